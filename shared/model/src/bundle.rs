@@ -1,0 +1,59 @@
+//! Workflow code on its way from a project folder to a sandbox.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A project's files, by their path from its root with `/` between folders.
+pub type Sources = BTreeMap<String, String>;
+
+/// One file that may export workflows, and all that it imports, as plain JavaScript.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bundle {
+    pub entry: String,
+    pub modules: BTreeMap<String, Module>,
+    /// SHA-256 of the paths and source texts, in hex. It does not depend on the compiler's release.
+    pub source_hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub code: String,
+    /// The path that each relative import stands for. `stepwell` is not listed.
+    pub imports: BTreeMap<String, String>,
+    /// Pairs of a place in `code` and the place in the source that it came from, sorted.
+    pub places: Vec<(Place, Place)>,
+}
+
+/// A line and a column, both from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Module {
+    pub fn source_place(&self, generated: Place) -> Option<Place> {
+        let after = self.places.partition_point(|(place, _)| *place <= generated);
+        Some(self.places.get(after.checked_sub(1)?)?.1)
+    }
+}
+
+/// A reason why a project cannot be deployed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub file: String,
+    #[serde(flatten)]
+    pub place: Option<Place>,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.place {
+            Some(Place { line, column }) => write!(f, "{}:{line}:{column}: {}", self.file, self.message),
+            None => write!(f, "{}: {}", self.file, self.message),
+        }
+    }
+}
