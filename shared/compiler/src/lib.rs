@@ -1,0 +1,39 @@
+//! Turns a project's TypeScript files into bundles of JavaScript modules.
+
+mod graph;
+mod limits;
+mod linkage;
+mod paths;
+mod places;
+mod project;
+#[cfg(test)]
+mod tests;
+mod unit;
+
+use stepwell_model::bundle::{Bundle, Problem, Sources};
+
+pub use limits::{MAX_BUNDLED_BYTES, MAX_BYTES, MAX_FILES};
+pub use project::read_project;
+
+/// Makes one bundle for each script that imports `stepwell` at run time, directly or through other files.
+///
+/// Deeply nested source text can overflow the stack, so untrusted sources belong in a process of their own.
+pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
+    limits::check(sources.len(), sources.values().map(String::len).sum()).map_err(|problem| vec![problem])?;
+    let refused: Vec<_> =
+        sources.keys().filter_map(|path| paths::check(path).err()).take(limits::MAX_PROBLEMS).collect();
+    if !refused.is_empty() {
+        return Err(refused);
+    }
+    let graph = graph::Graph::new(sources);
+    let entries = graph.entries();
+    graph.check(&entries)?;
+    graph.bundles(&entries).map_err(|problem| vec![problem])
+}
+
+/// The file that a problem of the whole project names.
+const WHOLE_PROJECT: &str = ".";
+
+fn problem(file: impl ToString, message: impl ToString) -> Problem {
+    Problem { file: file.to_string(), place: None, message: message.to_string() }
+}

@@ -1,0 +1,43 @@
+//! How large a project may be.
+
+use stepwell_model::bundle::Problem;
+
+use crate::{WHOLE_PROJECT, problem};
+
+pub const MAX_FILES: usize = 5_000;
+/// For the texts of all files together.
+pub const MAX_BYTES: usize = 8 << 20;
+/// For the texts of all bundles together. Each holds its own copy of shared files, which multiplies them.
+pub const MAX_BUNDLED_BYTES: usize = 128 << 20;
+pub const MAX_PATH_BYTES: usize = 1024;
+pub const MAX_PROBLEMS: usize = 100;
+
+pub fn check(files: usize, bytes: usize) -> Result<(), Problem> {
+    let excess = if files > MAX_FILES {
+        format!("{MAX_FILES} source files")
+    } else if bytes > MAX_BYTES {
+        format!("{} MiB of source text", MAX_BYTES >> 20)
+    } else {
+        return Ok(());
+    };
+    Err(problem(WHOLE_PROJECT, format!("the project has more than {excess}; keep workflows in a folder of their own")))
+}
+
+/// Takes the length of each file once for every bundle that holds it.
+pub fn check_bundled(lengths: impl Iterator<Item = usize>) -> Result<(), Problem> {
+    // Even an empty module takes memory.
+    const LEAST_BYTES: usize = 512;
+    let mut total = 0;
+    for length in lengths {
+        total += length.max(LEAST_BYTES);
+        if total > MAX_BUNDLED_BYTES {
+            let message = format!(
+                "the workflow files, each counted with all that it imports, exceed {} MiB; \
+                 import less in each, or split the project",
+                MAX_BUNDLED_BYTES >> 20
+            );
+            return Err(problem(WHOLE_PROJECT, message));
+        }
+    }
+    Ok(())
+}

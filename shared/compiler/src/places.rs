@@ -1,0 +1,35 @@
+//! Lines and columns. In source text columns count UTF-16 units, as editors do; in generated code they count bytes,
+//! as QuickJS does.
+
+use stepwell_model::bundle::Place;
+
+pub fn locate(text: &str, offset: u32) -> Place {
+    let before = &text[..text.floor_char_boundary(offset as usize)];
+    let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+    Place {
+        line: before.matches('\n').count() as u32 + 1,
+        column: before[line_start..].encode_utf16().count() as u32 + 1,
+    }
+}
+
+/// Takes a source map's pairs of generated and source positions, which count lines and UTF-16 units from 0.
+pub fn from_source_map(code: &str, pairs: impl Iterator<Item = [(u32, u32); 2]>) -> Vec<(Place, Place)> {
+    // The byte offset of each UTF-16 unit, for the lines where the two differ.
+    let offsets: Vec<Vec<u32>> = code
+        .lines()
+        .map(|line| if line.is_ascii() { "" } else { line })
+        .map(|line| {
+            let units = line.char_indices().flat_map(|(at, c)| std::iter::repeat_n(at, c.len_utf16()));
+            units.map(|at| at as u32).collect()
+        })
+        .collect();
+    let place = |(line, column)| Place { line: line + 1, column: column + 1 };
+    let mut places: Vec<_> = pairs
+        .map(|[(line, unit), source]| {
+            let byte = offsets.get(line as usize).and_then(|line| line.get(unit as usize)).unwrap_or(&unit);
+            (place((line, *byte)), place(source))
+        })
+        .collect();
+    places.sort();
+    places
+}
