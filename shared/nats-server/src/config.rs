@@ -1,0 +1,99 @@
+//! The server's configuration, and the part of it that outlives a run.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+pub const HOST: &str = "127.0.0.1";
+pub const FILE: &str = "nats-server.conf";
+const ACCESS_FILE: &str = "access.json";
+
+/// A user and the subjects that it may use. An empty list allows nothing.
+#[derive(Clone, Debug)]
+pub struct User {
+    /// Letters, digits, `-`, `_` and `.`, which need no escaping in a URL.
+    pub name: String,
+    pub publish: Vec<String>,
+    pub subscribe: Vec<String>,
+}
+
+/// All that is in a URL, kept so that clients can reconnect after a restart.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Access {
+    pub port: Option<u16>,
+    passwords: BTreeMap<String, String>,
+}
+
+impl Access {
+    /// Gives new users a password.
+    pub fn load(dir: &Path, users: &[User]) -> Result<Access> {
+        ensure!(!users.is_empty(), "nats-server needs at least one user: with none it would let anyone in");
+        let path = dir.join(ACCESS_FILE);
+        let mut known: Access = match fs::read(&path) {
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .with_context(|| format!("{} is damaged; delete it to get new passwords", path.display()))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => Access::default(),
+            Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+        };
+        let mut passwords = BTreeMap::new();
+        for User { name, .. } in users {
+            ensure!(
+                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
+                "{name:?} cannot name a NATS user; use letters, digits, '-', '_' and '.'"
+            );
+            let password = known.passwords.remove(name).unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
+            passwords.insert(name.clone(), password);
+        }
+        Ok(Access { port: known.port, passwords })
+    }
+
+    pub fn save(&self, dir: &Path) -> Result<()> {
+        write_secret(dir, ACCESS_FILE, self)
+    }
+
+    pub fn password(&self, user: &str) -> &str {
+        self.passwords.get(user).unwrap_or_else(|| panic!("nats-server was started without the user {user:?}"))
+    }
+}
+
+/// The server reads JSON too. It runs in `dir`, so no path needs to be quoted.
+pub fn write(dir: &Path, users: &[User], access: &Access) -> Result<()> {
+    let users = users.iter().map(|user| {
+        json!({
+            "user": user.name,
+            "password": access.password(&user.name),
+            "permissions": { "publish": only(&user.publish), "subscribe": only(&user.subscribe) },
+        })
+    });
+    let config = json!({
+        "host": HOST,
+        "max_payload": 8 << 20,
+        "jetstream": { "store_dir": ".", "sync_interval": "always" },
+        "authorization": { "users": Vec::from_iter(users) },
+    });
+    write_secret(dir, FILE, &config)
+}
+
+fn only(subjects: &[String]) -> Value {
+    // To the server, an empty allow list means no restriction.
+    if subjects.is_empty() { json!({ "deny": [">"] }) } else { json!({ "allow": subjects }) }
+}
+
+/// Replaces a file atomically. Temporary files are readable by their owner only.
+fn write_secret(dir: &Path, name: &str, content: &impl Serialize) -> Result<()> {
+    let path = dir.join(name);
+    let bytes = serde_json::to_vec_pretty(content)?;
+    let written = NamedTempFile::new_in(dir).and_then(|mut file| {
+        file.write_all(&bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        Ok(())
+    });
+    written.with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,46 @@
+//! Finds a nats-server that is recent enough.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use crate::install::{BINARY, Installer, VERSION};
+
+/// Earlier releases can lose acknowledged messages in a power cut, even when told to sync every write.
+const OLDEST: (u32, u32) = (2, 15);
+
+/// Takes nats-server from `PATH` if it is recent enough, else from the user's cache, installing it there if need be.
+pub async fn locate() -> Result<PathBuf> {
+    if let Some(binary) = search(&env::var_os("PATH").unwrap_or_default()).await {
+        return Ok(binary);
+    }
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let cache = cache
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("there is no cache folder to install nats-server in; set HOME or XDG_CACHE_HOME")?;
+    let dir = cache.join(format!("stepwell/{BINARY}-{VERSION}"));
+    Installer::OFFICIAL.provide(&dir).await.with_context(|| {
+        let (major, minor) = OLDEST;
+        format!("cannot install nats-server in {}; put nats-server {major}.{minor} or newer on PATH", dir.display())
+    })
+}
+
+pub async fn search(path: &OsStr) -> Option<PathBuf> {
+    for binary in env::split_paths(path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(BINARY)) {
+        if binary.is_file()
+            && let Ok(output) = Command::new(&binary).arg("--version").kill_on_drop(true).output().await
+            && is_recent(&String::from_utf8_lossy(&output.stdout))
+        {
+            return Some(binary);
+        }
+    }
+    None
+}
+
+fn is_recent(version_line: &str) -> bool {
+    let mut numbers = version_line.trim().trim_start_matches("nats-server: v").split('.').map(str::parse);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= OLDEST)
+}

@@ -1,0 +1,129 @@
+//! Starts, watches and ends the nats-server process.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader, Split};
+use tokio::process::{Child, ChildStderr, Command};
+
+use crate::log::Log;
+use crate::{config, orphan};
+
+/// Marks a failure to start that another port would cure.
+#[derive(Debug)]
+pub struct PortTaken;
+
+impl std::fmt::Display for PortTaken {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("nats-server cannot listen on its port")
+    }
+}
+
+pub struct Process {
+    binary: PathBuf,
+    dir: PathBuf,
+    lock: File,
+    log: Log,
+    running: Option<(Child, Split<BufReader<ChildStderr>>)>,
+}
+
+impl Process {
+    pub fn new(binary: PathBuf, dir: PathBuf, lock: File) -> Process {
+        Process { binary, log: Log::new(&dir), dir, lock, running: None }
+    }
+
+    /// Returns the port once the server is ready. Without one to use, the server picks a free one itself.
+    ///
+    /// There is no deadline, as loading a large store takes long.
+    pub async fn launch(&mut self, port: Option<u16>) -> Result<u16> {
+        self.spawn(port).with_context(|| format!("cannot run {}", self.binary.display()))?;
+        self.log = Log::new(&self.dir);
+        let (mut bound, mut taken) = (None, false);
+        while let Some(line) = self.next_line().await {
+            if line.contains("Listening for client connections on") {
+                bound = line.rsplit(':').next().and_then(|port| port.parse().ok());
+            } else if line.ends_with("Server is ready") {
+                return bound.with_context(|| format!("nats-server did not tell its port; {}", self.log.quote()));
+            }
+            taken |= line.contains("Error listening on port");
+        }
+        let error = anyhow!("nats-server failed to start {}", self.exit().await);
+        Err(if taken { error.context(PortTaken) } else { error })
+    }
+
+    /// Waits until the server is gone, and tells how it ended.
+    pub async fn exit(&mut self) -> String {
+        while self.next_line().await.is_some() {}
+        let Some((child, _)) = &mut self.running else { return String::new() };
+        let status = child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+        self.running = None;
+        orphan::forget_pid(&self.dir);
+        format!("({status}); {}", self.log.quote())
+    }
+
+    pub async fn end(&mut self, grace: Duration) {
+        if !grace.is_zero() {
+            self.signal(Signal::TERM);
+            if tokio::time::timeout(grace, self.exit()).await.is_ok() {
+                return;
+            }
+            tracing::warn!("nats-server did not shut down within {grace:?}; killing it");
+        }
+        self.signal(Signal::KILL);
+        self.exit().await;
+    }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.running.as_ref().and_then(|(child, _)| Pid::from_raw(child.id()? as i32)) {
+            // The child is not reaped yet, so this fails only if it is dead already.
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    async fn next_line(&mut self) -> Option<String> {
+        let bytes = self.running.as_mut()?.1.next_segment().await.ok()??;
+        let line = String::from_utf8_lossy(&bytes).into_owned();
+        self.log.push(&line);
+        Some(line)
+    }
+
+    fn spawn(&mut self, port: Option<u16>) -> io::Result<()> {
+        let port = port.map_or(-1, i32::from).to_string();
+        let mut command = Command::new(&self.binary);
+        command
+            .args(["--config", config::FILE, "--pid", orphan::PID_FILE, "--port", &port])
+            .current_dir(&self.dir)
+            .stdin(self.lock.try_clone()?)
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            // Ctrl-C must reach only the parent, which needs the server until it has shut down.
+            .process_group(0)
+            .kill_on_drop(true);
+        #[cfg(target_os = "linux")]
+        die_with_this_thread(&mut command);
+        let mut child = command.spawn()?;
+        let output = BufReader::new(child.stderr.take().expect("stderr is piped")).split(b'\n');
+        self.running = Some((child, output));
+        Ok(())
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn die_with_this_thread(command: &mut Command) {
+    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
+
+    let parent = getpid();
+    let request = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // No signal comes for a parent that died before the request.
+        if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
+    };
+    // SAFETY: between fork and exec the closure only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(request) };
+}

@@ -1,0 +1,2 @@
+mod install;
+mod server;
