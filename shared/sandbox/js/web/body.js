@@ -1,0 +1,154 @@
+// What Request and Response share. A body becomes a stream only when someone asks for one.
+import { host } from "../host.js";
+import { tagOf, viewOf, withoutBom } from "./idl.js";
+
+/** @import { Headers } from "./headers.js" */
+/** @import { ReadableStream } from "./streams.js" */
+/** @typedef {Omit<import("../operations.js").Exchange, "head">} Download a body that is still arriving */
+/** @typedef {Uint8Array | Download | ReadableStream} Content */
+
+const blobs = () => /** @type {typeof import("./blob.js")} */ (host.load("web/blob.js"));
+const forms = () => /** @type {typeof import("./form-encoding.js")} */ (host.load("web/form-encoding.js"));
+const streams = () => /** @type {typeof import("./body-stream.js")} */ (host.load("web/body-stream.js"));
+
+/**
+ * @param {Content | null} content
+ * @returns {content is ReadableStream}
+ */
+const isStream = (content) => content !== null && "getReader" in content;
+
+/**
+ * @param {any} body
+ * @returns {[content: Content, type?: string]}
+ */
+function encode(body) {
+  if (typeof body === "object") {
+    const bytes = viewOf(body);
+    if (bytes) return [bytes.slice()];
+    switch (tagOf(body)) {
+      case "URLSearchParams":
+        return [host.encodeUtf8(`${body}`), "application/x-www-form-urlencoded;charset=UTF-8"];
+      case "Blob":
+      case "File":
+        return [blobs().blobBytes(body).slice(), body.type];
+      case "FormData":
+        return forms().encodeMultipart(body);
+    }
+    if (Symbol.asyncIterator in body) return [streams().adopt(body)];
+  }
+  return [host.encodeUtf8(`${body}`), "text/plain;charset=UTF-8"];
+}
+
+/**
+ * Turns what a user gave as a body into content, and gives `headers` its type unless they have one.
+ * @param {unknown} body
+ * @param {Headers} headers
+ */
+export function extract(body, headers) {
+  const [content, type] = encode(body);
+  if (type && !headers.has("content-type")) headers.append("content-type", type);
+  return content;
+}
+
+/**
+ * @param {Content} content
+ * @returns {Uint8Array | Promise<Uint8Array>}
+ */
+export function readWhole(content) {
+  if (content instanceof Uint8Array) return content;
+  return isStream(content) ? streams().drain(content) : content.readAll();
+}
+
+/** @type {(body: Body, content: Content | null) => void} */
+export let setContent;
+
+/**
+ * Hands the content over, which leaves the body used.
+ * @type {(body: Body) => Content | null}
+ */
+export let takeContent;
+
+/**
+ * Content that can be read apart from the body's own.
+ * @type {(body: Body) => Content | null}
+ */
+export let copyContent;
+
+export class Body {
+  /** @type {Content | null} */
+  #content = null;
+  #taken = false;
+
+  get body() {
+    if (this.#content !== null && !isStream(this.#content)) {
+      this.#content = this.#taken ? streams().spent() : streams().toStream(this.#content);
+    }
+    return this.#content;
+  }
+
+  get bodyUsed() {
+    return this.#taken || (isStream(this.#content) && streams().isDisturbed(this.#content));
+  }
+
+  async bytes() {
+    return this.#read();
+  }
+
+  async arrayBuffer() {
+    return (await this.#read()).buffer;
+  }
+
+  text() {
+    return this.#text();
+  }
+
+  async json() {
+    return JSON.parse(await this.#text());
+  }
+
+  /** @this {Body & { headers: Headers }} */
+  async blob() {
+    return new (blobs().Blob)([await this.#read()], { type: this.headers.get("content-type") ?? "" });
+  }
+
+  /** @this {Body & { headers: Headers }} */
+  async formData() {
+    return forms().decodeForm(await this.#read(), this.headers.get("content-type") ?? "");
+  }
+
+  async #text() {
+    return withoutBom(host.decodeUtf8(await this.#read(), false));
+  }
+
+  #read() {
+    return readWhole(takeContent(this) ?? new Uint8Array());
+  }
+
+  #unread() {
+    if (this.bodyUsed || (isStream(this.#content) && this.#content.locked)) {
+      throw new TypeError("The body has already been read, or is being read");
+    }
+    return this.#content;
+  }
+
+  static {
+    setContent = (body, content) => {
+      body.#content = content;
+    };
+    takeContent = (body) => {
+      const content = body.#unread();
+      if (content === null) return null;
+      body.#taken = true;
+      // A body that outlives its reading should not keep the bytes alive.
+      if (content instanceof Uint8Array) body.#content = new Uint8Array();
+      return content;
+    };
+    copyContent = (body) => {
+      const content = body.#unread();
+      if (content instanceof Uint8Array) return content.slice();
+      const [own = null, copy = null] = body.body?.tee() ?? [];
+      body.#content = own;
+      return copy;
+    };
+  }
+}
