@@ -1,0 +1,86 @@
+//! Logs, metrics and the endpoints that every service has.
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use prometheus::core::Collector;
+use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder};
+use tracing_subscriber::EnvFilter;
+
+/// Logs go to standard error. `filter` is a level, or directives such as `info,stepwell_executor=debug`.
+pub fn init_logs(filter: &str, json: bool) -> Result<(), tracing_subscriber::filter::ParseError> {
+    // The NATS client reports each reconnect attempt; the services say what it means for them.
+    let filter = EnvFilter::try_new(format!("async_nats=off,{filter}"))?;
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if json {
+        logs.json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(colour).with_target(false).init();
+    }
+    Ok(())
+}
+
+/// Whether a process should be given work.
+#[derive(Clone, Default)]
+pub struct Readiness(Arc<AtomicBool>);
+
+impl Readiness {
+    pub fn set(&self, ready: bool) {
+        self.0.store(ready, Ordering::Relaxed);
+    }
+}
+
+/// `/metrics`, `/healthz` and `/readyz`.
+pub fn routes(readiness: Readiness) -> Router {
+    let metrics = async || match TextEncoder::new().encode_to_string(&prometheus::gather()) {
+        Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    };
+    let ready = async move || match readiness.0.load(Ordering::Relaxed) {
+        true => (StatusCode::OK, "ready\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+    };
+    Router::new().route("/metrics", get(metrics)).route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
+}
+
+fn options(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("stepwell")
+}
+
+fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("a metric's name is valid");
+    prometheus::register(Box::new(metric.clone())).expect("a metric is made once");
+    metric
+}
+
+pub fn counter(name: &str, help: &str) -> IntCounter {
+    register(IntCounter::with_opts(options(name, help)))
+}
+
+/// `label` must have few values.
+pub fn counter_by(name: &str, label: &str, help: &str) -> IntCounterVec {
+    register(IntCounterVec::new(options(name, help), &[label]))
+}
+
+pub fn gauge(name: &str, help: &str) -> IntGauge {
+    register(IntGauge::with_opts(options(name, help)))
+}
+
+pub fn gauge_by(name: &str, label: &str, help: &str) -> IntGaugeVec {
+    register(IntGaugeVec::new(options(name, help), &[label]))
+}
+
+pub fn seconds_gauge(name: &str, help: &str) -> Gauge {
+    register(Gauge::with_opts(options(name, help)))
+}
+
+/// With buckets from 100 µs to about half a minute.
+pub fn seconds_histogram(name: &str, help: &str) -> Histogram {
+    let buckets = prometheus::exponential_buckets(0.0001, 2.0, 19).expect("the buckets are valid");
+    register(Histogram::with_opts(HistogramOpts::from(options(name, help)).buckets(buckets)))
+}

@@ -1,0 +1,59 @@
+-- Columns named `record` and `facts` are in the binary form of stepwell_model::codec. The others repeat what lists
+-- filter and sort by. Times are microseconds since 1970.
+
+-- How much of the journal is in the other tables.
+CREATE TABLE checkpoint (
+    shard INTEGER PRIMARY KEY,
+    generation INTEGER NOT NULL,
+    sequence INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE runs (
+    id BLOB NOT NULL UNIQUE,
+    organization TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    workflow TEXT NOT NULL,
+    version TEXT NOT NULL,
+    workflow_id TEXT,
+    origin TEXT NOT NULL,
+    status TEXT NOT NULL,
+    state TEXT NOT NULL,
+    error_code TEXT,
+    record BLOB NOT NULL
+) STRICT;
+CREATE INDEX runs_by_time ON runs (organization, started_at, id);
+CREATE INDEX runs_by_workflow ON runs (organization, workflow, started_at, id);
+CREATE INDEX runs_by_workflow_id ON runs (organization, workflow_id, started_at, id) WHERE workflow_id IS NOT NULL;
+-- Most runs work, so those are found by time alone.
+CREATE INDEX runs_by_state ON runs (organization, state, started_at, id) WHERE state != 'worked';
+
+-- Consecutive facts of one run; `first` is the place of the first in its history.
+CREATE TABLE history (
+    run BLOB NOT NULL,
+    first INTEGER NOT NULL,
+    facts BLOB NOT NULL,
+    UNIQUE (run, first)
+) STRICT;
+
+-- The hashes of idempotency keys and message ids.
+CREATE TABLE start_keys (
+    key BLOB PRIMARY KEY,
+    run BLOB NOT NULL,
+    at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE chunks (
+    organization TEXT NOT NULL,
+    blob BLOB NOT NULL,
+    place INTEGER NOT NULL,
+    bytes BLOB NOT NULL,
+    UNIQUE (organization, blob, place)
+) STRICT;
+
+CREATE TABLE dead_letters (
+    organization TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    id BLOB NOT NULL,
+    record BLOB NOT NULL,
+    UNIQUE (organization, at, id)
+) STRICT;

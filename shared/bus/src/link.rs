@@ -1,0 +1,134 @@
+//! A service's line to the scheduler.
+//!
+//! Whatever commands have gathered go out as one batch as soon as the last is answered, and a batch is repeated until
+//! it is. So commands arrive in order, and share messages and syncs under load without waiting for a timer when idle.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use stepwell_model::command::{Command, Request};
+use stepwell_model::{NodeId, Position, codec};
+use tokio::sync::{Notify, oneshot};
+
+use crate::{Bus, Patience, REQUEST_TIMEOUT, subjects};
+
+/// An idle link sends an empty batch this often, which is how the scheduler knows that an executor lives.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A batch, or its answer, ends with the item that takes it past this size.
+pub const BATCH_BYTES: usize = 384 * 1024;
+pub const COMMAND_BYTES_MAX: usize = 384 * 1024;
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub sender: NodeId,
+    pub commands: Vec<Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answers {
+    pub committed: Position,
+    /// To the batch's first commands. Any others were not looked at, and are sent again.
+    pub replies: Vec<Bytes>,
+}
+
+#[derive(Clone)]
+pub struct Link(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<VecDeque<Queued>>,
+    queued: Notify,
+    seen: Mutex<Position>,
+}
+
+struct Queued {
+    command: Bytes,
+    reply: oneshot::Sender<Bytes>,
+}
+
+impl Link {
+    pub fn open(bus: &Bus) -> Self {
+        let shared = Arc::new(Shared::default());
+        tokio::spawn(carry(bus.clone(), Arc::downgrade(&shared)));
+        Self(shared)
+    }
+
+    /// Queues the command at once. Dropping the future withdraws it, unless it has already left.
+    pub fn send<R: Request>(&self, request: R) -> impl Future<Output = anyhow::Result<R::Reply>> + use<R> {
+        let command = codec::encode(&Into::<Command>::into(request));
+        let (reply, replied) = oneshot::channel();
+        let bytes = command.len();
+        if bytes <= COMMAND_BYTES_MAX {
+            self.0.queue.lock().push_back(Queued { command, reply });
+            self.0.queued.notify_one();
+        }
+        async move {
+            anyhow::ensure!(bytes <= COMMAND_BYTES_MAX, "a command of {bytes} bytes is over {COMMAND_BYTES_MAX}");
+            codec::decode(&replied.await?).context("the scheduler did not understand; is it the same release?")
+        }
+    }
+
+    /// The newest position that an answer has told of. Nothing sent from now on can be in the journal before it.
+    pub fn seen(&self) -> Position {
+        *self.0.seen.lock()
+    }
+}
+
+async fn carry(bus: Bus, shared: Weak<Shared>) {
+    let subject = async_nats::Subject::from(subjects::sent_by(subjects::COMMANDS, bus.service));
+    let mut patience = None;
+    let mut sent = Vec::new();
+    while let Some(shared) = shared.upgrade() {
+        let mut bytes = 0;
+        {
+            let mut queue = shared.queue.lock();
+            while bytes < BATCH_BYTES
+                && let Some(queued) = queue.pop_front()
+            {
+                if !queued.reply.is_closed() {
+                    bytes += queued.command.len();
+                    sent.push(queued);
+                }
+            }
+        }
+        let batch = Batch { sender: bus.node, commands: sent.iter().map(|queued| queued.command.clone()).collect() };
+        let result = exchange(&bus, subject.clone(), &batch).await;
+        let mut unanswered = sent.drain(..);
+        let failure = match result {
+            Ok(answers) => {
+                *shared.seen.lock() = answers.committed;
+                for (reply, queued) in answers.replies.into_iter().zip(&mut unanswered) {
+                    queued.reply.send(reply).ok();
+                }
+                None
+            }
+            Err(error) => Some(error),
+        };
+        unanswered.rev().for_each(|queued| shared.queue.lock().push_front(queued));
+
+        if let Some(error) = failure {
+            shared.queue.lock().retain(|queued| !queued.reply.is_closed());
+            patience.get_or_insert_with(|| Patience::new("reach the scheduler")).pause(error).await;
+            continue;
+        }
+        patience = None;
+        let wanted = async {
+            while shared.queue.lock().is_empty() {
+                shared.queued.notified().await;
+            }
+        };
+        tokio::time::timeout(HEARTBEAT, wanted).await.ok();
+    }
+}
+
+async fn exchange(bus: &Bus, subject: async_nats::Subject, batch: &Batch) -> anyhow::Result<Answers> {
+    // Requests made while disconnected would pile up in the client, and all arrive late.
+    anyhow::ensure!(bus.client.connection_state() == async_nats::connection::State::Connected, "NATS is unreachable");
+    let request = async_nats::Request::new().payload(codec::encode(batch)).timeout(Some(REQUEST_TIMEOUT));
+    Ok(codec::decode(&bus.client.send_request(subject, request).await?.payload)?)
+}

@@ -1,0 +1,56 @@
+//! Reading records from the recorder, and histories from the recorder and the scheduler together.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use stepwell_model::command::{GetHistory, HistoryPage};
+use stepwell_model::query::{Query, Question, ReadHistory};
+use stepwell_model::{Fact, RunId, codec};
+
+use crate::link::Link;
+use crate::{Bus, subjects};
+
+/// Longer than other requests, since a list waits for the recorder to catch up.
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answer> {
+    let payload = codec::encode(&Into::<Query>::into(question));
+    let request = async_nats::Request::new().payload(payload).timeout(Some(QUERY_TIMEOUT));
+    let subject = subjects::sent_by(subjects::QUERIES, bus.service);
+    let answer = bus.client.send_request(subject, request).await.context("the recorder did not answer")?;
+    codec::decode::<Result<Q::Answer, String>>(&answer.payload)?.map_err(anyhow::Error::msg)
+}
+
+/// A run's history from the place `from` to its end. `page` is the scheduler's answer for that place.
+///
+/// The scheduler forgets facts only once they are in the store, so what it lacks the store must have.
+pub async fn history(
+    bus: &Bus,
+    link: &Link,
+    run: RunId,
+    from: u32,
+    mut page: Option<HistoryPage>,
+) -> anyhow::Result<Vec<Fact>> {
+    let mut facts = Vec::new();
+    let next = |facts: &Vec<Fact>| from + facts.len() as u32;
+    let length = page.as_ref().map(|page| page.length);
+    loop {
+        let recorded = page.as_ref().map(|page| page.index);
+        while recorded.is_none_or(|recorded| next(&facts) < recorded) {
+            let stored = ask(bus, ReadHistory { run, from: next(&facts) }).await?;
+            if stored.is_empty() {
+                let known = recorded.or(length).unwrap_or(0);
+                anyhow::ensure!(next(&facts) >= known, "the store lacks the history of {run} from {}", next(&facts));
+                return Ok(facts);
+            }
+            facts.extend(stored);
+        }
+        let HistoryPage { index, facts: tail, .. } = page.take().expect("without a page the loop returns");
+        let overlap = (next(&facts) - index) as usize;
+        facts.extend(tail.into_iter().skip(overlap));
+        if length.is_some_and(|length| next(&facts) >= length) {
+            return Ok(facts);
+        }
+        page = link.send(GetHistory { run, from: next(&facts) }).await?;
+    }
+}

@@ -1,0 +1,24 @@
+//! An organization's stream of trigger messages.
+
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::PullConsumer;
+use async_nats::jetstream::stream::Config;
+use stepwell_model::Timestamp;
+
+use crate::{Bus, pull, subjects};
+
+/// Past this backlog, publishers get an error from NATS.
+const BYTES_MAX: i64 = 1 << 30;
+
+/// Gives the consumer, and the time at which the stream was made.
+pub async fn create(bus: &Bus, organization: &str) -> anyhow::Result<(PullConsumer, Timestamp)> {
+    let config = Config {
+        name: subjects::triggers_stream(organization),
+        subjects: vec![format!("{}>", subjects::triggers(organization))],
+        max_bytes: BYTES_MAX,
+        ..Default::default()
+    };
+    let (info, consumer) = pull::create(bus, config, "ingress", Duration::from_secs(5)).await?;
+    Ok((consumer, Timestamp((info.created.unix_timestamp_nanos() / 1000) as i64)))
+}

@@ -1,0 +1,59 @@
+//! Recording `console` output once, within a cap.
+
+use stepwell_model::{FactKind, Level, LogLine, Timestamp, shorten};
+
+use crate::{Owner, RunContext};
+
+const LINE_BYTES_MAX: usize = 8 * 1024;
+const LINES_MAX: usize = 10_000;
+const BYTES_MAX: usize = 2 * 1024 * 1024;
+
+#[derive(Default)]
+pub(crate) struct LogBudget {
+    lines: usize,
+    bytes: usize,
+    /// Code outside steps writes its recorded lines again on replay, in the same order.
+    repeats_to_come: usize,
+}
+
+impl LogBudget {
+    pub fn replay(&mut self, line: &LogLine) {
+        self.spend(line);
+        self.repeats_to_come += usize::from(line.source.is_none());
+    }
+
+    fn spend(&mut self, line: &LogLine) {
+        self.lines += 1;
+        self.bytes += line.message.len();
+    }
+
+    fn is_spent(&self) -> bool {
+        self.lines >= LINES_MAX || self.bytes >= BYTES_MAX
+    }
+}
+
+impl RunContext {
+    pub fn log(&mut self, owner: Owner, level: Level, message: String, now: Timestamp) {
+        if owner == Owner::Workflow && self.logs.repeats_to_come > 0 {
+            self.logs.repeats_to_come -= 1;
+            return;
+        }
+        if self.logs.is_spent() {
+            return;
+        }
+        let source = match owner {
+            Owner::Workflow => None,
+            Owner::Try(handle) => match self.tries.get(&handle) {
+                Some(running) => Some(self.try_id(running)),
+                None => return,
+            },
+        };
+        let line = LogLine { source, level, message: shorten(message, LINE_BYTES_MAX) };
+        self.logs.spend(&line);
+        self.record(FactKind::Log(line), now);
+        if self.logs.is_spent() {
+            let message = format!("a run keeps {LINES_MAX} lines or {BYTES_MAX} bytes of logs; the rest are dropped");
+            self.record(FactKind::Log(LogLine { source: None, level: Level::Warn, message }), now);
+        }
+    }
+}

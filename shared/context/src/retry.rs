@@ -1,0 +1,92 @@
+//! Whether a failed try is followed by another, and when.
+
+use std::time::Duration;
+
+use stepwell_model::{Failure, Timestamp};
+
+const RETRIES: u32 = 5;
+const BACKOFF: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// As the code gave them: some rules depend on whether an option was set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StepOptions {
+    pub retries: Option<u32>,
+    /// The first pause. Each later one is twice as long.
+    pub backoff: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub idempotent: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Thrown {
+    pub failure: Failure,
+    pub retry: Retry,
+}
+
+/// What an error itself asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Retry {
+    AsUsual,
+    At(Timestamp),
+    Never,
+    /// Never, and the run fails too.
+    Fatal,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Verdict {
+    RetryAt(Timestamp),
+    GiveUp,
+    /// It would be retried, if that could not repeat a change.
+    Withheld,
+}
+
+impl StepOptions {
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(TIMEOUT)
+    }
+
+    /// `failures` counts those before this one.
+    pub(crate) fn verdict(&self, retry: Retry, failures: u32, changed_unkeyed: bool, now: Timestamp) -> Verdict {
+        let pause = self.backoff.unwrap_or(BACKOFF).saturating_mul(2_u32.saturating_pow(failures));
+        match retry {
+            Retry::Never | Retry::Fatal => Verdict::GiveUp,
+            _ if failures >= self.retries.unwrap_or(RETRIES) => Verdict::GiveUp,
+            _ if changed_unkeyed && self.retries.is_none() => Verdict::Withheld,
+            Retry::At(time) => Verdict::RetryAt(time),
+            Retry::AsUsual => Verdict::RetryAt(now + pause),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict::*;
+    use super::*;
+
+    #[test]
+    fn verdicts() {
+        let now = Timestamp(0);
+        let after = |seconds| RetryAt(now + Duration::from_secs(seconds));
+        let unset = StepOptions::default();
+        let two = StepOptions { retries: Some(2), backoff: Some(Duration::from_secs(1)), ..unset };
+        let endless = StepOptions { retries: Some(u32::MAX), ..unset };
+        for (case, options, retry, failures, changed, expected) in [
+            ("first pause", unset, Retry::AsUsual, 0, false, after(10)),
+            ("last pause", unset, Retry::AsUsual, 4, false, after(160)),
+            ("used up", unset, Retry::AsUsual, 5, false, GiveUp),
+            ("own policy", two, Retry::AsUsual, 1, false, after(2)),
+            ("own policy used up", two, Retry::AsUsual, 2, false, GiveUp),
+            ("named time", unset, Retry::At(Timestamp(3_000_000)), 0, false, after(3)),
+            ("named time, used up", two, Retry::At(now), 2, false, GiveUp),
+            ("not retryable", unset, Retry::Never, 0, false, GiveUp),
+            ("after a change", unset, Retry::AsUsual, 0, true, Withheld),
+            ("after a change, named time", unset, Retry::At(now), 0, true, Withheld),
+            ("after a change, asked for", two, Retry::AsUsual, 0, true, after(1)),
+            ("no overflow", endless, Retry::AsUsual, 4000, false, after(10 * u64::from(u32::MAX))),
+        ] {
+            assert_eq!(options.verdict(retry, failures, changed, now), expected, "{case}");
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Everything in a run that happens at a time: sleeps, retries, deadlines and the timers of steps.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use stepwell_model::{Timestamp, WaitingOn};
+
+use crate::{Call, Handle, Owner, RunContext};
+
+/// Of those due at the same time, the first made fires first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    Callback { operation: Handle, owner: Handle },
+    Deadline(Handle),
+    Sleep(Call),
+    Retry(Call),
+}
+
+#[derive(Default)]
+pub(crate) struct Timers {
+    queue: BTreeSet<(Timestamp, Timer)>,
+    /// When each callback is due, and whose it is.
+    callbacks: HashMap<Handle, (Timestamp, Handle)>,
+}
+
+impl Timers {
+    pub fn add(&mut self, due: Timestamp, timer: Timer) {
+        self.queue.insert((due, timer));
+    }
+
+    pub fn remove(&mut self, due: Timestamp, timer: Timer) {
+        self.queue.remove(&(due, timer));
+    }
+
+    /// Gives the owner, if there was such a callback.
+    pub fn cancel_callback(&mut self, operation: Handle) -> Option<Handle> {
+        let (due, owner) = self.callbacks.remove(&operation)?;
+        self.remove(due, Timer::Callback { operation, owner });
+        Some(owner)
+    }
+
+    pub fn pop_due(&mut self, now: Timestamp) -> Option<Timer> {
+        self.next().filter(|due| *due <= now)?;
+        let (_, timer) = self.queue.pop_first()?;
+        if let Timer::Callback { operation, .. } = timer {
+            self.callbacks.remove(&operation);
+        }
+        Some(timer)
+    }
+
+    pub fn next(&self) -> Option<Timestamp> {
+        self.queue.first().map(|(due, _)| *due)
+    }
+
+    pub fn first_wait(&self) -> Option<(WaitingOn, Timestamp)> {
+        self.queue.iter().find_map(|(due, timer)| match timer {
+            Timer::Sleep(_) => Some((WaitingOn::Timer, *due)),
+            Timer::Retry(_) => Some((WaitingOn::Retry, *due)),
+            Timer::Callback { .. } | Timer::Deadline(_) => None,
+        })
+    }
+
+    pub fn has_callbacks(&self) -> bool {
+        !self.callbacks.is_empty()
+    }
+}
+
+impl RunContext {
+    pub fn start_timer(&mut self, owner: Owner, delay: Duration, now: Timestamp) -> Result<Handle, String> {
+        let (owner, operation) = self.start_operation(owner, "a timer", ", or use step.sleep")?;
+        self.timers.callbacks.insert(operation, (now + delay, owner));
+        self.timers.add(now + delay, Timer::Callback { operation, owner });
+        Ok(operation)
+    }
+}

@@ -1,0 +1,101 @@
+//! What an organization has set up: workflows and API keys.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BlobRef, Digest, Name, Timestamp};
+
+/// One immutable version of a workflow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub workflow: Name,
+    /// Derived from the source text, so the same content is the same version.
+    pub id: Name,
+    pub code: Program,
+    pub triggers: Vec<TriggerRule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Program {
+    /// An encoded [`crate::bundle::Bundle`].
+    Script(BlobRef),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TriggerRule {
+    Event(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Published {
+    pub version: Version,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApiKey {
+    pub id: Name,
+    pub organization: Name,
+    pub role: Role,
+    pub hash: Digest,
+}
+
+impl ApiKey {
+    pub fn generate_secret() -> String {
+        format!("sw_{}", hex::encode(rand::random::<[u8; 24]>()))
+    }
+
+    pub fn new(secret: &str, organization: Name, role: Role) -> Self {
+        let hash = Self::hash(secret);
+        Self { id: format!("key_{:.12}", hash.to_string()).into(), organization, role, hash }
+    }
+
+    /// A fast hash is enough, because secrets are random and long.
+    pub fn hash(secret: &str) -> Digest {
+        Digest::of(&[b"api key", secret.as_bytes()])
+    }
+}
+
+/// Each role may do all that the ones before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Viewer,
+    Operator,
+    Developer,
+    Admin,
+}
+
+/// Workflow names go into URL paths and NATS subjects as they are.
+pub fn check_workflow_name(name: &str) -> Result<(), String> {
+    check_dotted("a workflow name", name, "-_")
+}
+
+/// An event name is the end of a NATS subject.
+pub fn check_event_name(name: &str) -> Result<(), String> {
+    check_dotted("an event name", name, "-_/:")
+}
+
+fn check_dotted(what: &str, name: &str, punctuation: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || punctuation.contains(c);
+    if name.len() <= 128 && name.split('.').all(|part| !part.is_empty() && part.chars().all(allowed)) {
+        return Ok(());
+    }
+    let name = crate::shorten(name.to_owned(), 140);
+    Err(format!("{name:?} is not {what}: use 1 to 128 of A-Z, a-z, 0-9, {punctuation:?} and dots between them"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_cannot_change_the_meaning_of_a_subject() {
+        for name in ["", "a b", "a.*", "a.>", "a..b", ".a", "a.", "a\r\nPUB", "é", &"x".repeat(129)] {
+            assert!(check_workflow_name(name).is_err() && check_event_name(name).is_err(), "{name:?}");
+        }
+        assert_eq!(check_workflow_name("orders.send-mail_2"), Ok(()));
+        assert_eq!(check_event_name("app/user:created.v2"), Ok(()));
+        assert!(check_workflow_name("a/b").is_err());
+    }
+}

@@ -1,0 +1,41 @@
+//! The binary form of messages and stored records: MessagePack, with structs as arrays.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The first byte of every message and stored record.
+pub const FORMAT: u8 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the data has format {0} and this release reads format {FORMAT}; upgrade Stepwell")]
+    UnknownFormat(u8),
+    #[error("the data is empty")]
+    Empty,
+    #[error("the data is damaged or from a newer release: {0}")]
+    Malformed(#[from] rmp_serde::decode::Error),
+}
+
+pub fn encode(value: &(impl Serialize + ?Sized)) -> Bytes {
+    let mut buffer = Vec::with_capacity(256);
+    buffer.push(FORMAT);
+    append(&mut buffer, value);
+    buffer.into()
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    Ok(rmp_serde::from_slice(body(bytes)?)?)
+}
+
+pub(crate) fn append(buffer: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    rmp_serde::encode::write(buffer, value).expect("writing to memory cannot fail");
+}
+
+pub(crate) fn body(bytes: &[u8]) -> Result<&[u8], DecodeError> {
+    match bytes.split_first() {
+        Some((&FORMAT, body)) => Ok(body),
+        Some((&format, _)) => Err(DecodeError::UnknownFormat(format)),
+        None => Err(DecodeError::Empty),
+    }
+}

@@ -1,0 +1,101 @@
+//! The journal's contents.
+
+use std::io::Cursor;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::codec::{self, DecodeError};
+use crate::{ApiKey, Fact, Name, NodeId, Refusal, RunId, Timestamp, Value, Version};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// A scheduler took the shard over. This fences the one before it.
+    EpochBegan(NodeId),
+    /// Facts about one run; `index` is the place of the first in its history.
+    Run {
+        id: RunId,
+        index: u32,
+        facts: Vec<Fact>,
+    },
+    VersionAdded {
+        organization: Name,
+        version: Box<Version>,
+    },
+    VersionPublished {
+        organization: Name,
+        workflow: Name,
+        version: Name,
+        at: Timestamp,
+    },
+    KeyAdded(Box<ApiKey>),
+    /// A trigger message was dealt with, so a redelivery of it does nothing.
+    TriggerTaken {
+        organization: Name,
+        message: TriggerMessage,
+    },
+    DeadLetter(Box<DeadLetter>),
+}
+
+/// A message in an organization's trigger stream.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TriggerMessage {
+    /// When the stream was made: one that is made again uses the same sequences again.
+    pub stream: Timestamp,
+    pub sequence: u64,
+}
+
+/// A trigger message that could not be used.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub id: RunId,
+    pub organization: Name,
+    pub at: Timestamp,
+    pub event: Name,
+    pub reason: Refusal,
+    /// The message's bytes, which need not be JSON.
+    pub body: Value,
+    pub trigger: Value,
+}
+
+/// One record of the journal: the events that share a sync.
+#[derive(Debug)]
+pub struct Commit {
+    pub at: Timestamp,
+    pub events: Vec<Event>,
+}
+
+impl Commit {
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let body = codec::body(bytes)?;
+        let mut reader = rmp_serde::Deserializer::new(Cursor::new(body));
+        let at = Timestamp::deserialize(&mut reader)?;
+        let mut events = Vec::new();
+        while reader.position() < body.len() as u64 {
+            events.push(Event::deserialize(&mut reader)?);
+        }
+        Ok(Self { at, events })
+    }
+}
+
+/// Encodes a [`Commit`] event by event, so that its size is known as it grows.
+#[derive(Default)]
+pub struct CommitBuffer(Vec<u8>);
+
+impl CommitBuffer {
+    pub fn push(&mut self, now: Timestamp, event: &Event) {
+        if self.0.is_empty() {
+            self.0.push(codec::FORMAT);
+            codec::append(&mut self.0, &now);
+        }
+        codec::append(&mut self.0, event);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn finish(self) -> Option<Bytes> {
+        (!self.0.is_empty()).then(|| self.0.into())
+    }
+}

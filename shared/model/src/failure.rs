@@ -1,0 +1,98 @@
+//! Why a step or a run failed, and why a request was refused.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RunId, shorten};
+
+/// Each has a row in `docs/errors.md`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Code {
+    // Of steps and runs.
+    StepFailed,
+    StepTimeout,
+    WorkflowFailed,
+    FatalError,
+    OutcomeUnknown,
+    InvalidValue,
+    ValueTooLarge,
+    Nondeterminism,
+    NeverSettles,
+    TaskTimeout,
+    CpuLimit,
+    MemoryLimit,
+    HistoryLimit,
+    WorkerStopped,
+    // Of requests and trigger messages.
+    InvalidJson,
+    InvalidRequest,
+    InvalidWorkflow,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    WorkflowNotFound,
+    RunNotFound,
+    NoWorkflowTriggered,
+    WorkflowIdInUse,
+    DeployConflict,
+    PayloadTooLarge,
+    Overloaded,
+    Unavailable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: Code,
+    /// The error's class, as code sees it.
+    pub name: String,
+    pub message: String,
+    pub stack: Option<String>,
+    /// The error's own properties, such as an HTTP client's `status`, as a JSON object.
+    pub properties: Option<String>,
+}
+
+impl Failure {
+    const TEXT_BYTES_MAX: usize = 8 * 1024;
+
+    pub fn new(code: Code, name: &str, message: impl Into<String>) -> Self {
+        let (name, message) = (shorten(name.to_owned(), 256), shorten(message.into(), Self::TEXT_BYTES_MAX));
+        Self { code, name, message, stack: None, properties: None }
+    }
+
+    pub fn with_details(self, stack: Option<String>, properties: Option<String>) -> Self {
+        Self {
+            stack: stack.map(|stack| shorten(stack, Self::TEXT_BYTES_MAX)),
+            properties: properties.filter(|json| json.len() <= Self::TEXT_BYTES_MAX),
+            ..self
+        }
+    }
+
+    /// The one wording for reaching a limit.
+    pub fn limit(code: Code, limit: &str, value: impl Display, what: impl Display) -> Self {
+        Self::new(code, "LimitError", format!("limit {limit}={value} was reached: {what}"))
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        let details = [&self.stack, &self.properties].into_iter().flatten().map(String::len).sum::<usize>();
+        self.name.len() + self.message.len() + details
+    }
+}
+
+/// A request that changed nothing, and why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: Code,
+    pub message: String,
+    /// The run that stands in the way.
+    pub run: Option<RunId>,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: shorten(message.into(), Failure::TEXT_BYTES_MAX), run: None }
+    }
+}

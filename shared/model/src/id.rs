@@ -1,0 +1,139 @@
+//! Identifiers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use uuid::Uuid;
+
+use crate::{Name, Timestamp};
+
+/// Sorts by the time at which it was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(pub Uuid);
+
+impl RunId {
+    pub fn generate() -> Self {
+        let millis = Timestamp::now().millis() as u64;
+        Self(uuid::Builder::from_unix_timestamp_millis(millis, &rand::random()).into_uuid())
+    }
+
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(Uuid::from_bytes(bytes))
+    }
+
+    /// Another id of the same time, for one of several runs that a single command starts.
+    pub fn sibling(self, index: usize) -> Self {
+        Self(Uuid::from_u128(self.0.as_u128() ^ index as u128))
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for RunId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+/// One life of one service's process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u64);
+
+impl NodeId {
+    pub fn generate() -> Self {
+        Self(rand::random())
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// 128 bits: the start of a SHA-256 hash, or random ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Digest(Uuid);
+
+impl Digest {
+    /// Each part is hashed with its length, so that no two lists of parts give the same digest.
+    pub fn of(parts: &[&[u8]]) -> Self {
+        Self::continuing(Sha256::new(), parts)
+    }
+
+    /// A digest that tells nothing about this one.
+    pub fn derive(&self, parts: &[&[u8]]) -> Self {
+        Self::continuing(Sha256::new_with_prefix(self.as_bytes()), parts)
+    }
+
+    fn continuing(mut hasher: Sha256, parts: &[&[u8]]) -> Self {
+        for part in parts {
+            hasher.update((part.len() as u64).to_le_bytes());
+            hasher.update(part);
+        }
+        Self(Uuid::from_slice(&hasher.finalize()[..16]).expect("a SHA-256 hash has 32 bytes"))
+    }
+
+    pub fn random() -> Self {
+        Self(Uuid::from_bytes(rand::random()))
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        self.0.as_bytes()
+    }
+
+    /// In the shape of a random UUID, which is what some APIs demand of an idempotency key.
+    pub fn to_uuid(self) -> Uuid {
+        uuid::Builder::from_random_bytes(*self.as_bytes()).into_uuid()
+    }
+}
+
+impl From<RunId> for Digest {
+    fn from(run: RunId) -> Self {
+        Self(run.0)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.simple().fmt(f)
+    }
+}
+
+/// A step's identity in its run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StepId {
+    pub name: Name,
+    /// How many times the run has called this name, from 1.
+    pub occurrence: u32,
+}
+
+/// A place in a shard's journal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    /// Which journal: one that replaces a lost journal counts its sequences from the start again.
+    pub generation: u32,
+    pub sequence: u64,
+}
+
+impl Position {
+    pub fn next(self) -> Self {
+        Self { sequence: self.sequence + 1, ..self }
+    }
+}
+
+impl FromStr for Digest {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}

@@ -1,0 +1,45 @@
+//! Settings that every service must agree on. The scheduler holds them and tells the others.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Of an input, a step's output and a run's output.
+    pub value_bytes: usize,
+    pub sandbox_bytes: usize,
+    /// CPU time of one stretch of workflow code between steps.
+    pub task_timeout: Duration,
+    pub dispatch_cpu: Duration,
+    pub history_events: u32,
+    pub history_bytes: u64,
+    /// Of all the values of one run that travel by reference.
+    pub history_blob_bytes: u64,
+    /// Accepted runs that no executor has taken yet.
+    pub queued_runs: usize,
+    /// Of history that the scheduler holds because it is not in the store yet.
+    pub unrecorded_bytes: usize,
+    /// Addresses that `fetch` may reach although they are not public.
+    pub egress_allow: Vec<IpNet>,
+}
+
+pub const MIB: usize = 1024 * 1024;
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            value_bytes: 16 * MIB,
+            sandbox_bytes: 256 * MIB,
+            task_timeout: Duration::from_secs(10),
+            dispatch_cpu: Duration::from_secs(30),
+            history_events: 51_200,
+            history_bytes: 50 * MIB as u64,
+            history_blob_bytes: 4096 * MIB as u64,
+            queued_runs: 100_000,
+            unrecorded_bytes: 256 * MIB,
+            egress_allow: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Users' values, which the engine passes on as the bytes of their JSON text.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+
+/// A longer value travels by reference, so that every message and journal record stays small.
+pub const INLINE_BYTES_MAX: usize = 32 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Value {
+    Inline(Bytes),
+    Blob(BlobRef),
+}
+
+impl Value {
+    pub fn null() -> Self {
+        Self::Inline(Bytes::from_static(b"null"))
+    }
+
+    pub fn inline_bytes(&self) -> usize {
+        match self {
+            Self::Inline(bytes) => bytes.len(),
+            Self::Blob(_) => 0,
+        }
+    }
+}
+
+/// Immutable bytes of one organization, kept in pieces of [`BlobRef::CHUNK_BYTES`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlobRef {
+    pub id: Digest,
+    pub bytes: u64,
+}
+
+impl BlobRef {
+    pub const CHUNK_BYTES: usize = 512 * 1024;
+
+    pub fn chunks(&self) -> u32 {
+        self.bytes.div_ceil(Self::CHUNK_BYTES as u64) as u32
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChunkId {
+    pub organization: crate::Name,
+    pub blob: Digest,
+    pub index: u32,
+}
+
+/// Cuts `text` to about `bytes_max`, marking the cut.
+pub fn shorten(mut text: String, bytes_max: usize) -> String {
+    if text.len() > bytes_max {
+        let cut = text.len() - text.floor_char_boundary(bytes_max);
+        text.truncate(text.len() - cut);
+        text.push_str(&format!("… ({cut} more bytes)"));
+        text.shrink_to_fit();
+    }
+    text
+}

@@ -1,0 +1,164 @@
+//! The store of a single machine: one SQLite file with one writer and several readers.
+
+mod list;
+mod write;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use stepwell_model::query::{Listing, RunFilter};
+use stepwell_model::{ChunkId, DeadLetter, Digest, Fact, PAGE_BYTES, Position, Run, RunId, Timestamp, codec};
+
+use crate::{Batch, Store};
+
+/// The file's `user_version` is the number of these that it has had.
+const MIGRATIONS: &[&str] = &[include_str!("../../../../schemas/sqlite/001-records.sql")];
+
+pub struct Sqlite {
+    path: Arc<Path>,
+    writer: Arc<Mutex<Connection>>,
+    idle_readers: Arc<Mutex<Vec<Connection>>>,
+}
+
+impl Sqlite {
+    pub async fn open(path: PathBuf) -> Result<Self> {
+        let path = Arc::<Path>::from(path);
+        let file = path.clone();
+        let writer = tokio::task::spawn_blocking(move || migrate(connect(&file)?)).await?;
+        let writer = writer.with_context(|| format!("cannot open the store {}", path.display()))?;
+        Ok(Self { path, writer: Arc::new(Mutex::new(writer)), idle_readers: Arc::default() })
+    }
+
+    async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
+        let (path, idle) = (self.path.clone(), self.idle_readers.clone());
+        tokio::task::spawn_blocking(move || {
+            let connection = idle.lock().pop();
+            let connection = connection.map_or_else(|| connect(&path), Ok)?;
+            let result = read(&connection);
+            idle.lock().push(connection);
+            result
+        })
+        .await?
+    }
+
+    async fn transact(&self, write: impl FnOnce(&Connection) -> Result<()> + Send + 'static) -> Result<()> {
+        let writer = self.writer.clone();
+        tokio::task::spawn_blocking(move || {
+            let mut connection = writer.lock();
+            let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+            write(&transaction)?;
+            Ok(transaction.commit()?)
+        })
+        .await?
+    }
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    // FULL, because large values leave NATS as soon as they are here.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8000;
+         PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;",
+    )?;
+    Ok(connection)
+}
+
+fn migrate(mut connection: Connection) -> Result<Connection> {
+    let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+    let version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(version as usize <= MIGRATIONS.len(), "its schema {version} is from a newer release; upgrade Stepwell");
+    for migration in &MIGRATIONS[version as usize..] {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+    transaction.commit()?;
+    Ok(connection)
+}
+
+fn decode<T: serde::de::DeserializeOwned>(row: &Row) -> Result<T> {
+    Ok(codec::decode(row.get_ref(0)?.as_blob()?)?)
+}
+
+#[async_trait::async_trait]
+impl Store for Sqlite {
+    async fn checkpoint(&self) -> Result<Position> {
+        self.read(|connection| {
+            let mut select = connection.prepare_cached("SELECT generation, sequence FROM checkpoint WHERE shard = 0")?;
+            let position = |row: &Row| Ok(Position { generation: row.get(0)?, sequence: row.get::<_, i64>(1)? as u64 });
+            Ok(select.query_row([], position).optional()?.unwrap_or_default())
+        })
+        .await
+    }
+
+    async fn write(&self, batch: Arc<Batch>) -> Result<()> {
+        self.transact(move |connection| write::batch(connection, &batch)).await
+    }
+
+    async fn write_chunks(&self, chunks: Vec<(ChunkId, Bytes)>) -> Result<()> {
+        self.transact(move |connection| write::chunks(connection, &chunks)).await
+    }
+
+    async fn runs(&self, ids: Vec<RunId>) -> Result<Vec<Option<Run>>> {
+        self.read(move |connection| {
+            let mut select = connection.prepare_cached("SELECT record FROM runs WHERE id = ?")?;
+            ids.iter().map(|id| select.query_and_then([id.0.as_bytes()], decode)?.next().transpose()).collect()
+        })
+        .await
+    }
+
+    async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>> {
+        self.read(move |connection| {
+            let mut select = connection.prepare_cached(
+                "SELECT facts, first FROM history WHERE run = ?1
+                 AND first >= (SELECT max(first) FROM history WHERE run = ?1 AND first <= ?2) ORDER BY first",
+            )?;
+            let mut rows = select.query(params![run.0.as_bytes(), from])?;
+            let (mut facts, mut bytes) = (Vec::new(), 0);
+            while bytes < PAGE_BYTES
+                && let Some(row) = rows.next()?
+            {
+                let next = from + facts.len() as u32;
+                let overlap = next.checked_sub(row.get(1)?).with_context(|| format!("{run} lacks its fact {next}"))?;
+                for fact in decode::<Vec<Fact>>(row)?.into_iter().skip(overlap as usize) {
+                    bytes += fact.weight();
+                    facts.push(fact);
+                }
+            }
+            Ok(facts)
+        })
+        .await
+    }
+
+    async fn chunk(&self, chunk: ChunkId) -> Result<Option<Bytes>> {
+        self.read(move |connection| {
+            let mut select =
+                connection.prepare_cached("SELECT bytes FROM chunks WHERE organization = ? AND blob = ? AND place = ?")?;
+            let key = params![chunk.organization.as_str(), chunk.blob.as_bytes(), chunk.index];
+            Ok(select.query_row(key, |row| row.get::<_, Vec<u8>>(0)).optional()?.map(Bytes::from))
+        })
+        .await
+    }
+
+    async fn starts(&self, keys: Vec<Digest>) -> Result<Vec<Option<(RunId, Timestamp)>>> {
+        self.read(move |connection| {
+            let mut select = connection.prepare_cached("SELECT run, at FROM start_keys WHERE key = ?")?;
+            let start = |row: &Row| Ok((RunId::from_bytes(row.get(0)?), Timestamp(row.get(1)?)));
+            keys.iter().map(|key| Ok(select.query_row([key.as_bytes()], start).optional()?)).collect()
+        })
+        .await
+    }
+
+    async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Vec<Run>> {
+        self.read(move |connection| list::runs(connection, &listing, &filter)).await
+    }
+
+    async fn list_dead_letters(&self, listing: Listing) -> Result<Vec<DeadLetter>> {
+        self.read(move |connection| list::dead_letters(connection, &listing)).await
+    }
+}
