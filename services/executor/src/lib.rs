@@ -1,0 +1,91 @@
+//! The executor: it claims runs, executes their code, and reports what happened. It keeps nothing but caches.
+
+mod claim;
+mod drive;
+mod egress;
+mod held;
+mod intake;
+mod metrics;
+mod programs;
+mod threads;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use stepwell_bus::link::Link;
+use stepwell_bus::{Bus, persist};
+use stepwell_model::Limits;
+use stepwell_model::command::GetLimits;
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+pub struct Settings {
+    /// How many runs it holds at once.
+    pub slots: usize,
+    /// How long running steps get to finish after it is told to stop.
+    pub drain_timeout: Duration,
+    /// These replace what the scheduler says.
+    pub egress_allow: Option<Vec<IpNet>>,
+    pub sandbox_bytes: Option<usize>,
+}
+
+struct Executor {
+    bus: Bus,
+    link: Link,
+    limits: Arc<Limits>,
+    threads: threads::Threads,
+    programs: programs::Programs,
+    egress: egress::Egress,
+    held: held::Held,
+    tickets: AtomicU64,
+    /// Runs share it. One that must execute alone takes it for itself.
+    company: Arc<RwLock<()>>,
+    /// How many runs wait for that.
+    wanting_solitude: AtomicUsize,
+    draining: CancellationToken,
+}
+
+/// Runs until `stop`, and then until its runs are handed back. It calls `ready` once it takes work.
+pub async fn run(bus: Bus, settings: Settings, stop: CancellationToken, ready: impl FnOnce()) -> anyhow::Result<()> {
+    let link = Link::open(&bus);
+    let ask = persist("learn the limits from the scheduler", || link.send(GetLimits));
+    let Some(mut limits) = stop.run_until_cancelled(ask).await else { return Ok(()) };
+    limits.egress_allow = settings.egress_allow.unwrap_or(limits.egress_allow);
+    limits.sandbox_bytes = settings.sandbox_bytes.unwrap_or(limits.sandbox_bytes);
+    let executor = Arc::new(Executor {
+        bus,
+        link,
+        egress: egress::Egress::new(&limits.egress_allow)?,
+        limits: Arc::new(limits),
+        threads: threads::Threads::start(),
+        programs: programs::Programs::default(),
+        held: held::Held::default(),
+        tickets: AtomicU64::new(0),
+        company: Arc::default(),
+        wanting_solitude: AtomicUsize::new(0),
+        draining: stop,
+    });
+    let _housekeeping = AbortOnDropHandle::new(tokio::spawn(keep_house(executor.clone())));
+    metrics::SLOTS.set(settings.slots as i64);
+    ready();
+
+    let runs = TaskTracker::new();
+    intake::run(&executor, settings.slots, &runs).await;
+    runs.close();
+    if tokio::time::timeout(settings.drain_timeout, runs.wait()).await.is_err() {
+        tracing::warn!(runs = runs.len(), "steps are still running at the drain timeout; their runs will be restarted");
+    }
+    tokio::time::timeout(Duration::from_secs(1), executor.bus.client.flush()).await.ok();
+    Ok(())
+}
+
+async fn keep_house(executor: Arc<Executor>) {
+    loop {
+        tokio::time::sleep(stepwell_bus::work::ACK_WAIT / 4).await;
+        executor.held.keep_in_progress(&executor.bus).await;
+        executor.programs.shed_unused();
+    }
+}

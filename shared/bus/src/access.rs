@@ -34,7 +34,8 @@ impl Service {
 
     pub fn permissions(self, organization: &str) -> Permissions {
         let all = |prefix: &str| format!("{prefix}.>");
-        let (commands, queries) = (subjects::sent_by(subjects::COMMANDS, self), subjects::sent_by(subjects::QUERIES, self));
+        let (commands, queries) =
+            (subjects::sent_by(subjects::COMMANDS, self), subjects::sent_by(subjects::QUERIES, self));
         let answer = |service: Service| all(&service.inbox_prefix());
         let blobs = [all(subjects::BLOBS), format!("$JS.API.DIRECT.GET.{BLOBS_STREAM}.>")];
         let (publish, mut subscribe) = match self {

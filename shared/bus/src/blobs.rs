@@ -65,7 +65,7 @@ pub async fn offload(bus: &Bus, organization: &Name, value: &mut Value) {
 
 pub async fn refer(bus: &Bus, organization: &Name, value: &mut Value) {
     if let Value::Inline(bytes) = value {
-        *value = Value::Blob(put(bus, organization, Digest::random(), bytes.clone()).await);
+        *value = Value::Blob(Box::pin(put(bus, organization, Digest::random(), bytes.clone())).await);
     }
 }
 
@@ -78,13 +78,6 @@ pub async fn get(bus: &Bus, organization: &Name, blob: BlobRef) -> anyhow::Resul
     }
     anyhow::ensure!(bytes.len() as u64 == blob.bytes, "value {} has {} of {} bytes", blob.id, bytes.len(), blob.bytes);
     Ok(bytes.into())
-}
-
-pub async fn resolve(bus: &Bus, organization: &Name, value: &Value) -> anyhow::Result<Bytes> {
-    match value {
-        Value::Inline(bytes) => Ok(bytes.clone()),
-        Value::Blob(blob) => get(bus, organization, *blob).await,
-    }
 }
 
 /// A chunk leaves the stream only after it is in the store, so looking in this order cannot miss it.

@@ -68,10 +68,11 @@ impl Journal {
                 .payload(commit.clone())
                 .header(WRITER_HEADER, writer.as_str())
                 .expected_last_sequence(position.sequence - 1);
-            let error = match async { self.bus.jetstream.send_publish(self.subject.clone(), message).await?.await }.await {
-                Ok(_) => return Ok(()),
-                Err(error) => error,
-            };
+            let error =
+                match async { self.bus.jetstream.send_publish(self.subject.clone(), message).await?.await }.await {
+                    Ok(_) => return Ok(()),
+                    Err(error) => error,
+                };
             // An earlier try may have landed with its acknowledgement lost.
             if error.kind() == PublishErrorKind::WrongLastSequence
                 && let Ok(stream) = self.bus.jetstream.get_stream(JOURNAL_STREAM).await

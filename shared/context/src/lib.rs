@@ -316,5 +316,7 @@ fn inline(value: Value) -> Bytes {
 
 /// The error for something that only a step may use. `or` is another remedy, or empty.
 pub fn outside_step(what: &str, or: &str) -> String {
-    format!("{what} can be used only inside a step, since other code runs again on each resume: move it into step.run{or}")
+    format!(
+        "{what} can be used only inside a step, since other code runs again on each resume: move it into step.run{or}"
+    )
 }

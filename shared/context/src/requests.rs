@@ -60,9 +60,11 @@ impl Request {
     }
 
     fn key(&self) -> Key {
-        let is_key = |(name, value): &&(String, String)| name.eq_ignore_ascii_case("idempotency-key") && !value.is_empty();
+        let is_key =
+            |(name, value): &&(String, String)| name.eq_ignore_ascii_case("idempotency-key") && !value.is_empty();
         // A key that is missing from the code's data comes out as one of these, the same for every request.
-        let (_, value) = self.headers.iter().find(is_key).filter(|(_, value)| value != "undefined" && value != "null")?;
+        let (_, value) =
+            self.headers.iter().find(is_key).filter(|(_, value)| value != "undefined" && value != "null")?;
         Some(Digest::of(&[value.as_bytes()]))
     }
 
@@ -190,7 +192,11 @@ impl RunContext {
             self.end_operation(owner, operation);
         } else if let Some(owner) = self.requests.exchanges.get(&operation).map(|exchange| exchange.owner) {
             let unanswered = self.abandon_request(operation, now);
-            self.carry_on(owner, unanswered.map(|request| format!("{request} was aborted before its answer came")), now);
+            self.carry_on(
+                owner,
+                unanswered.map(|request| format!("{request} was aborted before its answer came")),
+                now,
+            );
         }
     }
 }

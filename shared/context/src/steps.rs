@@ -75,7 +75,8 @@ impl RunContext {
             }
         };
         let progress = Progress { attempt: 1, ..Progress::default() };
-        self.steps.insert(call, Step { id, kind: StepKind::Sleep, options: StepOptions::default(), started_at, progress });
+        self.steps
+            .insert(call, Step { id, kind: StepKind::Sleep, options: StepOptions::default(), started_at, progress });
         self.timers.add(until, Timer::Sleep(call));
         Ok(call)
     }
@@ -133,7 +134,8 @@ impl RunContext {
         step.progress.effects.next_try();
         let deadline = now + step.options.timeout();
         self.timers.add(deadline, Timer::Deadline(handle));
-        self.tries.insert(handle, Try { call, deadline, announced: false, operations: HashSet::default(), returned: None });
+        self.tries
+            .insert(handle, Try { call, deadline, announced: false, operations: HashSet::default(), returned: None });
         Some(Action::Execute { call, handle, attempt: step.progress.attempt })
     }
 
@@ -165,7 +167,11 @@ impl RunContext {
     }
 
     pub(crate) fn stop_lingering(&mut self, handle: Handle, now: Timestamp) {
-        if self.tries.get(&handle).is_some_and(|running| running.returned.is_some() && !self.requests.awaits_changes(running)) {
+        if self
+            .tries
+            .get(&handle)
+            .is_some_and(|running| running.returned.is_some() && !self.requests.awaits_changes(running))
+        {
             self.succeed(handle, now);
         }
     }
@@ -192,7 +198,8 @@ impl RunContext {
             Verdict::RetryAt(retry_at) => {
                 progress.failures += 1;
                 let (attempt, started_at, error) = (progress.attempt, step.started_at, Box::new(failure));
-                let fact = FactKind::Step(step.id.clone(), StepFact::TryFailed { attempt, started_at, error, retry_at });
+                let fact =
+                    FactKind::Step(step.id.clone(), StepFact::TryFailed { attempt, started_at, error, retry_at });
                 self.record(fact, now);
                 return self.timers.add(retry_at, Timer::Retry(call));
             }
@@ -220,7 +227,8 @@ impl RunContext {
             return self.succeed(handle, now);
         }
         let Step { id, options, .. } = &self.steps[&running.call];
-        let message = format!("step {:?} took longer than its timeout of {}", id.name, format_duration(options.timeout()));
+        let message =
+            format!("step {:?} took longer than its timeout of {}", id.name, format_duration(options.timeout()));
         self.interrupt(handle, Failure::new(Code::StepTimeout, "TimeoutError", message), Retry::AsUsual, now);
     }
 
@@ -277,7 +285,10 @@ impl RunContext {
         let Step { id, kind, started_at, progress, .. } = self.steps.remove(&call).expect("a step finishes once");
         let action = Action::Deliver { call, outcome: outcome.clone().map(|value| value.map(inline)) };
         self.actions.push_back((action, now));
-        self.record(FactKind::Step(id, StepFact::Finished { kind, attempt: progress.attempt, started_at, outcome }), now);
+        self.record(
+            FactKind::Step(id, StepFact::Finished { kind, attempt: progress.attempt, started_at, outcome }),
+            now,
+        );
         self.finished_a_step = true;
     }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use stepwell_model::command::{Deploy, GetWorkflows};
-use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Timestamp, TriggerRule, Version};
+use stepwell_model::{
+    ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Timestamp, TriggerRule, Version,
+};
 
 /// All the runs that one event starts go into one commit, which this keeps within a message's size.
 const WORKFLOWS_PER_EVENT_MAX: usize = 500;

@@ -14,8 +14,7 @@ pub(crate) fn decide(state: &State, start: Start, context: &Context, events: &mu
         Seen::Never => {}
     }
     let Some(version) = state.catalog.published(&start.organization, &start.workflow) else {
-        let message = format!("there is no workflow named {:?}; deploy it first", start.workflow);
-        return Started::Refused(Refusal::new(Code::WorkflowNotFound, message));
+        return Started::Refused(Refusal::no_such_workflow(&start.workflow));
     };
     if let Some(workflow_id) = &start.workflow_id
         && let Some(&open) = state.workflow_ids.get(&(start.organization.clone(), workflow_id.clone()))
@@ -55,7 +54,10 @@ pub(crate) fn overload(state: &State, Context { limits, .. }: &Context) -> Optio
     let message = if counts.queued >= limits.queued_runs {
         format!("limit maxQueuedRuns={} was reached: runs wait for executors; try again later", limits.queued_runs)
     } else if counts.unrecorded_bytes >= limits.unrecorded_bytes {
-        format!("limit maxUnrecordedBytes={} was reached: the store is behind; try again later", limits.unrecorded_bytes)
+        format!(
+            "limit maxUnrecordedBytes={} was reached: the store is behind; try again later",
+            limits.unrecorded_bytes
+        )
     } else {
         return None;
     };

@@ -28,7 +28,8 @@ pub(crate) fn decide(state: &State, trigger: Trigger, context: &Context, events:
     let versions = state.catalog.listeners(&organization, &event);
     let unheard = || Refusal::new(Code::NoWorkflowTriggered, format!("no workflow triggers on the event {event:?}"));
     if let Some(reason) = trigger.fault.or_else(|| versions.is_empty().then(unheard)) {
-        let letter = DeadLetter { id: run, organization, at: context.now, event, reason, body, trigger: trigger.trigger };
+        let letter =
+            DeadLetter { id: run, organization, at: context.now, event, reason, body, trigger: trigger.trigger };
         events.extend([take, Event::DeadLetter(Box::new(letter))]);
         return Triggered::DeadLetter;
     }

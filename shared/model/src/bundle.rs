@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Name, TriggerRule};
+
 /// A project's files, by their path from its root with `/` between folders.
 pub type Sources = BTreeMap<String, String>;
 
@@ -38,6 +40,19 @@ impl Module {
         let after = self.places.partition_point(|(place, _)| *place <= generated);
         Some(self.places.get(after.checked_sub(1)?)?.1)
     }
+}
+
+/// A bundle with the workflows that it exports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    pub bundle: Bundle,
+    pub workflows: Vec<BuiltWorkflow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BuiltWorkflow {
+    pub name: Name,
+    pub triggers: Vec<TriggerRule>,
 }
 
 /// A reason why a project cannot be deployed.

@@ -124,7 +124,7 @@ pub struct Deploy {
 pub struct AddKey(pub ApiKey);
 
 /// A message of the WORK stream: a run wants an executor.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dispatch {
     pub run: RunId,
     /// The number that the claim will get.

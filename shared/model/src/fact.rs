@@ -175,9 +175,10 @@ impl Fact {
                 let trigger = acceptance.trigger.as_ref().map_or(0, Value::inline_bytes);
                 100 + names + trigger + acceptance.workflow_id.as_ref().map_or(0, String::len)
             }
-            FactKind::Step(step, StepFact::TryFailed { error, .. } | StepFact::Finished { outcome: Err(error), .. }) => {
-                step.name.len() + error.weight()
-            }
+            FactKind::Step(
+                step,
+                StepFact::TryFailed { error, .. } | StepFact::Finished { outcome: Err(error), .. },
+            ) => step.name.len() + error.weight(),
             FactKind::Step(step, _) => step.name.len(),
             FactKind::Log(line) => line.message.len() + line.source.as_ref().map_or(0, source),
             FactKind::Request(request) => {

@@ -95,4 +95,8 @@ impl Refusal {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: shorten(message.into(), Failure::TEXT_BYTES_MAX), run: None }
     }
+
+    pub fn no_such_workflow(name: &str) -> Self {
+        Self::new(Code::WorkflowNotFound, format!("there is no workflow named {name:?}; deploy it first"))
+    }
 }

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, Code, DeadLetter, Digest, Fact, Name, Origin, Position, Run, RunId, Status, StatusGroup, Timestamp};
+use crate::{
+    ChunkId, Code, DeadLetter, Digest, Fact, Name, Origin, Position, Run, RunId, Status, StatusGroup, Timestamp,
+};
 
 /// A query with the type of its answer.
 pub trait Question: Into<Query> {

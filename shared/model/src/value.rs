@@ -59,3 +59,17 @@ pub fn shorten(mut text: String, bytes_max: usize) -> String {
     }
     text
 }
+
+/// Splits `items` for messages: each piece ends with the item that takes it to `bytes`.
+pub fn pieces<T>(items: &[T], bytes: usize, weight: impl Fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
+    let mut rest = items;
+    std::iter::from_fn(move || {
+        let mut total = 0;
+        let last = rest.iter().position(|item| {
+            total += weight(item);
+            total >= bytes
+        });
+        let length = last.map_or(rest.len(), |last| last + 1);
+        rest.split_off(..length).filter(|piece| !piece.is_empty())
+    })
+}

@@ -65,9 +65,6 @@ impl Installer<'_> {
 
     async fn download(&self, target: &Path) -> Result<()> {
         let name = archive_name()?;
-        // This fails only if a provider is installed already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a public download can do without")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let client = reqwest::Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT).build()?;
 
         let sums = self.get(&client, "SHA256SUMS").await?;

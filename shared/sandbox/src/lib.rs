@@ -1,0 +1,29 @@
+//! Runs workflow code in QuickJS, as the guest of a [`stepwell_context::RunContext`].
+//!
+//! A [`Sandbox`] serves one run at a time, of one [`Program`]. Its whole JavaScript heap is one block of memory, and
+//! between runs that block is overwritten with a copy taken before the first. So nothing can carry over from run to
+//! run, and a run starts with its modules already loaded.
+
+mod arguments;
+mod describe;
+mod guard;
+mod heap;
+mod loader;
+mod natives;
+mod program;
+mod sandbox;
+mod thrown;
+mod turn;
+mod web;
+
+#[cfg(test)]
+mod tests;
+
+pub use describe::describe;
+pub use guard::Watch;
+pub use program::Program;
+pub use sandbox::{Sandbox, SharedContext};
+pub use turn::Turn;
+
+/// A thread that calls into a sandbox needs at least this much stack.
+pub const THREAD_STACK_BYTES: usize = 16 * 1024 * 1024;

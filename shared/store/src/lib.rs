@@ -64,14 +64,8 @@ impl RunChange {
 
     /// The facts in pieces of about a page, each with the place of its first.
     fn pieces(&self) -> impl Iterator<Item = (u32, &[Fact])> {
-        let (mut next, mut bytes) = (self.run.length - self.facts.len() as u32, 0);
-        let pieces = self.facts.split_inclusive(move |fact| {
-            bytes += fact.weight();
-            let full = bytes >= stepwell_model::PAGE_BYTES;
-            bytes *= usize::from(!full);
-            full
-        });
-        pieces.map(move |piece| {
+        let mut next = self.run.length - self.facts.len() as u32;
+        stepwell_model::pieces(&self.facts, stepwell_model::PAGE_BYTES, Fact::weight).map(move |piece| {
             let first = next;
             next += piece.len() as u32;
             (first, piece)

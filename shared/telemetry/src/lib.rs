@@ -8,7 +8,9 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use prometheus::core::Collector;
-use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder};
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder,
+};
 use tracing_subscriber::EnvFilter;
 
 /// Logs go to standard error. `filter` is a level, or directives such as `info,stepwell_executor=debug`.
@@ -45,7 +47,10 @@ pub fn routes(readiness: Readiness) -> Router {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     };
-    Router::new().route("/metrics", get(metrics)).route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "alive\n"))
+        .route("/readyz", get(ready))
 }
 
 fn options(name: &str, help: &str) -> Opts {

@@ -6,7 +6,7 @@ use rquickjs::{ArrayBuffer, Ctx, Exception, Result, TypedArray};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
-use super::values::{Text, with_bytes};
+use crate::arguments::{Text, with_bytes};
 
 pub(super) fn hash<'js>(
     ctx: Ctx<'js>,

@@ -6,7 +6,6 @@
 mod hashes;
 mod urls;
 mod utf8;
-mod values;
 
 use rquickjs::function::Func;
 

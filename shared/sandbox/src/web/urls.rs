@@ -6,7 +6,7 @@ use rquickjs::function::Opt;
 use rquickjs::{Array, Ctx, Result};
 use url::{Url, form_urlencoded, quirks};
 
-use super::values::Text;
+use crate::arguments::Text;
 
 pub(super) fn parse<'js>(input: Text<'js>, base: Opt<Text<'js>>) -> Option<String> {
     contained(|| {

@@ -2,7 +2,7 @@
 
 use rquickjs::{Ctx, Result, TypedArray};
 
-use super::values::{Text, with_bytes};
+use crate::arguments::{Text, with_bytes};
 
 pub(super) fn encode<'js>(ctx: Ctx<'js>, text: Text<'js>) -> Result<TypedArray<'js, u8>> {
     TypedArray::new_copy(ctx, text.get().as_bytes())

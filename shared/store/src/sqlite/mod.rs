@@ -89,7 +89,8 @@ fn decode<T: serde::de::DeserializeOwned>(row: &Row) -> Result<T> {
 impl Store for Sqlite {
     async fn checkpoint(&self) -> Result<Position> {
         self.read(|connection| {
-            let mut select = connection.prepare_cached("SELECT generation, sequence FROM checkpoint WHERE shard = 0")?;
+            let mut select =
+                connection.prepare_cached("SELECT generation, sequence FROM checkpoint WHERE shard = 0")?;
             let position = |row: &Row| Ok(Position { generation: row.get(0)?, sequence: row.get::<_, i64>(1)? as u64 });
             Ok(select.query_row([], position).optional()?.unwrap_or_default())
         })
@@ -137,8 +138,8 @@ impl Store for Sqlite {
 
     async fn chunk(&self, chunk: ChunkId) -> Result<Option<Bytes>> {
         self.read(move |connection| {
-            let mut select =
-                connection.prepare_cached("SELECT bytes FROM chunks WHERE organization = ? AND blob = ? AND place = ?")?;
+            let mut select = connection
+                .prepare_cached("SELECT bytes FROM chunks WHERE organization = ? AND blob = ? AND place = ?")?;
             let key = params![chunk.organization.as_str(), chunk.blob.as_bytes(), chunk.index];
             Ok(select.query_row(key, |row| row.get::<_, Vec<u8>>(0)).optional()?.map(Bytes::from))
         })

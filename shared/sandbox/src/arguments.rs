@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rquickjs::{CString, Ctx, Exception, FromJs, Result, TypedArray, Value};
 
 /// A string argument, in which each lone surrogate reads as U+FFFD.
-pub(super) struct Text<'js>(CString<'js>);
+pub(crate) struct Text<'js>(CString<'js>);
 
 impl<'js> FromJs<'js> for Text<'js> {
     fn from_js(ctx: &Ctx<'js>, value: Value<'js>) -> Result<Self> {
@@ -14,7 +14,7 @@ impl<'js> FromJs<'js> for Text<'js> {
 }
 
 impl Text<'_> {
-    pub(super) fn get(&self) -> Cow<'_, str> {
+    pub(crate) fn get(&self) -> Cow<'_, str> {
         let bytes = self.0.as_bytes();
         if let Ok(text) = str::from_utf8(bytes) {
             return text.into();
@@ -33,8 +33,8 @@ impl Text<'_> {
 
 /// Lends the bytes of `array` to `read`, which must not call into JavaScript.
 #[expect(unsafe_code, reason = "rquickjs has no safe view of a typed array")]
-pub(super) fn with_bytes<T>(array: &TypedArray<'_, u8>, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-    // SAFETY: only JavaScript can change or free the bytes, and the callers, all in this module tree, run none.
+pub(crate) fn with_bytes<T>(array: &TypedArray<'_, u8>, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+    // SAFETY: only JavaScript can change or free the bytes, and the callers, all in this crate, run none.
     let bytes = unsafe { array.as_bytes() };
     bytes.map(read).ok_or_else(|| Exception::throw_type(array.ctx(), "the ArrayBuffer is detached"))
 }

@@ -1,0 +1,104 @@
+//! `stepwell init`, `check` and `deploy`
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, anyhow, bail};
+use clap::Args;
+use serde_json::json;
+use stepwell_model::Limits;
+use stepwell_model::bundle::{Problem, Sources};
+
+use crate::client::{Client, Connection, Object};
+use crate::{builder, output};
+
+/// Each with whether it is ours to bring up to date.
+const STARTER: [(&str, &str, bool); 3] = [
+    ("hello.ts", include_str!("../../../examples/hello.ts"), false),
+    ("tsconfig.json", include_str!("../../starter-tsconfig.json"), false),
+    ("stepwell.d.ts", include_str!("../../../sdk/workflow.d.ts"), true),
+];
+const NO_WORKFLOWS: &str = "no file there exports a workflow; `stepwell init` writes an example";
+
+pub type Read = Result<Sources, Problem>;
+
+#[derive(Args)]
+pub struct Folder {
+    /// The folder of workflows
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Deploy {
+    #[command(flatten)]
+    folder: Folder,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn init(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    let mut written = Vec::new();
+    for (name, text, ours) in STARTER {
+        let path = dir.join(name);
+        if ours || !path.exists() {
+            std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+            written.push(name);
+        }
+    }
+    if json {
+        output::json(&json!({ "written": written }).to_string());
+    } else {
+        output::note(format!("Wrote {}. Next: stepwell dev {} --run hello", written.join(", "), dir.display()));
+    }
+    Ok(())
+}
+
+pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
+    let built = match stepwell_compiler::read_project(dir) {
+        Ok(sources) => builder::build(sources, Limits::default()).await,
+        Err(problem) => Err(vec![problem]),
+    };
+    let (builds, problems) = built.map_or_else(|problems| (Vec::new(), problems), |builds| (builds, Vec::new()));
+    let mut names: Vec<&str> =
+        builds.iter().flat_map(|build| &build.workflows).map(|workflow| &*workflow.name).collect();
+    names.sort_unstable();
+    if json {
+        output::json(&json!({ "workflows": names, "problems": problems }).to_string());
+    } else if !names.is_empty() {
+        output::data(format!("No problems in {}.", names.join(", ")));
+    }
+    if !problems.is_empty() {
+        bail!("{}", problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"));
+    } else if names.is_empty() {
+        bail!("{}: {NO_WORKFLOWS}", dir.display());
+    }
+    Ok(())
+}
+
+impl Deploy {
+    pub async fn execute(self, json: bool) -> anyhow::Result<()> {
+        let answer = deploy(&self.connection.client()?, &stepwell_compiler::read_project(&self.folder.dir)).await?;
+        if json {
+            output::json(&answer)
+        } else {
+            output::data(summary(&answer))
+        }
+        Ok(())
+    }
+}
+
+/// Gives the API's answer.
+pub async fn deploy(client: &Client, read: &Read) -> anyhow::Result<String> {
+    let files = read.as_ref().map_err(|problem| anyhow!("{problem}"))?;
+    let answer = client.post(&["deployments"], &[], &json!({ "files": files })).await?;
+    anyhow::ensure!(!Object::parse(&answer)?.list("workflows").is_empty(), NO_WORKFLOWS);
+    Ok(answer)
+}
+
+pub fn summary(answer: &str) -> String {
+    let workflows = Object::parse(answer).map(|answer| answer.list("workflows")).unwrap_or_default();
+    let lines =
+        workflows.iter().map(|workflow| format!("Deployed {} ({})", workflow.text("name"), workflow.text("version")));
+    lines.collect::<Vec<_>>().join("\n")
+}

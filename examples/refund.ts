@@ -1,0 +1,48 @@
+import { FatalError, NonRetryableError, OutcomeUnknown, RetryAfterError, workflow } from "stepwell";
+
+interface Request {
+  /** The base URL of the payment service. */
+  api: string;
+  chargeId: string;
+}
+
+export default workflow<Request>(
+  { name: "refund", triggers: [{ event: "refund.requested" }] },
+  async ({ input, step }) => {
+    // It only reads, so it runs again after an error or a crash.
+    const charge = await step.run("load charge", async () => {
+      const answer = await fetch(`${input.api}/charges/${encodeURIComponent(input.chargeId)}`);
+      if (answer.status === 404) throw new FatalError(`there is no charge ${input.chargeId}`);
+      return (await checked(answer).json()) as { amount: number; email: string };
+    });
+
+    // The key makes a repeat harmless, so this runs again too.
+    const refund = await step.run("refund", async ({ idempotencyKey }) => {
+      const answer = await fetch(`${input.api}/refunds`, {
+        method: "POST",
+        headers: { "Content-Type": "application/json", "Idempotency-Key": idempotencyKey },
+        body: JSON.stringify({ charge: input.chargeId, amount: charge.amount }),
+      });
+      return (await checked(answer).json()) as { id: string };
+    });
+
+    // This service takes no key, so a message that may have gone out is not sent again.
+    try {
+      await step.run("notify", async () => {
+        checked(await fetch(`${input.api}/messages`, { method: "POST", body: new URLSearchParams({ to: charge.email }) }));
+      });
+      return { refund: refund.id, notified: "yes" };
+    } catch (error) {
+      if (error instanceof OutcomeUnknown) return { refund: refund.id, notified: "perhaps" };
+      throw error;
+    }
+  },
+);
+
+function checked(answer: Response): Response {
+  const problem = `${answer.url} answered ${answer.status}`;
+  if (answer.status === 429) throw new RetryAfterError(problem, (Number(answer.headers.get("Retry-After")) || 10) * 1000);
+  if (answer.status >= 500) throw new Error(problem);
+  if (!answer.ok) throw new NonRetryableError(problem);
+  return answer;
+}

@@ -1,0 +1,177 @@
+//! Carrying the requests that workflow code makes.
+
+mod guard;
+mod redirect;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use ipnet::IpNet;
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Method, Response, Url};
+use stepwell_context::{Fate, Handle, Head, Redirect, Request};
+use stepwell_model::Timestamp;
+use stepwell_sandbox::SharedContext;
+use tokio::sync::{Notify, Semaphore};
+
+use guard::Guard;
+
+const REDIRECTS_MAX: usize = 20;
+/// The client sets these itself. Taken from code, they could make one request look like two.
+const FRAMING_HEADERS: [&str; 8] =
+    ["connection", "content-length", "expect", "host", "keep-alive", "te", "transfer-encoding", "upgrade"];
+
+pub(crate) struct Egress {
+    client: Client,
+    guard: Guard,
+}
+
+/// The way back to the run that made a request.
+pub(crate) struct Exchange {
+    pub operation: Handle,
+    pub context: SharedContext,
+    pub news: Arc<Notify>,
+    /// There is room for more of the body.
+    pub resumed: Arc<Notify>,
+}
+
+impl Egress {
+    pub fn new(allowed: &[IpNet]) -> anyhow::Result<Self> {
+        let guard = Guard(allowed.into());
+        let client = Client::builder()
+            .dns_resolver(guard.clone())
+            // A proxy would resolve names where the guard cannot see.
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent(concat!("stepwell/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(10))
+            // Below servers' usual five seconds: a POST that meets a closing connection has an unknown outcome.
+            .pool_idle_timeout(Duration::from_millis(1500))
+            .build()?;
+        Ok(Self { client, guard })
+    }
+
+    pub async fn carry(&self, request: Request, exchange: Exchange, room: &Semaphore) {
+        let Exchange { operation, context, .. } = &exchange;
+        let place = room.acquire().await;
+        if !context.lock().may_leave(*operation) {
+            return;
+        }
+        let mut fate = Fate::Refused;
+        let result = self.fetch(request, &mut fate).await;
+        drop(place);
+        match result {
+            Ok((head, response)) => {
+                context.lock().head_arrived(*operation, head, fate, Timestamp::now());
+                exchange.relay(response).await;
+            }
+            Err(error) => {
+                context.lock().request_failed(*operation, format!("fetch failed: {error}"), fate, Timestamp::now())
+            }
+        }
+        exchange.news.notify_one();
+    }
+
+    /// Follows redirects by hand: the guard must see each, and a failure after one must not look like a request that
+    /// never left.
+    async fn fetch(&self, request: Request, fate: &mut Fate) -> Result<(Head, Response), String> {
+        let mode = request.redirect;
+        let mut request = build(request)?;
+        for redirects in 0..=REDIRECTS_MAX {
+            self.guard.check_url(request.url())?;
+            let sent = request.try_clone().expect("the body is in memory");
+            let settled = *fate == Fate::Applied;
+            let response = self.client.execute(sent).await.map_err(|error| {
+                if !settled && !error.is_connect() && !error.is_builder() {
+                    *fate = Fate::Unanswered;
+                }
+                cause(error)
+            })?;
+            let status = response.status().as_u16();
+            // 307 and 308 ask for the same request elsewhere, so it has had no effect here.
+            if status < 400 && !matches!(status, 307 | 308) {
+                *fate = Fate::Applied;
+            }
+            match (redirect::location(&response), mode) {
+                (None, _) | (_, Redirect::Manual) => return Ok((head(&response, redirects > 0), response)),
+                (Some(_), Redirect::Error) => return Err(format!("the answer is a redirect ({status})")),
+                (Some(location), Redirect::Follow) => redirect::follow(&mut request, status, &location)?,
+            }
+            if !request.method().is_safe() {
+                *fate = Fate::Refused;
+            }
+        }
+        Err(format!("there were more than {REDIRECTS_MAX} redirects"))
+    }
+}
+
+impl Exchange {
+    async fn relay(&self, mut response: Response) {
+        let end = loop {
+            // A short body is usually here already, and then the code gets it with the head in one turn.
+            let piece = match response.chunk().now_or_never() {
+                Some(piece) => piece,
+                None => {
+                    self.wake();
+                    response.chunk().await
+                }
+            };
+            match piece {
+                Ok(None) => break Ok(()),
+                Err(error) => break Err(format!("the response's body broke off: {}", cause(error))),
+                Ok(Some(piece)) => {
+                    if !self.context.lock().body_arrived(self.operation, &piece, Timestamp::now()) {
+                        self.wake();
+                        self.resumed.notified().await;
+                    }
+                }
+            }
+        };
+        self.context.lock().body_ended(self.operation, end, Timestamp::now());
+    }
+
+    fn wake(&self) {
+        if self.context.lock().has_news() {
+            self.news.notify_one();
+        }
+    }
+}
+
+fn build(request: Request) -> Result<reqwest::Request, String> {
+    let method = Method::from_bytes(request.method.as_bytes()).map_err(|error| error.to_string())?;
+    let mut built = reqwest::Request::new(method, Url::parse(&request.url).map_err(|error| error.to_string())?);
+    let mut headers = HeaderMap::with_capacity(request.headers.len().min(64));
+    for (name, value) in request.headers {
+        let invalid = || format!("the header {name:?} is not valid");
+        // Each character of a header stands for one byte.
+        let bytes: Option<Vec<u8>> = value.chars().map(|character| u8::try_from(character).ok()).collect();
+        let value = bytes.and_then(|bytes| HeaderValue::from_bytes(&bytes).ok()).ok_or_else(invalid)?;
+        let name = HeaderName::from_bytes(name.as_bytes()).map_err(|_| invalid())?;
+        if !FRAMING_HEADERS.contains(&name.as_str()) {
+            headers.try_append(name, value).map_err(|_| "there are too many headers")?;
+        }
+    }
+    if request.body.is_none() && matches!(*built.method(), Method::POST | Method::PUT) {
+        headers.try_insert(header::CONTENT_LENGTH, HeaderValue::from(0)).map_err(|_| "there are too many headers")?;
+    }
+    *built.headers_mut() = headers;
+    *built.body_mut() = request.body.map(Into::into);
+    Ok(built)
+}
+
+fn head(response: &Response, redirected: bool) -> Head {
+    let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
+    Head {
+        status: response.status().as_u16(),
+        status_text: response.status().canonical_reason().unwrap_or_default(),
+        url: response.url().to_string(),
+        redirected,
+        headers: response.headers().iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
+    }
+}
+
+/// The outer layers only say that a request failed.
+fn cause(error: reqwest::Error) -> String {
+    anyhow::Error::new(error.without_url()).root_cause().to_string()
+}

@@ -1,0 +1,61 @@
+//! Pulling dispatches, as many as there are free slots.
+
+use std::sync::Arc;
+
+use async_nats::jetstream::AckKind;
+use async_nats::jetstream::consumer::PullConsumer;
+use futures_util::{FutureExt, StreamExt};
+use stepwell_bus::{Patience, pull, work};
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+
+use crate::{Executor, claim, metrics};
+
+/// Leaves some of a burst to other executors.
+const PULL_MAX: usize = 256;
+
+/// Returns when the executor begins to drain.
+pub(crate) async fn run(executor: &Arc<Executor>, slots: usize, runs: &TaskTracker) {
+    let slots = Arc::new(Semaphore::new(slots));
+    metrics::BUSY_SLOTS.set(0);
+    let mut patience = Patience::new("take work");
+    while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus)).await {
+        let result = match opened {
+            Ok(consumer) => take(executor, &consumer, &slots, runs).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = result {
+            patience.pause(error).await;
+        }
+    }
+}
+
+async fn take(
+    executor: &Arc<Executor>,
+    consumer: &PullConsumer,
+    slots: &Arc<Semaphore>,
+    runs: &TaskTracker,
+) -> anyhow::Result<()> {
+    let room = || async {
+        // While a run is alone here, others are better off with another executor.
+        drop(executor.company.read().await);
+        drop(slots.acquire().await);
+    };
+    while executor.draining.run_until_cancelled(room()).await.is_some() {
+        let mut messages = pull::batch(consumer, slots.available_permits().min(PULL_MAX)).await?;
+        while let Some(Some(message)) = executor.draining.run_until_cancelled(messages.next()).await {
+            let (executor, message, slot) = (executor.clone(), message?.message, slots.clone().try_acquire_owned()?);
+            runs.spawn(async move {
+                metrics::BUSY_SLOTS.inc();
+                claim::handle(&executor, message).await;
+                metrics::BUSY_SLOTS.dec();
+                drop(slot);
+            });
+        }
+        // Only a drain leaves any.
+        while let Some(Some(Ok(message))) = messages.next().now_or_never() {
+            message.ack_with(AckKind::Nak(None)).await.map_err(anyhow::Error::from_boxed)?;
+        }
+    }
+    Ok(())
+}

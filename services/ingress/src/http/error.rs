@@ -1,0 +1,59 @@
+//! Refusals as HTTP answers.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use stepwell_model::bundle::Problem;
+use stepwell_model::{Code, Refusal, RunId};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ApiError {
+    code: Code,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_id: Option<RunId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    problems: Vec<Problem>,
+}
+
+impl From<Refusal> for ApiError {
+    fn from(Refusal { code, message, run }: Refusal) -> Self {
+        Self { code, message, run_id: run, problems: Vec::new() }
+    }
+}
+
+impl From<Vec<Problem>> for ApiError {
+    fn from(problems: Vec<Problem>) -> Self {
+        let lines: Vec<String> = problems.iter().map(Problem::to_string).collect();
+        Self { problems, ..Refusal::new(Code::InvalidWorkflow, lines.join("\n")).into() }
+    }
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> Refusal {
+    Refusal::new(Code::InvalidRequest, message)
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        #[derive(Serialize)]
+        struct Body {
+            error: ApiError,
+        }
+        let (status, hint) = match self.code {
+            Code::Unauthenticated => (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer"))),
+            Code::Forbidden => (StatusCode::FORBIDDEN, None),
+            Code::NotFound | Code::WorkflowNotFound | Code::RunNotFound => (StatusCode::NOT_FOUND, None),
+            Code::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, None),
+            Code::WorkflowIdInUse | Code::DeployConflict => (StatusCode::CONFLICT, None),
+            Code::PayloadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
+            Code::Overloaded => (StatusCode::TOO_MANY_REQUESTS, Some((header::RETRY_AFTER, "1"))),
+            Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1"))),
+            _ => (StatusCode::BAD_REQUEST, None),
+        };
+        let mut response = (status, Json(Body { error: self })).into_response();
+        response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

@@ -1,0 +1,158 @@
+//! Reading what callers send, with errors in the API's own form.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use stepwell_model::query::{Cursor, Listing};
+use stepwell_model::time::parse_duration;
+use stepwell_model::{Code, Limits, MIB, Name, Refusal};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use super::error::{ApiError, invalid};
+use crate::Ingress;
+
+const WAIT_MAX: Duration = Duration::from_secs(30);
+const BODY_TIME: Duration = Duration::from_secs(120);
+const SMALL_BODY_BYTES: usize = 64 * 1024;
+const BUDGET_BYTES: usize = 512 * MIB;
+const PAGE_LENGTH: usize = 50;
+const PAGE_LENGTH_MAX: usize = 1000;
+
+/// The query string.
+pub(super) struct Parameters<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        // A form sends `status=` for a filter that is not set.
+        let given: Vec<&str> =
+            parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
+        let uri = format!("/?{}", given.join("&")).parse().map_err(|_| invalid("the query is not valid"))?;
+        Ok(Self(Query::try_from_uri(&uri).map_err(|rejection| invalid(rejection.body_text()))?.0))
+    }
+}
+
+/// The one variable part of the path.
+pub(super) struct Segment(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segment {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let Path(segment) = Path::from_request_parts(parts, state).await.map_err(|error| invalid(error.body_text()))?;
+        Ok(Self(stepwell_model::shorten(segment, 256)))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WaitParameter {
+    wait: Option<String>,
+}
+
+impl WaitParameter {
+    pub fn until(&self) -> Result<Option<Instant>, Refusal> {
+        let wait =
+            self.wait.as_deref().map(parse_duration).transpose().map_err(|error| invalid(format!("wait: {error}")))?;
+        Ok(wait.map(|wait| Instant::now() + wait.min(WAIT_MAX)))
+    }
+}
+
+impl Ingress {
+    pub(super) async fn listing(
+        &self,
+        organization: Name,
+        limit: Option<usize>,
+        cursor: Option<&str>,
+    ) -> Result<Listing, Refusal> {
+        let limit = limit.unwrap_or(PAGE_LENGTH);
+        if !(1..=PAGE_LENGTH_MAX).contains(&limit) {
+            return Err(invalid(format!("limit must be from 1 to {PAGE_LENGTH_MAX}")));
+        }
+        let cursor = cursor.map(str::parse::<Cursor>).transpose().map_err(invalid)?;
+        Ok(Listing { organization, limit, cursor, fresh_to: self.now_committed().await? })
+    }
+}
+
+/// Bounds the memory that large bodies take together.
+pub(crate) struct BodyBudget(Semaphore);
+
+impl Default for BodyBudget {
+    fn default() -> Self {
+        Self(Semaphore::new(BUDGET_BYTES))
+    }
+}
+
+impl BodyBudget {
+    /// Keep the permit for as long as the bytes. `too_large` is given a length that the body has at least.
+    pub(super) async fn read(
+        &self,
+        body: Body,
+        bytes_max: usize,
+        too_large: impl Fn(usize) -> Refusal,
+    ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Refusal> {
+        let declared = body.size_hint().exact().map(|bytes| bytes as usize);
+        let mut pieces = body.into_data_stream();
+        let read = async {
+            if let Some(declared) = declared.filter(|declared| *declared > bytes_max) {
+                return Err(too_large(declared));
+            }
+            let (mut bytes, mut permit) = (Vec::new(), None);
+            while let Some(piece) = pieces.next().await {
+                let piece = piece.map_err(|error| invalid(format!("the body broke off: {error}")))?;
+                let length = bytes.len() + piece.len();
+                if length > bytes_max {
+                    return Err(too_large(length));
+                } else if length > SMALL_BODY_BYTES && permit.is_none() {
+                    permit = self.0.acquire_many(declared.unwrap_or(bytes_max).min(BUDGET_BYTES) as u32).await.ok();
+                }
+                bytes.extend_from_slice(&piece);
+            }
+            Ok((bytes.into(), permit))
+        };
+        let result =
+            tokio::time::timeout(BODY_TIME, read).await.unwrap_or_else(|_| Err(invalid("the body took too long")));
+        if result.is_err() {
+            // Many clients do not read an answer until they have sent everything, and would see only a reset.
+            let rest = pieces.take_while(|piece| std::future::ready(piece.is_ok())).count();
+            tokio::spawn(tokio::time::timeout(Duration::from_secs(5), rest));
+        }
+        result
+    }
+}
+
+pub(crate) fn check_size(what: &str, bytes: usize, limits: &Limits) -> Result<(), Refusal> {
+    if bytes > limits.value_bytes { Err(too_large(what, bytes, limits)) } else { Ok(()) }
+}
+
+pub(super) fn too_large(what: &str, bytes: usize, limits: &Limits) -> Refusal {
+    let message = format!("limit maxStepOutputBytes={} was reached: {what} has {bytes} bytes", limits.value_bytes);
+    Refusal::new(Code::PayloadTooLarge, message)
+}
+
+/// A blank body counts as `blank`.
+pub(crate) fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8], blank: &'static [u8]) -> Result<T, Refusal> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    serde_json::from_slice(if body.trim_ascii().is_empty() { blank } else { body }).map_err(|error| {
+        match error.is_data() {
+            true => invalid(format!("the body is not as expected: {error}")),
+            false => Refusal::new(Code::InvalidJson, format!("the body is not JSON: {error}")),
+        }
+    })
+}
+
+/// As [`parse_json`], for a body that must be an object: serde would also fill a struct from an array.
+pub(super) fn parse_object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
+    match body.iter().find(|byte| byte.is_ascii_graphic()) {
+        Some(b'[') => Err(invalid("the body must be a JSON object")),
+        _ => parse_json(body, b"{}"),
+    }
+}

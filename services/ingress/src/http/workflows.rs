@@ -1,0 +1,89 @@
+//! Deploying and reading workflows.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::json;
+use stepwell_bus::blobs;
+use stepwell_bus::link::COMMAND_BYTES_MAX;
+use stepwell_model::bundle::{Build, Sources};
+use stepwell_model::command::{Deploy, GetWorkflows};
+use stepwell_model::{Code, Digest, MIB, Name, Program, Published, Refusal, Version, codec};
+
+use super::auth::{Developer, Viewer};
+use super::input::{Segment, parse_object};
+use super::{Answer, Shared};
+use crate::Ingress;
+use crate::reads::patiently;
+
+/// Sources have a lower limit of their own; JSON's escapes make them longer.
+const BODY_BYTES_MAX: usize = 32 * MIB;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Project {
+    files: Sources,
+}
+
+pub(super) async fn deploy(State(ingress): Shared, Developer(key): Developer, body: Body) -> Answer {
+    let oversized = |bytes| {
+        Refusal::new(Code::PayloadTooLarge, format!("limit deployBytes={BODY_BYTES_MAX} was reached by {bytes} bytes"))
+    };
+    let (body, _budget) = ingress.bodies.read(body, BODY_BYTES_MAX, oversized).await?;
+    let Project { files } = parse_object(&body)?;
+    let builds = {
+        let _turn = ingress.builds.acquire().await;
+        (ingress.builder)(files, ingress.limits.clone()).await?
+    };
+
+    let mut versions = Vec::new();
+    for Build { bundle, workflows } in builds {
+        let bytes = codec::encode(&bundle);
+        let put = async { Ok(blobs::put(&ingress.bus, &key.organization, Digest::of(&[&bytes]), bytes.clone()).await) };
+        let (code, id) = (Program::Script(patiently(put).await?), Name::from(&bundle.source_hash[..16]));
+        let version = |name, triggers| Version { workflow: name, id: id.clone(), code, triggers };
+        versions.extend(workflows.into_iter().map(|workflow| version(workflow.name, workflow.triggers)));
+    }
+    versions.sort_by(|one, other| one.workflow.cmp(&other.workflow));
+    // The journal gets each version twice: added, and published.
+    if codec::encode(&versions).len() > COMMAND_BYTES_MAX / 2 {
+        let message = format!("{} workflows are too many for one deploy; deploy them in parts", versions.len());
+        Err(Refusal::new(Code::InvalidWorkflow, message))?;
+    }
+    let listed: Vec<_> = versions.iter().map(describe).collect();
+    let deploy = Deploy { organization: key.organization, versions, seen: ingress.now_committed().await? };
+    patiently(ingress.link.send(deploy)).await??;
+    Ok(Json(json!({ "workflows": listed })).into_response())
+}
+
+pub(super) async fn list(State(ingress): Shared, Viewer(key): Viewer) -> Answer {
+    let (mut workflows, mut from) = (Vec::new(), Name::default());
+    loop {
+        let page = page(&ingress, &key.organization, from).await?;
+        let Some(last) = page.last() else { return Ok(Json(json!({ "workflows": workflows })).into_response()) };
+        from = format!("{}\0", last.version.workflow).into();
+        workflows.extend(page.iter().map(describe_published));
+    }
+}
+
+pub(super) async fn get(State(ingress): Shared, Viewer(key): Viewer, Segment(name): Segment) -> Answer {
+    let page = page(&ingress, &key.organization, name.as_str().into()).await?;
+    let found = page.first().filter(|published| published.version.workflow == name);
+    Ok(Json(describe_published(found.ok_or_else(|| Refusal::no_such_workflow(&name))?)).into_response())
+}
+
+async fn page(ingress: &Ingress, organization: &Name, from: Name) -> Result<Vec<Published>, Refusal> {
+    patiently(ingress.link.send(GetWorkflows { organization: organization.clone(), from })).await
+}
+
+fn describe(version: &Version) -> serde_json::Value {
+    json!({ "name": version.workflow, "version": version.id, "triggers": version.triggers })
+}
+
+fn describe_published(published: &Published) -> serde_json::Value {
+    let mut description = describe(&published.version);
+    description["publishedAt"] = json!(published.at);
+    description
+}

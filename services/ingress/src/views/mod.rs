@@ -1,0 +1,34 @@
+//! Records as the API shows them. A field with no value is left out.
+
+mod facts;
+mod run;
+mod steps;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+use stepwell_model::{Code, Failure, Refusal};
+
+pub(crate) use facts::{log_line, request, timeline_event};
+pub(crate) use run::RunView;
+pub(crate) use steps::steps;
+
+/// A stored value goes into an answer as its own bytes, so that no digit or escape changes.
+pub(crate) fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {
+    serde_json::from_slice(json)
+        .map_err(|error| Refusal::new(Code::Unavailable, format!("a stored value is damaged: {error}")))
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+pub(crate) struct ErrorView<'a> {
+    code: Code,
+    name: &'a str,
+    message: &'a str,
+    stack: Option<&'a str>,
+}
+
+impl<'a> From<&'a Failure> for ErrorView<'a> {
+    fn from(failure: &'a Failure) -> Self {
+        Self { code: failure.code, name: &failure.name, message: &failure.message, stack: failure.stack.as_deref() }
+    }
+}

@@ -1,0 +1,145 @@
+//! A run's steps, folded from its history.
+
+use foldhash::HashMap;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use stepwell_model::{Code, Fact, FactKind, StepFact, StepId, StepKind, Timestamp, Value};
+
+use super::ErrorView;
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StepView<'a> {
+    name: &'a str,
+    occurrence: u32,
+    kind: StepKind,
+    status: StepStatus,
+    attempts: u32,
+    #[serde(skip)]
+    pub value: Option<&'a Value>,
+    pub output: Option<&'a RawValue>,
+    /// While it is retried, that of the last try.
+    error: Option<ErrorView<'a>>,
+    recovery: Option<Recovery>,
+    /// One more than the run's restarts when the step last executed.
+    run_attempt: u32,
+    started_at: Timestamp,
+    finished_at: Option<Timestamp>,
+    duration_ms: Option<u64>,
+    next_try_at: Option<Timestamp>,
+    sleeping_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum StepStatus {
+    Running,
+    Retrying,
+    Sleeping,
+    Completed,
+    Failed,
+    /// The run ended first.
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Recovery {
+    Replayed,
+    Rerun,
+    Unknown,
+}
+
+/// In the order in which they began.
+pub(crate) fn steps(history: &[Fact]) -> Vec<StepView<'_>> {
+    let (mut steps, mut places) = (Vec::<StepView>::new(), HashMap::<&StepId, usize>::default());
+    let (mut run_attempt, mut ended) = (1, false);
+    for Fact { at, kind } in history {
+        match kind {
+            FactKind::Step(id, fact) => {
+                let place = *places.entry(id).or_insert_with(|| {
+                    steps.push(StepView::begin(id, *at, run_attempt));
+                    steps.len() - 1
+                });
+                steps[place].apply(*at, fact, run_attempt);
+            }
+            FactKind::HolderLost => run_attempt += 1,
+            FactKind::Ended(_) => ended = true,
+            _ => {}
+        }
+    }
+    for step in &mut steps {
+        if step.finished_at.is_some() && step.run_attempt < run_attempt {
+            step.recovery.get_or_insert(Recovery::Replayed);
+        } else if step.finished_at.is_none() && ended {
+            (step.status, step.next_try_at, step.sleeping_until) = (StepStatus::Cancelled, None, None);
+        }
+    }
+    steps.sort_by_key(|step| step.started_at);
+    steps
+}
+
+impl<'a> StepView<'a> {
+    fn begin(id: &'a StepId, at: Timestamp, run_attempt: u32) -> Self {
+        Self {
+            name: &id.name,
+            occurrence: id.occurrence,
+            kind: StepKind::Run,
+            status: StepStatus::Running,
+            attempts: 0,
+            value: None,
+            output: None,
+            error: None,
+            recovery: None,
+            run_attempt,
+            started_at: at,
+            finished_at: None,
+            duration_ms: None,
+            next_try_at: None,
+            sleeping_until: None,
+        }
+    }
+
+    fn apply(&mut self, at: Timestamp, fact: &'a StepFact, run_attempt: u32) {
+        match fact {
+            StepFact::TryStarted { attempt } => self.try_seen(*attempt, at, run_attempt),
+            StepFact::TryFailed { attempt, started_at, error, retry_at } => {
+                self.try_seen(*attempt, *started_at, run_attempt);
+                (self.status, self.next_try_at) = (StepStatus::Retrying, Some(*retry_at));
+                self.error = Some((&**error).into());
+            }
+            StepFact::SleepStarted { until } => {
+                (self.kind, self.status, self.sleeping_until) = (StepKind::Sleep, StepStatus::Sleeping, Some(*until));
+                self.attempts = 1;
+            }
+            StepFact::Finished { kind, attempt, started_at, outcome } => {
+                self.try_seen(*attempt, *started_at, run_attempt);
+                (self.kind, self.finished_at, self.sleeping_until) = (*kind, Some(at), None);
+                self.duration_ms = Some(at.rounded_millis_since(self.started_at));
+                self.status = if outcome.is_ok() { StepStatus::Completed } else { StepStatus::Failed };
+                self.value = outcome.as_ref().ok().and_then(Option::as_ref);
+                self.error = outcome.as_ref().err().map(|error| (&**error).into());
+                if outcome.as_ref().is_err_and(|error| error.code == Code::OutcomeUnknown) {
+                    self.recovery = Some(Recovery::Unknown);
+                }
+                if *kind == StepKind::Sleep {
+                    self.run_attempt = run_attempt;
+                }
+            }
+            StepFact::EffectBegun { .. } | StepFact::EffectRefused { .. } => {}
+        }
+    }
+
+    fn try_seen(&mut self, attempt: u32, started_at: Timestamp, run_attempt: u32) {
+        if attempt > self.attempts {
+            // A new try while the last has no end: a crash cut that one short.
+            if self.attempts > 0 && self.status == StepStatus::Running {
+                self.recovery = Some(Recovery::Rerun);
+            }
+            (self.attempts, self.run_attempt, self.status, self.next_try_at) =
+                (attempt, run_attempt, StepStatus::Running, None);
+            self.started_at = self.started_at.min(started_at);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Callers who wait for the end of a run.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use stepwell_model::{Run, RunId, codec};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+
+use crate::Ingress;
+
+pub(crate) struct Waiters {
+    by_run: Mutex<HashMap<RunId, Vec<oneshot::Sender<Box<Run>>>>>,
+    room: Semaphore,
+}
+
+pub(crate) struct Waiter<'a> {
+    pub ended: oneshot::Receiver<Box<Run>>,
+    run: RunId,
+    waiters: &'a Waiters,
+    _place: SemaphorePermit<'a>,
+}
+
+impl Waiters {
+    pub fn new(capacity: usize) -> Self {
+        Self { by_run: Mutex::default(), room: Semaphore::new(capacity) }
+    }
+
+    /// Call it before asking the scheduler to watch the run, or the news could come first. Gives nothing when full.
+    pub fn add(&self, run: RunId) -> Option<Waiter<'_>> {
+        let place = self.room.try_acquire().ok()?;
+        let (sender, ended) = oneshot::channel();
+        self.by_run.lock().entry(run).or_default().push(sender);
+        Some(Waiter { ended, run, waiters: self, _place: place })
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.ended.close();
+        let mut by_run = self.waiters.by_run.lock();
+        if let Some(senders) = by_run.get_mut(&self.run) {
+            senders.retain(|sender| !sender.is_closed());
+            if senders.is_empty() {
+                by_run.remove(&self.run);
+            }
+        }
+    }
+}
+
+pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: async_nats::Subscriber) {
+    while let Some(message) = endings.next().await {
+        let runs = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
+        for run in runs.iter().filter_map(|run| codec::decode::<Box<Run>>(run).ok()) {
+            let senders = ingress.waiters.by_run.lock().remove(&run.id).unwrap_or_default();
+            let copies = std::iter::repeat_n(run, senders.len());
+            senders.into_iter().zip(copies).for_each(|(sender, run)| drop(sender.send(run)));
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Moving the chunks of large values from NATS to the store.
+
+use futures_util::StreamExt;
+use stepwell_bus::{Patience, blobs, persist, pull};
+
+use crate::Recorder;
+
+const CHUNKS_PER_WRITE: usize = 32;
+
+pub(crate) async fn run(recorder: &Recorder) -> anyhow::Result<()> {
+    let mut patience = Patience::new("move large values to the store");
+    loop {
+        let Err(error) = carry(recorder).await;
+        patience.pause(error).await;
+    }
+}
+
+async fn carry(recorder: &Recorder) -> anyhow::Result<std::convert::Infallible> {
+    let consumer = blobs::create(&recorder.bus).await?;
+    loop {
+        let mut arrivals = pull::batch(&consumer, CHUNKS_PER_WRITE).await?.ready_chunks(CHUNKS_PER_WRITE);
+        while let Some(messages) = arrivals.next().await {
+            let messages = messages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+            let chunks = messages
+                .iter()
+                .filter_map(|message| Some((blobs::chunk_of(&message.subject)?, message.payload.clone())));
+            let chunks: Vec<_> = chunks.collect();
+            persist("write to the store", || recorder.store.write_chunks(chunks.clone())).await;
+            for message in messages {
+                message.ack().await.map_err(anyhow::Error::from_boxed)?;
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+// The error classes, and errors on their way to and from the record.
+import { milliseconds } from "./options.js";
+
+export class FatalError extends Error {}
+export class NonRetryableError extends Error {}
+export class OutcomeUnknown extends Error {}
+export class InvalidValueError extends Error {}
+
+export class RetryAfterError extends Error {
+  /**
+   * @param {string} message
+   * @param {string | number | Date} retryAfter
+   * @param {ErrorOptions} [options]
+   */
+  constructor(message, retryAfter, options) {
+    super(message, options);
+    this.retryAt = retryAfter instanceof Date ? +retryAfter : Date.now() + milliseconds(retryAfter, "retryAfter");
+  }
+}
+
+const own = { FatalError, NonRetryableError, OutcomeUnknown, InvalidValueError, RetryAfterError };
+for (const [name, { prototype }] of Object.entries(own)) {
+  Object.defineProperty(prototype, "name", { value: name, writable: true, configurable: true });
+}
+/** @type {Record<string, { prototype: Error }>} */
+const classes = { ...own, TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError };
+
+/**
+ * @typedef {object} Failure
+ * @property {string} code
+ * @property {string} name
+ * @property {string} message
+ * @property {string | null} [stack]
+ * @property {string | null} [properties] a JSON object
+ */
+
+/**
+ * A step's error keeps its code and its trace when the workflow lets it through.
+ * @type {WeakMap<object, Failure>}
+ */
+const delivered = new WeakMap();
+
+/** @param {string} json a Failure */
+export function decodeError(json) {
+  /** @type {Failure} */
+  const failure = JSON.parse(json);
+  const error = new Error(failure.message);
+  if (Object.hasOwn(classes, failure.name)) Object.setPrototypeOf(error, classes[failure.name].prototype);
+  Object.assign(error, JSON.parse(failure.properties ?? "{}"));
+  const hidden = { writable: true, configurable: true };
+  Object.defineProperties(error, {
+    name: { value: failure.name, ...hidden },
+    stack: { value: failure.stack?.replace(/^[^]*?\n(?= {4}at )/, "") ?? "", ...hidden },
+  });
+  delivered.set(error, failure);
+  return error;
+}
+
+/** @type {[Function, string | undefined, string][]} */
+const treatments = [
+  [FatalError, "FATAL_ERROR", "fatal"],
+  [OutcomeUnknown, "OUTCOME_UNKNOWN", "never"],
+  [InvalidValueError, "INVALID_VALUE", "never"],
+  [NonRetryableError, undefined, "never"],
+];
+
+/**
+ * @param {any} thrown
+ * @param {string} usualCode
+ * @returns {string} JSON, whatever was thrown
+ */
+export function encodeError(thrown, usualCode) {
+  const [, code, retry] = treatments.find(([kind]) => thrown instanceof kind) ?? [];
+  /** @param {() => unknown} read */
+  const text = (read) => {
+    try {
+      const value = read();
+      return value === undefined ? undefined : String(value).slice(0, 16_384).toWellFormed();
+    } catch {
+      return undefined;
+    }
+  };
+  const isError = thrown instanceof Error;
+  const message = text(() => (isError || typeof thrown?.message === "string" ? thrown.message : describe(thrown)));
+  return JSON.stringify({
+    code: code ?? delivered.get(thrown)?.code ?? usualCode,
+    name: (isError && text(() => nameOf(thrown))) || "Error",
+    message: message ?? "something was thrown that cannot be shown",
+    stack: isError ? text(() => thrown.stack) : undefined,
+    properties: isError ? text(() => plainProperties(thrown)) : undefined,
+    retry,
+    retryAt: thrown instanceof RetryAfterError && Number.isFinite(thrown.retryAt) ? thrown.retryAt : undefined,
+  });
+}
+
+/** @param {unknown} thrown */
+const describe = (thrown) => (typeof thrown === "object" ? JSON.stringify(thrown) : String(thrown));
+
+/**
+ * A subclass that sets no name inherits that of its parent, which says less.
+ * @param {Error} error
+ */
+function nameOf(error) {
+  const named = Object.hasOwn(error, "name") || Object.hasOwn(Object.getPrototypeOf(error), "name");
+  return named ? error.name : error.constructor.name || error.name;
+}
+
+/**
+ * Such as `status` or `code`. Objects stay behind: a client's error may hold its whole request, credentials included.
+ * @param {Error} error
+ */
+function plainProperties(error) {
+  const plain = Object.entries(error).filter(
+    ([key, value]) => !["name", "message", "stack"].includes(key) && /^(string|number|boolean)$/.test(typeof value),
+  );
+  return plain.length === 0 ? undefined : JSON.stringify(Object.fromEntries(plain));
+}

@@ -1,0 +1,84 @@
+// Values that are stored. JSON is their form, and what JSON would silently damage is refused.
+import { InvalidValueError } from "./errors.js";
+
+const { stringify } = JSON;
+const { toString } = Object.prototype;
+
+/**
+ * @param {unknown} value
+ * @param {() => string} describe says whose value it is
+ * @returns {string | undefined}
+ */
+export function encode(value, describe) {
+  try {
+    const flaw = findFlaw(value, undefined);
+    if (!flaw) return stringify(value);
+    throw new TypeError(`${flaw.what} at ${["$", ...flaw.path.reverse()].join("")}`);
+  } catch (error) {
+    const why = error instanceof RangeError ? "too deep a nesting" : error instanceof Error ? error.message : error;
+    throw new InvalidValueError(`${describe()} cannot be stored as JSON: ${why}`);
+  }
+}
+
+/** @typedef {{ what: string, path: string[] }} Flaw the path is from the inside out */
+
+/**
+ * @param {any} value
+ * @param {Set<object> | undefined} ancestors
+ * @returns {Flaw | undefined}
+ */
+function findFlaw(value, ancestors) {
+  switch (typeof value) {
+    case "string":
+    case "boolean":
+    case "undefined":
+      return undefined;
+    case "number":
+      return Number.isFinite(value) ? undefined : { what: String(value), path: [] };
+    case "object":
+      return value === null ? undefined : findFlawInObject(value, ancestors ?? new Set());
+    default:
+      return { what: typeof value === "bigint" ? "a BigInt" : `a ${typeof value}`, path: [] };
+  }
+}
+
+/**
+ * @param {any} object
+ * @param {Set<object>} ancestors
+ * @returns {Flaw | undefined}
+ */
+function findFlawInObject(object, ancestors) {
+  if (ancestors.has(object)) return { what: "a cycle", path: [] };
+  if (typeof object.toJSON === "function") {
+    if (object instanceof Date && Number.isNaN(object.getTime())) return { what: "an invalid Date", path: [] };
+    const replacement = object.toJSON();
+    if (typeof replacement !== "object" || replacement === null) return findFlaw(replacement, ancestors);
+    return findFlawInContents(replacement, object, ancestors);
+  }
+  return findFlawInContents(object, object, ancestors);
+}
+
+/**
+ * @param {any} contents
+ * @param {object} original
+ * @param {Set<object>} ancestors
+ * @returns {Flaw | undefined}
+ */
+function findFlawInContents(contents, original, ancestors) {
+  const isArray = Array.isArray(contents);
+  const tag = isArray ? "Object" : toString.call(contents).slice(8, -1);
+  if (tag !== "Object") return { what: `${/^[AEIO]/.test(tag) ? "an" : "a"} ${tag}`, path: [] };
+  ancestors.add(original);
+  const keys = isArray ? undefined : Object.keys(contents);
+  const count = (keys ?? contents).length;
+  for (let index = 0; index < count; index++) {
+    const key = keys?.[index];
+    const flaw = findFlaw(contents[key ?? index], ancestors);
+    if (flaw) {
+      flaw.path.push(key !== undefined && /^[a-z_$][\w$]*$/i.test(key) ? `.${key}` : `[${stringify(key ?? index)}]`);
+      return flaw;
+    }
+  }
+  ancestors.delete(original);
+  return undefined;
+}

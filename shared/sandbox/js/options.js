@@ -1,0 +1,35 @@
+// Checks on what workflow code passes to the engine.
+import { host } from "./host.js";
+
+/**
+ * @param {unknown} duration text such as "10m", or milliseconds
+ * @param {string} what
+ */
+export function milliseconds(duration, what) {
+  if (typeof duration === "string") return host.parseDuration(duration);
+  if (typeof duration === "number" && duration >= 0 && duration < Infinity) return duration;
+  throw new TypeError(`${what} must be a duration such as "500ms", "10m" or "3d", not ${String(duration)}`);
+}
+
+/**
+ * An option that was ignored could be a limit that its author relies on.
+ * @param {unknown} options
+ * @param {string[]} known
+ * @param {string} what
+ * @returns {Record<string, unknown>}
+ */
+export function checkKeys(options, known, what) {
+  if (typeof options !== "object" || options === null) throw new TypeError(`the options of ${what} must be an object`);
+  const unknown = Object.entries(options).find(([key, value]) => value !== undefined && !known.includes(key));
+  if (unknown) throw new TypeError(`${what} has no option "${unknown[0]}"; it takes ${known.join(", ")}`);
+  return /** @type {Record<string, unknown>} */ (options);
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} what
+ */
+export function checkText(value, what) {
+  if (typeof value !== "string") throw new TypeError(`${what} must be a string, not ${typeof value}`);
+  return value;
+}

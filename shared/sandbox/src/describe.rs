@@ -1,0 +1,76 @@
+//! Learning which workflows a project's bundles export, by evaluating them.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use stepwell_model::bundle::{Build, BuiltWorkflow, Bundle, Problem};
+use stepwell_model::{Failure, Limits, Name, TriggerRule};
+
+use crate::sandbox::call;
+use crate::{Program, Sandbox};
+
+#[derive(Deserialize)]
+struct Definition {
+    name: Name,
+    triggers: Vec<TriggerRule>,
+    site: String,
+}
+
+/// A workflow that several files export belongs to the smallest bundle, so that it changes as seldom as it can.
+pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Build>, Vec<Problem>> {
+    bundles.sort_by_key(|bundle| bundle.modules.len());
+    let (mut builds, mut problems) = (Vec::new(), Vec::new());
+    let mut sites = BTreeMap::new();
+    for bundle in bundles {
+        let program = Program::new(bundle);
+        let mut workflows = Vec::new();
+        let definitions = evaluate(&program, limits).unwrap_or_else(|problem| {
+            // A faulty file is reported by every entry that imports it.
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+            Vec::new()
+        });
+        for Definition { name, triggers, site } in definitions {
+            let origin = problem_at(&program, &site, String::new());
+            match sites.entry(name.clone()) {
+                Entry::Vacant(vacant) => {
+                    vacant.insert((site, origin.file));
+                    workflows.push(BuiltWorkflow { name, triggers });
+                }
+                Entry::Occupied(first) if first.get().0 != site => {
+                    let message = format!("there is another workflow named {name:?}, in {}", first.get().1);
+                    problems.push(Problem { message, ..origin });
+                }
+                Entry::Occupied(_) => {}
+            }
+        }
+        if !workflows.is_empty() {
+            builds.push(Build { bundle: program.bundle.clone(), workflows });
+        }
+    }
+    if problems.is_empty() { Ok(builds) } else { Err(problems) }
+}
+
+fn evaluate(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Vec<Definition>, Problem> {
+    let unplaced = |failure: Failure| problem_at(program, "", failure.message);
+    let mut sandbox = Sandbox::empty(program, limits, Arc::default()).map_err(unplaced)?;
+    let loaded = sandbox.load_alone();
+    if let Some(failure) = sandbox.inner.failure() {
+        return Err(unplaced(failure));
+    }
+    loaded.map_err(|error| {
+        problem_at(program, error.stack.as_deref().unwrap_or_default(), format!("{}: {}", error.name, error.message))
+    })?;
+    let json = sandbox.context.with(|ctx| call::<String>(&ctx, "describe", ()).unwrap_or_default());
+    serde_json::from_str(&json).map_err(|_| problem_at(program, "", "its workflows cannot be listed".to_owned()))
+}
+
+fn problem_at(program: &Program, trace: &str, message: String) -> Problem {
+    match program.origin(trace) {
+        Some((file, place)) => Problem { file, place: Some(place), message },
+        None => Problem { file: program.bundle.entry.clone(), place: None, message },
+    }
+}

@@ -1,0 +1,125 @@
+//! Stopping code that runs too long or takes too much memory.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use stepwell_model::time::format_duration;
+use stepwell_model::{Code, Failure, Limits, MIB, Timestamp};
+
+/// Code that is still going after this many interrupts is catching them.
+const INTERRUPTS_MAX: u32 = 64;
+
+/// What another thread can see of, and do to, a sandbox that is running.
+#[derive(Default)]
+pub struct Watch {
+    pulse: AtomicU64,
+    killed: AtomicBool,
+    out_of_memory: AtomicBool,
+}
+
+impl Watch {
+    /// Changes as long as the sandbox looks at its limits. Some native functions never do.
+    pub fn pulse(&self) -> u64 {
+        self.pulse.load(Relaxed)
+    }
+
+    /// The sandbox stops as soon as it can, and cannot be used again.
+    pub fn kill(&self) {
+        self.killed.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_killed(&self) -> bool {
+        self.killed.load(Relaxed)
+    }
+
+    pub(crate) fn beat(&self) {
+        self.pulse.fetch_add(1, Relaxed);
+    }
+
+    /// Code can catch the error that this causes, but what the engine was doing at that moment is lost.
+    pub(crate) fn ran_out_of_memory(&self) {
+        self.out_of_memory.store(true, Relaxed);
+        self.kill();
+    }
+
+    pub(crate) fn memory_failure(&self, limits: &Limits) -> Option<Failure> {
+        let megabytes = limits.sandbox_bytes / MIB;
+        let failure =
+            || Failure::limit(Code::MemoryLimit, "scriptMemoryLimitMb", megabytes, "the code needs more memory");
+        self.out_of_memory.load(Relaxed).then(failure)
+    }
+}
+
+/// Whose code a stretch runs, which decides when it must stop.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Stretch {
+    #[default]
+    Workflow,
+    Try {
+        deadline: Timestamp,
+    },
+}
+
+/// Counts CPU time, not time on the clock, so that a busy machine fails nobody.
+#[derive(Default)]
+pub(crate) struct Meter {
+    spent: Duration,
+    turn_began: Duration,
+    stretch: Stretch,
+    /// Set at the first look, since most stretches end before it and reading the clock is a system call.
+    stretch_began: Option<Duration>,
+    interrupts: u32,
+    /// Why the run must fail.
+    pub failure: Option<Failure>,
+}
+
+fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+impl Meter {
+    pub fn begin_turn(&mut self) {
+        self.turn_began = thread_cpu();
+    }
+
+    pub fn end_turn(&mut self) {
+        self.spent += thread_cpu().saturating_sub(self.turn_began);
+    }
+
+    pub fn spent(&self) -> Duration {
+        self.spent
+    }
+
+    pub fn begin_stretch(&mut self, stretch: Stretch) {
+        (self.stretch, self.stretch_began, self.interrupts) = (stretch, None, 0);
+    }
+
+    /// Whether to interrupt the code. A try past its deadline is only that; anything else sets `failure`.
+    pub fn is_over(&mut self, limits: &Limits) -> bool {
+        let cpu = thread_cpu();
+        let stretch_cpu = cpu.saturating_sub(*self.stretch_began.get_or_insert(cpu));
+        let cpu_limit =
+            |what| Failure::limit(Code::CpuLimit, "cpuPerDispatch", format_duration(limits.dispatch_cpu), what);
+        if self.spent + cpu.saturating_sub(self.turn_began) > limits.dispatch_cpu {
+            self.failure
+                .get_or_insert_with(|| cpu_limit("the code computed for that long without a pause between steps"));
+        }
+        match self.stretch {
+            Stretch::Workflow if stretch_cpu > limits.task_timeout => {
+                let (limit, what) = (format_duration(limits.task_timeout), "code outside steps ran for that long");
+                self.failure.get_or_insert_with(|| Failure::limit(Code::TaskTimeout, "taskTimeout", limit, what));
+            }
+            Stretch::Try { deadline } if Timestamp::now() > deadline => {
+                self.interrupts += 1;
+                if self.interrupts > INTERRUPTS_MAX {
+                    let message = "a step kept computing after its timeout and could not be stopped alone";
+                    self.failure.get_or_insert_with(|| Failure::new(Code::StepTimeout, "TimeoutError", message));
+                }
+                return true;
+            }
+            _ => {}
+        }
+        self.failure.is_some()
+    }
+}

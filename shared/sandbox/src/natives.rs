@@ -1,0 +1,214 @@
+//! The functions by which JavaScript calls the run's context. `js/natives.d.ts` describes them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rquickjs::function::{Func, Opt};
+use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
+use stepwell_context::{Owner, Redirect, Request, RunContext, StepOptions, outside_step};
+use stepwell_model::time::parse_duration;
+use stepwell_model::{Level, Timestamp, check_event_name, check_workflow_name};
+
+use crate::arguments::{Text, with_bytes};
+use crate::loader;
+use crate::sandbox::Inner;
+use crate::thrown::Encoded;
+
+/// The most that `crypto.getRandomValues` may ask for.
+const RANDOM_BYTES_MAX: usize = 65_536;
+const URL_BYTES_MAX: usize = 64 * 1024;
+
+type Maybe<T> = Opt<Option<T>>;
+
+/// Adds a native whose body has the sandbox as `$inner`.
+macro_rules! native {
+    ($host:ident, $source:ident as $inner:ident, $name:literal, |$($argument:ident: $kind:ty),*| $body:expr) => {{
+        let $inner = $source.clone();
+        $host.set($name, Func::from(move |$($argument: $kind),*| $body))?;
+    }};
+}
+
+pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
+    install_steps(host, sandbox)?;
+    install_operations(host, sandbox)?;
+    install_environment(host, sandbox)?;
+    let refuse = |ctx: &Ctx, message: String| Exception::throw_type(ctx, &message);
+    let duration = move |ctx: Ctx<'js>, text: Text<'js>| {
+        parse_duration(&text.get()).map(|duration| duration.as_secs_f64() * 1000.0).map_err(|error| refuse(&ctx, error))
+    };
+    host.set("parseDuration", Func::from(duration))?;
+    for (name, check) in
+        [("checkWorkflowName", check_workflow_name as fn(&str) -> _), ("checkEventName", check_event_name)]
+    {
+        let check = move |ctx: Ctx<'js>, text: Text<'js>| check(&text.get()).map_err(|error| refuse(&ctx, error));
+        host.set(name, Func::from(check))?;
+    }
+    host.set("importNow", Func::from(|ctx: Ctx<'js>, path: String| loader::built_in(&ctx, &path)))
+}
+
+fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
+    native!(host, sandbox as inner, "callRun", |ctx: Ctx<'js>,
+                                                name: Text<'js>,
+                                                idempotent: bool,
+                                                retries: Maybe<f64>,
+                                                backoff: Maybe<f64>,
+                                                timeout: Maybe<f64>| {
+        let options = StepOptions {
+            retries: retries.0.flatten().map(|retries| retries as u32),
+            backoff: backoff.0.flatten().map(duration),
+            timeout: timeout.0.flatten().map(duration),
+            idempotent,
+        };
+        inner.call(&ctx, "a step", |run, owner, now| run.call_run(owner, &name.get(), options, now))
+    });
+    native!(host, sandbox as inner, "callSleep", |ctx: Ctx<'js>, name: Text<'js>, time: f64, relative: bool| {
+        inner.call(&ctx, "a step", |run, owner, now| {
+            let until = if relative { now + duration(time) } else { Timestamp::from_millis(time) };
+            run.call_sleep(owner, &name.get(), until, now)
+        })
+    });
+    native!(host, sandbox as inner, "returned", |json: Maybe<Text<'js>>| {
+        let json = json_bytes(json);
+        inner.tell_of_try(|run, handle, now| run.try_returned(handle, json, now));
+    });
+    native!(host, sandbox as inner, "threw", |error: Text<'js>| {
+        let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
+        inner.tell_of_try(|run, handle, now| run.try_threw(handle, thrown, now));
+    });
+    native!(host, sandbox as inner, "completed", |json: Maybe<Text<'js>>| {
+        let json = json_bytes(json);
+        inner.tell(|run, _, now| run.complete(json, now));
+    });
+    native!(host, sandbox as inner, "failed", |error: Text<'js>| {
+        let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
+        inner.tell(|run, _, now| run.fail(thrown.failure, now));
+    });
+    native!(host, sandbox as inner, "defer", |owner: u32| inner.session.lock().deferred.push_back(owner));
+    native!(host, sandbox as inner, "stepKey", |ctx: Ctx<'js>, call: u32| {
+        let key = |run: &mut RunContext| run.step_key(call).ok_or("the key cannot be read after its step has ended");
+        inner.call(&ctx, "a key", |run, _, _| Ok(key(run)?.to_uuid().to_string()))
+    });
+    native!(host, sandbox as inner, "namedKey", |ctx: Ctx<'js>, name: Text<'js>| {
+        inner.call(&ctx, "a key", |run, _, _| Ok(run.named_key(&name.get()).to_uuid().to_string()))
+    });
+    Ok(())
+}
+
+fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
+    native!(host, sandbox as inner, "startTimer", |ctx: Ctx<'js>, millis: f64| {
+        inner.call(&ctx, "a timer", |run, owner, now| run.start_timer(owner, duration(millis), now))
+    });
+    native!(host, sandbox as inner, "request", |ctx: Ctx<'js>,
+                                                method: String,
+                                                url: String,
+                                                headers: Vec<Vec<String>>,
+                                                body: Option<TypedArray<'js, u8>>,
+                                                redirect: String| {
+        let request = Request {
+            method: method.to_ascii_uppercase().into(),
+            url: checked_url(&url).map_err(|message| Exception::throw_type(&ctx, &message))?,
+            headers: headers
+                .into_iter()
+                .filter_map(|pair| <[String; 2]>::try_from(pair).ok().map(Into::into))
+                .collect(),
+            body: body.map(|body| with_bytes(&body, Bytes::copy_from_slice)).transpose()?,
+            redirect: match redirect.as_str() {
+                "manual" => Redirect::Manual,
+                "error" => Redirect::Error,
+                _ => Redirect::Follow,
+            },
+        };
+        inner.call(&ctx, "fetch", |run, owner, now| run.request(owner, request, now))
+    });
+    native!(host, sandbox as inner, "read", |ctx: Ctx<'js>, operation: u32, all: bool| {
+        inner.call(&ctx, "a response", |run, _, _| run.read(operation, all))
+    });
+    native!(host, sandbox as inner, "cancel", |operation: u32| {
+        inner.tell(|run, _, now| run.cancel(operation, now));
+    });
+    Ok(())
+}
+
+fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
+    native!(host, sandbox as inner, "now", || {
+        inner.tell(|run, owner, now| run.clock(owner, now)).unwrap_or_else(Timestamp::now).millis() as f64
+    });
+    native!(host, sandbox as inner, "random", || {
+        let mut bytes = [0; 8];
+        inner.fill_random(&mut bytes);
+        (u64::from_le_bytes(bytes) >> 11) as f64 / (1_u64 << 53) as f64
+    });
+    native!(host, sandbox as inner, "randomBytes", |ctx: Ctx<'js>, count: usize| {
+        let mut bytes = vec![0; count.min(RANDOM_BYTES_MAX)];
+        inner.fill_random(&mut bytes);
+        TypedArray::<u8>::new_copy(ctx, bytes)
+    });
+    native!(host, sandbox as inner, "log", |level: String, text: Text<'js>| {
+        let level = match level.as_str() {
+            "debug" => Level::Debug,
+            "warn" => Level::Warn,
+            "error" => Level::Error,
+            _ => Level::Info,
+        };
+        let text = text.get();
+        let text = if text.contains("\n    at ") { inner.program.map_traces(&text) } else { text.into_owned() };
+        inner.tell(|run, owner, now| run.log(owner, level, text, now));
+    });
+    Ok(())
+}
+
+impl Inner {
+    /// Gives nothing while modules are loaded ahead of any run.
+    fn tell<T>(&self, tell: impl FnOnce(&mut RunContext, Owner, Timestamp) -> T) -> Option<T> {
+        let mut session = self.session.lock();
+        let Some(run) = &session.run else {
+            session.needs_a_run = true;
+            return None;
+        };
+        // What a killed sandbox says may be the result of an allocation that was refused.
+        (!self.watch.is_killed()).then(|| tell(&mut run.lock(), session.owner, Timestamp::now()))
+    }
+
+    fn tell_of_try(&self, tell: impl FnOnce(&mut RunContext, u32, Timestamp)) {
+        self.tell(|run, owner, now| {
+            if let Owner::Try(handle) = owner {
+                tell(run, handle, now);
+            }
+        });
+    }
+
+    /// Throws the context's refusal.
+    fn call<T>(
+        &self,
+        ctx: &Ctx,
+        what: &str,
+        call: impl FnOnce(&mut RunContext, Owner, Timestamp) -> std::result::Result<T, String>,
+    ) -> Result<T> {
+        let result = self.tell(call).unwrap_or_else(|| Err(outside_step(what, "")));
+        result.map_err(|message| Exception::throw_message(ctx, &message))
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        self.tell(|run, owner, _| run.fill_random(owner, bytes)).unwrap_or_else(|| rand::fill(bytes));
+    }
+}
+
+fn duration(millis: f64) -> Duration {
+    Duration::try_from_secs_f64(millis.max(0.0) / 1000.0).unwrap_or(Duration::MAX)
+}
+
+fn json_bytes(json: Maybe<Text>) -> Option<Bytes> {
+    json.0.flatten().map(|json| Bytes::copy_from_slice(json.get().as_bytes()))
+}
+
+fn checked_url(url: &str) -> std::result::Result<String, String> {
+    let url = url.split('#').next().unwrap_or(url);
+    if !url.starts_with("http://") && !url.starts_with("https://") {
+        Err(format!("fetch takes only http and https URLs, not {:?}", url.split(':').next().unwrap_or(url)))
+    } else if url.len() > URL_BYTES_MAX {
+        Err(format!("limit urlBytes={URL_BYTES_MAX} was reached by a URL of {} bytes", url.len()))
+    } else {
+        Ok(url.to_owned())
+    }
+}

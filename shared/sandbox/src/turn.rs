@@ -1,0 +1,136 @@
+//! One turn of a sandbox: doing what the run's context asks until it has nothing more, or it is time for a pause.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rquickjs::convert::List;
+use rquickjs::{Ctx, IntoJs, Object, TypedArray, Value as JsValue};
+use stepwell_context::{Action, Handle, Idle, News, Owner};
+use stepwell_model::{Failure, Timestamp, Value};
+
+use crate::guard::Stretch;
+use crate::sandbox::{Inner, call};
+use crate::{Sandbox, SharedContext};
+
+/// Then other runs get the thread, at the next point between steps.
+const TURN_TIME: Duration = Duration::from_millis(5);
+/// How long code of a try that is over, such as a listener to its abort signal, may run at a time.
+const AFTERLIFE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, PartialEq)]
+pub enum Turn {
+    /// There is more to do at once.
+    Paused,
+    Idle(Idle),
+}
+
+impl Sandbox {
+    /// Blocks while code runs. A limit that is reached fails the run in its context.
+    pub fn turn(&mut self) -> Turn {
+        let inner = &self.inner;
+        let (run, started) = {
+            let mut session = inner.session.lock();
+            session.meter.begin_turn();
+            (session.run.clone().expect("a run is attached"), std::mem::replace(&mut session.started, true))
+        };
+        let began = Instant::now();
+        let turn = self.context.with(|ctx| {
+            if !started {
+                start(&ctx, inner, &run, self.preloaded);
+            }
+            loop {
+                if inner.watch.is_killed() {
+                    // With no failure, it was killed from outside, where the run is dealt with.
+                    inner.failure().inspect(|failure| run.lock().fail(failure.clone(), Timestamp::now()));
+                    return Turn::Idle(Idle::Released);
+                }
+                let deferred = inner.session.lock().deferred.pop_front();
+                if let Some(handle) = deferred {
+                    as_try(&ctx, inner, &run, handle, || call(&ctx, "resume", (handle,)));
+                } else {
+                    let next = run.lock().next(Timestamp::now());
+                    match next {
+                        Ok(action) => act(&ctx, inner, &run, action),
+                        Err(idle) => return Turn::Idle(idle),
+                    }
+                }
+                if began.elapsed() > TURN_TIME || run.lock().has_much_output() {
+                    return Turn::Paused;
+                }
+            }
+        });
+        inner.session.lock().meter.end_turn();
+        turn
+    }
+
+    /// CPU time since the run was attached.
+    pub fn cpu(&self) -> Duration {
+        self.inner.session.lock().meter.spent()
+    }
+}
+
+fn start(ctx: &Ctx, inner: &Inner, run: &SharedContext, preloaded: bool) {
+    if !preloaded && let Err(error) = inner.load(ctx) {
+        let failure = inner.failure().unwrap_or_else(|| error.into_thrown(&inner.program).failure);
+        return run.lock().fail(failure, Timestamp::now());
+    }
+    let text = |value: &Value| match value {
+        Value::Inline(json) => Json(json.clone()),
+        Value::Blob(_) => unreachable!("a context is given its input inline"),
+    };
+    let arguments = {
+        let run = run.lock();
+        let accepted = run.acceptance();
+        let (workflow, version) = (accepted.workflow.to_string(), accepted.version.to_string());
+        let trigger = accepted.trigger.as_ref().map(text);
+        (workflow, text(&accepted.input), run.id().to_string(), version, accepted.workflow_id.clone(), trigger)
+    };
+    inner.stretch(ctx, Owner::Workflow, Stretch::Workflow, || call(ctx, "start", arguments));
+}
+
+fn act(ctx: &Ctx, inner: &Inner, run: &SharedContext, action: Action) {
+    let encoded = |failure: &Failure| serde_json::to_string(failure).expect("a failure is plain data");
+    match action {
+        Action::Deliver { call: number, outcome } => inner.stretch(ctx, Owner::Workflow, Stretch::Workflow, || {
+            let error = outcome.as_ref().err().map(|failure| encoded(failure));
+            call(ctx, "deliver", (number, outcome.ok().flatten().map(Json), error))
+        }),
+        Action::Execute { call: number, handle, attempt } => {
+            as_try(ctx, inner, run, handle, || call(ctx, "execute", (number, handle, attempt)));
+        }
+        Action::Abort { handle, reason } => {
+            as_try(ctx, inner, run, handle, || call(ctx, "abort", (handle, encoded(&reason))))
+        }
+        Action::Answer { owner, operation, news } => as_try(ctx, inner, run, owner, || {
+            let (value, failure) = match news {
+                News::Head(head) => {
+                    let object = Object::new(ctx.clone())?;
+                    object.set("status", head.status)?;
+                    object.set("statusText", head.status_text)?;
+                    object.set("url", head.url)?;
+                    object.set("redirected", head.redirected)?;
+                    object.set("headers", head.headers.into_iter().map(List).collect::<Vec<_>>())?;
+                    (object.into_value(), None)
+                }
+                News::Body(bytes) => (TypedArray::<u8>::new_copy(ctx.clone(), bytes)?.into_value(), None),
+                News::Done => (JsValue::new_null(ctx.clone()), None),
+                News::Failed(message) => (JsValue::new_null(ctx.clone()), Some(message)),
+            };
+            call(ctx, "answer", (owner, operation, value, failure))
+        }),
+    }
+}
+
+fn as_try(ctx: &Ctx, inner: &Inner, run: &SharedContext, handle: Handle, enter: impl FnOnce() -> rquickjs::Result<()>) {
+    let deadline = run.lock().deadline(handle).unwrap_or_else(|| Timestamp::now() + AFTERLIFE);
+    inner.stretch(ctx, Owner::Try(handle), Stretch::Try { deadline }, enter);
+}
+
+/// JSON text on its way into a JavaScript string.
+struct Json(Bytes);
+
+impl<'js> IntoJs<'js> for Json {
+    fn into_js(self, ctx: &Ctx<'js>) -> rquickjs::Result<JsValue<'js>> {
+        String::from_utf8_lossy(&self.0).as_ref().into_js(ctx)
+    }
+}
