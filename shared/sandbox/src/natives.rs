@@ -21,11 +21,11 @@ const URL_BYTES_MAX: usize = 64 * 1024;
 
 type Maybe<T> = Opt<Option<T>>;
 
-/// Adds a native whose body has the sandbox as `$inner`.
+/// Adds a native whose closure has the sandbox as `$inner`.
 macro_rules! native {
-    ($host:ident, $source:ident as $inner:ident, $name:literal, |$($argument:ident: $kind:ty),*| $body:expr) => {{
+    ($host:ident, $source:ident as $inner:ident, $name:literal, $closure:expr) => {{
         let $inner = $source.clone();
-        $host.set($name, Func::from(move |$($argument: $kind),*| $body))?;
+        $host.set($name, Func::from($closure))?;
     }};
 }
 
@@ -48,63 +48,68 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 }
 
 fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
-    native!(host, sandbox as inner, "callRun", |ctx: Ctx<'js>,
-                                                name: Text<'js>,
-                                                idempotent: bool,
-                                                retries: Maybe<f64>,
-                                                backoff: Maybe<f64>,
-                                                timeout: Maybe<f64>| {
-        let options = StepOptions {
-            retries: retries.0.flatten().map(|retries| retries as u32),
-            backoff: backoff.0.flatten().map(duration),
-            timeout: timeout.0.flatten().map(duration),
-            idempotent,
-        };
-        inner.call(&ctx, "a step", |run, owner, now| run.call_run(owner, &name.get(), options, now))
-    });
-    native!(host, sandbox as inner, "callSleep", |ctx: Ctx<'js>, name: Text<'js>, time: f64, relative: bool| {
+    native!(
+        host,
+        sandbox as inner,
+        "callRun",
+        move |ctx: Ctx<'js>,
+              name: Text<'js>,
+              idempotent: bool,
+              retries: Maybe<f64>,
+              backoff: Maybe<f64>,
+              timeout: Maybe<f64>| {
+            let options = StepOptions {
+                retries: retries.0.flatten().map(|retries| retries as u32),
+                backoff: backoff.0.flatten().map(duration),
+                timeout: timeout.0.flatten().map(duration),
+                idempotent,
+            };
+            inner.call(&ctx, "a step", |run, owner, now| run.call_run(owner, &name.get(), options, now))
+        }
+    );
+    native!(host, sandbox as inner, "callSleep", move |ctx: Ctx<'js>, name: Text<'js>, time: f64, relative: bool| {
         inner.call(&ctx, "a step", |run, owner, now| {
             let until = if relative { now + duration(time) } else { Timestamp::from_millis(time) };
             run.call_sleep(owner, &name.get(), until, now)
         })
     });
-    native!(host, sandbox as inner, "returned", |json: Maybe<Text<'js>>| {
+    native!(host, sandbox as inner, "returned", move |json: Maybe<Text<'js>>| {
         let json = json_bytes(json);
         inner.tell_of_try(|run, handle, now| run.try_returned(handle, json, now));
     });
-    native!(host, sandbox as inner, "threw", |error: Text<'js>| {
+    native!(host, sandbox as inner, "threw", move |error: Text<'js>| {
         let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
         inner.tell_of_try(|run, handle, now| run.try_threw(handle, thrown, now));
     });
-    native!(host, sandbox as inner, "completed", |json: Maybe<Text<'js>>| {
+    native!(host, sandbox as inner, "completed", move |json: Maybe<Text<'js>>| {
         let json = json_bytes(json);
         inner.tell(|run, _, now| run.complete(json, now));
     });
-    native!(host, sandbox as inner, "failed", |error: Text<'js>| {
+    native!(host, sandbox as inner, "failed", move |error: Text<'js>| {
         let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
         inner.tell(|run, _, now| run.fail(thrown.failure, now));
     });
-    native!(host, sandbox as inner, "defer", |owner: u32| inner.session.lock().deferred.push_back(owner));
-    native!(host, sandbox as inner, "stepKey", |ctx: Ctx<'js>, call: u32| {
+    native!(host, sandbox as inner, "defer", move |owner: u32| inner.session.lock().deferred.push_back(owner));
+    native!(host, sandbox as inner, "stepKey", move |ctx: Ctx<'js>, call: u32| {
         let key = |run: &mut RunContext| run.step_key(call).ok_or("the key cannot be read after its step has ended");
         inner.call(&ctx, "a key", |run, _, _| Ok(key(run)?.to_uuid().to_string()))
     });
-    native!(host, sandbox as inner, "namedKey", |ctx: Ctx<'js>, name: Text<'js>| {
+    native!(host, sandbox as inner, "namedKey", move |ctx: Ctx<'js>, name: Text<'js>| {
         inner.call(&ctx, "a key", |run, _, _| Ok(run.named_key(&name.get()).to_uuid().to_string()))
     });
     Ok(())
 }
 
 fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
-    native!(host, sandbox as inner, "startTimer", |ctx: Ctx<'js>, millis: f64| {
+    native!(host, sandbox as inner, "startTimer", move |ctx: Ctx<'js>, millis: f64| {
         inner.call(&ctx, "a timer", |run, owner, now| run.start_timer(owner, duration(millis), now))
     });
-    native!(host, sandbox as inner, "request", |ctx: Ctx<'js>,
-                                                method: String,
-                                                url: String,
-                                                headers: Vec<Vec<String>>,
-                                                body: Option<TypedArray<'js, u8>>,
-                                                redirect: String| {
+    native!(host, sandbox as inner, "request", move |ctx: Ctx<'js>,
+                                                     method: String,
+                                                     url: String,
+                                                     headers: Vec<Vec<String>>,
+                                                     body: Option<TypedArray<'js, u8>>,
+                                                     redirect: String| {
         let request = Request {
             method: method.to_ascii_uppercase().into(),
             url: checked_url(&url).map_err(|message| Exception::throw_type(&ctx, &message))?,
@@ -121,30 +126,30 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         };
         inner.call(&ctx, "fetch", |run, owner, now| run.request(owner, request, now))
     });
-    native!(host, sandbox as inner, "read", |ctx: Ctx<'js>, operation: u32, all: bool| {
+    native!(host, sandbox as inner, "read", move |ctx: Ctx<'js>, operation: u32, all: bool| {
         inner.call(&ctx, "a response", |run, _, _| run.read(operation, all))
     });
-    native!(host, sandbox as inner, "cancel", |operation: u32| {
+    native!(host, sandbox as inner, "cancel", move |operation: u32| {
         inner.tell(|run, _, now| run.cancel(operation, now));
     });
     Ok(())
 }
 
 fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
-    native!(host, sandbox as inner, "now", || {
+    native!(host, sandbox as inner, "now", move || {
         inner.tell(|run, owner, now| run.clock(owner, now)).unwrap_or_else(Timestamp::now).millis() as f64
     });
-    native!(host, sandbox as inner, "random", || {
+    native!(host, sandbox as inner, "random", move || {
         let mut bytes = [0; 8];
         inner.fill_random(&mut bytes);
         (u64::from_le_bytes(bytes) >> 11) as f64 / (1_u64 << 53) as f64
     });
-    native!(host, sandbox as inner, "randomBytes", |ctx: Ctx<'js>, count: usize| {
+    native!(host, sandbox as inner, "randomBytes", move |ctx: Ctx<'js>, count: usize| {
         let mut bytes = vec![0; count.min(RANDOM_BYTES_MAX)];
         inner.fill_random(&mut bytes);
         TypedArray::<u8>::new_copy(ctx, bytes)
     });
-    native!(host, sandbox as inner, "log", |level: String, text: Text<'js>| {
+    native!(host, sandbox as inner, "log", move |level: String, text: Text<'js>| {
         let level = match level.as_str() {
             "debug" => Level::Debug,
             "warn" => Level::Warn,

@@ -1,0 +1,94 @@
+//! A client of the HTTP API.
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use crate::until;
+
+#[derive(Clone)]
+pub struct Api {
+    pub url: String,
+    pub key: String,
+    pub http: reqwest::Client,
+}
+
+impl Api {
+    pub fn new(url: &str, key: &str) -> Self {
+        let http =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).build().expect("a plain client can be made");
+        Self { url: url.to_owned(), key: key.to_owned(), http }
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.key)
+    }
+
+    pub fn post(&self, path: &str) -> RequestBuilder {
+        self.request(Method::POST, path)
+    }
+
+    /// The status and the body.
+    pub async fn send(request: RequestBuilder) -> (u16, Value) {
+        let response = request.send().await.expect("the API answers");
+        (response.status().as_u16(), response.json().await.expect("the answer is JSON"))
+    }
+
+    pub async fn text(&self, path: &str) -> String {
+        let response = self.request(Method::GET, path).send().await.expect("the API answers");
+        let (status, text) = (response.status(), response.text().await.expect("the answer is whole"));
+        assert!(status.is_success(), "GET {path} gave {status}: {text}");
+        text
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        serde_json::from_str(&self.text(path).await).expect("the answer is JSON")
+    }
+
+    /// Gives the run's id.
+    pub async fn start(&self, workflow: &str, input: Value) -> String {
+        let request = self.post(&format!("/v1/workflows/{workflow}/runs")).json(&json!({ "input": input }));
+        let (status, run) = Self::send(request).await;
+        assert_eq!(status, 202, "{run}");
+        run["id"].as_str().expect("a run has an id").to_owned()
+    }
+
+    /// Gives the run at its end.
+    pub async fn ended(&self, id: &str) -> Value {
+        let ended = async || {
+            Some(self.get(&format!("/v1/runs/{id}?wait=5s")).await).filter(|run| run["finishedAt"].is_string())
+        };
+        until(&format!("run {id} ends"), ended).await
+    }
+
+    pub async fn run(&self, workflow: &str, input: Value) -> Value {
+        self.ended(&self.start(workflow, input).await).await
+    }
+
+    pub async fn reaches(&self, id: &str, status: &str) -> Value {
+        let reached = async || Some(self.get(&format!("/v1/runs/{id}")).await).filter(|run| run["status"] == status);
+        until(&format!("run {id} is {status}"), reached).await
+    }
+
+    /// One of a run's lists: `steps`, `timeline`, `logs` or `egress`.
+    pub async fn list(&self, id: &str, list: &str) -> Vec<Value> {
+        let answer = self.get(&format!("/v1/runs/{id}/{list}")).await;
+        let items = answer.as_object().and_then(|fields| fields.values().find_map(Value::as_array));
+        items.expect("the answer has a list").clone()
+    }
+
+    /// Every run that matches the query, newest first.
+    pub async fn runs(&self, query: &str) -> Vec<Value> {
+        let (mut runs, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.get(&format!("/v1/runs?limit=1000&cursor={cursor}&{query}")).await;
+            runs.append(page["runs"].as_array_mut().expect("the answer has runs"));
+            let Some(next) = page["nextCursor"].as_str() else { return runs };
+            cursor = next.to_owned();
+        }
+    }
+
+    /// The value of one series, such as `stepwell_steps_total{outcome="failed"}`.
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        self.text("/metrics").await.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+}

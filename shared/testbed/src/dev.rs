@@ -1,0 +1,113 @@
+//! `stepwell dev` in a folder of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use async_nats::{ConnectOptions, ServerAddr, jetstream};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Api, Process};
+
+#[derive(Clone, Default)]
+pub struct DevOptions {
+    pub binary: PathBuf,
+    /// The project's files and their text.
+    pub files: Vec<(String, String)>,
+    pub arguments: Vec<String>,
+    /// Where the folder is made, if not among temporary files, which may be in memory.
+    pub parent: Option<PathBuf>,
+}
+
+pub struct Dev {
+    pub api: Api,
+    pub process: Process,
+    /// The contents of `dev.json`.
+    pub file: Value,
+    options: DevOptions,
+    pub folder: TempDir,
+}
+
+impl Dev {
+    /// Returns once the project is deployed.
+    pub async fn start(options: DevOptions) -> Self {
+        let folder =
+            TempDir::new_in(options.parent.clone().unwrap_or_else(std::env::temp_dir)).expect("a folder can be made");
+        options.files.iter().for_each(|(name, text)| write(folder.path(), name, text));
+        let (process, file, api) = launch(&options, folder.path()).await;
+        Self { api, process, file, options, folder }
+    }
+
+    /// Starts it again on the same data, after it was killed or stopped.
+    pub async fn restart(&mut self) {
+        (self.process, self.file, self.api) = launch(&self.options, self.folder.path()).await;
+    }
+
+    /// kill -9 of its NATS server.
+    pub fn kill_nats(&self) {
+        let pid = std::fs::read_to_string(self.folder.path().join(".stepwell/nats/nats-server.pid"));
+        let pid = pid.ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?)).expect("the server's id is on file");
+        kill_process(pid, Signal::KILL).expect("the server is running");
+    }
+
+    /// Changes a file of the project.
+    pub fn write(&self, name: &str, text: &str) {
+        write(self.folder.path(), name, text);
+    }
+
+    /// `stepwell`, in the project's folder.
+    pub fn command(&self) -> Command {
+        command(&self.options.binary, self.folder.path())
+    }
+
+    /// Returns once it takes work.
+    pub async fn executor(&self, arguments: &[&str]) -> Process {
+        let mut command = self.command();
+        command.args(["serve", "executor"]).args(arguments).env("STEPWELL_NATS_URL", self.field("executorNatsUrl"));
+        let mut executor = Process::spawn(&mut command);
+        executor.logged("is ready").await;
+        executor
+    }
+
+    pub fn field(&self, name: &str) -> &str {
+        self.file[name].as_str().expect("dev.json has the field")
+    }
+
+    /// A stock client with the credentials for publishers.
+    pub async fn publisher(&self) -> jetstream::Context {
+        let address: ServerAddr = self.field("natsUrl").parse().expect("the URL is valid");
+        let (user, password) = address.username().zip(address.password()).expect("the URL has credentials");
+        let options = ConnectOptions::with_user_and_password(user.to_owned(), password.to_owned());
+        jetstream::new(options.connect(address).await.expect("NATS takes the credentials"))
+    }
+}
+
+fn write(folder: &Path, name: &str, text: &str) {
+    let path = folder.join(name);
+    std::fs::create_dir_all(path.parent().expect("it is in the folder")).expect("a folder can be made");
+    // Whole or not at all, since the folder is watched.
+    std::fs::write(folder.join(".new"), text)
+        .and_then(|()| std::fs::rename(folder.join(".new"), path))
+        .expect("a file can be written");
+}
+
+/// With none of the settings of whoever runs the tests.
+fn command(binary: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(binary);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("STEPWELL_")) {
+        command.env_remove(name);
+    }
+    command.current_dir(folder);
+    command
+}
+
+async fn launch(options: &DevOptions, folder: &Path) -> (Process, Value, Api) {
+    let mut command = command(&options.binary, folder);
+    let mut process = Process::spawn(command.args(["dev", "--listen", "127.0.0.1:0"]).args(&options.arguments));
+    process.logged("Stepwell is ready").await;
+    let file = std::fs::read(folder.join(".stepwell/dev.json")).expect("dev.json is written before that line");
+    let file: Value = serde_json::from_slice(&file).expect("dev.json is JSON");
+    let api = Api::new(file["url"].as_str().unwrap_or_default(), file["apiKey"].as_str().unwrap_or_default());
+    (process, file, api)
+}

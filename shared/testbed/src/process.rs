@@ -1,0 +1,71 @@
+//! A child process with its output in a file. It is killed when dropped.
+
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use crate::until;
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().expect("a log file can be made");
+        let output = || Stdio::from(log.as_file().try_clone().expect("a file can be shared"));
+        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
+        Self { child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")), log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Standard output and standard error so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap_or_default()).into_owned()
+    }
+
+    /// Gives the first line that has `text`.
+    pub async fn logged(&mut self, text: &str) -> String {
+        until(&format!("the process logs {text:?}"), async || {
+            let exited = self.child.try_wait().expect("the child is ours");
+            let line = self.log().lines().find(|line| line.contains(text)).map(str::to_owned);
+            assert!(line.is_some() || exited.is_none(), "the process ended without logging {text:?}");
+            line
+        })
+        .await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).expect("the child is ours");
+    }
+
+    /// Returns once it is dead.
+    pub fn kill(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        until("the process ends", async || self.child.try_wait().expect("the child is ours")).await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!(
+                "--- the log of process {} ends:\n{}",
+                self.id(),
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
+        }
+    }
+}
