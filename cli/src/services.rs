@@ -18,6 +18,14 @@ impl Services {
         // Each caller and each outbound request is a socket, and the usual soft limit is 1,024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum }).ok();
+        // A task that vanished could leave a run held for ever by a live process. A dead process is recovered from.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            if std::thread::current().name() != Some(stepwell_executor::JAVASCRIPT_THREAD) {
+                std::process::abort();
+            }
+        }));
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         Ok(Self { tasks: JoinSet::new(), running: Vec::new(), signals })
     }

@@ -22,6 +22,9 @@ use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+/// The name of the threads on which a panic fails one run and nothing else.
+pub const JAVASCRIPT_THREAD: &str = "javascript";
+
 pub struct Settings {
     /// How many runs it holds at once.
     pub slots: usize,
@@ -75,6 +78,7 @@ pub async fn run(bus: Bus, settings: Settings, stop: CancellationToken, ready: i
     let runs = TaskTracker::new();
     intake::run(&executor, settings.slots, &runs).await;
     runs.close();
+    tracing::info!(runs = runs.len(), "the executor takes no new work, and stops when its steps have finished");
     if tokio::time::timeout(settings.drain_timeout, runs.wait()).await.is_err() {
         tracing::warn!(runs = runs.len(), "steps are still running at the drain timeout; their runs will be restarted");
     }

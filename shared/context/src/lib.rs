@@ -3,6 +3,8 @@
 //! Three parties share a [`RunContext`]. The *guest* runs the workflow: it asks [`RunContext::next`] what to do, and
 //! tells of the calls that the code makes. The *driver* reports [`RunContext::take_output`] to the scheduler. The
 //! *transport* carries requests, once the facts before them are committed.
+//!
+//! Most of its tests are in the sandbox crate, where they are written as workflows.
 
 mod effects;
 mod logs;
@@ -11,9 +13,6 @@ mod requests;
 mod retry;
 mod steps;
 mod timers;
-
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -278,10 +277,6 @@ impl RunContext {
     /// Whether this claim has got the run any further.
     pub fn has_finished_a_step(&self) -> bool {
         self.finished_a_step
-    }
-
-    pub fn is_replaying(&self) -> bool {
-        !self.replayable.is_empty()
     }
 
     /// The time as `owner` may see it.

@@ -74,6 +74,13 @@ impl Dev {
         self.file[name].as_str().expect("dev.json has the field")
     }
 
+    /// For playing one of the services.
+    pub fn nats_url(&self, user: &str) -> String {
+        let access = std::fs::read(self.folder.path().join(".stepwell/nats/access.json")).expect("the file is there");
+        let access: Value = serde_json::from_slice(&access).expect("the file is JSON");
+        format!("nats://{user}:{}@127.0.0.1:{}", access["passwords"][user].as_str().unwrap_or_default(), access["port"])
+    }
+
     /// A stock client with the credentials for publishers.
     pub async fn publisher(&self) -> jetstream::Context {
         let address: ServerAddr = self.field("natsUrl").parse().expect("the URL is valid");

@@ -14,7 +14,7 @@ pub use process::Process;
 pub use rustix::process::Signal;
 
 /// Far longer than anything should take, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Asks until `look` finds something.
 pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
