@@ -1,11 +1,12 @@
 -- Columns named `record` and `facts` are in the binary form of stepwell_model::codec. The others repeat what lists
 -- filter and sort by. Times are microseconds since 1970.
 
--- How much of the journal is in the other tables.
-CREATE TABLE checkpoint (
+-- How much of each shard's journal is in the other tables.
+CREATE TABLE checkpoints (
     shard INTEGER PRIMARY KEY,
     generation INTEGER NOT NULL,
-    sequence INTEGER NOT NULL
+    sequence INTEGER NOT NULL,
+    at INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE runs (
@@ -19,6 +20,7 @@ CREATE TABLE runs (
     status TEXT NOT NULL,
     state TEXT NOT NULL,
     error_code TEXT,
+    length INTEGER NOT NULL,
     record BLOB NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_time ON runs (organization, started_at, id);
@@ -27,12 +29,13 @@ CREATE INDEX runs_by_workflow_id ON runs (organization, workflow_id, started_at,
 -- Most runs work, so those are found by time alone.
 CREATE INDEX runs_by_state ON runs (organization, state, started_at, id) WHERE state != 'worked';
 
--- Consecutive facts of one run; `first` is the place of the first in its history.
+-- The facts of one run from the place `first` to just before `reach`. Pieces may overlap.
 CREATE TABLE history (
     run BLOB NOT NULL,
+    reach INTEGER NOT NULL,
     first INTEGER NOT NULL,
     facts BLOB NOT NULL,
-    UNIQUE (run, first)
+    UNIQUE (run, reach, first)
 ) STRICT;
 
 -- The hashes of idempotency keys and message ids.
@@ -49,6 +52,16 @@ CREATE TABLE chunks (
     bytes BLOB NOT NULL,
     UNIQUE (organization, blob, place)
 ) STRICT;
+
+-- Their contents are in `chunks`.
+CREATE TABLE snapshots (
+    shard INTEGER NOT NULL,
+    generation INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    whole INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (shard, generation, sequence, whole)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE dead_letters (
     organization TEXT NOT NULL,

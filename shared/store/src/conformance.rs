@@ -2,10 +2,11 @@
 
 use stepwell_model::*;
 
-use super::*;
+use crate::samples::*;
+use crate::*;
 
 macro_rules! on_every_store {
-    ($($case:ident),*) => {
+    ($($case:ident,)*) => {
         mod sqlite {$(
             #[tokio::test]
             async fn $case() {
@@ -17,92 +18,90 @@ macro_rules! on_every_store {
     };
 }
 
-on_every_store!(what_is_written_is_there_after_reopening, a_history_is_read_from_any_place, lists_filter_and_page);
+on_every_store!(
+    what_is_written_is_there_after_reopening,
+    a_late_write_takes_nothing_back,
+    a_history_is_read_from_any_place,
+    a_gap_in_a_history_is_an_error,
+    lists_filter_and_page,
+    dead_letters_page,
+    snapshots_are_kept_in_order_by_shard,
+);
 
-fn accepted(number: u8, workflow: &str) -> RunChange {
-    let acceptance = Acceptance {
-        organization: DEFAULT_ORGANIZATION,
-        workflow: workflow.into(),
-        version: format!("v{}", number % 2).into(),
-        workflow_id: Some(format!("id'\0{}", number % 3)),
-        origin: if number.is_multiple_of(5) { Origin::Trigger } else { Origin::Api },
-        origin_ref: "key".into(),
-        input: Value::null(),
-        trigger: None,
-        seed: Digest::random(),
-        start_key: Some(Digest::of(&[&[number]])),
-    };
-    // Pairs share a time, and the times span days.
-    let at = Timestamp(1_800_000_000_000_000 + i64::from(number / 2) * 10_000_000_000);
-    let first = Fact { at, kind: FactKind::Accepted(Box::new(acceptance)) };
-    then(&Run::begin(RunId::from_bytes([number; 16]), &first).unwrap(), vec![first.kind])
+async fn fresh(url: &str) -> Arc<dyn Store> {
+    assert_eq!(migrate(url).await.unwrap(), (0, 1));
+    open(url).await.unwrap()
 }
 
-fn then(run: &Run, kinds: Vec<FactKind>) -> RunChange {
-    let facts: Vec<Fact> = kinds.into_iter().map(|kind| Fact { at: run.started_at, kind }).collect();
-    let mut run = run.clone();
-    facts.iter().for_each(|fact| run.apply(fact));
-    RunChange { run, facts }
+fn checkpoint(generation: u32, sequence: u64) -> Checkpoint {
+    Checkpoint { position: Position { generation, sequence }, at: time(sequence as u32) }
 }
 
-/// Twice, as after a crash.
-async fn write(store: &dyn Store, batch: Batch) -> Arc<Batch> {
-    let batch = Arc::new(Batch { checkpoint: store.checkpoint().await.unwrap().next(), ..batch });
-    store.write(batch.clone()).await.unwrap();
-    store.write(batch.clone()).await.unwrap();
-    batch
-}
-
-fn listing(organization: &str, limit: usize, cursor: Option<Cursor>) -> Listing {
-    Listing { organization: organization.into(), limit, cursor, fresh_to: Position::default() }
+fn lines(run: &Run, count: u32) -> RunChange {
+    let line = |index| FactKind::Log(LogLine { source: None, level: Level::Info, message: format!("{index:8000}") });
+    then(run, (run.length..run.length + count).map(line).collect())
 }
 
 async fn what_is_written_is_there_after_reopening(url: &str) {
-    let store = open(url).await.unwrap();
-    assert_eq!(store.checkpoint().await.unwrap(), Position::default());
-    let letter = |number| DeadLetter {
-        id: RunId::from_bytes([number; 16]),
-        organization: DEFAULT_ORGANIZATION,
-        at: Timestamp(1_800_000_000_000_000 + i64::from(number)),
-        event: "e".into(),
-        reason: Refusal::new(Code::InvalidJson, "why"),
-        body: Value::Inline(vec![0xff, 0].into()),
-        trigger: Value::null(),
-    };
-    let batch = Batch { runs: vec![accepted(1, "w")], dead_letters: vec![letter(1), letter(2)], ..Batch::default() };
+    let store = fresh(url).await;
+    assert_eq!(store.checkpoint(0).await.unwrap(), Checkpoint::default());
+    let batch = Batch { checkpoint: checkpoint(0, 1), runs: vec![accepted(1, "w", time(0))], ..Batch::default() };
     let run = write(&*store, batch).await.runs[0].run.clone();
     let chunk = ChunkId { organization: DEFAULT_ORGANIZATION, blob: Digest::random(), index: 3 };
+    let deleted = ChunkId { index: 4, ..chunk.clone() };
     let bytes = Bytes::from(vec![7; BlobRef::CHUNK_BYTES]);
-    store.write_chunks(vec![(chunk.clone(), bytes.clone()); 2]).await.unwrap();
+    store.write_chunks([&chunk, &chunk, &deleted].map(|id| (id.clone(), bytes.clone())).into()).await.unwrap();
+    store.delete_chunks(vec![deleted.clone(); 2]).await.unwrap();
     drop(store);
 
+    assert_eq!(migrate(url).await.unwrap(), (1, 1));
     let store = open(url).await.unwrap();
-    assert_eq!(store.checkpoint().await.unwrap().sequence, 1);
+    assert_eq!(store.checkpoint(0).await.unwrap(), checkpoint(0, 1));
     assert_eq!(store.runs(vec![RunId::generate(), run.id]).await.unwrap(), [None, Some(run.clone())]);
-    assert_eq!(
-        store.starts(vec![Digest::of(&[&[1]]), Digest::random()]).await.unwrap(),
-        [Some((run.id, run.started_at)), None]
-    );
+    assert_eq!(store.starts(vec![start_key(1), start_key(2)]).await.unwrap(), [Some((run.id, run.started_at)), None]);
     assert_eq!(store.chunk(chunk.clone()).await.unwrap(), Some(bytes));
+    assert_eq!(store.chunk(deleted).await.unwrap(), None);
     assert_eq!(store.chunk(ChunkId { organization: "other".into(), ..chunk }).await.unwrap(), None);
-    assert_eq!(store.list_dead_letters(listing("default", 9, None)).await.unwrap(), [letter(2), letter(1)]);
-    let after = Some(Cursor { at: letter(2).at, id: letter(2).id });
-    assert_eq!(store.list_dead_letters(listing("default", 9, after)).await.unwrap(), [letter(1)]);
-    assert_eq!(store.list_dead_letters(listing("other", 9, None)).await.unwrap(), []);
+    assert!(!store.diagnose().await.unwrap().is_empty());
+}
+
+async fn a_late_write_takes_nothing_back(url: &str) {
+    let store = fresh(url).await;
+    let first = || accepted(1, "w", time(0));
+    let ended = then(&first().run, vec![failed()]);
+    let mut same_key = accepted(1, "w", time(100_000));
+    same_key.run.id = id(2);
+    let (run, start) = (ended.run.clone(), (id(2), same_key.run.started_at));
+    for (shard, checkpoint, runs) in [
+        (0, checkpoint(0, 900), vec![first()]),
+        (0, checkpoint(1, 7), vec![ended, same_key]),
+        (5, checkpoint(0, 3), vec![]),
+        (0, checkpoint(1, 6), vec![]),
+        (0, checkpoint(0, 900), vec![first()]),
+    ] {
+        write(&*store, Batch { shard, checkpoint, runs, ..Batch::default() }).await;
+    }
+    assert_eq!(store.checkpoint(0).await.unwrap(), checkpoint(1, 7));
+    assert_eq!(store.checkpoint(5).await.unwrap(), checkpoint(0, 3));
+    assert_eq!(store.checkpoint(1).await.unwrap(), Checkpoint::default());
+    assert_eq!(store.runs(vec![run.id]).await.unwrap(), [Some(run.clone())]);
+    assert_eq!(store.starts(vec![start_key(1)]).await.unwrap(), [Some(start)]);
+    assert_eq!(pages(&*store, 9, &RunFilter { status: Some(Status::Failed), ..RunFilter::default() }).await, [[run]]);
 }
 
 async fn a_history_is_read_from_any_place(url: &str) {
-    let store = open(url).await.unwrap();
-    let line = |index| FactKind::Log(LogLine { source: None, level: Level::Info, message: format!("{index:8000}") });
-    let first = accepted(1, "w");
-    // The first two overlap, as when a write is repeated with more in it.
-    let (short, long) = (then(&first.run, (0..5).map(line).collect()), then(&first.run, (0..60).map(line).collect()));
-    let last = then(&long.run, (60..70).map(line).collect());
+    let store = fresh(url).await;
+    let first = accepted(1, "w", time(0));
+    let long = lines(&first.run, 60);
+    let last = lines(&long.run, 10);
+    let (shorter_early, shorter_late) = (lines(&first.run, 5), lines(&first.run, 2));
+    let inside = lines(&lines(&first.run, 7).run, 2);
+    let across = lines(&lines(&first.run, 57).run, 6);
     let (id, whole) = (first.run.id, [&first.facts[..], &long.facts, &last.facts].concat());
-    for change in [first, short, long, last] {
-        write(&*store, Batch { runs: vec![change], ..Batch::default() }).await;
+    for change in [first, shorter_early, long, last, shorter_late, inside, across] {
+        write_runs(&*store, vec![change]).await;
     }
-    for from in [0, 1, 3, 18, 61, 70, 71] {
+    for from in [0, 1, 3, 6, 7, 8, 9, 10, 12, 18, 58, 61, 64, 70, 71] {
         let mut facts = Vec::new();
         loop {
             let page = store.history(id, (from + facts.len()) as u32).await.unwrap();
@@ -114,29 +113,42 @@ async fn a_history_is_read_from_any_place(url: &str) {
         }
         assert!(facts == whole[from..], "from {from}");
     }
+    assert_eq!(store.history(id, u32::MAX).await.unwrap(), []);
     assert_eq!(store.history(RunId::generate(), 0).await.unwrap(), []);
 }
 
+async fn a_gap_in_a_history_is_an_error(url: &str) {
+    let store = fresh(url).await;
+    let first = accepted(1, "w", time(0));
+    let beyond = lines(&lines(&first.run, 1).run, 1);
+    write_runs(&*store, vec![first]).await;
+    write_runs(&*store, vec![beyond]).await;
+    assert!(store.history(id(1), 0).await.unwrap_err().to_string().ends_with("lacks its fact 1"));
+}
+
 async fn lists_filter_and_page(url: &str) {
-    let store = open(url).await.unwrap();
-    let changes = (0..40).map(|number| accepted(number, if number % 4 == 0 { "rare" } else { "usual" })).collect();
-    let mut runs: Vec<Run> = write(&*store, Batch { runs: changes, ..Batch::default() })
-        .await
-        .runs
-        .iter()
-        .map(|change| change.run.clone())
-        .collect();
-    let failed = FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::StepFailed, "Error", ""))));
+    let store = fresh(url).await;
+    // Pairs share a time, and the times span days.
+    let run = |number| accepted(number, if number % 5 == 0 { "rare" } else { "usual" }, time(number / 2 * 10_000));
+    let mut runs = write_runs(&*store, (0..40).map(run).collect()).await;
+    let terminated = FactKind::Ended(Ending::Terminated(Box::new(Failure::new(Code::InvalidJson, "Error", ""))));
     let asleep = FactKind::Suspended(Wait { on: WaitingOn::Timer, until: None });
-    let later = [FactKind::Ended(Ending::Completed(None)), failed, asleep].into_iter().cycle();
-    let changes: Vec<RunChange> = runs.iter().zip(later).take(35).map(|(run, fact)| then(run, vec![fact])).collect();
-    runs.iter_mut().zip(&changes).for_each(|(run, change)| run.clone_from(&change.run));
-    write(&*store, Batch { runs: changes, ..Batch::default() }).await;
+    let later = [FactKind::Ended(Ending::Completed(None)), failed(), asleep, terminated].into_iter().cycle();
+    let changes = runs.iter().zip(later).take(35).map(|(run, fact)| then(run, vec![fact])).collect();
+    runs.splice(..35, write_runs(&*store, changes).await);
 
     let all = RunFilter::default;
     let (since, until) = (runs[10].started_at, runs[30].started_at);
     type Case<'a> = (RunFilter, &'a dyn Fn(&Run) -> bool);
-    let cases: [Case; 12] = [
+    let cases: [Case; _] = [
+        (RunFilter { state: Some(StatusGroup::Failed), ..all() }, &|run| run.status() == Status::Failed),
+        (RunFilter { state: Some(StatusGroup::Cancelled), ..all() }, &|run| run.status() == Status::Terminated),
+        (RunFilter { status: Some(Status::Failed), state: Some(StatusGroup::Worked), ..all() }, &|_| false),
+        (RunFilter { since: Some(until), until: Some(since), ..all() }, &|_| false),
+        (RunFilter { until: Some(Timestamp(i64::MIN)), ..all() }, &|_| false),
+        (RunFilter { workflow_id: Some(String::new()), ..all() }, &|_| false),
+        (RunFilter { workflow_id: Some("x".repeat(70_000)), ..all() }, &|_| false),
+        (RunFilter { workflow: Some("x".repeat(70_000).into()), ..all() }, &|_| false),
         (all(), &|_| true),
         (RunFilter { status: Some(Status::Completed), ..all() }, &|run| run.status() == Status::Completed),
         (RunFilter { status: Some(Status::Queued), ..all() }, &|run| run.status() == Status::Queued),
@@ -147,27 +159,63 @@ async fn lists_filter_and_page(url: &str) {
         (RunFilter { workflow_id: Some("id'\x001".into()), ..all() }, &|run| {
             run.workflow_id.as_deref() == Some("id'\x001")
         }),
-        (RunFilter { error_code: Some(Code::StepFailed), ..all() }, &|run| run.error().is_some()),
+        (RunFilter { error_code: Some(Code::StepFailed), ..all() }, &|run| run.status() == Status::Failed),
         (RunFilter { since: Some(since), until: Some(until), ..all() }, &|run| {
             (since..until).contains(&run.started_at)
         }),
         (RunFilter { workflow: Some("rare".into()), status: Some(Status::Failed), ..all() }, &|run| {
-            run.workflow == "rare" && run.error().is_some()
+            run.workflow == "rare" && run.status() == Status::Failed
         }),
         (RunFilter { workflow: Some("none".into()), ..all() }, &|_| false),
     ];
     for (filter, matches) in cases {
-        let mut listed: Vec<Run> = Vec::new();
-        loop {
-            let cursor = listed.last().map(|run| Cursor { at: run.started_at, id: run.id });
-            let page = store.list_runs(listing("default", 3, cursor), filter.clone()).await.unwrap();
-            assert!(page.len() <= 3);
-            if page.is_empty() {
-                break;
-            }
-            listed.extend(page);
-        }
-        assert_eq!(listed, runs.iter().rev().filter(|run| matches(run)).cloned().collect::<Vec<_>>(), "{filter:?}");
+        let expected = newest_first(runs.iter().filter(|run| matches(run)).cloned().collect());
+        let pages = pages(&*store, 3, &filter).await;
+        assert_eq!(pages.concat(), expected, "{filter:?}");
+        assert_eq!(pages.len(), expected.len().div_ceil(3).max(1), "{filter:?}");
     }
-    assert_eq!(store.list_runs(listing("other", 3, None), all()).await.unwrap(), []);
+    assert_eq!(store.list_runs(listing("other", 3, None), all()).await.unwrap(), Page { items: vec![], next: None });
+}
+
+async fn dead_letters_page(url: &str) {
+    let store = fresh(url).await;
+    let letter = |number| DeadLetter {
+        id: id(number),
+        organization: DEFAULT_ORGANIZATION,
+        at: time(number / 2 * 100_000),
+        event: "e".into(),
+        reason: Refusal::new(Code::InvalidJson, "why"),
+        body: Value::Inline(vec![0xff, 0].into()),
+        trigger: Value::null(),
+    };
+    let mut letters: Vec<DeadLetter> = (0..6).map(letter).collect();
+    write(&*store, Batch { dead_letters: letters.clone(), ..Batch::default() }).await;
+    letters.sort_by_key(|letter| std::cmp::Reverse(letter.cursor()));
+    let first = store.list_dead_letters(listing("default", 3, None)).await.unwrap();
+    assert_eq!(first.items, letters[..3]);
+    let second = store.list_dead_letters(listing("default", 3, first.next)).await.unwrap();
+    assert_eq!(second, Page { items: letters[3..].into(), next: None });
+    assert_eq!(store.list_dead_letters(listing("other", 9, None)).await.unwrap().items, []);
+}
+
+async fn snapshots_are_kept_in_order_by_shard(url: &str) {
+    let store = fresh(url).await;
+    let snapshot = |generation, sequence, whole| SnapshotRef {
+        position: Position { generation, sequence },
+        whole,
+        blob: BlobRef { id: Digest::random(), bytes: 1 },
+    };
+    let kept = [snapshot(0, 5, false), snapshot(0, 300, false), snapshot(0, 300, true), snapshot(1, 2, false)];
+    let elsewhere = snapshot(0, 1, true);
+    store.add_snapshot(1, elsewhere).await.unwrap();
+    store.add_snapshot(0, snapshot(0, 300, true)).await.unwrap();
+    for snapshot in kept.into_iter().rev() {
+        store.add_snapshot(0, snapshot).await.unwrap();
+    }
+    assert_eq!(store.snapshots(0).await.unwrap(), kept);
+    store.delete_snapshots_before(0, kept[2].position).await.unwrap();
+    assert_eq!(store.snapshots(0).await.unwrap(), kept[1..]);
+    store.delete_snapshots_before(0, kept[3].position).await.unwrap();
+    assert_eq!(store.snapshots(0).await.unwrap(), kept[3..]);
+    assert_eq!(store.snapshots(1).await.unwrap(), [elsewhere]);
 }

@@ -1,48 +1,68 @@
 //! Where records are kept. Only the recorder uses it.
 
+mod history;
 mod sqlite;
 
 #[cfg(test)]
 mod conformance;
+#[cfg(test)]
+mod samples;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
-use stepwell_model::query::{Cursor, Listing, RunFilter};
-use stepwell_model::{ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Timestamp};
+use stepwell_model::query::{Finding, Listing, Page, RunFilter};
+use stepwell_model::{
+    Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp,
+};
 
-/// Every write is synced before it returns, and may be repeated without harm.
+/// Every write is durable before it returns. It may be repeated, or come late from a recorder that was frozen, without
+/// harm: a run's record never gets shorter, and a checkpoint never goes back.
 #[async_trait::async_trait]
 pub trait Store: Send + Sync {
-    /// How much of the journal is stored.
-    async fn checkpoint(&self) -> Result<Position>;
+    async fn checkpoint(&self, shard: Shard) -> Result<Checkpoint>;
 
-    /// The checkpoint must not move before the rest is durable.
+    /// A run's record must not change before all else about that run is durable, nor the checkpoint before the rest.
     async fn write(&self, batch: Arc<Batch>) -> Result<()>;
-
-    async fn write_chunks(&self, chunks: Vec<(ChunkId, Bytes)>) -> Result<()>;
 
     async fn runs(&self, ids: Vec<RunId>) -> Result<Vec<Option<Run>>>;
 
     /// About a [`stepwell_model::page`] of facts from the place `from`; none at the end.
     async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>>;
 
-    async fn chunk(&self, chunk: ChunkId) -> Result<Option<Bytes>>;
-
-    /// The latest start with each key.
+    /// The latest start with each key. One that is more than a day old may be left out.
     async fn starts(&self, keys: Vec<Digest>) -> Result<Vec<Option<(RunId, Timestamp)>>>;
 
-    /// Up to `listing.limit`, newest first.
-    async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Vec<Run>>;
+    /// Up to `listing.limit`, newest first. Open runs need no index of their own: the scheduler lists those.
+    async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Page<Run>>;
 
-    async fn list_dead_letters(&self, listing: Listing) -> Result<Vec<DeadLetter>>;
+    async fn list_dead_letters(&self, listing: Listing) -> Result<Page<DeadLetter>>;
+
+    async fn write_chunks(&self, chunks: Vec<(ChunkId, Bytes)>) -> Result<()>;
+
+    async fn chunk(&self, chunk: ChunkId) -> Result<Option<Bytes>>;
+
+    /// They are never written again.
+    async fn delete_chunks(&self, chunks: Vec<ChunkId>) -> Result<()>;
+
+    /// Takes the place of one with the same position and `whole`.
+    async fn add_snapshot(&self, shard: Shard, snapshot: SnapshotRef) -> Result<()>;
+
+    /// By position, and at one position the whole one last. There are a few thousand at most.
+    async fn snapshots(&self, shard: Shard) -> Result<Vec<SnapshotRef>>;
+
+    async fn delete_snapshots_before(&self, shard: Shard, position: Position) -> Result<()>;
+
+    /// Whether the database is set up to keep what it has acknowledged.
+    async fn diagnose(&self) -> Result<Vec<Finding>>;
 }
 
 /// What a stretch of the journal changes.
 #[derive(Default)]
 pub struct Batch {
-    pub checkpoint: Position,
+    pub shard: Shard,
+    pub checkpoint: Checkpoint,
     pub runs: Vec<RunChange>,
     pub dead_letters: Vec<DeadLetter>,
 }
@@ -61,27 +81,19 @@ impl RunChange {
             _ => None,
         }
     }
-
-    /// The facts in pieces of about a page, each with the place of its first.
-    fn pieces(&self) -> impl Iterator<Item = (u32, &[Fact])> {
-        let mut next = self.run.length - self.facts.len() as u32;
-        stepwell_model::pieces(&self.facts, stepwell_model::PAGE_BYTES, Fact::weight).map(move |piece| {
-            let first = next;
-            next += piece.len() as u32;
-            (first, piece)
-        })
-    }
 }
 
-/// Where a listing begins: just below this.
-fn upper_bound(listing: &Listing) -> Cursor {
-    listing.cursor.unwrap_or(Cursor { at: Timestamp(i64::MAX), id: RunId(Default::default()) })
-}
-
-/// `url` is `sqlite://PATH`.
+/// Waits for a database that is not up yet. Fails, saying what to fix, if the URL, credentials or schema are wrong.
 pub async fn open(url: &str) -> Result<Arc<dyn Store>> {
     match url.strip_prefix("sqlite://") {
         Some(path) => Ok(Arc::new(sqlite::Sqlite::open(path.into()).await?)),
-        None => anyhow::bail!("the store URL must be like sqlite://PATH"),
+        None => anyhow::bail!("the store URL must be like sqlite://PATH or scylla://host:port/keyspace"),
     }
+}
+
+/// Brings the schema up to date, and gives its version before and after.
+pub async fn migrate(url: &str) -> Result<(u32, u32)> {
+    let path =
+        url.strip_prefix("sqlite://").ok_or_else(|| anyhow::anyhow!("the store URL must be like sqlite://PATH"))?;
+    sqlite::migrate(path.into()).await
 }

@@ -3,18 +3,14 @@
 use anyhow::Result;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params, params_from_iter};
-use stepwell_model::query::{Cursor, Listing, RunFilter};
-use stepwell_model::{DeadLetter, Run, RunId, Status, StatusGroup, label};
+use stepwell_model::query::{Listing, Page, RunFilter};
+use stepwell_model::{DeadLetter, Run, StatusGroup, label};
 
 use super::decode;
-use crate::upper_bound;
 
-pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> Result<Vec<Run>> {
-    let mut below = upper_bound(listing);
-    if let Some(until) = filter.until.filter(|until| *until <= below.at) {
-        below = Cursor { at: until, id: RunId(Default::default()) };
-    }
-    let group = filter.state.or(filter.status.map(Status::group));
+pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> Result<Page<Run>> {
+    let below = listing.upper_bound(filter.until);
+    let group = filter.group();
     let rare_group = group.is_some_and(|group| group != StatusGroup::Worked);
     // Without statistics, SQLite cannot tell which of these is the narrowest.
     let (index, implied) = match filter {
@@ -48,15 +44,18 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
         }
     }
     sql.push_str(" ORDER BY started_at DESC, id DESC LIMIT ?");
-    values.push((listing.limit as i64).into());
-    connection.prepare_cached(&sql)?.query_and_then(params_from_iter(values), decode)?.collect()
+    values.push((listing.limit as i64 + 1).into());
+    let mut select = connection.prepare_cached(&sql)?;
+    let runs = select.query_and_then(params_from_iter(values), decode)?.collect::<Result<_>>()?;
+    Ok(Page::of(runs, listing.limit, Run::cursor))
 }
 
-pub fn dead_letters(connection: &Connection, listing: &Listing) -> Result<Vec<DeadLetter>> {
+pub fn dead_letters(connection: &Connection, listing: &Listing) -> Result<Page<DeadLetter>> {
     let mut select = connection.prepare_cached(
         "SELECT record FROM dead_letters WHERE organization = ? AND (at, id) < (?, ?) ORDER BY at DESC, id DESC LIMIT ?",
     )?;
-    let below = upper_bound(listing);
-    let values = params![listing.organization.as_str(), below.at.0, below.id.0.as_bytes(), listing.limit as i64];
-    select.query_and_then(values, decode)?.collect()
+    let below = listing.upper_bound(None);
+    let values = params![listing.organization.as_str(), below.at.0, below.id.0.as_bytes(), listing.limit as i64 + 1];
+    let letters = select.query_and_then(values, decode)?.collect::<Result<_>>()?;
+    Ok(Page::of(letters, listing.limit, DeadLetter::cursor))
 }

@@ -11,9 +11,12 @@ use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, params};
-use stepwell_model::query::{Listing, RunFilter};
-use stepwell_model::{ChunkId, DeadLetter, Digest, Fact, PAGE_BYTES, Position, Run, RunId, Timestamp, codec};
+use stepwell_model::query::{Finding, Listing, Page, RunFilter};
+use stepwell_model::{
+    Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp, codec,
+};
 
+use crate::history::HistoryPage;
 use crate::{Batch, Store};
 
 /// The file's `user_version` is the number of these that it has had.
@@ -28,9 +31,7 @@ pub struct Sqlite {
 impl Sqlite {
     pub async fn open(path: PathBuf) -> Result<Self> {
         let path = Arc::<Path>::from(path);
-        let file = path.clone();
-        let writer = tokio::task::spawn_blocking(move || migrate(connect(&file)?)).await?;
-        let writer = writer.with_context(|| format!("cannot open the store {}", path.display()))?;
+        let (writer, _) = connect_and_migrate(path.clone()).await?;
         Ok(Self { path, writer: Arc::new(Mutex::new(writer)), idle_readers: Arc::default() })
     }
 
@@ -69,7 +70,19 @@ fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-fn migrate(mut connection: Connection) -> Result<Connection> {
+pub async fn migrate(path: PathBuf) -> Result<(u32, u32)> {
+    let (_, before) = connect_and_migrate(path.into()).await?;
+    Ok((before, MIGRATIONS.len() as u32))
+}
+
+async fn connect_and_migrate(path: Arc<Path>) -> Result<(Connection, u32)> {
+    let file = path.clone();
+    let migrated = tokio::task::spawn_blocking(move || apply_migrations(connect(&file)?)).await?;
+    migrated.with_context(|| format!("cannot open the store {}", path.display()))
+}
+
+/// Also gives the version that it found.
+fn apply_migrations(mut connection: Connection) -> Result<(Connection, u32)> {
     let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
     let version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
     ensure!(version as usize <= MIGRATIONS.len(), "its schema {version} is from a newer release; upgrade Stepwell");
@@ -78,7 +91,7 @@ fn migrate(mut connection: Connection) -> Result<Connection> {
     }
     transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
     transaction.commit()?;
-    Ok(connection)
+    Ok((connection, version))
 }
 
 fn decode<T: serde::de::DeserializeOwned>(row: &Row) -> Result<T> {
@@ -87,12 +100,15 @@ fn decode<T: serde::de::DeserializeOwned>(row: &Row) -> Result<T> {
 
 #[async_trait::async_trait]
 impl Store for Sqlite {
-    async fn checkpoint(&self) -> Result<Position> {
-        self.read(|connection| {
+    async fn checkpoint(&self, shard: Shard) -> Result<Checkpoint> {
+        self.read(move |connection| {
             let mut select =
-                connection.prepare_cached("SELECT generation, sequence FROM checkpoint WHERE shard = 0")?;
-            let position = |row: &Row| Ok(Position { generation: row.get(0)?, sequence: row.get::<_, i64>(1)? as u64 });
-            Ok(select.query_row([], position).optional()?.unwrap_or_default())
+                connection.prepare_cached("SELECT generation, sequence, at FROM checkpoints WHERE shard = ?")?;
+            let checkpoint = |row: &Row| {
+                let position = Position { generation: row.get(0)?, sequence: row.get::<_, i64>(1)? as u64 };
+                Ok(Checkpoint { position, at: Timestamp(row.get(2)?) })
+            };
+            Ok(select.query_row([shard], checkpoint).optional()?.unwrap_or_default())
         })
         .await
     }
@@ -115,23 +131,16 @@ impl Store for Sqlite {
 
     async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>> {
         self.read(move |connection| {
-            let mut select = connection.prepare_cached(
-                "SELECT facts, first FROM history WHERE run = ?1
-                 AND first >= (SELECT max(first) FROM history WHERE run = ?1 AND first <= ?2) ORDER BY first",
-            )?;
+            let mut select = connection
+                .prepare_cached("SELECT first, facts FROM history WHERE run = ? AND reach > ? ORDER BY reach, first")?;
             let mut rows = select.query(params![run.0.as_bytes(), from])?;
-            let (mut facts, mut bytes) = (Vec::new(), 0);
-            while bytes < PAGE_BYTES
+            let mut page = HistoryPage::new(run, from);
+            while !page.is_full()
                 && let Some(row) = rows.next()?
             {
-                let next = from + facts.len() as u32;
-                let overlap = next.checked_sub(row.get(1)?).with_context(|| format!("{run} lacks its fact {next}"))?;
-                for fact in decode::<Vec<Fact>>(row)?.into_iter().skip(overlap as usize) {
-                    bytes += fact.weight();
-                    facts.push(fact);
-                }
+                page.add(row.get(0)?, row.get_ref(1)?.as_blob()?)?;
             }
-            Ok(facts)
+            page.finish()
         })
         .await
     }
@@ -155,11 +164,45 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Vec<Run>> {
+    async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Page<Run>> {
         self.read(move |connection| list::runs(connection, &listing, &filter)).await
     }
 
-    async fn list_dead_letters(&self, listing: Listing) -> Result<Vec<DeadLetter>> {
+    async fn list_dead_letters(&self, listing: Listing) -> Result<Page<DeadLetter>> {
         self.read(move |connection| list::dead_letters(connection, &listing)).await
+    }
+
+    async fn delete_chunks(&self, chunks: Vec<ChunkId>) -> Result<()> {
+        self.transact(move |connection| write::delete_chunks(connection, &chunks)).await
+    }
+
+    async fn add_snapshot(&self, shard: Shard, snapshot: SnapshotRef) -> Result<()> {
+        self.transact(move |connection| write::snapshot(connection, shard, &snapshot)).await
+    }
+
+    async fn snapshots(&self, shard: Shard) -> Result<Vec<SnapshotRef>> {
+        self.read(move |connection| {
+            let mut select = connection
+                .prepare_cached("SELECT record FROM snapshots WHERE shard = ? ORDER BY generation, sequence, whole")?;
+            select.query_and_then([shard], decode)?.collect()
+        })
+        .await
+    }
+
+    async fn delete_snapshots_before(&self, shard: Shard, position: Position) -> Result<()> {
+        self.transact(move |connection| write::delete_snapshots_before(connection, shard, position)).await
+    }
+
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
+        // SQLite keeps another mode, without an error, where it cannot have a write-ahead log.
+        let mode: String =
+            self.read(|connection| Ok(connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?)).await?;
+        let ok = mode == "wal";
+        let message = if ok {
+            "SQLite syncs each write to its write-ahead log".into()
+        } else {
+            format!("SQLite's journal mode is {mode}, not wal; keep the store in a file on a local disk")
+        };
+        Ok(vec![Finding { ok, message }])
     }
 }

@@ -3,17 +3,21 @@
 use anyhow::Result;
 use bytes::Bytes;
 use rusqlite::{Connection, params};
-use stepwell_model::{ChunkId, codec, label};
+use stepwell_model::{ChunkId, Position, Shard, SnapshotRef, codec, label};
 
 use crate::Batch;
 
 pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     let mut put_run = connection.prepare_cached(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-         status = excluded.status, state = excluded.state, error_code = excluded.error_code, record = excluded.record",
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+         status = excluded.status, state = excluded.state, error_code = excluded.error_code, length = excluded.length,
+         record = excluded.record WHERE excluded.length > length",
     )?;
-    let mut put_facts = connection.prepare_cached("INSERT OR REPLACE INTO history VALUES (?, ?, ?)")?;
-    let mut put_key = connection.prepare_cached("INSERT OR REPLACE INTO start_keys VALUES (?, ?, ?)")?;
+    let mut put_facts = connection.prepare_cached("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?)")?;
+    let mut put_key = connection.prepare_cached(
+        "INSERT INTO start_keys VALUES (?, ?, ?)
+         ON CONFLICT (key) DO UPDATE SET run = excluded.run, at = excluded.at WHERE excluded.at > at",
+    )?;
     for change in &batch.runs {
         let (run, id) = (&change.run, change.run.id.0.as_bytes());
         put_run.execute(params![
@@ -27,10 +31,11 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
             label(run.status()),
             label(run.status().group()),
             run.error().map(|error| label(error.code)),
+            run.length,
             &codec::encode(run)[..],
         ])?;
-        for (first, facts) in change.pieces() {
-            put_facts.execute(params![id, first, &codec::encode(facts)[..]])?;
+        for (places, facts) in change.pieces() {
+            put_facts.execute(params![id, places.end, places.start, &codec::encode(facts)[..]])?;
         }
         if let Some(key) = change.start_key() {
             put_key.execute(params![key.as_bytes(), id, run.started_at.0])?;
@@ -41,8 +46,13 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
         let record = codec::encode(letter);
         put_letter.execute(params![letter.organization.as_str(), letter.at.0, letter.id.0.as_bytes(), &record[..]])?;
     }
-    let mut put_checkpoint = connection.prepare_cached("INSERT OR REPLACE INTO checkpoint VALUES (0, ?, ?)")?;
-    put_checkpoint.execute(params![batch.checkpoint.generation, batch.checkpoint.sequence as i64])?;
+    let mut put_checkpoint = connection.prepare_cached(
+        "INSERT INTO checkpoints VALUES (?, ?, ?, ?) ON CONFLICT (shard) DO UPDATE SET
+         generation = excluded.generation, sequence = excluded.sequence, at = excluded.at
+         WHERE (excluded.generation, excluded.sequence) >= (generation, sequence)",
+    )?;
+    let Position { generation, sequence } = batch.checkpoint.position;
+    put_checkpoint.execute(params![batch.shard, generation, sequence as i64, batch.checkpoint.at.0])?;
     Ok(())
 }
 
@@ -51,5 +61,28 @@ pub fn chunks(connection: &Connection, chunks: &[(ChunkId, Bytes)]) -> Result<()
     for (chunk, bytes) in chunks {
         put.execute(params![chunk.organization.as_str(), chunk.blob.as_bytes(), chunk.index, &bytes[..]])?;
     }
+    Ok(())
+}
+
+pub fn delete_chunks(connection: &Connection, chunks: &[ChunkId]) -> Result<()> {
+    let mut delete =
+        connection.prepare_cached("DELETE FROM chunks WHERE organization = ? AND blob = ? AND place = ?")?;
+    for chunk in chunks {
+        delete.execute(params![chunk.organization.as_str(), chunk.blob.as_bytes(), chunk.index])?;
+    }
+    Ok(())
+}
+
+pub fn snapshot(connection: &Connection, shard: Shard, snapshot: &SnapshotRef) -> Result<()> {
+    let mut put = connection.prepare_cached("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?)")?;
+    let Position { generation, sequence } = snapshot.position;
+    put.execute(params![shard, generation, sequence as i64, snapshot.whole, &codec::encode(snapshot)[..]])?;
+    Ok(())
+}
+
+pub fn delete_snapshots_before(connection: &Connection, shard: Shard, position: Position) -> Result<()> {
+    let mut delete =
+        connection.prepare_cached("DELETE FROM snapshots WHERE shard = ? AND (generation, sequence) < (?, ?)")?;
+    delete.execute(params![shard, position.generation, position.sequence as i64])?;
     Ok(())
 }

@@ -1,0 +1,80 @@
+//! Records for tests, and ways to write and read them.
+
+use stepwell_model::query::{Cursor, Listing, RunFilter};
+use stepwell_model::*;
+
+use crate::{Arc, Batch, RunChange, Store};
+
+pub fn time(seconds: u32) -> Timestamp {
+    Timestamp((1_800_000_000 + i64::from(seconds)) * 1_000_000)
+}
+
+/// In no order, and with bytes on both sides of 128, where signed and unsigned comparisons differ.
+pub fn id(number: u32) -> RunId {
+    RunId::from_bytes(*start_key(number).as_bytes())
+}
+
+pub fn start_key(number: u32) -> Digest {
+    Digest::of(&[&number.to_le_bytes()])
+}
+
+pub fn accepted(number: u32, workflow: &str, at: Timestamp) -> RunChange {
+    let acceptance = Acceptance {
+        organization: DEFAULT_ORGANIZATION,
+        workflow: workflow.into(),
+        version: format!("v{}", number % 2).into(),
+        workflow_id: Some(format!("id'\0{}", number % 3)),
+        origin: if number.is_multiple_of(5) { Origin::Trigger } else { Origin::Api },
+        origin_ref: "key".into(),
+        input: Value::null(),
+        trigger: None,
+        seed: Digest::random(),
+        start_key: Some(start_key(number)),
+        trace: None,
+    };
+    let first = Fact { at, kind: FactKind::Accepted(Box::new(acceptance)) };
+    then(&Run::begin(id(number), &first).unwrap(), vec![first.kind])
+}
+
+pub fn then(run: &Run, kinds: Vec<FactKind>) -> RunChange {
+    let facts: Vec<Fact> = kinds.into_iter().map(|kind| Fact { at: run.started_at, kind }).collect();
+    let mut run = run.clone();
+    facts.iter().for_each(|fact| run.apply(fact));
+    RunChange { run, facts }
+}
+
+pub fn failed() -> FactKind {
+    FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::StepFailed, "Error", ""))))
+}
+
+/// Twice, as after a crash.
+pub async fn write(store: &dyn Store, batch: Batch) -> Arc<Batch> {
+    let batch = Arc::new(batch);
+    store.write(batch.clone()).await.unwrap();
+    store.write(batch.clone()).await.unwrap();
+    batch
+}
+
+pub async fn write_runs(store: &dyn Store, runs: Vec<RunChange>) -> Vec<Run> {
+    write(store, Batch { runs, ..Batch::default() }).await.runs.iter().map(|change| change.run.clone()).collect()
+}
+
+pub fn listing(organization: &str, limit: usize, cursor: Option<Cursor>) -> Listing {
+    Listing { organization: organization.into(), limit, cursor, fresh_to: Default::default() }
+}
+
+pub async fn pages(store: &dyn Store, limit: usize, filter: &RunFilter) -> Vec<Vec<Run>> {
+    let (mut pages, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = store.list_runs(listing("default", limit, cursor), filter.clone()).await.unwrap();
+        assert!(page.items.len() <= limit);
+        pages.push(page.items);
+        let Some(next) = page.next else { return pages };
+        assert!(cursor.replace(next).is_none_or(|last| next < last), "the cursor stands still");
+    }
+}
+
+pub fn newest_first(mut runs: Vec<Run>) -> Vec<Run> {
+    runs.sort_by_key(|run| std::cmp::Reverse(run.cursor()));
+    runs
+}
