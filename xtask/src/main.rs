@@ -1,27 +1,54 @@
 //! Chores, run as `cargo xtask CHORE`.
 
-use std::path::Path;
+mod cql;
+
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context as _, bail, ensure};
 
 const USAGE: &str = "\
-cargo xtask test [ARGUMENTS]   run the tests; arguments go to the test programs
+cargo xtask test [ARGUMENTS]   run the tests, on SQLite and on CQL; arguments go to the test programs
+cargo xtask cql                run a CQL node until it is stopped, and print its URL; needs JDK 17 and Maven
 cargo xtask lint               run rustfmt, clippy, eslint and tsc; needs npm
-cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them";
+cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them
+cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let Some((chore, arguments)) = arguments.split_first() else { bail!("name a chore:\n{USAGE}") };
     match chore.as_str() {
-        "test" => run("cargo test --workspace --locked --no-fail-fast --", arguments),
+        "test" => test(arguments),
+        "cql" => cql::serve(),
         "lint" => lint(),
-        "bench" => {
-            run("cargo build --release --locked --workspace", &[])?;
-            run("cargo run --release --locked --quiet --package stepwell-load-tests --", arguments)
-        }
+        "bench" | "drill" => load_test(chore, arguments),
         _ => bail!("there is no chore {chore:?}:\n{USAGE}"),
     }
+}
+
+fn test(arguments: &[String]) -> anyhow::Result<()> {
+    run("cargo test --workspace --locked --no-run", &[])?;
+    let server = cql::TestServer::find_or_start()?;
+    let test = |line| {
+        let mut command = command(line, arguments);
+        command.envs(server.as_ref().map(|server| (stepwell_cql_node::SERVER_VARIABLE, &server.url)));
+        command
+    };
+    finish(&mut test("cargo test --workspace --locked --no-fail-fast --"))?;
+    if server.is_some() {
+        finish(test("cargo test --workspace --locked --test e2e --").env("STEPWELL_TEST_STORE", "cql"))?;
+    } else {
+        eprintln!("SKIPPED: all tests of the CQL store, and the end-to-end tests on it");
+    }
+    Ok(())
+}
+
+fn load_test(program: &str, arguments: &[String]) -> anyhow::Result<()> {
+    run("cargo build --release --locked --workspace", &[])?;
+    // `cargo run` would select one package, and build its dependencies again with fewer features.
+    let this = std::env::current_exe()?;
+    let target = this.ancestors().nth(2).context("xtask is not in a target folder")?;
+    finish(Command::new(target.join("release").join(program)).args(arguments).current_dir(root()))
 }
 
 fn lint() -> anyhow::Result<()> {
@@ -31,16 +58,30 @@ fn lint() -> anyhow::Result<()> {
     run("npm run lint", &[])
 }
 
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
 fn run(line: &str, more: &[String]) -> anyhow::Result<()> {
+    finish(&mut command(line, more))
+}
+
+fn command(line: &str, more: &[String]) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).args(more).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    command.args(words).args(more).current_dir(root());
     // `cargo run` sets these, and build scripts that watch them would run again at each change of caller.
     for (name, _) in
         std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
     {
         command.env_remove(name);
     }
+    command
+}
+
+fn finish(command: &mut Command) -> anyhow::Result<()> {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
     ensure!(status.success(), "`{line}` failed");
     Ok(())
