@@ -15,6 +15,14 @@ macro_rules! on_every_store {
                 super::$case(&url).await;
             }
         )*}
+
+        mod cql {$(
+            #[tokio::test]
+            async fn $case() {
+                let Some(url) = stepwell_cql_node::test_url() else { return };
+                super::$case(&url).await;
+            }
+        )*}
     };
 }
 

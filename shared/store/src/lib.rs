@@ -1,5 +1,6 @@
 //! Where records are kept. Only the recorder uses it.
 
+mod cql;
 mod history;
 mod sqlite;
 
@@ -8,6 +9,8 @@ mod conformance;
 #[cfg(test)]
 mod samples;
 
+use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -75,6 +78,10 @@ pub struct RunChange {
 }
 
 impl RunChange {
+    fn is_first(&self) -> bool {
+        self.facts.len() == self.run.length as usize
+    }
+
     fn start_key(&self) -> Option<Digest> {
         match &self.facts.first()?.kind {
             stepwell_model::FactKind::Accepted(acceptance) => acceptance.start_key,
@@ -85,15 +92,33 @@ impl RunChange {
 
 /// Waits for a database that is not up yet. Fails, saying what to fix, if the URL, credentials or schema are wrong.
 pub async fn open(url: &str) -> Result<Arc<dyn Store>> {
-    match url.strip_prefix("sqlite://") {
-        Some(path) => Ok(Arc::new(sqlite::Sqlite::open(path.into()).await?)),
-        None => anyhow::bail!("the store URL must be like sqlite://PATH or scylla://host:port/keyspace"),
+    Ok(match url.parse()? {
+        Location::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path).await?),
+        Location::Cql(address) => Arc::new(cql::Cql::open(&address).await?),
+    })
+}
+
+/// Brings the schema up to date, and gives its version before and after. Waits and fails as [`open`] does.
+pub async fn migrate(url: &str) -> Result<(u32, u32)> {
+    match url.parse()? {
+        Location::Sqlite(path) => sqlite::migrate(path).await,
+        Location::Cql(address) => cql::migrate(&address).await,
     }
 }
 
-/// Brings the schema up to date, and gives its version before and after.
-pub async fn migrate(url: &str) -> Result<(u32, u32)> {
-    let path =
-        url.strip_prefix("sqlite://").ok_or_else(|| anyhow::anyhow!("the store URL must be like sqlite://PATH"))?;
-    sqlite::migrate(path.into()).await
+enum Location {
+    Sqlite(PathBuf),
+    Cql(cql::Address),
+}
+
+impl FromStr for Location {
+    type Err = anyhow::Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        match url.split_once("://") {
+            Some(("sqlite", path)) if !path.is_empty() => Ok(Self::Sqlite(path.into())),
+            Some(("scylla", _)) => Ok(Self::Cql(url.parse()?)),
+            _ => anyhow::bail!("the store URL must be like sqlite://PATH or scylla://host:port/keyspace"),
+        }
+    }
 }

@@ -1,0 +1,148 @@
+//! Lists of times and ids, spread over partitions of bounded size: days hold buckets, and buckets hold stripes.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+
+use anyhow::Result;
+use futures_util::{StreamExt as _, TryStreamExt as _};
+use lru::LruCache;
+use parking_lot::Mutex;
+use scylla::serialize::row::SerializeRow;
+use scylla::statement::prepared::PreparedStatement;
+use stepwell_model::query::Cursor;
+use stepwell_model::{Name, StatusGroup, Timestamp, label};
+
+use super::client::concurrently;
+use super::{Cql, cursor};
+
+const BUCKET_MICROS: i64 = 600_000_000;
+const BUCKETS_PER_DAY: i64 = 144;
+const STRIPE_ROWS: usize = 50_000;
+const STRIPES_REMEMBERED: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+const ROWS_PER_WRITE: usize = 200;
+const STRIPE_REQUESTS: usize = 8;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct List {
+    organization: Name,
+    name: Name,
+}
+
+impl List {
+    pub fn all_runs(organization: &Name) -> Self {
+        Self::new(organization, "runs")
+    }
+
+    pub fn of_workflow(organization: &Name, workflow: &str) -> Self {
+        Self::new(organization, format!("workflow:{workflow}"))
+    }
+
+    /// Most runs work, and open ones move on, so only the other groups have a list.
+    pub fn of_group(organization: &Name, group: StatusGroup) -> Option<Self> {
+        (!group.is_open() && group != StatusGroup::Worked).then(|| Self::new(organization, label(group)))
+    }
+
+    pub fn dead_letters(organization: &Name) -> Self {
+        Self::new(organization, "dead_letters")
+    }
+
+    fn new(organization: &Name, name: impl Into<Name>) -> Self {
+        Self { organization: organization.clone(), name: name.into() }
+    }
+
+    fn key(&self) -> (&str, &str) {
+        (&self.organization, &self.name)
+    }
+}
+
+pub fn bucket(at: Timestamp) -> i64 {
+    at.0.div_euclid(BUCKET_MICROS)
+}
+
+fn day(bucket: i64) -> i64 {
+    bucket.div_euclid(BUCKETS_PER_DAY)
+}
+
+/// The stripe that this writer is filling in each list's bucket, and its rows. Forgetting one only begins another.
+pub struct OpenStripes {
+    stripes: Mutex<LruCache<(List, i64), (i64, usize)>>,
+    pub rows_max: usize,
+}
+
+impl Default for OpenStripes {
+    fn default() -> Self {
+        Self { stripes: Mutex::new(LruCache::new(STRIPES_REMEMBERED)), rows_max: STRIPE_ROWS }
+    }
+}
+
+impl Cql {
+    pub(super) async fn append(&self, list: List, bucket: i64, entries: Vec<Cursor>) -> Result<()> {
+        let (organization, name) = list.key();
+        for entries in entries.chunks(self.open_stripes.rows_max) {
+            let stripe = self.stripe_with_room(&list, bucket, entries.len()).await?;
+            let row = |entry: &Cursor| (organization, name, bucket, stripe, entry.at.0, *entry.id.0.as_bytes());
+            let write = |entries: &[Cursor]| {
+                self.client.write_rows(&self.statements.put_entry, entries.iter().map(row).collect())
+            };
+            concurrently(STRIPE_REQUESTS, entries.chunks(ROWS_PER_WRITE).map(write)).await?;
+        }
+        Ok(())
+    }
+
+    async fn stripe_with_room(&self, list: &List, bucket: i64, rows: usize) -> Result<i64> {
+        let key = (list.clone(), bucket);
+        if let Some((stripe, filled)) = self.open_stripes.stripes.lock().get_mut(&key)
+            && *filled + rows <= self.open_stripes.rows_max
+        {
+            *filled += rows;
+            return Ok(*stripe);
+        }
+        let ((organization, name), stripe) = (list.key(), rand::random());
+        tokio::try_join!(
+            self.client.write(&self.statements.put_day, (organization, name, day(bucket))),
+            self.client.write(&self.statements.put_stripe, (organization, name, day(bucket), bucket, stripe)),
+        )?;
+        // Only now that readers can find it.
+        self.open_stripes.stripes.lock().put(key, (stripe, rows));
+        Ok(stripe)
+    }
+
+    /// The newest `count` entries below the range's end. Some from before its start may be among them.
+    pub(super) async fn newest(&self, list: &List, range: Range<Cursor>, count: usize) -> Result<BTreeSet<Cursor>> {
+        let (organization, name) = list.key();
+        let (below, first, last) = (range.end, bucket(range.start.at), bucket(range.end.at));
+        let days = self.client.rows(&self.statements.days, (organization, name, day(first), day(last)));
+        let stripes = days
+            .map_ok(|(day,): (i64,)| self.client.rows(&self.statements.stripes, (organization, name, day, first, last)))
+            .try_flatten();
+        let read = |(bucket, stripe): (i64, i64)| async move {
+            let values = (organization, name, bucket, stripe, below.at.0, *below.id.0.as_bytes(), count as i32);
+            Ok((bucket, self.entries(&self.statements.entries, values, count).await?))
+        };
+        let mut stripes = stripes.map_ok(read).try_buffered(STRIPE_REQUESTS).boxed();
+        let mut newest = BTreeSet::<Cursor>::new();
+        while let Some((this_bucket, entries)) = stripes.try_next().await? {
+            if newest.len() == count && newest.first().is_some_and(|oldest| bucket(oldest.at) > this_bucket) {
+                break;
+            }
+            newest.extend(entries);
+            while newest.len() > count {
+                newest.pop_first();
+            }
+        }
+        Ok(newest)
+    }
+
+    /// For a statement that selects `count` times and ids at most.
+    pub(super) async fn entries(
+        &self,
+        statement: &PreparedStatement,
+        values: impl SerializeRow + Send + Sync,
+        count: usize,
+    ) -> Result<BTreeSet<Cursor>> {
+        let mut statement = statement.clone();
+        statement.set_page_size(count as i32 + 1);
+        self.client.rows(&statement, values).map(|row| cursor(row?)).try_collect().await
+    }
+}

@@ -1,0 +1,112 @@
+//! Pages of records: candidates come from the narrowest list, and their records decide.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use anyhow::Result;
+use stepwell_model::query::{Cursor, Listing, Page, RunFilter};
+use stepwell_model::{DeadLetter, Name, Run, RunId, StatusGroup, Timestamp};
+
+use super::Cql;
+use super::client::{REQUESTS_PER_CALL, concurrently};
+use super::lists::List;
+
+/// A page gives up after this many, and says where to go on.
+pub const CANDIDATES_MAX: usize = 2000;
+/// The database refuses keys of 64 KiB, so nothing is stored under a name that comes near.
+const NAME_BYTES_MAX: usize = 32 * 1024;
+
+enum Source<'a> {
+    WorkflowId(&'a Name, &'a str),
+    Lists(Vec<List>),
+}
+
+impl<'a> Source<'a> {
+    fn narrowest(organization: &'a Name, filter: &'a RunFilter) -> Self {
+        let names = [filter.workflow_id.as_deref(), filter.workflow.as_deref()];
+        if names.into_iter().flatten().any(|name| name.len() > NAME_BYTES_MAX) {
+            return Self::Lists(Vec::new());
+        }
+        let of_group = |group| List::of_group(organization, group);
+        if let Some(workflow_id) = &filter.workflow_id {
+            Self::WorkflowId(organization, workflow_id)
+        } else if let Some(list) = filter.group().and_then(of_group) {
+            Self::Lists(vec![list])
+        } else if filter.error_code.is_some() {
+            Self::Lists([StatusGroup::Failed, StatusGroup::Cancelled].into_iter().filter_map(of_group).collect())
+        } else if let Some(workflow) = &filter.workflow {
+            Self::Lists(vec![List::of_workflow(organization, workflow)])
+        } else {
+            Self::Lists(vec![List::all_runs(organization)])
+        }
+    }
+}
+
+impl Cql {
+    pub(super) async fn search_runs(&self, listing: &Listing, filter: &RunFilter) -> Result<Page<Run>> {
+        let fetch = |entry: Cursor| async move {
+            let is_entry = |run: &Run| run.cursor() == entry && run.organization == listing.organization;
+            Ok(self.run(entry.id).await?.filter(|run| is_entry(run) && filter.matches(run)))
+        };
+        let range = earliest(filter.since)..listing.upper_bound(filter.until);
+        self.search(Source::narrowest(&listing.organization, filter), range, listing.limit, fetch, Run::cursor).await
+    }
+
+    pub(super) async fn search_dead_letters(&self, listing: &Listing) -> Result<Page<DeadLetter>> {
+        let organization = listing.organization.as_str();
+        let fetch = |entry: Cursor| {
+            self.client.record(&self.statements.letter, (organization, entry.at.0, *entry.id.0.as_bytes()))
+        };
+        let source = Source::Lists(vec![List::dead_letters(&listing.organization)]);
+        self.search(source, earliest(None)..listing.upper_bound(None), listing.limit, fetch, DeadLetter::cursor).await
+    }
+
+    async fn search<T: Send, F: Future<Output = Result<Option<T>>> + Send>(
+        &self,
+        source: Source<'_>,
+        mut range: Range<Cursor>,
+        limit: usize,
+        fetch: impl Fn(Cursor) -> F,
+        cursor: fn(&T) -> Cursor,
+    ) -> Result<Page<T>> {
+        let mut items = Vec::new();
+        // Most searches match all that they look at, and need no second round.
+        let (mut count, mut left) = (limit + 1, CANDIDATES_MAX.max(limit + 1));
+        while left > 0 {
+            let candidates = self.candidates(&source, range.clone(), count).await?;
+            for some in candidates.chunks(REQUESTS_PER_CALL) {
+                items.extend(concurrently(some.len(), some.iter().copied().map(&fetch)).await?.into_iter().flatten());
+                if items.len() > limit {
+                    break;
+                }
+            }
+            if items.len() > limit || candidates.len() < count {
+                return Ok(Page::of(items, limit, cursor));
+            }
+            range.end = candidates[count - 1];
+            left -= count;
+            count = left.min(count * 4);
+        }
+        Ok(Page { items, next: Some(range.end) })
+    }
+
+    /// Newest first. Fewer than `count` means that there are no more.
+    async fn candidates(&self, source: &Source<'_>, range: Range<Cursor>, count: usize) -> Result<Vec<Cursor>> {
+        let entries: BTreeSet<Cursor> = match source {
+            _ if range.is_empty() => BTreeSet::new(),
+            Source::WorkflowId(organization, id) => {
+                let values = (organization.as_str(), *id, range.end.at.0, *range.end.id.0.as_bytes(), count as i32);
+                self.entries(&self.statements.workflow_ids, values, count).await?
+            }
+            Source::Lists(lists) => {
+                let reads = lists.iter().map(|list| self.newest(list, range.clone(), count));
+                concurrently(REQUESTS_PER_CALL, reads).await?.into_iter().flatten().collect()
+            }
+        };
+        Ok(entries.range(range.start..).rev().take(count).copied().collect())
+    }
+}
+
+fn earliest(since: Option<Timestamp>) -> Cursor {
+    Cursor { at: since.unwrap_or(Timestamp(i64::MIN)), id: RunId::from_bytes([0; 16]) }
+}
