@@ -18,6 +18,8 @@ declare module "stepwell" {
     name: string;
     /** Each starts a run for every message on `stepwell.trigger.<organization>.<event>`. */
     triggers?: { event: string }[];
+    /** `fetch` refuses changing requests, so the run can simply go on even if some of its past was lost. */
+    readOnly?: boolean;
   }
 
   export interface StepOptions {

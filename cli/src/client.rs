@@ -21,23 +21,35 @@ pub struct DevFile {
     pub api_key: String,
     pub nats_url: String,
     pub executor_nats_url: String,
+    pub admin_nats_url: String,
 }
 
 impl DevFile {
     pub const NAME: &str = "dev.json";
+
+    /// In `data`, or else in the nearest data folder, here or above.
+    pub fn find(data: Option<&Path>) -> anyhow::Result<Option<Self>> {
+        let folders: Vec<PathBuf> = match data {
+            Some(data) => vec![data.to_owned()],
+            None => std::env::current_dir()?.ancestors().map(|folder| folder.join(DATA_FOLDER)).collect(),
+        };
+        let read = |path: &Path| anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
+        let found = folders.iter().map(|folder| folder.join(Self::NAME)).find(|path| path.exists());
+        found.map(|path| read(&path).with_context(|| format!("cannot read {}", path.display()))).transpose()
+    }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The engine's address [default: that of the `stepwell dev` of this folder]
-    #[arg(long, env = "STEPWELL_URL")]
+    #[arg(long, global = true, env = "STEPWELL_URL")]
     url: Option<Url>,
     /// An API key [default: that of the `stepwell dev` of this folder]
-    #[arg(long, env = "STEPWELL_API_KEY", hide_env_values = true)]
+    #[arg(long, global = true, env = "STEPWELL_API_KEY", hide_env_values = true)]
     api_key: Option<String>,
     /// The data folder of a `stepwell dev` [default: .stepwell, here or in a folder above]
-    #[arg(long, env = "STEPWELL_DATA", value_name = "PATH")]
+    #[arg(long, global = true, env = "STEPWELL_DATA", value_name = "PATH")]
     data: Option<PathBuf>,
 }
 
@@ -46,7 +58,7 @@ impl Connection {
         if let (Some(url), Some(key)) = (&self.url, &self.api_key) {
             return Client::new(url.clone(), key);
         }
-        let dev = self.dev_file()?;
+        let dev = DevFile::find(self.data.as_deref())?;
         let url = dev.as_ref().map(|dev| dev.url.parse::<Url>()).transpose()?;
         match (dev, url) {
             // Its key goes to no other address.
@@ -56,17 +68,6 @@ impl Connection {
             _ if self.url.is_some() => bail!("there is no API key for that URL; set STEPWELL_API_KEY"),
             _ => bail!("no engine was found; start one with `stepwell dev`, or set STEPWELL_URL and STEPWELL_API_KEY"),
         }
-    }
-
-    fn dev_file(&self) -> anyhow::Result<Option<DevFile>> {
-        let here = std::env::current_dir()?;
-        let folders: Vec<PathBuf> = match &self.data {
-            Some(data) => vec![data.clone()],
-            None => here.ancestors().map(|folder| folder.join(DATA_FOLDER)).collect(),
-        };
-        let read = |path: &Path| anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
-        let found = folders.iter().map(|folder| folder.join(DevFile::NAME)).find(|path| path.exists());
-        found.map(|path| read(&path).with_context(|| format!("cannot read {}", path.display()))).transpose()
     }
 }
 

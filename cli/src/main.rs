@@ -3,16 +3,18 @@
 mod builder;
 mod client;
 mod commands;
+mod files;
 mod output;
 mod services;
 mod settings;
+mod supervisor;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{dev, project, read, run, serve};
+use commands::{backup, bootstrap, dev, doctor, project, read, run, serve, workflows};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -38,7 +40,7 @@ struct Cli {
 enum Command {
     /// Run the whole engine on this machine, with a folder of workflows deployed and watched
     Dev(dev::Dev),
-    /// Run a service
+    /// Run one service, or all four, for production
     Serve(serve::Serve),
     /// Write a starter project with a workflow named hello
     Init(project::Folder),
@@ -54,10 +56,20 @@ enum Command {
     Show(read::Show),
     /// Show what a run has logged
     Logs(read::Logs),
-    /// List the deployed workflows
-    Workflows(client::Connection),
+    /// List, pause or resume the deployed workflows
+    Workflows(workflows::Workflows),
     /// List trigger messages that could not be used
     DeadLetters(read::DeadLetters),
+    /// Write the secrets and settings of a deployment
+    Bootstrap(bootstrap::Bootstrap),
+    /// Create or update the store's schema
+    Migrate(settings::StoreSettings),
+    /// Write everything that a running engine has accepted to a file
+    Backup(backup::Backup),
+    /// Fill an empty store from a backup, with its workflows paused
+    Restore(backup::Restore),
+    /// Check that a deployment is up, and set up to keep what it accepts
+    Doctor(settings::AdminSettings),
     #[command(hide = true)]
     Build,
 }
@@ -93,7 +105,12 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Runs(runs) => runs.execute(json).await,
         Command::Show(show) => show.execute(json).await,
         Command::Logs(logs) => logs.execute(json).await,
-        Command::Workflows(connection) => read::workflows(&connection, json).await,
+        Command::Workflows(workflows) => workflows.execute(json).await,
+        Command::Bootstrap(bootstrap) => bootstrap.execute(json),
+        Command::Migrate(store) => backup::migrate(&store, json).await,
+        Command::Backup(backup) => backup.execute(json).await,
+        Command::Restore(restore) => restore.execute(json).await,
+        Command::Doctor(admin) => doctor::execute(&admin, json).await,
         Command::DeadLetters(letters) => letters.execute(json).await,
         Command::Build => unreachable!("it needs no runtime"),
     }

@@ -1,75 +1,127 @@
-//! Running services in one process, and stopping them in order.
+//! Starting the services, for `dev` and `serve` alike.
+
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::Context as _;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::{Id, JoinSet};
-use tokio_util::sync::CancellationToken;
+use clap::Args;
+use ipnet::IpNet;
+use stepwell_bus::{Bus, Connection, Service};
+use stepwell_model::ApiKey;
+use stepwell_telemetry::{Flag, Readiness, gauge_by};
+use tokio::net::{TcpListener, TcpSocket};
 
-pub struct Services {
-    tasks: JoinSet<anyhow::Result<()>>,
-    /// In the order of their start, which is the order in which they need each other.
-    running: Vec<(Id, CancellationToken)>,
-    signals: [Signal; 2],
+use crate::builder;
+use crate::settings::{
+    ExecutorSettings, IngressSettings, LimitSettings, LogSettings, RecorderSettings, SandboxSettings,
+};
+use crate::supervisor::Supervisor;
+
+/// Each needs only those before it in order to become ready.
+pub const IN_ORDER: [Service; 4] = [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress];
+
+#[derive(Args)]
+pub struct ServiceSettings {
+    /// The address of the HTTP API; port 0 picks a free one
+    #[arg(long, env = "STEPWELL_LISTEN", default_value = "127.0.0.1:7400", value_name = "ADDR")]
+    pub listen: SocketAddr,
+    /// Where records are kept: sqlite://PATH or scylla://host:port/keyspace [default for dev: in the data folder]
+    #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
+    pub store_url: Option<String>,
+    #[command(flatten)]
+    limits: LimitSettings,
+    #[command(flatten)]
+    sandbox: SandboxSettings,
+    #[command(flatten)]
+    executor: ExecutorSettings,
+    #[command(flatten)]
+    ingress: IngressSettings,
+    #[command(flatten)]
+    recorder: RecorderSettings,
+    #[command(flatten)]
+    pub logs: LogSettings,
 }
 
-impl Services {
-    pub fn new() -> anyhow::Result<Self> {
-        // Each caller and each outbound request is a socket, and the usual soft limit is 1,024.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum }).ok();
-        // A task that vanished could leave a run held for ever by a live process. A dead process is recovered from.
-        let report = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            report(panic);
-            if std::thread::current().name() != Some(stepwell_executor::JAVASCRIPT_THREAD) {
-                std::process::abort();
+/// What `dev` and `serve` decide differently.
+#[derive(Default)]
+pub struct Plan {
+    pub services: Vec<(Service, Connection)>,
+    /// For the ingress.
+    pub listener: Option<TcpListener>,
+    pub first_keys: Vec<ApiKey>,
+    /// This process has the only scheduler and recorder.
+    pub sole: bool,
+    pub usual_egress: Vec<IpNet>,
+}
+
+/// Gives whether they were all started before a signal to stop came.
+pub async fn start(
+    supervisor: &mut Supervisor,
+    settings: &ServiceSettings,
+    mut plan: Plan,
+    readiness: &Readiness,
+) -> anyhow::Result<bool> {
+    let (limits, sole) = (settings.limits.limits(&settings.sandbox, plan.usual_egress), plan.sole);
+    for (service, connection) in plan.services {
+        let store = async {
+            if service != Service::Recorder {
+                return Ok(None);
             }
-        }));
-        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        Ok(Self { tasks: JoinSet::new(), running: Vec::new(), signals })
-    }
-
-    pub fn start<F>(&mut self, name: &'static str, service: impl FnOnce(CancellationToken) -> F)
-    where
-        F: Future<Output = anyhow::Result<()>> + Send + 'static,
-    {
-        let stop = CancellationToken::new();
-        let service = service(stop.clone());
-        let task = self.tasks.spawn(async move { service.await.with_context(|| format!("the {name} stopped")) });
-        self.running.push((task.id(), stop));
-    }
-
-    /// Gives nothing if a signal to stop comes before `work` is done, and fails if a service does.
-    pub async fn meanwhile<T>(&mut self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
-        let [terminate, interrupt] = &mut self.signals;
-        tokio::select! {
-            biased;
-            Some(ended) = self.tasks.join_next() => Err(ended?.err().unwrap_or_else(|| anyhow::anyhow!("a service stopped"))),
-            _ = terminate.recv() => Ok(None),
-            _ = interrupt.recv() => Ok(None),
-            done = work => done.map(Some),
-        }
-    }
-
-    /// The last one started stops first. Another signal cuts that short.
-    pub async fn stop(mut self) -> anyhow::Result<()> {
-        while let Some((id, stop)) = self.running.pop() {
-            stop.cancel();
-            let [terminate, interrupt] = &mut self.signals;
-            loop {
-                let ended = tokio::select! {
-                    ended = self.tasks.join_next_with_id() => ended,
-                    _ = terminate.recv() => None,
-                    _ = interrupt.recv() => None,
+            let url = settings.store_url.as_ref().context("a recorder needs STEPWELL_STORE_URL")?;
+            stepwell_store::open(url).await.map(Some)
+        };
+        let dependencies = async { tokio::try_join!(Bus::connect(connection, service), store) };
+        let Some((bus, store)) = supervisor.meanwhile(dependencies).await? else { return Ok(false) };
+        watch_connection(bus.clone(), readiness.flag());
+        match (service, store) {
+            (_, Some(store)) => {
+                let settings = settings.recorder.settings(limits.shards, sole);
+                supervisor
+                    .start("recorder", |stop| stepwell_recorder::run(bus, store, settings, readiness.flag(), stop));
+            }
+            (Service::Scheduler, _) => {
+                let settings = stepwell_scheduler::Settings { limits: limits.clone(), sole };
+                supervisor.start("scheduler", |stop| stepwell_scheduler::run(bus, settings, readiness, stop));
+            }
+            (Service::Executor, _) => {
+                let settings = settings.executor.settings(&settings.sandbox);
+                supervisor.start("executor", |stop| stepwell_executor::run(bus, settings, readiness.flag(), stop));
+            }
+            _ => {
+                let settings = stepwell_ingress::Settings {
+                    listener: plan.listener.take().expect("a plan with an ingress has a listener"),
+                    open_routes: stepwell_telemetry::routes(readiness.clone()),
+                    builder: Box::new(|sources, limits| Box::pin(builder::build(sources, limits))),
+                    waiting_callers: settings.ingress.max_waiting_callers,
+                    first_keys: std::mem::take(&mut plan.first_keys),
                 };
-                let (ended, result) = ended.context("stopped without waiting for running steps")??;
-                result?;
-                if ended == id {
-                    break;
-                }
+                supervisor.start("ingress", |stop| stepwell_ingress::run(bus, settings, readiness.flag(), stop));
             }
         }
-        Ok(())
     }
+    Ok(true)
+}
+
+fn watch_connection(bus: Bus, ready: Flag) {
+    static CONNECTED: LazyLock<prometheus::GaugeVec> =
+        LazyLock::new(|| gauge_by("nats_connected", &["service"], "Whether the service is connected to NATS"));
+    tokio::spawn(async move {
+        loop {
+            ready.set(bus.is_connected());
+            CONNECTED.with_label_values(&[bus.service.name()]).set(u8::from(bus.is_connected()).into());
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    });
+}
+
+pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // A burst of callers overflows the usual 128.
+        socket.listen(4096)
+    };
+    bind().with_context(|| format!("cannot listen on {address}; choose another address, or port 0 for a free one"))
 }

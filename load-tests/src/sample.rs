@@ -14,7 +14,8 @@ pub struct Load {
     pub workflow: String,
     /// What a run adds to its input.
     pub adds: u64,
-    pub sink: Option<String>,
+    /// Where its steps post, and how many milliseconds the answers take.
+    pub sink: Option<(String, u64)>,
     pub pad: String,
     pub callers: usize,
     pub duration: Duration,
@@ -22,7 +23,8 @@ pub struct Load {
 
 impl Load {
     pub fn input(&self, number: u64) -> String {
-        let sink = self.sink.as_ref().map(|url| format!(r#","sink":"{url}/{}""#, number % 64)).unwrap_or_default();
+        let sink = self.sink.as_ref().map(|(url, delay)| format!(r#","sink":"{url}/{}?delay={delay}""#, number % 64));
+        let sink = sink.unwrap_or_default();
         format!(r#"{{"n":{},"pad":"{}"{sink}}}"#, number * SPACING, self.pad)
     }
 }
@@ -41,34 +43,43 @@ pub struct Sample {
 }
 
 /// Watches the recorder meanwhile, and checks afterwards that it has stored every run.
-pub async fn measure(api: &Api, drive: impl Future<Output = anyhow::Result<Timings>>) -> anyhow::Result<Sample> {
-    let mut lag = 0.0_f64;
+pub async fn measure(
+    api: &Api,
+    scheduler: &Api,
+    drive: impl Future<Output = anyhow::Result<Timings>>,
+) -> anyhow::Result<Sample> {
+    let (mut lag, began) = (0.0_f64, stepwell_model::Timestamp::now());
     let watch = async {
         loop {
             tokio::time::sleep(Duration::from_millis(250)).await;
-            lag = lag.max(api.metric("stepwell_recorder_lag_seconds").await.unwrap_or_default());
+            lag = lag.max(scheduler.metric("stepwell_recorder_lag_seconds{shard=\"0\"}").await.unwrap_or_default());
         }
     };
     let mut timings = tokio::select! {
         timings = drive => timings?,
         never = watch => never,
     };
-    let stored = api.runs("status=completed").await.len();
+    let stored = api.runs(&format!("status=completed&since={began}")).await.len();
     ensure!(stored == timings.latencies.len(), "{} runs completed and {stored} are stored", timings.latencies.len());
     timings.latencies.sort_unstable();
     Ok(Sample { timings, recorder_lag: Duration::from_secs_f64(lag) })
 }
 
 impl Sample {
+    /// Runs a second.
+    pub fn rate(&self) -> f64 {
+        self.timings.latencies.len() as f64 / self.timings.elapsed.as_secs_f64()
+    }
+
     pub fn row(&self, load: &Load, transport: &str) -> String {
-        let Timings { latencies, elapsed } = &self.timings;
+        let latencies = &self.timings.latencies;
         let millis = |percent: usize| latencies[(latencies.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;
         format!(
             "{:<9} {transport:<5} {:>7} {:>9} {:>9.0} {:>9.1} {:>9.1} {:>16}",
             load.workflow,
             load.callers,
             latencies.len(),
-            latencies.len() as f64 / elapsed.as_secs_f64(),
+            self.rate(),
             millis(50),
             millis(99),
             self.recorder_lag.as_millis(),

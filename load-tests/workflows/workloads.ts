@@ -1,5 +1,4 @@
-// Each takes a number, and gives it back with 1 added for each step.
-import { type Steps, workflow } from "stepwell";
+import { OutcomeUnknown, type Steps, workflow } from "stepwell";
 
 interface Input {
   n: number;
@@ -7,6 +6,7 @@ interface Input {
   sink?: string;
 }
 
+// Each takes a number, and gives it back with 1 added for each step.
 const define = (name: string, body: (input: Input, step: Steps) => Promise<number>) =>
   workflow<Input>({ name, triggers: [{ event: name }] }, ({ input, step }) => body(input, step));
 
@@ -32,3 +32,19 @@ export const http3 = define("http3", async ({ n, sink }, step) => {
   }
   return n;
 });
+
+// For the drills: one request that must never be repeated, and one that may be.
+export const payment = workflow<{ ledger: string; name: string }>(
+  { name: "payment", triggers: [{ event: "payment" }] },
+  async ({ input: { ledger, name }, step }) => {
+    const post = async (kind: string, headers = {}) =>
+      (await fetch(`${ledger}/${kind}/${name}?delay=50`, { method: "POST", headers })).ok;
+    const paid = await step.run("pay", () => post("pay")).catch((error) => {
+      if (error instanceof OutcomeUnknown) return "unknown";
+      throw error;
+    });
+    await step.sleep("settle", "300ms");
+    await step.run("receipt", ({ idempotencyKey }) => post("receipt", { "Idempotency-Key": idempotencyKey }));
+    return { name, paid };
+  },
+);

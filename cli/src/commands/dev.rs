@@ -1,30 +1,24 @@
 //! `stepwell dev`: the four services, a NATS server and SQLite, with a project deployed and watched.
 
-use std::fs::{DirBuilder, File};
-use std::io::Write;
+use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use clap::Args;
-use stepwell_bus::link::Link;
-use stepwell_bus::{Bus, Service, access};
-use stepwell_model::command::AddKey;
+use stepwell_bus::Service;
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Role};
-use stepwell_nats_server::{Server, User};
+use stepwell_nats_server::Server;
 use stepwell_telemetry::Readiness;
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
 
-use super::{project, run, serve};
+use super::{bootstrap, project, run};
 use crate::client::{Client, DATA_FOLDER, DevFile};
-use crate::services::Services;
-use crate::settings::{ExecutorSettings, IngressSettings, LimitSettings, LogSettings, SandboxSettings};
-use crate::{builder, output};
+use crate::services::{self, IN_ORDER, Plan, ServiceSettings};
+use crate::supervisor::Supervisor;
+use crate::{files, output, settings};
 
-const PUBLISHER: &str = "publisher";
 const WATCH_EVERY: Duration = Duration::from_millis(400);
 
 #[derive(Args)]
@@ -35,40 +29,27 @@ pub struct Dev {
     /// Where everything is stored
     #[arg(long, env = "STEPWELL_DATA", default_value = DATA_FOLDER, value_name = "PATH")]
     data: PathBuf,
-    /// The address of the HTTP API; port 0 picks a free one
-    #[arg(long, env = "STEPWELL_LISTEN", default_value = "127.0.0.1:7400", value_name = "ADDR")]
-    listen: SocketAddr,
     /// Leave the runs to `stepwell serve executor`
     #[arg(long)]
     no_executor: bool,
     /// Start one run at once, and show it
     #[arg(long, value_name = "WORKFLOW")]
     run: Option<String>,
-    /// Where records are kept [default: SQLite in the data folder]
-    #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
-    store_url: Option<String>,
     #[command(flatten)]
-    limits: LimitSettings,
-    #[command(flatten)]
-    sandbox: SandboxSettings,
-    #[command(flatten)]
-    executor: ExecutorSettings,
-    #[command(flatten)]
-    ingress: IngressSettings,
-    #[command(flatten)]
-    logs: LogSettings,
+    settings: ServiceSettings,
 }
 
 impl Dev {
-    pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        self.logs.init()?;
+    pub async fn execute(mut self, json: bool) -> anyhow::Result<()> {
+        self.settings.logs.init()?;
         ensure!(self.dir.is_dir(), "{} is not a folder; `stepwell init` makes a project", self.dir.display());
         let _lock = claim(&self.data)?;
-        let listener = serve::listen(self.listen).await?;
-        let mut services = Services::new()?;
-        let Some(nats) = services.meanwhile(start_nats(&self.data)).await? else { return Ok(()) };
-        let result = match self.serve(&mut services, &nats, listener, json).await {
-            Ok(()) => services.stop().await,
+        self.settings.store_url.get_or_insert_with(|| settings::embedded_store(&self.data));
+        let listener = services::listen(self.settings.listen)?;
+        let mut supervisor = Supervisor::new()?;
+        let Some(nats) = supervisor.meanwhile(start_nats(&self.data)).await? else { return Ok(()) };
+        let result = match self.serve(&mut supervisor, &nats, listener, json).await {
+            Ok(()) => supervisor.stop().await,
             failed => failed,
         };
         std::fs::remove_file(self.data.join(DevFile::NAME)).ok();
@@ -79,45 +60,41 @@ impl Dev {
     /// Returns at a signal to stop.
     async fn serve(
         &self,
-        services: &mut Services,
+        supervisor: &mut Supervisor,
         nats: &Server,
         listener: TcpListener,
         json: bool,
     ) -> anyhow::Result<()> {
-        let url = format!("http://{}", reachable(listener.local_addr()?));
-        let connect = async |service: Service| Bus::connect(&nats.url(service.name()), service).await;
-        let sqlite = || format!("sqlite://{}", self.data.join("records.sqlite").display());
-        let store = stepwell_store::open(&self.store_url.clone().unwrap_or_else(sqlite)).await?;
-
-        let bus = connect(Service::Recorder).await?;
-        services.start("recorder", |stop| stepwell_recorder::run(bus, store, stop));
-        let loopback = ["127.0.0.0/8", "::1/128"].map(|range| range.parse().expect("the ranges are valid"));
-        let (bus, limits) = (connect(Service::Scheduler).await?, self.limits.limits(&self.sandbox, loopback.into()));
-        services.start("scheduler", |stop| stepwell_scheduler::run(bus, limits, stop));
-        if !self.no_executor {
-            let (bus, settings) = (connect(Service::Executor).await?, self.executor.settings(&self.sandbox));
-            services.start("executor", |stop| stepwell_executor::run(bus, settings, stop, || {}));
-        }
-        let (bus, readiness) = (connect(Service::Ingress).await?, Readiness::default());
-        let settings = stepwell_ingress::Settings {
-            listener,
-            open_routes: stepwell_telemetry::routes(readiness.clone()),
-            builder: Box::new(|sources, limits| Box::pin(builder::build(sources, limits))),
-            waiting_callers: self.ingress.max_waiting_callers,
+        let file = DevFile {
+            url: format!("http://{}", reachable(listener.local_addr()?)),
+            // The same after each restart, so that programs which hold it keep working.
+            api_key: files::kept(&self.data.join("api-key"), || Ok(ApiKey::generate_secret()))?,
+            nats_url: nats.url(&bootstrap::publisher(&DEFAULT_ORGANIZATION)),
+            executor_nats_url: nats.url(Service::Executor.name()),
+            admin_nats_url: nats.url(Service::Admin.name()),
         };
-        let (ready, is_ready) = oneshot::channel();
-        services.start("ingress", |stop| stepwell_ingress::run(bus.clone(), settings, stop, || _ = ready.send(())));
-
+        let chosen = IN_ORDER.into_iter().filter(|service| !self.no_executor || *service != Service::Executor);
+        let plan = Plan {
+            services: chosen.map(|service| (service, nats.url(service.name()).as_str().into())).collect(),
+            listener: Some(listener),
+            first_keys: vec![ApiKey::new(ApiKey::hash(&file.api_key), DEFAULT_ORGANIZATION, Role::Admin)],
+            sole: true,
+            usual_egress: ["127.0.0.0/8", "::1/128"].map(|range| range.parse().expect("the ranges are valid")).into(),
+        };
+        let readiness = Readiness::default();
+        let serving = readiness.flag();
+        serving.set(true);
+        if !services::start(supervisor, &self.settings, plan, &readiness).await? {
+            return Ok(());
+        }
         let session = async {
-            is_ready.await?;
-            let api_key = admin_key(&self.data, &bus).await?;
-            let client = Client::new(url.parse()?, &api_key)?;
-            let mut deployed = None;
+            readiness.wait().await;
+            serving.set(false);
+            let (client, mut deployed) = (Client::new(file.url.parse()?, &file.api_key)?, None);
             self.deploy_changes(&client, &mut deployed).await;
-            let (nats_url, executor_nats_url) = (nats.url(PUBLISHER), nats.url(Service::Executor.name()));
-            let (path, file) = (self.data.join(DevFile::NAME), DevFile { url, api_key, nats_url, executor_nats_url });
-            readiness.set(true);
-            write_private(&path, &serde_json::to_string_pretty(&file)?)?;
+            serving.set(true);
+            let path = self.data.join(DevFile::NAME);
+            files::write_private(&path, &serde_json::to_string_pretty(&file)?)?;
             output::note(format!(
                 "Stepwell is ready at {}. Its API key and NATS URLs are in {}.",
                 file.url,
@@ -126,8 +103,8 @@ impl Dev {
             tokio::join!(self.first_run(&client, json), self.watch(&client, deployed));
             Ok(())
         };
-        services.meanwhile(session).await?;
-        readiness.set(false);
+        supervisor.meanwhile(session).await?;
+        serving.set(false);
         Ok(())
     }
 
@@ -163,11 +140,8 @@ impl Dev {
 
 /// Makes the data folder ours until the file is dropped, or the process dies.
 fn claim(data: &Path) -> anyhow::Result<File> {
-    let prepare = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(data)?;
-        File::create(data.join("lock"))
-    };
-    let lock = prepare().with_context(|| format!("cannot use {} for data", data.display()))?;
+    files::make_private_folder(data)?;
+    let lock = File::create(data.join("lock")).with_context(|| format!("cannot use {} for data", data.display()))?;
     ensure!(lock.try_lock().is_ok(), "another `stepwell dev` is using {}; stop it, or pass --data", data.display());
     // One that a killed process left would send others to an engine that is not ready.
     std::fs::remove_file(data.join(DevFile::NAME)).ok();
@@ -178,35 +152,8 @@ fn claim(data: &Path) -> anyhow::Result<File> {
 }
 
 async fn start_nats(data: &Path) -> anyhow::Result<Server> {
-    let user =
-        |name: &str, access::Permissions { publish, subscribe }| User { name: name.to_owned(), publish, subscribe };
-    let mut users = Service::ALL
-        .map(|service| user(service.name(), service.permissions(&DEFAULT_ORGANIZATION)))
-        .into_iter()
-        .collect::<Vec<_>>();
-    users.push(user(PUBLISHER, access::publisher(&DEFAULT_ORGANIZATION)));
+    let users = bootstrap::nats_users([DEFAULT_ORGANIZATION.as_str()].into_iter());
     Server::start(&stepwell_nats_server::locate().await?, &data.join("nats"), &users).await
-}
-
-/// The same key after each restart, so that programs which hold it keep working.
-async fn admin_key(data: &Path, bus: &Bus) -> anyhow::Result<String> {
-    let path = data.join("api-key");
-    if !path.exists() {
-        write_private(&path, &ApiKey::generate_secret())?;
-    }
-    let secret = std::fs::read_to_string(path)?.trim().to_owned();
-    let link = Link::open(bus);
-    link.send(AddKey(ApiKey::new(&secret, DEFAULT_ORGANIZATION, Role::Admin))).await?;
-    Ok(secret)
-}
-
-/// Readable by its owner alone, and never seen half written.
-fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().expect("it is in the data folder"))?;
-    writeln!(file, "{text}")?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }
 
 fn reachable(address: SocketAddr) -> SocketAddr {

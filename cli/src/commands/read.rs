@@ -71,7 +71,7 @@ impl Paging {
 }
 
 /// Prints the list in the field `name` of an answer.
-fn print_list<const N: usize>(
+pub fn print_list<const N: usize>(
     answer: &str,
     json: bool,
     name: &str,
@@ -82,12 +82,16 @@ fn print_list<const N: usize>(
     let items = page.list(name);
     if json {
         output::json(answer);
-    } else if items.is_empty() {
-        output::note("There are none.");
-    } else {
-        output::table(header, items.iter().map(row));
-        page.optional("nextCursor").inspect(|cursor| output::note(format!("There are more: add --cursor {cursor}")));
+        return Ok(());
     }
+    // A search for something rare can stop early with nothing found.
+    let next = page.optional("nextCursor");
+    if !items.is_empty() {
+        output::table(header, items.iter().map(row));
+    } else if next.is_none() {
+        output::note("There are none.");
+    }
+    next.inspect(|cursor| output::note(format!("To look further, add --cursor {cursor}")));
     Ok(())
 }
 
@@ -114,6 +118,7 @@ fn detail(run: &Object) -> String {
         (Some(error), ..) => error.text("message"),
         (_, Some(cause), _) => format!("waits for a {cause} until {}", run.text("sleepingUntil")),
         (.., Some(millis)) => format!("{millis} ms"),
+        _ if run.text("waitingFor") == "paused" => "its workflow is paused".to_owned(),
         _ if run.text("status") == "queued" => "waits for a free executor".to_owned(),
         _ => String::new(),
     }
@@ -210,14 +215,6 @@ pub async fn follow(client: &Client, run: &str, list: &str, show: impl Fn(&Objec
         // A pause that ends when the run does.
         client.get(&["runs", run], &[("wait", Some("250ms"))]).await?;
     }
-}
-
-pub async fn workflows(connection: &Connection, json: bool) -> anyhow::Result<()> {
-    let answer = connection.client()?.get(&["workflows"], &[]).await?;
-    print_list(&answer, json, "workflows", ["WORKFLOW", "VERSION", "PUBLISHED", "EVENTS"], |workflow| {
-        let events: Vec<String> = workflow.list("triggers").iter().map(|trigger| trigger.text("event")).collect();
-        [workflow.text("name"), workflow.text("version"), workflow.text("publishedAt"), events.join(", ")]
-    })
 }
 
 impl DeadLetters {

@@ -4,67 +4,75 @@ use std::net::SocketAddr;
 
 use anyhow::Context as _;
 use clap::{Args, ValueEnum};
-use stepwell_bus::{Bus, Service};
+use stepwell_bus::Service;
+use stepwell_model::{ApiKey, Role, check_organization_name};
 use stepwell_telemetry::Readiness;
-use tokio::net::TcpListener;
 
-use crate::services::Services;
-use crate::settings::{ExecutorSettings, LogSettings, SandboxSettings};
+use crate::services::{self, IN_ORDER, Plan, ServiceSettings};
+use crate::settings::NatsSettings;
+use crate::supervisor::Supervisor;
 
 #[derive(Args)]
 pub struct Serve {
     service: Which,
-    /// For a `stepwell dev`, the executorNatsUrl of its dev.json
-    #[arg(long, env = "STEPWELL_NATS_URL", hide_env_values = true)]
-    nats_url: String,
     /// Where /metrics, /healthz and /readyz are served
     #[arg(long, env = "STEPWELL_METRICS_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDR")]
     metrics_listen: SocketAddr,
+    /// For an ingress: admin keys to add, as ORGANIZATION:HASH. `stepwell bootstrap` sets it
+    #[arg(long, env = "STEPWELL_FIRST_KEYS", value_delimiter = ',', value_parser = parse_key, hide_env_values = true)]
+    first_keys: Vec<ApiKey>,
     #[command(flatten)]
-    executor: ExecutorSettings,
+    nats: NatsSettings,
     #[command(flatten)]
-    sandbox: SandboxSettings,
-    #[command(flatten)]
-    logs: LogSettings,
+    settings: ServiceSettings,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Which {
+    Ingress,
+    Scheduler,
     Executor,
+    Recorder,
+    All,
+}
+
+fn parse_key(text: &str) -> anyhow::Result<ApiKey> {
+    let (organization, hash) = text.split_once(':').context("it must be like ORGANIZATION:HASH")?;
+    check_organization_name(organization).map_err(anyhow::Error::msg)?;
+    Ok(ApiKey::new(hash.parse()?, organization.into(), Role::Admin))
 }
 
 impl Serve {
     pub async fn execute(self) -> anyhow::Result<()> {
-        self.logs.init()?;
-        let (mut services, readiness) = (Services::new()?, Readiness::default());
-        let listener = listen(self.metrics_listen).await?;
-        let address = listener.local_addr()?;
-        tokio::spawn(axum::serve(listener, stepwell_telemetry::routes(readiness.clone())).into_future());
+        self.settings.logs.init()?;
+        let (mut supervisor, readiness) = (Supervisor::new()?, Readiness::default());
+        let serving = readiness.flag();
+        let metrics = services::listen(self.metrics_listen)?;
+        let name = format!("{:?}", self.service).to_lowercase();
+        tracing::info!("starting {name}; metrics and health are at http://{}", metrics.local_addr()?);
+        tokio::spawn(axum::serve(metrics, stepwell_telemetry::routes(readiness.clone())).into_future());
 
-        let Which::Executor = self.service;
-        let Some(bus) = services.meanwhile(Bus::connect(&self.nats_url, Service::Executor)).await? else {
-            return Ok(());
-        };
-        let (settings, node, ready) = (self.executor.settings(&self.sandbox), bus.node, readiness.clone());
-        services.start("executor", |stop| {
-            stepwell_executor::run(bus, settings, stop, move || {
-                ready.set(true);
-                tracing::info!("executor {node} is ready; metrics are at http://{address}/metrics");
-            })
-        });
-        services.meanwhile::<()>(std::future::pending()).await?;
-        readiness.set(false);
-        services.stop().await
+        let chosen = Service::named(&name).map_or(IN_ORDER.into(), |service| vec![service]);
+        let listener =
+            chosen.contains(&Service::Ingress).then(|| services::listen(self.settings.listen)).transpose()?;
+        let api =
+            listener.as_ref().map(|listener| listener.local_addr().map(|address| format!(" at http://{address}")));
+        let api = api.transpose()?.unwrap_or_default();
+        let services = chosen
+            .into_iter()
+            .map(|service| Ok((service, self.nats.connection(service)?)))
+            .collect::<anyhow::Result<_>>()?;
+        let plan = Plan { services, listener, first_keys: self.first_keys, ..Plan::default() };
+        if services::start(&mut supervisor, &self.settings, plan, &readiness).await? {
+            serving.set(true);
+            let announce = async {
+                readiness.wait().await;
+                tracing::info!("{name} is ready{api}");
+                std::future::pending().await
+            };
+            supervisor.meanwhile::<()>(announce).await?;
+            serving.set(false);
+        }
+        supervisor.stop().await
     }
-}
-
-pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        // A burst of callers overflows the usual 128.
-        socket.listen(4096)
-    };
-    bind().with_context(|| format!("cannot listen on {address}; choose another address, or port 0 for a free one"))
 }

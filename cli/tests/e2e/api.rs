@@ -154,12 +154,13 @@ async fn faulty_code_is_refused_and_the_last_version_keeps_running() {
 #[tokio::test]
 async fn every_route_needs_a_key_with_its_role() {
     let dev = dev(&[]).await;
-    let link = stepwell_bus::link::Link::open(&Bus::connect(&dev.nats_url("ingress"), Service::Ingress).await.unwrap());
+    let link =
+        stepwell_bus::link::Link::open(&Bus::connect(&*dev.nats_url("ingress"), Service::Ingress).await.unwrap(), 0);
     let roles = [Role::Viewer, Role::Operator, Role::Developer];
     for role in roles {
-        link.send(AddKey(ApiKey::new(&format!("{role:?}"), "default".into(), role))).await.unwrap();
+        link.send(AddKey(ApiKey::new(ApiKey::hash(&format!("{role:?}")), "default".into(), role))).await.unwrap();
     }
-    link.send(AddKey(ApiKey::new("stranger", "other".into(), Role::Admin))).await.unwrap();
+    link.send(AddKey(ApiKey::new(ApiKey::hash("stranger"), "other".into(), Role::Admin))).await.unwrap();
     let run = format!("/v1/runs/{}", dev.api.start("echo", json!(1)).await);
     let status = async |key: &str, method: &Method, path: &str| {
         Api::send(Api::new(&dev.api.url, key).request(method.clone(), path).body("{\"files\": {}}")).await.0
@@ -173,6 +174,8 @@ async fn every_route_needs_a_key_with_its_role() {
         (Method::GET, "/v1/workflows/echo".into(), Role::Viewer),
         (Method::GET, "/v1/dead-letters".into(), Role::Developer),
         (Method::POST, "/v1/workflows/echo/runs".into(), Role::Operator),
+        (Method::POST, "/v1/workflows/echo/pause".into(), Role::Operator),
+        (Method::POST, "/v1/workflows/echo/resume".into(), Role::Operator),
         (Method::POST, "/v1/deployments".into(), Role::Developer),
     ];
     for (method, path, needed) in reads.into_iter().chain(others) {
@@ -195,7 +198,7 @@ async fn metrics_and_health_need_no_key() {
     assert_eq!(open.metric("stepwell_runs_finished_total{status=\"completed\"}").await, Some(1.0));
     assert_eq!(open.metric("stepwell_steps_total{outcome=\"completed\"}").await, Some(3.0));
     until("the store has everything", async || {
-        (open.metric("stepwell_unrecorded_bytes").await == Some(0.0)).then_some(())
+        (open.metric("stepwell_unrecorded_bytes{shard=\"0\"}").await == Some(0.0)).then_some(())
     })
     .await;
 }

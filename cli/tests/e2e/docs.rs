@@ -32,7 +32,7 @@ fn every_error_code_is_explained() {
 fn every_setting_is_explained() {
     let help =
         |command| String::from_utf8(Command::new(BINARY).args([command, "--help"]).output().unwrap().stdout).unwrap();
-    assert_listed("settings", words(&["dev", "serve", "runs"].map(help).concat(), "STEPWELL_"));
+    assert_listed("settings", words(&["dev", "serve", "runs", "bootstrap"].map(help).concat(), "STEPWELL_"));
 }
 
 #[tokio::test]

@@ -1,30 +1,60 @@
 //! The product from outside: real processes, a real NATS server, and a ledger that sees every request.
 
 mod api;
+mod backups;
 mod commands;
 mod crashes;
 mod docs;
 mod egress;
+mod failover;
+mod monitoring;
+mod outages;
 mod runaway;
+mod setup;
 mod triggers;
 mod values;
 
-use stepwell_testbed::{Dev, DevOptions};
+use stepwell_testbed::{Cluster, ClusterOptions, Dev, DevOptions};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_stepwell");
 
-/// With `workflows.ts` and the examples deployed.
+const FILES: [(&str, &str); 3] = [
+    ("workflows.ts", include_str!("workflows.ts")),
+    ("hello.ts", include_str!("../../../examples/hello.ts")),
+    ("refund.ts", include_str!("../../../examples/refund.ts")),
+];
+const SERVICES: [&str; 4] = ["recorder", "scheduler", "executor", "ingress"];
+
+/// A new keyspace if `STEPWELL_TEST_STORE` is `cql`. Otherwise the tests run on SQLite.
+fn store_url() -> Option<String> {
+    let on_cql = std::env::var("STEPWELL_TEST_STORE").is_ok_and(|store| store == "cql");
+    on_cql.then(|| stepwell_cql_node::test_url().expect("STEPWELL_TEST_SCYLLA names a server"))
+}
+
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| (*word).to_owned()).collect()
+}
+
+/// With no service yet. `arguments` are for `stepwell bootstrap`.
+async fn cluster(nats_servers: usize, arguments: &[&str]) -> Cluster {
+    Cluster::prepare(ClusterOptions {
+        binary: BINARY.into(),
+        nats_servers,
+        store_url: store_url(),
+        arguments: owned(arguments),
+        parent: None,
+    })
+    .await
+}
+
+/// With [`FILES`] deployed.
 async fn dev(arguments: &[&str]) -> Dev {
-    let files = [
-        ("workflows.ts", include_str!("workflows.ts")),
-        ("hello.ts", include_str!("../../../examples/hello.ts")),
-        ("refund.ts", include_str!("../../../examples/refund.ts")),
-    ];
     Dev::start(DevOptions {
         binary: BINARY.into(),
-        files: files.map(|(name, text)| (name.to_owned(), text.to_owned())).into(),
-        arguments: arguments.iter().map(|argument| (*argument).to_owned()).collect(),
-        ..DevOptions::default()
+        files: FILES.map(|(name, text)| (name.to_owned(), text.to_owned())).into(),
+        arguments: owned(arguments),
+        store_url: store_url(),
+        parent: None,
     })
     .await
 }

@@ -66,7 +66,7 @@ async fn a_message_id_starts_one_run_after_nats_has_forgotten_it() {
     publish(&dev.publisher().await, "echo", b"1", Some("order-1")).await;
     finished(&dev.api, "echo", 1).await;
     until("the message has left NATS", async || {
-        let bus = Bus::connect(&dev.nats_url("ingress"), Service::Ingress).await.unwrap();
+        let bus = Bus::connect(&*dev.nats_url("ingress"), Service::Ingress).await.unwrap();
         (bus.jetstream.get_stream("TRIGGERS_default").await.unwrap().cached_info().state.messages == 0).then_some(())
     })
     .await;
@@ -83,7 +83,7 @@ async fn a_message_id_starts_one_run_after_nats_has_forgotten_it() {
 async fn a_redelivered_trigger_starts_one_run() {
     let mut dev = dev(&[]).await;
     // Plays an ingress that dies between its commit and its acknowledgement of the stream's first message.
-    let bus = Bus::connect(&dev.nats_url("ingress"), Service::Ingress).await.unwrap();
+    let bus = Bus::connect(&*dev.nats_url("ingress"), Service::Ingress).await.unwrap();
     let (_, stream) = stepwell_bus::triggers::create(&bus, "default").await.unwrap();
     let trigger = Trigger {
         organization: DEFAULT_ORGANIZATION,
@@ -95,10 +95,11 @@ async fn a_redelivered_trigger_starts_one_run() {
         seed: Digest::random(),
         start_key: None,
         checked: Default::default(),
+        trace: None,
         found_in_store: false,
         fault: None,
     };
-    assert_eq!(stepwell_bus::link::Link::open(&bus).send(trigger).await.unwrap(), Triggered::Started);
+    assert_eq!(stepwell_bus::link::Link::open(&bus, 0).send(trigger).await.unwrap(), Triggered::Started);
     finished(&dev.api, "echo", 1).await;
     dev.process.kill();
     dev.restart().await;
@@ -136,8 +137,8 @@ async fn nats_credentials_give_only_what_their_holder_needs() {
 
     let publisher = dev.publisher().await;
     let executor = Bus::connect(dev.field("executorNatsUrl"), Service::Executor).await.unwrap();
-    let link = stepwell_bus::link::Link::open(&executor);
-    let key = stepwell_model::ApiKey::new("mine", DEFAULT_ORGANIZATION, stepwell_model::Role::Admin);
+    let link = stepwell_bus::link::Link::open(&executor, 0);
+    let key = stepwell_model::ApiKey::new(Digest::random(), DEFAULT_ORGANIZATION, stepwell_model::Role::Admin);
     let (journal, other, triggers, added) = tokio::join!(
         publisher.get_stream("JOURNAL_0"),
         async { publisher.publish("stepwell.blob.default.x.0", "1".into()).await?.await },

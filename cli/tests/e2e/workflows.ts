@@ -9,19 +9,22 @@ async function send({ url, keyed, ...init }, key?: string) {
   return { status: answer.status, text: await answer.text(), redirected: answer.redirected };
 }
 
+// One step for each request of the input.
+async function requests({ input, step }: Context) {
+  const results = [];
+  for (const { options, ...request } of input) {
+    const result = step.run("request", ({ idempotencyKey }) => send(request, idempotencyKey), { backoff: 1, ...options });
+    results.push(await result.catch((error) => (error instanceof OutcomeUnknown ? "unknown" : error.message)));
+  }
+  return results;
+}
+
 export default [
   define("echo", ({ input, step }) => step.run("echo", () => input)),
   define("trigger", ({ run }) => run.trigger),
 
-  // One step for each request of the input.
-  define("requests", async ({ input, step }) => {
-    const results = [];
-    for (const { options, ...request } of input) {
-      const result = step.run("request", ({ idempotencyKey }) => send(request, idempotencyKey), { backoff: 1, ...options });
-      results.push(await result.catch((error) => (error instanceof OutcomeUnknown ? "unknown" : error.message)));
-    }
-    return results;
-  }),
+  define("requests", requests),
+  workflow({ name: "reads", readOnly: true }, requests),
 
   define("stream", ({ input, step }) =>
     step.run("read", async () => {

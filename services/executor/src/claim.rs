@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
 use parking_lot::Mutex;
+use stepwell_bus::blobs::Lost;
 use stepwell_bus::{blobs, persist, records};
 use stepwell_context::RunContext;
-use stepwell_model::command::{Claim, Claimed, Dispatch, Grant, Report};
-use stepwell_model::{Fact, FactKind, Holder, RunId, Timestamp, Value, codec};
+use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
+use stepwell_model::{Fact, FactKind, Holder, Timestamp, Value, codec};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
+use crate::drive::Reporter;
 use crate::held::{acknowledge, same_message};
+use crate::programs::Pool;
+use crate::stored::{fetch, patiently};
 use crate::{Executor, drive};
 
 /// How soon a dispatch comes round again while its holder is only suspected.
@@ -41,14 +45,14 @@ pub(crate) async fn handle(executor: &Arc<Executor>, message: async_nats::Messag
 
 async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Dispatch) -> AckKind {
     let holder = Holder { executor: executor.bus.node, ticket: executor.tickets.fetch_add(1, Relaxed) };
-    let mut alone = false;
+    let (link, mut alone) = (executor.links.to(dispatch.shard), false);
     loop {
         let Some(company) = executor.draining.run_until_cancelled(join(executor, alone)).await else {
             return AckKind::Nak(None);
         };
-        match persist("claim a run", || executor.link.send(Claim { dispatch, holder, alone })).await {
+        match persist("claim a run", || link.send(Claim { dispatch, holder, alone })).await {
             Claimed::Granted(grant) => {
-                execute(executor, dispatch.run, grant, company).await;
+                execute(executor, Reporter { link, run: dispatch.run, holder, reported: 0 }, grant, company).await;
                 return AckKind::Ack;
             }
             Claimed::OnlyAlone(next) => (dispatch, alone) = (next, true),
@@ -68,35 +72,31 @@ async fn join(executor: &Executor, alone: bool) -> Company {
     Company::Alone(guard)
 }
 
-async fn execute(executor: &Arc<Executor>, id: RunId, grant: Grant, company: Company) {
-    let Grant { claim, code, history: page } = grant;
-    let load = async {
-        let mut history = match page.index == 0 && page.facts.len() == page.length as usize {
-            true => page.facts,
-            false => {
-                let read = || records::history(&executor.bus, &executor.link, id, 0, Some(page.clone()));
-                Box::pin(persist("read a run's history", read)).await
-            }
-        };
-        let Some(Fact { kind: FactKind::Accepted(accepted), .. }) = history.first_mut() else {
-            unreachable!("a history begins with its acceptance")
-        };
-        for value in [Some(&mut accepted.input), accepted.trigger.as_mut()].into_iter().flatten() {
-            if let Value::Blob(blob) = *value {
-                let get = || blobs::get(&executor.bus, &accepted.organization, blob);
-                *value = Value::Inline(Box::pin(persist("read a run's input", get)).await);
-            }
+async fn execute(executor: &Arc<Executor>, mut reporter: Reporter, grant: Grant, company: Company) {
+    let (id, read_only) = (reporter.run, grant.read_only);
+    let last = match patiently(executor, load(executor, &reporter, grant)).await {
+        Ok((program, history)) => {
+            let context = Arc::new(Mutex::new(RunContext::new(id, history, executor.limits.clone(), read_only)));
+            return drive::run(executor, reporter, context, program, company).await;
         }
-        (executor.programs.get(&executor.bus, &accepted.organization, code).await, history)
+        Err(last) => last,
     };
-    match executor.draining.run_until_cancelled(load).await {
-        Some((program, history)) => {
-            let context = Arc::new(Mutex::new(RunContext::new(id, history, executor.limits.clone())));
-            drive::run(executor, claim, context, program, company).await;
-        }
-        None => {
-            let facts = vec![Fact { at: Timestamp::now(), kind: FactKind::HandedBack }];
-            executor.link.send(Report { run: id, claim, offset: 0, facts }).await.ok();
+    reporter.send(vec![Fact { at: Timestamp::now(), kind: last }]).await.ok();
+}
+
+async fn load(executor: &Executor, reporter: &Reporter, grant: Grant) -> Result<(Arc<Pool>, Vec<Fact>), Lost> {
+    let (bus, page) = (&executor.bus, grant.history);
+    let mut history = match page.index == 0 && page.facts.len() == page.length as usize {
+        true => page.facts,
+        false => Box::pin(fetch(|| records::history(bus, &reporter.link, reporter.run, 0, Some(page.clone())))).await?,
+    };
+    let Some(Fact { kind: FactKind::Accepted(accepted), .. }) = history.first_mut() else {
+        unreachable!("a history begins with its acceptance")
+    };
+    for value in [Some(&mut accepted.input), accepted.trigger.as_mut()].into_iter().flatten() {
+        if let Value::Blob(blob) = *value {
+            *value = Value::Inline(Box::pin(fetch(|| blobs::get(bus, &accepted.organization, blob))).await?);
         }
     }
+    Ok((executor.programs.get(bus, &accepted.organization, grant.code).await?, history))
 }

@@ -9,11 +9,12 @@ use foldhash::HashMap;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use stepwell_bus::{blobs, persist};
+use stepwell_bus::blobs;
+use stepwell_bus::link::Link;
 use stepwell_context::{Handle, Idle, Outbound};
 use stepwell_model::command::{Report, Reported};
 use stepwell_model::time::format_duration;
-use stepwell_model::{Code, Fact, Failure, Name, RunId, Timestamp};
+use stepwell_model::{Code, Fact, Failure, Holder, Name, RunId, Timestamp};
 use stepwell_sandbox::{Sandbox, SharedContext, Turn, Watch};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
@@ -22,6 +23,7 @@ use crate::Executor;
 use crate::claim::Company;
 use crate::egress::Exchange;
 use crate::programs::Pool;
+use crate::stored;
 
 /// During a long turn, what has happened so far is reported this often.
 const LOOK_IN_EVERY: Duration = Duration::from_millis(100);
@@ -33,15 +35,35 @@ const REQUESTS_AT_ONCE: usize = 256;
 /// Gives the requests that were waiting for the report, or fails if the run is not ours any more.
 type Commit = Pin<Box<dyn Future<Output = Result<Vec<Outbound>, Superseded>> + Send>>;
 
-struct Superseded;
+pub(crate) struct Superseded;
+
+/// Numbers the reports of one claim.
+pub(crate) struct Reporter {
+    pub link: Link,
+    pub run: RunId,
+    pub holder: Holder,
+    pub reported: u32,
+}
+
+impl Reporter {
+    /// Queues the report at once, and is done when it is committed.
+    pub fn send(&mut self, facts: Vec<Fact>) -> impl Future<Output = Result<(), Superseded>> + use<> {
+        let (run_id, offset) = (self.run, self.reported);
+        self.reported += facts.len() as u32;
+        self.link.send(Report { run: run_id, holder: self.holder, offset, facts }).map(move |reply| match reply {
+            Ok(Reported::Committed) => Ok(()),
+            Ok(Reported::NotHolder) => Err(Superseded),
+            // To go on living would keep the run held for ever.
+            refused => panic!("the scheduler refused a report on run {run_id}: {refused:?}"),
+        })
+    }
+}
 
 struct Driver<'a> {
     executor: &'a Arc<Executor>,
-    id: RunId,
+    reporter: Reporter,
     organization: Name,
-    claim: u32,
     context: SharedContext,
-    reported: u32,
     commits: FuturesOrdered<Commit>,
     requests: Option<Requests>,
 }
@@ -55,17 +77,14 @@ struct Requests {
 
 pub(crate) async fn run(
     executor: &Arc<Executor>,
-    claim: u32,
+    reporter: Reporter,
     context: SharedContext,
     pool: Arc<Pool>,
     company: Company,
 ) {
-    let (id, organization) = {
-        let context = context.lock();
-        (context.id(), context.acceptance().organization.clone())
-    };
-    let commits = FuturesOrdered::new();
-    let mut driver = Driver { executor, id, organization, claim, context, reported: 0, commits, requests: None };
+    let (id, organization) = (reporter.run, context.lock().acceptance().organization.clone());
+    let mut driver =
+        Driver { executor, reporter, organization, context, commits: FuturesOrdered::new(), requests: None };
     if driver.run(pool, company).await.is_err() {
         tracing::debug!(run_id = %id, "stopped a run that this executor does not hold any more");
     }
@@ -97,8 +116,10 @@ impl Driver<'_> {
                 Turn::Idle(Idle::Until(due)) => self.wait(due).await?,
                 Turn::Idle(Idle::Needs(blob)) => {
                     let get = || blobs::get(&self.executor.bus, &self.organization, blob);
-                    let bytes = Box::pin(persist("read a step's result", get)).await;
-                    self.context.lock().provide(bytes);
+                    match Box::pin(stored::fetch(get)).await {
+                        Ok(bytes) => self.context.lock().provide(bytes),
+                        Err(lost) => self.context.lock().fail(stored::failure(&lost), Timestamp::now()),
+                    }
                 }
                 Turn::Idle(Idle::Released) => return self.settle(0).await,
             }
@@ -159,7 +180,7 @@ impl Driver<'_> {
                 }
             }
         };
-        tracing::warn!(run_id = %self.id, "gave up a sandbox: {}", failure.message);
+        tracing::warn!(run_id = %self.reporter.run, "gave up a sandbox: {}", failure.message);
         self.context.lock().fail(failure, Timestamp::now());
         Ok((None, Turn::Idle(Idle::Released)))
     }
@@ -180,26 +201,12 @@ impl Driver<'_> {
         }
         let mut facts = output.facts.into_iter();
         while facts.len() > 0 {
-            self.report(stepwell_model::page(&mut facts));
+            let committed = self.reporter.send(stepwell_model::page(&mut facts));
+            self.commits.push_back(Box::pin(committed.map(|committed| committed.map(|()| Vec::new()))));
         }
         if !output.requests.is_empty() {
             self.commits.push_back(Box::pin(async { Ok(output.requests) }));
         }
-    }
-
-    fn report(&mut self, facts: Vec<Fact>) {
-        let offset = self.reported;
-        self.reported += facts.len() as u32;
-        let (run_id, reply) =
-            (self.id, self.executor.link.send(Report { run: self.id, claim: self.claim, offset, facts }));
-        self.commits.push_back(Box::pin(async move {
-            match reply.await {
-                Ok(Reported::Committed) => return Ok(Vec::new()),
-                Ok(Reported::NotHolder) => {}
-                refused => tracing::error!(%run_id, "the scheduler refused a report: {refused:?}"),
-            }
-            Err(Superseded)
-        }));
     }
 
     /// Waits until at most `in_flight` reports are not committed.

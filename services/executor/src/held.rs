@@ -32,7 +32,7 @@ impl Held {
 
     /// When this stops, NATS gives the dispatches to another executor.
     pub async fn keep_in_progress(&self, bus: &Bus) {
-        if bus.client.connection_state() != async_nats::connection::State::Connected {
+        if !bus.is_connected() {
             return;
         }
         let due = |delivery: &mut Delivery| std::mem::replace(&mut delivery.old, true).then(|| delivery.reply.clone());

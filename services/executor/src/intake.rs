@@ -17,7 +17,7 @@ const PULL_MAX: usize = 256;
 /// Returns when the executor begins to drain.
 pub(crate) async fn run(executor: &Arc<Executor>, slots: usize, runs: &TaskTracker) {
     let slots = Arc::new(Semaphore::new(slots));
-    metrics::BUSY_SLOTS.set(0);
+    metrics::BUSY_SLOTS.set(0.0);
     let mut patience = Patience::new("take work");
     while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus)).await {
         let result = match opened {

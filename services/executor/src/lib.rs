@@ -7,6 +7,7 @@ mod held;
 mod intake;
 mod metrics;
 mod programs;
+mod stored;
 mod threads;
 
 use std::sync::Arc;
@@ -14,10 +15,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use stepwell_bus::link::Link;
+use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, persist};
 use stepwell_model::Limits;
 use stepwell_model::command::GetLimits;
+use stepwell_telemetry::Flag;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -37,7 +39,7 @@ pub struct Settings {
 
 struct Executor {
     bus: Bus,
-    link: Link,
+    links: Links,
     limits: Arc<Limits>,
     threads: threads::Threads,
     programs: programs::Programs,
@@ -51,16 +53,16 @@ struct Executor {
     draining: CancellationToken,
 }
 
-/// Runs until `stop`, and then until its runs are handed back. It calls `ready` once it takes work.
-pub async fn run(bus: Bus, settings: Settings, stop: CancellationToken, ready: impl FnOnce()) -> anyhow::Result<()> {
-    let link = Link::open(&bus);
-    let ask = persist("learn the limits from the scheduler", || link.send(GetLimits));
+/// Runs until `stop`, and then until its runs are handed back.
+pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
+    let links = Links::new(&bus);
+    let ask = persist("learn the limits from the scheduler", || links.to(0).send(GetLimits));
     let Some(mut limits) = stop.run_until_cancelled(ask).await else { return Ok(()) };
     limits.egress_allow = settings.egress_allow.unwrap_or(limits.egress_allow);
     limits.sandbox_bytes = settings.sandbox_bytes.unwrap_or(limits.sandbox_bytes);
     let executor = Arc::new(Executor {
         bus,
-        link,
+        links,
         egress: egress::Egress::new(&limits.egress_allow)?,
         limits: Arc::new(limits),
         threads: threads::Threads::start(),
@@ -72,8 +74,8 @@ pub async fn run(bus: Bus, settings: Settings, stop: CancellationToken, ready: i
         draining: stop,
     });
     let _housekeeping = AbortOnDropHandle::new(tokio::spawn(keep_house(executor.clone())));
-    metrics::SLOTS.set(settings.slots as i64);
-    ready();
+    metrics::SLOTS.set(settings.slots as f64);
+    ready.set(true);
 
     let runs = TaskTracker::new();
     intake::run(&executor, settings.slots, &runs).await;

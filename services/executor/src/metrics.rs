@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use prometheus::IntGauge;
+use prometheus::Gauge;
 use stepwell_telemetry::gauge;
 
-pub static SLOTS: LazyLock<IntGauge> = LazyLock::new(|| gauge("executor_slots", "Runs that this executor can hold"));
-pub static BUSY_SLOTS: LazyLock<IntGauge> = LazyLock::new(|| gauge("executor_slots_busy", "Runs that it holds"));
+pub static SLOTS: LazyLock<Gauge> = LazyLock::new(|| gauge("executor_slots", "Runs that this executor can hold"));
+pub static BUSY_SLOTS: LazyLock<Gauge> = LazyLock::new(|| gauge("executor_slots_busy", "Runs that it holds"));

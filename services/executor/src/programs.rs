@@ -7,10 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use stepwell_bus::{Bus, blobs, persist};
+use stepwell_bus::blobs::Lost;
+use stepwell_bus::{Bus, blobs};
 use stepwell_model::{Failure, Limits, Name, Program as Code, codec};
 use stepwell_sandbox::{Program, Sandbox, SharedContext, Watch};
 use tokio::sync::OnceCell;
+
+use crate::stored::fetch;
 
 const PROGRAMS_MAX: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
@@ -34,17 +37,17 @@ impl Default for Programs {
 }
 
 impl Programs {
-    pub async fn get(&self, bus: &Bus, organization: &Name, code: Code) -> Arc<Pool> {
+    pub async fn get(&self, bus: &Bus, organization: &Name, code: Code) -> Result<Arc<Pool>, Lost> {
         let loading = self.0.lock().get_or_insert((organization.clone(), code), Loading::default).clone();
         let Code::Script(blob) = code;
-        let fetch = || async { anyhow::Ok(codec::decode(&blobs::get(bus, organization, blob).await?)?) };
+        let read = || async { anyhow::Ok(codec::decode(&blobs::get_code(bus, organization, blob).await?)?) };
         let load = || {
             Box::pin(async {
-                let program = Program::new(persist("read a workflow's code", fetch).await);
-                Arc::new(Pool { program, idle: Mutex::default(), unused: AtomicUsize::new(0) })
+                let program = Program::new(fetch(read).await?);
+                Ok(Arc::new(Pool { program, idle: Mutex::default(), unused: AtomicUsize::new(0) }))
             })
         };
-        loading.get_or_init(load).await.clone()
+        loading.get_or_try_init(load).await.cloned()
     }
 
     /// Frees half of the sandboxes that were not needed since the last call.

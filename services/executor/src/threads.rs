@@ -74,8 +74,9 @@ fn supervise(queue: &Receiver<Job>) {
 fn spawn(queue: &Receiver<Job>) -> Option<Arc<Worker>> {
     let (worker, queue) = (Arc::new(Worker::default()), queue.clone());
     let this = worker.clone();
-    let builder =
-        std::thread::Builder::new().name(crate::JAVASCRIPT_THREAD.into()).stack_size(stepwell_sandbox::THREAD_STACK_BYTES);
+    let builder = std::thread::Builder::new()
+        .name(crate::JAVASCRIPT_THREAD.into())
+        .stack_size(stepwell_sandbox::THREAD_STACK_BYTES);
     let spawned = builder.spawn(move || {
         #[cfg(target_os = "linux")]
         this.thread.get_or_init(rustix::thread::gettid);

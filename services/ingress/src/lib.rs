@@ -11,11 +11,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::serve::ListenerExt;
 use futures_util::future::BoxFuture;
-use stepwell_bus::link::Link;
+use stepwell_bus::link::{Link, Links};
 use stepwell_bus::{Bus, persist};
 use stepwell_model::bundle::{Build, Problem, Sources};
-use stepwell_model::command::GetLimits;
-use stepwell_model::{DEFAULT_ORGANIZATION, Limits};
+use stepwell_model::command::{AddKey, GetLimits};
+use stepwell_model::{ApiKey, Limits, Name};
+use stepwell_telemetry::Flag;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -31,11 +32,20 @@ pub struct Settings {
     pub builder: Builder,
     /// More callers than this get their answer without a wait.
     pub waiting_callers: usize,
+    /// Added, with their organizations, unless the engine knows them already.
+    pub first_keys: Vec<ApiKey>,
+}
+
+/// An organization, and the line to its shard.
+#[derive(Clone)]
+struct Tenant {
+    organization: Name,
+    link: Link,
 }
 
 struct Ingress {
     bus: Bus,
-    link: Link,
+    links: Links,
     limits: Limits,
     builder: Builder,
     builds: Semaphore,
@@ -45,19 +55,20 @@ struct Ingress {
     stopping: CancellationToken,
 }
 
-/// Runs until `stop`, and then until its requests are answered. It calls `ready` once it takes starts both ways.
-pub async fn run(bus: Bus, settings: Settings, stop: CancellationToken, ready: impl FnOnce()) -> anyhow::Result<()> {
-    let link = Link::open(&bus);
+/// Runs until `stop`, and then until its requests are answered.
+pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
+    let links = Links::new(&bus);
     let prepare = async {
-        let organization = DEFAULT_ORGANIZATION;
-        persist("set up the trigger stream", || stepwell_bus::triggers::create(&bus, &organization)).await;
-        persist("learn the limits from the scheduler", || link.send(GetLimits)).await
+        for key in &settings.first_keys {
+            persist("add the first keys", || links.to(0).send(AddKey(key.clone()))).await;
+        }
+        persist("learn the limits from the scheduler", || links.to(0).send(GetLimits)).await
     };
     let Some(limits) = stop.run_until_cancelled(prepare).await else { return Ok(()) };
     let endings = bus.client.subscribe(stepwell_bus::subjects::ended(bus.node)).await?;
     let ingress = Arc::new(Ingress {
         bus,
-        link,
+        links,
         limits,
         builder: settings.builder,
         builds: Semaphore::new(2),
@@ -68,10 +79,9 @@ pub async fn run(bus: Bus, settings: Settings, stop: CancellationToken, ready: i
     });
     let _tasks = [
         tokio::spawn(waiters::listen(ingress.clone(), endings)),
-        tokio::spawn(triggers::consume(ingress.clone(), DEFAULT_ORGANIZATION)),
+        tokio::spawn(triggers::serve(ingress.clone(), ready)),
     ]
     .map(AbortOnDropHandle::new);
-    ready();
 
     let listener = settings.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let routes = http::routes(ingress).merge(settings.open_routes);

@@ -9,8 +9,8 @@ use stepwell_model::query::ReadRun;
 use stepwell_model::{Code, Fact, Name, Position, Refusal, Run, RunId, Value};
 use tokio::time::Instant;
 
-use crate::Ingress;
 use crate::waiters::Waiter;
+use crate::{Ingress, Tenant};
 
 /// How long a caller is kept while another service does not answer.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -29,9 +29,14 @@ pub(crate) async fn patiently<T>(work: impl Future<Output = anyhow::Result<T>>) 
 }
 
 impl Ingress {
-    pub async fn run(&self, organization: &Name, id: RunId, watch: bool) -> Result<Box<Run>, Refusal> {
+    pub async fn run(
+        &self,
+        Tenant { organization, link }: &Tenant,
+        id: RunId,
+        watch: bool,
+    ) -> Result<Box<Run>, Refusal> {
         let read = async {
-            match self.link.send(GetRun { organization: organization.clone(), run: id, watch }).await? {
+            match link.send(GetRun { organization: organization.clone(), run: id, watch }).await? {
                 Some(run) => Ok(Some(run)),
                 None => Ok(records::ask(&self.bus, ReadRun(id)).await?.map(Box::new)),
             }
@@ -40,7 +45,13 @@ impl Ingress {
     }
 
     /// Gives the run as it is at its end, or after `wait`. The scheduler must have been asked to watch it.
-    pub async fn await_end(&self, mut run: Box<Run>, waiter: Option<Waiter<'_>>, until: Instant) -> Box<Run> {
+    pub async fn await_end(
+        &self,
+        tenant: &Tenant,
+        mut run: Box<Run>,
+        waiter: Option<Waiter<'_>>,
+        until: Instant,
+    ) -> Box<Run> {
         let Some(mut waiter) = waiter else { return run };
         while run.is_open() && Instant::now() < until && !self.stopping.is_cancelled() {
             let look_again = until.min(Instant::now() + WATCH_AGAIN);
@@ -48,7 +59,7 @@ impl Ingress {
                 return ended;
             }
             // The run is accepted, so its caller gets its id even if nothing newer can be learned.
-            let newer = tokio::time::timeout(WATCH_AGAIN, Box::pin(self.run(&run.organization, run.id, true)));
+            let newer = tokio::time::timeout(WATCH_AGAIN, Box::pin(self.run(tenant, run.id, true)));
             if let Ok(Ok(newer)) = newer.await {
                 run = newer;
             }
@@ -56,10 +67,10 @@ impl Ingress {
         run
     }
 
-    pub async fn history(&self, run: &Run, from: u32) -> Result<Vec<Fact>, Refusal> {
+    pub async fn history(&self, Tenant { link, .. }: &Tenant, run: &Run, from: u32) -> Result<Vec<Fact>, Refusal> {
         patiently(async {
-            let page = self.link.send(GetHistory { run: run.id, from }).await?;
-            records::history(&self.bus, &self.link, run.id, from, page).await
+            let page = link.send(GetHistory { run: run.id, from }).await?;
+            records::history(&self.bus, link, run.id, from, page).await
         })
         .await
     }
@@ -70,7 +81,9 @@ impl Ingress {
             Value::Blob(blob) => Box::pin(patiently(blobs::get(&self.bus, organization, *blob))).await,
         }
     }
+}
 
+impl Tenant {
     /// A position that covers everything that any ingress has answered so far.
     pub async fn now_committed(&self) -> Result<Position, Refusal> {
         patiently(self.link.send(GetLimits)).await?;

@@ -1,9 +1,9 @@
 //! Moving the chunks of large values from NATS to the store.
 
 use futures_util::StreamExt;
-use stepwell_bus::{Patience, blobs, persist, pull};
+use stepwell_bus::{Patience, blobs, pull};
 
-use crate::Recorder;
+use crate::{Recorder, stored};
 
 const CHUNKS_PER_WRITE: usize = 32;
 
@@ -25,7 +25,7 @@ async fn carry(recorder: &Recorder) -> anyhow::Result<std::convert::Infallible> 
                 .iter()
                 .filter_map(|message| Some((blobs::chunk_of(&message.subject)?, message.payload.clone())));
             let chunks: Vec<_> = chunks.collect();
-            persist("write to the store", || recorder.store.write_chunks(chunks.clone())).await;
+            stored(|| recorder.store.write_chunks(chunks.clone())).await;
             for message in messages {
                 message.ack().await.map_err(anyhow::Error::from_boxed)?;
             }

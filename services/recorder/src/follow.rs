@@ -1,103 +1,94 @@
-//! Turning the journal into rows, many commits to a write.
+//! Following a shard's journal, many commits to a write.
 
-use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
-use foldhash::HashMap;
-use prometheus::{Gauge, Histogram};
-use stepwell_bus::journal::{Journal, Record};
-use stepwell_bus::{persist, subjects};
-use stepwell_model::{Event, Fact, Run, RunId, Timestamp, codec};
-use stepwell_store::{Batch, RunChange};
-use stepwell_telemetry::{seconds_gauge, seconds_histogram};
+use prometheus::Histogram;
+use stepwell_bus::journal::{Broken, Journal, Reader, Record, Standing};
+use stepwell_model::query::Progress;
+use stepwell_model::{Checkpoint, Snapshot};
+use stepwell_telemetry::seconds_histogram;
 
-use crate::Recorder;
+use crate::duty::Duty;
+use crate::trim::Trimmer;
+use crate::{Recorder, fold, snapshots, stored};
 
 /// Most runs begin and end within this, and so are written once. Nobody waits for it: readers cut it short.
 const GATHER_TIME: Duration = Duration::from_millis(200);
 const GATHER_BYTES: usize = 4 * 1024 * 1024;
-const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
+const WHILE_LOST: Duration = Duration::from_millis(100);
 
-static LAG: LazyLock<Gauge> = LazyLock::new(|| {
-    seconds_gauge("recorder_lag_seconds", "Age of the oldest commit in the latest write to the store")
-});
 static WRITE_SECONDS: LazyLock<Histogram> =
     LazyLock::new(|| seconds_histogram("store_write_seconds", "Time of one write to the store"));
 
-pub(crate) async fn run(recorder: &Recorder) -> anyhow::Result<()> {
-    let checkpoint = *recorder.checkpoint.borrow();
-    let mut journal = Journal::open(&recorder.bus, checkpoint).await?.0.read_after(checkpoint);
+pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> {
+    LazyLock::force(&WRITE_SECONDS);
+    let shard = duty.shard;
+    let tell = |checkpoint, journal_lost| {
+        duty.progress.send_replace(Some(Progress { shard, recorder: recorder.bus.node, checkpoint, journal_lost }));
+    };
     loop {
-        let checkpoint = *recorder.checkpoint.borrow();
-        recorder.bus.client.publish(subjects::RECORDED, codec::encode(&checkpoint)).await?;
-        let Ok(first) = tokio::time::timeout(ANNOUNCE_EVERY, journal.recv()).await else {
-            LAG.set(0.0);
+        let mut checkpoint = stored(|| recorder.store.checkpoint(shard)).await;
+        let journal = Journal::open(&recorder.bus, shard).await;
+        let Standing::Continues { lineage, read, .. } = journal.standing(checkpoint.position).await? else {
+            if !stored(|| snapshots::adopt_unfinished_write(recorder, shard, checkpoint)).await {
+                tell(checkpoint, true);
+                tokio::time::sleep(WHILE_LOST).await;
+            }
             continue;
         };
-        let first = first.context("the journal's reader stopped")??;
-        let (oldest, mut bytes, mut records) = (first.commit.at, first.bytes, vec![first]);
-        let mut enough = std::pin::pin!(tokio::time::timeout(GATHER_TIME, recorder.hurry.notified()));
-        while bytes < GATHER_BYTES {
-            tokio::select! {
-                biased;
-                Some(record) = journal.recv() => {
-                    let record = record?;
-                    bytes += record.bytes;
-                    records.push(record);
-                }
-                _ = &mut enough => break,
+        tell(checkpoint, false);
+        let mut reader = journal.read_after(read, lineage);
+        let mut trimmer = Trimmer::new(journal, read, recorder.settings.journal_keep);
+        let broken = loop {
+            let (records, broken) = gather(&mut reader, duty).await;
+            if !records.is_empty() {
+                let bytes = records.iter().map(|record| record.bytes).sum();
+                checkpoint = write(recorder, duty, records).await?;
+                tell(checkpoint, false);
+                trimmer.recorded(checkpoint.position, bytes);
             }
+            if let Some(broken) = broken {
+                break broken;
+            }
+        };
+        match broken {
+            // Another recorder has gone on, and trimmed, while this one was frozen.
+            Broken::Gap { .. } if stored(|| recorder.store.checkpoint(shard)).await != checkpoint => {}
+            Broken::Gap { .. } => anyhow::bail!("{broken}; the store lacks what it once had, so check its URL"),
+            Broken::Unreadable(..) => return Err(broken.into()),
+            Broken::Lost | Broken::Taken => tokio::time::sleep(WHILE_LOST).await,
         }
-
-        let batch = Arc::new(fold(recorder, records).await?);
-        let timer = WRITE_SECONDS.start_timer();
-        persist("write to the store", || recorder.store.write(batch.clone())).await;
-        timer.observe_duration();
-        LAG.set(Timestamp::now().since(oldest).as_secs_f64());
-        recorder.checkpoint.send_replace(batch.checkpoint);
     }
 }
 
-async fn fold(recorder: &Recorder, records: Vec<Record>) -> anyhow::Result<Batch> {
-    let mut batch = Batch::default();
-    // In the order of their first event, which for new runs is the order of the store's indexes.
-    let mut histories: Vec<(RunId, u32, Vec<Fact>)> = Vec::new();
-    let mut places = HashMap::<RunId, usize>::default();
-    for record in records {
-        batch.checkpoint = record.position;
-        for event in record.commit.events {
-            match event {
-                Event::Run { id, index, facts } => match places.entry(id) {
-                    Entry::Occupied(place) => histories[*place.get()].2.extend(facts),
-                    Entry::Vacant(place) => {
-                        place.insert(histories.len());
-                        histories.push((id, index, facts));
-                    }
-                },
-                Event::DeadLetter(letter) => batch.dead_letters.push(*letter),
-                _ => {}
-            }
+/// What was read before the journal broke off is still stored.
+async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<Record>, Option<Broken>) {
+    let (mut records, mut bytes) = (Vec::new(), 0);
+    let mut enough = std::pin::pin!(async { tokio::time::timeout(GATHER_TIME, duty.hurry.notified()).await });
+    while bytes < GATHER_BYTES {
+        tokio::select! {
+            biased;
+            record = reader.next() => match record {
+                Ok(record) => bytes += records.push_mut(record).bytes,
+                Err(broken) => return (records, Some(broken)),
+            },
+            _ = &mut enough, if !records.is_empty() => break,
         }
     }
+    (records, None)
+}
 
-    let older: Vec<RunId> = histories.iter().filter(|(_, index, _)| *index > 0).map(|(id, ..)| *id).collect();
-    let mut stored = persist("read from the store", || recorder.store.runs(older.clone())).await.into_iter();
-    for (id, index, facts) in histories {
-        let run = if index == 0 { Run::begin(id, &facts[0]) } else { stored.next().flatten() };
-        let mut run = run.with_context(|| format!("the store lacks run {id}, which the journal goes on with"))?;
-        ensure!(
-            run.length >= index,
-            "the store has {} facts of run {id}, and the journal goes on at {index}",
-            run.length
-        );
-        // A write that was cut short may have stored some of them.
-        let facts: Vec<Fact> = facts.into_iter().skip((run.length - index) as usize).collect();
-        facts.iter().for_each(|fact| run.apply(fact));
-        if !facts.is_empty() {
-            batch.runs.push(RunChange { run, facts });
-        }
+async fn write(recorder: &Recorder, duty: &Duty, records: Vec<Record>) -> anyhow::Result<Checkpoint> {
+    let (batch, changes) = fold::fold(recorder, duty.shard, records).await?;
+    let (batch, _timer) = (Arc::new(batch), WRITE_SECONDS.start_timer());
+    // First, so that it names the runs of a write that is cut short.
+    if changes != Snapshot::default() {
+        let bytes = stepwell_model::codec::encode(&changes);
+        stored(|| snapshots::save_snapshot(&*recorder.store, duty.shard, batch.checkpoint.position, false, &bytes))
+            .await;
     }
-    Ok(batch)
+    stored(|| recorder.store.write(batch.clone())).await;
+    recorder.traces.iter().for_each(|traces| traces.export(&batch));
+    Ok(batch.checkpoint)
 }

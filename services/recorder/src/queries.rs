@@ -10,34 +10,42 @@ use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::records::QUERY_TIMEOUT;
 use stepwell_bus::{Service, subjects};
 use stepwell_model::query::{
-    Cursor, FindStarts, FoundStarts, ListDeadLetters, ListRuns, Listing, Page, Query, Question, ReadCheckpoint,
-    ReadChunk, ReadHistory, ReadRun,
+    Cursor, Diagnose, FindStarts, FoundStarts, ListDeadLetters, ListRuns, ListSnapshots, Listing, Page, Progress,
+    Query, Question, ReadChunk, ReadHistory, ReadProgress, ReadRun,
 };
-use stepwell_model::{Ending, Phase, Timestamp, codec};
+use stepwell_model::{DeadLetter, Position, Run, Shard, Timestamp, codec};
+use stepwell_telemetry::Flag;
 use tokio::sync::Semaphore;
 
-use crate::Recorder;
+use crate::duty::Duty;
+use crate::{Recorder, snapshots};
 
-const QUERIES_AT_ONCE: usize = 32;
+const QUERIES_AT_ONCE: usize = 64;
 /// How long a start key is honoured.
 const START_KEY_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(crate) async fn serve(recorder: &Arc<Recorder>) -> Result<()> {
-    let mut messages =
-        recorder.bus.client.queue_subscribe(format!("{}.*", subjects::QUERIES), "recorders".into()).await?;
+pub(crate) async fn serve(recorder: &Arc<Recorder>, ready: &Flag) -> Result<()> {
+    let mut messages = recorder.bus.client.queue_subscribe(subjects::queries("*"), "recorders".into()).await?;
+    ready.set(true);
     let room = Arc::new(Semaphore::new(QUERIES_AT_ONCE));
     while let Some(message) = messages.next().await {
-        let (recorder, place) = (recorder.clone(), room.clone().acquire_owned().await?);
+        let (recorder, room) = (recorder.clone(), room.clone());
         let Some(inbox) = message.reply else { continue };
         tokio::spawn(async move {
             let from_executor = subjects::sender(&message.subject) == Some(Service::Executor);
             let answer = match codec::decode::<Query>(&message.payload) {
-                Ok(query) if !from_executor || query.is_open_to_executors() => answer(&recorder, query).await,
+                Ok(query) if !from_executor || query.is_open_to_executors() => {
+                    // Its sender gives up by then, so while the store is down nothing piles up here.
+                    let answer = tokio::time::timeout(QUERY_TIMEOUT * 3 / 4, async {
+                        let _place = room.acquire().await;
+                        answer(&recorder, query).await
+                    });
+                    answer.await.unwrap_or_else(|_| Err(anyhow::anyhow!("the store is down, or far behind")))
+                }
                 _ => Err(anyhow::anyhow!("the recorder does not answer this query")),
             };
             let answer = answer.unwrap_or_else(|error| codec::encode(&Err::<(), _>(format!("{error:#}"))));
             recorder.bus.client.publish(inbox, answer).await.ok();
-            drop(place);
         });
     }
     Ok(())
@@ -50,53 +58,63 @@ fn encode<Q: Question>(answer: Q::Answer) -> Bytes {
 async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
     let store = &recorder.store;
     Ok(match query {
-        Query::ReadCheckpoint(_) => encode::<ReadCheckpoint>(*recorder.checkpoint.borrow()),
+        Query::ReadProgress(ReadProgress(shard)) => {
+            encode::<ReadProgress>(progress(recorder, shard, Position::default()).await?)
+        }
+        Query::ListSnapshots(ListSnapshots(shard)) => {
+            encode::<ListSnapshots>(snapshots::current(recorder, duty(recorder, shard)?.shard).await?)
+        }
+        Query::Diagnose(_) => encode::<Diagnose>(store.diagnose().await?),
         Query::ReadRun(ReadRun(id)) => encode::<ReadRun>(store.runs(vec![id]).await?.pop().flatten()),
         Query::ReadHistory(ReadHistory { run, from }) => encode::<ReadHistory>(store.history(run, from).await?),
         Query::ReadChunk(ReadChunk(chunk)) => encode::<ReadChunk>(store.chunk(chunk).await?),
-        Query::FindStarts(FindStarts(keys)) => {
+        Query::FindStarts(FindStarts(shard, keys)) => {
             // Read first: the lookup then covers at least this much.
-            let checked = *recorder.checkpoint.borrow();
+            let checked = progress(recorder, shard, Position::default()).await?.checkpoint.position;
             let fresh = |(run, at): (_, Timestamp)| (at + START_KEY_LIFE > Timestamp::now()).then_some(run);
             let runs = store.starts(keys).await?.into_iter().map(|start| start.and_then(fresh)).collect();
             encode::<FindStarts>(FoundStarts { checked, runs })
         }
         Query::ListRuns(ListRuns { listing, filter }) => {
-            let mut runs = store.list_runs(one_more(recorder, &listing).await?, filter).await?;
-            for run in &mut runs {
-                if let Phase::Ended { ending: Ending::Completed(output), .. } = &mut run.phase {
-                    *output = None;
-                }
-            }
-            encode::<ListRuns>(page(runs, &listing, |run| Cursor { at: run.started_at, id: run.id }))
+            let Page { items, next } = store.list_runs(fresh(recorder, listing).await?, filter).await?;
+            encode::<ListRuns>(fitting(
+                Page { items: items.into_iter().map(Run::without_output).collect(), next },
+                Run::cursor,
+            ))
         }
-        Query::ListDeadLetters(ListDeadLetters(listing)) => {
-            let letters = store.list_dead_letters(one_more(recorder, &listing).await?).await?;
-            encode::<ListDeadLetters>(page(letters, &listing, |letter| Cursor { at: letter.at, id: letter.id }))
-        }
+        Query::ListDeadLetters(ListDeadLetters(listing)) => encode::<ListDeadLetters>(fitting(
+            store.list_dead_letters(fresh(recorder, listing).await?).await?,
+            DeadLetter::cursor,
+        )),
     })
 }
 
-/// Waits until the store is fresh enough, and asks for one more than a page, to learn whether there is a next.
-async fn one_more(recorder: &Recorder, listing: &Listing) -> Result<Listing> {
-    let mut checkpoint = recorder.checkpoint.subscribe();
-    let caught_up = checkpoint.wait_for(|checkpoint| {
-        let fresh = *checkpoint >= listing.fresh_to;
-        if !fresh {
-            recorder.hurry.notify_one();
+fn duty(recorder: &Recorder, shard: Shard) -> Result<&Duty> {
+    let wrong = || format!("a recorder knows of no shard {shard}; give it the schedulers' STEPWELL_SHARDS");
+    recorder.duties.get(shard as usize).with_context(wrong)
+}
+
+/// Waits until the store has the shard's journal up to `position`.
+async fn progress(recorder: &Recorder, shard: Shard, position: Position) -> Result<Progress> {
+    let duty = duty(recorder, shard)?;
+    let mut changes = duty.progress.subscribe();
+    loop {
+        if let Some(progress) = changes.borrow_and_update().filter(|progress| progress.checkpoint.position >= position)
+        {
+            return Ok(progress);
         }
-        fresh
-    });
-    tokio::time::timeout(QUERY_TIMEOUT / 2, caught_up).await.context("the store is behind the journal")??;
-    Ok(Listing { limit: listing.limit + 1, ..listing.clone() })
+        duty.hurry.notify_one();
+        changes.changed().await?;
+    }
+}
+
+async fn fresh(recorder: &Recorder, listing: Listing) -> Result<Listing> {
+    progress(recorder, listing.fresh_to.0, listing.fresh_to.1).await.map(|_| listing)
 }
 
 /// A page ends early if it would not fit in a message.
-fn page<T: serde::Serialize>(mut items: Vec<T>, listing: &Listing, cursor: impl Fn(&T) -> Cursor) -> Page<T> {
-    let fitting =
-        stepwell_model::pieces(&items, BATCH_BYTES, |item| codec::encode(item).len()).next().map_or(0, <[T]>::len);
-    let length = fitting.min(listing.limit);
-    let more = items.len() > length;
-    items.truncate(length);
-    Page { next: items.last().filter(|_| more).map(cursor), items }
+fn fitting<T: serde::Serialize>(page: Page<T>, cursor: impl Fn(&T) -> Cursor) -> Page<T> {
+    let length =
+        stepwell_model::pieces(&page.items, BATCH_BYTES, |item| codec::encode(item).len()).next().map_or(0, <[T]>::len);
+    page.cut(length, cursor)
 }

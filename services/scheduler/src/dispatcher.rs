@@ -10,8 +10,9 @@ use foldhash::HashMap;
 use stepwell_bus::{Bus, persist, subjects, work};
 use stepwell_engine::State;
 use stepwell_model::command::Dispatch;
-use stepwell_model::{Name, Phase, Run, RunId, codec};
+use stepwell_model::{Name, Run, RunId, Shard, codec};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 /// Enough to keep executors busy while claims wait for a commit.
 const LANE_WINDOW: usize = 512;
@@ -22,18 +23,26 @@ type LaneId = (Name, Name);
 
 pub struct Ready {
     lane: LaneId,
-    dispatch: Dispatch,
+    run: RunId,
+    claim: u32,
 }
 
 impl Ready {
     pub fn of(run: &Run) -> Self {
-        let dispatch = Dispatch { run: run.id, claim: run.claims + 1 };
-        Self { lane: (run.organization.clone(), run.workflow.clone()), dispatch }
+        Self { lane: (run.organization.clone(), run.workflow.clone()), run: run.id, claim: run.claims + 1 }
     }
 
-    /// Oldest first.
     pub fn all(state: &State) -> Vec<Self> {
-        let mut runs: Vec<&Run> = state.runs().filter(|run| run.phase == Phase::Ready).collect();
+        Self::oldest_first(state.runs().filter(|run| state.wants_executor(run)))
+    }
+
+    pub fn in_lane(state: &State, (organization, workflow): &LaneId) -> Vec<Self> {
+        let runs = state.runs().filter(|run| run.workflow == *workflow && run.organization == *organization);
+        Self::oldest_first(runs.filter(|run| state.wants_executor(run)))
+    }
+
+    fn oldest_first<'a>(runs: impl Iterator<Item = &'a Run>) -> Vec<Self> {
+        let mut runs: Vec<&Run> = runs.collect();
         runs.sort_by_key(|run| run.started_at);
         runs.into_iter().map(Self::of).collect()
     }
@@ -46,13 +55,14 @@ struct Lane {
 }
 
 struct Published {
-    ready: Ready,
+    lane: LaneId,
+    dispatch: Dispatch,
     ready_since: Instant,
     at: Instant,
 }
 
 /// What NATS last said of the stream.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Queue {
     /// Changes when NATS has lost the stream and it was made again.
     created: i128,
@@ -61,6 +71,7 @@ struct Queue {
 }
 
 pub struct Dispatcher {
+    shard: Shard,
     lanes: HashMap<LaneId, Lane>,
     /// In the stream, or with an executor that has not claimed them yet.
     published: HashMap<RunId, Published>,
@@ -68,41 +79,51 @@ pub struct Dispatcher {
     claimed_up_to: Option<Instant>,
     queue: watch::Receiver<Queue>,
     created: i128,
+    _inspector: AbortOnDropHandle<()>,
 }
 
 impl Dispatcher {
-    pub async fn start(bus: &Bus) -> Self {
-        let first = inspect(bus).await;
-        let (sender, queue) = watch::channel(first);
-        let bus = bus.clone();
-        tokio::spawn(async move {
-            while !sender.is_closed() {
-                tokio::time::sleep(CHECK_EVERY).await;
+    pub fn start(bus: &Bus, shard: Shard) -> Self {
+        let ((sender, queue), bus) = (watch::channel(Queue::default()), bus.clone());
+        let inspector = tokio::spawn(async move {
+            loop {
                 sender.send_replace(inspect(&bus).await);
+                tokio::time::sleep(CHECK_EVERY).await;
             }
         });
+        let (lanes, published) = Default::default();
         Self {
-            lanes: HashMap::default(),
-            published: HashMap::default(),
+            shard,
+            lanes,
+            published,
             claimed_up_to: None,
             queue,
-            created: first.created,
+            created: 0,
+            _inspector: AbortOnDropHandle::new(inspector),
         }
+    }
+
+    /// Forgets a workflow's dispatches. Those in the stream are refused when they are claimed, or do no harm.
+    pub fn close_lane(&mut self, organization: &Name, workflow: &Name) {
+        let lane = (organization.clone(), workflow.clone());
+        self.published.retain(|_, published| published.lane != lane);
+        self.lanes.remove(&lane);
     }
 
     /// The runs must be ready in the journal, not only in the state.
     pub fn offer(&mut self, runs: Vec<Ready>) {
         let now = Instant::now();
-        for Ready { lane, dispatch } in runs {
+        for Ready { lane, run, claim } in runs {
+            let dispatch = Dispatch { shard: self.shard, run, claim };
             self.lanes.entry(lane).or_default().waiting.push_back((dispatch, now));
         }
     }
 
     /// The run has moved on, so its dispatch makes room for another.
     pub fn withdraw(&mut self, run: RunId) {
-        if let Some(Published { ready, at, .. }) = self.published.remove(&run) {
+        if let Some(Published { lane, at, .. }) = self.published.remove(&run) {
             self.claimed_up_to = self.claimed_up_to.max(Some(at));
-            self.lanes.get_mut(&ready.lane).expect("a lane stays while it has dispatches out").published -= 1;
+            self.lanes.get_mut(&lane).expect("a lane stays while it has dispatches out").published -= 1;
         }
     }
 
@@ -112,13 +133,10 @@ impl Dispatcher {
             while lane.published < LANE_WINDOW
                 && let Some((dispatch, ready_since)) = lane.waiting.pop_front()
             {
-                if state
-                    .run(dispatch.run)
-                    .is_some_and(|run| run.phase == Phase::Ready && run.claims + 1 == dispatch.claim)
-                {
+                let current = |run: &Run| state.wants_executor(run) && run.claims + 1 == dispatch.claim;
+                if state.run(dispatch.run).is_some_and(current) && !self.published.contains_key(&dispatch.run) {
                     lane.published += 1;
-                    let ready = Ready { lane: id.clone(), dispatch };
-                    self.published.insert(dispatch.run, Published { ready, ready_since, at });
+                    self.published.insert(dispatch.run, Published { lane: id.clone(), dispatch, ready_since, at });
                     // Not waiting for an acknowledgement halves the messages; `find_lost` makes up for it.
                     bus.client.publish(subjects::WORK, codec::encode(&dispatch)).await?;
                 }
@@ -137,10 +155,10 @@ impl Dispatcher {
             |published: &Published| wiped || (Some(published.at) < passed && published.at.elapsed() > LOST_AFTER);
         let mut lost: Vec<_> = self.published.extract_if(|_, published| is_lost(published)).collect();
         lost.sort_by_key(|(_, published)| std::cmp::Reverse(published.ready_since));
-        for (_, Published { ready, ready_since, .. }) in lost {
-            let lane = self.lanes.entry(ready.lane).or_default();
+        for (_, Published { lane, dispatch, ready_since, .. }) in lost {
+            let lane = self.lanes.entry(lane).or_default();
             lane.published -= 1;
-            lane.waiting.push_front((ready.dispatch, ready_since));
+            lane.waiting.push_front((dispatch, ready_since));
         }
     }
 

@@ -1,21 +1,27 @@
 //! The loop around the pure core: commands in, one append in flight, and effects out once it is synced.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use async_nats::{Message, Subject};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::{FutureExt, StreamExt};
-use stepwell_bus::journal::Journal;
+use stepwell_bus::journal::{Journal, Lineage};
 use stepwell_bus::link::{Answers, BATCH_BYTES, Batch};
 use stepwell_bus::{Bus, Service, subjects};
 use stepwell_engine::{Context, Due, State};
 use stepwell_model::command::Command;
-use stepwell_model::{CommitBuffer, Event, Limits, NodeId, Phase, Position, Timestamp, codec};
+use stepwell_model::query::Progress;
+use stepwell_model::{CommitBuffer, Event, Limits, NodeId, Phase, Position, Shard, Timestamp, codec};
+use tokio_util::sync::CancellationToken;
 
+use crate::Settings;
 use crate::dispatcher::{Dispatcher, Ready};
+use crate::lease::Lease;
 use crate::liveness::{self, Liveness};
-use crate::metrics::METRICS;
+use crate::metrics::{METRICS, Observation, RecorderLag};
+use crate::standby::Lead;
 use crate::watchers::{Endings, Watchers};
 
 /// A commit ends with the command that takes it past this, and so stays within NATS's default message size.
@@ -25,6 +31,10 @@ const BATCHES_PER_COMMIT: usize = 1024;
 
 struct Leader {
     bus: Bus,
+    shard: Shard,
+    journal: Journal,
+    lineage: Lineage,
+    lease: Lease,
     limits: Limits,
     /// Includes events that are not synced yet.
     state: State,
@@ -33,6 +43,9 @@ struct Leader {
     next: Position,
     gathering: CommitBuffer,
     held_back: Effects,
+    /// Decided already, and to be committed before any command is looked at.
+    overdue: VecDeque<Event>,
+    lag: RecorderLag,
     dispatcher: Dispatcher,
     liveness: Liveness,
     watchers: Watchers,
@@ -46,85 +59,127 @@ struct Effects {
     endings: Endings,
 }
 
-type Append = BoxFuture<'static, anyhow::Result<Effects>>;
+/// Gives the effects that waited for it, and when it began.
+type Append = BoxFuture<'static, anyhow::Result<(Effects, Instant)>>;
 
-pub(crate) async fn lead(
-    bus: Bus,
-    journal: Journal,
-    state: State,
-    end: Position,
-    limits: Limits,
-) -> anyhow::Result<()> {
-    let mut commands = bus.client.subscribe(format!("{}.*", subjects::COMMANDS)).await?;
-    let mut checkpoints = bus.client.subscribe(subjects::RECORDED).await?;
+/// Returns at `stop`, and fails if the lead is lost.
+pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &CancellationToken) -> anyhow::Result<()> {
+    let Lead { shard, journal, lineage, state, position, won_at } = lead;
     let mut leader = Leader {
-        dispatcher: Dispatcher::start(&bus).await,
+        bus: bus.clone(),
+        shard,
+        journal,
+        lineage,
+        lease: Lease::new(won_at, settings.sole),
+        limits: settings.limits.clone(),
+        dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
         held_back: Effects { ready: Ready::all(&state), ..Effects::default() },
+        overdue: stepwell_engine::settle(&state, Timestamp::now()).into(),
+        lag: RecorderLag::default(),
         watchers: Watchers::default(),
         gathering: CommitBuffer::default(),
-        committed: end,
-        next: end.next(),
-        bus,
-        limits,
+        committed: position,
+        next: position.next(),
         state,
     };
-    leader.commit(vec![Event::EpochBegan(leader.bus.node)], Timestamp::now());
-
-    let mut append: Option<Append> = None;
-    let mut ticks = tokio::time::interval(liveness::TICK);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    loop {
-        if append.is_none() {
-            append = leader.flush(&journal).await?;
-        }
-        let has_room = leader.has_room();
-        let timer = leader.state.next_timer().filter(|_| has_room).map(|due| due.since(Timestamp::now()));
-        tokio::select! {
-            Some(synced) = OptionFuture::from(append.as_mut()) => {
-                append = None;
-                leader.committed = leader.committed.next();
-                leader.release(synced?).await?;
-            }
-            Some(message) = commands.next(), if has_room => leader.receive(message),
-            Some(()) = OptionFuture::from(timer.map(tokio::time::sleep)) => {
-                leader.tick(Due::Timers, liveness::SILENT_AFTER);
-            }
-            Some(message) = checkpoints.next() => {
-                if let Ok(recorded) = codec::decode(&message.payload) {
-                    leader.state.forget(recorded, Timestamp::now());
-                    METRICS.recorder_lag.set(leader.committed.sequence.saturating_sub(recorded.sequence) as i64);
-                }
-            }
-            _ = ticks.tick() => leader.keep_house().await?,
-        }
-        while leader.has_room()
-            && let Some(Some(message)) = commands.next().now_or_never()
-        {
-            leader.receive(message);
-        }
+    METRICS.leader_changes.inc();
+    let mut append = None;
+    if let Some(failed) = stop.run_until_cancelled(leader.serve(&mut append)).await {
+        return failed;
     }
+    // Stopping at any moment would be safe. This only spares a standby its wait.
+    tokio::time::timeout(Duration::from_secs(2), leader.resign(append)).await.ok();
+    Ok(())
 }
 
 impl Leader {
-    fn has_room(&self) -> bool {
-        self.gathering.bytes() < COMMIT_BYTES && self.held_back.answers.len() < BATCHES_PER_COMMIT
+    async fn serve(&mut self, append: &mut Option<Append>) -> anyhow::Result<()> {
+        let mut commands = self.bus.client.subscribe(subjects::commands(self.shard, "*")).await?;
+        let mut progress = self.bus.client.subscribe(subjects::progress(self.shard)).await?;
+        let mut ticks = tokio::time::interval(liveness::TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            while self.gathering.bytes() < COMMIT_BYTES
+                && let Some(event) = self.overdue.pop_front()
+            {
+                self.commit(vec![event]);
+            }
+            while self.has_room()
+                && let Some(Some(message)) = commands.next().now_or_never()
+            {
+                self.receive(message);
+            }
+            if append.is_none() {
+                *append = self.flush().await?;
+            }
+            let has_room = self.has_room();
+            let timer = self.state.next_timer().filter(|_| has_room).map(|due| due.since(Timestamp::now()));
+            tokio::select! {
+                Some(synced) = OptionFuture::from(append.as_mut()) => {
+                    *append = None;
+                    self.synced(synced?).await?;
+                }
+                Some(message) = commands.next(), if has_room => self.receive(message),
+                Some(()) = OptionFuture::from(timer.map(tokio::time::sleep)) => {
+                    self.tick(Due::Timers, liveness::SILENT_AFTER);
+                }
+                Some(message) = progress.next() => {
+                    if let Ok(Progress { checkpoint, .. }) = codec::decode(&message.payload) {
+                        self.state.forget(checkpoint.position, Timestamp::now());
+                        self.lag.recorded(checkpoint.position);
+                    }
+                }
+                _ = ticks.tick() => self.keep_house().await?,
+            }
+        }
     }
 
-    /// Appends whatever has gathered. With nothing to append, all that the answers rest on is synced already.
-    async fn flush(&mut self, journal: &Journal) -> anyhow::Result<Option<Append>> {
-        let effects = std::mem::take(&mut self.held_back);
-        let Some(commit) = std::mem::take(&mut self.gathering).finish() else {
+    async fn resign(&mut self, mut append: Option<Append>) -> anyhow::Result<()> {
+        self.commit(vec![Event::Lease(None)]);
+        while let Some(last) = if append.is_some() { append.take() } else { self.append() } {
+            self.synced(last.await?).await?;
+        }
+        Ok(self.bus.client.flush().await?)
+    }
+
+    fn has_room(&self) -> bool {
+        self.gathering.bytes() < COMMIT_BYTES
+            && self.held_back.answers.len() < BATCHES_PER_COMMIT
+            && self.overdue.is_empty()
+    }
+
+    /// With nothing to append, all that the answers rest on is synced already, and the lease says that it is current.
+    async fn flush(&mut self) -> anyhow::Result<Option<Append>> {
+        if self.gathering.bytes() == 0 && self.lease.has_run_out() {
+            self.commit(vec![Event::Lease(Some(self.bus.node))]);
+        }
+        let append = self.append();
+        if append.is_none() {
+            let effects = std::mem::take(&mut self.held_back);
             self.release(effects).await?;
-            return Ok(None);
-        };
-        let (journal, position, began) = (journal.clone(), self.next, Instant::now());
+        }
+        Ok(append)
+    }
+
+    /// Of whatever has gathered.
+    fn append(&mut self) -> Option<Append> {
+        let commit = std::mem::take(&mut self.gathering).finish(Timestamp::now())?;
+        let effects = std::mem::take(&mut self.held_back);
+        let (journal, lineage, position, began) = (self.journal.clone(), self.lineage, self.next, Instant::now());
         self.next = position.next();
-        Ok(Some(Box::pin(async move {
-            journal.append(position, commit).await?;
-            METRICS.commit_seconds.observe(began.elapsed().as_secs_f64());
-            Ok(effects)
-        })))
+        Some(Box::pin(async move {
+            journal.append(position.sequence, lineage, commit).await?;
+            Ok((effects, began))
+        }))
+    }
+
+    async fn synced(&mut self, (effects, began): (Effects, Instant)) -> anyhow::Result<()> {
+        METRICS.commit_seconds.observe(began.elapsed().as_secs_f64());
+        self.committed = self.committed.next();
+        self.lease.renew(began);
+        self.lag.committed(self.committed);
+        self.release(effects).await
     }
 
     async fn release(&mut self, effects: Effects) -> anyhow::Result<()> {
@@ -167,7 +222,7 @@ impl Leader {
         let is_silent = |executor| self.liveness.silence(executor) >= liveness::SILENT_AFTER;
         let context = Context { now, limits: &self.limits, is_silent: &is_silent };
         let (events, reply) = stepwell_engine::decide(&self.state, command, &context);
-        self.commit(events, now);
+        self.commit(events);
         if let Some(run) = watched.filter(|run| self.state.run(*run).is_some_and(|run| run.is_open())) {
             self.watchers.add(run, sender);
         }
@@ -181,16 +236,26 @@ impl Leader {
         let events =
             stepwell_engine::tick(&self.state, due, &Context { now, limits: &self.limits, is_silent: &is_silent });
         let any = !events.is_empty();
-        self.commit(events, now);
+        self.commit(events);
         any
     }
 
-    fn commit(&mut self, events: Vec<Event>, now: Timestamp) {
+    fn commit(&mut self, events: Vec<Event>) {
         for event in events {
-            self.gathering.push(now, &event);
+            self.gathering.push(&event);
             METRICS.count(&event);
             let changed = if let Event::Run { id, .. } = event { Some(id) } else { None };
+            let resumed = match &event {
+                Event::WorkflowPaused { organization, workflow, paused } => {
+                    self.dispatcher.close_lane(organization, workflow);
+                    (!paused).then(|| (organization.clone(), workflow.clone()))
+                }
+                _ => None,
+            };
             self.state.apply(event, self.next);
+            if let Some(lane) = resumed {
+                self.held_back.ready.extend(Ready::in_lane(&self.state, &lane));
+            }
             let Some(run) = changed.and_then(|id| self.state.run(id)) else { continue };
             self.dispatcher.withdraw(run.id);
             match run.phase {
@@ -202,14 +267,17 @@ impl Leader {
     }
 
     async fn keep_house(&mut self) -> anyhow::Result<()> {
-        self.bus.client.publish(subjects::sent_by(subjects::COMMANDS, Service::Scheduler), Bytes::new()).await?;
+        if self.bus.is_connected() {
+            self.bus.client.publish(subjects::commands(self.shard, Service::Scheduler.name()), Bytes::new()).await?;
+        }
         while self.liveness.any_given_up() && self.has_room() {
             if !self.tick(Due::SilentHolders, liveness::GIVEN_UP_AFTER) {
                 self.liveness.forget_given_up();
             }
         }
         self.dispatcher.find_lost();
-        METRICS.observe(self.state.counts(), &self.dispatcher, &self.liveness);
+        let Self { state, dispatcher, liveness, lag, .. } = self;
+        METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, lag });
         Ok(())
     }
 }

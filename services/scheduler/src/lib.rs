@@ -1,41 +1,67 @@
 //! The scheduler: it makes every decision, and says nothing before the journal has it.
+//!
+//! For each shard it is either the leader or a standby that follows the journal.
 
 mod dispatcher;
 mod leader;
+mod lease;
 mod liveness;
 mod metrics;
+mod standby;
 mod watchers;
 
-use anyhow::Context as _;
-use stepwell_bus::journal::Journal;
-use stepwell_bus::{Bus, persist, records};
-use stepwell_engine::State;
-use stepwell_model::query::ReadCheckpoint;
-use stepwell_model::{Limits, Position, Timestamp};
+use futures_util::future;
+use stepwell_bus::Bus;
+use stepwell_bus::journal::Broken;
+use stepwell_model::{Limits, Shard};
+use stepwell_telemetry::{Flag, Readiness};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-/// Runs until `stop`, or until it cannot safely go on.
-pub async fn run(bus: Bus, limits: Limits, stop: CancellationToken) -> anyhow::Result<()> {
-    let lead = async {
-        let recorded = persist("ask the recorder for its checkpoint", || records::ask(&bus, ReadCheckpoint)).await;
-        let (journal, end) = Journal::open(&bus, recorded).await?;
-        let state = replay(&journal, end, recorded).await?;
-        leader::lead(bus, journal, state, end, limits).await
-    };
-    // Stopping at any moment is safe: what was answered is synced, and the rest is sent again.
-    stop.run_until_cancelled(lead).await.unwrap_or(Ok(()))
+use metrics::METRICS;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub limits: Limits,
+    /// The caller knows that there is no other scheduler, so there is no lease to keep or to wait for.
+    pub sole: bool,
 }
 
-async fn replay(journal: &Journal, end: Position, recorded: Position) -> anyhow::Result<State> {
-    let (mut state, mut position) = (State::default(), Position::default());
-    let mut records = journal.read_after(position);
-    while position < end {
-        let record = records.recv().await.context("the journal's reader stopped")??;
-        position = record.position;
-        for event in record.commit.events {
-            state.apply(event, position);
+/// Runs until `stop`, or until it meets a journal that it cannot use.
+pub fn run(
+    bus: Bus,
+    settings: Settings,
+    readiness: &Readiness,
+    stop: CancellationToken,
+) -> impl Future<Output = anyhow::Result<()>> + use<> {
+    let spawn = |shard| {
+        let serving = serve(bus.clone(), shard, settings.clone(), readiness.flag(), stop.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(serving));
+        async { task.await? }
+    };
+    let shards = future::try_join_all((0..settings.limits.shards).map(spawn));
+    async { shards.await.map(drop) }
+}
+
+async fn serve(bus: Bus, shard: Shard, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
+    loop {
+        METRICS.step_down(shard);
+        ready.set(false);
+        let Some(won) = stop.run_until_cancelled(standby::wait_for_lead(&bus, shard, settings.sole, &ready)).await
+        else {
+            return Ok(());
+        };
+        let ended = match won {
+            Ok(lead) => leader::lead(&bus, lead, &settings, &stop).await,
+            Err(error) => Err(error),
+        };
+        // A deposed leader's state has events that never reached the journal, so it starts again from the store.
+        match ended.map_err(anyhow::Error::downcast::<Broken>) {
+            Ok(()) => return Ok(()),
+            Err(Ok(unreadable @ Broken::Unreadable(..))) => return Err(unreadable.into()),
+            Err(Ok(broken)) => tracing::warn!(shard, "loading the shard again: {broken}"),
+            Err(Err(error)) => return Err(error),
         }
-        state.forget(recorded, Timestamp::now());
+        tokio::time::sleep(liveness::TICK).await;
     }
-    Ok(state)
 }

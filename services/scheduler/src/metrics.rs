@@ -1,53 +1,74 @@
 //! What the scheduler tells Prometheus and the log.
 
+use std::collections::VecDeque;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
-use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
-use stepwell_engine::Counts;
-use stepwell_model::{Code, Ending, Event, FactKind, RunId, StepFact};
-use stepwell_telemetry::{counter, counter_by, gauge, gauge_by, seconds_gauge, seconds_histogram};
+use prometheus::{GaugeVec, Histogram, IntCounter, IntCounterVec};
+use stepwell_engine::State;
+use stepwell_model::{Code, Ending, Event, FactKind, Position, RunId, Shard, StepFact};
+use stepwell_telemetry::{counter, counter_by, gauge_by, seconds_histogram};
 
 use crate::dispatcher::Dispatcher;
 use crate::liveness::Liveness;
 
+pub struct Observation<'a> {
+    pub state: &'a State,
+    pub dispatcher: &'a Dispatcher,
+    pub liveness: &'a Liveness,
+    pub lag: &'a RecorderLag,
+}
+
+type Reading = fn(&Observation) -> f64;
+
+/// What only a shard's leader knows.
+const GAUGES: [(&str, &str, Reading); 7] = [
+    ("ready_runs", "Runs that wait for an executor", |seen| seen.dispatcher.backlog().0 as f64),
+    ("ready_oldest_seconds", "How long the oldest of those has waited", |seen| {
+        seen.dispatcher.backlog().1.as_secs_f64()
+    }),
+    ("unrecorded_bytes", "History that is not in the store yet", |seen| seen.state.counts().unrecorded_bytes as f64),
+    ("recorder_lag_commits", "Commits that are not in the store yet", |seen| seen.lag.commits() as f64),
+    ("recorder_lag_seconds", "The age of the oldest of those", |seen| seen.lag.age().as_secs_f64()),
+    ("executors", "Executors that the shard hears", |seen| seen.liveness.executors() as f64),
+    ("data_loss_timestamp_seconds", "When the shard was last rebuilt after NATS lost its data", |seen| {
+        seen.state
+            .last_rebuild()
+            .filter(|rebuild| !rebuild.restored)
+            .map_or(0.0, |rebuild| rebuild.at.millis() as f64 / 1e3)
+    }),
+];
+const OPEN_STATUSES: [&str; 3] = ["queued", "running", "sleeping"];
+
 pub struct Metrics {
     pub commit_seconds: Histogram,
-    pub recorder_lag: IntGauge,
+    pub leader_changes: IntCounter,
     accepted: IntCounter,
     runs: IntCounterVec,
     steps: IntCounterVec,
     restarts: IntCounter,
     unknown_outcomes: IntCounter,
-    open_runs: IntGaugeVec,
-    ready_runs: IntGauge,
-    ready_oldest: Gauge,
-    unrecorded_bytes: IntGauge,
-    executors: IntGauge,
+    leader: GaugeVec,
+    open_runs: GaugeVec,
+    gauges: [(GaugeVec, Reading); 7],
 }
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    let metrics = Metrics {
-        commit_seconds: seconds_histogram("commit_seconds", "Time to sync one commit to the journal"),
-        recorder_lag: gauge("recorder_lag_commits", "Commits that are not in the store yet"),
-        accepted: counter("runs_accepted_total", "Runs accepted"),
-        runs: counter_by("runs_finished_total", "status", "Runs that have ended"),
-        steps: counter_by("steps_total", "outcome", "Steps finished, and tries that will be retried"),
-        restarts: counter("run_restarts_total", "Runs taken from an executor that went silent"),
-        unknown_outcomes: counter("unknown_outcomes_total", "Steps that ended with OutcomeUnknown"),
-        open_runs: gauge_by("runs_open", "status", "Open runs"),
-        ready_runs: gauge("ready_runs", "Runs that wait for an executor"),
-        ready_oldest: seconds_gauge("ready_oldest_seconds", "How long the oldest run has waited for an executor"),
-        unrecorded_bytes: gauge("unrecorded_bytes", "History that is not in the store yet"),
-        executors: gauge("executors", "Executors that the scheduler hears"),
-    };
-    // A series that appears only with its first event hides that event from `rate`.
-    for status in ["completed", "failed", "terminated"] {
-        metrics.runs.with_label_values(&[status]);
-    }
-    for outcome in ["completed", "failed", "retried"] {
-        metrics.steps.with_label_values(&[outcome]);
-    }
-    metrics
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    commit_seconds: seconds_histogram("commit_seconds", "Time to sync one commit to the journal"),
+    leader_changes: counter("leader_changes_total", "Times that this scheduler has taken the lead of a shard"),
+    accepted: counter("runs_accepted_total", "Runs accepted"),
+    runs: counter_by("runs_finished_total", "status", &["completed", "failed", "terminated"], "Runs that have ended"),
+    steps: counter_by(
+        "steps_total",
+        "outcome",
+        &["completed", "failed", "retried"],
+        "Steps finished, and tries that failed",
+    ),
+    restarts: counter("run_restarts_total", "Runs taken from an executor that went silent"),
+    unknown_outcomes: counter("unknown_outcomes_total", "Steps that ended with OutcomeUnknown"),
+    leader: gauge_by("shard_leader", &["shard"], "Whether this scheduler leads the shard"),
+    open_runs: gauge_by("runs_open", &["shard", "status"], "Open runs"),
+    gauges: GAUGES.map(|(name, help, reading)| (gauge_by(name, &["shard"], help), reading)),
 });
 
 impl Metrics {
@@ -85,14 +106,59 @@ impl Metrics {
         }
     }
 
-    pub fn observe(&self, counts: Counts, dispatcher: &Dispatcher, liveness: &Liveness) {
-        for (status, count) in [("queued", counts.queued), ("running", counts.running), ("sleeping", counts.sleeping)] {
-            self.open_runs.with_label_values(&[status]).set(count as i64);
+    pub fn observe(&self, shard: Shard, seen: &Observation) {
+        let (shard, counts) = (shard.to_string(), seen.state.counts());
+        self.leader.with_label_values(&[&shard]).set(1.0);
+        for (status, count) in OPEN_STATUSES.into_iter().zip([counts.queued, counts.running, counts.sleeping]) {
+            self.open_runs.with_label_values(&[&shard, status]).set(count as f64);
         }
-        let (ready, oldest) = dispatcher.backlog();
-        self.ready_runs.set(ready as i64);
-        self.ready_oldest.set(oldest.as_secs_f64());
-        self.unrecorded_bytes.set(counts.unrecorded_bytes as i64);
-        self.executors.set(liveness.executors() as i64);
+        for (gauge, reading) in &self.gauges {
+            gauge.with_label_values(&[&shard]).set(reading(seen));
+        }
+    }
+
+    /// A standby's figures would be counted twice.
+    pub fn step_down(&self, shard: Shard) {
+        let shard = shard.to_string();
+        self.leader.with_label_values(&[&shard]).set(0.0);
+        for status in OPEN_STATUSES {
+            self.open_runs.remove_label_values(&[&shard, status]).ok();
+        }
+        for (gauge, _) in &self.gauges {
+            gauge.remove_label_values(&[&shard]).ok();
+        }
+    }
+}
+
+/// Measured here, since a recorder that is down cannot say how far behind it is.
+#[derive(Default)]
+pub struct RecorderLag {
+    /// The last position of each stretch of unrecorded commits, and when the stretch began.
+    stretches: VecDeque<(Position, Instant)>,
+    recorded: Position,
+}
+
+impl RecorderLag {
+    const STRETCH: Duration = Duration::from_millis(50);
+
+    pub fn committed(&mut self, position: Position) {
+        match self.stretches.back_mut() {
+            Some((last, began)) if began.elapsed() < Self::STRETCH => *last = position,
+            _ => self.stretches.push_back((position, Instant::now())),
+        }
+        self.recorded(self.recorded);
+    }
+
+    pub fn recorded(&mut self, position: Position) {
+        self.recorded = position;
+        while self.stretches.pop_front_if(|(last, _)| *last <= position).is_some() {}
+    }
+
+    fn commits(&self) -> u64 {
+        self.stretches.back().map_or(0, |(last, _)| last.sequence.saturating_sub(self.recorded.sequence))
+    }
+
+    fn age(&self) -> Duration {
+        self.stretches.front().map_or(Duration::ZERO, |(_, began)| began.elapsed())
     }
 }

@@ -1,6 +1,6 @@
 //! What each NATS user may publish and hear.
 
-use crate::subjects::{self, BLOBS_STREAM, JOURNAL_STREAM, WORK_STREAM};
+use crate::subjects::{self, BLOBS_STREAM, CODE_STREAM, WORK_STREAM};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -8,6 +8,8 @@ pub enum Service {
     Scheduler,
     Executor,
     Recorder,
+    /// An operator's commands.
+    Admin,
 }
 
 pub struct Permissions {
@@ -16,7 +18,7 @@ pub struct Permissions {
 }
 
 impl Service {
-    pub const ALL: [Self; 4] = [Self::Ingress, Self::Scheduler, Self::Executor, Self::Recorder];
+    pub const ALL: [Self; 5] = [Self::Ingress, Self::Scheduler, Self::Executor, Self::Recorder, Self::Admin];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -24,7 +26,12 @@ impl Service {
             Self::Scheduler => "scheduler",
             Self::Executor => "executor",
             Self::Recorder => "recorder",
+            Self::Admin => "admin",
         }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|service| service.name() == name)
     }
 
     /// Outside `_INBOX`, which publishers with stock clients may subscribe to.
@@ -32,31 +39,56 @@ impl Service {
         format!("_STEPWELL.{}", self.name())
     }
 
-    pub fn permissions(self, organization: &str) -> Permissions {
+    pub fn permissions(self) -> Permissions {
         let all = |prefix: &str| format!("{prefix}.>");
-        let (commands, queries) =
-            (subjects::sent_by(subjects::COMMANDS, self), subjects::sent_by(subjects::QUERIES, self));
-        let answer = |service: Service| all(&service.inbox_prefix());
-        let blobs = [all(subjects::BLOBS), format!("$JS.API.DIRECT.GET.{BLOBS_STREAM}.>")];
+        let api = |operations: &[&str]| operations.iter().map(|operation| format!("$JS.API.{operation}")).collect();
+        let answers = || Self::ALL.map(|service| all(&service.inbox_prefix())).into();
+        let ask = vec![subjects::commands("*", self.name()), subjects::queries(self.name())];
+        let [blobs, code] = [BLOBS_STREAM, CODE_STREAM].map(|stream| format!("DIRECT.GET.{stream}.>"));
+        let read_blobs = api(&[&blobs, &code, &format!("STREAM.MSG.GET.{BLOBS_STREAM}")]);
+        // A wildcard is a whole token, so whoever makes a stream for each shard or organization may make any.
+        let make_streams = api(&["STREAM.INFO.*", "STREAM.CREATE.*"]);
+        let follow_journals = [consume("*", "*"), api(&["STREAM.MSG.GET.*", "CONSUMER.CREATE.>"])].concat();
         let (publish, mut subscribe) = match self {
             Self::Ingress => {
-                ([&[commands, queries][..], &blobs, &manage(&subjects::triggers_stream(organization))].concat(), vec![])
+                let own = vec![all(subjects::BLOBS), all(subjects::CODE)];
+                (
+                    vec![
+                        ask,
+                        own,
+                        read_blobs,
+                        make_streams,
+                        api(&["CONSUMER.CREATE.*.ingress"]),
+                        consume("*", "ingress"),
+                    ],
+                    vec![],
+                )
             }
-            Self::Executor => ([&[commands, queries][..], &blobs, &consume(WORK_STREAM)].concat(), vec![]),
+            Self::Executor => (vec![ask, vec![all(subjects::BLOBS)], read_blobs, consume(WORK_STREAM, "*")], vec![]),
             Self::Scheduler => {
-                let own = [commands, queries, all(subjects::JOURNAL), subjects::WORK.to_owned()];
-                let answers = [Self::Ingress, Self::Executor].map(answer);
-                let publish = [&own[..], &answers, &manage(JOURNAL_STREAM), &manage(WORK_STREAM)].concat();
-                (publish, vec![all(subjects::COMMANDS), subjects::RECORDED.to_owned()])
+                let own = vec![all(subjects::JOURNAL), subjects::WORK.to_owned()];
+                (
+                    vec![ask, own, answers(), make_streams, follow_journals],
+                    vec![all(subjects::COMMANDS), all(subjects::PROGRESS)],
+                )
             }
             Self::Recorder => {
-                let answers = [Self::Ingress, Self::Executor, Self::Scheduler].map(answer);
-                let streams = [manage(JOURNAL_STREAM), manage(BLOBS_STREAM)].concat();
-                ([&[subjects::RECORDED.to_owned()][..], &answers, &streams].concat(), vec![all(subjects::QUERIES)])
+                let own = vec![subjects::queries(self.name()), all(subjects::PROGRESS)];
+                let publish = vec![own, answers(), make_streams, follow_journals, api(&["STREAM.PURGE.*"])];
+                (publish, vec![all(subjects::QUERIES), all(subjects::PROGRESS)])
             }
+            Self::Admin => (
+                vec![
+                    ask,
+                    vec![subjects::SERVER_SETTINGS.to_owned()],
+                    read_blobs,
+                    api(&["STREAM.INFO.*", "STREAM.LIST", "CONSUMER.INFO.*.*"]),
+                ],
+                vec![],
+            ),
         };
-        subscribe.push(answer(self));
-        Permissions { publish, subscribe }
+        subscribe.push(all(&self.inbox_prefix()));
+        Permissions { publish: publish.concat(), subscribe }
     }
 }
 
@@ -68,20 +100,12 @@ pub fn publisher(organization: &str) -> Permissions {
     }
 }
 
-fn consume(stream: &str) -> Vec<String> {
+fn consume(stream: &str, consumer: &str) -> Vec<String> {
     vec![
-        format!("$JS.API.CONSUMER.INFO.{stream}.*"),
-        format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.*"),
+        format!("$JS.API.CONSUMER.INFO.{stream}.{consumer}"),
+        format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"),
         // Newer servers put a domain and an account before the stream.
-        format!("$JS.ACK.{stream}.>"),
-        format!("$JS.ACK.*.*.{stream}.>"),
+        format!("$JS.ACK.{stream}.{consumer}.>"),
+        format!("$JS.ACK.*.*.{stream}.{consumer}.>"),
     ]
-}
-
-fn manage(stream: &str) -> Vec<String> {
-    let operations = ["STREAM.INFO", "STREAM.CREATE", "STREAM.MSG.GET", "CONSUMER.CREATE"];
-    let mut subjects = consume(stream);
-    subjects.extend(operations.map(|operation| format!("$JS.API.{operation}.{stream}")));
-    subjects.push(format!("$JS.API.CONSUMER.CREATE.{stream}.>"));
-    subjects
 }

@@ -1,17 +1,16 @@
 //! Values too large for a message. Their chunks are synced to the BLOBS stream, from where the recorder moves them to
-//! the store.
+//! the store. Workflows' code also stays in the CODE stream, so that new runs can execute while the store is down.
 
 use std::time::Duration;
 
-use anyhow::Context as _;
 use async_nats::jetstream::consumer::PullConsumer;
-use async_nats::jetstream::stream::{Config, DirectGetErrorKind};
+use async_nats::jetstream::stream::{Config, DirectGetErrorKind, LastRawMessageErrorKind};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_model::query::ReadChunk;
 use stepwell_model::{BlobRef, ChunkId, Digest, INLINE_BYTES_MAX, Name, Value};
 
-use crate::subjects::{BLOBS, BLOBS_STREAM};
+use crate::subjects::{BLOBS, BLOBS_STREAM, CODE, CODE_STREAM};
 use crate::{Bus, persist, pull, records};
 
 /// Past this backlog, writers wait for the recorder.
@@ -20,7 +19,23 @@ const CHUNKS_AT_ONCE: usize = 4;
 /// Many readers at once could otherwise ask for more than NATS lets a connection fall behind.
 static TRANSFERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(32);
 
+/// Neither NATS nor the store has it.
+#[derive(Debug, thiserror::Error)]
+#[error("the stored value {0} is lost")]
+pub struct Lost(Digest);
+
 pub async fn create(bus: &Bus) -> anyhow::Result<PullConsumer> {
+    // Only a cache, so the oldest make room.
+    let code = Config {
+        name: CODE_STREAM.to_owned(),
+        subjects: vec![format!("{CODE}.>")],
+        max_bytes: BYTES_MAX / 4,
+        max_messages_per_subject: 1,
+        allow_direct: true,
+        num_replicas: bus.replicas,
+        ..Default::default()
+    };
+    bus.jetstream.get_or_create_stream(code).await?;
     let config = Config {
         name: BLOBS_STREAM.to_owned(),
         subjects: vec![format!("{BLOBS}.>")],
@@ -31,8 +46,8 @@ pub async fn create(bus: &Bus) -> anyhow::Result<PullConsumer> {
     Ok(pull::create(bus, config, "recorder", Duration::from_secs(10)).await?.1)
 }
 
-fn subject(chunk: &ChunkId) -> String {
-    format!("{BLOBS}.{}.{}.{}", chunk.organization, chunk.blob, chunk.index)
+fn subject(prefix: &str, chunk: &ChunkId) -> String {
+    format!("{prefix}.{}.{}.{}", chunk.organization, chunk.blob, chunk.index)
 }
 
 pub fn chunk_of(subject: &str) -> Option<ChunkId> {
@@ -41,19 +56,21 @@ pub fn chunk_of(subject: &str) -> Option<ChunkId> {
     Some(ChunkId { organization: organization.into(), blob: blob.parse().ok()?, index: index.parse().ok()? })
 }
 
-/// Returns once all of it is synced. The same `id` must always mean the same bytes.
-pub async fn put(bus: &Bus, organization: &Name, id: Digest, bytes: Bytes) -> BlobRef {
-    let blob = BlobRef { id, bytes: bytes.len() as u64 };
-    let put_chunk = async |index: u32| {
-        let start = index as usize * BlobRef::CHUNK_BYTES;
-        let chunk = bytes.slice(start..bytes.len().min(start + BlobRef::CHUNK_BYTES));
-        let subject = subject(&ChunkId { organization: organization.clone(), blob: id, index });
+/// Returns once all of it is synced.
+async fn put(bus: &Bus, prefix: &str, organization: &Name, id: Digest, bytes: &Bytes) -> BlobRef {
+    let (blob, chunks) = BlobRef::split(id, organization, bytes);
+    let put_chunk = |(chunk, bytes): (ChunkId, Bytes)| async move {
         let _transfer = TRANSFERS.acquire().await;
-        persist("store a large value", || async { bus.jetstream.publish(subject.clone(), chunk.clone()).await?.await })
-            .await;
+        let publish = || async { bus.jetstream.publish(subject(prefix, &chunk), bytes.clone()).await?.await };
+        persist("store a large value", publish).await;
     };
-    stream::iter(0..blob.chunks()).for_each_concurrent(CHUNKS_AT_ONCE, put_chunk).await;
+    stream::iter(chunks).for_each_concurrent(CHUNKS_AT_ONCE, put_chunk).await;
     blob
+}
+
+pub async fn put_code(bus: &Bus, organization: &Name, bytes: &Bytes) -> BlobRef {
+    let id = Digest::of(&[bytes]);
+    tokio::join!(put(bus, BLOBS, organization, id, bytes), put(bus, CODE, organization, id, bytes)).0
 }
 
 /// Makes `value` a reference if it is too large to travel in a message.
@@ -65,13 +82,31 @@ pub async fn offload(bus: &Bus, organization: &Name, value: &mut Value) {
 
 pub async fn refer(bus: &Bus, organization: &Name, value: &mut Value) {
     if let Value::Inline(bytes) = value {
-        *value = Value::Blob(Box::pin(put(bus, organization, Digest::random(), bytes.clone())).await);
+        *value = Value::Blob(Box::pin(put(bus, BLOBS, organization, Digest::random(), bytes)).await);
     }
 }
 
+/// Fails with [`Lost`] if trying again is no use.
 pub async fn get(bus: &Bus, organization: &Name, blob: BlobRef) -> anyhow::Result<Bytes> {
-    let chunks = (0..blob.chunks()).map(|index| ChunkId { organization: organization.clone(), blob: blob.id, index });
-    let mut chunks = stream::iter(chunks).map(|chunk| get_chunk(bus, chunk)).buffered(CHUNKS_AT_ONCE).boxed();
+    assemble(blob, blob.chunks(organization), |chunk| get_chunk(bus, chunk)).await
+}
+
+pub async fn get_code(bus: &Bus, organization: &Name, blob: BlobRef) -> anyhow::Result<Bytes> {
+    let read = |chunk| async move {
+        match in_stream(bus, CODE_STREAM, subject(CODE, &chunk)).await {
+            Ok(Some(bytes)) => Ok(bytes),
+            _ => get_chunk(bus, chunk).await,
+        }
+    };
+    assemble(blob, blob.chunks(organization), read).await
+}
+
+pub(crate) async fn assemble<F: Future<Output = anyhow::Result<Bytes>> + Send>(
+    blob: BlobRef,
+    chunks: impl Iterator<Item = ChunkId> + Send,
+    read: impl Fn(ChunkId) -> F + Send,
+) -> anyhow::Result<Bytes> {
+    let mut chunks = stream::iter(chunks).map(read).buffered(CHUNKS_AT_ONCE).boxed();
     let mut bytes = Vec::with_capacity(blob.bytes as usize);
     while let Some(chunk) = chunks.try_next().await? {
         bytes.extend_from_slice(&chunk);
@@ -80,16 +115,33 @@ pub async fn get(bus: &Bus, organization: &Name, blob: BlobRef) -> anyhow::Resul
     Ok(bytes.into())
 }
 
-/// A chunk leaves the stream only after it is in the store, so looking in this order cannot miss it.
+/// A chunk leaves the stream only after it is in the store, so only a replica that lags can make both looks miss it.
 async fn get_chunk(bus: &Bus, chunk: ChunkId) -> anyhow::Result<Bytes> {
-    let _transfer = TRANSFERS.acquire().await;
-    let stream = bus.jetstream.get_stream_no_info(BLOBS_STREAM).await?;
-    match stream.direct_get_last_for_subject(subject(&chunk)).await {
-        Ok(message) => Ok(message.payload),
-        Err(error) if error.kind() == DirectGetErrorKind::NotFound => {
-            let blob = chunk.blob;
-            records::ask(bus, ReadChunk(chunk)).await?.with_context(|| format!("the store lacks the value {blob}"))
+    for pause in [10, 100, 500, 2000] {
+        let transfer = TRANSFERS.acquire().await;
+        let streamed = in_stream(bus, BLOBS_STREAM, subject(BLOBS, &chunk)).await;
+        if let Ok(Some(bytes)) = streamed {
+            return Ok(bytes);
+        } else if let Some(bytes) = records::ask(bus, ReadChunk(chunk.clone())).await? {
+            return Ok(bytes);
         }
+        streamed?;
+        drop(transfer);
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+    // Any replica answers a direct get. This goes to the leader.
+    let stream = bus.jetstream.get_stream_no_info(BLOBS_STREAM).await?;
+    match stream.get_last_raw_message_by_subject(&subject(BLOBS, &chunk)).await {
+        Ok(message) => Ok(message.payload),
+        Err(error) if error.kind() != LastRawMessageErrorKind::NoMessageFound => Err(error.into()),
+        Err(_) => Ok(records::ask(bus, ReadChunk(chunk.clone())).await?.ok_or(Lost(chunk.blob))?),
+    }
+}
+
+async fn in_stream(bus: &Bus, stream: &str, subject: String) -> anyhow::Result<Option<Bytes>> {
+    match bus.jetstream.get_stream_no_info(stream).await?.direct_get_last_for_subject(subject).await {
+        Ok(message) => Ok(Some(message.payload)),
+        Err(error) if error.kind() == DirectGetErrorKind::NotFound => Ok(None),
         Err(error) => Err(error.into()),
     }
 }

@@ -1,18 +1,18 @@
-//! A service's line to the scheduler.
+//! A service's line to the scheduler that leads a shard.
 //!
 //! Whatever commands have gathered go out as one batch as soon as the last is answered, and a batch is repeated until
 //! it is. So commands arrive in order, and share messages and syncs under load without waiting for a timer when idle.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Context as _;
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use stepwell_model::command::{Command, Request};
-use stepwell_model::{NodeId, Position, codec};
+use stepwell_model::{NodeId, Position, Shard, codec};
 use tokio::sync::{Notify, oneshot};
 
 use crate::{Bus, Patience, REQUEST_TIMEOUT, subjects};
@@ -41,6 +41,7 @@ pub struct Link(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
+    shard: Shard,
     queue: Mutex<VecDeque<Queued>>,
     queued: Notify,
     seen: Mutex<Position>,
@@ -52,9 +53,9 @@ struct Queued {
 }
 
 impl Link {
-    pub fn open(bus: &Bus) -> Self {
-        let shared = Arc::new(Shared::default());
-        tokio::spawn(carry(bus.clone(), Arc::downgrade(&shared)));
+    pub fn open(bus: &Bus, shard: Shard) -> Self {
+        let shared = Arc::new(Shared { shard, ..Shared::default() });
+        tokio::spawn(carry(bus.clone(), shard, Arc::downgrade(&shared)));
         Self(shared)
     }
 
@@ -73,14 +74,35 @@ impl Link {
         }
     }
 
+    pub fn shard(&self) -> Shard {
+        self.0.shard
+    }
+
     /// The newest position that an answer has told of. Nothing sent from now on can be in the journal before it.
     pub fn seen(&self) -> Position {
         *self.0.seen.lock()
     }
 }
 
-async fn carry(bus: Bus, shared: Weak<Shared>) {
-    let subject = async_nats::Subject::from(subjects::sent_by(subjects::COMMANDS, bus.service));
+/// A link to each shard, opened when it is first needed.
+pub struct Links {
+    bus: Bus,
+    open: RwLock<BTreeMap<Shard, Link>>,
+}
+
+impl Links {
+    pub fn new(bus: &Bus) -> Self {
+        Self { bus: bus.clone(), open: RwLock::default() }
+    }
+
+    pub fn to(&self, shard: Shard) -> Link {
+        let found = self.open.read().get(&shard).cloned();
+        found.unwrap_or_else(|| self.open.write().entry(shard).or_insert_with(|| Link::open(&self.bus, shard)).clone())
+    }
+}
+
+async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
+    let subject = async_nats::Subject::from(subjects::commands(shard, bus.service.name()));
     let mut patience = None;
     let mut sent = Vec::new();
     while let Some(shared) = shared.upgrade() {
@@ -113,7 +135,10 @@ async fn carry(bus: Bus, shared: Weak<Shared>) {
 
         if let Some(error) = failure {
             shared.queue.lock().retain(|queued| !queued.reply.is_closed());
-            patience.get_or_insert_with(|| Patience::new("reach the scheduler")).pause(error).await;
+            patience
+                .get_or_insert_with(|| Patience::new(format!("reach the scheduler of shard {shard}")))
+                .pause(error)
+                .await;
             continue;
         }
         patience = None;
@@ -128,7 +153,7 @@ async fn carry(bus: Bus, shared: Weak<Shared>) {
 
 async fn exchange(bus: &Bus, subject: async_nats::Subject, batch: &Batch) -> anyhow::Result<Answers> {
     // Requests made while disconnected would pile up in the client, and all arrive late.
-    anyhow::ensure!(bus.client.connection_state() == async_nats::connection::State::Connected, "NATS is unreachable");
+    anyhow::ensure!(bus.is_connected(), "NATS is unreachable");
     let request = async_nats::Request::new().payload(codec::encode(batch)).timeout(Some(REQUEST_TIMEOUT));
     Ok(codec::decode(&bus.client.send_request(subject, request).await?.payload)?)
 }

@@ -20,8 +20,12 @@ pub async fn create(
     ack_wait: Duration,
 ) -> anyhow::Result<(stream::Info, PullConsumer)> {
     // The default would silently drop the oldest messages at a limit.
-    let config =
-        stream::Config { retention: stream::RetentionPolicy::WorkQueue, discard: stream::DiscardPolicy::New, ..stream };
+    let config = stream::Config {
+        retention: stream::RetentionPolicy::WorkQueue,
+        discard: stream::DiscardPolicy::New,
+        num_replicas: bus.replicas,
+        ..stream
+    };
     let stream = bus.jetstream.get_or_create_stream(config).await?;
     let config =
         pull::Config { durable_name: Some(consumer.to_owned()), ack_wait, max_ack_pending: -1, ..Default::default() };

@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_model::command::{GetHistory, HistoryPage};
-use stepwell_model::query::{Query, Question, ReadHistory};
-use stepwell_model::{Fact, RunId, codec};
+use stepwell_model::query::{Query, Question, ReadChunk, ReadHistory};
+use stepwell_model::{Fact, RunId, SNAPSHOTS_OWNER, Snapshot, SnapshotRef, codec};
 
 use crate::link::Link;
-use crate::{Bus, subjects};
+use crate::{Bus, blobs, subjects};
 
 /// Longer than other requests, since a list waits for the recorder to catch up.
-pub const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answer> {
     let payload = codec::encode(&Into::<Query>::into(question));
     let request = async_nats::Request::new().payload(payload).timeout(Some(QUERY_TIMEOUT));
-    let subject = subjects::sent_by(subjects::QUERIES, bus.service);
+    let subject = subjects::queries(bus.service.name());
     let answer = bus.client.send_request(subject, request).await.context("the recorder did not answer")?;
     codec::decode::<Result<Q::Answer, String>>(&answer.payload)?.map_err(anyhow::Error::msg)
 }
@@ -53,4 +54,20 @@ pub async fn history(
         }
         page = link.send(GetHistory { run, from: next(&facts) }).await?;
     }
+}
+
+pub async fn snapshot_part(bus: &Bus, SnapshotRef { blob, .. }: SnapshotRef) -> anyhow::Result<bytes::Bytes> {
+    let read_chunk = |chunk| async { ask(bus, ReadChunk(chunk)).await?.context("the store lacks part of a snapshot") };
+    blobs::assemble(blob, blob.chunks(&SNAPSHOTS_OWNER), read_chunk).await
+}
+
+/// Reads the snapshots, and merges them in their order.
+pub async fn snapshot(bus: &Bus, parts: Vec<SnapshotRef>) -> anyhow::Result<Snapshot> {
+    let mut parts = stream::iter(parts).map(|part| snapshot_part(bus, part)).buffered(8).boxed();
+    let mut whole = Snapshot::default();
+    while let Some(bytes) = parts.try_next().await? {
+        let merge = move || codec::decode(&bytes).map(|part| whole.merge(part)).map(|()| whole);
+        whole = tokio::task::spawn_blocking(merge).await??;
+    }
+    Ok(whole)
 }

@@ -1,30 +1,45 @@
-//! Every NATS subject and stream name. The `0` in some is the shard.
+//! Every NATS subject and stream name.
 
-use stepwell_model::NodeId;
+use stepwell_model::{NodeId, Shard};
 
 use crate::Service;
 
-pub const JOURNAL_STREAM: &str = "JOURNAL_0";
 pub const WORK_STREAM: &str = "WORK";
 pub const BLOBS_STREAM: &str = "BLOBS";
+pub const CODE_STREAM: &str = "CODE";
 
-pub const JOURNAL: &str = "stepwell.journal.0";
+pub const JOURNAL: &str = "stepwell.journal";
 /// The last token is the pool of executors.
 pub const WORK: &str = "stepwell.work.default";
 pub const BLOBS: &str = "stepwell.blob";
-/// The last token is the sending service, which NATS permissions make true.
-pub const COMMANDS: &str = "stepwell.command.0";
+pub const CODE: &str = "stepwell.code";
+/// A shard follows, and then the sending service, which NATS permissions make true.
+pub const COMMANDS: &str = "stepwell.command";
+/// The sending service follows.
 pub const QUERIES: &str = "stepwell.query";
-/// The recorder's checkpoint.
-pub const RECORDED: &str = "stepwell.recorded.0";
+/// A shard follows.
+pub const PROGRESS: &str = "stepwell.progress";
+/// Each NATS server answers with its JetStream settings.
+pub const SERVER_SETTINGS: &str = "$SYS.REQ.SERVER.PING.JSZ";
 
-pub fn sent_by(prefix: &str, service: Service) -> String {
-    format!("{prefix}.{}", service.name())
+pub fn journal_stream(shard: Shard) -> String {
+    format!("JOURNAL_{shard}")
+}
+
+pub fn commands(shard: impl std::fmt::Display, sender: &str) -> String {
+    format!("{COMMANDS}.{shard}.{sender}")
+}
+
+pub fn queries(sender: &str) -> String {
+    format!("{QUERIES}.{sender}")
+}
+
+pub fn progress(shard: impl std::fmt::Display) -> String {
+    format!("{PROGRESS}.{shard}")
 }
 
 pub fn sender(subject: &str) -> Option<Service> {
-    let name = subject.rsplit('.').next()?;
-    Service::ALL.into_iter().find(|service| service.name() == name)
+    Service::named(subject.rsplit('.').next()?)
 }
 
 /// Where an ingress hears of the end of runs that it watches.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::PullConsumer;
-use async_nats::jetstream::stream::Config;
+use async_nats::jetstream::stream::{Config, Info};
 use stepwell_model::Timestamp;
 
 use crate::{Bus, pull, subjects};
@@ -20,5 +20,27 @@ pub async fn create(bus: &Bus, organization: &str) -> anyhow::Result<(PullConsum
         ..Default::default()
     };
     let (info, consumer) = pull::create(bus, config, "ingress", Duration::from_secs(5)).await?;
-    Ok((consumer, Timestamp((info.created.unix_timestamp_nanos() / 1000) as i64)))
+    Ok((consumer, Backlog::from(&info).created))
+}
+
+/// What NATS says of the stream.
+pub struct Backlog {
+    pub created: Timestamp,
+    pub messages: u64,
+    /// The sequence and time of the oldest message, if there is one.
+    pub oldest: Option<(u64, Timestamp)>,
+    pub last_sequence: u64,
+}
+
+impl From<&Info> for Backlog {
+    fn from(Info { created, state, .. }: &Info) -> Self {
+        let [created, first] =
+            [created, &state.first_timestamp].map(|time| Timestamp((time.unix_timestamp_nanos() / 1000) as i64));
+        let oldest = (state.messages > 0).then_some((state.first_sequence, first));
+        Self { created, messages: state.messages, oldest, last_sequence: state.last_sequence }
+    }
+}
+
+pub async fn backlog(bus: &Bus, organization: &str) -> anyhow::Result<Backlog> {
+    Ok(bus.jetstream.get_stream(subjects::triggers_stream(organization)).await?.cached_info().into())
 }

@@ -93,6 +93,7 @@ pub struct RunContext {
     id: RunId,
     acceptance: Box<Acceptance>,
     limits: Arc<Limits>,
+    read_only: bool,
     /// What code outside steps sees: the time of the last result that it got.
     clock: Timestamp,
     random: Option<Box<ChaCha20Rng>>,
@@ -122,12 +123,13 @@ pub struct RunContext {
 
 impl RunContext {
     /// `history` is whole: from the acceptance, whose values must be inline, to this claim.
-    pub fn new(id: RunId, history: Vec<Fact>, limits: Arc<Limits>) -> Self {
+    pub fn new(id: RunId, history: Vec<Fact>, limits: Arc<Limits>, read_only: bool) -> Self {
         let replay::Replay { acceptance, first_started_at, recorded, logs, requests } = replay::read(history);
         Self {
             id,
             acceptance,
             limits,
+            read_only,
             clock: first_started_at,
             random: None,
             recorded,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use stepwell_model::{Digest, FactKind, Name, RequestRecord, StepFact, Timestamp, shorten};
+use stepwell_model::{Digest, FactKind, Name, RequestRecord, SpanId, StepFact, Timestamp, shorten};
 
 use crate::effects::Key;
 use crate::steps::Try;
@@ -120,13 +120,21 @@ impl Open {
 
 /// The guest's side.
 impl RunContext {
-    pub fn request(&mut self, owner: Owner, request: Request, now: Timestamp) -> Result<Handle, String> {
+    pub fn request(&mut self, owner: Owner, mut request: Request, now: Timestamp) -> Result<Handle, String> {
+        if self.read_only && request.changes_something() {
+            return Err(format!("the workflow is declared readOnly, so it cannot send a {} request", request.method));
+        }
         let request_weight = request.weight();
         if self.requests.bytes + request_weight > self.limits.sandbox_bytes {
             return Err(self.memory_message());
         }
         let (owner, operation) = self.start_operation(owner, "fetch", "")?;
         let source = self.try_id(&self.tries[&owner]);
+        if let Some(trace) =
+            self.acceptance.trace.filter(|_| request.headers.iter().all(|(name, _)| name != "traceparent"))
+        {
+            request.headers.push(("traceparent".to_owned(), trace.header(SpanId::of_try(self.id, &source))));
+        }
         let (call, changing) = (self.tries[&owner].call, request.changes_something());
         let url = shorten(request.url.clone(), TEXT_BYTES_MAX);
         let step = self.steps.get_mut(&call).expect("a running step is unfinished");

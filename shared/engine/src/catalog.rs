@@ -1,11 +1,11 @@
-//! Workflows, their versions, and API keys.
+//! Workflows, their versions, API keys, and the shard of each organization.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use stepwell_model::command::{Deploy, GetWorkflows};
+use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
 use stepwell_model::{
-    ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Timestamp, TriggerRule, Version,
+    ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Shard, Timestamp, TriggerRule, Version,
 };
 
 /// All the runs that one event starts go into one commit, which this keeps within a message's size.
@@ -16,6 +16,7 @@ const PAGE_LENGTH: usize = 50;
 pub(crate) struct Catalog {
     organizations: HashMap<Name, Organization>,
     keys: HashMap<Digest, ApiKey>,
+    shards: BTreeMap<Name, Shard>,
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ struct Organization {
 struct Workflow {
     versions: HashMap<Name, Version>,
     published: Option<Published>,
-    published_in: Position,
+    changed_in: Position,
 }
 
 fn events_of(version: &Version) -> impl Iterator<Item = &Name> {
@@ -60,13 +61,51 @@ impl Catalog {
         workflows.filter_map(|(_, workflow)| workflow.published.clone()).take(PAGE_LENGTH).collect()
     }
 
-    pub fn key(&self, hash: Digest) -> Option<&ApiKey> {
-        self.keys.get(&hash)
+    pub fn is_paused(&self, organization: &str, workflow: &str) -> bool {
+        self.workflow(organization, workflow)
+            .and_then(|found| found.published.as_ref())
+            .is_some_and(|found| found.paused)
     }
 
-    pub fn add_key(&self, key: ApiKey, events: &mut Vec<Event>) {
+    pub fn key(&self, hash: Digest) -> Option<(ApiKey, Shard)> {
+        let key = self.keys.get(&hash)?;
+        Some((key.clone(), *self.shards.get(&key.organization)?))
+    }
+
+    pub fn organizations(&self) -> Vec<stepwell_model::Organization> {
+        self.shards.iter().map(|(name, &shard)| stepwell_model::Organization { name: name.clone(), shard }).collect()
+    }
+
+    /// A new organization goes to the shard that has the fewest, and stays there.
+    pub fn add_key(&self, key: ApiKey, shards: Shard, events: &mut Vec<Event>) {
+        if !self.shards.contains_key(&key.organization) {
+            let shard = (0..shards).min_by_key(|shard| self.shards.values().filter(|taken| *taken == shard).count());
+            let (name, shard) = (key.organization.clone(), shard.unwrap_or_default());
+            events.push(Event::OrganizationAdded(stepwell_model::Organization { name, shard }));
+        }
         if !self.keys.contains_key(&key.hash) {
             events.push(Event::KeyAdded(Box::new(key)));
+        }
+    }
+
+    pub fn set_paused(&self, change: SetPaused, events: &mut Vec<Event>) -> Result<(), Refusal> {
+        let SetPaused { organization, workflow, paused, seen } = change;
+        self.published(&organization, &workflow).ok_or_else(|| Refusal::no_such_workflow(&workflow))?;
+        if self.is_paused(&organization, &workflow) != paused {
+            self.check_unchanged(&organization, &workflow, seen)?;
+            events.push(Event::WorkflowPaused { organization, workflow, paused });
+        }
+        Ok(())
+    }
+
+    /// Keeps a late copy of a command from undoing a newer one.
+    fn check_unchanged(&self, organization: &str, workflow: &str, seen: Position) -> Result<(), Refusal> {
+        match self.workflow(organization, workflow) {
+            Some(found) if found.changed_in > seen => Err(Refusal::new(
+                Code::ConcurrentChange,
+                format!("{workflow:?} was changed at the same moment; try again"),
+            )),
+            _ => Ok(()),
         }
     }
 
@@ -74,13 +113,7 @@ impl Catalog {
         let Deploy { organization, mut versions, seen } = deploy;
         versions.retain(|new| self.published(&organization, &new.workflow).is_none_or(|old| old.id != new.id));
         self.check_fan_out(&organization, &versions)?;
-        let overtaken = |new: &&Version| {
-            self.workflow(&organization, &new.workflow).is_some_and(|workflow| workflow.published_in > seen)
-        };
-        if let Some(Version { workflow, .. }) = versions.iter().find(overtaken) {
-            let message = format!("another deploy published {workflow:?} at the same moment; deploy again");
-            return Err(Refusal::new(Code::DeployConflict, message));
-        }
+        versions.iter().try_for_each(|new| self.check_unchanged(&organization, &new.workflow, seen))?;
         for version in versions {
             let (organization, workflow, id) = (organization.clone(), version.workflow.clone(), version.id.clone());
             if self.version(&organization, &workflow, &id).is_none() {
@@ -108,6 +141,17 @@ impl Catalog {
         }
     }
 
+    pub fn apply_organization(&mut self, organization: stepwell_model::Organization) {
+        self.shards.insert(organization.name, organization.shard);
+    }
+
+    pub fn apply_pause(&mut self, organization: &str, name: &str, paused: bool, position: Position) {
+        let workflow = self.organizations.get_mut(organization).and_then(|found| found.workflows.get_mut(name));
+        let workflow = workflow.expect("only a published workflow is paused");
+        workflow.changed_in = position;
+        workflow.published.iter_mut().for_each(|published| published.paused = paused);
+    }
+
     pub fn apply_key(&mut self, key: ApiKey) {
         self.keys.insert(key.hash, key);
     }
@@ -127,7 +171,8 @@ impl Catalog {
         for event in events_of(&version) {
             listeners.entry(event.clone()).or_default().insert(name.clone());
         }
-        workflow.published = Some(Published { version, at });
-        workflow.published_in = position;
+        let paused = workflow.published.as_ref().is_some_and(|old| old.paused);
+        workflow.published = Some(Published { version, at, paused });
+        workflow.changed_in = position;
     }
 }

@@ -13,7 +13,9 @@ pub(crate) fn decide(state: &State, claim: Claim, context: &Context, events: &mu
     let Some(hot) = state.runs.get(&claim.dispatch.run) else { return Claimed::Gone };
     let run = &hot.run;
     let (mut facts, stops) = match run.phase {
-        Phase::Ready if claim.dispatch.claim == run.claims + 1 => (Vec::new(), run.stops_in_a_row),
+        Phase::Ready if claim.dispatch.claim == run.claims + 1 && state.wants_executor(run) => {
+            (Vec::new(), run.stops_in_a_row)
+        }
         // The same claim again: its answer was lost.
         Phase::Claimed { holder, .. } if holder == claim.holder => return grant(state, hot, &[]),
         // A redelivery is only a suspicion. The holder's silence is the verdict.
@@ -28,7 +30,7 @@ pub(crate) fn decide(state: &State, claim: Claim, context: &Context, events: &mu
     let reply = if stops > STOPS_BEFORE_ALONE {
         Claimed::Gone
     } else if stops == STOPS_BEFORE_ALONE && !claim.alone {
-        Claimed::OnlyAlone(Dispatch { run: run.id, claim: run.claims + 1 })
+        Claimed::OnlyAlone(Dispatch { claim: run.claims + 1, ..claim.dispatch })
     } else {
         facts.push(Fact { at: context.now, kind: FactKind::Claimed(claim.holder) });
         grant(state, hot, &facts)
@@ -40,11 +42,10 @@ pub(crate) fn decide(state: &State, claim: Claim, context: &Context, events: &mu
 }
 
 fn grant(state: &State, hot: &HotRun, new: &[Fact]) -> Claimed {
-    let run = &hot.run;
-    let version = state.catalog.version(&run.organization, &run.workflow, &run.version);
+    let version = state.version_of(&hot.run);
     Claimed::Granted(Grant {
-        claim: run.claims + u32::from(!new.is_empty()),
-        code: version.expect("a version is kept while a run refers to it").code,
+        code: version.code,
+        read_only: version.read_only,
         history: read::history_page(hot, new, 0),
     })
 }

@@ -6,6 +6,7 @@
 mod catalog;
 mod claim;
 mod read;
+mod rebuild;
 mod report;
 mod start;
 mod starts;
@@ -19,6 +20,7 @@ mod tests;
 use stepwell_model::command::{Command, Reply};
 use stepwell_model::{Event, Limits, NodeId, Timestamp};
 
+pub use rebuild::settle;
 pub use state::{Counts, State};
 pub use tick::{Due, tick};
 
@@ -37,15 +39,19 @@ pub fn decide(state: &State, command: Command, context: &Context) -> (Vec<Event>
         Command::Start(start) => Reply::Start(start::decide(state, start, context, &mut events)),
         Command::Trigger(trigger) => Reply::Trigger(trigger::decide(state, trigger, context, &mut events)),
         Command::Deploy(deploy) => Reply::Deploy(state.catalog.deploy(deploy, context.now, &mut events)),
+        Command::SetPaused(change) => Reply::SetPaused(state.catalog.set_paused(change, &mut events)),
         Command::AddKey(key) => {
-            state.catalog.add_key(key.0, &mut events);
+            state.catalog.add_key(key.0, context.limits.shards, &mut events);
             Reply::AddKey(())
         }
         Command::Claim(claim) => Reply::Claim(claim::decide(state, claim, context, &mut events)),
         Command::Report(report) => Reply::Report(report::decide(state, report, context, &mut events)),
         Command::GetRun(get) => Reply::GetRun(read::run(state, &get)),
         Command::GetHistory(get) => Reply::GetHistory(read::history(state, &get)),
-        Command::GetKey(get) => Reply::GetKey(state.catalog.key(get.0).cloned()),
+        Command::GetKey(get) => Reply::GetKey(state.catalog.key(get.0)),
+        Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0)),
+        Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
+        Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
         Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get)),
         Command::GetLimits(_) => Reply::GetLimits(context.limits.clone()),
     };

@@ -7,8 +7,11 @@ use crate::state::extend;
 use crate::{Context, State};
 
 pub(crate) fn decide(state: &State, report: Report, context: &Context, events: &mut Vec<Event>) -> Reported {
-    let Some(run) = state.run(report.run).filter(|run| run.claims == report.claim) else { return Reported::NotHolder };
-    let Phase::Claimed { reported, .. } = run.phase else { return Reported::NotHolder };
+    let Some(run) = state.run(report.run) else { return Reported::NotHolder };
+    let reported = match run.phase {
+        Phase::Claimed { holder, reported } if holder == report.holder => reported,
+        _ => return Reported::NotHolder,
+    };
     if report.offset < reported {
         return Reported::Committed;
     }

@@ -36,8 +36,9 @@ pub(crate) fn decide(state: &State, start: Start, context: &Context, events: &mu
         trigger: None,
         seed: start.seed,
         start_key: start.start_key,
+        trace: start.trace,
     };
-    Started::Created(Box::new(accept(start.run, acceptance, context.now, events)))
+    Started::Created(Box::new(state.explained(accept(start.run, acceptance, context.now, events))))
 }
 
 pub(crate) fn accept(id: RunId, acceptance: Acceptance, at: Timestamp, events: &mut Vec<Event>) -> Run {

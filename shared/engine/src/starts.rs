@@ -27,6 +27,10 @@ pub(crate) enum Seen {
 }
 
 impl Starts {
+    pub fn after(forgotten: Position) -> Self {
+        Self { forgotten, ..Self::default() }
+    }
+
     pub fn find(&self, key: Digest, checked: Position) -> Seen {
         match self.runs.get(&key) {
             Some(run) => Seen::As(*run),

@@ -3,8 +3,11 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
-use rangemap::RangeInclusiveSet;
-use stepwell_model::{Event, Fact, FactKind, Name, Phase, Position, Run, RunId, Status, Timestamp};
+use stepwell_model::query::Cursor;
+use stepwell_model::{
+    Event, Fact, FactKind, Name, Phase, Position, Rebuild, Run, RunId, Snapshot, Status, Timestamp, TriggersTaken,
+    Version, WaitingFor,
+};
 
 use crate::catalog::Catalog;
 use crate::starts::Starts;
@@ -17,8 +20,10 @@ pub struct State {
     pub(crate) workflow_ids: HashMap<(Name, String), RunId>,
     pub(crate) timers: BTreeSet<(Timestamp, RunId)>,
     pub(crate) starts: Starts,
-    /// Sequences are taken nearly in order, so each set stays a few ranges.
-    pub(crate) triggers_taken: HashMap<(Name, Timestamp), RangeInclusiveSet<u64>>,
+    pub(crate) triggers_taken: TriggersTaken,
+    /// Each organization's open runs, in the order of lists.
+    pub(crate) open: HashMap<Name, BTreeSet<Cursor>>,
+    pub(crate) rebuild: Option<Rebuild>,
     /// How many facts each commit added to a run's tail, oldest first.
     unrecorded: VecDeque<(Position, RunId, usize)>,
     counts: Counts,
@@ -51,6 +56,17 @@ impl Counts {
 }
 
 impl State {
+    /// `snapshot` is whole, and as of `position`.
+    pub fn load(snapshot: Snapshot, position: Position) -> Self {
+        let mut state = Self { starts: Starts::after(position), ..Self::default() };
+        snapshot.settings().for_each(|event| state.apply(event.clone(), position));
+        state.triggers_taken = snapshot.triggers_taken;
+        for run in snapshot.open_runs.into_values() {
+            state.open_run(*run);
+        }
+        state
+    }
+
     /// `position` is that of the commit that holds the event.
     pub fn apply(&mut self, event: Event, position: Position) {
         match event {
@@ -64,22 +80,33 @@ impl State {
                 let taken = self.triggers_taken.entry((organization, message.stream)).or_default();
                 taken.insert(message.sequence..=message.sequence);
             }
-            Event::EpochBegan(_) | Event::DeadLetter(_) => {}
+            Event::OrganizationAdded(organization) => self.catalog.apply_organization(organization),
+            Event::WorkflowPaused { organization, workflow, paused } => {
+                self.catalog.apply_pause(&organization, &workflow, paused, position);
+            }
+            Event::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
+            Event::Lease(_) | Event::DeadLetter(_) => {}
         }
     }
 
-    fn apply_facts(&mut self, id: RunId, index: u32, facts: Vec<Fact>, position: Position) {
-        if let Some(Fact { at, kind: FactKind::Accepted(acceptance) }) = facts.first() {
-            self.starts.remember(acceptance.start_key.unwrap_or(id.into()), id, *at, position);
-            if let Some(workflow_id) = &acceptance.workflow_id {
-                self.workflow_ids.insert((acceptance.organization.clone(), workflow_id.clone()), id);
-            }
+    fn open_run(&mut self, run: Run) {
+        if let Some(workflow_id) = &run.workflow_id {
+            self.workflow_ids.insert((run.organization.clone(), workflow_id.clone()), run.id);
         }
-        let hot = self.runs.entry(id).or_insert_with(|| {
-            self.counts.queued += 1;
-            let run = Run::begin(id, &facts[0]).expect("a history begins with its acceptance");
-            Box::new(HotRun { run, tail: VecDeque::new() })
-        });
+        self.open.entry(run.organization.clone()).or_default().insert(run.cursor());
+        self.timers.extend(due(&run).map(|due| (due, run.id)));
+        *self.counts.of(&run).expect("an open run is counted") += 1;
+        self.runs.insert(run.id, Box::new(HotRun { run, tail: VecDeque::new() }));
+    }
+
+    fn apply_facts(&mut self, id: RunId, index: u32, facts: Vec<Fact>, position: Position) {
+        if let Some(first @ Fact { kind: FactKind::Accepted(acceptance), .. }) = facts.first() {
+            assert!(!self.runs.contains_key(&id), "run {id} is accepted twice");
+            self.starts.remember(acceptance.start_key.unwrap_or(id.into()), id, first.at, position);
+            self.open_run(Run::begin(id, first).expect("the fact is an acceptance"));
+        }
+        // After a write that was cut short, a snapshot can have a run as it is further on in the journal, or closed.
+        let Some(hot) = self.runs.get_mut(&id).filter(|hot| hot.run.length <= index) else { return };
         let run = &mut hot.run;
         assert!(run.is_open() && run.length == index, "facts at {index} do not follow on {run:?}");
 
@@ -99,8 +126,11 @@ impl State {
         if let Some(due) = due(run) {
             self.timers.insert((due, id));
         }
-        if let Some(workflow_id) = run.workflow_id.as_ref().filter(|_| !run.is_open()) {
-            self.workflow_ids.remove(&(run.organization.clone(), workflow_id.clone()));
+        if !run.is_open() {
+            self.open.get_mut(&run.organization).expect("the run was open").remove(&run.cursor());
+            if let Some(workflow_id) = &run.workflow_id {
+                self.workflow_ids.remove(&(run.organization.clone(), workflow_id.clone()));
+            }
         }
         self.unrecorded.push_back((position, id, facts.len()));
         hot.tail.extend(facts);
@@ -127,6 +157,26 @@ impl State {
     /// Open runs, and closed ones that are not in the store yet, in no order.
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.runs.values().map(|hot| &hot.run)
+    }
+
+    /// Whether the run should be given to an executor now.
+    pub fn wants_executor(&self, run: &Run) -> bool {
+        run.phase == Phase::Ready && !self.catalog.is_paused(&run.organization, &run.workflow)
+    }
+
+    /// The run as it is shown: with the reason why it waits.
+    pub(crate) fn explained(&self, mut run: Run) -> Run {
+        run.waiting_for = (run.phase == Phase::Ready && !self.wants_executor(&run)).then_some(WaitingFor::Paused);
+        run
+    }
+
+    pub(crate) fn version_of(&self, run: &Run) -> &Version {
+        let version = self.catalog.version(&run.organization, &run.workflow, &run.version);
+        version.expect("a version is kept while a run refers to it")
+    }
+
+    pub fn last_rebuild(&self) -> Option<Rebuild> {
+        self.rebuild
     }
 
     pub fn counts(&self) -> Counts {

@@ -53,6 +53,7 @@ pub(crate) fn decide(state: &State, trigger: Trigger, context: &Context, events:
             trigger: Some(trigger.trigger.clone()),
             seed: seed.derive(&[&index.to_le_bytes()]),
             start_key: start_key.filter(|_| index == 0),
+            trace: trigger.trace,
         };
         start::accept(run.sibling(index), acceptance, context.now, events);
     }

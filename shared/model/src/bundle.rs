@@ -53,6 +53,7 @@ pub struct Build {
 pub struct BuiltWorkflow {
     pub name: Name,
     pub triggers: Vec<TriggerRule>,
+    pub read_only: bool,
 }
 
 /// A reason why a project cannot be deployed.

@@ -1,8 +1,14 @@
-//! What an organization has set up: workflows and API keys.
+//! Organizations, and what they have set up: workflows and API keys.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{BlobRef, Digest, Name, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Organization {
+    pub name: Name,
+    pub shard: crate::Shard,
+}
 
 /// One immutable version of a workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +18,8 @@ pub struct Version {
     pub id: Name,
     pub code: Program,
     pub triggers: Vec<TriggerRule>,
+    /// Its code may make no changing request, so running it again is always safe.
+    pub read_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,6 +38,8 @@ pub enum TriggerRule {
 pub struct Published {
     pub version: Version,
     pub at: Timestamp,
+    /// Runs are accepted, and wait.
+    pub paused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,8 +55,7 @@ impl ApiKey {
         format!("sw_{}", hex::encode(rand::random::<[u8; 24]>()))
     }
 
-    pub fn new(secret: &str, organization: Name, role: Role) -> Self {
-        let hash = Self::hash(secret);
+    pub fn new(hash: Digest, organization: Name, role: Role) -> Self {
         Self { id: format!("key_{:.12}", hash.to_string()).into(), organization, role, hash }
     }
 
@@ -69,6 +78,15 @@ pub enum Role {
 /// Workflow names go into URL paths and NATS subjects as they are.
 pub fn check_workflow_name(name: &str) -> Result<(), String> {
     check_dotted("a workflow name", name, "-_")
+}
+
+/// An organization's name is one token of a NATS subject, and part of a stream's name.
+pub fn check_organization_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    match (1..=48).contains(&name.len()) && name.chars().all(allowed) {
+        true => Ok(()),
+        false => Err(format!("{name:?} is not an organization name: use 1 to 48 of a-z, 0-9 and -")),
+    }
 }
 
 /// An event name is the end of a NATS subject.

@@ -3,9 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::query::{ListRuns, Page};
 use crate::{
-    ApiKey, Digest, Fact, Holder, Limits, Name, Position, Program, Published, Refusal, Run, RunId, TriggerMessage,
-    Value, Version,
+    ApiKey, Digest, Fact, Holder, Limits, Name, Organization, Position, Program, Published, Rebuild, Refusal, Run,
+    RunId, Shard, Trace, TriggerMessage, Value, Version,
 };
 
 /// A command with the type of its reply.
@@ -36,14 +37,18 @@ commands! {
     Start -> Started,
     Trigger -> Triggered,
     Deploy -> Result<(), Refusal>,
+    SetPaused -> Result<(), Refusal>,
     AddKey -> (),
     Claim -> Claimed,
     Report -> Reported,
     GetRun -> Option<Box<Run>>,
     GetHistory -> Option<HistoryPage>,
-    GetKey -> Option<ApiKey>,
+    GetOpenRuns -> Page<Run>,
+    GetKey -> Option<(ApiKey, Shard)>,
+    GetOrganizations -> Vec<Organization>,
     GetWorkflows -> Vec<Published>,
     GetLimits -> Limits,
+    GetRebuild -> Option<Rebuild>,
 }
 
 impl Command {
@@ -66,6 +71,7 @@ pub struct Start {
     pub start_key: Option<Digest>,
     /// The sender knows that the journal up to here holds no start with this key or, lacking one, this run id.
     pub checked: Position,
+    pub trace: Option<Trace>,
     /// Tell the sender when the run ends.
     pub watch: bool,
 }
@@ -93,6 +99,7 @@ pub struct Trigger {
     pub start_key: Option<Digest>,
     /// As in [`Start`]. It matters only with a key.
     pub checked: Position,
+    pub trace: Option<Trace>,
     /// The store has a start with this key.
     pub found_in_store: bool,
     /// What the ingress found wrong with the message.
@@ -121,11 +128,22 @@ pub struct Deploy {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetPaused {
+    pub organization: Name,
+    pub workflow: Name,
+    pub paused: bool,
+    /// As in [`Deploy`].
+    pub seen: Position,
+}
+
+/// For shard 0. It also adds the key's organization, if that is new.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AddKey(pub ApiKey);
 
 /// A message of the WORK stream: a run wants an executor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dispatch {
+    pub shard: Shard,
     pub run: RunId,
     /// The number that the claim will get.
     pub claim: u32,
@@ -152,8 +170,8 @@ pub enum Claimed {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
-    pub claim: u32,
     pub code: Program,
+    pub read_only: bool,
     pub history: HistoryPage,
 }
 
@@ -170,7 +188,8 @@ pub struct HistoryPage {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub run: RunId,
-    pub claim: u32,
+    /// The fence: it is different for every claim.
+    pub holder: Holder,
     /// How many facts were reported before these under this claim.
     pub offset: u32,
     pub facts: Vec<Fact>,
@@ -211,3 +230,14 @@ pub struct GetWorkflows {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetLimits;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetOpenRuns(pub ListRuns);
+
+/// For shard 0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetOrganizations;
+
+/// The latest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetRebuild;

@@ -6,12 +6,20 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, DecodeError};
-use crate::{ApiKey, Fact, Name, NodeId, Refusal, RunId, Timestamp, Value, Version};
+use crate::{ApiKey, Fact, Name, NodeId, Organization, Refusal, RunId, Timestamp, Value, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
-    /// A scheduler took the shard over. This fences the one before it.
-    EpochBegan(NodeId),
+    /// A scheduler takes or renews the lead of the shard, which fences the one before it, or gives the lead up.
+    Lease(Option<NodeId>),
+    /// Once as the first event of a generation, and once more when its runs are settled.
+    Rebuilt(Rebuild),
+    OrganizationAdded(Organization),
+    WorkflowPaused {
+        organization: Name,
+        workflow: Name,
+        paused: bool,
+    },
     /// Facts about one run; `index` is the place of the first in its history.
     Run {
         id: RunId,
@@ -35,6 +43,18 @@ pub enum Event {
         message: TriggerMessage,
     },
     DeadLetter(Box<DeadLetter>),
+}
+
+/// The shard's journal was gone, and its state was taken from the store.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rebuild {
+    /// Whatever happened between these times is unknown.
+    pub recorded_until: Timestamp,
+    pub at: Timestamp,
+    /// The store was restored from a backup. Otherwise NATS lost its data.
+    pub restored: bool,
+    /// Each run that may have gone on in that time has been dealt with.
+    pub settled: bool,
 }
 
 /// A message in an organization's trigger stream.
@@ -61,6 +81,7 @@ pub struct DeadLetter {
 /// One record of the journal: the events that share a sync.
 #[derive(Debug)]
 pub struct Commit {
+    /// No event in it was decided later.
     pub at: Timestamp,
     pub events: Vec<Event>,
 }
@@ -83,11 +104,7 @@ impl Commit {
 pub struct CommitBuffer(Vec<u8>);
 
 impl CommitBuffer {
-    pub fn push(&mut self, now: Timestamp, event: &Event) {
-        if self.0.is_empty() {
-            self.0.push(codec::FORMAT);
-            codec::append(&mut self.0, &now);
-        }
+    pub fn push(&mut self, event: &Event) {
         codec::append(&mut self.0, event);
     }
 
@@ -95,7 +112,7 @@ impl CommitBuffer {
         self.0.len()
     }
 
-    pub fn finish(self) -> Option<Bytes> {
-        (!self.0.is_empty()).then(|| self.0.into())
+    pub fn finish(self, now: Timestamp) -> Option<Bytes> {
+        (!self.0.is_empty()).then(|| [&codec::encode(&now)[..], &self.0].concat().into())
     }
 }

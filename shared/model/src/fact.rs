@@ -45,6 +45,7 @@ pub struct Acceptance {
     pub seed: Digest,
     /// The hash of the key by which a repeat of this start is known.
     pub start_key: Option<Digest>,
+    pub trace: Option<crate::Trace>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -25,6 +25,7 @@ pub enum Code {
     MemoryLimit,
     HistoryLimit,
     WorkerStopped,
+    ProgressUnknown,
     // Of requests and trigger messages.
     InvalidJson,
     InvalidRequest,
@@ -37,7 +38,7 @@ pub enum Code {
     RunNotFound,
     NoWorkflowTriggered,
     WorkflowIdInUse,
-    DeployConflict,
+    ConcurrentChange,
     PayloadTooLarge,
     Overloaded,
     Unavailable,

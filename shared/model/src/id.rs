@@ -116,15 +116,35 @@ pub struct StepId {
     pub occurrence: u32,
 }
 
+/// A journal with one leading scheduler. An organization lives on one; shard 0 also knows which, and all API keys.
+pub type Shard = u32;
+
+/// How much of a shard's journal is in the store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub position: Position,
+    /// When that commit was made.
+    pub at: Timestamp,
+}
+
 /// A place in a shard's journal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
-    /// Which journal: one that replaces a lost journal counts its sequences from the start again.
+    /// Goes up when the journal is lost and the shard is rebuilt from the store.
     pub generation: u32,
     pub sequence: u64,
 }
 
 impl Position {
+    /// The checkpoint of a store that was restored from a backup of this position. No journal has it.
+    pub fn restored(self) -> Self {
+        Self { generation: self.generation + 1, sequence: 0 }
+    }
+
+    pub fn is_restored(self) -> bool {
+        self.generation > 0 && self.sequence == 0
+    }
+
     pub fn next(self) -> Self {
         Self { sequence: self.sequence + 1, ..self }
     }

@@ -16,6 +16,8 @@ mod failure;
 mod id;
 mod limits;
 mod run;
+mod snapshot;
+mod trace;
 mod value;
 
 pub use catalog::*;
@@ -25,7 +27,9 @@ pub use failure::*;
 pub use id::*;
 pub use limits::*;
 pub use run::*;
+pub use snapshot::*;
 pub use time::Timestamp;
+pub use trace::*;
 pub use value::*;
 
 /// A short text that is cheap to copy: the name of an organization, a workflow, a step and the like.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
+    pub shards: crate::Shard,
     /// Of an input, a step's output and a run's output.
     pub value_bytes: usize,
     pub sandbox_bytes: usize,
@@ -30,6 +31,7 @@ pub const MIB: usize = 1024 * 1024;
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            shards: 1,
             value_bytes: 16 * MIB,
             sandbox_bytes: 256 * MIB,
             task_timeout: Duration::from_secs(10),

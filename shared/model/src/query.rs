@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ChunkId, Code, DeadLetter, Digest, Fact, Name, Origin, Position, Run, RunId, Status, StatusGroup, Timestamp,
+    Checkpoint, ChunkId, Code, DeadLetter, Digest, Fact, Name, NodeId, Origin, Position, Run, RunId, Shard,
+    SnapshotRef, Status, StatusGroup, Timestamp,
 };
 
 /// A query with the type of its answer.
@@ -31,7 +32,9 @@ macro_rules! queries {
 }
 
 queries! {
-    ReadCheckpoint -> Position,
+    ReadProgress -> Progress,
+    ListSnapshots -> (Checkpoint, Vec<SnapshotRef>),
+    Diagnose -> Vec<Finding>,
     ReadRun -> Option<Run>,
     ReadHistory -> Vec<Fact>,
     ReadChunk -> Option<Bytes>,
@@ -47,7 +50,33 @@ impl Query {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ReadCheckpoint;
+pub struct ReadProgress(pub Shard);
+
+/// What the recorder that works on a shard announces, twice a second and after each write.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub shard: Shard,
+    pub recorder: NodeId,
+    pub checkpoint: Checkpoint,
+    /// The journal does not go on from the checkpoint, and nothing more of it will be stored.
+    pub journal_lost: bool,
+}
+
+/// Those that make up the shard's state at its checkpoint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListSnapshots(pub Shard);
+
+/// Is the store set up to keep what it is given?
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Diagnose;
+
+/// One line of `stepwell doctor`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub ok: bool,
+    /// What was found and, if it is not fine, what to do.
+    pub message: String,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadRun(pub RunId);
@@ -64,7 +93,7 @@ pub struct ReadChunk(pub ChunkId);
 
 /// Which of these start keys began a run in the last 24 hours?
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FindStarts(pub Vec<Digest>);
+pub struct FindStarts(pub Shard, pub Vec<Digest>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FoundStarts {
@@ -89,8 +118,8 @@ pub struct Listing {
     pub organization: Name,
     pub limit: usize,
     pub cursor: Option<Cursor>,
-    /// The answer waits until the store has the journal up to here.
-    pub fresh_to: Position,
+    /// The answer waits until the store has that journal up to there.
+    pub fresh_to: (Shard, Position),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -106,14 +135,71 @@ pub struct RunFilter {
     pub until: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl RunFilter {
+    pub fn group(&self) -> Option<StatusGroup> {
+        self.state.or(self.status.map(Status::group))
+    }
+
+    pub fn matches(&self, run: &Run) -> bool {
+        fn allows<T: PartialEq>(wanted: &Option<T>, found: &T) -> bool {
+            wanted.as_ref().is_none_or(|wanted| wanted == found)
+        }
+        allows(&self.status, &run.status())
+            && allows(&self.state, &run.status().group())
+            && allows(&self.workflow, &run.workflow)
+            && allows(&self.origin, &run.origin)
+            && allows(&self.version, &run.version)
+            && (self.workflow_id.is_none() || self.workflow_id == run.workflow_id)
+            && (self.error_code.is_none() || self.error_code == run.error().map(|error| error.code))
+            && self.since.is_none_or(|since| run.started_at >= since)
+            && self.until.is_none_or(|until| run.started_at < until)
+    }
+}
+
+impl Listing {
+    /// The page begins just below this. Nothing on it is from `until` or later.
+    pub fn upper_bound(&self, until: Option<Timestamp>) -> Cursor {
+        let until = Cursor { at: until.unwrap_or(Timestamp(i64::MAX)), id: RunId::from_bytes([0; 16]) };
+        self.cursor.map_or(until, |cursor| cursor.min(until))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Page<T> {
     pub items: Vec<T>,
+    /// A search for something rare may give up with few items or none, and go on from here.
     pub next: Option<Cursor>,
 }
 
-/// The last record of a page.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+impl<T> Page<T> {
+    /// `items` has one more than `limit` if there is another page.
+    pub fn of(items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
+        Self { items, next: None }.cut(limit, cursor)
+    }
+
+    pub fn cut(mut self, length: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
+        if self.items.len() > length {
+            self.items.truncate(length);
+            self.next = self.items.last().map(cursor);
+        }
+        self
+    }
+}
+
+impl Run {
+    pub fn cursor(&self) -> Cursor {
+        Cursor { at: self.started_at, id: self.id }
+    }
+}
+
+impl DeadLetter {
+    pub fn cursor(&self) -> Cursor {
+        Cursor { at: self.at, id: self.id }
+    }
+}
+
+/// The last record that a page has looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
     pub at: Timestamp,
     pub id: RunId,

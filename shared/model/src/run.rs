@@ -17,7 +17,7 @@ pub struct Run {
     pub started_at: Timestamp,
     pub first_started_at: Option<Timestamp>,
     pub claimed_at: Option<Timestamp>,
-    /// How often it was claimed. The latest claim's number is the fence for reports.
+    /// How often it was claimed.
     pub claims: u32,
     pub restarts: u32,
     /// Holders lost since a step last finished.
@@ -25,6 +25,15 @@ pub struct Run {
     /// Facts in its history.
     pub length: u32,
     pub size: HistorySize,
+    pub trace: Option<crate::Trace>,
+    /// Set only in the scheduler's answers. A ready run without it waits for a free executor.
+    pub waiting_for: Option<WaitingFor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WaitingFor {
+    Paused,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +104,12 @@ pub enum StatusGroup {
     Cancelled,
 }
 
+impl StatusGroup {
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::Held)
+    }
+}
+
 impl Status {
     pub fn group(self) -> StatusGroup {
         match self {
@@ -129,6 +144,8 @@ impl Run {
             stops_in_a_row: 0,
             length: 0,
             size: HistorySize::default(),
+            trace: acceptance.trace,
+            waiting_for: None,
         })
     }
 
@@ -167,6 +184,14 @@ impl Run {
             Phase::Ended { ending: Ending::Failed(_), .. } => Status::Failed,
             Phase::Ended { ending: Ending::Terminated(_), .. } => Status::Terminated,
         }
+    }
+
+    /// As lists give it.
+    pub fn without_output(mut self) -> Self {
+        if let Phase::Ended { ending: Ending::Completed(output), .. } = &mut self.phase {
+            *output = None;
+        }
+        self
     }
 
     pub fn is_open(&self) -> bool {

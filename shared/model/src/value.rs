@@ -37,8 +37,19 @@ pub struct BlobRef {
 impl BlobRef {
     pub const CHUNK_BYTES: usize = 512 * 1024;
 
-    pub fn chunks(&self) -> u32 {
-        self.bytes.div_ceil(Self::CHUNK_BYTES as u64) as u32
+    pub fn chunks(self, organization: &crate::Name) -> impl Iterator<Item = ChunkId> + use<> {
+        let (organization, count) = (organization.clone(), self.bytes.div_ceil(Self::CHUNK_BYTES as u64) as u32);
+        (0..count).map(move |index| ChunkId { organization: organization.clone(), blob: self.id, index })
+    }
+
+    pub fn split(id: Digest, organization: &crate::Name, bytes: &Bytes) -> (Self, Vec<(ChunkId, Bytes)>) {
+        let blob = Self { id, bytes: bytes.len() as u64 };
+        (
+            blob,
+            blob.chunks(organization)
+                .zip(bytes.chunks(Self::CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk)))
+                .collect(),
+        )
     }
 }
 

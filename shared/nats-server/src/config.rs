@@ -64,20 +64,36 @@ impl Access {
 
 /// The server reads JSON too. It runs in `dir`, so no path needs to be quoted.
 pub fn write(dir: &Path, users: &[User], access: &Access) -> Result<()> {
-    let users = users.iter().map(|user| {
+    let mut config = settings(users.iter().map(|user| (user, access.password(&user.name))));
+    config["host"] = HOST.into();
+    config["jetstream"]["store_dir"] = ".".into();
+    write_secret(dir, FILE, &config)
+}
+
+/// What every server needs, wherever it runs, for these users and their passwords.
+pub fn settings<'a>(users: impl Iterator<Item = (&'a User, &'a str)>) -> Value {
+    let users = users.map(|(user, password)| {
         json!({
             "user": user.name,
-            "password": access.password(&user.name),
+            "password": password,
             "permissions": { "publish": only(&user.publish), "subscribe": only(&user.subscribe) },
         })
     });
-    let config = json!({
-        "host": HOST,
+    // Only the system account can ask whether the servers sync. It has no user, and lends that one question out.
+    let question = "$SYS.REQ.SERVER.PING.JSZ";
+    json!({
         "max_payload": 8 << 20,
-        "jetstream": { "store_dir": ".", "sync_interval": "always" },
-        "authorization": { "users": Vec::from_iter(users) },
-    });
-    write_secret(dir, FILE, &config)
+        "jetstream": { "sync_interval": "always" },
+        "system_account": "SYSTEM",
+        "accounts": {
+            "SYSTEM": { "exports": [{ "service": question, "response_type": "stream" }] },
+            "STEPWELL": {
+                "jetstream": "enabled",
+                "imports": [{ "service": { "account": "SYSTEM", "subject": question } }],
+                "users": Vec::from_iter(users),
+            },
+        },
+    })
 }
 
 fn only(subjects: &[String]) -> Value {

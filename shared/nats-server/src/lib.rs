@@ -17,7 +17,7 @@ use std::path::{self, Path};
 use anyhow::{Context, Result};
 
 use config::Access;
-pub use config::User;
+pub use config::{User, settings};
 pub use locate::locate;
 use supervisor::Supervisor;
 

@@ -8,6 +8,7 @@ const TRIGGERS_MAX = 20;
  * @typedef {object} Definition
  * @property {string} name
  * @property {{ event: string }[]} triggers
+ * @property {boolean} readOnly
  * @property {string} site the stack at its definition, which tells a re-export from a namesake
  * @property {(context: object) => unknown} handler
  */
@@ -20,7 +21,7 @@ const definitions = new WeakMap();
  * @param {Definition["handler"]} handler
  */
 export function workflow(options, handler) {
-  const given = checkKeys(options, ["name", "triggers"], "a workflow");
+  const given = checkKeys(options, ["name", "triggers", "readOnly"], "a workflow");
   const name = checkText(given.name, "a workflow's name");
   host.checkWorkflowName(name);
   if (typeof handler !== "function") throw new TypeError(`workflow "${name}" needs a function as its second argument`);
@@ -33,8 +34,10 @@ export function workflow(options, handler) {
     host.checkEventName(event);
     return { event };
   });
+  const { readOnly = false } = given;
+  if (typeof readOnly !== "boolean") throw new TypeError("readOnly must be true or false");
   const handle = Object.freeze({ name });
-  definitions.set(handle, { name, triggers, handler, site: new Error().stack ?? "" });
+  definitions.set(handle, { name, triggers, readOnly, handler, site: new Error().stack ?? "" });
   return handle;
 }
 

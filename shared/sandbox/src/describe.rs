@@ -12,9 +12,11 @@ use crate::sandbox::call;
 use crate::{Program, Sandbox};
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Definition {
     name: Name,
     triggers: Vec<TriggerRule>,
+    read_only: bool,
     site: String,
 }
 
@@ -33,12 +35,12 @@ pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Bu
             }
             Vec::new()
         });
-        for Definition { name, triggers, site } in definitions {
+        for Definition { name, triggers, read_only, site } in definitions {
             let origin = problem_at(&program, &site, String::new());
             match sites.entry(name.clone()) {
                 Entry::Vacant(vacant) => {
                     vacant.insert((site, origin.file));
-                    workflows.push(BuiltWorkflow { name, triggers });
+                    workflows.push(BuiltWorkflow { name, triggers, read_only });
                 }
                 Entry::Occupied(first) if first.get().0 != site => {
                     let message = format!("there is another workflow named {name:?}, in {}", first.get().1);

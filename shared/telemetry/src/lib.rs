@@ -7,16 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use parking_lot::Mutex;
 use prometheus::core::Collector;
-use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder,
-};
+use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, TextEncoder};
 use tracing_subscriber::EnvFilter;
 
 /// Logs go to standard error. `filter` is a level, or directives such as `info,stepwell_executor=debug`.
 pub fn init_logs(filter: &str, json: bool) -> Result<(), tracing_subscriber::filter::ParseError> {
-    // The NATS client reports each reconnect attempt; the services say what it means for them.
-    let filter = EnvFilter::try_new(format!("async_nats=off,{filter}"))?;
+    // The clients of NATS and the database report each reconnect attempt; the services say what it means for them.
+    let filter = EnvFilter::try_new(format!("async_nats=off,scylla=off,{filter}"))?;
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     if json {
@@ -27,11 +26,31 @@ pub fn init_logs(filter: &str, json: bool) -> Result<(), tracing_subscriber::fil
     Ok(())
 }
 
-/// Whether a process should be given work.
+/// Whether a process should be given work: each of its parts holds a flag, and all must be set.
 #[derive(Clone, Default)]
-pub struct Readiness(Arc<AtomicBool>);
+pub struct Readiness(Arc<Mutex<Vec<Flag>>>);
+
+#[derive(Clone, Default)]
+pub struct Flag(Arc<AtomicBool>);
 
 impl Readiness {
+    /// It begins unset.
+    pub fn flag(&self) -> Flag {
+        self.0.lock().push_mut(Flag::default()).clone()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.0.lock().iter().all(|flag| flag.0.load(Ordering::Relaxed))
+    }
+
+    pub async fn wait(&self) {
+        while !self.is_ready() {
+            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        }
+    }
+}
+
+impl Flag {
     pub fn set(&self, ready: bool) {
         self.0.store(ready, Ordering::Relaxed);
     }
@@ -43,7 +62,7 @@ pub fn routes(readiness: Readiness) -> Router {
         Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     };
-    let ready = async move || match readiness.0.load(Ordering::Relaxed) {
+    let ready = async move || match readiness.is_ready() {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     };
@@ -67,21 +86,20 @@ pub fn counter(name: &str, help: &str) -> IntCounter {
     register(IntCounter::with_opts(options(name, help)))
 }
 
-/// `label` must have few values.
-pub fn counter_by(name: &str, label: &str, help: &str) -> IntCounterVec {
-    register(IntCounterVec::new(options(name, help), &[label]))
+/// `label` must have few values. Those given start at 0, since a series that appears with its first event hides that
+/// event from `rate`.
+pub fn counter_by(name: &str, label: &str, values: &[&str], help: &str) -> IntCounterVec {
+    let counter = register(IntCounterVec::new(options(name, help), &[label]));
+    values.iter().for_each(|value| drop(counter.with_label_values(&[value])));
+    counter
 }
 
-pub fn gauge(name: &str, help: &str) -> IntGauge {
-    register(IntGauge::with_opts(options(name, help)))
-}
-
-pub fn gauge_by(name: &str, label: &str, help: &str) -> IntGaugeVec {
-    register(IntGaugeVec::new(options(name, help), &[label]))
-}
-
-pub fn seconds_gauge(name: &str, help: &str) -> Gauge {
+pub fn gauge(name: &str, help: &str) -> Gauge {
     register(Gauge::with_opts(options(name, help)))
+}
+
+pub fn gauge_by(name: &str, labels: &[&str], help: &str) -> GaugeVec {
+    register(GaugeVec::new(options(name, help), labels))
 }
 
 /// With buckets from 100 µs to about half a minute.

@@ -44,6 +44,12 @@ impl Api {
         serde_json::from_str(&self.text(path).await).expect("the answer is JSON")
     }
 
+    pub async fn deploy(&self, files: &[(&str, &str)]) {
+        let files: serde_json::Map<_, _> = files.iter().map(|(name, text)| ((*name).to_owned(), json!(text))).collect();
+        let (status, answer) = Self::send(self.post("/v1/deployments").json(&json!({ "files": files }))).await;
+        assert_eq!(status, 200, "{answer}");
+    }
+
     /// Gives the run's id.
     pub async fn start(&self, workflow: &str, input: Value) -> String {
         let request = self.post(&format!("/v1/workflows/{workflow}/runs")).json(&json!({ "input": input }));

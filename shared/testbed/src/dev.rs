@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use async_nats::{ConnectOptions, ServerAddr, jetstream};
+use async_nats::jetstream;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Api, Process};
+use crate::{Api, Process, Ran, command};
 
 #[derive(Clone, Default)]
 pub struct DevOptions {
@@ -16,7 +16,9 @@ pub struct DevOptions {
     /// The project's files and their text.
     pub files: Vec<(String, String)>,
     pub arguments: Vec<String>,
-    /// Where the folder is made, if not among temporary files, which may be in memory.
+    /// In place of SQLite. It is migrated first.
+    pub store_url: Option<String>,
+    /// Where the folder is made.
     pub parent: Option<PathBuf>,
 }
 
@@ -32,8 +34,7 @@ pub struct Dev {
 impl Dev {
     /// Returns once the project is deployed.
     pub async fn start(options: DevOptions) -> Self {
-        let folder =
-            TempDir::new_in(options.parent.clone().unwrap_or_else(std::env::temp_dir)).expect("a folder can be made");
+        let folder = crate::folder(options.parent.as_deref());
         options.files.iter().for_each(|(name, text)| write(folder.path(), name, text));
         let (process, file, api) = launch(&options, folder.path()).await;
         Self { api, process, file, options, folder }
@@ -83,10 +84,7 @@ impl Dev {
 
     /// A stock client with the credentials for publishers.
     pub async fn publisher(&self) -> jetstream::Context {
-        let address: ServerAddr = self.field("natsUrl").parse().expect("the URL is valid");
-        let (user, password) = address.username().zip(address.password()).expect("the URL has credentials");
-        let options = ConnectOptions::with_user_and_password(user.to_owned(), password.to_owned());
-        jetstream::new(options.connect(address).await.expect("NATS takes the credentials"))
+        crate::publisher(self.field("natsUrl"), None).await
     }
 }
 
@@ -99,18 +97,12 @@ fn write(folder: &Path, name: &str, text: &str) {
         .expect("a file can be written");
 }
 
-/// With none of the settings of whoever runs the tests.
-fn command(binary: &Path, folder: &Path) -> Command {
-    let mut command = Command::new(binary);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("STEPWELL_")) {
-        command.env_remove(name);
-    }
-    command.current_dir(folder);
-    command
-}
-
 async fn launch(options: &DevOptions, folder: &Path) -> (Process, Value, Api) {
     let mut command = command(&options.binary, folder);
+    if let Some(url) = &options.store_url {
+        Ran::of(crate::command(&options.binary, folder), &["migrate", "--store-url", url]).await.succeeded();
+        command.env("STEPWELL_STORE_URL", url);
+    }
     let mut process = Process::spawn(command.args(["dev", "--listen", "127.0.0.1:0"]).args(&options.arguments));
     process.logged("Stepwell is ready").await;
     let file = std::fs::read(folder.join(".stepwell/dev.json")).expect("dev.json is written before that line");

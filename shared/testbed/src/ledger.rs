@@ -114,7 +114,7 @@ async fn answer(
         "drop" => std::panic::resume_unwind(Box::new(())),
         _ => {}
     }
-    if let Some(millis) = script.delay {
+    if let Some(millis) = script.delay.filter(|millis| *millis > 0) {
         tokio::time::sleep(Duration::from_millis(millis)).await;
     }
     let body = script.body.or(script.bytes.map(|bytes| "x".repeat(bytes))).unwrap_or_else(|| "1".to_owned());

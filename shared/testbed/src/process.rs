@@ -50,6 +50,10 @@ impl Process {
         self.child.wait().ok();
     }
 
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().expect("the child is ours").is_none()
+    }
+
     pub async fn exit(&mut self) -> ExitStatus {
         until("the process ends", async || self.child.try_wait().expect("the child is ours")).await
     }
@@ -67,5 +71,44 @@ impl Drop for Process {
                 lines[lines.len().saturating_sub(20)..].join("\n")
             );
         }
+    }
+}
+
+/// A command that has ended.
+pub struct Ran {
+    pub ok: bool,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub async fn of(command: Command, arguments: &[&str]) -> Self {
+        let output = tokio::process::Command::from(command).args(arguments).kill_on_drop(true).output();
+        let output = tokio::time::timeout(crate::PATIENCE, output)
+            .await
+            .unwrap_or_else(|_| panic!("{arguments:?} does not end"));
+        let output = output.expect("the command can be started");
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).expect("the output is text"));
+        Self { ok: output.status.success(), out, err }
+    }
+
+    #[track_caller]
+    pub fn succeeded(&self) {
+        self.prints("");
+    }
+
+    #[track_caller]
+    pub fn prints(&self, text: &str) {
+        assert!(self.ok && self.out.contains(text), "{}{}", self.out, self.err);
+    }
+
+    #[track_caller]
+    pub fn fails(&self, text: &str) {
+        assert!(!self.ok && self.err.contains(text), "{}{}", self.out, self.err);
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).expect("the output is JSON")
     }
 }

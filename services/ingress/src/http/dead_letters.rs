@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 use stepwell_bus::records;
 use stepwell_model::MIB;
-use stepwell_model::query::{Cursor, ListDeadLetters};
+use stepwell_model::query::ListDeadLetters;
 
-use super::auth::Developer;
+use super::auth::{Caller, Developer};
 use super::input::Parameters;
 use super::{Answer, Shared};
 use crate::reads::patiently;
@@ -26,10 +26,10 @@ pub(super) struct Paging {
 
 pub(super) async fn list(
     State(ingress): Shared,
-    Developer(key): Developer,
+    Developer(Caller { tenant, .. }): Developer,
     Parameters(paging): Parameters<Paging>,
 ) -> Answer {
-    let listing = ingress.listing(key.organization, paging.limit, paging.cursor.as_deref()).await?;
+    let listing = tenant.listing(paging.limit, paging.cursor.as_deref()).await?;
     let mut page = patiently(records::ask(&ingress.bus, ListDeadLetters(listing))).await?;
     let (mut letters, mut bytes) = (Vec::new(), 0);
     for letter in &page.items {
@@ -43,7 +43,7 @@ pub(super) async fn list(
         letters.push(view);
         bytes += body.len();
         if bytes >= BODY_BYTES_PER_PAGE {
-            page.next = Some(Cursor { at: letter.at, id: letter.id });
+            page.next = Some(letter.cursor());
             break;
         }
     }

@@ -1,11 +1,19 @@
 //! Refusals as HTTP answers.
 
+use std::sync::LazyLock;
+
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use prometheus::IntCounterVec;
 use serde::Serialize;
 use stepwell_model::bundle::Problem;
-use stepwell_model::{Code, Refusal, RunId};
+use stepwell_model::{Code, Refusal, RunId, label};
+use stepwell_telemetry::counter_by;
+
+pub(super) static REFUSALS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter_by("http_refusals_total", "code", &["OVERLOADED", "UNAVAILABLE"], "Requests that got an error")
+});
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,12 +54,13 @@ impl IntoResponse for ApiError {
             Code::Forbidden => (StatusCode::FORBIDDEN, None),
             Code::NotFound | Code::WorkflowNotFound | Code::RunNotFound => (StatusCode::NOT_FOUND, None),
             Code::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, None),
-            Code::WorkflowIdInUse | Code::DeployConflict => (StatusCode::CONFLICT, None),
+            Code::WorkflowIdInUse | Code::ConcurrentChange => (StatusCode::CONFLICT, None),
             Code::PayloadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
             Code::Overloaded => (StatusCode::TOO_MANY_REQUESTS, Some((header::RETRY_AFTER, "1"))),
             Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1"))),
             _ => (StatusCode::BAD_REQUEST, None),
         };
+        REFUSALS.with_label_values(&[label(self.code)]).inc();
         let mut response = (status, Json(Body { error: self })).into_response();
         response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response

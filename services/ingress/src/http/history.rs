@@ -6,13 +6,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
-use stepwell_model::{ApiKey, Fact, MIB, Refusal};
+use stepwell_model::{Fact, MIB, Refusal};
 
-use super::auth::{Developer, Viewer};
+use super::auth::{Caller, Developer, Viewer};
 use super::input::{Parameters, Segment};
 use super::{Answer, Shared, runs};
-use crate::Ingress;
 use crate::views;
+use crate::{Ingress, Tenant};
 
 /// A page of steps ends with the output that takes it past this.
 const OUTPUT_BYTES_PER_PAGE: usize = 64 * MIB;
@@ -38,12 +38,12 @@ impl<T: Serialize> Serialize for Listed<T> {
 
 pub(super) async fn steps(
     State(ingress): Shared,
-    Viewer(key): Viewer,
+    Viewer(Caller { tenant, .. }): Viewer,
     Segment(id): Segment,
     Parameters(from): Parameters<From>,
 ) -> Answer {
-    let run = runs::find(&ingress, &key, &id).await?;
-    let history = ingress.history(&run, 0).await?;
+    let run = runs::find(&ingress, &tenant, &id).await?;
+    let history = ingress.history(&tenant, &run, 0).await?;
     let mut steps = views::steps(&history);
     let total = steps.len();
     steps.drain(..total.min(from.cursor as usize));
@@ -66,10 +66,15 @@ pub(super) async fn steps(
 }
 
 /// The facts from the cursor on, and the cursor for later ones unless the run has ended.
-async fn facts(ingress: &Ingress, key: &ApiKey, id: &str, from: From) -> Result<(Vec<Fact>, Option<usize>), Refusal> {
-    let run = runs::find(ingress, key, id).await?;
+async fn facts(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    id: &str,
+    from: From,
+) -> Result<(Vec<Fact>, Option<usize>), Refusal> {
+    let run = runs::find(ingress, tenant, id).await?;
     let from = from.cursor.min(run.length);
-    let facts = ingress.history(&run, from).await?;
+    let facts = ingress.history(tenant, &run, from).await?;
     let next = run.is_open().then_some(from as usize + facts.len());
     Ok((facts, next))
 }
@@ -78,11 +83,11 @@ macro_rules! fact_lists {
     ($($handler:ident: $name:literal, $view:path;)*) => {$(
         pub(super) async fn $handler(
             State(ingress): Shared,
-            Viewer(key): Viewer,
+            Viewer(Caller { tenant, .. }): Viewer,
             Segment(id): Segment,
             Parameters(from): Parameters<From>,
         ) -> Answer {
-            let (facts, next) = facts(&ingress, &key, &id, from).await?;
+            let (facts, next) = facts(&ingress, &tenant, &id, from).await?;
             Ok(Json(Listed($name, facts.iter().filter_map($view).collect::<Vec<_>>(), next)).into_response())
         }
     )*};
@@ -94,9 +99,13 @@ fact_lists! {
     egress: "requests", views::request;
 }
 
-pub(super) async fn payload(State(ingress): Shared, Developer(key): Developer, Segment(id): Segment) -> Answer {
-    let run = runs::find(&ingress, &key, &id).await?;
-    let history = ingress.history(&run, 0).await?;
+pub(super) async fn payload(
+    State(ingress): Shared,
+    Developer(Caller { tenant, .. }): Developer,
+    Segment(id): Segment,
+) -> Answer {
+    let run = runs::find(&ingress, &tenant, &id).await?;
+    let history = ingress.history(&tenant, &run, 0).await?;
     let input = history.first().and_then(|fact| fact.kind.value()).ok_or_else(|| crate::reads::no_such_run(run.id))?;
     Ok(([(CONTENT_TYPE, "application/json")], ingress.resolve(&run.organization, input).await?).into_response())
 }

@@ -11,12 +11,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stepwell_model::query::{Cursor, Listing};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Code, Limits, MIB, Name, Refusal};
+use stepwell_model::{Code, Limits, MIB, Refusal};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::error::{ApiError, invalid};
-use crate::Ingress;
+use crate::Tenant;
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
 const BODY_TIME: Duration = Duration::from_secs(120);
@@ -66,19 +66,15 @@ impl WaitParameter {
     }
 }
 
-impl Ingress {
-    pub(super) async fn listing(
-        &self,
-        organization: Name,
-        limit: Option<usize>,
-        cursor: Option<&str>,
-    ) -> Result<Listing, Refusal> {
+impl Tenant {
+    pub(super) async fn listing(&self, limit: Option<usize>, cursor: Option<&str>) -> Result<Listing, Refusal> {
         let limit = limit.unwrap_or(PAGE_LENGTH);
         if !(1..=PAGE_LENGTH_MAX).contains(&limit) {
             return Err(invalid(format!("limit must be from 1 to {PAGE_LENGTH_MAX}")));
         }
         let cursor = cursor.map(str::parse::<Cursor>).transpose().map_err(invalid)?;
-        Ok(Listing { organization, limit, cursor, fresh_to: self.now_committed().await? })
+        let fresh_to = (self.link.shard(), self.now_committed().await?);
+        Ok(Listing { organization: self.organization.clone(), limit, cursor, fresh_to })
     }
 }
 

@@ -27,11 +27,14 @@ type Shared = State<Arc<Ingress>>;
 type Answer = Result<axum::response::Response, ApiError>;
 
 pub(crate) fn routes(ingress: Arc<Ingress>) -> Router {
+    std::sync::LazyLock::force(&error::REFUSALS);
     let refuse = |code, message| ApiError::from(Refusal::new(code, message));
     Router::new()
         .route("/v1/deployments", post(workflows::deploy))
         .route("/v1/workflows", get(workflows::list))
         .route("/v1/workflows/{name}", get(workflows::get))
+        .route("/v1/workflows/{name}/pause", post(workflows::set_paused::<true>))
+        .route("/v1/workflows/{name}/resume", post(workflows::set_paused::<false>))
         .route("/v1/workflows/{name}/runs", post(start::start))
         .route("/v1/runs", get(runs::list))
         .route("/v1/runs/{id}", get(runs::get))

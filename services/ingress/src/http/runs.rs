@@ -5,27 +5,28 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use stepwell_bus::records;
-use stepwell_model::query::{ListRuns, RunFilter};
-use stepwell_model::{ApiKey, Code, Name, Origin, Refusal, Run, RunId, Status, StatusGroup, Timestamp};
+use stepwell_model::command::{GetOpenRuns, GetRun};
+use stepwell_model::query::{ListRuns, Page, RunFilter};
+use stepwell_model::{Code, Name, Origin, Phase, Refusal, Run, RunId, Status, StatusGroup, Timestamp};
 
-use super::auth::Viewer;
+use super::auth::{Caller, Viewer};
 use super::input::{Parameters, Segment, WaitParameter};
 use super::{Answer, Shared};
-use crate::Ingress;
 use crate::reads::{no_such_run, patiently};
 use crate::views::{RunView, raw};
+use crate::{Ingress, Tenant};
 
 pub(super) async fn get(
     State(ingress): Shared,
-    Viewer(key): Viewer,
+    Viewer(Caller { tenant, .. }): Viewer,
     Segment(id): Segment,
     Parameters(wait): Parameters<WaitParameter>,
 ) -> Answer {
     let (id, until) = (parse_id(&id)?, wait.until()?);
     let waiter = until.and_then(|_| ingress.waiters.add(id));
-    let mut run = ingress.run(&key.organization, id, waiter.is_some()).await?;
+    let mut run = ingress.run(&tenant, id, waiter.is_some()).await?;
     if let Some(until) = until {
-        run = ingress.await_end(run, waiter, until).await;
+        run = ingress.await_end(&tenant, run, waiter, until).await;
     }
     Ok(render(&ingress, &run, None).await?)
 }
@@ -34,8 +35,8 @@ fn parse_id(id: &str) -> Result<RunId, Refusal> {
     id.parse().map_err(|_| no_such_run(format_args!("{id:?}")))
 }
 
-pub(super) async fn find(ingress: &Ingress, key: &ApiKey, id: &str) -> Result<Box<Run>, Refusal> {
-    ingress.run(&key.organization, parse_id(id)?, false).await
+pub(super) async fn find(ingress: &Ingress, tenant: &Tenant, id: &str) -> Result<Box<Run>, Refusal> {
+    ingress.run(tenant, parse_id(id)?, false).await
 }
 
 pub(super) async fn render(ingress: &Ingress, run: &Run, created: Option<bool>) -> Result<Response, Refusal> {
@@ -64,7 +65,7 @@ pub(super) struct ListParameters {
 
 pub(super) async fn list(
     State(ingress): Shared,
-    Viewer(key): Viewer,
+    Viewer(Caller { tenant, .. }): Viewer,
     Parameters(given): Parameters<ListParameters>,
 ) -> Answer {
     #[derive(Serialize)]
@@ -75,8 +76,21 @@ pub(super) async fn list(
     }
     let ListParameters { status, state, workflow, origin, workflow_id, version, error_code, since, until, .. } = given;
     let filter = RunFilter { status, state, workflow, origin, workflow_id, version, error_code, since, until };
-    let listing = ingress.listing(key.organization, given.limit, given.cursor.as_deref()).await?;
-    let page = patiently(records::ask(&ingress.bus, ListRuns { listing, filter })).await?;
+    let listing = tenant.listing(given.limit, given.cursor.as_deref()).await?;
+    let page = match filter.group().is_some_and(StatusGroup::is_open) {
+        true => patiently(tenant.link.send(GetOpenRuns(ListRuns { listing, filter }))).await?,
+        false => explained(&tenant, patiently(records::ask(&ingress.bus, ListRuns { listing, filter })).await?).await?,
+    };
     let next_cursor = page.next.map(|cursor| cursor.to_string());
     Ok(Json(Listed { runs: page.items.iter().map(RunView::of).collect(), next_cursor }).into_response())
+}
+
+/// Only the scheduler knows why a ready run waits.
+async fn explained(tenant: &Tenant, mut page: Page<Run>) -> Result<Page<Run>, Refusal> {
+    let ready = page.items.iter_mut().filter(|run| run.phase == Phase::Ready).map(|run| {
+        let asked = tenant.link.send(GetRun { organization: run.organization.clone(), run: run.id, watch: false });
+        async { asked.await.map(|current| run.waiting_for = current.and_then(|current| current.waiting_for)) }
+    });
+    patiently(futures_util::future::try_join_all(ready)).await?;
+    Ok(page)
 }

@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::json;
 use stepwell_bus::blobs;
 use stepwell_bus::link::COMMAND_BYTES_MAX;
-use stepwell_model::bundle::{Build, Sources};
-use stepwell_model::command::{Deploy, GetWorkflows};
-use stepwell_model::{Code, Digest, MIB, Name, Program, Published, Refusal, Version, codec};
+use stepwell_model::bundle::{Build, BuiltWorkflow, Sources};
+use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
+use stepwell_model::{Code, MIB, Name, Program, Published, Refusal, Version, codec};
 
-use super::auth::{Developer, Viewer};
+use super::auth::{Caller, Developer, Operator, Viewer};
 use super::input::{Segment, parse_object};
 use super::{Answer, Shared};
-use crate::Ingress;
+use crate::Tenant;
 use crate::reads::patiently;
 
 /// Sources have a lower limit of their own; JSON's escapes make them longer.
@@ -27,7 +27,7 @@ struct Project {
     files: Sources,
 }
 
-pub(super) async fn deploy(State(ingress): Shared, Developer(key): Developer, body: Body) -> Answer {
+pub(super) async fn deploy(State(ingress): Shared, Developer(Caller { tenant, .. }): Developer, body: Body) -> Answer {
     let oversized = |bytes| {
         Refusal::new(Code::PayloadTooLarge, format!("limit deployBytes={BODY_BYTES_MAX} was reached by {bytes} bytes"))
     };
@@ -41,10 +41,16 @@ pub(super) async fn deploy(State(ingress): Shared, Developer(key): Developer, bo
     let mut versions = Vec::new();
     for Build { bundle, workflows } in builds {
         let bytes = codec::encode(&bundle);
-        let put = async { Ok(blobs::put(&ingress.bus, &key.organization, Digest::of(&[&bytes]), bytes.clone()).await) };
+        let put = async { Ok(blobs::put_code(&ingress.bus, &tenant.organization, &bytes).await) };
         let (code, id) = (Program::Script(patiently(put).await?), Name::from(&bundle.source_hash[..16]));
-        let version = |name, triggers| Version { workflow: name, id: id.clone(), code, triggers };
-        versions.extend(workflows.into_iter().map(|workflow| version(workflow.name, workflow.triggers)));
+        let version = |BuiltWorkflow { name, triggers, read_only }| Version {
+            workflow: name,
+            id: id.clone(),
+            code,
+            triggers,
+            read_only,
+        };
+        versions.extend(workflows.into_iter().map(version));
     }
     versions.sort_by(|one, other| one.workflow.cmp(&other.workflow));
     // The journal gets each version twice: added, and published.
@@ -53,37 +59,52 @@ pub(super) async fn deploy(State(ingress): Shared, Developer(key): Developer, bo
         Err(Refusal::new(Code::InvalidWorkflow, message))?;
     }
     let listed: Vec<_> = versions.iter().map(describe).collect();
-    let deploy = Deploy { organization: key.organization, versions, seen: ingress.now_committed().await? };
-    patiently(ingress.link.send(deploy)).await??;
+    let deploy = Deploy { organization: tenant.organization.clone(), versions, seen: tenant.now_committed().await? };
+    patiently(tenant.link.send(deploy)).await??;
     Ok(Json(json!({ "workflows": listed })).into_response())
 }
 
-pub(super) async fn list(State(ingress): Shared, Viewer(key): Viewer) -> Answer {
+pub(super) async fn list(Viewer(Caller { tenant, .. }): Viewer) -> Answer {
     let (mut workflows, mut from) = (Vec::new(), Name::default());
     loop {
-        let page = page(&ingress, &key.organization, from).await?;
+        let page = page(&tenant, from).await?;
         let Some(last) = page.last() else { return Ok(Json(json!({ "workflows": workflows })).into_response()) };
         from = format!("{}\0", last.version.workflow).into();
         workflows.extend(page.iter().map(describe_published));
     }
 }
 
-pub(super) async fn get(State(ingress): Shared, Viewer(key): Viewer, Segment(name): Segment) -> Answer {
-    let page = page(&ingress, &key.organization, name.as_str().into()).await?;
+pub(super) async fn get(Viewer(Caller { tenant, .. }): Viewer, Segment(name): Segment) -> Answer {
+    show(&tenant, name).await
+}
+
+pub(super) async fn set_paused<const PAUSED: bool>(
+    Operator(Caller { tenant, .. }): Operator,
+    Segment(name): Segment,
+) -> Answer {
+    let (organization, seen) = (tenant.organization.clone(), tenant.now_committed().await?);
+    patiently(tenant.link.send(SetPaused { organization, workflow: name.as_str().into(), paused: PAUSED, seen }))
+        .await??;
+    show(&tenant, name).await
+}
+
+async fn show(tenant: &Tenant, name: String) -> Answer {
+    let page = page(tenant, name.as_str().into()).await?;
     let found = page.first().filter(|published| published.version.workflow == name);
     Ok(Json(describe_published(found.ok_or_else(|| Refusal::no_such_workflow(&name))?)).into_response())
 }
 
-async fn page(ingress: &Ingress, organization: &Name, from: Name) -> Result<Vec<Published>, Refusal> {
-    patiently(ingress.link.send(GetWorkflows { organization: organization.clone(), from })).await
+async fn page(tenant: &Tenant, from: Name) -> Result<Vec<Published>, Refusal> {
+    patiently(tenant.link.send(GetWorkflows { organization: tenant.organization.clone(), from })).await
 }
 
 fn describe(version: &Version) -> serde_json::Value {
-    json!({ "name": version.workflow, "version": version.id, "triggers": version.triggers })
+    json!({ "name": version.workflow, "version": version.id, "triggers": version.triggers, "readOnly": version.read_only })
 }
 
 fn describe_published(published: &Published) -> serde_json::Value {
     let mut description = describe(&published.version);
     description["publishedAt"] = json!(published.at);
+    description["status"] = json!(if published.paused { "paused" } else { "live" });
     description
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use stepwell_model::{Origin, Phase, Run, RunId, Status, StatusGroup, Timestamp, WaitingOn};
+use stepwell_model::{Origin, Phase, Run, RunId, Status, StatusGroup, Timestamp, WaitingFor, WaitingOn};
 
 use super::ErrorView;
 
@@ -22,6 +22,7 @@ pub(crate) struct RunView<'a> {
     pub created: Option<bool>,
     pub origin: Origin,
     pub origin_ref: &'a str,
+    pub waiting_for: Option<WaitingFor>,
     pub waiting_on: Option<WaitingOn>,
     pub sleeping_until: Option<Timestamp>,
     pub restarts: u32,
@@ -49,6 +50,7 @@ impl<'a> RunView<'a> {
             created: None,
             origin: run.origin,
             origin_ref: &run.origin_ref,
+            waiting_for: run.waiting_for,
             waiting_on: wait.map(|wait| wait.on),
             sleeping_until: wait.and_then(|wait| wait.until),
             restarts: run.restarts,

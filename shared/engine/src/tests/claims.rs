@@ -7,7 +7,7 @@ fn granted(claimed: Claimed) -> Grant {
 
 #[test]
 fn a_redelivery_moves_a_run_only_from_a_silent_holder() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     shard.start(1);
     let first = granted(shard.claim(1, 1, 1, false));
     assert_eq!(granted(shard.claim(1, 1, 1, false)), first, "a repeated claim");
@@ -15,15 +15,15 @@ fn a_redelivery_moves_a_run_only_from_a_silent_holder() {
 
     shard.silent.insert(NodeId(1));
     let second = granted(shard.claim(1, 1, 2, false));
-    assert_eq!((second.claim, second.history.length, shard.run(1).restarts), (2, 4, 1));
+    assert_eq!((shard.run(1).claims, second.history.length, shard.run(1).restarts), (2, 4, 1));
     assert_eq!(granted(shard.claim(1, 1, 2, false)), second, "a repeated takeover");
-    assert_eq!(shard.report(1, 1, 0, &[COMPLETED]), Reported::NotHolder);
-    assert_eq!(shard.report(1, 2, 0, &[COMPLETED]), Reported::Committed);
+    assert_eq!(shard.report(1, (1, 1), 0, &[COMPLETED]), Reported::NotHolder);
+    assert_eq!(shard.report(1, (1, 2), 0, &[COMPLETED]), Reported::Committed);
 }
 
 #[test]
 fn reports_are_taken_once_and_in_order() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     shard.start(1);
     shard.claim(1, 1, 1, false);
     for (case, offset, facts, expected, length) in [
@@ -36,7 +36,7 @@ fn reports_are_taken_once_and_in_order() {
         ("last", 1, vec![step_done(), COMPLETED], Reported::Committed, 5),
         ("late", 3, vec![FactKind::HandedBack], Reported::NotHolder, 5),
     ] {
-        assert_eq!((shard.report(1, 1, offset, &facts), shard.run(1).length), (expected, length), "{case}");
+        assert_eq!((shard.report(1, (1, 1), offset, &facts), shard.run(1).length), (expected, length), "{case}");
     }
     assert_eq!(shard.run(1).status(), Status::Completed);
 }
@@ -44,16 +44,16 @@ fn reports_are_taken_once_and_in_order() {
 #[test]
 fn the_third_stop_in_a_row_fails_a_run_and_happens_alone() {
     for (finishes_a_step, status) in [(false, Status::Failed), (true, Status::Running)] {
-        let mut shard = Shard::new();
+        let mut shard = Core::new();
         shard.silent.extend([1, 2, 3].map(NodeId));
         shard.start(1);
         shard.claim(1, 1, 1, false);
         shard.claim(1, 1, 2, false);
-        assert_eq!(shard.claim(1, 1, 3, false), Claimed::OnlyAlone(Dispatch { run: run_id(1), claim: 3 }));
+        assert_eq!(shard.claim(1, 1, 3, false), Claimed::OnlyAlone(Dispatch { shard: 0, run: run_id(1), claim: 3 }));
         assert!(matches!(shard.claim(1, 3, 3, false), Claimed::OnlyAlone(_)));
         granted(shard.claim(1, 3, 3, true));
         if finishes_a_step {
-            shard.report(1, 3, 0, &[step_done()]);
+            shard.report(1, (3, 3), 0, &[step_done()]);
         }
         shard.tick(Due::SilentHolders);
         assert_eq!((shard.run(1).status(), shard.run(1).restarts), (status, 3));
@@ -63,11 +63,11 @@ fn the_third_stop_in_a_row_fails_a_run_and_happens_alone() {
 
 #[test]
 fn a_sleeping_run_wakes_at_its_time_with_what_is_not_recorded() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     shard.start(1);
     shard.claim(1, 1, 1, false);
     let until = Timestamp(100_000_000);
-    shard.report(1, 1, 0, &[step_done(), FactKind::Suspended(Wait { on: WaitingOn::Timer, until: Some(until) })]);
+    shard.report(1, (1, 1), 0, &[step_done(), FactKind::Suspended(Wait { on: WaitingOn::Timer, until: Some(until) })]);
     shard.record();
     shard.tick(Due::Timers);
     assert_eq!((shard.run(1).status(), shard.state.next_timer()), (Status::Sleeping, Some(until)));
@@ -81,11 +81,11 @@ fn a_sleeping_run_wakes_at_its_time_with_what_is_not_recorded() {
 
 #[test]
 fn a_history_past_its_limit_ends_the_run() {
-    let mut shard = Shard { limits: Limits { history_events: 2, ..Limits::default() }, ..Shard::new() };
+    let mut shard = Core { limits: Limits { history_events: 2, ..Limits::default() }, ..Core::new() };
     shard.start(1);
     shard.claim(1, 1, 1, false);
-    assert_eq!(shard.report(1, 1, 0, &[step_done(), step_done()]), Reported::Committed);
-    assert_eq!(shard.report(1, 1, 2, &[step_done()]), Reported::NotHolder);
+    assert_eq!(shard.report(1, (1, 1), 0, &[step_done(), step_done()]), Reported::Committed);
+    assert_eq!(shard.report(1, (1, 1), 2, &[step_done()]), Reported::NotHolder);
     assert_eq!(shard.run(1).status(), Status::Terminated);
     assert!(shard.run(1).error().unwrap().message.starts_with("limit historyEvents=2 "));
 }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod random;
+mod rebuilds;
 mod starts;
 
 use std::collections::HashSet;
@@ -13,7 +14,7 @@ use stepwell_model::*;
 use crate::{Context, Due, State, decide, tick};
 
 #[derive(Default)]
-struct Shard {
+struct Core {
     state: State,
     limits: Limits,
     now: Timestamp,
@@ -29,7 +30,7 @@ fn run_id(number: u8) -> RunId {
 fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
     let code = Program::Script(BlobRef { id: Digest::of(&[id.as_bytes()]), bytes: 1 });
     let triggers = events.iter().map(|event| TriggerRule::Event((*event).into())).collect();
-    Version { workflow: workflow.into(), id: id.into(), code, triggers }
+    Version { workflow: workflow.into(), id: id.into(), code, triggers, read_only: workflow == "reader" }
 }
 
 fn step_done() -> FactKind {
@@ -39,7 +40,7 @@ fn step_done() -> FactKind {
 
 const COMPLETED: FactKind = FactKind::Ended(Ending::Completed(None));
 
-impl Shard {
+impl Core {
     /// With the workflow `w`, which triggers on `e`.
     fn new() -> Self {
         let mut shard = Self::default();
@@ -63,8 +64,8 @@ impl Shard {
 
     fn commit(&mut self, events: Vec<Event>) {
         let mut buffer = CommitBuffer::default();
-        events.iter().for_each(|event| buffer.push(self.now, event));
-        if let Some(commit) = buffer.finish() {
+        events.iter().for_each(|event| buffer.push(event));
+        if let Some(commit) = buffer.finish(self.now) {
             self.position = self.position.next();
             self.journal.push(commit.into());
             events.into_iter().for_each(|event| self.state.apply(event, self.position));
@@ -93,6 +94,7 @@ impl Shard {
             seed: Digest::of(&[&[run]]),
             start_key: None,
             checked: self.position,
+            trace: None,
             watch: false,
         }
     }
@@ -108,6 +110,7 @@ impl Shard {
             seed: Digest::random(),
             start_key: None,
             checked: self.position,
+            trace: None,
             found_in_store: false,
             fault: None,
         }
@@ -119,28 +122,54 @@ impl Shard {
 
     fn claim(&mut self, run: u8, claim: u32, executor: u64, alone: bool) -> Claimed {
         let holder = Holder { executor: NodeId(executor), ticket: claim.into() };
-        self.send(Claim { dispatch: Dispatch { run: run_id(run), claim }, holder, alone })
+        self.send(Claim { dispatch: Dispatch { shard: 0, run: run_id(run), claim }, holder, alone })
     }
 
-    fn report_of(&self, run: RunId, claim: u32, offset: u32, facts: &[FactKind]) -> Report {
+    fn report_of(&self, run: RunId, holder: Holder, offset: u32, facts: &[FactKind]) -> Report {
         Report {
             run,
-            claim,
+            holder,
             offset,
             facts: facts.iter().map(|kind| Fact { at: self.now, kind: kind.clone() }).collect(),
         }
     }
 
-    fn report(&mut self, run: u8, claim: u32, offset: u32, facts: &[FactKind]) -> Reported {
-        self.send(self.report_of(run_id(run), claim, offset, facts))
+    /// As the holder that [`Self::claim`] makes of the same two numbers.
+    fn report(&mut self, run: u8, (claim, executor): (u32, u64), offset: u32, facts: &[FactKind]) -> Reported {
+        self.send(self.report_of(
+            run_id(run),
+            Holder { executor: NodeId(executor), ticket: claim.into() },
+            offset,
+            facts,
+        ))
     }
 
     fn complete(&mut self, run: u8) {
         self.claim(run, 1, 1, false);
-        assert_eq!(self.report(run, 1, 0, &[COMPLETED]), Reported::Committed);
+        assert_eq!(self.report(run, (1, 1), 0, &[COMPLETED]), Reported::Committed);
+    }
+
+    fn commits(&self) -> Vec<Commit> {
+        self.journal.iter().map(|commit| Commit::decode(commit).unwrap()).collect()
     }
 
     fn run(&self, run: u8) -> &Run {
         self.state.run(run_id(run)).unwrap()
     }
+}
+
+/// What the recorder stores for a stretch of commits, when the store has runs as they are after `stored` commits.
+fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -> Snapshot {
+    let (mut records, mut changes) = (State::default(), Snapshot::default());
+    commits[..stored]
+        .iter()
+        .flat_map(|commit| &commit.events)
+        .for_each(|event| records.apply(event.clone(), Position::default()));
+    for event in commits[stretch].iter().flat_map(|commit| &commit.events) {
+        match event {
+            Event::Run { id, .. } => changes.note_run(records.run(*id).unwrap()),
+            other => changes.note(other),
+        }
+    }
+    changes
 }

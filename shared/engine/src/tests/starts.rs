@@ -6,7 +6,7 @@ fn code(started: Started) -> Option<Code> {
 
 #[test]
 fn a_repeated_start_is_known_however_late_it_comes() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     let start = shard.start_of(1);
     assert!(matches!(shard.send(start.clone()), Started::Created(_)));
     assert_eq!(shard.send(start.clone()), Started::Repeated(run_id(1)));
@@ -20,8 +20,8 @@ fn a_repeated_start_is_known_however_late_it_comes() {
 
 #[test]
 fn a_key_starts_one_run() {
-    let mut shard = Shard::new();
-    let keyed = |shard: &Shard, run| Start { start_key: Some(Digest::of(&[b"k"])), ..shard.start_of(run) };
+    let mut shard = Core::new();
+    let keyed = |shard: &Core, run| Start { start_key: Some(Digest::of(&[b"k"])), ..shard.start_of(run) };
     let (first, second) = (keyed(&shard, 1), keyed(&shard, 2));
     shard.send(first);
     assert_eq!(shard.send(second.clone()), Started::Repeated(run_id(1)));
@@ -31,8 +31,8 @@ fn a_key_starts_one_run() {
 
 #[test]
 fn a_workflow_id_belongs_to_one_open_run() {
-    let mut shard = Shard::new();
-    let named = |shard: &Shard, run| Start { workflow_id: Some("order-1".into()), ..shard.start_of(run) };
+    let mut shard = Core::new();
+    let named = |shard: &Core, run| Start { workflow_id: Some("order-1".into()), ..shard.start_of(run) };
     shard.send(named(&shard, 1));
     let Started::Refused(refusal) = shard.send(named(&shard, 2)) else { panic!("two open runs have one id") };
     assert_eq!((refusal.code, refusal.run), (Code::WorkflowIdInUse, Some(run_id(1))));
@@ -42,7 +42,7 @@ fn a_workflow_id_belongs_to_one_open_run() {
 
 #[test]
 fn nothing_crosses_between_organizations() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     shard.start(1);
     assert_eq!(
         code(shard.send(Start { organization: "other".into(), ..shard.start_of(2) })),
@@ -55,7 +55,7 @@ fn nothing_crosses_between_organizations() {
 fn overload_refuses_starts_and_holds_triggers_back() {
     for limits in [Limits { queued_runs: 1, ..Limits::default() }, Limits { unrecorded_bytes: 1, ..Limits::default() }]
     {
-        let mut shard = Shard { limits, ..Shard::new() };
+        let mut shard = Core { limits, ..Core::new() };
         shard.start(1);
         assert_eq!(code(shard.send(shard.start_of(2))), Some(Code::Overloaded));
         assert_eq!(shard.send(shard.trigger_of(1, "e")), Triggered::Later);
@@ -67,7 +67,7 @@ fn overload_refuses_starts_and_holds_triggers_back() {
 
 #[test]
 fn a_trigger_starts_each_listener_once() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     shard.deploy(vec![version("x", "v1", &["e", "e"]), version("y", "v1", &["f"])]).unwrap();
     assert_eq!(shard.send(shard.trigger_of(7, "e")), Triggered::Started);
     shard.record();
@@ -82,7 +82,7 @@ fn a_trigger_starts_each_listener_once() {
 
 #[test]
 fn what_becomes_of_a_trigger() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     shard.deploy((0..10).map(|index| version(&format!("many{index}"), "v1", &["many"])).collect()).unwrap();
     let (key, fault) = (Some(Digest::of(&[b"id"])), Some(Refusal::new(Code::InvalidJson, "")));
     let large = Value::Inline(vec![b'1'; INLINE_BYTES_MAX].into());
@@ -102,13 +102,13 @@ fn what_becomes_of_a_trigger() {
 
 #[test]
 fn a_run_keeps_its_version_and_a_late_deploy_undoes_nothing() {
-    let mut shard = Shard::new();
+    let mut shard = Core::new();
     shard.start(1);
     let second =
         Deploy { organization: DEFAULT_ORGANIZATION, versions: vec![version("w", "v2", &[])], seen: shard.position };
     assert_eq!((shard.send(second.clone()), shard.send(second.clone())), (Ok(()), Ok(())));
     shard.deploy(vec![version("w", "v3", &[])]).unwrap();
-    assert_eq!(shard.send(second).unwrap_err().code, Code::DeployConflict);
+    assert_eq!(shard.send(second).unwrap_err().code, Code::ConcurrentChange);
 
     shard.start(2);
     assert_eq!(shard.run(2).version, "v3");

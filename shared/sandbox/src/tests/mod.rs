@@ -88,6 +88,7 @@ impl Bench {
             trigger: None,
             seed: Digest::random(),
             start_key: None,
+            trace: None,
         };
         self.history = vec![Fact { at: Timestamp::now(), kind: FactKind::Accepted(Box::new(acceptance)) }];
     }
@@ -97,8 +98,12 @@ impl Bench {
         let holder = Holder { executor: NodeId(1), ticket: 0 };
         self.history.push(Fact { at: Timestamp::now(), kind: FactKind::Claimed(holder) });
         let limits = Arc::new(self.limits.clone());
-        let context =
-            Arc::new(Mutex::new(RunContext::new(RunId::from_bytes([1; 16]), self.history.clone(), limits.clone())));
+        let context = Arc::new(Mutex::new(RunContext::new(
+            RunId::from_bytes([1; 16]),
+            self.history.clone(),
+            limits.clone(),
+            false,
+        )));
         on_big_stack(|| {
             let mut sandbox =
                 self.sandbox.take().unwrap_or_else(|| Sandbox::new(&self.program, &limits, Arc::default()).unwrap());

@@ -12,9 +12,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use stepwell_model::Timestamp;
 use stepwell_testbed::{Api, until};
 
-use crate::sample::{Load, SPACING, Timings};
+use stepwell_load_tests::sample::{Load, SPACING, Timings};
 
-pub async fn drive(api: &Api, nats: &jetstream::Context, load: &Load) -> anyhow::Result<Timings> {
+pub async fn drive(api: &Api, scheduler: &Api, nats: &jetstream::Context, load: &Load) -> anyhow::Result<Timings> {
     let (began, published) = (Instant::now(), RefCell::new(Vec::new()));
     let publish = async || {
         while began.elapsed() < load.duration {
@@ -30,7 +30,8 @@ pub async fn drive(api: &Api, nats: &jetstream::Context, load: &Load) -> anyhow:
 
     let mut published = published.into_inner();
     let (first, count) = (published[0].unwrap_or_default(), published.len());
-    let completed = async || api.metric("stepwell_runs_finished_total{status=\"completed\"}").await.unwrap_or_default();
+    let completed =
+        async || scheduler.metric("stepwell_runs_finished_total{status=\"completed\"}").await.unwrap_or_default();
     let mut done = 0.0;
     while done < count as f64 {
         done = until("more runs complete", async || Some(completed().await).filter(|now| *now > done)).await;

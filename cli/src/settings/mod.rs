@@ -1,16 +1,19 @@
 //! Settings. Each is a flag, a `STEPWELL_*` variable and a key of the TOML file, in that order of precedence.
 
-use std::path::PathBuf;
+mod connections;
+mod file;
+
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Limits, MIB};
+use stepwell_model::{Limits, MIB, Shard};
 
-const DEFAULT_FILE: &str = "stepwell.toml";
+pub use connections::{AdminSettings, NatsSettings, StoreSettings, embedded_store};
+pub use file::prepare_environment;
 
 fn within(range: std::ops::RangeInclusive<usize>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(*range.start() as u64..=*range.end() as u64)
@@ -20,6 +23,9 @@ fn within(range: std::ops::RangeInclusive<usize>) -> RangedU64ValueParser<usize>
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitSettings {
+    /// Journals over which organizations are spread. Schedulers and recorders must agree, and it must never shrink
+    #[arg(long, env = "STEPWELL_SHARDS", value_parser = clap::value_parser!(Shard).range(1..=256), default_value_t = 1)]
+    shards: Shard,
     /// The size of an input, a step's output or a run's output, as JSON
     #[arg(long, env = "STEPWELL_MAX_STEP_OUTPUT_BYTES", value_parser = within(1..=256 * MIB))]
     #[arg(default_value_t = Limits::default().value_bytes)]
@@ -86,6 +92,7 @@ impl SandboxSettings {
 impl LimitSettings {
     pub fn limits(&self, sandbox: &SandboxSettings, usual_egress: Vec<IpNet>) -> Limits {
         Limits {
+            shards: self.shards,
             value_bytes: self.max_step_output_bytes,
             sandbox_bytes: sandbox.sandbox_bytes().unwrap_or(Limits::default().sandbox_bytes),
             task_timeout: self.task_timeout,
@@ -131,6 +138,36 @@ pub struct IngressSettings {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Recorder")]
+pub struct RecorderSettings {
+    /// How long the journal keeps what is in the store
+    #[arg(long, env = "STEPWELL_JOURNAL_KEEP", value_parser = parse_duration, default_value = "2m")]
+    journal_keep: Duration,
+    /// An OTLP/HTTP collector for the spans of runs that were started with a traceparent
+    #[arg(long, env = "STEPWELL_OTLP_ENDPOINT", value_name = "URL", value_parser = parse_endpoint, hide_env_values = true)]
+    otlp_endpoint: Option<Endpoint>,
+}
+
+/// Empty means none, as a variable that is passed on unset does.
+#[derive(Clone)]
+struct Endpoint(Option<url::Url>);
+
+fn parse_endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    match text.parse::<url::Url>() {
+        _ if text.is_empty() => Ok(Endpoint(None)),
+        Ok(url) if url.scheme().starts_with("http") => Ok(Endpoint(Some(url))),
+        _ => Err("it must be like http://collector:4318"),
+    }
+}
+
+impl RecorderSettings {
+    pub fn settings(&self, shards: Shard, sole: bool) -> stepwell_recorder::Settings {
+        let otlp_endpoint = self.otlp_endpoint.clone().and_then(|endpoint| endpoint.0);
+        stepwell_recorder::Settings { shards, sole, journal_keep: self.journal_keep, otlp_endpoint }
+    }
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Logs")]
 pub struct LogSettings {
     /// A level, or directives such as info,stepwell_executor=debug
@@ -152,49 +189,4 @@ impl LogSettings {
         stepwell_telemetry::init_logs(&self.log, self.log_format == LogFormat::Json)
             .context("STEPWELL_LOG is not valid")
     }
-}
-
-/// Turns the settings file into variables that are not set yet. Call it before any thread is started.
-#[expect(unsafe_code, reason = "the environment can be changed only while there is one thread")]
-pub fn prepare_environment(command: &clap::Command) -> anyhow::Result<()> {
-    let mut variables = match settings_file(command) {
-        Some(path) => {
-            read_file(&path, command).with_context(|| format!("cannot use the settings in {}", path.display()))?
-        }
-        None => Vec::new(),
-    };
-    variables.retain(|(name, _)| std::env::var_os(name).is_none());
-    // Or `new Date().getHours()` would replay differently on an executor in another zone.
-    variables.push(("TZ".to_owned(), "UTC".to_owned()));
-    for (name, value) in variables {
-        // SAFETY: no other thread exists yet.
-        unsafe { std::env::set_var(name, value) };
-    }
-    Ok(())
-}
-
-fn settings_file(command: &clap::Command) -> Option<PathBuf> {
-    // A required setting may be in the file, so its absence is no error yet.
-    let matches = command.clone().ignore_errors(true).try_get_matches().ok()?;
-    let named = matches.subcommand().and_then(|(_, matches)| matches.get_one::<PathBuf>("config")).cloned();
-    named.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()))
-}
-
-fn read_file(path: &PathBuf, command: &clap::Command) -> anyhow::Result<Vec<(String, String)>> {
-    let known: Vec<_> = command
-        .get_subcommands()
-        .flat_map(|command| command.get_arguments())
-        .filter_map(|argument| argument.get_env())
-        .collect();
-    let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let variable = |(key, value): (String, toml::Value)| {
-        let name = format!("STEPWELL_{}", key.to_uppercase().replace('-', "_"));
-        let value =
-            value.as_array().map_or_else(|| text(&value), |items| items.iter().map(text).collect::<Vec<_>>().join(","));
-        if !known.iter().any(|known| **known == *name) || value.contains('\0') {
-            bail!("{key:?} is not a setting; keys are the flags' names, such as executor-slots");
-        }
-        Ok((name, value))
-    };
-    std::fs::read_to_string(path)?.parse::<toml::Table>()?.into_iter().map(variable).collect()
 }

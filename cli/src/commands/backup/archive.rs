@@ -1,0 +1,85 @@
+//! The backup file: gzip around a line that names the format, and then entries, each with its length in front.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+use stepwell_model::{Checkpoint, ChunkId, DeadLetter, Fact, RunId, Shard, Snapshot, codec};
+use tempfile::NamedTempFile;
+
+use crate::files;
+
+const HEADING: &[u8] = b"stepwell backup 1\n";
+
+#[derive(Serialize, Deserialize)]
+pub enum Entry {
+    Run(RunId, Vec<Fact>),
+    Chunk(ChunkId, Bytes),
+    DeadLetter(DeadLetter),
+    Shard(Shard, Checkpoint, Snapshot),
+    End,
+}
+
+pub struct Writer(BufWriter<GzEncoder<NamedTempFile>>);
+
+impl Writer {
+    pub fn create(path: &Path) -> anyhow::Result<Self> {
+        let mut writer = BufWriter::new(GzEncoder::new(files::begin(path)?, Compression::fast()));
+        writer.write_all(HEADING)?;
+        Ok(Self(writer))
+    }
+
+    pub fn write(&mut self, entry: &Entry) -> anyhow::Result<()> {
+        let bytes = codec::encode(entry);
+        self.0.write_all(&(bytes.len() as u64).to_le_bytes())?;
+        Ok(self.0.write_all(&bytes)?)
+    }
+
+    pub fn finish(mut self, path: &Path) -> anyhow::Result<()> {
+        self.write(&Entry::End)?;
+        files::finish(self.0.into_inner().map_err(std::io::Error::from)?.finish()?, path)
+    }
+}
+
+pub struct Reader {
+    input: BufReader<GzDecoder<BufReader<File>>>,
+    path: PathBuf,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let (mut input, mut heading) = (BufReader::new(GzDecoder::new(BufReader::new(file))), [0; HEADING.len()]);
+        ensure!(
+            input.read_exact(&mut heading).is_ok() && heading == HEADING,
+            "{} is not a backup that this release can read",
+            path.display()
+        );
+        Ok(Self { input, path: path.to_owned() })
+    }
+
+    fn read(&mut self) -> anyhow::Result<Option<Entry>> {
+        let (mut length, mut bytes) = ([0; 8], Vec::new());
+        self.input.read_exact(&mut length)?;
+        (&mut self.input).take(u64::from_le_bytes(length)).read_to_end(&mut bytes)?;
+        match codec::decode(&bytes)? {
+            // The checksum is checked when the end is read.
+            Entry::End => Ok(self.input.read_to_end(&mut bytes).map(|_| None)?),
+            entry => Ok(Some(entry)),
+        }
+    }
+}
+
+impl Iterator for Reader {
+    type Item = anyhow::Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().with_context(|| format!("{} is damaged or cut short", self.path.display())).transpose()
+    }
+}

@@ -1,0 +1,165 @@
+//! Reading a running engine into a backup. Each shard is taken as it was at one checkpoint, after the backup began.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use stepwell_bus::link::{Link, Links};
+use stepwell_bus::{Bus, blobs, records, triggers};
+use stepwell_model::command::{GetLimits, GetOrganizations};
+use stepwell_model::query::{ListDeadLetters, ListRuns, ListSnapshots, Listing, RunFilter};
+use stepwell_model::{BlobRef, Checkpoint, Event, FactKind, Name, Program, Run, Snapshot, Timestamp, Value};
+
+use super::archive::{Entry, Writer};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const HISTORIES_AT_ONCE: usize = 32;
+
+struct Export<'a> {
+    bus: &'a Bus,
+    writer: Writer,
+    /// Code, and the values of triggers, can be shared. Other values are not remembered.
+    shared_blobs: HashSet<(Name, BlobRef)>,
+    runs: usize,
+}
+
+/// Gives the number of runs.
+pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<usize> {
+    let links = Links::new(bus);
+    let directory = async { tokio::try_join!(links.to(0).send(GetLimits), links.to(0).send(GetOrganizations)) };
+    let (limits, organizations) =
+        tokio::time::timeout(PATIENCE / 8, directory).await.context("no scheduler answers")??;
+    let mut export = Export { bus, writer: Writer::create(path)?, shared_blobs: HashSet::new(), runs: 0 };
+    for shard in
+        0..limits.shards.max(organizations.iter().map(|organization| organization.shard + 1).max().unwrap_or(1))
+    {
+        let here = organizations.iter().filter(|organization| organization.shard == shard);
+        export.shard(&links.to(shard), here.map(|organization| organization.name.clone()).collect()).await?;
+    }
+    export.writer.finish(path)?;
+    Ok(export.runs)
+}
+
+impl Export<'_> {
+    async fn shard(&mut self, link: &Link, organizations: Vec<Name>) -> anyhow::Result<()> {
+        let shard = link.shard();
+        let (checkpoint, snapshot) =
+            self.settled(link, &organizations).await.with_context(|| format!("cannot back up shard {shard}"))?;
+        for event in snapshot.settings() {
+            if let Event::VersionAdded { organization, version } = event {
+                let Program::Script(code) = version.code;
+                self.value(organization, &Value::Blob(code), true).await?;
+            }
+        }
+        for organization in organizations {
+            let listing = Listing { organization, limit: 1000, cursor: None, fresh_to: (shard, checkpoint.position) };
+            self.runs(link, listing.clone(), checkpoint, &snapshot).await?;
+            self.dead_letters(listing, checkpoint).await?;
+        }
+        self.writer.write(&Entry::Shard(shard, checkpoint, snapshot))
+    }
+
+    /// Waits until all that was accepted so far, trigger messages included, is in the store.
+    async fn settled(&self, link: &Link, organizations: &[Name]) -> anyhow::Result<(Checkpoint, Snapshot)> {
+        let began = Instant::now();
+        let pause = async |what: &str| {
+            ensure!(began.elapsed() < PATIENCE, "{what}; try again when the engine has caught up");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            Ok(())
+        };
+        for organization in organizations {
+            let last = triggers::backlog(self.bus, organization).await?.last_sequence;
+            while triggers::backlog(self.bus, organization).await?.oldest.is_some_and(|(sequence, _)| sequence <= last)
+            {
+                pause("trigger messages are still waiting").await?;
+            }
+        }
+        tokio::time::timeout(PATIENCE / 8, link.send(GetLimits)).await.context("its scheduler does not answer")??;
+        let committed = link.seen();
+        loop {
+            let (checkpoint, parts) = records::ask(self.bus, ListSnapshots(link.shard())).await?;
+            if checkpoint.position >= committed {
+                return Ok((checkpoint, records::snapshot(self.bus, parts).await?));
+            }
+            pause("the store is behind").await?;
+        }
+    }
+
+    async fn runs(
+        &mut self,
+        link: &Link,
+        mut listing: Listing,
+        checkpoint: Checkpoint,
+        snapshot: &Snapshot,
+    ) -> anyhow::Result<()> {
+        // The open ones come from the snapshot, which no clock can put on the wrong side of the checkpoint.
+        let open = snapshot.open_runs.values().filter(|run| run.organization == listing.organization);
+        self.histories(link, open.map(|run| &**run)).await?;
+        let filter = RunFilter { until: Some(Timestamp(checkpoint.at.0 + 1)), ..RunFilter::default() };
+        loop {
+            let page = records::ask(self.bus, ListRuns { listing: listing.clone(), filter: filter.clone() }).await?;
+            self.histories(
+                link,
+                page.items.iter().filter(|run| !run.is_open() && !snapshot.open_runs.contains_key(&run.id)),
+            )
+            .await?;
+            let Some(next) = page.next else { return Ok(()) };
+            listing.cursor = Some(next);
+        }
+    }
+
+    async fn histories(&mut self, link: &Link, runs: impl Iterator<Item = &Run>) -> anyhow::Result<()> {
+        let bus = self.bus;
+        let read = async |run| anyhow::Ok((run, records::history(bus, link, Run::cursor(run).id, 0, None).await?));
+        let mut histories = stream::iter(runs).map(read).buffered(HISTORIES_AT_ONCE);
+        while let Some((run, mut facts)) = histories.try_next().await? {
+            ensure!(facts.len() >= run.length as usize, "the store lacks part of run {}", run.id);
+            facts.truncate(run.length as usize);
+            for fact in &facts {
+                let trigger =
+                    if let FactKind::Accepted(accepted) = &fact.kind { accepted.trigger.as_ref() } else { None };
+                for value in fact.kind.value().into_iter().chain(trigger) {
+                    self.value(&run.organization, value, trigger.is_some()).await?;
+                }
+            }
+            self.writer.write(&Entry::Run(run.id, facts))?;
+            self.runs += 1;
+        }
+        Ok(())
+    }
+
+    async fn dead_letters(&mut self, mut listing: Listing, checkpoint: Checkpoint) -> anyhow::Result<()> {
+        loop {
+            let page = records::ask(self.bus, ListDeadLetters(listing.clone())).await?;
+            for letter in page.items.into_iter().filter(|letter| letter.at <= checkpoint.at) {
+                for value in [&letter.body, &letter.trigger] {
+                    self.value(&letter.organization, value, false).await?;
+                }
+                self.writer.write(&Entry::DeadLetter(letter))?;
+            }
+            let Some(next) = page.next else { return Ok(()) };
+            listing.cursor = Some(next);
+        }
+    }
+
+    async fn value(&mut self, organization: &Name, value: &Value, shared: bool) -> anyhow::Result<()> {
+        let Value::Blob(blob) = *value else { return Ok(()) };
+        if shared && !self.shared_blobs.insert((organization.clone(), blob)) {
+            return Ok(());
+        }
+        match blobs::get(self.bus, organization, blob).await {
+            Ok(bytes) => {
+                let (_, chunks) = BlobRef::split(blob.id, organization, &bytes);
+                chunks.into_iter().try_for_each(|(chunk, bytes)| self.writer.write(&Entry::Chunk(chunk, bytes)))
+            }
+            // Or one loss would rule out every later backup.
+            Err(error) if error.is::<blobs::Lost>() => {
+                crate::output::note(format!("warning: {error}"));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Writing a backup into an empty store.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, ensure};
+use stepwell_model::{Checkpoint, Event, Fact, MIB, Run, Snapshot, codec};
+use stepwell_store::{Batch, RunChange, Store};
+
+use super::archive::{Entry, Reader};
+
+const BATCH_BYTES: usize = 4 * MIB;
+
+/// Gives the number of runs. If it is cut short it can be run again, since shard 0's checkpoint is written last.
+pub async fn import(store: &dyn Store, entries: Reader) -> anyhow::Result<usize> {
+    let empty = store.checkpoint(0).await? == Checkpoint::default();
+    ensure!(empty, "the store is in use; restore into one that no service has been started on");
+    let (mut batch, mut bytes, mut runs, mut shards) = (Batch::default(), 0, 0, Vec::new());
+    for entry in entries {
+        match entry? {
+            Entry::Run(id, facts) => {
+                let mut run =
+                    facts.first().and_then(|first| Run::begin(id, first)).context("a run has no beginning")?;
+                facts.iter().for_each(|fact| run.apply(fact));
+                bytes += facts.iter().map(Fact::weight).sum::<usize>();
+                batch.runs.push(RunChange { run, facts });
+                runs += 1;
+            }
+            Entry::DeadLetter(letter) => bytes += 512 + batch.dead_letters.push_mut(letter).body.inline_bytes(),
+            Entry::Chunk(chunk, bytes) => store.write_chunks(vec![(chunk, bytes)]).await?,
+            Entry::Shard(shard, checkpoint, snapshot) => shards.push((shard, checkpoint, snapshot)),
+            Entry::End => {}
+        }
+        if bytes >= BATCH_BYTES {
+            store.write(Arc::new(std::mem::take(&mut batch))).await?;
+            bytes = 0;
+        }
+    }
+    store.write(Arc::new(batch)).await?;
+
+    for (shard, checkpoint, snapshot) in shards.into_iter().rev() {
+        let checkpoint = Checkpoint { position: checkpoint.position.restored(), ..checkpoint };
+        stepwell_recorder::save_snapshot(store, shard, checkpoint.position, true, &codec::encode(&paused(snapshot)))
+            .await?;
+        store.write(Arc::new(Batch { shard, checkpoint, ..Batch::default() })).await?;
+    }
+    Ok(runs)
+}
+
+/// The original may have gone on after the backup, and may be running still.
+fn paused(mut snapshot: Snapshot) -> Snapshot {
+    let pauses: Vec<Event> = (snapshot.settings())
+        .filter_map(|event| match event.clone() {
+            Event::VersionPublished { organization, workflow, .. } => {
+                Some(Event::WorkflowPaused { organization, workflow, paused: true })
+            }
+            _ => None,
+        })
+        .collect();
+    pauses.iter().for_each(|pause| snapshot.note(pause));
+    snapshot
+}

@@ -1,0 +1,125 @@
+//! `stepwell bootstrap`: the secrets and settings of a deployment, a folder for each kind of process.
+
+mod nats;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde_json::json;
+use stepwell_bus::{Service, access};
+use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Digest, Shard, check_organization_name};
+use stepwell_nats_server::User;
+
+use crate::files::{kept, make_private_folder, write_private};
+use crate::output;
+use crate::services::IN_ORDER;
+use nats::{Authority, Server};
+
+#[derive(Args)]
+#[command(
+    after_help = "It needs no running service. Run it again to add an organization or change a server: secrets stay as they are."
+)]
+pub struct Bootstrap {
+    /// Where the files go
+    #[arg(default_value = "stepwell-secrets")]
+    dir: PathBuf,
+    /// The NATS servers, each as HOST[:CLIENT_PORT[:ROUTE_PORT[:MONITOR_PORT]]]. Three make a cluster
+    #[arg(long, value_delimiter = ',', default_value = "localhost", value_name = "SERVERS")]
+    nats_servers: Vec<Server>,
+    /// The recorder's store [default: SQLite in its folder]
+    #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
+    store_url: Option<String>,
+    /// An organization besides `default`
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| check_organization_name(name).map(|()| name.to_owned()))]
+    organization: Vec<String>,
+    /// The number of shards. It can grow, and must never shrink
+    #[arg(long, env = "STEPWELL_SHARDS", value_parser = clap::value_parser!(Shard).range(1..=256))]
+    shards: Option<Shard>,
+}
+
+/// The services' users, and one for each organization's publishers.
+pub fn nats_users<'a>(organizations: impl Iterator<Item = &'a str>) -> Vec<User> {
+    let user = |name: String, access::Permissions { publish, subscribe }| User { name, publish, subscribe };
+    let services = Service::ALL.map(|service| user(service.name().to_owned(), service.permissions()));
+    services.into_iter().chain(organizations.map(|name| user(publisher(name), access::publisher(name)))).collect()
+}
+
+pub fn publisher(organization: &str) -> String {
+    format!("publisher-{organization}")
+}
+
+impl Bootstrap {
+    pub fn execute(self, json: bool) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.nats_servers.len() != 2,
+            "two NATS servers cannot survive the loss of one; give one, or three or more"
+        );
+        let dir = std::path::absolute(&self.dir)?;
+        let folder = |name: &str| make_private_folder(&dir.join(name)).map(|()| dir.join(name));
+        let (admin, secrets) = (folder("admin")?, folder("admin/secrets")?);
+        let password =
+            |name: &str| kept(&secrets.join(format!("{name}.password")), || Ok(Digest::random().to_string()));
+        let authority = Authority::kept_in(&secrets)?;
+        let organizations = self.organizations(&admin)?;
+
+        let users = nats_users(organizations.iter().map(String::as_str));
+        let passwords = users.iter().map(|user| password(&user.name)).collect::<anyhow::Result<Vec<_>>>()?;
+        let shared = stepwell_nats_server::settings(users.iter().zip(passwords.iter().map(String::as_str)));
+        nats::write_settings(&folder("nats")?, &self.nats_servers, shared, &password("route")?, &authority)?;
+        write_private(&folder("grafana")?.join("admin-password"), &password("grafana")?)?;
+
+        let url = |user: &str| password(user).map(|password| nats::url(&self.nats_servers, user, &password));
+        let mut first_keys = Vec::new();
+        for name in &organizations {
+            let api_key = kept(&secrets.join(format!("{name}.key")), || Ok(ApiKey::generate_secret()))?;
+            first_keys.push(format!("{name}:{}", ApiKey::hash(&api_key)));
+            let access = json!({ "apiKey": api_key, "natsUrl": url(&publisher(name))? });
+            write_private(&admin.join(format!("{name}.json")), &serde_json::to_string_pretty(&access)?)?;
+        }
+
+        let default_store = || format!("sqlite://{}", dir.join("recorder/records.sqlite").display());
+        let single = Service::ALL.map(|service| (service.name(), "stepwell.toml", vec![service]));
+        for (name, file, services) in single.into_iter().chain([("admin", "all.toml", IN_ORDER.into())]) {
+            let (folder, has) = (folder(name)?, |service| services.contains(&service));
+            // Settings that were added by hand stay.
+            let path = folder.join(file);
+            let mut settings: toml::Table =
+                if path.exists() { std::fs::read_to_string(&path)?.parse()? } else { toml::Table::new() };
+            let urls = services.iter().map(|service| url(service.name())).collect::<anyhow::Result<Vec<_>>>()?;
+            settings.insert("nats-url".into(), urls.join(",").into());
+            settings.insert("nats-ca".into(), "ca.pem".into());
+            if has(Service::Ingress) {
+                settings.insert("first-keys".into(), first_keys.clone().into());
+            }
+            if has(Service::Recorder) && (self.store_url.is_some() || !settings.contains_key("store-url")) {
+                settings.insert("store-url".into(), self.store_url.clone().unwrap_or_else(default_store).into());
+            }
+            if let Some(shards) = self.shards.filter(|_| has(Service::Recorder) || has(Service::Scheduler)) {
+                settings.insert("shards".into(), shards.into());
+            }
+            write_private(&path, &settings.to_string())?;
+            write_private(&folder.join("ca.pem"), &authority.certificate)?;
+        }
+
+        let access = admin.join(format!("{DEFAULT_ORGANIZATION}.json"));
+        if json {
+            output::json(&json!({ "folder": dir, "organizations": organizations, "access": access }).to_string());
+        } else {
+            output::note(format!("Wrote {}. Give each process only its own folder.", dir.display()));
+            output::note(format!("The admin API key, and the NATS URL for publishers, are in {}.", access.display()));
+        }
+        Ok(())
+    }
+
+    /// Those of earlier runs too.
+    fn organizations(&self, admin: &Path) -> anyhow::Result<BTreeSet<String>> {
+        let mut names: BTreeSet<String> =
+            self.organization.iter().cloned().chain([DEFAULT_ORGANIZATION.into()]).collect();
+        for entry in std::fs::read_dir(admin.join("secrets"))? {
+            let name = entry?.file_name().to_string_lossy().strip_suffix(".key").map(str::to_owned);
+            names.extend(name.filter(|name| check_organization_name(name).is_ok()));
+        }
+        Ok(names)
+    }
+}

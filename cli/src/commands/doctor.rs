@@ -1,0 +1,149 @@
+//! `stepwell doctor`: is the deployment up, and set up to keep what it accepts?
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use futures_util::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+use stepwell_bus::link::Links;
+use stepwell_bus::{Bus, records, subjects, work};
+use stepwell_model::command::{GetLimits, GetOrganizations, GetRebuild};
+use stepwell_model::query::{Diagnose, Finding, ReadProgress};
+use stepwell_model::{Shard, Timestamp};
+
+use crate::output;
+use crate::settings::AdminSettings;
+
+const PATIENCE: Duration = Duration::from_secs(8);
+const LAG_MAX: Duration = Duration::from_secs(30);
+
+type Findings = anyhow::Result<Vec<Finding>>;
+
+pub async fn execute(settings: &AdminSettings, json: bool) -> anyhow::Result<()> {
+    let bus = settings.connect().await?;
+    let links = Links::new(&bus);
+    let (servers, streams, store, shards, executors) = tokio::join!(
+        check("NATS's servers", servers(&bus)),
+        check("NATS's streams", streams(&bus)),
+        check("the store, through a recorder", records::ask(&bus, Diagnose)),
+        shards(&bus, &links),
+        check("the work queue", executors(&bus)),
+    );
+    let findings = [servers, streams, store, shards, executors].concat();
+    if json {
+        output::json(&json!({ "findings": findings }).to_string());
+    } else {
+        findings.iter().for_each(|finding| {
+            output::data(format!("{:<4}  {}", if finding.ok { "ok" } else { "FAIL" }, finding.message))
+        });
+    }
+    let failed = findings.iter().filter(|finding| !finding.ok).count();
+    anyhow::ensure!(failed == 0, "{failed} of {} checks failed", findings.len());
+    Ok(())
+}
+
+fn finding(ok: bool, found: String, remedy: &str) -> Finding {
+    Finding { ok, message: if ok { found } else { format!("{found}; {remedy}") } }
+}
+
+async fn check(what: &str, work: impl Future<Output = Findings>) -> Vec<Finding> {
+    let outcome = tokio::time::timeout(PATIENCE, work).await.context("there was no answer").flatten();
+    outcome.unwrap_or_else(|error| vec![finding(false, format!("cannot check {what}: {error:#}"), "is it running?")])
+}
+
+async fn servers(bus: &Bus) -> Findings {
+    let inbox = bus.client.new_inbox();
+    let answers = bus.client.subscribe(inbox.clone()).await?;
+    bus.client.publish_with_reply(subjects::SERVER_SETTINGS, inbox, "".into()).await?;
+    // Every server answers, and nothing says how many there are.
+    let answers: Vec<_> = answers.take_until(tokio::time::sleep(Duration::from_secs(1))).collect().await;
+    let mut findings = Vec::new();
+    for answer in answers.iter().filter_map(|answer| serde_json::from_slice::<Value>(&answer.payload).ok()) {
+        let [name, version] = ["name", "ver"].map(|field| answer["server"][field].as_str().unwrap_or_default());
+        let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+        let synced = answer["data"]["config"]["sync_always"] == true;
+        findings.push(finding(
+            numbers[..] >= [2, 15][..],
+            format!("NATS server {name:.20} has version {version}"),
+            "upgrade to 2.15 or newer",
+        ));
+        let found = format!("NATS server {name:.20} {} every write", if synced { "syncs" } else { "does not sync" });
+        findings.push(finding(synced, found, "a power cut can lose accepted runs, so set `sync_interval: always`"));
+    }
+    anyhow::ensure!(
+        !findings.is_empty(),
+        "they do not tell their settings, as they do with the accounts that `stepwell bootstrap` writes"
+    );
+    Ok(findings)
+}
+
+async fn streams(bus: &Bus) -> Findings {
+    let streams: Vec<_> = bus.jetstream.streams().try_collect().await?;
+    let findings = streams.iter().map(|stream| {
+        let followers = stream.cluster.iter().flat_map(|cluster| &cluster.replicas).filter(|peer| !peer.offline);
+        let current = 1 + followers.filter(|peer| peer.active < PATIENCE).count();
+        let wanted = stream.config.num_replicas.max(bus.replicas);
+        finding(
+            current >= wanted,
+            format!("stream {} has {current} of {wanted} replicas", stream.config.name),
+            "bring the other servers up, or add replicas",
+        )
+    });
+    Ok(findings.collect())
+}
+
+async fn shards(bus: &Bus, links: &Links) -> Vec<Finding> {
+    let mut count = 0;
+    let placement = async {
+        count = links.to(0).send(GetLimits).await?.shards;
+        let homeless =
+            links.to(0).send(GetOrganizations).await?.into_iter().filter(|organization| organization.shard >= count);
+        let found = homeless.map(|organization| {
+            format!("organization {} is on shard {}, which no scheduler serves", organization.name, organization.shard)
+        });
+        Ok(found.map(|found| finding(false, found, "raise STEPWELL_SHARDS again")).collect())
+    };
+    let placement = check("the schedulers", placement).await;
+    let each = (0..count).map(async |shard| check(&format!("shard {shard}"), one_shard(bus, links, shard)).await);
+    [placement, futures_util::future::join_all(each).await.concat()].concat()
+}
+
+async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
+    let link = links.to(shard);
+    let rebuild = link.send(GetRebuild).await?;
+    let mut findings = vec![finding(true, format!("shard {shard} has a leader"), "")];
+    let checkpoint = records::ask(bus, ReadProgress(shard)).await.context("no recorder works on it")?.checkpoint;
+    let lag = if checkpoint.position >= link.seen() { Duration::ZERO } else { Timestamp::now().since(checkpoint.at) };
+    // After an idle spell the last recorded commit is old, though only the newest few are missing.
+    let fine = lag < LAG_MAX || link.seen().sequence.saturating_sub(checkpoint.position.sequence) < 10;
+    findings.push(finding(
+        fine,
+        format!("the store has shard {shard} up to {}", checkpoint.at),
+        "see the recorder's log",
+    ));
+    if let Some(loss) = rebuild.filter(|rebuild| !rebuild.restored) {
+        let found = format!(
+            "NATS lost its data once, and with it what shard {shard} did between {} and {}",
+            loss.recorded_until, loss.at
+        );
+        let old = Timestamp::now().since(loss.at) > Duration::from_secs(24 * 60 * 60);
+        findings.push(finding(old, found, "look at the runs that failed with PROGRESS_UNKNOWN"));
+    }
+    Ok(findings)
+}
+
+async fn executors(bus: &Bus) -> Findings {
+    // An executor is between two pulls now and then.
+    for _ in 0..10 {
+        let info = work::open(bus).await?.cached_info().clone();
+        if info.num_waiting + info.num_ack_pending > 0 {
+            return Ok(vec![finding(
+                true,
+                format!("executors take work; {} dispatches wait for one", info.num_pending),
+                "",
+            )]);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(vec![finding(false, "no executor takes work".to_owned(), "start one with `stepwell serve executor`")])
+}

@@ -1,0 +1,41 @@
+//! Files that hold secrets or records.
+
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::Context as _;
+use tempfile::NamedTempFile;
+
+pub fn make_private_folder(path: &Path) -> anyhow::Result<()> {
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot make {}", path.display()))
+}
+
+/// Readable by its owner alone. Nothing is at `path` until [`finish`].
+pub fn begin(path: &Path) -> anyhow::Result<NamedTempFile> {
+    let folder = std::path::absolute(path)?.parent().context("a file needs a name")?.to_owned();
+    NamedTempFile::new_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))
+}
+
+pub fn finish(file: NamedTempFile, path: &Path) -> anyhow::Result<()> {
+    file.as_file().sync_all()?;
+    file.persist(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
+    let mut file = begin(path)?;
+    writeln!(file, "{}", text.trim_end())?;
+    finish(file, path)
+}
+
+/// What the file holds, which `make` decides if it is not there yet.
+pub fn kept(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
+    if !path.exists() {
+        write_private(path, &make()?)?;
+    }
+    Ok(std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?.trim().to_owned())
+}

@@ -1,0 +1,82 @@
+//! How NATS and the store are reached.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use clap::Args;
+use stepwell_bus::{Bus, Connection, Service};
+
+use crate::client::{DATA_FOLDER, DevFile};
+use crate::files;
+
+#[derive(Args)]
+#[command(next_help_heading = "NATS")]
+pub struct NatsSettings {
+    /// nats://user:password@host:port, or several with commas between. To join a `stepwell dev`, its executorNatsUrl
+    #[arg(long, env = "STEPWELL_NATS_URL", hide_env_values = true)]
+    nats_url: Option<String>,
+    /// The certificate that signed those of the NATS servers; it makes TLS required
+    #[arg(long, env = "STEPWELL_NATS_CA", value_name = "FILE")]
+    nats_ca: Option<PathBuf>,
+    /// Copies of each new stream [default: 3 in a cluster]
+    #[arg(long, env = "STEPWELL_NATS_REPLICAS", value_parser = super::within(1..=5))]
+    nats_replicas: Option<usize>,
+}
+
+impl NatsSettings {
+    pub fn connection(&self, service: Service) -> anyhow::Result<Connection> {
+        let all = self
+            .nats_url
+            .as_deref()
+            .context("set STEPWELL_NATS_URL, or pass --config with a file that `stepwell bootstrap` wrote")?;
+        // `serve all` is given the URLs of all four users.
+        let own: Vec<&str> = all.split(',').filter(|url| url.contains(&format!("//{}:", service.name()))).collect();
+        let url = if own.is_empty() { all.to_owned() } else { own.join(",") };
+        Ok(Connection { url, authority: self.nats_ca.clone(), replicas: self.nats_replicas })
+    }
+}
+
+/// For an operator's commands. Without a NATS URL, they find a `stepwell dev`.
+#[derive(Args)]
+pub struct AdminSettings {
+    /// The data folder of a `stepwell dev` [default: .stepwell, here or in a folder above]
+    #[arg(long, env = "STEPWELL_DATA", value_name = "PATH")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    nats: NatsSettings,
+}
+
+impl AdminSettings {
+    pub async fn connect(&self) -> anyhow::Result<Bus> {
+        let dev = if self.nats.nats_url.is_none() { DevFile::find(self.data.as_deref())? } else { None };
+        let connection =
+            dev.map_or_else(|| self.nats.connection(Service::Admin), |dev| Ok(dev.admin_nats_url.as_str().into()))?;
+        let connected = tokio::time::timeout(Duration::from_secs(5), Bus::connect(connection, Service::Admin));
+        connected.await.ok().context("NATS cannot be reached; is it running, and is STEPWELL_NATS_URL right?")?
+    }
+}
+
+#[derive(Args)]
+pub struct StoreSettings {
+    /// sqlite://PATH or scylla://host:port/keyspace [default: the store of `stepwell dev`]
+    #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
+    store_url: Option<String>,
+    /// The data folder of `stepwell dev`
+    #[arg(long, env = "STEPWELL_DATA", default_value = DATA_FOLDER, value_name = "PATH")]
+    data: PathBuf,
+}
+
+impl StoreSettings {
+    pub fn url(&self) -> anyhow::Result<String> {
+        // The store says in the log what it waits for.
+        stepwell_telemetry::init_logs("warn", false)?;
+        self.store_url
+            .clone()
+            .map_or_else(|| files::make_private_folder(&self.data).map(|()| embedded_store(&self.data)), Ok)
+    }
+}
+
+pub fn embedded_store(data: &Path) -> String {
+    format!("sqlite://{}", data.join("records.sqlite").display())
+}

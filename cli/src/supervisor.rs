@@ -1,0 +1,75 @@
+//! Running services in one process, and stopping them in order.
+
+use anyhow::Context as _;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::{Id, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+pub struct Supervisor {
+    tasks: JoinSet<anyhow::Result<()>>,
+    /// In the order of their start, which is the order in which they need each other.
+    running: Vec<(Id, CancellationToken)>,
+    signals: [Signal; 2],
+}
+
+impl Supervisor {
+    pub fn new() -> anyhow::Result<Self> {
+        // Each caller and each outbound request is a socket, and the usual soft limit is 1,024.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum }).ok();
+        // A task that vanished could leave a run held for ever by a live process. A dead process is recovered from.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            if std::thread::current().name() != Some(stepwell_executor::JAVASCRIPT_THREAD) {
+                std::process::abort();
+            }
+        }));
+        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        Ok(Self { tasks: JoinSet::new(), running: Vec::new(), signals })
+    }
+
+    pub fn start<F>(&mut self, name: &'static str, service: impl FnOnce(CancellationToken) -> F)
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let stop = CancellationToken::new();
+        let service = service(stop.clone());
+        let task = self.tasks.spawn(async move { service.await.with_context(|| format!("the {name} stopped")) });
+        self.running.push((task.id(), stop));
+    }
+
+    /// Gives nothing if a signal to stop comes before `work` is done, and fails if a service does.
+    pub async fn meanwhile<T>(&mut self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
+        let [terminate, interrupt] = &mut self.signals;
+        tokio::select! {
+            biased;
+            Some(ended) = self.tasks.join_next() => Err(ended?.err().unwrap_or_else(|| anyhow::anyhow!("a service stopped"))),
+            _ = terminate.recv() => Ok(None),
+            _ = interrupt.recv() => Ok(None),
+            done = work => done.map(Some),
+        }
+    }
+
+    /// The last one started stops first. Another signal cuts that short.
+    pub async fn stop(mut self) -> anyhow::Result<()> {
+        while let Some((id, stop)) = self.running.pop() {
+            stop.cancel();
+            let [terminate, interrupt] = &mut self.signals;
+            loop {
+                let ended = tokio::select! {
+                    ended = self.tasks.join_next_with_id() => ended,
+                    _ = terminate.recv() => None,
+                    _ = interrupt.recv() => None,
+                };
+                let (ended, result) = ended.context("stopped without waiting for running steps")??;
+                result?;
+                if ended == id {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! `backup` and `restore`.
+
+use serde_json::{Value, json};
+use stepwell_testbed::{Api, Ledger, Ran};
+
+use crate::{SERVICES, cluster, dev};
+
+#[tokio::test]
+async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
+    let (mut dev, ledger) = (dev(&[]).await, Ledger::start().await);
+    let keyed = async |api: &Api| {
+        Api::send(api.post("/v1/workflows/hello/runs?wait=30s").header("Idempotency-Key", "k")).await.1
+    };
+    let first = keyed(&dev.api).await;
+    let closed = [
+        first.clone(),
+        dev.api.run("echo", json!("x".repeat(700_000))).await,
+        dev.api.run("flaky", json!({ "retries": 0 })).await,
+    ];
+    let cut_off =
+        dev.api.start("requests", json!([{ "url": format!("{}/a?do=hang", ledger.url), "method": "POST" }])).await;
+    ledger.has_received("/a", 1).await;
+    dev.publisher().await.publish("stepwell.trigger.default.echo", "{oops".into()).await.unwrap().await.unwrap();
+    let asleep = dev.api.start("large", json!({ "bytes": 100_000, "sleep": "8s" })).await;
+    dev.api.reaches(&asleep, "sleeping").await;
+
+    let file = dev.folder.path().join("backup");
+    let file = file.to_str().unwrap();
+    assert_eq!(Ran::of(dev.command(), &["backup", file, "--json"]).await.json(), json!({ "runs": 5 }));
+    let everything = async |api: &Api| {
+        let mut answers = vec![api.get("/v1/dead-letters").await];
+        for id in closed.iter().map(|run| run["id"].as_str().unwrap()) {
+            for view in ["", "/steps", "/timeline", "/logs", "/payload"] {
+                answers.push(api.get(&format!("/v1/runs/{id}{view}")).await);
+            }
+        }
+        answers.extend(api.runs("").await.into_iter().map(|run| run["id"].clone()));
+        answers
+    };
+    let before = everything(&dev.api).await;
+    assert_eq!(before[0]["deadLetters"][0]["body"], "{oops");
+    dev.process.kill();
+
+    let mut cluster = cluster(1, &[]).await;
+    let whole = std::fs::read(file).unwrap();
+    for (bytes, cause) in [(&whole[..whole.len() - 4], "damaged or cut short"), (b"text", "not a backup")] {
+        std::fs::write(cluster.folder.path().join("bad"), bytes).unwrap();
+        cluster.run("recorder", &["restore", "bad"]).await.fails(cause);
+    }
+    cluster.run("recorder", &["restore", file]).await.succeeded();
+    cluster.run("recorder", &["restore", file]).await.fails("the store is in use");
+    cluster.start(&SERVICES).await;
+
+    // The original's key works too.
+    let api = Api::new(&cluster.api().url, &dev.api.key);
+    assert!(everything(&api).await == before);
+    assert_eq!(keyed(&api).await["id"], first["id"]);
+    assert_eq!(api.ended(&cut_off).await["error"]["code"], "PROGRESS_UNKNOWN");
+    let fresh = api.start("hello", Value::Null).await;
+    assert_eq!(api.reaches(&asleep, "running").await["waitingFor"], "paused");
+    assert_eq!(api.runs("workflow=hello").await[0]["waitingFor"], "paused");
+
+    let resume = ["workflows", "resume", "--all", "--url", &api.url, "--api-key", &cluster.api().key];
+    Ran::of(cluster.command(), &resume).await.prints("live");
+    assert_eq!(api.ended(&asleep).await["output"].as_str().unwrap().len(), 99_998);
+    assert_eq!(api.ended(&fresh).await["status"], "completed");
+    assert_eq!(ledger.received("/a").len(), 1);
+}

@@ -1,0 +1,116 @@
+//! Benchmarks. `cargo xtask bench` builds the engine and runs this.
+
+mod over_nats;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use stepwell_testbed::{Api, Dev, DevOptions, Ledger};
+
+use stepwell_load_tests::sample::{self, Load};
+use stepwell_load_tests::{TWO_OF_EACH, WORKLOADS, binary, cql_node, over_http, topology};
+
+/// Starts the engine on empty storage with default settings, drives it, and checks every result.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    #[arg(default_value = "steps3")]
+    workloads: Vec<Workload>,
+    #[arg(long, value_delimiter = ',', default_value = "http,nats")]
+    over: Vec<Transport>,
+    #[arg(long, default_value = "dev")]
+    on: Stack,
+    /// Each has one start in flight
+    #[arg(long, default_value_t = 512)]
+    callers: usize,
+    /// For how long runs are started
+    #[arg(long, default_value_t = 10)]
+    seconds: u64,
+    /// The length of the padding in each input
+    #[arg(long, default_value_t = 180)]
+    pad: usize,
+    /// A folder on the disk that is to be measured
+    #[arg(long, default_value = "/var/tmp")]
+    data: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Workload {
+    /// Three steps in a row
+    Steps3,
+    /// A hundred steps in a row
+    Steps100,
+    /// A hundred steps at once
+    Fanout,
+    /// Three steps in a row, each with a keyed POST
+    Http3,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Transport {
+    Http,
+    Nats,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Stack {
+    /// `stepwell dev`, on SQLite
+    Dev,
+    /// `stepwell dev`, on a CQL node
+    DevCql,
+    /// Three NATS servers with TLS, a CQL node, and two of each service
+    Cluster,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    println!("{}", sample::HEADER);
+    for &workload in &options.workloads {
+        for &transport in &options.over {
+            let node = (options.on != Stack::Dev).then(|| cql_node(&options.data)).transpose()?;
+            if let Some(node) = node.as_ref().filter(|_| options.on == Stack::Cluster) {
+                let cluster = topology(&options.data, node, &TWO_OF_EACH).await?;
+                let scheduler = &cluster.members[cluster.leader(0).await].monitor;
+                measure(&options, workload, transport, &cluster.api(), scheduler, cluster.publisher("default").await)
+                    .await?;
+            } else {
+                let (files, store_url) =
+                    (vec![(WORKLOADS.0.into(), WORKLOADS.1.into())], node.as_ref().map(|node| node.url("bench")));
+                let parent = Some(options.data.clone());
+                let dev =
+                    Dev::start(DevOptions { binary: binary()?, files, store_url, parent, arguments: Vec::new() }).await;
+                measure(&options, workload, transport, &dev.api, &dev.api, dev.publisher().await).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn measure(
+    options: &Options,
+    workload: Workload,
+    transport: Transport,
+    api: &Api,
+    scheduler: &Api,
+    nats: async_nats::jetstream::Context,
+) -> anyhow::Result<()> {
+    let sink = Ledger::start().await;
+    let load = Load {
+        workflow: format!("{workload:?}").to_lowercase(),
+        adds: if matches!(workload, Workload::Steps3 | Workload::Http3) { 3 } else { 100 },
+        sink: matches!(workload, Workload::Http3).then(|| (sink.url.clone(), 0)),
+        pad: "x".repeat(options.pad),
+        callers: options.callers,
+        duration: Duration::from_secs(options.seconds),
+    };
+    let drive = async {
+        match transport {
+            Transport::Http => over_http::drive(api, &load).await,
+            Transport::Nats => over_nats::drive(api, scheduler, &nats, &load).await,
+        }
+    };
+    println!("{}", sample::measure(api, scheduler, drive).await?.row(&load, &format!("{transport:?}").to_uppercase()));
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! Turning commits into rows, and into changes to the shard's snapshot.
+
+use std::collections::hash_map::Entry;
+
+use anyhow::{Context as _, ensure};
+use foldhash::HashMap;
+use stepwell_bus::journal::Record;
+use stepwell_model::{Checkpoint, Event, Fact, Run, RunId, Shard, Snapshot};
+use stepwell_store::{Batch, RunChange};
+
+use crate::{Recorder, stored};
+
+pub(crate) async fn fold(recorder: &Recorder, shard: Shard, records: Vec<Record>) -> anyhow::Result<(Batch, Snapshot)> {
+    let (mut batch, mut changes) = (Batch { shard, ..Batch::default() }, Snapshot::default());
+    // In the order of their first event, which for new runs is the order of the store's indexes.
+    let mut histories: Vec<(RunId, u32, Vec<Fact>)> = Vec::new();
+    let mut places = HashMap::<RunId, usize>::default();
+    for record in records {
+        batch.checkpoint = Checkpoint { position: record.position, at: record.commit.at };
+        for event in record.commit.events {
+            match event {
+                Event::Run { id, index, facts } => match places.entry(id) {
+                    Entry::Occupied(place) => histories[*place.get()].2.extend(facts),
+                    Entry::Vacant(place) => {
+                        place.insert(histories.len());
+                        histories.push((id, index, facts));
+                    }
+                },
+                Event::DeadLetter(letter) => batch.dead_letters.push(*letter),
+                other => changes.note(&other),
+            }
+        }
+    }
+
+    let older: Vec<RunId> = histories.iter().filter(|(_, index, _)| *index > 0).map(|(id, ..)| *id).collect();
+    let mut known = stored(|| recorder.store.runs(older.clone())).await.into_iter();
+    for (id, index, facts) in histories {
+        let run = if index == 0 { Run::begin(id, &facts[0]) } else { known.next().flatten() };
+        let mut run = run.with_context(|| format!("the store lacks run {id}, which the journal goes on with"))?;
+        ensure!(
+            run.length >= index,
+            "the store has {} facts of run {id}, and the journal goes on at {index}",
+            run.length
+        );
+        // A write that was cut short may have stored some of them.
+        let facts: Vec<Fact> = facts.into_iter().skip((run.length - index) as usize).collect();
+        facts.iter().for_each(|fact| run.apply(fact));
+        changes.note_run(&run);
+        if !facts.is_empty() {
+            batch.runs.push(RunChange { run, facts });
+        }
+    }
+    Ok((batch, changes))
+}

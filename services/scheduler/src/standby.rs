@@ -1,0 +1,126 @@
+//! Loading a shard from the store, following its journal, and taking the lead when nobody has it.
+
+use std::time::Instant;
+
+use futures_util::StreamExt;
+use stepwell_bus::journal::{Broken, Journal, Lineage, Standing};
+use stepwell_bus::{Bus, Patience, persist, records, subjects};
+use stepwell_engine::State;
+use stepwell_model::query::{ListSnapshots, Progress, ReadProgress};
+use stepwell_model::{Checkpoint, CommitBuffer, Event, Position, Rebuild, Shard, Timestamp, codec};
+use stepwell_telemetry::Flag;
+
+use crate::lease::TAKE_OVER_AFTER;
+
+pub(crate) struct Lead {
+    pub shard: Shard,
+    pub journal: Journal,
+    pub lineage: Lineage,
+    pub state: State,
+    /// Of the commit that won it.
+    pub position: Position,
+    pub won_at: Instant,
+}
+
+pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &Flag) -> anyhow::Result<Lead> {
+    let mut progress = bus.client.subscribe(subjects::progress(shard)).await?;
+    let (journal, mut state, Start { lineage, read: mut position, mut end }) = load(bus, shard).await?;
+    let mut reader = journal.read_after(position, lineage);
+    // Whether there is a lease is known from the last record, and the store may have had that one already.
+    let (mut vacant, mut heard, mut recorded) = (end.sequence == 0, Instant::now(), Position::default());
+    loop {
+        ready.set(position >= end);
+        let take_over = async {
+            if !sole && !vacant {
+                tokio::time::sleep_until((heard + TAKE_OVER_AFTER).into()).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            Some(message) = progress.next() => {
+                recorded = codec::decode(&message.payload).map_or(recorded, |told: Progress| told.checkpoint.position);
+                state.forget(recorded, Timestamp::now());
+            }
+            record = reader.next() => {
+                let record = record?;
+                (position, heard) = (record.position, Instant::now());
+                vacant = record.commit.events.last() == Some(&Event::Lease(None));
+                record.commit.events.into_iter().for_each(|event| state.apply(event, position));
+                state.forget(recorded, Timestamp::now());
+            }
+            () = take_over, if position >= end => {
+                let won_at = Instant::now();
+                end = position.next();
+                match append(&journal, end, lineage, &[Event::Lease(Some(bus.node))]).await {
+                    Err(Broken::Taken) => continue,
+                    other => other?,
+                }
+                if !sole {
+                    tracing::info!(shard, "took the lead");
+                }
+                return Ok(Lead { shard, journal, lineage, state, position: end, won_at });
+            }
+        }
+    }
+}
+
+struct Start {
+    lineage: Lineage,
+    read: Position,
+    end: Position,
+}
+
+async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)> {
+    let mut patience = Patience::new(format!("load shard {shard}"));
+    loop {
+        let (checkpoint, parts) =
+            persist("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard))).await;
+        let journal = Journal::open(bus, shard).await;
+        let attempt = match journal.standing(checkpoint.position).await? {
+            Standing::Continues { lineage, read, end } => match records::snapshot(bus, parts).await {
+                Ok(snapshot) => {
+                    let state = tokio::task::spawn_blocking(move || State::load(snapshot, checkpoint.position)).await?;
+                    return Ok((journal, state, Start { lineage, read, end }));
+                }
+                Err(error) => Err(error),
+            },
+            Standing::Lost(lineage) => begin_generation(bus, shard, &journal, lineage, checkpoint).await,
+        };
+        if let Err(error) = attempt {
+            patience.pause(error).await;
+        }
+    }
+}
+
+async fn begin_generation(
+    bus: &Bus,
+    shard: Shard,
+    journal: &Journal,
+    lineage: Lineage,
+    checkpoint: Checkpoint,
+) -> anyhow::Result<()> {
+    // Until the recorder says so, it may still be storing commits that it read before the loss.
+    let progress = records::ask(bus, ReadProgress(shard)).await?;
+    anyhow::ensure!(
+        progress.journal_lost && progress.checkpoint == checkpoint,
+        "the recorder is not done with the lost journal"
+    );
+    let (recorded_until, at, restored) = (checkpoint.at, Timestamp::now(), checkpoint.position.is_restored());
+    let events = [Event::Rebuilt(Rebuild { recorded_until, at, restored, settled: false }), Event::Lease(None)];
+    append(journal, lineage.start, lineage, &events).await?;
+    if restored {
+        tracing::info!(shard, "going on from a backup made at {recorded_until}; its workflows are paused");
+    } else {
+        tracing::error!(
+            shard,
+            "NATS lost its data; rebuilt from the store. What happened between {recorded_until} and {at} is lost"
+        );
+    }
+    Ok(())
+}
+
+async fn append(journal: &Journal, position: Position, lineage: Lineage, events: &[Event]) -> Result<(), Broken> {
+    let mut commit = CommitBuffer::default();
+    events.iter().for_each(|event| commit.push(event));
+    journal.append(position.sequence, lineage, commit.finish(Timestamp::now()).expect("there are events")).await
+}

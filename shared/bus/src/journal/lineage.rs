@@ -1,0 +1,90 @@
+//! Telling whether a journal goes on from what the store has.
+
+use async_nats::HeaderMap;
+use async_nats::jetstream::message::PublishMessage;
+use stepwell_model::Position;
+
+const HEADER: &str = "Stepwell-Lineage";
+
+/// Every record says which generation it is of, where that began, and from which state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lineage {
+    pub start: Position,
+    pub after: Position,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Standing {
+    /// The records after `read`, up to `end` so far, come next.
+    Continues { lineage: Lineage, read: Position, end: Position },
+    /// A scheduler must begin this generation.
+    Lost(Lineage),
+}
+
+impl Lineage {
+    const FIRST: Self =
+        Self { start: Position { generation: 0, sequence: 1 }, after: Position { generation: 0, sequence: 0 } };
+
+    pub(super) fn mark(self, message: PublishMessage) -> PublishMessage {
+        let Self { start, after } = self;
+        message
+            .header(HEADER, format!("{} {} {} {}", start.generation, start.sequence, after.generation, after.sequence))
+    }
+
+    pub(super) fn of(headers: Option<&HeaderMap>) -> Option<Self> {
+        let mut numbers = headers?.get(HEADER)?.as_str().split(' ');
+        let mut position =
+            || Some(Position { generation: numbers.next()?.parse().ok()?, sequence: numbers.next()?.parse().ok()? });
+        Some(Self { start: position()?, after: position()? })
+    }
+}
+
+impl Standing {
+    /// `last` is the lineage and sequence of the journal's last record.
+    pub(super) fn of(recorded: Position, last: Option<(Lineage, u64)>) -> anyhow::Result<Self> {
+        let (lineage, sequence) = last.unwrap_or((Lineage::FIRST, 0));
+        let end = Position { sequence, ..lineage.start };
+        if lineage.after == recorded {
+            let read = Position { sequence: lineage.start.sequence - 1, ..lineage.start };
+            Ok(Self::Continues { lineage, read, end })
+        } else if recorded > end || recorded.is_restored() {
+            let start = Position { generation: recorded.generation.max(end.generation) + 1, sequence: sequence + 1 };
+            Ok(Self::Lost(Lineage { start, after: recorded }))
+        } else if recorded >= lineage.start {
+            Ok(Self::Continues { lineage, read: recorded, end })
+        } else {
+            anyhow::bail!(
+                "the journal in NATS belongs to another store, or to a later state of this one; check the store's URL"
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn where_a_reader_goes_on() {
+        let at = |generation, sequence| Position { generation, sequence };
+        let (first, second) = (Lineage::FIRST, Lineage { start: at(1, 4), after: at(0, 9) });
+        let continues = |lineage, read, end| Some(Standing::Continues { lineage, read, end });
+        let lost = |start, after| Some(Standing::Lost(Lineage { start, after }));
+        for (case, recorded, last, expected) in [
+            ("new", at(0, 0), None, continues(first, at(0, 0), at(0, 0))),
+            ("nothing recorded", at(0, 0), Some((first, 5)), continues(first, at(0, 0), at(0, 5))),
+            ("behind", at(0, 3), Some((first, 5)), continues(first, at(0, 3), at(0, 5))),
+            ("caught up", at(0, 5), Some((first, 5)), continues(first, at(0, 5), at(0, 5))),
+            ("wiped", at(0, 9), None, lost(at(1, 1), at(0, 9))),
+            ("shortened", at(0, 9), Some((first, 3)), lost(at(1, 4), at(0, 9))),
+            ("rebuilt", at(0, 9), Some((second, 20)), continues(second, at(1, 3), at(1, 20))),
+            ("going on", at(1, 7), Some((second, 20)), continues(second, at(1, 7), at(1, 20))),
+            ("wiped again", at(1, 7), None, lost(at(2, 1), at(1, 7))),
+            ("restored", at(1, 0), None, lost(at(2, 1), at(1, 0))),
+            ("restored under an old journal", at(1, 0), Some((second, 20)), lost(at(2, 21), at(1, 0))),
+            ("an empty store", at(0, 0), Some((second, 20)), None),
+        ] {
+            assert_eq!(Standing::of(recorded, last).ok(), expected, "{case}");
+        }
+    }
+}

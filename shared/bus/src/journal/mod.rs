@@ -1,0 +1,145 @@
+//! A shard's journal: the synced stream of commits that is the truth until the recorder has stored it.
+
+mod lineage;
+mod read;
+
+use anyhow::Context as _;
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, LastRawMessageErrorKind, Stream};
+use bytes::Bytes;
+use stepwell_model::{Digest, Position, Shard};
+
+pub use lineage::{Lineage, Standing};
+pub use read::{Reader, Record};
+
+use crate::subjects::{JOURNAL, journal_stream};
+use crate::{Bus, Patience, persist};
+
+const WRITER_HEADER: &str = "Stepwell-Writer";
+
+#[derive(Clone)]
+pub struct Journal {
+    bus: Bus,
+    shard: Shard,
+    /// Random, so it also tells this stream from one that is made in its place.
+    subject: async_nats::Subject,
+}
+
+/// Why a writer or a reader cannot go on from where it is.
+#[derive(Debug, thiserror::Error)]
+pub enum Broken {
+    #[error("another scheduler has written to the journal")]
+    Taken,
+    #[error("NATS has lost the journal, or the end of it")]
+    Lost,
+    #[error("the journal has a gap: record {found} comes where {wanted} should")]
+    Gap { wanted: u64, found: u64 },
+    #[error("record {0} of the journal cannot be read: {1}")]
+    Unreadable(u64, stepwell_model::codec::DecodeError),
+}
+
+impl Journal {
+    /// Makes the stream if it is not there.
+    pub async fn open(bus: &Bus, shard: Shard) -> Self {
+        let (_, subject) = persist("open the journal", || stream(bus, shard)).await;
+        Self { bus: bus.clone(), shard, subject }
+    }
+
+    /// How the journal stands to a store that has recorded it up to `recorded`.
+    pub async fn standing(&self, recorded: Position) -> anyhow::Result<Standing> {
+        let last = persist("find the journal's end", || self.last_record()).await;
+        let last = last.map(|record| Lineage::of(Some(&record.headers)).map(|lineage| (lineage, record.sequence)));
+        Standing::of(
+            recorded,
+            last.map(|last| last.context("the journal ends with a record that is not Stepwell's")).transpose()?,
+        )
+    }
+
+    /// From the stream's leader, which cannot be behind.
+    async fn last_record(&self) -> anyhow::Result<Option<StreamMessage>> {
+        let (stream, subject) = stream(&self.bus, self.shard).await?;
+        match stream.get_last_raw_message_by_subject(&subject).await {
+            Ok(record) => Ok(Some(record)),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The last sequence, unless the stream is another one or ends before `sequence`.
+    async fn reaches(&self, sequence: u64) -> anyhow::Result<Result<u64, Broken>> {
+        let same = stream(&self.bus, self.shard).await?.1 == self.subject;
+        let end = self.last_record().await?.map_or(0, |record| record.sequence);
+        Ok(if same && end >= sequence { Ok(end) } else { Err(Broken::Lost) })
+    }
+
+    /// Returns once `commit` is synced as the record `sequence`.
+    ///
+    /// Only one append may be in flight: the second of two could land after another writer's record.
+    pub async fn append(&self, sequence: u64, lineage: Lineage, commit: Bytes) -> Result<(), Broken> {
+        let writer = self.bus.node.to_string();
+        let mut patience = None;
+        loop {
+            let message =
+                lineage.mark(PublishMessage::build()).payload(commit.clone()).header(WRITER_HEADER, writer.as_str());
+            let publish = async {
+                anyhow::ensure!(self.bus.is_connected(), "NATS is unreachable");
+                Ok(self
+                    .bus
+                    .jetstream
+                    .send_publish(self.subject.clone(), message.expected_last_sequence(sequence - 1))
+                    .await?
+                    .await?)
+            };
+            let Err(error) = publish.await else { return Ok(()) };
+            if self.bus.is_connected()
+                && let Ok(Some(outcome)) = self.fate(sequence, &writer).await
+            {
+                return outcome;
+            }
+            patience.get_or_insert_with(|| Patience::new("append to the journal")).pause(error).await;
+        }
+    }
+
+    /// Of an append that was not acknowledged: it may have landed all the same. Nothing if its place is still free.
+    async fn fate(&self, sequence: u64, writer: &str) -> anyhow::Result<Option<Result<(), Broken>>> {
+        match self.reaches(sequence - 1).await? {
+            Err(lost) => Ok(Some(Err(lost))),
+            Ok(end) if end < sequence => Ok(None),
+            Ok(_) => {
+                let stream = self.bus.jetstream.get_stream_no_info(journal_stream(self.shard)).await?;
+                let ours = match stream.get_raw_message(sequence).await {
+                    Ok(found) => found.headers.get(WRITER_HEADER).is_some_and(|found| found.as_str() == writer),
+                    // Trimmed, so others have long gone on.
+                    Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => false,
+                    Err(error) => return Err(error.into()),
+                };
+                Ok(Some(if ours { Ok(()) } else { Err(Broken::Taken) }))
+            }
+        }
+    }
+
+    /// Drops the records before `sequence`.
+    pub async fn trim(&self, sequence: u64) -> anyhow::Result<()> {
+        let (stream, subject) = stream(&self.bus, self.shard).await?;
+        // To NATS, sequence 0 means everything.
+        if sequence > 1 && subject == self.subject {
+            stream.purge().sequence(sequence).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn stream(bus: &Bus, shard: Shard) -> anyhow::Result<(Stream, async_nats::Subject)> {
+    let config = Config {
+        name: journal_stream(shard),
+        // NATS does not check reply subjects against permissions, so a publisher that could guess this subject could
+        // have its acknowledgements written into the journal.
+        subjects: vec![format!("{JOURNAL}.{shard}.{}", Digest::random())],
+        discard: DiscardPolicy::New,
+        num_replicas: bus.replicas,
+        ..Default::default()
+    };
+    let stream = bus.jetstream.get_or_create_stream(config).await?;
+    let subject = stream.cached_info().config.subjects.first().context("the journal has no subject")?.as_str().into();
+    Ok((stream, subject))
+}

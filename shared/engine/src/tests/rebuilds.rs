@@ -1,0 +1,99 @@
+use stepwell_model::query::{ListRuns, Listing, RunFilter};
+
+use super::*;
+
+#[test]
+fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
+    use Status::*;
+    let asleep = |until| Some(FactKind::Suspended(Wait { on: WaitingOn::Timer, until: Some(Timestamp(until)) }));
+    // The workflow, whether it was claimed, its last fact; its status after a loss, and after a restore.
+    for (workflow, claimed, last, lost, restored) in [
+        ("w", false, None, Failed, Queued),
+        ("w", true, None, Failed, Failed),
+        ("w", true, asleep(50), Failed, Sleeping),
+        ("w", true, asleep(200), Sleeping, Sleeping),
+        ("w", true, Some(COMPLETED), Completed, Completed),
+        ("reader", false, None, Queued, Queued),
+        ("reader", true, None, Running, Running),
+        ("reader", true, asleep(50), Sleeping, Sleeping),
+    ] {
+        for (restored, expected) in [(false, lost), (true, restored)] {
+            let mut shard = Core::new();
+            shard.deploy(vec![version("reader", "v1", &[])]).unwrap();
+            shard.send(Start { workflow: workflow.into(), ..shard.start_of(1) });
+            if claimed {
+                shard.claim(1, 1, 1, false);
+                shard.report(1, (1, 1), 0, last.as_slice());
+            }
+            shard.commit(vec![Event::Rebuilt(Rebuild {
+                recorded_until: Timestamp(0),
+                at: Timestamp(100),
+                restored,
+                settled: false,
+            })]);
+            shard.commit(crate::settle(&shard.state, shard.now));
+            let run = shard.run(1);
+            assert_eq!(run.status(), expected, "{workflow} {claimed} {last:?} {restored}");
+            assert_eq!(run.error().map(|error| error.code), (expected == Failed).then_some(Code::ProgressUnknown));
+            assert_eq!(shard.report(1, (1, 1), 0, &[COMPLETED]), Reported::NotHolder);
+            assert_eq!(crate::settle(&shard.state, shard.now), []);
+        }
+    }
+}
+
+#[test]
+fn a_loaded_shard_sends_old_starts_to_the_store() {
+    let mut shard = Core::new();
+    let start = shard.start_of(1);
+    shard.send(start.clone());
+    shard.complete(1);
+    let commits = shard.commits();
+    let mut whole = Snapshot::default();
+    whole.merge(changes(&commits, 0..commits.len(), commits.len()));
+    shard.state = State::load(whole, shard.position);
+    assert_eq!(shard.send(start), Started::CheckStore);
+    shard.start(2);
+}
+
+#[test]
+fn the_runs_of_a_paused_workflow_wait_and_say_so() {
+    let mut shard = Core::new();
+    let change = |shard: &Core, paused| SetPaused {
+        organization: DEFAULT_ORGANIZATION,
+        workflow: "w".into(),
+        paused,
+        seen: shard.position,
+    };
+    let pause = change(&shard, true);
+    shard.send(pause.clone()).unwrap();
+    shard.deploy(vec![version("w", "v2", &[])]).unwrap();
+    (1..=3).for_each(|run| shard.start(run));
+    assert_eq!(shard.claim(1, 1, 1, false), Claimed::Gone);
+
+    let mut listing =
+        Listing { organization: DEFAULT_ORGANIZATION, limit: 2, cursor: None, fresh_to: Default::default() };
+    for expected in [&[3, 2][..], &[1]] {
+        let page = shard.send(GetOpenRuns(ListRuns { listing: listing.clone(), filter: RunFilter::default() }));
+        let listed: Vec<_> = page.items.iter().map(|run| (run.id, run.waiting_for)).collect();
+        assert_eq!(listed, expected.iter().map(|run| (run_id(*run), Some(WaitingFor::Paused))).collect::<Vec<_>>());
+        listing.cursor = page.next;
+    }
+    assert_eq!(listing.cursor, None);
+
+    shard.send(change(&shard, false)).unwrap();
+    assert_eq!(shard.send(pause).unwrap_err().code, Code::ConcurrentChange);
+    shard.complete(1);
+}
+
+#[test]
+fn adding_shards_moves_no_organization() {
+    let mut shard = Core::new();
+    for (organization, shards, expected) in
+        [("a", 1, 0), ("b", 1, 0), ("c", 3, 1), ("d", 3, 2), ("e", 3, 1), ("a", 3, 0)]
+    {
+        shard.limits.shards = shards;
+        let hash = Digest::random();
+        shard.send(AddKey(ApiKey::new(hash, organization.into(), Role::Admin)));
+        assert_eq!(shard.send(GetKey(hash)).unwrap().1, expected, "{organization}");
+    }
+}

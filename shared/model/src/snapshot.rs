@@ -1,0 +1,90 @@
+//! A shard's state as the store keeps it.
+//!
+//! With each write the recorder stores what that stretch of the journal did to the state, and from time to time it
+//! merges those changes into a whole snapshot. So the store always has the state at its checkpoint, and a scheduler
+//! starts from that in the same way after a restart, after NATS has lost its data, and after a restore.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rangemap::RangeInclusiveSet;
+use serde::{Deserialize, Serialize};
+
+use crate::{BlobRef, Event, Name, Position, Run, RunId, Timestamp};
+
+/// The owner of snapshots' chunks. No organization can have this name.
+pub const SNAPSHOTS_OWNER: Name = Name::new_inline("~snapshots");
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SnapshotRef {
+    pub position: Position,
+    /// Otherwise it has only changes.
+    pub whole: bool,
+    pub blob: BlobRef,
+}
+
+/// Every value is absolute, so changes of overlapping stretches can be merged in the order of their ends.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The latest event about each thing that is not a run, in an order in which they can be applied.
+    settings: BTreeMap<(u8, Name, Name, Name), Event>,
+    pub open_runs: HashMap<RunId, Box<Run>>,
+    pub closed_runs: Vec<RunId>,
+    pub triggers_taken: TriggersTaken,
+}
+
+/// By organization and stream. Sequences are taken nearly in order, so each set stays a few ranges.
+pub type TriggersTaken = HashMap<(Name, Timestamp), RangeInclusiveSet<u64>>;
+
+impl Snapshot {
+    /// Runs are not learned from their events, but by [`Self::note_run`].
+    pub fn note(&mut self, event: &Event) {
+        let none = Name::default;
+        let key = match event {
+            Event::OrganizationAdded(organization) => (0, organization.name.clone(), none(), none()),
+            Event::KeyAdded(key) => (1, key.hash.to_string().into(), none(), none()),
+            Event::VersionAdded { organization, version } => {
+                (2, organization.clone(), version.workflow.clone(), version.id.clone())
+            }
+            Event::VersionPublished { organization, workflow, .. } => {
+                (3, organization.clone(), workflow.clone(), none())
+            }
+            Event::WorkflowPaused { organization, workflow, .. } => (4, organization.clone(), workflow.clone(), none()),
+            Event::Rebuilt(_) => (5, none(), none(), none()),
+            Event::TriggerTaken { organization, message } => {
+                let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();
+                return taken.insert(message.sequence..=message.sequence);
+            }
+            Event::Run { .. } | Event::DeadLetter(_) | Event::Lease(_) => return,
+        };
+        self.settings.insert(key, event.clone());
+    }
+
+    pub fn note_run(&mut self, run: &Run) {
+        if run.is_open() {
+            self.open_runs.insert(run.id, Box::new(run.clone()));
+        } else {
+            self.closed_runs.push(run.id);
+        }
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        self.settings.extend(later.settings);
+        self.open_runs.extend(later.open_runs);
+        for id in later.closed_runs {
+            self.open_runs.remove(&id);
+        }
+        for (stream, taken) in later.triggers_taken {
+            self.triggers_taken.entry(stream).or_default().extend(taken);
+        }
+    }
+
+    pub fn settings(&self) -> impl Iterator<Item = &Event> {
+        self.settings.values()
+    }
+}
+
+/// Of all a shard's snapshots, oldest first, those that make up its state at `position`.
+pub fn snapshots_for(all: &[SnapshotRef], position: Position) -> &[SnapshotRef] {
+    let known = &all[..all.partition_point(|snapshot| snapshot.position <= position)];
+    &known[known.iter().rposition(|snapshot| snapshot.whole).unwrap_or(0)..]
+}

@@ -1,0 +1,206 @@
+//! The production topology as processes: what `stepwell bootstrap` sets up, with TLS and a user for each service.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Api, Process, Ran, until};
+
+#[derive(Clone, Default)]
+pub struct ClusterOptions {
+    pub binary: PathBuf,
+    pub nats_servers: usize,
+    /// In place of SQLite.
+    pub store_url: Option<String>,
+    /// For `stepwell bootstrap`.
+    pub arguments: Vec<String>,
+    /// Where the folder is made.
+    pub parent: Option<PathBuf>,
+}
+
+/// One process, which can be started again on the same ports.
+pub struct Member {
+    /// `nats`, or the name of a service.
+    pub kind: String,
+    pub process: Process,
+    /// Its metrics and health, or NATS's monitoring.
+    pub monitor: Api,
+    /// An ingress's address.
+    url: String,
+    command: Command,
+}
+
+pub struct Cluster {
+    pub members: Vec<Member>,
+    binary: PathBuf,
+    pub folder: TempDir,
+}
+
+/// Below the ports that the system hands out by itself, so that none is taken while its process is down.
+pub fn free_port() -> u16 {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let next = || 10_000 + ((std::process::id() * 500 + TRIED.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
+    std::iter::repeat_with(next)
+        .take(20_000)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("a port is free")
+}
+
+impl Member {
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::spawn(&mut self.command);
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        let path = if self.kind == "nats" { "/healthz" } else { "/readyz" };
+        let answer = self.monitor.request(reqwest::Method::GET, path).send().await;
+        answer.is_ok_and(|answer| answer.status().is_success())
+    }
+}
+
+impl Cluster {
+    /// With NATS started, the store migrated, and no service yet.
+    pub async fn prepare(options: ClusterOptions) -> Self {
+        let mut cluster =
+            Self { members: Vec::new(), binary: options.binary, folder: crate::folder(options.parent.as_deref()) };
+        let ports: Vec<[u16; 3]> = (0..options.nats_servers).map(|_| [(); 3].map(|()| free_port())).collect();
+        let servers: Vec<String> =
+            ports.iter().map(|[client, route, monitor]| format!("127.0.0.1:{client}:{route}:{monitor}")).collect();
+        let mut bootstrap = cluster.command();
+        bootstrap
+            .args(["bootstrap", "."])
+            .args(options.arguments)
+            .envs(options.store_url.map(|url| ("STEPWELL_STORE_URL", url)));
+        Ran::of(bootstrap, &["--nats-servers", &servers.join(",")]).await.succeeded();
+
+        let nats = stepwell_nats_server::locate().await.expect("nats-server can be had");
+        for (number, [.., monitor]) in (1..).zip(ports) {
+            let mut command = Command::new(&nats);
+            command.current_dir(cluster.folder.path());
+            command.args(["-c", &format!("nats/nats-{number}.conf"), "-sd", &format!("nats-data/{number}")]);
+            cluster.spawn("nats", command, monitor, String::new());
+        }
+        cluster.run("recorder", &["migrate"]).await.succeeded();
+        cluster
+    }
+
+    /// Starts these services, and returns once every process is ready.
+    pub async fn start(&mut self, kinds: &[&str]) {
+        kinds.iter().for_each(|kind| _ = self.add(kind, &[]));
+        self.ready().await;
+    }
+
+    /// Gives its place among the members.
+    pub fn add(&mut self, kind: &str, arguments: &[&str]) -> usize {
+        let (mut command, monitor, listen) = (self.command(), free_port(), format!("127.0.0.1:{}", free_port()));
+        let config = if kind == "all" { "admin/all.toml".to_owned() } else { format!("{kind}/stepwell.toml") };
+        command.args([
+            "serve",
+            kind,
+            "--config",
+            &config,
+            "--listen",
+            &listen,
+            "--metrics-listen",
+            &format!("127.0.0.1:{monitor}"),
+        ]);
+        command.args(arguments).env("STEPWELL_EGRESS_ALLOW", "127.0.0.1");
+        self.spawn(kind, command, monitor, format!("http://{listen}"))
+    }
+
+    fn spawn(&mut self, kind: &str, mut command: Command, monitor: u16, url: String) -> usize {
+        let (process, monitor) = (Process::spawn(&mut command), Api::new(&format!("http://127.0.0.1:{monitor}"), ""));
+        self.members.push(Member { kind: kind.to_owned(), process, monitor, url, command });
+        self.members.len() - 1
+    }
+
+    pub async fn ready(&mut self) {
+        for member in &mut self.members {
+            let what = format!("a {} is ready", member.kind);
+            let ready = async || {
+                assert!(member.process.is_running(), "a {} has ended", member.kind);
+                member.is_ready().await.then_some(())
+            };
+            until(&what, ready).await;
+        }
+    }
+
+    /// Places among the members.
+    pub fn all(&self, kind: &str) -> Vec<usize> {
+        (0..self.members.len()).filter(|index| self.members[*index].kind == kind).collect()
+    }
+
+    /// The one among those places that has a series at 1, such as `stepwell_shard_leader{shard="0"}`.
+    pub async fn with_flag(&self, places: &[usize], series: &str) -> usize {
+        let find = async || {
+            for &place in places {
+                if self.members[place].monitor.metric(series).await == Some(1.0) {
+                    return Some(place);
+                }
+            }
+            None
+        };
+        until(&format!("a process has {series}"), find).await
+    }
+
+    pub async fn leader(&self, shard: u32) -> usize {
+        self.with_flag(&self.all("scheduler"), &format!("stepwell_shard_leader{{shard=\"{shard}\"}}")).await
+    }
+
+    pub async fn active_recorder(&self) -> usize {
+        self.with_flag(&self.all("recorder"), "stepwell_recorder_active{shard=\"0\"}").await
+    }
+
+    /// The NATS server that leads a stream.
+    pub async fn stream_leader(&self, stream: &str) -> usize {
+        let find = async || {
+            let report = self.members[0].monitor.get("/jsz?streams=true").await;
+            let mut accounts = report["account_details"].as_array()?.iter();
+            let found = accounts.find_map(|account| {
+                account["stream_detail"].as_array()?.iter().find(|found| found["name"] == stream)
+            })?;
+            Some(found["cluster"]["leader"].as_str()?.strip_prefix("nats-")?.parse::<usize>().ok()? - 1)
+        };
+        until(&format!("{stream} has a leader"), find).await
+    }
+
+    /// One for each ingress.
+    pub fn apis(&self, organization: &str) -> Vec<Api> {
+        let ingresses = self.members.iter().filter(|member| matches!(&*member.kind, "ingress" | "all"));
+        ingresses.map(|member| Api::new(&member.url, &self.access(organization, "apiKey"))).collect()
+    }
+
+    pub fn api(&self) -> Api {
+        self.apis("default").swap_remove(0)
+    }
+
+    pub async fn publisher(&self, organization: &str) -> async_nats::jetstream::Context {
+        crate::publisher(&self.access(organization, "natsUrl"), Some(self.folder.path().join("admin/ca.pem"))).await
+    }
+
+    pub fn access(&self, organization: &str, field: &str) -> String {
+        let file =
+            std::fs::read(self.folder.path().join(format!("admin/{organization}.json"))).expect("bootstrap wrote it");
+        serde_json::from_slice::<Value>(&file).expect("it is JSON")[field]
+            .as_str()
+            .expect("it has the field")
+            .to_owned()
+    }
+
+    /// `stepwell`, in the cluster's folder.
+    pub fn command(&self) -> Command {
+        crate::command(&self.binary, self.folder.path())
+    }
+
+    /// A command with the settings of `admin` or of a service.
+    pub async fn run(&self, settings: &str, arguments: &[&str]) -> Ran {
+        let mut command = self.command();
+        command.env("STEPWELL_CONFIG", format!("{settings}/stepwell.toml"));
+        Ran::of(command, arguments).await
+    }
+}
