@@ -78,8 +78,10 @@ async fn servers(bus: &Bus) -> Findings {
 }
 
 async fn streams(bus: &Bus) -> Findings {
-    let streams: Vec<_> = bus.jetstream.streams().try_collect().await?;
-    let findings = streams.iter().map(|stream| {
+    // One by one, since a list of them all waits for servers that are down.
+    let names: Vec<String> = bus.jetstream.stream_names().try_collect().await?;
+    let streams = futures_util::future::try_join_all(names.iter().map(|name| bus.jetstream.get_stream(name))).await?;
+    let findings = streams.iter().map(|stream| stream.cached_info()).map(|stream| {
         let followers = stream.cluster.iter().flat_map(|cluster| &cluster.replicas).filter(|peer| !peer.offline);
         let current = 1 + followers.filter(|peer| peer.active < PATIENCE).count();
         let wanted = stream.config.num_replicas.max(bus.replicas);

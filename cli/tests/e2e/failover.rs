@@ -40,7 +40,7 @@ async fn a_standby_takes_over_from_a_killed_frozen_or_stopped_leader() {
             cluster.members[old].restart();
         }
         cluster.ready().await;
-        assert_ne!(cluster.leader(0).await, old);
+        assert_ne!(cluster.leader(0).await, old, "{signal:?}");
     }
     finishes_undisturbed(&api, &ledger, &running).await;
     assert_eq!(api.ended(&sleeping).await["status"], "completed");
@@ -82,6 +82,20 @@ async fn runs_go_on_when_a_nats_server_or_a_recorder_dies() {
 }
 
 #[tokio::test]
+async fn a_replicated_work_queue_delivers_a_backlog_once() {
+    let mut cluster = cluster(3, &[]).await;
+    cluster.start(&["recorder", "scheduler", "ingress"]).await;
+    let api = cluster.api();
+    api.deploy(&FILES).await;
+    let ids = futures_util::future::join_all((0..60).map(|number| api.start("echo", json!(number)))).await;
+    cluster.add("executor", &["--executor-slots", "4"]);
+    futures_util::future::join_all(ids.iter().map(|id| api.ended(id))).await;
+    let drained = async || Some(cluster.stream("WORK").await).filter(|work| work["state"]["messages"] == 0);
+    let work = until("every dispatch is acknowledged", drained).await;
+    assert_eq!(work["consumer_detail"][0]["delivered"]["consumer_seq"], work["state"]["last_seq"]);
+}
+
+#[tokio::test]
 async fn organizations_on_different_shards_are_served_apart() {
     let mut cluster = cluster(1, &["--shards", "2", "--organization", "other"]).await;
     cluster.start(&["all"]).await;
@@ -117,18 +131,15 @@ async fn a_scheduler_starts_from_the_store_after_the_journal_is_trimmed() {
     let (status, asleep) =
         Api::send(api.post("/v1/workflows/nap/runs").json(&json!({ "input": "1h", "workflowId": "kept" }))).await;
     assert_eq!(status, 202);
-    let journal = async |field: &str| {
-        let report = cluster.members[0].monitor.get("/jsz?streams=true").await;
-        let accounts = report["account_details"].as_array().unwrap().iter();
-        let mut streams = accounts.filter_map(|account| account["stream_detail"].as_array()).flatten();
-        streams.find(|stream| stream["name"] == "JOURNAL_0").unwrap()["state"][field].as_u64().unwrap()
-    };
     // Each of these puts 90 kB in the journal, and each list cuts a write of the recorder short.
     for _ in 0..110 {
         futures_util::future::join_all([(); 2].map(|()| api.run("echo", json!("x".repeat(30_000))))).await;
         api.get("/v1/runs?limit=1").await;
     }
-    until("the journal is trimmed", async || (journal("first_seq").await > 20).then_some(())).await;
+    until("the journal is trimmed", async || {
+        (cluster.stream("JOURNAL_0").await["state"]["first_seq"].as_u64()? > 20).then_some(())
+    })
+    .await;
     let recorder = &cluster.members[1].monitor;
     until("snapshots are merged", async || {
         (recorder.metric("stepwell_snapshots_total").await >= Some(1.0)).then_some(())

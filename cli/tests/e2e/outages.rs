@@ -82,6 +82,34 @@ async fn when_nats_loses_its_data_the_engine_rebuilds_and_says_what_is_unknown()
 }
 
 #[tokio::test]
+async fn nats_going_back_to_an_older_copy_of_its_data_is_a_loss_too() {
+    let mut cluster = cluster(1, &[]).await;
+    cluster.start(&SERVICES).await;
+    let (api, nats) = (cluster.api(), cluster.publisher("default").await);
+    api.deploy(&FILES).await;
+    let echo = async |count: usize| {
+        let publish = async || nats.publish("stepwell.trigger.default.echo", "1".into()).await.ok()?.await.ok();
+        let sequence = until("NATS takes the trigger", publish).await.sequence;
+        let listed = async || Api::send(api.request(reqwest::Method::GET, "/v1/runs?status=completed")).await.1;
+        until("it has run", async || (listed().await["runs"].as_array()?.len() == count).then_some(())).await;
+        sequence
+    };
+    let (data, copy) = (cluster.folder.path().join("nats-data"), cluster.folder.path().join("copy"));
+    cluster.members[0].process.kill();
+    assert!(std::process::Command::new("cp").arg("-R").args([&data, &copy]).status().unwrap().success());
+    cluster.members[0].restart();
+    cluster.ready().await;
+    let first = echo(1).await;
+
+    cluster.members[0].process.kill();
+    std::fs::remove_dir_all(&data).and_then(|()| std::fs::rename(&copy, &data)).unwrap();
+    cluster.members[0].restart();
+    let scheduler = cluster.all("scheduler")[0];
+    cluster.members[scheduler].process.logged("rebuilt from the store").await;
+    assert_eq!(echo(2).await, first);
+}
+
+#[tokio::test]
 async fn runs_are_accepted_and_executed_while_the_store_is_down() {
     if let Err(why) = stepwell_cql_node::available() {
         return stepwell_cql_node::skip(&why);

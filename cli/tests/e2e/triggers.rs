@@ -88,6 +88,7 @@ async fn a_redelivered_trigger_starts_one_run() {
     let trigger = Trigger {
         organization: DEFAULT_ORGANIZATION,
         message: TriggerMessage { stream, sequence: 1 },
+        published_at: stream,
         event: "echo".into(),
         body: stepwell_model::Value::Inline("1".into()),
         trigger: stepwell_model::Value::null(),

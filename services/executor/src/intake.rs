@@ -42,7 +42,7 @@ async fn take(
         drop(slots.acquire().await);
     };
     while executor.draining.run_until_cancelled(room()).await.is_some() {
-        let mut messages = pull::batch(consumer, slots.available_permits().min(PULL_MAX)).await?;
+        let mut messages = pull::batch(&executor.bus, consumer, slots.available_permits().min(PULL_MAX)).await?;
         while let Some(Some(message)) = executor.draining.run_until_cancelled(messages.next()).await {
             let (executor, message, slot) = (executor.clone(), message?.message, slots.clone().try_acquire_owned()?);
             runs.spawn(async move {

@@ -75,7 +75,7 @@ async fn take(ingress: &Ingress, tenant: &Tenant) -> anyhow::Result<Infallible> 
     let organization = &tenant.organization;
     let (consumer, stream) = triggers::create(&ingress.bus, organization).await?;
     loop {
-        let mut arrivals = pull::batch(&consumer, PULL_MAX).await?.ready_chunks(PULL_MAX);
+        let mut arrivals = pull::batch(&ingress.bus, &consumer, PULL_MAX).await?.ready_chunks(PULL_MAX);
         while let Some(messages) = arrivals.next().await {
             // A stream that was lost and made again uses the same sequences, which must not pass as redeliveries.
             anyhow::ensure!(
@@ -117,6 +117,7 @@ fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &
     };
     Ok(Trigger {
         organization: organization.clone(),
+        published_at: Timestamp::from_nanos(info.published.unix_timestamp_nanos()),
         message: TriggerMessage { stream, sequence: info.stream_sequence },
         trigger: Value::Inline(serde_json::to_vec(&serde_json::json!({ "event": event, "headers": headers }))?.into()),
         event,

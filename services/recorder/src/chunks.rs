@@ -18,7 +18,8 @@ pub(crate) async fn run(recorder: &Recorder) -> anyhow::Result<()> {
 async fn carry(recorder: &Recorder) -> anyhow::Result<std::convert::Infallible> {
     let consumer = blobs::create(&recorder.bus).await?;
     loop {
-        let mut arrivals = pull::batch(&consumer, CHUNKS_PER_WRITE).await?.ready_chunks(CHUNKS_PER_WRITE);
+        let mut arrivals =
+            pull::batch(&recorder.bus, &consumer, CHUNKS_PER_WRITE).await?.ready_chunks(CHUNKS_PER_WRITE);
         while let Some(messages) = arrivals.next().await {
             let messages = messages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
             let chunks = messages

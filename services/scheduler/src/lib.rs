@@ -44,9 +44,8 @@ pub fn run(
 }
 
 async fn serve(bus: Bus, shard: Shard, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
+    METRICS.step_down(shard);
     loop {
-        METRICS.step_down(shard);
-        ready.set(false);
         let Some(won) = stop.run_until_cancelled(standby::wait_for_lead(&bus, shard, settings.sole, &ready)).await
         else {
             return Ok(());
@@ -55,6 +54,8 @@ async fn serve(bus: Bus, shard: Shard, settings: Settings, ready: Flag, stop: Ca
             Ok(lead) => leader::lead(&bus, lead, &settings, &stop).await,
             Err(error) => Err(error),
         };
+        METRICS.step_down(shard);
+        ready.set(false);
         // A deposed leader's state has events that never reached the journal, so it starts again from the store.
         match ended.map_err(anyhow::Error::downcast::<Broken>) {
             Ok(()) => return Ok(()),

@@ -82,7 +82,7 @@ impl Service {
                     ask,
                     vec![subjects::SERVER_SETTINGS.to_owned()],
                     read_blobs,
-                    api(&["STREAM.INFO.*", "STREAM.LIST", "CONSUMER.INFO.*.*"]),
+                    api(&["STREAM.INFO.*", "STREAM.NAMES", "CONSUMER.INFO.*.*"]),
                 ],
                 vec![],
             ),

@@ -155,5 +155,7 @@ async fn exchange(bus: &Bus, subject: async_nats::Subject, batch: &Batch) -> any
     // Requests made while disconnected would pile up in the client, and all arrive late.
     anyhow::ensure!(bus.is_connected(), "NATS is unreachable");
     let request = async_nats::Request::new().payload(codec::encode(batch)).timeout(Some(REQUEST_TIMEOUT));
-    Ok(codec::decode(&bus.client.send_request(subject, request).await?.payload)?)
+    let answer =
+        bus.client.send_request(subject, request).await.map_err(|error| anyhow::anyhow!("{}", error.kind()))?;
+    Ok(codec::decode(&answer.payload)?)
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use anyhow::Context as _;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::{Message, stream};
-use futures_util::{Stream, StreamExt, future};
+use futures_util::{Stream, StreamExt};
 
 use crate::Bus;
 
@@ -33,18 +34,37 @@ pub async fn create(
 }
 
 /// Up to `count` messages as they come. It ends early after a second; an error means the consumer may be gone.
+///
+/// The client's own batches end at the server's closing status. On a replicated consumer that can overtake the last
+/// deliveries, which would then wait for their redelivery.
 pub async fn batch(
+    bus: &Bus,
     consumer: &PullConsumer,
     count: usize,
 ) -> anyhow::Result<impl Stream<Item = anyhow::Result<Message>> + Unpin + use<>> {
-    let messages = consumer.batch().max_messages(count).max_bytes(BYTES_MAX).expires(EXPIRES).messages().await?;
-    // The client waits five more seconds for a pull that was lost in a reconnect.
-    let lost = Box::pin(tokio::time::sleep(EXPIRES * 2));
-    Ok(messages.take_until(lost).filter_map(|message| {
-        future::ready(match message {
-            Ok(message) => Some(Ok(message)),
-            Err(error) if error.to_string().contains("409") => None,
-            Err(error) => Some(Err(anyhow::Error::from_boxed(error))),
-        })
-    }))
+    anyhow::ensure!(bus.is_connected(), "NATS is unreachable");
+    let inbox = async_nats::Subject::from(bus.client.new_inbox());
+    // A pull can be lost in a reconnect.
+    let answers = bus.client.subscribe(inbox.clone()).await?.take_until(tokio::time::sleep(EXPIRES * 2)).boxed();
+    let request =
+        pull::BatchConfig { batch: count, max_bytes: BYTES_MAX, expires: Some(EXPIRES), ..Default::default() };
+    consumer.request_batch(request, inbox).await?;
+    let start = (answers, count, bus.jetstream.clone());
+    let messages = futures_util::stream::try_unfold(start, |(mut answers, mut to_come, context)| async move {
+        while to_come > 0
+            && let Some(message) = answers.next().await
+        {
+            let Some(status) = message.status else {
+                return Ok(Some((Message { message, context: context.clone() }, (answers, to_come - 1, context))));
+            };
+            let unsent = message
+                .headers
+                .as_ref()
+                .and_then(|headers| headers.get("Nats-Pending-Messages")?.as_str().parse().ok());
+            let refusal = || format!("NATS answered {status} {}", message.description.as_deref().unwrap_or_default());
+            to_come = to_come.saturating_sub(unsent.with_context(refusal)?);
+        }
+        Ok(None)
+    });
+    Ok(messages.boxed().fuse())
 }

@@ -18,7 +18,8 @@ pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answe
     let payload = codec::encode(&Into::<Query>::into(question));
     let request = async_nats::Request::new().payload(payload).timeout(Some(QUERY_TIMEOUT));
     let subject = subjects::queries(bus.service.name());
-    let answer = bus.client.send_request(subject, request).await.context("the recorder did not answer")?;
+    let answer = bus.client.send_request(subject, request).await;
+    let answer = answer.map_err(|error| anyhow::anyhow!("no recorder answered: {}", error.kind()))?;
     codec::decode::<Result<Q::Answer, String>>(&answer.payload)?.map_err(anyhow::Error::msg)
 }
 

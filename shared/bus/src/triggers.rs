@@ -35,7 +35,7 @@ pub struct Backlog {
 impl From<&Info> for Backlog {
     fn from(Info { created, state, .. }: &Info) -> Self {
         let [created, first] =
-            [created, &state.first_timestamp].map(|time| Timestamp((time.unix_timestamp_nanos() / 1000) as i64));
+            [created, &state.first_timestamp].map(|time| Timestamp::from_nanos(time.unix_timestamp_nanos()));
         let oldest = (state.messages > 0).then_some((state.first_sequence, first));
         Self { created, messages: state.messages, oldest, last_sequence: state.last_sequence }
     }

@@ -13,9 +13,7 @@ pub(crate) fn decide(state: &State, claim: Claim, context: &Context, events: &mu
     let Some(hot) = state.runs.get(&claim.dispatch.run) else { return Claimed::Gone };
     let run = &hot.run;
     let (mut facts, stops) = match run.phase {
-        Phase::Ready if claim.dispatch.claim == run.claims + 1 && state.wants_executor(run) => {
-            (Vec::new(), run.stops_in_a_row)
-        }
+        Phase::Ready if claim.dispatch.claim == run.claims + 1 => (Vec::new(), run.stops_in_a_row),
         // The same claim again: its answer was lost.
         Phase::Claimed { holder, .. } if holder == claim.holder => return grant(state, hot, &[]),
         // A redelivery is only a suspicion. The holder's silence is the verdict.
@@ -27,7 +25,7 @@ pub(crate) fn decide(state: &State, claim: Claim, context: &Context, events: &mu
         }
         _ => return Claimed::Gone,
     };
-    let reply = if stops > STOPS_BEFORE_ALONE {
+    let reply = if stops > STOPS_BEFORE_ALONE || state.catalog.is_paused(&run.organization, &run.workflow) {
         Claimed::Gone
     } else if stops == STOPS_BEFORE_ALONE && !claim.alone {
         Claimed::OnlyAlone(Dispatch { claim: run.claims + 1, ..claim.dispatch })

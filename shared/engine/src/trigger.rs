@@ -1,7 +1,7 @@
 //! Turning a trigger message into runs, or into a dead letter, exactly once.
 
 use stepwell_model::command::{Trigger, Triggered};
-use stepwell_model::{Acceptance, Code, DeadLetter, Event, Origin, Refusal};
+use stepwell_model::{Acceptance, Code, DeadLetter, Event, Origin, Refusal, Timestamp, TriggerMessage};
 
 use crate::starts::Seen;
 use crate::{Context, State, start};
@@ -10,7 +10,8 @@ use crate::{Context, State, start};
 const COPIED_BYTES_MAX: usize = 128 * 1024;
 
 pub(crate) fn decide(state: &State, trigger: Trigger, context: &Context, events: &mut Vec<Event>) -> Triggered {
-    let Trigger { organization, message, event, body, run, seed, start_key, .. } = trigger;
+    let message = TriggerMessage { stream: counting_since(state, &trigger), ..trigger.message };
+    let Trigger { organization, event, body, run, seed, start_key, .. } = trigger;
     let taken = state.triggers_taken.get(&(organization.clone(), message.stream));
     if taken.is_some_and(|taken| taken.contains(&message.sequence)) {
         return Triggered::Repeated;
@@ -58,4 +59,14 @@ pub(crate) fn decide(state: &State, trigger: Trigger, context: &Context, events:
         start::accept(run.sibling(index), acceptance, context.now, events);
     }
     Triggered::Started
+}
+
+/// A stream that went back in time along with the journal gives new messages the sequences of ones that were taken. So
+/// those from after the last recorded moment are counted apart.
+fn counting_since(state: &State, Trigger { organization, message, published_at, .. }: &Trigger) -> Timestamp {
+    let Some(rebuild) = state.rebuild else { return message.stream };
+    let known = state.triggers_taken.range(..=(organization.clone(), *published_at)).next_back();
+    let known = known.filter(|((owner, _), _)| owner == organization).map(|((_, since), _)| *since);
+    let rebuilt = Some(rebuild.recorded_until).filter(|since| since < published_at);
+    known.max(rebuilt).unwrap_or_default().max(message.stream)
 }

@@ -90,6 +90,8 @@ pub enum Started {
 pub struct Trigger {
     pub organization: Name,
     pub message: TriggerMessage,
+    /// By NATS's clock.
+    pub published_at: crate::Timestamp,
     pub event: Name,
     pub body: Value,
     pub trigger: Value,

@@ -60,7 +60,7 @@ pub struct Rebuild {
 /// A message in an organization's trigger stream.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TriggerMessage {
-    /// When the stream was made: one that is made again uses the same sequences again.
+    /// Since when the stream has counted like this. One that NATS has lost, whole or in part, uses sequences again.
     pub stream: Timestamp,
     pub sequence: u64,
 }

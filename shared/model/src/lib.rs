@@ -20,6 +20,9 @@ mod snapshot;
 mod trace;
 mod value;
 
+#[cfg(test)]
+mod format_tests;
+
 pub use catalog::*;
 pub use event::*;
 pub use fact::*;

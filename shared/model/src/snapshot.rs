@@ -33,7 +33,7 @@ pub struct Snapshot {
 }
 
 /// By organization and stream. Sequences are taken nearly in order, so each set stays a few ranges.
-pub type TriggersTaken = HashMap<(Name, Timestamp), RangeInclusiveSet<u64>>;
+pub type TriggersTaken = BTreeMap<(Name, Timestamp), RangeInclusiveSet<u64>>;
 
 impl Snapshot {
     /// Runs are not learned from their events, but by [`Self::note_run`].

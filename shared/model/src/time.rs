@@ -23,6 +23,10 @@ impl Timestamp {
         Self(((millis * 1000.0) as i64).clamp(0, Self::MAX.0))
     }
 
+    pub fn from_nanos(nanos: i128) -> Self {
+        Self((nanos / 1000) as i64)
+    }
+
     pub fn millis(self) -> i64 {
         self.0 / 1000
     }

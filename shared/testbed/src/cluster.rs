@@ -156,17 +156,20 @@ impl Cluster {
         self.with_flag(&self.all("recorder"), "stepwell_recorder_active{shard=\"0\"}").await
     }
 
+    /// What the first NATS server's monitoring says of a stream.
+    pub async fn stream(&self, name: &str) -> Value {
+        let report = self.members[0].monitor.get("/jsz?consumers=true").await;
+        let accounts = report["account_details"].as_array().into_iter().flatten();
+        let mut streams = accounts.filter_map(|account| account["stream_detail"].as_array()).flatten();
+        streams.find(|stream| stream["name"] == name).cloned().unwrap_or_default()
+    }
+
     /// The NATS server that leads a stream.
-    pub async fn stream_leader(&self, stream: &str) -> usize {
-        let find = async || {
-            let report = self.members[0].monitor.get("/jsz?streams=true").await;
-            let mut accounts = report["account_details"].as_array()?.iter();
-            let found = accounts.find_map(|account| {
-                account["stream_detail"].as_array()?.iter().find(|found| found["name"] == stream)
-            })?;
-            Some(found["cluster"]["leader"].as_str()?.strip_prefix("nats-")?.parse::<usize>().ok()? - 1)
+    pub async fn stream_leader(&self, name: &str) -> usize {
+        let number = async || {
+            self.stream(name).await["cluster"]["leader"].as_str()?.strip_prefix("nats-")?.parse::<usize>().ok()
         };
-        until(&format!("{stream} has a leader"), find).await
+        until(&format!("{name} has a leader"), number).await - 1
     }
 
     /// One for each ingress.

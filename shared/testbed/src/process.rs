@@ -68,7 +68,7 @@ impl Drop for Process {
             eprintln!(
                 "--- the log of process {} ends:\n{}",
                 self.id(),
-                lines[lines.len().saturating_sub(20)..].join("\n")
+                lines[lines.len().saturating_sub(12)..].join("\n")
             );
         }
     }

@@ -103,6 +103,7 @@ impl Core {
         Trigger {
             organization: DEFAULT_ORGANIZATION,
             message: TriggerMessage { stream: Timestamp(1), sequence: sequence.into() },
+            published_at: self.now,
             event: event.into(),
             body: Value::null(),
             trigger: Value::null(),

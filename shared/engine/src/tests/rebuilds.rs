@@ -97,3 +97,27 @@ fn adding_shards_moves_no_organization() {
         assert_eq!(shard.send(GetKey(hash)).unwrap().1, expected, "{organization}");
     }
 }
+
+#[test]
+fn a_trigger_stream_that_went_back_loses_no_message_and_repeats_none() {
+    let mut shard = Core::new();
+    let send = |shard: &mut Core, published_at| {
+        shard.send(Trigger { published_at: Timestamp(published_at), ..shard.trigger_of(1, "e") })
+    };
+    let rebuild = |shard: &mut Core, until| {
+        let rebuild =
+            Rebuild { recorded_until: Timestamp(until), at: Timestamp(until + 1), restored: false, settled: true };
+        shard.commit(vec![Event::Rebuilt(rebuild)]);
+    };
+    assert_eq!(send(&mut shard, 10), Triggered::Started);
+    rebuild(&mut shard, 20);
+    assert_eq!(
+        [10, 30, 30].map(|at| send(&mut shard, at)),
+        [Triggered::Repeated, Triggered::Started, Triggered::Repeated]
+    );
+    rebuild(&mut shard, 40);
+    assert_eq!(
+        [10, 30, 50].map(|at| send(&mut shard, at)),
+        [Triggered::Repeated, Triggered::Repeated, Triggered::Started]
+    );
+}

@@ -17,9 +17,10 @@ fn a_change_is_never_repeated_without_its_key() {
     const OK: Reply = Status(200);
     const UNKNOWN: &str = "OutcomeUnknown";
     let (retries, safe, brief) = ("retries: 1", "idempotent: true", "timeout: 200");
+    /// The case, the step, its options, the world; the outcome, and how many requests were sent.
+    type Row<'a> = (&'a str, &'a str, &'a str, &'a [Reply], &'a str, usize);
     #[rustfmt::skip]
-    let table: &[(&str, &str, &str, &[Reply], &str, usize)] = &[
-        // The case, the step, its options, the world; the outcome, and how many requests were sent.
+    let table: &[Row] = &[
         ("crash in a GET", "await get()", "retries: 0", &[Crash], "ok", 2),
         ("crash in a POST", "await post()", "", &[Crash], UNKNOWN, 1),
         ("crash in a POST with retries", "await post()", retries, &[Crash], UNKNOWN, 1),

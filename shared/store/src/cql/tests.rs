@@ -166,20 +166,3 @@ async fn write_soon(store: &Cql, change: RunChange) -> Run {
     }
     batch.runs[0].run.clone()
 }
-
-#[tokio::test]
-#[ignore = "a measurement"]
-async fn time_to_write_finished_runs() {
-    let Some(url) = test_url() else { return };
-    let began = Instant::now();
-    let store = fresh(&url).await;
-    println!("migrated and opened in {:?}", began.elapsed());
-    for round in 0..6 {
-        let mut runs: Vec<RunChange> =
-            (round * 2000..(round + 1) * 2000).map(|number| finished(number, time(round))).collect();
-        runs.iter_mut().for_each(|change| change.run.workflow_id = Some(change.run.id.to_string()));
-        let began = Instant::now();
-        store.write(Arc::new(Batch { runs, ..Batch::default() })).await.unwrap();
-        println!("2,000 runs in {:?}", began.elapsed());
-    }
-}
