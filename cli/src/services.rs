@@ -11,6 +11,7 @@ use stepwell_bus::{Bus, Connection, Service};
 use stepwell_model::ApiKey;
 use stepwell_telemetry::{Flag, Readiness, gauge_by};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
 
 use crate::builder;
 use crate::settings::{
@@ -73,7 +74,7 @@ pub async fn start(
         };
         let dependencies = async { tokio::try_join!(Bus::connect(connection, service), store) };
         let Some((bus, store)) = supervisor.meanwhile(dependencies).await? else { return Ok(false) };
-        watch_connection(bus.clone(), readiness.flag());
+        supervisor.start("watch on NATS", |stop| watch_connection(bus.clone(), readiness.flag(), stop));
         match (service, store) {
             (_, Some(store)) => {
                 let settings = settings.recorder.settings(limits.shards, sole);
@@ -103,16 +104,20 @@ pub async fn start(
     Ok(true)
 }
 
-fn watch_connection(bus: Bus, ready: Flag) {
+async fn watch_connection(bus: Bus, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
     static CONNECTED: LazyLock<prometheus::GaugeVec> =
         LazyLock::new(|| gauge_by("nats_connected", &["service"], "Whether the service is connected to NATS"));
-    tokio::spawn(async move {
-        loop {
-            ready.set(bus.is_connected());
-            CONNECTED.with_label_values(&[bus.service.name()]).set(u8::from(bus.is_connected()).into());
-            tokio::time::sleep(Duration::from_millis(250)).await;
+    let (service, mut was_connected) = (bus.service.name(), true);
+    while !stop.is_cancelled() {
+        let connected = bus.is_connected();
+        if std::mem::replace(&mut was_connected, connected) && !connected {
+            tracing::warn!(service, "lost the connection to NATS, and will keep trying");
         }
-    });
+        ready.set(connected);
+        CONNECTED.with_label_values(&[service]).set(u8::from(connected).into());
+        tokio::time::timeout(Duration::from_millis(250), stop.cancelled()).await.ok();
+    }
+    Ok(())
 }
 
 pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -7,6 +7,7 @@ use futures_util::future;
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, Ledger, Signal, until};
 
+use crate::failover::{finishes_undisturbed, in_progress};
 use crate::{dev, pluck};
 
 #[tokio::test]
@@ -68,9 +69,7 @@ async fn a_frozen_executor_is_fenced_out() {
 async fn sigterm_finishes_the_step_and_counts_no_restart() {
     let (dev, ledger) = (dev(&["--no-executor"]).await, Ledger::start().await);
     let mut leaving = dev.executor(&[]).await;
-    let post = |path: &str| json!({ "url": format!("{}/{path}", ledger.url), "method": "POST" });
-    let id = dev.api.start("requests", json!([post("first?do=gate"), post("second")])).await;
-    ledger.has_received("/first", 1).await;
+    let id = in_progress(&dev.api, &ledger).await;
     leaving.signal(Signal::TERM);
     leaving.logged("takes no new work").await;
     let later = dev.api.start("echo", json!(1)).await;
@@ -80,10 +79,8 @@ async fn sigterm_finishes_the_step_and_counts_no_restart() {
     assert_eq!(dev.api.get(&format!("/v1/runs/{later}")).await["status"], "queued");
 
     let _heir = dev.executor(&[]).await;
-    let run = dev.api.ended(&id).await;
-    assert_eq!((&run["status"], &run["restarts"]), (&json!("completed"), &json!(0)));
+    finishes_undisturbed(&dev.api, &ledger, &id).await;
     assert_eq!(pluck(&dev.api.list(&id, "steps").await, &["attempts", "recovery"]), json!([[1, null], [1, null]]));
-    assert_eq!((ledger.received("/first").len(), ledger.received("/second").len()), (1, 1));
     assert_eq!(dev.api.ended(&later).await["output"], 1);
 }
 
@@ -199,16 +196,10 @@ async fn a_run_sleeps_through_a_restart_and_a_redeploy() {
 async fn runs_carry_on_when_nats_is_killed() {
     let (dev, ledger) = (dev(&["--no-executor"]).await, Ledger::start().await);
     let _executor = dev.executor(&["--executor-slots", "1"]).await;
-    let post = |path: &str| json!({ "url": format!("{}/{path}", ledger.url), "method": "POST" });
-    let running = dev.api.start("requests", json!([post("first?do=gate"), post("second")])).await;
-    ledger.has_received("/first", 1).await;
+    let running = in_progress(&dev.api, &ledger).await;
     // Its dispatch is in NATS's memory.
     let queued = dev.api.start("echo", json!(1)).await;
     dev.kill_nats();
-    ledger.open_gate();
-    for id in [running, queued] {
-        let run = dev.api.ended(&id).await;
-        assert_eq!((&run["status"], &run["restarts"]), (&json!("completed"), &json!(0)));
-    }
-    assert_eq!((ledger.received("/first").len(), ledger.received("/second").len()), (1, 1));
+    finishes_undisturbed(&dev.api, &ledger, &running).await;
+    assert_eq!(dev.api.ended(&queued).await["output"], 1);
 }

@@ -6,14 +6,14 @@ use stepwell_testbed::{Api, Ledger, Signal, until};
 use crate::{FILES, SERVICES, cluster};
 
 /// A run that has sent its first POST and waits for the answer, with another POST to come.
-async fn in_progress(api: &Api, ledger: &Ledger) -> String {
+pub async fn in_progress(api: &Api, ledger: &Ledger) -> String {
     let post = |path: &str| json!({ "url": format!("{}/{path}", ledger.url), "method": "POST" });
     let id = api.start("requests", json!([post("first?do=gate"), post("second")])).await;
     ledger.has_received("/first", 1).await;
     id
 }
 
-async fn finishes_undisturbed(api: &Api, ledger: &Ledger, id: &str) {
+pub async fn finishes_undisturbed(api: &Api, ledger: &Ledger, id: &str) {
     ledger.open_gate();
     let run = api.ended(id).await;
     assert_eq!((&run["status"], &run["restarts"]), (&json!("completed"), &json!(0)));

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, Cluster, ClusterOptions, Ledger, until};
 
+use crate::failover::{finishes_undisturbed, in_progress};
 use crate::{BINARY, FILES, SERVICES, cluster};
 
 #[tokio::test]
@@ -11,9 +12,7 @@ async fn an_outage_of_nats_costs_no_restart() {
     cluster.start(&[&SERVICES[..], &["scheduler", "executor"]].concat()).await;
     let api = cluster.api();
     api.deploy(&FILES).await;
-    let post = |path: &str| json!({ "url": format!("{}/{path}", ledger.url), "method": "POST" });
-    let id = api.start("requests", json!([post("first?do=gate"), post("second")])).await;
-    ledger.has_received("/first", 1).await;
+    let id = in_progress(&api, &ledger).await;
 
     cluster.members[0].process.kill();
     ledger.open_gate();
@@ -27,9 +26,7 @@ async fn an_outage_of_nats_costs_no_restart() {
 
     cluster.members[0].restart();
     cluster.ready().await;
-    let run = api.ended(&id).await;
-    assert_eq!((&run["status"], &run["restarts"]), (&json!("completed"), &json!(0)));
-    assert_eq!((ledger.received("/first").len(), ledger.received("/second").len()), (1, 1));
+    finishes_undisturbed(&api, &ledger, &id).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use stepwell_bus::{blobs, records};
 use stepwell_model::command::{GetHistory, GetLimits, GetRun};
-use stepwell_model::query::ReadRun;
+use stepwell_model::query::{ReadHistory, ReadRun};
 use stepwell_model::{Code, Fact, Name, Position, Refusal, Run, RunId, Value};
 use tokio::time::Instant;
 
@@ -72,6 +72,22 @@ impl Ingress {
             let page = link.send(GetHistory { run: run.id, from }).await?;
             records::history(&self.bus, link, run.id, from, page).await
         })
+        .await
+    }
+
+    /// The run's input, without reading the rest of a long history.
+    pub async fn input(&self, tenant: &Tenant, run: &Run) -> Result<Bytes, Refusal> {
+        let first_page = async {
+            match tenant.link.send(GetHistory { run: run.id, from: 0 }).await? {
+                Some(page) if page.index == 0 => Ok(page.facts),
+                _ => records::ask(&self.bus, ReadHistory { run: run.id, from: 0 }).await,
+            }
+        };
+        let facts = patiently(first_page).await?;
+        self.resolve(
+            &run.organization,
+            facts.first().and_then(|fact| fact.kind.value()).ok_or_else(|| no_such_run(run.id))?,
+        )
         .await
     }
 

@@ -15,7 +15,8 @@ use crate::{Recorder, fold, snapshots, stored};
 
 /// Most runs begin and end within this, and so are written once. Nobody waits for it: readers cut it short.
 const GATHER_TIME: Duration = Duration::from_millis(200);
-const GATHER_BYTES: usize = 4 * 1024 * 1024;
+/// Small enough that even a slow store shows progress every second or so.
+const GATHER_BYTES: usize = 1024 * 1024;
 const WHILE_LOST: Duration = Duration::from_millis(100);
 
 static WRITE_SECONDS: LazyLock<Histogram> =

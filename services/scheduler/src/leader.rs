@@ -20,7 +20,8 @@ use crate::Settings;
 use crate::dispatcher::{Dispatcher, Ready};
 use crate::lease::Lease;
 use crate::liveness::{self, Liveness};
-use crate::metrics::{METRICS, Observation, RecorderLag};
+use crate::metrics::{METRICS, Observation};
+use crate::pace::Pace;
 use crate::standby::Lead;
 use crate::watchers::{Endings, Watchers};
 
@@ -45,7 +46,7 @@ struct Leader {
     held_back: Effects,
     /// Decided already, and to be committed before any command is looked at.
     overdue: VecDeque<Event>,
-    lag: RecorderLag,
+    pace: Pace,
     dispatcher: Dispatcher,
     liveness: Liveness,
     watchers: Watchers,
@@ -76,7 +77,7 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         liveness: Liveness::expecting(&state),
         held_back: Effects { ready: Ready::all(&state), ..Effects::default() },
         overdue: stepwell_engine::settle(&state, Timestamp::now()).into(),
-        lag: RecorderLag::default(),
+        pace: Pace::default(),
         watchers: Watchers::default(),
         gathering: CommitBuffer::default(),
         committed: position,
@@ -110,6 +111,10 @@ impl Leader {
             {
                 self.receive(message);
             }
+            // Here and not in the `select`, where a steady flow of commands would always come first.
+            if self.has_room() && self.state.next_timer().is_some_and(|due| due <= Timestamp::now()) {
+                self.tick(Due::Timers, liveness::SILENT_AFTER);
+            }
             if append.is_none() {
                 *append = self.flush().await?;
             }
@@ -121,13 +126,10 @@ impl Leader {
                     self.synced(synced?).await?;
                 }
                 Some(message) = commands.next(), if has_room => self.receive(message),
-                Some(()) = OptionFuture::from(timer.map(tokio::time::sleep)) => {
-                    self.tick(Due::Timers, liveness::SILENT_AFTER);
-                }
+                Some(()) = OptionFuture::from(timer.map(tokio::time::sleep)) => {}
                 Some(message) = progress.next() => {
                     if let Ok(Progress { checkpoint, .. }) = codec::decode(&message.payload) {
-                        self.state.forget(checkpoint.position, Timestamp::now());
-                        self.lag.recorded(checkpoint.position);
+                        self.recorded(checkpoint.position);
                     }
                 }
                 _ = ticks.tick() => self.keep_house().await?,
@@ -141,6 +143,12 @@ impl Leader {
             self.synced(last.await?).await?;
         }
         Ok(self.bus.client.flush().await?)
+    }
+
+    fn recorded(&mut self, position: Position) {
+        let before = self.state.counts().unrecorded_bytes;
+        self.state.forget(position, Timestamp::now());
+        self.pace.recorded(position, (before, self.state.counts().unrecorded_bytes), Instant::now());
     }
 
     fn has_room(&self) -> bool {
@@ -178,7 +186,7 @@ impl Leader {
         METRICS.commit_seconds.observe(began.elapsed().as_secs_f64());
         self.committed = self.committed.next();
         self.lease.renew(began);
-        self.lag.committed(self.committed);
+        self.pace.committed(self.committed, Instant::now());
         self.release(effects).await
     }
 
@@ -220,7 +228,8 @@ impl Leader {
     fn execute(&mut self, command: Command, sender: NodeId) -> Bytes {
         let (now, watched) = (Timestamp::now(), Watchers::asked_for(&command));
         let is_silent = |executor| self.liveness.silence(executor) >= liveness::SILENT_AFTER;
-        let context = Context { now, limits: &self.limits, is_silent: &is_silent };
+        let holds_starts = self.pace.holds_starts(self.state.counts().unrecorded_bytes, Instant::now());
+        let context = Context { now, limits: &self.limits, is_silent: &is_silent, holds_starts };
         let (events, reply) = stepwell_engine::decide(&self.state, command, &context);
         self.commit(events);
         if let Some(run) = watched.filter(|run| self.state.run(*run).is_some_and(|run| run.is_open())) {
@@ -233,8 +242,11 @@ impl Leader {
     fn tick(&mut self, due: Due, silent_after: Duration) -> bool {
         let now = Timestamp::now();
         let is_silent = |executor| self.liveness.silence(executor) >= silent_after;
-        let events =
-            stepwell_engine::tick(&self.state, due, &Context { now, limits: &self.limits, is_silent: &is_silent });
+        let events = stepwell_engine::tick(
+            &self.state,
+            due,
+            &Context { now, limits: &self.limits, is_silent: &is_silent, holds_starts: false },
+        );
         let any = !events.is_empty();
         self.commit(events);
         any
@@ -276,8 +288,8 @@ impl Leader {
             }
         }
         self.dispatcher.find_lost();
-        let Self { state, dispatcher, liveness, lag, .. } = self;
-        METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, lag });
+        let Self { state, dispatcher, liveness, pace, .. } = self;
+        METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, pace });
         Ok(())
     }
 }

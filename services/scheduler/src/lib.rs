@@ -7,6 +7,7 @@ mod leader;
 mod lease;
 mod liveness;
 mod metrics;
+mod pace;
 mod standby;
 mod watchers;
 

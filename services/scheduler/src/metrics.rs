@@ -1,22 +1,22 @@
 //! What the scheduler tells Prometheus and the log.
 
-use std::collections::VecDeque;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use prometheus::{GaugeVec, Histogram, IntCounter, IntCounterVec};
 use stepwell_engine::State;
-use stepwell_model::{Code, Ending, Event, FactKind, Position, RunId, Shard, StepFact};
+use stepwell_model::{Code, Ending, Event, FactKind, RunId, Shard, StepFact};
 use stepwell_telemetry::{counter, counter_by, gauge_by, seconds_histogram};
 
 use crate::dispatcher::Dispatcher;
 use crate::liveness::Liveness;
+use crate::pace::Pace;
 
 pub struct Observation<'a> {
     pub state: &'a State,
     pub dispatcher: &'a Dispatcher,
     pub liveness: &'a Liveness,
-    pub lag: &'a RecorderLag,
+    pub pace: &'a Pace,
 }
 
 type Reading = fn(&Observation) -> f64;
@@ -28,8 +28,8 @@ const GAUGES: [(&str, &str, Reading); 7] = [
         seen.dispatcher.backlog().1.as_secs_f64()
     }),
     ("unrecorded_bytes", "History that is not in the store yet", |seen| seen.state.counts().unrecorded_bytes as f64),
-    ("recorder_lag_commits", "Commits that are not in the store yet", |seen| seen.lag.commits() as f64),
-    ("recorder_lag_seconds", "The age of the oldest of those", |seen| seen.lag.age().as_secs_f64()),
+    ("recorder_lag_commits", "Commits that are not in the store yet", |seen| seen.pace.commits_behind() as f64),
+    ("recorder_lag_seconds", "The age of the oldest of those", |seen| seen.pace.lag(Instant::now()).as_secs_f64()),
     ("executors", "Executors that the shard hears", |seen| seen.liveness.executors() as f64),
     ("data_loss_timestamp_seconds", "When the shard was last rebuilt after NATS lost its data", |seen| {
         seen.state
@@ -127,38 +127,5 @@ impl Metrics {
         for (gauge, _) in &self.gauges {
             gauge.remove_label_values(&[&shard]).ok();
         }
-    }
-}
-
-/// Measured here, since a recorder that is down cannot say how far behind it is.
-#[derive(Default)]
-pub struct RecorderLag {
-    /// The last position of each stretch of unrecorded commits, and when the stretch began.
-    stretches: VecDeque<(Position, Instant)>,
-    recorded: Position,
-}
-
-impl RecorderLag {
-    const STRETCH: Duration = Duration::from_millis(50);
-
-    pub fn committed(&mut self, position: Position) {
-        match self.stretches.back_mut() {
-            Some((last, began)) if began.elapsed() < Self::STRETCH => *last = position,
-            _ => self.stretches.push_back((position, Instant::now())),
-        }
-        self.recorded(self.recorded);
-    }
-
-    pub fn recorded(&mut self, position: Position) {
-        self.recorded = position;
-        while self.stretches.pop_front_if(|(last, _)| *last <= position).is_some() {}
-    }
-
-    fn commits(&self) -> u64 {
-        self.stretches.back().map_or(0, |(last, _)| last.sequence.saturating_sub(self.recorded.sequence))
-    }
-
-    fn age(&self) -> Duration {
-        self.stretches.front().map_or(Duration::ZERO, |(_, began)| began.elapsed())
     }
 }

@@ -87,10 +87,10 @@ fn options(connection: &Connection, first: &ServerAddr, service: Service) -> Con
         .connection_timeout(Duration::from_secs(2))
         // An executor must be back well before the scheduler takes its silence for death.
         .reconnect_delay_callback(|attempts| Duration::from_millis(attempts.min(10) as u64 * 25))
-        .event_callback(async |event| match event {
-            Event::ServerError(error) => tracing::warn!("NATS says: {error}"),
-            Event::Disconnected => tracing::warn!("lost the connection to NATS, and will keep trying"),
-            _ => {}
+        .event_callback(async |event| {
+            if let Event::ServerError(error) = event {
+                tracing::warn!("NATS says: {error}");
+            }
         });
     if let Some((user, password)) = first.username().zip(first.password()) {
         options = options.user_and_password(user.to_owned(), password.to_owned());

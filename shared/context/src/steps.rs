@@ -123,7 +123,9 @@ impl RunContext {
     }
 
     pub(crate) fn start_try(&mut self, now: Timestamp) -> Option<Action> {
-        if self.winding_down || self.tries.len() >= RUNNING_MAX {
+        // Running tries may all be waiting for the result of a step that is held back.
+        let held_back = self.winding_down || self.tries.len() >= RUNNING_MAX;
+        if self.startable.is_empty() || (held_back && (self.tries.is_empty() || !self.is_stuck())) {
             return None;
         }
         let call = self.startable.pop_front()?;
@@ -232,9 +234,14 @@ impl RunContext {
         self.interrupt(handle, Failure::new(Code::StepTimeout, "TimeoutError", message), Retry::AsUsual, now);
     }
 
+    /// Whether nothing that is under way can give the code anything more to do.
+    fn is_stuck(&self) -> bool {
+        self.actions.is_empty() && !self.timers.has_callbacks() && !self.requests.any_awaited()
+    }
+
     /// Fails a try that waits although nothing in the run can happen any more.
     pub(crate) fn fail_stuck_try(&mut self, now: Timestamp) -> bool {
-        if self.requests.any_awaited() || self.timers.has_callbacks() || self.timers.first_wait().is_some() {
+        if !self.is_stuck() || self.timers.first_wait().is_some() {
             return false;
         }
         // A step that sets a timeout may be waiting for just that.

@@ -30,6 +30,8 @@ pub struct Context<'a> {
     pub limits: &'a Limits,
     /// Whether an executor has been silent during time in which the scheduler could have heard it.
     pub is_silent: &'a dyn Fn(NodeId) -> bool,
+    /// New runs must wait a moment for the store.
+    pub holds_starts: bool,
 }
 
 /// The reply may be sent once the events, and all before them, are synced.

@@ -24,6 +24,8 @@ pub(crate) fn decide(state: &State, start: Start, context: &Context, events: &mu
     }
     if let Some(refusal) = overload(state, context) {
         return Started::Refused(refusal);
+    } else if context.holds_starts {
+        return Started::Later;
     }
     let acceptance = Acceptance {
         organization: start.organization,

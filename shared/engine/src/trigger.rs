@@ -18,7 +18,7 @@ pub(crate) fn decide(state: &State, trigger: Trigger, context: &Context, events:
     }
     let take = Event::TriggerTaken { organization: organization.clone(), message };
     let seen = start_key.map_or(Seen::Never, |key| state.starts.find(key, trigger.checked));
-    if trigger.found_in_store || matches!(seen, Seen::As(_)) {
+    if trigger.found_in_store || state.runs.contains_key(&run) || matches!(seen, Seen::As(_)) {
         events.push(take);
         return Triggered::Repeated;
     }
@@ -34,7 +34,7 @@ pub(crate) fn decide(state: &State, trigger: Trigger, context: &Context, events:
         events.extend([take, Event::DeadLetter(Box::new(letter))]);
         return Triggered::DeadLetter;
     }
-    if start::overload(state, context).is_some() {
+    if context.holds_starts || start::overload(state, context).is_some() {
         return Triggered::Later;
     }
     if versions.len() * (body.inline_bytes() + trigger.trigger.inline_bytes()) > COPIED_BYTES_MAX {

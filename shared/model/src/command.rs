@@ -83,6 +83,8 @@ pub enum Started {
     Repeated(RunId),
     /// `checked` is older than what the scheduler remembers: look in the store, and ask again.
     CheckStore,
+    /// The store is catching up: ask again in a moment.
+    Later,
     Refused(Refusal),
 }
 

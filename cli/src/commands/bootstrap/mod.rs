@@ -104,7 +104,10 @@ impl Bootstrap {
 
         let access = admin.join(format!("{DEFAULT_ORGANIZATION}.json"));
         if json {
-            output::json(&json!({ "folder": dir, "organizations": organizations, "access": access }).to_string());
+            // Only when asked for, since what is printed tends to end up in a log.
+            let mut answer: serde_json::Value = serde_json::from_slice(&std::fs::read(access)?)?;
+            answer["folder"] = json!(dir);
+            output::json(&answer.to_string());
         } else {
             output::note(format!("Wrote {}. Give each process only its own folder.", dir.display()));
             output::note(format!("The admin API key, and the NATS URL for publishers, are in {}.", access.display()));

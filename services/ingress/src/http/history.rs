@@ -105,7 +105,5 @@ pub(super) async fn payload(
     Segment(id): Segment,
 ) -> Answer {
     let run = runs::find(&ingress, &tenant, &id).await?;
-    let history = ingress.history(&tenant, &run, 0).await?;
-    let input = history.first().and_then(|fact| fact.kind.value()).ok_or_else(|| crate::reads::no_such_run(run.id))?;
-    Ok(([(CONTENT_TYPE, "application/json")], ingress.resolve(&run.organization, input).await?).into_response())
+    Ok(([(CONTENT_TYPE, "application/json")], ingress.input(&tenant, &run).await?).into_response())
 }

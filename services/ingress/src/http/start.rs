@@ -17,6 +17,7 @@ use super::{Answer, Shared, runs};
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
 
+const ASK_AGAIN: std::time::Duration = std::time::Duration::from_millis(100);
 const WORKFLOW_ID_BYTES_MAX: usize = 1000;
 /// For what a body holds besides its input.
 const ENVELOPE_BYTES: usize = 64 * 1024;
@@ -77,7 +78,7 @@ pub(super) async fn start(
             Box::pin(ingress.run(&tenant, first, waiter.is_some())).await?
         }
         Started::Refused(refusal) => Err(refusal)?,
-        Started::CheckStore => unreachable!("`submit` checks the store"),
+        Started::CheckStore | Started::Later => unreachable!("`submit` asks again"),
     };
     if let Some(until) = until {
         run = ingress.await_end(&tenant, run, waiter, until).await;
@@ -96,6 +97,10 @@ async fn submit(ingress: &Ingress, tenant: &Tenant, mut start: Start) -> anyhow:
         }
         match tenant.link.send(start.clone()).await? {
             Started::CheckStore => look = true,
+            Started::Later => {
+                look = false;
+                tokio::time::sleep(ASK_AGAIN).await;
+            }
             started => return Ok(started),
         }
     }

@@ -20,6 +20,7 @@ struct Core {
     now: Timestamp,
     position: Position,
     silent: HashSet<NodeId>,
+    holds_starts: bool,
     journal: Vec<Vec<u8>>,
 }
 
@@ -49,7 +50,12 @@ impl Core {
     }
 
     fn with_context<T>(&self, work: impl FnOnce(&Context) -> T) -> T {
-        work(&Context { now: self.now, limits: &self.limits, is_silent: &|executor| self.silent.contains(&executor) })
+        work(&Context {
+            now: self.now,
+            limits: &self.limits,
+            is_silent: &|executor| self.silent.contains(&executor),
+            holds_starts: self.holds_starts,
+        })
     }
 
     fn send<R: Request>(&mut self, request: R) -> R::Reply {

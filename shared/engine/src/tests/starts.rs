@@ -66,6 +66,15 @@ fn overload_refuses_starts_and_holds_triggers_back() {
 }
 
 #[test]
+fn a_slow_store_makes_new_starts_wait_but_not_repeats() {
+    let mut shard = Core::new();
+    shard.start(1);
+    shard.holds_starts = true;
+    assert_eq!([2, 1].map(|run| shard.send(shard.start_of(run))), [Started::Later, Started::Repeated(run_id(1))]);
+    assert_eq!(shard.send(shard.trigger_of(1, "e")), Triggered::Later);
+}
+
+#[test]
 fn a_trigger_starts_each_listener_once() {
     let mut shard = Core::new();
     shard.deploy(vec![version("x", "v1", &["e", "e"]), version("y", "v1", &["f"])]).unwrap();

@@ -109,6 +109,15 @@ fn a_value_may_be_as_large_as_the_limit() {
 }
 
 #[test]
+fn steps_beyond_those_that_run_at_once_wait_their_turn() {
+    // The first 2,000 all wait for the last.
+    let body = "const early = Array.from({ length: 2000 }, () => step.run('early', async () => await last));
+                const last = step.run('last', () => 7);
+                return [...new Set(await Promise.all(early))];";
+    assert_eq!(output(body), json!([7]));
+}
+
+#[test]
 fn misuse_is_named() {
     for (body, code, expected) in [
         ("await fetch('http://a.test')", Code::WorkflowFailed, "fetch can be used only inside a step"),
