@@ -10,19 +10,20 @@ use stepwell_testbed::Ledger;
 
 /// Few enough that four executors' worth of runs does not use up two cores.
 const SLOTS: usize = 64;
+const DELAY_MILLIS: u64 = 500;
 const GROWTH_MIN: f64 = 3.5;
 
 pub async fn run(data: &Path, node: &Node) -> anyhow::Result<()> {
     let (mut cluster, sink) =
         (topology(data, node, &["recorder", "scheduler", "ingress"]).await?, Ledger::start().await);
-    println!("Three POSTs of 300 ms each, {SLOTS} slots an executor\nexecutors {}", sample::HEADER);
+    println!("Three POSTs of {DELAY_MILLIS} ms each, {SLOTS} slots an executor\nexecutors {}", sample::HEADER);
     let (api, mut rates) = (cluster.api(), Vec::new());
     for executors in [1, 2, 4] {
         while cluster.all("executor").len() < executors {
             cluster.add("executor", &["--executor-slots", &SLOTS.to_string()]);
         }
         cluster.ready().await;
-        let sink = Some((sink.url.clone(), 300));
+        let sink = Some((sink.url.clone(), DELAY_MILLIS));
         let load = Load {
             workflow: "http3".into(),
             adds: 3,
