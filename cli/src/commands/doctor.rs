@@ -83,7 +83,8 @@ async fn streams(bus: &Bus) -> Findings {
     let streams = futures_util::future::try_join_all(names.iter().map(|name| bus.jetstream.get_stream(name))).await?;
     let findings = streams.iter().map(|stream| stream.cached_info()).map(|stream| {
         let followers = stream.cluster.iter().flat_map(|cluster| &cluster.replicas).filter(|peer| !peer.offline);
-        let current = 1 + followers.filter(|peer| peer.active < PATIENCE).count();
+        // A new leader says 0 of a server that it has never heard.
+        let current = 1 + followers.filter(|peer| !peer.active.is_zero() && peer.active < PATIENCE).count();
         let wanted = stream.config.num_replicas.max(bus.replicas);
         finding(
             current >= wanted,

@@ -9,6 +9,7 @@ use crate::{BINARY, dev};
 
 #[tokio::test]
 async fn a_new_project_runs_at_once() {
+    stepwell_testbed::nats_server().await;
     let folder = tempfile::tempdir().unwrap();
     let command = || stepwell_testbed::command(BINARY.as_ref(), folder.path());
     Ran::of(command(), &["runs"]).await.fails("stepwell dev");

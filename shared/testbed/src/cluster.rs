@@ -78,7 +78,7 @@ impl Cluster {
             .envs(options.store_url.map(|url| ("STEPWELL_STORE_URL", url)));
         Ran::of(bootstrap, &["--nats-servers", &servers.join(",")]).await.succeeded();
 
-        let nats = stepwell_nats_server::locate().await.expect("nats-server can be had");
+        let nats = crate::nats_server().await;
         for (number, [.., monitor]) in (1..).zip(ports) {
             let mut command = Command::new(&nats);
             command.current_dir(cluster.folder.path());

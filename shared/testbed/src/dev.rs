@@ -98,6 +98,7 @@ fn write(folder: &Path, name: &str, text: &str) {
 }
 
 async fn launch(options: &DevOptions, folder: &Path) -> (Process, Value, Api) {
+    crate::nats_server().await;
     let mut command = command(&options.binary, folder);
     if let Some(url) = &options.store_url {
         Ran::of(crate::command(&options.binary, folder), &["migrate", "--store-url", url]).await.succeeded();

@@ -34,6 +34,11 @@ pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T
     }
 }
 
+/// Installs it if need be, which can take longer than any test waits for a process.
+pub async fn nats_server() -> PathBuf {
+    stepwell_nats_server::locate().await.expect("nats-server can be had")
+}
+
 /// A stock NATS client. `urls` has commas between servers.
 async fn publisher(urls: &str, authority: Option<PathBuf>) -> async_nats::jetstream::Context {
     let servers: Vec<async_nats::ServerAddr> =
