@@ -1,13 +1,17 @@
-//! Compiling and evaluating a project in a child process, so that code which crashes a parser or never ends takes
-//! nothing with it.
+//! Parsing, compiling and evaluating a project in a child process, so that code which crashes a parser or never ends
+//! takes nothing with it.
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
 use rustix::process::{Resource, Rlimit, setrlimit};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use stepwell_compiler::Consulted;
 use stepwell_model::bundle::{Build, Problem, Sources};
 use stepwell_model::{Limits, MIB};
 use tokio::io::AsyncWriteExt;
@@ -17,23 +21,39 @@ type Built = Result<Vec<Build>, Vec<Problem>>;
 const TIME_MAX: Duration = Duration::from_secs(60);
 const STACK_BYTES: usize = 64 * MIB;
 
-pub async fn build(sources: Sources, limits: Limits) -> Built {
-    let problem = |message| vec![Problem { file: ".".to_owned(), place: None, message }];
-    match tokio::time::timeout(TIME_MAX, ask_child(&sources, &limits)).await {
-        Ok(Ok(built)) => built,
-        Ok(Err(error)) => Err(problem(format!("{error:#}"))),
-        Err(_) => Err(problem(format!("compiling and loading the code took more than {} s", TIME_MAX.as_secs()))),
-    }
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Build(Sources, Limits),
+    AddPackages(PathBuf, Sources),
 }
 
-async fn ask_child(sources: &Sources, limits: &Limits) -> anyhow::Result<Built> {
+pub async fn build(sources: Sources, limits: Limits) -> Built {
+    in_child(ask_child(Job::Build(sources, limits))).await.map_err(|problem| vec![problem])?
+}
+
+/// Only for a folder of this machine's user, never for what a request names.
+pub async fn add_packages(dir: &Path, own: Sources) -> (Result<Sources, Problem>, Consulted) {
+    let asking = async { ask_child(Job::AddPackages(std::path::absolute(dir)?, own)).await };
+    in_child(asking).await.unwrap_or_else(|problem| (Err(problem), Consulted::default()))
+}
+
+async fn in_child<T>(asking: impl Future<Output = anyhow::Result<T>>) -> Result<T, Problem> {
+    let message = match tokio::time::timeout(TIME_MAX, asking).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(error)) => format!("{error:#}"),
+        Err(_) => format!("compiling and loading the code took more than {} s", TIME_MAX.as_secs()),
+    };
+    Err(Problem { file: ".".to_owned(), place: None, message })
+}
+
+async fn ask_child<T: DeserializeOwned>(job: Job) -> anyhow::Result<T> {
     // The link still leads to this very program after its file has been replaced.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = tokio::process::Command::new(program);
     command.arg("build").env_clear().current_dir("/").kill_on_drop(true);
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = child.context("cannot start the compiler")?;
-    child.stdin.take().expect("it is piped").write_all(&serde_json::to_vec(&(sources, limits))?).await?;
+    child.stdin.take().expect("it is piped").write_all(&serde_json::to_vec(&job)?).await?;
     let output = child.wait_with_output().await?;
     if String::from_utf8_lossy(&output.stderr).contains("overflowed its stack") {
         anyhow::bail!("the code is nested too deeply to compile");
@@ -48,9 +68,14 @@ pub fn serve() -> anyhow::Result<()> {
     for (resource, limit) in [(Resource::Cpu, TIME_MAX.as_secs()), (Resource::Core, 0)] {
         setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) }).ok();
     }
-    let (sources, limits): (Sources, Limits) = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;
-    let work = move || stepwell_sandbox::describe(stepwell_compiler::compile(&sources)?, &Arc::new(limits));
-    let built = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?.join();
-    let built: Built = built.ok().context("the compiler panicked")?;
-    Ok(std::io::stdout().write_all(&serde_json::to_vec(&built)?)?)
+    let job: Job = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;
+    let work = move || match job {
+        Job::Build(sources, limits) => {
+            let describe = |bundles| stepwell_sandbox::describe(bundles, &Arc::new(limits));
+            serde_json::to_vec(&stepwell_compiler::compile(&sources).and_then(describe))
+        }
+        Job::AddPackages(dir, own) => serde_json::to_vec(&stepwell_compiler::add_packages(&dir, &own)),
+    };
+    let answer = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?.join();
+    Ok(std::io::stdout().write_all(&answer.ok().context("the compiler panicked")??)?)
 }

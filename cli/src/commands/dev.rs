@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use clap::Args;
 use stepwell_bus::Service;
+use stepwell_compiler::{Consulted, Stamps};
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Role};
 use stepwell_nats_server::Server;
 use stepwell_telemetry::Readiness;
@@ -17,7 +19,7 @@ use super::{bootstrap, project, run};
 use crate::client::{Client, DATA_FOLDER, DevFile};
 use crate::services::{self, IN_ORDER, Plan, ServiceSettings};
 use crate::supervisor::Supervisor;
-use crate::{files, output, settings};
+use crate::{builder, files, output, settings};
 
 const WATCH_EVERY: Duration = Duration::from_millis(400);
 
@@ -37,6 +39,15 @@ pub struct Dev {
     run: Option<String>,
     #[command(flatten)]
     settings: ServiceSettings,
+}
+
+/// What is known of the project from the last look at it.
+#[derive(Default)]
+struct Watched {
+    consulted: Arc<Consulted>,
+    /// Its own files, and the stamps of `consulted`. They are from before packages were read, so no change slips by.
+    seen: Option<(project::Read, Stamps)>,
+    sent: Option<project::Read>,
 }
 
 impl Dev {
@@ -90,8 +101,8 @@ impl Dev {
         let session = async {
             readiness.wait().await;
             serving.set(false);
-            let (client, mut deployed) = (Client::new(file.url.parse()?, &file.api_key)?, None);
-            self.deploy_changes(&client, &mut deployed).await;
+            let (client, mut watched) = (Client::new(file.url.parse()?, &file.api_key)?, Watched::default());
+            self.deploy_changes(&client, &mut watched).await;
             serving.set(true);
             let path = self.data.join(DevFile::NAME);
             files::write_private(&path, &serde_json::to_string_pretty(&file)?)?;
@@ -100,7 +111,7 @@ impl Dev {
                 file.url,
                 path.display()
             ));
-            tokio::join!(self.first_run(&client, json), self.watch(&client, deployed));
+            tokio::join!(self.first_run(&client, json), self.watch(&client, watched));
             Ok(())
         };
         supervisor.meanwhile(session).await?;
@@ -117,21 +128,34 @@ impl Dev {
         }
     }
 
-    async fn watch(&self, client: &Client, mut deployed: Option<project::Read>) {
+    async fn watch(&self, client: &Client, mut watched: Watched) {
         loop {
             tokio::time::sleep(WATCH_EVERY).await;
-            self.deploy_changes(client, &mut deployed).await;
+            self.deploy_changes(client, &mut watched).await;
         }
     }
 
     /// Compares contents, since file events are missed on some file systems and are noisy on the rest.
-    async fn deploy_changes(&self, client: &Client, last: &mut Option<project::Read>) {
-        let dir = self.dir.clone();
-        let Ok(read) = tokio::task::spawn_blocking(move || stepwell_compiler::read_project(&dir)).await else { return };
-        if last.as_ref() == Some(&read) {
+    /// Packages are too large for that, and are read again only when something has changed.
+    async fn deploy_changes(&self, client: &Client, watched: &mut Watched) {
+        let (dir, consulted) = (self.dir.clone(), watched.consulted.clone());
+        let look = move || (stepwell_compiler::read_own_files(&dir), consulted.stamps());
+        let Ok(seen) = tokio::task::spawn_blocking(look).await else { return };
+        if watched.seen.as_ref() == Some(&seen) {
             return;
         }
-        match project::deploy(client, last.insert(read)).await {
+        let read = match watched.seen.insert(seen).0.clone() {
+            Ok(own) => {
+                let (read, consulted) = builder::add_packages(&self.dir, own).await;
+                watched.consulted = Arc::new(consulted);
+                read
+            }
+            unreadable => unreadable,
+        };
+        if watched.sent.as_ref() == Some(&read) {
+            return;
+        }
+        match project::deploy(client, watched.sent.insert(read)).await {
             Ok(answer) => output::note(project::summary(&answer)),
             Err(error) => output::note(format!("Not deployed; earlier versions keep running.\n{error:#}")),
         }

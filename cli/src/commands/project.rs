@@ -1,6 +1,6 @@
 //! `stepwell init`, `check` and `deploy`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
 use clap::Args;
@@ -54,8 +54,12 @@ pub fn init(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
+async fn read(dir: &Path) -> Read {
+    builder::add_packages(dir, stepwell_compiler::read_own_files(dir)?).await.0
+}
+
 pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
-    let built = match stepwell_compiler::read_project(dir) {
+    let built = match read(dir).await {
         Ok(sources) => builder::build(sources, Limits::default()).await,
         Err(problem) => Err(vec![problem]),
     };
@@ -78,7 +82,7 @@ pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
 
 impl Deploy {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let answer = deploy(&self.connection.client()?, &stepwell_compiler::read_project(&self.folder.dir)).await?;
+        let answer = deploy(&self.connection.client()?, &read(&self.folder.dir).await).await?;
         if json {
             output::json(&answer)
         } else {

@@ -1,8 +1,10 @@
 //! Turns a project's TypeScript files into bundles of JavaScript modules.
 
+mod bundling;
 mod graph;
 mod limits;
 mod linkage;
+mod packages;
 mod paths;
 mod places;
 mod project;
@@ -13,9 +15,14 @@ mod unit;
 use stepwell_model::bundle::{Bundle, Problem, Sources};
 
 pub use limits::{MAX_BUNDLED_BYTES, MAX_BYTES, MAX_FILES};
-pub use project::read_project;
+pub use packages::gather::add_packages;
+pub use packages::watch::{Consulted, Stamps};
+pub use project::read_own_files;
 
-/// Makes one bundle for each script that imports `stepwell` at run time, directly or through other files.
+use crate::packages::links::{self, Link};
+
+/// Makes one bundle for each script that imports `stepwell` at run time, directly or through other files of
+/// the project.
 ///
 /// Deeply nested source text can overflow the stack, so untrusted sources belong in a process of their own.
 pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
@@ -25,10 +32,16 @@ pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
     if !refused.is_empty() {
         return Err(refused);
     }
-    let graph = graph::Graph::new(sources);
+    let links = links::read(sources).map_err(|problem| vec![problem])?;
+    let graph = graph::Graph::new(sources, |importer, import| {
+        Some(match links.get(importer)?.imports.get(&import.specifier.text)? {
+            Link::File(path) => Ok(path.clone()),
+            Link::Refused(reason) => Err(reason.clone()),
+        })
+    });
     let entries = graph.entries();
     graph.check(&entries)?;
-    graph.bundles(&entries).map_err(|problem| vec![problem])
+    bundling::bundles(&graph, &links, &entries).map_err(|problem| vec![problem])
 }
 
 /// The file that a problem of the whole project names.

@@ -20,7 +20,11 @@ pub fn check(files: usize, bytes: usize) -> Result<(), Problem> {
     } else {
         return Ok(());
     };
-    Err(problem(WHOLE_PROJECT, format!("the project has more than {excess}; keep workflows in a folder of their own")))
+    let message = format!(
+        "the project has more than {excess}, counting what it imports of packages; \
+         keep workflows in a folder of their own, or import less"
+    );
+    Err(problem(WHOLE_PROJECT, message))
 }
 
 /// Takes the length of each file once for every bundle that holds it.

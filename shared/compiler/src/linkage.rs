@@ -1,6 +1,6 @@
 //! One pass over a script whose types are gone: what it imports and exports, and what the sandbox could not run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use oxc::allocator::ArenaBox;
 use oxc::ast::ast::*;
@@ -24,13 +24,21 @@ pub struct Import {
     pub specifier: At,
     /// The exports that it asks for by name.
     pub names: Vec<At>,
-    /// Whether it is an `export *`.
+    /// Whether it takes all exports, as one object or with `export *`.
+    pub whole: bool,
+    /// The properties that the file reads of its `import * as`.
+    pub members: BTreeSet<String>,
+    /// Whether it is an `export *`, or the like in CommonJS.
     pub exports_all: bool,
+    pub by_require: bool,
+    /// Whether the file may load without it.
+    pub optional: bool,
 }
 
 impl Import {
     pub fn of(specifier: At) -> Import {
-        Import { specifier, names: Vec::new(), exports_all: false }
+        let (names, members) = Default::default();
+        Import { specifier, names, members, whole: false, exports_all: false, by_require: false, optional: false }
     }
 }
 
@@ -40,6 +48,8 @@ pub struct Linkage {
     pub exports: BTreeSet<String>,
     /// Messages for the user.
     pub flaws: Vec<At>,
+    /// The index among `imports` for the name of each `import * as`.
+    pub namespaces: HashMap<String, usize>,
 }
 
 impl Linkage {
@@ -78,7 +88,23 @@ impl<'a> VisitMut<'a> for Linkage {
             ImportDeclarationSpecifier::ImportDefaultSpecifier(default) => Some(At::new(default.span, "default")),
             ImportDeclarationSpecifier::ImportNamespaceSpecifier(_) => None,
         });
-        self.import(&it.source, &mut it.with_clause).names.extend(names);
+        let namespace = it.specifiers.iter().flatten().find_map(|specifier| match specifier {
+            ImportDeclarationSpecifier::ImportNamespaceSpecifier(all) => Some(all.local.name.to_string()),
+            _ => None,
+        });
+        let import = self.import(&it.source, &mut it.with_clause);
+        import.names.extend(names);
+        import.whole = namespace.is_some();
+        self.namespaces.extend(namespace.map(|name| (name, self.imports.len() - 1)));
+    }
+
+    fn visit_static_member_expression(&mut self, it: &mut StaticMemberExpression<'a>) {
+        if let Expression::Identifier(object) = &it.object
+            && let Some(&index) = self.namespaces.get(object.name.as_str())
+        {
+            self.imports[index].members.insert(it.property.name.to_string());
+        }
+        walk_mut::walk_static_member_expression(self, it);
     }
 
     fn visit_import_expression(&mut self, it: &mut ImportExpression<'a>) {
@@ -91,7 +117,9 @@ impl<'a> VisitMut<'a> for Linkage {
         };
         let span = it.source.span();
         match literal {
-            Some(specifier) => self.imports.push(Import::of(At::new(span, specifier))),
+            Some(specifier) => {
+                self.imports.push(Import { whole: true, optional: true, ..Import::of(At::new(span, specifier)) })
+            }
             None => self.flaws.push(At::new(span, "import() needs a string literal, so that its file can be deployed")),
         }
     }
@@ -104,7 +132,8 @@ impl<'a> VisitMut<'a> for Linkage {
 
     fn visit_export_all_declaration(&mut self, it: &mut ExportAllDeclaration<'a>) {
         self.exports.extend(it.exported.as_ref().map(|name| name.name().to_string()));
-        self.import(&it.source, &mut it.with_clause).exports_all = it.exported.is_none();
+        let import = self.import(&it.source, &mut it.with_clause);
+        (import.whole, import.exports_all) = (true, it.exported.is_none());
     }
 
     fn visit_export_named_declaration(&mut self, it: &mut ExportNamedDeclaration<'a>) {

@@ -1,12 +1,14 @@
 //! What a path in a project may look like, and which file an import stands for.
 
-use stepwell_model::bundle::Problem;
+use stepwell_model::bundle::{Bundle, Problem};
 
 use crate::limits::MAX_PATH_BYTES;
 use crate::problem;
 
 /// The one module that is not a file of the project.
 pub const SDK: &str = "stepwell";
+pub const AMONG_OWN: &str =
+    "among the project's .ts, .mts, .js, .mjs and .json files (tests, declarations and hidden files are left out)";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -20,6 +22,7 @@ impl Kind {
         match path.rsplit_once('.')? {
             (stem, "ts" | "mts") if !stem.ends_with(".d") => Some(Kind::TypeScript),
             (_, "js" | "mjs") => Some(Kind::JavaScript),
+            (_, "cjs") if is_packaged(path) => Some(Kind::JavaScript),
             (_, "json") => Some(Kind::Json),
             _ => None,
         }
@@ -44,10 +47,50 @@ pub fn check(path: &str) -> Result<(), Problem> {
     Err(problem(shown, format!("a file's path must {rule}")))
 }
 
-/// Offers `find` each path that `specifier` may stand for, best first. An error is a message for the user.
+pub fn is_packaged(path: &str) -> bool {
+    path.starts_with(Bundle::PACKAGES)
+}
+
+/// Whether only the user's machine can tell where an import leads.
+pub fn needs_link(importer: &str, specifier: &str) -> bool {
+    is_packaged(importer) || !(is_relative(specifier) || is_absolute(specifier))
+}
+
+fn is_relative(specifier: &str) -> bool {
+    matches!(specifier.split('/').next(), Some("." | ".."))
+}
+
+fn is_absolute(specifier: &str) -> bool {
+    specifier.starts_with('/') || specifier.contains("://")
+}
+
+/// The `name` or `@scope/name` that a specifier begins with.
+pub fn package_name(specifier: &str) -> Option<&str> {
+    let slashes = usize::from(specifier.starts_with('@'));
+    let end = specifier.match_indices('/').nth(slashes).map_or(specifier.len(), |(at, _)| at);
+    Some(&specifier[..end]).filter(|name| !name.is_empty() && !name.starts_with(['.', '#']))
+}
+
+/// The name of the package that holds the file at `path`.
+pub fn package_of(path: &str) -> &str {
+    let folder = path.strip_prefix(Bundle::PACKAGES).and_then(package_name).unwrap_or(path);
+    folder.rsplit_once('@').map_or(folder, |(name, _)| name)
+}
+
+/// TypeScript is imported by the name that it would have as JavaScript.
+pub fn as_typescript(path: &str) -> Option<String> {
+    let swap = |old, new| Some(format!("{}{new}", path.strip_suffix(old)?));
+    swap(".js", ".ts").or_else(|| swap(".mjs", ".mts"))
+}
+
+/// For an import that needs no link. Offers `find` each path that `specifier` may stand for, best first. An error is a
+/// message for the user.
 pub fn resolve<T>(importer: &str, specifier: &str, find: impl Fn(&str) -> Option<T>) -> Result<T, String> {
-    if !matches!(specifier.split('/').next(), Some("." | "..")) {
-        return Err(format!("cannot import {specifier:?}: {}", why_not_relative(specifier)));
+    if is_absolute(specifier) {
+        return Err(format!(
+            "cannot import {specifier:?}: only the project's files and npm packages can be imported; \
+             use a path that starts with \"./\" or \"../\""
+        ));
     }
     let mut parts: Vec<_> = importer.split('/').collect();
     parts.pop();
@@ -65,29 +108,22 @@ pub fn resolve<T>(importer: &str, specifier: &str, find: impl Fn(&str) -> Option
 
     let with_extension = |stem: &str| ["ts", "mts", "js", "mjs"].iter().find_map(|end| find(&format!("{stem}.{end}")));
     let path = parts.join("/");
-    let as_file = || {
-        find(&path)
-            .or_else(|| with_extension(&path))
-            .or_else(|| find(&format!("{}.ts", path.strip_suffix(".js")?)))
-            .or_else(|| find(&format!("{}.mts", path.strip_suffix(".mjs")?)))
-    };
+    let as_file = || find(&path).or_else(|| with_extension(&path)).or_else(|| find(&as_typescript(&path)?));
     let names_folder = matches!(specifier.rsplit('/').next(), Some("" | "." | ".."));
     parts.push("index");
     let found = if names_folder { None } else { as_file() };
-    found.or_else(|| with_extension(&parts.join("/"))).ok_or_else(|| {
-        format!(
-            "cannot find {specifier:?} among the project's .ts, .mts, .js, .mjs and .json files \
-             (tests, declarations and hidden files are left out)"
-        )
-    })
+    found.or_else(|| with_extension(&parts.join("/"))).ok_or_else(|| format!("cannot find {specifier:?} {AMONG_OWN}"))
 }
 
-fn why_not_relative(specifier: &str) -> &'static str {
-    if specifier.starts_with("node:") {
-        "the sandbox has no Node built-ins; use Web APIs instead"
-    } else if specifier.starts_with('/') || specifier.contains("://") {
-        "only the project's files can be imported; use a path that starts with \"./\" or \"../\""
-    } else {
-        "npm packages cannot be imported; import \"stepwell\", or a project file by a path that starts with \"./\""
+/// Why an import that needs a link has none.
+pub fn why_unlinked(importer: &str, specifier: &str) -> String {
+    if specifier.starts_with("node:") || nodejs_built_in_modules::is_nodejs_builtin_module(specifier) {
+        let remedy = if is_packaged(importer) { "a package that runs in browsers or workers" } else { "Web APIs" };
+        return format!("the sandbox has no Node built-ins; use {remedy} instead");
+    }
+    match package_name(specifier) {
+        Some(SDK) => format!("{SDK:?} has no subpaths"),
+        Some(name) => format!("it is not installed; run `npm install {name}`"),
+        None => "there is no such file".into(),
     }
 }

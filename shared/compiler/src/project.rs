@@ -13,9 +13,10 @@ use crate::paths::Kind;
 use crate::problem;
 
 /// Reads the scripts below `dir`, and the JSON files that they name. Other JSON files may hold credentials.
-pub fn read_project(dir: &Path) -> Result<Sources, Problem> {
-    fs::read_dir(dir).map_err(|error| problem(dir.display(), format!("cannot open the project's folder: {error}")))?;
-    let mut reader = Reader { dir, sources: Sources::new(), bytes: 0 };
+pub fn read_own_files(dir: &Path) -> Result<Sources, Problem> {
+    fs::read_dir(dir).map_err(|error| cannot_open(dir, &error))?;
+    let mut reader = Reader::holding(Sources::new());
+    let relative = |path: &Path| path.strip_prefix(dir).unwrap_or(path).to_owned();
     let mut json_files: Vec<PathBuf> = Vec::new();
 
     let walk = WalkDir::new(dir).follow_links(true).into_iter();
@@ -24,7 +25,7 @@ pub fn read_project(dir: &Path) -> Result<Sources, Problem> {
             Ok(entry) => entry,
             Err(error) => match (error.path(), error.io_error()) {
                 (Some(path), Some(cause)) if !is_left_out(path) && !is_gone(cause) => {
-                    return Err(reader.unreadable(path, cause));
+                    return Err(unreadable(&relative(path), cause));
                 }
                 // This includes links that lead in a circle, and so to nothing new.
                 _ => continue,
@@ -36,15 +37,23 @@ pub fn read_project(dir: &Path) -> Result<Sources, Problem> {
         }
         match Kind::of(&name) {
             Some(Kind::Json) => json_files.push(entry.into_path()),
-            Some(_) => reader.add(entry.path())?,
+            Some(_) => reader.add(entry.path(), &relative(entry.path()))?,
             None => {}
         }
     }
 
     let named: HashSet<&str> = reader.sources.values().flat_map(|text| json_names(text)).collect();
     json_files.retain(|path| named.contains(&*path.file_name().unwrap_or_default().to_string_lossy()));
-    json_files.iter().try_for_each(|path| reader.add(path))?;
+    json_files.iter().try_for_each(|path| reader.add(path, &relative(path)))?;
     Ok(reader.sources)
+}
+
+pub fn cannot_open(dir: &Path, cause: &io::Error) -> Problem {
+    problem(dir.display(), format!("cannot open the project's folder: {cause}"))
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> Problem {
+    problem(path.display(), format!("cannot be read: {cause}; make it readable or move it out of the project"))
 }
 
 fn is_left_out(path: &Path) -> bool {
@@ -63,35 +72,30 @@ fn json_names(text: &str) -> impl Iterator<Item = &str> {
     lines.flat_map(|line| line.split(['"', '\'', '`', '/'])).filter(|piece| piece.ends_with(".json"))
 }
 
-struct Reader<'a> {
-    dir: &'a Path,
-    sources: Sources,
+/// Collects files, within the limits.
+pub struct Reader {
+    pub sources: Sources,
     bytes: usize,
 }
 
-impl Reader<'_> {
-    fn add(&mut self, path: &Path) -> Result<(), Problem> {
-        let room = (MAX_BYTES - self.bytes) as u64;
+impl Reader {
+    pub fn holding(sources: Sources) -> Reader {
+        Reader { bytes: sources.values().map(String::len).sum(), sources }
+    }
+
+    /// `path` is what the sources call it.
+    pub fn add(&mut self, on_disk: &Path, path: &Path) -> Result<(), Problem> {
+        let room = MAX_BYTES.saturating_sub(self.bytes) as u64;
         let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(room + 1).read_to_end(&mut bytes)) {
+        match File::open(on_disk).and_then(|file| file.take(room + 1).read_to_end(&mut bytes)) {
             Ok(length) => self.bytes += length,
             Err(error) if is_gone(&error) => return Ok(()),
-            Err(error) => return Err(self.unreadable(path, &error)),
+            Err(error) => return Err(unreadable(path, &error)),
         }
         limits::check(self.sources.len() + 1, self.bytes)?;
-        let path = self.relative(path);
         let name = path.to_str().ok_or_else(|| problem(path.display(), "the path is not UTF-8; rename it"))?;
         let text = String::from_utf8(bytes).map_err(|_| problem(name, "the text is not UTF-8; save it as UTF-8"))?;
         self.sources.insert(name.replace(std::path::MAIN_SEPARATOR, "/"), text);
         Ok(())
-    }
-
-    fn relative<'p>(&self, path: &'p Path) -> &'p Path {
-        path.strip_prefix(self.dir).unwrap_or(path)
-    }
-
-    fn unreadable(&self, path: &Path, cause: &io::Error) -> Problem {
-        let message = format!("cannot be read: {cause}; make it readable or move it out of the project");
-        problem(self.relative(path).display(), message)
     }
 }

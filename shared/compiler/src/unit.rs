@@ -15,7 +15,8 @@ use serde_json::value::RawValue;
 use stepwell_model::bundle::Place;
 
 use crate::linkage::{At, Import, Linkage};
-use crate::paths::Kind;
+use crate::packages;
+use crate::paths::{self, Kind};
 use crate::places;
 
 pub struct Unit {
@@ -27,7 +28,15 @@ pub struct Unit {
 
 /// Unless a file is compiled, its exports are unknown and its imports are a guess.
 pub enum Outcome {
-    Compiled { code: String, places: Vec<(Place, Place)> },
+    Compiled {
+        code: String,
+        places: Vec<(Place, Place)>,
+    },
+    /// A package's file that is still to be wrapped, with the imports that go after the wrapper.
+    CommonJs {
+        body: String,
+        globals: String,
+    },
     BadSyntax,
     BadSemantics,
 }
@@ -37,14 +46,19 @@ impl Unit {
         let text = source.strip_prefix('\u{feff}').unwrap_or(source).replace("\r\n", "\n").replace('\r', "\n");
         let (outcome, linkage) = match kind {
             Kind::TypeScript => script(path, SourceType::ts().with_module(true), &text),
+            Kind::JavaScript if paths::is_packaged(path) => packages::script::prepare(path, &text),
             Kind::JavaScript => script(path, SourceType::mjs(), &text),
-            Kind::Json => json(&text),
+            Kind::Json => json(path, &text),
         };
         Unit { text, outcome, linkage }
     }
 
     pub fn is_compiled(&self) -> bool {
-        matches!(self.outcome, Outcome::Compiled { .. })
+        matches!(self.outcome, Outcome::Compiled { .. } | Outcome::CommonJs { .. })
+    }
+
+    pub fn is_common_js(&self) -> bool {
+        matches!(self.outcome, Outcome::CommonJs { .. })
     }
 }
 
@@ -106,7 +120,7 @@ fn salvage(text: &str, record: &ModuleRecord, diagnostics: &[OxcDiagnostic]) -> 
     Linkage { imports: imports.collect(), flaws: diagnostics.iter().map(flaw).collect(), ..Linkage::default() }
 }
 
-fn flaw(diagnostic: &OxcDiagnostic) -> At {
+pub fn flaw(diagnostic: &OxcDiagnostic) -> At {
     // Without a primary label, the last is the offender and the others are what it clashes with.
     let label = diagnostic.labels.iter().max_by_key(|label| (label.primary(), label.offset()));
     let mut text = diagnostic.message.to_string();
@@ -116,11 +130,16 @@ fn flaw(diagnostic: &OxcDiagnostic) -> At {
     At { offset: label.map_or(0, |label| label.offset()), text }
 }
 
-fn json(text: &str) -> (Outcome, Linkage) {
+fn json(path: &str, text: &str) -> (Outcome, Linkage) {
     match serde_json::from_str::<&RawValue>(text) {
         Ok(_) => {
             // As an object literal, a "__proto__" key would set the prototype.
-            let code = format!("export default JSON.parse({});\n", Value::from(text));
+            let value = format!("JSON.parse({})", Value::from(text));
+            if paths::is_packaged(path) {
+                let body = format!("module.exports = {value};");
+                return (Outcome::CommonJs { body, globals: String::new() }, Linkage::default());
+            }
+            let code = format!("export default {value};\n");
             let linkage = Linkage { exports: ["default".into()].into(), ..Linkage::default() };
             (Outcome::Compiled { code, places: Vec::new() }, linkage)
         }

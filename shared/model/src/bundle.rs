@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, TriggerRule};
 
-/// A project's files, by their path from its root with `/` between folders.
+/// A project's files, by their path from its root with `/` between folders. Those of npm packages, and where
+/// imports lead among them, are below [`Bundle::PACKAGES`].
 pub type Sources = BTreeMap<String, String>;
 
 /// One file that may export workflows, and all that it imports, as plain JavaScript.
@@ -22,9 +23,10 @@ pub struct Bundle {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Module {
     pub code: String,
-    /// The path that each relative import stands for. `stepwell` is not listed.
+    /// The path that each import stands for. `stepwell` is not listed.
     pub imports: BTreeMap<String, String>,
-    /// Pairs of a place in `code` and the place in the source that it came from, sorted.
+    /// Pairs of a place in `code` and the place in the source that it came from, sorted. There are none where
+    /// `code` has the source's lines.
     pub places: Vec<(Place, Place)>,
 }
 
@@ -35,8 +37,18 @@ pub struct Place {
     pub column: u32,
 }
 
+impl Bundle {
+    /// How the paths of packages' files begin.
+    pub const PACKAGES: &str = "node_modules/";
+    /// How the paths of modules begin that the compiler makes up, and nobody has the source of.
+    pub const GENERATED: &str = "node_modules/.stepwell/";
+}
+
 impl Module {
     pub fn source_place(&self, generated: Place) -> Option<Place> {
+        if self.places.is_empty() {
+            return Some(generated);
+        }
         let after = self.places.partition_point(|(place, _)| *place <= generated);
         Some(self.places.get(after.checked_sub(1)?)?.1)
     }

@@ -1,2 +1,3 @@
 mod compile;
+mod packages;
 mod project;

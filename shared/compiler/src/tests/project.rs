@@ -3,20 +3,20 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::{MAX_BYTES, MAX_FILES, read_project};
+use crate::{MAX_BYTES, MAX_FILES, read_own_files};
 
-fn write(dir: &TempDir, path: &str, content: impl AsRef<[u8]>) {
+pub fn write(dir: &TempDir, path: &str, content: impl AsRef<[u8]>) {
     let path = dir.path().join(path);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
 }
 
 fn paths(dir: &Path) -> Vec<String> {
-    read_project(dir).unwrap().into_keys().collect()
+    read_own_files(dir).unwrap().into_keys().collect()
 }
 
 fn problem(dir: &Path) -> String {
-    read_project(dir).unwrap_err().to_string()
+    read_own_files(dir).unwrap_err().to_string()
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn only_sources_are_read() {
     read.iter().for_each(|path| write(&dir, path, "import './deep/my data.json'"));
     left_out.iter().for_each(|path| write(&dir, path, b"'credentials.json' \xff"));
     assert_eq!(paths(dir.path()), read);
-    assert_eq!(read_project(dir.path()).unwrap()["a.ts"], "import './deep/my data.json'");
+    assert_eq!(read_own_files(dir.path()).unwrap()["a.ts"], "import './deep/my data.json'");
 }
 
 #[cfg(unix)]
