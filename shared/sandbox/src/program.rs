@@ -1,10 +1,10 @@
 //! A bundle, ready to be loaded into any number of sandboxes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use stepwell_model::bundle::{Bundle, Place};
+use stepwell_model::bundle::{Bundle, Module, Place};
 
 use crate::loader::{BUILT_IN, USER};
 use crate::web;
@@ -32,7 +32,7 @@ impl Program {
             if !line.trim_start().starts_with("at ") {
                 return Some(line.into());
             }
-            if line.contains(BUILT_IN) || line.trim_end().ends_with("(native)") {
+            if line.contains(BUILT_IN) || line.contains(Bundle::GENERATED) || line.trim_end().ends_with("(native)") {
                 return None;
             }
             Some(match self.frame(line) {
@@ -45,9 +45,33 @@ impl Program {
         lines.collect()
     }
 
-    /// The innermost place in the user's source that a trace from QuickJS names.
+    /// The innermost place in the user's source that a trace from QuickJS names. While a package loads, none of the
+    /// user's code is on the stack, so then it is the import that led there.
     pub(crate) fn origin(&self, trace: &str) -> Option<(String, Place)> {
-        trace.lines().find_map(|line| self.frame(line)).map(|frame| (frame.file.to_owned(), frame.place))
+        let mut frames = trace.lines().filter_map(|line| self.frame(line));
+        match frames.clone().find(|frame| is_own(frame.file)) {
+            Some(frame) => Some((frame.file.to_owned(), frame.place)),
+            None => self.import_of(frames.next_back()?.file),
+        }
+    }
+
+    /// An import in the user's source that leads to a package's file.
+    fn import_of(&self, wanted: &str) -> Option<(String, Place)> {
+        let modules = &self.bundle.modules;
+        let mut seen = HashSet::new();
+        for (file, module) in modules.iter().filter(|(path, _)| is_own(path)) {
+            for (specifier, target) in &module.imports {
+                let mut pending = vec![target];
+                while let Some(path) = pending.pop() {
+                    if path == wanted {
+                        return Some((file.clone(), place_of_import(module, specifier)?));
+                    } else if !is_own(path) && seen.insert(path) {
+                        pending.extend(modules.get(path)?.imports.values());
+                    }
+                }
+            }
+        }
+        None
     }
 
     fn frame<'a>(&self, line: &'a str) -> Option<Frame<'a>> {
@@ -60,6 +84,17 @@ impl Program {
         let place = module.source_place(Place { line: line.parse().ok()?, column: column.parse().ok()? })?;
         Some(Frame { before, file, place, after })
     }
+}
+
+fn is_own(path: &str) -> bool {
+    !path.starts_with(Bundle::PACKAGES)
+}
+
+fn place_of_import(module: &Module, specifier: &str) -> Option<Place> {
+    let quoted = format!("{specifier:?}");
+    let imports = module.code.lines().zip(1..).filter(|(text, _)| text.contains("import") || text.contains(" from "));
+    let mut places = imports.filter_map(|(text, line)| Some(Place { line, column: text.find(&quoted)? as u32 + 1 }));
+    module.source_place(places.next()?)
 }
 
 struct Frame<'a> {
