@@ -13,6 +13,7 @@ cargo xtask cql                run a CQL node until it is stopped, and print its
 cargo xtask lint               run rustfmt, clippy, eslint and tsc; needs npm
 cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them
 cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them";
+const INSTALL_PACKAGES: &str = "npm ci --no-audit --no-fund";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -28,6 +29,7 @@ fn main() -> anyhow::Result<()> {
 
 fn test(arguments: &[String]) -> anyhow::Result<()> {
     run("cargo test --workspace --locked --no-run", &[])?;
+    let has_packages = install_packages_if_possible()?;
     let server = cql::TestServer::find_or_start()?;
     let test = |line| {
         let mut command = command(line, arguments);
@@ -40,7 +42,20 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
     } else {
         eprintln!("SKIPPED: all tests of the CQL store, and the end-to-end tests on it");
     }
+    if !has_packages {
+        eprintln!("SKIPPED: the tests of real npm packages, unless node_modules was there already");
+    }
     Ok(())
+}
+
+/// The sandbox's tests run real packages.
+fn install_packages_if_possible() -> anyhow::Result<bool> {
+    if command("npm --version", &[]).output().is_err() {
+        ensure!(std::env::var_os("CI").is_none(), "CI must test real npm packages, but npm is missing");
+        eprintln!("SKIPPING the installation of npm packages: npm is missing");
+        return Ok(false);
+    }
+    run(INSTALL_PACKAGES, &[]).map(|()| true)
 }
 
 fn load_test(program: &str, arguments: &[String]) -> anyhow::Result<()> {
@@ -54,7 +69,7 @@ fn load_test(program: &str, arguments: &[String]) -> anyhow::Result<()> {
 fn lint() -> anyhow::Result<()> {
     run("cargo fmt --all --check", &[])?;
     run("cargo clippy --workspace --all-targets --locked -- --deny warnings", &[])?;
-    run("npm ci --no-audit --no-fund", &[])?;
+    run(INSTALL_PACKAGES, &[])?;
     run("npm run lint", &[])
 }
 

@@ -3,6 +3,7 @@
 mod effects;
 mod isolation;
 mod loading;
+mod packages;
 mod replay;
 mod steps;
 mod web;
