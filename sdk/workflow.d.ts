@@ -1,6 +1,10 @@
 // The types of what workflows import. `stepwell init` writes a fresh copy.
 
 declare module "stepwell" {
+  /** JSON from outside, whose type the code may name. */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any
+  type Any = any;
+
   /** Text such as "500ms", "10m" or "3d", or a number of milliseconds. */
   export type Duration = string | number;
 
@@ -13,16 +17,73 @@ declare module "stepwell" {
         ? { [Key in keyof T]: Stored<T[Key]> }
         : T;
 
-  export interface WorkflowOptions {
+  /** A workflow declares defaults for these, and a start can set its own. */
+  export interface RunOptions {
+    /** For when an open run has the workflow id. The default is "fail". */
+    conflictPolicy?: "fail" | "use_existing" | "terminate_existing";
+    /** For when only closed runs had it. The default is "allow_duplicate". */
+    reusePolicy?: "allow_duplicate" | "allow_duplicate_failed_only" | "reject_duplicate";
+    /** After a failure or a `runTimeout`, a new run starts from the top, with the same idempotency keys. */
+    retry?: {
+      /** The default is "1s". */
+      initialInterval?: Duration;
+      /** The default is 2. */
+      backoffCoefficient?: number;
+      /** The default is 100 times the first. */
+      maximumInterval?: Duration;
+      /** The first one included. By default there is no limit. */
+      maximumAttempts?: number;
+    };
+    /** For the whole chain of retries, ticks and continuations. */
+    executionTimeout?: Duration;
+    runTimeout?: Duration;
+    /** For the time that a run spends executing; waits do not count. */
+    activeTimeout?: Duration;
+    /** For one stretch of code between steps. The default is "10s". */
+    taskTimeout?: Duration;
+  }
+
+  export interface Trigger {
+    /** Each message on `stepwell.trigger.<organization>.<event>` starts a run. */
+    event: string;
+    /** Instead, the event goes as this signal to the open run with the declared `workflowId`. */
+    signal?: string;
+    /** With `signal`: that run is started first if it is not open. */
+    start?: boolean;
+  }
+
+  export interface WorkflowOptions extends RunOptions {
     /** Letters, digits, `-` and `_`, with dots between them. */
     name: string;
-    /** Each starts a run for every message on `stepwell.trigger.<organization>.<event>`. */
-    triggers?: { event: string }[];
-    /** `fetch` refuses changing requests, so the run can simply go on even if some of its past was lost. */
+    triggers?: Trigger[];
+    /** A template over the input, such as "order-{input.orderId}". */
+    workflowId?: string;
+    /** It can change nothing outside, so a run can simply go on even if some of its past was lost. */
     readOnly?: boolean;
   }
 
-  export interface StepOptions {
+  export interface StartOptions extends RunOptions {
+    workflowId?: string;
+    /** Starts with one key within 24 hours share one run. */
+    idempotencyKey?: string;
+    memo?: Record<string, unknown>;
+    /** For the run, which is the open one if the workflow id has one. */
+    signal?: { name: string; body?: unknown };
+    delay?: Duration;
+    /** The run begins at the next tick, and another follows at the first tick after each has ended. */
+    cron?: string;
+    /** Of `cron`. The default is "UTC". */
+    timezone?: string;
+  }
+
+  export interface Verdict {
+    decision: "approved" | "rejected" | "expired";
+    by: string | null;
+    comment: string | null;
+    at: string;
+  }
+
+  export interface StepOptions<T = unknown> {
     /** Tries after the first. The default is 5. */
     retries?: number;
     /** The first pause between tries, which then doubles. The default is "10s". */
@@ -31,12 +92,14 @@ declare module "stepwell" {
     timeout?: Duration;
     /** The step is safe to repeat whatever requests it makes. */
     idempotent?: boolean;
+    /** Runs as a step if the run fails, times out or is cancelled. It gets no result if the outcome is unknown. */
+    undo?: (result: T | undefined, context: Try) => unknown;
   }
 
   export interface Try {
     /** From 1. */
     readonly attempt: number;
-    /** Fires when the try is given up, as at its timeout. */
+    /** Fires when the try is given up, as at its timeout, or when the run is cancelled. */
     readonly signal: AbortSignal;
     /** The same for every try of this occurrence of the step. Send it as the `Idempotency-Key` header. */
     readonly idempotencyKey: string;
@@ -44,10 +107,32 @@ declare module "stepwell" {
 
   export interface Steps {
     /** Runs `body` and stores its result. When the run resumes, the stored result is used. */
-    run<T>(name: string, body: (context: Try) => T, options?: StepOptions): Promise<Stored<Awaited<T>>>;
+    run<T>(name: string, body: (context: Try) => T, options?: StepOptions<Stored<Awaited<T>>>): Promise<Stored<Awaited<T>>>;
     /** Waits without holding an executor. */
     sleep(name: string, duration: Duration): Promise<void>;
     sleepUntil(name: string, time: Date | string | number): Promise<void>;
+    /** The body of the oldest unread signal with this name, or null after the timeout. */
+    waitForSignal<T = Any>(name: string, options?: { timeout?: undefined }): Promise<T>;
+    waitForSignal<T = Any>(name: string, options: { timeout?: Duration }): Promise<T | null>;
+    /** The body of an event with these values at these paths, or null after the timeout. `event` defaults to `name`. */
+    waitForEvent<T = Any>(
+      name: string,
+      options?: { event?: string; match?: Record<string, string | number | boolean | null>; timeout?: Duration },
+    ): Promise<T | null>;
+    /** Holds the run until a person decides. */
+    approval(name: string, options?: { message?: string; data?: unknown; timeout?: Duration }): Promise<Verdict>;
+    /** Starts a run, and gives its output. Throws a ChildFailedError or a RefusedError. */
+    call<T = Any>(name: string, workflow: string | Workflow, input?: unknown, options?: StartOptions): Promise<T>;
+    /** Starts a run, and gives its id. */
+    start(name: string, workflow: string | Workflow, input?: unknown, options?: StartOptions): Promise<string>;
+    emit(name: string, event: string, body?: unknown): Promise<void>;
+    /** A string in the form of a run's id is taken for one, and any other for a workflow id. */
+    signal(
+      name: string,
+      target: string | { runId: string } | { workflowId: string },
+      signal: string,
+      body?: unknown,
+    ): Promise<void>;
     /** A key that is the same whenever this run asks for this name. */
     idempotencyKey(name: string): string;
   }
@@ -60,6 +145,35 @@ declare module "stepwell" {
     readonly workflowId?: string;
     /** The message that started the run. Header names are in lower case. */
     readonly trigger?: { event: string; headers: Record<string, string> };
+    /** Of the chain. */
+    readonly firstRunId: string;
+    /** Of the run that was reset, or else its own. */
+    readonly originalRunId: string;
+    readonly parentRunId?: string;
+    /** From 1; each workflow retry adds one. */
+    readonly attempt: number;
+    /** These three count what the code has been given so far, so they are the same on every replay. */
+    readonly historyLength: number;
+    readonly historyBytes: number;
+    readonly continueAsNewSuggested: boolean;
+    /** Ends this run, and starts one on the published version with an empty history. Unread signals go along. */
+    continueAsNew(input?: unknown): Promise<never>;
+    /** Sets fields of the memo; null removes one. */
+    upsertMemo(fields: Record<string, unknown>): void;
+    /** The handler reads the run's variables, and may not call steps. */
+    onQuery(name: string, handler: (argument: Any) => unknown): void;
+    /** The handler may call steps. `validate` may not, and rejects the update by throwing. */
+    onUpdate<T = Any>(name: string, handler: (body: T) => unknown, options?: { validate?: (body: T) => unknown }): void;
+  }
+
+  /** Shared by a workflow's runs, and usable inside `step.run`. Writes commit with the step's result, or not at all. */
+  export interface State {
+    /** Null if the key is not set. */
+    get<T = Any>(key: string): Promise<T | null>;
+    set(key: string, value: unknown): Promise<void>;
+    delete(key: string): Promise<void>;
+    /** No increment is lost, but steps that run side by side may get the same sum back. */
+    increment(key: string, by?: number): Promise<number>;
   }
 
   export interface Context<Input = unknown> {
@@ -67,6 +181,7 @@ declare module "stepwell" {
     readonly input: Input;
     readonly step: Steps;
     readonly run: Run;
+    readonly state: State;
   }
 
   export interface Workflow {
@@ -74,8 +189,7 @@ declare module "stepwell" {
   }
 
   /** Export what this gives, alone or in an array. */
-  // eslint-disable-next-line @typescript-eslint/no-explicit-any
-  export function workflow<Input = any>(options: WorkflowOptions, body: (context: Context<Input>) => unknown): Workflow;
+  export function workflow<Input = Any>(options: WorkflowOptions, body: (context: Context<Input>) => unknown): Workflow;
 
   /** Thrown in a step, it fails the step and the run at once, caught or not. */
   export class FatalError extends Error {}
@@ -89,4 +203,20 @@ declare module "stepwell" {
   export class OutcomeUnknown extends Error {}
   /** The step returned something that JSON would damage. */
   export class InvalidValueError extends Error {}
+  /** The run was cancelled while it waited for the step. Steps that it calls from now on work as usual. */
+  export class CancelledError extends Error {}
+  /** The run of a `step.call` did not complete. */
+  export class ChildFailedError extends Error {
+    readonly runId: string;
+    readonly status: "failed" | "timed_out" | "cancelled" | "terminated";
+    /** Of the child's own error. */
+    readonly code: string;
+    readonly errorName: string;
+  }
+  /** A start or a signal was refused, with a code such as "WORKFLOW_ID_IN_USE". */
+  export class RefusedError extends Error {
+    readonly code: string;
+    /** The run that stands in the way. */
+    readonly runId?: string;
+  }
 }

@@ -20,12 +20,12 @@ CREATE TABLE IF NOT EXISTS $.runs (
     PRIMARY KEY (id, reach, first)
 );
 
--- The hashes of idempotency keys and message ids. The write timestamp is the start's time, in milliseconds.
-CREATE TABLE IF NOT EXISTS $.start_keys (
-    digest blob PRIMARY KEY,
-    run blob,
-    at bigint
-) WITH default_time_to_live = 172800;
+-- Values of `state`, and the receipts of idempotency keys and message ids, each by a hash. The write timestamp is the
+-- position.
+CREATE TABLE IF NOT EXISTS $.cells (
+    id blob PRIMARY KEY,
+    record blob
+);
 
 CREATE TABLE IF NOT EXISTS $.workflow_ids (
     organization text,

@@ -16,6 +16,7 @@ CREATE TABLE runs (
     workflow TEXT NOT NULL,
     version TEXT NOT NULL,
     workflow_id TEXT,
+    parent BLOB,
     origin TEXT NOT NULL,
     status TEXT NOT NULL,
     state TEXT NOT NULL,
@@ -26,6 +27,7 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_time ON runs (organization, started_at, id);
 CREATE INDEX runs_by_workflow ON runs (organization, workflow, started_at, id);
 CREATE INDEX runs_by_workflow_id ON runs (organization, workflow_id, started_at, id) WHERE workflow_id IS NOT NULL;
+CREATE INDEX runs_by_parent ON runs (organization, parent, started_at, id) WHERE parent IS NOT NULL;
 -- Most runs work, so those are found by time alone.
 CREATE INDEX runs_by_state ON runs (organization, state, started_at, id) WHERE state != 'worked';
 
@@ -38,11 +40,13 @@ CREATE TABLE history (
     UNIQUE (run, reach, first)
 ) STRICT;
 
--- The hashes of idempotency keys and message ids.
-CREATE TABLE start_keys (
-    key BLOB PRIMARY KEY,
-    run BLOB NOT NULL,
-    at INTEGER NOT NULL
+-- Values of `state`, and the receipts of idempotency keys and message ids, each by a hash.
+CREATE TABLE cells (
+    id BLOB PRIMARY KEY,
+    generation INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    expires INTEGER,
+    record BLOB NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE chunks (

@@ -39,6 +39,12 @@ pub struct LimitSettings {
     /// Finished steps and failed tries of one run
     #[arg(long, env = "STEPWELL_HISTORY_EVENTS", default_value_t = Limits::default().history_events)]
     history_events: u32,
+    /// Signals that one run may be sent
+    #[arg(long, env = "STEPWELL_SIGNALS_PER_RUN", default_value_t = Limits::default().signals_per_run)]
+    signals_per_run: u32,
+    /// Updates that one run may accept
+    #[arg(long, env = "STEPWELL_UPDATES_PER_RUN", default_value_t = Limits::default().updates_per_run)]
+    updates_per_run: u32,
     /// The size of a run's history, without its large values
     #[arg(long, env = "STEPWELL_HISTORY_BYTES", default_value_t = Limits::default().history_bytes)]
     history_bytes: u64,
@@ -98,6 +104,8 @@ impl LimitSettings {
             task_timeout: self.task_timeout,
             dispatch_cpu: self.cpu_per_dispatch,
             history_events: self.history_events,
+            signals_per_run: self.signals_per_run,
+            updates_per_run: self.updates_per_run,
             history_bytes: self.history_bytes,
             history_blob_bytes: self.history_blob_bytes,
             queued_runs: self.max_queued_runs,

@@ -1,18 +1,26 @@
 //! The product from outside: real processes, a real NATS server, and a ledger that sees every request.
 
+mod acting;
 mod api;
 mod backups;
+mod batches;
+mod children;
 mod commands;
+mod control;
 mod crashes;
 mod docs;
 mod egress;
+mod examples;
 mod failover;
+mod identity;
 mod monitoring;
 mod outages;
 mod runaway;
 mod setup;
+mod state;
 mod triggers;
 mod values;
+mod waits;
 
 use stepwell_testbed::{Cluster, ClusterOptions, Dev, DevOptions};
 

@@ -5,7 +5,7 @@ use async_nats::jetstream::{self, Context};
 use serde_json::{Value, json};
 use stepwell_bus::{Bus, Service};
 use stepwell_model::command::{Trigger, Triggered};
-use stepwell_model::{DEFAULT_ORGANIZATION, Digest, RunId, TriggerMessage};
+use stepwell_model::{DEFAULT_ORGANIZATION, Digest, TriggerMessage};
 use stepwell_testbed::{Api, until};
 
 use crate::{dev, pluck};
@@ -90,17 +90,14 @@ async fn a_redelivered_trigger_starts_one_run() {
         message: TriggerMessage { stream, sequence: 1 },
         published_at: stream,
         event: "echo".into(),
-        body: stepwell_model::Value::Inline("1".into()),
+        body: stepwell_model::Document::new("null".into()),
         trigger: stepwell_model::Value::null(),
-        run: RunId::generate(),
-        seed: Digest::random(),
-        start_key: None,
-        checked: Default::default(),
+        key: None,
+        evidence: Default::default(),
         trace: None,
-        found_in_store: false,
         fault: None,
     };
-    assert_eq!(stepwell_bus::link::Link::open(&bus, 0).send(trigger).await.unwrap(), Triggered::Started);
+    assert_eq!(stepwell_bus::link::Link::open(&bus, 0).send(trigger).await.unwrap(), Ok(Triggered::Started));
     finished(&dev.api, "echo", 1).await;
     dev.process.kill();
     dev.restart().await;

@@ -5,19 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
-use parking_lot::Mutex;
 use stepwell_bus::blobs::Lost;
-use stepwell_bus::{blobs, persist, records};
-use stepwell_context::RunContext;
+use stepwell_bus::persist;
 use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
-use stepwell_model::{Fact, FactKind, Holder, Timestamp, Value, codec};
+use stepwell_model::{Fact, FactKind, Holder, Timestamp, codec};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
-use crate::drive::Reporter;
+use crate::drive::Driver;
+use crate::guest::Guest;
 use crate::held::{acknowledge, same_message};
-use crate::programs::Pool;
-use crate::stored::{fetch, patiently};
-use crate::{Executor, drive};
+use crate::kept::KeptRun;
+use crate::report::Reporter;
+use crate::stored::patiently;
+use crate::{Executor, load};
 
 /// How soon a dispatch comes round again while its holder is only suspected.
 const ASK_AGAIN: Duration = Duration::from_millis(500);
@@ -43,21 +43,34 @@ pub(crate) async fn handle(executor: &Arc<Executor>, message: async_nats::Messag
     executor.held.finish(bus, dispatch, ack).await;
 }
 
-async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Dispatch) -> AckKind {
+pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Dispatch) -> AckKind {
     let holder = Holder { executor: executor.bus.node, ticket: executor.tickets.fetch_add(1, Relaxed) };
     let (link, mut alone) = (executor.links.to(dispatch.shard), false);
+    let (mailbox, kept) = (executor.mailboxes.open(dispatch.run), executor.kept.take(dispatch.run));
+    let from = kept.as_ref().map_or(0, |kept| kept.read);
     loop {
         let Some(company) = executor.draining.run_until_cancelled(join(executor, alone)).await else {
             return AckKind::Nak(None);
         };
-        match persist("claim a run", || link.send(Claim { dispatch, holder, alone })).await {
+        match persist("claim a run", || link.send(Claim { dispatch, holder, alone, from })).await {
             Claimed::Granted(grant) => {
-                execute(executor, Reporter { link, run: dispatch.run, holder, reported: 0 }, grant, company).await;
+                let (mut reporter, claim) = (Reporter::new(link, dispatch.run, holder), grant.claim);
+                match patiently(executor, prepare(executor, &reporter, grant, kept)).await {
+                    Ok((guest, read, inherited)) => {
+                        let driver = Driver::new(executor, reporter, &guest, mailbox.bell.clone(), (claim, read));
+                        driver.run(guest, inherited, company).await;
+                    }
+                    Err(last) => _ = reporter.send(vec![Fact { at: Timestamp::now(), kind: last }]).await,
+                }
                 return AckKind::Ack;
             }
             Claimed::OnlyAlone(next) => (dispatch, alone) = (next, true),
             Claimed::StillHeld => return AckKind::Nak(Some(ASK_AGAIN)),
-            Claimed::Gone => return AckKind::Ack,
+            Claimed::Gone => {
+                // The dispatch may be an old one, with the next yet to come.
+                kept.into_iter().for_each(|kept| executor.kept.put(dispatch.run, kept));
+                return AckKind::Ack;
+            }
         }
     }
 }
@@ -72,31 +85,27 @@ async fn join(executor: &Executor, alone: bool) -> Company {
     Company::Alone(guard)
 }
 
-async fn execute(executor: &Arc<Executor>, mut reporter: Reporter, grant: Grant, company: Company) {
-    let (id, read_only) = (reporter.run, grant.read_only);
-    let last = match patiently(executor, load(executor, &reporter, grant)).await {
-        Ok((program, history)) => {
-            let context = Arc::new(Mutex::new(RunContext::new(id, history, executor.limits.clone(), read_only)));
-            return drive::run(executor, reporter, context, program, company).await;
+/// Also gives how much of the history was read, and the facts that the run inherits.
+async fn prepare(
+    executor: &Executor,
+    reporter: &Reporter,
+    grant: Grant,
+    kept: Option<KeptRun>,
+) -> Result<(Guest, u32, Vec<Fact>), Lost> {
+    let (Reporter { link, run, .. }, mut page) = (reporter, Some(grant.history));
+    if let Some(KeptRun { mut guest, claim, read }) = kept {
+        let since = load::history(executor, link, *run, read, page.take()).await?;
+        // Otherwise the history went another way than the code did.
+        if claim + 1 == grant.claim && since.iter().all(|fact| fact.kind != FactKind::HolderLost) {
+            let read = read + since.len() as u32;
+            guest.resume();
+            guest.context.lock().hear(since);
+            return Ok((guest, read, Vec::new()));
         }
-        Err(last) => last,
-    };
-    reporter.send(vec![Fact { at: Timestamp::now(), kind: last }]).await.ok();
-}
-
-async fn load(executor: &Executor, reporter: &Reporter, grant: Grant) -> Result<(Arc<Pool>, Vec<Fact>), Lost> {
-    let (bus, page) = (&executor.bus, grant.history);
-    let mut history = match page.index == 0 && page.facts.len() == page.length as usize {
-        true => page.facts,
-        false => Box::pin(fetch(|| records::history(bus, &reporter.link, reporter.run, 0, Some(page.clone())))).await?,
-    };
-    let Some(Fact { kind: FactKind::Accepted(accepted), .. }) = history.first_mut() else {
-        unreachable!("a history begins with its acceptance")
-    };
-    for value in [Some(&mut accepted.input), accepted.trigger.as_mut()].into_iter().flatten() {
-        if let Value::Blob(blob) = *value {
-            *value = Value::Inline(Box::pin(fetch(|| blobs::get(bus, &accepted.organization, blob))).await?);
-        }
+        guest.dismiss();
     }
-    Ok((executor.programs.get(bus, &accepted.organization, grant.code).await?, history))
+    let history = load::history(executor, link, *run, 0, page).await?;
+    let read = history.len() as u32;
+    let (guest, inherited) = load::guest(executor, link, *run, history, (grant.code, grant.read_only)).await?;
+    Ok((guest, read, inherited))
 }

@@ -1,4 +1,4 @@
-//! Driving one claimed run: turns of its sandbox, reports to the scheduler, and its requests.
+//! Driving one claimed run: turns of its code, reports to the scheduler, news from there, and its requests.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -8,204 +8,172 @@ use std::time::Duration;
 use foldhash::HashMap;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
-use parking_lot::Mutex;
-use stepwell_bus::blobs;
-use stepwell_bus::link::Link;
-use stepwell_context::{Handle, Idle, Outbound};
-use stepwell_model::command::{Report, Reported};
-use stepwell_model::time::format_duration;
-use stepwell_model::{Code, Fact, Failure, Holder, Name, RunId, Timestamp};
-use stepwell_sandbox::{Sandbox, SharedContext, Turn, Watch};
+use stepwell_bus::{persist, records};
+use stepwell_context::{Handle, Idle, Outbound, Output};
+use stepwell_model::{Fact, FactKind, Name, StateKey, Timestamp};
+use stepwell_sandbox::{SharedContext, Turn};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Executor;
 use crate::claim::Company;
 use crate::egress::Exchange;
-use crate::programs::Pool;
-use crate::stored;
+use crate::guest::Guest;
+use crate::kept::{KEPT_FOR, KeptRun};
+use crate::mail::Bell;
+use crate::report::{Reporter, Superseded};
+use crate::{Executor, load};
 
 /// During a long turn, what has happened so far is reported this often.
-const LOOK_IN_EVERY: Duration = Duration::from_millis(100);
+const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// Code computes on ahead of its reports, but only this far.
 const REPORTS_IN_FLIGHT_MAX: usize = 8;
 /// Of one run. More wait their turn.
 const REQUESTS_AT_ONCE: usize = 256;
 
-/// Gives the requests that were waiting for the report, or fails if the run is not ours any more.
-type Commit = Pin<Box<dyn Future<Output = Result<Vec<Outbound>, Superseded>> + Send>>;
+/// The requests and reads that were waiting for a report.
+type Cleared = (Vec<Outbound>, Vec<(Handle, String)>);
+type Commit = Pin<Box<dyn Future<Output = Result<Cleared, Superseded>> + Send>>;
 
-pub(crate) struct Superseded;
-
-/// Numbers the reports of one claim.
-pub(crate) struct Reporter {
-    pub link: Link,
-    pub run: RunId,
-    pub holder: Holder,
-    pub reported: u32,
-}
-
-impl Reporter {
-    /// Queues the report at once, and is done when it is committed.
-    pub fn send(&mut self, facts: Vec<Fact>) -> impl Future<Output = Result<(), Superseded>> + use<> {
-        let (run_id, offset) = (self.run, self.reported);
-        self.reported += facts.len() as u32;
-        self.link.send(Report { run: run_id, holder: self.holder, offset, facts }).map(move |reply| match reply {
-            Ok(Reported::Committed) => Ok(()),
-            Ok(Reported::NotHolder) => Err(Superseded),
-            // To go on living would keep the run held for ever.
-            refused => panic!("the scheduler refused a report on run {run_id}: {refused:?}"),
-        })
-    }
-}
-
-struct Driver<'a> {
+pub(crate) struct Driver<'a> {
     executor: &'a Arc<Executor>,
     reporter: Reporter,
     organization: Name,
     context: SharedContext,
+    bell: Arc<Bell>,
+    claim: u32,
+    /// How much of the history it has read.
+    read: u32,
     commits: FuturesOrdered<Commit>,
-    requests: Option<Requests>,
-}
-
-/// Most runs make none.
-struct Requests {
+    /// Requests and reads, each with the signal that there is room for more of its body.
     open: HashMap<Handle, (AbortOnDropHandle<()>, Arc<Notify>)>,
-    news: Arc<Notify>,
-    room: Arc<Semaphore>,
+    /// Most runs make no request.
+    room: Option<Arc<Semaphore>>,
 }
 
-pub(crate) async fn run(
-    executor: &Arc<Executor>,
-    reporter: Reporter,
-    context: SharedContext,
-    pool: Arc<Pool>,
-    company: Company,
-) {
-    let (id, organization) = (reporter.run, context.lock().acceptance().organization.clone());
-    let mut driver =
-        Driver { executor, reporter, organization, context, commits: FuturesOrdered::new(), requests: None };
-    if driver.run(pool, company).await.is_err() {
-        tracing::debug!(run_id = %id, "stopped a run that this executor does not hold any more");
+impl<'a> Driver<'a> {
+    pub fn new(
+        executor: &'a Arc<Executor>,
+        reporter: Reporter,
+        guest: &Guest,
+        bell: Arc<Bell>,
+        (claim, read): (u32, u32),
+    ) -> Self {
+        let (context, commits, open) = (guest.context.clone(), FuturesOrdered::new(), HashMap::default());
+        let organization = context.lock().acceptance().organization.clone();
+        Self { executor, reporter, organization, context, bell, claim, read, commits, open, room: None }
     }
-}
 
-impl Driver<'_> {
-    async fn run(&mut self, pool: Arc<Pool>, mut company: Company) -> Result<(), Superseded> {
-        let mut sandbox = None;
+    pub async fn run(mut self, guest: Guest, inherited: Vec<Fact>, company: Company) {
+        self.report(inherited);
+        if self.drive(guest, company).await.is_err() {
+            tracing::debug!(run_id = %self.reporter.run, "stopped a run that this executor does not hold any more");
+        }
+    }
+
+    async fn drive(&mut self, mut guest: Guest, mut company: Company) -> Result<(), Superseded> {
         let mut replay_cpu = Duration::ZERO;
         loop {
-            let turn;
-            (sandbox, turn) = self.turn(sandbox, &pool).await?;
+            let turn = self.turn(&mut guest).await?;
+            if turn == Turn::Idle(Idle::Released) {
+                return self.release(guest).await;
+            }
             self.pass_on().await;
-            let cpu = sandbox.as_ref().map_or(Duration::ZERO, Sandbox::cpu);
             if !self.context.lock().has_finished_a_step() {
-                replay_cpu = cpu;
+                replay_cpu = guest.cpu();
             } else if let Company::Alone(guard) = company {
                 // The stops in a row are over only once the scheduler knows of the step.
                 self.settle(0).await?;
                 company = Company::Shared(guard.downgrade());
-            } else if cpu.saturating_sub(replay_cpu) > self.executor.limits.dispatch_cpu / 10
+            } else if guest.cpu().saturating_sub(replay_cpu) > self.executor.limits.dispatch_cpu / 10
                 || self.executor.wanting_solitude.load(Relaxed) > 0
             {
                 // Early, so that the next step has nearly the whole allowance.
                 self.context.lock().wind_down();
             }
+            self.settle(REPORTS_IN_FLIGHT_MAX).await?;
             match turn {
-                Turn::Paused => self.settle(REPORTS_IN_FLIGHT_MAX).await?,
                 Turn::Idle(Idle::Until(due)) => self.wait(due).await?,
-                Turn::Idle(Idle::Needs(blob)) => {
-                    let get = || blobs::get(&self.executor.bus, &self.organization, blob);
-                    match Box::pin(stored::fetch(get)).await {
-                        Ok(bytes) => self.context.lock().provide(bytes),
-                        Err(lost) => self.context.lock().fail(stored::failure(&lost), Timestamp::now()),
-                    }
-                }
-                Turn::Idle(Idle::Released) => return self.settle(0).await,
+                Turn::Idle(Idle::Needs(blob)) => guest.fetch(self.executor, blob).await,
+                _ => {}
             }
         }
     }
 
-    /// Gives no sandbox back once the run has let go of it.
-    async fn turn(
-        &mut self,
-        sandbox: Option<Sandbox>,
-        pool: &Arc<Pool>,
-    ) -> Result<(Option<Sandbox>, Turn), Superseded> {
+    async fn turn(&mut self, guest: &mut Guest) -> Result<Turn, Superseded> {
         if self.executor.draining.is_cancelled() {
             self.context.lock().wind_down();
         }
-        let (pool, context, limits) = (pool.clone(), self.context.clone(), self.executor.limits.clone());
-        let stop = KillOnDrop::default();
-        let running = stop.0.clone();
-        let mut job = self.executor.threads.submit(move || {
-            let tell = |watch: &Arc<Watch>| *running.lock() = Some(watch.clone());
-            let sandbox = sandbox.inspect(|sandbox| tell(sandbox.watch()));
-            let mut sandbox = match sandbox.map_or_else(|| pool.take(&limits, &context, tell), Ok) {
-                Ok(sandbox) => sandbox,
-                Err(failure) => {
-                    context.lock().fail(failure, Timestamp::now());
-                    return (None, Turn::Idle(Idle::Released));
-                }
-            };
-            let turn = sandbox.turn();
-            // From here on it may be another run's.
-            *running.lock() = None;
-            if turn != Turn::Idle(Idle::Released) {
-                return (Some(sandbox), turn);
-            }
-            pool.give_back(sandbox);
-            (None, turn)
-        });
-
-        let (mut pulse, mut stalled) = (None, Duration::ZERO);
-        let failure = loop {
+        self.catch_up().await?;
+        let mut turn = pin!(guest.turn(self.executor));
+        loop {
             tokio::select! {
                 biased;
-                result = &mut job => match result {
-                    Ok(result) => return Ok(result),
-                    Err(_) => break Failure::new(Code::WorkflowFailed, "SandboxError", "the sandbox crashed"),
-                },
+                turn = &mut turn => return Ok(turn),
                 Some(commit) = self.commits.next() => self.send(commit?),
-                () = tokio::time::sleep(LOOK_IN_EVERY) => {
+                () = tokio::time::sleep(REPORT_EVERY) => {
+                    self.catch_up().await?;
                     self.pass_on().await;
-                    let now = stop.0.lock().as_ref().map(|watch| watch.pulse());
-                    let still = now.is_some() && std::mem::replace(&mut pulse, now) == now;
-                    stalled = if still { stalled + LOOK_IN_EVERY } else { Duration::ZERO };
-                    let limit = self.executor.limits.dispatch_cpu;
-                    if stalled > limit {
-                        let what = "a built-in function did not return for that long";
-                        break Failure::limit(Code::CpuLimit, "cpuPerDispatch", format_duration(limit), what);
-                    }
                 }
             }
+        }
+    }
+
+    /// Reads what the scheduler has added to the history, if it has said that there is something.
+    async fn catch_up(&mut self) -> Result<(), Superseded> {
+        if !self.bell.take_news() {
+            return Ok(());
+        }
+        let Reporter { link, run, .. } = &self.reporter;
+        let facts = load::history(self.executor, link, *run, self.read, None).await.map_err(|_| Superseded)?;
+        if facts.iter().any(|fact| matches!(fact.kind, FactKind::Ended(_) | FactKind::HolderLost)) {
+            return Err(Superseded);
+        }
+        self.read += facts.len() as u32;
+        self.context.lock().hear(facts);
+        Ok(())
+    }
+
+    /// The run is in the cache before the scheduler hears of that, since it may wake at once.
+    async fn release(&mut self, guest: Guest) -> Result<(), Superseded> {
+        let mut output = self.context.lock().take_output();
+        let is_soon = |until: Option<Timestamp>| until.is_none_or(|until| until < Timestamp::now() + KEPT_FOR);
+        let keeps = guest.has_sandbox() && !self.executor.draining.is_cancelled();
+        let keeps = match output.facts.last_mut().map(|last| &mut last.kind).filter(|_| keeps) {
+            Some(FactKind::Suspended(wait)) if wait.on < stepwell_model::WaitingOn::Timer || is_soon(wait.until) => {
+                wait.kept_by = Some(self.executor.bus.node);
+                true
+            }
+            last => matches!(last, Some(FactKind::HandedBack)) && self.context.lock().is_resumable(),
         };
-        tracing::warn!(run_id = %self.reporter.run, "gave up a sandbox: {}", failure.message);
-        self.context.lock().fail(failure, Timestamp::now());
-        Ok((None, Turn::Idle(Idle::Released)))
+        match keeps {
+            true => self.executor.kept.put(self.reporter.run, KeptRun { guest, claim: self.claim, read: self.read }),
+            false => guest.dismiss(),
+        }
+        self.deal_with(output).await;
+        self.settle(0).await
+    }
+
+    async fn pass_on(&mut self) {
+        let output = self.context.lock().take_output();
+        self.deal_with(output).await;
     }
 
     /// Reports the new facts, and holds the new requests back until those and all before them are committed.
-    async fn pass_on(&mut self) {
-        let mut output = self.context.lock().take_output();
-        if let Some(requests) = &mut self.requests {
-            output.abandoned.iter().for_each(|operation| drop(requests.open.remove(operation)));
-            output
-                .resumed
-                .iter()
-                .filter_map(|operation| requests.open.get(operation))
-                .for_each(|(_, room)| room.notify_one());
+    async fn deal_with(&mut self, Output { mut facts, preparations, requests, reads, abandoned, resumed }: Output) {
+        abandoned.iter().for_each(|operation| drop(self.open.remove(operation)));
+        resumed.iter().filter_map(|operation| self.open.get(operation)).for_each(|(_, room)| room.notify_one());
+        self.reporter.prepare(&self.executor.bus, &self.organization, &mut facts, preparations).await;
+        self.report(facts);
+        if !requests.is_empty() || !reads.is_empty() {
+            self.commits.push_back(Box::pin(async { Ok((requests, reads)) }));
         }
-        for value in output.facts.iter_mut().filter_map(|fact| fact.kind.output_mut()) {
-            blobs::offload(&self.executor.bus, &self.organization, value).await;
-        }
-        let mut facts = output.facts.into_iter();
+    }
+
+    fn report(&mut self, facts: Vec<Fact>) {
+        let mut facts = facts.into_iter();
         while facts.len() > 0 {
             let committed = self.reporter.send(stepwell_model::page(&mut facts));
-            self.commits.push_back(Box::pin(committed.map(|committed| committed.map(|()| Vec::new()))));
-        }
-        if !output.requests.is_empty() {
-            self.commits.push_back(Box::pin(async { Ok(output.requests) }));
+            self.commits.push_back(Box::pin(committed.map(|committed| committed.map(|()| Cleared::default()))));
         }
     }
 
@@ -224,50 +192,46 @@ impl Driver<'_> {
 
     /// Returns when the code may have something to do.
     async fn wait(&mut self, due: Timestamp) -> Result<(), Superseded> {
-        self.settle(REPORTS_IN_FLIGHT_MAX).await?;
-        let news = self.requests().news.clone();
         // Short enough to follow a clock that is set.
         let mut timer = pin!(tokio::time::sleep(due.since(Timestamp::now()).min(Duration::from_secs(10))));
         loop {
             tokio::select! {
                 Some(commit) = self.commits.next() => self.send(commit?),
-                () = news.notified() => return Ok(()),
+                () = self.bell.rung.notified() => return Ok(()),
                 () = &mut timer => return Ok(()),
             }
         }
     }
 
-    fn requests(&mut self) -> &mut Requests {
-        self.requests.get_or_insert_with(|| Requests {
-            open: HashMap::default(),
-            news: Arc::default(),
-            room: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
-        })
-    }
-
-    fn send(&mut self, committed: Vec<Outbound>) {
-        for Outbound { operation, request } in committed {
-            let (executor, context) = (self.executor.clone(), self.context.clone());
-            let requests = self.requests();
-            if requests.open.len() == requests.open.capacity() {
-                requests.open.retain(|_, (task, _)| !task.is_finished());
-            }
-            let exchange = Exchange { operation, context, news: requests.news.clone(), resumed: Arc::default() };
-            let (resumed, room) = (exchange.resumed.clone(), requests.room.clone());
-            let task = tokio::spawn(async move { executor.egress.carry(request, exchange, &room).await });
-            requests.open.insert(operation, (AbortOnDropHandle::new(task), resumed));
+    fn send(&mut self, (requests, reads): Cleared) {
+        for Outbound { operation, request } in requests {
+            let (executor, context, news) = (self.executor.clone(), self.context.clone(), self.bell.clone());
+            let exchange = Exchange { operation, context, news, resumed: Arc::default() };
+            let room = self.room.get_or_insert_with(|| Arc::new(Semaphore::new(REQUESTS_AT_ONCE))).clone();
+            self.spawn(operation, exchange.resumed.clone(), async move {
+                executor.egress.carry(request, exchange, &room).await
+            });
+        }
+        for (operation, key) in reads {
+            let (bus, link, context, bell) =
+                (self.executor.bus.clone(), self.reporter.link.clone(), self.context.clone(), self.bell.clone());
+            let key = StateKey {
+                organization: self.organization.clone(),
+                workflow: context.lock().acceptance().workflow.clone(),
+                key,
+            };
+            self.spawn(operation, Arc::default(), async move {
+                let json = persist("read a workflow's state", || records::state(&bus, &link, &key)).await;
+                context.lock().state_arrived(operation, json);
+                bell.rung.notify_one();
+            });
         }
     }
-}
 
-/// Stops code that is still running when its driver goes away.
-#[derive(Default)]
-struct KillOnDrop(Arc<Mutex<Option<Arc<Watch>>>>);
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        if let Some(watch) = &*self.0.lock() {
-            watch.kill();
+    fn spawn(&mut self, operation: Handle, resumed: Arc<Notify>, work: impl Future<Output = ()> + Send + 'static) {
+        if self.open.len() == self.open.capacity() {
+            self.open.retain(|_, (task, _)| !task.is_finished());
         }
+        self.open.insert(operation, (AbortOnDropHandle::new(tokio::spawn(work)), resumed));
     }
 }

@@ -6,8 +6,7 @@ use async_nats::jetstream::AckKind;
 use async_nats::jetstream::consumer::PullConsumer;
 use futures_util::{FutureExt, StreamExt};
 use stepwell_bus::{Patience, pull, work};
-use tokio::sync::Semaphore;
-use tokio_util::task::TaskTracker;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{Executor, claim, metrics};
 
@@ -15,13 +14,12 @@ use crate::{Executor, claim, metrics};
 const PULL_MAX: usize = 256;
 
 /// Returns when the executor begins to drain.
-pub(crate) async fn run(executor: &Arc<Executor>, slots: usize, runs: &TaskTracker) {
-    let slots = Arc::new(Semaphore::new(slots));
+pub(crate) async fn run(executor: &Arc<Executor>) {
     metrics::BUSY_SLOTS.set(0.0);
     let mut patience = Patience::new("take work");
     while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus)).await {
         let result = match opened {
-            Ok(consumer) => take(executor, &consumer, &slots, runs).await,
+            Ok(consumer) => take(executor, &consumer).await,
             Err(error) => Err(error),
         };
         if let Err(error) = result {
@@ -30,27 +28,19 @@ pub(crate) async fn run(executor: &Arc<Executor>, slots: usize, runs: &TaskTrack
     }
 }
 
-async fn take(
-    executor: &Arc<Executor>,
-    consumer: &PullConsumer,
-    slots: &Arc<Semaphore>,
-    runs: &TaskTracker,
-) -> anyhow::Result<()> {
+async fn take(executor: &Arc<Executor>, consumer: &PullConsumer) -> anyhow::Result<()> {
+    let slots = &executor.slots;
     let room = || async {
         // While a run is alone here, others are better off with another executor.
         drop(executor.company.read().await);
         drop(slots.acquire().await);
     };
     while executor.draining.run_until_cancelled(room()).await.is_some() {
-        let mut messages = pull::batch(&executor.bus, consumer, slots.available_permits().min(PULL_MAX)).await?;
+        let mut messages = pull::batch(&executor.bus, consumer, slots.available_permits().clamp(1, PULL_MAX)).await?;
         while let Some(Some(message)) = executor.draining.run_until_cancelled(messages.next()).await {
-            let (executor, message, slot) = (executor.clone(), message?.message, slots.clone().try_acquire_owned()?);
-            runs.spawn(async move {
-                metrics::BUSY_SLOTS.inc();
-                claim::handle(&executor, message).await;
-                metrics::BUSY_SLOTS.dec();
-                drop(slot);
-            });
+            // A run from the cache may have taken the slot meanwhile.
+            let (this, message, slot) = (executor.clone(), message?.message, slots.clone().acquire_owned().await?);
+            executor.occupy(slot, async move { claim::handle(&this, message).await });
         }
         // Only a drain leaves any.
         while let Some(Some(Ok(message))) = messages.next().now_or_never() {
@@ -58,4 +48,15 @@ async fn take(
         }
     }
     Ok(())
+}
+
+impl Executor {
+    pub fn occupy(&self, slot: OwnedSemaphorePermit, run: impl Future<Output = ()> + Send + 'static) {
+        self.runs.spawn(async move {
+            metrics::BUSY_SLOTS.inc();
+            run.await;
+            metrics::BUSY_SLOTS.dec();
+            drop(slot);
+        });
+    }
 }

@@ -3,10 +3,16 @@
 mod claim;
 mod drive;
 mod egress;
+mod guest;
 mod held;
+mod inspect;
 mod intake;
+mod kept;
+mod load;
+mod mail;
 mod metrics;
 mod programs;
+mod report;
 mod stored;
 mod threads;
 
@@ -16,11 +22,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use stepwell_bus::link::Links;
-use stepwell_bus::{Bus, persist};
+use stepwell_bus::{Bus, Service, persist, subjects};
 use stepwell_model::Limits;
 use stepwell_model::command::GetLimits;
 use stepwell_telemetry::Flag;
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -45,6 +51,10 @@ struct Executor {
     programs: programs::Programs,
     egress: egress::Egress,
     held: held::Held,
+    kept: kept::Kept,
+    mailboxes: mail::Mailboxes,
+    slots: Arc<Semaphore>,
+    runs: TaskTracker,
     tickets: AtomicU64,
     /// Runs share it. One that must execute alone takes it for itself.
     company: Arc<RwLock<()>>,
@@ -60,6 +70,8 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     let Some(mut limits) = stop.run_until_cancelled(ask).await else { return Ok(()) };
     limits.egress_allow = settings.egress_allow.unwrap_or(limits.egress_allow);
     limits.sandbox_bytes = settings.sandbox_bytes.unwrap_or(limits.sandbox_bytes);
+    let notices = bus.client.subscribe(subjects::notices(Service::Executor, bus.node)).await?;
+    let queries = bus.client.queue_subscribe(subjects::INSPECT, "executors".into()).await?;
     let executor = Arc::new(Executor {
         bus,
         links,
@@ -68,17 +80,26 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         threads: threads::Threads::start(),
         programs: programs::Programs::default(),
         held: held::Held::default(),
+        kept: kept::Kept::default(),
+        mailboxes: mail::Mailboxes::default(),
+        slots: Arc::new(Semaphore::new(settings.slots)),
+        runs: TaskTracker::new(),
         tickets: AtomicU64::new(0),
         company: Arc::default(),
         wanting_solitude: AtomicUsize::new(0),
         draining: stop,
     });
-    let _housekeeping = AbortOnDropHandle::new(tokio::spawn(keep_house(executor.clone())));
+    let _tasks = [
+        tokio::spawn(keep_house(executor.clone())),
+        tokio::spawn(mail::listen(executor.clone(), notices)),
+        tokio::spawn(inspect::serve(executor.clone(), queries)),
+    ]
+    .map(AbortOnDropHandle::new);
     metrics::SLOTS.set(settings.slots as f64);
     ready.set(true);
 
-    let runs = TaskTracker::new();
-    intake::run(&executor, settings.slots, &runs).await;
+    intake::run(&executor).await;
+    let runs = &executor.runs;
     runs.close();
     tracing::info!(runs = runs.len(), "the executor takes no new work, and stops when its steps have finished");
     if tokio::time::timeout(settings.drain_timeout, runs.wait()).await.is_err() {
@@ -92,6 +113,7 @@ async fn keep_house(executor: Arc<Executor>) {
     loop {
         tokio::time::sleep(stepwell_bus::work::ACK_WAIT / 4).await;
         executor.held.keep_in_progress(&executor.bus).await;
+        executor.kept.shed();
         executor.programs.shed_unused();
     }
 }

@@ -1,7 +1,10 @@
 //! The ingress: it turns HTTP requests and trigger messages into commands, and serves reads. It keeps only caches.
 
+mod acts;
+mod batches;
 mod http;
 mod reads;
+mod redo;
 mod triggers;
 mod views;
 mod waiters;
@@ -12,7 +15,7 @@ use axum::Router;
 use axum::serve::ListenerExt;
 use futures_util::future::BoxFuture;
 use stepwell_bus::link::{Link, Links};
-use stepwell_bus::{Bus, persist};
+use stepwell_bus::{Bus, Service, persist, subjects};
 use stepwell_model::bundle::{Build, Problem, Sources};
 use stepwell_model::command::{AddKey, GetLimits};
 use stepwell_model::{ApiKey, Limits, Name};
@@ -52,6 +55,8 @@ struct Ingress {
     keys: http::Keys,
     bodies: http::BodyBudget,
     waiters: waiters::Waiters,
+    /// A batch was started here.
+    new_batch: tokio::sync::Notify,
     stopping: CancellationToken,
 }
 
@@ -65,7 +70,7 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         persist("learn the limits from the scheduler", || links.to(0).send(GetLimits)).await
     };
     let Some(limits) = stop.run_until_cancelled(prepare).await else { return Ok(()) };
-    let endings = bus.client.subscribe(stepwell_bus::subjects::ended(bus.node)).await?;
+    let endings = bus.client.subscribe(subjects::notices(Service::Ingress, bus.node)).await?;
     let ingress = Arc::new(Ingress {
         bus,
         links,
@@ -75,6 +80,7 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         keys: http::Keys::default(),
         bodies: http::BodyBudget::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),
+        new_batch: Default::default(),
         stopping: stop.clone(),
     });
     let _tasks = [

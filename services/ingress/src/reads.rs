@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use stepwell_bus::{blobs, records};
-use stepwell_model::command::{GetHistory, GetLimits, GetRun};
-use stepwell_model::query::{ReadHistory, ReadRun};
-use stepwell_model::{Code, Fact, Name, Position, Refusal, Run, RunId, Value};
+use stepwell_model::action::{Target, Wanted};
+use stepwell_model::command::{GetHistory, GetLimits, GetOpenRuns, GetRun, Watch};
+use stepwell_model::query::{Cursor, ListRuns, Listing, Page, ReadHistory, ReadRun, RunFilter};
+use stepwell_model::{Code, Fact, Name, Position, Refusal, Run, RunId, StatusGroup, Value};
 use tokio::time::Instant;
 
 use crate::waiters::Waiter;
@@ -29,22 +30,30 @@ pub(crate) async fn patiently<T>(work: impl Future<Output = anyhow::Result<T>>) 
 }
 
 impl Ingress {
-    pub async fn run(
-        &self,
-        Tenant { organization, link }: &Tenant,
-        id: RunId,
-        watch: bool,
-    ) -> Result<Box<Run>, Refusal> {
+    pub async fn run(&self, tenant: &Tenant, target: &Target, watch: Option<Watch>) -> Result<Box<Run>, Refusal> {
+        let Tenant { organization, link } = tenant;
         let read = async {
-            match link.send(GetRun { organization: organization.clone(), run: id, watch }).await? {
-                Some(run) => Ok(Some(run)),
-                None => Ok(records::ask(&self.bus, ReadRun(id)).await?.map(Box::new)),
+            if let Some(run) =
+                link.send(GetRun { organization: organization.clone(), target: target.clone(), watch }).await?
+            {
+                return Ok(Some(run));
             }
+            let id = match target {
+                Target::Run(id) => *id,
+                Target::WorkflowId(id) => {
+                    let wanted = [Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() }];
+                    let mut found = records::look_up(&self.bus, link.shard(), organization, &wanted).await?;
+                    let Some((id, _)) = found.remove(0).workflow_ids.remove(0).1 else { return Ok(None) };
+                    id
+                }
+            };
+            Ok(records::ask(&self.bus, ReadRun(id)).await?.map(Box::new))
         };
-        patiently(read).await?.filter(|run| run.organization == *organization).ok_or_else(|| no_such_run(id))
+        let missing = || Refusal::new(Code::RunNotFound, format!("there is no run with {target}"));
+        patiently(read).await?.filter(|run| run.organization == *organization).ok_or_else(missing)
     }
 
-    /// Gives the run as it is at its end, or after `wait`. The scheduler must have been asked to watch it.
+    /// Gives the run as it is at its end, or at `until`. The scheduler must have been asked to watch it.
     pub async fn await_end(
         &self,
         tenant: &Tenant,
@@ -55,11 +64,12 @@ impl Ingress {
         let Some(mut waiter) = waiter else { return run };
         while run.is_open() && Instant::now() < until && !self.stopping.is_cancelled() {
             let look_again = until.min(Instant::now() + WATCH_AGAIN);
-            if let Ok(Ok(ended)) = tokio::time::timeout_at(look_again, &mut waiter.ended).await {
+            if let Ok(Ok(ended)) = tokio::time::timeout_at(look_again, &mut waiter.told).await {
                 return ended;
             }
             // The run is accepted, so its caller gets its id even if nothing newer can be learned.
-            let newer = tokio::time::timeout(WATCH_AGAIN, Box::pin(self.run(tenant, run.id, true)));
+            let target = Target::Run(run.id);
+            let newer = tokio::time::timeout(WATCH_AGAIN, Box::pin(self.run(tenant, &target, Some(Watch::End))));
             if let Ok(Ok(newer)) = newer.await {
                 run = newer;
             }
@@ -67,28 +77,64 @@ impl Ingress {
         run
     }
 
+    /// As [`Self::await_end`], for a run that nobody watches yet.
+    pub async fn run_by(&self, tenant: &Tenant, id: RunId, until: Option<Instant>) -> Result<Box<Run>, Refusal> {
+        let waiter = until.and_then(|_| self.waiters.add(id, Watch::End));
+        let run = self.run(tenant, &Target::Run(id), waiter.as_ref().map(|_| Watch::End)).await?;
+        Ok(self.await_end(tenant, run, waiter, until.unwrap_or_else(Instant::now)).await)
+    }
+
+    /// Gives the run once its history is longer than `length`, or it has ended, or at `until`.
+    pub async fn await_growth(
+        &self,
+        tenant: &Tenant,
+        id: RunId,
+        length: u32,
+        until: Instant,
+    ) -> Result<Box<Run>, Refusal> {
+        loop {
+            let waiter = self.waiters.add(id, Watch::Change);
+            let run = self.run(tenant, &Target::Run(id), waiter.as_ref().map(|_| Watch::Change)).await?;
+            if run.length > length || !run.is_open() || Instant::now() >= until || self.stopping.is_cancelled() {
+                return Ok(run);
+            }
+            let look_again = until.min(Instant::now() + WATCH_AGAIN);
+            match waiter {
+                Some(mut waiter) => match tokio::time::timeout_at(look_again, &mut waiter.told).await {
+                    Ok(Ok(run)) if run.length > length => return Ok(run),
+                    _ => {}
+                },
+                None => tokio::time::sleep_until(look_again).await,
+            }
+        }
+    }
+
     pub async fn history(&self, Tenant { link, .. }: &Tenant, run: &Run, from: u32) -> Result<Vec<Fact>, Refusal> {
+        patiently(records::history_from(&self.bus, link, run.id, from)).await
+    }
+
+    /// Some facts from the place `from`, without the rest of a long history. The run must be the tenant's.
+    pub async fn page(&self, tenant: &Tenant, run: RunId, from: u32) -> Result<Vec<Fact>, Refusal> {
         patiently(async {
-            let page = link.send(GetHistory { run: run.id, from }).await?;
-            records::history(&self.bus, link, run.id, from, page).await
+            match tenant.link.send(GetHistory { run, from }).await? {
+                Some(page) if page.index == from => Ok(page.facts),
+                _ => records::ask(&self.bus, ReadHistory { run, from }).await,
+            }
         })
         .await
     }
 
-    /// The run's input, without reading the rest of a long history.
     pub async fn input(&self, tenant: &Tenant, run: &Run) -> Result<Bytes, Refusal> {
-        let first_page = async {
-            match tenant.link.send(GetHistory { run: run.id, from: 0 }).await? {
-                Some(page) if page.index == 0 => Ok(page.facts),
-                _ => records::ask(&self.bus, ReadHistory { run: run.id, from: 0 }).await,
-            }
-        };
-        let facts = patiently(first_page).await?;
-        self.resolve(
-            &run.organization,
-            facts.first().and_then(|fact| fact.kind.value()).ok_or_else(|| no_such_run(run.id))?,
-        )
-        .await
+        let facts = self.page(tenant, run.id, 0).await?;
+        let input = facts.first().and_then(|fact| fact.kind.values().next()).ok_or_else(|| no_such_run(run.id))?;
+        self.resolve(&run.organization, input).await
+    }
+
+    pub async fn runs(&self, tenant: &Tenant, listing: Listing, filter: RunFilter) -> Result<Page<Run>, Refusal> {
+        match filter.group().is_some_and(StatusGroup::is_open) {
+            true => patiently(tenant.link.send(GetOpenRuns(ListRuns { listing, filter }))).await,
+            false => patiently(records::ask(&self.bus, ListRuns { listing, filter })).await,
+        }
     }
 
     pub async fn resolve(&self, organization: &Name, value: &Value) -> Result<Bytes, Refusal> {
@@ -104,6 +150,11 @@ impl Tenant {
     pub async fn now_committed(&self) -> Result<Position, Refusal> {
         patiently(self.link.send(GetLimits)).await?;
         Ok(self.link.seen())
+    }
+
+    pub async fn listing(&self, limit: usize, cursor: Option<Cursor>) -> Result<Listing, Refusal> {
+        let fresh_to = (self.link.shard(), self.now_committed().await?);
+        Ok(Listing { organization: self.organization.clone(), limit, cursor, fresh_to })
     }
 }
 

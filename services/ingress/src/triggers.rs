@@ -11,9 +11,9 @@ use futures_util::{StreamExt, future};
 use prometheus::{Gauge, IntCounterVec};
 use serde_json::value::RawValue;
 use stepwell_bus::{Patience, blobs, persist, pull, records, subjects, triggers};
+use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::command::{GetOrganizations, Trigger, Triggered};
-use stepwell_model::query::FindStarts;
-use stepwell_model::{Digest, Name, Organization, Position, RunId, Timestamp, Trace, TriggerMessage, Value, shorten};
+use stepwell_model::{Digest, Document, Name, Organization, Timestamp, Trace, TriggerMessage, Value, shorten};
 use stepwell_telemetry::{Flag, counter_by, gauge};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -37,7 +37,7 @@ static PENDING: LazyLock<Gauge> = LazyLock::new(|| gauge("triggers_pending", "Tr
 static OLDEST: LazyLock<Gauge> =
     LazyLock::new(|| gauge("triggers_oldest_seconds", "How long the oldest of those has waited"));
 
-/// Keeps a consumer going for each organization, and measures their backlogs.
+/// Keeps a consumer and a worker of batches going for each organization, and measures their backlogs.
 pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
     LazyLock::force(&TAKEN);
     let mut consumers = BTreeMap::new();
@@ -49,7 +49,11 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
             if !consumers.contains_key(name) {
                 persist("set up a trigger stream", || triggers::create(&ingress.bus, name)).await;
                 let tenant = Tenant { organization: name.clone(), link: ingress.links.to(*shard) };
-                consumers.insert(name.clone(), AbortOnDropHandle::new(tokio::spawn(consume(ingress.clone(), tenant))));
+                let batches = tokio::spawn(crate::batches::serve(ingress.clone(), tenant.clone()));
+                consumers.insert(
+                    name.clone(),
+                    [tokio::spawn(consume(ingress.clone(), tenant)), batches].map(AbortOnDropHandle::new),
+                );
             }
         }
         let backlogs = future::join_all(consumers.keys().map(|name| triggers::backlog(&ingress.bus, name))).await;
@@ -82,16 +86,31 @@ async fn take(ingress: &Ingress, tenant: &Tenant) -> anyhow::Result<Infallible> 
                 triggers::backlog(&ingress.bus, organization).await?.created == stream,
                 "the stream is new"
             );
-            let mut commands = Vec::with_capacity(messages.len());
+            let mut left = Vec::with_capacity(messages.len());
             for message in messages {
                 let message = message?;
-                commands.push((command(ingress, organization, stream, &message)?, message));
+                let trigger = command(ingress, organization, stream, &message)?;
+                let wanted = trigger.key.map(|key| Wanted { receipts: vec![key], ..Wanted::default() });
+                left.push(Taken { trigger, message, wanted });
             }
-            look_up(ingress, tenant, commands.iter_mut().map(|(trigger, _)| trigger)).await;
-            let submitted = commands.into_iter().map(|(trigger, message)| submit(ingress, tenant, trigger, message));
-            future::try_join_all(submitted).await?;
+            future::join_all(
+                left.iter_mut()
+                    .flat_map(|Taken { trigger, .. }| [&mut trigger.body.value, &mut trigger.trigger])
+                    .map(|value| blobs::offload(&ingress.bus, organization, value)),
+            )
+            .await;
+            while !left.is_empty() {
+                left = submit(ingress, tenant, left).await?;
+            }
         }
     }
+}
+
+struct Taken {
+    trigger: Trigger,
+    message: Message,
+    /// To be looked up before it is sent.
+    wanted: Option<Wanted>,
 }
 
 fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &Message) -> anyhow::Result<Trigger> {
@@ -109,66 +128,62 @@ fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &
     let json = check_size("the message", message.payload.len(), &ingress.limits)
         .and_then(|()| parse_json::<Option<&RawValue>>(&message.payload, b"null"));
     let (body, fault) = match json {
-        Ok(json) => (
-            json.map_or_else(Value::null, |json| Value::Inline(message.payload.slice_ref(json.get().as_bytes()))),
-            None,
-        ),
-        Err(fault) => (Value::Inline(message.payload.clone()), Some(fault)),
+        Ok(json) => {
+            (Document::new(json.map_or("null".into(), |json| message.payload.slice_ref(json.get().as_bytes()))), None)
+        }
+        Err(fault) => (Document { value: Value::Inline(message.payload.clone()), outline: None }, Some(fault)),
     };
     Ok(Trigger {
         organization: organization.clone(),
         published_at: Timestamp::from_nanos(info.published.unix_timestamp_nanos()),
         message: TriggerMessage { stream, sequence: info.stream_sequence },
-        trigger: Value::Inline(serde_json::to_vec(&serde_json::json!({ "event": event, "headers": headers }))?.into()),
+        trigger: stepwell_model::trigger_of(&event, &headers),
         event,
         body,
-        run: RunId::generate(),
-        seed: Digest::random(),
         // NATS forgets message ids after two minutes, or at a restart.
-        start_key: id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()])),
-        checked: Position::default(),
+        key: id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()])),
+        evidence: Evidence::default(),
         trace: headers.get("traceparent").and_then(|header| Trace::parse(header)),
-        found_in_store: false,
         fault,
     })
 }
 
-/// Asks the store about the message ids, all in one query.
-async fn look_up<'a>(ingress: &Ingress, tenant: &Tenant, triggers: impl Iterator<Item = &'a mut Trigger>) {
-    let keyed: Vec<&mut Trigger> = triggers.filter(|trigger| trigger.start_key.is_some()).collect();
-    let keys: Vec<Digest> = keyed.iter().filter_map(|trigger| trigger.start_key).collect();
-    if !keys.is_empty() {
-        let found = persist("look message ids up", || {
-            records::ask(&ingress.bus, FindStarts(tenant.link.shard(), keys.clone()))
-        })
-        .await;
-        for (trigger, run) in keyed.into_iter().zip(found.runs) {
-            (trigger.checked, trigger.found_in_store) = (found.checked, run.is_some());
-        }
+/// Sends them in their order, which signals rely on, and gives back those that must be sent again.
+async fn submit(ingress: &Ingress, tenant: &Tenant, mut all: Vec<Taken>) -> anyhow::Result<Vec<Taken>> {
+    let Tenant { organization, link } = tenant;
+    let wanted: Vec<Wanted> = all.iter().filter_map(|taken| taken.wanted.clone()).collect();
+    let found =
+        persist("look triggers up", || records::look_up(&ingress.bus, link.shard(), organization, &wanted)).await;
+    for (taken, evidence) in all.iter_mut().filter(|taken| taken.wanted.is_some()).zip(found) {
+        (taken.trigger.evidence, taken.wanted) = (evidence, None);
     }
-}
-
-async fn submit(ingress: &Ingress, tenant: &Tenant, mut trigger: Trigger, message: Message) -> anyhow::Result<()> {
-    for value in [&mut trigger.body, &mut trigger.trigger] {
-        blobs::offload(&ingress.bus, &trigger.organization, value).await;
-    }
-    let outcome = loop {
-        match tenant.link.send(trigger.clone()).await? {
-            Triggered::Started => break "started",
-            Triggered::Repeated => break "duplicate",
-            Triggered::DeadLetter => {
-                tracing::warn!(event = ?trigger.event, "a trigger message could not be used; see `stepwell dead-letters`");
-                break "dead_letter";
+    let replies = future::try_join_all(all.iter().map(|taken| link.send(taken.trigger.clone()))).await?;
+    let (mut left, mut is_full) = (Vec::new(), false);
+    for (mut taken, reply) in all.into_iter().zip(replies) {
+        let outcome = match reply {
+            Ok(Triggered::Started) => "started",
+            Ok(Triggered::Repeated) => "duplicate",
+            Ok(Triggered::DeadLetter) => {
+                tracing::warn!(event = ?taken.trigger.event, "a trigger message could not be used; see `stepwell dead-letters`");
+                "dead_letter"
             }
-            Triggered::CheckStore => Box::pin(look_up(ingress, tenant, std::iter::once(&mut trigger))).await,
-            Triggered::SendByReference => {
-                for value in [&mut trigger.body, &mut trigger.trigger] {
-                    blobs::refer(&ingress.bus, &trigger.organization, value).await;
+            Err(not_done) => {
+                match not_done {
+                    NotDone::LookUp(wanted) => taken.wanted = Some(wanted),
+                    NotDone::ByReference => {
+                        ingress.refer(organization, &mut taken.trigger.body, &mut taken.trigger.trigger).await
+                    }
+                    NotDone::Later | NotDone::Refused(_) => is_full = true,
                 }
+                left.push(taken);
+                continue;
             }
-            Triggered::Later => tokio::time::sleep(WHILE_FULL).await,
-        }
-    };
-    TAKEN.with_label_values(&[outcome]).inc();
-    message.ack().await.map_err(anyhow::Error::from_boxed)
+        };
+        TAKEN.with_label_values(&[outcome]).inc();
+        taken.message.ack().await.map_err(anyhow::Error::from_boxed)?;
+    }
+    if is_full {
+        tokio::time::sleep(WHILE_FULL).await;
+    }
+    Ok(left)
 }

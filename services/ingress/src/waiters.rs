@@ -1,22 +1,25 @@
-//! Callers who wait for the end of a run.
+//! Callers who wait for a run to end, or to change.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
+use stepwell_model::command::Watch;
 use stepwell_model::{Run, RunId, codec};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 use crate::Ingress;
 
+type Sender = oneshot::Sender<Box<Run>>;
+
 pub(crate) struct Waiters {
-    by_run: Mutex<HashMap<RunId, Vec<oneshot::Sender<Box<Run>>>>>,
+    by_run: Mutex<HashMap<RunId, Vec<(Watch, Sender)>>>,
     room: Semaphore,
 }
 
 pub(crate) struct Waiter<'a> {
-    pub ended: oneshot::Receiver<Box<Run>>,
+    pub told: oneshot::Receiver<Box<Run>>,
     run: RunId,
     waiters: &'a Waiters,
     _place: SemaphorePermit<'a>,
@@ -28,20 +31,20 @@ impl Waiters {
     }
 
     /// Call it before asking the scheduler to watch the run, or the news could come first. Gives nothing when full.
-    pub fn add(&self, run: RunId) -> Option<Waiter<'_>> {
+    pub fn add(&self, run: RunId, watch: Watch) -> Option<Waiter<'_>> {
         let place = self.room.try_acquire().ok()?;
-        let (sender, ended) = oneshot::channel();
-        self.by_run.lock().entry(run).or_default().push(sender);
-        Some(Waiter { ended, run, waiters: self, _place: place })
+        let (sender, told) = oneshot::channel();
+        self.by_run.lock().entry(run).or_default().push((watch, sender));
+        Some(Waiter { told, run, waiters: self, _place: place })
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.ended.close();
+        self.told.close();
         let mut by_run = self.waiters.by_run.lock();
         if let Some(senders) = by_run.get_mut(&self.run) {
-            senders.retain(|sender| !sender.is_closed());
+            senders.retain(|(_, sender)| !sender.is_closed());
             if senders.is_empty() {
                 by_run.remove(&self.run);
             }
@@ -53,9 +56,13 @@ pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: async_nats::Subsc
     while let Some(message) = endings.next().await {
         let runs = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
         for run in runs.iter().filter_map(|run| codec::decode::<Box<Run>>(run).ok()) {
-            let senders = ingress.waiters.by_run.lock().remove(&run.id).unwrap_or_default();
+            let is_due = |(watch, _): &mut (Watch, _)| *watch == Watch::Change || !run.is_open();
+            // Each waiter tidies the map as it goes.
+            let senders =
+                ingress.waiters.by_run.lock().get_mut(&run.id).map(|all| Vec::from_iter(all.extract_if(.., is_due)));
+            let senders = senders.unwrap_or_default();
             let copies = std::iter::repeat_n(run, senders.len());
-            senders.into_iter().zip(copies).for_each(|(sender, run)| drop(sender.send(run)));
+            senders.into_iter().zip(copies).for_each(|((_, sender), run)| drop(sender.send(run)));
         }
     }
 }

@@ -4,20 +4,25 @@ use std::collections::hash_map::Entry;
 
 use anyhow::{Context as _, ensure};
 use foldhash::HashMap;
-use stepwell_bus::journal::Record;
-use stepwell_model::{Checkpoint, Event, Fact, Run, RunId, Shard, Snapshot};
+use stepwell_model::{Checkpoint, Commit, Event, Fact, Position, Run, RunId, Shard, Snapshot};
 use stepwell_store::{Batch, RunChange};
 
+use crate::cells::Cells;
 use crate::{Recorder, stored};
 
-pub(crate) async fn fold(recorder: &Recorder, shard: Shard, records: Vec<Record>) -> anyhow::Result<(Batch, Snapshot)> {
+pub(crate) async fn fold(
+    recorder: &Recorder,
+    shard: Shard,
+    commits: Vec<(Position, Commit)>,
+) -> anyhow::Result<(Batch, Snapshot)> {
     let (mut batch, mut changes) = (Batch { shard, ..Batch::default() }, Snapshot::default());
     // In the order of their first event, which for new runs is the order of the store's indexes.
     let mut histories: Vec<(RunId, u32, Vec<Fact>)> = Vec::new();
     let mut places = HashMap::<RunId, usize>::default();
-    for record in records {
-        batch.checkpoint = Checkpoint { position: record.position, at: record.commit.at };
-        for event in record.commit.events {
+    let mut cells = Cells::default();
+    for (position, commit) in commits {
+        batch.checkpoint = Checkpoint { position, at: commit.at };
+        for event in commit.events {
             match event {
                 Event::Run { id, index, facts } => match places.entry(id) {
                     Entry::Occupied(place) => histories[*place.get()].2.extend(facts),
@@ -27,11 +32,16 @@ pub(crate) async fn fold(recorder: &Recorder, shard: Shard, records: Vec<Record>
                     }
                 },
                 Event::DeadLetter(letter) => batch.dead_letters.push(*letter),
+                Event::Receipt { key, at, lasting, receipt } => {
+                    cells.receipt(key, position, (!lasting).then_some(at), receipt)
+                }
+                Event::State(key, change) => cells.change(key, position, change),
                 other => changes.note(&other),
             }
         }
     }
 
+    batch.cells = cells.finish(recorder).await;
     let older: Vec<RunId> = histories.iter().filter(|(_, index, _)| *index > 0).map(|(id, ..)| *id).collect();
     let mut known = stored(|| recorder.store.runs(older.clone())).await.into_iter();
     for (id, index, facts) in histories {

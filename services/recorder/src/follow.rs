@@ -4,9 +4,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use prometheus::Histogram;
-use stepwell_bus::journal::{Broken, Journal, Reader, Record, Standing};
+use stepwell_bus::journal::{Broken, Journal, Reader, Standing};
 use stepwell_model::query::Progress;
-use stepwell_model::{Checkpoint, Snapshot};
+use stepwell_model::{Checkpoint, Commit, Position, Snapshot};
 use stepwell_telemetry::seconds_histogram;
 
 use crate::duty::Duty;
@@ -42,10 +42,9 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
         let mut reader = journal.read_after(read, lineage);
         let mut trimmer = Trimmer::new(journal, read, recorder.settings.journal_keep);
         let broken = loop {
-            let (records, broken) = gather(&mut reader, duty).await;
-            if !records.is_empty() {
-                let bytes = records.iter().map(|record| record.bytes).sum();
-                checkpoint = write(recorder, duty, records).await?;
+            let (commits, bytes, broken) = gather(&mut reader, duty).await;
+            if !commits.is_empty() {
+                checkpoint = write(recorder, duty, commits).await?;
                 tell(checkpoint, false);
                 trimmer.recorded(checkpoint.position, bytes);
             }
@@ -64,24 +63,27 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
 }
 
 /// What was read before the journal broke off is still stored.
-async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<Record>, Option<Broken>) {
-    let (mut records, mut bytes) = (Vec::new(), 0);
+async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<(Position, Commit)>, usize, Option<Broken>) {
+    let (mut commits, mut bytes) = (Vec::new(), 0);
     let mut enough = std::pin::pin!(async { tokio::time::timeout(GATHER_TIME, duty.hurry.notified()).await });
-    while bytes < GATHER_BYTES {
+    while bytes < GATHER_BYTES || commits.is_empty() {
         tokio::select! {
             biased;
             record = reader.next() => match record {
-                Ok(record) => bytes += records.push_mut(record).bytes,
-                Err(broken) => return (records, Some(broken)),
+                Ok(record) => {
+                    bytes += record.bytes;
+                    commits.extend(record.commit.map(|commit| (record.position, commit)));
+                }
+                Err(broken) => return (commits, bytes, Some(broken)),
             },
-            _ = &mut enough, if !records.is_empty() => break,
+            _ = &mut enough, if !commits.is_empty() => break,
         }
     }
-    (records, None)
+    (commits, bytes, None)
 }
 
-async fn write(recorder: &Recorder, duty: &Duty, records: Vec<Record>) -> anyhow::Result<Checkpoint> {
-    let (batch, changes) = fold::fold(recorder, duty.shard, records).await?;
+async fn write(recorder: &Recorder, duty: &Duty, commits: Vec<(Position, Commit)>) -> anyhow::Result<Checkpoint> {
+    let (batch, changes) = fold::fold(recorder, duty.shard, commits).await?;
     let (batch, _timer) = (Arc::new(batch), WRITE_SECONDS.start_timer());
     // First, so that it names the runs of a write that is cut short.
     if changes != Snapshot::default() {

@@ -2,6 +2,7 @@
 //!
 //! One recorder works on a shard at a time, and all of them answer questions.
 
+mod cells;
 mod chunks;
 mod duty;
 mod fold;

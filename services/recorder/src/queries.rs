@@ -1,7 +1,6 @@
 //! Answering the other services' questions from the store.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use bytes::Bytes;
@@ -10,19 +9,18 @@ use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::records::QUERY_TIMEOUT;
 use stepwell_bus::{Service, subjects};
 use stepwell_model::query::{
-    Cursor, Diagnose, FindStarts, FoundStarts, ListDeadLetters, ListRuns, ListSnapshots, Listing, Page, Progress,
-    Query, Question, ReadChunk, ReadHistory, ReadProgress, ReadRun,
+    Diagnose, ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, LookUp, Page, Progress, Query, Question,
+    ReadCell, ReadChunk, ReadHistory, ReadProgress, ReadRun,
 };
-use stepwell_model::{DeadLetter, Position, Run, Shard, Timestamp, codec};
+use stepwell_model::{DeadLetter, Position, Run, Shard, codec};
 use stepwell_telemetry::Flag;
 use tokio::sync::Semaphore;
 
 use crate::duty::Duty;
-use crate::{Recorder, snapshots};
+use crate::{Recorder, cells, snapshots};
 
 const QUERIES_AT_ONCE: usize = 64;
-/// How long a start key is honoured.
-const START_KEY_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+const CELLS_PER_PAGE: usize = 256;
 
 pub(crate) async fn serve(recorder: &Arc<Recorder>, ready: &Flag) -> Result<()> {
     let mut messages = recorder.bus.client.queue_subscribe(subjects::queries("*"), "recorders".into()).await?;
@@ -65,27 +63,27 @@ async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
             encode::<ListSnapshots>(snapshots::current(recorder, duty(recorder, shard)?.shard).await?)
         }
         Query::Diagnose(_) => encode::<Diagnose>(store.diagnose().await?),
-        Query::ReadRun(ReadRun(id)) => encode::<ReadRun>(store.runs(vec![id]).await?.pop().flatten()),
+        Query::ReadRun(ReadRun(id)) => encode::<ReadRun>(store.runs(vec![id]).await?.pop().flatten().map(Run::shown)),
         Query::ReadHistory(ReadHistory { run, from }) => encode::<ReadHistory>(store.history(run, from).await?),
         Query::ReadChunk(ReadChunk(chunk)) => encode::<ReadChunk>(store.chunk(chunk).await?),
-        Query::FindStarts(FindStarts(shard, keys)) => {
-            // Read first: the lookup then covers at least this much.
+        Query::LookUp(LookUp { shard, organization, wanted }) => {
             let checked = progress(recorder, shard, Position::default()).await?.checkpoint.position;
-            let fresh = |(run, at): (_, Timestamp)| (at + START_KEY_LIFE > Timestamp::now()).then_some(run);
-            let runs = store.starts(keys).await?.into_iter().map(|start| start.and_then(fresh)).collect();
-            encode::<FindStarts>(FoundStarts { checked, runs })
+            encode::<LookUp>(cells::look_up(&**store, &organization, wanted, checked).await?)
+        }
+        Query::ReadCell(ReadCell(id)) => encode::<ReadCell>(store.cells(vec![id]).await?.pop().flatten()),
+        Query::ListCells(ListCells(after)) => {
+            let cells = store.list_cells(after, CELLS_PER_PAGE).await?;
+            encode::<ListCells>(
+                stepwell_model::pieces(&cells, BATCH_BYTES, codec::length).next().unwrap_or_default().to_vec(),
+            )
         }
         Query::ListRuns(ListRuns { listing, filter }) => {
             let Page { items, next } = store.list_runs(fresh(recorder, listing).await?, filter).await?;
-            encode::<ListRuns>(fitting(
-                Page { items: items.into_iter().map(Run::without_output).collect(), next },
-                Run::cursor,
-            ))
+            encode::<ListRuns>(Page { items: items.into_iter().map(Run::listed).collect(), next }.fitting(Run::cursor))
         }
-        Query::ListDeadLetters(ListDeadLetters(listing)) => encode::<ListDeadLetters>(fitting(
-            store.list_dead_letters(fresh(recorder, listing).await?).await?,
-            DeadLetter::cursor,
-        )),
+        Query::ListDeadLetters(ListDeadLetters(listing)) => encode::<ListDeadLetters>(
+            store.list_dead_letters(fresh(recorder, listing).await?).await?.fitting(DeadLetter::cursor),
+        ),
     })
 }
 
@@ -110,11 +108,4 @@ async fn progress(recorder: &Recorder, shard: Shard, position: Position) -> Resu
 
 async fn fresh(recorder: &Recorder, listing: Listing) -> Result<Listing> {
     progress(recorder, listing.fresh_to.0, listing.fresh_to.1).await.map(|_| listing)
-}
-
-/// A page ends early if it would not fit in a message.
-fn fitting<T: serde::Serialize>(page: Page<T>, cursor: impl Fn(&T) -> Cursor) -> Page<T> {
-    let length =
-        stepwell_model::pieces(&page.items, BATCH_BYTES, |item| codec::encode(item).len()).next().map_or(0, <[T]>::len);
-    page.cut(length, cursor)
 }

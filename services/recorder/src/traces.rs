@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reqwest::Url;
 use serde_json::{Value, json};
-use stepwell_model::{Fact, FactKind, Failure, Run, SpanId, StepFact, Timestamp, Trace, TryId, label};
+use stepwell_model::{Fact, FactKind, Failure, Finish, Run, SpanId, StepFact, Timestamp, Trace, TryId, label};
 use stepwell_store::Batch;
 use tokio::sync::mpsc;
 
@@ -72,7 +72,7 @@ fn span(trace: Trace, run: &Run, fact: &Fact) -> Option<Value> {
         FactKind::Step(step, StepFact::TryFailed { attempt, started_at, error, .. }) => {
             (step, attempt, started_at, Some(error))
         }
-        FactKind::Step(step, StepFact::Finished { attempt, started_at, outcome, .. }) => {
+        FactKind::Step(step, StepFact::Finished(Finish { attempt, started_at, outcome, .. })) => {
             (step, attempt, started_at, outcome.as_ref().err())
         }
         _ => return None,

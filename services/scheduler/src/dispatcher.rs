@@ -9,27 +9,38 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use stepwell_bus::{Bus, persist, subjects, work};
 use stepwell_engine::State;
-use stepwell_model::command::Dispatch;
-use stepwell_model::{Name, Run, RunId, Shard, codec};
+use stepwell_model::command::{Dispatch, Notice};
+use stepwell_model::{Name, NodeId, Run, RunId, Shard, codec};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::liveness::Liveness;
+use crate::notices::Notices;
 
 /// Enough to keep executors busy while claims wait for a commit.
 const LANE_WINDOW: usize = 512;
 const LOST_AFTER: Duration = Duration::from_secs(5);
+/// Then a run goes to any executor, although one has it in its cache.
+const IGNORED_AFTER: Duration = Duration::from_millis(200);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 
-type LaneId = (Name, Name);
+pub type LaneId = (Name, Name);
 
 pub struct Ready {
     lane: LaneId,
     run: RunId,
     claim: u32,
+    kept_by: Option<NodeId>,
 }
 
 impl Ready {
     pub fn of(run: &Run) -> Self {
-        Self { lane: (run.organization.clone(), run.workflow.clone()), run: run.id, claim: run.claims + 1 }
+        Self {
+            lane: (run.organization.clone(), run.workflow.clone()),
+            run: run.id,
+            claim: run.claims + 1,
+            kept_by: run.kept_by,
+        }
     }
 
     pub fn all(state: &State) -> Vec<Self> {
@@ -50,7 +61,8 @@ impl Ready {
 
 #[derive(Default)]
 struct Lane {
-    waiting: VecDeque<(Dispatch, Instant)>,
+    /// Each with the executor that is asked first, if one is.
+    waiting: VecDeque<(Dispatch, Instant, Option<NodeId>)>,
     published: usize,
 }
 
@@ -59,6 +71,8 @@ struct Published {
     dispatch: Dispatch,
     ready_since: Instant,
     at: Instant,
+    /// It went to one executor, and not into the stream.
+    direct: bool,
 }
 
 /// What NATS last said of the stream.
@@ -104,41 +118,46 @@ impl Dispatcher {
     }
 
     /// Forgets a workflow's dispatches. Those in the stream are refused when they are claimed, or do no harm.
-    pub fn close_lane(&mut self, organization: &Name, workflow: &Name) {
-        let lane = (organization.clone(), workflow.clone());
-        self.published.retain(|_, published| published.lane != lane);
-        self.lanes.remove(&lane);
+    pub fn close_lane(&mut self, lane: &LaneId) {
+        self.published.retain(|_, published| published.lane != *lane);
+        self.lanes.remove(lane);
     }
 
     /// The runs must be ready in the journal, not only in the state.
-    pub fn offer(&mut self, runs: Vec<Ready>) {
+    pub fn offer(&mut self, runs: Vec<Ready>, liveness: &Liveness) {
         let now = Instant::now();
-        for Ready { lane, run, claim } in runs {
+        for Ready { lane, run, claim, kept_by } in runs {
             let dispatch = Dispatch { shard: self.shard, run, claim };
-            self.lanes.entry(lane).or_default().waiting.push_back((dispatch, now));
+            let first = kept_by.filter(|executor| liveness.silence(*executor) < 2 * stepwell_bus::link::HEARTBEAT);
+            self.lanes.entry(lane).or_default().waiting.push_back((dispatch, now, first));
         }
     }
 
     /// The run has moved on, so its dispatch makes room for another.
     pub fn withdraw(&mut self, run: RunId) {
-        if let Some(Published { lane, at, .. }) = self.published.remove(&run) {
-            self.claimed_up_to = self.claimed_up_to.max(Some(at));
+        if let Some(Published { lane, at, direct, .. }) = self.published.remove(&run) {
+            self.claimed_up_to = self.claimed_up_to.max((!direct).then_some(at));
             self.lanes.get_mut(&lane).expect("a lane stays while it has dispatches out").published -= 1;
         }
     }
 
-    pub async fn publish(&mut self, bus: &Bus, state: &State) -> anyhow::Result<()> {
+    pub async fn publish(&mut self, bus: &Bus, state: &State, notices: &mut Notices) -> anyhow::Result<()> {
         let at = Instant::now();
         for (id, lane) in &mut self.lanes {
             while lane.published < LANE_WINDOW
-                && let Some((dispatch, ready_since)) = lane.waiting.pop_front()
+                && let Some((dispatch, ready_since, first)) = lane.waiting.pop_front()
             {
                 let current = |run: &Run| state.wants_executor(run) && run.claims + 1 == dispatch.claim;
                 if state.run(dispatch.run).is_some_and(current) && !self.published.contains_key(&dispatch.run) {
                     lane.published += 1;
-                    self.published.insert(dispatch.run, Published { lane: id.clone(), dispatch, ready_since, at });
-                    // Not waiting for an acknowledgement halves the messages; `find_lost` makes up for it.
-                    bus.client.publish(subjects::WORK, codec::encode(&dispatch)).await?;
+                    let direct = first.is_some();
+                    self.published
+                        .insert(dispatch.run, Published { lane: id.clone(), dispatch, ready_since, at, direct });
+                    match first {
+                        Some(executor) => notices.tell_executor(executor, Notice::Resume(dispatch)),
+                        // Not waiting for an acknowledgement halves the messages; `find_lost` makes up for it.
+                        None => bus.client.publish(subjects::WORK, codec::encode(&dispatch)).await?,
+                    }
                 }
             }
         }
@@ -151,14 +170,16 @@ impl Dispatcher {
         let queue = *self.queue.borrow();
         let wiped = std::mem::replace(&mut self.created, queue.created) != queue.created;
         let passed = self.claimed_up_to.max(queue.empty_at);
-        let is_lost =
-            |published: &Published| wiped || (Some(published.at) < passed && published.at.elapsed() > LOST_AFTER);
+        let is_lost = |&Published { at, direct, .. }: &Published| match direct {
+            true => at.elapsed() > IGNORED_AFTER,
+            false => wiped || (Some(at) < passed && at.elapsed() > LOST_AFTER),
+        };
         let mut lost: Vec<_> = self.published.extract_if(|_, published| is_lost(published)).collect();
         lost.sort_by_key(|(_, published)| std::cmp::Reverse(published.ready_since));
         for (_, Published { lane, dispatch, ready_since, .. }) in lost {
             let lane = self.lanes.entry(lane).or_default();
             lane.published -= 1;
-            lane.waiting.push_front((dispatch, ready_since));
+            lane.waiting.push_front((dispatch, ready_since, None));
         }
     }
 

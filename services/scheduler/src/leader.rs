@@ -1,31 +1,32 @@
 //! The loop around the pure core: commands in, one append in flight, and effects out once it is synced.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use async_nats::{Message, Subject};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::{FutureExt, StreamExt};
-use stepwell_bus::journal::{Journal, Lineage};
+use stepwell_bus::journal::{Journal, Lineage, records_of};
 use stepwell_bus::link::{Answers, BATCH_BYTES, Batch};
 use stepwell_bus::{Bus, Service, subjects};
-use stepwell_engine::{Context, Due, State};
+use stepwell_engine::{Context, Decider, Due, State};
 use stepwell_model::command::Command;
 use stepwell_model::query::Progress;
-use stepwell_model::{CommitBuffer, Event, Limits, NodeId, Phase, Position, Shard, Timestamp, codec};
+use stepwell_model::{CommitBuffer, Digest, Event, Limits, NodeId, Phase, Position, RunId, Shard, Timestamp, codec};
 use tokio_util::sync::CancellationToken;
 
 use crate::Settings;
+use crate::change::Change;
 use crate::dispatcher::{Dispatcher, Ready};
 use crate::lease::Lease;
 use crate::liveness::{self, Liveness};
 use crate::metrics::{METRICS, Observation};
+use crate::notices::Notices;
 use crate::pace::Pace;
 use crate::standby::Lead;
-use crate::watchers::{Endings, Watchers};
+use crate::watchers::Watchers;
 
-/// A commit ends with the command that takes it past this, and so stays within NATS's default message size.
+/// A commit ends with the command that takes it past this, and so is nearly always one record.
 const COMMIT_BYTES: usize = 512 * 1024;
 /// Bounds the answers that wait for one commit.
 const BATCHES_PER_COMMIT: usize = 1024;
@@ -44,8 +45,8 @@ struct Leader {
     next: Position,
     gathering: CommitBuffer,
     held_back: Effects,
-    /// Decided already, and to be committed before any command is looked at.
-    overdue: VecDeque<Event>,
+    /// Empty between decisions, and kept for its memory.
+    changes: Vec<Change>,
     pace: Pace,
     dispatcher: Dispatcher,
     liveness: Liveness,
@@ -57,11 +58,11 @@ struct Leader {
 struct Effects {
     answers: Vec<(Subject, Vec<Bytes>)>,
     ready: Vec<Ready>,
-    endings: Endings,
+    notices: Notices,
 }
 
-/// Gives the effects that waited for it, and when it began.
-type Append = BoxFuture<'static, anyhow::Result<(Effects, Instant)>>;
+/// Gives the effects that waited for it, when it began, and where it ends.
+type Append = BoxFuture<'static, anyhow::Result<(Effects, Instant, Position)>>;
 
 /// Returns at `stop`, and fails if the lead is lost.
 pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &CancellationToken) -> anyhow::Result<()> {
@@ -76,15 +77,16 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
         held_back: Effects { ready: Ready::all(&state), ..Effects::default() },
-        overdue: stepwell_engine::settle(&state, Timestamp::now()).into(),
+        changes: Vec::new(),
         pace: Pace::default(),
-        watchers: Watchers::default(),
+        watchers: Watchers::new(&state),
         gathering: CommitBuffer::default(),
         committed: position,
         next: position.next(),
         state,
     };
     METRICS.leader_changes.inc();
+    leader.decide(liveness::SILENT_AFTER, None, |decider| decider.settle());
     let mut append = None;
     if let Some(failed) = stop.run_until_cancelled(leader.serve(&mut append)).await {
         return failed;
@@ -101,11 +103,6 @@ impl Leader {
         let mut ticks = tokio::time::interval(liveness::TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            while self.gathering.bytes() < COMMIT_BYTES
-                && let Some(event) = self.overdue.pop_front()
-            {
-                self.commit(vec![event]);
-            }
             while self.has_room()
                 && let Some(Some(message)) = commands.next().now_or_never()
             {
@@ -138,7 +135,7 @@ impl Leader {
     }
 
     async fn resign(&mut self, mut append: Option<Append>) -> anyhow::Result<()> {
-        self.commit(vec![Event::Lease(None)]);
+        self.commit(Event::Lease(None));
         while let Some(last) = if append.is_some() { append.take() } else { self.append() } {
             self.synced(last.await?).await?;
         }
@@ -152,15 +149,13 @@ impl Leader {
     }
 
     fn has_room(&self) -> bool {
-        self.gathering.bytes() < COMMIT_BYTES
-            && self.held_back.answers.len() < BATCHES_PER_COMMIT
-            && self.overdue.is_empty()
+        self.gathering.bytes() < COMMIT_BYTES && self.held_back.answers.len() < BATCHES_PER_COMMIT
     }
 
     /// With nothing to append, all that the answers rest on is synced already, and the lease says that it is current.
     async fn flush(&mut self) -> anyhow::Result<Option<Append>> {
         if self.gathering.bytes() == 0 && self.lease.has_run_out() {
-            self.commit(vec![Event::Lease(Some(self.bus.node))]);
+            self.commit(Event::Lease(Some(self.bus.node)));
         }
         let append = self.append();
         if append.is_none() {
@@ -175,28 +170,29 @@ impl Leader {
         let commit = std::mem::take(&mut self.gathering).finish(Timestamp::now())?;
         let effects = std::mem::take(&mut self.held_back);
         let (journal, lineage, position, began) = (self.journal.clone(), self.lineage, self.next, Instant::now());
-        self.next = position.next();
+        let end = position.plus(records_of(&commit) - 1);
+        self.next = end.next();
         Some(Box::pin(async move {
             journal.append(position.sequence, lineage, commit).await?;
-            Ok((effects, began))
+            Ok((effects, began, end))
         }))
     }
 
-    async fn synced(&mut self, (effects, began): (Effects, Instant)) -> anyhow::Result<()> {
+    async fn synced(&mut self, (effects, began, end): (Effects, Instant, Position)) -> anyhow::Result<()> {
         METRICS.commit_seconds.observe(began.elapsed().as_secs_f64());
-        self.committed = self.committed.next();
+        self.committed = end;
         self.lease.renew(began);
         self.pace.committed(self.committed, Instant::now());
         self.release(effects).await
     }
 
-    async fn release(&mut self, effects: Effects) -> anyhow::Result<()> {
+    async fn release(&mut self, mut effects: Effects) -> anyhow::Result<()> {
         for (inbox, replies) in effects.answers {
             self.bus.client.publish(inbox, codec::encode(&Answers { committed: self.committed, replies })).await?;
         }
-        effects.endings.send(&self.bus).await?;
-        self.dispatcher.offer(effects.ready);
-        self.dispatcher.publish(&self.bus, &self.state).await
+        self.dispatcher.offer(effects.ready, &self.liveness);
+        self.dispatcher.publish(&self.bus, &self.state, &mut effects.notices).await?;
+        effects.notices.send(&self.bus).await
     }
 
     fn receive(&mut self, message: Message) {
@@ -226,54 +222,72 @@ impl Leader {
     }
 
     fn execute(&mut self, command: Command, sender: NodeId) -> Bytes {
-        let (now, watched) = (Timestamp::now(), Watchers::asked_for(&command));
-        let is_silent = |executor| self.liveness.silence(executor) >= liveness::SILENT_AFTER;
-        let holds_starts = self.pace.holds_starts(self.state.counts().unrecorded_bytes, Instant::now());
-        let context = Context { now, limits: &self.limits, is_silent: &is_silent, holds_starts };
-        let (events, reply) = stepwell_engine::decide(&self.state, command, &context);
-        self.commit(events);
-        if let Some(run) = watched.filter(|run| self.state.run(*run).is_some_and(|run| run.is_open())) {
-            self.watchers.add(run, sender);
+        let watched = self.watchers.before(&command, sender, &self.state);
+        let own = if let Command::Report(report) = &command { Some(report.run) } else { None };
+        let reply = self.decide(liveness::SILENT_AFTER, own, |decider| decider.decide(command));
+        if let Some((run, watch)) = watched.filter(|(run, _)| self.state.run(*run).is_some_and(|run| run.is_open())) {
+            self.watchers.add(run, sender, watch);
         }
         codec::encode(&reply)
     }
 
     /// Gives whether there was anything to do.
     fn tick(&mut self, due: Due, silent_after: Duration) -> bool {
-        let now = Timestamp::now();
-        let is_silent = |executor| self.liveness.silence(executor) >= silent_after;
-        let events = stepwell_engine::tick(
-            &self.state,
-            due,
-            &Context { now, limits: &self.limits, is_silent: &is_silent, holds_starts: false },
-        );
-        let any = !events.is_empty();
-        self.commit(events);
-        any
+        self.decide(silent_after, None, |decider| decider.tick(due))
     }
 
-    fn commit(&mut self, events: Vec<Event>) {
-        for event in events {
-            self.gathering.push(&event);
-            METRICS.count(&event);
-            let changed = if let Event::Run { id, .. } = event { Some(id) } else { None };
-            let resumed = match &event {
-                Event::WorkflowPaused { organization, workflow, paused } => {
-                    self.dispatcher.close_lane(organization, workflow);
-                    (!paused).then(|| (organization.clone(), workflow.clone()))
-                }
-                _ => None,
-            };
-            self.state.apply(event, self.next);
-            if let Some(lane) = resumed {
-                self.held_back.ready.extend(Ready::in_lane(&self.state, &lane));
+    fn commit(&mut self, event: Event) {
+        self.decide(liveness::SILENT_AFTER, None, |decider| decider.emit(event));
+    }
+
+    /// The holder of `reported` needs no telling that it has ended.
+    fn decide<T>(
+        &mut self,
+        silent_after: Duration,
+        reported: Option<RunId>,
+        work: impl FnOnce(&mut Decider) -> T,
+    ) -> T {
+        let mut changes = std::mem::take(&mut self.changes);
+        let context = Context {
+            now: Timestamp::now(),
+            position: self.next,
+            limits: &self.limits,
+            is_silent: &|executor| self.liveness.silence(executor) >= silent_after,
+            random: &Digest::random,
+            holds_starts: self.pace.holds_starts(self.state.counts().unrecorded_bytes, Instant::now()),
+        };
+        let journal = &mut |event: &Event, state: &State| {
+            self.gathering.push(event);
+            METRICS.count(event);
+            changes.extend(Change::of(event, state, reported));
+        };
+        let result = work(&mut Decider { state: &mut self.state, context, journal });
+        changes.drain(..).for_each(|change| self.follow_up(change));
+        self.changes = changes;
+        result
+    }
+
+    fn follow_up(&mut self, change: Change) {
+        let (state, Effects { ready, notices, .. }) = (&self.state, &mut self.held_back);
+        match change {
+            Change::Paused(lane, paused) => {
+                self.dispatcher.close_lane(&lane);
+                ready.extend((!paused).then(|| Ready::in_lane(state, &lane)).into_iter().flatten());
             }
-            let Some(run) = changed.and_then(|id| self.state.run(id)) else { continue };
-            self.dispatcher.withdraw(run.id);
-            match run.phase {
-                Phase::Ready => self.held_back.ready.push(Ready::of(run)),
-                Phase::Ended { .. } => self.watchers.tell(run, &mut self.held_back.endings),
-                Phase::Claimed { .. } | Phase::Waiting(_) => {}
+            Change::Run { id, readied, ended, news_for } => {
+                let Some(run) = state.run(id) else { return };
+                let wants_executor = state.wants_executor(run);
+                if readied || !wants_executor {
+                    self.dispatcher.withdraw(id);
+                }
+                ready.extend((readied && wants_executor).then(|| Ready::of(run)));
+                if let Some(executor) = news_for.filter(|_| !matches!(run.phase, Phase::Ready | Phase::Waiting(_))) {
+                    self.watchers.tell_holder(executor, id, notices);
+                }
+                self.watchers.changed(run, state, notices);
+                if ended {
+                    notices.announce(run);
+                }
             }
         }
     }
@@ -281,6 +295,7 @@ impl Leader {
     async fn keep_house(&mut self) -> anyhow::Result<()> {
         if self.bus.is_connected() {
             self.bus.client.publish(subjects::commands(self.shard, Service::Scheduler.name()), Bytes::new()).await?;
+            self.watchers.remind(&self.state, &mut self.held_back.notices);
         }
         while self.liveness.any_given_up() && self.has_room() {
             if !self.tick(Due::SilentHolders, liveness::GIVEN_UP_AFTER) {

@@ -2,11 +2,13 @@
 //!
 //! For each shard it is either the leader or a standby that follows the journal.
 
+mod change;
 mod dispatcher;
 mod leader;
 mod lease;
 mod liveness;
 mod metrics;
+mod notices;
 mod pace;
 mod standby;
 mod watchers;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use stepwell_engine::State;
-use stepwell_model::{NodeId, Phase};
+use stepwell_model::NodeId;
 
 pub const TICK: Duration = Duration::from_millis(250);
 /// From then on, a redelivered dispatch moves a run to another executor.
@@ -24,10 +24,7 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn expecting(state: &State) -> Self {
-        let holders = state.runs().filter_map(|run| match run.phase {
-            Phase::Claimed { holder, .. } => Some((holder.executor, Duration::ZERO)),
-            _ => None,
-        });
+        let holders = state.runs().filter_map(crate::watchers::holder).map(|executor| (executor, Duration::ZERO));
         Self { silences: holders.collect(), last_tick: Instant::now() }
     }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use prometheus::{GaugeVec, Histogram, IntCounter, IntCounterVec};
 use stepwell_engine::State;
-use stepwell_model::{Code, Ending, Event, FactKind, RunId, Shard, StepFact};
+use stepwell_model::{Code, Event, FactKind, Finish, RunId, Shard, StepFact, label};
 use stepwell_telemetry::{counter, counter_by, gauge_by, seconds_histogram};
 
 use crate::dispatcher::Dispatcher;
@@ -38,7 +38,7 @@ const GAUGES: [(&str, &str, Reading); 7] = [
             .map_or(0.0, |rebuild| rebuild.at.millis() as f64 / 1e3)
     }),
 ];
-const OPEN_STATUSES: [&str; 3] = ["queued", "running", "sleeping"];
+const OPEN_STATUSES: [&str; 4] = ["queued", "running", "sleeping", "held"];
 
 pub struct Metrics {
     pub commit_seconds: Histogram,
@@ -57,7 +57,12 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     commit_seconds: seconds_histogram("commit_seconds", "Time to sync one commit to the journal"),
     leader_changes: counter("leader_changes_total", "Times that this scheduler has taken the lead of a shard"),
     accepted: counter("runs_accepted_total", "Runs accepted"),
-    runs: counter_by("runs_finished_total", "status", &["completed", "failed", "terminated"], "Runs that have ended"),
+    runs: counter_by(
+        "runs_finished_total",
+        "status",
+        &["completed", "continued_as_new", "failed", "timed_out", "cancelled", "terminated"],
+        "Runs that have ended",
+    ),
     steps: counter_by(
         "steps_total",
         "outcome",
@@ -80,10 +85,6 @@ impl Metrics {
 
     fn count_fact(&self, run_id: RunId, fact: &FactKind) {
         let step = |outcome| self.steps.with_label_values(&[outcome]).inc();
-        let run = |status| {
-            tracing::debug!(%run_id, status, "a run ended");
-            self.runs.with_label_values(&[status]).inc();
-        };
         match fact {
             FactKind::Accepted(_) => self.accepted.inc(),
             FactKind::HolderLost => {
@@ -91,17 +92,19 @@ impl Metrics {
                 self.restarts.inc();
             }
             FactKind::Step(_, StepFact::TryFailed { .. }) => step("retried"),
-            FactKind::Step(_, StepFact::Finished { outcome: Ok(_), .. }) => step("completed"),
-            FactKind::Step(id, StepFact::Finished { outcome: Err(error), .. }) => {
+            FactKind::Step(_, StepFact::Finished(Finish { outcome: Ok(_), .. })) => step("completed"),
+            FactKind::Step(id, StepFact::Finished(Finish { outcome: Err(error), .. })) => {
                 step("failed");
                 if error.code == Code::OutcomeUnknown {
                     tracing::warn!(%run_id, step = ?id.name, "the outcome of a step is unknown");
                     self.unknown_outcomes.inc();
                 }
             }
-            FactKind::Ended(Ending::Completed(_)) => run("completed"),
-            FactKind::Ended(Ending::Failed(_)) => run("failed"),
-            FactKind::Ended(Ending::Terminated(_)) => run("terminated"),
+            FactKind::Ended(ending) => {
+                let status = label(ending.status());
+                tracing::debug!(%run_id, status, "a run ended");
+                self.runs.with_label_values(&[status]).inc();
+            }
             _ => {}
         }
     }
@@ -109,7 +112,9 @@ impl Metrics {
     pub fn observe(&self, shard: Shard, seen: &Observation) {
         let (shard, counts) = (shard.to_string(), seen.state.counts());
         self.leader.with_label_values(&[&shard]).set(1.0);
-        for (status, count) in OPEN_STATUSES.into_iter().zip([counts.queued, counts.running, counts.sleeping]) {
+        for (status, count) in
+            OPEN_STATUSES.into_iter().zip([counts.queued, counts.running, counts.sleeping, counts.held])
+        {
             self.open_runs.with_label_values(&[&shard, status]).set(count as f64);
         }
         for (gauge, reading) in &self.gauges {

@@ -44,8 +44,9 @@ pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &F
             record = reader.next() => {
                 let record = record?;
                 (position, heard) = (record.position, Instant::now());
-                vacant = record.commit.events.last() == Some(&Event::Lease(None));
-                record.commit.events.into_iter().for_each(|event| state.apply(event, position));
+                let events = record.commit.map_or_else(Vec::new, |commit| commit.events);
+                vacant = events.last() == Some(&Event::Lease(None));
+                events.into_iter().for_each(|event| state.apply(event, position));
                 state.forget(recorded, Timestamp::now());
             }
             () = take_over, if position >= end => {

@@ -1,51 +1,79 @@
-//! Telling an ingress of the end of the runs that its callers wait for.
+//! Who must be told when a run changes: ingresses whose callers wait, and the executor that holds it.
 //!
-//! This is not journaled. An ingress asks again from time to time, in case the scheduler or the message was lost.
+//! An ingress asks again from time to time, in case the scheduler or the message was lost. A holder is told again and
+//! again until it has read the news.
 
-use foldhash::HashMap;
-use stepwell_bus::link::BATCH_BYTES;
-use stepwell_bus::{Bus, subjects};
-use stepwell_model::command::{Command, GetRun, Start};
-use stepwell_model::{NodeId, Run, RunId, codec};
+use foldhash::{HashMap, HashSet};
+use stepwell_engine::State;
+use stepwell_model::action::Act;
+use stepwell_model::command::{Command, GetRun, Notice, Watch};
+use stepwell_model::{NodeId, Phase, Run, RunId};
 
-#[derive(Default)]
-pub struct Watchers(HashMap<RunId, Vec<NodeId>>);
+use crate::notices::Notices;
 
-/// Encoded runs, for each ingress.
-#[derive(Default)]
-pub struct Endings(HashMap<NodeId, Vec<bytes::Bytes>>);
+pub struct Watchers {
+    ingresses: HashMap<RunId, Vec<(NodeId, Watch)>>,
+    unheard: HashSet<(NodeId, RunId)>,
+}
+
+pub fn holder(run: &Run) -> Option<NodeId> {
+    if let Phase::Claimed { holder, .. } = run.phase { Some(holder.executor) } else { None }
+}
 
 impl Watchers {
-    pub fn asked_for(command: &Command) -> Option<RunId> {
+    /// The last leader may have had news for any holder.
+    pub fn new(state: &State) -> Self {
+        let held = state.runs().filter(|run| run.ties.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
+        Self { ingresses: HashMap::default(), unheard: held.collect() }
+    }
+
+    /// Call it before the command is decided. A start gives the run that it may begin.
+    pub fn before(&mut self, command: &Command, sender: NodeId, state: &State) -> Option<(RunId, Watch)> {
         match command {
-            Command::Start(Start { run, watch: true, .. }) | Command::GetRun(GetRun { run, watch: true, .. }) => {
-                Some(*run)
+            Command::Act(Act { id, watch: true, .. }) => Some((*id, Watch::End)),
+            Command::GetRun(GetRun { organization, target, watch: Some(watch) }) => {
+                Some((state.find(organization, target)?.id, *watch))
+            }
+            Command::GetHistory(get) => {
+                self.unheard.remove(&(sender, get.run));
+                None
             }
             _ => None,
         }
     }
 
-    pub fn add(&mut self, run: RunId, ingress: NodeId) {
-        let watchers = self.0.entry(run).or_default();
-        if !watchers.contains(&ingress) {
-            watchers.push(ingress);
+    pub fn add(&mut self, run: RunId, ingress: NodeId, watch: Watch) {
+        let watchers = self.ingresses.entry(run).or_default();
+        if !watchers.contains(&(ingress, watch)) {
+            watchers.push((ingress, watch));
         }
     }
 
-    pub fn tell(&mut self, ended: &Run, endings: &mut Endings) {
-        for ingress in self.0.remove(&ended.id).into_iter().flatten() {
-            endings.0.entry(ingress).or_default().push(codec::encode(ended));
-        }
-    }
-}
-
-impl Endings {
-    pub async fn send(self, bus: &Bus) -> anyhow::Result<()> {
-        for (ingress, runs) in self.0 {
-            for piece in stepwell_model::pieces(&runs, BATCH_BYTES, |run| run.len()) {
-                bus.client.publish(subjects::ended(ingress), codec::encode(piece)).await?;
+    pub fn changed(&mut self, run: &Run, state: &State, notices: &mut Notices) {
+        let Some(watchers) = self.ingresses.get_mut(&run.id) else { return };
+        for (ingress, _) in watchers.extract_if(.., |(_, watch)| *watch == Watch::Change || !run.is_open()) {
+            // Most have nothing to explain or to leave out, and are not copied for that.
+            if run.is_open() {
+                notices.tell_ingress(ingress, &state.shown(run))
+            } else {
+                notices.tell_ingress(ingress, run)
             }
         }
-        Ok(())
+        if watchers.is_empty() {
+            self.ingresses.remove(&run.id);
+        }
+    }
+
+    pub fn tell_holder(&mut self, executor: NodeId, run: RunId, notices: &mut Notices) {
+        self.unheard.insert((executor, run));
+        notices.tell_executor(executor, Notice::News(run));
+    }
+
+    /// One that has lost its run is told a last time. It would also learn from its next report.
+    pub fn remind(&mut self, state: &State, notices: &mut Notices) {
+        self.unheard.retain(|&(executor, run)| {
+            notices.tell_executor(executor, Notice::News(run));
+            state.run(run).and_then(holder) == Some(executor)
+        });
     }
 }

@@ -51,7 +51,7 @@ impl Service {
         let follow_journals = [consume("*", "*"), api(&["STREAM.MSG.GET.*", "CONSUMER.CREATE.>"])].concat();
         let (publish, mut subscribe) = match self {
             Self::Ingress => {
-                let own = vec![all(subjects::BLOBS), all(subjects::CODE)];
+                let own = vec![all(subjects::BLOBS), all(subjects::CODE), subjects::INSPECT.to_owned()];
                 (
                     vec![
                         ask,
@@ -61,12 +61,15 @@ impl Service {
                         api(&["CONSUMER.CREATE.*.ingress"]),
                         consume("*", "ingress"),
                     ],
-                    vec![],
+                    vec![all(subjects::INSPECTED)],
                 )
             }
-            Self::Executor => (vec![ask, vec![all(subjects::BLOBS)], read_blobs, consume(WORK_STREAM, "*")], vec![]),
+            Self::Executor => (
+                vec![ask, vec![all(subjects::BLOBS), all(subjects::INSPECTED)], read_blobs, consume(WORK_STREAM, "*")],
+                vec![subjects::INSPECT.to_owned()],
+            ),
             Self::Scheduler => {
-                let own = vec![all(subjects::JOURNAL), subjects::WORK.to_owned()];
+                let own = vec![all(subjects::JOURNAL), subjects::WORK.to_owned(), all(subjects::FINISHED)];
                 (
                     vec![ask, own, answers(), make_streams, follow_journals],
                     vec![all(subjects::COMMANDS), all(subjects::PROGRESS)],
@@ -96,7 +99,7 @@ impl Service {
 pub fn publisher(organization: &str) -> Permissions {
     Permissions {
         publish: vec![format!("{}>", subjects::triggers(organization))],
-        subscribe: vec!["_INBOX.>".to_owned(), format!("stepwell.finished.{organization}.>")],
+        subscribe: vec!["_INBOX.>".to_owned(), format!("{}.{organization}.>", subjects::FINISHED)],
     }
 }
 

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use stepwell_model::command::{GetHistory, HistoryPage};
-use stepwell_model::query::{Query, Question, ReadChunk, ReadHistory};
-use stepwell_model::{Fact, RunId, SNAPSHOTS_OWNER, Snapshot, SnapshotRef, codec};
+use stepwell_model::action::{Evidence, Wanted};
+use stepwell_model::command::{GetHistory, GetState, HistoryPage};
+use stepwell_model::query::{LookUp, Query, Question, ReadCell, ReadChunk, ReadHistory};
+use stepwell_model::{
+    Change, Fact, Name, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef, StateKey, codec, state_value,
+};
 
 use crate::link::Link;
 use crate::{Bus, blobs, subjects};
@@ -23,7 +26,31 @@ pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answe
     codec::decode::<Result<Q::Answer, String>>(&answer.payload)?.map_err(anyhow::Error::msg)
 }
 
-/// A run's history from the place `from` to its end. `page` is the scheduler's answer for that place.
+/// One answer for each of `wanted`.
+pub async fn look_up(bus: &Bus, shard: Shard, organization: &Name, wanted: &[Wanted]) -> anyhow::Result<Vec<Evidence>> {
+    // By the most that the answers could take.
+    let weight = |wanted: &Wanted| codec::length(wanted) + 400 * wanted.receipts.len() + 50_000 * wanted.runs.len();
+    let questions = stepwell_model::pieces(wanted, crate::link::BATCH_BYTES, weight)
+        .map(|some| ask(bus, LookUp { shard, organization: organization.clone(), wanted: some.to_vec() }));
+    Ok(futures_util::future::try_join_all(questions).await?.concat())
+}
+
+/// The scheduler is asked first, so the store has whatever it had forgotten by then.
+pub async fn state(bus: &Bus, link: &Link, key: &StateKey) -> anyhow::Result<Option<bytes::Bytes>> {
+    let changes = link.send(GetState(key.clone())).await?.context("the store is far behind")?;
+    let cell = match changes.first() {
+        Some((_, Change::Set(_))) => None,
+        _ => ask(bus, ReadCell(key.cell())).await?,
+    };
+    Ok(state_value(cell, &changes))
+}
+
+/// A run's history from the place `from` to its end.
+pub async fn history_from(bus: &Bus, link: &Link, run: RunId, from: u32) -> anyhow::Result<Vec<Fact>> {
+    history(bus, link, run, from, link.send(GetHistory { run, from }).await?).await
+}
+
+/// As [`history_from`]. `page` is the scheduler's answer for that place.
 ///
 /// The scheduler forgets facts only once they are in the store, so what it lacks the store must have.
 pub async fn history(

@@ -19,6 +19,12 @@ pub const COMMANDS: &str = "stepwell.command";
 pub const QUERIES: &str = "stepwell.query";
 /// A shard follows.
 pub const PROGRESS: &str = "stepwell.progress";
+/// Any executor answers.
+pub const INSPECT: &str = "stepwell.inspect";
+/// Apart from the ingress's inbox, to which executors may not publish. Something random follows.
+pub const INSPECTED: &str = "stepwell.inspected";
+/// An organization and a workflow follow.
+pub const FINISHED: &str = "stepwell.finished";
 /// Each NATS server answers with its JetStream settings.
 pub const SERVER_SETTINGS: &str = "$SYS.REQ.SERVER.PING.JSZ";
 
@@ -42,9 +48,9 @@ pub fn sender(subject: &str) -> Option<Service> {
     Service::named(subject.rsplit('.').next()?)
 }
 
-/// Where an ingress hears of the end of runs that it watches.
-pub fn ended(ingress: NodeId) -> String {
-    format!("{}.ended.{ingress}", Service::Ingress.inbox_prefix())
+/// Where an ingress hears of the runs that it watches, and an executor of those that it holds or keeps.
+pub fn notices(service: Service, node: NodeId) -> String {
+    format!("{}.notices.{node}", service.inbox_prefix())
 }
 
 pub fn triggers_stream(organization: &str) -> String {

@@ -49,6 +49,11 @@ impl Effects {
         self.owed.insert(key);
     }
 
+    /// Whether any try may have changed something.
+    pub fn any(&self) -> bool {
+        !self.applied.is_empty() || !self.applied_before.is_empty()
+    }
+
     /// Whether repeating this try could repeat a change.
     pub fn has_unkeyed(&self) -> bool {
         self.applied.contains_key(&None)

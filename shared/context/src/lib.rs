@@ -1,67 +1,95 @@
 //! One claim of one run: replay, retries, waits and effects, with no I/O and no language in it.
 //!
 //! Three parties share a [`RunContext`]. The *guest* runs the workflow: it asks [`RunContext::next`] what to do, and
-//! tells of the calls that the code makes. The *driver* reports [`RunContext::take_output`] to the scheduler. The
-//! *transport* carries requests, once the facts before them are committed.
+//! tells of the calls that the code makes. The *driver* reports [`RunContext::take_output`] to the scheduler, and
+//! passes on what the scheduler has added. The *transport* carries requests, once the facts before them are committed.
 //!
 //! Most of its tests are in the sandbox crate, where they are written as workflows.
 
+mod asks;
+mod cancel;
 mod effects;
+mod ending;
+mod handlers;
+mod inbox;
+mod inherit;
+mod keys;
 mod logs;
+mod memo;
+mod queue;
 mod replay;
 mod requests;
 mod retry;
+mod state;
 mod steps;
 mod timers;
+mod tries;
+mod undo;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use rand::rngs::ChaCha20Rng;
-use rand::{Rng, SeedableRng};
 use stepwell_model::{
-    Acceptance, BlobRef, Code, Digest, Ending, Fact, FactKind, Failure, Limits, Name, RunId, Timestamp, Value, Wait,
+    Acceptance, BlobRef, Code, Digest, Fact, FactKind, Failure, Limits, Name, Outcome, RunId, StepId, Timestamp, Value,
 };
 
+pub use asks::Preparation;
+pub use inherit::{inheritance_due, inherited};
+pub use queue::Growth;
 pub use requests::{Fate, Head, Outbound, Redirect, Request};
 pub use retry::{Retry, StepOptions, Thrown};
 
-use logs::LogBudget;
-use replay::Recorded;
-use steps::{Step, Try};
+use steps::Step;
 use timers::{Timer, Timers};
+use tries::Try;
 
 /// One call of a step by the code. Calls are numbered from 0.
 pub type Call = u32;
 /// One try of a step, or one of its timers or requests. Never 0.
 pub type Handle = u32;
+/// JSON text, `undefined`, or an error.
+pub type Json = Result<Option<Bytes>, Box<Failure>>;
 
 /// Whose code is running.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Owner {
     Workflow,
     Try(Handle),
+    /// A query or a validator. No replay repeats it, so it may leave no trace.
+    Reader,
 }
 
 /// What the guest does next. It runs each until the code has nothing left to do.
 #[derive(Debug, PartialEq)]
 pub enum Action {
-    /// Settle a call with this JSON text, `undefined`, or error.
-    Deliver { call: Call, outcome: Result<Option<Bytes>, Box<Failure>> },
+    /// Settle a call.
+    Deliver { call: Call, outcome: Json },
     /// Run a step's function.
     Execute { call: Call, handle: Handle, attempt: u32 },
-    /// The try is over although its function has not returned: fire its abort signal.
+    /// Fire a try's abort signal.
     Abort { handle: Handle, reason: Box<Failure> },
     /// A timer or a request of the try `owner` has news.
     Answer { owner: Handle, operation: Handle, news: News },
+    /// From now on `call` stands for the undo of the call `of`, which gave `result`.
+    Undo { call: Call, of: Call, result: Option<Bytes> },
+    /// Tell [`RunContext::read_answer`] what the update's validator says.
+    Validate { name: Name, body: Bytes },
+    /// Run the update's handler, and tell [`RunContext::update_ended`].
+    Update { id: Digest, name: Name, body: Bytes },
+    /// Tell [`RunContext::read_answer`] what the query's handler says.
+    Query { name: Name, argument: Option<String> },
 }
 
 #[derive(Debug, PartialEq)]
 pub enum News {
     Head(Head),
     Body(Vec<u8>),
+    /// The JSON text of a key of `state`.
+    Value(Bytes),
     /// The timer is due, or the body has ended.
     Done,
     Failed(String),
@@ -70,9 +98,9 @@ pub enum News {
 /// Why there is nothing for the guest to do.
 #[derive(Debug, PartialEq)]
 pub enum Idle {
-    /// Steps are running. Ask again when a request has news, or at this time.
+    /// Steps are running. Ask again when there is news, or at this time.
     Until(Timestamp),
-    /// A recorded result must be fetched and passed to [`RunContext::provide`].
+    /// A recorded value must be fetched and passed to [`RunContext::provide`].
     Needs(BlobRef),
     /// The last fact of this claim is in the output.
     Released,
@@ -81,8 +109,12 @@ pub enum Idle {
 #[derive(Debug, Default)]
 pub struct Output {
     pub facts: Vec<Fact>,
+    /// What must be done to the asks at these places in `facts` before they are reported.
+    pub preparations: Vec<(usize, Preparation)>,
     /// Each may leave only once these facts, and all before them, are committed.
     pub requests: Vec<Outbound>,
+    /// Keys of `state` for [`RunContext::state_arrived`], under the same rule.
+    pub reads: Vec<(Handle, String)>,
     /// Requests that nobody waits for any more.
     pub abandoned: Vec<Handle>,
     /// Requests that were holding their body back, and have room again.
@@ -98,9 +130,7 @@ pub struct RunContext {
     clock: Timestamp,
     random: Option<Box<ChaCha20Rng>>,
 
-    recorded: HashMap<stepwell_model::StepId, Recorded>,
-    /// Calls whose results are in the record, by their place in it.
-    replayable: BTreeMap<usize, (Call, Timestamp, stepwell_model::Outcome)>,
+    recorded: HashMap<StepId, replay::Recorded>,
     occurrences: HashMap<Name, u32>,
     next_call: Call,
     next_handle: Handle,
@@ -108,48 +138,71 @@ pub struct RunContext {
     steps: HashMap<Call, Step>,
     startable: VecDeque<Call>,
     tries: BTreeMap<Handle, Try>,
+    /// From when the time with a try running has not been reported.
+    busy_since: Timestamp,
+    queue: queue::Queue,
     timers: Timers,
     requests: requests::Open,
-    logs: LogBudget,
-    /// With the time that the code's clock shows from then on, for results.
-    actions: VecDeque<(Action, Timestamp)>,
+    reads: state::Reads,
+    logs: logs::LogBudget,
+    memo: memo::Memos,
+    asks: asks::Asks,
+    inbox: inbox::Inbox,
+    cancels: Vec<cancel::Cancel>,
+    handlers: handlers::Handlers,
+    undos: undo::Undos,
 
     output: Output,
     output_bytes: usize,
     finished_a_step: bool,
     winding_down: bool,
     released: bool,
+    /// The code could go on from here under a later claim.
+    resumable: bool,
 }
 
 impl RunContext {
-    /// `history` is whole: from the acceptance, whose values must be inline, to this claim.
+    /// `history` is whole, with all that the run inherits. The values of its acceptance must be inline.
     pub fn new(id: RunId, history: Vec<Fact>, limits: Arc<Limits>, read_only: bool) -> Self {
-        let replay::Replay { acceptance, first_started_at, recorded, logs, requests } = replay::read(history);
-        Self {
+        let mut facts = history.into_iter();
+        let Some(Fact { at, kind: FactKind::Accepted(acceptance) }) = facts.next() else {
+            unreachable!("a history begins with its acceptance")
+        };
+        let mut context = Self {
             id,
             acceptance,
             limits,
             read_only,
-            clock: first_started_at,
+            clock: at,
             random: None,
-            recorded,
-            replayable: BTreeMap::new(),
+            recorded: HashMap::default(),
             occurrences: HashMap::default(),
             next_call: 0,
             next_handle: 0,
             steps: HashMap::default(),
             startable: VecDeque::new(),
             tries: BTreeMap::new(),
+            busy_since: at,
+            queue: Default::default(),
             timers: Timers::default(),
-            requests: requests::Open::after(requests),
-            logs,
-            actions: VecDeque::new(),
+            requests: Default::default(),
+            reads: Default::default(),
+            logs: Default::default(),
+            memo: Default::default(),
+            asks: Default::default(),
+            inbox: Default::default(),
+            cancels: Vec::new(),
+            handlers: Default::default(),
+            undos: Default::default(),
             output: Output::default(),
             output_bytes: 0,
             finished_a_step: false,
             winding_down: false,
             released: false,
-        }
+            resumable: false,
+        };
+        context.read_history(facts);
+        context
     }
 
     pub fn id(&self) -> RunId {
@@ -161,80 +214,39 @@ impl RunContext {
     }
 
     pub fn next(&mut self, now: Timestamp) -> Result<Action, Idle> {
+        self.end_reading(now);
         loop {
             if self.released {
-                return Err(Idle::Released);
+                return self.last_word();
             }
             // Nothing new happens until the code has caught up with its record.
-            if let Some(first) = self.replayable.first_entry() {
-                if let Ok(Some(Value::Blob(blob))) = first.get().2 {
-                    return Err(Idle::Needs(blob));
-                }
-                let (call, at, outcome) = first.remove();
-                self.clock = self.clock.max(at);
-                return Ok(Action::Deliver { call, outcome: outcome.map(|value| value.map(inline)) });
+            if self.is_replaying() {
+                return self.pop(now);
             }
-            if let Some(action) = self.start_try(now) {
+            let arrival = self.inbox.next_at().filter(|_| self.queue.is_empty());
+            if arrival.is_none()
+                && let Some(action) = self.start_try(now)
+            {
                 return Ok(action);
             }
-            if let Some((action, at)) = self.actions.pop_front() {
-                self.clock = self.clock.max(at);
-                return Ok(action);
+            if !self.queue.is_empty() {
+                return self.pop(now);
             }
-            match self.timers.pop_due(now) {
-                Some(Timer::Sleep(call)) => self.wake(call, now),
-                Some(Timer::Retry(call)) => self.startable.push_back(call),
+            // After a pause, timers and arrivals take their turns in the order of their times.
+            match self.timers.pop_due(arrival.map_or(now, |at| at.min(now))) {
+                Some(Timer::Wait(call)) => self.finish(call, Ok(None), now),
+                Some(Timer::Retry(call)) => self.retry(call, now),
                 Some(Timer::Deadline(handle)) => self.time_out(handle, now),
                 Some(Timer::Callback { owner, operation }) => {
                     self.end_operation(owner, operation);
                     self.answer(owner, operation, News::Done);
                 }
-                None if self.tries.is_empty() => self.rest(now),
+                None if arrival.is_some() => self.take_arrival(now),
+                None if self.tries.is_empty() && (!self.asks.expect_answers() || self.winding_down) => self.rest(now),
                 None if self.fail_stuck_try(now) => {}
-                None => return Err(Idle::Until(self.timers.next().expect("a running try has a deadline"))),
+                None => return Err(Idle::Until(self.timers.next().unwrap_or(now + Duration::from_secs(60)))),
             }
         }
-    }
-
-    /// No step is running, so the run lets go of its executor.
-    fn rest(&mut self, now: Timestamp) {
-        match self.timers.first_wait() {
-            _ if !self.startable.is_empty() => self.release(FactKind::HandedBack, now),
-            Some((on, until)) => self.release(FactKind::Suspended(Wait { on, until: Some(until) }), now),
-            None => {
-                let message = "the workflow awaits a promise that nothing can settle: no step is running or waiting";
-                self.fail(Failure::new(Code::NeverSettles, "NeverSettlesError", message), now);
-            }
-        }
-    }
-
-    /// The bytes that [`Idle::Needs`] asked for.
-    pub fn provide(&mut self, bytes: Bytes) {
-        if let Some(mut first) = self.replayable.first_entry() {
-            first.get_mut().2 = Ok(Some(Value::Inline(bytes)));
-        }
-    }
-
-    /// The workflow's function has returned this JSON text, or `undefined`.
-    pub fn complete(&mut self, output: Option<Bytes>, now: Timestamp) {
-        match self.sized(|| "the workflow's output".to_owned(), output) {
-            Ok(output) => self.end(Ending::Completed(output), now),
-            Err(failure) => self.fail(*failure, now),
-        }
-    }
-
-    pub fn fail(&mut self, failure: Failure, now: Timestamp) {
-        self.end(Ending::Failed(Box::new(failure)), now);
-    }
-
-    fn end(&mut self, ending: Ending, now: Timestamp) {
-        self.abandon_tries(now);
-        self.release(FactKind::Ended(ending), now);
-    }
-
-    fn release(&mut self, last: FactKind, now: Timestamp) {
-        self.record(last, now);
-        self.released = true;
     }
 
     fn record(&mut self, kind: FactKind, at: Timestamp) {
@@ -245,7 +257,7 @@ impl RunContext {
         }
     }
 
-    fn sized(&self, what: impl Fn() -> String, json: Option<Bytes>) -> stepwell_model::Outcome {
+    fn sized(&self, what: impl Fn() -> String, json: Option<Bytes>) -> Outcome {
         match json {
             Some(json) if json.len() > self.limits.value_bytes => {
                 let what = format!("{} has {} bytes of JSON", what(), json.len());
@@ -283,31 +295,7 @@ impl RunContext {
 
     /// The time as `owner` may see it.
     pub fn clock(&self, owner: Owner, now: Timestamp) -> Timestamp {
-        if owner == Owner::Workflow { self.clock } else { now }
-    }
-
-    /// Outside steps, the same bytes on every replay.
-    pub fn fill_random(&mut self, owner: Owner, bytes: &mut [u8]) {
-        if owner != Owner::Workflow {
-            return rand::fill(bytes);
-        }
-        let seed = || {
-            let halves = [b"random 1", b"random 2"].map(|half| *self.acceptance.seed.derive(&[half]).as_bytes());
-            Box::new(ChaCha20Rng::from_seed(halves.as_flattened().try_into().expect("two halves of 16 bytes")))
-        };
-        self.random.get_or_insert_with(seed).fill_bytes(bytes);
-    }
-
-    /// The same for one name, however often the run is resumed.
-    pub fn named_key(&self, name: &str) -> Digest {
-        self.acceptance.seed.derive(&[b"named key", name.as_bytes()])
-    }
-}
-
-fn inline(value: Value) -> Bytes {
-    match value {
-        Value::Inline(bytes) => bytes,
-        Value::Blob(_) => unreachable!("a value is fetched before it is delivered"),
+        if matches!(owner, Owner::Try(_)) { now } else { self.clock }
     }
 }
 
@@ -316,4 +304,13 @@ pub fn outside_step(what: &str, or: &str) -> String {
     format!(
         "{what} can be used only inside a step, since other code runs again on each resume: move it into step.run{or}"
     )
+}
+
+/// Refuses something that only the workflow's own code may use.
+fn in_workflow(owner: Owner, what: impl Fn() -> String) -> Result<(), String> {
+    match owner {
+        Owner::Workflow => Ok(()),
+        Owner::Try(_) => Err(format!("{} was called inside another step; call it from the workflow itself", what())),
+        Owner::Reader => Err(format!("{} was called by a query or a validator, which may only read", what())),
+    }
 }

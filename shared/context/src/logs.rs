@@ -43,6 +43,7 @@ impl RunContext {
         }
         let source = match owner {
             Owner::Workflow => None,
+            Owner::Reader => return,
             Owner::Try(handle) => match self.tries.get(&handle) {
                 Some(running) => Some(self.try_id(running)),
                 None => return,

@@ -1,22 +1,14 @@
-//! Reading a history into what each step needs in order to carry on.
+//! Reading a history into what each part needs in order to carry on.
 
-use foldhash::HashMap;
-use stepwell_model::{Acceptance, Fact, FactKind, Outcome, StepFact, StepId, StepKind, Timestamp};
+use stepwell_model::{Arrival, Fact, FactKind, Finish, Outcome, StepFact, StepId, StepKind, Timestamp};
 
+use crate::RunContext;
+use crate::cancel::Cancel;
 use crate::effects::Effects;
-use crate::logs::LogBudget;
-
-pub(crate) struct Replay {
-    pub acceptance: Box<Acceptance>,
-    pub first_started_at: Timestamp,
-    pub recorded: HashMap<StepId, Recorded>,
-    pub logs: LogBudget,
-    pub requests: usize,
-}
 
 pub(crate) enum Recorded {
-    Finished { kind: StepKind, place: usize, at: Timestamp, outcome: Outcome },
-    Sleeping { started_at: Timestamp, until: Timestamp },
+    Finished { kind: StepKind, place: usize, at: Timestamp, attempts: u32, outcome: Outcome },
+    Asked { kind: StepKind, started_at: Timestamp, until: Option<Timestamp>, times: u32 },
     Unfinished(Box<Progress>),
 }
 
@@ -35,43 +27,63 @@ pub(crate) struct Progress {
 impl Recorded {
     pub fn kind(&self) -> StepKind {
         match self {
-            Self::Finished { kind, .. } => *kind,
-            Self::Sleeping { .. } => StepKind::Sleep,
+            Self::Finished { kind, .. } | Self::Asked { kind, .. } => *kind,
             Self::Unfinished(_) => StepKind::Run,
         }
     }
 }
 
-pub(crate) fn read(history: Vec<Fact>) -> Replay {
-    let (mut acceptance, mut first_started_at) = (None, None);
-    let (mut recorded, mut logs, mut requests) = (HashMap::default(), LogBudget::default(), 0);
-    for (place, Fact { at, kind }) in history.into_iter().enumerate() {
-        match kind {
-            FactKind::Accepted(accepted) => acceptance = Some(accepted),
-            FactKind::Claimed(_) => first_started_at = first_started_at.or(Some(at)),
-            FactKind::Log(line) => logs.replay(&line),
-            FactKind::Request(_) => requests += 1,
-            FactKind::Step(step, StepFact::Finished { kind, outcome, .. }) => {
-                recorded.insert(step, Recorded::Finished { kind, place, at, outcome });
+impl RunContext {
+    /// All that follows the acceptance.
+    pub(crate) fn read_history(&mut self, facts: impl Iterator<Item = Fact>) {
+        let (mut backlog, mut first_claimed, mut why) = (crate::inbox::Backlog::default(), None, None);
+        for (place, Fact { at, kind }) in facts.enumerate() {
+            let (kind, kept) = if let FactKind::Kept(kind) = kind { (*kind, true) } else { (kind, false) };
+            backlog.note(at, &kind, kept);
+            match kind {
+                // A reset sees the clock that its kept steps saw.
+                FactKind::Claimed(_) if kept || first_claimed.is_none() => first_claimed = Some(at),
+                FactKind::Log(line) => self.logs.replay(&line),
+                FactKind::Request(_) => self.requests.records += 1,
+                FactKind::Memo(change) => self.memo.replay(&change, first_claimed.is_some()),
+                FactKind::Update(fact) => self.replay_update(place, at, *fact),
+                FactKind::Arrived(arrival) => {
+                    if let Arrival::Cancel(reason) = *arrival {
+                        why = Some(reason);
+                    }
+                }
+                FactKind::CancelSeen { calls } => {
+                    self.cancels.extend(why.clone().map(|why| Cancel { place, calls, why }))
+                }
+                FactKind::Undoable => self.undos.announced = true,
+                FactKind::Unwinding { ending, calls } => self.undos.unwinding = Some((ending, calls)),
+                FactKind::Step(step, fact) => self.read_step(place, at, step, fact),
+                _ => {}
             }
-            FactKind::Step(step, StepFact::SleepStarted { until }) => {
-                recorded.insert(step, Recorded::Sleeping { started_at: at, until });
+        }
+        self.clock = first_claimed.unwrap_or(self.clock);
+        self.inbox = backlog.into_inbox();
+    }
+
+    fn read_step(&mut self, place: usize, at: Timestamp, step: StepId, fact: StepFact) {
+        match fact {
+            StepFact::Finished(Finish { kind, attempt, outcome, .. }) => {
+                self.recorded.insert(step, Recorded::Finished { kind, place, at, attempts: attempt, outcome });
             }
-            FactKind::Step(step, fact) => {
-                let entry = recorded.entry(step).or_insert_with(|| Recorded::Unfinished(Box::default()));
+            StepFact::Asked { ask, .. } => {
+                let first = Recorded::Asked { kind: ask.kind(), started_at: at, until: ask.until(), times: 0 };
+                if let Recorded::Asked { times, .. } = self.recorded.entry(step).or_insert(first) {
+                    *times += 1;
+                }
+            }
+            StepFact::Undone { keys } => self.undos.earlier.note(step, keys),
+            fact => {
+                let entry = self.recorded.entry(step).or_insert_with(|| Recorded::Unfinished(Box::default()));
                 if let Recorded::Unfinished(progress) = entry {
                     progress.replay(at, &fact);
                 }
             }
-            _ => {}
         }
-    }
-    Replay {
-        acceptance: acceptance.expect("a history begins with its acceptance"),
-        first_started_at: first_started_at.expect("a claim is in the history that it is given"),
-        recorded,
-        logs,
-        requests,
     }
 }
 
@@ -88,7 +100,7 @@ impl Progress {
                 (self.attempt, self.retry_at, self.interrupted) = (attempt, Some(retry_at), None);
                 self.failures += 1;
             }
-            StepFact::SleepStarted { .. } | StepFact::Finished { .. } => {}
+            _ => {}
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use stepwell_model::{Digest, FactKind, Name, RequestRecord, SpanId, StepFact, Timestamp, shorten};
+use stepwell_model::{FactKind, Name, RequestRecord, SpanId, StepFact, Timestamp, shorten};
 
 use crate::effects::Key;
-use crate::steps::Try;
+use crate::keys::hash_of_key;
+use crate::tries::Try;
 use crate::{Handle, News, Owner, Retry, RunContext};
 
 const RECORDS_MAX: usize = 10_000;
@@ -65,7 +66,7 @@ impl Request {
         // A key that is missing from the code's data comes out as one of these, the same for every request.
         let (_, value) =
             self.headers.iter().find(is_key).filter(|(_, value)| value != "undefined" && value != "null")?;
-        Some(Digest::of(&[value.as_bytes()]))
+        Some(hash_of_key(value))
     }
 
     fn weight(&self) -> usize {
@@ -74,11 +75,12 @@ impl Request {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Open {
     exchanges: HashMap<Handle, Exchange>,
     /// Held outside the sandbox, whose own limit cannot see it.
     bytes: usize,
-    records: usize,
+    pub records: usize,
 }
 
 struct Exchange {
@@ -104,10 +106,6 @@ enum Reading {
 }
 
 impl Open {
-    pub fn after(records: usize) -> Self {
-        Self { exchanges: HashMap::default(), bytes: 0, records }
-    }
-
     pub fn any_awaited(&self) -> bool {
         self.exchanges.values().any(|exchange| !exchange.answered || exchange.reading.is_some())
     }
@@ -195,7 +193,7 @@ impl RunContext {
     }
 
     /// Gives up a timer or a request.
-    pub fn cancel(&mut self, operation: Handle, now: Timestamp) {
+    pub fn cancel_operation(&mut self, operation: Handle, now: Timestamp) {
         if let Some(owner) = self.timers.cancel_callback(operation) {
             self.end_operation(owner, operation);
         } else if let Some(owner) = self.requests.exchanges.get(&operation).map(|exchange| exchange.owner) {
@@ -270,7 +268,7 @@ impl RunContext {
 
     /// Whether the guest has something to do, or the driver something to pass on that cannot wait.
     pub fn has_news(&self) -> bool {
-        !self.actions.is_empty() || !self.output.abandoned.is_empty()
+        !self.queue.is_empty() || !self.output.abandoned.is_empty()
     }
 }
 

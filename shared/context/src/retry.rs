@@ -16,6 +16,7 @@ pub struct StepOptions {
     pub backoff: Option<Duration>,
     pub timeout: Option<Duration>,
     pub idempotent: bool,
+    pub undo: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -11,9 +11,13 @@ use crate::{Call, Handle, Owner, RunContext};
 /// Of those due at the same time, the first made fires first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
-    Callback { operation: Handle, owner: Handle },
+    Callback {
+        operation: Handle,
+        owner: Handle,
+    },
     Deadline(Handle),
-    Sleep(Call),
+    /// A sleep is over, or a wait for a signal has expired.
+    Wait(Call),
     Retry(Call),
 }
 
@@ -22,6 +26,7 @@ pub(crate) struct Timers {
     queue: BTreeSet<(Timestamp, Timer)>,
     /// When each callback is due, and whose it is.
     callbacks: HashMap<Handle, (Timestamp, Handle)>,
+    stopped: bool,
 }
 
 impl Timers {
@@ -41,7 +46,7 @@ impl Timers {
     }
 
     pub fn pop_due(&mut self, now: Timestamp) -> Option<Timer> {
-        self.next().filter(|due| *due <= now)?;
+        self.next().filter(|due| *due <= now && !self.stopped)?;
         let (_, timer) = self.queue.pop_first()?;
         if let Timer::Callback { operation, .. } = timer {
             self.callbacks.remove(&operation);
@@ -53,10 +58,15 @@ impl Timers {
         self.queue.first().map(|(due, _)| *due)
     }
 
-    pub fn first_wait(&self) -> Option<(WaitingOn, Timestamp)> {
-        self.queue.iter().find_map(|(due, timer)| match timer {
-            Timer::Sleep(_) => Some((WaitingOn::Timer, *due)),
-            Timer::Retry(_) => Some((WaitingOn::Retry, *due)),
+    /// None fires any more.
+    pub fn stop(&mut self) {
+        self.stopped = true;
+    }
+
+    pub fn first_wait(&self) -> Option<(WaitingOn, Call)> {
+        self.queue.iter().find_map(|(_, timer)| match *timer {
+            Timer::Wait(call) => Some((WaitingOn::Timer, call)),
+            Timer::Retry(call) => Some((WaitingOn::Retry, call)),
             Timer::Callback { .. } | Timer::Deadline(_) => None,
         })
     }

@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
-use stepwell_model::{
-    ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Shard, Timestamp, TriggerRule, Version,
-};
+use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Shard, Timestamp, Version};
 
-/// All the runs that one event starts go into one commit, which this keeps within a message's size.
+/// So that an event's receipt fits in a message.
 const WORKFLOWS_PER_EVENT_MAX: usize = 500;
-const PAGE_LENGTH: usize = 50;
+const PAGE_LENGTH: usize = 40;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -34,7 +32,7 @@ struct Workflow {
 }
 
 fn events_of(version: &Version) -> impl Iterator<Item = &Name> {
-    version.triggers.iter().map(|TriggerRule::Event(event)| event)
+    version.definition.triggers.iter().map(|rule| &rule.event)
 }
 
 impl Catalog {
@@ -111,11 +109,12 @@ impl Catalog {
 
     pub fn deploy(&self, deploy: Deploy, now: Timestamp, events: &mut Vec<Event>) -> Result<(), Refusal> {
         let Deploy { organization, mut versions, seen } = deploy;
-        versions.retain(|new| self.published(&organization, &new.workflow).is_none_or(|old| old.id != new.id));
+        versions.retain(|new| self.published(&organization, &new.definition.name).is_none_or(|old| old.id != new.id));
         self.check_fan_out(&organization, &versions)?;
-        versions.iter().try_for_each(|new| self.check_unchanged(&organization, &new.workflow, seen))?;
+        versions.iter().try_for_each(|new| self.check_unchanged(&organization, &new.definition.name, seen))?;
         for version in versions {
-            let (organization, workflow, id) = (organization.clone(), version.workflow.clone(), version.id.clone());
+            let (organization, workflow, id) =
+                (organization.clone(), version.definition.name.clone(), version.id.clone());
             if self.version(&organization, &workflow, &id).is_none() {
                 events.push(Event::VersionAdded { organization: organization.clone(), version: Box::new(version) });
             }
@@ -128,8 +127,8 @@ impl Catalog {
         let mut listeners = BTreeMap::<&Name, BTreeSet<&Name>>::new();
         for version in versions {
             for event in events_of(version) {
-                let before = || self.listeners(organization, event).iter().map(|old| &old.workflow).collect();
-                listeners.entry(event).or_insert_with(before).insert(&version.workflow);
+                let before = || self.listeners(organization, event).iter().map(|old| &old.definition.name).collect();
+                listeners.entry(event).or_insert_with(before).insert(&version.definition.name);
             }
         }
         match listeners.iter().find(|(_, workflows)| workflows.len() > WORKFLOWS_PER_EVENT_MAX) {
@@ -158,7 +157,7 @@ impl Catalog {
 
     pub fn apply_version(&mut self, organization: Name, version: Version) {
         let workflows = &mut self.organizations.entry(organization).or_default().workflows;
-        workflows.entry(version.workflow.clone()).or_default().versions.insert(version.id.clone(), version);
+        workflows.entry(version.definition.name.clone()).or_default().versions.insert(version.id.clone(), version);
     }
 
     pub fn apply_publish(&mut self, organization: Name, name: Name, id: Name, at: Timestamp, position: Position) {

@@ -1,61 +1,120 @@
 //! The scheduler's rules, with no I/O, no clock and no async.
 //!
-//! [`decide`] and [`tick`] turn a command or the passing of time into events and change nothing. [`State::apply`]
-//! changes the state by an event and reads no settings, so whoever applies the same journal has the same state.
+//! A [`Decider`] turns a command or the passing of time into events. It changes the state only by applying each of
+//! them, and [`State::apply`] reads no settings, so whoever applies the same journal has the same state.
 
+mod act;
+mod asks;
+mod batches;
+mod broadcast;
 mod catalog;
+mod chain;
+mod children;
 mod claim;
+mod control;
+mod ending;
+mod inbox;
+mod listening;
 mod read;
 mod rebuild;
+mod recent;
 mod report;
 mod start;
-mod starts;
 mod state;
 mod tick;
 mod trigger;
+mod writes;
 
 #[cfg(test)]
 mod tests;
 
 use stepwell_model::command::{Command, Reply};
-use stepwell_model::{Event, Limits, NodeId, Timestamp};
+use stepwell_model::{Digest, Event, Fact, FactKind, Limits, NodeId, Position, Run, RunId, Timestamp};
 
-pub use rebuild::settle;
 pub use state::{Counts, State};
-pub use tick::{Due, tick};
+pub use tick::Due;
 
 /// What a decision depends on besides the state.
 pub struct Context<'a> {
     pub now: Timestamp,
+    /// Of the commit that the events will be in.
+    pub position: Position,
     pub limits: &'a Limits,
     /// Whether an executor has been silent during time in which the scheduler could have heard it.
     pub is_silent: &'a dyn Fn(NodeId) -> bool,
+    /// For the ids and seeds of new runs.
+    pub random: &'a dyn Fn() -> Digest,
     /// New runs must wait a moment for the store.
     pub holds_starts: bool,
 }
 
-/// The reply may be sent once the events, and all before them, are synced.
-pub fn decide(state: &State, command: Command, context: &Context) -> (Vec<Event>, Reply) {
-    let mut events = Vec::new();
-    let reply = match command {
-        Command::Start(start) => Reply::Start(start::decide(state, start, context, &mut events)),
-        Command::Trigger(trigger) => Reply::Trigger(trigger::decide(state, trigger, context, &mut events)),
-        Command::Deploy(deploy) => Reply::Deploy(state.catalog.deploy(deploy, context.now, &mut events)),
-        Command::SetPaused(change) => Reply::SetPaused(state.catalog.set_paused(change, &mut events)),
-        Command::AddKey(key) => {
-            state.catalog.add_key(key.0, context.limits.shards, &mut events);
-            Reply::AddKey(())
+/// All the events of one call must reach the journal together or not at all.
+pub struct Decider<'a> {
+    pub state: &'a mut State,
+    pub context: Context<'a>,
+    /// Is given each event just before it is applied.
+    pub journal: &'a mut dyn FnMut(&Event, &State),
+}
+
+impl Decider<'_> {
+    /// The reply may be sent once the events, and all before them, are synced.
+    pub fn decide(&mut self, command: Command) -> Reply {
+        let (state, now, mut events) = (&*self.state, self.context.now, Vec::new());
+        let reply = match command {
+            Command::Act(act) => Reply::Act(self.act(act)),
+            Command::Trigger(trigger) => Reply::Trigger(self.take_trigger(trigger)),
+            Command::Claim(claim) => Reply::Claim(self.claim(claim)),
+            Command::Report(report) => Reply::Report(self.report(report)),
+            Command::AdvanceBatch(advance) => Reply::AdvanceBatch(self.advance_batch(advance)),
+            Command::Deploy(deploy) => Reply::Deploy(state.catalog.deploy(deploy, now, &mut events)),
+            Command::SetPaused(change) => Reply::SetPaused(state.catalog.set_paused(change, &mut events)),
+            Command::AddKey(key) => {
+                state.catalog.add_key(key.0, self.context.limits.shards, &mut events);
+                Reply::AddKey(())
+            }
+            Command::GetRun(get) => {
+                Reply::GetRun(state.find(&get.organization, &get.target).map(|run| state.shown(run)))
+            }
+            Command::GetHistory(get) => Reply::GetHistory(read::history(state, get.run, get.from)),
+            Command::GetState(get) => Reply::GetState(state.writes.since_recorded(&get.0)),
+            Command::GetApprovals(get) => Reply::GetApprovals(read::approvals(state, &get)),
+            Command::GetBatches(get) => Reply::GetBatches(state.batches.list(&get)),
+            Command::GetVersion(get) => {
+                Reply::GetVersion(state.catalog.version(&get.organization, &get.workflow, &get.version).cloned())
+            }
+            Command::GetKey(get) => Reply::GetKey(state.catalog.key(get.0)),
+            Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0)),
+            Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
+            Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
+            Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get)),
+            Command::GetLimits(_) => Reply::GetLimits(self.context.limits.clone()),
+        };
+        events.into_iter().for_each(|event| self.emit(event));
+        reply
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        (self.journal)(&event, self.state);
+        self.state.apply(event, self.context.position);
+    }
+
+    /// Does nothing to a run that has ended, as one may have in the course of the same decision.
+    fn extend(&mut self, id: RunId, facts: Vec<Fact>) {
+        if let Some(index) = self.state.open_run(id).map(|run| run.length).filter(|_| !facts.is_empty()) {
+            self.emit(Event::Run { id, index, facts });
         }
-        Command::Claim(claim) => Reply::Claim(claim::decide(state, claim, context, &mut events)),
-        Command::Report(report) => Reply::Report(report::decide(state, report, context, &mut events)),
-        Command::GetRun(get) => Reply::GetRun(read::run(state, &get)),
-        Command::GetHistory(get) => Reply::GetHistory(read::history(state, &get)),
-        Command::GetKey(get) => Reply::GetKey(state.catalog.key(get.0)),
-        Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0)),
-        Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
-        Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
-        Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get)),
-        Command::GetLimits(_) => Reply::GetLimits(context.limits.clone()),
-    };
-    (events, reply)
+    }
+
+    fn note(&mut self, id: RunId, kinds: impl IntoIterator<Item = FactKind>) {
+        self.extend(id, kinds.into_iter().map(|kind| Fact { at: self.context.now, kind }).collect());
+    }
+
+    /// One that this decision has seen already.
+    fn run(&self, id: RunId) -> &Run {
+        self.state.run(id).expect("no run is forgotten during a decision")
+    }
+
+    fn new_id(&self) -> RunId {
+        RunId::at(self.context.now, (self.context.random)())
+    }
 }

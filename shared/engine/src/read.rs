@@ -1,47 +1,50 @@
 //! Answers about runs that the scheduler holds.
 
-use stepwell_model::command::{GetHistory, GetRun, HistoryPage};
+use std::ops::Bound;
+
+use stepwell_model::command::{GetApprovals, HistoryPage};
 use stepwell_model::query::{ListRuns, Page};
-use stepwell_model::{Fact, Run, page};
+use stepwell_model::{ApprovalId, Awaited, Run, RunId, Timestamp, page};
 
 use crate::State;
-use crate::state::HotRun;
 
-pub(crate) fn run(state: &State, get: &GetRun) -> Option<Box<Run>> {
-    state
-        .run(get.run)
-        .filter(|run| run.organization == get.organization)
-        .map(|run| Box::new(state.explained(run.clone())))
-}
-
-/// So that one list holds no commit up, and its answer fits in a message.
+/// So that one list holds no commit up.
 const SCANNED_MAX: usize = 20_000;
 const LISTED_MAX: usize = 200;
 
 pub(crate) fn open_runs(state: &State, ListRuns { listing, filter }: &ListRuns) -> Page<Run> {
-    let open = state.open.get(&listing.organization).into_iter();
-    let newest_first = open.flat_map(|open| open.range(..listing.upper_bound(filter.until)).rev());
+    let open = state.indexes.organizations.get(&listing.organization).into_iter();
+    let newest_first = open.flat_map(|open| open.all.range(..listing.upper_bound(filter.until)).rev());
     let (limit, mut items) = (listing.limit.min(LISTED_MAX), Vec::new());
     for (scanned, cursor) in newest_first.take_while(|cursor| filter.since <= Some(cursor.at)).enumerate() {
         let run = &state.runs[&cursor.id].run;
-        items.extend(filter.matches(run).then(|| state.explained(run.clone())));
+        items.extend(filter.matches(run).then(|| *state.shown(run)));
         if items.len() > limit {
             break;
         } else if scanned == SCANNED_MAX {
-            return Page { items, next: Some(*cursor) };
+            return Page { items, next: Some(*cursor) }.fitting(Run::cursor);
         }
     }
-    Page::of(items, limit, Run::cursor)
+    Page::of(items, limit, Run::cursor).fitting(Run::cursor)
 }
 
-pub(crate) fn history(state: &State, get: &GetHistory) -> Option<HistoryPage> {
-    Some(history_page(state.runs.get(&get.run)?, &[], get.from))
+pub(crate) fn history(state: &State, run: RunId, from: u32) -> Option<HistoryPage> {
+    let hot = state.runs.get(&run)?;
+    let (length, recorded) = (hot.run.length, hot.run.length - hot.tail.len() as u32);
+    let index = from.clamp(recorded, length);
+    Some(HistoryPage { length, index, facts: page(&mut hot.tail.range((index - recorded) as usize..).cloned()) })
 }
 
-/// `new` are facts that are decided and not yet applied.
-pub(crate) fn history_page(hot: &HotRun, new: &[Fact], from: u32) -> HistoryPage {
-    let recorded = hot.run.length - hot.tail.len() as u32;
-    let index = from.clamp(recorded, hot.run.length);
-    let facts = page(&mut hot.tail.range((index - recorded) as usize..).chain(new).cloned());
-    HistoryPage { length: hot.run.length + new.len() as u32, index, facts }
+pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, ApprovalId)> {
+    let Some(open) = state.indexes.organizations.get(&get.organization) else { return Vec::new() };
+    let of_run = get.run.map(|run| {
+        let pending = state.run(run).into_iter().flat_map(|run| &run.ties().pending);
+        let approvals = pending.filter_map(|pending| match pending.what {
+            Awaited::Approval { since, place } => Some((since, ApprovalId { run, place })),
+            _ => None,
+        });
+        approvals.filter(|approval| open.approvals.contains(approval)).collect()
+    });
+    let older = (Bound::Unbounded, get.before.map_or(Bound::Unbounded, Bound::Excluded));
+    of_run.as_ref().unwrap_or(&open.approvals).range(older).rev().take(get.limit).copied().collect()
 }

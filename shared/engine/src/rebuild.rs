@@ -1,34 +1,46 @@
 //! What becomes of open runs when a shard was rebuilt from the store, and some of its past is unknown.
 
-use stepwell_model::{Code, Ending, Event, Fact, FactKind, Failure, Phase, Rebuild, Timestamp};
+use stepwell_model::{Code, Ending, Event, FactKind, Failure, Phase, Rebuild, Run, RunId, Timestamp};
 
-use crate::State;
-use crate::state::extend;
+use crate::Decider;
 
-/// The events that must be committed before the shard does anything else. They may take several commits: if only some
-/// get through, this gives the rest.
-pub fn settle(state: &State, now: Timestamp) -> Vec<Event> {
-    let Some(rebuild) = state.rebuild.filter(|rebuild| !rebuild.settled) else { return Vec::new() };
-    let cause = if rebuild.restored { "the engine was restored from a backup" } else { "NATS lost its data" };
-    let message = format!(
-        "{cause}, and what happened between {} and {} is unknown; this run may have changed something in that time",
-        rebuild.recorded_until, rebuild.at,
-    );
-    let failed =
-        FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "ProgressUnknown", message))));
-    let verdicts = state.runs().filter_map(|run| {
-        let harmless = state.version_of(run).read_only;
-        let kind = match run.phase {
-            Phase::Claimed { .. } if harmless => FactKind::HandedBack,
-            Phase::Claimed { .. } => failed.clone(),
-            Phase::Ended { .. } => return None,
-            // It was asleep the whole time.
-            Phase::Waiting(wait) if wait.until > Some(rebuild.at) => return None,
-            // Restored workflows are paused, so an operator decides.
-            _ if harmless || rebuild.restored => return None,
-            _ => failed.clone(),
-        };
-        Some(extend(run, vec![Fact { at: now, kind }]))
-    });
-    verdicts.chain([Event::Rebuilt(Rebuild { settled: true, ..rebuild })]).collect()
+impl Decider<'_> {
+    /// Must be committed before the shard does anything else.
+    pub fn settle(&mut self) {
+        let Some(rebuild) = self.state.rebuild.filter(|rebuild| !rebuild.settled) else { return };
+        let cause = if rebuild.restored { "the engine was restored from a backup" } else { "NATS lost its data" };
+        let message = format!(
+            "{cause}, and what happened between {} and {} is unknown; this run may have changed something in that time",
+            rebuild.recorded_until, rebuild.at,
+        );
+        let failed = Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "ProgressUnknown", message)));
+        let mut open: Vec<RunId> = self.state.runs().filter(|run| run.is_open()).map(|run| run.id).collect();
+        open.sort();
+        // All are judged before any is ended, since an end wakes other runs.
+        let (mut handed_back, mut doubtful) = (Vec::new(), Vec::new());
+        for id in open {
+            let run = self.run(id);
+            let harmless = self.state.version_of(run).definition.read_only;
+            match run.phase {
+                Phase::Claimed { .. } if harmless => handed_back.push(id),
+                Phase::Claimed { .. } => doubtful.push(id),
+                // Restored workflows are paused, so an operator decides.
+                _ if harmless || rebuild.restored || slept_until(run, rebuild.at) => {}
+                _ => doubtful.push(id),
+            }
+        }
+        handed_back.into_iter().for_each(|id| self.note(id, [FactKind::HandedBack]));
+        doubtful.into_iter().for_each(|id| self.end(id, failed.clone()));
+        self.emit(Event::Rebuilt(Rebuild { settled: true, ..rebuild }));
+    }
+}
+
+/// Whether only time could have moved it on, and that time had not come.
+fn slept_until(run: &Run, time: Timestamp) -> bool {
+    let only_time = match &run.phase {
+        Phase::Delayed(_) => true,
+        Phase::Waiting(wait) => !wait.signals && run.ties().pending.is_empty(),
+        _ => false,
+    };
+    only_time && run.wakes_at() > Some(time)
 }

@@ -1,48 +1,97 @@
 //! Taking facts from a run's holder, in order and without gaps.
 
 use stepwell_model::command::{Report, Reported};
-use stepwell_model::{Code, Ending, Event, Fact, FactKind, Failure, HistorySize, Limits, Phase};
+use stepwell_model::{Code, Ending, Event, Fact, FactKind, Failure, Phase, RunId, StateKey, StateWrite, StepFact};
 
-use crate::state::extend;
-use crate::{Context, State};
+use crate::Decider;
 
-pub(crate) fn decide(state: &State, report: Report, context: &Context, events: &mut Vec<Event>) -> Reported {
-    let Some(run) = state.run(report.run) else { return Reported::NotHolder };
-    let reported = match run.phase {
-        Phase::Claimed { holder, reported } if holder == report.holder => reported,
-        _ => return Reported::NotHolder,
-    };
-    if report.offset < reported {
-        return Reported::Committed;
+impl Decider<'_> {
+    pub(crate) fn report(&mut self, Report { run: id, holder, offset, mut facts }: Report) -> Reported {
+        let reported = match self.state.run(id).map(|run| &run.phase) {
+            Some(Phase::Claimed { holder: current, reported }) if *current == holder => *reported,
+            _ => return Reported::NotHolder,
+        };
+        if offset < reported {
+            return Reported::Committed;
+        }
+        let Some((_, others)) = facts.split_last() else { return Reported::Invalid };
+        let in_order = offset == reported && !others.iter().any(|fact| fact.kind.releases());
+        if !in_order || !facts.iter().all(|fact| fact.kind.is_reportable()) {
+            return Reported::Invalid;
+        }
+
+        let release = facts.pop_if(|last| last.kind.releases()).map(|last| last.kind);
+        let mut plain = Vec::with_capacity(facts.len() + 1);
+        for fact in facts {
+            self.take_fact(id, fact, &mut plain);
+        }
+        let run = self.run(id);
+        match release {
+            _ if !run.is_open() => return Reported::NotHolder,
+            // Nothing follows from the end of most runs, and one event is cheaper than two.
+            Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() => {
+                plain.push(Fact { at: self.context.now, kind: FactKind::Ended(ending) });
+                self.extend(id, plain);
+            }
+            Some(FactKind::Ended(ending)) => {
+                self.extend(id, plain);
+                self.end(id, ending);
+            }
+            release => {
+                let unseen = matches!(&release, Some(FactKind::Suspended(wait)) if wait.seen < run.ties().arrivals);
+                // A run's own times all come from the scheduler's clock, so that they can be compared.
+                let last = release.into_iter().chain(unseen.then_some(FactKind::Woken));
+                plain.extend(last.map(|kind| Fact { at: self.context.now, kind }));
+                self.extend(id, plain);
+                if self.enforce_limits(id) {
+                    return Reported::NotHolder;
+                }
+            }
+        }
+        Reported::Committed
     }
-    let mut facts = report.facts;
-    let Some((last, others)) = facts.split_last() else { return Reported::Invalid };
-    let in_order = report.offset == reported && !others.iter().any(|fact| fact.kind.releases());
-    if !in_order || !facts.iter().all(|fact| fact.kind.is_reportable()) {
-        return Reported::Invalid;
+
+    /// Facts gather in `plain` until one comes from which something follows.
+    fn take_fact(&mut self, id: RunId, mut fact: Fact, plain: &mut Vec<Fact>) {
+        match &mut fact.kind {
+            FactKind::Step(step, StepFact::Asked { ask, evidence }) => {
+                let (step, whole, evidence) = (step.clone(), (**ask).clone(), *evidence.take().unwrap_or_default());
+                ask.document_mut().into_iter().for_each(|document| document.outline = None);
+                plain.push(fact);
+                self.extend(id, std::mem::take(plain));
+                self.serve_ask(id, step, whole, evidence);
+            }
+            FactKind::CancelSeen { .. } | FactKind::Unwinding { .. } => {
+                plain.push(fact);
+                self.extend(id, std::mem::take(plain));
+                self.cancel_children(id);
+            }
+            FactKind::Step(_, StepFact::Finished(finish)) => {
+                for StateWrite { key, change } in std::mem::take(&mut finish.writes) {
+                    let Some(run) = self.state.open_run(id) else { break };
+                    let (organization, workflow) = (run.organization.clone(), run.workflow.clone());
+                    self.emit(Event::State(StateKey { organization, workflow, key }, change));
+                }
+                plain.push(fact);
+            }
+            _ => plain.push(fact),
+        }
     }
 
-    let mut size = run.size;
-    facts.iter().for_each(|fact| size.add(fact));
-    let mut reply = Reported::Committed;
-    if matches!(last.kind, FactKind::Ended(_)) {
-        // A run's times all come from the scheduler's clock, so that they can be compared.
-        facts.last_mut().expect("there is a last fact").at = context.now;
-    } else if let Some(failure) = over_limit(size, context.limits) {
-        facts.push(Fact { at: context.now, kind: FactKind::Ended(Ending::Terminated(Box::new(failure))) });
-        reply = Reported::NotHolder;
+    /// Gives whether the run was terminated.
+    pub(crate) fn enforce_limits(&mut self, id: RunId) -> bool {
+        let (run, limits) = (self.run(id), self.context.limits);
+        let over = [
+            ("historyEvents", u64::from(limits.history_events), u64::from(run.size.events)),
+            ("historyBytes", limits.history_bytes, run.size.bytes),
+            ("historyBlobBytes", limits.history_blob_bytes, run.size.blob_bytes),
+            ("signalsPerRun", limits.signals_per_run.into(), run.ties().signals.into()),
+            ("updatesPerRun", limits.updates_per_run.into(), run.ties().updates.into()),
+        ];
+        let Some((limit, value, _)) = over.into_iter().find(|(_, limit, used)| used > limit) else { return false };
+        let failure =
+            Failure::limit(Code::HistoryLimit, limit, value, "use run.continueAsNew before a history is that long");
+        self.end(id, Ending::Terminated(Box::new(failure)));
+        true
     }
-    events.push(extend(run, facts));
-    reply
-}
-
-fn over_limit(size: HistorySize, limits: &Limits) -> Option<Failure> {
-    let (limit, value, _) = [
-        ("historyEvents", u64::from(limits.history_events), u64::from(size.events)),
-        ("historyBytes", limits.history_bytes, size.bytes),
-        ("historyBlobBytes", limits.history_blob_bytes, size.blob_bytes),
-    ]
-    .into_iter()
-    .find(|(_, limit, used)| used > limit)?;
-    Some(Failure::limit(Code::HistoryLimit, limit, value, "split the work over several runs"))
 }

@@ -1,68 +1,172 @@
-//! Starting one run of a named workflow.
+//! Starting a run, under the policies of its workflow id.
 
-use stepwell_model::command::{Start, Started};
-use stepwell_model::{Acceptance, Code, Event, Fact, FactKind, Refusal, Run, RunId, Timestamp};
+use stepwell_model::action::{Evidence, NotDone, Wanted};
+use stepwell_model::{
+    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, Fact, FactKind, Failure, Launch, Memo, Name, Origin,
+    Receipt, Refusal, ReusePolicy, RunId, Source, Status, Terms, Timestamp, Trace, Value, Version, label,
+};
 
-use crate::starts::Seen;
-use crate::{Context, State};
+use crate::Decider;
+use crate::act::{found, look_up};
 
-pub(crate) fn decide(state: &State, start: Start, context: &Context, events: &mut Vec<Event>) -> Started {
-    match state.starts.find(start.start_key.unwrap_or(start.run.into()), start.checked) {
-        Seen::As(run) => return Started::Repeated(run),
-        Seen::CannotTell => return Started::CheckStore,
-        Seen::Never if state.runs.contains_key(&start.run) => return Started::Repeated(start.run),
-        Seen::Never => {}
-    }
-    let Some(version) = state.catalog.published(&start.organization, &start.workflow) else {
-        return Started::Refused(Refusal::no_such_workflow(&start.workflow));
-    };
-    if let Some(workflow_id) = &start.workflow_id
-        && let Some(&open) = state.workflow_ids.get(&(start.organization.clone(), workflow_id.clone()))
-    {
-        let message = format!("run {open} has the workflow id {workflow_id:?} and is still open");
-        return Started::Refused(Refusal { run: Some(open), ..Refusal::new(Code::WorkflowIdInUse, message) });
-    }
-    if let Some(refusal) = overload(state, context) {
-        return Started::Refused(refusal);
-    } else if context.holds_starts {
-        return Started::Later;
-    }
-    let acceptance = Acceptance {
-        organization: start.organization,
-        workflow: start.workflow,
-        version: version.id.clone(),
-        workflow_id: start.workflow_id,
-        origin: start.origin,
-        origin_ref: start.origin_ref,
-        input: start.input,
-        trigger: None,
-        seed: start.seed,
-        start_key: start.start_key,
-        trace: start.trace,
-    };
-    Started::Created(Box::new(state.explained(accept(start.run, acceptance, context.now, events))))
+/// Who wants a run, and what they know of the store.
+pub(crate) struct Cause {
+    pub organization: Name,
+    pub origin: Origin,
+    pub origin_ref: Name,
+    pub trace: Option<Trace>,
+    pub trigger: Option<Value>,
+    pub parent: Option<RunId>,
+    pub evidence: Evidence,
 }
 
-pub(crate) fn accept(id: RunId, acceptance: Acceptance, at: Timestamp, events: &mut Vec<Event>) -> Run {
-    let fact = Fact { at, kind: FactKind::Accepted(Box::new(acceptance)) };
-    let mut run = Run::begin(id, &fact).expect("the fact is an acceptance");
-    run.apply(&fact);
-    events.push(Event::Run { id, index: 0, facts: vec![fact] });
-    run
+/// What a start will do.
+pub(crate) enum Plan {
+    Begin { workflow_id: Option<String>, instead_of: Option<RunId> },
+    Use(RunId),
 }
 
-/// Why no new run can be taken now, if so.
-pub(crate) fn overload(state: &State, Context { limits, .. }: &Context) -> Option<Refusal> {
-    let counts = state.counts();
-    let message = if counts.queued >= limits.queued_runs {
-        format!("limit maxQueuedRuns={} was reached: runs wait for executors; try again later", limits.queued_runs)
-    } else if counts.unrecorded_bytes >= limits.unrecorded_bytes {
-        format!(
-            "limit maxUnrecordedBytes={} was reached: the store is behind; try again later",
-            limits.unrecorded_bytes
-        )
-    } else {
-        return None;
-    };
-    Some(Refusal::new(Code::Overloaded, message))
+pub(crate) fn in_use(workflow_id: &str, open: RunId) -> Refusal {
+    Refusal::new(Code::WorkflowIdInUse, format!("run {open} has the workflow id {workflow_id:?} and is still open"))
+        .about(open)
+}
+
+impl Decider<'_> {
+    /// `id` is for the run, if one begins.
+    pub(crate) fn launch(&mut self, id: RunId, launch: Launch, cause: &Cause) -> Result<Receipt, NotDone> {
+        let plan = self.plan(&launch, cause)?;
+        if matches!(plan, Plan::Begin { .. }) {
+            self.check_room(cause)?;
+        }
+        Ok(self.carry_out(id, plan, launch, cause))
+    }
+
+    pub(crate) fn published(&self, organization: &str, workflow: &str) -> Result<&Version, Refusal> {
+        self.state.catalog.published(organization, workflow).ok_or_else(|| Refusal::no_such_workflow(workflow))
+    }
+
+    pub(crate) fn plan(&self, launch: &Launch, Cause { organization, evidence, .. }: &Cause) -> Result<Plan, NotDone> {
+        let declared = &self.published(organization, &launch.workflow)?.definition;
+        let workflow_id = match (&launch.workflow_id, &declared.workflow_id) {
+            (Some(given), _) => given.clone(),
+            (None, Some(template)) => {
+                template.render(&launch.input).map_err(|why| Refusal::new(Code::InvalidRequest, why))?
+            }
+            (None, None) => return Ok(Plan::Begin { workflow_id: None, instead_of: None }),
+        };
+        // A start that brings a signal is for the open run, if there is one.
+        let conflict = launch.options.conflict.or(launch.signal.as_ref().map(|_| ConflictPolicy::UseExisting));
+        let reuse = launch.options.reuse.or(declared.options.reuse).unwrap_or_default();
+        let key = (organization.clone(), workflow_id);
+        let (latest, workflow_id) = (self.state.workflow_ids.get(&key).copied(), key.1);
+        let closed = match latest {
+            Some((open, None)) => match conflict.or(declared.options.conflict).unwrap_or_default() {
+                ConflictPolicy::Fail => Err(in_use(&workflow_id, open))?,
+                ConflictPolicy::UseExisting => return Ok(Plan::Use(open)),
+                ConflictPolicy::TerminateExisting => {
+                    return Ok(Plan::Begin { workflow_id: Some(workflow_id), instead_of: Some(open) });
+                }
+            },
+            _ if reuse == ReusePolicy::AllowDuplicate => None,
+            Some((run, Some(status))) => Some((run, status)),
+            None => match found(&evidence.workflow_ids, &workflow_id) {
+                Some(stored) if self.state.workflow_ids.follows_on(evidence.checked) => *stored,
+                _ => Err(look_up(evidence, Wanted { workflow_ids: vec![workflow_id.clone()], ..Wanted::default() }))?,
+            },
+        };
+        match closed.filter(|(_, status)| reuse == ReusePolicy::RejectDuplicate || *status == Status::Completed) {
+            None => Ok(Plan::Begin { workflow_id: Some(workflow_id), instead_of: None }),
+            Some((run, status)) => {
+                let (status, reuse) = (label(status), label(reuse));
+                let message = format!(
+                    "run {run} had the workflow id {workflow_id:?} and is {status}; the reusePolicy is {reuse}"
+                );
+                Err(Refusal::new(Code::WorkflowIdReused, message).about(run).into())
+            }
+        }
+    }
+
+    pub(crate) fn carry_out(&mut self, id: RunId, plan: Plan, launch: Launch, cause: &Cause) -> Receipt {
+        let Launch { workflow, input, options, memo, delay, signal, .. } = launch;
+        let receipt = match plan {
+            Plan::Use(open) => Receipt::of(open, false),
+            Plan::Begin { workflow_id, instead_of } => {
+                if let Some(open) = instead_of {
+                    self.end(open, replaced_by(id, "was started with its workflow id"));
+                }
+                let earliest = delay.map(|delay| self.context.now + delay.0);
+                let tick = |cron: &stepwell_model::Cron| {
+                    cron.after(earliest.unwrap_or(self.context.now)).unwrap_or(Timestamp::MAX)
+                };
+                let not_before = options.cron.as_deref().map(tick).or(earliest);
+                let terms = Terms {
+                    given: options.lasting(&Default::default()),
+                    not_before,
+                    parent: cause.parent,
+                    ..Terms::default()
+                };
+                let acceptance = Acceptance {
+                    organization: cause.organization.clone(),
+                    version: self.published(&cause.organization, &workflow).expect("it was planned").id.clone(),
+                    workflow,
+                    workflow_id,
+                    origin: cause.origin,
+                    origin_ref: cause.origin_ref.clone(),
+                    source: Source {
+                        input: input.value,
+                        trigger: cause.trigger.clone(),
+                        seed: (self.context.random)(),
+                    },
+                    trace: cause.trace,
+                    terms: None,
+                };
+                self.accept(id, acceptance, terms, memo);
+                Receipt::of(id, true)
+            }
+        };
+        if let Some(signal) = signal {
+            self.arrive(receipt.runs[0], Arrival::Signal(signal));
+        }
+        receipt
+    }
+
+    /// Adds to the terms what the version declares.
+    pub(crate) fn accept(&mut self, id: RunId, mut acceptance: Acceptance, mut terms: Terms, memo: Memo) {
+        let version = self.state.catalog.version(&acceptance.organization, &acceptance.workflow, &acceptance.version);
+        let declared = &version.expect("a run begins on a known version").definition;
+        (terms.options, terms.listens) = (terms.given.lasting(&declared.options), declared.listens);
+        acceptance.terms = (terms != Terms::default()).then(|| Box::new(terms));
+        let kinds = [FactKind::Accepted(Box::new(acceptance))]
+            .into_iter()
+            .chain((!memo.is_empty()).then_some(FactKind::Memo(memo)));
+        self.emit(Event::Run { id, index: 0, facts: kinds.map(|kind| Fact { at: self.context.now, kind }).collect() });
+    }
+
+    /// For a new run.
+    pub(crate) fn check_room(&self, cause: &Cause) -> Result<(), NotDone> {
+        let limit = self.context.limits.queued_runs;
+        if self.state.counts().queued >= limit {
+            return Err(overloaded(format!("maxQueuedRuns={limit} was reached: runs wait for executors")));
+        }
+        self.check_memory()?;
+        // To hold a child up would only add to its parent's history.
+        if self.context.holds_starts && cause.parent.is_none() { Err(NotDone::Later) } else { Ok(()) }
+    }
+
+    /// For anything that comes from outside.
+    pub(crate) fn check_memory(&self) -> Result<(), NotDone> {
+        let limit = self.context.limits.unrecorded_bytes;
+        match self.state.counts().unrecorded_bytes >= limit {
+            true => Err(overloaded(format!("maxUnrecordedBytes={limit} was reached: the store is behind"))),
+            false => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn overloaded(limit: String) -> NotDone {
+    Refusal::new(Code::Overloaded, format!("limit {limit}; try again later")).into()
+}
+
+pub(crate) fn replaced_by(run: RunId, how: &str) -> Ending {
+    Ending::Terminated(Box::new(Failure::new(Code::Terminated, "Terminated", format!("run {run} {how}"))))
 }

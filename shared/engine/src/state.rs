@@ -3,30 +3,33 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
+use stepwell_model::action::Target;
 use stepwell_model::query::Cursor;
 use stepwell_model::{
-    Event, Fact, FactKind, Name, Phase, Position, Rebuild, Run, RunId, Snapshot, Status, Timestamp, TriggersTaken,
-    Version, WaitingFor,
+    ApprovalId, Awaited, Digest, Event, Fact, FactKind, Name, Pending, Phase, Position, Rebuild, Receipt, Run, RunId,
+    Snapshot, Status, Timestamp, TriggersTaken, Version, WaitingFor,
 };
 
+use crate::batches::Batches;
 use crate::catalog::Catalog;
-use crate::starts::Starts;
+use crate::listening::Listening;
+use crate::recent::Recent;
+use crate::writes::Writes;
 
 #[derive(Default)]
 pub struct State {
     pub(crate) catalog: Catalog,
     pub(crate) runs: HashMap<RunId, Box<HotRun>>,
-    /// Open runs, by organization and workflow id.
-    pub(crate) workflow_ids: HashMap<(Name, String), RunId>,
-    pub(crate) timers: BTreeSet<(Timestamp, RunId)>,
-    pub(crate) starts: Starts,
+    /// The latest run of each, by organization, with its status if it has ended.
+    pub(crate) workflow_ids: Recent<(Name, String), (RunId, Option<Status>)>,
+    pub(crate) receipts: Recent<Digest, Receipt>,
     pub(crate) triggers_taken: TriggersTaken,
-    /// Each organization's open runs, in the order of lists.
-    pub(crate) open: HashMap<Name, BTreeSet<Cursor>>,
+    pub(crate) indexes: Indexes,
+    pub(crate) writes: Writes,
+    pub(crate) batches: Batches,
     pub(crate) rebuild: Option<Rebuild>,
-    /// How many facts each commit added to a run's tail, oldest first.
-    unrecorded: VecDeque<(Position, RunId, usize)>,
-    counts: Counts,
+    /// How many facts each commit added to a run's tail, and their weight, oldest first.
+    unrecorded: VecDeque<(Position, RunId, usize, usize)>,
 }
 
 pub(crate) struct HotRun {
@@ -35,22 +38,83 @@ pub(crate) struct HotRun {
     pub tail: VecDeque<Fact>,
 }
 
-/// Derived from the runs as they change.
+/// Derived from the open runs as they change.
+#[derive(Default)]
+pub(crate) struct Indexes {
+    pub timers: BTreeSet<(Timestamp, RunId)>,
+    pub organizations: HashMap<Name, OpenRuns>,
+    pub listening: Listening,
+    counts: Counts,
+}
+
+/// Of one organization.
+#[derive(Default)]
+pub(crate) struct OpenRuns {
+    /// In the order of lists.
+    pub all: BTreeSet<Cursor>,
+    pub approvals: BTreeSet<(Timestamp, ApprovalId)>,
+    /// Those that may yet wait for an event.
+    pub listeners: usize,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counts {
     pub queued: usize,
     pub running: usize,
+    /// Delayed runs too, since they need no executor yet.
     pub sleeping: usize,
+    pub held: usize,
     pub unrecorded_bytes: usize,
 }
 
-impl Counts {
-    fn of(&mut self, run: &Run) -> Option<&mut usize> {
-        match run.status() {
-            Status::Queued => Some(&mut self.queued),
-            Status::Running => Some(&mut self.running),
-            Status::Sleeping => Some(&mut self.sleeping),
-            _ => None,
+fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
+    if present {
+        set.insert(item)
+    } else {
+        set.remove(&item)
+    };
+}
+
+fn count(count: &mut usize, present: bool) {
+    *count = if present { *count + 1 } else { *count - 1 };
+}
+
+/// Each adds a thing, or takes it out again.
+impl Indexes {
+    /// What stays the same while the run is open.
+    fn open(&mut self, run: &Run, present: bool) {
+        let open = self.organizations.entry(run.organization.clone()).or_default();
+        set(&mut open.all, run.cursor(), present);
+        if run.terms().listens {
+            count(&mut open.listeners, present);
+        }
+    }
+
+    /// What any fact may change.
+    fn phase(&mut self, run: &Run, present: bool) {
+        let counted = match run.status() {
+            Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
+            Status::Running => &mut self.counts.running,
+            Status::Queued | Status::Sleeping => &mut self.counts.sleeping,
+            Status::Held | Status::Paused => &mut self.counts.held,
+            _ => return,
+        };
+        count(counted, present);
+        if let Some(due) = run.deadline().map(|(due, ..)| due).into_iter().chain(run.wakes_at()).min() {
+            set(&mut self.timers, (due, run.id), present);
+        }
+    }
+
+    fn pending(&mut self, run: &Run, Pending { step, what, .. }: &Pending, present: bool) {
+        match *what {
+            Awaited::Event(ref pattern) => {
+                self.listening.set_waiting(&run.organization, pattern, run.id, step, present)
+            }
+            Awaited::Approval { since, place } => {
+                let open = self.organizations.entry(run.organization.clone()).or_default();
+                set(&mut open.approvals, (since, ApprovalId { run: run.id, place }), present);
+            }
+            Awaited::Child { .. } => {}
         }
     }
 }
@@ -58,12 +122,13 @@ impl Counts {
 impl State {
     /// `snapshot` is whole, and as of `position`.
     pub fn load(snapshot: Snapshot, position: Position) -> Self {
-        let mut state = Self { starts: Starts::after(position), ..Self::default() };
+        let (receipts, workflow_ids) = (Recent::after(position), Recent::after(position));
+        let mut state = Self { receipts, workflow_ids, ..Self::default() };
         snapshot.settings().for_each(|event| state.apply(event.clone(), position));
         state.triggers_taken = snapshot.triggers_taken;
-        for run in snapshot.open_runs.into_values() {
-            state.open_run(*run);
-        }
+        snapshot.broadcasts.into_values().for_each(|broadcast| state.indexes.listening.keep(broadcast));
+        snapshot.batches.into_values().flatten().for_each(|job| state.batches.put(job));
+        snapshot.open_runs.into_values().for_each(|run| state.add_run(*run));
         state
     }
 
@@ -85,63 +150,75 @@ impl State {
                 self.catalog.apply_pause(&organization, &workflow, paused, position);
             }
             Event::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
+            Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),
+            Event::Broadcast(broadcast) => self.indexes.listening.keep(*broadcast),
+            Event::State(key, change) => {
+                self.indexes.counts.unrecorded_bytes += self.writes.apply(&key, change, position)
+            }
+            Event::Batch(job) => self.batches.put(*job),
+            Event::BatchDropped(id) => self.batches.remove(id),
             Event::Lease(_) | Event::DeadLetter(_) => {}
         }
     }
 
-    fn open_run(&mut self, run: Run) {
+    fn add_run(&mut self, run: Run) {
         if let Some(workflow_id) = &run.workflow_id {
-            self.workflow_ids.insert((run.organization.clone(), workflow_id.clone()), run.id);
+            self.workflow_ids.hold((run.organization.clone(), workflow_id.clone()), (run.id, None));
         }
-        self.open.entry(run.organization.clone()).or_default().insert(run.cursor());
-        self.timers.extend(due(&run).map(|due| (due, run.id)));
-        *self.counts.of(&run).expect("an open run is counted") += 1;
+        self.indexes.open(&run, true);
+        self.indexes.phase(&run, true);
+        run.ties().pending.iter().for_each(|pending| self.indexes.pending(&run, pending, true));
         self.runs.insert(run.id, Box::new(HotRun { run, tail: VecDeque::new() }));
     }
 
     fn apply_facts(&mut self, id: RunId, index: u32, facts: Vec<Fact>, position: Position) {
-        if let Some(first @ Fact { kind: FactKind::Accepted(acceptance), .. }) = facts.first() {
+        if let Some(first) = facts.first().filter(|_| index == 0) {
             assert!(!self.runs.contains_key(&id), "run {id} is accepted twice");
-            self.starts.remember(acceptance.start_key.unwrap_or(id.into()), id, first.at, position);
-            self.open_run(Run::begin(id, first).expect("the fact is an acceptance"));
+            // A run is its own receipt, which spares most starts an event and a row.
+            self.receipts.remember(id.into(), Receipt::of(id, true), first.at, position);
+            self.add_run(Run::begin(id, first).expect("a history begins with its acceptance"));
         }
         // After a write that was cut short, a snapshot can have a run as it is further on in the journal, or closed.
         let Some(hot) = self.runs.get_mut(&id).filter(|hot| hot.run.length <= index) else { return };
-        let run = &mut hot.run;
+        let (run, indexes) = (&mut hot.run, &mut self.indexes);
         assert!(run.is_open() && run.length == index, "facts at {index} do not follow on {run:?}");
 
-        if let Some(count) = self.counts.of(run) {
-            *count -= 1;
-        }
-        if let Some(due) = due(run) {
-            self.timers.remove(&(due, id));
-        }
+        indexes.phase(run, false);
+        let mut bytes = 0;
         for fact in &facts {
+            let is_over = |pending: &&Pending| {
+                fact.kind.settles() == Some(&pending.step) || matches!(fact.kind, FactKind::Ended(_))
+            };
+            run.ties().pending.iter().filter(is_over).for_each(|pending| indexes.pending(run, pending, false));
+            if let FactKind::Registered(pending) = &fact.kind {
+                indexes.pending(run, pending, true);
+            }
             run.apply(fact);
-            self.counts.unrecorded_bytes += fact.weight();
+            bytes += fact.weight();
         }
-        if let Some(count) = self.counts.of(run) {
-            *count += 1;
-        }
-        if let Some(due) = due(run) {
-            self.timers.insert((due, id));
-        }
-        if !run.is_open() {
-            self.open.get_mut(&run.organization).expect("the run was open").remove(&run.cursor());
+        indexes.phase(run, true);
+        indexes.counts.unrecorded_bytes += bytes;
+        if let Phase::Ended { at, .. } = run.phase {
+            indexes.open(run, false);
             if let Some(workflow_id) = &run.workflow_id {
-                self.workflow_ids.remove(&(run.organization.clone(), workflow_id.clone()));
+                let key = (run.organization.clone(), workflow_id.clone());
+                self.workflow_ids.remember(key, (id, Some(run.status())), at, position);
             }
         }
-        self.unrecorded.push_back((position, id, facts.len()));
+        self.unrecorded.push_back((position, id, facts.len(), bytes));
         hot.tail.extend(facts);
     }
 
     /// Drops what the store has, now that it holds the journal up to `recorded`.
     pub fn forget(&mut self, recorded: Position, now: Timestamp) {
-        self.starts.forget(recorded, now);
-        while let Some((_, id, facts)) = self.unrecorded.pop_front_if(|(position, ..)| *position <= recorded) {
+        self.receipts.forget(recorded, now);
+        self.workflow_ids.forget(recorded, now);
+        self.indexes.listening.forget(now);
+        self.indexes.counts.unrecorded_bytes -= self.writes.forget(recorded);
+        while let Some((_, id, facts, bytes)) = self.unrecorded.pop_front_if(|(position, ..)| *position <= recorded) {
             let hot = self.runs.get_mut(&id).expect("a run stays until its tail is gone");
-            self.counts.unrecorded_bytes -= hot.tail.drain(..facts).map(|fact| fact.weight()).sum::<usize>();
+            hot.tail.drain(..facts);
+            self.indexes.counts.unrecorded_bytes -= bytes;
             if hot.tail.is_empty() && hot.run.is_open() {
                 hot.tail = VecDeque::new();
             } else if hot.tail.is_empty() {
@@ -154,6 +231,19 @@ impl State {
         self.runs.get(&id).map(|hot| &hot.run)
     }
 
+    pub(crate) fn open_run(&self, id: RunId) -> Option<&Run> {
+        self.run(id).filter(|run| run.is_open())
+    }
+
+    /// Nothing if only the store can tell.
+    pub fn find(&self, organization: &Name, target: &Target) -> Option<&Run> {
+        let id = match target {
+            Target::Run(id) => *id,
+            Target::WorkflowId(id) => self.workflow_ids.get(&(organization.clone(), id.clone()))?.0,
+        };
+        self.run(id).filter(|run| run.organization == *organization)
+    }
+
     /// Open runs, and closed ones that are not in the store yet, in no order.
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.runs.values().map(|hot| &hot.run)
@@ -161,13 +251,21 @@ impl State {
 
     /// Whether the run should be given to an executor now.
     pub fn wants_executor(&self, run: &Run) -> bool {
-        run.phase == Phase::Ready && !self.catalog.is_paused(&run.organization, &run.workflow)
+        run.phase == Phase::Ready && !self.is_paused(run)
     }
 
-    /// The run as it is shown: with the reason why it waits.
-    pub(crate) fn explained(&self, mut run: Run) -> Run {
-        run.waiting_for = (run.phase == Phase::Ready && !self.wants_executor(&run)).then_some(WaitingFor::Paused);
-        run
+    pub(crate) fn is_paused(&self, run: &Run) -> bool {
+        run.ties().paused || self.catalog.is_paused(&run.organization, &run.workflow)
+    }
+
+    /// With the reason why it waits.
+    pub fn shown(&self, run: &Run) -> Box<Run> {
+        let waiting_for = match run.phase {
+            Phase::Delayed(_) => Some(WaitingFor::Delay),
+            Phase::Ready if self.is_paused(run) => Some(WaitingFor::Paused),
+            _ => None,
+        };
+        Box::new(Run { waiting_for, ..run.clone().shown() })
     }
 
     pub(crate) fn version_of(&self, run: &Run) -> &Version {
@@ -180,23 +278,11 @@ impl State {
     }
 
     pub fn counts(&self) -> Counts {
-        self.counts
+        self.indexes.counts
     }
 
-    /// When [`crate::tick`] next has a run to wake.
+    /// When a tick next has something to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.timers.first().map(|(due, _)| *due)
+        self.indexes.timers.first().map(|(due, _)| *due)
     }
-}
-
-fn due(run: &Run) -> Option<Timestamp> {
-    match run.phase {
-        Phase::Waiting(wait) => wait.until,
-        _ => None,
-    }
-}
-
-/// The event that adds `facts` to the history of `run`.
-pub(crate) fn extend(run: &Run, facts: Vec<Fact>) -> Event {
-    Event::Run { id: run.id, index: run.length, facts }
 }

@@ -1,13 +1,14 @@
 //! What happens because time passed.
 
-use stepwell_model::{Event, Fact, FactKind, Phase};
+use stepwell_model::time::format_duration;
+use stepwell_model::{
+    Answer, Arrival, Awaited, Code, Decision, Ending, FactKind, Failure, Pending, Phase, Run, RunId, Verdict,
+};
 
-use crate::claim::lose_holder;
-use crate::state::extend;
-use crate::{Context, State};
+use crate::Decider;
 
 /// Keeps room in each commit for commands, however many runs are due at once.
-const EVENTS_MAX: usize = 512;
+const RUNS_MAX: usize = 512;
 
 /// What a tick looks for.
 #[derive(Clone, Copy)]
@@ -17,19 +18,55 @@ pub enum Due {
     SilentHolders,
 }
 
-/// Gives a bounded number of events; call it again until it gives none.
-pub fn tick(state: &State, due: Due, context: &Context) -> Vec<Event> {
-    let at = context.now;
-    match due {
-        Due::Timers => {
-            let due = state.timers.iter().take_while(|(due, _)| *due <= at).take(EVENTS_MAX);
-            due.map(|(_, id)| extend(&state.runs[id].run, vec![Fact { at, kind: FactKind::Woken }])).collect()
+impl Decider<'_> {
+    /// Deals with a bounded number of runs, and gives whether there were any.
+    pub fn tick(&mut self, due: Due) -> bool {
+        let is_lost = |run: &&Run| matches!(run.phase, Phase::Claimed { holder, .. } if (self.context.is_silent)(holder.executor));
+        let timers = self.state.indexes.timers.iter().take_while(|(due, _)| *due <= self.context.now);
+        let runs: Vec<RunId> = match due {
+            Due::Timers => timers.map(|(_, id)| *id).take(RUNS_MAX).collect(),
+            Due::SilentHolders => self.state.runs().filter(is_lost).map(|run| run.id).take(RUNS_MAX).collect(),
+        };
+        for &id in &runs {
+            match due {
+                Due::Timers => self.fire_timers(id),
+                Due::SilentHolders => self.lose_holder(id),
+            }
         }
-        Due::SilentHolders => state
-            .runs()
-            .filter(|run| matches!(run.phase, Phase::Claimed { holder, .. } if (context.is_silent)(holder.executor)))
-            .take(EVENTS_MAX)
-            .map(|run| extend(run, lose_holder(run, at)))
-            .collect(),
+        !runs.is_empty()
+    }
+
+    fn fire_timers(&mut self, id: RunId) {
+        let (Some(run), now) = (self.state.open_run(id), self.context.now) else { return };
+        if let Some((_, name, length)) = run.deadline().filter(|(due, ..)| *due <= now) {
+            let failure = Failure::limit(Code::TimedOut, name, format_duration(length), "the run took too long");
+            let failure = Box::new(Failure { name: "TimeoutError".to_owned(), ..failure });
+            return match run.ties().undoable {
+                true => self.arrive(id, Arrival::TimedOut(failure)),
+                false => self.end(id, Ending::TimedOut(failure)),
+            };
+        }
+        let mut expired: Vec<Pending> = run
+            .ties()
+            .pending
+            .iter()
+            .filter(|pending| pending.until.is_some_and(|until| until <= now))
+            .cloned()
+            .collect();
+        expired.sort_by_key(|pending| pending.until);
+        for Pending { step, until, what } in expired {
+            // Its own time, so that after a downtime the code still gets this and its sleeps in the right order.
+            let at = until.unwrap_or(now);
+            let answer = match what {
+                Awaited::Approval { .. } => {
+                    Answer::Decided(Verdict { decision: Decision::Expired, by: None, comment: None, at })
+                }
+                _ => Answer::Outcome(Ok(None)),
+            };
+            self.arrive_at(id, Arrival::Answer(step, answer), at);
+        }
+        if self.run(id).wakes_at().is_some_and(|due| due <= now) {
+            self.note(id, [FactKind::Woken]);
+        }
     }
 }

@@ -1,64 +1,56 @@
-//! Turning a trigger message into runs, or into a dead letter, exactly once.
+//! Turning a trigger message into an event, or into a dead letter, exactly once.
 
+use stepwell_model::action::NotDone;
 use stepwell_model::command::{Trigger, Triggered};
-use stepwell_model::{Acceptance, Code, DeadLetter, Event, Origin, Refusal, Timestamp, TriggerMessage};
+use stepwell_model::{Code, DeadLetter, Event, Origin, Refusal, Timestamp, TriggerMessage};
 
-use crate::starts::Seen;
-use crate::{Context, State, start};
+use crate::broadcast::Reach;
+use crate::start::Cause;
+use crate::{Decider, State};
 
-/// Of the copies of one message's values, which all go into one commit.
-const COPIED_BYTES_MAX: usize = 128 * 1024;
+impl Decider<'_> {
+    pub(crate) fn take_trigger(&mut self, trigger: Trigger) -> Result<Triggered, NotDone> {
+        let message = TriggerMessage { stream: counting_since(self.state, &trigger), ..trigger.message };
+        let Trigger { organization, event, body, trigger, key, evidence, trace, fault, .. } = trigger;
+        let taken = self.state.triggers_taken.get(&(organization.clone(), message.stream));
+        if taken.is_some_and(|taken| taken.contains(&message.sequence)) {
+            return Ok(Triggered::Repeated);
+        }
+        let take = Event::TriggerTaken { organization: organization.clone(), message };
+        if key.map(|key| self.earlier_receipt(key, None, &evidence)).transpose()?.flatten().is_some() {
+            self.emit(take);
+            return Ok(Triggered::Repeated);
+        }
 
-pub(crate) fn decide(state: &State, trigger: Trigger, context: &Context, events: &mut Vec<Event>) -> Triggered {
-    let message = TriggerMessage { stream: counting_since(state, &trigger), ..trigger.message };
-    let Trigger { organization, event, body, run, seed, start_key, .. } = trigger;
-    let taken = state.triggers_taken.get(&(organization.clone(), message.stream));
-    if taken.is_some_and(|taken| taken.contains(&message.sequence)) {
-        return Triggered::Repeated;
-    }
-    let take = Event::TriggerTaken { organization: organization.clone(), message };
-    let seen = start_key.map_or(Seen::Never, |key| state.starts.find(key, trigger.checked));
-    if trigger.found_in_store || state.runs.contains_key(&run) || matches!(seen, Seen::As(_)) {
-        events.push(take);
-        return Triggered::Repeated;
-    }
-    if matches!(seen, Seen::CannotTell) {
-        return Triggered::CheckStore;
-    }
-
-    let versions = state.catalog.listeners(&organization, &event);
-    let unheard = || Refusal::new(Code::NoWorkflowTriggered, format!("no workflow triggers on the event {event:?}"));
-    if let Some(reason) = trigger.fault.or_else(|| versions.is_empty().then(unheard)) {
-        let letter =
-            DeadLetter { id: run, organization, at: context.now, event, reason, body, trigger: trigger.trigger };
-        events.extend([take, Event::DeadLetter(Box::new(letter))]);
-        return Triggered::DeadLetter;
-    }
-    if context.holds_starts || start::overload(state, context).is_some() {
-        return Triggered::Later;
-    }
-    if versions.len() * (body.inline_bytes() + trigger.trigger.inline_bytes()) > COPIED_BYTES_MAX {
-        return Triggered::SendByReference;
-    }
-
-    events.push(take);
-    for (index, version) in versions.into_iter().enumerate() {
-        let acceptance = Acceptance {
-            organization: organization.clone(),
-            workflow: version.workflow.clone(),
-            version: version.id.clone(),
-            workflow_id: None,
-            origin: Origin::Trigger,
-            origin_ref: event.clone(),
-            input: body.clone(),
-            trigger: Some(trigger.trigger.clone()),
-            seed: seed.derive(&[&index.to_le_bytes()]),
-            start_key: start_key.filter(|_| index == 0),
-            trace: trigger.trace,
+        let (origin, origin_ref) = (Origin::Trigger, event.clone());
+        let cause =
+            Cause { organization, origin, origin_ref, trace, trigger: Some(trigger.clone()), parent: None, evidence };
+        let Reach { receipt, kept, refusals } = match fault {
+            Some(fault) => Reach { refusals: vec![fault], ..Reach::default() },
+            None => self.broadcast(&event, body.clone(), &cause).map_err(|not_done| match not_done {
+                // The message stays in its stream.
+                NotDone::Refused(_) => NotDone::Later,
+                other => other,
+            })?,
         };
-        start::accept(run.sibling(index), acceptance, context.now, events);
+        self.emit(take);
+        let (duplicates, mut faults): (Vec<_>, Vec<_>) = (refusals.into_iter())
+            .partition(|refusal| matches!(refusal.code, Code::WorkflowIdInUse | Code::WorkflowIdReused));
+        let reached = !receipt.runs.is_empty() || receipt.woken > 0;
+        if let Some(key) = key.filter(|_| reached || kept) {
+            self.leave_receipt(key, &receipt, false);
+        }
+        if !reached && !kept && duplicates.is_empty() && faults.is_empty() {
+            faults
+                .push(Refusal::new(Code::NoWorkflowTriggered, format!("no workflow triggers on the event {event:?}")));
+        }
+        let Some(reason) = faults.into_iter().next() else {
+            return Ok(if reached || duplicates.is_empty() { Triggered::Started } else { Triggered::Repeated });
+        };
+        let (id, organization, at, body) = (self.new_id(), cause.organization, self.context.now, body.value);
+        self.emit(Event::DeadLetter(Box::new(DeadLetter { id, organization, at, event, reason, body, trigger })));
+        Ok(Triggered::DeadLetter)
     }
-    Triggered::Started
 }
 
 /// A stream that went back in time along with the journal gives new messages the sequences of ones that were taken. So

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, TriggerRule};
+use crate::Definition;
 
 /// A project's files, by their path from its root with `/` between folders. Those of npm packages, and where
 /// imports lead among them, are below [`Bundle::PACKAGES`].
@@ -58,14 +58,7 @@ impl Module {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Build {
     pub bundle: Bundle,
-    pub workflows: Vec<BuiltWorkflow>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BuiltWorkflow {
-    pub name: Name,
-    pub triggers: Vec<TriggerRule>,
-    pub read_only: bool,
+    pub workflows: Vec<Definition>,
 }
 
 /// A reason why a project cannot be deployed.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobRef, Digest, Name, Timestamp};
+use crate::{BlobRef, Digest, Name, RunOptions, Template, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Organization {
@@ -13,13 +13,23 @@ pub struct Organization {
 /// One immutable version of a workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Version {
-    pub workflow: Name,
     /// Derived from the source text, so the same content is the same version.
     pub id: Name,
     pub code: Program,
+    pub definition: Definition,
+}
+
+/// What a workflow declares of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub name: Name,
     pub triggers: Vec<TriggerRule>,
-    /// Its code may make no changing request, so running it again is always safe.
+    /// Its code may change nothing outside, so running it again is always safe.
     pub read_only: bool,
+    pub workflow_id: Option<Template>,
+    pub options: RunOptions,
+    /// Its code may wait for events.
+    pub listens: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,9 +39,14 @@ pub enum Program {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum TriggerRule {
-    Event(Name),
+#[serde(deny_unknown_fields, expecting = "a trigger such as { event: \"order.placed\" }")]
+pub struct TriggerRule {
+    pub event: Name,
+    /// The event goes to the run with the workflow's id as this signal.
+    pub signal: Option<Name>,
+    /// And starts that run if it is not open.
+    #[serde(default)]
+    pub start: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +107,26 @@ pub fn check_organization_name(name: &str) -> Result<(), String> {
 /// An event name is the end of a NATS subject.
 pub fn check_event_name(name: &str) -> Result<(), String> {
     check_dotted("an event name", name, "-_/:")
+}
+
+pub fn check_workflow_id(id: &str) -> Result<(), String> {
+    check_length("a workflow id", id, 1000)
+}
+
+pub fn check_step_name(name: &str) -> Result<(), String> {
+    check_length("a step's name", name, 256)
+}
+
+/// A signal has the name of the step that waits for it. Queries and updates follow the same rule.
+pub fn check_signal_name(name: &str) -> Result<(), String> {
+    check_length("the name of a signal, query or update", name, 256)
+}
+
+pub fn check_length(what: &str, text: &str, bytes_max: usize) -> Result<(), String> {
+    match (1..=bytes_max).contains(&text.len()) {
+        true => Ok(()),
+        false => Err(format!("{what} must have 1 to {bytes_max} bytes, not {}", text.len())),
+    }
 }
 
 fn check_dotted(what: &str, name: &str, punctuation: &str) -> Result<(), String> {

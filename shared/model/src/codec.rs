@@ -24,6 +24,25 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> Bytes {
     buffer.into()
 }
 
+/// Of the encoded value.
+pub fn length(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    rmp_serde::encode::write(&mut counter, value).expect("counting cannot fail");
+    counter.0
+}
+
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     Ok(rmp_serde::from_slice(body(bytes)?)?)
 }

@@ -3,10 +3,12 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::query::{ListRuns, Page};
+use crate::action::{Act, Acted, Evidence, NotDone, Target};
+use crate::query::{Cursor, ListRuns, Page};
 use crate::{
-    ApiKey, Digest, Fact, Holder, Limits, Name, Organization, Position, Program, Published, Rebuild, Refusal, Run,
-    RunId, Shard, Trace, TriggerMessage, Value, Version,
+    ApiKey, ApprovalId, BatchJob, Change, Digest, Document, Fact, Holder, Limits, Name, NodeId, Organization, Position,
+    Program, Published, Rebuild, Refusal, Run, RunId, Shard, StateKey, Timestamp, Trace, TriggerMessage, Value,
+    Version,
 };
 
 /// A command with the type of its reply.
@@ -34,8 +36,8 @@ macro_rules! commands {
 }
 
 commands! {
-    Start -> Started,
-    Trigger -> Triggered,
+    Act -> Result<Acted, NotDone>,
+    Trigger -> Result<Triggered, NotDone>,
     Deploy -> Result<(), Refusal>,
     SetPaused -> Result<(), Refusal>,
     AddKey -> (),
@@ -43,6 +45,11 @@ commands! {
     Report -> Reported,
     GetRun -> Option<Box<Run>>,
     GetHistory -> Option<HistoryPage>,
+    GetVersion -> Option<Version>,
+    GetState -> Option<Vec<(Position, Change)>>,
+    GetApprovals -> Vec<(Timestamp, ApprovalId)>,
+    GetBatches -> Vec<BatchJob>,
+    AdvanceBatch -> Option<Box<BatchJob>>,
     GetOpenRuns -> Page<Run>,
     GetKey -> Option<(ApiKey, Shard)>,
     GetOrganizations -> Vec<Organization>,
@@ -52,40 +59,10 @@ commands! {
 }
 
 impl Command {
-    /// Executors run users' code, so they may not start runs, deploy or learn of keys.
+    /// Executors run users' code, so they act only through the runs that they hold.
     pub fn is_open_to_executors(&self) -> bool {
-        matches!(self, Self::Claim(_) | Self::Report(_) | Self::GetHistory(_) | Self::GetLimits(_))
+        matches!(self, Self::Claim(_) | Self::Report(_) | Self::GetHistory(_) | Self::GetState(_) | Self::GetLimits(_))
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Start {
-    pub run: RunId,
-    pub organization: Name,
-    pub workflow: Name,
-    pub workflow_id: Option<String>,
-    pub origin: crate::Origin,
-    pub origin_ref: Name,
-    pub input: Value,
-    pub seed: Digest,
-    pub start_key: Option<Digest>,
-    /// The sender knows that the journal up to here holds no start with this key or, lacking one, this run id.
-    pub checked: Position,
-    pub trace: Option<Trace>,
-    /// Tell the sender when the run ends.
-    pub watch: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Started {
-    Created(Box<Run>),
-    /// This start was made before.
-    Repeated(RunId),
-    /// `checked` is older than what the scheduler remembers: look in the store, and ask again.
-    CheckStore,
-    /// The store is catching up: ask again in a moment.
-    Later,
-    Refused(Refusal),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,33 +70,25 @@ pub struct Trigger {
     pub organization: Name,
     pub message: TriggerMessage,
     /// By NATS's clock.
-    pub published_at: crate::Timestamp,
+    pub published_at: Timestamp,
     pub event: Name,
-    pub body: Value,
+    pub body: Document,
     pub trigger: Value,
-    /// The ids and seeds of the runs are derived from these.
-    pub run: RunId,
-    pub seed: Digest,
-    pub start_key: Option<Digest>,
-    /// As in [`Start`]. It matters only with a key.
-    pub checked: Position,
+    /// Of its message id.
+    pub key: Option<Digest>,
+    pub evidence: Evidence,
     pub trace: Option<Trace>,
-    /// The store has a start with this key.
-    pub found_in_store: bool,
     /// What the ingress found wrong with the message.
     pub fault: Option<Refusal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Triggered {
+    /// It began a run, or reached one.
     Started,
+    /// It came before, or its workflow id did.
     Repeated,
     DeadLetter,
-    CheckStore,
-    /// So many workflows want a copy of the values that they must be sent by reference.
-    SendByReference,
-    /// There is no room now; the message stays in its stream.
-    Later,
 }
 
 /// Adds versions and publishes them, all or none.
@@ -159,6 +128,8 @@ pub struct Claim {
     pub holder: Holder,
     /// The executor runs nothing else.
     pub alone: bool,
+    /// The executor has read the history up to here.
+    pub from: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -174,6 +145,8 @@ pub enum Claimed {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
+    /// Its number.
+    pub claim: u32,
     pub code: Program,
     pub read_only: bool,
     pub history: HistoryPage,
@@ -212,14 +185,86 @@ pub enum Reported {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetRun {
     pub organization: Name,
-    pub run: RunId,
-    pub watch: bool,
+    pub target: Target,
+    pub watch: Option<Watch>,
+}
+
+/// When to send the run to the ingress that asked, once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Watch {
+    End,
+    Change,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetHistory {
     pub run: RunId,
     pub from: u32,
+}
+
+/// What the scheduler tells one executor. Any of it may be lost, and is made up for then.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Notice {
+    /// Something was added to the history of a run that it holds.
+    News(RunId),
+    /// A run in its cache wants an executor.
+    Resume(Dispatch),
+}
+
+/// For any executor: replay a run, and give the answer to one of its queries.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inspect {
+    pub shard: Shard,
+    pub run: RunId,
+    pub code: Program,
+    pub name: Name,
+    /// JSON text.
+    pub argument: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetVersion {
+    pub organization: Name,
+    pub workflow: Name,
+    pub version: Name,
+}
+
+/// The changes to a key that the store may lack, oldest first. Nothing if they are too many for now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetState(pub StateKey);
+
+/// Open ones, newest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetApprovals {
+    pub organization: Name,
+    pub run: Option<RunId>,
+    pub before: Option<(Timestamp, ApprovalId)>,
+    pub limit: usize,
+}
+
+/// Newest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetBatches {
+    pub organization: Name,
+    pub only_running: bool,
+}
+
+/// Takes a batch that nobody works on, or says how far the work has come. Gives the batch if the sender should go on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AdvanceBatch {
+    pub organization: Name,
+    pub batch: RunId,
+    pub worker: NodeId,
+    pub page: Option<BatchPage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BatchPage {
+    pub from: Option<Cursor>,
+    /// Nothing at the end.
+    pub next: Option<Cursor>,
+    pub runs: u64,
+    pub last_skip: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,7 +6,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, DecodeError};
-use crate::{ApiKey, Fact, Name, NodeId, Organization, Refusal, RunId, Timestamp, Value, Version};
+use crate::{
+    ApiKey, BatchJob, Change, Digest, Document, Fact, Name, NodeId, Organization, Receipt, Refusal, RunId, StateKey,
+    Timestamp, Value, Version,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -43,6 +46,28 @@ pub enum Event {
         message: TriggerMessage,
     },
     DeadLetter(Box<DeadLetter>),
+    /// An action was carried out, so a repeat of it does nothing.
+    Receipt {
+        key: Digest,
+        at: Timestamp,
+        /// Otherwise it is honoured for a day.
+        lasting: bool,
+        receipt: Receipt,
+    },
+    /// An event is kept for runs to look back on.
+    Broadcast(Box<Broadcast>),
+    State(StateKey, Change),
+    Batch(Box<BatchJob>),
+    BatchDropped(RunId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Broadcast {
+    /// No other of the shard has it.
+    pub at: Timestamp,
+    pub organization: Name,
+    pub event: Name,
+    pub body: Document,
 }
 
 /// The shard's journal was gone, and its state was taken from the store.
@@ -78,7 +103,7 @@ pub struct DeadLetter {
     pub trigger: Value,
 }
 
-/// One record of the journal: the events that share a sync.
+/// Events that reach the journal together or not at all.
 #[derive(Debug)]
 pub struct Commit {
     /// No event in it was decided later.

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Failure, Name, NodeId, StepId, Timestamp, Value};
+use crate::action::Evidence;
+use crate::{
+    Arrival, Ask, Awaiter, Digest, Failure, Memo, Name, NodeId, Pending, RunId, StateWrite, StepId, Terms, Timestamp,
+    Update, Value,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fact {
@@ -18,14 +22,43 @@ pub enum FactKind {
     Woken,
     /// The holder went silent, perhaps in the middle of steps.
     HolderLost,
+    /// It is in the run's inbox. The code gets it when the holder records that.
+    Arrived(Box<Arrival>),
+    /// The scheduler will answer a step. It takes the place of an earlier entry for that step.
+    Registered(Box<Pending>),
+    AwaitedBy(Awaiter),
+    Paused,
+    Resumed,
+    /// The run is about to end, and this one takes its place.
+    Followed(RunId),
+
     // Reported by the holder.
     Step(StepId, StepFact),
     Log(LogLine),
     Request(Box<RequestRecord>),
+    Update(Box<UpdateFact>),
+    /// Of the first `calls` calls of steps, those that are unfinished will throw.
+    CancelSeen {
+        calls: u32,
+    },
+    /// The code has called a step with an undo, so the run cannot simply be stopped any more.
+    Undoable,
+    /// The code is over, and the undos among its first `calls` calls come before this ending.
+    Unwinding {
+        ending: Ending,
+        calls: u32,
+    },
+    /// Taken over from an earlier run.
+    Kept(Box<FactKind>),
+    /// Nothing more is taken over.
+    Inherited,
     Suspended(Wait),
     /// The holder gave the run up between steps.
     HandedBack,
+
     // Written by either.
+    /// Fields that are set or, with null, removed.
+    Memo(Memo),
     Ended(Ending),
 }
 
@@ -38,14 +71,20 @@ pub struct Acceptance {
     pub workflow_id: Option<String>,
     pub origin: Origin,
     pub origin_ref: Name,
+    pub source: Source,
+    pub trace: Option<crate::Trace>,
+    /// Most runs have only the default ones.
+    pub terms: Option<Box<Terms>>,
+}
+
+/// What the code is given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
     pub input: Value,
     /// What code sees as `run.trigger`.
     pub trigger: Option<Value>,
-    /// The source of the run's idempotency keys, and of its random numbers outside steps.
+    /// Of the run's idempotency keys, and of its random numbers outside steps.
     pub seed: Digest,
-    /// The hash of the key by which a repeat of this start is known.
-    pub start_key: Option<Digest>,
-    pub trace: Option<crate::Trace>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,28 +126,58 @@ pub enum StepFact {
         started_at: Timestamp,
         error: Box<Failure>,
         retry_at: Timestamp,
+        busy_micros: u64,
     },
-    SleepStarted {
-        until: Timestamp,
+    /// A step that is not code began, or asks again. `evidence` is for the scheduler, and is not stored.
+    Asked {
+        ask: Box<Ask>,
+        evidence: Option<Box<Evidence>>,
     },
-    /// The order of these facts is the order in which the code gets results.
-    Finished {
-        kind: StepKind,
-        attempt: u32,
-        started_at: Timestamp,
-        outcome: Outcome,
+    Finished(Finish),
+    /// Only among kept facts: an earlier run undid the step, whose requests had carried keys with these hashes.
+    Undone {
+        keys: Vec<Digest>,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The order of these facts is the order in which the code gets results.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finish {
+    pub kind: StepKind,
+    pub attempt: u32,
+    pub started_at: Timestamp,
+    pub outcome: Outcome,
+    /// Time with any try running that no earlier fact has counted, so that steps side by side count once.
+    pub busy_micros: u64,
+    /// The scheduler takes these out, and commits them beside the fact.
+    pub writes: Vec<StateWrite>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum StepKind {
     Run,
+    Undo,
     Sleep,
+    WaitForSignal,
+    WaitForEvent,
+    Approval,
+    Call,
+    Start,
+    Emit,
+    Signal,
 }
 
-/// `Ok(None)` is JavaScript's `undefined`.
+/// `Ok(None)` is JavaScript's `undefined`, or a wait that timed out.
 pub type Outcome = Result<Option<Value>, Box<Failure>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum UpdateFact {
+    /// Its handler begins at this place among the results.
+    Accepted(Update),
+    Rejected(Digest, Box<Failure>),
+    Finished(Digest, Outcome),
+}
 
 /// The try of a step that did something.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,15 +215,29 @@ pub struct RequestRecord {
     pub response_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
     pub on: WaitingOn,
+    /// The step that `on` is about.
+    pub step: Name,
+    /// The first of the holder's own timers.
     pub until: Option<Timestamp>,
+    /// How many arrivals the holder knew of. With more, the run wakes at once.
+    pub seen: u32,
+    /// Whether a signal is worth waking for.
+    pub signals: bool,
+    /// This executor has the run in its cache.
+    pub kept_by: Option<NodeId>,
 }
 
+/// A run that waits for several things shows the first of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum WaitingOn {
+    Person,
+    Run,
+    Signal,
+    Event,
     Timer,
     Retry,
 }
@@ -162,55 +245,41 @@ pub enum WaitingOn {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     Completed(Option<Value>),
+    /// With the next run's input.
+    ContinuedAsNew(Value),
     Failed(Box<Failure>),
+    TimedOut(Box<Failure>),
+    Cancelled(Box<Failure>),
     Terminated(Box<Failure>),
 }
 
-impl Fact {
-    /// Roughly the fact's size in a message, and never much less.
-    pub fn weight(&self) -> usize {
-        let source = |source: &TryId| source.step.name.len();
-        let text = match &self.kind {
-            FactKind::Accepted(acceptance) => {
-                let names = acceptance.workflow.len() + acceptance.origin_ref.len();
-                let trigger = acceptance.trigger.as_ref().map_or(0, Value::inline_bytes);
-                100 + names + trigger + acceptance.workflow_id.as_ref().map_or(0, String::len)
+impl Ending {
+    pub fn error(&self) -> Option<&Failure> {
+        match self {
+            Self::Completed(_) | Self::ContinuedAsNew(_) => None,
+            Self::Failed(error) | Self::TimedOut(error) | Self::Cancelled(error) | Self::Terminated(error) => {
+                Some(error)
             }
-            FactKind::Step(
-                step,
-                StepFact::TryFailed { error, .. } | StepFact::Finished { outcome: Err(error), .. },
-            ) => step.name.len() + error.weight(),
-            FactKind::Step(step, _) => step.name.len(),
-            FactKind::Log(line) => line.message.len() + line.source.as_ref().map_or(0, source),
-            FactKind::Request(request) => {
-                source(&request.source) + request.url.len() + request.error.as_ref().map_or(0, String::len)
-            }
-            FactKind::Ended(Ending::Failed(error) | Ending::Terminated(error)) => error.weight(),
-            _ => 0,
-        };
-        80 + text + self.kind.value().map_or(0, Value::inline_bytes)
+        }
     }
 }
-
-/// Takes as many of `facts` as go into one message.
-pub fn page(facts: &mut impl Iterator<Item = Fact>) -> Vec<Fact> {
-    let (mut page, mut bytes) = (Vec::new(), 0);
-    while bytes < PAGE_BYTES
-        && let Some(fact) = facts.next()
-    {
-        bytes += fact.weight();
-        page.push(fact);
-    }
-    page
-}
-
-/// A page ends with the fact that takes it past this weight.
-pub const PAGE_BYTES: usize = 128 * 1024;
 
 impl FactKind {
     /// Whether a holder may report it.
     pub fn is_reportable(&self) -> bool {
-        !matches!(self, Self::Accepted(_) | Self::Claimed(_) | Self::Woken | Self::HolderLost)
+        !matches!(
+            self,
+            Self::Accepted(_)
+                | Self::Claimed(_)
+                | Self::Woken
+                | Self::HolderLost
+                | Self::Arrived(_)
+                | Self::Registered(_)
+                | Self::AwaitedBy(_)
+                | Self::Paused
+                | Self::Resumed
+                | Self::Followed(_)
+        )
     }
 
     /// Whether the holder lets go of the run by reporting it.
@@ -218,22 +287,8 @@ impl FactKind {
         matches!(self, Self::Suspended(_) | Self::HandedBack | Self::Ended(_))
     }
 
-    pub fn value(&self) -> Option<&Value> {
-        match self {
-            Self::Accepted(acceptance) => Some(&acceptance.input),
-            Self::Step(_, StepFact::Finished { outcome: Ok(value), .. }) | Self::Ended(Ending::Completed(value)) => {
-                value.as_ref()
-            }
-            _ => None,
-        }
-    }
-
-    pub fn output_mut(&mut self) -> Option<&mut Value> {
-        match self {
-            Self::Step(_, StepFact::Finished { outcome: Ok(value), .. }) | Self::Ended(Ending::Completed(value)) => {
-                value.as_mut()
-            }
-            _ => None,
-        }
+    /// The fact itself, whichever run it first happened to.
+    pub fn unwrapped(&self) -> &Self {
+        if let Self::Kept(kind) = self { kind } else { self }
     }
 }

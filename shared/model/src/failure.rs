@@ -26,6 +26,10 @@ pub enum Code {
     HistoryLimit,
     WorkerStopped,
     ProgressUnknown,
+    TimedOut,
+    Cancelled,
+    Terminated,
+    ChildFailed,
     // Of requests and trigger messages.
     InvalidJson,
     InvalidRequest,
@@ -38,10 +42,28 @@ pub enum Code {
     RunNotFound,
     NoWorkflowTriggered,
     WorkflowIdInUse,
+    WorkflowIdReused,
+    RunClosed,
+    StepNotFound,
+    ApprovalNotFound,
+    ApprovalDecided,
+    BatchNotFound,
+    BatchEnded,
+    QueryNotFound,
+    QueryFailed,
+    UpdateRejected,
+    UpdateFailed,
     ConcurrentChange,
     PayloadTooLarge,
     Overloaded,
     Unavailable,
+}
+
+impl Code {
+    /// Whether something may have been changed outside with no record of it.
+    pub fn leaves_doubt(self) -> bool {
+        matches!(self, Self::OutcomeUnknown | Self::ProgressUnknown | Self::WorkerStopped)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +117,16 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: shorten(message.into(), Failure::TEXT_BYTES_MAX), run: None }
+    }
+
+    pub fn about(self, run: RunId) -> Self {
+        Self { run: Some(run), ..self }
+    }
+
+    pub fn closed(run: &crate::Run) -> Self {
+        let next = run.ties().next_run.map(|next| format!(", and run {next} has taken its place")).unwrap_or_default();
+        let message = format!("run {} has ended as {}{next}", run.id, crate::label(run.status()));
+        Self::new(Code::RunClosed, message).about(run.id)
     }
 
     pub fn no_such_workflow(name: &str) -> Self {

@@ -2,10 +2,15 @@
 //!
 //! Never edit a file in `schemas/samples`. When a type gains a field, give it its default in the values here.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::action::{NotDone, Target, Wanted};
 use crate::bundle::{Bundle, Module, Place};
+use crate::query::{Cursor, RunFilter};
+use crate::time::Span;
 use crate::*;
 
 const SAMPLES: &str = include_str!("../../../schemas/samples/format-1.txt");
@@ -27,10 +32,24 @@ fn blob() -> BlobRef {
 }
 
 fn history() -> Vec<Fact> {
-    let (key, step) = (Some(Digest::of(&[b"key"])), StepId { name: "step".into(), occurrence: 2 });
+    let (key, step) = (Some(Digest::of(&[b"key"])), StepId { name: "step".into(), occurrence: 2, undo: false });
     let error =
         Failure::new(Code::StepFailed, "Error", "message").with_details(Some("stack".into()), Some("{}".into()));
     let (error, source) = (Box::new(error), TryId { step: step.clone(), attempt: 3 });
+    let (other, signal) = (RunId::from_bytes([2; 16]), Signal { name: "signal".into(), body: Value::null() });
+    let terms = Terms {
+        given: options(),
+        options: options(),
+        first_run: Some(other),
+        original_run: None,
+        previous_run: Some(RunId::from_bytes([3; 16])),
+        chain_began: Some(Timestamp(4)),
+        retries: 5,
+        not_before: Some(Timestamp(6)),
+        parent: Some(RunId::from_bytes([7; 16])),
+        inherits: Some(Inheritance { from: other, keeps: Keeps::Results(Some(step.clone())) }),
+        listens: true,
+    };
     let acceptance = Acceptance {
         organization: "organization".into(),
         workflow: "workflow".into(),
@@ -38,11 +57,9 @@ fn history() -> Vec<Fact> {
         workflow_id: Some("id".into()),
         origin: Origin::Trigger,
         origin_ref: "event".into(),
-        input: Value::Blob(blob()),
-        trigger: Some(Value::null()),
-        seed: Digest::of(&[b"seed"]),
-        start_key: key,
+        source: Source { input: Value::Blob(blob()), trigger: Some(Value::null()), seed: Digest::of(&[b"seed"]) },
         trace: Trace::parse("00-0123456789abcdef00000000000000a1-00f0000000000007-01"),
+        terms: Some(Box::new(terms)),
     };
     let request = RequestRecord {
         source: source.clone(),
@@ -54,37 +71,181 @@ fn history() -> Vec<Fact> {
         request_bytes: 4,
         response_bytes: 5,
     };
+    let (pattern, memo) = (Pattern::new("event", r#"{"a.b": 1}"#).unwrap(), Memo::from([("a".to_owned(), "1".into())]));
+    let launch = Launch {
+        workflow_id: Some("child".into()),
+        options: options(),
+        memo: memo.clone(),
+        delay: Some(Span(Duration::from_secs(1))),
+        signal: Some(signal.clone()),
+        ..Launch::new("workflow".into(), Document::new("1".into()))
+    };
+    let asks = [
+        Ask::Sleep { until: AT },
+        Ask::Signal { until: None },
+        Ask::Event { pattern: pattern.clone(), until: Some(AT) },
+        Ask::Approval { message: Some("message".into()), data: Some(Value::null()), until: None },
+        Ask::Child { launch: Box::new(launch), key, awaited: true },
+        Ask::Emit { event: "event".into(), body: Document::new("2".into()) },
+        Ask::Send { target: Target::WorkflowId("id".into()), signal: signal.clone() },
+    ];
+    let finish = |kind, outcome| {
+        StepFact::Finished(Finish { kind, attempt: 2, started_at: AT, outcome, busy_micros: 3, writes: vec![] })
+    };
     let steps = [
         StepFact::TryStarted { attempt: 1 },
         StepFact::EffectBegun { key },
         StepFact::EffectRefused { key: None },
-        StepFact::TryFailed { attempt: 1, started_at: AT, error: error.clone(), retry_at: Timestamp(1) },
-        StepFact::SleepStarted { until: AT },
-        StepFact::Finished { kind: StepKind::Sleep, attempt: 1, started_at: AT, outcome: Ok(None) },
-        StepFact::Finished { kind: StepKind::Run, attempt: 2, started_at: AT, outcome: Err(error.clone()) },
+        StepFact::TryFailed {
+            attempt: 1,
+            started_at: AT,
+            error: error.clone(),
+            retry_at: Timestamp(1),
+            busy_micros: 2,
+        },
+        finish(StepKind::Sleep, Ok(None)),
+        finish(StepKind::Undo, Err(error.clone())),
+        StepFact::Undone { keys: key.into_iter().collect() },
     ];
+    let update = Update { id: Digest::of(&[b"update"]), name: "update".into(), body: Value::null() };
+    let wanted = Wanted { receipts: key.into_iter().collect(), workflow_ids: vec!["id".into()], runs: vec![other] };
+    let answers = [
+        Answer::Outcome(Ok(None)),
+        Answer::Event(AT, Value::null()),
+        Answer::Decided(Verdict {
+            decision: Decision::Rejected,
+            by: Some("key".into()),
+            comment: Some("no".into()),
+            at: AT,
+        }),
+        Answer::Again(NotDone::LookUp(wanted)),
+    ];
+    let arrivals = [
+        Arrival::Signal(signal),
+        Arrival::Update(update.clone()),
+        Arrival::Cancel(error.clone()),
+        Arrival::TimedOut(error.clone()),
+    ];
+    let awaited =
+        [Awaited::Event(pattern), Awaited::Child { run: other, own: true }, Awaited::Approval { since: AT, place: 1 }];
+    let updates = [
+        UpdateFact::Rejected(update.id, error.clone()),
+        UpdateFact::Finished(update.id, Ok(None)),
+        UpdateFact::Accepted(update),
+    ];
+    let wait = Wait {
+        on: WaitingOn::Retry,
+        step: "step".into(),
+        until: Some(AT),
+        seen: 1,
+        signals: true,
+        kept_by: Some(NodeId(2)),
+    };
     let others = [
         FactKind::Claimed(Holder { executor: NodeId(6), ticket: 7 }),
         FactKind::Log(LogLine { source: Some(source), level: Level::Warn, message: "line".into() }),
         FactKind::Request(Box::new(request)),
-        FactKind::Suspended(Wait { on: WaitingOn::Retry, until: Some(AT) }),
+        FactKind::Suspended(wait),
         FactKind::Woken,
         FactKind::HolderLost,
         FactKind::HandedBack,
-        FactKind::Ended(Ending::Completed(Some(Value::null()))),
-        FactKind::Ended(Ending::Failed(error.clone())),
-        FactKind::Ended(Ending::Terminated(error)),
+        FactKind::AwaitedBy(Awaiter { run: other, step: step.clone() }),
+        FactKind::Resumed,
+        FactKind::Paused,
+        FactKind::CancelSeen { calls: 1 },
+        FactKind::Undoable,
+        FactKind::Unwinding { ending: Ending::Cancelled(error.clone()), calls: 2 },
+        FactKind::Kept(Box::new(FactKind::Woken)),
+        FactKind::Inherited,
+        FactKind::Memo(memo),
+        FactKind::Followed(other),
     ];
+    let endings = [
+        Ending::Completed(Some(Value::null())),
+        Ending::ContinuedAsNew(Value::null()),
+        Ending::TimedOut(error.clone()),
+        Ending::Terminated(error.clone()),
+        Ending::Failed(error),
+    ];
+    let asked = asks.map(|ask| StepFact::Asked { ask: Box::new(ask), evidence: None });
     let kinds = [FactKind::Accepted(Box::new(acceptance))]
         .into_iter()
-        .chain(steps.map(|fact| FactKind::Step(step.clone(), fact)));
-    kinds.chain(others).map(|kind| Fact { at: AT, kind }).collect()
+        .chain(asked.into_iter().chain(steps).map(|fact| FactKind::Step(step.clone(), fact)))
+        .chain(
+            answers
+                .map(|answer| Arrival::Answer(step.clone(), answer))
+                .into_iter()
+                .chain(arrivals)
+                .map(Box::new)
+                .map(FactKind::Arrived),
+        )
+        .chain(
+            awaited.map(|what| FactKind::Registered(Box::new(Pending { step: step.clone(), until: Some(AT), what }))),
+        )
+        .chain(updates.map(Box::new).map(FactKind::Update));
+    kinds.chain(others).chain(endings.map(FactKind::Ended)).map(|kind| Fact { at: AT, kind }).collect()
+}
+
+fn options() -> RunOptions {
+    let span = |seconds| Some(Span(Duration::from_secs(seconds)));
+    RunOptions {
+        conflict: Some(ConflictPolicy::UseExisting),
+        reuse: Some(ReusePolicy::RejectDuplicate),
+        retry: Some(RetryPolicy {
+            initial_interval: span(1),
+            backoff_coefficient: Some(1.5),
+            maximum_interval: span(2),
+            maximum_attempts: Some(3),
+        }),
+        cron: Some(Box::new(Cron { expression: "0 9 * * *".into(), timezone: "UTC".into() })),
+        execution_timeout: span(4),
+        run_timeout: span(5),
+        active_timeout: span(6),
+        task_timeout: span(7),
+    }
+}
+
+fn state_key() -> StateKey {
+    StateKey { organization: "organization".into(), workflow: "workflow".into(), key: "key".into() }
 }
 
 fn events() -> Vec<Event> {
     let (id, organization, workflow) = (RunId::from_bytes([1; 16]), Name::from("organization"), Name::from("workflow"));
-    let (code, triggers) = (Program::Script(blob()), vec![TriggerRule::Event("event".into())]);
-    let version = Version { workflow: workflow.clone(), id: "version".into(), code, triggers, read_only: true };
+    let triggers = vec![TriggerRule { event: "event".into(), signal: Some("signal".into()), start: true }];
+    let workflow_id = Template::try_from("{input.id}".to_owned()).ok();
+    let definition = Definition {
+        name: workflow.clone(),
+        triggers,
+        read_only: true,
+        workflow_id,
+        options: options(),
+        listens: false,
+    };
+    let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
+    let filter =
+        RunFilter { status: Some(Status::Failed), parent_run_id: Some(id), until: Some(AT), ..RunFilter::default() };
+    let job = BatchJob {
+        id,
+        organization: organization.clone(),
+        order: BatchOrder {
+            action: BatchAction::Reset,
+            filter,
+            version: VersionChoice::Published,
+            rate: 1,
+            reason: None,
+        },
+        by: "key".into(),
+        status: BatchStatus::Stopped,
+        started_at: Timestamp(2),
+        changed_at: AT,
+        worker: Some(NodeId(3)),
+        cursor: Some(Cursor { at: AT, id }),
+        looked_at: 4,
+        done: 5,
+        last_skip: Some("why".into()),
+    };
+    let document = Document { value: Value::Blob(blob()), outline: Some("{}".into()) };
+    let broadcast = Broadcast { at: AT, organization: organization.clone(), event: "event".into(), body: document };
     let (reason, body, trigger) = (Refusal::new(Code::InvalidJson, "why"), Value::Blob(blob()), Value::null());
     vec![
         Event::Lease(Some(NodeId(1))),
@@ -109,6 +270,17 @@ fn events() -> Vec<Event> {
             body,
             trigger,
         })),
+        Event::Receipt {
+            key: id.into(),
+            at: AT,
+            lasting: true,
+            receipt: Receipt { runs: vec![id], created: true, woken: 1, place: 2 },
+        },
+        Event::Broadcast(Box::new(broadcast)),
+        Event::State(state_key(), Change::Add(1.5)),
+        Event::State(state_key(), Change::Set(Some("1".into()))),
+        Event::Batch(Box::new(job)),
+        Event::BatchDropped(RunId::from_bytes([2; 16])),
         Event::Run { id, index: 0, facts: history() },
     ]
 }
@@ -123,15 +295,18 @@ fn format_1_is_read() {
         Run { size: HistorySize { events: 1, bytes: 2, blob_bytes: 3 }, ..run.clone() }
     });
     let records: Vec<Run> = records.collect();
-    check("runs", [8, 11, 17].map(|index| records[index].clone()));
+    let (open, closed) = (&records[records.len() - 6], &records[records.len() - 1]);
+    check("runs", [&records[0], &records[29], &records[32], open, closed].map(Run::clone));
 
     let mut snapshot = Snapshot::default();
     events().iter().for_each(|event| snapshot.note(event));
-    [0, 17].into_iter().for_each(|index| snapshot.note_run(&records[index]));
+    [open, closed].into_iter().for_each(|run| snapshot.note_run(run));
     check("snapshot", snapshot);
 
     let position = Position { generation: 1, sequence: 2 };
     check("positions", (Checkpoint { position, at: AT }, SnapshotRef { position, whole: true, blob: blob() }));
+    let cell = |content| Cell { id: state_key().cell(), position, expires: Some(AT), content };
+    check("cells", [Content::State(state_key(), Some("1".into())), Content::Receipt(Receipt::default())].map(cell));
     let places = vec![(Place { line: 1, column: 2 }, Place { line: 3, column: 4 })];
     let module = Module { code: "code".into(), imports: [("./b".into(), "b.ts".into())].into(), places };
     check(

@@ -15,17 +15,16 @@ pub struct RunId(pub Uuid);
 
 impl RunId {
     pub fn generate() -> Self {
-        let millis = Timestamp::now().millis() as u64;
-        Self(uuid::Builder::from_unix_timestamp_millis(millis, &rand::random()).into_uuid())
+        Self::at(Timestamp::now(), Digest::random())
+    }
+
+    pub fn at(time: Timestamp, random: Digest) -> Self {
+        let random = random.as_bytes().first_chunk().expect("a digest has 16 bytes");
+        Self(uuid::Builder::from_unix_timestamp_millis(time.millis() as u64, random).into_uuid())
     }
 
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
-    }
-
-    /// Another id of the same time, for one of several runs that a single command starts.
-    pub fn sibling(self, index: usize) -> Self {
-        Self(Uuid::from_u128(self.0.as_u128() ^ index as u128))
     }
 }
 
@@ -109,11 +108,13 @@ impl fmt::Display for Digest {
 }
 
 /// A step's identity in its run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StepId {
     pub name: Name,
     /// How many times the run has called this name, from 1.
     pub occurrence: u32,
+    /// It is not that step, but the one that undoes it.
+    pub undo: bool,
 }
 
 /// A journal with one leading scheduler. An organization lives on one; shard 0 also knows which, and all API keys.
@@ -146,7 +147,11 @@ impl Position {
     }
 
     pub fn next(self) -> Self {
-        Self { sequence: self.sequence + 1, ..self }
+        self.plus(1)
+    }
+
+    pub fn plus(self, records: usize) -> Self {
+        Self { sequence: self.sequence + records as u64, ..self }
     }
 }
 

@@ -3,37 +3,58 @@
 //! Stored types are encoded by position (see [`codec`]). To keep old data readable, add fields at the end with
 //! `#[serde(default)]`, add variants freely, and never rename a variant or reorder fields.
 
+pub mod action;
 pub mod bundle;
 pub mod codec;
 pub mod command;
 pub mod query;
 pub mod time;
 
+mod ask;
+mod batch;
 mod catalog;
+mod cell;
+mod cron;
 mod event;
 mod fact;
 mod failure;
+mod fields;
 mod id;
 mod limits;
+mod options;
 mod run;
 mod snapshot;
+mod status;
+mod terms;
+mod ties;
 mod trace;
 mod value;
+mod weight;
 
 #[cfg(test)]
 mod format_tests;
 
+pub use ask::*;
+pub use batch::*;
 pub use catalog::*;
+pub use cell::*;
+pub use cron::*;
 pub use event::*;
 pub use fact::*;
 pub use failure::*;
+pub use fields::*;
 pub use id::*;
 pub use limits::*;
+pub use options::*;
 pub use run::*;
 pub use snapshot::*;
+pub use status::*;
+pub use terms::*;
+pub use ties::*;
 pub use time::Timestamp;
 pub use trace::*;
 pub use value::*;
+pub use weight::*;
 
 /// A short text that is cheap to copy: the name of an organization, a workflow, a step and the like.
 pub type Name = smol_str::SmolStr;

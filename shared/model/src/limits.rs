@@ -18,6 +18,8 @@ pub struct Limits {
     pub history_bytes: u64,
     /// Of all the values of one run that travel by reference.
     pub history_blob_bytes: u64,
+    pub signals_per_run: u32,
+    pub updates_per_run: u32,
     /// Accepted runs that no executor has taken yet.
     pub queued_runs: usize,
     /// Of history that the scheduler holds because it is not in the store yet.
@@ -39,9 +41,21 @@ impl Default for Limits {
             history_events: 51_200,
             history_bytes: 50 * MIB as u64,
             history_blob_bytes: 4096 * MIB as u64,
+            signals_per_run: 10_000,
+            updates_per_run: 2000,
             queued_runs: 100_000,
             unrecorded_bytes: 256 * MIB,
             egress_allow: Vec::new(),
         }
+    }
+}
+
+impl Limits {
+    /// From a fifth of any limit on a history, a run had better continue as new.
+    pub fn suggests_continuing(&self, events: u32, bytes: u64, signals: u32, updates: u32) -> bool {
+        events >= self.history_events / 5
+            || bytes >= self.history_bytes / 5
+            || signals >= self.signals_per_run / 5
+            || updates >= self.updates_per_run / 5
     }
 }

@@ -7,8 +7,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::action::{Evidence, Wanted};
 use crate::{
-    Checkpoint, ChunkId, Code, DeadLetter, Digest, Fact, Name, NodeId, Origin, Position, Run, RunId, Shard,
+    Cell, Checkpoint, ChunkId, Code, DeadLetter, Digest, Fact, Name, NodeId, Origin, Position, Run, RunId, Shard,
     SnapshotRef, Status, StatusGroup, Timestamp,
 };
 
@@ -38,14 +39,16 @@ queries! {
     ReadRun -> Option<Run>,
     ReadHistory -> Vec<Fact>,
     ReadChunk -> Option<Bytes>,
-    FindStarts -> FoundStarts,
+    LookUp -> Vec<Evidence>,
+    ReadCell -> Option<Cell>,
+    ListCells -> Vec<Cell>,
     ListRuns -> Page<Run>,
     ListDeadLetters -> Page<DeadLetter>,
 }
 
 impl Query {
     pub fn is_open_to_executors(&self) -> bool {
-        matches!(self, Self::ReadHistory(_) | Self::ReadChunk(_))
+        matches!(self, Self::ReadHistory(_) | Self::ReadChunk(_) | Self::ReadCell(_) | Self::LookUp(_))
     }
 }
 
@@ -91,16 +94,20 @@ pub struct ReadHistory {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadChunk(pub ChunkId);
 
-/// Which of these start keys began a run in the last 24 hours?
+/// For several commands of one organization at once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FindStarts(pub Shard, pub Vec<Digest>);
+pub struct LookUp {
+    pub shard: Shard,
+    pub organization: Name,
+    pub wanted: Vec<Wanted>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FoundStarts {
-    /// The answer covers the journal at least up to here.
-    pub checked: Position,
-    pub runs: Vec<Option<RunId>>,
-}
+pub struct ReadCell(pub Digest);
+
+/// Some of all cells, in the store's own order, from after this one. None at the end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListCells(pub Option<Digest>);
 
 /// The runs come without their outputs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,7 +129,8 @@ pub struct Listing {
     pub fresh_to: (Shard, Position),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunFilter {
     pub status: Option<Status>,
     pub state: Option<StatusGroup>,
@@ -131,6 +139,7 @@ pub struct RunFilter {
     pub workflow_id: Option<String>,
     pub version: Option<Name>,
     pub error_code: Option<Code>,
+    pub parent_run_id: Option<RunId>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
@@ -151,6 +160,7 @@ impl RunFilter {
             && allows(&self.version, &run.version)
             && (self.workflow_id.is_none() || self.workflow_id == run.workflow_id)
             && (self.error_code.is_none() || self.error_code == run.error().map(|error| error.code))
+            && (self.parent_run_id.is_none() || self.parent_run_id == run.terms().parent)
             && self.since.is_none_or(|since| run.started_at >= since)
             && self.until.is_none_or(|until| run.started_at < until)
     }
@@ -177,7 +187,17 @@ impl<T> Page<T> {
         Self { items, next: None }.cut(limit, cursor)
     }
 
-    pub fn cut(mut self, length: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
+    /// Ends it early if it would not fit in a message.
+    pub fn fitting(self, cursor: impl Fn(&T) -> Cursor) -> Self
+    where
+        T: Serialize,
+    {
+        let length =
+            crate::pieces(&self.items, 2 * crate::PAGE_BYTES, crate::codec::length).next().map_or(0, <[T]>::len);
+        self.cut(length, cursor)
+    }
+
+    fn cut(mut self, length: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
         if self.items.len() > length {
             self.items.truncate(length);
             self.next = self.items.last().map(cursor);

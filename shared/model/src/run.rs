@@ -1,8 +1,13 @@
 //! A run's record: its history folded into one value. The scheduler and the recorder fold it with the same code.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Ending, Fact, FactKind, Failure, Holder, Name, Origin, RunId, StepFact, Timestamp, Value, Wait};
+use crate::{
+    Ending, Fact, FactKind, Failure, Finish, Holder, Name, NodeId, Origin, RunId, StepFact, Terms, Ties, Timestamp,
+    Value, Wait,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -25,7 +30,13 @@ pub struct Run {
     /// Facts in its history.
     pub length: u32,
     pub size: HistorySize,
+    pub spent: Spent,
     pub trace: Option<crate::Trace>,
+    /// The executor that would not have to replay it.
+    pub kept_by: Option<NodeId>,
+    /// Most runs have neither of these.
+    pub terms: Option<Box<Terms>>,
+    pub ties: Option<Box<Ties>>,
     /// Set only in the scheduler's answers. A ready run without it waits for a free executor.
     pub waiting_for: Option<WaitingFor>,
 }
@@ -34,10 +45,13 @@ pub struct Run {
 #[serde(rename_all = "camelCase")]
 pub enum WaitingFor {
     Paused,
+    Delay,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
+    /// Begins at this time.
+    Delayed(Timestamp),
     /// Waits for an executor.
     Ready,
     Claimed {
@@ -61,73 +75,39 @@ pub struct HistorySize {
 }
 
 impl HistorySize {
-    pub fn add(&mut self, fact: &Fact) {
+    fn add(&mut self, fact: &Fact) {
         if matches!(fact.kind, FactKind::Log(_) | FactKind::Request(_)) {
             return;
         }
         // A step is one event however many facts its requests took, and a wait is that step.
-        if matches!(fact.kind, FactKind::Step(_, StepFact::Finished { .. } | StepFact::TryFailed { .. })) {
+        if matches!(fact.kind.unwrapped(), FactKind::Step(_, StepFact::Finished(_) | StepFact::TryFailed { .. })) {
             self.events += 1;
         }
         self.bytes += fact.weight() as u64;
-        if let Some(Value::Blob(blob)) = fact.kind.value() {
-            self.blob_bytes += blob.bytes;
+        for value in fact.kind.values() {
+            if let Value::Blob(blob) = value {
+                self.blob_bytes += blob.bytes;
+            }
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Queued,
-    Running,
-    Sleeping,
-    Held,
-    Paused,
-    Completed,
-    ContinuedAsNew,
-    Failed,
-    TimedOut,
-    Cancelled,
-    Terminated,
-}
-
-/// The groups into which statuses fall.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StatusGroup {
-    Queued,
-    Running,
-    Held,
-    Worked,
-    Failed,
-    Cancelled,
-}
-
-impl StatusGroup {
-    pub fn is_open(self) -> bool {
-        matches!(self, Self::Queued | Self::Running | Self::Held)
-    }
-}
-
-impl Status {
-    pub fn group(self) -> StatusGroup {
-        match self {
-            Self::Queued => StatusGroup::Queued,
-            Self::Running | Self::Sleeping => StatusGroup::Running,
-            Self::Held | Self::Paused => StatusGroup::Held,
-            Self::Completed | Self::ContinuedAsNew => StatusGroup::Worked,
-            Self::Failed | Self::TimedOut => StatusGroup::Failed,
-            Self::Cancelled | Self::Terminated => StatusGroup::Cancelled,
-        }
-    }
+/// Microseconds, up to `until`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub until: Timestamp,
+    pub on_executors: u64,
+    /// Part of that.
+    pub in_steps: u64,
+    pub waiting: u64,
 }
 
 impl Run {
     /// The run before any fact is applied, if `first` is an acceptance.
     pub fn begin(id: RunId, first: &Fact) -> Option<Self> {
         let FactKind::Accepted(acceptance) = &first.kind else { return None };
-        Some(Self {
+        let terms = acceptance.terms.as_deref();
+        let mut run = Self {
             id,
             organization: acceptance.organization.clone(),
             workflow: acceptance.workflow.clone(),
@@ -135,7 +115,7 @@ impl Run {
             workflow_id: acceptance.workflow_id.clone(),
             origin: acceptance.origin,
             origin_ref: acceptance.origin_ref.clone(),
-            phase: Phase::Ready,
+            phase: terms.and_then(|terms| terms.not_before).map_or(Phase::Ready, Phase::Delayed),
             started_at: first.at,
             first_started_at: None,
             claimed_at: None,
@@ -144,20 +124,36 @@ impl Run {
             stops_in_a_row: 0,
             length: 0,
             size: HistorySize::default(),
+            spent: Spent { until: first.at, ..Spent::default() },
             trace: acceptance.trace,
+            kept_by: None,
+            terms: acceptance.terms.clone(),
+            ties: None,
             waiting_for: None,
-        })
+        };
+        if terms.is_some_and(|terms| terms.inherits.is_some()) {
+            run.ties_mut().inheriting = true;
+        }
+        if terms.is_some_and(|terms| terms.options.retry.is_some() || terms.options.cron.is_some()) {
+            run.ties_mut().source = Some(acceptance.source.clone());
+        }
+        Some(run)
     }
 
     pub fn apply(&mut self, fact: &Fact) {
         self.length += 1;
         self.size.add(fact);
+        // Only these have the scheduler's time, and only they change what the time is spent on.
+        if fact.kind.releases() || !fact.kind.is_reportable() {
+            self.spent = self.spent_until(fact.at);
+        }
         if let Phase::Claimed { reported, .. } = &mut self.phase {
             *reported += u32::from(fact.kind.is_reportable());
         }
+        self.tie(fact);
         match &fact.kind {
             FactKind::Claimed(holder) => {
-                self.phase = Phase::Claimed { holder: *holder, reported: 0 };
+                (self.phase, self.kept_by) = (Phase::Claimed { holder: *holder, reported: 0 }, None);
                 self.claims += 1;
                 self.claimed_at = Some(fact.at);
                 self.first_started_at.get_or_insert(fact.at);
@@ -168,47 +164,96 @@ impl Run {
                 self.stops_in_a_row += 1;
             }
             FactKind::Woken | FactKind::HandedBack => self.phase = Phase::Ready,
-            FactKind::Suspended(wait) => self.phase = Phase::Waiting(*wait),
+            FactKind::Suspended(wait) => (self.phase, self.kept_by) = (Phase::Waiting(wait.clone()), wait.kept_by),
+            FactKind::Ended(Ending::ContinuedAsNew(_)) => {
+                self.phase = Phase::Ended { at: fact.at, ending: Ending::ContinuedAsNew(Value::null()) };
+            }
             FactKind::Ended(ending) => self.phase = Phase::Ended { at: fact.at, ending: ending.clone() },
-            FactKind::Step(_, StepFact::Finished { .. }) => self.stops_in_a_row = 0,
-            FactKind::Accepted(_) | FactKind::Step(..) | FactKind::Log(_) | FactKind::Request(_) => {}
+            FactKind::Step(_, StepFact::Finished(Finish { busy_micros, .. })) => {
+                self.stops_in_a_row = 0;
+                self.spent.in_steps = self.spent.in_steps.saturating_add(*busy_micros);
+            }
+            FactKind::Step(_, StepFact::TryFailed { busy_micros, .. }) => {
+                self.spent.in_steps = self.spent.in_steps.saturating_add(*busy_micros);
+            }
+            _ => {}
         }
     }
 
-    pub fn status(&self) -> Status {
-        match &self.phase {
-            Phase::Ready if self.claims == 0 => Status::Queued,
-            Phase::Ready | Phase::Claimed { .. } => Status::Running,
-            Phase::Waiting(_) => Status::Sleeping,
-            Phase::Ended { ending: Ending::Completed(_), .. } => Status::Completed,
-            Phase::Ended { ending: Ending::Failed(_), .. } => Status::Failed,
-            Phase::Ended { ending: Ending::Terminated(_), .. } => Status::Terminated,
+    /// If nothing changes until `time`.
+    pub fn spent_until(&self, time: Timestamp) -> Spent {
+        let (mut spent, micros) = (self.spent, time.since(self.spent.until).as_micros() as u64);
+        match self.phase {
+            Phase::Claimed { .. } => spent.on_executors += micros,
+            Phase::Waiting(_) => spent.waiting += micros,
+            Phase::Ready if self.claims > 0 && self.ties().paused => spent.waiting += micros,
+            _ => {}
         }
+        Spent { until: spent.until.max(time), ..spent }
     }
 
-    /// As lists give it.
-    pub fn without_output(mut self) -> Self {
-        if let Phase::Ended { ending: Ending::Completed(output), .. } = &mut self.phase {
-            *output = None;
+    pub fn terms(&self) -> &Terms {
+        static NONE: std::sync::LazyLock<Terms> = std::sync::LazyLock::new(Terms::default);
+        self.terms.as_deref().unwrap_or_else(|| &NONE)
+    }
+
+    /// The first of its timeouts: when it is reached, its name and its length.
+    pub fn deadline(&self) -> Option<(Timestamp, &'static str, Duration)> {
+        let terms = self.terms.as_deref().filter(|_| !self.ties().ending_decided)?;
+        let (options, on_executors) = (&terms.options, self.spent.on_executors as i64);
+        let executing =
+            matches!(self.phase, Phase::Claimed { .. }).then_some(Timestamp(self.spent.until.0 - on_executors));
+        [
+            (Some(terms.chain_began.unwrap_or(self.started_at)), "executionTimeout", options.execution_timeout),
+            (Some(terms.not_before.unwrap_or(self.started_at)), "runTimeout", options.run_timeout),
+            (executing, "activeTimeout", options.active_timeout),
+        ]
+        .into_iter()
+        .filter_map(|(since, name, span)| Some((since? + span?.0, name, span?.0)))
+        .min_by_key(|(due, ..)| *due)
+    }
+
+    /// When time alone ends its wait, or one of its waits.
+    pub fn wakes_at(&self) -> Option<Timestamp> {
+        let own = match &self.phase {
+            Phase::Delayed(until) => Some(*until),
+            Phase::Waiting(wait) => wait.until,
+            _ => None,
+        };
+        let pending = self.ties.iter().flat_map(|ties| &ties.pending);
+        pending.filter_map(|pending| pending.until).chain(own).min()
+    }
+
+    /// As it is sent to an ingress, small enough for a message.
+    pub fn shown(mut self) -> Self {
+        if let (Some(until), Phase::Waiting(wait)) = (self.wakes_at(), &mut self.phase) {
+            wait.until = Some(until);
         }
+        self.untie();
         self
     }
 
+    /// As lists give it.
+    pub fn listed(mut self) -> Self {
+        if let Phase::Ended { ending: Ending::Completed(output), .. } = &mut self.phase {
+            *output = None;
+        }
+        self.shown()
+    }
+
     pub fn is_open(&self) -> bool {
-        !matches!(self.phase, Phase::Ended { .. })
+        self.ending().is_none()
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        if let Phase::Ended { ending, .. } = &self.phase { Some(ending) } else { None }
     }
 
     pub fn output(&self) -> Option<&Value> {
-        match &self.phase {
-            Phase::Ended { ending: Ending::Completed(output), .. } => output.as_ref(),
-            _ => None,
-        }
+        if let Ending::Completed(output) = self.ending()? { output.as_ref() } else { None }
     }
 
     pub fn error(&self) -> Option<&Failure> {
-        match &self.phase {
-            Phase::Ended { ending: Ending::Failed(error) | Ending::Terminated(error), .. } => Some(error),
-            _ => None,
-        }
+        self.ending()?.error()
     }
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobRef, Event, Name, Position, Run, RunId, Timestamp};
+use crate::{BatchJob, BlobRef, Broadcast, Event, LOOK_BACK, Name, Position, Run, RunId, Timestamp};
 
 /// The owner of snapshots' chunks. No organization can have this name.
 pub const SNAPSHOTS_OWNER: Name = Name::new_inline("~snapshots");
@@ -30,6 +30,9 @@ pub struct Snapshot {
     pub open_runs: HashMap<RunId, Box<Run>>,
     pub closed_runs: Vec<RunId>,
     pub triggers_taken: TriggersTaken,
+    pub broadcasts: BTreeMap<Timestamp, Broadcast>,
+    /// Nothing for one that was dropped.
+    pub batches: BTreeMap<RunId, Option<BatchJob>>,
 }
 
 /// By organization and stream. Sequences are taken nearly in order, so each set stays a few ranges.
@@ -43,7 +46,7 @@ impl Snapshot {
             Event::OrganizationAdded(organization) => (0, organization.name.clone(), none(), none()),
             Event::KeyAdded(key) => (1, key.hash.to_string().into(), none(), none()),
             Event::VersionAdded { organization, version } => {
-                (2, organization.clone(), version.workflow.clone(), version.id.clone())
+                (2, organization.clone(), version.definition.name.clone(), version.id.clone())
             }
             Event::VersionPublished { organization, workflow, .. } => {
                 (3, organization.clone(), workflow.clone(), none())
@@ -54,7 +57,12 @@ impl Snapshot {
                 let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();
                 return taken.insert(message.sequence..=message.sequence);
             }
-            Event::Run { .. } | Event::DeadLetter(_) | Event::Lease(_) => return,
+            Event::Broadcast(broadcast) => return drop(self.broadcasts.insert(broadcast.at, (**broadcast).clone())),
+            Event::Batch(job) => return drop(self.batches.insert(job.id, Some((**job).clone()))),
+            Event::BatchDropped(id) => return drop(self.batches.insert(*id, None)),
+            Event::Run { .. } | Event::DeadLetter(_) | Event::Lease(_) | Event::Receipt { .. } | Event::State(..) => {
+                return;
+            }
         };
         self.settings.insert(key, event.clone());
     }
@@ -72,6 +80,12 @@ impl Snapshot {
         self.open_runs.extend(later.open_runs);
         for id in later.closed_runs {
             self.open_runs.remove(&id);
+        }
+        self.batches.extend(later.batches);
+        self.batches.retain(|_, job| job.is_some());
+        self.broadcasts.extend(later.broadcasts);
+        if let Some((&newest, _)) = self.broadcasts.last_key_value() {
+            self.broadcasts = self.broadcasts.split_off(&Timestamp(newest.0 - LOOK_BACK.as_micros() as i64));
         }
         for (stream, taken) in later.triggers_taken {
             self.triggers_taken.entry(stream).or_default().extend(taken);

@@ -83,6 +83,28 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
+/// A duration that JSON shows as text, such as `"10m"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span(pub Duration);
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.collect_str(&format_duration(self.0)),
+            false => self.0.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.is_human_readable() {
+            true => parse_duration(&String::deserialize(deserializer)?).map(Self).map_err(de::Error::custom),
+            false => Duration::deserialize(deserializer).map(Self),
+        }
+    }
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // The library reads "10M" as months, which is rarely what its writer meant.
     let ambiguous = text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");

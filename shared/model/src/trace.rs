@@ -48,7 +48,10 @@ impl SpanId {
     }
 
     pub fn of_try(run: RunId, TryId { step, attempt }: &TryId) -> Self {
-        Self::derive(run, &[step.name.as_bytes(), &step.occurrence.to_le_bytes(), &attempt.to_le_bytes()])
+        Self::derive(
+            run,
+            &[step.name.as_bytes(), &[step.undo.into()], &step.occurrence.to_le_bytes(), &attempt.to_le_bytes()],
+        )
     }
 
     fn derive(run: RunId, parts: &[&[u8]]) -> Self {

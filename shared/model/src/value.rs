@@ -84,3 +84,8 @@ pub fn pieces<T>(items: &[T], bytes: usize, weight: impl Fn(&T) -> usize) -> imp
         rest.split_off(..length).filter(|piece| !piece.is_empty())
     })
 }
+
+/// What code sees as `run.trigger` in a run that an event started.
+pub fn trigger_of(event: &str, headers: &std::collections::BTreeMap<String, String>) -> Value {
+    Value::Inline(serde_json::json!({ "event": event, "headers": headers }).to_string().into())
+}

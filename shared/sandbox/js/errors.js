@@ -5,6 +5,9 @@ export class FatalError extends Error {}
 export class NonRetryableError extends Error {}
 export class OutcomeUnknown extends Error {}
 export class InvalidValueError extends Error {}
+export class CancelledError extends Error {}
+export class ChildFailedError extends Error {}
+export class RefusedError extends Error {}
 
 export class RetryAfterError extends Error {
   /**
@@ -18,7 +21,16 @@ export class RetryAfterError extends Error {
   }
 }
 
-const own = { FatalError, NonRetryableError, OutcomeUnknown, InvalidValueError, RetryAfterError };
+const own = {
+  CancelledError,
+  ChildFailedError,
+  FatalError,
+  InvalidValueError,
+  NonRetryableError,
+  OutcomeUnknown,
+  RefusedError,
+  RetryAfterError,
+};
 for (const [name, { prototype }] of Object.entries(own)) {
   Object.defineProperty(prototype, "name", { value: name, writable: true, configurable: true });
 }
@@ -61,6 +73,7 @@ const treatments = [
   [FatalError, "FATAL_ERROR", "fatal"],
   [OutcomeUnknown, "OUTCOME_UNKNOWN", "never"],
   [InvalidValueError, "INVALID_VALUE", "never"],
+  [CancelledError, "CANCELLED", "never"],
   [NonRetryableError, undefined, "never"],
 ];
 

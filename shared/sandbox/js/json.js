@@ -20,6 +20,23 @@ export function encode(value, describe) {
   }
 }
 
+/**
+ * Options as the HTTP API takes them, where a duration cannot be a number of milliseconds.
+ * @param {Record<string, any>} options
+ * @param {() => string} describe
+ */
+export function optionsJson(options, describe) {
+  /** @type {(fields: object) => object} */
+  const withUnits = (fields) =>
+    Object.fromEntries(
+      Object.entries(fields).map(([key, value]) => {
+        if (key === "retry" && typeof value === "object" && value !== null) return [key, withUnits(value)];
+        return [key, typeof value === "number" && /^delay$|Timeout$|Interval$/.test(key) ? `${Math.ceil(value)}ms` : value];
+      }),
+    );
+  return /** @type {string} */ (encode(withUnits(options), describe));
+}
+
 /** @typedef {{ what: string, path: string[] }} Flaw the path is from the inside out */
 
 /**

@@ -1,9 +1,17 @@
-// Implemented in src/natives.rs. Times are milliseconds since 1970, and durations are milliseconds.
+// Implemented in src/natives.rs, asks.rs and run.rs. Times are milliseconds since 1970, and durations are milliseconds.
 
 export interface Natives {
   /** Calls are numbered in order. Each throws if the step is called wrongly. */
-  callRun(name: string, idempotent: boolean, retries?: number, backoff?: number, timeout?: number): number;
+  callRun(name: string, idempotent: boolean, undo: boolean, retries?: number, backoff?: number, timeout?: number): number;
   callSleep(name: string, time: number, relative: boolean): number;
+  callWaitForSignal(name: string, timeout?: number): number;
+  /** `match`, `data`, `options` and `body` are JSON text. */
+  callWaitForEvent(name: string, event: string, match: string, timeout?: number): number;
+  callApproval(name: string, message: string, data?: string, timeout?: number): number;
+  callChild(name: string, workflow: string, options: string, awaited: boolean): number;
+  callEmit(name: string, event: string, body?: string): number;
+  callSignal(name: string, id: string, isRunId: boolean, signal: string, body?: string): number;
+  signalTaken(handle: number): void;
   /** The try whose code is running has ended with this JSON text, or with this encoded error. */
   returned(json?: string): void;
   threw(error: string): void;
@@ -12,6 +20,15 @@ export interface Natives {
   failed(error: string): void;
   /** Asks for `resume` to be called on behalf of this try. */
   defer(owner: number): void;
+
+  continueAsNew(json?: string): void;
+  upsertMemo(json: string): void;
+  /** The history's events and bytes, and 1 if continuing as new is suggested. */
+  growth(): [number, number, number];
+  onUpdate(name: string): void;
+  /** A query or a validator has, with this JSON text or this encoded error. */
+  answered(json?: string, error?: string): void;
+  updated(id: string, json?: string, error?: string): void;
 
   stepKey(call: number): string;
   namedKey(name: string): string;
@@ -24,11 +41,14 @@ export interface Natives {
   request(method: string, url: string, headers: [string, string][], body: Uint8Array | undefined, redirect: string): number;
   read(operation: number, all: boolean): void;
   cancel(operation: number): void;
+  readState(key: string): number;
+  /** With no JSON text, it deletes the key. */
+  setState(key: string, json?: string): void;
+  addToState(key: string, delta: number): void;
 
   /** Each throws a TypeError that says what is wrong. */
   parseDuration(text: string): number;
-  checkWorkflowName(name: string): void;
-  checkEventName(name: string): void;
+  checkDefinition(json: string): void;
 
   /** A built-in module's exports. `load` remembers what `importNow` gave. */
   importNow(path: string): unknown;

@@ -1,4 +1,4 @@
-// Work that the engine does for a step: timers and HTTP requests. Each is refused outside a step.
+// Work that the engine does for a step: timers, HTTP requests and reads of state. Each is refused outside a step.
 import { host } from "./host.js";
 
 /**
@@ -22,7 +22,7 @@ import { host } from "./host.js";
 const waiting = new Map();
 
 /** @param {number} id */
-const answerTo = (id) => new Promise((resolve, reject) => waiting.set(id, { resolve, reject }));
+export const answerTo = (id) => new Promise((resolve, reject) => waiting.set(id, { resolve, reject }));
 
 /**
  * Called by the engine when an operation has news.

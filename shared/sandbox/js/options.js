@@ -19,10 +19,28 @@ export function milliseconds(duration, what) {
  * @returns {Record<string, unknown>}
  */
 export function checkKeys(options, known, what) {
-  if (typeof options !== "object" || options === null) throw new TypeError(`the options of ${what} must be an object`);
-  const unknown = Object.entries(options).find(([key, value]) => value !== undefined && !known.includes(key));
+  const given = checkObject(options, `the options of ${what}`);
+  const unknown = Object.entries(given).find(([key, value]) => value !== undefined && !known.includes(key));
   if (unknown) throw new TypeError(`${what} has no option "${unknown[0]}"; it takes ${known.join(", ")}`);
-  return /** @type {Record<string, unknown>} */ (options);
+  return given;
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} what
+ */
+export function checkObject(value, what) {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) throw new TypeError(`${what} must be an object`);
+  return /** @type {Record<string, unknown>} */ (value);
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} what
+ */
+export function checkFunction(value, what) {
+  if (typeof value !== "function") throw new TypeError(`${what} must be a function`);
+  return /** @type {(...values: unknown[]) => unknown} */ (value);
 }
 
 /**

@@ -1,12 +1,16 @@
 // What the engine calls. After each call it runs promise jobs until none is left.
+import * as calls from "./calls.js";
 import { exportedBy } from "./definitions.js";
 import { encodeError } from "./errors.js";
 import { host } from "./host.js";
 import { encode } from "./json.js";
 import { answer as answerOperation } from "./operations.js";
 import { become, WORKFLOW } from "./owner.js";
-import * as steps from "./steps.js";
+import * as handlers from "./run.js";
+import { state } from "./state.js";
+import { step } from "./steps.js";
 
+export { undo } from "./calls.js";
 export { provide } from "./environment.js";
 export { resume } from "./owner.js";
 
@@ -40,35 +44,59 @@ export const describe = () => JSON.stringify(workflows);
  * @param {string} version
  * @param {string} [workflowId]
  * @param {string} [trigger] JSON
+ * @param {string} [lineage] JSON
  */
-export async function start(name, input, id, version, workflowId, trigger) {
+export async function start(name, input, id, version, workflowId, trigger, lineage) {
   try {
     const definition = workflows?.find((definition) => definition.name === name);
     if (!definition) throw new Error(`the module no longer exports "${name}": a workflow's name must be constant`);
-    const run = { id, workflow: name, version, workflowId, trigger: trigger === undefined ? undefined : parse(trigger) };
-    const output = await definition.handler.call(undefined, { input: parse(input), step: steps.step, run });
+    const run = {
+      __proto__: handlers.common,
+      id,
+      workflow: name,
+      version,
+      workflowId,
+      trigger: trigger === undefined ? undefined : parse(trigger),
+      firstRunId: id,
+      originalRunId: id,
+      attempt: 1,
+    };
+    if (lineage !== undefined) Object.assign(run, parse(lineage));
+    const output = await definition.handler.call(undefined, { input: parse(input), step, run, state });
     host.completed(encode(output, () => "the workflow's output"));
   } catch (error) {
     host.failed(encodeError(error, "WORKFLOW_FAILED"));
   }
 }
 
-/** @type {typeof steps.deliver} */
+/** @type {<Values extends unknown[]>(enter: (...values: Values) => unknown) => (...values: Values) => void} */
+const asWorkflow =
+  (enter) =>
+  (...values) => {
+    become(WORKFLOW);
+    enter(...values);
+  };
+
+export const query = asWorkflow(handlers.query);
+export const validate = asWorkflow(handlers.validate);
+export const update = asWorkflow(handlers.update);
+
+/** @type {typeof calls.deliver} */
 export function deliver(call, json, error) {
   become(WORKFLOW);
-  steps.deliver(call, json, error);
+  calls.deliver(call, json, error);
 }
 
 /** @type {(call: number, handle: number, attempt: number) => void} */
 export function execute(call, handle, attempt) {
   become(handle);
-  steps.execute(call, handle, attempt);
+  calls.execute(call, handle, attempt);
 }
 
-/** @type {typeof steps.abort} */
+/** @type {typeof calls.abort} */
 export function abort(handle, reason) {
   become(handle);
-  steps.abort(handle, reason);
+  calls.abort(handle, reason);
 }
 
 /** @type {(owner: number, operation: number, value: unknown, failure?: string) => void} */

@@ -1,36 +1,11 @@
-// The `step` object, and what the engine does with the calls that are made on it.
-import { decodeError, encodeError } from "./errors.js";
+// The `step` object.
+import { call, undos } from "./calls.js";
 import { host } from "./host.js";
-import { encode } from "./json.js";
-import { checkKeys, checkText, milliseconds } from "./options.js";
+import { encode, optionsJson } from "./json.js";
+import { checkFunction, checkKeys, checkObject, checkText, milliseconds } from "./options.js";
 
-/**
- * @typedef {object} Call
- * @property {string} name
- * @property {(value: unknown) => void} resolve
- * @property {(error: unknown) => void} reject
- * @property {(context: object) => unknown} [body]
- */
-
-/** @type {Map<number, Call>} */
-const calls = new Map();
-/**
- * Of running tries. A controller is made only if the signal is asked for.
- * @type {Map<number, { controller?: { signal: object, abort(reason: unknown): void }, reason?: Error }>}
- */
-const aborts = new Map();
-const { parse } = JSON;
-
-/**
- * @param {string} name
- * @param {() => number} register
- * @param {Call["body"]} [body]
- */
-const call = (name, register, body) =>
-  new Promise((resolve, reject) => {
-    checkText(name, "a step's name");
-    calls.set(register(), { name, resolve, reject, body });
-  });
+/** @type {(duration: unknown, what: string) => number | undefined} */
+const optionalMilliseconds = (duration, what) => (duration === undefined ? undefined : milliseconds(duration, what));
 
 /**
  * @param {string} name
@@ -39,20 +14,24 @@ const call = (name, register, body) =>
  */
 function registerRun(name, body, options) {
   if (typeof body !== "function") throw new TypeError(`step "${name}" needs a function as its second argument`);
-  if (options === undefined) return host.callRun(name, false);
-  const known = ["retries", "backoff", "timeout", "idempotent"];
-  const { retries, backoff, timeout, idempotent = false } = checkKeys(options, known, `step "${name}"`);
+  if (options === undefined) return host.callRun(name, false, false);
+  const known = ["retries", "backoff", "timeout", "idempotent", "undo"];
+  const { retries, backoff, timeout, idempotent = false, undo } = checkKeys(options, known, `step "${name}"`);
   if (retries !== undefined && !(Number.isInteger(retries) && Number(retries) >= 0)) {
     throw new TypeError(`retries must be a whole number from 0, not ${String(retries)}`);
   }
   if (typeof idempotent !== "boolean") throw new TypeError("idempotent must be true or false");
-  return host.callRun(
+  const undoing = undo === undefined ? undefined : { name, undo: checkFunction(undo, "undo") };
+  const number = host.callRun(
     name,
     idempotent,
+    undoing !== undefined,
     retries === undefined ? undefined : Number(retries),
-    backoff === undefined ? undefined : milliseconds(backoff, "backoff"),
-    timeout === undefined ? undefined : milliseconds(timeout, "timeout"),
+    optionalMilliseconds(backoff, "backoff"),
+    optionalMilliseconds(timeout, "timeout"),
   );
+  if (undoing) undos.set(number, undoing);
+  return number;
 }
 
 /** @param {string | number | Date} time */
@@ -62,71 +41,71 @@ function instant(time) {
   return value;
 }
 
+/** @type {(name: string, options: unknown) => number} */
+function registerEventWait(name, options) {
+  const { event = name, match = {}, timeout } = checkKeys(options, ["event", "match", "timeout"], `step "${name}"`);
+  // JSON would leave it out, and the wait would take any run's event.
+  const unset = Object.entries(checkObject(match, "match")).find(([, value]) => value === undefined);
+  if (unset) throw new TypeError(`step "${name}" cannot match "${unset[0]}" with undefined`);
+  const wanted = /** @type {string} */ (encode(match, () => `the match of step "${name}"`));
+  return host.callWaitForEvent(name, checkText(event, "event"), wanted, optionalMilliseconds(timeout, "timeout"));
+}
+
+/** @type {(name: string, options: unknown) => number} */
+function registerApproval(name, options) {
+  const { message = "", data, timeout } = checkKeys(options, ["message", "data", "timeout"], `step "${name}"`);
+  const json = encode(data, () => `the data of step "${name}"`);
+  return host.callApproval(name, checkText(message, "message"), json, optionalMilliseconds(timeout, "timeout"));
+}
+
+/** @type {(awaited: boolean) => (name: string, workflow: any, input?: unknown, options?: unknown) => Promise<unknown>} */
+const child =
+  (awaited) =>
+  (name, workflow, input, options = {}) =>
+    call(name, () => {
+      const given = checkObject(options, `the options of step "${name}"`);
+      if ("input" in given) throw new TypeError(`step "${name}" takes the input as its third argument`);
+      const json = optionsJson({ ...given, input }, () => `the start of step "${name}"`);
+      return host.callChild(name, checkText(workflow?.name ?? workflow, "a workflow's name"), json, awaited);
+    });
+
+const RUN_ID = /^[\da-f]{8}-[\da-f]{4}-7[\da-f]{3}-[\da-f]{4}-[\da-f]{12}$/;
+
+/** @type {(name: string, target: unknown, signal: unknown, body: unknown) => number} */
+function registerSignal(name, target, signal, body) {
+  const named = typeof target === "string" ? { [RUN_ID.test(target) ? "runId" : "workflowId"]: target } : target;
+  const { runId, workflowId } = checkKeys(named, ["runId", "workflowId"], `the target of step "${name}"`);
+  const [id, json] = [checkText(runId ?? workflowId, "a signal's target"), encode(body, () => `the body of step "${name}"`)];
+  return host.callSignal(name, id, runId !== undefined, checkText(signal, "a signal's name"), json);
+}
+
+/** @param {unknown} body */
+const orNull = (body) => body ?? null;
+
 export const step = Object.freeze({
-  /** @type {(name: string, body: Call["body"], options?: unknown) => Promise<unknown>} */
+  /** @type {(name: string, body: (context: object) => unknown, options?: unknown) => Promise<unknown>} */
   run: (name, body, options) => call(name, () => registerRun(name, body, options), body),
   /** @type {(name: string, duration: unknown) => Promise<unknown>} */
   sleep: (name, duration) => call(name, () => host.callSleep(name, milliseconds(duration, "a sleep"), true)),
   /** @type {(name: string, time: string | number | Date) => Promise<unknown>} */
   sleepUntil: (name, time) => call(name, () => host.callSleep(name, instant(time), false)),
+  /** @type {(name: string, options?: unknown) => Promise<unknown>} */
+  waitForSignal: (name, options = {}) =>
+    call(name, () => {
+      const { timeout } = checkKeys(options, ["timeout"], `step "${name}"`);
+      return host.callWaitForSignal(name, optionalMilliseconds(timeout, "timeout"));
+    }).then(orNull),
+  /** @type {(name: string, options?: unknown) => Promise<unknown>} */
+  waitForEvent: (name, options = {}) => call(name, () => registerEventWait(name, options)).then(orNull),
+  /** @type {(name: string, options?: unknown) => Promise<unknown>} */
+  approval: (name, options = {}) => call(name, () => registerApproval(name, options)),
+  call: child(true),
+  start: child(false),
+  /** @type {(name: string, event: unknown, body?: unknown) => Promise<unknown>} */
+  emit: (name, event, body) =>
+    call(name, () => host.callEmit(name, checkText(event, "an event's name"), encode(body, () => `the body of step "${name}"`))),
+  /** @type {(name: string, target: unknown, signal: unknown, body?: unknown) => Promise<unknown>} */
+  signal: (name, target, signal, body) => call(name, () => registerSignal(name, target, signal, body)),
   /** @param {string} name */
   idempotencyKey: (name) => host.namedKey(checkText(name, "a key's name")),
 });
-
-/**
- * @param {number} number of the call
- * @param {string} [json]
- * @param {string} [error]
- */
-export function deliver(number, json, error) {
-  const { resolve, reject } = /** @type {Call} */ (calls.get(number));
-  calls.delete(number);
-  if (error !== undefined) return reject(decodeError(error));
-  try {
-    resolve(json === undefined ? undefined : parse(json));
-  } catch (error) {
-    reject(error);
-  }
-}
-
-/**
- * @param {number} number of the call
- * @param {number} handle of the try
- * @param {number} attempt
- */
-export async function execute(number, handle, attempt) {
-  const { name, body } = /** @type {Required<Call>} */ (calls.get(number));
-  /** @type {NonNullable<ReturnType<typeof aborts.get>>} */
-  const aborting = {};
-  aborts.set(handle, aborting);
-  try {
-    const result = body({
-      attempt,
-      get idempotencyKey() {
-        return host.stepKey(number);
-      },
-      get signal() {
-        const controller = (aborting.controller ??= new (host.load("web/abort.js").AbortController)());
-        if (aborting.reason) controller.abort(aborting.reason);
-        return controller.signal;
-      },
-    });
-    const value = typeof result === "object" ? await result : result;
-    host.returned(encode(value, () => `the output of step "${name}"`));
-  } catch (error) {
-    host.threw(encodeError(error, "STEP_FAILED"));
-  }
-  aborts.delete(handle);
-}
-
-/**
- * @param {number} handle of the try
- * @param {string} reason
- */
-export function abort(handle, reason) {
-  const aborting = aborts.get(handle);
-  aborts.delete(handle);
-  if (!aborting) return;
-  aborting.reason = decodeError(reason);
-  aborting.controller?.abort(aborting.reason);
-}

@@ -1,3 +1,12 @@
 // What workflows import. `sdk/workflow.d.ts` describes it.
 export { workflow } from "./definitions.js";
-export { FatalError, InvalidValueError, NonRetryableError, OutcomeUnknown, RetryAfterError } from "./errors.js";
+export {
+  CancelledError,
+  ChildFailedError,
+  FatalError,
+  InvalidValueError,
+  NonRetryableError,
+  OutcomeUnknown,
+  RefusedError,
+  RetryAfterError,
+} from "./errors.js";

@@ -5,18 +5,16 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use stepwell_model::bundle::{Build, BuiltWorkflow, Bundle, Problem};
-use stepwell_model::{Failure, Limits, Name, TriggerRule};
+use stepwell_model::bundle::{Build, Bundle, Problem};
+use stepwell_model::{Definition, Failure, Limits};
 
 use crate::sandbox::call;
 use crate::{Program, Sandbox};
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Definition {
-    name: Name,
-    triggers: Vec<TriggerRule>,
-    read_only: bool,
+struct Exported {
+    /// JSON text.
+    options: String,
     site: String,
 }
 
@@ -35,12 +33,14 @@ pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Bu
             }
             Vec::new()
         });
-        for Definition { name, triggers, read_only, site } in definitions {
+        let listens = program.bundle.modules.values().any(|module| module.code.contains("waitForEvent"));
+        for (definition, site) in definitions {
+            let name = definition.name.clone();
             let origin = problem_at(&program, &site, String::new());
             match sites.entry(name.clone()) {
                 Entry::Vacant(vacant) => {
                     vacant.insert((site, origin.file));
-                    workflows.push(BuiltWorkflow { name, triggers, read_only });
+                    workflows.push(Definition { listens, ..definition });
                 }
                 Entry::Occupied(first) if first.get().0 != site => {
                     let message = format!("there is another workflow named {name:?}, in {}", first.get().1);
@@ -56,7 +56,7 @@ pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Bu
     if problems.is_empty() { Ok(builds) } else { Err(problems) }
 }
 
-fn evaluate(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Vec<Definition>, Problem> {
+fn evaluate(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Vec<(Definition, String)>, Problem> {
     let unplaced = |failure: Failure| problem_at(program, "", failure.message);
     let mut sandbox = Sandbox::empty(program, limits, Arc::default()).map_err(unplaced)?;
     let loaded = sandbox.load_alone();
@@ -67,7 +67,13 @@ fn evaluate(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Vec<Definiti
         problem_at(program, error.stack.as_deref().unwrap_or_default(), format!("{}: {}", error.name, error.message))
     })?;
     let json = sandbox.context.with(|ctx| call::<String>(&ctx, "describe", ()).unwrap_or_default());
-    serde_json::from_str(&json).map_err(|_| problem_at(program, "", "its workflows cannot be listed".to_owned()))
+    let exported: Vec<Exported> = serde_json::from_str(&json)
+        .map_err(|_| problem_at(program, "", "its workflows cannot be listed".to_owned()))?;
+    let parse = |Exported { options, site }| match Definition::parse(&options) {
+        Ok(definition) => Ok((definition, site)),
+        Err(message) => Err(problem_at(program, &site, message)),
+    };
+    exported.into_iter().map(parse).collect()
 }
 
 fn problem_at(program: &Program, trace: &str, message: String) -> Problem {

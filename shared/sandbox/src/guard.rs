@@ -70,6 +70,8 @@ pub(crate) struct Meter {
     /// Set at the first look, since most stretches end before it and reading the clock is a system call.
     stretch_began: Option<Duration>,
     interrupts: u32,
+    /// The run's own.
+    pub task_timeout: Option<Duration>,
     /// Why the run must fail.
     pub failure: Option<Failure>,
 }
@@ -85,6 +87,10 @@ impl Meter {
 
     pub fn end_turn(&mut self) {
         self.spent += thread_cpu().saturating_sub(self.turn_began);
+    }
+
+    pub fn reset(&mut self) {
+        self.spent = Duration::ZERO;
     }
 
     pub fn spent(&self) -> Duration {
@@ -105,9 +111,10 @@ impl Meter {
             self.failure
                 .get_or_insert_with(|| cpu_limit("the code computed for that long without a pause between steps"));
         }
+        let task_timeout = self.task_timeout.unwrap_or(limits.task_timeout);
         match self.stretch {
-            Stretch::Workflow if stretch_cpu > limits.task_timeout => {
-                let (limit, what) = (format_duration(limits.task_timeout), "code outside steps ran for that long");
+            Stretch::Workflow if stretch_cpu > task_timeout => {
+                let (limit, what) = (format_duration(task_timeout), "code outside steps ran for that long");
                 self.failure.get_or_insert_with(|| Failure::limit(Code::TaskTimeout, "taskTimeout", limit, what));
             }
             Stretch::Try { deadline } if Timestamp::now() > deadline => {

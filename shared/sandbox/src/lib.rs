@@ -5,13 +5,16 @@
 //! run, and a run starts with its modules already loaded.
 
 mod arguments;
+mod asks;
 mod describe;
 mod guard;
 mod heap;
 mod loader;
 mod natives;
 mod program;
+mod run;
 mod sandbox;
+mod thread_clock;
 mod thrown;
 mod turn;
 mod web;
@@ -23,6 +26,7 @@ pub use describe::describe;
 pub use guard::Watch;
 pub use program::Program;
 pub use sandbox::{Sandbox, SharedContext};
+pub use thread_clock::ThreadClock;
 pub use turn::Turn;
 
 /// A thread that calls into a sandbox needs at least this much stack.

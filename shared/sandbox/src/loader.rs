@@ -18,6 +18,7 @@ macro_rules! modules {
 }
 
 const MODULES: &[(&str, &str)] = modules![
+    "calls.js",
     "definitions.js",
     "environment.js",
     "errors.js",
@@ -26,7 +27,9 @@ const MODULES: &[(&str, &str)] = modules![
     "operations.js",
     "options.js",
     "owner.js",
+    "run.js",
     "runtime.js",
+    "state.js",
     "steps.js",
     "stepwell.js"
 ];

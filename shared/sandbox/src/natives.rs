@@ -8,7 +8,7 @@ use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
 use stepwell_context::{Owner, Redirect, Request, RunContext, StepOptions, outside_step};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Level, Timestamp, check_event_name, check_workflow_name};
+use stepwell_model::{Change, Definition, Level, Timestamp};
 
 use crate::arguments::{Text, with_bytes};
 use crate::loader;
@@ -19,31 +19,32 @@ use crate::thrown::Encoded;
 const RANDOM_BYTES_MAX: usize = 65_536;
 const URL_BYTES_MAX: usize = 64 * 1024;
 
-type Maybe<T> = Opt<Option<T>>;
+pub(crate) type Maybe<T> = Opt<Option<T>>;
 
 /// Adds a native whose closure has the sandbox as `$inner`.
 macro_rules! native {
     ($host:ident, $source:ident as $inner:ident, $name:literal, $closure:expr) => {{
         let $inner = $source.clone();
-        $host.set($name, Func::from($closure))?;
+        $host.set($name, rquickjs::function::Func::from($closure))?;
     }};
 }
+pub(crate) use native;
 
 pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     install_steps(host, sandbox)?;
     install_operations(host, sandbox)?;
+    crate::asks::install(host, sandbox)?;
+    crate::run::install(host, sandbox)?;
     install_environment(host, sandbox)?;
     let refuse = |ctx: &Ctx, message: String| Exception::throw_type(ctx, &message);
     let duration = move |ctx: Ctx<'js>, text: Text<'js>| {
         parse_duration(&text.get()).map(|duration| duration.as_secs_f64() * 1000.0).map_err(|error| refuse(&ctx, error))
     };
     host.set("parseDuration", Func::from(duration))?;
-    for (name, check) in
-        [("checkWorkflowName", check_workflow_name as fn(&str) -> _), ("checkEventName", check_event_name)]
-    {
-        let check = move |ctx: Ctx<'js>, text: Text<'js>| check(&text.get()).map_err(|error| refuse(&ctx, error));
-        host.set(name, Func::from(check))?;
-    }
+    let check = move |ctx: Ctx<'js>, json: Text<'js>| {
+        Definition::parse(&json.get()).map(drop).map_err(|error| refuse(&ctx, error))
+    };
+    host.set("checkDefinition", Func::from(check))?;
     host.set("importNow", Func::from(|ctx: Ctx<'js>, path: String| loader::built_in(&ctx, &path)))
 }
 
@@ -55,6 +56,7 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
         move |ctx: Ctx<'js>,
               name: Text<'js>,
               idempotent: bool,
+              undo: bool,
               retries: Maybe<f64>,
               backoff: Maybe<f64>,
               timeout: Maybe<f64>| {
@@ -63,15 +65,13 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
                 backoff: backoff.0.flatten().map(duration),
                 timeout: timeout.0.flatten().map(duration),
                 idempotent,
+                undo,
             };
             inner.call(&ctx, "a step", |run, owner, now| run.call_run(owner, &name.get(), options, now))
         }
     );
-    native!(host, sandbox as inner, "callSleep", move |ctx: Ctx<'js>, name: Text<'js>, time: f64, relative: bool| {
-        inner.call(&ctx, "a step", |run, owner, now| {
-            let until = if relative { now + duration(time) } else { Timestamp::from_millis(time) };
-            run.call_sleep(owner, &name.get(), until, now)
-        })
+    native!(host, sandbox as inner, "signalTaken", move |handle: u32| {
+        inner.tell(|run, _, _| run.signal_taken(handle));
     });
     native!(host, sandbox as inner, "returned", move |json: Maybe<Text<'js>>| {
         let json = json_bytes(json);
@@ -92,10 +92,10 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "defer", move |owner: u32| inner.session.lock().deferred.push_back(owner));
     native!(host, sandbox as inner, "stepKey", move |ctx: Ctx<'js>, call: u32| {
         let key = |run: &mut RunContext| run.step_key(call).ok_or("the key cannot be read after its step has ended");
-        inner.call(&ctx, "a key", |run, _, _| Ok(key(run)?.to_uuid().to_string()))
+        inner.call(&ctx, "a key", |run, _, _| Ok(key(run)?))
     });
     native!(host, sandbox as inner, "namedKey", move |ctx: Ctx<'js>, name: Text<'js>| {
-        inner.call(&ctx, "a key", |run, _, _| Ok(run.named_key(&name.get()).to_uuid().to_string()))
+        inner.call(&ctx, "a key", |run, owner, _| Ok(run.named_key(owner, &name.get())))
     });
     Ok(())
 }
@@ -130,7 +130,16 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         inner.call(&ctx, "a response", |run, _, _| run.read(operation, all))
     });
     native!(host, sandbox as inner, "cancel", move |operation: u32| {
-        inner.tell(|run, _, now| run.cancel(operation, now));
+        inner.tell(|run, _, now| run.cancel_operation(operation, now));
+    });
+    native!(host, sandbox as inner, "readState", move |ctx: Ctx<'js>, key: Text<'js>| {
+        inner.call(&ctx, "state", |run, owner, _| run.read_state(owner, &key.get()))
+    });
+    native!(host, sandbox as inner, "setState", move |ctx: Ctx<'js>, key: Text<'js>, json: Maybe<Text<'js>>| {
+        inner.call(&ctx, "state", |run, owner, _| run.write_state(owner, &key.get(), Change::Set(json_bytes(json))))
+    });
+    native!(host, sandbox as inner, "addToState", move |ctx: Ctx<'js>, key: Text<'js>, delta: f64| {
+        inner.call(&ctx, "state", |run, owner, _| run.write_state(owner, &key.get(), Change::Add(delta)))
     });
     Ok(())
 }
@@ -165,7 +174,7 @@ fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<
 
 impl Inner {
     /// Gives nothing while modules are loaded ahead of any run.
-    fn tell<T>(&self, tell: impl FnOnce(&mut RunContext, Owner, Timestamp) -> T) -> Option<T> {
+    pub(crate) fn tell<T>(&self, tell: impl FnOnce(&mut RunContext, Owner, Timestamp) -> T) -> Option<T> {
         let mut session = self.session.lock();
         let Some(run) = &session.run else {
             session.needs_a_run = true;
@@ -184,7 +193,7 @@ impl Inner {
     }
 
     /// Throws the context's refusal.
-    fn call<T>(
+    pub(crate) fn call<T>(
         &self,
         ctx: &Ctx,
         what: &str,
@@ -199,11 +208,11 @@ impl Inner {
     }
 }
 
-fn duration(millis: f64) -> Duration {
+pub(crate) fn duration(millis: f64) -> Duration {
     Duration::try_from_secs_f64(millis.max(0.0) / 1000.0).unwrap_or(Duration::MAX)
 }
 
-fn json_bytes(json: Maybe<Text>) -> Option<Bytes> {
+pub(crate) fn json_bytes(json: Maybe<Text>) -> Option<Bytes> {
     json.0.flatten().map(|json| Bytes::copy_from_slice(json.get().as_bytes()))
 }
 

@@ -109,7 +109,7 @@ impl Sandbox {
         *self.inner.session.lock() = Session::new(None);
     }
 
-    fn used_bytes(&mut self) -> usize {
+    pub fn used_bytes(&mut self) -> usize {
         // SAFETY: `&mut self` shows that no call into the runtime is under way.
         unsafe { self.heap.used_bytes() }
     }
@@ -122,7 +122,10 @@ impl Sandbox {
 
     /// Gives the sandbox its run, whose code begins at the first turn.
     pub fn attach(&mut self, run: SharedContext) {
-        *self.inner.session.lock() = Session::new(Some(run));
+        let task_timeout = run.lock().acceptance().terms.as_ref().and_then(|terms| terms.options.task_timeout);
+        let mut session = self.inner.session.lock();
+        *session = Session::new(Some(run));
+        session.meter.task_timeout = task_timeout.map(|span| span.0);
     }
 
     pub fn watch(&self) -> &Arc<Watch> {

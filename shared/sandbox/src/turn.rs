@@ -41,7 +41,7 @@ impl Sandbox {
             loop {
                 if inner.watch.is_killed() {
                     // With no failure, it was killed from outside, where the run is dealt with.
-                    inner.failure().inspect(|failure| run.lock().fail(failure.clone(), Timestamp::now()));
+                    inner.failure().inspect(|failure| run.lock().crash(failure.clone(), Timestamp::now()));
                     return Turn::Idle(Idle::Released);
                 }
                 let deferred = inner.session.lock().deferred.pop_front();
@@ -63,7 +63,12 @@ impl Sandbox {
         turn
     }
 
-    /// CPU time since the run was attached.
+    /// For a run that goes on under a new claim.
+    pub fn reset_cpu(&self) {
+        self.inner.session.lock().meter.reset();
+    }
+
+    /// CPU time under this claim.
     pub fn cpu(&self) -> Duration {
         self.inner.session.lock().meter.spent()
     }
@@ -72,7 +77,7 @@ impl Sandbox {
 fn start(ctx: &Ctx, inner: &Inner, run: &SharedContext, preloaded: bool) {
     if !preloaded && let Err(error) = inner.load(ctx) {
         let failure = inner.failure().unwrap_or_else(|| error.into_thrown(&inner.program).failure);
-        return run.lock().fail(failure, Timestamp::now());
+        return run.lock().crash(failure, Timestamp::now());
     }
     let text = |value: &Value| match value {
         Value::Inline(json) => Json(json.clone()),
@@ -82,8 +87,16 @@ fn start(ctx: &Ctx, inner: &Inner, run: &SharedContext, preloaded: bool) {
         let run = run.lock();
         let accepted = run.acceptance();
         let (workflow, version) = (accepted.workflow.to_string(), accepted.version.to_string());
-        let trigger = accepted.trigger.as_ref().map(text);
-        (workflow, text(&accepted.input), run.id().to_string(), version, accepted.workflow_id.clone(), trigger)
+        let (input, trigger) = (text(&accepted.source.input), accepted.source.trigger.as_ref().map(text));
+        (
+            workflow,
+            input,
+            run.id().to_string(),
+            version,
+            accepted.workflow_id.clone(),
+            trigger,
+            crate::run::lineage(&run),
+        )
     };
     inner.stretch(ctx, Owner::Workflow, Stretch::Workflow, || call(ctx, "start", arguments));
 }
@@ -95,6 +108,19 @@ fn act(ctx: &Ctx, inner: &Inner, run: &SharedContext, action: Action) {
             let error = outcome.as_ref().err().map(|failure| encoded(failure));
             call(ctx, "deliver", (number, outcome.ok().flatten().map(Json), error))
         }),
+        Action::Undo { call: number, of, result } => {
+            inner
+                .stretch(ctx, Owner::Workflow, Stretch::Workflow, || call(ctx, "undo", (number, of, result.map(Json))));
+        }
+        Action::Update { id, name, body } => inner.stretch(ctx, Owner::Workflow, Stretch::Workflow, || {
+            call(ctx, "update", (id.to_string(), name.as_str(), Json(body)))
+        }),
+        Action::Validate { name, body } => {
+            inner.stretch(ctx, Owner::Reader, Stretch::Workflow, || call(ctx, "validate", (name.as_str(), Json(body))));
+        }
+        Action::Query { name, argument } => {
+            inner.stretch(ctx, Owner::Reader, Stretch::Workflow, || call(ctx, "query", (name.as_str(), argument)));
+        }
         Action::Execute { call: number, handle, attempt } => {
             as_try(ctx, inner, run, handle, || call(ctx, "execute", (number, handle, attempt)));
         }
@@ -113,6 +139,7 @@ fn act(ctx: &Ctx, inner: &Inner, run: &SharedContext, action: Action) {
                     (object.into_value(), None)
                 }
                 News::Body(bytes) => (TypedArray::<u8>::new_copy(ctx.clone(), bytes)?.into_value(), None),
+                News::Value(json) => (Json(json).into_js(ctx)?, None),
                 News::Done => (JsValue::new_null(ctx.clone()), None),
                 News::Failed(message) => (JsValue::new_null(ctx.clone()), Some(message)),
             };

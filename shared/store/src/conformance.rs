@@ -29,6 +29,7 @@ macro_rules! on_every_store {
 on_every_store!(
     what_is_written_is_there_after_reopening,
     a_late_write_takes_nothing_back,
+    a_cell_keeps_its_latest_content,
     a_history_is_read_from_any_place,
     a_gap_in_a_history_is_an_error,
     lists_filter_and_page,
@@ -66,7 +67,6 @@ async fn what_is_written_is_there_after_reopening(url: &str) {
     let store = open(url).await.unwrap();
     assert_eq!(store.checkpoint(0).await.unwrap(), checkpoint(0, 1));
     assert_eq!(store.runs(vec![RunId::generate(), run.id]).await.unwrap(), [None, Some(run.clone())]);
-    assert_eq!(store.starts(vec![start_key(1), start_key(2)]).await.unwrap(), [Some((run.id, run.started_at)), None]);
     assert_eq!(store.chunk(chunk.clone()).await.unwrap(), Some(bytes));
     assert_eq!(store.chunk(deleted).await.unwrap(), None);
     assert_eq!(store.chunk(ChunkId { organization: "other".into(), ..chunk }).await.unwrap(), None);
@@ -77,12 +77,10 @@ async fn a_late_write_takes_nothing_back(url: &str) {
     let store = fresh(url).await;
     let first = || accepted(1, "w", time(0));
     let ended = then(&first().run, vec![failed()]);
-    let mut same_key = accepted(1, "w", time(100_000));
-    same_key.run.id = id(2);
-    let (run, start) = (ended.run.clone(), (id(2), same_key.run.started_at));
+    let run = ended.run.clone();
     for (shard, checkpoint, runs) in [
         (0, checkpoint(0, 900), vec![first()]),
-        (0, checkpoint(1, 7), vec![ended, same_key]),
+        (0, checkpoint(1, 7), vec![ended]),
         (5, checkpoint(0, 3), vec![]),
         (0, checkpoint(1, 6), vec![]),
         (0, checkpoint(0, 900), vec![first()]),
@@ -93,8 +91,32 @@ async fn a_late_write_takes_nothing_back(url: &str) {
     assert_eq!(store.checkpoint(5).await.unwrap(), checkpoint(0, 3));
     assert_eq!(store.checkpoint(1).await.unwrap(), Checkpoint::default());
     assert_eq!(store.runs(vec![run.id]).await.unwrap(), [Some(run.clone())]);
-    assert_eq!(store.starts(vec![start_key(1)]).await.unwrap(), [Some(start)]);
     assert_eq!(pages(&*store, 9, &RunFilter { status: Some(Status::Failed), ..RunFilter::default() }).await, [[run]]);
+}
+
+async fn a_cell_keeps_its_latest_content(url: &str) {
+    let store = fresh(url).await;
+    let expires = Some(Timestamp::now() + std::time::Duration::from_secs(600));
+    let receipt = Cell { expires, content: Content::Receipt(Receipt::of(id(1), true)), ..cell(99, 1, "") };
+    for cells in [
+        (0..20).map(|number| cell(number, 5, "5")).collect(),
+        vec![cell(1, 9, "9"), receipt.clone()],
+        vec![cell(1, 7, "7")],
+    ] {
+        write(&*store, Batch { cells, ..Batch::default() }).await;
+    }
+    assert_eq!(
+        store.cells([1, 50, 99].map(digest).into()).await.unwrap(),
+        [Some(cell(1, 9, "9")), None, Some(receipt)]
+    );
+
+    let mut listed: Vec<Digest> = Vec::new();
+    while let page @ [_, ..] = &store.list_cells(listed.last().copied(), 6).await.unwrap()[..] {
+        listed.extend(page.iter().map(|cell| cell.id));
+    }
+    let mut expected: Vec<Digest> = (0..20).chain([99]).map(digest).collect();
+    [&mut listed, &mut expected].into_iter().for_each(|ids| ids.sort());
+    assert_eq!(listed, expected);
 }
 
 async fn a_history_is_read_from_any_place(url: &str) {
@@ -140,7 +162,14 @@ async fn lists_filter_and_page(url: &str) {
     let run = |number| accepted(number, if number % 5 == 0 { "rare" } else { "usual" }, time(number / 2 * 10_000));
     let mut runs = write_runs(&*store, (0..40).map(run).collect()).await;
     let terminated = FactKind::Ended(Ending::Terminated(Box::new(Failure::new(Code::InvalidJson, "Error", ""))));
-    let asleep = FactKind::Suspended(Wait { on: WaitingOn::Timer, until: None });
+    let asleep = FactKind::Suspended(Wait {
+        on: WaitingOn::Timer,
+        step: "nap".into(),
+        until: None,
+        seen: 0,
+        signals: false,
+        kept_by: None,
+    });
     let later = [FactKind::Ended(Ending::Completed(None)), failed(), asleep, terminated].into_iter().cycle();
     let changes = runs.iter().zip(later).take(35).map(|(run, fact)| then(run, vec![fact])).collect();
     runs.splice(..35, write_runs(&*store, changes).await);
@@ -158,6 +187,8 @@ async fn lists_filter_and_page(url: &str) {
         (RunFilter { workflow_id: Some("x".repeat(70_000)), ..all() }, &|_| false),
         (RunFilter { workflow: Some("x".repeat(70_000).into()), ..all() }, &|_| false),
         (all(), &|_| true),
+        (RunFilter { parent_run_id: Some(id(1)), ..all() }, &|run| run.terms.is_some()),
+        (RunFilter { parent_run_id: Some(id(2)), ..all() }, &|_| false),
         (RunFilter { status: Some(Status::Completed), ..all() }, &|run| run.status() == Status::Completed),
         (RunFilter { status: Some(Status::Queued), ..all() }, &|run| run.status() == Status::Queued),
         (RunFilter { state: Some(StatusGroup::Running), ..all() }, &|run| run.status() == Status::Sleeping),

@@ -16,9 +16,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 use stepwell_model::query::{Finding, Listing, Page, RunFilter};
-use stepwell_model::{
-    Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp,
-};
+use stepwell_model::{Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef};
 
 /// Every write is durable before it returns. It may be repeated, or come late from a recorder that was frozen, without
 /// harm: a run's record never gets shorter, and a checkpoint never goes back.
@@ -34,8 +32,11 @@ pub trait Store: Send + Sync {
     /// About a [`stepwell_model::page`] of facts from the place `from`; none at the end.
     async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>>;
 
-    /// The latest start with each key. One that is more than a day old may be left out.
-    async fn starts(&self, keys: Vec<Digest>) -> Result<Vec<Option<(RunId, Timestamp)>>>;
+    /// One that has expired may be left out.
+    async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>>;
+
+    /// Up to `limit` of all cells, in an order of the store's own.
+    async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>>;
 
     /// Up to `listing.limit`, newest first. Open runs need no index of their own: the scheduler lists those.
     async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Page<Run>>;
@@ -68,6 +69,7 @@ pub struct Batch {
     pub checkpoint: Checkpoint,
     pub runs: Vec<RunChange>,
     pub dead_letters: Vec<DeadLetter>,
+    pub cells: Vec<Cell>,
 }
 
 pub struct RunChange {
@@ -80,13 +82,6 @@ pub struct RunChange {
 impl RunChange {
     fn is_first(&self) -> bool {
         self.facts.len() == self.run.length as usize
-    }
-
-    fn start_key(&self) -> Option<Digest> {
-        match &self.facts.first()?.kind {
-            stepwell_model::FactKind::Accepted(acceptance) => acceptance.start_key,
-            _ => None,
-        }
     }
 }
 

@@ -11,10 +11,10 @@ pub fn time(seconds: u32) -> Timestamp {
 
 /// In no order, and with bytes on both sides of 128, where signed and unsigned comparisons differ.
 pub fn id(number: u32) -> RunId {
-    RunId::from_bytes(*start_key(number).as_bytes())
+    RunId::from_bytes(*digest(number).as_bytes())
 }
 
-pub fn start_key(number: u32) -> Digest {
+pub fn digest(number: u32) -> Digest {
     Digest::of(&[&number.to_le_bytes()])
 }
 
@@ -26,11 +26,9 @@ pub fn accepted(number: u32, workflow: &str, at: Timestamp) -> RunChange {
         workflow_id: Some(format!("id'\0{}", number % 3)),
         origin: if number.is_multiple_of(5) { Origin::Trigger } else { Origin::Api },
         origin_ref: "key".into(),
-        input: Value::null(),
-        trigger: None,
-        seed: Digest::random(),
-        start_key: Some(start_key(number)),
+        source: Source { input: Value::null(), trigger: None, seed: Digest::random() },
         trace: None,
+        terms: number.is_multiple_of(7).then(|| Box::new(Terms { parent: Some(id(1)), ..Terms::default() })),
     };
     let first = Fact { at, kind: FactKind::Accepted(Box::new(acceptance)) };
     then(&Run::begin(id(number), &first).unwrap(), vec![first.kind])
@@ -41,6 +39,16 @@ pub fn then(run: &Run, kinds: Vec<FactKind>) -> RunChange {
     let mut run = run.clone();
     facts.iter().for_each(|fact| run.apply(fact));
     RunChange { run, facts }
+}
+
+pub fn cell(number: u32, sequence: u64, json: &'static str) -> Cell {
+    let key = StateKey { organization: DEFAULT_ORGANIZATION, workflow: "w".into(), key: number.to_string() };
+    Cell {
+        id: digest(number),
+        position: Position { generation: 0, sequence },
+        expires: None,
+        content: Content::State(key, Some(json.into())),
+    }
 }
 
 pub fn failed() -> FactKind {

@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
-use stepwell_model::{Checkpoint, ChunkId, DeadLetter, Fact, RunId, Shard, Snapshot, codec};
+use stepwell_model::{Cell, Checkpoint, ChunkId, DeadLetter, Fact, RunId, Shard, Snapshot, codec};
 use tempfile::NamedTempFile;
 
 use crate::files;
@@ -23,6 +23,7 @@ pub enum Entry {
     Chunk(ChunkId, Bytes),
     DeadLetter(DeadLetter),
     Shard(Shard, Checkpoint, Snapshot),
+    Cell(Cell),
     End,
 }
 

@@ -9,8 +9,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_bus::link::{Link, Links};
 use stepwell_bus::{Bus, blobs, records, triggers};
 use stepwell_model::command::{GetLimits, GetOrganizations};
-use stepwell_model::query::{ListDeadLetters, ListRuns, ListSnapshots, Listing, RunFilter};
-use stepwell_model::{BlobRef, Checkpoint, Event, FactKind, Name, Program, Run, Snapshot, Timestamp, Value};
+use stepwell_model::query::{ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, RunFilter};
+use stepwell_model::{BlobRef, Checkpoint, Content, Event, Name, Program, Run, RunId, Snapshot, Timestamp, Value};
 
 use super::archive::{Entry, Writer};
 
@@ -20,9 +20,8 @@ const HISTORIES_AT_ONCE: usize = 32;
 struct Export<'a> {
     bus: &'a Bus,
     writer: Writer,
-    /// Code, and the values of triggers, can be shared. Other values are not remembered.
-    shared_blobs: HashSet<(Name, BlobRef)>,
-    runs: usize,
+    blobs: HashSet<(Name, BlobRef)>,
+    runs: HashSet<RunId>,
 }
 
 /// Gives the number of runs.
@@ -31,15 +30,16 @@ pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<usize> {
     let directory = async { tokio::try_join!(links.to(0).send(GetLimits), links.to(0).send(GetOrganizations)) };
     let (limits, organizations) =
         tokio::time::timeout(PATIENCE / 8, directory).await.context("no scheduler answers")??;
-    let mut export = Export { bus, writer: Writer::create(path)?, shared_blobs: HashSet::new(), runs: 0 };
+    let mut export = Export { bus, writer: Writer::create(path)?, blobs: HashSet::new(), runs: HashSet::new() };
     for shard in
         0..limits.shards.max(organizations.iter().map(|organization| organization.shard + 1).max().unwrap_or(1))
     {
         let here = organizations.iter().filter(|organization| organization.shard == shard);
         export.shard(&links.to(shard), here.map(|organization| organization.name.clone()).collect()).await?;
     }
+    export.cells().await?;
     export.writer.finish(path)?;
-    Ok(export.runs)
+    Ok(export.runs.len())
 }
 
 impl Export<'_> {
@@ -50,8 +50,11 @@ impl Export<'_> {
         for event in snapshot.settings() {
             if let Event::VersionAdded { organization, version } = event {
                 let Program::Script(code) = version.code;
-                self.value(organization, &Value::Blob(code), true).await?;
+                self.value(organization, &Value::Blob(code)).await?;
             }
+        }
+        for broadcast in snapshot.broadcasts.values() {
+            self.value(&broadcast.organization, &broadcast.body.value).await?;
         }
         for organization in organizations {
             let listing = Listing { organization, limit: 1000, cursor: None, fresh_to: (shard, checkpoint.position) };
@@ -117,17 +120,32 @@ impl Export<'_> {
         while let Some((run, mut facts)) = histories.try_next().await? {
             ensure!(facts.len() >= run.length as usize, "the store lacks part of run {}", run.id);
             facts.truncate(run.length as usize);
-            for fact in &facts {
-                let trigger =
-                    if let FactKind::Accepted(accepted) = &fact.kind { accepted.trigger.as_ref() } else { None };
-                for value in fact.kind.value().into_iter().chain(trigger) {
-                    self.value(&run.organization, value, trigger.is_some()).await?;
-                }
+            for value in facts.iter().flat_map(|fact| fact.kind.values()) {
+                self.value(&run.organization, value).await?;
             }
             self.writer.write(&Entry::Run(run.id, facts))?;
-            self.runs += 1;
+            self.runs.insert(run.id);
         }
         Ok(())
+    }
+
+    /// As they are now, since the store keeps no earlier values. A receipt of a run that the backup lacks is left out.
+    async fn cells(&mut self) -> anyhow::Result<()> {
+        let mut after = None;
+        loop {
+            let cells = records::ask(self.bus, ListCells(after)).await?;
+            let Some(last) = cells.last() else { return Ok(()) };
+            after = Some(last.id);
+            for cell in cells {
+                let is_whole = match &cell.content {
+                    Content::Receipt(receipt) => receipt.runs.iter().all(|run| self.runs.contains(run)),
+                    Content::State(_, json) => json.is_some(),
+                };
+                if is_whole && cell.expires.is_none_or(|at| at > Timestamp::now()) {
+                    self.writer.write(&Entry::Cell(cell))?;
+                }
+            }
+        }
     }
 
     async fn dead_letters(&mut self, mut listing: Listing, checkpoint: Checkpoint) -> anyhow::Result<()> {
@@ -135,7 +153,7 @@ impl Export<'_> {
             let page = records::ask(self.bus, ListDeadLetters(listing.clone())).await?;
             for letter in page.items.into_iter().filter(|letter| letter.at <= checkpoint.at) {
                 for value in [&letter.body, &letter.trigger] {
-                    self.value(&letter.organization, value, false).await?;
+                    self.value(&letter.organization, value).await?;
                 }
                 self.writer.write(&Entry::DeadLetter(letter))?;
             }
@@ -144,9 +162,9 @@ impl Export<'_> {
         }
     }
 
-    async fn value(&mut self, organization: &Name, value: &Value, shared: bool) -> anyhow::Result<()> {
+    async fn value(&mut self, organization: &Name, value: &Value) -> anyhow::Result<()> {
         let Value::Blob(blob) = *value else { return Ok(()) };
-        if shared && !self.shared_blobs.insert((organization.clone(), blob)) {
+        if !self.blobs.insert((organization.clone(), blob)) {
             return Ok(());
         }
         match blobs::get(self.bus, organization, blob).await {

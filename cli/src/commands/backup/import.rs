@@ -26,6 +26,7 @@ pub async fn import(store: &dyn Store, entries: Reader) -> anyhow::Result<usize>
                 runs += 1;
             }
             Entry::DeadLetter(letter) => bytes += 512 + batch.dead_letters.push_mut(letter).body.inline_bytes(),
+            Entry::Cell(cell) => bytes += codec::length(batch.cells.push_mut(cell)),
             Entry::Chunk(chunk, bytes) => store.write_chunks(vec![(chunk, bytes)]).await?,
             Entry::Shard(shard, checkpoint, snapshot) => shards.push((shard, checkpoint, snapshot)),
             Entry::End => {}

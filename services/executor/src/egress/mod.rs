@@ -31,7 +31,7 @@ pub(crate) struct Egress {
 pub(crate) struct Exchange {
     pub operation: Handle,
     pub context: SharedContext,
-    pub news: Arc<Notify>,
+    pub news: Arc<crate::mail::Bell>,
     /// There is room for more of the body.
     pub resumed: Arc<Notify>,
 }
@@ -70,7 +70,7 @@ impl Egress {
                 context.lock().request_failed(*operation, format!("fetch failed: {error}"), fate, Timestamp::now())
             }
         }
-        exchange.news.notify_one();
+        exchange.news.rung.notify_one();
     }
 
     /// Follows redirects by hand: the guard must see each, and a failure after one must not look like a request that
@@ -133,7 +133,7 @@ impl Exchange {
 
     fn wake(&self) {
         if self.context.lock().has_news() {
-            self.news.notify_one();
+            self.news.rung.notify_one();
         }
     }
 }

@@ -29,7 +29,7 @@ pub(super) async fn list(
     Developer(Caller { tenant, .. }): Developer,
     Parameters(paging): Parameters<Paging>,
 ) -> Answer {
-    let listing = tenant.listing(paging.limit, paging.cursor.as_deref()).await?;
+    let listing = tenant.asked_listing(paging.limit, paging.cursor.as_deref()).await?;
     let mut page = patiently(records::ask(&ingress.bus, ListDeadLetters(listing))).await?;
     let (mut letters, mut bytes) = (Vec::new(), 0);
     for letter in &page.items {

@@ -52,9 +52,21 @@ impl IntoResponse for ApiError {
         let (status, hint) = match self.code {
             Code::Unauthenticated => (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer"))),
             Code::Forbidden => (StatusCode::FORBIDDEN, None),
-            Code::NotFound | Code::WorkflowNotFound | Code::RunNotFound => (StatusCode::NOT_FOUND, None),
+            Code::NotFound
+            | Code::WorkflowNotFound
+            | Code::RunNotFound
+            | Code::StepNotFound
+            | Code::ApprovalNotFound
+            | Code::BatchNotFound
+            | Code::QueryNotFound => (StatusCode::NOT_FOUND, None),
             Code::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, None),
-            Code::WorkflowIdInUse | Code::ConcurrentChange => (StatusCode::CONFLICT, None),
+            Code::WorkflowIdInUse
+            | Code::WorkflowIdReused
+            | Code::RunClosed
+            | Code::ApprovalDecided
+            | Code::BatchEnded
+            | Code::ConcurrentChange => (StatusCode::CONFLICT, None),
+            Code::UpdateRejected | Code::UpdateFailed | Code::QueryFailed => (StatusCode::UNPROCESSABLE_ENTITY, None),
             Code::PayloadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
             Code::Overloaded => (StatusCode::TOO_MANY_REQUESTS, Some((header::RETRY_AFTER, "1"))),
             Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1"))),

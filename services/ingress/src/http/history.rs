@@ -6,11 +6,12 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
+use stepwell_model::action::Target;
 use stepwell_model::{Fact, MIB, Refusal};
 
 use super::auth::{Caller, Developer, Viewer};
-use super::input::{Parameters, Segment};
-use super::{Answer, Shared, runs};
+use super::input::{Addressed, Parameters};
+use super::{Answer, Shared};
 use crate::views;
 use crate::{Ingress, Tenant};
 
@@ -21,7 +22,7 @@ const OUTPUT_BYTES_PER_PAGE: usize = 64 * MIB;
 #[serde(deny_unknown_fields)]
 pub(super) struct From {
     #[serde(default)]
-    cursor: u32,
+    pub cursor: u32,
 }
 
 /// `{ <name>: items, nextCursor }`
@@ -39,12 +40,12 @@ impl<T: Serialize> Serialize for Listed<T> {
 pub(super) async fn steps(
     State(ingress): Shared,
     Viewer(Caller { tenant, .. }): Viewer,
-    Segment(id): Segment,
+    Addressed(target): Addressed,
     Parameters(from): Parameters<From>,
 ) -> Answer {
-    let run = runs::find(&ingress, &tenant, &id).await?;
+    let run = ingress.run(&tenant, &target, None).await?;
     let history = ingress.history(&tenant, &run, 0).await?;
-    let mut steps = views::steps(&history);
+    let mut steps = views::steps(run.id, &history);
     let total = steps.len();
     steps.drain(..total.min(from.cursor as usize));
     let (mut outputs, mut bytes) = (Vec::new(), 0);
@@ -69,10 +70,10 @@ pub(super) async fn steps(
 async fn facts(
     ingress: &Ingress,
     tenant: &Tenant,
-    id: &str,
+    target: &Target,
     from: From,
 ) -> Result<(Vec<Fact>, Option<usize>), Refusal> {
-    let run = runs::find(ingress, tenant, id).await?;
+    let run = ingress.run(tenant, target, None).await?;
     let from = from.cursor.min(run.length);
     let facts = ingress.history(tenant, &run, from).await?;
     let next = run.is_open().then_some(from as usize + facts.len());
@@ -84,10 +85,10 @@ macro_rules! fact_lists {
         pub(super) async fn $handler(
             State(ingress): Shared,
             Viewer(Caller { tenant, .. }): Viewer,
-            Segment(id): Segment,
+            Addressed(target): Addressed,
             Parameters(from): Parameters<From>,
         ) -> Answer {
-            let (facts, next) = facts(&ingress, &tenant, &id, from).await?;
+            let (facts, next) = facts(&ingress, &tenant, &target, from).await?;
             Ok(Json(Listed($name, facts.iter().filter_map($view).collect::<Vec<_>>(), next)).into_response())
         }
     )*};
@@ -102,8 +103,8 @@ fact_lists! {
 pub(super) async fn payload(
     State(ingress): Shared,
     Developer(Caller { tenant, .. }): Developer,
-    Segment(id): Segment,
+    Addressed(target): Addressed,
 ) -> Answer {
-    let run = runs::find(&ingress, &tenant, &id).await?;
+    let run = ingress.run(&tenant, &target, None).await?;
     Ok(([(CONTENT_TYPE, "application/json")], ingress.input(&tenant, &run).await?).into_response())
 }

@@ -1,24 +1,28 @@
 //! Reading what callers send, with errors in the API's own form.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequestParts, Path, Query};
+use axum::extract::{FromRequestParts, Query, RawPathParams};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use stepwell_model::action::Target;
 use stepwell_model::query::{Cursor, Listing};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Code, Limits, MIB, Refusal};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use stepwell_model::{Code, Limits, MIB, Refusal, check_length};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::error::{ApiError, invalid};
 use crate::Tenant;
+use crate::reads::no_such_run;
 
-const WAIT_MAX: Duration = Duration::from_secs(30);
+pub(super) const WAIT_MAX: Duration = Duration::from_secs(30);
+const REMARK_BYTES_MAX: usize = 1000;
 const BODY_TIME: Duration = Duration::from_secs(120);
 const SMALL_BODY_BYTES: usize = 64 * 1024;
 const BUDGET_BYTES: usize = 512 * MIB;
@@ -40,15 +44,34 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     }
 }
 
-/// The one variable part of the path.
+async fn path_part(parts: &mut Parts, name: &str) -> Result<Option<String>, Refusal> {
+    let all = RawPathParams::from_request_parts(parts, &()).await.map_err(|error| invalid(error.body_text()))?;
+    // Longer than any name or id, so that nothing is cut to one that exists.
+    Ok(all.iter().find(|(key, _)| *key == name).map(|(_, text)| stepwell_model::shorten(text.to_owned(), 1100)))
+}
+
+/// The path's `{name}`.
 pub(super) struct Segment(pub String);
 
-impl<S: Send + Sync> FromRequestParts<S> for Segment {
+impl<S: Sync> FromRequestParts<S> for Segment {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let Path(segment) = Path::from_request_parts(parts, state).await.map_err(|error| invalid(error.body_text()))?;
-        Ok(Self(stepwell_model::shorten(segment, 256)))
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(path_part(parts, "name").await?.unwrap_or_default()))
+    }
+}
+
+/// The run that the path names, by its id or by its workflow id.
+pub(super) struct Addressed(pub Target);
+
+impl<S: Sync> FromRequestParts<S> for Addressed {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(match path_part(parts, "run").await? {
+            Some(id) => Target::Run(id.parse().map_err(|_| no_such_run(format_args!("{id:?}")))?),
+            None => Target::WorkflowId(path_part(parts, "workflow_id").await?.unwrap_or_default()),
+        }))
     }
 }
 
@@ -66,24 +89,33 @@ impl WaitParameter {
     }
 }
 
+pub(super) fn page_length(limit: Option<usize>) -> Result<usize, Refusal> {
+    let limit = limit.unwrap_or(PAGE_LENGTH);
+    (1..=PAGE_LENGTH_MAX)
+        .contains(&limit)
+        .then_some(limit)
+        .ok_or_else(|| invalid(format!("limit must be from 1 to {PAGE_LENGTH_MAX}")))
+}
+
 impl Tenant {
-    pub(super) async fn listing(&self, limit: Option<usize>, cursor: Option<&str>) -> Result<Listing, Refusal> {
-        let limit = limit.unwrap_or(PAGE_LENGTH);
-        if !(1..=PAGE_LENGTH_MAX).contains(&limit) {
-            return Err(invalid(format!("limit must be from 1 to {PAGE_LENGTH_MAX}")));
-        }
-        let cursor = cursor.map(str::parse::<Cursor>).transpose().map_err(invalid)?;
-        let fresh_to = (self.link.shard(), self.now_committed().await?);
-        Ok(Listing { organization: self.organization.clone(), limit, cursor, fresh_to })
+    pub(super) async fn asked_listing(&self, limit: Option<usize>, cursor: Option<&str>) -> Result<Listing, Refusal> {
+        self.listing(page_length(limit)?, cursor.map(str::parse::<Cursor>).transpose().map_err(invalid)?).await
     }
 }
 
+/// A reason or a comment.
+pub(super) fn remark(what: &str, text: Option<String>) -> Result<Option<String>, Refusal> {
+    let text = text.filter(|text| !text.is_empty());
+    text.as_ref().map(|text| check_length(what, text, REMARK_BYTES_MAX)).transpose().map_err(invalid)?;
+    Ok(text)
+}
+
 /// Bounds the memory that large bodies take together.
-pub(crate) struct BodyBudget(Semaphore);
+pub(crate) struct BodyBudget(Arc<Semaphore>);
 
 impl Default for BodyBudget {
     fn default() -> Self {
-        Self(Semaphore::new(BUDGET_BYTES))
+        Self(Arc::new(Semaphore::new(BUDGET_BYTES)))
     }
 }
 
@@ -94,7 +126,7 @@ impl BodyBudget {
         body: Body,
         bytes_max: usize,
         too_large: impl Fn(usize) -> Refusal,
-    ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Refusal> {
+    ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Refusal> {
         let declared = body.size_hint().exact().map(|bytes| bytes as usize);
         let mut pieces = body.into_data_stream();
         let read = async {
@@ -108,7 +140,12 @@ impl BodyBudget {
                 if length > bytes_max {
                     return Err(too_large(length));
                 } else if length > SMALL_BODY_BYTES && permit.is_none() {
-                    permit = self.0.acquire_many(declared.unwrap_or(bytes_max).min(BUDGET_BYTES) as u32).await.ok();
+                    permit = self
+                        .0
+                        .clone()
+                        .acquire_many_owned(declared.unwrap_or(bytes_max).min(BUDGET_BYTES) as u32)
+                        .await
+                        .ok();
                 }
                 bytes.extend_from_slice(&piece);
             }
@@ -137,11 +174,14 @@ pub(super) fn too_large(what: &str, bytes: usize, limits: &Limits) -> Refusal {
 /// A blank body counts as `blank`.
 pub(crate) fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8], blank: &'static [u8]) -> Result<T, Refusal> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    serde_json::from_slice(if body.trim_ascii().is_empty() { blank } else { body }).map_err(|error| {
-        match error.is_data() {
-            true => invalid(format!("the body is not as expected: {error}")),
-            false => Refusal::new(Code::InvalidJson, format!("the body is not JSON: {error}")),
+    let body = if body.trim_ascii().is_empty() { blank } else { body };
+    serde_json::from_slice(body).map_err(|error| match error.is_data() {
+        // Once more, since only the slower way names the field.
+        true => {
+            let named = str::from_utf8(body).ok().and_then(|text| stepwell_model::parse_options::<T>(text).err());
+            invalid(format!("the body is not as expected: {}", named.unwrap_or_else(|| error.to_string())))
         }
+        false => Refusal::new(Code::InvalidJson, format!("the body is not JSON: {error}")),
     })
 }
 

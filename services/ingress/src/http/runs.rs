@@ -2,71 +2,75 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use serde::{Deserialize, Serialize};
-use stepwell_bus::records;
-use stepwell_model::command::{GetOpenRuns, GetRun};
-use stepwell_model::query::{ListRuns, Page, RunFilter};
-use stepwell_model::{Code, Name, Origin, Phase, Refusal, Run, RunId, Status, StatusGroup, Timestamp};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use stepwell_model::action::{Acted, Target};
+use stepwell_model::command::GetRun;
+use stepwell_model::query::Page;
+use stepwell_model::{Phase, Refusal, Run, Status, StatusGroup};
 
 use super::auth::{Caller, Viewer};
-use super::input::{Parameters, Segment, WaitParameter};
-use super::{Answer, Shared};
-use crate::reads::{no_such_run, patiently};
+use super::error::invalid;
+use super::input::{Addressed, Parameters, WaitParameter};
+use super::{Answer, Shared, filter};
+use crate::reads::patiently;
 use crate::views::{RunView, raw};
 use crate::{Ingress, Tenant};
 
 pub(super) async fn get(
     State(ingress): Shared,
     Viewer(Caller { tenant, .. }): Viewer,
-    Segment(id): Segment,
+    Addressed(target): Addressed,
     Parameters(wait): Parameters<WaitParameter>,
 ) -> Answer {
-    let (id, until) = (parse_id(&id)?, wait.until()?);
-    let waiter = until.and_then(|_| ingress.waiters.add(id));
-    let mut run = ingress.run(&tenant, id, waiter.is_some()).await?;
-    if let Some(until) = until {
-        run = ingress.await_end(&tenant, run, waiter, until).await;
-    }
+    let until = wait.until()?;
+    let run = match target {
+        Target::Run(id) => ingress.run_by(&tenant, id, until).await?,
+        Target::WorkflowId(_) => {
+            let mut run = ingress.run(&tenant, &target, None).await?;
+            let mut next = until.map(|_| run.id);
+            while let Some(id) = next {
+                run = ingress.run_by(&tenant, id, until).await?;
+                // A cron would never be done, so a tick that worked ends the wait.
+                let has_time = until.is_some_and(|until| tokio::time::Instant::now() < until);
+                next = run.ties().next_run.filter(|_| run.status() != Status::Completed && has_time);
+            }
+            run
+        }
+    };
     Ok(render(&ingress, &run, None).await?)
 }
 
-fn parse_id(id: &str) -> Result<RunId, Refusal> {
-    id.parse().map_err(|_| no_such_run(format_args!("{id:?}")))
-}
-
-pub(super) async fn find(ingress: &Ingress, tenant: &Tenant, id: &str) -> Result<Box<Run>, Refusal> {
-    ingress.run(tenant, parse_id(id)?, false).await
-}
-
-pub(super) async fn render(ingress: &Ingress, run: &Run, created: Option<bool>) -> Result<Response, Refusal> {
+pub(super) async fn json(ingress: &Ingress, run: &Run, created: Option<bool>) -> Result<String, Refusal> {
     let output = match run.output() {
         Some(output) => Some(ingress.resolve(&run.organization, output).await?),
         None => (run.status() == Status::Completed).then(|| "null".into()),
     };
-    Ok(Json(RunView { output: output.as_deref().map(raw).transpose()?, created, ..RunView::of(run) }).into_response())
+    let view =
+        RunView { output: output.as_deref().map(raw).transpose()?, created, ..RunView::of(run, &ingress.limits) };
+    let mut json = Vec::with_capacity(1024 + output.as_ref().map_or(0, bytes::Bytes::len));
+    serde_json::to_writer(&mut json, &view).expect("a view is plain data");
+    Ok(String::from_utf8(json).expect("JSON is text"))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct ListParameters {
-    status: Option<Status>,
-    state: Option<StatusGroup>,
-    workflow: Option<Name>,
-    origin: Option<Origin>,
-    workflow_id: Option<String>,
-    version: Option<Name>,
-    error_code: Option<Code>,
-    since: Option<Timestamp>,
-    until: Option<Timestamp>,
-    limit: Option<usize>,
-    cursor: Option<String>,
+pub(super) async fn render(ingress: &Ingress, run: &Run, created: Option<bool>) -> Result<Response, Refusal> {
+    Ok(([(CONTENT_TYPE, "application/json")], json(ingress, run, created).await?).into_response())
+}
+
+/// The run that an action was done to.
+pub(super) async fn render_acted(ingress: &Ingress, tenant: &Tenant, acted: Acted) -> Result<Response, Refusal> {
+    match acted.run {
+        Some(run) => render(ingress, &run, None).await,
+        None => render(ingress, &*ingress.run_by(tenant, acted.receipt.runs[0], None).await?, None).await,
+    }
 }
 
 pub(super) async fn list(
     State(ingress): Shared,
     Viewer(Caller { tenant, .. }): Viewer,
-    Parameters(given): Parameters<ListParameters>,
+    Parameters(mut given): Parameters<Map<String, Value>>,
 ) -> Answer {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
@@ -74,23 +78,29 @@ pub(super) async fn list(
         runs: Vec<RunView<'a>>,
         next_cursor: Option<String>,
     }
-    let ListParameters { status, state, workflow, origin, workflow_id, version, error_code, since, until, .. } = given;
-    let filter = RunFilter { status, state, workflow, origin, workflow_id, version, error_code, since, until };
-    let listing = tenant.listing(given.limit, given.cursor.as_deref()).await?;
-    let page = match filter.group().is_some_and(StatusGroup::is_open) {
-        true => patiently(tenant.link.send(GetOpenRuns(ListRuns { listing, filter }))).await?,
-        false => explained(&tenant, patiently(records::ask(&ingress.bus, ListRuns { listing, filter })).await?).await?,
-    };
-    let next_cursor = page.next.map(|cursor| cursor.to_string());
-    Ok(Json(Listed { runs: page.items.iter().map(RunView::of).collect(), next_cursor }).into_response())
+    let [limit, cursor, query] =
+        ["limit", "cursor", "query"].map(|name| given.remove(name)?.as_str().map(str::to_owned));
+    let limit = limit.map(|limit| limit.parse().map_err(|_| invalid("limit must be a whole number"))).transpose()?;
+    let filter = filter::parse(given, query.as_deref())?;
+    let from_store = !filter.group().is_some_and(StatusGroup::is_open);
+    let mut page = ingress.runs(&tenant, tenant.asked_listing(limit, cursor.as_deref()).await?, filter).await?;
+    if from_store {
+        explain(&tenant, &mut page).await?;
+    }
+    let (runs, next_cursor) =
+        (page.items.iter().map(|run| RunView::of(run, &ingress.limits)), page.next.map(|cursor| cursor.to_string()));
+    Ok(Json(Listed { runs: runs.collect(), next_cursor }).into_response())
 }
 
 /// Only the scheduler knows why a ready run waits.
-async fn explained(tenant: &Tenant, mut page: Page<Run>) -> Result<Page<Run>, Refusal> {
-    let ready = page.items.iter_mut().filter(|run| run.phase == Phase::Ready).map(|run| {
-        let asked = tenant.link.send(GetRun { organization: run.organization.clone(), run: run.id, watch: false });
+async fn explain(tenant: &Tenant, page: &mut Page<Run>) -> Result<(), Refusal> {
+    let ready = page.items.iter_mut().filter(|run| matches!(run.phase, Phase::Ready | Phase::Delayed(_))).map(|run| {
+        let asked = tenant.link.send(GetRun {
+            organization: run.organization.clone(),
+            target: Target::Run(run.id),
+            watch: None,
+        });
         async { asked.await.map(|current| run.waiting_for = current.and_then(|current| current.waiting_for)) }
     });
-    patiently(futures_util::future::try_join_all(ready)).await?;
-    Ok(page)
+    patiently(futures_util::future::try_join_all(ready)).await.map(drop)
 }

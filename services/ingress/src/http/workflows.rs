@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::json;
 use stepwell_bus::blobs;
 use stepwell_bus::link::COMMAND_BYTES_MAX;
-use stepwell_model::bundle::{Build, BuiltWorkflow, Sources};
+use stepwell_model::bundle::{Build, Sources};
 use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
-use stepwell_model::{Code, MIB, Name, Program, Published, Refusal, Version, codec};
+use stepwell_model::{Code, Definition, MIB, Name, Program, Published, Refusal, TriggerRule, Version, codec};
 
 use super::auth::{Caller, Developer, Operator, Viewer};
 use super::input::{Segment, parse_object};
@@ -43,16 +43,9 @@ pub(super) async fn deploy(State(ingress): Shared, Developer(Caller { tenant, ..
         let bytes = codec::encode(&bundle);
         let put = async { Ok(blobs::put_code(&ingress.bus, &tenant.organization, &bytes).await) };
         let (code, id) = (Program::Script(patiently(put).await?), Name::from(&bundle.source_hash[..16]));
-        let version = |BuiltWorkflow { name, triggers, read_only }| Version {
-            workflow: name,
-            id: id.clone(),
-            code,
-            triggers,
-            read_only,
-        };
-        versions.extend(workflows.into_iter().map(version));
+        versions.extend(workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }));
     }
-    versions.sort_by(|one, other| one.workflow.cmp(&other.workflow));
+    versions.sort_by(|one, other| one.definition.name.cmp(&other.definition.name));
     // The journal gets each version twice: added, and published.
     if codec::encode(&versions).len() > COMMAND_BYTES_MAX / 2 {
         let message = format!("{} workflows are too many for one deploy; deploy them in parts", versions.len());
@@ -69,7 +62,7 @@ pub(super) async fn list(Viewer(Caller { tenant, .. }): Viewer) -> Answer {
     loop {
         let page = page(&tenant, from).await?;
         let Some(last) = page.last() else { return Ok(Json(json!({ "workflows": workflows })).into_response()) };
-        from = format!("{}\0", last.version.workflow).into();
+        from = format!("{}\0", last.version.definition.name).into();
         workflows.extend(page.iter().map(describe_published));
     }
 }
@@ -90,7 +83,7 @@ pub(super) async fn set_paused<const PAUSED: bool>(
 
 async fn show(tenant: &Tenant, name: String) -> Answer {
     let page = page(tenant, name.as_str().into()).await?;
-    let found = page.first().filter(|published| published.version.workflow == name);
+    let found = page.first().filter(|published| published.version.definition.name == name);
     Ok(Json(describe_published(found.ok_or_else(|| Refusal::no_such_workflow(&name))?)).into_response())
 }
 
@@ -99,7 +92,15 @@ async fn page(tenant: &Tenant, from: Name) -> Result<Vec<Published>, Refusal> {
 }
 
 fn describe(version: &Version) -> serde_json::Value {
-    json!({ "name": version.workflow, "version": version.id, "triggers": version.triggers, "readOnly": version.read_only })
+    let Definition { name, triggers, read_only, workflow_id, .. } = &version.definition;
+    let trigger = |TriggerRule { event, signal, start }: &TriggerRule| match signal {
+        Some(signal) => json!({ "event": event, "signal": signal, "start": start }),
+        None => json!({ "event": event }),
+    };
+    let triggers: Vec<_> = triggers.iter().map(trigger).collect();
+    let mut description = json!({ "name": name, "version": version.id, "triggers": triggers, "readOnly": read_only });
+    workflow_id.iter().for_each(|template| description["workflowId"] = json!(template));
+    description
 }
 
 fn describe_published(published: &Published) -> serde_json::Value {

@@ -1,7 +1,10 @@
 //! Single facts: the entries of a run's timeline, logs and recorded requests.
 
 use serde::Serialize;
-use stepwell_model::{Ending, Fact, FactKind, Level, StepFact, StepId, Timestamp, TryId, WaitingOn};
+use stepwell_model::{
+    Answer, Arrival, Ask, Awaited, Decision, Ending, Fact, FactKind, Finish, Level, RunId, StepFact, StepId, StepKind,
+    Timestamp, TryId, UpdateFact, WaitingOn,
+};
 
 use super::ErrorView;
 
@@ -11,11 +14,12 @@ struct Source<'a> {
     step: Option<&'a str>,
     occurrence: Option<u32>,
     attempt: Option<u32>,
+    undo: Option<bool>,
 }
 
 impl<'a> Source<'a> {
     fn of(step: &'a StepId, attempt: Option<u32>) -> Self {
-        Self { step: Some(&step.name), occurrence: Some(step.occurrence), attempt }
+        Self { step: Some(&step.name), occurrence: Some(step.occurrence), attempt, undo: step.undo.then_some(true) }
     }
 
     fn of_try(id: &'a TryId) -> Self {
@@ -31,6 +35,14 @@ pub(crate) struct TimelineEvent<'a> {
     r#type: &'static str,
     #[serde(flatten)]
     source: Source<'a>,
+    kind: Option<StepKind>,
+    /// Of a signal or an update.
+    name: Option<&'a str>,
+    update_id: Option<String>,
+    /// Of a child, or of the next run.
+    run_id: Option<RunId>,
+    decision: Option<Decision>,
+    by: Option<&'a str>,
     executor: Option<String>,
     waiting_on: Option<WaitingOn>,
     until: Option<Timestamp>,
@@ -40,41 +52,94 @@ pub(crate) struct TimelineEvent<'a> {
 
 pub(crate) fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
     let event = |r#type| TimelineEvent { at: *at, r#type, ..TimelineEvent::default() };
+    let with_error = |r#type, error| TimelineEvent { error: Option::map(error, ErrorView::from), ..event(r#type) };
+    let of_step = |r#type, step| TimelineEvent { source: Source::of(step, None), ..event(r#type) };
     Some(match kind {
         FactKind::Accepted(_) => event("accepted"),
         FactKind::Claimed(holder) => TimelineEvent { executor: Some(holder.executor.to_string()), ..event("claimed") },
         FactKind::Woken => event("woken"),
         FactKind::HolderLost => event("restarted"),
         FactKind::HandedBack => event("handedBack"),
+        FactKind::Paused => event("paused"),
+        FactKind::Resumed => event("resumed"),
+        FactKind::Followed(next) => TimelineEvent { run_id: Some(*next), ..event("followed") },
         FactKind::Suspended(wait) => {
             TimelineEvent { waiting_on: Some(wait.on), until: wait.until, ..event("suspended") }
         }
-        FactKind::Ended(Ending::Completed(_)) => event("completed"),
-        FactKind::Ended(Ending::Failed(error)) => TimelineEvent { error: Some((&**error).into()), ..event("failed") },
-        FactKind::Ended(Ending::Terminated(error)) => {
-            TimelineEvent { error: Some((&**error).into()), ..event("terminated") }
+        FactKind::Unwinding { ending, .. } => with_error("undoing", ending.error()),
+        FactKind::Ended(ending) => with_error(ending_type(ending), ending.error()),
+        FactKind::Step(step, fact) => return step_event(*at, step, fact),
+        FactKind::Kept(kept) if let FactKind::Step(step, StepFact::Finished(_)) = &**kept => of_step("stepKept", step),
+        FactKind::Registered(pending) if let Awaited::Child { run, .. } = pending.what => {
+            TimelineEvent { run_id: Some(run), ..of_step("childAwaited", &pending.step) }
         }
-        FactKind::Step(step, fact) => {
-            let event = |r#type, attempt| TimelineEvent { source: Source::of(step, attempt), ..event(r#type) };
-            match fact {
-                StepFact::TryStarted { attempt } => event("stepStarted", Some(*attempt)),
-                StepFact::SleepStarted { until } => {
-                    TimelineEvent { until: Some(*until), ..event("stepSleeping", None) }
+        FactKind::Arrived(arrival) => match &**arrival {
+            Arrival::Signal(signal) => TimelineEvent { name: Some(&signal.name), ..event("signalReceived") },
+            Arrival::Cancel(why) => with_error("cancelRequested", Some(&**why)),
+            Arrival::Answer(step, Answer::Decided(verdict)) => TimelineEvent {
+                decision: Some(verdict.decision),
+                by: verdict.by.as_deref(),
+                ..of_step("approvalDecided", step)
+            },
+            _ => return None,
+        },
+        FactKind::Update(fact) => match &**fact {
+            UpdateFact::Accepted(update) => TimelineEvent {
+                name: Some(&update.name),
+                update_id: Some(update.id.to_string()),
+                ..event("updateAccepted")
+            },
+            UpdateFact::Finished(id, outcome) => {
+                let r#type = if outcome.is_ok() { "updateCompleted" } else { "updateFailed" };
+                TimelineEvent {
+                    update_id: Some(id.to_string()),
+                    ..with_error(r#type, outcome.as_ref().err().map(|error| &**error))
                 }
-                StepFact::TryFailed { attempt, error, retry_at, .. } => TimelineEvent {
-                    until: Some(*retry_at),
-                    error: Some((&**error).into()),
-                    ..event("stepRetrying", Some(*attempt))
-                },
-                StepFact::Finished { attempt, started_at, outcome, .. } => TimelineEvent {
-                    duration_ms: Some(at.rounded_millis_since(*started_at)),
-                    error: outcome.as_ref().err().map(|error| (&**error).into()),
-                    ..event(if outcome.is_ok() { "stepCompleted" } else { "stepFailed" }, Some(*attempt))
-                },
-                StepFact::EffectBegun { .. } | StepFact::EffectRefused { .. } => return None,
+            }
+            UpdateFact::Rejected(..) => return None,
+        },
+        _ => return None,
+    })
+}
+
+fn ending_type(ending: &Ending) -> &'static str {
+    match ending {
+        Ending::Completed(_) => "completed",
+        Ending::ContinuedAsNew(_) => "continuedAsNew",
+        Ending::Failed(_) => "failed",
+        Ending::TimedOut(_) => "timedOut",
+        Ending::Cancelled(_) => "cancelled",
+        Ending::Terminated(_) => "terminated",
+    }
+}
+
+fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option<TimelineEvent<'a>> {
+    let event =
+        |r#type, attempt| TimelineEvent { at, r#type, source: Source::of(step, attempt), ..TimelineEvent::default() };
+    Some(match fact {
+        StepFact::TryStarted { attempt } => event("stepStarted", Some(*attempt)),
+        StepFact::Asked { ask, .. } => {
+            let (kind, r#type) =
+                (ask.kind(), if matches!(**ask, Ask::Sleep { .. }) { "stepSleeping" } else { "stepWaiting" });
+            TimelineEvent {
+                kind: Some(kind),
+                waiting_on: Some(kind.waits_on()?),
+                until: ask.until(),
+                ..event(r#type, None)
             }
         }
-        FactKind::Log(_) | FactKind::Request(_) => return None,
+        StepFact::TryFailed { attempt, error, retry_at, .. } => TimelineEvent {
+            until: Some(*retry_at),
+            error: Some((&**error).into()),
+            ..event("stepRetrying", Some(*attempt))
+        },
+        StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => TimelineEvent {
+            kind: Some(*kind),
+            duration_ms: Some(at.rounded_millis_since(*started_at)),
+            error: outcome.as_ref().err().map(|error| (&**error).into()),
+            ..event(if outcome.is_ok() { "stepCompleted" } else { "stepFailed" }, Some(*attempt))
+        },
+        StepFact::EffectBegun { .. } | StepFact::EffectRefused { .. } | StepFact::Undone { .. } => return None,
     })
 }
 

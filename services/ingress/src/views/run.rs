@@ -1,10 +1,14 @@
 //! A run.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::value::RawValue;
-use stepwell_model::{Origin, Phase, Run, RunId, Status, StatusGroup, Timestamp, WaitingFor, WaitingOn};
+use stepwell_model::{
+    Cancel, Decision, Limits, Origin, Phase, Run, RunId, Status, StatusGroup, Timestamp, WaitingFor, WaitingOn,
+};
 
-use super::ErrorView;
+use super::{ErrorView, raw};
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
@@ -18,26 +22,63 @@ pub(crate) struct RunView<'a> {
     pub output: Option<&'a RawValue>,
     pub error: Option<ErrorView<'a>>,
     pub workflow_id: Option<&'a str>,
-    /// In the answer to a start: whether it began this run.
+    /// In the answer to a start: whether it began a run.
     pub created: Option<bool>,
     pub origin: Origin,
     pub origin_ref: &'a str,
+    pub memo: Option<BTreeMap<&'a str, &'a RawValue>>,
     pub waiting_for: Option<WaitingFor>,
     pub waiting_on: Option<WaitingOn>,
+    pub waiting_step: Option<&'a str>,
     pub sleeping_until: Option<Timestamp>,
+    pub scheduled_at: Option<Timestamp>,
+    pub cron: Option<&'a str>,
+    pub decision: Option<Decision>,
+    pub cancel_requested: Option<bool>,
+    pub failed_undos: Option<u32>,
+    pub attempt: u32,
+    pub first_run_id: RunId,
+    pub original_run_id: RunId,
+    pub previous_run_id: Option<RunId>,
+    pub next_run_id: Option<RunId>,
+    pub parent_run_id: Option<RunId>,
     pub restarts: u32,
+    pub history_length: u32,
+    pub history_bytes: u64,
+    pub continue_as_new_suggested: Option<bool>,
     pub started_at: Timestamp,
     pub first_started_at: Option<Timestamp>,
     pub claimed_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub duration_ms: Option<u64>,
+    pub timing: Timing,
+}
+
+/// The first three add up to the duration, or to what it is so far.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Timing {
+    steps_ms: u64,
+    waits_ms: u64,
+    startup_ms: u64,
+    in_line_ms: u64,
 }
 
 impl<'a> RunView<'a> {
     /// Without the output, which may have to be fetched.
-    pub fn of(run: &'a Run) -> Self {
-        let wait = if let Phase::Waiting(wait) = run.phase { Some(wait) } else { None };
+    pub fn of(run: &'a Run, limits: &Limits) -> Self {
+        let (terms, ties, size) = (run.terms(), run.ties(), run.size);
+        let wait = if let Phase::Waiting(wait) = &run.phase { Some(wait) } else { None };
         let finished_at = if let Phase::Ended { at, .. } = run.phase { Some(at) } else { None };
+        let end = finished_at.unwrap_or_else(Timestamp::now);
+        let taken_at = run.first_started_at.unwrap_or(end);
+        // Its parent has waited since it was accepted.
+        let duration = end.rounded_millis_since(if ties.was_awaited { run.started_at } else { taken_at });
+        let (spent, millis) = (run.spent_until(end), |micros: u64| micros.saturating_add(500) / 1000);
+        let waits_ms = millis(spent.waiting).min(duration);
+        let steps_ms = millis(spent.in_steps).min(duration - waits_ms);
+        let in_line_ms = taken_at.rounded_millis_since(terms.not_before.unwrap_or(run.started_at));
+        let memo = ties.memo.iter().filter_map(|(name, json)| Some((name.as_str(), raw(json).ok()?)));
         Self {
             id: run.id,
             workflow: &run.workflow,
@@ -50,15 +91,34 @@ impl<'a> RunView<'a> {
             created: None,
             origin: run.origin,
             origin_ref: &run.origin_ref,
+            memo: (!ties.memo.is_empty()).then(|| memo.collect()),
             waiting_for: run.waiting_for,
             waiting_on: wait.map(|wait| wait.on),
+            waiting_step: wait.map(|wait| wait.step.as_str()),
             sleeping_until: wait.and_then(|wait| wait.until),
+            scheduled_at: terms.not_before,
+            cron: terms.options.cron.as_ref().map(|cron| cron.expression.as_str()),
+            decision: ties.decision,
+            cancel_requested: (ties.cancel != Cancel::NotAsked).then_some(true),
+            failed_undos: (ties.failed_undos > 0).then_some(ties.failed_undos),
+            attempt: terms.retries + 1,
+            first_run_id: terms.first_run.unwrap_or(run.id),
+            original_run_id: terms.original_run.unwrap_or(run.id),
+            previous_run_id: terms.previous_run,
+            next_run_id: ties.next_run,
+            parent_run_id: terms.parent,
             restarts: run.restarts,
+            history_length: size.events,
+            history_bytes: size.bytes,
+            continue_as_new_suggested: limits
+                .suggests_continuing(size.events, size.bytes, ties.signals, ties.updates)
+                .then_some(true),
             started_at: run.started_at,
             first_started_at: run.first_started_at,
             claimed_at: run.claimed_at,
             finished_at,
-            duration_ms: finished_at.map(|at| at.rounded_millis_since(run.first_started_at.unwrap_or(at))),
+            duration_ms: finished_at.map(|_| duration),
+            timing: Timing { steps_ms, waits_ms, startup_ms: duration - waits_ms - steps_ms, in_line_ms },
         }
     }
 }

@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use stepwell_model::{Code, Fact, FactKind, StepFact, StepId, StepKind, Timestamp, Value};
+use stepwell_model::{
+    ApprovalId, Awaited, Code, Fact, FactKind, Finish, RunId, StepFact, StepId, StepKind, Timestamp, Value,
+};
 
 use super::ErrorView;
 
@@ -29,6 +31,11 @@ pub(crate) struct StepView<'a> {
     duration_ms: Option<u64>,
     next_try_at: Option<Timestamp>,
     sleeping_until: Option<Timestamp>,
+    child_run_id: Option<RunId>,
+    approval_id: Option<String>,
+    /// Changing requests of its last try that were not refused.
+    #[serde(skip)]
+    effects: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -37,9 +44,10 @@ enum StepStatus {
     Running,
     Retrying,
     Sleeping,
+    Waiting,
     Completed,
     Failed,
-    /// The run ended first.
+    /// The run was cancelled, or ended first.
     Cancelled,
 }
 
@@ -52,17 +60,30 @@ enum Recovery {
 }
 
 /// In the order in which they began.
-pub(crate) fn steps(history: &[Fact]) -> Vec<StepView<'_>> {
+pub(crate) fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
     let (mut steps, mut places) = (Vec::<StepView>::new(), HashMap::<&StepId, usize>::default());
     let (mut run_attempt, mut ended) = (1, false);
     for Fact { at, kind } in history {
-        match kind {
+        match kind.unwrapped() {
+            FactKind::Step(_, StepFact::Undone { .. }) => {}
             FactKind::Step(id, fact) => {
                 let place = *places.entry(id).or_insert_with(|| {
                     steps.push(StepView::begin(id, *at, run_attempt));
                     steps.len() - 1
                 });
                 steps[place].apply(*at, fact, run_attempt);
+                if let (FactKind::Kept(_), StepFact::Finished(_)) = (kind, fact) {
+                    steps[place].recovery.get_or_insert(Recovery::Replayed);
+                }
+            }
+            FactKind::Registered(pending)
+                if let Some(step) = places.get(&pending.step).map(|place| &mut steps[*place]) =>
+            {
+                match pending.what {
+                    Awaited::Child { run, .. } => step.child_run_id = Some(run),
+                    Awaited::Approval { place, .. } => step.approval_id = Some(ApprovalId { run, place }.to_string()),
+                    Awaited::Event(_) => {}
+                }
             }
             FactKind::HolderLost => run_attempt += 1,
             FactKind::Ended(_) => ended = true,
@@ -73,6 +94,9 @@ pub(crate) fn steps(history: &[Fact]) -> Vec<StepView<'_>> {
         if step.finished_at.is_some() && step.run_attempt < run_attempt {
             step.recovery.get_or_insert(Recovery::Replayed);
         } else if step.finished_at.is_none() && ended {
+            if step.status == StepStatus::Running && step.effects > 0 {
+                step.recovery = Some(Recovery::Unknown);
+            }
             (step.status, step.next_try_at, step.sleeping_until) = (StepStatus::Cancelled, None, None);
         }
     }
@@ -85,7 +109,7 @@ impl<'a> StepView<'a> {
         Self {
             name: &id.name,
             occurrence: id.occurrence,
-            kind: StepKind::Run,
+            kind: if id.undo { StepKind::Undo } else { StepKind::Run },
             status: StepStatus::Running,
             attempts: 0,
             value: None,
@@ -98,36 +122,49 @@ impl<'a> StepView<'a> {
             duration_ms: None,
             next_try_at: None,
             sleeping_until: None,
+            child_run_id: None,
+            approval_id: None,
+            effects: 0,
         }
     }
 
     fn apply(&mut self, at: Timestamp, fact: &'a StepFact, run_attempt: u32) {
         match fact {
             StepFact::TryStarted { attempt } => self.try_seen(*attempt, at, run_attempt),
-            StepFact::TryFailed { attempt, started_at, error, retry_at } => {
+            StepFact::TryFailed { attempt, started_at, error, retry_at, .. } => {
                 self.try_seen(*attempt, *started_at, run_attempt);
                 (self.status, self.next_try_at) = (StepStatus::Retrying, Some(*retry_at));
                 self.error = Some((&**error).into());
             }
-            StepFact::SleepStarted { until } => {
-                (self.kind, self.status, self.sleeping_until) = (StepKind::Sleep, StepStatus::Sleeping, Some(*until));
-                self.attempts = 1;
+            StepFact::Asked { ask, .. } => {
+                (self.kind, self.attempts, self.sleeping_until) = (ask.kind(), 1, ask.until());
+                self.status = match self.kind {
+                    StepKind::Sleep => StepStatus::Sleeping,
+                    kind if kind.waits_on().is_some() => StepStatus::Waiting,
+                    _ => StepStatus::Running,
+                };
             }
-            StepFact::Finished { kind, attempt, started_at, outcome } => {
+            StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => {
                 self.try_seen(*attempt, *started_at, run_attempt);
                 (self.kind, self.finished_at, self.sleeping_until) = (*kind, Some(at), None);
                 self.duration_ms = Some(at.rounded_millis_since(self.started_at));
-                self.status = if outcome.is_ok() { StepStatus::Completed } else { StepStatus::Failed };
+                self.status = match outcome {
+                    Ok(_) => StepStatus::Completed,
+                    Err(error) if error.code == Code::Cancelled => StepStatus::Cancelled,
+                    Err(_) => StepStatus::Failed,
+                };
                 self.value = outcome.as_ref().ok().and_then(Option::as_ref);
                 self.error = outcome.as_ref().err().map(|error| (&**error).into());
                 if outcome.as_ref().is_err_and(|error| error.code == Code::OutcomeUnknown) {
                     self.recovery = Some(Recovery::Unknown);
                 }
-                if *kind == StepKind::Sleep {
+                if kind.waits_on().is_some() {
                     self.run_attempt = run_attempt;
                 }
             }
-            StepFact::EffectBegun { .. } | StepFact::EffectRefused { .. } => {}
+            StepFact::EffectBegun { .. } => self.effects += 1,
+            StepFact::EffectRefused { .. } => self.effects = self.effects.saturating_sub(1),
+            StepFact::Undone { .. } => {}
         }
     }
 
@@ -139,7 +176,7 @@ impl<'a> StepView<'a> {
             }
             (self.attempts, self.run_attempt, self.status, self.next_try_at) =
                 (attempt, run_attempt, StepStatus::Running, None);
-            self.started_at = self.started_at.min(started_at);
+            (self.started_at, self.effects) = (self.started_at.min(started_at), 0);
         }
     }
 }

@@ -16,6 +16,15 @@ use crate::subjects::{JOURNAL, journal_stream};
 use crate::{Bus, Patience, persist};
 
 const WRITER_HEADER: &str = "Stepwell-Writer";
+/// On each record of a commit that takes several: its number from 1, a space, and their count.
+const PART_HEADER: &str = "Stepwell-Part";
+/// Within NATS's default message size.
+const RECORD_BYTES: usize = 768 * 1024;
+
+/// How many records a commit takes. Readers see none of it unless all of them land.
+pub fn records_of(commit: &Bytes) -> usize {
+    commit.len().div_ceil(RECORD_BYTES)
+}
 
 #[derive(Clone)]
 pub struct Journal {
@@ -72,15 +81,25 @@ impl Journal {
         Ok(if same && end >= sequence { Ok(end) } else { Err(Broken::Lost) })
     }
 
-    /// Returns once `commit` is synced as the record `sequence`.
+    /// Returns once `commit` is synced, in the records from `sequence` on.
     ///
     /// Only one append may be in flight: the second of two could land after another writer's record.
     pub async fn append(&self, sequence: u64, lineage: Lineage, commit: Bytes) -> Result<(), Broken> {
+        let count = records_of(&commit);
+        for (index, part) in commit.chunks(RECORD_BYTES).enumerate() {
+            let message = lineage.mark(PublishMessage::build()).payload(commit.slice_ref(part));
+            let message =
+                if count > 1 { message.header(PART_HEADER, format!("{} {count}", index + 1)) } else { message };
+            self.append_record(sequence + index as u64, message).await?;
+        }
+        Ok(())
+    }
+
+    async fn append_record(&self, sequence: u64, message: PublishMessage) -> Result<(), Broken> {
         let writer = self.bus.node.to_string();
         let mut patience = None;
         loop {
-            let message =
-                lineage.mark(PublishMessage::build()).payload(commit.clone()).header(WRITER_HEADER, writer.as_str());
+            let message = message.clone().header(WRITER_HEADER, writer.as_str());
             let publish = async {
                 anyhow::ensure!(self.bus.is_connected(), "NATS is unreachable");
                 Ok(self

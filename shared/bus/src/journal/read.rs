@@ -8,14 +8,14 @@ use stepwell_model::{Commit, Position};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Broken, Journal, Lineage};
+use super::{Broken, Journal, Lineage, PART_HEADER};
 use crate::persist;
 use crate::subjects::journal_stream;
 
-/// A commit as it was read.
 pub struct Record {
     pub position: Position,
-    pub commit: Commit,
+    /// The commit that ends here, if one does.
+    pub commit: Option<Commit>,
     pub bytes: usize,
 }
 
@@ -48,6 +48,7 @@ impl Journal {
         lineage: Lineage,
         records: &mpsc::Sender<Result<Record, Broken>>,
     ) -> Result<std::convert::Infallible, Broken> {
+        let mut parts = Vec::new();
         loop {
             let mut messages = persist("read the journal", || self.subscribe(last.sequence)).await?;
             while let Some(Ok(message)) = messages.next().await {
@@ -61,7 +62,17 @@ impl Journal {
                     // Deliveries were lost in a reconnect.
                     break;
                 }
-                let commit = Commit::decode(&message.payload).map_err(|error| Broken::Unreadable(found, error))?;
+                let part =
+                    message.headers.as_ref().and_then(|headers| headers.get(PART_HEADER)?.as_str().split_once(' '));
+                let (number, count) = part.unwrap_or(("1", "1"));
+                if number == "1" {
+                    // Whatever is here is of a leader that was stopped in the middle of a commit.
+                    parts = Vec::new();
+                }
+                parts.extend_from_slice(if part.is_some() { &message.payload } else { &[] });
+                let whole =
+                    (number == count).then(|| Commit::decode(if part.is_some() { &parts } else { &message.payload }));
+                let commit = whole.transpose().map_err(|error| Broken::Unreadable(found, error))?;
                 records.send(Ok(Record { position, commit, bytes: message.payload.len() })).await.ok();
                 last = position;
             }

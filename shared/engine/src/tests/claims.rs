@@ -67,7 +67,7 @@ fn a_sleeping_run_wakes_at_its_time_with_what_is_not_recorded() {
     shard.start(1);
     shard.claim(1, 1, 1, false);
     let until = Timestamp(100_000_000);
-    shard.report(1, (1, 1), 0, &[step_done(), FactKind::Suspended(Wait { on: WaitingOn::Timer, until: Some(until) })]);
+    shard.report(1, (1, 1), 0, &[step_done(), asleep(Some(until), 0)]);
     shard.record();
     shard.tick(Due::Timers);
     assert_eq!((shard.run(1).status(), shard.state.next_timer()), (Status::Sleeping, Some(until)));

@@ -1,6 +1,9 @@
 //! The core, driven as the scheduler drives it.
 
+mod chains;
 mod claims;
+mod events;
+mod identity;
 mod random;
 mod rebuilds;
 mod starts;
@@ -8,10 +11,11 @@ mod starts;
 use std::collections::HashSet;
 use std::time::Duration;
 
+use stepwell_model::action::*;
 use stepwell_model::command::*;
 use stepwell_model::*;
 
-use crate::{Context, Due, State, decide, tick};
+use crate::{Context, Decider, Due, State};
 
 #[derive(Default)]
 struct Core {
@@ -22,6 +26,8 @@ struct Core {
     silent: HashSet<NodeId>,
     holds_starts: bool,
     journal: Vec<Vec<u8>>,
+    /// How many commits the store has.
+    recorded: usize,
 }
 
 fn run_id(number: u8) -> RunId {
@@ -30,13 +36,53 @@ fn run_id(number: u8) -> RunId {
 
 fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
     let code = Program::Script(BlobRef { id: Digest::of(&[id.as_bytes()]), bytes: 1 });
-    let triggers = events.iter().map(|event| TriggerRule::Event((*event).into())).collect();
-    Version { workflow: workflow.into(), id: id.into(), code, triggers, read_only: workflow == "reader" }
+    let triggers =
+        events.iter().map(|event| TriggerRule { event: (*event).into(), signal: None, start: false }).collect();
+    let (read_only, listens) = (workflow == "reader", workflow == "listener");
+    Version {
+        id: id.into(),
+        code,
+        definition: Definition { name: workflow.into(), triggers, read_only, listens, ..Definition::default() },
+    }
+}
+
+fn step(name: &str) -> StepId {
+    StepId { name: name.into(), occurrence: 1, undo: false }
 }
 
 fn step_done() -> FactKind {
-    let fact = StepFact::Finished { kind: StepKind::Run, attempt: 1, started_at: Timestamp(0), outcome: Ok(None) };
-    FactKind::Step(StepId { name: "step".into(), occurrence: 1 }, fact)
+    let (kind, started_at) = (StepKind::Run, Timestamp(0));
+    FactKind::Step(
+        step("step"),
+        StepFact::Finished(Finish { kind, attempt: 1, started_at, outcome: Ok(None), busy_micros: 0, writes: vec![] }),
+    )
+}
+
+fn asked(name: &str, ask: Ask) -> FactKind {
+    FactKind::Step(step(name), StepFact::Asked { ask: Box::new(ask), evidence: None })
+}
+
+fn asleep(until: Option<Timestamp>, seen: u32) -> FactKind {
+    FactKind::Suspended(Wait { on: WaitingOn::Timer, step: "nap".into(), until, seen, signals: false, kept_by: None })
+}
+
+fn continued() -> FactKind {
+    FactKind::Ended(Ending::ContinuedAsNew(Value::null()))
+}
+
+fn failed(code: Code) -> FactKind {
+    FactKind::Ended(Ending::Failed(Box::new(Failure::new(code, "Error", ""))))
+}
+
+/// From the JSON of a start's options.
+fn launch(workflow: &str, options: &str) -> Box<Launch> {
+    let text = options.as_bytes().to_vec().into();
+    let options: StartOptions = parse_options(str::from_utf8(std::ops::Deref::deref(&text)).unwrap()).unwrap();
+    Box::new(options.launch(workflow.into(), &text, Timestamp(0)).unwrap())
+}
+
+fn refusal<T>(reply: Result<T, NotDone>) -> Option<Code> {
+    if let Err(NotDone::Refused(refusal)) = reply { Some(refusal.code) } else { None }
 }
 
 const COMPLETED: FactKind = FactKind::Ended(Ending::Completed(None));
@@ -49,38 +95,72 @@ impl Core {
         shard
     }
 
-    fn with_context<T>(&self, work: impl FnOnce(&Context) -> T) -> T {
-        work(&Context {
+    /// In one commit.
+    fn decide<T>(&mut self, work: impl FnOnce(&mut Decider) -> T) -> T {
+        let mut buffer = CommitBuffer::default();
+        let context = Context {
             now: self.now,
+            position: self.position.next(),
             limits: &self.limits,
             is_silent: &|executor| self.silent.contains(&executor),
+            random: &Digest::random,
             holds_starts: self.holds_starts,
-        })
-    }
-
-    fn send<R: Request>(&mut self, request: R) -> R::Reply {
-        let (events, reply) = self.with_context(|context| decide(&self.state, request.into(), context));
-        self.commit(events);
-        codec::decode(&codec::encode(&reply)).unwrap()
-    }
-
-    fn tick(&mut self, due: Due) {
-        self.commit(self.with_context(|context| tick(&self.state, due, context)));
-    }
-
-    fn commit(&mut self, events: Vec<Event>) {
-        let mut buffer = CommitBuffer::default();
-        events.iter().for_each(|event| buffer.push(event));
+        };
+        let result =
+            work(&mut Decider { state: &mut self.state, context, journal: &mut |event, _| buffer.push(event) });
         if let Some(commit) = buffer.finish(self.now) {
             self.position = self.position.next();
             self.journal.push(commit.into());
-            events.into_iter().for_each(|event| self.state.apply(event, self.position));
         }
+        result
+    }
+
+    fn send<R: Request>(&mut self, request: R) -> R::Reply {
+        codec::decode(&codec::encode(&self.decide(|decider| decider.decide(request.into())))).unwrap()
+    }
+
+    /// As an ingress does it.
+    fn submit(&mut self, mut act: Act) -> Result<Acted, NotDone> {
+        loop {
+            match self.send(act.clone()) {
+                Err(NotDone::LookUp(wanted)) => act.evidence = self.look_up(wanted),
+                reply => return reply,
+            }
+        }
+    }
+
+    /// As the recorder would answer.
+    fn look_up(&self, wanted: Wanted) -> Evidence {
+        let mut store = State::default();
+        let events = self.commits().into_iter().take(self.recorded).flat_map(|commit| commit.events);
+        events.for_each(|event| store.apply(event, Position::default()));
+        let latest = |id: &String| {
+            store.find(&DEFAULT_ORGANIZATION, &Target::WorkflowId(id.clone())).map(|run| (run.id, run.status()))
+        };
+        Evidence {
+            checked: Position::default().plus(self.recorded),
+            receipts: wanted.receipts.into_iter().map(|key| (key, store.receipts.get(&key).cloned())).collect(),
+            workflow_ids: wanted.workflow_ids.iter().map(|id| (id.clone(), latest(id))).collect(),
+            runs: wanted.runs.into_iter().map(|id| (id, store.run(id).map(Run::standing))).collect(),
+        }
+    }
+
+    fn tick(&mut self, due: Due) {
+        self.decide(|decider| decider.tick(due));
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+        self.tick(Due::Timers);
+    }
+
+    fn commit(&mut self, event: Event) {
+        self.decide(|decider| decider.emit(event));
     }
 
     /// Lets the recorder catch up, and enough time pass for everything to be forgotten that can be.
     fn record(&mut self) {
-        self.now = self.now + Duration::from_secs(60);
+        (self.now, self.recorded) = (self.now + Duration::from_secs(61), self.journal.len());
         self.state.forget(self.position, self.now);
     }
 
@@ -88,21 +168,27 @@ impl Core {
         self.send(Deploy { organization: DEFAULT_ORGANIZATION, versions, seen: self.position })
     }
 
-    fn start_of(&self, run: u8) -> Start {
-        Start {
-            run: run_id(run),
-            organization: DEFAULT_ORGANIZATION,
-            workflow: "w".into(),
-            workflow_id: None,
-            origin: Origin::Api,
-            origin_ref: "key".into(),
-            input: Value::null(),
-            seed: Digest::of(&[&[run]]),
-            start_key: None,
-            checked: self.position,
+    fn act_of(&self, id: RunId, action: Action) -> Act {
+        let (organization, evidence) = (DEFAULT_ORGANIZATION, Evidence::of_new(id.into(), self.position));
+        Act {
+            organization,
+            id,
+            key: id.into(),
+            evidence,
+            by: "key".into(),
             trace: None,
+            batch: None,
             watch: false,
+            action,
         }
+    }
+
+    fn act(&mut self, action: Action) -> Result<Acted, NotDone> {
+        self.submit(self.act_of(RunId::generate(), action))
+    }
+
+    fn start_of(&self, run: u8) -> Act {
+        self.act_of(run_id(run), Action::Start(launch("w", "{}")))
     }
 
     fn trigger_of(&self, sequence: u8, event: &str) -> Trigger {
@@ -111,25 +197,56 @@ impl Core {
             message: TriggerMessage { stream: Timestamp(1), sequence: sequence.into() },
             published_at: self.now,
             event: event.into(),
-            body: Value::null(),
+            body: Document::new("null".into()),
             trigger: Value::null(),
-            run: RunId::generate(),
-            seed: Digest::random(),
-            start_key: None,
-            checked: self.position,
+            key: None,
+            evidence: Evidence::default(),
             trace: None,
-            found_in_store: false,
             fault: None,
         }
     }
 
     fn start(&mut self, run: u8) {
-        assert!(matches!(self.send(self.start_of(run)), Started::Created(_)));
+        assert!(self.send(self.start_of(run)).unwrap().receipt.created);
+    }
+
+    fn launch(&mut self, workflow: &str, options: &str) -> RunId {
+        self.act(Action::Start(launch(workflow, options))).unwrap().receipt.runs[0]
+    }
+
+    /// Claims the run unless it is held, and reports these.
+    fn execute(&mut self, id: RunId, facts: &[FactKind]) {
+        let dispatch = Dispatch { shard: 0, run: id, claim: self.get(id).claims + 1 };
+        let holder = Holder { executor: NodeId(1), ticket: 0 };
+        self.send(Claim { dispatch, holder, alone: false, from: 0 });
+        let Phase::Claimed { reported, .. } = self.get(id).phase else { panic!("not claimed: {:?}", self.get(id)) };
+        self.send(self.report_of(id, holder, reported, facts));
+    }
+
+    fn get(&self, id: RunId) -> &Run {
+        self.state.run(id).unwrap()
+    }
+
+    /// All that has reached the run.
+    fn arrivals(&self, run: RunId) -> Vec<Arrival> {
+        let events = self.commits().into_iter().flat_map(|commit| commit.events);
+        let facts = events.flat_map(|event| {
+            if let Event::Run { id, facts, .. } = event
+                && id == run
+            {
+                facts
+            } else {
+                vec![]
+            }
+        });
+        facts
+            .filter_map(|fact| if let FactKind::Arrived(arrival) = fact.kind { Some(*arrival) } else { None })
+            .collect()
     }
 
     fn claim(&mut self, run: u8, claim: u32, executor: u64, alone: bool) -> Claimed {
         let holder = Holder { executor: NodeId(executor), ticket: claim.into() };
-        self.send(Claim { dispatch: Dispatch { shard: 0, run: run_id(run), claim }, holder, alone })
+        self.send(Claim { dispatch: Dispatch { shard: 0, run: run_id(run), claim }, holder, alone, from: 0 })
     }
 
     fn report_of(&self, run: RunId, holder: Holder, offset: u32, facts: &[FactKind]) -> Report {

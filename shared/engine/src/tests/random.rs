@@ -17,8 +17,7 @@ impl World {
     fn send(&mut self, command: impl Into<Command>) {
         let command = command.into();
         self.sent.push(command.clone());
-        let shard = &mut self.shard;
-        shard.commit(shard.with_context(|context| decide(&shard.state, command, context)).0);
+        self.shard.decide(|decider| decider.decide(command));
     }
 
     fn play(&mut self, turn: u8, (action, pick, detail): (u8, usize, u8)) {
@@ -26,18 +25,50 @@ impl World {
         let open: BTreeMap<_, _> =
             shard.state.runs().filter(|run| run.is_open()).map(|run| (run.id, run.clone())).collect();
         let executor = NodeId((detail % 3).into());
+        let more = [
+            "",
+            r#", "conflictPolicy": "use_existing""#,
+            r#", "conflictPolicy": "terminate_existing""#,
+            r#", "retry": {}, "runTimeout": "90s""#,
+        ];
+        let launch = launch("listener", &format!(r#"{{"workflowId": "id{}"{}}}"#, detail % 7, more[pick % 4]));
         match (action, open.values().cycle().nth(pick).cloned()) {
-            (0, _) => self.send(Start { workflow_id: Some(format!("id{}", detail % 4)), ..shard.start_of(turn) }),
-            (1, _) => self.send(Trigger { run: run_id(turn), ..shard.trigger_of(detail % 16, "e") }),
+            (0, _) => self.send(shard.act_of(run_id(turn), Action::Start(launch))),
+            (1, _) => self.send(shard.trigger_of(detail % 16, "e")),
+            (11, Some(run)) => {
+                let (target, control) =
+                    (Target::Run(run.id), [Control::Cancel, Control::Terminate, Control::Pause, Control::Resume]);
+                let action = match control.get(usize::from(detail % 6)) {
+                    Some(control) => Action::Control(target, *control, None),
+                    None => Action::Signal(target, Signal { name: "go".into(), body: Value::null() }),
+                };
+                self.send(shard.act_of(run_id(turn), action));
+            }
             (2 | 3, Some(run)) => {
                 let dispatch =
                     Dispatch { shard: 0, run: run.id, claim: run.claims + u32::from(run.phase == Phase::Ready) };
-                self.send(Claim { dispatch, holder: Holder { executor, ticket: turn.into() }, alone: detail > 127 });
+                self.send(Claim {
+                    dispatch,
+                    holder: Holder { executor, ticket: turn.into() },
+                    alone: detail > 127,
+                    from: 0,
+                });
             }
-            (4 | 5, Some(Run { id, phase: Phase::Claimed { reported, holder }, .. })) => {
-                let wait = Wait { on: WaitingOn::Timer, until: Some(shard.now + Duration::from_secs(1)) };
-                let facts = [step_done(), FactKind::Suspended(wait), FactKind::HandedBack, COMPLETED];
-                self.send(shard.report_of(id, holder, reported, &facts[usize::from(detail % 4)..][..1]));
+            (4 | 5 | 12, Some(run @ Run { id, phase: Phase::Claimed { reported, holder }, .. })) => {
+                let (until, name) = (Some(shard.now + Duration::from_secs(1)), &turn.to_string());
+                let facts = [
+                    step_done(),
+                    asleep(until, run.ties().arrivals),
+                    FactKind::HandedBack,
+                    COMPLETED,
+                    failed(Code::StepFailed),
+                    continued(),
+                    FactKind::CancelSeen { calls: 0 },
+                    asked(name, Ask::Event { pattern: Pattern::new("e", "{}").unwrap(), until }),
+                    asked(name, Ask::Approval { message: None, data: None, until }),
+                    asked(name, Ask::Child { launch, key: None, awaited: true }),
+                ];
+                self.send(shard.report_of(id, holder, reported, &facts[usize::from(detail % 12).min(9)..][..1]));
             }
             (6 | 7, _) if !self.sent.is_empty() => self.send(self.sent[pick % self.sent.len()].clone()),
             (8, _) => self.shard.silent = HashSet::from([executor]),
@@ -55,19 +86,25 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn the_invariants_hold(moves in prop::collection::vec((0..11_u8, 0..250_usize, any::<u8>()), 0..250), cuts: (prop::sample::Index, prop::sample::Index)) {
+    fn the_invariants_hold(moves in prop::collection::vec((0..13_u8, 0..250_usize, any::<u8>()), 0..250), cuts: (prop::sample::Index, prop::sample::Index)) {
         let mut world = World { shard: Core::new(), sent: Vec::new() };
+        world.shard.deploy(vec![version("listener", "v1", &[])]).unwrap();
         for (turn, action) in moves.into_iter().enumerate() {
             world.play(turn as u8, action);
             let (state, open) = (&world.shard.state, open_runs(&world.shard.state));
             let ids: Vec<_> = open.values().filter_map(|run| run.workflow_id.as_ref()).collect();
             prop_assert_eq!(ids.len(), ids.iter().collect::<BTreeSet<_>>().len());
-            let count = |status| open.values().filter(|run| run.status() == status).count();
             let counts = state.counts();
-            prop_assert_eq!(
-                [counts.queued, counts.running, counts.sleeping, state.timers.len()],
-                [Status::Queued, Status::Running, Status::Sleeping, Status::Sleeping].map(count)
-            );
+            prop_assert_eq!(counts.queued + counts.running + counts.sleeping + counts.held, open.len());
+            let timed = open.values().filter(|run| run.wakes_at().is_some() || run.deadline().is_some());
+            prop_assert_eq!(state.indexes.timers.len(), timed.count());
+            // No parent waits for a run that will not tell it.
+            for (parent, pending) in open.values().flat_map(|run| run.ties().pending.iter().map(|pending| (run.id, pending))) {
+                if let Awaited::Child { run, .. } = pending.what {
+                    let awaiter = Awaiter { run: parent, step: pending.step.clone() };
+                    prop_assert!(open.get(&run).is_some_and(|child| child.ties().awaiters.contains(&awaiter)));
+                }
+            }
         }
 
         // Applying asserts that every run is accepted once, and that nothing follows its end.
@@ -91,7 +128,13 @@ proptest! {
             loaded.apply(event, Position::default());
         }
         prop_assert_eq!(open_runs(&loaded), open_runs(&replayed));
-        prop_assert_eq!((&loaded.workflow_ids, &loaded.timers), (&replayed.workflow_ids, &replayed.timers));
+        let derived = |state: &State| {
+            let waits = state.indexes.listening.matching(&DEFAULT_ORGANIZATION, &"e".into(), &Document::new("1".into()));
+            let approvals = Vec::from_iter(state.indexes.organizations.values().flat_map(|open| open.approvals.clone()));
+            let holder = |run: &&Run| Some(state.find(&run.organization, &Target::WorkflowId(run.workflow_id.clone()?))?.id);
+            (state.indexes.timers.clone(), waits, approvals, Vec::from_iter(open_runs(state).values().map(holder)))
+        };
+        prop_assert_eq!(derived(&loaded), derived(&replayed));
         prop_assert_eq!(&loaded.triggers_taken, &replayed.triggers_taken);
 
         world.shard.record();

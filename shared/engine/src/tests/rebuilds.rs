@@ -5,13 +5,18 @@ use super::*;
 #[test]
 fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
     use Status::*;
-    let asleep = |until| Some(FactKind::Suspended(Wait { on: WaitingOn::Timer, until: Some(Timestamp(until)) }));
+    let asleep = |until| Some(asleep(Some(Timestamp(until)), 0));
+    let mut signalled = asleep(200);
+    if let Some(FactKind::Suspended(wait)) = &mut signalled {
+        wait.signals = true;
+    }
     // The workflow, whether it was claimed, its last fact; its status after a loss, and after a restore.
     for (workflow, claimed, last, lost, restored) in [
         ("w", false, None, Failed, Queued),
         ("w", true, None, Failed, Failed),
         ("w", true, asleep(50), Failed, Sleeping),
         ("w", true, asleep(200), Sleeping, Sleeping),
+        ("w", true, signalled, Failed, Sleeping),
         ("w", true, Some(COMPLETED), Completed, Completed),
         ("reader", false, None, Queued, Queued),
         ("reader", true, None, Running, Running),
@@ -20,23 +25,23 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
         for (restored, expected) in [(false, lost), (true, restored)] {
             let mut shard = Core::new();
             shard.deploy(vec![version("reader", "v1", &[])]).unwrap();
-            shard.send(Start { workflow: workflow.into(), ..shard.start_of(1) });
+            shard.send(shard.act_of(run_id(1), Action::Start(launch(workflow, "{}")))).unwrap();
             if claimed {
                 shard.claim(1, 1, 1, false);
                 shard.report(1, (1, 1), 0, last.as_slice());
             }
-            shard.commit(vec![Event::Rebuilt(Rebuild {
+            shard.commit(Event::Rebuilt(Rebuild {
                 recorded_until: Timestamp(0),
                 at: Timestamp(100),
                 restored,
                 settled: false,
-            })]);
-            shard.commit(crate::settle(&shard.state, shard.now));
+            }));
+            shard.decide(|decider| decider.settle());
             let run = shard.run(1);
             assert_eq!(run.status(), expected, "{workflow} {claimed} {last:?} {restored}");
             assert_eq!(run.error().map(|error| error.code), (expected == Failed).then_some(Code::ProgressUnknown));
             assert_eq!(shard.report(1, (1, 1), 0, &[COMPLETED]), Reported::NotHolder);
-            assert_eq!(crate::settle(&shard.state, shard.now), []);
+            assert!(shard.state.last_rebuild().unwrap().settled);
         }
     }
 }
@@ -45,13 +50,13 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
 fn a_loaded_shard_sends_old_starts_to_the_store() {
     let mut shard = Core::new();
     let start = shard.start_of(1);
-    shard.send(start.clone());
+    shard.send(start.clone()).unwrap();
     shard.complete(1);
     let commits = shard.commits();
     let mut whole = Snapshot::default();
     whole.merge(changes(&commits, 0..commits.len(), commits.len()));
     shard.state = State::load(whole, shard.position);
-    assert_eq!(shard.send(start), Started::CheckStore);
+    assert!(matches!(shard.send(start), Err(NotDone::LookUp(_))));
     shard.start(2);
 }
 
@@ -102,12 +107,12 @@ fn adding_shards_moves_no_organization() {
 fn a_trigger_stream_that_went_back_loses_no_message_and_repeats_none() {
     let mut shard = Core::new();
     let send = |shard: &mut Core, published_at| {
-        shard.send(Trigger { published_at: Timestamp(published_at), ..shard.trigger_of(1, "e") })
+        shard.send(Trigger { published_at: Timestamp(published_at), ..shard.trigger_of(1, "e") }).unwrap()
     };
     let rebuild = |shard: &mut Core, until| {
         let rebuild =
             Rebuild { recorded_until: Timestamp(until), at: Timestamp(until + 1), restored: false, settled: true };
-        shard.commit(vec![Event::Rebuilt(rebuild)]);
+        shard.commit(Event::Rebuilt(rebuild));
     };
     assert_eq!(send(&mut shard, 10), Triggered::Started);
     rebuild(&mut shard, 20);

@@ -1,54 +1,34 @@
 use super::*;
 
-fn code(started: Started) -> Option<Code> {
-    if let Started::Refused(refusal) = started { Some(refusal.code) } else { None }
-}
-
 #[test]
 fn a_repeated_start_is_known_however_late_it_comes() {
-    let mut shard = Core::new();
-    let start = shard.start_of(1);
-    assert!(matches!(shard.send(start.clone()), Started::Created(_)));
-    assert_eq!(shard.send(start.clone()), Started::Repeated(run_id(1)));
+    for key in [Digest::from(run_id(1)), Digest::of(&[b"the caller's"])] {
+        let mut shard = Core::new();
+        let start = Act { key, ..shard.start_of(1) };
+        let first = shard.submit(start.clone()).unwrap().receipt;
+        assert_eq!(shard.send(start.clone()).unwrap().receipt, first);
 
-    shard.complete(1);
-    shard.record();
-    assert_eq!(shard.state.run(run_id(1)), None);
-    assert_eq!(shard.send(start), Started::CheckStore);
-    shard.start(2);
-}
-
-#[test]
-fn a_key_starts_one_run() {
-    let mut shard = Core::new();
-    let keyed = |shard: &Core, run| Start { start_key: Some(Digest::of(&[b"k"])), ..shard.start_of(run) };
-    let (first, second) = (keyed(&shard, 1), keyed(&shard, 2));
-    shard.send(first);
-    assert_eq!(shard.send(second.clone()), Started::Repeated(run_id(1)));
-    shard.record();
-    assert_eq!(shard.send(second), Started::CheckStore);
-}
-
-#[test]
-fn a_workflow_id_belongs_to_one_open_run() {
-    let mut shard = Core::new();
-    let named = |shard: &Core, run| Start { workflow_id: Some("order-1".into()), ..shard.start_of(run) };
-    shard.send(named(&shard, 1));
-    let Started::Refused(refusal) = shard.send(named(&shard, 2)) else { panic!("two open runs have one id") };
-    assert_eq!((refusal.code, refusal.run), (Code::WorkflowIdInUse, Some(run_id(1))));
-    shard.complete(1);
-    assert!(matches!(shard.send(named(&shard, 2)), Started::Created(_)));
+        shard.complete(1);
+        shard.record();
+        assert!(matches!(shard.send(start.clone()), Err(NotDone::LookUp(_))));
+        assert_eq!(shard.submit(start).unwrap(), Acted { receipt: first, run: None });
+        shard.start(2);
+    }
 }
 
 #[test]
 fn nothing_crosses_between_organizations() {
     let mut shard = Core::new();
-    shard.start(1);
+    let (run, other) = (shard.launch("w", r#"{"workflowId": "a"}"#), Name::from("other"));
     assert_eq!(
-        code(shard.send(Start { organization: "other".into(), ..shard.start_of(2) })),
+        refusal(shard.send(Act { organization: other.clone(), ..shard.start_of(2) })),
         Some(Code::WorkflowNotFound)
     );
-    assert_eq!(shard.send(GetRun { organization: "other".into(), run: run_id(1), watch: false }), None);
+    for target in [Target::Run(run), Target::WorkflowId("a".into())] {
+        assert_eq!(shard.send(GetRun { organization: other.clone(), target: target.clone(), watch: None }), None);
+        let terminate = shard.act_of(run_id(3), Action::Control(target, Control::Terminate, None));
+        assert_eq!(refusal(shard.send(Act { organization: other.clone(), ..terminate })), Some(Code::RunNotFound));
+    }
 }
 
 #[test]
@@ -57,11 +37,11 @@ fn overload_refuses_starts_and_holds_triggers_back() {
     {
         let mut shard = Core { limits, ..Core::new() };
         shard.start(1);
-        assert_eq!(code(shard.send(shard.start_of(2))), Some(Code::Overloaded));
-        assert_eq!(shard.send(shard.trigger_of(1, "e")), Triggered::Later);
+        assert_eq!(refusal(shard.send(shard.start_of(2))), Some(Code::Overloaded));
+        assert_eq!(shard.send(shard.trigger_of(1, "e")), Err(NotDone::Later));
         shard.complete(1);
         shard.record();
-        assert_eq!(shard.send(shard.trigger_of(1, "e")), Triggered::Started);
+        assert_eq!(shard.send(shard.trigger_of(1, "e")), Ok(Triggered::Started));
     }
 }
 
@@ -70,23 +50,23 @@ fn a_slow_store_makes_new_starts_wait_but_not_repeats() {
     let mut shard = Core::new();
     shard.start(1);
     shard.holds_starts = true;
-    assert_eq!([2, 1].map(|run| shard.send(shard.start_of(run))), [Started::Later, Started::Repeated(run_id(1))]);
-    assert_eq!(shard.send(shard.trigger_of(1, "e")), Triggered::Later);
+    assert_eq!([2, 1].map(|run| shard.send(shard.start_of(run)).err()), [Some(NotDone::Later), None]);
+    assert_eq!(shard.send(shard.trigger_of(1, "e")), Err(NotDone::Later));
 }
 
 #[test]
 fn a_trigger_starts_each_listener_once() {
     let mut shard = Core::new();
     shard.deploy(vec![version("x", "v1", &["e", "e"]), version("y", "v1", &["f"])]).unwrap();
-    assert_eq!(shard.send(shard.trigger_of(7, "e")), Triggered::Started);
+    assert_eq!(shard.send(shard.trigger_of(7, "e")), Ok(Triggered::Started));
     shard.record();
-    assert_eq!(shard.send(shard.trigger_of(7, "e")), Triggered::Repeated);
+    assert_eq!(shard.send(shard.trigger_of(7, "e")), Ok(Triggered::Repeated));
     let mut workflows: Vec<_> = shard.state.runs().map(|run| run.workflow.as_str()).collect();
     workflows.sort_unstable();
     assert_eq!(workflows, ["w", "x"]);
 
     let message = TriggerMessage { stream: Timestamp(2), sequence: 7 };
-    assert_eq!(shard.send(Trigger { message, ..shard.trigger_of(7, "f") }), Triggered::Started, "a new stream");
+    assert_eq!(shard.send(Trigger { message, ..shard.trigger_of(7, "f") }), Ok(Triggered::Started), "a new stream");
 }
 
 #[test]
@@ -94,15 +74,19 @@ fn what_becomes_of_a_trigger() {
     let mut shard = Core::new();
     shard.deploy((0..10).map(|index| version(&format!("many{index}"), "v1", &["many"])).collect()).unwrap();
     let (key, fault) = (Some(Digest::of(&[b"id"])), Some(Refusal::new(Code::InvalidJson, "")));
-    let large = Value::Inline(vec![b'1'; INLINE_BYTES_MAX].into());
+    let large = Document::new(vec![b'1'; INLINE_BYTES_MAX].into());
+    let keyed = |sequence, key: Option<Digest>, found| {
+        let evidence = Evidence { receipts: vec![(key.unwrap(), found)], ..Evidence::default() };
+        Trigger { key, evidence, ..shard.trigger_of(sequence, "e") }
+    };
     for (case, trigger, expected) in [
-        ("new id", Trigger { start_key: key, ..shard.trigger_of(1, "e") }, Triggered::Started),
-        ("same id", Trigger { start_key: key, ..shard.trigger_of(2, "e") }, Triggered::Repeated),
-        ("old id", Trigger { found_in_store: true, ..shard.trigger_of(3, "e") }, Triggered::Repeated),
-        ("unheard", shard.trigger_of(4, "typo"), Triggered::DeadLetter),
-        ("faulty", Trigger { fault, ..shard.trigger_of(5, "e") }, Triggered::DeadLetter),
-        ("dead letter again", shard.trigger_of(5, "e"), Triggered::Repeated),
-        ("many copies", Trigger { body: large, ..shard.trigger_of(6, "many") }, Triggered::SendByReference),
+        ("new id", keyed(1, key, None), Ok(Triggered::Started)),
+        ("same id", keyed(2, key, None), Ok(Triggered::Repeated)),
+        ("old id", keyed(3, Some(Digest::random()), Some(Receipt::default())), Ok(Triggered::Repeated)),
+        ("unheard", shard.trigger_of(4, "typo"), Ok(Triggered::DeadLetter)),
+        ("faulty", Trigger { fault, ..shard.trigger_of(5, "e") }, Ok(Triggered::DeadLetter)),
+        ("dead letter again", shard.trigger_of(5, "e"), Ok(Triggered::Repeated)),
+        ("many copies", Trigger { body: large, ..shard.trigger_of(6, "many") }, Err(NotDone::ByReference)),
     ] {
         assert_eq!(shard.send(trigger), expected, "{case}");
     }
@@ -121,7 +105,7 @@ fn a_run_keeps_its_version_and_a_late_deploy_undoes_nothing() {
 
     shard.start(2);
     assert_eq!(shard.run(2).version, "v3");
-    assert_eq!(shard.send(shard.trigger_of(1, "e")), Triggered::DeadLetter);
+    assert_eq!(shard.send(shard.trigger_of(1, "e")), Ok(Triggered::DeadLetter));
     let Claimed::Granted(grant) = shard.claim(1, 1, 1, false) else { panic!() };
     assert_eq!(grant.code, version("w", "v1", &[]).code);
 }

@@ -113,6 +113,6 @@ fn a_run_that_ends_during_a_change_records_the_doubt() {
     bench.finish().unwrap();
     assert!(bench.history.iter().any(|fact| matches!(
         &fact.kind,
-        FactKind::Step(id, StepFact::Finished { outcome: Err(error), .. }) if id.name == "pay" && error.code == Code::OutcomeUnknown
+        FactKind::Step(id, StepFact::Finished(stepwell_model::Finish { outcome: Err(error), .. })) if id.name == "pay" && error.code == Code::OutcomeUnknown
     )));
 }

@@ -85,11 +85,9 @@ impl Bench {
             workflow_id: None,
             origin: Origin::Api,
             origin_ref: "key".into(),
-            input: Value::null(),
-            trigger: None,
-            seed: Digest::random(),
-            start_key: None,
+            source: Source { input: Value::null(), trigger: None, seed: Digest::random() },
             trace: None,
+            terms: None,
         };
         self.history = vec![Fact { at: Timestamp::now(), kind: FactKind::Accepted(Box::new(acceptance)) }];
     }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::prepared::PreparedStatement;
 use stepwell_model::query::Cursor;
-use stepwell_model::{Name, StatusGroup, Timestamp, label};
+use stepwell_model::{Name, RunId, StatusGroup, Timestamp, label};
 
 use super::client::concurrently;
 use super::{Cql, cursor};
@@ -36,6 +36,10 @@ impl List {
 
     pub fn of_workflow(organization: &Name, workflow: &str) -> Self {
         Self::new(organization, format!("workflow:{workflow}"))
+    }
+
+    pub fn of_parent(organization: &Name, parent: RunId) -> Self {
+        Self::new(organization, format!("parent:{parent}"))
     }
 
     /// Most runs work, and open ones move on, so only the other groups have a list.

@@ -20,7 +20,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use stepwell_model::query::{Cursor, Finding, Listing, Page, RunFilter};
 use stepwell_model::{
-    Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp, codec,
+    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp, codec,
 };
 
 pub use self::address::Address;
@@ -95,12 +95,17 @@ impl Store for Cql {
         page.finish()
     }
 
-    async fn starts(&self, keys: Vec<Digest>) -> Result<Vec<Option<(RunId, Timestamp)>>> {
-        let start = |key: Digest| async move {
-            let row = self.client.row(&self.statements.start, (*key.as_bytes(),)).await?;
-            Ok(row.map(cursor).transpose()?.map(|start| (start.id, start.at)))
+    async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>> {
+        let cell = |id: Digest| self.client.record(&self.statements.cell, (*id.as_bytes(),));
+        concurrently(REQUESTS_PER_CALL, ids.into_iter().map(cell)).await
+    }
+
+    async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>> {
+        let rows = match after {
+            None => self.client.rows::<(Vec<u8>,)>(&self.statements.first_cells, (limit as i32,)),
+            Some(id) => self.client.rows(&self.statements.next_cells, (*id.as_bytes(), limit as i32)),
         };
-        concurrently(REQUESTS_PER_CALL, keys.into_iter().map(start)).await
+        rows.map(|row| Ok(codec::decode::<Cell>(&row?.0)?)).try_collect().await
     }
 
     async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Page<Run>> {

@@ -30,6 +30,8 @@ impl<'a> Source<'a> {
         let of_group = |group| List::of_group(organization, group);
         if let Some(workflow_id) = &filter.workflow_id {
             Self::WorkflowId(organization, workflow_id)
+        } else if let Some(parent) = filter.parent_run_id {
+            Self::Lists(vec![List::of_parent(organization, parent)])
         } else if let Some(list) = filter.group().and_then(of_group) {
             Self::Lists(vec![list])
         } else if filter.error_code.is_some() {

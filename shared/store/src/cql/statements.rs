@@ -26,8 +26,10 @@ statements! {
     run: "SELECT DISTINCT record FROM $.runs WHERE id = ?",
     pieces: "SELECT first, facts FROM $.runs WHERE id = ? AND reach > ?",
 
-    put_start: "INSERT INTO $.start_keys (digest, run, at) VALUES (?, ?, ?) USING TIMESTAMP ?",
-    start: "SELECT at, run FROM $.start_keys WHERE digest = ?",
+    put_cell: "INSERT INTO $.cells (id, record) VALUES (?, ?) USING TIMESTAMP ? AND TTL ?",
+    cell: "SELECT record FROM $.cells WHERE id = ?",
+    first_cells: "SELECT record FROM $.cells LIMIT ?",
+    next_cells: "SELECT record FROM $.cells WHERE token(id) > token(?) LIMIT ?",
 
     put_workflow_id: "INSERT INTO $.workflow_ids (organization, workflow_id, at, id) VALUES (?, ?, ?, ?)",
     workflow_ids: "SELECT at, id FROM $.workflow_ids WHERE organization = ? AND workflow_id = ?

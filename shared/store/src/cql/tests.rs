@@ -30,8 +30,15 @@ fn finished(number: u32, at: Timestamp) -> RunChange {
     let first = accepted(number, "w", at);
     let step = |name: &str| {
         let outcome = Ok(Some(Value::null()));
-        let fact = StepFact::Finished { kind: StepKind::Run, attempt: 1, started_at: at, outcome };
-        FactKind::Step(StepId { name: name.into(), occurrence: 1 }, fact)
+        let fact = StepFact::Finished(Finish {
+            kind: StepKind::Run,
+            attempt: 1,
+            started_at: at,
+            outcome,
+            busy_micros: 0,
+            writes: vec![],
+        });
+        FactKind::Step(StepId { name: name.into(), occurrence: 1, undo: false }, fact)
     };
     let claimed = FactKind::Claimed(Holder { executor: NodeId(1), ticket: 1 });
     let rest =

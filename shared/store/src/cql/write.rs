@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 use futures_util::FutureExt as _;
 use stepwell_model::query::Cursor;
-use stepwell_model::{Fact, Run, codec};
+use stepwell_model::{Fact, Run, Timestamp, codec};
 
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::lists::{List, bucket};
@@ -25,10 +25,6 @@ impl Cql {
         for change in &batch.runs {
             let run = &change.run;
             let (id, at) = (*run.id.0.as_bytes(), run.started_at);
-            if let Some(key) = change.start_key() {
-                // In milliseconds, so that no wrong clock can make a timestamp that is refused as too far ahead.
-                before.push(client.write(&statements.put_start, (*key.as_bytes(), id, at.0, at.millis())).boxed());
-            }
             if let Some(workflow_id) = run.workflow_id.as_deref().filter(|_| change.is_first()) {
                 before.push(
                     client
@@ -37,6 +33,12 @@ impl Cql {
                 );
             }
             records.push(self.write_run(run, change.pieces().collect()));
+        }
+        for cell in &batch.cells {
+            // To the database, 0 is for ever.
+            let life = cell.expires.map_or(0, |at| at.since(Timestamp::now()).as_secs() as i32 + 60);
+            let values = (*cell.id.as_bytes(), codec::encode(cell), packed(cell.position)?, life);
+            before.push(client.write(&statements.put_cell, values).boxed());
         }
         for letter in &batch.dead_letters {
             let values = (letter.organization.as_str(), letter.at.0, *letter.id.0.as_bytes(), codec::encode(letter));
@@ -71,6 +73,7 @@ fn list_entries(batch: &Batch) -> HashMap<(List, i64), Vec<Cursor>> {
         if change.is_first() {
             add(List::all_runs(&run.organization), run.cursor());
             add(List::of_workflow(&run.organization, &run.workflow), run.cursor());
+            run.terms().parent.inspect(|parent| add(List::of_parent(&run.organization, *parent), run.cursor()));
         }
         if let Some(list) = List::of_group(&run.organization, run.status().group()) {
             add(list, run.cursor());

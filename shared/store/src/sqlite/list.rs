@@ -15,6 +15,7 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
     // Without statistics, SQLite cannot tell which of these is the narrowest.
     let (index, implied) = match filter {
         RunFilter { workflow_id: Some(_), .. } => ("runs_by_workflow_id", ""),
+        RunFilter { parent_run_id: Some(_), .. } => ("runs_by_parent", ""),
         _ if rare_group => ("runs_by_state", " AND state != 'worked'"),
         RunFilter { workflow: Some(_), .. } => ("runs_by_workflow", ""),
         _ => ("runs_by_time", ""),
@@ -42,6 +43,10 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
             sql.push_str(&format!(" AND {column} = ?"));
             values.push(wanted.into());
         }
+    }
+    if let Some(parent) = filter.parent_run_id {
+        sql.push_str(" AND parent = ?");
+        values.push(parent.0.as_bytes().to_vec().into());
     }
     sql.push_str(" ORDER BY started_at DESC, id DESC LIMIT ?");
     values.push((listing.limit as i64 + 1).into());

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stepwell_model::query::{Finding, Listing, Page, RunFilter};
 use stepwell_model::{
-    Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp, codec,
+    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp, codec,
 };
 
 use crate::history::HistoryPage;
@@ -155,11 +155,19 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn starts(&self, keys: Vec<Digest>) -> Result<Vec<Option<(RunId, Timestamp)>>> {
+    async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>> {
         self.read(move |connection| {
-            let mut select = connection.prepare_cached("SELECT run, at FROM start_keys WHERE key = ?")?;
-            let start = |row: &Row| Ok((RunId::from_bytes(row.get(0)?), Timestamp(row.get(1)?)));
-            keys.iter().map(|key| Ok(select.query_row([key.as_bytes()], start).optional()?)).collect()
+            let mut select = connection.prepare_cached("SELECT record FROM cells WHERE id = ?")?;
+            ids.iter().map(|id| select.query_and_then([id.as_bytes()], decode)?.next().transpose()).collect()
+        })
+        .await
+    }
+
+    async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>> {
+        self.read(move |connection| {
+            let mut select = connection.prepare_cached("SELECT record FROM cells WHERE id > ? ORDER BY id LIMIT ?")?;
+            let after = after.as_ref().map_or(&[][..], |id| id.as_bytes());
+            select.query_and_then(params![after, limit as i64], decode)?.collect()
         })
         .await
     }

@@ -9,15 +9,11 @@ use crate::Batch;
 
 pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     let mut put_run = connection.prepare_cached(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          status = excluded.status, state = excluded.state, error_code = excluded.error_code, length = excluded.length,
          record = excluded.record WHERE excluded.length > length",
     )?;
     let mut put_facts = connection.prepare_cached("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?)")?;
-    let mut put_key = connection.prepare_cached(
-        "INSERT INTO start_keys VALUES (?, ?, ?)
-         ON CONFLICT (key) DO UPDATE SET run = excluded.run, at = excluded.at WHERE excluded.at > at",
-    )?;
     for change in &batch.runs {
         let (run, id) = (&change.run, change.run.id.0.as_bytes());
         put_run.execute(params![
@@ -27,6 +23,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
             run.workflow.as_str(),
             run.version.as_str(),
             run.workflow_id,
+            run.terms().parent.map(|parent| *parent.0.as_bytes()),
             label(run.origin),
             label(run.status()),
             label(run.status().group()),
@@ -37,9 +34,21 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
         for (places, facts) in change.pieces() {
             put_facts.execute(params![id, places.end, places.start, &codec::encode(facts)[..]])?;
         }
-        if let Some(key) = change.start_key() {
-            put_key.execute(params![key.as_bytes(), id, run.started_at.0])?;
-        }
+    }
+    let mut put_cell = connection.prepare_cached(
+        "INSERT INTO cells VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+         generation = excluded.generation, sequence = excluded.sequence, expires = excluded.expires,
+         record = excluded.record WHERE (excluded.generation, excluded.sequence) > (generation, sequence)",
+    )?;
+    for cell in &batch.cells {
+        let (Position { generation, sequence }, expires) = (cell.position, cell.expires.map(|at| at.0));
+        put_cell.execute(params![
+            cell.id.as_bytes(),
+            generation,
+            sequence as i64,
+            expires,
+            &codec::encode(cell)[..]
+        ])?;
     }
     let mut put_letter = connection.prepare_cached("INSERT OR REPLACE INTO dead_letters VALUES (?, ?, ?, ?)")?;
     for letter in &batch.dead_letters {

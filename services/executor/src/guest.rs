@@ -1,0 +1,131 @@
+//! A run's code: its sandbox, and the turns that it takes on the JavaScript threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use stepwell_context::Idle;
+use stepwell_model::time::format_duration;
+use stepwell_model::{BlobRef, Code, Failure, Timestamp};
+use stepwell_sandbox::{Sandbox, SharedContext, ThreadClock, Turn, Watch};
+
+use crate::programs::Pool;
+use crate::{Executor, stored};
+
+/// How often a turn is checked for a call that does not return.
+const LOOK_IN_EVERY: Duration = Duration::from_millis(100);
+/// A replay that is cheaper than this is not worth a sandbox's memory.
+const REPLAY_WORTH_SPARING: Duration = Duration::from_millis(2);
+const STEPS_WORTH_SPARING: u32 = 8;
+
+pub(crate) struct Guest {
+    pub context: SharedContext,
+    pool: Arc<Pool>,
+    /// None before the first turn, and after the last unless it is worth keeping.
+    sandbox: Option<Sandbox>,
+}
+
+impl Guest {
+    pub fn new(context: stepwell_context::RunContext, pool: Arc<Pool>) -> Self {
+        Self { context: Arc::new(Mutex::new(context)), pool, sandbox: None }
+    }
+
+    /// Dropping the future stops the code.
+    pub async fn turn(&mut self, executor: &Executor) -> Turn {
+        let (sandbox, pool, context) = (self.sandbox.take(), self.pool.clone(), self.context.clone());
+        let (limits, stop) = (executor.limits.clone(), KillOnDrop::default());
+        let running = stop.0.clone();
+        let mut job = executor.threads.submit(move || {
+            let tell = |watch: &Arc<Watch>| *running.lock() = Some((watch.clone(), ThreadClock::of_this_thread()));
+            let sandbox = sandbox.inspect(|sandbox| tell(sandbox.watch()));
+            let mut sandbox = sandbox.map_or_else(|| pool.take(&limits, &context, tell), Ok)?;
+            let turn = sandbox.turn();
+            // From here on it may be another run's.
+            *running.lock() = None;
+            if turn != Turn::Idle(Idle::Released) || is_worth_keeping(&sandbox, &context) {
+                return Ok((Some(sandbox), turn));
+            }
+            pool.give_back(sandbox);
+            Ok((None, turn))
+        });
+
+        // The last pulse, and the CPU time when it was first seen. A thread that is only starved must fail no run.
+        let (mut last, limit) = (None, executor.limits.dispatch_cpu);
+        let failure = loop {
+            match tokio::time::timeout(LOOK_IN_EVERY, &mut job).await {
+                Ok(Ok(Ok((sandbox, turn)))) => {
+                    self.sandbox = sandbox;
+                    return turn;
+                }
+                Ok(Ok(Err(failure))) => break failure,
+                Ok(Err(_)) => break Failure::new(Code::WorkflowFailed, "SandboxError", "the sandbox crashed"),
+                Err(_) => {
+                    let Some((pulse, cpu)) = stop.0.lock().as_ref().map(|(watch, clock)| (watch.pulse(), clock.read()))
+                    else {
+                        continue;
+                    };
+                    let (_, since) = *last.insert(last.filter(|(seen, _)| *seen == pulse).unwrap_or((pulse, cpu)));
+                    if cpu.saturating_sub(since) > limit {
+                        let what = "a built-in function did not return for that long";
+                        break Failure::limit(Code::CpuLimit, "cpuPerDispatch", format_duration(limit), what);
+                    }
+                }
+            }
+        };
+        let mut context = self.context.lock();
+        tracing::warn!(run_id = %context.id(), "gave up a sandbox: {}", failure.message);
+        context.crash(failure, Timestamp::now());
+        Turn::Idle(Idle::Released)
+    }
+
+    /// Gets what [`Idle::Needs`] asks for.
+    pub async fn fetch(&mut self, executor: &Executor, blob: BlobRef) {
+        let organization = self.context.lock().acceptance().organization.clone();
+        match Box::pin(stored::fetch(|| stepwell_bus::blobs::get(&executor.bus, &organization, blob))).await {
+            Ok(bytes) => self.context.lock().provide(bytes),
+            Err(lost) => self.context.lock().crash(stored::failure(&lost), Timestamp::now()),
+        }
+    }
+
+    pub fn cpu(&self) -> Duration {
+        self.sandbox.as_ref().map_or(Duration::ZERO, Sandbox::cpu)
+    }
+
+    pub fn has_sandbox(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
+    pub fn bytes(&mut self) -> usize {
+        self.sandbox.as_mut().map_or(0, Sandbox::used_bytes) + self.context.lock().bytes()
+    }
+
+    pub fn resume(&mut self) {
+        self.sandbox.iter().for_each(Sandbox::reset_cpu);
+        self.context.lock().resume();
+    }
+
+    pub fn dismiss(self) {
+        self.sandbox.into_iter().for_each(|sandbox| self.pool.give_back(sandbox));
+    }
+}
+
+fn is_worth_keeping(sandbox: &Sandbox, context: &SharedContext) -> bool {
+    let (resumable, steps) = {
+        let context = context.lock();
+        (context.is_resumable(), context.growth().events)
+    };
+    resumable && (steps >= STEPS_WORTH_SPARING || (steps > 1 && sandbox.cpu() > REPLAY_WORTH_SPARING))
+}
+
+#[derive(Default)]
+struct KillOnDrop(Arc<Mutex<Option<Running>>>);
+
+type Running = (Arc<Watch>, ThreadClock);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        if let Some((watch, _)) = &*self.0.lock() {
+            watch.kill();
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Answering a query, by a replay that records nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use stepwell_context::{Idle, Json};
+use stepwell_model::command::Inspect;
+use stepwell_model::{Code, FactKind, Failure, codec};
+use stepwell_sandbox::Turn;
+
+use crate::{Executor, load, stored};
+
+const AT_ONCE: usize = 16;
+/// The ingress has given up by then.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// It travels in one message.
+const ANSWER_BYTES_MAX: usize = 512 * 1024;
+
+pub(crate) async fn serve(executor: Arc<Executor>, requests: async_nats::Subscriber) {
+    let answer = async |message: async_nats::Message| {
+        let (Some(inbox), Ok(inspect)) = (message.reply, codec::decode(&message.payload)) else { return };
+        if let Ok(answer) = tokio::time::timeout(PATIENCE, replay(&executor, inspect)).await {
+            executor.bus.client.publish(inbox, codec::encode(&answer)).await.ok();
+        }
+    };
+    requests.take_until(executor.draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;
+}
+
+async fn replay(executor: &Executor, Inspect { shard, run, code, name, argument }: Inspect) -> Json {
+    // A fresh sandbox and not the kept one, so that a query which changes a variable harms no run.
+    let (link, lost) = (executor.links.to(shard), |lost| Box::new(stored::failure(&lost)));
+    let history = load::history(executor, &link, run, 0, None).await.map_err(lost)?;
+    let is_open = history.last().is_some_and(|last| !matches!(last.kind, FactKind::Ended(_)));
+    let (mut guest, _) = load::guest(executor, &link, run, history, (code, false)).await.map_err(lost)?;
+    guest.context.lock().inspect(name, argument, is_open);
+    loop {
+        match guest.turn(executor).await {
+            Turn::Idle(Idle::Needs(blob)) => guest.fetch(executor, blob).await,
+            Turn::Paused => drop(guest.context.lock().take_output()),
+            Turn::Idle(_) => break,
+        }
+    }
+    let answer = guest.context.lock().take_inspection();
+    guest.dismiss();
+    match answer
+        .unwrap_or_else(|| Err(Box::new(Failure::new(Code::QueryFailed, "Error", "the run could not be replayed"))))?
+    {
+        Some(json) if json.len() > ANSWER_BYTES_MAX => {
+            let what = format!("the answer has {} bytes", json.len());
+            Err(Box::new(Failure::limit(Code::QueryFailed, "queryAnswerBytes", ANSWER_BYTES_MAX, what)))
+        }
+        json => Ok(json),
+    }
+}

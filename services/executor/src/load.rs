@@ -1,0 +1,67 @@
+//! Getting all that a run's code starts from: its whole history, what it inherits, its input and its program.
+
+use stepwell_bus::blobs::{self, Lost};
+use stepwell_bus::link::Link;
+use stepwell_bus::records;
+use stepwell_context::{RunContext, inheritance_due, inherited};
+use stepwell_model::command::HistoryPage;
+use stepwell_model::{Fact, FactKind, Program, RunId, Timestamp, Value};
+
+use crate::Executor;
+use crate::guest::Guest;
+use crate::stored::fetch;
+
+/// From the place `from`. `page` is the scheduler's answer for that place, if it has been asked.
+pub(crate) async fn history(
+    executor: &Executor,
+    link: &Link,
+    run: RunId,
+    from: u32,
+    page: Option<HistoryPage>,
+) -> Result<Vec<Fact>, Lost> {
+    match page {
+        Some(page) if page.index == from && page.facts.len() == (page.length - from) as usize => Ok(page.facts),
+        Some(page) => Box::pin(fetch(|| records::history(&executor.bus, link, run, from, Some(page.clone())))).await,
+        None => Box::pin(fetch(|| records::history_from(&executor.bus, link, run, from))).await,
+    }
+}
+
+/// Also gives the inherited facts that the history lacked, which a holder must report before any other.
+pub(crate) async fn guest(
+    executor: &Executor,
+    link: &Link,
+    run: RunId,
+    mut history: Vec<Fact>,
+    (code, read_only): (Program, bool),
+) -> Result<(Guest, Vec<Fact>), Lost> {
+    let lacking = if inheritance_due(&history).is_some() {
+        Box::pin(inherit(executor, link, &history)).await?
+    } else {
+        Vec::new()
+    };
+    history.extend_from_slice(&lacking);
+    let Some(Fact { kind: FactKind::Accepted(accepted), .. }) = history.first_mut() else {
+        unreachable!("a history begins with its acceptance")
+    };
+    for value in [Some(&mut accepted.source.input), accepted.source.trigger.as_mut()].into_iter().flatten() {
+        if let Value::Blob(blob) = *value {
+            *value = Value::Inline(Box::pin(fetch(|| blobs::get(&executor.bus, &accepted.organization, blob))).await?);
+        }
+    }
+    let pool = executor.programs.get(&executor.bus, &accepted.organization, code).await?;
+    Ok((Guest::new(RunContext::new(run, history, executor.limits.clone(), read_only), pool), lacking))
+}
+
+/// The run before may have ended before it had copied its own inheritance, and so on.
+async fn inherit(executor: &Executor, link: &Link, own: &[Fact]) -> Result<Vec<Fact>, Lost> {
+    let mut earlier: Vec<Vec<Fact>> = Vec::new();
+    while let Some(from) = inheritance_due(earlier.last().map_or(own, Vec::as_slice)).map(|inherits| inherits.from) {
+        earlier.push(history(executor, link, from, 0, None).await?);
+    }
+    let whole = earlier.into_iter().rev().reduce(|before, mut later| {
+        // Before its end, so that its own last fact still says how it ended.
+        let (lacking, end) = (inherited(&later, &before, Timestamp::now()), later.pop());
+        later.into_iter().chain(lacking).chain(end).collect()
+    });
+    Ok(inherited(own, &whole.unwrap_or_default(), Timestamp::now()))
+}

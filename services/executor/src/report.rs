@@ -1,0 +1,64 @@
+//! Getting a run's facts to the scheduler.
+
+use futures_util::FutureExt;
+use stepwell_bus::link::Link;
+use stepwell_bus::{Bus, blobs, persist, records};
+use stepwell_context::Preparation;
+use stepwell_model::command::{Report, Reported};
+use stepwell_model::{Fact, FactKind, Holder, Name, RunId, StepFact};
+
+/// The run is not this executor's any more.
+pub(crate) struct Superseded;
+
+/// Numbers the reports of one claim.
+pub(crate) struct Reporter {
+    pub link: Link,
+    pub run: RunId,
+    holder: Holder,
+    reported: u32,
+}
+
+impl Reporter {
+    pub fn new(link: Link, run: RunId, holder: Holder) -> Self {
+        Self { link, run, holder, reported: 0 }
+    }
+
+    /// Queues the report at once, and is done when it is committed.
+    pub fn send(&mut self, facts: Vec<Fact>) -> impl Future<Output = Result<(), Superseded>> + use<> {
+        let (run_id, offset) = (self.run, self.reported);
+        self.reported += facts.len() as u32;
+        self.link.send(Report { run: run_id, holder: self.holder, offset, facts }).map(move |reply| match reply {
+            Ok(Reported::Committed) => Ok(()),
+            Ok(Reported::NotHolder) => Err(Superseded),
+            // To go on living would keep the run held for ever.
+            refused => panic!("the scheduler refused a report on run {run_id}: {refused:?}"),
+        })
+    }
+
+    /// Gives asks what the scheduler has said that it needs, and puts large values where the facts can refer to them.
+    pub async fn prepare(
+        &self,
+        bus: &Bus,
+        organization: &Name,
+        facts: &mut [Fact],
+        preparations: Vec<(usize, Preparation)>,
+    ) {
+        for value in facts.iter_mut().flat_map(|fact| fact.kind.values_mut()) {
+            blobs::offload(bus, organization, value).await;
+        }
+        if preparations.is_empty() {
+            return;
+        }
+        let wanted: Vec<_> = preparations.iter().filter_map(|(_, preparation)| preparation.wanted.clone()).collect();
+        let look_up = || records::look_up(bus, self.link.shard(), organization, &wanted);
+        let mut found = Box::pin(persist("look records up for a run", look_up)).await.into_iter();
+        for (place, Preparation { wanted, by_reference }) in preparations {
+            let FactKind::Step(_, StepFact::Asked { ask, evidence }) = &mut facts[place].kind else { continue };
+            *evidence = wanted.and_then(|_| found.next()).map(Box::new);
+            if let Some(document) = ask.document_mut().filter(|_| by_reference) {
+                document.keep_readable();
+                blobs::refer(bus, organization, &mut document.value).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Getting an action carried out, with whatever the scheduler turns out to need for it.
+
+use std::time::Duration;
+
+use stepwell_bus::{blobs, records};
+use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Target, Wanted};
+use stepwell_model::{Code, Digest, Document, Name, Refusal, RunId, Value};
+
+use crate::reads::patiently;
+use crate::{Ingress, Tenant};
+
+const ASK_AGAIN: Duration = Duration::from_millis(100);
+
+impl Tenant {
+    /// `key` is the caller's own, and may be a day old.
+    pub fn act(&self, by: Name, key: Option<Digest>, action: Action) -> Act {
+        let id = RunId::generate();
+        let evidence = if key.is_some() { Evidence::default() } else { Evidence::of_new(id.into(), self.link.seen()) };
+        let (organization, key) = (self.organization.clone(), key.unwrap_or(id.into()));
+        Act { organization, id, key, evidence, by, trace: None, batch: None, watch: false, action }
+    }
+}
+
+impl Ingress {
+    pub async fn submit(&self, tenant: &Tenant, mut act: Act) -> Result<Acted, Refusal> {
+        let (bus, Tenant { organization, link }) = (&self.bus, tenant);
+        let carry_out = async {
+            for value in values(&mut act.action).into_iter().flatten() {
+                blobs::offload(bus, organization, value).await;
+            }
+            let mut wanted =
+                act.evidence.receipts.is_empty().then(|| Wanted { receipts: vec![act.key], ..Wanted::default() });
+            loop {
+                if let Some(wanted) = wanted.take() {
+                    act.evidence =
+                        Box::pin(records::look_up(bus, link.shard(), organization, &[wanted])).await?.remove(0);
+                }
+                match link.send(act.clone()).await? {
+                    Ok(acted) => return Ok(Ok(acted)),
+                    Err(NotDone::Refused(refusal)) => return Ok(Err(refusal)),
+                    Err(NotDone::LookUp(more)) => wanted = Some(more),
+                    Err(NotDone::Later) => tokio::time::sleep(ASK_AGAIN).await,
+                    Err(NotDone::ByReference) => {
+                        if let Action::Emit { body, trigger, .. } = &mut act.action {
+                            self.refer(organization, body, trigger).await;
+                        }
+                    }
+                }
+            }
+        };
+        match (patiently(carry_out).await?, &act.action) {
+            (Err(refusal), Action::Signal(target, _) | Action::Update(target, _) | Action::Control(target, ..)) => {
+                Err(Box::pin(self.explain(tenant, target, refusal)).await)
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// For an event that many runs want.
+    pub async fn refer(&self, organization: &Name, body: &mut Document, trigger: &mut Value) {
+        body.keep_readable();
+        for value in [&mut body.value, trigger] {
+            blobs::refer(&self.bus, organization, value).await;
+        }
+    }
+
+    /// The scheduler cannot tell a run that ended a while ago from one that never was.
+    async fn explain(&self, tenant: &Tenant, target: &Target, refusal: Refusal) -> Refusal {
+        if refusal.code != Code::RunNotFound {
+            return refusal;
+        }
+        match self.run(tenant, target, None).await {
+            Ok(run) if run.is_open() => refusal,
+            Ok(run) => Refusal::closed(&run),
+            Err(other) => other,
+        }
+    }
+}
+
+fn values(action: &mut Action) -> [Option<&mut Value>; 2] {
+    match action {
+        Action::Start(launch) => [Some(&mut launch.input.value), launch.signal.as_mut().map(|signal| &mut signal.body)],
+        Action::Emit { body, trigger, .. } => [Some(&mut body.value), Some(trigger)],
+        Action::Signal(_, signal) => [Some(&mut signal.body), None],
+        Action::Update(_, update) => [Some(&mut update.body), None],
+        _ => [None, None],
+    }
+}

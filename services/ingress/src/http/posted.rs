@@ -1,0 +1,66 @@
+//! A request that asks for an action.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, FromRequestParts, OriginalUri, Request};
+use axum::http::request::Parts;
+use bytes::Bytes;
+use serde_json::value::RawValue;
+use stepwell_model::action::{Act, Action, idempotency_key};
+use stepwell_model::{Digest, Limits, Refusal, Trace};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::auth::{Caller, Operator};
+use super::error::ApiError;
+use super::input::{check_size, parse_json, too_large};
+use crate::Ingress;
+
+/// For what a body holds besides its value.
+const ENVELOPE_BYTES: usize = 64 * 1024;
+
+/// It needs the role of an operator.
+pub(super) struct Posted {
+    pub caller: Caller,
+    pub parts: Parts,
+    pub body: Bytes,
+    _budget: Option<OwnedSemaphorePermit>,
+}
+
+impl FromRequest<Arc<Ingress>> for Posted {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, ingress: &Arc<Ingress>) -> Result<Self, ApiError> {
+        let ((mut parts, body), limits) = (request.into_parts(), &ingress.limits);
+        let Operator(caller) = Operator::from_request_parts(&mut parts, ingress).await?;
+        let oversized = |bytes| too_large("the body", bytes, limits);
+        let (body, _budget) = ingress.bodies.read(body, limits.value_bytes + ENVELOPE_BYTES, oversized).await?;
+        Ok(Self { caller, parts, body, _budget })
+    }
+}
+
+impl Posted {
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.parts.headers.get(name).map(|value| value.as_bytes()).filter(|value| !value.is_empty())
+    }
+
+    /// For a request whose whole body is a user's value.
+    pub fn value(&self, limits: &Limits) -> Result<Bytes, Refusal> {
+        let json = parse_json::<Option<&RawValue>>(&self.body, b"null")?;
+        check_size("the body", json.map_or(0, |json| json.get().len()), limits)?;
+        Ok(json.map_or("null".into(), |json| self.body.slice_ref(json.get().as_bytes())))
+    }
+
+    /// Once for its `Idempotency-Key` and its path.
+    pub fn act(&self, action: Action) -> Act {
+        let uri = self.parts.extensions.get::<OriginalUri>().map_or(&self.parts.uri, |original| &original.0);
+        let key = self
+            .header("idempotency-key")
+            .map(|key| idempotency_key(&self.caller.tenant.organization, uri.path(), key));
+        self.act_with_key(key, action)
+    }
+
+    pub fn act_with_key(&self, key: Option<Digest>, action: Action) -> Act {
+        let trace = self.header("traceparent").and_then(|header| Trace::parse(str::from_utf8(header).ok()?));
+        Act { trace, ..self.caller.tenant.act(self.caller.key_id.clone(), key, action) }
+    }
+}

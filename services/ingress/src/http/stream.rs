@@ -1,0 +1,75 @@
+//! A run as server-sent events: its timeline and logs as they grow, and the run itself after each stretch of them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use futures_util::{StreamExt, stream};
+use stepwell_model::{Fact, Refusal, Run};
+use tokio::time::Instant;
+
+use super::auth::{Caller, Viewer};
+use super::history::From;
+use super::input::{Addressed, Parameters};
+use super::{Answer, Shared, runs};
+use crate::{Ingress, Tenant, views};
+
+pub(super) async fn stream(
+    State(ingress): Shared,
+    Viewer(Caller { tenant, .. }): Viewer,
+    Addressed(target): Addressed,
+    Parameters(From { cursor }): Parameters<From>,
+    headers: HeaderMap,
+) -> Answer {
+    let run = ingress.run(&tenant, &target, None).await?;
+    let from = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()).unwrap_or(cursor);
+    let follower = Follower { read: from.min(run.length), ingress, tenant, run, began: false };
+    // After an error the stream just ends, and a client comes back with the last id.
+    let stretches = stream::unfold(follower, async |mut follower| Some((follower.next().await.ok()??, follower)));
+    Ok(Sse::new(stretches.flat_map(stream::iter).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()).into_response())
+}
+
+struct Follower {
+    ingress: Arc<Ingress>,
+    tenant: Tenant,
+    run: Box<Run>,
+    read: u32,
+    began: bool,
+}
+
+impl Follower {
+    async fn next(&mut self) -> Result<Option<Vec<Event>>, Refusal> {
+        let Self { ingress, tenant, run, read, began } = self;
+        while *began && *read >= run.length {
+            if !run.is_open() || ingress.stopping.is_cancelled() {
+                return Ok(None);
+            }
+            *run = ingress.await_growth(tenant, run.id, *read, Instant::now() + Duration::from_secs(60)).await?;
+        }
+        *began = true;
+        // A page at a time, so that a slow reader holds little, and no further than the run that is shown with it.
+        let facts = if *read < run.length { ingress.page(tenant, run.id, *read).await? } else { Vec::new() };
+        let mut events = Vec::new();
+        for fact in facts.iter().take((run.length - *read) as usize) {
+            *read += 1;
+            events.extend(event(fact).map(|event| event.id(read.to_string())));
+        }
+        if *read == run.length {
+            // An output keeps its own bytes, but a carriage return between its tokens would end a line here.
+            let json = runs::json(ingress, run, None).await?.replace(['\r', '\n'], "");
+            events.push(Event::default().event("run").id(read.to_string()).data(json));
+        }
+        Ok((!facts.is_empty() || !events.is_empty()).then_some(events))
+    }
+}
+
+fn event(fact: &Fact) -> Option<Event> {
+    match views::log_line(fact) {
+        Some(line) => Event::default().event("log").json_data(line).ok(),
+        None => Event::default().event("timeline").json_data(views::timeline_event(fact)?).ok(),
+    }
+}

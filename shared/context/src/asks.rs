@@ -1,0 +1,196 @@
+//! Steps that are not code: waits, and what the scheduler does on the run's behalf.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use stepwell_model::action::{NotDone, Wanted};
+use stepwell_model::{Answer, Ask, FactKind, MIB, StepFact, StepId, StepKind, Timestamp, Value, WaitingOn};
+
+use crate::replay::Recorded;
+use crate::steps::Step;
+use crate::timers::Timer;
+use crate::{Call, Owner, RunContext, StepOptions};
+
+/// Of each kind that the scheduler keeps track of. More wait their turn.
+const OPEN_MAX: usize = 2000;
+const PAUSE_MAX: Duration = Duration::from_secs(30);
+
+pub(crate) struct Asking {
+    /// Kept in case it must be asked again.
+    ask: Ask,
+    pub times: u32,
+    /// The scheduler has it, and will answer.
+    pub is_out: bool,
+    bytes: usize,
+    preparation: Preparation,
+}
+
+/// What the scheduler has said that it needs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Preparation {
+    pub wanted: Option<Wanted>,
+    pub by_reference: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Asks {
+    by_step: HashMap<StepId, Call>,
+    waits: BTreeSet<(WaitingOn, Call)>,
+    /// How many of a kind are open, and those that wait their turn.
+    turns: HashMap<StepKind, (usize, VecDeque<Call>)>,
+    /// Those that are out and will be answered at once.
+    prompt: usize,
+    /// Held outside the sandbox, whose own limit cannot see it.
+    pub bytes: usize,
+}
+
+impl Asks {
+    /// Then it is cheaper to stay on the executor than to suspend.
+    pub fn expect_answers(&self) -> bool {
+        self.prompt > 0
+    }
+
+    /// Of those that time alone does not end.
+    pub fn first_wait(&self) -> Option<(WaitingOn, Call)> {
+        self.waits.first().copied().filter(|(on, _)| *on != WaitingOn::Timer)
+    }
+
+    pub fn drop_queues(&mut self) {
+        self.turns.values_mut().for_each(|(_, queue)| queue.clear());
+    }
+
+    fn set_out(&mut self, kind: StepKind, asking: &mut Asking, out: bool) {
+        if std::mem::replace(&mut asking.is_out, out) != out && kind.waits_on().is_none() {
+            self.prompt = if out { self.prompt + 1 } else { self.prompt - 1 };
+        }
+    }
+}
+
+impl RunContext {
+    /// An error is for the code to see: it called the step wrongly.
+    pub fn call_ask(&mut self, owner: Owner, name: &str, ask: Ask, now: Timestamp) -> Result<Call, String> {
+        let kind = ask.kind();
+        if self.read_only && matches!(ask, Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. }) {
+            return Err("the workflow is declared readOnly, so it cannot start or signal other runs".to_owned());
+        }
+        let sizes = || ask.values().map(Value::inline_bytes);
+        if let Some(bytes) = sizes().find(|bytes| *bytes > self.limits.value_bytes) {
+            return Err(format!(
+                "limit maxStepOutputBytes={} was reached by a value of {bytes} bytes",
+                self.limits.value_bytes
+            ));
+        }
+        let bytes = sizes().sum::<usize>() + 1024;
+        let (call, Some((id, recorded))) = self.call(owner, name, kind, StepOptions::default(), now)? else {
+            return Ok(self.next_call - 1);
+        };
+        if self.undos.unwinding.is_some() {
+            return Ok(call);
+        }
+        let (started_at, until, times) = match recorded {
+            Some(Recorded::Asked { started_at, until, times, .. }) => (started_at, until, times),
+            _ => (now, ask.until(), 0),
+        };
+        let wanted = if let Ask::Child { key: Some(key), .. } = ask { Some(vec![key]) } else { None };
+        let wanted = wanted.map(|receipts| Wanted { receipts, ..Wanted::default() });
+        let mut asking =
+            Asking { ask, times, is_out: false, bytes, preparation: Preparation { wanted, by_reference: false } };
+        let ends_here = matches!(kind, StepKind::Sleep | StepKind::WaitForSignal);
+        self.asks.set_out(kind, &mut asking, times > 0 && !ends_here);
+        self.asks.bytes += bytes;
+        self.asks.by_step.insert(id.clone(), call);
+        self.asks.waits.extend(kind.waits_on().map(|on| (on, call)));
+        self.steps.insert(call, Step { asking: Some(Box::new(asking)), ..Step::new(id, kind, started_at) });
+
+        let (open, queue) = self.asks.turns.entry(kind).or_default();
+        if times > 0 {
+            *open += 1;
+        } else if *open >= OPEN_MAX && !ends_here && self.cancels.last().is_none_or(|cancel| cancel.calls <= call) {
+            queue.push_back(call);
+        } else if self.cancel_of(call, usize::MAX).is_none() {
+            self.ask(call, now);
+        }
+        if self.asks.bytes > self.limits.sandbox_bytes {
+            let (megabytes, what) = (self.limits.sandbox_bytes / MIB, "the values of steps that wait need more memory");
+            self.fail(
+                stepwell_model::Failure::limit(
+                    stepwell_model::Code::MemoryLimit,
+                    "scriptMemoryLimitMb",
+                    megabytes,
+                    what,
+                ),
+                now,
+            );
+        } else if self.cancel_of(call, usize::MAX).is_some() {
+            self.cancel_step(call, now);
+        } else if ends_here {
+            until.inspect(|until| self.set_timer(call, *until, Timer::Wait(call)));
+            if kind == StepKind::WaitForSignal {
+                self.await_signal(call, now);
+            }
+        }
+        Ok(call)
+    }
+
+    pub(crate) fn ask(&mut self, call: Call, now: Timestamp) {
+        let Step { id, kind, asking: Some(asking), .. } = self.steps.get_mut(&call).expect("it is unfinished") else {
+            unreachable!("only such a step asks")
+        };
+        if asking.times == 0 {
+            self.asks.turns.entry(*kind).or_default().0 += 1;
+        }
+        asking.times += 1;
+        self.asks.set_out(*kind, asking, !matches!(kind, StepKind::Sleep | StepKind::WaitForSignal));
+        if asking.preparation != Preparation::default() && !self.released {
+            self.output.preparations.push((self.output.facts.len(), asking.preparation.clone()));
+        }
+        let fact = FactKind::Step(id.clone(), StepFact::Asked { ask: Box::new(asking.ask.clone()), evidence: None });
+        self.record(fact, now);
+    }
+
+    pub(crate) fn answered(&mut self, id: &StepId, answer: Answer, now: Timestamp) {
+        let Some(&call) = self.asks.by_step.get(id) else { return };
+        let not_done = match answer {
+            Answer::Outcome(outcome) => return self.finish(call, outcome, now),
+            Answer::Event(_, body) => return self.finish(call, Ok(Some(body)), now),
+            Answer::Decided(verdict) => {
+                let json = serde_json::to_vec(&verdict).expect("a verdict is plain data");
+                return self.finish(call, Ok(Some(Value::Inline(json.into()))), now);
+            }
+            Answer::Again(not_done) => not_done,
+        };
+        let Some(Step { kind, stopped, asking: Some(asking), .. }) = self.steps.get_mut(&call) else { return };
+        self.asks.set_out(*kind, asking, false);
+        match not_done {
+            _ if *stopped => return self.cancel_step(call, now),
+            NotDone::LookUp(wanted) => asking.preparation.wanted = Some(wanted),
+            NotDone::ByReference => asking.preparation.by_reference = true,
+            NotDone::Later | NotDone::Refused(_) => {
+                let pause = (Duration::from_millis(100) * 2_u32.pow(asking.times.min(10))).min(PAUSE_MAX);
+                return self.set_timer(call, now + pause, Timer::Retry(call));
+            }
+        }
+        self.ask(call, now);
+    }
+
+    /// The step is over.
+    pub(crate) fn stop_asking(&mut self, call: Call, Step { id, kind, asking, .. }: &Step, now: Timestamp) {
+        let Some(asking) = asking else { return };
+        self.asks.by_step.remove(id);
+        self.asks.bytes -= asking.bytes;
+        match kind.waits_on() {
+            Some(on) => drop(self.asks.waits.remove(&(on, call))),
+            None => self.asks.prompt -= usize::from(asking.is_out),
+        }
+        if *kind == StepKind::WaitForSignal {
+            self.inbox.stop_waiting(&id.name, call);
+        }
+        let (open, queue) = self.asks.turns.entry(*kind).or_default();
+        *open -= usize::from(asking.times > 0);
+        // By a timer, so that the scheduler hears of this end first.
+        if let Some(next) = queue.pop_front_if(|_| *open < OPEN_MAX) {
+            self.set_timer(next, now, Timer::Retry(next));
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The tries of a step that is code.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use stepwell_model::time::format_duration;
+use stepwell_model::{Code, FactKind, Failure, StepFact, Timestamp, TryId};
+
+use crate::queue::Item;
+use crate::retry::Verdict;
+use crate::state::Writes;
+use crate::steps::Step;
+use crate::timers::Timer;
+use crate::{Action, Call, Handle, News, Owner, Retry, RunContext, Thrown};
+
+/// More wait their turn.
+const RUNNING_MAX: usize = 2000;
+const OPERATIONS_MAX: usize = 10_000;
+/// How long a step that has returned waits for answers to changing requests that it did not await.
+const LINGER: Duration = Duration::from_secs(10);
+
+pub(crate) struct Try {
+    pub call: Call,
+    deadline: Timestamp,
+    announced: bool,
+    /// Its timers and requests.
+    pub operations: HashSet<Handle>,
+    /// Set while it lingers.
+    pub returned: Option<Option<Bytes>>,
+    pub writes: Writes,
+    /// Its code has the abort signal, and may be waiting for just that.
+    listens: bool,
+}
+
+impl RunContext {
+    pub(crate) fn start_try(&mut self, now: Timestamp) -> Option<Action> {
+        // Running tries may all be waiting for the result of a step that is held back.
+        let held_back = self.winding_down || self.tries.len() >= RUNNING_MAX;
+        if self.startable.is_empty() || (held_back && (self.tries.is_empty() || !self.is_stuck())) {
+            return None;
+        }
+        let call = self.startable.pop_front()?;
+        let handle = self.new_handle();
+        let step = self.steps.get_mut(&call).expect("a startable step is unfinished");
+        step.started_at = now;
+        step.progress.attempt += 1;
+        step.progress.effects.next_try();
+        let deadline = now + step.options.timeout();
+        self.timers.add(deadline, Timer::Deadline(handle));
+        if self.tries.is_empty() {
+            self.busy_since = now;
+        }
+        let (announced, operations, returned, writes, listens) = Default::default();
+        self.tries.insert(handle, Try { call, deadline, announced, operations, returned, writes, listens });
+        Some(Action::Execute { call, handle, attempt: step.progress.attempt })
+    }
+
+    pub fn signal_taken(&mut self, handle: Handle) {
+        self.tries.entry(handle).and_modify(|running| running.listens = true);
+    }
+
+    /// When the try must be over, if it is still running.
+    pub fn deadline(&self, handle: Handle) -> Option<Timestamp> {
+        Some(self.tries.get(&handle)?.deadline)
+    }
+
+    /// The step's function has returned this JSON text, or `undefined`.
+    pub fn try_returned(&mut self, handle: Handle, json: Option<Bytes>, now: Timestamp) {
+        let Some(running) = self.tries.get_mut(&handle) else { return };
+        if now > running.deadline {
+            return self.time_out(handle, now);
+        }
+        running.returned = Some(json);
+        if self.requests.awaits_changes(running) {
+            self.timers.remove(running.deadline, Timer::Deadline(handle));
+            running.deadline = running.deadline.min(now + LINGER);
+            self.timers.add(running.deadline, Timer::Deadline(handle));
+        } else {
+            self.succeed(handle, now);
+        }
+    }
+
+    pub(crate) fn stop_lingering(&mut self, handle: Handle, now: Timestamp) {
+        if self
+            .tries
+            .get(&handle)
+            .is_some_and(|running| running.returned.is_some() && !self.requests.awaits_changes(running))
+        {
+            self.succeed(handle, now);
+        }
+    }
+
+    fn succeed(&mut self, handle: Handle, now: Timestamp) {
+        let Some((Try { call, returned, writes, .. }, _)) = self.close_try(handle, now) else { return };
+        self.steps.get_mut(&call).expect("a running step is unfinished").writes = writes.into_list();
+        let json = returned.flatten();
+        let outcome = self.sized(|| format!("the output of step {:?}", self.steps[&call].id.name), json);
+        self.finish(call, outcome, now);
+    }
+
+    pub fn try_threw(&mut self, handle: Handle, Thrown { mut failure, retry }: Thrown, now: Timestamp) {
+        if self.tries.get(&handle).is_some_and(|running| running.returned.is_some()) {
+            return;
+        }
+        let Some((Try { call, .. }, unanswered)) = self.close_try(handle, now) else { return };
+        if let Some(request) = unanswered.filter(|_| retry != Retry::Fatal) {
+            let failure = self.unknown(call, &format!("{request} was sent and not answered ({})", failure.message));
+            return self.finish(call, Err(Box::new(failure)), now);
+        }
+        let step = self.steps.get_mut(&call).expect("a running step is unfinished");
+        let progress = &mut step.progress;
+        let retry = if step.stopped && retry != Retry::Fatal { Retry::Never } else { retry };
+        match step.options.verdict(retry, progress.failures, progress.effects.has_unkeyed(), now) {
+            Verdict::RetryAt(retry_at) => {
+                progress.failures += 1;
+                let (attempt, started_at, error) = (progress.attempt, step.started_at, Box::new(failure));
+                let busy_micros = std::mem::take(&mut step.busy_micros);
+                let fact = FactKind::Step(
+                    step.id.clone(),
+                    StepFact::TryFailed { attempt, started_at, error, retry_at, busy_micros },
+                );
+                self.record(fact, now);
+                return self.set_timer(call, retry_at, Timer::Retry(call));
+            }
+            Verdict::Withheld => failure.message.push_str(
+                " (not retried, because the step had already made a changing request with no Idempotency-Key; \
+                 send that header, or set `retries` or `idempotent` on the step)",
+            ),
+            Verdict::GiveUp => {}
+        }
+        self.finish(call, Err(Box::new(failure.clone())), now);
+        if retry == Retry::Fatal {
+            self.fail(failure, now);
+        }
+    }
+
+    /// Ends the try as the engine, not its code, has decided.
+    pub(crate) fn interrupt(&mut self, handle: Handle, failure: Failure, retry: Retry, now: Timestamp) {
+        self.abort(handle, Box::new(failure.clone()));
+        self.try_threw(handle, Thrown { failure, retry }, now);
+    }
+
+    pub(crate) fn abort(&mut self, handle: Handle, reason: Box<Failure>) {
+        self.queue.push(Item::Ready(Action::Abort { handle, reason }), Timestamp(0));
+    }
+
+    pub(crate) fn time_out(&mut self, handle: Handle, now: Timestamp) {
+        let running = &self.tries[&handle];
+        if running.returned.is_some() {
+            return self.succeed(handle, now);
+        }
+        let Step { id, options, .. } = &self.steps[&running.call];
+        let message =
+            format!("step {:?} took longer than its timeout of {}", id.name, format_duration(options.timeout()));
+        self.interrupt(handle, Failure::new(Code::StepTimeout, "TimeoutError", message), Retry::AsUsual, now);
+    }
+
+    /// Whether nothing that is under way can give the code anything more to do.
+    fn is_stuck(&self) -> bool {
+        self.queue.is_empty() && !self.timers.has_callbacks() && !self.requests.any_awaited() && self.reads.is_empty()
+    }
+
+    /// Fails a try that waits although nothing in the run can happen any more.
+    pub(crate) fn fail_stuck_try(&mut self, now: Timestamp) -> bool {
+        if !self.is_stuck()
+            || self.steps.len() > self.tries.len() + self.startable.len()
+            || self.handlers.takes_updates()
+        {
+            return false;
+        }
+        // A step that sets a timeout may be waiting for just that.
+        if self.tries.values().any(|running| running.listens || self.steps[&running.call].options.timeout.is_some()) {
+            return false;
+        }
+        let Some((&handle, running)) = self.tries.first_key_value() else { return false };
+        let message = format!("step {:?} awaits a promise that nothing can settle", self.steps[&running.call].id.name);
+        self.interrupt(handle, Failure::new(Code::NeverSettles, "NeverSettlesError", message), Retry::Never, now);
+        true
+    }
+
+    /// Withdraws the try's timers and requests. Names one whose effect is now unknown, if there is one.
+    pub(crate) fn close_try(&mut self, handle: Handle, now: Timestamp) -> Option<(Try, Option<String>)> {
+        let mut unanswered = None;
+        for operation in std::mem::take(&mut self.tries.get_mut(&handle)?.operations) {
+            self.timers.cancel_callback(operation);
+            self.reads.remove(&operation);
+            unanswered = self.abandon_request(operation, now).or(unanswered);
+        }
+        let running = self.tries.remove(&handle)?;
+        self.timers.remove(running.deadline, Timer::Deadline(handle));
+        let busy = now.since(std::mem::replace(&mut self.busy_since, now));
+        self.steps.get_mut(&running.call).expect("a running step is unfinished").busy_micros = busy.as_micros() as u64;
+        Some((running, unanswered))
+    }
+
+    /// Records the start of the tries that are still running. One that begins and ends unseen needs no such fact.
+    pub(crate) fn announce_tries(&mut self) {
+        let fresh = self.tries.values_mut().rev().take_while(|running| !running.announced);
+        let calls: Vec<Call> = fresh
+            .map(|running| {
+                running.announced = true;
+                running.call
+            })
+            .collect();
+        for call in calls.into_iter().rev() {
+            let Step { id, started_at, progress, .. } = &self.steps[&call];
+            self.record(FactKind::Step(id.clone(), StepFact::TryStarted { attempt: progress.attempt }), *started_at);
+        }
+    }
+
+    pub(crate) fn try_id(&self, running: &Try) -> TryId {
+        let step = &self.steps[&running.call];
+        TryId { step: step.id.clone(), attempt: step.progress.attempt }
+    }
+
+    /// Gives the owner's handle and the operation's.
+    pub(crate) fn start_operation(&mut self, owner: Owner, what: &str, or: &str) -> Result<(Handle, Handle), String> {
+        let Owner::Try(owner) = owner else { return Err(crate::outside_step(what, or)) };
+        let operation = self.new_handle();
+        match self.tries.get_mut(&owner).filter(|running| running.returned.is_none()) {
+            None => Err(format!("{what} cannot be used after its step has ended")),
+            Some(running) if running.operations.len() >= OPERATIONS_MAX => {
+                Err(format!("limit operationsPerStep={OPERATIONS_MAX} was reached by open timers and requests"))
+            }
+            Some(running) => {
+                running.operations.insert(operation);
+                Ok((owner, operation))
+            }
+        }
+    }
+
+    pub(crate) fn end_operation(&mut self, owner: Handle, operation: Handle) {
+        if let Some(running) = self.tries.get_mut(&owner) {
+            running.operations.remove(&operation);
+        }
+    }
+
+    pub(crate) fn answer(&mut self, owner: Handle, operation: Handle, news: News) {
+        self.queue.push(Item::Ready(Action::Answer { owner, operation, news }), Timestamp(0));
+    }
+}

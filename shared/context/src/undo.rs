@@ -1,0 +1,132 @@
+//! Undoing the finished steps of a run that has not worked, newest first.
+
+use std::collections::BTreeMap;
+
+use stepwell_model::{Code, Ending, FactKind, Failure, INLINE_BYTES_MAX, Outcome, StepId, StepKind, Timestamp, Value};
+
+use crate::keys::Undone;
+use crate::queue::{Item, inline};
+use crate::replay::Recorded;
+use crate::steps::Step;
+use crate::{Action, Call, RunContext, StepOptions};
+
+pub(crate) struct Undo {
+    of: Call,
+    id: StepId,
+    options: StepOptions,
+    pub result: Option<Value>,
+}
+
+#[derive(Default)]
+pub(crate) struct Undos {
+    /// By when the step finished: under an earlier claim or this one, and in which place.
+    due: BTreeMap<(bool, usize), Undo>,
+    /// Up to the last call of a step with an undo.
+    calls: Call,
+    /// A result was too large to hold, so it must come from the record.
+    lacks_results: bool,
+    pub bytes: usize,
+    pub announced: bool,
+    /// How the run ends after them, and how many calls a replay must reach to know them all.
+    pub unwinding: Option<(Ending, Call)>,
+    pub earlier: Undone,
+}
+
+impl Undos {
+    pub fn are_expected(&self) -> bool {
+        self.calls > 0
+    }
+
+    pub fn are_all_known(&self, calls: Call) -> bool {
+        self.unwinding.as_ref().is_some_and(|(_, needed)| calls >= *needed)
+    }
+
+    /// `place` is given for a result from the record.
+    pub fn finished(&mut self, of: Call, id: &StepId, options: StepOptions, outcome: &Outcome, place: Option<usize>) {
+        let mut result = match outcome {
+            _ if !options.undo => return,
+            Ok(result) => result.clone(),
+            Err(error) if error.code == Code::OutcomeUnknown => None,
+            Err(_) => return,
+        };
+        self.lacks_results |= result.take_if(|value| value.inline_bytes() > INLINE_BYTES_MAX).is_some();
+        self.bytes += result.as_ref().map_or(0, Value::inline_bytes);
+        // That the step is safe to repeat says nothing of its undo.
+        let (id, options) =
+            (StepId { undo: true, ..id.clone() }, StepOptions { undo: false, idempotent: false, ..options });
+        self.due.insert((place.is_none(), place.unwrap_or(self.due.len())), Undo { of, id, options, result });
+    }
+}
+
+impl RunContext {
+    /// The fact is committed before any of the step's requests leaves.
+    pub(crate) fn expect_undo(&mut self, call: Call, now: Timestamp) {
+        self.undos.calls = call + 1;
+        if !std::mem::replace(&mut self.undos.announced, true) {
+            self.record(FactKind::Undoable, now);
+        }
+    }
+
+    pub(crate) fn unwind(&mut self, ending: Ending, now: Timestamp) {
+        self.announce_tries();
+        self.record(FactKind::Unwinding { ending: ending.clone(), calls: self.undos.calls }, now);
+        let why = Box::new(ending.error().expect("only a run that has not worked is undone").clone());
+        let patient = !matches!(ending, Ending::TimedOut(_));
+        self.undos.unwinding = Some((ending, self.undos.calls));
+        self.queue.withhold_from_workflow();
+        for (call, running) in self.halt_steps() {
+            match running {
+                // Its undo needs its result.
+                Some(_) if patient && self.steps[&call].options.undo => {
+                    self.steps.entry(call).and_modify(|step| step.stopped = true);
+                    continue;
+                }
+                Some(handle) => {
+                    self.abort(handle, why.clone());
+                    self.abandon_try(handle, now);
+                }
+                None => {}
+            }
+            if self.steps.contains_key(&call) {
+                self.drop_step(call, now);
+            }
+        }
+    }
+
+    /// One that is not running, and never will be.
+    pub(crate) fn drop_step(&mut self, call: Call, now: Timestamp) {
+        match self.doubt(call, "the run ended") {
+            Some(failure) => self.finish(call, Err(Box::new(failure)), now),
+            None => drop(self.remove_step(call, now)),
+        }
+    }
+
+    /// For a step with an undo that is given up, although an unfinished try of it may have changed something.
+    pub(crate) fn doubt(&self, call: Call, when: &str) -> Option<Failure> {
+        let Step { options, progress, .. } = &self.steps[&call];
+        let may_have = progress.effects.any() || (options.idempotent && progress.interrupted.is_some());
+        (options.undo && may_have)
+            .then(|| self.unknown(call, &format!("{when} after it had begun to change something")))
+    }
+
+    /// Gives whether the run is being undone.
+    pub(crate) fn next_undo(&mut self, now: Timestamp) -> bool {
+        let Some((ending, _)) = &self.undos.unwinding else { return false };
+        if self.undos.lacks_results {
+            self.release(FactKind::HandedBack, now);
+            return true;
+        }
+        let is_left = |undo: &Undo| !matches!(self.recorded.get(&undo.id), Some(Recorded::Finished { .. }));
+        match std::iter::from_fn(|| self.undos.due.pop_last()).map(|(_, undo)| undo).find(is_left) {
+            Some(undo) => self.queue.push(Item::Undo(undo), now),
+            None => self.release(FactKind::Ended(ending.clone()), now),
+        }
+        true
+    }
+
+    pub(crate) fn begin_undo(&mut self, Undo { of, id, options, result }: Undo, now: Timestamp) -> Action {
+        let (call, recorded) = (self.new_call(), self.recorded.remove(&id));
+        self.begin_code(call, Step { options, ..Step::new(id, StepKind::Undo, now) }, recorded, now);
+        Action::Undo { call, of, result: result.map(inline) }
+    }
+}

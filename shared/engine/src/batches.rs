@@ -1,0 +1,106 @@
+//! The records of batches. An ingress does their work, a page at a time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use stepwell_model::command::{AdvanceBatch, GetBatches};
+use stepwell_model::{BatchJob, BatchOrder, BatchStatus, Code, Event, Name, Refusal, RunId, label};
+
+use crate::Decider;
+use crate::start::Cause;
+
+/// Of one organization. The oldest that has ended makes room for a new one.
+const KEPT_MAX: usize = 100;
+/// Then another ingress may take the batch.
+const ABANDONED_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Batches(BTreeMap<RunId, BatchJob>);
+
+impl Batches {
+    pub fn put(&mut self, job: BatchJob) {
+        self.0.insert(job.id, job);
+    }
+
+    pub fn remove(&mut self, id: RunId) {
+        self.0.remove(&id);
+    }
+
+    fn of<'a>(&'a self, organization: &'a Name) -> impl DoubleEndedIterator<Item = &'a BatchJob> {
+        self.0.values().filter(move |job| job.organization == *organization)
+    }
+
+    pub fn list(&self, GetBatches { organization, only_running }: &GetBatches) -> Vec<BatchJob> {
+        self.of(organization).rev().filter(|job| !only_running || job.status == BatchStatus::Running).cloned().collect()
+    }
+}
+
+impl Decider<'_> {
+    pub(crate) fn start_batch(&mut self, id: RunId, mut order: BatchOrder, cause: &Cause) -> Result<RunId, Refusal> {
+        let (organization, by, now) = (cause.organization.clone(), cause.origin_ref.clone(), self.context.now);
+        if self.state.batches.of(&organization).count() >= KEPT_MAX {
+            let oldest = self.state.batches.of(&organization).find(|job| job.status != BatchStatus::Running);
+            let full = || Refusal::new(Code::Overloaded, format!("limit runningBatches={KEPT_MAX} was reached"));
+            self.emit(Event::BatchDropped(oldest.ok_or_else(full)?.id));
+        }
+        order.filter.until = Some(order.filter.until.map_or(now, |until| until.min(now)));
+        let (worker, cursor, looked_at, done, last_skip) = Default::default();
+        let (status, started_at, changed_at) = (BatchStatus::Running, now, now);
+        self.change_batch(BatchJob {
+            id,
+            organization,
+            order,
+            by,
+            status,
+            started_at,
+            changed_at,
+            worker,
+            cursor,
+            looked_at,
+            done,
+            last_skip,
+        });
+        Ok(id)
+    }
+
+    pub(crate) fn running_batch(&self, organization: &Name, id: RunId) -> Result<&BatchJob, Refusal> {
+        match self.state.batches.0.get(&id).filter(|job| job.organization == *organization) {
+            Some(job) if job.status == BatchStatus::Running => Ok(job),
+            Some(job) => Err(Refusal::new(Code::BatchEnded, format!("batch {id} is {}", label(job.status)))),
+            None => Err(Refusal::new(Code::BatchNotFound, format!("there is no batch {id}"))),
+        }
+    }
+
+    pub(crate) fn stop_batch(&mut self, organization: &Name, id: RunId) -> Result<RunId, Refusal> {
+        self.change_batch(BatchJob { status: BatchStatus::Stopped, ..self.running_batch(organization, id)?.clone() });
+        Ok(id)
+    }
+
+    /// In the same commit as the action, so that the count is exact through any crash.
+    pub(crate) fn count_in_batch(&mut self, id: RunId) {
+        let job = &self.state.batches.0[&id];
+        self.change_batch(BatchJob { done: job.done + 1, ..job.clone() });
+    }
+
+    pub(crate) fn advance_batch(
+        &mut self,
+        AdvanceBatch { organization, batch, worker, page }: AdvanceBatch,
+    ) -> Option<Box<BatchJob>> {
+        let mut job = self.running_batch(&organization, batch).ok()?.clone();
+        if job.worker.is_some_and(|other| other != worker) && self.context.now < job.changed_at + ABANDONED_AFTER {
+            return None;
+        }
+        job.worker = Some(worker);
+        if let Some(page) = page.filter(|page| page.from == job.cursor) {
+            (job.cursor, job.last_skip) = (page.next, page.last_skip.or(job.last_skip));
+            job.looked_at += page.runs;
+            job.status = if page.next.is_some() { BatchStatus::Running } else { BatchStatus::Completed };
+        }
+        self.change_batch(job.clone());
+        (job.status == BatchStatus::Running).then(|| Box::new(job))
+    }
+
+    fn change_batch(&mut self, job: BatchJob) {
+        self.emit(Event::Batch(Box::new(BatchJob { changed_at: self.context.now, ..job })));
+    }
+}

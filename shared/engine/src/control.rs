@@ -1,0 +1,75 @@
+//! What an operator does to a run: stopping it, pausing it, and doing it again.
+
+use stepwell_model::action::{Control, NotDone, Redo, Target};
+use stepwell_model::{
+    Acceptance, Code, Ending, FactKind, Failure, Inheritance, Origin, Receipt, Refusal, RunId, Terms, VersionChoice,
+};
+
+use crate::Decider;
+use crate::chain::Successor;
+use crate::ending::{Stop, cancelled};
+use crate::start::{Cause, in_use, replaced_by};
+
+impl Decider<'_> {
+    pub(crate) fn control(
+        &mut self,
+        target: &Target,
+        control: Control,
+        reason: Option<String>,
+        cause: &Cause,
+    ) -> Result<RunId, Refusal> {
+        let id = self.open_target(&cause.organization, target)?;
+        let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        let (message, paused) = (|verb| format!("{verb} by {}{reason}", cause.origin_ref), self.run(id).ties().paused);
+        match control {
+            Control::Cancel => self.stop(vec![(id, Stop::Cancel(cancelled(message("cancelled"))))]),
+            Control::Terminate => {
+                let failure = Failure::new(Code::Terminated, "Terminated", message("terminated"));
+                self.end(id, Ending::Terminated(Box::new(failure)));
+            }
+            Control::Pause => self.note(id, (!paused).then_some(FactKind::Paused)),
+            Control::Resume => self.note(id, paused.then_some(FactKind::Resumed)),
+        }
+        Ok(id)
+    }
+
+    /// A reset takes the place of a run that is still open. A re-run goes beside it, unless they would share an id.
+    pub(crate) fn redo(&mut self, id: RunId, redo: Redo, cause: &Cause) -> Result<Receipt, NotDone> {
+        let Redo { run: old, mut acceptance, memo, version, keeps } = redo;
+        let replaces = keeps.is_some() && self.state.open_run(old).is_some();
+        if let Some(workflow_id) = &acceptance.workflow_id
+            && let Ok(open) = self.open_target(&cause.organization, &Target::WorkflowId(workflow_id.clone()))
+            && !(replaces && open == old)
+        {
+            Err(in_use(workflow_id, open))?;
+        }
+        self.check_room(cause)?;
+        if version == VersionChoice::Published {
+            acceptance.version = self.published(&cause.organization, &acceptance.workflow)?.id.clone();
+        }
+        let earlier = *acceptance.terms.take().unwrap_or_default();
+        let mut terms = Terms { given: earlier.given, ..Terms::default() };
+        // A cron goes on in the run that followed the old one, and must not go on twice.
+        terms.given.cron.take_if(|_| !replaces);
+        match keeps {
+            None => acceptance.source.seed = (self.context.random)(),
+            Some(keeps) => {
+                terms.first_run = Some(earlier.first_run.unwrap_or(old));
+                terms.original_run = Some(earlier.original_run.unwrap_or(old));
+                (terms.previous_run, terms.retries, terms.parent) = (Some(old), earlier.retries, earlier.parent);
+                terms.inherits = Some(Inheritance { from: old, keeps });
+            }
+        }
+        let acceptance =
+            Acceptance { origin: Origin::Rerun, origin_ref: old.to_string().into(), trace: cause.trace, ..acceptance };
+        if replaces {
+            let successor = Box::new(Successor { id, acceptance, terms, memo });
+            self.stop(vec![(old, Stop::End(replaced_by(id, "is a reset of it"), Some(successor)))]);
+        } else {
+            self.accept(id, acceptance, terms, memo);
+        }
+        let receipt = Receipt::of(id, true);
+        self.leave_receipt(Redo::mark(old), &receipt, true);
+        Ok(receipt)
+    }
+}

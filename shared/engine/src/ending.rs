@@ -1,0 +1,98 @@
+//! The end of a run, and all that follows from it: for its children, its parents and its chain.
+
+use stepwell_model::{
+    Answer, Arrival, Awaited, Cancel, Code, Ending, FactKind, Failure, Inheritance, Keeps, Pending, RunId,
+};
+
+use crate::Decider;
+use crate::chain::Successor;
+use crate::children::{hands_on, outcome, own_children};
+
+/// A list of these stands in for recursion, since awaited runs can be nested without limit.
+pub(crate) enum Stop {
+    End(Ending, Option<Box<Successor>>),
+    Cancel(Box<Failure>),
+}
+
+pub(crate) fn cancelled(message: String) -> Box<Failure> {
+    Box::new(Failure::new(Code::Cancelled, "CancelledError", message))
+}
+
+impl Decider<'_> {
+    pub(crate) fn end(&mut self, id: RunId, ending: Ending) {
+        self.stop(vec![(id, Stop::End(ending, None))]);
+    }
+
+    /// Those that it only awaits go on without it.
+    pub(crate) fn cancel_children(&mut self, parent: RunId) {
+        let why = cancelled(format!("its parent, run {parent}, has stopped waiting for it"));
+        let is_shared = |pending: &&Pending| matches!(pending.what, Awaited::Child { own: false, .. });
+        let shared: Vec<Pending> = self.run(parent).ties().pending.iter().filter(is_shared).cloned().collect();
+        shared.into_iter().for_each(|pending| self.answer(parent, pending.step, Answer::Outcome(Err(why.clone()))));
+        let children = own_children(self.run(parent)).into_iter();
+        self.stop(children.map(|child| (child, Stop::Cancel(why.clone()))).collect());
+    }
+
+    pub(crate) fn stop(&mut self, mut left: Vec<(RunId, Stop)>) {
+        while let Some((id, stop)) = left.pop() {
+            let Some(run) = self.state.open_run(id) else { continue };
+            let keeps_results = matches!(run.terms().inherits, Some(Inheritance { keeps: Keeps::Results(_), .. }));
+            match stop {
+                Stop::End(ending, successor) => self.conclude(id, ending, successor, &mut left),
+                // No code has run, so there is nothing to clean up.
+                Stop::Cancel(why) if run.claims == 0 && !keeps_results => {
+                    left.push((id, Stop::End(Ending::Cancelled(why), None)));
+                }
+                Stop::Cancel(why) => {
+                    let (asks, paused) = (run.ties().cancel != Cancel::Asked, run.ties().paused);
+                    // Or the cancel would do nothing until someone thought of the pause.
+                    self.note(id, paused.then_some(FactKind::Resumed));
+                    if asks {
+                        self.arrive(id, Arrival::Cancel(why));
+                    }
+                }
+            }
+        }
+    }
+
+    fn conclude(&mut self, id: RunId, ending: Ending, given: Option<Box<Successor>>, left: &mut Vec<(RunId, Stop)>) {
+        let run = self.run(id);
+        let (paused, cancel) = (run.ties().paused && given.is_none(), run.ties().cancel);
+        let (successor, awaiters) =
+            (given.or_else(|| self.next_link(run, &ending)), Vec::from_iter(self.awaiters(run)));
+        for child in own_children(run) {
+            let why = format!("its parent, run {id}, ended as {}", stepwell_model::label(ending.status()));
+            match ending {
+                Ending::Terminated(_) => {
+                    let failure = Failure::new(Code::Terminated, "Terminated", why);
+                    left.push((child, Stop::End(Ending::Terminated(Box::new(failure)), None)));
+                }
+                // A second cancel would cut its clean-up short.
+                _ if self.state.run(child).is_some_and(|child| child.ties().cancel != Cancel::NotAsked) => {}
+                _ => left.push((child, Stop::Cancel(cancelled(why)))),
+            }
+        }
+
+        let next = successor.as_ref().map(|successor| successor.id);
+        let heir = next.filter(|_| hands_on(&ending));
+        let outcome = (!awaiters.is_empty()).then(|| outcome(id, &ending));
+        let continued = matches!(ending, Ending::ContinuedAsNew(_));
+        self.note(id, next.map(FactKind::Followed).into_iter().chain([FactKind::Ended(ending)]));
+        if let Some(successor) = successor {
+            let Successor { id: next, acceptance, terms, memo } = *successor;
+            self.accept(next, acceptance, terms, memo);
+            self.note(next, paused.then_some(FactKind::Paused));
+            if continued && cancel == Cancel::Asked {
+                left.push((next, Stop::Cancel(cancelled(format!("run {id} was cancelled as it continued as new")))));
+            }
+        }
+        for (awaiter, own) in awaiters {
+            match heir {
+                Some(heir) => self.await_run(awaiter, heir, own),
+                None => {
+                    self.answer(awaiter.run, awaiter.step, Answer::Outcome(outcome.clone().expect("it is awaited")))
+                }
+            }
+        }
+    }
+}

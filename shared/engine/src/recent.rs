@@ -1,0 +1,66 @@
+//! What the scheduler remembers for a while after the store has it: receipts, and the last runs of workflow ids.
+//!
+//! A sender's evidence covers the journal up to some position. This memory covers all that is newer, or says that it
+//! cannot.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use stepwell_model::{Position, Timestamp};
+
+/// Long enough that a sender's evidence is nearly always still good when its command arrives.
+const KEPT_FOR: Duration = Duration::from_secs(5);
+
+pub(crate) struct Recent<K, V> {
+    /// With the position from which it may be forgotten, if there is one.
+    entries: HashMap<K, (V, Option<Position>)>,
+    order: VecDeque<(Position, Timestamp, K)>,
+    /// Of the newest entry that was dropped.
+    forgotten: Position,
+}
+
+impl<K, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self::after(Position::default())
+    }
+}
+
+impl<K, V> Recent<K, V> {
+    pub fn after(forgotten: Position) -> Self {
+        Self { entries: HashMap::default(), order: VecDeque::new(), forgotten }
+    }
+
+    /// Whether what the store had at `checked` is all there is to know of a key that is not here.
+    pub fn follows_on(&self, checked: Position) -> bool {
+        checked >= self.forgotten
+    }
+}
+
+impl<K: std::hash::Hash + Eq + Clone, V> Recent<K, V> {
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.entries.get(key).map(|(value, _)| value)
+    }
+
+    /// Until another value takes its place.
+    pub fn hold(&mut self, key: K, value: V) {
+        self.entries.insert(key, (value, None));
+    }
+
+    pub fn remember(&mut self, key: K, value: V, at: Timestamp, position: Position) {
+        self.entries.insert(key.clone(), (value, Some(position)));
+        self.order.push_back((position, at, key));
+    }
+
+    pub fn forget(&mut self, recorded: Position, now: Timestamp) {
+        let old = |(position, at, _): &mut (Position, Timestamp, K)| *position <= recorded && *at + KEPT_FOR <= now;
+        while let Some((position, _, key)) = self.order.pop_front_if(old) {
+            if let std::collections::hash_map::Entry::Occupied(entry) = self.entries.entry(key)
+                && entry.get().1 == Some(position)
+            {
+                entry.remove();
+            }
+            self.forgotten = position;
+        }
+    }
+}

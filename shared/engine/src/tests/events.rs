@@ -1,0 +1,127 @@
+use super::*;
+
+fn waiting(name: &str, wanted: &str, until: Option<Timestamp>) -> FactKind {
+    asked(name, Ask::Event { pattern: Pattern::new("paid", wanted).unwrap(), until })
+}
+
+impl Core {
+    fn with_listener() -> Self {
+        let mut shard = Self::new();
+        shard.deploy(vec![version("listener", "v1", &[])]).unwrap();
+        shard
+    }
+
+    /// Gives how many waits it ended.
+    fn emit(&mut self, body: &'static str) -> u32 {
+        self.pass(1);
+        let action = Action::Emit { event: "paid".into(), body: Document::new(body.into()), trigger: Value::null() };
+        self.act(action).unwrap().receipt.woken
+    }
+
+    /// Each answered step, with its event's body.
+    fn heard(&self, run: RunId) -> Vec<String> {
+        let describe = |arrival| match arrival {
+            Arrival::Answer(step, Answer::Event(_, Value::Inline(body))) => {
+                format!("{} {}", step.name, str::from_utf8(&body).unwrap())
+            }
+            Arrival::Answer(step, _) => format!("{} expired", step.name),
+            other => panic!("{other:?}"),
+        };
+        self.arrivals(run).into_iter().map(describe).collect()
+    }
+}
+
+#[test]
+fn a_wait_looks_back_a_minute_to_its_runs_start_and_takes_each_event_once() {
+    let mut shard = Core::with_listener();
+    shard.launch("listener", "{}");
+    shard.emit(r#"{"n":0}"#);
+    shard.pass(1);
+    let run = shard.launch("listener", "{}");
+    shard.execute(run, &[waiting("early", "{}", Some(shard.now))]);
+    shard.pass(0);
+    shard.emit(r#"{"n":1}"#);
+    shard.pass(61);
+    [r#"{"n":2}"#, r#"{"n":3}"#].into_iter().for_each(|body| _ = shard.emit(body));
+    shard.execute(run, &[waiting("a", r#"{"n": 3}"#, None), waiting("b", "{}", None), waiting("c", "{}", None)]);
+    assert_eq!(shard.emit(r#"{"n":4}"#), 1);
+    shard.execute(run, &[waiting("d", "{}", None)]);
+    assert_eq!(shard.heard(run), ["early expired", r#"a {"n":3}"#, r#"b {"n":2}"#, r#"c {"n":4}"#]);
+
+    shard.record();
+    assert_eq!(shard.state.indexes.listening.kept_bytes, 0);
+}
+
+#[test]
+fn an_event_wakes_the_waits_that_match_and_no_expired_one() {
+    let mut shard = Core::with_listener();
+    let runs = [r#"{"id": 1}"#, r#"{"id": 2}"#, r#"{"id": 1, "ok": true}"#].map(|wanted| {
+        let run = shard.launch("listener", "{}");
+        shard.execute(
+            run,
+            &[waiting("first", wanted, Some(Timestamp(1))), waiting("second", wanted, None), asleep(None, 1)],
+        );
+        run
+    });
+    assert_eq!(shard.emit(r#"{"id":1,"ok":true}"#), 2);
+    let both = ["first expired", r#"second {"id":1,"ok":true}"#];
+    assert_eq!(runs.map(|run| shard.heard(run)), [&both[..], &both[..1], &both]);
+
+    shard.act(Action::Control(Target::Run(runs[1]), Control::Terminate, None)).unwrap();
+    assert_eq!(shard.emit(r#"{"id":2}"#), 0);
+}
+
+#[test]
+fn a_run_that_suspends_with_an_arrival_unseen_wakes_again() {
+    for (seen, expected) in [(0, Status::Running), (1, Status::Sleeping)] {
+        let mut shard = Core::new();
+        let run = shard.launch("w", "{}");
+        shard.execute(run, &[step_done()]);
+        shard.act(Action::Signal(Target::Run(run), Signal { name: "go".into(), body: Value::null() })).unwrap();
+        shard.execute(run, &[asleep(None, seen)]);
+        assert_eq!(shard.get(run).status(), expected);
+    }
+}
+
+#[test]
+fn too_many_signals_end_a_run() {
+    let mut shard = Core { limits: Limits { signals_per_run: 2, ..Limits::default() }, ..Core::new() };
+    let run = shard.launch("w", "{}");
+    let signal = || Action::Signal(Target::Run(run), Signal { name: "go".into(), body: Value::null() });
+    let statuses = [(); 3].map(|()| shard.act(signal()).unwrap().run.unwrap().status());
+    assert_eq!(statuses, [Status::Queued, Status::Queued, Status::Terminated]);
+    assert_eq!(refusal(shard.act(signal())), Some(Code::RunClosed));
+}
+
+#[test]
+fn changes_to_state_count_once_wherever_the_store_stands() {
+    let key = StateKey { organization: DEFAULT_ORGANIZATION, workflow: "w".into(), key: "count".into() };
+    let changes = [
+        Change::Add(1.0),
+        Change::Add(2.0),
+        Change::Set(Some("10".into())),
+        Change::Add(5.0),
+        Change::Set(None),
+        Change::Add(0.5),
+    ];
+    let values = [Some("1"), Some("3"), Some("10"), Some("15"), None, Some("0.5")];
+    let at = |count: usize| Position::default().plus(count);
+    for made in 1..=changes.len() {
+        for (forgotten, stored) in (0..=made).flat_map(|stored| (0..=stored).map(move |forgotten| (forgotten, stored)))
+        {
+            let mut state = State::default();
+            (0..made).for_each(|index| state.apply(Event::State(key.clone(), changes[index].clone()), at(index + 1)));
+            state.forget(at(forgotten), Timestamp(0));
+            let cell = stored.checked_sub(1).map(|index| Cell {
+                id: key.cell(),
+                position: at(stored),
+                expires: None,
+                content: Content::State(key.clone(), values[index].map(Into::into)),
+            });
+            assert_eq!(
+                state_value(cell, &state.writes.since_recorded(&key).unwrap()),
+                values[made - 1].map(Into::into)
+            );
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Changes to `state` that the store may not have yet. The values themselves are only there.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use stepwell_model::{Change, Digest, Position, StateKey};
+
+/// So that an answer fits in a message.
+const CHANGES_MAX: usize = 10_000;
+
+#[derive(Default)]
+pub(crate) struct Writes {
+    /// One for each commit. Only the first can be a `Set`, since nothing before that matters.
+    by_key: HashMap<Digest, VecDeque<(Position, Change)>>,
+    order: VecDeque<(Position, Digest, usize)>,
+}
+
+impl Writes {
+    /// Gives the bytes that it holds until it is recorded.
+    pub fn apply(&mut self, key: &StateKey, change: Change, position: Position) -> usize {
+        let (cell, bytes) = (key.cell(), change.weight());
+        let changes = self.by_key.entry(cell).or_default();
+        let mergeable = |(at, last): &mut (Position, Change)| *at == position || matches!(last, Change::Set(_));
+        let change = changes.pop_back_if(mergeable).map_or(change.clone(), |(_, last)| last.then(&change));
+        if matches!(change, Change::Set(_)) {
+            changes.clear();
+        }
+        changes.push_back((position, change));
+        self.order.push_back((position, cell, bytes));
+        bytes
+    }
+
+    pub fn since_recorded(&self, key: &StateKey) -> Option<Vec<(Position, Change)>> {
+        let changes = self.by_key.get(&key.cell());
+        (changes.map_or(0, VecDeque::len) <= CHANGES_MAX).then(|| changes.into_iter().flatten().cloned().collect())
+    }
+
+    /// Gives the bytes that are free again.
+    pub fn forget(&mut self, recorded: Position) -> usize {
+        let mut freed = 0;
+        while let Some((_, cell, bytes)) = self.order.pop_front_if(|(position, ..)| *position <= recorded) {
+            freed += bytes;
+            let Some(changes) = self.by_key.get_mut(&cell) else { continue };
+            while changes.pop_front_if(|(position, _)| *position <= recorded).is_some() {}
+            if changes.is_empty() {
+                self.by_key.remove(&cell);
+            }
+        }
+        freed
+    }
+}

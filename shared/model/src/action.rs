@@ -1,0 +1,178 @@
+//! What callers have done to runs, exactly once, and how the scheduler learns what only the store knows.
+//!
+//! The scheduler reads no store. When it needs an old record, it says which, and the sender asks again with
+//! [`Evidence`]. That carries a position: the scheduler remembers all that is newer, or asks for newer evidence.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Acceptance, ApprovalId, BatchOrder, Decision, Digest, Document, Ending, Keeps, Launch, Memo, Name, Position,
+    Receipt, Refusal, Run, RunId, Signal, Status, Trace, Update, Value, VersionChoice,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Act {
+    pub organization: Name,
+    /// For the run or the batch that it makes.
+    pub id: RunId,
+    /// A repeat with this key gets the first receipt. Without one of the caller's, it is `id`.
+    pub key: Digest,
+    pub evidence: Evidence,
+    /// The id of the caller's API key.
+    pub by: Name,
+    pub trace: Option<Trace>,
+    /// It counts towards this batch, and is refused once that has stopped.
+    pub batch: Option<RunId>,
+    /// Tell the sender when the run `id` ends.
+    pub watch: bool,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Action {
+    Start(Box<Launch>),
+    Emit { event: Name, body: Document, trigger: Value },
+    Signal(Target, Signal),
+    Update(Target, Update),
+    Control(Target, Control, Option<String>),
+    Decide { approval: ApprovalId, decision: Decision, comment: Option<String> },
+    Redo(Box<Redo>),
+    StartBatch(Box<BatchOrder>),
+    StopBatch(RunId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Control {
+    Cancel,
+    Terminate,
+    Pause,
+    Resume,
+}
+
+/// A re-run or a reset.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Redo {
+    pub run: RunId,
+    pub acceptance: Acceptance,
+    pub memo: Memo,
+    pub version: VersionChoice,
+    /// Nothing for a re-run.
+    pub keeps: Option<Keeps>,
+}
+
+impl Redo {
+    /// The key of a receipt that stays, so that no batch does a run again that was done again before.
+    pub fn mark(run: RunId) -> Digest {
+        Digest::from(run).derive(&[b"done again"])
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Target {
+    Run(RunId),
+    /// Its latest run.
+    WorkflowId(String),
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Run(id) => write!(f, "the id {id}"),
+            Self::WorkflowId(id) => write!(f, "the workflow id {id:?}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Acted {
+    pub receipt: Receipt,
+    /// The receipt's first, if the scheduler has it.
+    pub run: Option<Box<Run>>,
+}
+
+/// Why nothing has changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NotDone {
+    Refused(Refusal),
+    LookUp(Wanted),
+    /// So many runs want a copy of a value that it must be sent by reference.
+    ByReference,
+    /// There is no room now.
+    Later,
+}
+
+impl From<Refusal> for NotDone {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub receipts: Vec<Digest>,
+    pub workflow_ids: Vec<String>,
+    pub runs: Vec<RunId>,
+}
+
+impl Wanted {
+    pub fn and(mut self, other: Self) -> Self {
+        fn add<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
+            list.retain(|item| !more.contains(item));
+            list.extend(more);
+        }
+        add(&mut self.receipts, other.receipts);
+        add(&mut self.workflow_ids, other.workflow_ids);
+        add(&mut self.runs, other.runs);
+        self
+    }
+}
+
+/// What the store had.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// It covers the journal at least up to here.
+    pub checked: Position,
+    pub receipts: Vec<(Digest, Option<Receipt>)>,
+    /// The latest run of each.
+    pub workflow_ids: Vec<(String, Option<(RunId, Status)>)>,
+    pub runs: Vec<(RunId, Option<Standing>)>,
+}
+
+impl Evidence {
+    /// For a key that was made after `checked`, and so cannot be in the journal up to there.
+    pub fn of_new(key: Digest, checked: Position) -> Self {
+        Self { checked, receipts: vec![(key, None)], ..Self::default() }
+    }
+
+    pub fn subjects(&self) -> Wanted {
+        fn firsts<A: Clone, B>(pairs: &[(A, B)]) -> Vec<A> {
+            pairs.iter().map(|(first, _)| first.clone()).collect()
+        }
+        Wanted { receipts: firsts(&self.receipts), workflow_ids: firsts(&self.workflow_ids), runs: firsts(&self.runs) }
+    }
+}
+
+/// All that a parent needs to know of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub ending: Option<Ending>,
+    pub next: Option<RunId>,
+}
+
+impl Run {
+    pub fn standing(&self) -> Standing {
+        Standing { ending: self.ending().cloned(), next: self.ties().next_run }
+    }
+}
+
+/// What an `Idempotency-Key` is known by. `scope` keeps one key apart on different requests.
+pub fn idempotency_key(organization: &str, scope: &str, key: &[u8]) -> Digest {
+    Digest::of(&[b"idempotency key", organization.as_bytes(), scope.as_bytes(), key])
+}
+
+/// The same for a start over HTTP and from a step.
+pub fn start_key(organization: &str, workflow: &str, key: &[u8]) -> Digest {
+    idempotency_key(organization, &format!("start {workflow}"), key)
+}

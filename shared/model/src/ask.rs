@@ -1,0 +1,192 @@
+//! What a step asks of the scheduler, and what reaches a run from outside.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::action::{NotDone, Target};
+use crate::{
+    Digest, Document, Failure, Launch, Name, Outcome, Pattern, RunId, StepId, StepKind, Timestamp, Value, WaitingOn,
+};
+
+/// A step that is not code. The holder ends sleeps and waits for signals by itself; the scheduler answers the others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ask {
+    Sleep {
+        until: Timestamp,
+    },
+    /// The step's name is the signal's.
+    Signal {
+        until: Option<Timestamp>,
+    },
+    Event {
+        pattern: Pattern,
+        until: Option<Timestamp>,
+    },
+    Approval {
+        message: Option<String>,
+        data: Option<Value>,
+        until: Option<Timestamp>,
+    },
+    Child {
+        launch: Box<Launch>,
+        key: Option<Digest>,
+        awaited: bool,
+    },
+    Emit {
+        event: Name,
+        body: Document,
+    },
+    Send {
+        target: Target,
+        signal: Signal,
+    },
+}
+
+impl Ask {
+    pub fn kind(&self) -> StepKind {
+        match self {
+            Self::Sleep { .. } => StepKind::Sleep,
+            Self::Signal { .. } => StepKind::WaitForSignal,
+            Self::Event { .. } => StepKind::WaitForEvent,
+            Self::Approval { .. } => StepKind::Approval,
+            Self::Child { awaited: true, .. } => StepKind::Call,
+            Self::Child { awaited: false, .. } => StepKind::Start,
+            Self::Emit { .. } => StepKind::Emit,
+            Self::Send { .. } => StepKind::Signal,
+        }
+    }
+
+    pub fn until(&self) -> Option<Timestamp> {
+        match *self {
+            Self::Sleep { until } => Some(until),
+            Self::Signal { until } | Self::Event { until, .. } | Self::Approval { until, .. } => until,
+            Self::Child { .. } | Self::Emit { .. } | Self::Send { .. } => None,
+        }
+    }
+
+    /// The value whose fields the scheduler may have to read.
+    pub fn document_mut(&mut self) -> Option<&mut Document> {
+        match self {
+            Self::Child { launch, .. } => Some(&mut launch.input),
+            Self::Emit { body, .. } => Some(body),
+            _ => None,
+        }
+    }
+}
+
+impl StepKind {
+    /// Nothing for a step that keeps its run on the executor.
+    pub fn waits_on(self) -> Option<WaitingOn> {
+        match self {
+            Self::Sleep => Some(WaitingOn::Timer),
+            Self::WaitForSignal => Some(WaitingOn::Signal),
+            Self::WaitForEvent => Some(WaitingOn::Event),
+            Self::Approval => Some(WaitingOn::Person),
+            Self::Call => Some(WaitingOn::Run),
+            Self::Run | Self::Undo | Self::Start | Self::Emit | Self::Signal => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Arrival {
+    Signal(Signal),
+    Update(Update),
+    Answer(StepId, Answer),
+    Cancel(Box<Failure>),
+    /// The run has undos, which must run before it ends.
+    TimedOut(Box<Failure>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signal {
+    pub name: Name,
+    pub body: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    pub id: Digest,
+    pub name: Name,
+    pub body: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Outcome(Outcome),
+    /// With the time that tells the event from all others.
+    Event(Timestamp, Value),
+    Decided(Verdict),
+    /// Nothing was done, and the step must ask again.
+    Again(NotDone),
+}
+
+/// Its JSON is what `step.approval` gives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub decision: Decision,
+    pub by: Option<Name>,
+    pub comment: Option<String>,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Decision {
+    Approved,
+    Rejected,
+    Expired,
+}
+
+/// A step that the scheduler has yet to answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub step: StepId,
+    pub until: Option<Timestamp>,
+    pub what: Awaited,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Awaited {
+    Event(Pattern),
+    /// `place` is that of the ask in the history.
+    Approval {
+        since: Timestamp,
+        place: u32,
+    },
+    /// A run that this one did not begin is not stopped along with it.
+    Child {
+        run: RunId,
+        own: bool,
+    },
+}
+
+/// A step of another run that waits for this one's end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Awaiter {
+    pub run: RunId,
+    pub step: StepId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ApprovalId {
+    pub run: RunId,
+    pub place: u32,
+}
+
+impl fmt::Display for ApprovalId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", self.run, self.place)
+    }
+}
+
+impl FromStr for ApprovalId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (run, place) = text.split_once('_').ok_or(())?;
+        Ok(Self { run: run.parse().map_err(drop)?, place: place.parse().map_err(drop)? })
+    }
+}

@@ -1,0 +1,184 @@
+//! The options of a start and of a workflow as users write them, in JSON.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::time::Span;
+use crate::{
+    ConflictPolicy, Cron, Definition, Document, Launch, Memo, Name, RetryPolicy, ReusePolicy, RunOptions, Signal,
+    Template, Timestamp, TriggerRule, Value, check_event_name, check_memo, check_signal_name, check_workflow_id,
+    check_workflow_name,
+};
+
+const TRIGGERS_MAX: usize = 20;
+
+/// Serde cannot flatten a struct into one that refuses unknown fields.
+macro_rules! with_run_options {
+    ($(#[$attribute:meta])* $visibility:vis struct $name:ident$(<$life:lifetime>)? { $($fields:tt)* }) => {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        $(#[$attribute])*
+        $visibility struct $name$(<$life>)? {
+            $($fields)*
+            conflict_policy: Option<ConflictPolicy>,
+            reuse_policy: Option<ReusePolicy>,
+            retry: Option<RetryPolicy>,
+            execution_timeout: Option<Span>,
+            run_timeout: Option<Span>,
+            active_timeout: Option<Span>,
+            task_timeout: Option<Span>,
+        }
+
+        impl$(<$life>)? $name$(<$life>)? {
+            fn run_options(&self) -> Result<RunOptions, String> {
+                let Self { retry, execution_timeout, run_timeout, active_timeout, task_timeout, .. } = *self;
+                let (conflict, reuse, cron) = (self.conflict_policy, self.reuse_policy, None);
+                checked(RunOptions { conflict, reuse, retry, cron, execution_timeout, run_timeout, active_timeout, task_timeout })
+            }
+        }
+    };
+}
+
+fn checked(options: RunOptions) -> Result<RunOptions, String> {
+    let retry = options.retry.unwrap_or_default();
+    let spans = [
+        ("executionTimeout", options.execution_timeout),
+        ("runTimeout", options.run_timeout),
+        ("activeTimeout", options.active_timeout),
+        ("taskTimeout", options.task_timeout),
+        ("retry.initialInterval", retry.initial_interval),
+        ("retry.maximumInterval", retry.maximum_interval),
+    ];
+    if let Some((name, _)) = spans.iter().find(|(_, span)| span.is_some_and(|span| span.0.is_zero())) {
+        return Err(format!("{name} must be longer than zero; leave it out for the default"));
+    }
+    match retry.backoff_coefficient {
+        Some(..1.0) => Err("retry.backoffCoefficient must be at least 1".to_owned()),
+        _ => Ok(options),
+    }
+}
+
+with_run_options! {
+    #[serde(expecting = "an object such as {\"input\": …}")]
+    pub struct StartOptions<'a> {
+        #[serde(borrow)]
+        pub input: Option<&'a RawValue>,
+        workflow_id: Option<String>,
+        pub idempotency_key: Option<String>,
+        #[serde(borrow)]
+        memo: Option<BTreeMap<String, &'a RawValue>>,
+        #[serde(borrow)]
+        signal: Option<SignalOptions<'a>>,
+        delay: Option<Span>,
+        cron: Option<String>,
+        timezone: Option<String>,
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SignalOptions<'a> {
+    name: Name,
+    #[serde(borrow)]
+    body: Option<&'a RawValue>,
+}
+
+impl StartOptions<'_> {
+    /// `text` is what the options were read from.
+    pub fn launch(self, workflow: Name, text: &Bytes, now: Timestamp) -> Result<Launch, String> {
+        let json = |raw: Option<&RawValue>| raw.map_or("null".into(), |raw| text.slice_ref(raw.get().as_bytes()));
+        let mut options = self.run_options()?;
+        self.workflow_id.as_deref().map(check_workflow_id).transpose()?;
+        options.cron = match (self.cron, self.timezone) {
+            (Some(cron), zone) => Some(Box::new(Cron::new(&cron, zone.as_deref(), now)?)),
+            (None, Some(_)) => return Err("timezone has a meaning only with cron".to_owned()),
+            (None, None) => None,
+        };
+        let memo = memo_of(self.memo.unwrap_or_default());
+        check_memo(&memo)?;
+        let signal = self.signal.map(|SignalOptions { name, body }| Signal { name, body: Value::Inline(json(body)) });
+        signal.as_ref().map(|signal| check_signal_name(&signal.name)).transpose()?;
+        let (input, workflow_id, delay) = (Document::new(json(self.input)), self.workflow_id, self.delay);
+        Ok(Launch { workflow, input, workflow_id, options, memo, delay, signal })
+    }
+}
+
+/// Copied, since a memo outlives the request that it came in.
+pub fn memo_of(fields: BTreeMap<String, &RawValue>) -> Memo {
+    fields.into_iter().map(|(name, json)| (name, Bytes::copy_from_slice(json.get().as_bytes()))).collect()
+}
+
+with_run_options! {
+    struct WorkflowOptions {
+        name: Name,
+        #[serde(default)]
+        triggers: Vec<TriggerRule>,
+        #[serde(default)]
+        read_only: bool,
+        workflow_id: Option<Template>,
+    }
+}
+
+impl Definition {
+    pub fn parse(json: &str) -> Result<Self, String> {
+        let given: WorkflowOptions = parse_options(json)?;
+        check_workflow_name(&given.name)?;
+        if given.triggers.len() > TRIGGERS_MAX {
+            return Err(format!("limit triggersPerWorkflow={TRIGGERS_MAX} was reached by {}", given.triggers.len()));
+        }
+        for TriggerRule { event, signal, start } in &given.triggers {
+            check_event_name(event)?;
+            match signal {
+                Some(_) if given.workflow_id.is_none() => {
+                    return Err(
+                        "a trigger with a signal needs the workflow's workflowId, to know whom to send it".into()
+                    );
+                }
+                Some(signal) => check_signal_name(signal)?,
+                None if *start => return Err("a trigger takes start only with signal".into()),
+                None => {}
+            }
+        }
+        let options = given.run_options()?;
+        let WorkflowOptions { name, triggers, read_only, workflow_id, .. } = given;
+        Ok(Self { name, triggers, read_only, workflow_id, options, listens: false })
+    }
+}
+
+/// For JSON that was made from code, where a line and a column would mean nothing.
+pub fn parse_options<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+        let message = error.to_string();
+        message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_faulty_option_is_named() {
+        for (json, cause) in [
+            (r#"{"conflictPolicy": "replace"}"#, "conflictPolicy: unknown variant `replace`"),
+            (r#"{"runTimeout": "soon"}"#, "runTimeout: \"soon\" is not a duration"),
+            (r#"{"runTimeout": 10}"#, "runTimeout: invalid type"),
+            (r#"{"activeTimeout": "0s"}"#, "activeTimeout must be longer"),
+            (r#"{"retry": {"attempts": 3}}"#, "unknown field `attempts`"),
+            (r#"{"retry": {"backoffCoefficient": 0.5}}"#, "at least 1"),
+            (r#"{"workflowId": ""}"#, "workflow id"),
+            (r#"{"cron": "often"}"#, "not a cron expression"),
+            (r#"{"timezone": "UTC"}"#, "only with cron"),
+            (r#"{"memo": [1]}"#, "memo: invalid type"),
+            (&format!(r#"{{"memo": {{"a": "{}"}}}}"#, "x".repeat(41_000)), "memoBytes=40960"),
+        ] {
+            let text = Bytes::copy_from_slice(json.as_bytes());
+            let options = parse_options::<StartOptions>(str::from_utf8(&text).unwrap());
+            let error = options.and_then(|options| options.launch("w".into(), &text, Timestamp(0))).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

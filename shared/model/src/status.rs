@@ -1,0 +1,78 @@
+//! The statuses of a run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Ending, Phase, Run, WaitingOn};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Sleeping,
+    Held,
+    Paused,
+    Completed,
+    ContinuedAsNew,
+    Failed,
+    TimedOut,
+    Cancelled,
+    Terminated,
+}
+
+/// The groups into which statuses fall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StatusGroup {
+    Queued,
+    Running,
+    Held,
+    Worked,
+    Failed,
+    Cancelled,
+}
+
+impl StatusGroup {
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::Held)
+    }
+}
+
+impl Status {
+    pub fn group(self) -> StatusGroup {
+        match self {
+            Self::Queued => StatusGroup::Queued,
+            Self::Running | Self::Sleeping => StatusGroup::Running,
+            Self::Held | Self::Paused => StatusGroup::Held,
+            Self::Completed | Self::ContinuedAsNew => StatusGroup::Worked,
+            Self::Failed | Self::TimedOut => StatusGroup::Failed,
+            Self::Cancelled | Self::Terminated => StatusGroup::Cancelled,
+        }
+    }
+}
+
+impl Ending {
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Completed(_) => Status::Completed,
+            Self::ContinuedAsNew(_) => Status::ContinuedAsNew,
+            Self::Failed(_) => Status::Failed,
+            Self::TimedOut(_) => Status::TimedOut,
+            Self::Cancelled(_) => Status::Cancelled,
+            Self::Terminated(_) => Status::Terminated,
+        }
+    }
+}
+
+impl Run {
+    pub fn status(&self) -> Status {
+        match &self.phase {
+            Phase::Ended { ending, .. } => ending.status(),
+            _ if self.ties().paused => Status::Paused,
+            Phase::Delayed(_) | Phase::Ready if self.claims == 0 => Status::Queued,
+            Phase::Waiting(wait) if wait.on == WaitingOn::Person => Status::Held,
+            Phase::Waiting(_) => Status::Sleeping,
+            _ => Status::Running,
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What ties a run to callers and to other runs. Like the rest of its record, it is folded from its history.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Answer, Arrival, Awaiter, Decision, Fact, FactKind, Finish, Memo, Pending, Run, RunId, Source, StepFact, StepId,
+    StepKind, Timestamp, UpdateFact, merge_memo,
+};
+
+/// How long before a wait begins an event may have come, and still count.
+pub const LOOK_BACK: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ties {
+    pub memo: Memo,
+    pub pending: Vec<Pending>,
+    pub awaiters: Vec<Awaiter>,
+    pub was_awaited: bool,
+    /// The recent events that it was given, so that looking back gives none twice.
+    pub heard: BTreeSet<Timestamp>,
+    pub arrivals: u32,
+    pub signals: u32,
+    pub unread_signals: u32,
+    pub updates: u32,
+    /// Of its latest approval.
+    pub decision: Option<Decision>,
+    pub paused: bool,
+    pub cancel: Cancel,
+    pub undoable: bool,
+    /// Its ending is decided, and only undos are left.
+    pub ending_decided: bool,
+    pub has_undone: bool,
+    pub failed_undos: u32,
+    /// It has yet to copy from the run before it.
+    pub inheriting: bool,
+    /// Kept if a retry or a tick will need it.
+    pub source: Option<Source>,
+    pub next_run: Option<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Cancel {
+    #[default]
+    NotAsked,
+    Asked,
+    Seen,
+}
+
+impl Ties {
+    pub fn pending_for(&self, step: &StepId) -> Option<&Pending> {
+        self.pending.iter().find(|pending| pending.step == *step)
+    }
+
+    fn arrive(&mut self, arrival: &Arrival, at: Timestamp) {
+        self.arrivals += 1;
+        match arrival {
+            Arrival::Signal(_) => (self.signals, self.unread_signals) = (self.signals + 1, self.unread_signals + 1),
+            Arrival::Cancel(_) => self.cancel = Cancel::Asked,
+            Arrival::TimedOut(_) => self.ending_decided = true,
+            Arrival::Answer(_, Answer::Event(event, _)) => {
+                while self.heard.first().is_some_and(|oldest| *oldest + LOOK_BACK < at) {
+                    self.heard.pop_first();
+                }
+                self.heard.insert(*event);
+            }
+            Arrival::Answer(_, Answer::Decided(verdict)) => self.decision = Some(verdict.decision),
+            Arrival::Answer(..) | Arrival::Update(_) => {}
+        }
+    }
+}
+
+impl FactKind {
+    /// The step whose entry among the pending ones, if it has one, ends with this fact.
+    pub fn settles(&self) -> Option<&StepId> {
+        match self {
+            Self::Step(step, StepFact::Finished(_)) => Some(step),
+            Self::Registered(pending) => Some(&pending.step),
+            Self::Arrived(arrival) => {
+                if let Arrival::Answer(step, _) = &**arrival {
+                    Some(step)
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Run {
+    pub fn ties(&self) -> &Ties {
+        static NONE: std::sync::LazyLock<Ties> = std::sync::LazyLock::new(Ties::default);
+        self.ties.as_deref().unwrap_or_else(|| &NONE)
+    }
+
+    pub(crate) fn ties_mut(&mut self) -> &mut Ties {
+        self.ties.get_or_insert_default()
+    }
+
+    pub(crate) fn tie(&mut self, Fact { at, kind }: &Fact) {
+        if let Some((ties, step)) = self.ties.as_mut().zip(kind.settles()) {
+            ties.pending.retain(|pending| pending.step != *step);
+        }
+        match (kind, kind.unwrapped()) {
+            (FactKind::Arrived(arrival), _) => self.ties_mut().arrive(arrival, *at),
+            // Only signals are kept, and the limit is on those that a run is sent itself.
+            (_, FactKind::Arrived(_)) => self.ties_mut().unread_signals += 1,
+            (_, FactKind::Step(_, StepFact::Finished(Finish { kind, outcome, .. }))) => match (kind, outcome) {
+                (StepKind::WaitForSignal, Ok(Some(_))) => {
+                    self.ties_mut().unread_signals = self.ties().unread_signals.saturating_sub(1);
+                }
+                (StepKind::Undo, Ok(_)) => self.ties_mut().has_undone = true,
+                (StepKind::Undo, Err(_)) => self.ties_mut().failed_undos += 1,
+                _ => {}
+            },
+            (_, FactKind::Step(_, StepFact::Undone { .. })) => self.ties_mut().has_undone = true,
+            (_, FactKind::Update(fact)) if matches!(**fact, UpdateFact::Accepted(_)) => self.ties_mut().updates += 1,
+            (FactKind::Registered(pending), _) => self.ties_mut().pending.push((**pending).clone()),
+            (FactKind::AwaitedBy(awaiter), _) => {
+                self.ties_mut().awaiters.push(awaiter.clone());
+                self.ties_mut().was_awaited |= self.claims == 0;
+            }
+            (FactKind::Memo(change), _) => merge_memo(&mut self.ties_mut().memo, change),
+            (FactKind::Paused, _) => self.ties_mut().paused = true,
+            (FactKind::Resumed, _) => self.ties_mut().paused = false,
+            (FactKind::Followed(next), _) => self.ties_mut().next_run = Some(*next),
+            (FactKind::CancelSeen { .. }, _) => self.ties_mut().cancel = Cancel::Seen,
+            (FactKind::Undoable, _) => self.ties_mut().undoable = true,
+            (FactKind::Unwinding { .. }, _) => self.ties_mut().ending_decided = true,
+            (FactKind::Inherited, _) => self.ties_mut().inheriting = false,
+            (FactKind::Ended(_), _) => self.untie(),
+            _ => {}
+        }
+    }
+
+    /// Drops what only the scheduler needs of an open run.
+    pub(crate) fn untie(&mut self) {
+        if let Some(ties) = &mut self.ties {
+            (ties.pending, ties.awaiters, ties.heard, ties.source) = Default::default();
+        }
+    }
+}

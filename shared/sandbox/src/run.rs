@@ -1,0 +1,58 @@
+//! The natives behind the `run` object. `js/natives.d.ts` describes them.
+
+use std::sync::Arc;
+
+use rquickjs::{Ctx, Object, Result};
+use serde_json::json;
+use stepwell_context::{Json, RunContext};
+use stepwell_model::{Terms, memo_of, parse_options};
+
+use crate::arguments::Text;
+use crate::natives::{Maybe, json_bytes, native};
+use crate::sandbox::Inner;
+use crate::thrown::Encoded;
+
+pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
+    native!(host, sandbox as inner, "continueAsNew", move |ctx: Ctx<'js>, input: Maybe<Text<'js>>| {
+        inner.call(&ctx, "a run", |run, owner, now| run.continue_as_new(owner, json_bytes(input), now))
+    });
+    native!(host, sandbox as inner, "upsertMemo", move |ctx: Ctx<'js>, json: Text<'js>| {
+        inner.call(&ctx, "a run", |run, owner, now| run.upsert_memo(owner, memo_of(parse_options(&json.get())?), now))
+    });
+    native!(host, sandbox as inner, "growth", move |ctx: Ctx<'js>| {
+        let growth = inner.call(&ctx, "a run", |run, _, _| Ok(run.growth()))?;
+        Result::Ok(vec![f64::from(growth.events), growth.bytes as f64, f64::from(growth.suggests_continuing)])
+    });
+    native!(host, sandbox as inner, "onUpdate", move |ctx: Ctx<'js>, name: Text<'js>| {
+        inner.call(&ctx, "a run", |run, owner, _| run.on_update(owner, &name.get()))
+    });
+    native!(host, sandbox as inner, "answered", move |json: Maybe<Text<'js>>, error: Maybe<Text<'js>>| {
+        let answer = inner.outcome(json, error);
+        inner.tell(|run, _, now| run.read_answer(answer, now));
+    });
+    native!(host, sandbox as inner, "updated", move |id: String, json: Maybe<Text<'js>>, error: Maybe<Text<'js>>| {
+        let answer = inner.outcome(json, error);
+        id.parse().ok().and_then(|id| inner.tell(|run, _, now| run.update_ended(id, answer, now)));
+    });
+    Ok(())
+}
+
+impl Inner {
+    fn outcome(&self, json: Maybe<Text>, error: Maybe<Text>) -> Json {
+        match error.0.flatten() {
+            Some(error) => Err(Box::new(Encoded::parse(&error.get()).into_thrown(&self.program).failure)),
+            None => Ok(json_bytes(json)),
+        }
+    }
+}
+
+/// The JSON of where the run stands among others, unless it stands alone.
+pub(crate) fn lineage(run: &RunContext) -> Option<String> {
+    let (id, Terms { first_run, original_run, retries, parent, .. }) = (run.id(), run.acceptance().terms.as_deref()?);
+    let [first, original] = [first_run, original_run].map(|run| run.unwrap_or(id));
+    let mut lineage = json!({ "firstRunId": first, "originalRunId": original, "attempt": retries + 1 });
+    if let Some(parent) = parent {
+        lineage["parentRunId"] = json!(parent);
+    }
+    Some(lineage.to_string())
+}
