@@ -1,20 +1,26 @@
 //! The `stepwell` command: the services' wiring, and a client for the HTTP API.
 
+mod arguments;
 mod builder;
 mod client;
 mod commands;
 mod files;
+mod follow;
 mod output;
 mod services;
 mod settings;
 mod supervisor;
+mod words;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{backup, bootstrap, dev, doctor, project, read, run, serve, workflows};
+use commands::{
+    approvals, backup, batches, bootstrap, control, dead_letters, dev, doctor, examples, logs, messages, project, redo,
+    run, runs, serve, show, workflows,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -23,7 +29,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Examples:\n  stepwell init\n  stepwell dev --run hello\n  stepwell run hello --input '{\"name\": \"Ada\"}'"
+    after_help = examples!("init", "dev --run hello", r#"run hello --input '{"name": "Ada"}'"#)
 )]
 struct Cli {
     #[command(subcommand)]
@@ -48,18 +54,81 @@ enum Command {
     Check(project::Folder),
     /// Deploy a project, and use its versions for new runs
     Deploy(project::Deploy),
-    /// Start a run and show its steps; fails if the run does
-    Run(run::Run),
+    /// Start a run and follow it to the end of its chain; fails unless it completes
+    #[command(after_help = examples!(
+        r#"run hello --input '{"name": "Ada"}'"#,
+        r#"run order --input @order.json --id order-7 --retry '{"maximumAttempts": 3}'"#,
+        r#"run cart --id cart-ada --signal item --signal-input '"book"' --no-wait"#,
+        "run report --cron '0 9 * * MON' --timezone Europe/Paris --no-wait",
+    ))]
+    Run(Box<run::Run>),
     /// List runs, newest first
-    Runs(read::Runs),
+    #[command(after_help = examples!(
+        "runs --state held",
+        r#"runs --query 'workflow = "refund" AND status = "failed"'"#,
+    ))]
+    Runs(runs::Runs),
     /// Show a run and its steps
-    Show(read::Show),
+    #[command(after_help = examples!("show order-7"))]
+    Show(show::Show),
     /// Show what a run has logged
-    Logs(read::Logs),
+    #[command(after_help = examples!("logs order-7 --follow"))]
+    Logs(logs::Logs),
+    /// Ask a run's code to stop; it can clean up, and its undos run
+    #[command(after_help = examples!("cancel order-7 --reason 'the customer left'"))]
+    Cancel(control::Control),
+    /// End a run at once, with no clean-up and no undo
+    #[command(after_help = examples!("terminate order-7 --reason stuck"))]
+    Terminate(control::Control),
+    /// Let a run's steps finish, and begin no other
+    #[command(after_help = examples!("pause order-7"))]
+    Pause(control::Control),
+    /// Let a paused run go on
+    #[command(after_help = examples!("resume order-7"))]
+    Resume(control::Control),
+    /// Start a run again from the top, with new idempotency keys, and follow it
+    #[command(after_help = examples!("rerun order-7 --version published"))]
+    Rerun(redo::Redo),
+    /// Start a run again with the results before a step kept, and follow it
+    #[command(after_help = examples!(
+        "reset order-7 --version published",
+        "reset order-7 --step charge --occurrence 2",
+    ))]
+    Reset(redo::Reset),
+    /// Send a signal to a run
+    #[command(after_help = examples!(
+        r#"signal order-7 address '{"city": "Paris"}'"#,
+        "signal order-7 address --input @address.json",
+    ))]
+    Signal(messages::Message),
+    /// Send an update to a run, and print its handler's answer
+    #[command(after_help = examples!("update cart-ada add 3"))]
+    Update(messages::Message),
+    /// Print the answer of a run's query handler
+    #[command(after_help = examples!("query cart-ada total", r#"query cart-ada price --input '"book"'"#))]
+    Query(messages::Query),
+    /// Send an event, which starts the workflows that trigger on it and ends the waits for it
+    #[command(after_help = examples!(r#"emit order.paid '{"order": {"id": 7}}'"#))]
+    Emit(messages::Emit),
+    /// List the open approvals, newest first
+    #[command(after_help = examples!("approvals", "approvals --run refund-7"))]
+    Approvals(approvals::Approvals),
+    /// Approve an open approval
+    #[command(after_help = examples!("approve refund-7 --comment 'checked the receipt'"))]
+    Approve(approvals::Decide),
+    /// Reject an open approval
+    #[command(after_help = examples!("reject refund-7 --comment 'no receipt'"))]
+    Reject(approvals::Decide),
+    /// Cancel, terminate, rerun or reset every run that matches a filter; alone, list the batches
+    #[command(after_help = examples!(
+        "batches",
+        "batches reset --workflow order --status failed --version published --dry-run",
+    ))]
+    Batches(Box<batches::Batches>),
     /// List, pause or resume the deployed workflows
     Workflows(workflows::Workflows),
     /// List trigger messages that could not be used
-    DeadLetters(read::DeadLetters),
+    DeadLetters(dead_letters::DeadLetters),
     /// Write the secrets and settings of a deployment
     Bootstrap(bootstrap::Bootstrap),
     /// Create or update the store's schema
@@ -105,6 +174,20 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Runs(runs) => runs.execute(json).await,
         Command::Show(show) => show.execute(json).await,
         Command::Logs(logs) => logs.execute(json).await,
+        Command::Cancel(control) => control.execute("cancel", json).await,
+        Command::Terminate(control) => control.execute("terminate", json).await,
+        Command::Pause(control) => control.execute("pause", json).await,
+        Command::Resume(control) => control.execute("resume", json).await,
+        Command::Rerun(redo) => redo.rerun(json).await,
+        Command::Reset(reset) => reset.execute(json).await,
+        Command::Signal(message) => message.signal(json).await,
+        Command::Update(message) => message.update().await,
+        Command::Query(query) => query.execute().await,
+        Command::Emit(emit) => emit.execute(json).await,
+        Command::Approvals(approvals) => approvals.execute(json).await,
+        Command::Approve(decide) => decide.execute("approved", json).await,
+        Command::Reject(decide) => decide.execute("rejected", json).await,
+        Command::Batches(batches) => batches.execute(json).await,
         Command::Workflows(workflows) => workflows.execute(json).await,
         Command::Bootstrap(bootstrap) => bootstrap.execute(json),
         Command::Migrate(store) => backup::migrate(&store, json).await,

@@ -121,9 +121,7 @@ impl Dev {
 
     async fn first_run(&self, client: &Client, json: bool) {
         if let Some(workflow) = &self.run {
-            run::start_and_show(client, workflow, &run::Body::default(), json)
-                .await
-                .unwrap_or_else(|error| output::error(&error));
+            run::start_and_show(client, workflow, json).await.unwrap_or_else(|error| output::error(&error));
             output::note("The engine keeps running; Ctrl-C stops it.");
         }
     }

@@ -1,11 +1,27 @@
 //! The commands.
 
+pub mod approvals;
 pub mod backup;
+pub mod batches;
 pub mod bootstrap;
+pub mod control;
+pub mod dead_letters;
 pub mod dev;
 pub mod doctor;
+pub mod logs;
+pub mod messages;
 pub mod project;
-pub mod read;
+pub mod redo;
 pub mod run;
+pub mod runs;
 pub mod serve;
+pub mod show;
 pub mod workflows;
+
+/// The end of a command's help.
+macro_rules! examples {
+    ($($arguments:literal),+ $(,)?) => {
+        concat!("Examples:", $("\n  stepwell ", $arguments),+)
+    };
+}
+pub(crate) use examples;

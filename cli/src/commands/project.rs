@@ -95,7 +95,7 @@ impl Deploy {
 /// Gives the API's answer.
 pub async fn deploy(client: &Client, read: &Read) -> anyhow::Result<String> {
     let files = read.as_ref().map_err(|problem| anyhow!("{problem}"))?;
-    let answer = client.post(&["deployments"], &[], &json!({ "files": files })).await?;
+    let answer = client.post(&["deployments"], &json!({ "files": files })).await?;
     anyhow::ensure!(!Object::parse(&answer)?.list("workflows").is_empty(), NO_WORKFLOWS);
     Ok(answer)
 }

@@ -1,102 +1,119 @@
 //! `stepwell run`
 
-use anyhow::{Context as _, bail};
 use clap::Args;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::read::{describe_error, follow};
-use crate::client::{Client, Connection, Object};
-use crate::output;
+use crate::arguments::{Input, read_json};
+use crate::client::{Client, Connection};
+use crate::follow::Following;
 
 #[derive(Args)]
 pub struct Run {
     workflow: String,
-    /// JSON, or @FILE for a file of JSON, or @- for standard input
-    #[arg(long, value_name = "JSON|@FILE", allow_hyphen_values = true)]
-    input: Option<String>,
-    /// A workflow id: at most one open run can have it
-    #[arg(long)]
-    id: Option<String>,
-    /// Print the run's id, and do not wait for its end
-    #[arg(long)]
-    no_wait: bool,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    following: Following,
+    /// An object that is shown with the run
+    #[arg(long, value_name = "JSON|@FILE")]
+    memo: Option<String>,
+    /// Run it again after a failure, such as '{"maximumAttempts": 3, "initialInterval": "5s"}'
+    #[arg(long, value_name = "JSON|@FILE")]
+    retry: Option<String>,
+    /// Send this signal to the open run of the workflow id, which is started if there is none
+    #[arg(long, value_name = "NAME")]
+    signal: Option<String>,
+    /// That signal's value
+    #[arg(long, value_name = "JSON|@FILE", requires = "signal", allow_hyphen_values = true)]
+    signal_input: Option<String>,
+    #[command(flatten)]
+    options: Options,
     #[command(flatten)]
     connection: Connection,
 }
 
-#[derive(Default, Serialize)]
+// Those that go to the API as they are typed.
+#[derive(Args, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Body {
-    input: Option<Box<RawValue>>,
+struct Options {
+    /// A workflow id: at most one open run can have it
+    #[arg(long = "id", value_name = "ID")]
     workflow_id: Option<String>,
+    /// What to do if an open run has the workflow id
+    #[arg(long, value_name = "POLICY", value_parser = ["fail", "use_existing", "terminate_existing"])]
+    conflict_policy: Option<String>,
+    /// What to do if a closed run had it
+    #[arg(long, value_name = "POLICY")]
+    #[arg(value_parser = ["allow_duplicate", "allow_duplicate_failed_only", "reject_duplicate"])]
+    reuse_policy: Option<String>,
+    /// A repeat with the same key within 24 hours gives the first run
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Begin after this long, such as 10m
+    #[arg(long, value_name = "DURATION")]
+    delay: Option<String>,
+    /// Run at each tick of this schedule; only the first is followed
+    #[arg(long, value_name = "EXPRESSION")]
+    cron: Option<String>,
+    /// That of the schedule, such as Europe/Paris [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "cron")]
+    timezone: Option<String>,
+    /// A limit for the whole chain of runs
+    #[arg(long, value_name = "DURATION")]
+    execution_timeout: Option<String>,
+    /// A limit for one run, waits included
+    #[arg(long, value_name = "DURATION")]
+    run_timeout: Option<String>,
+    /// A limit for one run's time on executors
+    #[arg(long, value_name = "DURATION")]
+    active_timeout: Option<String>,
+    /// A limit for the CPU time of the code between two steps
+    #[arg(long, value_name = "DURATION")]
+    task_timeout: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    input: Option<Box<RawValue>>,
+    memo: Option<Box<RawValue>>,
+    retry: Option<Box<RawValue>>,
+    signal: Option<Signal<'a>>,
+    #[serde(flatten)]
+    options: &'a Options,
+}
+
+#[derive(Serialize)]
+struct Signal<'a> {
+    name: &'a str,
+    body: Option<Box<RawValue>>,
 }
 
 impl Run {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let body = Body { input: self.input.as_deref().map(read_input).transpose()?, workflow_id: self.id };
-        let client = self.connection.client()?;
-        if !self.no_wait {
-            return start_and_show(&client, &self.workflow, &body, json).await;
-        }
-        let answer = client.post(&["workflows", &self.workflow, "runs"], &[], &body).await?;
-        if json {
-            output::json(&answer)
-        } else {
-            output::data(Object::parse(&answer)?.text("id"))
-        }
-        Ok(())
+        let signal_input = read_json("--signal-input", &self.signal_input)?;
+        let body = Body {
+            input: self.input.read()?,
+            memo: read_json("--memo", &self.memo)?,
+            retry: read_json("--retry", &self.retry)?,
+            signal: self.signal.as_deref().map(|name| Signal { name, body: signal_input }),
+            options: &self.options,
+        };
+        start(&self.connection.client()?, &self.workflow, &body, &self.following, json).await
     }
 }
 
-fn read_input(argument: &str) -> anyhow::Result<Box<RawValue>> {
-    let (source, text) = match argument.strip_prefix('@') {
-        None => ("--input", Ok(argument.to_owned())),
-        Some("-") => ("standard input", std::io::read_to_string(std::io::stdin())),
-        Some(path) => (path, std::fs::read_to_string(path)),
-    };
-    let text = text.with_context(|| format!("cannot read {source} as UTF-8 text"))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(|| format!("{source} is not JSON"))
+/// With no input and no options.
+pub async fn start_and_show(client: &Client, workflow: &str, json: bool) -> anyhow::Result<()> {
+    start(client, workflow, &serde_json::Map::new(), &Following::default(), json).await
 }
 
-pub async fn start_and_show(client: &Client, workflow: &str, body: &Body, json: bool) -> anyhow::Result<()> {
-    let id = Object::parse(&client.post(&["workflows", workflow, "runs"], &[], body).await?)?.text("id");
-    if !json {
-        output::note(format!("Run {id} of {workflow}"));
-    }
-    let show = |page: &Object| page.list("events").iter().filter(|_| !json).filter_map(progress).for_each(output::note);
-    follow(client, &id, "timeline", show)
-        .await
-        .with_context(|| format!("run {id} carries on, but cannot be followed"))?;
-
-    let answer = client.get(&["runs", &id], &[]).await?;
-    let run = Object::parse(&answer)?;
-    match run.json("output") {
-        _ if json => output::json(&answer),
-        Some(value) => {
-            output::note(format!("Run completed in {} ms", run.text("durationMs")));
-            output::json(value);
-        }
-        None => {}
-    }
-    match run.object("error") {
-        Some(error) => bail!("the run {}: {}\nSee: stepwell show {id}", run.text("status"), describe_error(&error)),
-        None => Ok(()),
-    }
-}
-
-fn progress(event: &Object) -> Option<String> {
-    let step = event.text("step");
-    let error = || event.object("error").map(|error| error.text("message")).unwrap_or_default();
-    Some(match event.text("type").as_str() {
-        "stepStarted" => format!("  … {step}"),
-        "stepSleeping" => format!("  … {step}: sleeps until {}", event.text("until")),
-        "stepRetrying" => {
-            format!("  ! {step}: try {} failed: {}; next at {}", event.text("attempt"), error(), event.text("until"))
-        }
-        "stepCompleted" => format!("  ✓ {step} ({} ms)", event.text("durationMs")),
-        "stepFailed" => format!("  ✗ {step}: {}", error()),
-        "restarted" => "  ! its executor stopped; another carries on".to_owned(),
-        _ => return None,
-    })
+async fn start(
+    client: &Client,
+    workflow: &str,
+    body: &impl Serialize,
+    following: &Following,
+    json: bool,
+) -> anyhow::Result<()> {
+    following.show(client, &client.post(&["workflows", workflow, "runs"], body).await?, json).await
 }

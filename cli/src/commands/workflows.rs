@@ -2,8 +2,8 @@
 
 use clap::{Args, Subcommand};
 
-use super::read::print_list;
 use crate::client::{Connection, Object};
+use crate::output;
 
 #[derive(Args)]
 pub struct Workflows {
@@ -47,10 +47,10 @@ impl Workflows {
                     .collect();
             }
             for name in names {
-                client.post(&["workflows", &name, verb], &[], &()).await?;
+                client.post(&["workflows", &name, verb], &()).await?;
             }
         }
-        print_list(
+        output::list(
             &list().await?,
             json,
             "workflows",

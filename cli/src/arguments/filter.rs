@@ -1,0 +1,68 @@
+//! Choosing runs, for a list or a batch.
+
+use std::collections::BTreeMap;
+
+use clap::Args;
+
+use crate::client::Client;
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filter {
+    /// Such as running, sleeping, held, completed or failed
+    #[arg(long)]
+    status: Option<String>,
+    /// A group of statuses
+    #[arg(long, value_parser = ["queued", "running", "held", "worked", "failed", "cancelled"])]
+    state: Option<String>,
+    /// A workflow's name
+    #[arg(long)]
+    workflow: Option<String>,
+    /// A workflow id
+    #[arg(long)]
+    id: Option<String>,
+    /// The version of the code that the run is on
+    #[arg(long, value_name = "VERSION")]
+    run_version: Option<String>,
+    /// What started it: api, trigger, workflow or rerun
+    #[arg(long)]
+    origin: Option<String>,
+    /// Such as STEP_FAILED
+    #[arg(long, value_name = "CODE")]
+    error_code: Option<String>,
+    /// The children of this run, named by its id or its workflow id
+    #[arg(long, value_name = "RUN")]
+    parent: Option<String>,
+    /// Accepted at or after this time, such as 2030-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Accepted before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// Filters as text, such as 'workflow = "refund" AND status = "failed"'
+    #[arg(long)]
+    pub query: Option<String>,
+}
+
+impl Filter {
+    /// Those that are set, but for the query, by the API's names.
+    pub async fn fields(&self, client: &Client) -> anyhow::Result<BTreeMap<&'static str, String>> {
+        let parent = match &self.parent {
+            Some(parent) => Some(client.run_id(parent).await?),
+            None => None,
+        };
+        let fields = [
+            ("status", &self.status),
+            ("state", &self.state),
+            ("workflow", &self.workflow),
+            ("workflowId", &self.id),
+            ("version", &self.run_version),
+            ("origin", &self.origin),
+            ("errorCode", &self.error_code),
+            ("parentRunId", &parent),
+            ("since", &self.since),
+            ("until", &self.until),
+        ];
+        Ok(fields.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect())
+    }
+}

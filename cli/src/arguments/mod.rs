@@ -1,0 +1,40 @@
+//! Arguments that several commands take.
+
+mod filter;
+mod json;
+
+use clap::Args;
+
+pub use filter::Filter;
+pub use json::{Input, Payload, read_json};
+
+#[derive(Args)]
+pub struct RunName {
+    /// A run's id, or a workflow id for its latest run
+    #[arg(id = "run", value_name = "RUN")]
+    pub name: String,
+}
+
+#[derive(Args)]
+pub struct VersionChoice {
+    /// The code to run: that of the old run, or the latest that was deployed
+    #[arg(id = "version", long = "version", value_name = "WHICH")]
+    #[arg(value_parser = ["same", "published"], default_value = "same")]
+    pub which: String,
+}
+
+#[derive(Args)]
+pub struct Paging {
+    /// How many to show, up to 1,000
+    #[arg(long, default_value = "20")]
+    limit: String,
+    /// Where the last page ended
+    #[arg(long)]
+    cursor: Option<String>,
+}
+
+impl Paging {
+    pub fn query(&self) -> [(&str, Option<&str>); 2] {
+        [("limit", Some(&self.limit)), ("cursor", self.cursor.as_deref())]
+    }
+}

@@ -1,0 +1,122 @@
+//! Calling the HTTP API.
+
+mod connection;
+mod failure;
+mod object;
+mod patience;
+mod runs;
+mod stream;
+
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::Serialize;
+use stepwell_model::Digest;
+use url::Url;
+
+pub use connection::{Connection, DATA_FOLDER, DevFile};
+pub use failure::has_code;
+pub use object::Object;
+pub use patience::patiently;
+pub use stream::{Event, RunStream};
+
+use failure::Failure;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+type Query<'a> = [(&'a str, Option<&'a str>)];
+
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    key: String,
+}
+
+impl Client {
+    pub fn new(url: Url, key: &str) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            matches!(url.scheme(), "http" | "https"),
+            "the URL must be like http://127.0.0.1:7400, not {url}"
+        );
+        let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
+        if url.scheme() == "http" {
+            // Loading the system's certificates would take longer than the whole command.
+            http = http.tls_certs_only([]);
+        }
+        if matches!(url.host_str(), Some("127.0.0.1" | "[::1]" | "localhost")) {
+            http = http.no_proxy();
+        }
+        Ok(Self { http: http.build()?, url, key: key.trim().to_owned() })
+    }
+
+    /// `path` follows `/v1`.
+    pub async fn get(&self, path: &[&str], query: &Query<'_>) -> anyhow::Result<String> {
+        self.text(self.send(self.request(Method::GET, path)?.query(query)).await?).await
+    }
+
+    /// The list in the field `name`, from all of its pages.
+    pub async fn get_all(&self, path: &[&str], query: &Query<'_>, name: &str) -> anyhow::Result<Vec<Object>> {
+        let (mut items, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = Object::parse(&self.get(path, &[query, &[("cursor", cursor.as_deref())]].concat()).await?)?;
+            items.extend(page.list(name));
+            cursor = page.optional("nextCursor");
+            if cursor.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub async fn post(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<String> {
+        self.text(self.send(self.request(Method::POST, path)?.json(body)).await?).await
+    }
+
+    /// For a route that gives 202 until it has the answer. It acts once, however often it is asked.
+    pub async fn post_until_answered(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+        meanwhile: impl Fn(&Object),
+    ) -> anyhow::Result<String> {
+        let key = Digest::random().to_string();
+        loop {
+            let request = self.request(Method::POST, path)?.header("idempotency-key", &key).json(body);
+            let response = self.send(request).await?;
+            if response.status() != StatusCode::ACCEPTED {
+                return self.text(response).await;
+            }
+            meanwhile(&Object::parse(&self.text(response).await?)?);
+        }
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
+        let mut joined = format!("{}/v1", self.url.path().trim_end_matches('/'));
+        for segment in path {
+            anyhow::ensure!(fits_a_path(segment), "{segment:?} cannot be a name, since no URL can hold it");
+            // `Url` itself would drop tabs and line ends.
+            joined.extend(["/"].into_iter().chain(utf8_percent_encode(segment, ESCAPED)));
+        }
+        let mut url = self.url.clone();
+        url.set_path(&joined);
+        Ok(self.http.request(method, url).bearer_auth(&self.key))
+    }
+
+    /// Any answer but a success is an error.
+    async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| Failure::unreachable(&self.url, error))?;
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            status => Err(Failure::refused(&self.url, status, &self.text(response).await?))?,
+        }
+    }
+
+    async fn text(&self, response: Response) -> anyhow::Result<String> {
+        Ok(response.text().await.map_err(|error| Failure::unreachable(&self.url, error))?)
+    }
+}
+
+/// URLs resolve dots, even escaped ones, so these would lead to another route.
+fn fits_a_path(segment: &str) -> bool {
+    !matches!(segment, "" | "." | "..")
+}

@@ -1,0 +1,29 @@
+//! Reading on through a restart of the engine, or a break in the network.
+
+use std::time::{Duration, Instant};
+
+use super::Failure;
+use crate::output;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// Repeats a read for as long as its failure may pass, up to a minute.
+pub async fn patiently<T>(mut read: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let mut failing_since = None;
+    loop {
+        match read().await {
+            Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.may_pass) => {
+                let since = failing_since.get_or_insert_with(|| {
+                    output::note("The connection to the engine broke; trying again.");
+                    Instant::now()
+                });
+                if since.elapsed() > PATIENCE {
+                    return Err(error);
+                }
+                tokio::time::sleep(PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}

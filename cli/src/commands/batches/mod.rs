@@ -1,0 +1,77 @@
+//! `stepwell batches`
+
+mod report;
+mod start;
+
+use clap::{Args, Subcommand};
+
+use super::examples;
+use crate::arguments::VersionChoice;
+use crate::client::Connection;
+use start::Order;
+
+#[derive(Args)]
+pub struct Batches {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Ask every run that matches to stop
+    #[command(after_help = examples!("batches cancel --workflow order --state held --reason 'sale is over'"))]
+    Cancel(Order),
+    /// End every run that matches at once
+    #[command(after_help = examples!("batches terminate --workflow order --status sleeping --dry-run"))]
+    Terminate(Order),
+    /// Start every run that matches again from the top
+    #[command(after_help = examples!("batches rerun --workflow report --error-code STEP_TIMEOUT --rate 10"))]
+    Rerun(Again),
+    /// Start every run that matches again from what failed
+    #[command(after_help = examples!(
+        r#"batches reset --query 'workflow = "order" AND status = "failed"' --version published"#
+    ))]
+    Reset(Again),
+    /// Show a batch, and how far it is
+    #[command(after_help = examples!("batches show 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
+    Show(Chosen),
+    /// Stop a batch; what it has done stays done
+    #[command(after_help = examples!("batches stop 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
+    Stop(Chosen),
+}
+
+#[derive(Args)]
+struct Again {
+    #[command(flatten)]
+    version: VersionChoice,
+    #[command(flatten)]
+    order: Order,
+}
+
+#[derive(Args)]
+struct Chosen {
+    /// A batch's id
+    id: String,
+}
+
+impl Batches {
+    pub async fn execute(self, json: bool) -> anyhow::Result<()> {
+        let client = self.connection.client()?;
+        let (action, order, version) = match self.action {
+            None => return report::list(&client.get(&["batches"], &[]).await?, json),
+            Some(Action::Show(Chosen { id })) => {
+                return report::batch(&client.get(&["batches", &id], &[]).await?, json);
+            }
+            Some(Action::Stop(Chosen { id })) => {
+                return report::batch(&client.post(&["batches", &id, "stop"], &()).await?, json);
+            }
+            Some(Action::Cancel(order)) => ("cancel", order, None),
+            Some(Action::Terminate(order)) => ("terminate", order, None),
+            Some(Action::Rerun(Again { order, version })) => ("rerun", order, Some(version.which)),
+            Some(Action::Reset(Again { order, version })) => ("reset", order, Some(version.which)),
+        };
+        order.execute(&client, action, version, json).await
+    }
+}

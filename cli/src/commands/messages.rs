@@ -1,0 +1,89 @@
+//! `stepwell signal`, `update`, `query` and `emit`
+
+use clap::Args;
+use serde_json::value::RawValue;
+
+use crate::arguments::{Input, Payload, RunName};
+use crate::client::{Connection, Object};
+use crate::{output, words};
+
+#[derive(Args)]
+pub struct Message {
+    #[command(flatten)]
+    run: RunName,
+    /// The name by which the run's code takes it
+    name: String,
+    #[command(flatten)]
+    payload: Payload,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Query {
+    #[command(flatten)]
+    run: RunName,
+    /// The name of the handler
+    name: String,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Emit {
+    /// The event's name
+    event: String,
+    #[command(flatten)]
+    payload: Payload,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Message {
+    pub async fn signal(self, json: bool) -> anyhow::Result<()> {
+        let (value, client) = (self.payload.read()?, self.connection.client()?);
+        let answer = client.post_to_run(&self.run.name, &["signals", &self.name], &value).await?;
+        let run = Object::parse(&answer)?.text("id");
+        output::answer(&answer, json, format!("Sent the signal {} to run {run}", self.name));
+        Ok(())
+    }
+
+    /// The answer is JSON with or without `--json`, as is that of a query.
+    pub async fn update(self) -> anyhow::Result<()> {
+        let (value, client) = (self.payload.read()?, self.connection.client()?);
+        let meanwhile = |run: &Object| {
+            let why = words::hindrance(run).map(|why| format!(" ({why})")).unwrap_or_default();
+            output::note(format!(
+                "Run {} has not answered yet{why}; Ctrl-C leaves the update with it.",
+                run.text("id")
+            ));
+        };
+        let send = async |path: &[&str]| client.post_until_answered(path, &value, meanwhile).await;
+        output::json(&client.at_run(&self.run.name, &["updates", &self.name], send).await?);
+        Ok(())
+    }
+}
+
+impl Query {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let (input, client) = (self.input.read()?, self.connection.client()?);
+        let query = [("input", input.as_deref().map(RawValue::get))];
+        output::json(&client.get_of_run(&self.run.name, &["queries", &self.name], &query).await?);
+        Ok(())
+    }
+}
+
+impl Emit {
+    pub async fn execute(self, json: bool) -> anyhow::Result<()> {
+        let answer = self.connection.client()?.post(&["events", &self.event], &self.payload.read()?).await?;
+        let receipt = Object::parse(&answer)?;
+        let runs = receipt.strings("runIds");
+        let (reached, ended) =
+            (words::counted(runs.len() as u64, "run"), words::counted(receipt.count("woken"), "wait"));
+        let summary = format!("Sent {}: it triggered {reached} and ended {ended}", self.event);
+        output::answer(&answer, json, [vec![summary], runs].concat().join("\n  "));
+        Ok(())
+    }
+}

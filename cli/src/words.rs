@@ -1,0 +1,114 @@
+//! Runs in plain words.
+
+use crate::client::Object;
+use crate::output::one_line;
+
+/// Why a run waits, or how it ended.
+pub fn detail(run: &Object) -> Option<String> {
+    if let Some(message) = error_message(run) {
+        return Some(message);
+    } else if run.text("status") == "continued_as_new" {
+        return Some(format!("goes on as run {}", run.text("nextRunId")));
+    } else if let Some(millis) = run.optional("durationMs") {
+        return Some(format!("{millis} ms"));
+    }
+    let in_step = || {
+        let wait = wait(&run.optional("waitingOn")?, run.optional("sleepingUntil"));
+        Some(format!("{} {wait}", one_line(&run.text("waitingStep"))))
+    };
+    let in_line = || (run.text("status") == "queued").then(|| "waits for a free executor".to_owned());
+    match (run.is_true("cancelRequested"), hindrance(run).or_else(in_step).or_else(in_line)) {
+        (true, Some(why)) => Some(format!("asked to cancel; {why}")),
+        (true, None) => Some("asked to cancel".to_owned()),
+        (false, why) => why,
+    }
+}
+
+/// What keeps a whole run from executing, whatever its steps wait for.
+pub fn hindrance(run: &Object) -> Option<String> {
+    let at = run.text("scheduledAt");
+    Some(match run.text("waitingFor").as_str() {
+        _ if run.text("status") == "paused" => "waits for `stepwell resume`".to_owned(),
+        "paused" => "its workflow is paused, until `stepwell workflows resume`".to_owned(),
+        "delay" if run.count("attempt") > 1 => format!("attempt {} begins at {at}", run.text("attempt")),
+        "delay" if run.optional("cron").is_some() => format!("waits for its cron tick at {at}"),
+        "delay" => format!("its start is delayed until {at}"),
+        _ => return None,
+    })
+}
+
+/// What a step does whose `waitingOn` is `cause`.
+pub fn wait(cause: &str, until: Option<String>) -> String {
+    let (what, when) = match cause {
+        "timer" => ("sleeps", "until"),
+        "retry" => ("is tried again", "at"),
+        "signal" => ("waits for a signal", "at most until"),
+        "event" => ("waits for an event", "at most until"),
+        "run" => ("waits for a child run", "at most until"),
+        "person" => ("waits for a person's approval", "at most until"),
+        _ => ("waits", "at most until"),
+    };
+    until.map_or_else(|| what.to_owned(), |until| format!("{what} {when} {until}"))
+}
+
+/// Such as "was cancelled", to follow "the run".
+pub fn ending(run: &Object) -> String {
+    match run.text("status").as_str() {
+        status @ ("cancelled" | "terminated") => format!("was {status}"),
+        status => status.replace('_', " "),
+    }
+}
+
+pub fn error(error: &Object) -> String {
+    let stack = error.text("stack");
+    let frames = stack.find("\n    at ").map_or("", |start| &stack[start..]);
+    format!("{}: {} [{}]{frames}", error.text("name"), error.text("message"), error.text("code"))
+}
+
+/// The error's message of a step or of a timeline's event.
+pub fn error_message(item: &Object) -> Option<String> {
+    item.object("error").map(|error| error.text("message"))
+}
+
+/// The name of the step in `field`, told apart from that of its undo.
+pub fn step(item: &Object, field: &str) -> String {
+    let is_undo = item.is_true("undo") || item.text("kind") == "undo";
+    format!("{}{}", if is_undo { "undo " } else { "" }, item.text(field))
+}
+
+/// What an approval asks.
+pub fn question(approval: &Object) -> String {
+    let message = approval.optional("message").map(|message| format!(": {message}")).unwrap_or_default();
+    one_line(&(approval.text("name") + &message))
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_wait_has_its_words() {
+        let sleeping = r#""status": "sleeping", "waitingStep": "s", "waitingOn""#;
+        let delayed = r#""status": "queued", "waitingFor": "delay", "scheduledAt": "T""#;
+        for (fields, words) in [
+            (r#""status": "queued""#.to_owned(), "waits for a free executor"),
+            (r#""status": "running", "waitingFor": "paused""#.to_owned(), "its workflow is paused"),
+            (r#""status": "paused", "waitingOn": "timer""#.to_owned(), "waits for `stepwell resume`"),
+            (r#""status": "running", "cancelRequested": true"#.to_owned(), "asked to cancel"),
+            (delayed.to_owned(), "its start is delayed until T"),
+            (format!(r#"{delayed}, "cron": "* * * * *""#), "waits for its cron tick at T"),
+            (format!(r#"{delayed}, "cron": "* * * * *", "attempt": 2"#), "attempt 2 begins at T"),
+            (format!(r#"{sleeping}: "timer", "sleepingUntil": "T""#), "s sleeps until T"),
+            (format!(r#"{sleeping}: "retry", "sleepingUntil": "T""#), "s is tried again at T"),
+            (format!(r#"{sleeping}: "event", "sleepingUntil": "T""#), "s waits for an event at most until T"),
+            (format!(r#"{sleeping}: "run""#), "s waits for a child run"),
+        ] {
+            let said = detail(&Object::parse(&format!("{{{fields}}}")).unwrap()).unwrap_or_default();
+            assert!(said.starts_with(words), "{fields}: {said}");
+        }
+    }
+}
