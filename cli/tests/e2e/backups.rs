@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, Ledger, Ran};
 
-use crate::{SERVICES, cluster, dev};
+use crate::checks::{dev_with, text};
+use crate::{SERVICES, cluster, state};
 
 #[tokio::test]
 async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
-    let (mut dev, ledger) = (dev(&[]).await, Ledger::start().await);
+    let (mut dev, ledger) = (dev_with(state::WORKFLOWS).await, Ledger::start().await);
     let keyed = async |api: &Api| {
         Api::send(api.post("/v1/workflows/hello/runs?wait=30s").header("Idempotency-Key", "k")).await.1
     };
@@ -21,14 +22,21 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
         dev.api.start("requests", json!([{ "url": format!("{}/a?do=hang", ledger.url), "method": "POST" }])).await;
     ledger.has_received("/a", 1).await;
     dev.publisher().await.publish("stepwell.trigger.default.echo", "{oops".into()).await.unwrap().await.unwrap();
+    state::results(&dev.api, "store", json!([["set", "name", "Ada"], ["increment", "count", 2]])).await;
+    let code = "const { decision } = await step.approval('release');
+        return [decision, await step.waitForSignal('note'), await step.waitForSignal('note', { timeout: 1 })]";
+    let held = dev.api.start_with("evaluate", json!({ "input": code, "workflowId": "held" })).await;
+    let note = async |api: &Api| api.act_once("/v1/workflow-ids/held/signals/note", "k", json!("unread")).await.0;
+    assert_eq!(note(&dev.api).await, 202);
+    dev.api.reaches(&held, "held").await;
     let asleep = dev.api.start("large", json!({ "bytes": 100_000, "sleep": "8s" })).await;
     dev.api.reaches(&asleep, "sleeping").await;
 
     let file = dev.folder.path().join("backup");
     let file = file.to_str().unwrap();
-    assert_eq!(Ran::of(dev.command(), &["backup", file, "--json"]).await.json(), json!({ "runs": 5 }));
+    assert_eq!(Ran::of(dev.command(), &["backup", file, "--json"]).await.json(), json!({ "runs": 7 }));
     let everything = async |api: &Api| {
-        let mut answers = vec![api.get("/v1/dead-letters").await];
+        let mut answers = vec![api.get("/v1/dead-letters").await, api.get("/v1/approvals").await];
         for id in closed.iter().map(|run| run["id"].as_str().unwrap()) {
             for view in ["", "/steps", "/timeline", "/logs", "/payload"] {
                 answers.push(api.get(&format!("/v1/runs/{id}{view}")).await);
@@ -55,6 +63,7 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     let api = Api::new(&cluster.api().url, &dev.api.key);
     assert!(everything(&api).await == before);
     assert_eq!(keyed(&api).await["id"], first["id"]);
+    assert_eq!(note(&api).await, 202);
     assert_eq!(api.ended(&cut_off).await["error"]["code"], "PROGRESS_UNKNOWN");
     let fresh = api.start("hello", Value::Null).await;
     assert_eq!(api.reaches(&asleep, "running").await["waitingFor"], "paused");
@@ -65,4 +74,12 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     assert_eq!(api.ended(&asleep).await["output"].as_str().unwrap().len(), 99_998);
     assert_eq!(api.ended(&fresh).await["status"], "completed");
     assert_eq!(ledger.received("/a").len(), 1);
+
+    let approval = format!("/v1/approvals/{}", text(&before[1]["approvals"][0]["id"]));
+    assert_eq!(api.act(&approval, json!({ "decision": "approved" })).await.0, 200);
+    assert_eq!(api.output(&held).await, json!(["approved", "unread", null]));
+    assert_eq!(
+        state::results(&api, "store", json!([["get", "name"], ["increment", "count"]])).await,
+        json!(["Ada", 3])
+    );
 }

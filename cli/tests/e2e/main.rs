@@ -4,6 +4,7 @@ mod acting;
 mod api;
 mod backups;
 mod batches;
+mod checks;
 mod children;
 mod commands;
 mod control;

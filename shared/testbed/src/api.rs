@@ -44,6 +44,21 @@ impl Api {
         serde_json::from_str(&self.text(path).await).expect("the answer is JSON")
     }
 
+    /// A GET that may be refused.
+    pub async fn read(&self, path: &str) -> (u16, Value) {
+        Self::send(self.request(Method::GET, path)).await
+    }
+
+    /// A POST that may be refused.
+    pub async fn act(&self, path: &str, body: Value) -> (u16, Value) {
+        Self::send(self.post(path).json(&body)).await
+    }
+
+    /// As [`Self::act`], with an `Idempotency-Key`.
+    pub async fn act_once(&self, path: &str, key: &str, body: Value) -> (u16, Value) {
+        Self::send(self.post(path).header("Idempotency-Key", key).json(&body)).await
+    }
+
     pub async fn deploy(&self, files: &[(&str, &str)]) {
         let files: serde_json::Map<_, _> = files.iter().map(|(name, text)| ((*name).to_owned(), json!(text))).collect();
         let (status, answer) = Self::send(self.post("/v1/deployments").json(&json!({ "files": files }))).await;
@@ -52,10 +67,43 @@ impl Api {
 
     /// Gives the run's id.
     pub async fn start(&self, workflow: &str, input: Value) -> String {
-        let request = self.post(&format!("/v1/workflows/{workflow}/runs")).json(&json!({ "input": input }));
-        let (status, run) = Self::send(request).await;
+        self.start_with(workflow, json!({ "input": input })).await
+    }
+
+    /// As [`Self::start`], with the whole body of the request.
+    pub async fn start_with(&self, workflow: &str, options: Value) -> String {
+        let (status, run) = self.act(&format!("/v1/workflows/{workflow}/runs"), options).await;
         assert_eq!(status, 202, "{run}");
         run["id"].as_str().expect("a run has an id").to_owned()
+    }
+
+    pub async fn signal(&self, id: &str, name: &str, body: Value) {
+        let (status, answer) = self.act(&format!("/v1/runs/{id}/signals/{name}"), body).await;
+        assert_eq!(status, 202, "{answer}");
+    }
+
+    /// Gives `runIds` and `woken`.
+    pub async fn emit(&self, event: &str, body: Value) -> Value {
+        let (status, answer) = self.act(&format!("/v1/events/{event}"), body).await;
+        assert_eq!(status, 202, "{answer}");
+        answer
+    }
+
+    /// Waits for the run, which must complete.
+    pub async fn output(&self, id: &str) -> Value {
+        let mut run = self.ended(id).await;
+        assert_eq!(run["status"], "completed", "{run}");
+        run["output"].take()
+    }
+
+    /// Gives the run once it is suspended in that step.
+    pub async fn waits_in(&self, id: &str, step: &str) -> Value {
+        let waiting = async || {
+            let run = self.get(&format!("/v1/runs/{id}")).await;
+            assert!(run["finishedAt"].is_null(), "it ended without waiting in {step}: {run}");
+            (run["waitingStep"] == step).then_some(run)
+        };
+        until(&format!("run {id} waits in {step}"), waiting).await
     }
 
     /// Gives the run at its end.

@@ -1,0 +1,70 @@
+//! For tests in which many checks share one `dev`.
+
+use serde_json::Value;
+use stepwell_model::Timestamp;
+use stepwell_testbed::{Dev, until};
+
+/// Runs the functions at once, each with the argument. One that fails does not hide the others.
+macro_rules! side_by_side {
+    ($argument:expr => $($check:ident),+ $(,)?) => {{
+        use futures_util::FutureExt;
+        let checks = [$(std::panic::AssertUnwindSafe($check($argument).boxed_local()).catch_unwind()),+];
+        let outcomes = futures_util::future::join_all(checks).await.into_iter().zip([$(stringify!($check)),+]);
+        let failed: Vec<_> = outcomes.filter_map(|(outcome, name)| outcome.is_err().then_some(name)).collect();
+        assert!(failed.is_empty(), "these checks failed: {failed:?}");
+    }};
+}
+pub(crate) use side_by_side;
+
+/// With these workflows besides the usual ones.
+pub async fn dev_with(source: &str) -> Dev {
+    let dev = crate::dev(&[]).await;
+    dev.api.deploy(&[("checks.ts", source)]).await;
+    dev
+}
+
+/// Kills it once the store has everything, so that the next scheduler has no closed run in its memory.
+pub async fn restart_from_the_store(dev: &mut Dev) {
+    until("the store has everything", async || {
+        dev.api.get("/v1/runs?limit=1").await;
+        (dev.api.metric("stepwell_unrecorded_bytes{shard=\"0\"}").await == Some(0.0)).then_some(())
+    })
+    .await;
+    dev.process.kill();
+    dev.restart().await;
+}
+
+/// Publishes to NATS, and gives what the engine counted the message as. Nothing else may publish meanwhile.
+pub async fn publish(dev: &Dev, event: &str, body: Value) -> &'static str {
+    let outcomes = ["started", "duplicate", "dead_letter"];
+    let counts = async || {
+        let series = outcomes.map(|outcome| format!("stepwell_triggers_total{{outcome=\"{outcome}\"}}"));
+        let counts = futures_util::future::join_all(series.iter().map(|series| dev.api.metric(series))).await;
+        counts.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>()
+    };
+    let (before, subject) = (counts().await, format!("stepwell.trigger.default.{event}"));
+    dev.publisher().await.publish(subject, body.to_string().into()).await.unwrap().await.unwrap();
+    let risen = async || counts().await.iter().zip(&before).position(|(now, before)| now > before);
+    outcomes[until("the message is dealt with", risen).await]
+}
+
+/// The status and the error's code.
+pub fn refusal((status, answer): &(u16, Value)) -> (u16, &str) {
+    (*status, answer["error"]["code"].as_str().unwrap_or_default())
+}
+
+/// These fields of the object.
+pub fn fields(object: &Value, names: &[&str]) -> Value {
+    names.iter().map(|name| object[name].clone()).collect()
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().expect("it is a string")
+}
+
+#[track_caller]
+pub fn millis_between(earlier: &Value, later: &Value) -> u64 {
+    let [earlier, later] = [text(earlier), text(later)].map(|time| time.parse::<Timestamp>().unwrap());
+    later.rounded_millis_since(earlier)
+}
