@@ -90,7 +90,7 @@ async fn a_redelivered_trigger_starts_one_run() {
         message: TriggerMessage { stream, sequence: 1 },
         published_at: stream,
         event: "echo".into(),
-        body: stepwell_model::Document::new("null".into()),
+        body: stepwell_model::Document::new("1".into()),
         trigger: stepwell_model::Value::null(),
         key: None,
         evidence: Default::default(),

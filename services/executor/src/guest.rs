@@ -81,7 +81,7 @@ impl Guest {
     /// Gets what [`Idle::Needs`] asks for.
     pub async fn fetch(&mut self, executor: &Executor, blob: BlobRef) {
         let organization = self.context.lock().acceptance().organization.clone();
-        match Box::pin(stored::fetch(|| stepwell_bus::blobs::get(&executor.bus, &organization, blob))).await {
+        match stored::value(executor, &organization, blob).await {
             Ok(bytes) => self.context.lock().provide(bytes),
             Err(lost) => self.context.lock().crash(stored::failure(&lost), Timestamp::now()),
         }

@@ -1,6 +1,6 @@
 //! Getting all that a run's code starts from: its whole history, what it inherits, its input and its program.
 
-use stepwell_bus::blobs::{self, Lost};
+use stepwell_bus::blobs::Lost;
 use stepwell_bus::link::Link;
 use stepwell_bus::records;
 use stepwell_context::{RunContext, inheritance_due, inherited};
@@ -9,7 +9,7 @@ use stepwell_model::{Fact, FactKind, Program, RunId, Timestamp, Value};
 
 use crate::Executor;
 use crate::guest::Guest;
-use crate::stored::fetch;
+use crate::stored::{self, fetch};
 
 /// From the place `from`. `page` is the scheduler's answer for that place, if it has been asked.
 pub(crate) async fn history(
@@ -45,7 +45,7 @@ pub(crate) async fn guest(
     };
     for value in [Some(&mut accepted.source.input), accepted.source.trigger.as_mut()].into_iter().flatten() {
         if let Value::Blob(blob) = *value {
-            *value = Value::Inline(Box::pin(fetch(|| blobs::get(&executor.bus, &accepted.organization, blob))).await?);
+            *value = Value::Inline(stored::value(executor, &accepted.organization, blob).await?);
         }
     }
     let pool = executor.programs.get(&executor.bus, &accepted.organization, code).await?;

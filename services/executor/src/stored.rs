@@ -1,15 +1,43 @@
 //! Reading what a run needs from the store, which may be down.
 
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
-use stepwell_bus::blobs::Lost;
+use bytes::Bytes;
+use lru::LruCache;
+use parking_lot::Mutex;
+use stepwell_bus::blobs::{self, Lost};
 use stepwell_bus::persist;
-use stepwell_model::{Code, Ending, FactKind, Failure};
+use stepwell_model::{BlobRef, Code, Ending, FactKind, Failure, Name};
+use tokio::sync::OnceCell;
 
 use crate::Executor;
 
 /// Then a run gives its slot to one that needs no old records.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+const SHARED_BYTES_MAX: u64 = 256 * 1024;
+
+/// The smaller values that were fetched last. An event that goes by reference is wanted by many runs at once.
+pub(crate) struct Values(Mutex<LruCache<(Name, BlobRef), Fetching>>);
+
+type Fetching = Arc<OnceCell<Bytes>>;
+
+impl Default for Values {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(SHARED_VALUES)))
+    }
+}
+
+pub(crate) async fn value(executor: &Executor, organization: &Name, blob: BlobRef) -> Result<Bytes, Lost> {
+    let shared = match blob.bytes <= SHARED_BYTES_MAX {
+        true => executor.values.0.lock().get_or_insert((organization.clone(), blob), Arc::default).clone(),
+        false => Arc::default(),
+    };
+    shared.get_or_try_init(|| Box::pin(fetch(|| blobs::get(&executor.bus, organization, blob)))).await.cloned()
+}
 
 /// Tries until it succeeds, or what it reads is known to be lost.
 pub(crate) async fn fetch<T, F: Future<Output = anyhow::Result<T>>>(mut read: impl FnMut() -> F) -> Result<T, Lost> {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use stepwell_bus::{blobs, records};
-use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Target, Wanted};
-use stepwell_model::{Code, Digest, Document, Name, Refusal, RunId, Value};
+use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Wanted};
+use stepwell_model::{Digest, Document, Name, Refusal, RunId, Value};
 
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
@@ -48,12 +48,7 @@ impl Ingress {
                 }
             }
         };
-        match (patiently(carry_out).await?, &act.action) {
-            (Err(refusal), Action::Signal(target, _) | Action::Update(target, _) | Action::Control(target, ..)) => {
-                Err(Box::pin(self.explain(tenant, target, refusal)).await)
-            }
-            (outcome, _) => outcome,
-        }
+        patiently(carry_out).await?
     }
 
     /// For an event that many runs want.
@@ -61,18 +56,6 @@ impl Ingress {
         body.keep_readable();
         for value in [&mut body.value, trigger] {
             blobs::refer(&self.bus, organization, value).await;
-        }
-    }
-
-    /// The scheduler cannot tell a run that ended a while ago from one that never was.
-    async fn explain(&self, tenant: &Tenant, target: &Target, refusal: Refusal) -> Refusal {
-        if refusal.code != Code::RunNotFound {
-            return refusal;
-        }
-        match self.run(tenant, target, None).await {
-            Ok(run) if run.is_open() => refusal,
-            Ok(run) => Refusal::closed(&run),
-            Err(other) => other,
         }
     }
 }

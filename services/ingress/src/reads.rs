@@ -49,7 +49,7 @@ impl Ingress {
             };
             Ok(records::ask(&self.bus, ReadRun(id)).await?.map(Box::new))
         };
-        let missing = || Refusal::new(Code::RunNotFound, format!("there is no run with {target}"));
+        let missing = || Refusal::no_such_run(target);
         patiently(read).await?.filter(|run| run.organization == *organization).ok_or_else(missing)
     }
 

@@ -49,6 +49,10 @@ impl Effects {
         self.owed.insert(key);
     }
 
+    pub fn owes_a_repeat(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
     /// Whether any try may have changed something.
     pub fn any(&self) -> bool {
         !self.applied.is_empty() || !self.applied_before.is_empty()

@@ -87,7 +87,11 @@ impl RunContext {
     pub fn update_ended(&mut self, id: Digest, answer: Json, now: Timestamp) {
         if !self.handlers.answered.remove(&id) {
             let outcome = answer.and_then(|json| self.sized(|| "the update's answer".to_owned(), json));
+            // A handler that lets the workflow end returns a moment after that, and its caller must still be answered.
+            let end = self.output.facts.pop_if(|last| matches!(last.kind, FactKind::Ended(_)));
+            self.released &= end.is_none();
             self.record(FactKind::Update(Box::new(UpdateFact::Finished(id, outcome))), now);
+            end.into_iter().for_each(|end| self.release(end.kind, now));
         }
     }
 

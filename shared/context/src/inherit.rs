@@ -109,11 +109,12 @@ fn at_fault(earlier: &[Fact]) -> Vec<StepId> {
         StepFact::Finished(finish) if !step.undo => Some((at, step, finish)),
         _ => None,
     });
-    let (mut steps, mut last_began, mut is_last) = (Vec::new(), Timestamp(0), true);
+    let (mut steps, mut last_began, mut is_last, mut found) = (Vec::new(), Timestamp(0), true, false);
     for (at, step, Finish { started_at, outcome, .. }) in finished.rev() {
         if let Some((error, ending)) = outcome.as_ref().err().zip(ending) {
             let suspect = std::mem::take(&mut is_last) || last_began < at;
-            let ended_it = error.code == ending.code && error.message == ending.message;
+            let ended_it =
+                error.code == ending.code && error.message == ending.message && !std::mem::replace(&mut found, true);
             steps.extend((ended_it || (suspect && !error.code.leaves_doubt())).then(|| step.clone()));
         }
         last_began = last_began.max(*started_at);

@@ -220,7 +220,7 @@ impl RunContext {
                 return self.last_word();
             }
             // Nothing new happens until the code has caught up with its record.
-            if self.is_replaying() {
+            if self.is_replaying() || self.queue.has_update_first() {
                 return self.pop(now);
             }
             let arrival = self.inbox.next_at().filter(|_| self.queue.is_empty());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use stepwell_model::{INLINE_BYTES_MAX, Level, Outcome, StepKind, Timestamp, Update, Value};
+use stepwell_model::{Code, INLINE_BYTES_MAX, Level, Outcome, StepKind, Timestamp, Update, Value};
 
 use crate::undo::Undo;
 use crate::{Action, Call, Idle, Owner, RunContext};
@@ -62,6 +62,11 @@ impl Queue {
         self.new.is_empty()
     }
 
+    /// Nothing may come between an update's validator and its handler.
+    pub fn has_update_first(&self) -> bool {
+        matches!(self.new.front(), Some((Item::Validate(_) | Item::Update(_), _)))
+    }
+
     /// Keeps only what is for running tries.
     pub fn withhold_from_workflow(&mut self) {
         self.recorded.clear();
@@ -93,6 +98,11 @@ impl RunContext {
         self.clock = self.clock.max(at);
         let action = match item {
             Item::Ready(action) => return Ok(action),
+            // The executor stopped between this result and the end that it calls for.
+            Item::Result { kind: StepKind::Run, outcome: Err(error), .. } if error.code == Code::FatalError => {
+                self.fail(*error, now);
+                return self.next(now);
+            }
             Item::Undo(undo) => return Ok(self.begin_undo(undo, now)),
             Item::Validate(update) => return Ok(self.validate(update)),
             Item::Result { call, kind, attempts, outcome } => {

@@ -127,6 +127,10 @@ impl RunContext {
                 " (not retried, because the step had already made a changing request with no Idempotency-Key; \
                  send that header, or set `retries` or `idempotent` on the step)",
             ),
+            // It gave up with a keyed request unanswered, or was stopped half-way, so its undo must run.
+            Verdict::GiveUp if retry != Retry::Fatal && (step.stopped || step.progress.effects.owes_a_repeat()) => {
+                failure = self.doubt(call, &format!("it failed ({})", failure.message)).unwrap_or(failure);
+            }
             Verdict::GiveUp => {}
         }
         self.finish(call, Err(Box::new(failure.clone())), now);

@@ -49,7 +49,8 @@ impl Undos {
             Err(error) if error.code == Code::OutcomeUnknown => None,
             Err(_) => return,
         };
-        self.lacks_results |= result.take_if(|value| value.inline_bytes() > INLINE_BYTES_MAX).is_some();
+        self.lacks_results |=
+            result.take_if(|value| place.is_none() && value.inline_bytes() > INLINE_BYTES_MAX).is_some();
         self.bytes += result.as_ref().map_or(0, Value::inline_bytes);
         // That the step is safe to repeat says nothing of its undo.
         let (id, options) =

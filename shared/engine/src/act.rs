@@ -42,12 +42,10 @@ impl Decider<'_> {
                 (cause.origin, cause.origin_ref, cause.trigger) = (Origin::Trigger, event.clone(), Some(trigger));
                 Ok(self.broadcast(&event, body, &cause)?.receipt)
             }
-            Action::Signal(target, signal) => {
-                self.send(&cause.organization, &target, Arrival::Signal(signal)).map(acted_on)
-            }
+            Action::Signal(target, signal) => self.send(&target, Arrival::Signal(signal), &cause).map(acted_on),
             Action::Update(target, update) => {
                 let place = self.state.find(&cause.organization, &target).map_or(0, |run| run.length);
-                Ok(Receipt { place, ..acted_on(self.send(&cause.organization, &target, Arrival::Update(update))?) })
+                Ok(Receipt { place, ..acted_on(self.send(&target, Arrival::Update(update), &cause)?) })
             }
             Action::Control(target, control, reason) => Ok(acted_on(self.control(&target, control, reason, &cause)?)),
             Action::Decide { approval, decision, comment } => {

@@ -39,17 +39,16 @@ impl Decider<'_> {
                 (cause.trigger, cause.parent) = (Some(trigger_of(&event, &Default::default())), None);
                 self.broadcast(&event, body, &cause).map(|_| done())
             }
-            Ask::Send { target, signal } => {
-                self.send(&cause.organization, &target, Arrival::Signal(signal)).map(|_| done())
-            }
+            Ask::Send { target, signal } => self.send(&target, Arrival::Signal(signal), &cause).map(|_| done()),
         };
         let answer = answer.unwrap_or_else(|not_done| {
             Some(match not_done {
                 NotDone::Refused(refusal) if refusal.code == Code::Overloaded => Answer::Again(NotDone::Later),
                 NotDone::Refused(refusal) => {
-                    let properties = serde_json::json!({ "code": refusal.code, "runId": refusal.run }).to_string();
+                    let mut properties = serde_json::json!({ "code": refusal.code });
+                    refusal.run.iter().for_each(|run| properties["runId"] = serde_json::json!(run));
                     let failure = Failure::new(refusal.code, "RefusedError", refusal.message);
-                    Answer::Outcome(Err(Box::new(failure.with_details(None, Some(properties)))))
+                    Answer::Outcome(Err(Box::new(failure.with_details(None, Some(properties.to_string())))))
                 }
                 other => Answer::Again(other),
             })

@@ -1,6 +1,6 @@
 //! An event: it starts or signals the workflows that trigger on it, and ends the waits that it matches.
 
-use stepwell_model::action::{NotDone, Target, Wanted};
+use stepwell_model::action::{NotDone, Wanted};
 use stepwell_model::{
     Answer, Broadcast, Code, Document, Event, Launch, MIB, Name, Receipt, Refusal, Signal, Timestamp,
 };
@@ -9,14 +9,16 @@ use crate::Decider;
 use crate::start::{Cause, Plan, overloaded};
 
 /// Of the copies of one event's values. Beyond it, they go by reference.
-const COPIED_BYTES_MAX: usize = 128 * 1024;
-/// A reference is not much shorter than this.
-const SHORT_BYTES: usize = 128;
+const COPIED_BYTES_MAX: usize = MIB;
+/// Up to this, a copy costs less than to have each run fetch it.
+const SHORT_BYTES: usize = 256;
 const KEPT_BYTES_MAX: usize = 256 * MIB;
 
 #[derive(Default)]
 pub(crate) struct Reach {
     pub receipt: Receipt,
+    /// To a new run, or as a signal.
+    pub delivered: bool,
     /// A run may yet look back on it.
     pub kept: bool,
     /// Of the workflows that trigger on it.
@@ -31,8 +33,11 @@ impl Decider<'_> {
         let waits = listening.matching(organization, event, &body);
         let kept = self.state.indexes.organizations.get(organization).is_some_and(|open| open.listeners > 0);
 
-        let bytes = body.value.inline_bytes() + cause.trigger.as_ref().map_or(0, |trigger| trigger.inline_bytes());
-        if bytes > SHORT_BYTES && (launches.len() + waits.len()) * bytes > COPIED_BYTES_MAX {
+        let (bytes, trigger_bytes) =
+            (body.value.inline_bytes(), cause.trigger.as_ref().map_or(0, |trigger| trigger.inline_bytes()));
+        let copied =
+            launches.len() * (bytes + trigger_bytes) + if bytes > SHORT_BYTES { waits.len() * bytes } else { 0 };
+        if copied > COPIED_BYTES_MAX {
             return Err(NotDone::ByReference);
         } else if kept && listening.kept_bytes >= KEPT_BYTES_MAX {
             return Err(overloaded(format!("lookBackBytes={KEPT_BYTES_MAX} was reached by the last minute's events")));
@@ -63,6 +68,7 @@ impl Decider<'_> {
             // Anew, since two of the workflows may share an id.
             match self.plan_trigger(&launch, starts, cause) {
                 Ok(plan) => {
+                    reach.delivered |= launch.signal.is_some() || matches!(plan, Plan::Begin { .. });
                     let Receipt { runs, created, .. } = self.carry_out(self.new_id(), plan, launch, cause);
                     reach.receipt.runs.extend(runs);
                     reach.receipt.created |= created;
@@ -92,7 +98,8 @@ impl Decider<'_> {
         }
         let declared = self.published(&cause.organization, &launch.workflow)?.definition.workflow_id.as_ref();
         let id = declared.expect("a workflow with such a trigger declares its id").render(&launch.input);
-        let target = Target::WorkflowId(id.map_err(|why| Refusal::new(Code::InvalidRequest, why))?);
-        Ok(Plan::Use(self.open_target(&cause.organization, &target)?))
+        let id = id.map_err(|why| Refusal::new(Code::InvalidRequest, why))?;
+        let none = || Refusal::new(Code::RunNotFound, format!("no open run has the workflow id {id:?}"));
+        Ok(Plan::Use(self.open_with_id(&cause.organization, &id).ok_or_else(none)?))
     }
 }

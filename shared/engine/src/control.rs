@@ -2,7 +2,7 @@
 
 use stepwell_model::action::{Control, NotDone, Redo, Target};
 use stepwell_model::{
-    Acceptance, Code, Ending, FactKind, Failure, Inheritance, Origin, Receipt, Refusal, RunId, Terms, VersionChoice,
+    Acceptance, Code, Ending, FactKind, Failure, Inheritance, Origin, Receipt, RunId, Terms, VersionChoice,
 };
 
 use crate::Decider;
@@ -17,8 +17,8 @@ impl Decider<'_> {
         control: Control,
         reason: Option<String>,
         cause: &Cause,
-    ) -> Result<RunId, Refusal> {
-        let id = self.open_target(&cause.organization, target)?;
+    ) -> Result<RunId, NotDone> {
+        let id = self.open_target(target, cause)?;
         let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
         let (message, paused) = (|verb| format!("{verb} by {}{reason}", cause.origin_ref), self.run(id).ties().paused);
         match control {
@@ -38,7 +38,7 @@ impl Decider<'_> {
         let Redo { run: old, mut acceptance, memo, version, keeps } = redo;
         let replaces = keeps.is_some() && self.state.open_run(old).is_some();
         if let Some(workflow_id) = &acceptance.workflow_id
-            && let Ok(open) = self.open_target(&cause.organization, &Target::WorkflowId(workflow_id.clone()))
+            && let Some(open) = self.open_with_id(&cause.organization, workflow_id)
             && !(replaces && open == old)
         {
             Err(in_use(workflow_id, open))?;

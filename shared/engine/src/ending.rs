@@ -43,15 +43,18 @@ impl Decider<'_> {
                 Stop::Cancel(why) if run.claims == 0 && !keeps_results => {
                     left.push((id, Stop::End(Ending::Cancelled(why), None)));
                 }
-                Stop::Cancel(why) => {
-                    let (asks, paused) = (run.ties().cancel != Cancel::Asked, run.ties().paused);
-                    // Or the cancel would do nothing until someone thought of the pause.
-                    self.note(id, paused.then_some(FactKind::Resumed));
-                    if asks {
-                        self.arrive(id, Arrival::Cancel(why));
-                    }
-                }
+                Stop::Cancel(why) => self.interrupt(id, Arrival::Cancel(why)),
             }
+        }
+    }
+
+    /// Lifts a pause, or nothing would come of it until someone thought of that.
+    pub(crate) fn interrupt(&mut self, id: RunId, arrival: Arrival) {
+        let ties = self.run(id).ties();
+        let (paused, is_repeat) = (ties.paused, ties.cancel == Cancel::Asked && matches!(arrival, Arrival::Cancel(_)));
+        self.note(id, paused.then_some(FactKind::Resumed));
+        if !is_repeat {
+            self.arrive(id, arrival);
         }
     }
 

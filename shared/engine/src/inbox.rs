@@ -1,26 +1,46 @@
 //! What reaches a run from outside. It waits in the history until a holder gives it to the code.
 
-use stepwell_model::action::{NotDone, Target};
+use stepwell_model::action::{NotDone, Target, Wanted};
 use stepwell_model::{
     Answer, ApprovalId, Arrival, Awaited, Code, Decision, Fact, FactKind, Name, Phase, Refusal, RunId, StepId,
     Timestamp, Verdict,
 };
 
 use crate::Decider;
+use crate::act::{found, look_up};
 use crate::start::Cause;
 
 impl Decider<'_> {
-    /// The sender must look in the store to tell a run that has ended from one that never was.
-    pub(crate) fn open_target(&self, organization: &Name, target: &Target) -> Result<RunId, Refusal> {
-        match self.state.find(organization, target) {
-            Some(run) if run.is_open() => Ok(run.id),
-            Some(run) => Err(Refusal::closed(run)),
-            None => Err(Refusal::new(Code::RunNotFound, format!("there is no open run with {target}"))),
-        }
+    /// The store is needed only to tell a run that has ended from one that never was.
+    pub(crate) fn open_target(
+        &self,
+        target: &Target,
+        Cause { organization, evidence, .. }: &Cause,
+    ) -> Result<RunId, NotDone> {
+        let ask = |wanted| look_up(evidence, wanted);
+        let closed = match (self.state.find(organization, target), target) {
+            (Some(run), _) if run.is_open() => return Ok(run.id),
+            (Some(run), _) => Some(run.id),
+            (None, Target::Run(id)) => {
+                let stored =
+                    found(&evidence.runs, id).ok_or_else(|| ask(Wanted { runs: vec![*id], ..Wanted::default() }))?;
+                stored.as_ref().map(|_| *id)
+            }
+            (None, Target::WorkflowId(id)) => {
+                let wanted = || ask(Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() });
+                found(&evidence.workflow_ids, id).ok_or_else(wanted)?.map(|(run, _)| run)
+            }
+        };
+        Err(closed.map_or_else(|| Refusal::no_such_run(target), Refusal::closed).into())
     }
 
-    pub(crate) fn send(&mut self, organization: &Name, target: &Target, arrival: Arrival) -> Result<RunId, NotDone> {
-        let run = self.open_target(organization, target)?;
+    pub(crate) fn open_with_id(&self, organization: &Name, workflow_id: &str) -> Option<RunId> {
+        let run = self.state.find(organization, &Target::WorkflowId(workflow_id.to_owned()));
+        run.filter(|run| run.is_open()).map(|run| run.id)
+    }
+
+    pub(crate) fn send(&mut self, target: &Target, arrival: Arrival, cause: &Cause) -> Result<RunId, NotDone> {
+        let run = self.open_target(target, cause)?;
         self.check_memory()?;
         self.arrive(run, arrival);
         Ok(run)

@@ -42,7 +42,7 @@ impl Decider<'_> {
             let failure = Failure::limit(Code::TimedOut, name, format_duration(length), "the run took too long");
             let failure = Box::new(Failure { name: "TimeoutError".to_owned(), ..failure });
             return match run.ties().undoable {
-                true => self.arrive(id, Arrival::TimedOut(failure)),
+                true => self.interrupt(id, Arrival::TimedOut(failure)),
                 false => self.end(id, Ending::TimedOut(failure)),
             };
         }

@@ -25,7 +25,7 @@ impl Decider<'_> {
         let (origin, origin_ref) = (Origin::Trigger, event.clone());
         let cause =
             Cause { organization, origin, origin_ref, trace, trigger: Some(trigger.clone()), parent: None, evidence };
-        let Reach { receipt, kept, refusals } = match fault {
+        let Reach { receipt, delivered, kept, refusals } = match fault {
             Some(fault) => Reach { refusals: vec![fault], ..Reach::default() },
             None => self.broadcast(&event, body.clone(), &cause).map_err(|not_done| match not_done {
                 // The message stays in its stream.
@@ -45,7 +45,8 @@ impl Decider<'_> {
                 .push(Refusal::new(Code::NoWorkflowTriggered, format!("no workflow triggers on the event {event:?}")));
         }
         let Some(reason) = faults.into_iter().next() else {
-            return Ok(if reached || duplicates.is_empty() { Triggered::Started } else { Triggered::Repeated });
+            let is_duplicate = !delivered && receipt.woken == 0 && (reached || !duplicates.is_empty());
+            return Ok(if is_duplicate { Triggered::Repeated } else { Triggered::Started });
         };
         let (id, organization, at, body) = (self.new_id(), cause.organization, self.context.now, body.value);
         self.emit(Event::DeadLetter(Box::new(DeadLetter { id, organization, at, event, reason, body, trigger })));

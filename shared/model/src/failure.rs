@@ -123,10 +123,12 @@ impl Refusal {
         Self { run: Some(run), ..self }
     }
 
-    pub fn closed(run: &crate::Run) -> Self {
-        let next = run.ties().next_run.map(|next| format!(", and run {next} has taken its place")).unwrap_or_default();
-        let message = format!("run {} has ended as {}{next}", run.id, crate::label(run.status()));
-        Self::new(Code::RunClosed, message).about(run.id)
+    pub fn closed(run: RunId) -> Self {
+        Self::new(Code::RunClosed, format!("run {run} has ended")).about(run)
+    }
+
+    pub fn no_such_run(target: &crate::action::Target) -> Self {
+        Self::new(Code::RunNotFound, format!("there is no run with {target}"))
     }
 
     pub fn no_such_workflow(name: &str) -> Self {

@@ -91,7 +91,7 @@ impl StartOptions<'_> {
     pub fn launch(self, workflow: Name, text: &Bytes, now: Timestamp) -> Result<Launch, String> {
         let json = |raw: Option<&RawValue>| raw.map_or("null".into(), |raw| text.slice_ref(raw.get().as_bytes()));
         let mut options = self.run_options()?;
-        self.workflow_id.as_deref().map(check_workflow_id).transpose()?;
+        self.workflow_id.as_deref().map(check_workflow_id).transpose().map_err(|why| format!("workflowId: {why}"))?;
         options.cron = match (self.cron, self.timezone) {
             (Some(cron), zone) => Some(Box::new(Cron::new(&cron, zone.as_deref(), now)?)),
             (None, Some(_)) => return Err("timezone has a meaning only with cron".to_owned()),

@@ -9,6 +9,7 @@ use stepwell_model::{Code, Failure, Limits, MIB, Timestamp};
 
 /// Code that is still going after this many interrupts is catching them.
 const INTERRUPTS_MAX: u32 = 64;
+const GRACE_ALLOCATIONS: u64 = 32;
 
 /// What another thread can see of, and do to, a sandbox that is running.
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub struct Watch {
     pulse: AtomicU64,
     killed: AtomicBool,
     out_of_memory: AtomicBool,
+    /// Allocations that a killed sandbox may still make.
+    grace: AtomicU64,
 }
 
 impl Watch {
@@ -31,6 +34,15 @@ impl Watch {
 
     pub(crate) fn is_killed(&self) -> bool {
         self.killed.load(Relaxed)
+    }
+
+    /// For the error that ends its code, which can be caught unless it is made whole.
+    pub(crate) fn grant_memory(&self) {
+        self.grace.store(GRACE_ALLOCATIONS, Relaxed);
+    }
+
+    pub(crate) fn may_allocate(&self) -> bool {
+        !self.is_killed() || self.grace.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
     pub(crate) fn beat(&self) {

@@ -131,7 +131,7 @@ impl HeapAllocator {
     /// `old` is a block to move, or null.
     unsafe fn resize(&mut self, old: *mut u8, size: usize) -> *mut u8 {
         // Refusing memory is how a native function that never looks up is made to stop.
-        if self.watch.is_killed() {
+        if !self.watch.may_allocate() {
             return ptr::null_mut();
         }
         let total = size.saturating_add(HEADER_BYTES);

@@ -184,6 +184,7 @@ fn interrupt_handler(context: &Context, inner: Arc<Inner>) -> rquickjs::runtime:
             // The Promise constructor swallows an interrupt, unless it has no memory to make a promise. And with no
             // memory, an interrupt cannot be made uncatchable. One of the two gets through.
             starved = !starved;
+            inner.watch.grant_memory();
             // SAFETY: QuickJS calls this on the thread that is using the runtime, which owns this closure.
             unsafe { qjs::JS_SetMemoryLimit(std::ptr::with_exposed_provenance_mut(runtime), starved.into()) };
         }

@@ -89,8 +89,8 @@ pub(super) async fn update(
         // One that came during a hand-over goes to the next run.
         if accepted || run.ties().next_run.is_none() || matches!(target, Target::Run(_)) {
             let when = if accepted { "before the update's handler had returned" } else { "before it took the update" };
-            let closed = Refusal::closed(&run);
-            Err(Refusal { message: format!("{}, {when}", closed.message), ..closed })?;
+            let closed = Refusal::closed(run.id);
+            Err(Refusal { message: format!("{} {when}", closed.message), ..closed })?;
         }
         (act.key, act.evidence) = (act.key.derive(&[b"next run"]), Evidence::default());
     }

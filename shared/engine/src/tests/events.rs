@@ -91,6 +91,8 @@ fn too_many_signals_end_a_run() {
     let statuses = [(); 3].map(|()| shard.act(signal()).unwrap().run.unwrap().status());
     assert_eq!(statuses, [Status::Queued, Status::Queued, Status::Terminated]);
     assert_eq!(refusal(shard.act(signal())), Some(Code::RunClosed));
+    shard.record();
+    assert_eq!(refusal(shard.act(signal())), Some(Code::RunClosed));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn nothing_crosses_between_organizations() {
     for target in [Target::Run(run), Target::WorkflowId("a".into())] {
         assert_eq!(shard.send(GetRun { organization: other.clone(), target: target.clone(), watch: None }), None);
         let terminate = shard.act_of(run_id(3), Action::Control(target, Control::Terminate, None));
-        assert_eq!(refusal(shard.send(Act { organization: other.clone(), ..terminate })), Some(Code::RunNotFound));
+        assert_eq!(shard.send(Act { organization: other.clone(), ..terminate }).ok(), None);
     }
 }
 
@@ -72,7 +72,7 @@ fn a_trigger_starts_each_listener_once() {
 #[test]
 fn what_becomes_of_a_trigger() {
     let mut shard = Core::new();
-    shard.deploy((0..10).map(|index| version(&format!("many{index}"), "v1", &["many"])).collect()).unwrap();
+    shard.deploy((0..40).map(|index| version(&format!("many{index}"), "v1", &["many"])).collect()).unwrap();
     let (key, fault) = (Some(Digest::of(&[b"id"])), Some(Refusal::new(Code::InvalidJson, "")));
     let large = Document::new(vec![b'1'; INLINE_BYTES_MAX].into());
     let keyed = |sequence, key: Option<Digest>, found| {

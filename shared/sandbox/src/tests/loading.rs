@@ -30,7 +30,7 @@ fn a_faulty_definition_is_refused_with_its_place() {
         ("\nexport default workflow({ name: 'a b' }, () => 1)", "a.ts:3:16: TypeError: \"a b\" is not a workflow name"),
         (
             "export default workflow({ name: 'a', trigers: [] }, () => 1)",
-            "a.ts:2:16: TypeError: a workflow has no option \"trigers\"",
+            "a.ts:2:16: TypeError: trigers: unknown field `trigers`, expected one of `name`, `triggers`",
         ),
         ("export default workflow({ name: 'a', triggers: [{ event: 'a.*' }] }, () => 1)", "is not an event name"),
         ("export default workflow({ name: 'a' })", "needs a function"),

@@ -7,6 +7,7 @@ mod packages;
 mod replay;
 mod steps;
 mod web;
+mod world;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
