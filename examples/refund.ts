@@ -6,6 +6,9 @@ interface Request {
   chargeId: string;
 }
 
+/** In cents. */
+const APPROVAL_ABOVE = 50_000;
+
 export default workflow<Request>(
   { name: "refund", triggers: [{ event: "refund.requested" }] },
   async ({ input, step }) => {
@@ -15,6 +18,13 @@ export default workflow<Request>(
       if (answer.status === 404) throw new FatalError(`there is no charge ${input.chargeId}`);
       return (await checked(answer).json()) as { amount: number; email: string };
     });
+
+    // The run is held until someone runs `stepwell approve` or `stepwell reject`.
+    if (charge.amount > APPROVAL_ABOVE) {
+      const message = `Refund ${charge.amount} cents of charge ${input.chargeId}?`;
+      const { decision } = await step.approval("large refund", { message, timeout: "3d" });
+      if (decision !== "approved") return { refund: null, decision };
+    }
 
     // The key makes a repeat harmless, so this runs again too.
     const refund = await step.run("refund", async ({ idempotencyKey }) => {

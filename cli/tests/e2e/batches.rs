@@ -1,1 +1,276 @@
-//! batches
+//! One action on every run that matches a filter.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use futures_util::{FutureExt, StreamExt, future, stream};
+use reqwest::Method;
+use serde_json::{Value, json};
+use stepwell_testbed::{Api, Ledger, until};
+
+use crate::control::{act, id_of, post, side_by_side, start};
+use crate::{dev, pluck, store_url};
+
+const CODE: &str = include_str!("batches.ts");
+
+/// Gives the batch's path.
+async fn begin(api: &Api, order: &Value) -> String {
+    let (status, batch) = post(api, "/v1/batches", order.clone()).await;
+    assert_eq!(status, 202, "{batch}");
+    format!("/v1/batches/{}", id_of(&batch))
+}
+
+/// Gives `done` and `skipped`.
+async fn completed(api: &Api, path: &str) -> Value {
+    let ended = async || Some(api.get(path).await).filter(|batch| batch["status"] != "running");
+    let batch = until("the batch ends", ended).await;
+    assert!(batch["status"] == "completed" && batch["finishedAt"].is_string(), "{batch}");
+    json!([batch["done"], batch["skipped"]])
+}
+
+async fn has_done(api: &Api, path: &str, count: usize) {
+    let enough = async || (api.get(path).await["done"].as_u64() >= Some(count as u64)).then_some(());
+    until(&format!("the batch has done {count} runs"), enough).await;
+}
+
+/// Gives `count` and `skipped`.
+async fn dry_run(api: &Api, order: &Value) -> Value {
+    let mut order = order.clone();
+    order["dryRun"] = json!(true);
+    let (status, preview) = post(api, "/v1/batches", order).await;
+    let reasons = preview["skippedBecause"].as_object().into_iter().flatten();
+    let explained: u64 = reasons.filter_map(|(_, count)| count.as_u64()).sum();
+    assert!(status == 200 && preview["complete"] == true && preview["skipped"] == explained, "{preview}");
+    json!([preview["count"], preview["skipped"]])
+}
+
+/// Gives `done` and `skipped`, which a dry run must have foretold.
+async fn batch(api: &Api, order: Value) -> Value {
+    let foretold = dry_run(api, &order).await;
+    assert_eq!(completed(api, &begin(api, &order).await).await, foretold, "{order}");
+    foretold
+}
+
+/// Waits until exactly so many match.
+async fn runs(api: &Api, query: &str, count: usize) -> Vec<Value> {
+    let enough = async || Some(api.runs(query).await).filter(|runs| runs.len() >= count);
+    let runs = until(&format!("{count} runs have {query}"), enough).await;
+    assert_eq!(runs.len(), count, "{query}");
+    runs
+}
+
+fn values(runs: &[Value], field: &str) -> HashSet<Value> {
+    runs.iter().map(|run| run[field].clone()).collect()
+}
+
+async fn waiting(api: &Api, workflow: &str, count: usize) -> Vec<Value> {
+    future::join_all((0..count).map(|_| api.start(workflow, json!("wait")))).await;
+    runs(api, &format!("workflow={workflow}&status=sleeping"), count).await
+}
+
+#[tokio::test]
+async fn one_batch_recovers_thousands_of_runs_through_a_crash() {
+    let count = if store_url().is_some() { 500 } else { 5000 };
+    let (mut dev, ledger) = (dev(&[]).await, Ledger::start().await);
+    dev.api.deploy(&[("batches.ts", CODE)]).await;
+    let nats = dev.publisher().await;
+    let publish = async |row: usize| {
+        let input = json!({ "url": format!("{}/load", ledger.url), "row": row });
+        nats.publish("stepwell.trigger.default.import", input.to_string().into()).await.unwrap().await.unwrap();
+    };
+    stream::iter(0..count).for_each_concurrent(256, publish).await;
+    // A tenth at a time, so that only a stall runs out of patience.
+    let tenths = (1..=10).map(|tenth| count * tenth / 10);
+    for rows in tenths.clone() {
+        let loaded = async || (ledger.counts().get("/load") >= Some(&rows)).then_some(());
+        until(&format!("{rows} rows are loaded"), loaded).await;
+    }
+    let failed = runs(&dev.api, "workflow=import&status=failed", count).await;
+
+    dev.api.deploy(&[("batches.ts", &CODE.replace("FIXED = false", "FIXED = true"))]).await;
+    let fixed = dev.api.get("/v1/workflows/import").await["version"].take();
+    let query = r#"workflow = "import" AND status = "failed""#;
+    let order = json!({ "action": "reset", "query": query, "version": "published", "rate": count / 3 });
+    let path = begin(&dev.api, &order).await;
+    has_done(&dev.api, &path, count / 5).await;
+    dev.kill_nats();
+    dev.process.kill();
+    dev.restart().await;
+    let api = &dev.api;
+    let done = api.get(&path).await["done"].as_u64().unwrap() as usize;
+    assert!((count / 5..count).contains(&done), "the kill came in the middle, not at {done}");
+
+    for done in tenths {
+        has_done(api, &path, done).await;
+    }
+    assert_eq!(completed(api, &path).await, json!([count, 0]));
+    let recovered = runs(api, "workflow=import&status=completed", count).await;
+    assert!(values(&recovered, "originalRunId") == values(&failed, "id"), "each run is recovered once");
+    assert_eq!(values(&recovered, "version"), HashSet::from([fixed]));
+
+    assert_eq!(completed(api, &begin(api, &order).await).await, json!([0, count]));
+    assert_eq!(api.runs("workflow=import").await.len(), 2 * count);
+    assert_eq!(ledger.counts()["/load"], count, "a finished step ran again");
+}
+
+#[tokio::test]
+async fn batches_act_once_on_the_runs_that_they_should() {
+    let dev = dev(&[]).await;
+    let api = &dev.api;
+    api.deploy(&[("batches.ts", CODE)]).await;
+    bad_orders_are_refused(api).await;
+    side_by_side([
+        open_runs_are_stopped(api, "cancel", "cancelled").boxed_local(),
+        open_runs_are_stopped(api, "terminate", "terminated").boxed_local(),
+        closed_runs_are_rerun_once(api).boxed_local(),
+        a_batch_keeps_its_rate_and_can_be_stopped(api).boxed_local(),
+        runs_that_are_dealt_with_are_skipped(api).boxed_local(),
+        a_run_in_doubt_must_be_asked_for(api).boxed_local(),
+        an_awaited_child_must_be_asked_for(api).boxed_local(),
+    ])
+    .await;
+    the_latest_hundred_are_kept(api).await;
+}
+
+async fn bad_orders_are_refused(api: &Api) {
+    let refusal = async |request| {
+        let (status, answer) = Api::send(request).await;
+        json!([status, answer["error"]["code"]])
+    };
+    let filter = json!({ "status": "failed" });
+    for order in [
+        json!({ "filter": filter }),
+        json!({ "action": "pause", "filter": filter }),
+        json!({ "action": "cancel" }),
+        json!({ "action": "cancel", "filter": {}, "query": " " }),
+        json!({ "action": "cancel", "filter": { "workflow": null } }),
+        json!({ "action": "cancel", "filter": "status = failed" }),
+        json!({ "action": "cancel", "filter": { "colour": "red" } }),
+        json!({ "action": "cancel", "filter": { "status": "lost" } }),
+        json!({ "action": "cancel", "filter": { "since": "yesterday" } }),
+        json!({ "action": "cancel", "query": "status = failed OR status = running" }),
+        json!({ "action": "cancel", "filter": filter, "query": "status = running" }),
+        json!({ "action": "cancel", "filter": filter, "version": "published" }),
+        json!({ "action": "cancel", "filter": filter, "reason": "x".repeat(1001) }),
+        json!({ "action": "reset", "filter": filter, "version": "newest" }),
+        json!({ "action": "reset", "filter": filter, "rate": 0 }),
+        json!({ "action": "reset", "filter": filter, "rate": -1 }),
+        json!({ "action": "reset", "filter": filter, "dry_run": true }),
+        json!({ "action": "reset", "filter": filter, "dryRun": "yes" }),
+    ] {
+        assert_eq!(refusal(api.post("/v1/batches").json(&order)).await, json!([400, "INVALID_REQUEST"]), "{order}");
+    }
+    assert_eq!(refusal(api.post("/v1/batches").body("{")).await, json!([400, "INVALID_JSON"]));
+    for id in ["none".to_owned(), api.start("echo", Value::Null).await] {
+        for request in
+            [api.request(Method::GET, &format!("/v1/batches/{id}")), api.post(&format!("/v1/batches/{id}/stop"))]
+        {
+            assert_eq!(refusal(request).await, json!([404, "BATCH_NOT_FOUND"]), "{id}");
+        }
+    }
+    assert_eq!(api.get("/v1/batches").await["batches"], json!([]));
+}
+
+async fn open_runs_are_stopped(api: &Api, action: &str, status: &str) {
+    api.run(action, json!("complete")).await;
+    let open = waiting(api, action, 10).await;
+    let order = json!({ "action": action, "filter": { "workflow": action }, "reason": "recalled" });
+    assert_eq!(batch(api, order.clone()).await, json!([10, 1]));
+    let stopped = runs(api, &format!("workflow={action}&status={status}"), 10).await;
+    assert_eq!(values(&stopped, "id"), values(&open, "id"));
+    assert!(stopped.iter().all(|run| run["error"]["message"].as_str().unwrap().contains("recalled")), "{stopped:?}");
+    assert_eq!(batch(api, order).await, json!([0, 11]));
+}
+
+async fn closed_runs_are_rerun_once(api: &Api) {
+    let old = [api.run("rerun", json!("complete")).await, api.run("rerun", json!("fail")).await];
+    waiting(api, "rerun", 1).await;
+    // The new runs match the filter too, and a slow batch has time to see them.
+    let order = json!({ "action": "rerun", "filter": { "workflow": "rerun" }, "rate": 4 });
+    let keyed = async || Api::send(api.post("/v1/batches").header("Idempotency-Key", "once").json(&order)).await.1;
+    let id = id_of(&keyed().await);
+    assert_eq!(completed(api, &format!("/v1/batches/{id}")).await, json!([2, 1]));
+    assert_eq!(id_of(&keyed().await), id);
+
+    let new = runs(api, "workflow=rerun&origin=rerun", 2).await;
+    assert_eq!(values(&new, "originRef"), values(&old, "id"));
+    let again = api.ended(&id_of(new.iter().find(|run| run["originRef"] == old[0]["id"]).unwrap())).await;
+    assert!(again["output"].is_string() && again["output"] != old[0]["output"], "it has new keys: {again}");
+    let order = json!({ "action": "rerun", "filter": { "workflow": "rerun", "origin": "api" } });
+    assert_eq!(batch(api, order).await, json!([0, 3]));
+}
+
+async fn a_batch_keeps_its_rate_and_can_be_stopped(api: &Api) {
+    waiting(api, "paced", 60).await;
+    let began = Instant::now();
+    let path = begin(api, &json!({ "action": "terminate", "filter": { "workflow": "paced" }, "rate": 8 })).await;
+    let later = api.start("paced", json!("wait")).await;
+    has_done(api, &path, 10).await;
+    assert!(began.elapsed() >= Duration::from_secs(1), "10 runs took {:?}", began.elapsed());
+    let (status, stopped) = post(api, &format!("{path}/stop"), json!({})).await;
+    assert_eq!((status, &stopped["status"]), (200, &json!("stopped")));
+    let (status, again) = post(api, &format!("{path}/stop"), json!({})).await;
+    assert_eq!((status, &again["error"]["code"]), (409, &json!("BATCH_ENDED")));
+
+    // Long enough for two more pages.
+    api.run("nap", json!("600ms")).await;
+    let done = stopped["done"].as_u64().unwrap() as usize;
+    assert_eq!(api.get(&path).await, stopped);
+    assert!(done < 60 && api.runs("workflow=paced&status=terminated").await.len() == done, "{stopped}");
+    assert_eq!(api.get(&format!("/v1/runs/{later}")).await["finishedAt"], Value::Null);
+}
+
+async fn runs_that_are_dealt_with_are_skipped(api: &Api) {
+    let failed = async |mut options: Value| {
+        options["input"] = json!("fail");
+        api.ended(&start(api, "skips", options).await).await
+    };
+    let end_of = async |id: &Value| api.ended(id.as_str().unwrap()).await;
+    waiting(api, "skips", 1).await;
+    api.run("skips", json!("complete")).await;
+    let followed = failed(json!({ "retry": { "initialInterval": "1ms", "maximumAttempts": 2 } })).await;
+    let mut due = vec![failed(json!({})).await, end_of(&followed["nextRunId"]).await];
+    for action in ["reset", "rerun"] {
+        due.push(end_of(&act(api, &id_of(&failed(json!({})).await), action).await["id"]).await);
+    }
+    let before = values(&api.runs("workflow=skips").await, "id");
+    assert_eq!(dry_run(api, &json!({ "action": "rerun", "filter": { "workflow": "skips" } })).await, json!([5, 4]));
+    assert_eq!(batch(api, json!({ "action": "reset", "filter": { "workflow": "skips" } })).await, json!([4, 5]));
+    let mut new = api.runs("workflow=skips").await;
+    new.retain(|run| !before.contains(&run["id"]));
+    assert_eq!((new.len(), values(&new, "originRef")), (4, values(&due, "id")));
+
+    failed(json!({ "workflowId": "taken" })).await;
+    start(api, "skips", json!({ "input": "wait", "workflowId": "taken" })).await;
+    let path = begin(api, &json!({ "action": "reset", "filter": { "workflowId": "taken", "status": "failed" } })).await;
+    assert_eq!(completed(api, &path).await, json!([0, 1]));
+}
+
+async fn a_run_in_doubt_must_be_asked_for(api: &Api) {
+    let ledger = Ledger::start().await;
+    api.run("doubtful", json!({ "url": format!("{}/change?do=drop,200", ledger.url) })).await;
+    for action in ["rerun", "reset"] {
+        assert_eq!(batch(api, json!({ "action": action, "filter": { "workflow": "doubtful" } })).await, json!([0, 1]));
+    }
+    assert_eq!(ledger.received("/change").len(), 1);
+    assert_eq!(batch(api, json!({ "action": "reset", "query": "errorCode = OUTCOME_UNKNOWN" })).await, json!([1, 0]));
+    runs(api, "workflow=doubtful&status=completed", 1).await;
+    assert_eq!(ledger.received("/change").len(), 2);
+}
+
+async fn an_awaited_child_must_be_asked_for(api: &Api) {
+    let parent = api.run("parent", Value::Null).await;
+    let order = |filter: Value| json!({ "action": "reset", "filter": filter });
+    assert_eq!(batch(api, order(json!({ "origin": "workflow" }))).await, json!([0, 1]));
+    assert_eq!(dry_run(api, &order(json!({ "parentRunId": parent["id"] }))).await, json!([1, 0]));
+    assert_eq!(batch(api, order(json!({ "workflow": "child" }))).await, json!([1, 0]));
+    runs(api, "workflow=child&status=failed", 2).await;
+}
+
+async fn the_latest_hundred_are_kept(api: &Api) {
+    let listed = async || api.get("/v1/batches").await["batches"].as_array().unwrap().clone();
+    let (earlier, order) = (listed().await, json!({ "action": "cancel", "filter": { "workflow": "none" } }));
+    future::join_all((0..99).map(|_| begin(api, &order))).await;
+    let kept = listed().await;
+    assert_eq!(pluck(&kept[99..], &["id"]), json!([[earlier[0]["id"]]]));
+}

@@ -3,7 +3,8 @@
 //! The query says how it answers. `?do=hang,503,200` hangs on the first request to that path, answers the second
 //! with 503 and all later ones with 200. Other actions are `drop`, which closes the connection, and `gate`, which
 //! waits for [`Ledger::open_gate`]. `to` sets a `Location`, `delay` waits that many milliseconds, and `body` or
-//! `bytes` sets the body or its length. The usual answer is 200 with the body `1`.
+//! `bytes` sets the body or its length. The usual answer is 200 with the body `1`. For code that makes its own URLs,
+//! [`Ledger::script`] stands in for the query.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,6 +32,7 @@ pub struct Ledger {
 #[derive(Default)]
 struct Shared {
     received: Mutex<HashMap<String, Vec<Received>>>,
+    scripts: Mutex<HashMap<String, Script>>,
     gate: CancellationToken,
 }
 
@@ -47,7 +49,7 @@ impl Received {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 struct Script {
     r#do: Option<String>,
     to: Option<String>,
@@ -67,6 +69,12 @@ impl Ledger {
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
         let server = tokio::spawn(axum::serve(listener, routes).into_future());
         Self { url, shared, _server: AbortOnDropHandle::new(server) }
+    }
+
+    /// Answers requests to `path` as if their query had these as `do` and `body`.
+    pub fn script(&self, path: &str, actions: &str, body: &str) {
+        let script = Script { r#do: Some(actions.to_owned()), body: Some(body.to_owned()), ..Script::default() };
+        self.shared.scripts.lock().insert(path.to_owned(), script);
     }
 
     pub fn received(&self, path: &str) -> Vec<Received> {
@@ -100,6 +108,7 @@ async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> impl IntoResponse {
+    let script = shared.scripts.lock().get(uri.path()).cloned().unwrap_or(script);
     let earlier = {
         let mut received = shared.received.lock();
         let received = received.entry(uri.path().to_owned()).or_default();

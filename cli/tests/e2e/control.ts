@@ -1,0 +1,96 @@
+import { type Context, NonRetryableError, workflow } from "stepwell";
+
+// A step that POSTs the results so far to the ledger's `/<name>`, with its key, unless a field says otherwise.
+interface Item {
+  name: string;
+  /** How the ledger answers. */
+  do?: string;
+  /** How the ledger answers at `/undo-<name>`, which is sent the step's result. */
+  undo?: string;
+  /** `none`, or the name to ask `step.idempotencyKey` for. */
+  key?: string;
+  /** It passes its abort signal to `fetch`. */
+  heeds?: boolean;
+  /** It reads `/before-<name>`, and waits for its abort signal before it sends. */
+  lingers?: boolean;
+  /** It throws after the answer. */
+  throws?: boolean;
+  /** The name of its error stands for its result. */
+  optional?: boolean;
+  options?: object;
+  sleep?: string;
+  signal?: boolean;
+  approval?: boolean;
+  child?: Plan;
+}
+
+interface Plan {
+  url: string;
+  /** Those in an inner array go side by side. */
+  steps: (Item | Item[])[];
+  /** After an error, it sends the error's name to `/clean-up`, and then does this. */
+  after?: "throw" | "return";
+}
+
+async function send(url: string, key: string | undefined, body: unknown, signal?: AbortSignal) {
+  const headers = key ? { "Idempotency-Key": key } : {};
+  const answer = await fetch(url, { method: "POST", headers, body: JSON.stringify(body ?? null), signal });
+  if (!answer.ok) throw new (answer.status >= 500 ? Error : NonRetryableError)(`status ${answer.status}`);
+}
+
+function perform({ input: { url }, step }: Context<Plan>, item: Item, body: unknown) {
+  const { name } = item;
+  if (item.sleep) return step.sleep(name, item.sleep);
+  if (item.signal) return step.waitForSignal(name);
+  if (item.approval) return step.approval(name);
+  if (item.child) return step.call(name, "plan", { url, ...item.child });
+
+  const undo = (result, { idempotencyKey }) => send(`${url}/undo-${name}?do=${item.undo}`, idempotencyKey, result);
+  const named = item.key && item.key !== "none" ? step.idempotencyKey(item.key) : undefined;
+  const work = async ({ idempotencyKey, signal }) => {
+    if (item.lingers) {
+      const aborted = new Promise((resolve) => signal.addEventListener("abort", resolve));
+      await Promise.all([fetch(`${url}/before-${name}`), aborted]);
+    }
+    await send(`${url}/${name}?do=${item.do ?? 200}`, item.key ? named : idempotencyKey, body, item.heeds && signal);
+    if (item.throws) throw new Error("it threw");
+    return `${name} done`;
+  };
+  return step.run(name, work, { backoff: 1, ...(item.undo && { undo }), ...item.options });
+}
+
+export const plan = workflow<Plan>({ name: "plan" }, async (context) => {
+  const { input, step } = context;
+  const results = [];
+  const one = (item: Item) => {
+    const result = perform(context, item, { results: [...results], now: Date.now(), random: Math.random() });
+    return item.optional ? result.catch((error) => error.name) : result;
+  };
+  try {
+    for (const item of input.steps) results.push(await (Array.isArray(item) ? Promise.all(item.map(one)) : one(item)));
+    return results;
+  } catch (error) {
+    if (input.after) await step.run("clean up", (now) => send(`${input.url}/clean-up`, now.idempotencyKey, error.name));
+    if (input.after === "return") return "handled";
+    throw error;
+  }
+});
+
+// Each round sends all that the code has seen outside steps, and waits for a signal. Null ends it.
+export const rounds = workflow<string>({ name: "rounds" }, async ({ input: url, step, run }) => {
+  const seen = [];
+  // A replay does not restore what steps set, so this counts the steps since the last one.
+  let sinceReplay = 0;
+  for (let round = 1; ; round++) {
+    seen.push([Date.now(), Math.random(), crypto.randomUUID(), run.historyLength, run.historyBytes]);
+    const work = async ({ idempotencyKey }) => {
+      await send(`${url}/round`, idempotencyKey, { seen, sinceReplay: ++sinceReplay });
+      return round;
+    };
+    await step.run("round", work, { undo: (result, now) => send(`${url}/undo`, now.idempotencyKey, result) });
+    await step.sleep("rest", "5ms");
+    const next = await step.waitForSignal("next");
+    if (next === null) return seen;
+    seen.push(next);
+  }
+});

@@ -1,0 +1,38 @@
+import { ChildFailedError, RefusedError, workflow } from "stepwell";
+import { get, post } from "./service.ts";
+
+// A merchant has one payout a day, whoever starts it and however often. Only one that did not work can start again.
+export const payout = workflow<{ api: string; merchant: string; day: string }>(
+  { name: "payout", workflowId: "payout-{input.merchant}-{input.day}", reusePolicy: "allow_duplicate_failed_only" },
+  async ({ input: { api, merchant, day }, step, run }) => {
+    const { amount } = await step.run("load balance", () =>
+      get<{ amount: number }>(`${api}/balances?${new URLSearchParams({ merchant, day })}`),
+    );
+    // The step's own key would differ in a second run, and a run that failed may have paid. The workflow id is the same.
+    const transfer = await step.run("transfer", () => post(`${api}/transfers`, run.workflowId!, { merchant, day, amount }));
+    return transfer.id;
+  },
+);
+
+// Start it once, and it runs every night:
+//   POST /v1/workflows/payouts/runs  { "input": { "api": "https://bank.example" }, "cron": "0 2 * * *" }
+export const payouts = workflow<{ api: string }>(
+  { name: "payouts", workflowId: "payouts-{input.api}" },
+  async ({ input: { api }, step }) => {
+    const day = await step.run("yesterday", () => new Date(Date.now() - 86_400_000).toISOString().slice(0, 10));
+    const merchants = await step.run("list merchants", () => get<string[]>(`${api}/merchants`));
+
+    // One merchant's failure does not hold up the others.
+    const pay = async (merchant: string) => {
+      try {
+        await step.call(`pay ${merchant}`, payout, { api, merchant, day }, { conflictPolicy: "use_existing" });
+        return "paid";
+      } catch (error) {
+        if (error instanceof ChildFailedError) return "failed";
+        if (error instanceof RefusedError && error.code === "WORKFLOW_ID_REUSED") return "paid before";
+        throw error;
+      }
+    };
+    return Object.fromEntries(await Promise.all(merchants.map(async (merchant) => [merchant, await pay(merchant)])));
+  },
+);
