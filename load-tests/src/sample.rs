@@ -73,7 +73,7 @@ impl Sample {
 
     pub fn row(&self, load: &Load, transport: &str) -> String {
         let latencies = &self.timings.latencies;
-        let millis = |percent: usize| latencies[(latencies.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;
+        let millis = |percent| millis_at(latencies, percent);
         format!(
             "{:<9} {transport:<5} {:>7} {:>9} {:>9.0} {:>9.1} {:>9.1} {:>16}",
             load.workflow,
@@ -85,4 +85,9 @@ impl Sample {
             self.recorder_lag.as_millis(),
         )
     }
+}
+
+/// A percentile.
+pub fn millis_at(sorted: &[Duration], percent: usize) -> f64 {
+    sorted[(sorted.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
 }

@@ -95,8 +95,10 @@ async fn prepare(
     let (Reporter { link, run, .. }, mut page) = (reporter, Some(grant.history));
     if let Some(KeptRun { mut guest, claim, read }) = kept {
         let since = load::history(executor, link, *run, read, page.take()).await?;
+        let is_ours =
+            |fact: &Fact| matches!(&fact.kind, FactKind::Suspended(wait) if wait.kept_by == Some(executor.bus.node));
         // Otherwise the history went another way than the code did.
-        if claim + 1 == grant.claim && since.iter().all(|fact| fact.kind != FactKind::HolderLost) {
+        if claim + 1 == grant.claim && since.iter().any(is_ours) {
             let read = read + since.len() as u32;
             guest.resume();
             guest.context.lock().hear(since);

@@ -10,7 +10,7 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use stepwell_bus::{persist, records};
 use stepwell_context::{Handle, Idle, Outbound, Output};
-use stepwell_model::{Fact, FactKind, Name, StateKey, Timestamp};
+use stepwell_model::{Fact, FactKind, Name, StateKey, Timestamp, WaitingOn};
 use stepwell_sandbox::{SharedContext, Turn};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
@@ -138,16 +138,12 @@ impl<'a> Driver<'a> {
         let mut output = self.context.lock().take_output();
         let is_soon = |until: Option<Timestamp>| until.is_none_or(|until| until < Timestamp::now() + KEPT_FOR);
         let keeps = guest.has_sandbox() && !self.executor.draining.is_cancelled();
-        let keeps = match output.facts.last_mut().map(|last| &mut last.kind).filter(|_| keeps) {
-            Some(FactKind::Suspended(wait)) if wait.on < stepwell_model::WaitingOn::Timer || is_soon(wait.until) => {
+        match output.facts.last_mut().map(|last| &mut last.kind).filter(|_| keeps) {
+            Some(FactKind::Suspended(wait)) if wait.on < WaitingOn::Timer || is_soon(wait.until) => {
                 wait.kept_by = Some(self.executor.bus.node);
-                true
+                self.executor.kept.put(self.reporter.run, KeptRun { guest, claim: self.claim, read: self.read });
             }
-            last => matches!(last, Some(FactKind::HandedBack)) && self.context.lock().is_resumable(),
-        };
-        match keeps {
-            true => self.executor.kept.put(self.reporter.run, KeptRun { guest, claim: self.claim, read: self.read }),
-            false => guest.dismiss(),
+            _ => guest.dismiss(),
         }
         self.deal_with(output).await;
         self.settle(0).await

@@ -57,6 +57,8 @@ impl Decider<'_> {
         let mut reach = Reach { kept, ..Reach::default() };
         let at = self.context.now.max(Timestamp(listening.newest.0 + 1));
         if kept {
+            // So that a run which it starts cannot look back on it.
+            self.context.now = at;
             let (organization, event, body) = (organization.clone(), event.clone(), body.clone());
             self.emit(Event::Broadcast(Box::new(Broadcast { at, organization, event, body })));
         }

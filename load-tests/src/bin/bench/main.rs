@@ -1,6 +1,7 @@
 //! Benchmarks. `cargo xtask bench` builds the engine and runs this.
 
 mod over_nats;
+mod waits;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -35,7 +36,7 @@ struct Options {
     data: PathBuf,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Workload {
     /// Three steps in a row
     Steps3,
@@ -45,6 +46,8 @@ enum Workload {
     Fanout,
     /// Three steps in a row, each with a keyed POST
     Http3,
+    /// Long histories, children, signals, updates, queries, state, batches and events, over HTTP
+    Waits,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -66,9 +69,11 @@ enum Stack {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    println!("{}", sample::HEADER);
+    if options.workloads != [Workload::Waits] {
+        println!("{}", sample::HEADER);
+    }
     for &workload in &options.workloads {
-        for &transport in &options.over {
+        for &transport in if workload == Workload::Waits { &[Transport::Http][..] } else { &options.over } {
             let node = (options.on != Stack::Dev).then(|| cql_node(&options.data)).transpose()?;
             if let Some(node) = node.as_ref().filter(|_| options.on == Stack::Cluster) {
                 let cluster = topology(&options.data, node, &TWO_OF_EACH).await?;
@@ -96,6 +101,9 @@ async fn measure(
     scheduler: &Api,
     nats: async_nats::jetstream::Context,
 ) -> anyhow::Result<()> {
+    if workload == Workload::Waits {
+        return waits::run(api).await;
+    }
     let sink = Ledger::start().await;
     let load = Load {
         workflow: format!("{workload:?}").to_lowercase(),
