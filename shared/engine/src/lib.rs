@@ -15,6 +15,7 @@ mod control;
 mod ending;
 mod inbox;
 mod listening;
+mod organizations;
 mod read;
 mod rebuild;
 mod recent;
@@ -68,6 +69,8 @@ impl Decider<'_> {
             Command::AdvanceBatch(advance) => Reply::AdvanceBatch(self.advance_batch(advance)),
             Command::Deploy(deploy) => Reply::Deploy(state.catalog.deploy(deploy, now, &mut events)),
             Command::SetPaused(change) => Reply::SetPaused(state.catalog.set_paused(change, &mut events)),
+            Command::SetOrganization(change) => Reply::SetOrganization(self.set_organization(change)),
+            Command::GetOrganization(get) => Reply::GetOrganization(state.organizations.get(&get.0).clone()),
             Command::AddKey(key) => {
                 state.catalog.add_key(key.0, self.context.limits.shards, &mut events);
                 Reply::AddKey(())

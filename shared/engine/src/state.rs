@@ -27,6 +27,7 @@ pub struct State {
     pub(crate) indexes: Indexes,
     pub(crate) writes: Writes,
     pub(crate) batches: Batches,
+    pub(crate) organizations: crate::organizations::Organizations,
     pub(crate) rebuild: Option<Rebuild>,
     /// How many facts each commit added to a run's tail, and their weight, oldest first.
     unrecorded: VecDeque<(Position, RunId, usize, usize)>,
@@ -156,6 +157,9 @@ impl State {
                 self.indexes.counts.unrecorded_bytes += self.writes.apply(&key, change, position)
             }
             Event::Batch(job) => self.batches.put(*job),
+            Event::OrganizationSet(organization, settings) => {
+                self.organizations.apply(organization, settings, position)
+            }
             Event::BatchDropped(id) => self.batches.remove(id),
             Event::Lease(_) | Event::DeadLetter(_) => {}
         }

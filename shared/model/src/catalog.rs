@@ -10,6 +10,18 @@ pub struct Organization {
     pub shard: crate::Shard,
 }
 
+/// What a platform admin has set for an organization. It is kept on the organization's own shard.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OrganizationSettings {
+    /// Of runs that execute at once.
+    pub concurrency: Option<std::num::NonZeroU32>,
+    /// Unset for `standard`.
+    pub plan: Option<Name>,
+    /// The executors that take its runs. Unset for `default`.
+    pub pool: Option<Name>,
+}
+
 /// One immutable version of a workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Version {

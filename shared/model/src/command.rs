@@ -40,6 +40,8 @@ commands! {
     Trigger -> Result<Triggered, NotDone>,
     Deploy -> Result<(), Refusal>,
     SetPaused -> Result<(), Refusal>,
+    SetOrganization -> Result<(), Refusal>,
+    GetOrganization -> crate::OrganizationSettings,
     AddKey -> (),
     Claim -> Claimed,
     Report -> Reported,
@@ -108,6 +110,17 @@ pub struct SetPaused {
     /// As in [`Deploy`].
     pub seen: Position,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetOrganization {
+    pub organization: Name,
+    pub settings: crate::OrganizationSettings,
+    /// As in [`Deploy`].
+    pub seen: Position,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetOrganization(pub Name);
 
 /// For shard 0. It also adds the key's organization, if that is new.
 #[derive(Clone, Debug, Serialize, Deserialize)]

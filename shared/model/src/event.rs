@@ -59,6 +59,7 @@ pub enum Event {
     State(StateKey, Change),
     Batch(Box<BatchJob>),
     BatchDropped(RunId),
+    OrganizationSet(Name, crate::OrganizationSettings),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

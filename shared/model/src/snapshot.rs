@@ -52,6 +52,7 @@ impl Snapshot {
                 (3, organization.clone(), workflow.clone(), none())
             }
             Event::WorkflowPaused { organization, workflow, .. } => (4, organization.clone(), workflow.clone(), none()),
+            Event::OrganizationSet(organization, _) => (6, organization.clone(), none(), none()),
             Event::Rebuilt(_) => (5, none(), none(), none()),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();
