@@ -41,6 +41,8 @@ declare module "stepwell" {
     activeTimeout?: Duration;
     /** For one stretch of code between steps. The default is "10s". */
     taskTimeout?: Duration;
+    /** A whole number; in a line, the higher goes first. The default is 0. */
+    priority?: number;
   }
 
   export interface Trigger {
@@ -58,6 +60,10 @@ declare module "stepwell" {
     triggers?: Trigger[];
     /** A template over the input, such as "order-{input.orderId}". */
     workflowId?: string;
+    /** How many of its runs may be open and begun at once: in all, or for each key, which is a template too. */
+    concurrency?: number | { limit: number; key?: string; whenFull?: "wait" | "refuse" };
+    /** Runs begin evenly spaced, `limit` in each `period`: in all, or for each key, which is a template. */
+    throttle?: { limit: number; period: Duration; key?: string };
     /** It can change nothing outside, so a run can simply go on even if some of its past was lost. */
     readOnly?: boolean;
   }
@@ -92,6 +98,8 @@ declare module "stepwell" {
     timeout?: Duration;
     /** The step is safe to repeat whatever requests it makes. */
     idempotent?: boolean;
+    /** Tries begin evenly spaced across all runs. Steps with the same `key` share a limit in the whole organization. */
+    rateLimit?: { limit: number; period: Duration; key?: string };
     /** Runs as a step if the run fails, times out or is cancelled. It gets no result if the outcome is unknown. */
     undo?: (result: T | undefined, context: Try) => unknown;
   }

@@ -27,9 +27,15 @@ pub fn detail(run: &Object) -> Option<String> {
 /// What keeps a whole run from executing, whatever its steps wait for.
 pub fn hindrance(run: &Object) -> Option<String> {
     let at = run.text("scheduledAt");
+    let key = run.optional("waitingKey").map(|key| format!(" for {key}")).unwrap_or_default();
+    let (place, workflow, limit) =
+        (format!("number {} in line", run.text("linePosition")), run.text("workflow"), run.text("waitingLimit"));
     Some(match run.text("waitingFor").as_str() {
         _ if run.text("status") == "paused" => "waits for `stepwell resume`".to_owned(),
         "paused" => "its workflow is paused, until `stepwell workflows resume`".to_owned(),
+        "workflow" => format!("{place}: {workflow} allows {limit} at once{key}"),
+        "organization" => format!("{place}: the organization allows {limit} at once"),
+        "throttle" => format!("{place}: the starts of {workflow} are throttled{key}"),
         "delay" if run.count("attempt") > 1 => format!("attempt {} begins at {at}", run.text("attempt")),
         "delay" if run.optional("cron").is_some() => format!("waits for its cron tick at {at}"),
         "delay" => format!("its start is delayed until {at}"),
@@ -99,6 +105,10 @@ mod tests {
             (r#""status": "running", "waitingFor": "paused""#.to_owned(), "its workflow is paused"),
             (r#""status": "paused", "waitingOn": "timer""#.to_owned(), "waits for `stepwell resume`"),
             (r#""status": "running", "cancelRequested": true"#.to_owned(), "asked to cancel"),
+            (
+                r#""status": "queued", "workflow": "w", "waitingFor": "workflow", "waitingLimit": 5, "linePosition": 3"#.to_owned(),
+                "number 3 in line: w allows 5 at once",
+            ),
             (delayed.to_owned(), "its start is delayed until T"),
             (format!(r#"{delayed}, "cron": "* * * * *""#), "waits for its cron tick at T"),
             (format!(r#"{delayed}, "cron": "* * * * *", "attempt": 2"#), "attempt 2 begins at T"),

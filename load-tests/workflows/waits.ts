@@ -39,3 +39,7 @@ export const fragile = define("fragile", async ({ input, step }) => {
   if (FAULTY) throw new Error("a faulty version");
   return step.run("second", () => first);
 });
+
+export const limited = workflow<number>({ name: "limited", concurrency: 5, triggers: [{ event: "limited" }] }, ({ input, step }) =>
+  step.run("echo", () => input),
+);

@@ -138,7 +138,7 @@ async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
 async fn executors(bus: &Bus) -> Findings {
     // An executor is between two pulls now and then.
     for _ in 0..10 {
-        let info = work::open(bus).await?.cached_info().clone();
+        let info = work::open(bus, &stepwell_model::DEFAULT_POOL).await?.cached_info().clone();
         if info.num_waiting + info.num_ack_pending > 0 {
             return Ok(vec![finding(
                 true,

@@ -50,6 +50,9 @@ struct Options {
     /// A repeat with the same key within 24 hours gives the first run
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// In a line, the higher goes first [default: 0]
+    #[arg(long, allow_hyphen_values = true)]
+    priority: Option<i32>,
     /// Begin after this long, such as 10m
     #[arg(long, value_name = "DURATION")]
     delay: Option<String>,

@@ -10,7 +10,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Limits, MIB, Shard};
+use stepwell_model::{Limits, MIB, Name, Plan, Shard, check_pool_name};
 
 pub use connections::{AdminSettings, NatsSettings, StoreSettings, embedded_store};
 pub use file::prepare_environment;
@@ -54,9 +54,31 @@ pub struct LimitSettings {
     /// Runs that wait for their first executor
     #[arg(long, env = "STEPWELL_MAX_QUEUED_RUNS", default_value_t = Limits::default().queued_runs)]
     max_queued_runs: usize,
+    /// Runs in one workflow's lines, beyond which starts are refused
+    #[arg(long, env = "STEPWELL_RUNS_WAITING_PER_WORKFLOW", default_value_t = Limits::default().waiting_per_workflow)]
+    runs_waiting_per_workflow: usize,
+    /// The same for all of an organization's lines
+    #[arg(long, env = "STEPWELL_RUNS_WAITING_PER_ORG", default_value_t = Limits::default().waiting_per_organization)]
+    runs_waiting_per_org: usize,
+    /// Runs in an organization's lines, beyond which its triggers stay in NATS
+    #[arg(long, env = "STEPWELL_RUNS_PARKED_PER_ORG", default_value_t = Limits::default().parked_per_organization)]
+    runs_parked_per_org: usize,
+    /// More plans, or other limits for standard, pro and free, such as '{"team": {"stepsPerRun": 5000}}'
+    #[arg(long, env = "STEPWELL_PLANS", value_name = "JSON", value_parser = parse_plans, default_value = "{}")]
+    plans: Plans,
     /// History that is not in the store yet
     #[arg(long, env = "STEPWELL_MAX_UNRECORDED_BYTES", default_value_t = Limits::default().unrecorded_bytes)]
     max_unrecorded_bytes: usize,
+}
+
+type Plans = std::collections::BTreeMap<Name, Plan>;
+
+fn parse_plans(json: &str) -> Result<Plans, String> {
+    let plans: Plans = stepwell_model::parse_options(json)?;
+    match plans.iter().find(|(_, plan)| plan.run_lifetime_hours.is_some_and(|hours| hours <= 0.0)) {
+        Some((name, _)) => Err(format!("{name}.runLifetimeHours must be more than 0; leave it out for no limit")),
+        None => Ok(plans),
+    }
 }
 
 /// Given to the scheduler, they hold for every executor that does not set its own.
@@ -109,6 +131,10 @@ impl LimitSettings {
             history_bytes: self.history_bytes,
             history_blob_bytes: self.history_blob_bytes,
             queued_runs: self.max_queued_runs,
+            waiting_per_workflow: self.runs_waiting_per_workflow,
+            waiting_per_organization: self.runs_waiting_per_org,
+            parked_per_organization: self.runs_parked_per_org,
+            plans: Plan::built_in().into_iter().chain(self.plans.clone()).collect(),
             unrecorded_bytes: self.max_unrecorded_bytes,
             egress_allow: sandbox.egress_allow().unwrap_or(usual_egress),
         }
@@ -118,6 +144,10 @@ impl LimitSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Executor")]
 pub struct ExecutorSettings {
+    /// It takes the runs of the organizations that have this pool
+    #[arg(long, env = "STEPWELL_EXECUTOR_POOL", value_name = "NAME", default_value = "default")]
+    #[arg(value_parser = |name: &str| check_pool_name(name).map(|()| Name::from(name)))]
+    executor_pool: Name,
     /// How many runs an executor holds at once
     #[arg(long, env = "STEPWELL_EXECUTOR_SLOTS", value_parser = within(1..=100_000), default_value_t = 1024)]
     executor_slots: usize,
@@ -129,6 +159,7 @@ pub struct ExecutorSettings {
 impl ExecutorSettings {
     pub fn settings(&self, sandbox: &SandboxSettings) -> stepwell_executor::Settings {
         stepwell_executor::Settings {
+            pool: self.executor_pool.clone(),
             slots: self.executor_slots,
             drain_timeout: self.drain_timeout,
             egress_allow: sandbox.egress_allow(),

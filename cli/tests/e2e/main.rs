@@ -14,6 +14,7 @@ mod egress;
 mod examples;
 mod failover;
 mod identity;
+mod line;
 mod monitoring;
 mod outages;
 mod runaway;

@@ -97,7 +97,7 @@ async fn a_redelivered_trigger_starts_one_run() {
         trace: None,
         fault: None,
     };
-    assert_eq!(stepwell_bus::link::Link::open(&bus, 0).send(trigger).await.unwrap(), Ok(Triggered::Started));
+    assert_eq!(stepwell_bus::link::Links::new(&bus).to(0).send(trigger).await.unwrap(), Ok(Triggered::Started));
     finished(&dev.api, "echo", 1).await;
     dev.process.kill();
     dev.restart().await;
@@ -135,7 +135,7 @@ async fn nats_credentials_give_only_what_their_holder_needs() {
 
     let publisher = dev.publisher().await;
     let executor = Bus::connect(dev.field("executorNatsUrl"), Service::Executor).await.unwrap();
-    let link = stepwell_bus::link::Link::open(&executor, 0);
+    let link = stepwell_bus::link::Links::new(&executor).to(0);
     let key = stepwell_model::ApiKey::new(Digest::random(), DEFAULT_ORGANIZATION, stepwell_model::Role::Admin);
     let (journal, other, triggers, added) = tokio::join!(
         publisher.get_stream("JOURNAL_0"),

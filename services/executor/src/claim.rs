@@ -52,7 +52,9 @@ pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Di
         let Some(company) = executor.draining.run_until_cancelled(join(executor, alone)).await else {
             return AckKind::Nak(None);
         };
-        match persist("claim a run", || link.send(Claim { dispatch, holder, alone, from })).await {
+        match persist("claim a run", || link.send(Claim { pool: executor.pool.clone(), dispatch, holder, alone, from }))
+            .await
+        {
             Claimed::Granted(grant) => {
                 let (mut reporter, claim) = (Reporter::new(link, dispatch.run, holder), grant.claim);
                 match patiently(executor, prepare(executor, &reporter, grant, kept)).await {

@@ -84,7 +84,7 @@ impl<'a> Driver<'a> {
                 // The stops in a row are over only once the scheduler knows of the step.
                 self.settle(0).await?;
                 company = Company::Shared(guard.downgrade());
-            } else if guest.cpu().saturating_sub(replay_cpu) > self.executor.limits.dispatch_cpu / 10
+            } else if guest.cpu().saturating_sub(replay_cpu) > self.context.lock().dispatch_cpu() / 10
                 || self.executor.wanting_solitude.load(Relaxed) > 0
             {
                 // Early, so that the next step has nearly the whole allowance.

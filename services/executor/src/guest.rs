@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use stepwell_context::Idle;
-use stepwell_model::time::format_duration;
+use stepwell_context::{CpuAllowance, Idle};
 use stepwell_model::{BlobRef, Code, Failure, Timestamp};
 use stepwell_sandbox::{Sandbox, SharedContext, ThreadClock, Turn, Watch};
 
@@ -42,6 +41,10 @@ impl Guest {
             let turn = sandbox.turn();
             // From here on it may be another run's.
             *running.lock() = None;
+            if turn == Turn::Idle(Idle::Released) {
+                let cpu = sandbox.cpu();
+                context.lock().computed(cpu);
+            }
             if turn != Turn::Idle(Idle::Released) || is_worth_keeping(&sandbox, &context) {
                 return Ok((Some(sandbox), turn));
             }
@@ -50,7 +53,7 @@ impl Guest {
         });
 
         // The last pulse, and the CPU time when it was first seen. A thread that is only starved must fail no run.
-        let (mut last, limit) = (None, executor.limits.dispatch_cpu);
+        let mut last = None;
         let failure = loop {
             match tokio::time::timeout(LOOK_IN_EVERY, &mut job).await {
                 Ok(Ok(Ok((sandbox, turn)))) => {
@@ -65,9 +68,9 @@ impl Guest {
                         continue;
                     };
                     let (_, since) = *last.insert(last.filter(|(seen, _)| *seen == pulse).unwrap_or((pulse, cpu)));
-                    if cpu.saturating_sub(since) > limit {
-                        let what = "a built-in function did not return for that long";
-                        break Failure::limit(Code::CpuLimit, "cpuPerDispatch", format_duration(limit), what);
+                    let allowance = CpuAllowance::per_dispatch(self.context.lock().dispatch_cpu());
+                    if cpu.saturating_sub(since) > allowance.time {
+                        break allowance.failure("a built-in function did not return for that long");
                     }
                 }
             }

@@ -17,7 +17,7 @@ const PULL_MAX: usize = 256;
 pub(crate) async fn run(executor: &Arc<Executor>) {
     metrics::BUSY_SLOTS.set(0.0);
     let mut patience = Patience::new("take work");
-    while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus)).await {
+    while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus, &executor.pool)).await {
         let result = match opened {
             Ok(consumer) => take(executor, &consumer).await,
             Err(error) => Err(error),

@@ -23,8 +23,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service, persist, subjects};
-use stepwell_model::Limits;
-use stepwell_model::command::GetLimits;
+use stepwell_model::command::{GetLimits, Offer};
+use stepwell_model::{Limits, Name};
 use stepwell_telemetry::Flag;
 use tokio::sync::{RwLock, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -34,6 +34,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 pub const JAVASCRIPT_THREAD: &str = "javascript";
 
 pub struct Settings {
+    pub pool: Name,
     /// How many runs it holds at once.
     pub slots: usize,
     /// How long running steps get to finish after it is told to stop.
@@ -46,6 +47,7 @@ pub struct Settings {
 struct Executor {
     bus: Bus,
     links: Links,
+    pool: Name,
     limits: Arc<Limits>,
     threads: threads::Threads,
     programs: programs::Programs,
@@ -66,13 +68,18 @@ struct Executor {
 
 /// Runs until `stop`, and then until its runs are handed back.
 pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
-    let links = Links::new(&bus);
+    let slots = Arc::new(Semaphore::new(settings.slots));
+    let (free, pool, total) = (slots.clone(), settings.pool.clone(), settings.slots);
+    let links = Links::offering(
+        &bus,
+        Arc::new(move || Offer { pool: pool.clone(), slots: total, free: free.available_permits() }),
+    );
     let ask = persist("learn the limits from the scheduler", || links.to(0).send(GetLimits));
     let Some(mut limits) = stop.run_until_cancelled(ask).await else { return Ok(()) };
     limits.egress_allow = settings.egress_allow.unwrap_or(limits.egress_allow);
     limits.sandbox_bytes = settings.sandbox_bytes.unwrap_or(limits.sandbox_bytes);
     let notices = bus.client.subscribe(subjects::notices(Service::Executor, bus.node)).await?;
-    let queries = bus.client.queue_subscribe(subjects::INSPECT, "executors".into()).await?;
+    let queries = bus.client.queue_subscribe(subjects::inspect(&settings.pool), "executors".into()).await?;
     let executor = Arc::new(Executor {
         bus,
         links,
@@ -84,7 +91,8 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         kept: kept::Kept::default(),
         values: stored::Values::default(),
         mailboxes: mail::Mailboxes::default(),
-        slots: Arc::new(Semaphore::new(settings.slots)),
+        slots,
+        pool: settings.pool,
         runs: TaskTracker::new(),
         tickets: AtomicU64::new(0),
         company: Arc::default(),
@@ -97,6 +105,8 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         tokio::spawn(inspect::serve(executor.clone(), queries)),
     ]
     .map(AbortOnDropHandle::new);
+    // So that each shard knows of its slots before it has sent it anything.
+    (0..executor.limits.shards).for_each(|shard| drop(executor.links.to(shard)));
     metrics::SLOTS.set(settings.slots as f64);
     ready.set(true);
 

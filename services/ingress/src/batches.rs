@@ -85,7 +85,12 @@ async fn do_run(
     let act = tenant.act(job.by.clone(), Some(key(&job.order, job.id, run.id)), action);
     match ingress.submit(tenant, Act { evidence, batch: Some(job.id), ..act }).await {
         Ok(_) => Ok(None),
-        Err(refusal) if matches!(refusal.code, Code::Overloaded | Code::Unavailable | Code::BatchEnded) => Err(refusal),
+        Err(refusal)
+            if refusal.code.is_about_room()
+                || matches!(refusal.code, Code::ConcurrencyLimit | Code::Unavailable | Code::BatchEnded) =>
+        {
+            Err(refusal)
+        }
         Err(refusal) => skip(&refusal.message),
     }
 }

@@ -1,13 +1,13 @@
 //! What an event means for those outside the core.
 
 use stepwell_engine::State;
-use stepwell_model::{Event, FactKind, NodeId, RunId};
+use stepwell_model::{Event, FactKind, Name, NodeId, RunId};
 
-use crate::dispatcher::LaneId;
 use crate::watchers::holder;
 
 pub enum Change {
-    Paused(LaneId, bool),
+    /// Its runs may be for another pool now.
+    Organization(Name),
     Run {
         id: RunId,
         /// It may want an executor now, and has no dispatch.
@@ -19,19 +19,36 @@ pub enum Change {
 }
 
 impl Change {
+    /// Gives whether `earlier` now stands for both.
+    pub fn absorb(&mut self, earlier: &mut Self) -> bool {
+        match (self, earlier) {
+            (
+                Self::Run { id, readied, ended, news_for },
+                Self::Run { id: same, readied: was_readied, ended: had_ended, news_for: was_for },
+            ) if id == same => {
+                (*was_readied, *had_ended, *was_for) =
+                    (*was_readied || *readied, *had_ended || *ended, was_for.or(*news_for));
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// `state` is from before the event.
     pub fn of(event: &Event, state: &State, reported: Option<RunId>) -> Option<Self> {
         let (id, facts) = match event {
             Event::Run { id, facts, .. } => (*id, facts),
-            Event::WorkflowPaused { organization, workflow, paused } => {
-                return Some(Self::Paused((organization.clone(), workflow.clone()), *paused));
-            }
+            Event::OrganizationSet(organization, _) => return Some(Self::Organization(organization.clone())),
             _ => return None,
         };
         let (mut readied, mut ended, mut news) = (false, false, false);
         for fact in facts {
             match fact.kind {
-                FactKind::Accepted(_) | FactKind::Woken | FactKind::HandedBack | FactKind::HolderLost => readied = true,
+                FactKind::Accepted(_)
+                | FactKind::Admitted
+                | FactKind::Woken
+                | FactKind::HandedBack
+                | FactKind::HolderLost => readied = true,
                 FactKind::Resumed => (readied, news) = (true, true),
                 FactKind::Arrived(_) | FactKind::Paused => news = true,
                 FactKind::Ended(_) => (ended, news) = (true, news || reported != Some(id)),

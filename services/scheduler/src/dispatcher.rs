@@ -1,81 +1,54 @@
 //! Filling the WORK stream with the runs that want an executor.
 //!
-//! Each workflow has a lane with a bounded number of dispatches in the stream, so one workflow's backlog waits here
-//! and not in front of everyone else. Nothing here is journaled: it all follows from the state.
+//! The stream gets only what the executors have room for, and a little more. The rest waits here, where a backlog can be
+//! passed by others. Nothing here is journaled: it all follows from the state.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use stepwell_bus::{Bus, persist, subjects, work};
 use stepwell_engine::State;
 use stepwell_model::command::{Dispatch, Notice};
-use stepwell_model::{Name, NodeId, Run, RunId, Shard, codec};
+use stepwell_model::{DEFAULT_POOL, Name, Run, RunId, Shard, codec};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::backlog::{Backlog, Ready};
 use crate::liveness::Liveness;
 use crate::notices::Notices;
 
-/// Enough to keep executors busy while claims wait for a commit.
-const LANE_WINDOW: usize = 512;
 const LOST_AFTER: Duration = Duration::from_secs(5);
 /// Then a run goes to any executor, although one has it in its cache.
 const IGNORED_AFTER: Duration = Duration::from_millis(200);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 
-pub type LaneId = (Name, Name);
-
-pub struct Ready {
-    lane: LaneId,
-    run: RunId,
-    claim: u32,
-    kept_by: Option<NodeId>,
+pub struct Dispatcher {
+    bus: Bus,
+    shard: Shard,
+    pools: HashMap<Name, Pool>,
+    /// In the stream, or with an executor that has not claimed them yet.
+    published: HashMap<RunId, Published>,
 }
 
-impl Ready {
-    pub fn of(run: &Run) -> Self {
-        Self {
-            lane: (run.organization.clone(), run.workflow.clone()),
-            run: run.id,
-            claim: run.claims + 1,
-            kept_by: run.kept_by,
-        }
-    }
-
-    pub fn all(state: &State) -> Vec<Self> {
-        Self::oldest_first(state.runs().filter(|run| state.wants_executor(run)))
-    }
-
-    pub fn in_lane(state: &State, (organization, workflow): &LaneId) -> Vec<Self> {
-        let runs = state.runs().filter(|run| run.workflow == *workflow && run.organization == *organization);
-        Self::oldest_first(runs.filter(|run| state.wants_executor(run)))
-    }
-
-    fn oldest_first<'a>(runs: impl Iterator<Item = &'a Run>) -> Vec<Self> {
-        let mut runs: Vec<&Run> = runs.collect();
-        runs.sort_by_key(|run| run.started_at);
-        runs.into_iter().map(Self::of).collect()
-    }
-}
-
-#[derive(Default)]
-struct Lane {
-    /// Each with the executor that is asked first, if one is.
-    waiting: VecDeque<(Dispatch, Instant, Option<NodeId>)>,
-    published: usize,
+struct Pool {
+    subject: async_nats::Subject,
+    backlog: Backlog,
+    in_stream: usize,
+    /// When the newest dispatch that has been claimed was published.
+    claimed_up_to: Option<Instant>,
+    queue: watch::Receiver<Queue>,
+    created: i128,
+    _inspector: AbortOnDropHandle<()>,
 }
 
 struct Published {
-    lane: LaneId,
-    dispatch: Dispatch,
-    ready_since: Instant,
+    ready: Ready,
     at: Instant,
-    /// It went to one executor, and not into the stream.
-    direct: bool,
+    /// Nothing if it went to one executor, and not into the stream.
+    pool: Option<Name>,
 }
 
-/// What NATS last said of the stream.
+/// What NATS last said of a pool's part of the stream.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Queue {
     /// Changes when NATS has lost the stream and it was made again.
@@ -84,116 +57,119 @@ struct Queue {
     empty_at: Option<Instant>,
 }
 
-pub struct Dispatcher {
-    shard: Shard,
-    lanes: HashMap<LaneId, Lane>,
-    /// In the stream, or with an executor that has not claimed them yet.
-    published: HashMap<RunId, Published>,
-    /// When the newest dispatch that has been claimed was published.
-    claimed_up_to: Option<Instant>,
-    queue: watch::Receiver<Queue>,
-    created: i128,
-    _inspector: AbortOnDropHandle<()>,
-}
-
 impl Dispatcher {
     pub fn start(bus: &Bus, shard: Shard) -> Self {
-        let ((sender, queue), bus) = (watch::channel(Queue::default()), bus.clone());
-        let inspector = tokio::spawn(async move {
-            loop {
-                sender.send_replace(inspect(&bus).await);
-                tokio::time::sleep(CHECK_EVERY).await;
-            }
-        });
-        let (lanes, published) = Default::default();
-        Self {
-            shard,
-            lanes,
-            published,
-            claimed_up_to: None,
-            queue,
-            created: 0,
-            _inspector: AbortOnDropHandle::new(inspector),
-        }
+        let mut dispatcher = Self { bus: bus.clone(), shard, pools: HashMap::default(), published: HashMap::default() };
+        dispatcher.pool(DEFAULT_POOL);
+        dispatcher
     }
 
-    /// Forgets a workflow's dispatches. Those in the stream are refused when they are claimed, or do no harm.
-    pub fn close_lane(&mut self, lane: &LaneId) {
-        self.published.retain(|_, published| published.lane != *lane);
-        self.lanes.remove(lane);
+    fn pool(&mut self, name: Name) -> &mut Pool {
+        self.pools.entry(name).or_insert_with_key(|name| {
+            let ((sender, queue), bus, pool) = (watch::channel(Queue::default()), self.bus.clone(), name.clone());
+            let inspector = tokio::spawn(async move {
+                loop {
+                    sender.send_replace(inspect(&bus, &pool).await);
+                    tokio::time::sleep(CHECK_EVERY).await;
+                }
+            });
+            let (subject, _inspector) = (subjects::work(name).into(), AbortOnDropHandle::new(inspector));
+            Pool {
+                subject,
+                backlog: Backlog::default(),
+                in_stream: 0,
+                claimed_up_to: None,
+                queue,
+                created: 0,
+                _inspector,
+            }
+        })
     }
 
     /// The runs must be ready in the journal, not only in the state.
-    pub fn offer(&mut self, runs: Vec<Ready>, liveness: &Liveness) {
-        let now = Instant::now();
-        for Ready { lane, run, claim, kept_by } in runs {
-            let dispatch = Dispatch { shard: self.shard, run, claim };
-            let first = kept_by.filter(|executor| liveness.silence(*executor) < 2 * stepwell_bus::link::HEARTBEAT);
-            self.lanes.entry(lane).or_default().waiting.push_back((dispatch, now, first));
+    pub fn offer(&mut self, runs: Vec<Ready>, state: &State, liveness: &Liveness, notices: &mut Notices) {
+        for ready in runs {
+            let (pool, Some(run)) = (state.pool_of(&ready.organization), current(&ready, state)) else { continue };
+            match run.kept_by.filter(|executor| liveness.has_room(*executor, &pool)) {
+                Some(_) if self.published.contains_key(&ready.run) => {}
+                Some(executor) => {
+                    notices.tell_executor(executor, Notice::Resume(dispatch(self.shard, &ready)));
+                    self.published.insert(ready.run, Published { ready, at: Instant::now(), pool: None });
+                }
+                None => self.pool(pool).backlog.push(ready),
+            }
         }
     }
 
     /// The run has moved on, so its dispatch makes room for another.
     pub fn withdraw(&mut self, run: RunId) {
-        if let Some(Published { lane, at, direct, .. }) = self.published.remove(&run) {
-            self.claimed_up_to = self.claimed_up_to.max((!direct).then_some(at));
-            self.lanes.get_mut(&lane).expect("a lane stays while it has dispatches out").published -= 1;
+        if let Some(Published { at, pool: Some(pool), .. }) = self.published.remove(&run) {
+            let pool = self.pool(pool);
+            (pool.in_stream, pool.claimed_up_to) = (pool.in_stream - 1, pool.claimed_up_to.max(Some(at)));
         }
     }
 
-    pub async fn publish(&mut self, bus: &Bus, state: &State, notices: &mut Notices) -> anyhow::Result<()> {
+    pub async fn publish(&mut self, state: &State, liveness: &Liveness) -> anyhow::Result<()> {
         let at = Instant::now();
-        for (id, lane) in &mut self.lanes {
-            while lane.published < LANE_WINDOW
-                && let Some((dispatch, ready_since, first)) = lane.waiting.pop_front()
+        for (name, pool) in self.pools.iter_mut().filter(|(_, pool)| pool.backlog.length > 0) {
+            let room = liveness.room(name);
+            while pool.in_stream < room
+                && let Some(ready) = pool.backlog.pop()
             {
-                let current = |run: &Run| state.wants_executor(run) && run.claims + 1 == dispatch.claim;
-                if state.run(dispatch.run).is_some_and(current) && !self.published.contains_key(&dispatch.run) {
-                    lane.published += 1;
-                    let direct = first.is_some();
-                    self.published
-                        .insert(dispatch.run, Published { lane: id.clone(), dispatch, ready_since, at, direct });
-                    match first {
-                        Some(executor) => notices.tell_executor(executor, Notice::Resume(dispatch)),
-                        // Not waiting for an acknowledgement halves the messages; `find_lost` makes up for it.
-                        None => bus.client.publish(subjects::WORK, codec::encode(&dispatch)).await?,
-                    }
+                let is_due = current(&ready, state).is_some() && state.pool_of(&ready.organization) == *name;
+                if is_due && !self.published.contains_key(&ready.run) {
+                    pool.in_stream += 1;
+                    let message = codec::encode(&dispatch(self.shard, &ready));
+                    self.published.insert(ready.run, Published { ready, at, pool: Some(name.clone()) });
+                    // Not waiting for an acknowledgement halves the messages; `find_lost` makes up for it.
+                    self.bus.client.publish(pool.subject.clone(), message).await?;
                 }
             }
         }
-        self.lanes.retain(|_, lane| lane.published > 0);
         Ok(())
     }
 
-    /// Puts back the dispatches that would have been claimed by now, had they reached the stream.
-    pub fn find_lost(&mut self) {
-        let queue = *self.queue.borrow();
-        let wiped = std::mem::replace(&mut self.created, queue.created) != queue.created;
-        let passed = self.claimed_up_to.max(queue.empty_at);
-        let is_lost = |&Published { at, direct, .. }: &Published| match direct {
-            true => at.elapsed() > IGNORED_AFTER,
-            false => wiped || (Some(at) < passed && at.elapsed() > LOST_AFTER),
+    /// Puts back the dispatches that would have been claimed by now, had they arrived.
+    pub fn find_lost(&mut self, state: &State) {
+        let mut passed = HashMap::default();
+        for (name, pool) in &mut self.pools {
+            let queue = *pool.queue.borrow();
+            let wiped = std::mem::replace(&mut pool.created, queue.created) != queue.created;
+            passed.insert(name.clone(), (wiped, pool.claimed_up_to.max(queue.empty_at)));
+        }
+        let is_lost = |Published { at, pool, .. }: &Published| match pool.as_ref().map(|pool| passed[pool]) {
+            Some((wiped, passed)) => wiped || (Some(*at) < passed && at.elapsed() > LOST_AFTER),
+            None => at.elapsed() > IGNORED_AFTER,
         };
-        let mut lost: Vec<_> = self.published.extract_if(|_, published| is_lost(published)).collect();
-        lost.sort_by_key(|(_, published)| std::cmp::Reverse(published.ready_since));
-        for (_, Published { lane, dispatch, ready_since, .. }) in lost {
-            let lane = self.lanes.entry(lane).or_default();
-            lane.published -= 1;
-            lane.waiting.push_front((dispatch, ready_since, None));
+        for (_, Published { ready, pool, .. }) in
+            Vec::from_iter(self.published.extract_if(|_, published| is_lost(published)))
+        {
+            pool.into_iter().for_each(|pool| self.pool(pool).in_stream -= 1);
+            self.pool(state.pool_of(&ready.organization)).backlog.push(ready);
         }
     }
 
     /// How many runs wait for an executor, and for how long the oldest has.
     pub fn backlog(&self) -> (usize, Duration) {
-        let waiting: usize = self.lanes.values().map(|lane| lane.waiting.len()).sum();
-        let oldest = self.published.values().map(|published| published.ready_since).min();
+        let waiting: usize = self.pools.values().map(|pool| pool.backlog.length).sum();
+        let oldest = self.published.values().map(|published| published.ready.since);
+        let oldest = oldest.chain(self.pools.values().filter_map(|pool| pool.backlog.oldest())).min();
         (waiting + self.published.len(), oldest.map_or(Duration::ZERO, |since| since.elapsed()))
     }
 }
 
-async fn inspect(bus: &Bus) -> Queue {
+/// The run, if it still wants that claim.
+fn current<'a>(ready: &Ready, state: &'a State) -> Option<&'a Run> {
+    state.run(ready.run).filter(|run| state.wants_executor(run) && run.claims + 1 == ready.claim)
+}
+
+fn dispatch(shard: Shard, ready: &Ready) -> Dispatch {
+    Dispatch { shard, run: ready.run, claim: ready.claim }
+}
+
+async fn inspect(bus: &Bus, pool: &str) -> Queue {
     let asked_at = Instant::now();
-    let consumer = persist("set up the work queue", || work::create(bus)).await;
+    let consumer = persist("set up the work queue", || work::create(bus, pool)).await;
     let info = consumer.cached_info();
     Queue { created: info.created.unix_timestamp_nanos(), empty_at: (info.num_pending == 0).then_some(asked_at) }
 }

@@ -16,8 +16,9 @@ use stepwell_model::{CommitBuffer, Digest, Event, Limits, NodeId, Phase, Positio
 use tokio_util::sync::CancellationToken;
 
 use crate::Settings;
+use crate::backlog::Ready;
 use crate::change::Change;
-use crate::dispatcher::{Dispatcher, Ready};
+use crate::dispatcher::Dispatcher;
 use crate::lease::Lease;
 use crate::liveness::{self, Liveness};
 use crate::metrics::{METRICS, Observation};
@@ -76,7 +77,10 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         limits: settings.limits.clone(),
         dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
-        held_back: Effects { ready: Ready::all(&state), ..Effects::default() },
+        held_back: Effects {
+            ready: state.runs().filter(|run| state.wants_executor(run)).map(Ready::of).collect(),
+            ..Effects::default()
+        },
         changes: Vec::new(),
         pace: Pace::default(),
         watchers: Watchers::new(&state),
@@ -190,8 +194,8 @@ impl Leader {
         for (inbox, replies) in effects.answers {
             self.bus.client.publish(inbox, codec::encode(&Answers { committed: self.committed, replies })).await?;
         }
-        self.dispatcher.offer(effects.ready, &self.liveness);
-        self.dispatcher.publish(&self.bus, &self.state, &mut effects.notices).await?;
+        self.dispatcher.offer(effects.ready, &self.state, &self.liveness, &mut effects.notices);
+        self.dispatcher.publish(&self.state, &self.liveness).await?;
         effects.notices.send(&self.bus).await
     }
 
@@ -206,6 +210,7 @@ impl Leader {
         let from_executor = service == Some(Service::Executor);
         if from_executor {
             self.liveness.heard(batch.sender);
+            batch.offer.into_iter().for_each(|offer| self.liveness.offered(batch.sender, offer));
         }
         let (mut replies, mut reply_bytes) = (Vec::with_capacity(batch.commands.len()), 0);
         for command in &batch.commands {
@@ -223,7 +228,11 @@ impl Leader {
 
     fn execute(&mut self, command: Command, sender: NodeId) -> Bytes {
         let watched = self.watchers.before(&command, sender, &self.state);
-        let own = if let Command::Report(report) = &command { Some(report.run) } else { None };
+        let report = if let Command::Report(report) = &command { Some(report) } else { None };
+        if report.and_then(|report| report.facts.last()).is_some_and(|last| last.kind.releases()) {
+            self.liveness.released(sender);
+        }
+        let own = report.map(|report| report.run);
         let reply = self.decide(liveness::SILENT_AFTER, own, |decider| decider.decide(command));
         if let Some((run, watch)) = watched.filter(|(run, _)| self.state.run(*run).is_some_and(|run| run.is_open())) {
             self.watchers.add(run, sender, watch);
@@ -262,6 +271,8 @@ impl Leader {
             changes.extend(Change::of(event, state, reported));
         };
         let result = work(&mut Decider { state: &mut self.state, context, journal });
+        // Each is judged by the state as it is now, so one for a run is enough.
+        changes.dedup_by(Change::absorb);
         changes.drain(..).for_each(|change| self.follow_up(change));
         self.changes = changes;
         result
@@ -270,9 +281,11 @@ impl Leader {
     fn follow_up(&mut self, change: Change) {
         let (state, Effects { ready, notices, .. }) = (&self.state, &mut self.held_back);
         match change {
-            Change::Paused(lane, paused) => {
-                self.dispatcher.close_lane(&lane);
-                ready.extend((!paused).then(|| Ready::in_lane(state, &lane)).into_iter().flatten());
+            Change::Organization(organization) => {
+                for run in state.runs().filter(|run| run.organization == organization && state.wants_executor(run)) {
+                    self.dispatcher.withdraw(run.id);
+                    ready.push(Ready::of(run));
+                }
             }
             Change::Run { id, readied, ended, news_for } => {
                 let Some(run) = state.run(id) else { return };
@@ -281,7 +294,9 @@ impl Leader {
                     self.dispatcher.withdraw(id);
                 }
                 ready.extend((readied && wants_executor).then(|| Ready::of(run)));
-                if let Some(executor) = news_for.filter(|_| !matches!(run.phase, Phase::Ready | Phase::Waiting(_))) {
+                if let Some(executor) =
+                    news_for.filter(|_| !matches!(run.phase, Phase::Ready | Phase::InLine(_) | Phase::Waiting(_)))
+                {
                     self.watchers.tell_holder(executor, id, notices);
                 }
                 self.watchers.changed(run, state, notices);
@@ -302,7 +317,7 @@ impl Leader {
                 self.liveness.forget_given_up();
             }
         }
-        self.dispatcher.find_lost();
+        self.dispatcher.find_lost(&self.state);
         let Self { state, dispatcher, liveness, pace, .. } = self;
         METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, pace });
         Ok(())

@@ -1,4 +1,5 @@
-//! How long each executor has been silent, counting only time in which it could have been heard.
+//! How long each executor has been silent, counting only time in which it could have been heard, and what room it
+//! has.
 //!
 //! The scheduler sends ticks to itself by the same way that commands take. Silence grows only as those arrive, so an
 //! outage of NATS, a backlog or a frozen scheduler makes no executor look dead.
@@ -6,8 +7,10 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use stepwell_bus::link::HEARTBEAT;
 use stepwell_engine::State;
 use stepwell_model::NodeId;
+use stepwell_model::command::Offer;
 
 pub const TICK: Duration = Duration::from_millis(250);
 /// From then on, a redelivered dispatch moves a run to another executor.
@@ -19,17 +22,41 @@ const OUTAGE: Duration = Duration::from_secs(2);
 
 pub struct Liveness {
     silences: HashMap<NodeId, Duration>,
+    offers: HashMap<NodeId, Offer>,
     last_tick: Instant,
 }
 
 impl Liveness {
     pub fn expecting(state: &State) -> Self {
         let holders = state.runs().filter_map(crate::watchers::holder).map(|executor| (executor, Duration::ZERO));
-        Self { silences: holders.collect(), last_tick: Instant::now() }
+        Self { silences: holders.collect(), offers: HashMap::default(), last_tick: Instant::now() }
     }
 
     pub fn heard(&mut self, executor: NodeId) {
         self.silences.insert(executor, Duration::ZERO);
+    }
+
+    pub fn offered(&mut self, executor: NodeId, offer: Offer) {
+        self.offers.insert(executor, offer);
+    }
+
+    /// It will have a slot more in a moment, and would say so only with its next batch.
+    pub fn released(&mut self, executor: NodeId) {
+        self.offers.entry(executor).and_modify(|offer| offer.free += 1);
+    }
+
+    fn offer(&self, executor: NodeId, pool: &str) -> Option<&Offer> {
+        self.offers.get(&executor).filter(|offer| offer.pool == pool && self.silence(executor) < 2 * HEARTBEAT)
+    }
+
+    pub fn has_room(&self, executor: NodeId, pool: &str) -> bool {
+        self.offer(executor, pool).is_some_and(|offer| offer.free > 0)
+    }
+
+    /// How many dispatches the pool should have before it. The extra ones keep it busy until it is next heard.
+    pub fn room(&self, pool: &str) -> usize {
+        let offers = self.offers.keys().filter_map(|executor| self.offer(*executor, pool));
+        offers.map(|offer| offer.free + offer.slots.div_ceil(8)).sum::<usize>().max(1)
     }
 
     pub fn heard_self(&mut self) {
@@ -53,6 +80,7 @@ impl Liveness {
 
     pub fn forget_given_up(&mut self) {
         self.silences.retain(|_, silence| *silence < GIVEN_UP_AFTER);
+        self.offers.retain(|executor, _| self.silences.contains_key(executor));
     }
 
     pub fn executors(&self) -> usize {

@@ -22,7 +22,11 @@ pub struct Observation<'a> {
 type Reading = fn(&Observation) -> f64;
 
 /// What only a shard's leader knows.
-const GAUGES: [(&str, &str, Reading); 7] = [
+const GAUGES: [(&str, &str, Reading); 9] = [
+    ("line_runs", "Runs that a limit or a paused workflow holds back", |seen| seen.state.counts().in_line as f64),
+    ("line_oldest_seconds", "The age of the oldest of those", |seen| {
+        seen.state.oldest_in_line().map_or(0.0, |since| stepwell_model::Timestamp::now().since(since).as_secs_f64())
+    }),
     ("ready_runs", "Runs that wait for an executor", |seen| seen.dispatcher.backlog().0 as f64),
     ("ready_oldest_seconds", "How long the oldest of those has waited", |seen| {
         seen.dispatcher.backlog().1.as_secs_f64()
@@ -50,7 +54,7 @@ pub struct Metrics {
     unknown_outcomes: IntCounter,
     leader: GaugeVec,
     open_runs: GaugeVec,
-    gauges: [(GaugeVec, Reading); 7],
+    gauges: [(GaugeVec, Reading); 9],
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
@@ -112,9 +116,12 @@ impl Metrics {
     pub fn observe(&self, shard: Shard, seen: &Observation) {
         let (shard, counts) = (shard.to_string(), seen.state.counts());
         self.leader.with_label_values(&[&shard]).set(1.0);
-        for (status, count) in
-            OPEN_STATUSES.into_iter().zip([counts.queued, counts.running, counts.sleeping, counts.held])
-        {
+        for (status, count) in OPEN_STATUSES.into_iter().zip([
+            counts.queued + counts.in_line,
+            counts.running,
+            counts.sleeping,
+            counts.held,
+        ]) {
             self.open_runs.with_label_values(&[&shard, status]).set(count as f64);
         }
         for (gauge, reading) in &self.gauges {

@@ -51,7 +51,7 @@ impl Service {
         let follow_journals = [consume("*", "*"), api(&["STREAM.MSG.GET.*", "CONSUMER.CREATE.>"])].concat();
         let (publish, mut subscribe) = match self {
             Self::Ingress => {
-                let own = vec![all(subjects::BLOBS), all(subjects::CODE), subjects::INSPECT.to_owned()];
+                let own = vec![all(subjects::BLOBS), all(subjects::CODE), all(subjects::INSPECT)];
                 (
                     vec![
                         ask,
@@ -66,10 +66,10 @@ impl Service {
             }
             Self::Executor => (
                 vec![ask, vec![all(subjects::BLOBS), all(subjects::INSPECTED)], read_blobs, consume(WORK_STREAM, "*")],
-                vec![subjects::INSPECT.to_owned()],
+                vec![all(subjects::INSPECT)],
             ),
             Self::Scheduler => {
-                let own = vec![all(subjects::JOURNAL), subjects::WORK.to_owned(), all(subjects::FINISHED)];
+                let own = vec![all(subjects::JOURNAL), all(subjects::WORK), all(subjects::FINISHED)];
                 (
                     vec![ask, own, answers(), make_streams, follow_journals],
                     vec![all(subjects::COMMANDS), all(subjects::PROGRESS)],

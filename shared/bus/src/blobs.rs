@@ -43,7 +43,7 @@ pub async fn create(bus: &Bus) -> anyhow::Result<PullConsumer> {
         allow_direct: true,
         ..Default::default()
     };
-    Ok(pull::create(bus, config, "recorder", Duration::from_secs(10)).await?.1)
+    Ok(pull::create(bus, config, ("recorder", None), Duration::from_secs(10)).await?.1)
 }
 
 fn subject(prefix: &str, chunk: &ChunkId) -> String {

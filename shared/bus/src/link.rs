@@ -11,7 +11,7 @@ use anyhow::Context as _;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use stepwell_model::command::{Command, Request};
+use stepwell_model::command::{Command, Offer, Request};
 use stepwell_model::{NodeId, Position, Shard, codec};
 use tokio::sync::{Notify, oneshot};
 
@@ -27,7 +27,11 @@ pub const COMMAND_BYTES_MAX: usize = 384 * 1024;
 pub struct Batch {
     pub sender: NodeId,
     pub commands: Vec<Bytes>,
+    pub offer: Option<Offer>,
 }
+
+/// How an executor's links learn what to say of it.
+pub type Offering = Arc<dyn Fn() -> Offer + Send + Sync>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Answers {
@@ -42,6 +46,7 @@ pub struct Link(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     shard: Shard,
+    offering: Option<Offering>,
     queue: Mutex<VecDeque<Queued>>,
     queued: Notify,
     seen: Mutex<Position>,
@@ -53,8 +58,8 @@ struct Queued {
 }
 
 impl Link {
-    pub fn open(bus: &Bus, shard: Shard) -> Self {
-        let shared = Arc::new(Shared { shard, ..Shared::default() });
+    fn open(bus: &Bus, shard: Shard, offering: Option<Offering>) -> Self {
+        let shared = Arc::new(Shared { shard, offering, ..Shared::default() });
         tokio::spawn(carry(bus.clone(), shard, Arc::downgrade(&shared)));
         Self(shared)
     }
@@ -87,17 +92,28 @@ impl Link {
 /// A link to each shard, opened when it is first needed.
 pub struct Links {
     bus: Bus,
+    offering: Option<Offering>,
     open: RwLock<BTreeMap<Shard, Link>>,
 }
 
 impl Links {
     pub fn new(bus: &Bus) -> Self {
-        Self { bus: bus.clone(), open: RwLock::default() }
+        Self { bus: bus.clone(), offering: None, open: RwLock::default() }
+    }
+
+    pub fn offering(bus: &Bus, offering: Offering) -> Self {
+        Self { offering: Some(offering), ..Self::new(bus) }
     }
 
     pub fn to(&self, shard: Shard) -> Link {
         let found = self.open.read().get(&shard).cloned();
-        found.unwrap_or_else(|| self.open.write().entry(shard).or_insert_with(|| Link::open(&self.bus, shard)).clone())
+        found.unwrap_or_else(|| {
+            self.open
+                .write()
+                .entry(shard)
+                .or_insert_with(|| Link::open(&self.bus, shard, self.offering.clone()))
+                .clone()
+        })
     }
 }
 
@@ -118,7 +134,11 @@ async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
                 }
             }
         }
-        let batch = Batch { sender: bus.node, commands: sent.iter().map(|queued| queued.command.clone()).collect() };
+        let batch = Batch {
+            sender: bus.node,
+            commands: sent.iter().map(|queued| queued.command.clone()).collect(),
+            offer: shared.offering.as_ref().map(|offering| offering()),
+        };
         let result = exchange(&bus, subject.clone(), &batch).await;
         let mut unanswered = sent.drain(..);
         let failure = match result {

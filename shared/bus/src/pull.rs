@@ -13,11 +13,11 @@ const EXPIRES: Duration = Duration::from_secs(1);
 /// Well below what gets a NATS client disconnected as slow, and above the largest message.
 const BYTES_MAX: usize = 24 * 1024 * 1024;
 
-/// Makes the stream and its one consumer, if they are not there.
+/// Makes the stream and a consumer of the subject `only`, or of all, if they are not there.
 pub async fn create(
     bus: &Bus,
     stream: stream::Config,
-    consumer: &str,
+    (consumer, only): (&str, Option<String>),
     ack_wait: Duration,
 ) -> anyhow::Result<(stream::Info, PullConsumer)> {
     // The default would silently drop the oldest messages at a limit.
@@ -28,8 +28,13 @@ pub async fn create(
         ..stream
     };
     let stream = bus.jetstream.get_or_create_stream(config).await?;
-    let config =
-        pull::Config { durable_name: Some(consumer.to_owned()), ack_wait, max_ack_pending: -1, ..Default::default() };
+    let config = pull::Config {
+        durable_name: Some(consumer.to_owned()),
+        filter_subject: only.unwrap_or_default(),
+        ack_wait,
+        max_ack_pending: -1,
+        ..Default::default()
+    };
     Ok((stream.cached_info().clone(), stream.get_or_create_consumer(consumer, config).await?))
 }
 

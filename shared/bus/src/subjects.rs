@@ -9,8 +9,8 @@ pub const BLOBS_STREAM: &str = "BLOBS";
 pub const CODE_STREAM: &str = "CODE";
 
 pub const JOURNAL: &str = "stepwell.journal";
-/// The last token is the pool of executors.
-pub const WORK: &str = "stepwell.work.default";
+/// A pool of executors follows.
+pub const WORK: &str = "stepwell.work";
 pub const BLOBS: &str = "stepwell.blob";
 pub const CODE: &str = "stepwell.code";
 /// A shard follows, and then the sending service, which NATS permissions make true.
@@ -19,7 +19,7 @@ pub const COMMANDS: &str = "stepwell.command";
 pub const QUERIES: &str = "stepwell.query";
 /// A shard follows.
 pub const PROGRESS: &str = "stepwell.progress";
-/// Any executor answers.
+/// A pool follows, any executor of which answers.
 pub const INSPECT: &str = "stepwell.inspect";
 /// Apart from the ingress's inbox, to which executors may not publish. Something random follows.
 pub const INSPECTED: &str = "stepwell.inspected";
@@ -34,6 +34,14 @@ pub fn journal_stream(shard: Shard) -> String {
 
 pub fn commands(shard: impl std::fmt::Display, sender: &str) -> String {
     format!("{COMMANDS}.{shard}.{sender}")
+}
+
+pub fn work(pool: &str) -> String {
+    format!("{WORK}.{pool}")
+}
+
+pub fn inspect(pool: &str) -> String {
+    format!("{INSPECT}.{pool}")
 }
 
 pub fn queries(sender: &str) -> String {

@@ -19,7 +19,7 @@ pub async fn create(bus: &Bus, organization: &str) -> anyhow::Result<(PullConsum
         max_bytes: BYTES_MAX,
         ..Default::default()
     };
-    let (info, consumer) = pull::create(bus, config, "ingress", Duration::from_secs(5)).await?;
+    let (info, consumer) = pull::create(bus, config, ("ingress", None), Duration::from_secs(5)).await?;
     Ok((consumer, Backlog::from(&info).created))
 }
 

@@ -5,20 +5,19 @@ use std::time::Duration;
 use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::stream::{Config, StorageType};
 
-use crate::subjects::{WORK, WORK_STREAM};
+use crate::subjects::{WORK_STREAM, work};
 use crate::{Bus, pull};
 
-const CONSUMER: &str = "default";
 /// A dispatch that is not reported as in progress for this long goes to another executor.
 pub const ACK_WAIT: Duration = Duration::from_secs(4);
 
 /// It lives in memory, because the scheduler can fill it again from its state.
-pub async fn create(bus: &Bus) -> anyhow::Result<PullConsumer> {
-    let subjects = vec![WORK.to_owned()];
+pub async fn create(bus: &Bus, pool: &str) -> anyhow::Result<PullConsumer> {
+    let subjects = vec![work("*")];
     let config = Config { name: WORK_STREAM.to_owned(), subjects, storage: StorageType::Memory, ..Default::default() };
-    Ok(pull::create(bus, config, CONSUMER, ACK_WAIT).await?.1)
+    Ok(pull::create(bus, config, (pool, Some(work(pool))), ACK_WAIT).await?.1)
 }
 
-pub async fn open(bus: &Bus) -> anyhow::Result<PullConsumer> {
-    Ok(bus.jetstream.get_consumer_from_stream(CONSUMER, WORK_STREAM).await?)
+pub async fn open(bus: &Bus, pool: &str) -> anyhow::Result<PullConsumer> {
+    Ok(bus.jetstream.get_consumer_from_stream(pool, WORK_STREAM).await?)
 }

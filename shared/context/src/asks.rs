@@ -39,6 +39,8 @@ pub(crate) struct Asks {
     waits: BTreeSet<(WaitingOn, Call)>,
     /// How many of a kind are open, and those that wait their turn.
     turns: HashMap<StepKind, (usize, VecDeque<Call>)>,
+    /// Steps of code that wait to be told the time of their next try.
+    pub turns_asked: HashMap<StepId, Call>,
     /// Those that are out and will be answered at once.
     prompt: usize,
     /// Held outside the sandbox, whose own limit cannot see it.
@@ -48,7 +50,7 @@ pub(crate) struct Asks {
 impl Asks {
     /// Then it is cheaper to stay on the executor than to suspend.
     pub fn expect_answers(&self) -> bool {
-        self.prompt > 0
+        self.prompt > 0 || !self.turns_asked.is_empty()
     }
 
     /// Of those that time alone does not end.
@@ -150,8 +152,13 @@ impl RunContext {
     }
 
     pub(crate) fn answered(&mut self, id: &StepId, answer: Answer, now: Timestamp) {
-        let Some(&call) = self.asks.by_step.get(id) else { return };
+        let call = match (&answer, self.asks.by_step.get(id)) {
+            (Answer::Turn(at), _) => return self.turn_given(id, *at),
+            (_, Some(call)) => *call,
+            (_, None) => return,
+        };
         let not_done = match answer {
+            Answer::Turn(_) => unreachable!("it was taken above"),
             Answer::Outcome(outcome) => return self.finish(call, outcome, now),
             Answer::Event(_, body) => return self.finish(call, Ok(Some(body)), now),
             Answer::Decided(verdict) => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 use stepwell_model::{
-    Arrival, Digest, Ending, Fact, FactKind, Finish, Name, StepFact, StepId, StepKind, Timestamp, UpdateFact, Value,
+    Arrival, Digest, Fact, FactKind, Finish, Name, StepFact, StepId, StepKind, Timestamp, UpdateFact, Value,
 };
 
 use crate::queue::Item;
@@ -74,7 +74,9 @@ impl Backlog {
                 *self.signals_taken.entry(step.name.clone()).or_default() += 1;
             }
             FactKind::Step(_, StepFact::Finished(Finish { kind: StepKind::Run, .. })) => {}
-            FactKind::Step(step, StepFact::Finished(_) | StepFact::Asked { .. }) if !self.own.is_empty() => {
+            FactKind::Step(step, StepFact::Finished(_) | StepFact::Asked { .. } | StepFact::TurnAsked { .. })
+                if !self.own.is_empty() =>
+            {
                 self.answered_before.insert(step.clone(), self.own.len());
             }
             FactKind::Update(fact) => {
@@ -108,7 +110,7 @@ impl Backlog {
             Arrival::Answer(step, _) => answered_before.get(step).is_none_or(|before| number >= before),
             Arrival::Update(update) => !updates_taken.contains(&update.id),
             Arrival::Cancel(_) => *number >= cancels_taken_before,
-            Arrival::TimedOut(_) => true,
+            Arrival::Stop(_) => true,
         };
         all.filter(is_unused).map(|(_, arrival)| arrival)
     }
@@ -145,7 +147,7 @@ impl RunContext {
             Arrival::Answer(step, answer) => self.answered(&step, answer, now),
             Arrival::Update(update) => self.queue.push(Item::Validate(update), Timestamp(0)),
             Arrival::Cancel(why) => self.cancel(why, now),
-            Arrival::TimedOut(why) => self.end(Ending::TimedOut(why), now),
+            Arrival::Stop(ending) => self.end(ending, now),
         }
     }
 

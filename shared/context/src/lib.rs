@@ -16,6 +16,7 @@ mod inherit;
 mod keys;
 mod logs;
 mod memo;
+mod plan;
 mod queue;
 mod replay;
 mod requests;
@@ -24,6 +25,7 @@ mod state;
 mod steps;
 mod timers;
 mod tries;
+mod turns;
 mod undo;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -39,6 +41,7 @@ use stepwell_model::{
 
 pub use asks::Preparation;
 pub use inherit::{inheritance_due, inherited};
+pub use plan::CpuAllowance;
 pub use queue::Growth;
 pub use requests::{Fate, Head, Outbound, Redirect, Request};
 pub use retry::{Retry, StepOptions, Thrown};
@@ -151,6 +154,7 @@ pub struct RunContext {
     cancels: Vec<cancel::Cancel>,
     handlers: handlers::Handlers,
     undos: undo::Undos,
+    used: plan::Used,
 
     output: Output,
     output_bytes: usize,
@@ -194,6 +198,7 @@ impl RunContext {
             cancels: Vec::new(),
             handlers: Default::default(),
             undos: Default::default(),
+            used: Default::default(),
             output: Output::default(),
             output_bytes: 0,
             finished_a_step: false,
@@ -229,13 +234,15 @@ impl RunContext {
             {
                 return Ok(action);
             }
-            if !self.queue.is_empty() {
+            if self.released {
+                continue;
+            } else if !self.queue.is_empty() {
                 return self.pop(now);
             }
             // After a pause, timers and arrivals take their turns in the order of their times.
             match self.timers.pop_due(arrival.map_or(now, |at| at.min(now))) {
                 Some(Timer::Wait(call)) => self.finish(call, Ok(None), now),
-                Some(Timer::Retry(call)) => self.retry(call, now),
+                Some(Timer::Retry(call) | Timer::Turn(call)) => self.retry(call, now),
                 Some(Timer::Deadline(handle)) => self.time_out(handle, now),
                 Some(Timer::Callback { owner, operation }) => {
                     self.end_operation(owner, operation);

@@ -5,6 +5,7 @@ use stepwell_model::{Arrival, Fact, FactKind, Finish, Outcome, StepFact, StepId,
 use crate::RunContext;
 use crate::cancel::Cancel;
 use crate::effects::Effects;
+use crate::turns::Turn;
 
 pub(crate) enum Recorded {
     Finished { kind: StepKind, place: usize, at: Timestamp, attempts: u32, outcome: Outcome },
@@ -22,6 +23,9 @@ pub(crate) struct Progress {
     /// When the last try began, if it never ended.
     pub interrupted: Option<Timestamp>,
     pub effects: Effects,
+    /// For the next try.
+    pub turn: Turn,
+    pub turns_asked: u32,
 }
 
 impl Recorded {
@@ -57,7 +61,17 @@ impl RunContext {
                 }
                 FactKind::Undoable => self.undos.announced = true,
                 FactKind::Unwinding { ending, calls } => self.undos.unwinding = Some((ending, calls)),
-                FactKind::Step(step, fact) => self.read_step(place, at, step, fact),
+                FactKind::Computed(cpu) => self.used.cpu += cpu,
+                FactKind::Step(step, fact) => {
+                    let is_first_try = matches!(
+                        fact,
+                        StepFact::TryStarted { .. }
+                            | StepFact::TryFailed { .. }
+                            | StepFact::Finished(Finish { kind: StepKind::Run, .. })
+                    ) && !matches!(self.recorded.get(&step), Some(Recorded::Unfinished(progress)) if progress.attempt > 0);
+                    self.used.steps += u32::from(is_first_try && !kept && !step.undo);
+                    self.read_step(place, at, step, fact);
+                }
                 _ => {}
             }
         }
@@ -89,7 +103,13 @@ impl RunContext {
 
 impl Progress {
     fn replay(&mut self, at: Timestamp, fact: &StepFact) {
+        (self.turn, self.turns_asked) = match fact {
+            StepFact::TurnAsked { .. } => (Turn::Asked, self.turns_asked + 1),
+            _ => (Turn::None, 0),
+        };
         match *fact {
+            // The pause before it is over.
+            StepFact::TurnAsked { .. } => self.retry_at = None,
             StepFact::TryStarted { attempt } => {
                 (self.attempt, self.retry_at, self.interrupted) = (attempt, None, Some(at));
                 self.effects.next_try();

@@ -17,6 +17,7 @@ pub struct StepOptions {
     pub timeout: Option<Duration>,
     pub idempotent: bool,
     pub undo: bool,
+    pub rate_limit: Option<crate::turns::RateLimit>,
 }
 
 #[derive(Clone, Debug)]

@@ -63,7 +63,7 @@ impl RunContext {
             _ if !is_undo && self.undos.unwinding.is_some() => self.drop_step(call, now),
             _ if !is_undo && self.cancel_of(call, usize::MAX).is_some() => self.cancel_step(call, now),
             Some(due) => self.set_timer(call, due, Timer::Retry(call)),
-            None => self.startable.push_back(call),
+            None => self.make_startable(call, now),
         }
     }
 
@@ -117,7 +117,7 @@ impl RunContext {
     }
 
     pub(crate) fn retry(&mut self, call: Call, now: Timestamp) {
-        if self.steps[&call].asking.is_some() { self.ask(call, now) } else { self.startable.push_back(call) }
+        if self.steps[&call].asking.is_some() { self.ask(call, now) } else { self.make_startable(call, now) }
     }
 
     pub(crate) fn unknown(&self, call: Call, why: &str) -> Failure {
@@ -146,7 +146,9 @@ impl RunContext {
     pub(crate) fn remove_step(&mut self, call: Call, now: Timestamp) -> Step {
         let step = self.steps.remove(&call).expect("a step finishes once");
         step.timer.inspect(|(due, timer)| self.timers.remove(*due, *timer));
-        if step.asking.is_some() {
+        if step.options.rate_limit.is_some() {
+            self.asks.turns_asked.remove(&step.id);
+        } else if step.asking.is_some() {
             self.stop_asking(call, &step, now);
         }
         step

@@ -19,6 +19,8 @@ pub(crate) enum Timer {
     /// A sleep is over, or a wait for a signal has expired.
     Wait(Call),
     Retry(Call),
+    /// Under a rate limit.
+    Turn(Call),
 }
 
 #[derive(Default)]
@@ -65,7 +67,7 @@ impl Timers {
 
     pub fn first_wait(&self) -> Option<(WaitingOn, Call)> {
         self.queue.iter().find_map(|(_, timer)| match *timer {
-            Timer::Wait(call) => Some((WaitingOn::Timer, call)),
+            Timer::Wait(call) | Timer::Turn(call) => Some((WaitingOn::Timer, call)),
             Timer::Retry(call) => Some((WaitingOn::Retry, call)),
             Timer::Callback { .. } | Timer::Deadline(_) => None,
         })

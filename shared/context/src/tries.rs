@@ -40,6 +40,14 @@ impl RunContext {
         if self.startable.is_empty() || (held_back && (self.tries.is_empty() || !self.is_stuck())) {
             return None;
         }
+        let Step { id, progress, .. } = &self.steps[self.startable.front()?];
+        if progress.attempt == 0
+            && !id.undo
+            && let Err(failure) = self.count_step()
+        {
+            self.fail(failure, now);
+            return None;
+        }
         let call = self.startable.pop_front()?;
         let handle = self.new_handle();
         let step = self.steps.get_mut(&call).expect("a startable step is unfinished");

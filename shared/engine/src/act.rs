@@ -33,8 +33,16 @@ impl Decider<'_> {
     }
 
     fn perform(&mut self, Act { organization, id, evidence, by, trace, action, .. }: Act) -> Result<Receipt, NotDone> {
-        let mut cause =
-            Cause { organization, origin: Origin::Api, origin_ref: by, trace, trigger: None, parent: None, evidence };
+        let mut cause = Cause {
+            organization,
+            origin: Origin::Api,
+            origin_ref: by,
+            trace,
+            trigger: None,
+            parent: None,
+            awaited_by: None,
+            evidence,
+        };
         let acted_on = |run| Receipt::of(run, false);
         match action {
             Action::Start(launch) => self.launch(id, *launch, &cause),

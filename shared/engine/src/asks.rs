@@ -2,8 +2,8 @@
 
 use stepwell_model::action::{Evidence, NotDone};
 use stepwell_model::{
-    Answer, Arrival, Ask, Awaited, Code, FactKind, Failure, LOOK_BACK, Origin, Pattern, Pending, RunId, StepId,
-    Timestamp, trigger_of,
+    Answer, Arrival, Ask, Awaited, FactKind, Failure, LOOK_BACK, Origin, Pattern, Pending, RunId, StepId, Timestamp,
+    trigger_of,
 };
 
 use crate::Decider;
@@ -22,6 +22,7 @@ impl Decider<'_> {
             trace,
             trigger: None,
             parent: Some(id),
+            awaited_by: matches!(ask, Ask::Child { awaited: true, .. }).then_some(id),
             evidence,
         };
         let done = || Some(Answer::Outcome(Ok(None)));
@@ -43,7 +44,7 @@ impl Decider<'_> {
         };
         let answer = answer.unwrap_or_else(|not_done| {
             Some(match not_done {
-                NotDone::Refused(refusal) if refusal.code == Code::Overloaded => Answer::Again(NotDone::Later),
+                NotDone::Refused(refusal) if refusal.code.is_about_room() => Answer::Again(NotDone::Later),
                 NotDone::Refused(refusal) => {
                     let mut properties = serde_json::json!({ "code": refusal.code });
                     refusal.run.iter().for_each(|run| properties["runId"] = serde_json::json!(run));

@@ -60,6 +60,8 @@ impl Decider<'_> {
             retries: if retried { terms.retries + 1 } else { 0 },
             not_before,
             parent: terms.parent,
+            continues: matches!(ending, Ending::ContinuedAsNew(_)),
+            keys: terms.keys.clone(),
             inherits: inherits.then_some(Inheritance { from: run.id, keeps }),
             ..Terms::default()
         };

@@ -76,13 +76,17 @@ impl Decider<'_> {
 
     /// Whether `one` is `other`, or awaits it through any number of runs.
     fn waits_for(&self, one: RunId, other: RunId) -> bool {
-        let (mut left, mut seen) = (vec![other], foldhash::HashSet::default());
+        self.is_or_is_awaited_by(other, |run| run.id == one)
+    }
+
+    pub(crate) fn is_or_is_awaited_by(&self, id: RunId, is_it: impl Fn(&Run) -> bool) -> bool {
+        let (mut left, mut seen) = (vec![id], foldhash::HashSet::default());
         while let Some(id) = left.pop() {
-            if id == one {
+            let Some(run) = self.state.open_run(id).filter(|_| seen.insert(id)) else { continue };
+            if is_it(run) {
                 return true;
-            } else if let Some(run) = self.state.open_run(id).filter(|_| seen.insert(id)) {
-                left.extend(self.awaiters(run).map(|(awaiter, _)| awaiter.run));
             }
+            left.extend(self.awaiters(run).map(|(awaiter, _)| awaiter.run));
         }
         false
     }

@@ -12,6 +12,7 @@ impl Decider<'_> {
     pub(crate) fn claim(&mut self, claim: Claim) -> Claimed {
         let Dispatch { run: id, claim: number, .. } = claim.dispatch;
         let Some(run) = self.state.run(id) else { return Claimed::Gone };
+        let is_of_pool = self.state.pool_of(&run.organization) == claim.pool;
         match run.phase {
             Phase::Ready if number == run.claims + 1 => {}
             // The same claim again: its answer was lost.
@@ -25,14 +26,26 @@ impl Decider<'_> {
             }
             _ => return Claimed::Gone,
         }
+        self.limit_dispatches(id);
         let run = self.run(id);
-        if !self.state.wants_executor(run) {
+        if !self.state.wants_executor(run) || !is_of_pool {
             Claimed::Gone
         } else if run.stops_in_a_row == STOPS_BEFORE_ALONE && !claim.alone {
             Claimed::OnlyAlone(Dispatch { claim: run.claims + 1, ..claim.dispatch })
         } else {
             self.note(id, [FactKind::Claimed(claim.holder)]);
             self.grant(id, claim.from)
+        }
+    }
+
+    fn limit_dispatches(&mut self, id: RunId) {
+        let run = self.run(id);
+        let limit = run.terms().plan.as_ref().and_then(|plan| plan.dispatches_per_run);
+        if let Some(limit) = limit.filter(|limit| run.resumes >= *limit && run.is_open() && !run.ties().ending_decided)
+        {
+            let failure =
+                Failure::limit(Code::PlanLimit, "dispatchesPerRun", limit, "the run has waited too often for its plan");
+            self.end_after_undos(id, Ending::Failed(Box::new(failure)));
         }
     }
 

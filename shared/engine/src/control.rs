@@ -2,7 +2,8 @@
 
 use stepwell_model::action::{Control, NotDone, Redo, Target};
 use stepwell_model::{
-    Acceptance, Code, Ending, FactKind, Failure, Inheritance, Origin, Receipt, RunId, Terms, VersionChoice,
+    Acceptance, Code, Document, Ending, FactKind, Failure, Inheritance, LineKeys, Origin, Receipt, RunId, Terms,
+    VersionChoice,
 };
 
 use crate::Decider;
@@ -48,7 +49,14 @@ impl Decider<'_> {
             acceptance.version = self.published(&cause.organization, &acceptance.workflow)?.id.clone();
         }
         let earlier = *acceptance.terms.take().unwrap_or_default();
-        let mut terms = Terms { given: earlier.given, ..Terms::default() };
+        let (declared, input) =
+            (&self.published(&cause.organization, &acceptance.workflow)?.definition, acceptance.source.input.clone());
+        // An input that travels by reference cannot be read here.
+        let keys =
+            self.line_keys(declared, &Document { value: input, outline: None }, cause).unwrap_or(earlier.keys.clone());
+        let keys = LineKeys { exempt: replaces && earlier.keys.exempt, ..keys };
+        self.check_lines(&acceptance.workflow, &keys, replaces.then_some(old), cause)?;
+        let mut terms = Terms { given: earlier.given, keys, ..Terms::default() };
         // A cron goes on in the run that followed the old one, and must not go on twice.
         terms.given.cron.take_if(|_| !replaces);
         match keeps {

@@ -23,6 +23,10 @@ impl Decider<'_> {
         self.stop(vec![(id, Stop::End(ending, None))]);
     }
 
+    pub(crate) fn end_after_undos(&mut self, id: RunId, ending: Ending) {
+        if self.run(id).ties().undoable { self.interrupt(id, Arrival::Stop(ending)) } else { self.end(id, ending) }
+    }
+
     /// Those that it only awaits go on without it.
     pub(crate) fn cancel_children(&mut self, parent: RunId) {
         let why = cancelled(format!("its parent, run {parent}, has stopped waiting for it"));
@@ -49,7 +53,7 @@ impl Decider<'_> {
     }
 
     /// Lifts a pause, or nothing would come of it until someone thought of that.
-    pub(crate) fn interrupt(&mut self, id: RunId, arrival: Arrival) {
+    fn interrupt(&mut self, id: RunId, arrival: Arrival) {
         let ties = self.run(id).ties();
         let (paused, is_repeat) = (ties.paused, ties.cancel == Cancel::Asked && matches!(arrival, Arrival::Cancel(_)));
         self.note(id, paused.then_some(FactKind::Resumed));

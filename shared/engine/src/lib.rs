@@ -4,6 +4,7 @@
 //! them, and [`State::apply`] reads no settings, so whoever applies the same journal has the same state.
 
 mod act;
+mod admission;
 mod asks;
 mod batches;
 mod broadcast;
@@ -14,8 +15,10 @@ mod claim;
 mod control;
 mod ending;
 mod inbox;
+mod lines;
 mod listening;
 mod organizations;
+mod pace;
 mod read;
 mod rebuild;
 mod recent;
@@ -30,7 +33,7 @@ mod writes;
 mod tests;
 
 use stepwell_model::command::{Command, Reply};
-use stepwell_model::{Digest, Event, Fact, FactKind, Limits, NodeId, Position, Run, RunId, Timestamp};
+use stepwell_model::{Digest, Event, Fact, FactKind, Limits, NodeId, Phase, Position, Run, RunId, Timestamp};
 
 pub use state::{Counts, State};
 pub use tick::Due;
@@ -60,15 +63,15 @@ pub struct Decider<'a> {
 impl Decider<'_> {
     /// The reply may be sent once the events, and all before them, are synced.
     pub fn decide(&mut self, command: Command) -> Reply {
-        let (state, now, mut events) = (&*self.state, self.context.now, Vec::new());
+        let (state, mut events) = (&*self.state, Vec::new());
         let reply = match command {
             Command::Act(act) => Reply::Act(self.act(act)),
             Command::Trigger(trigger) => Reply::Trigger(self.take_trigger(trigger)),
             Command::Claim(claim) => Reply::Claim(self.claim(claim)),
             Command::Report(report) => Reply::Report(self.report(report)),
             Command::AdvanceBatch(advance) => Reply::AdvanceBatch(self.advance_batch(advance)),
-            Command::Deploy(deploy) => Reply::Deploy(state.catalog.deploy(deploy, now, &mut events)),
-            Command::SetPaused(change) => Reply::SetPaused(state.catalog.set_paused(change, &mut events)),
+            Command::Deploy(deploy) => Reply::Deploy(self.deploy(deploy)),
+            Command::SetPaused(change) => Reply::SetPaused(self.set_paused(change)),
             Command::SetOrganization(change) => Reply::SetOrganization(self.set_organization(change)),
             Command::GetOrganization(get) => Reply::GetOrganization(state.organizations.get(&get.0).clone()),
             Command::AddKey(key) => {
@@ -93,6 +96,7 @@ impl Decider<'_> {
             Command::GetLimits(_) => Reply::GetLimits(self.context.limits.clone()),
         };
         events.into_iter().for_each(|event| self.emit(event));
+        self.admit();
         reply
     }
 
@@ -103,8 +107,14 @@ impl Decider<'_> {
 
     /// Does nothing to a run that has ended, as one may have in the course of the same decision.
     fn extend(&mut self, id: RunId, facts: Vec<Fact>) {
-        if let Some(index) = self.state.open_run(id).map(|run| run.length).filter(|_| !facts.is_empty()) {
-            self.emit(Event::Run { id, index, facts });
+        let Some(run) = self.state.open_run(id).filter(|_| !facts.is_empty()) else { return };
+        let (index, before, was_delayed) = (run.length, lines::Stand::of(run), matches!(run.phase, Phase::Delayed(_)));
+        let was_ready = self.state.wants_executor(run);
+        self.emit(Event::Run { id, index, facts });
+        let run = self.run(id);
+        // One that is paused goes into its line when it is resumed, but it must not get past the first gates meanwhile.
+        if run.phase == Phase::Ready && !was_ready && (was_delayed || !run.ties().paused) {
+            self.line_up(id, before, was_delayed);
         }
     }
 

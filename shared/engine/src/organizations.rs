@@ -1,10 +1,13 @@
-//! What a platform admin sets for an organization.
+//! Changes to what holds for an organization's runs: its settings, its workflows' limits, and pauses.
 
 use foldhash::HashMap;
-use stepwell_model::command::SetOrganization;
-use stepwell_model::{Code, Event, Name, OrganizationSettings, Position, Refusal};
+use stepwell_model::command::{Deploy, SetOrganization, SetPaused};
+use stepwell_model::{
+    Code, DEFAULT_POOL, Event, Name, OrganizationSettings, Plan, Position, Refusal, STANDARD_PLAN, Version,
+    check_pool_name,
+};
 
-use crate::Decider;
+use crate::{Decider, State};
 
 #[derive(Default)]
 pub(crate) struct Organizations {
@@ -23,16 +26,66 @@ impl Organizations {
     }
 }
 
+impl State {
+    pub fn pool_of(&self, organization: &str) -> Name {
+        self.organizations.get(organization).pool.clone().unwrap_or(DEFAULT_POOL)
+    }
+}
+
 impl Decider<'_> {
+    /// Nothing if it has no limits. One that the settings have lost since it was given counts as the standard one.
+    pub(crate) fn plan_of(&self, organization: &str) -> Option<Box<Plan>> {
+        let (plans, name) = (&self.context.limits.plans, self.state.organizations.get(organization).plan.as_ref());
+        let plan = name.and_then(|name| plans.get(name)).or_else(|| plans.get(&STANDARD_PLAN))?;
+        (*plan != Plan::default()).then(|| Box::new(plan.clone()))
+    }
+
+    pub(crate) fn deploy(&mut self, deploy: Deploy) -> Result<(), Refusal> {
+        let (organization, mut events) = (deploy.organization.clone(), Vec::new());
+        let limits = |version: &Version| (version.definition.concurrency.clone(), version.definition.throttle.clone());
+        let is_changed = |new: &&Version| {
+            self.state
+                .catalog
+                .published(&organization, &new.definition.name)
+                .is_some_and(|old| limits(old) != limits(new))
+        };
+        let changed: Vec<Name> =
+            deploy.versions.iter().filter(is_changed).map(|new| new.definition.name.clone()).collect();
+        self.state.catalog.deploy(deploy, self.context.now, &mut events)?;
+        events.into_iter().for_each(|event| self.emit(event));
+        if !changed.is_empty() {
+            self.line_up_again(&organization, &changed);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_paused(&mut self, change: SetPaused) -> Result<(), Refusal> {
+        let (organization, workflow, paused, mut events) =
+            (change.organization.clone(), change.workflow.clone(), change.paused, Vec::new());
+        self.state.catalog.set_paused(change, &mut events)?;
+        for event in events {
+            self.emit(event);
+            self.line_up_again(&organization, paused.then(|| workflow.clone()).as_slice());
+        }
+        Ok(())
+    }
+
     pub(crate) fn set_organization(&mut self, change: SetOrganization) -> Result<(), Refusal> {
         let SetOrganization { organization, settings, seen } = change;
+        let (plans, invalid) = (&self.context.limits.plans, |message| Refusal::new(Code::InvalidRequest, message));
+        settings.pool.as_deref().map(check_pool_name).transpose().map_err(invalid)?;
+        if let Some(plan) = settings.plan.as_ref().filter(|plan| !plans.contains_key(*plan)) {
+            let known: Vec<&str> = plans.keys().map(Name::as_str).collect();
+            return Err(invalid(format!("there is no plan {plan:?}; there are {}", known.join(", "))));
+        }
         if *self.state.organizations.get(&organization) == settings {
             return Ok(());
         } else if self.state.organizations.set.get(&organization).is_some_and(|(_, changed_in)| *changed_in > seen) {
             let message = format!("{organization:?} was changed at the same moment; try again");
             return Err(Refusal::new(Code::ConcurrentChange, message));
         }
-        self.emit(Event::OrganizationSet(organization, settings));
+        self.emit(Event::OrganizationSet(organization.clone(), settings));
+        self.line_up_again(&organization, &[]);
         Ok(())
     }
 }

@@ -7,6 +7,13 @@ use crate::Decider;
 impl Decider<'_> {
     /// Must be committed before the shard does anything else.
     pub fn settle(&mut self) {
+        self.settle_rebuild();
+        // When a throttle next opens is not in the journal.
+        self.state.indexes.lines.stir_all(None);
+        self.admit();
+    }
+
+    fn settle_rebuild(&mut self) {
         let Some(rebuild) = self.state.rebuild.filter(|rebuild| !rebuild.settled) else { return };
         let cause = if rebuild.restored { "the engine was restored from a backup" } else { "NATS lost its data" };
         let message = format!(
@@ -31,6 +38,10 @@ impl Decider<'_> {
         }
         handed_back.into_iter().for_each(|id| self.note(id, [FactKind::HandedBack]));
         doubtful.into_iter().for_each(|id| self.end(id, failed.clone()));
+        // A restore pauses workflows with no decision.
+        for organization in Vec::from_iter(self.state.indexes.organizations.keys().cloned()) {
+            self.line_up_again(&organization, &[]);
+        }
         self.emit(Event::Rebuilt(Rebuild { settled: true, ..rebuild }));
     }
 }

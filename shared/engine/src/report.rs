@@ -1,7 +1,9 @@
 //! Taking facts from a run's holder, in order and without gaps.
 
 use stepwell_model::command::{Report, Reported};
-use stepwell_model::{Code, Ending, Event, Fact, FactKind, Failure, Phase, RunId, StateKey, StateWrite, StepFact};
+use stepwell_model::{
+    Answer, Code, Ending, Event, Fact, FactKind, Failure, Phase, RunId, StateKey, StateWrite, StepFact,
+};
 
 use crate::Decider;
 
@@ -60,6 +62,14 @@ impl Decider<'_> {
                 plain.push(fact);
                 self.extend(id, std::mem::take(plain));
                 self.serve_ask(id, step, whole, evidence);
+            }
+            FactKind::Step(step, StepFact::TurnAsked { key, spacing }) => {
+                let (step, key, spacing) =
+                    (step.clone(), key.derive(&[self.run(id).organization.as_bytes()]), *spacing);
+                plain.push(fact);
+                self.extend(id, std::mem::take(plain));
+                let turn = self.take_turn(key, spacing);
+                self.answer(id, step, Answer::Turn(turn));
             }
             FactKind::CancelSeen { .. } | FactKind::Unwinding { .. } => {
                 plain.push(fact);

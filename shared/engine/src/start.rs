@@ -2,12 +2,13 @@
 
 use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::{
-    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, Fact, FactKind, Failure, Launch, Memo, Name, Origin,
-    Receipt, Refusal, ReusePolicy, RunId, Source, Status, Terms, Timestamp, Trace, Value, Version, label,
+    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, Fact, FactKind, Failure, Launch, LineKeys, Memo, Name,
+    Origin, Receipt, Refusal, ReusePolicy, RunId, Source, Status, Terms, Timestamp, Trace, Value, Version, label,
 };
 
 use crate::Decider;
 use crate::act::{found, look_up};
+use crate::lines::Stand;
 
 /// Who wants a run, and what they know of the store.
 pub(crate) struct Cause {
@@ -17,12 +18,13 @@ pub(crate) struct Cause {
     pub trace: Option<Trace>,
     pub trigger: Option<Value>,
     pub parent: Option<RunId>,
+    pub awaited_by: Option<RunId>,
     pub evidence: Evidence,
 }
 
 /// What a start will do.
 pub(crate) enum Plan {
-    Begin { workflow_id: Option<String>, instead_of: Option<RunId> },
+    Begin { workflow_id: Option<String>, instead_of: Option<RunId>, keys: LineKeys },
     Use(RunId),
 }
 
@@ -45,14 +47,23 @@ impl Decider<'_> {
         self.state.catalog.published(organization, workflow).ok_or_else(|| Refusal::no_such_workflow(workflow))
     }
 
-    pub(crate) fn plan(&self, launch: &Launch, Cause { organization, evidence, .. }: &Cause) -> Result<Plan, NotDone> {
+    pub(crate) fn plan(&self, launch: &Launch, cause: &Cause) -> Result<Plan, NotDone> {
+        let Cause { organization, evidence, .. } = cause;
         let declared = &self.published(organization, &launch.workflow)?.definition;
+        let begin = |workflow_id, instead_of| {
+            let keys = self.line_keys(declared, &launch.input, cause)?;
+            // One that begins later waits then, however full the line is.
+            if launch.delay.is_none() && launch.options.cron.is_none() {
+                self.check_lines(&launch.workflow, &keys, instead_of, cause)?;
+            }
+            Ok(Plan::Begin { workflow_id, instead_of, keys })
+        };
         let workflow_id = match (&launch.workflow_id, &declared.workflow_id) {
             (Some(given), _) => given.clone(),
             (None, Some(template)) => {
                 template.render(&launch.input).map_err(|why| Refusal::new(Code::InvalidRequest, why))?
             }
-            (None, None) => return Ok(Plan::Begin { workflow_id: None, instead_of: None }),
+            (None, None) => return begin(None, None),
         };
         // A start that brings a signal is for the open run, if there is one.
         let conflict = launch.options.conflict.or(launch.signal.as_ref().map(|_| ConflictPolicy::UseExisting));
@@ -64,7 +75,7 @@ impl Decider<'_> {
                 ConflictPolicy::Fail => Err(in_use(&workflow_id, open))?,
                 ConflictPolicy::UseExisting => return Ok(Plan::Use(open)),
                 ConflictPolicy::TerminateExisting => {
-                    return Ok(Plan::Begin { workflow_id: Some(workflow_id), instead_of: Some(open) });
+                    return begin(Some(workflow_id), Some(open));
                 }
             },
             _ if reuse == ReusePolicy::AllowDuplicate => None,
@@ -75,7 +86,7 @@ impl Decider<'_> {
             },
         };
         match closed.filter(|(_, status)| reuse == ReusePolicy::RejectDuplicate || *status == Status::Completed) {
-            None => Ok(Plan::Begin { workflow_id: Some(workflow_id), instead_of: None }),
+            None => begin(Some(workflow_id), None),
             Some((run, status)) => {
                 let (status, reuse) = (label(status), label(reuse));
                 let message = format!(
@@ -90,7 +101,7 @@ impl Decider<'_> {
         let Launch { workflow, input, options, memo, delay, signal, .. } = launch;
         let receipt = match plan {
             Plan::Use(open) => Receipt::of(open, false),
-            Plan::Begin { workflow_id, instead_of } => {
+            Plan::Begin { workflow_id, instead_of, keys } => {
                 if let Some(open) = instead_of {
                     self.end(open, replaced_by(id, "was started with its workflow id"));
                 }
@@ -103,6 +114,7 @@ impl Decider<'_> {
                     given: options.lasting(&Default::default()),
                     not_before,
                     parent: cause.parent,
+                    keys,
                     ..Terms::default()
                 };
                 let acceptance = Acceptance {
@@ -135,11 +147,19 @@ impl Decider<'_> {
         let version = self.state.catalog.version(&acceptance.organization, &acceptance.workflow, &acceptance.version);
         let declared = &version.expect("a run begins on a known version").definition;
         (terms.options, terms.listens) = (terms.given.lasting(&declared.options), declared.listens);
+        terms.plan = self.plan_of(&acceptance.organization);
+        let (is_due, continues) = (terms.not_before.is_none(), terms.continues);
         acceptance.terms = (terms != Terms::default()).then(|| Box::new(terms));
         let kinds = [FactKind::Accepted(Box::new(acceptance))]
             .into_iter()
             .chain((!memo.is_empty()).then_some(FactKind::Memo(memo)));
         self.emit(Event::Run { id, index: 0, facts: kinds.map(|kind| Fact { at: self.context.now, kind }).collect() });
+        // So that runs which one decision begins keep their order.
+        self.context.now.0 += 1;
+        if is_due {
+            self.line_up(id, Stand::default(), !continues);
+            self.admit();
+        }
     }
 
     /// For a new run.
@@ -147,6 +167,10 @@ impl Decider<'_> {
         let limit = self.context.limits.queued_runs;
         if self.state.counts().queued >= limit {
             return Err(overloaded(format!("maxQueuedRuns={limit} was reached: runs wait for executors")));
+        }
+        let parked = self.context.limits.parked_per_organization;
+        if self.state.indexes.lines.waiting_in_organization(&cause.organization) >= parked {
+            return Err(overloaded(format!("runsParkedPerOrg={parked} was reached by runs in lines")));
         }
         self.check_memory()?;
         // To hold a child up would only add to its parent's history.

@@ -7,11 +7,12 @@ use stepwell_model::action::Target;
 use stepwell_model::query::Cursor;
 use stepwell_model::{
     ApprovalId, Awaited, Digest, Event, Fact, FactKind, Name, Pending, Phase, Position, Rebuild, Receipt, Run, RunId,
-    Snapshot, Status, Timestamp, TriggersTaken, Version, WaitingFor,
+    Snapshot, Status, Timestamp, TriggersTaken, Version,
 };
 
 use crate::batches::Batches;
 use crate::catalog::Catalog;
+use crate::lines::{Lines, Stand};
 use crate::listening::Listening;
 use crate::recent::Recent;
 use crate::writes::Writes;
@@ -27,6 +28,7 @@ pub struct State {
     pub(crate) indexes: Indexes,
     pub(crate) writes: Writes,
     pub(crate) batches: Batches,
+    pub(crate) paces: crate::pace::Paces,
     pub(crate) organizations: crate::organizations::Organizations,
     pub(crate) rebuild: Option<Rebuild>,
     /// How many facts each commit added to a run's tail, and their weight, oldest first.
@@ -45,6 +47,7 @@ pub(crate) struct Indexes {
     pub timers: BTreeSet<(Timestamp, RunId)>,
     pub organizations: HashMap<Name, OpenRuns>,
     pub listening: Listening,
+    pub lines: Lines,
     counts: Counts,
 }
 
@@ -60,7 +63,9 @@ pub(crate) struct OpenRuns {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counts {
+    /// For their first executor, and for nothing else.
     pub queued: usize,
+    pub in_line: usize,
     pub running: usize,
     /// Delayed runs too, since they need no executor yet.
     pub sleeping: usize,
@@ -95,6 +100,7 @@ impl Indexes {
     fn phase(&mut self, run: &Run, present: bool) {
         let counted = match run.status() {
             Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
+            Status::Queued | Status::Running if matches!(run.phase, Phase::InLine(_)) => &mut self.counts.in_line,
             Status::Running => &mut self.counts.running,
             Status::Queued | Status::Sleeping => &mut self.counts.sleeping,
             Status::Held | Status::Paused => &mut self.counts.held,
@@ -129,6 +135,7 @@ impl State {
         state.triggers_taken = snapshot.triggers_taken;
         snapshot.broadcasts.into_values().for_each(|broadcast| state.indexes.listening.keep(broadcast));
         snapshot.batches.into_values().flatten().for_each(|job| state.batches.put(job));
+        snapshot.paces.into_iter().for_each(|(key, (_, next))| state.paces.apply(key, next));
         snapshot.open_runs.into_values().for_each(|run| state.add_run(*run));
         state
     }
@@ -160,6 +167,7 @@ impl State {
             Event::OrganizationSet(organization, settings) => {
                 self.organizations.apply(organization, settings, position)
             }
+            Event::Paced { key, next, .. } => self.paces.apply(key, next),
             Event::BatchDropped(id) => self.batches.remove(id),
             Event::Lease(_) | Event::DeadLetter(_) => {}
         }
@@ -171,6 +179,7 @@ impl State {
         }
         self.indexes.open(&run, true);
         self.indexes.phase(&run, true);
+        self.indexes.lines.moved(&run, Stand::default(), Stand::of(&run));
         run.ties().pending.iter().for_each(|pending| self.indexes.pending(&run, pending, true));
         self.runs.insert(run.id, Box::new(HotRun { run, tail: VecDeque::new() }));
     }
@@ -197,7 +206,9 @@ impl State {
             if let FactKind::Registered(pending) = &fact.kind {
                 indexes.pending(run, pending, true);
             }
+            let before = Stand::of(run);
             run.apply(fact);
+            indexes.lines.moved(run, before, Stand::of(run));
             bytes += fact.weight();
         }
         indexes.phase(run, true);
@@ -218,6 +229,9 @@ impl State {
         self.receipts.forget(recorded, now);
         self.workflow_ids.forget(recorded, now);
         self.indexes.listening.forget(now);
+        self.paces.forget(now);
+        // Only a standby has any, and it stirs them all when it takes the lead.
+        self.indexes.lines.stirred.clear();
         self.indexes.counts.unrecorded_bytes -= self.writes.forget(recorded);
         while let Some((_, id, facts, bytes)) = self.unrecorded.pop_front_if(|(position, ..)| *position <= recorded) {
             let hot = self.runs.get_mut(&id).expect("a run stays until its tail is gone");
@@ -255,21 +269,17 @@ impl State {
 
     /// Whether the run should be given to an executor now.
     pub fn wants_executor(&self, run: &Run) -> bool {
-        run.phase == Phase::Ready && !self.is_paused(run)
-    }
-
-    pub(crate) fn is_paused(&self, run: &Run) -> bool {
-        run.ties().paused || self.catalog.is_paused(&run.organization, &run.workflow)
+        run.phase == Phase::Ready && !run.ties().paused
     }
 
     /// With the reason why it waits.
     pub fn shown(&self, run: &Run) -> Box<Run> {
-        let waiting_for = match run.phase {
-            Phase::Delayed(_) => Some(WaitingFor::Delay),
-            Phase::Ready if self.is_paused(run) => Some(WaitingFor::Paused),
-            _ => None,
-        };
-        Box::new(Run { waiting_for, ..run.clone().shown() })
+        Box::new(Run { holdup: self.holdup(run), ..run.clone().shown() })
+    }
+
+    /// Since when the run that has been in a line longest could have run.
+    pub fn oldest_in_line(&self) -> Option<Timestamp> {
+        self.indexes.lines.oldest()
     }
 
     pub(crate) fn version_of(&self, run: &Run) -> &Version {
@@ -287,6 +297,7 @@ impl State {
 
     /// When a tick next has something to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.indexes.timers.first().map(|(due, _)| *due)
+        let throttled = self.indexes.lines.throttled.first().map(|(due, _)| *due);
+        self.indexes.timers.first().map(|(due, _)| *due).into_iter().chain(throttled).min()
     }
 }

@@ -2,7 +2,7 @@
 
 use stepwell_model::time::format_duration;
 use stepwell_model::{
-    Answer, Arrival, Awaited, Code, Decision, Ending, FactKind, Failure, Pending, Phase, Run, RunId, Verdict,
+    Answer, Arrival, Awaited, Code, Deadline, Decision, Ending, FactKind, Failure, Pending, Phase, Run, RunId, Verdict,
 };
 
 use crate::Decider;
@@ -33,18 +33,30 @@ impl Decider<'_> {
                 Due::SilentHolders => self.lose_holder(id),
             }
         }
+        let lines = &mut self.state.indexes.lines;
+        while lines.stirred.len() < RUNS_MAX && lines.throttled.first().is_some_and(|(due, _)| *due <= self.context.now)
+        {
+            lines.stirred.extend(lines.throttled.pop_first().map(|(_, line)| line));
+        }
+        self.admit();
         !runs.is_empty()
     }
 
     fn fire_timers(&mut self, id: RunId) {
         let (Some(run), now) = (self.state.open_run(id), self.context.now) else { return };
-        if let Some((_, name, length)) = run.deadline().filter(|(due, ..)| *due <= now) {
-            let failure = Failure::limit(Code::TimedOut, name, format_duration(length), "the run took too long");
-            let failure = Box::new(Failure { name: "TimeoutError".to_owned(), ..failure });
-            return match run.ties().undoable {
-                true => self.interrupt(id, Arrival::TimedOut(failure)),
-                false => self.end(id, Ending::TimedOut(failure)),
+        if let Some((_, deadline)) = run.deadline().filter(|(due, _)| *due <= now) {
+            let ending = match deadline {
+                Deadline::Timeout(name, length) => {
+                    let failure =
+                        Failure::limit(Code::TimedOut, name, format_duration(length), "the run took too long");
+                    Ending::TimedOut(Box::new(Failure { name: "TimeoutError".to_owned(), ..failure }))
+                }
+                Deadline::Lifetime(hours) => {
+                    let what = "the organization's plan lets no run stay open longer; use run.continueAsNew";
+                    Ending::Failed(Box::new(Failure::limit(Code::PlanLimit, "runLifetimeHours", hours, what)))
+                }
             };
+            return self.end_after_undos(id, ending);
         }
         let mut expired: Vec<Pending> = run
             .ties()

@@ -23,8 +23,16 @@ impl Decider<'_> {
         }
 
         let (origin, origin_ref) = (Origin::Trigger, event.clone());
-        let cause =
-            Cause { organization, origin, origin_ref, trace, trigger: Some(trigger.clone()), parent: None, evidence };
+        let cause = Cause {
+            organization,
+            origin,
+            origin_ref,
+            trace,
+            trigger: Some(trigger.clone()),
+            parent: None,
+            awaited_by: None,
+            evidence,
+        };
         let Reach { receipt, delivered, kept, refusals } = match fault {
             Some(fault) => Reach { refusals: vec![fault], ..Reach::default() },
             None => self.broadcast(&event, body.clone(), &cause).map_err(|not_done| match not_done {

@@ -97,7 +97,7 @@ pub enum Arrival {
     Answer(StepId, Answer),
     Cancel(Box<Failure>),
     /// The run has undos, which must run before it ends.
-    TimedOut(Box<Failure>),
+    Stop(crate::Ending),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +119,8 @@ pub enum Answer {
     /// With the time that tells the event from all others.
     Event(Timestamp, Value),
     Decided(Verdict),
+    /// The try may begin at this time.
+    Turn(Timestamp),
     /// Nothing was done, and the step must ask again.
     Again(NotDone),
 }

@@ -42,6 +42,10 @@ pub struct Definition {
     pub options: RunOptions,
     /// Its code may wait for events.
     pub listens: bool,
+    #[serde(default)]
+    pub concurrency: Option<crate::Concurrency>,
+    #[serde(default)]
+    pub throttle: Option<crate::Rate<Template>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -109,10 +113,19 @@ pub fn check_workflow_name(name: &str) -> Result<(), String> {
 
 /// An organization's name is one token of a NATS subject, and part of a stream's name.
 pub fn check_organization_name(name: &str) -> Result<(), String> {
+    check_token("an organization name", name)
+}
+
+/// So is a pool's.
+pub fn check_pool_name(name: &str) -> Result<(), String> {
+    check_token("a pool's name", name)
+}
+
+fn check_token(what: &str, name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     match (1..=48).contains(&name.len()) && name.chars().all(allowed) {
         true => Ok(()),
-        false => Err(format!("{name:?} is not an organization name: use 1 to 48 of a-z, 0-9 and -")),
+        false => Err(format!("{name:?} is not {what}: use 1 to 48 of a-z, 0-9 and -")),
     }
 }
 

@@ -135,8 +135,9 @@ pub struct Dispatch {
     pub claim: u32,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
+    pub pool: Name,
     pub dispatch: Dispatch,
     pub holder: Holder,
     /// The executor runs nothing else.
@@ -213,6 +214,14 @@ pub enum Watch {
 pub struct GetHistory {
     pub run: RunId,
     pub from: u32,
+}
+
+/// What an executor says of itself with each batch of commands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub pool: Name,
+    pub slots: usize,
+    pub free: usize,
 }
 
 /// What the scheduler tells one executor. Any of it may be lost, and is made up for then.

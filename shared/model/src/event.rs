@@ -59,6 +59,12 @@ pub enum Event {
     State(StateKey, Change),
     Batch(Box<BatchJob>),
     BatchDropped(RunId),
+    /// What is spaced under this key may not happen again before `next`.
+    Paced {
+        key: Digest,
+        at: Timestamp,
+        next: Timestamp,
+    },
     OrganizationSet(Name, crate::OrganizationSettings),
 }
 

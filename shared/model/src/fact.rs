@@ -31,6 +31,9 @@ pub enum FactKind {
     Resumed,
     /// The run is about to end, and this one takes its place.
     Followed(RunId),
+    Lined(crate::Gate),
+    /// It has passed the last of the gates.
+    Admitted,
 
     // Reported by the holder.
     Step(StepId, StepFact),
@@ -52,6 +55,8 @@ pub enum FactKind {
     Kept(Box<FactKind>),
     /// Nothing more is taken over.
     Inherited,
+    /// CPU time under this claim, if the run has a limit on that.
+    Computed(std::time::Duration),
     Suspended(Wait),
     /// The holder gave the run up between steps.
     HandedBack,
@@ -132,6 +137,11 @@ pub enum StepFact {
     Asked {
         ask: Box<Ask>,
         evidence: Option<Box<Evidence>>,
+    },
+    /// The next try is under a rate limit, and must be given its time.
+    TurnAsked {
+        key: Digest,
+        spacing: std::time::Duration,
     },
     Finished(Finish),
     /// Only among kept facts: an earlier run undid the step, whose requests had carried keys with these hashes.
@@ -279,6 +289,8 @@ impl FactKind {
                 | Self::Paused
                 | Self::Resumed
                 | Self::Followed(_)
+                | Self::Lined(_)
+                | Self::Admitted
         )
     }
 

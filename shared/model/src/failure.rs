@@ -30,6 +30,7 @@ pub enum Code {
     Cancelled,
     Terminated,
     ChildFailed,
+    PlanLimit,
     // Of requests and trigger messages.
     InvalidJson,
     InvalidRequest,
@@ -55,11 +56,18 @@ pub enum Code {
     UpdateFailed,
     ConcurrentChange,
     PayloadTooLarge,
+    ConcurrencyLimit,
+    RunsWaitingLimit,
     Overloaded,
     Unavailable,
 }
 
 impl Code {
+    /// Whether the same request would be taken once there is room.
+    pub fn is_about_room(self) -> bool {
+        matches!(self, Self::Overloaded | Self::RunsWaitingLimit)
+    }
+
     /// Whether something may have been changed outside with no record of it.
     pub fn leaves_doubt(self) -> bool {
         matches!(self, Self::OutcomeUnknown | Self::ProgressUnknown | Self::WorkerStopped)

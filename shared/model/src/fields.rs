@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Digest, INLINE_BYTES_MAX, Name, Value, check_event_name, check_workflow_id, shorten};
+use crate::{Digest, INLINE_BYTES_MAX, Name, Value, check_event_name, check_length, shorten};
 
 const DEPTH_MAX: usize = 8;
 const PATH_BYTES_MAX: usize = 128;
@@ -137,7 +137,7 @@ fn digest<'a>(values: impl Iterator<Item = Option<&'a RawValue>>) -> Option<Dige
     Some(Digest::of(&texts.iter().map(String::as_bytes).collect::<Vec<_>>()))
 }
 
-/// A workflow id with fields of the input in it, such as `order-{input.orderId}`.
+/// A workflow id or a key, with fields of the input in it, such as `order-{input.orderId}`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Template(String);
@@ -156,7 +156,7 @@ impl Template {
         self.fill(|path| {
             let text = input.field(path).and_then(canonical).filter(|text| text != "null" && text != "\"");
             let text =
-                text.ok_or_else(|| format!("the workflow id {:?} needs a string or number at input.{path}", self.0))?;
+                text.ok_or_else(|| format!("the template {:?} needs a string or number at input.{path}", self.0))?;
             Ok(text.strip_prefix('"').unwrap_or(&text).to_owned())
         })
     }
@@ -171,7 +171,7 @@ impl Template {
             id += &field(path)?;
             id += rest;
         }
-        check_workflow_id(&id).map(|()| id)
+        check_length("what a template gives", &id, 1000).map(|()| id)
     }
 }
 

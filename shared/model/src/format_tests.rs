@@ -49,6 +49,9 @@ fn history() -> Vec<Fact> {
         parent: Some(RunId::from_bytes([7; 16])),
         inherits: Some(Inheritance { from: other, keeps: Keeps::Results(Some(step.clone())) }),
         listens: true,
+        continues: false,
+        keys: LineKeys { concurrency: "a".into(), throttle: "b".into(), exempt: true },
+        plan: Plan::built_in().remove("free").map(Box::new),
     };
     let acceptance = Acceptance {
         organization: "organization".into(),
@@ -124,7 +127,7 @@ fn history() -> Vec<Fact> {
         Arrival::Signal(signal),
         Arrival::Update(update.clone()),
         Arrival::Cancel(error.clone()),
-        Arrival::TimedOut(error.clone()),
+        Arrival::Stop(Ending::TimedOut(error.clone())),
     ];
     let awaited =
         [Awaited::Event(pattern), Awaited::Child { run: other, own: true }, Awaited::Approval { since: AT, place: 1 }];
@@ -154,6 +157,11 @@ fn history() -> Vec<Fact> {
         FactKind::Paused,
         FactKind::CancelSeen { calls: 1 },
         FactKind::Undoable,
+        FactKind::Admitted,
+        FactKind::Lined(Gate::Throttle),
+        FactKind::Computed(Duration::from_secs(1)),
+        FactKind::Step(step.clone(), StepFact::TurnAsked { key: other.into(), spacing: Duration::from_secs(1) }),
+        FactKind::Arrived(Box::new(Arrival::Answer(step.clone(), Answer::Turn(AT)))),
         FactKind::Unwinding { ending: Ending::Cancelled(error.clone()), calls: 2 },
         FactKind::Kept(Box::new(FactKind::Woken)),
         FactKind::Inherited,
@@ -202,6 +210,7 @@ fn options() -> RunOptions {
         run_timeout: span(5),
         active_timeout: span(6),
         task_timeout: span(7),
+        priority: Some(-8),
     }
 }
 
@@ -220,6 +229,8 @@ fn events() -> Vec<Event> {
         workflow_id,
         options: options(),
         listens: false,
+        concurrency: parse_options(r#"{"limit": 1, "key": "k", "whenFull": "refuse"}"#).ok(),
+        throttle: parse_options(r#"{"limit": 2, "period": "3s"}"#).ok(),
     };
     let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
     let filter =
@@ -279,6 +290,11 @@ fn events() -> Vec<Event> {
         Event::Broadcast(Box::new(broadcast)),
         Event::State(state_key(), Change::Add(1.5)),
         Event::State(state_key(), Change::Set(Some("1".into()))),
+        Event::Paced { key: id.into(), at: Timestamp(1), next: AT },
+        Event::OrganizationSet(
+            "organization".into(),
+            parse_options(r#"{"concurrency": 1, "plan": "pro", "pool": "own"}"#).unwrap(),
+        ),
         Event::Batch(Box::new(job)),
         Event::BatchDropped(RunId::from_bytes([2; 16])),
         Event::Run { id, index: 0, facts: history() },

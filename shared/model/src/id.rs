@@ -23,7 +23,7 @@ impl RunId {
         Self(uuid::Builder::from_unix_timestamp_millis(time.millis() as u64, random).into_uuid())
     }
 
-    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
     }
 }

@@ -21,7 +21,9 @@ mod failure;
 mod fields;
 mod id;
 mod limits;
+mod line;
 mod options;
+mod plan;
 mod run;
 mod snapshot;
 mod status;
@@ -45,7 +47,9 @@ pub use failure::*;
 pub use fields::*;
 pub use id::*;
 pub use limits::*;
+pub use line::*;
 pub use options::*;
+pub use plan::*;
 pub use run::*;
 pub use snapshot::*;
 pub use status::*;
@@ -61,6 +65,9 @@ pub type Name = smol_str::SmolStr;
 
 /// The organization that `stepwell dev` serves.
 pub const DEFAULT_ORGANIZATION: Name = Name::new_inline("default");
+
+/// The executors of every organization that has none of its own.
+pub const DEFAULT_POOL: Name = Name::new_inline("default");
 
 /// The text by which the API knows a variant without fields, such as a status.
 pub fn label(variant: impl serde::Serialize) -> String {

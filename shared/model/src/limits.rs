@@ -20,8 +20,13 @@ pub struct Limits {
     pub history_blob_bytes: u64,
     pub signals_per_run: u32,
     pub updates_per_run: u32,
-    /// Accepted runs that no executor has taken yet.
+    /// Accepted runs that wait only for their first executor.
     pub queued_runs: usize,
+    /// In lines. Beyond these only triggers are taken, up to the last.
+    pub waiting_per_workflow: usize,
+    pub waiting_per_organization: usize,
+    pub parked_per_organization: usize,
+    pub plans: std::collections::BTreeMap<crate::Name, crate::Plan>,
     /// Of history that the scheduler holds because it is not in the store yet.
     pub unrecorded_bytes: usize,
     /// Addresses that `fetch` may reach although they are not public.
@@ -44,6 +49,10 @@ impl Default for Limits {
             signals_per_run: 10_000,
             updates_per_run: 2000,
             queued_runs: 100_000,
+            waiting_per_workflow: 1000,
+            waiting_per_organization: 10_000,
+            parked_per_organization: 500_000,
+            plans: crate::Plan::built_in(),
             unrecorded_bytes: 256 * MIB,
             egress_allow: Vec::new(),
         }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::time::Span;
 use crate::{
-    ConflictPolicy, Cron, Definition, Document, Launch, Memo, Name, RetryPolicy, ReusePolicy, RunOptions, Signal,
+    ConflictPolicy, Cron, Definition, Document, Launch, Memo, Name, Rate, RetryPolicy, ReusePolicy, RunOptions, Signal,
     Template, Timestamp, TriggerRule, Value, check_event_name, check_memo, check_signal_name, check_workflow_id,
     check_workflow_name,
 };
@@ -30,13 +30,14 @@ macro_rules! with_run_options {
             run_timeout: Option<Span>,
             active_timeout: Option<Span>,
             task_timeout: Option<Span>,
+            priority: Option<i32>,
         }
 
         impl$(<$life>)? $name$(<$life>)? {
             fn run_options(&self) -> Result<RunOptions, String> {
-                let Self { retry, execution_timeout, run_timeout, active_timeout, task_timeout, .. } = *self;
+                let Self { retry, execution_timeout, run_timeout, active_timeout, task_timeout, priority, .. } = *self;
                 let (conflict, reuse, cron) = (self.conflict_policy, self.reuse_policy, None);
-                checked(RunOptions { conflict, reuse, retry, cron, execution_timeout, run_timeout, active_timeout, task_timeout })
+                checked(RunOptions { conflict, reuse, retry, cron, execution_timeout, run_timeout, active_timeout, task_timeout, priority })
             }
         }
     };
@@ -119,6 +120,8 @@ with_run_options! {
         #[serde(default)]
         read_only: bool,
         workflow_id: Option<Template>,
+        concurrency: Option<serde_json::Value>,
+        throttle: Option<Rate<Template>>,
     }
 }
 
@@ -143,8 +146,24 @@ impl Definition {
             }
         }
         let options = given.run_options()?;
-        let WorkflowOptions { name, triggers, read_only, workflow_id, .. } = given;
-        Ok(Self { name, triggers, read_only, workflow_id, options, listens: false })
+        let WorkflowOptions { name, triggers, read_only, workflow_id, concurrency, throttle, .. } = given;
+        let concurrency =
+            concurrency.map(|given| if given.is_number() { serde_json::json!({ "limit": given }) } else { given });
+        let concurrency =
+            concurrency.map(|given| parse_options(&given.to_string()).map_err(|why| format!("concurrency: {why}")));
+        if throttle.as_ref().is_some_and(|throttle| throttle.period.0.is_zero()) {
+            return Err("throttle.period must be longer than zero".into());
+        }
+        Ok(Self {
+            name,
+            triggers,
+            read_only,
+            workflow_id,
+            options,
+            listens: false,
+            concurrency: concurrency.transpose()?,
+            throttle,
+        })
     }
 }
 

@@ -38,20 +38,17 @@ pub struct Run {
     pub terms: Option<Box<Terms>>,
     pub ties: Option<Box<Ties>>,
     /// Set only in the scheduler's answers. A ready run without it waits for a free executor.
-    pub waiting_for: Option<WaitingFor>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum WaitingFor {
-    Paused,
-    Delay,
+    pub holdup: Option<crate::Holdup>,
+    /// How often it was woken after a wait.
+    #[serde(default)]
+    pub resumes: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
     /// Begins at this time.
     Delayed(Timestamp),
+    InLine(crate::Gate),
     /// Waits for an executor.
     Ready,
     Claimed {
@@ -92,6 +89,14 @@ impl HistorySize {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Deadline {
+    /// With its name.
+    Timeout(&'static str, Duration),
+    /// Of its plan, in hours.
+    Lifetime(f64),
+}
+
 /// Microseconds, up to `until`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spent {
@@ -129,7 +134,8 @@ impl Run {
             kept_by: None,
             terms: acceptance.terms.clone(),
             ties: None,
-            waiting_for: None,
+            holdup: None,
+            resumes: 0,
         };
         if terms.is_some_and(|terms| terms.inherits.is_some()) {
             run.ties_mut().inheriting = true;
@@ -163,7 +169,9 @@ impl Run {
                 self.restarts += 1;
                 self.stops_in_a_row += 1;
             }
-            FactKind::Woken | FactKind::HandedBack => self.phase = Phase::Ready,
+            FactKind::Woken => (self.phase, self.resumes) = (Phase::Ready, self.resumes + u32::from(self.claims > 0)),
+            FactKind::HandedBack | FactKind::Admitted => self.phase = Phase::Ready,
+            FactKind::Lined(gate) => self.phase = Phase::InLine(*gate),
             FactKind::Suspended(wait) => (self.phase, self.kept_by) = (Phase::Waiting(wait.clone()), wait.kept_by),
             FactKind::Ended(Ending::ContinuedAsNew(_)) => {
                 self.phase = Phase::Ended { at: fact.at, ending: Ending::ContinuedAsNew(Value::null()) };
@@ -186,6 +194,7 @@ impl Run {
         match self.phase {
             Phase::Claimed { .. } => spent.on_executors += micros,
             Phase::Waiting(_) => spent.waiting += micros,
+            Phase::InLine(_) if self.claims > 0 => spent.waiting += micros,
             Phase::Ready if self.claims > 0 && self.ties().paused => spent.waiting += micros,
             _ => {}
         }
@@ -197,20 +206,30 @@ impl Run {
         self.terms.as_deref().unwrap_or_else(|| &NONE)
     }
 
-    /// The first of its timeouts: when it is reached, its name and its length.
-    pub fn deadline(&self) -> Option<(Timestamp, &'static str, Duration)> {
+    /// Since when it could have run.
+    pub fn due_since(&self) -> Timestamp {
+        self.terms().not_before.unwrap_or(self.started_at)
+    }
+
+    /// The first of its timeouts, and when it is reached.
+    pub fn deadline(&self) -> Option<(Timestamp, Deadline)> {
         let terms = self.terms.as_deref().filter(|_| !self.ties().ending_decided)?;
         let (options, on_executors) = (&terms.options, self.spent.on_executors as i64);
         let executing =
             matches!(self.phase, Phase::Claimed { .. }).then_some(Timestamp(self.spent.until.0 - on_executors));
-        [
+        let timeouts = [
             (Some(terms.chain_began.unwrap_or(self.started_at)), "executionTimeout", options.execution_timeout),
-            (Some(terms.not_before.unwrap_or(self.started_at)), "runTimeout", options.run_timeout),
+            (Some(self.due_since()), "runTimeout", options.run_timeout),
             (executing, "activeTimeout", options.active_timeout),
-        ]
-        .into_iter()
-        .filter_map(|(since, name, span)| Some((since? + span?.0, name, span?.0)))
-        .min_by_key(|(due, ..)| *due)
+        ];
+        let timeouts = timeouts
+            .into_iter()
+            .filter_map(|(since, name, span)| Some((since? + span?.0, Deadline::Timeout(name, span?.0))));
+        let lifetime = terms
+            .plan
+            .as_ref()
+            .and_then(|plan| Some((self.due_since() + plan.lifetime()?, Deadline::Lifetime(plan.run_lifetime_hours?))));
+        timeouts.chain(lifetime).min_by_key(|(due, _)| *due)
     }
 
     /// When time alone ends its wait, or one of its waits.

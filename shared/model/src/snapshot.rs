@@ -33,6 +33,9 @@ pub struct Snapshot {
     pub broadcasts: BTreeMap<Timestamp, Broadcast>,
     /// Nothing for one that was dropped.
     pub batches: BTreeMap<RunId, Option<BatchJob>>,
+    /// When each key was last paced, and until when.
+    #[serde(default)]
+    pub paces: HashMap<crate::Digest, (Timestamp, Timestamp)>,
 }
 
 /// By organization and stream. Sequences are taken nearly in order, so each set stays a few ranges.
@@ -60,6 +63,7 @@ impl Snapshot {
             }
             Event::Broadcast(broadcast) => return drop(self.broadcasts.insert(broadcast.at, (**broadcast).clone())),
             Event::Batch(job) => return drop(self.batches.insert(job.id, Some((**job).clone()))),
+            Event::Paced { key, at, next } => return self.paces.extend([(*key, (*at, *next))]),
             Event::BatchDropped(id) => return drop(self.batches.insert(*id, None)),
             Event::Run { .. } | Event::DeadLetter(_) | Event::Lease(_) | Event::Receipt { .. } | Event::State(..) => {
                 return;
@@ -81,6 +85,10 @@ impl Snapshot {
         self.open_runs.extend(later.open_runs);
         for id in later.closed_runs {
             self.open_runs.remove(&id);
+        }
+        if let Some(now) = later.paces.values().map(|(at, _)| *at).max() {
+            self.paces.extend(later.paces);
+            self.paces.retain(|_, (_, next)| *next > now);
         }
         self.batches.extend(later.batches);
         self.batches.retain(|_, job| job.is_some());

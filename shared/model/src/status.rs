@@ -69,7 +69,7 @@ impl Run {
         match &self.phase {
             Phase::Ended { ending, .. } => ending.status(),
             _ if self.ties().paused => Status::Paused,
-            Phase::Delayed(_) | Phase::Ready if self.claims == 0 => Status::Queued,
+            Phase::Delayed(_) | Phase::InLine(_) | Phase::Ready if self.claims == 0 => Status::Queued,
             Phase::Waiting(wait) if wait.on == WaitingOn::Person => Status::Held,
             Phase::Waiting(_) => Status::Sleeping,
             _ => Status::Running,

@@ -60,6 +60,9 @@ pub struct RunOptions {
     /// Of the time that it spends on executors.
     pub active_timeout: Option<Span>,
     pub task_timeout: Option<Span>,
+    /// The higher goes first.
+    #[serde(default)]
+    pub priority: Option<i32>,
 }
 
 impl RunOptions {
@@ -74,6 +77,7 @@ impl RunOptions {
             run_timeout: self.run_timeout.or(defaults.run_timeout),
             active_timeout: self.active_timeout.or(defaults.active_timeout),
             task_timeout: self.task_timeout.or(defaults.task_timeout),
+            priority: self.priority.or(defaults.priority),
         }
     }
 }
@@ -138,6 +142,14 @@ pub struct Terms {
     pub inherits: Option<Inheritance>,
     /// Its code may wait for events, so they must be kept for it to look back on.
     pub listens: bool,
+    /// It follows a continue-as-new, and so has its place already.
+    #[serde(default)]
+    pub continues: bool,
+    #[serde(default)]
+    pub keys: crate::LineKeys,
+    /// Its organization's, unless that has no limits.
+    #[serde(default)]
+    pub plan: Option<Box<crate::Plan>>,
 }
 
 /// What the first holder copies from an earlier run's history, which the scheduler does not have.

@@ -59,7 +59,7 @@ impl Ties {
         match arrival {
             Arrival::Signal(_) => (self.signals, self.unread_signals) = (self.signals + 1, self.unread_signals + 1),
             Arrival::Cancel(_) => self.cancel = Cancel::Asked,
-            Arrival::TimedOut(_) => self.ending_decided = true,
+            Arrival::Stop(_) => self.ending_decided = true,
             Arrival::Answer(_, Answer::Event(event, _)) => {
                 while self.heard.first().is_some_and(|oldest| *oldest + LOOK_BACK < at) {
                     self.heard.pop_first();

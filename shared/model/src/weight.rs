@@ -26,7 +26,7 @@ impl Fact {
         let inline = |value: &Option<Value>| value.as_ref().map_or(0, Value::inline_bytes);
         // The facts that every run has are weighed by hand, which is many times faster.
         80 + match &self.kind {
-            FactKind::Claimed(_) | FactKind::Woken => 0,
+            FactKind::Claimed(_) | FactKind::Woken | FactKind::Lined(_) | FactKind::Admitted => 0,
             FactKind::Accepted(accepted) if accepted.terms.is_none() => {
                 let names = accepted.workflow.len() + accepted.origin_ref.len();
                 let values = accepted.source.input.inline_bytes() + inline(&accepted.source.trigger);

@@ -30,8 +30,8 @@ export function optionsJson(options, describe) {
   const withUnits = (fields) =>
     Object.fromEntries(
       Object.entries(fields).map(([key, value]) => {
-        if (key === "retry" && typeof value === "object" && value !== null) return [key, withUnits(value)];
-        return [key, typeof value === "number" && /^delay$|Timeout$|Interval$/.test(key) ? `${Math.ceil(value)}ms` : value];
+        if (/^(retry|throttle)$/.test(key) && typeof value === "object" && value !== null) return [key, withUnits(value)];
+        return [key, typeof value === "number" && /^(delay|period)$|Timeout$|Interval$/.test(key) ? `${Math.ceil(value)}ms` : value];
       }),
     );
   return /** @type {string} */ (encode(withUnits(options), describe));

@@ -2,7 +2,10 @@
 
 export interface Natives {
   /** Calls are numbered in order. Each throws if the step is called wrongly. */
-  callRun(name: string, idempotent: boolean, undo: boolean, retries?: number, backoff?: number, timeout?: number): number;
+  callRun(
+    name: string,
+    options?: { idempotent: boolean; undo: boolean; retries?: number; backoff?: number; timeout?: number; rateLimit?: string },
+  ): number;
   callSleep(name: string, time: number, relative: boolean): number;
   callWaitForSignal(name: string, timeout?: number): number;
   /** `match`, `data`, `options` and `body` are JSON text. */

@@ -14,22 +14,23 @@ const optionalMilliseconds = (duration, what) => (duration === undefined ? undef
  */
 function registerRun(name, body, options) {
   if (typeof body !== "function") throw new TypeError(`step "${name}" needs a function as its second argument`);
-  if (options === undefined) return host.callRun(name, false, false);
-  const known = ["retries", "backoff", "timeout", "idempotent", "undo"];
-  const { retries, backoff, timeout, idempotent = false, undo } = checkKeys(options, known, `step "${name}"`);
+  if (options === undefined) return host.callRun(name);
+  const known = ["retries", "backoff", "timeout", "idempotent", "undo", "rateLimit"];
+  const { retries, backoff, timeout, idempotent = false, undo, rateLimit } = checkKeys(options, known, `step "${name}"`);
   if (retries !== undefined && !(Number.isInteger(retries) && Number(retries) >= 0)) {
     throw new TypeError(`retries must be a whole number from 0, not ${String(retries)}`);
   }
   if (typeof idempotent !== "boolean") throw new TypeError("idempotent must be true or false");
   const undoing = undo === undefined ? undefined : { name, undo: checkFunction(undo, "undo") };
-  const number = host.callRun(
-    name,
+  const rate = `the rateLimit of step "${name}"`;
+  const number = host.callRun(name, {
     idempotent,
-    undoing !== undefined,
-    retries === undefined ? undefined : Number(retries),
-    optionalMilliseconds(backoff, "backoff"),
-    optionalMilliseconds(timeout, "timeout"),
-  );
+    undo: undoing !== undefined,
+    retries: retries === undefined ? undefined : Number(retries),
+    backoff: optionalMilliseconds(backoff, "backoff"),
+    timeout: optionalMilliseconds(timeout, "timeout"),
+    rateLimit: rateLimit === undefined ? undefined : optionsJson(checkObject(rateLimit, rate), () => rate),
+  });
   if (undoing) undos.set(number, undoing);
   return number;
 }

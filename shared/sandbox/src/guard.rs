@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use stepwell_context::CpuAllowance;
 use stepwell_model::time::format_duration;
 use stepwell_model::{Code, Failure, Limits, MIB, Timestamp};
 
@@ -84,6 +85,7 @@ pub(crate) struct Meter {
     interrupts: u32,
     /// The run's own.
     pub task_timeout: Option<Duration>,
+    allowance: Option<CpuAllowance>,
     /// Why the run must fail.
     pub failure: Option<Failure>,
 }
@@ -101,8 +103,8 @@ impl Meter {
         self.spent += thread_cpu().saturating_sub(self.turn_began);
     }
 
-    pub fn reset(&mut self) {
-        self.spent = Duration::ZERO;
+    pub fn reset(&mut self, allowance: CpuAllowance) {
+        (self.spent, self.allowance) = (Duration::ZERO, Some(allowance));
     }
 
     pub fn spent(&self) -> Duration {
@@ -117,11 +119,9 @@ impl Meter {
     pub fn is_over(&mut self, limits: &Limits) -> bool {
         let cpu = thread_cpu();
         let stretch_cpu = cpu.saturating_sub(*self.stretch_began.get_or_insert(cpu));
-        let cpu_limit =
-            |what| Failure::limit(Code::CpuLimit, "cpuPerDispatch", format_duration(limits.dispatch_cpu), what);
-        if self.spent + cpu.saturating_sub(self.turn_began) > limits.dispatch_cpu {
-            self.failure
-                .get_or_insert_with(|| cpu_limit("the code computed for that long without a pause between steps"));
+        let allowance = self.allowance.unwrap_or(CpuAllowance::per_dispatch(limits.dispatch_cpu));
+        if self.spent + cpu.saturating_sub(self.turn_began) > allowance.time {
+            self.failure.get_or_insert_with(|| allowance.failure("the code computed for that long"));
         }
         let task_timeout = self.task_timeout.unwrap_or(limits.task_timeout);
         match self.stretch {

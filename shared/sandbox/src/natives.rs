@@ -8,7 +8,7 @@ use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
 use stepwell_context::{Owner, Redirect, Request, RunContext, StepOptions, outside_step};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Change, Definition, Level, Timestamp};
+use stepwell_model::{Change, Definition, Digest, Level, Rate, Timestamp, parse_options};
 
 use crate::arguments::{Text, with_bytes};
 use crate::loader;
@@ -49,27 +49,13 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 }
 
 fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
-    native!(
-        host,
-        sandbox as inner,
-        "callRun",
-        move |ctx: Ctx<'js>,
-              name: Text<'js>,
-              idempotent: bool,
-              undo: bool,
-              retries: Maybe<f64>,
-              backoff: Maybe<f64>,
-              timeout: Maybe<f64>| {
-            let options = StepOptions {
-                retries: retries.0.flatten().map(|retries| retries as u32),
-                backoff: backoff.0.flatten().map(duration),
-                timeout: timeout.0.flatten().map(duration),
-                idempotent,
-                undo,
-            };
-            inner.call(&ctx, "a step", |run, owner, now| run.call_run(owner, &name.get(), options, now))
-        }
-    );
+    native!(host, sandbox as inner, "callRun", move |ctx: Ctx<'js>, name: Text<'js>, options: Maybe<Object<'js>>| {
+        let (options, rate) = options.0.flatten().as_ref().map(step_options).transpose()?.unwrap_or_default();
+        inner.call(&ctx, "a step", |run, owner, now| {
+            let rate_limit = rate.map(|json| rate_limit(&json, &run.acceptance().workflow, &name.get())).transpose()?;
+            run.call_run(owner, &name.get(), StepOptions { rate_limit, ..options }, now)
+        })
+    });
     native!(host, sandbox as inner, "signalTaken", move |handle: u32| {
         inner.tell(|run, _, _| run.signal_taken(handle));
     });
@@ -98,6 +84,30 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
         inner.call(&ctx, "a key", |run, owner, _| Ok(run.named_key(owner, &name.get())))
     });
     Ok(())
+}
+
+/// The rate limit comes as JSON text.
+fn step_options(given: &Object) -> Result<(StepOptions, Option<String>)> {
+    let number = |name| given.get::<_, Option<f64>>(name);
+    let options = StepOptions {
+        retries: number("retries")?.map(|retries| retries as u32),
+        backoff: number("backoff")?.map(duration),
+        timeout: number("timeout")?.map(duration),
+        idempotent: given.get("idempotent")?,
+        undo: given.get("undo")?,
+        rate_limit: None,
+    };
+    Ok((options, given.get("rateLimit")?))
+}
+
+/// With no key of its own, it is shared by this step of this workflow only.
+fn rate_limit(json: &str, workflow: &str, step: &str) -> std::result::Result<(Digest, Duration), String> {
+    let rate: Rate<String> = parse_options(json).map_err(|why| format!("the rateLimit of step {step:?}: {why}"))?;
+    let key = rate
+        .key
+        .as_ref()
+        .map_or(Digest::of(&[workflow.as_bytes(), step.as_bytes()]), |key| Digest::of(&[key.as_bytes()]));
+    Ok((key, rate.spacing()))
 }
 
 fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {

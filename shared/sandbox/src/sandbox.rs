@@ -123,9 +123,10 @@ impl Sandbox {
     /// Gives the sandbox its run, whose code begins at the first turn.
     pub fn attach(&mut self, run: SharedContext) {
         let task_timeout = run.lock().acceptance().terms.as_ref().and_then(|terms| terms.options.task_timeout);
-        let mut session = self.inner.session.lock();
-        *session = Session::new(Some(run));
+        let mut session = Session::new(Some(run));
         session.meter.task_timeout = task_timeout.map(|span| span.0);
+        *self.inner.session.lock() = session;
+        self.reset_cpu();
     }
 
     pub fn watch(&self) -> &Arc<Watch> {

@@ -65,7 +65,8 @@ impl Sandbox {
 
     /// For a run that goes on under a new claim.
     pub fn reset_cpu(&self) {
-        self.inner.session.lock().meter.reset();
+        let session = &mut *self.inner.session.lock();
+        session.run.iter().for_each(|run| session.meter.reset(run.lock().cpu_allowance()));
     }
 
     /// CPU time under this claim.

@@ -1,5 +1,6 @@
 //! Benchmarks. `cargo xtask bench` builds the engine and runs this.
 
+mod line;
 mod over_nats;
 mod waits;
 
@@ -48,6 +49,15 @@ enum Workload {
     Http3,
     /// Long histories, children, signals, updates, queries, state, batches and events, over HTTP
     Waits,
+    /// 50,000 triggers under a concurrency limit, beside another workflow
+    Line,
+}
+
+impl Workload {
+    /// The others drive the engine in ways of their own.
+    fn is_a_rate(&self) -> bool {
+        !matches!(self, Self::Waits | Self::Line)
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -69,11 +79,11 @@ enum Stack {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    if options.workloads != [Workload::Waits] {
+    if options.workloads.iter().any(Workload::is_a_rate) {
         println!("{}", sample::HEADER);
     }
     for &workload in &options.workloads {
-        for &transport in if workload == Workload::Waits { &[Transport::Http][..] } else { &options.over } {
+        for &transport in if workload.is_a_rate() { &options.over[..] } else { &[Transport::Http] } {
             let node = (options.on != Stack::Dev).then(|| cql_node(&options.data)).transpose()?;
             if let Some(node) = node.as_ref().filter(|_| options.on == Stack::Cluster) {
                 let cluster = topology(&options.data, node, &TWO_OF_EACH).await?;
@@ -101,8 +111,10 @@ async fn measure(
     scheduler: &Api,
     nats: async_nats::jetstream::Context,
 ) -> anyhow::Result<()> {
-    if workload == Workload::Waits {
-        return waits::run(api).await;
+    match workload {
+        Workload::Waits => return waits::run(api).await,
+        Workload::Line => return line::run(api, scheduler, &nats).await,
+        _ => {}
     }
     let sink = Ledger::start().await;
     let load = Load {

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, until};
 
-const WORKFLOWS: &str = include_str!("../../../workflows/waits.ts");
+pub const WORKFLOWS: &str = include_str!("../../../workflows/waits.ts");
 const SAMPLES: usize = 500;
 const OTHERS: usize = 100_000;
 const FAILURES: usize = 5000;
@@ -60,7 +60,7 @@ pub async fn run(api: &Api) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn post(api: &Api, path: &str, body: Value) -> Value {
+pub async fn post(api: &Api, path: &str, body: Value) -> Value {
     Api::send(api.post(path).json(&body)).await.1
 }
 
@@ -82,7 +82,7 @@ async fn waiting(api: &Api, workflow: &str, inputs: std::ops::Range<usize>) -> V
 }
 
 /// One call at a time. `call` gives whether its answer was right.
-async fn time(what: &str, mut call: impl AsyncFnMut(usize) -> bool) -> anyhow::Result<()> {
+pub async fn time(what: &str, mut call: impl AsyncFnMut(usize) -> bool) -> anyhow::Result<()> {
     let mut times = Vec::<Duration>::new();
     for number in 0..SAMPLES {
         let began = Instant::now();

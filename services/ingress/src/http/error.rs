@@ -68,7 +68,9 @@ impl IntoResponse for ApiError {
             | Code::ConcurrentChange => (StatusCode::CONFLICT, None),
             Code::UpdateRejected | Code::UpdateFailed | Code::QueryFailed => (StatusCode::UNPROCESSABLE_ENTITY, None),
             Code::PayloadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
-            Code::Overloaded => (StatusCode::TOO_MANY_REQUESTS, Some((header::RETRY_AFTER, "1"))),
+            Code::Overloaded | Code::ConcurrencyLimit | Code::RunsWaitingLimit => {
+                (StatusCode::TOO_MANY_REQUESTS, Some((header::RETRY_AFTER, "1")))
+            }
             Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1"))),
             _ => (StatusCode::BAD_REQUEST, None),
         };

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use serde::Deserialize;
 use stepwell_bus::subjects;
 use stepwell_model::action::{Act, Action, Evidence, Target};
-use stepwell_model::command::{GetVersion, Inspect};
+use stepwell_model::command::{GetOrganization, GetVersion, Inspect};
 use stepwell_model::{
-    Code, Digest, FactKind, Failure, Refusal, Signal, Update, UpdateFact, Value, check_signal_name, codec,
+    Code, DEFAULT_POOL, Digest, FactKind, Failure, Refusal, Signal, Update, UpdateFact, Value, check_signal_name, codec,
 };
 use tokio::time::Instant;
 
@@ -120,9 +120,10 @@ pub(super) async fn query(
         let version = tenant.link.send(get).await?.ok_or_else(|| anyhow::anyhow!("the run's version is gone"))?;
         let inspect =
             Inspect { shard: tenant.link.shard(), run: run.id, code: version.code, name: name.into(), argument: input };
+        let pool = tenant.link.send(GetOrganization(run.organization.clone())).await?.pool.unwrap_or(DEFAULT_POOL);
         let inbox = format!("{}.{}", subjects::INSPECTED, Digest::random());
         let request = async_nats::Request::new().payload(codec::encode(&inspect)).inbox(inbox).timeout(None);
-        let answer = ingress.bus.client.send_request(subjects::INSPECT, request).await;
+        let answer = ingress.bus.client.send_request(subjects::inspect(&pool), request).await;
         let answer = answer.map_err(|error| anyhow::anyhow!("no executor answered: {}", error.kind()))?;
         Ok(codec::decode::<Result<Option<Bytes>, Box<Failure>>>(&answer.payload)?)
     };

@@ -94,13 +94,17 @@ pub(super) async fn list(
 
 /// Only the scheduler knows why a ready run waits.
 async fn explain(tenant: &Tenant, page: &mut Page<Run>) -> Result<(), Refusal> {
-    let ready = page.items.iter_mut().filter(|run| matches!(run.phase, Phase::Ready | Phase::Delayed(_))).map(|run| {
-        let asked = tenant.link.send(GetRun {
-            organization: run.organization.clone(),
-            target: Target::Run(run.id),
-            watch: None,
+    let ready = page
+        .items
+        .iter_mut()
+        .filter(|run| matches!(run.phase, Phase::Ready | Phase::InLine(_) | Phase::Delayed(_)))
+        .map(|run| {
+            let asked = tenant.link.send(GetRun {
+                organization: run.organization.clone(),
+                target: Target::Run(run.id),
+                watch: None,
+            });
+            async { asked.await.map(|current| run.holdup = current.and_then(|current| current.holdup)) }
         });
-        async { asked.await.map(|current| run.waiting_for = current.and_then(|current| current.waiting_for)) }
-    });
     patiently(futures_util::future::try_join_all(ready)).await.map(drop)
 }

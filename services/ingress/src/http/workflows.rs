@@ -92,7 +92,7 @@ async fn page(tenant: &Tenant, from: Name) -> Result<Vec<Published>, Refusal> {
 }
 
 fn describe(version: &Version) -> serde_json::Value {
-    let Definition { name, triggers, read_only, workflow_id, .. } = &version.definition;
+    let Definition { name, triggers, read_only, workflow_id, concurrency, throttle, .. } = &version.definition;
     let trigger = |TriggerRule { event, signal, start }: &TriggerRule| match signal {
         Some(signal) => json!({ "event": event, "signal": signal, "start": start }),
         None => json!({ "event": event }),
@@ -100,6 +100,8 @@ fn describe(version: &Version) -> serde_json::Value {
     let triggers: Vec<_> = triggers.iter().map(trigger).collect();
     let mut description = json!({ "name": name, "version": version.id, "triggers": triggers, "readOnly": read_only });
     workflow_id.iter().for_each(|template| description["workflowId"] = json!(template));
+    concurrency.iter().for_each(|limit| description["concurrency"] = json!(limit));
+    throttle.iter().for_each(|limit| description["throttle"] = json!(limit));
     description
 }
 

@@ -60,6 +60,8 @@ pub(crate) fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'
         FactKind::Woken => event("woken"),
         FactKind::HolderLost => event("restarted"),
         FactKind::HandedBack => event("handedBack"),
+        FactKind::Lined(_) => event("lined"),
+        FactKind::Admitted => event("admitted"),
         FactKind::Paused => event("paused"),
         FactKind::Resumed => event("resumed"),
         FactKind::Followed(next) => TimelineEvent { run_id: Some(*next), ..event("followed") },
@@ -75,6 +77,9 @@ pub(crate) fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'
         }
         FactKind::Arrived(arrival) => match &**arrival {
             Arrival::Signal(signal) => TimelineEvent { name: Some(&signal.name), ..event("signalReceived") },
+            Arrival::Answer(step, Answer::Turn(at)) => {
+                TimelineEvent { until: Some(*at), ..of_step("stepRateLimited", step) }
+            }
             Arrival::Cancel(why) => with_error("cancelRequested", Some(&**why)),
             Arrival::Answer(step, Answer::Decided(verdict)) => TimelineEvent {
                 decision: Some(verdict.decision),
@@ -139,7 +144,10 @@ fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option
             error: outcome.as_ref().err().map(|error| (&**error).into()),
             ..event(if outcome.is_ok() { "stepCompleted" } else { "stepFailed" }, Some(*attempt))
         },
-        StepFact::EffectBegun { .. } | StepFact::EffectRefused { .. } | StepFact::Undone { .. } => return None,
+        StepFact::TurnAsked { .. }
+        | StepFact::EffectBegun { .. }
+        | StepFact::EffectRefused { .. }
+        | StepFact::Undone { .. } => return None,
     })
 }
 

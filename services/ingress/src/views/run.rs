@@ -28,6 +28,10 @@ pub(crate) struct RunView<'a> {
     pub origin_ref: &'a str,
     pub memo: Option<BTreeMap<&'a str, &'a RawValue>>,
     pub waiting_for: Option<WaitingFor>,
+    pub waiting_limit: Option<u32>,
+    pub waiting_key: Option<&'a str>,
+    pub line_position: Option<u32>,
+    pub priority: Option<i32>,
     pub waiting_on: Option<WaitingOn>,
     pub waiting_step: Option<&'a str>,
     pub sleeping_until: Option<Timestamp>,
@@ -77,7 +81,7 @@ impl<'a> RunView<'a> {
         let (spent, millis) = (run.spent_until(end), |micros: u64| micros.saturating_add(500) / 1000);
         let waits_ms = millis(spent.waiting).min(duration);
         let steps_ms = millis(spent.in_steps).min(duration - waits_ms);
-        let in_line_ms = taken_at.rounded_millis_since(terms.not_before.unwrap_or(run.started_at));
+        let in_line_ms = taken_at.rounded_millis_since(run.due_since());
         let memo = ties.memo.iter().filter_map(|(name, json)| Some((name.as_str(), raw(json).ok()?)));
         Self {
             id: run.id,
@@ -92,7 +96,16 @@ impl<'a> RunView<'a> {
             origin: run.origin,
             origin_ref: &run.origin_ref,
             memo: (!ties.memo.is_empty()).then(|| memo.collect()),
-            waiting_for: run.waiting_for,
+            waiting_for: run.holdup.map(|holdup| holdup.reason),
+            waiting_limit: run.holdup.and_then(|holdup| holdup.limit),
+            waiting_key: match run.holdup.map(|holdup| holdup.reason) {
+                Some(WaitingFor::Workflow) => Some(terms.keys.concurrency.as_str()),
+                Some(WaitingFor::Throttle) => Some(terms.keys.throttle.as_str()),
+                _ => None,
+            }
+            .filter(|key| !key.is_empty()),
+            line_position: run.holdup.and_then(|holdup| holdup.position),
+            priority: terms.options.priority,
             waiting_on: wait.map(|wait| wait.on),
             waiting_step: wait.map(|wait| wait.step.as_str()),
             sleeping_until: wait.and_then(|wait| wait.until),

@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::{
-    ApprovalId, Awaited, Code, Fact, FactKind, Finish, RunId, StepFact, StepId, StepKind, Timestamp, Value,
+    Answer, ApprovalId, Arrival, Awaited, Code, Fact, FactKind, Finish, RunId, StepFact, StepId, StepKind, Timestamp,
+    Value,
 };
 
 use super::ErrorView;
@@ -85,6 +86,9 @@ pub(crate) fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                     Awaited::Event(_) => {}
                 }
             }
+            FactKind::Arrived(arrival) if let Arrival::Answer(step, Answer::Turn(turn)) = &**arrival => {
+                places.get(step).into_iter().for_each(|place| steps[*place].next_try_at = Some(*turn));
+            }
             FactKind::HolderLost => run_attempt += 1,
             FactKind::Ended(_) => ended = true,
             _ => {}
@@ -164,7 +168,8 @@ impl<'a> StepView<'a> {
             }
             StepFact::EffectBegun { .. } => self.effects += 1,
             StepFact::EffectRefused { .. } => self.effects = self.effects.saturating_sub(1),
-            StepFact::Undone { .. } => {}
+            StepFact::TurnAsked { .. } if self.attempts == 0 => self.status = StepStatus::Waiting,
+            StepFact::Undone { .. } | StepFact::TurnAsked { .. } => {}
         }
     }
 

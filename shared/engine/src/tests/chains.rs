@@ -1,16 +1,16 @@
 use super::*;
 
 impl Core {
-    fn next(&self, id: RunId) -> Option<RunId> {
+    pub(super) fn next(&self, id: RunId) -> Option<RunId> {
         self.get(id).ties().next_run
     }
 
-    fn control(&mut self, id: RunId, control: Control) {
+    pub(super) fn control(&mut self, id: RunId, control: Control) {
         self.act(Action::Control(Target::Run(id), control, None)).unwrap();
     }
 
     /// Gives the child.
-    fn call(&mut self, parent: RunId, options: &str) -> RunId {
+    pub(super) fn call(&mut self, parent: RunId, options: &str) -> RunId {
         self.execute(
             parent,
             &[asked("child", Ask::Child { launch: launch("w", options), key: None, awaited: true }), asleep(None, 0)],
@@ -77,7 +77,7 @@ fn a_cron_goes_on_after_any_end_but_a_stop() {
     let mut shard = Core::new();
     let mut run = shard.launch("w", r#"{"cron": "* * * * *", "workflowId": "a"}"#);
     for (minute, ending) in [(1, COMPLETED), (2, failed(Code::StepFailed))] {
-        assert_eq!(shard.state.shown(shard.get(run)).waiting_for, Some(WaitingFor::Delay));
+        assert_eq!(shard.state.shown(shard.get(run)).holdup.map(|holdup| holdup.reason), Some(WaitingFor::Delay));
         assert_eq!(shard.state.next_timer(), Some(Timestamp(minute * 60_000_000)));
         shard.pass(60);
         shard.execute(run, &[ending]);

@@ -70,11 +70,10 @@ fn evidence_from_before_a_run_was_forgotten_is_not_believed() {
 #[test]
 fn a_declared_id_holds_for_triggers_too() {
     let mut shard = Core::new();
-    let declare = |json: &str| Version { definition: Definition::parse(json).unwrap(), ..version("", "v1", &[]) };
     let pay = r#"{"name": "pay", "workflowId": "pay-{input.id}", "triggers": [{"event": "due"}]}"#;
     let cart = r#"{"name": "cart", "workflowId": "cart-{input.id}",
                    "triggers": [{"event": "add", "signal": "item", "start": true}, {"event": "buy", "signal": "buy"}]}"#;
-    shard.deploy(vec![declare(pay), declare(cart)]).unwrap();
+    shard.deploy(vec![declared(pay), declared(cart)]).unwrap();
     for (sequence, (event, body, expected)) in [
         ("due", r#"{"id": 1}"#, Triggered::Started),
         ("due", r#"{"id": 1}"#, Triggered::Repeated),

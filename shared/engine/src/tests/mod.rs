@@ -4,6 +4,7 @@ mod chains;
 mod claims;
 mod events;
 mod identity;
+mod lines;
 mod random;
 mod rebuilds;
 mod starts;
@@ -44,6 +45,11 @@ fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
         code,
         definition: Definition { name: workflow.into(), triggers, read_only, listens, ..Definition::default() },
     }
+}
+
+/// From the JSON of a workflow's options, which is also its id.
+fn declared(json: &str) -> Version {
+    Version { definition: Definition::parse(json).unwrap(), ..version("", json, &[]) }
 }
 
 fn step(name: &str) -> StepId {
@@ -218,7 +224,7 @@ impl Core {
     fn execute(&mut self, id: RunId, facts: &[FactKind]) {
         let dispatch = Dispatch { shard: 0, run: id, claim: self.get(id).claims + 1 };
         let holder = Holder { executor: NodeId(1), ticket: 0 };
-        self.send(Claim { dispatch, holder, alone: false, from: 0 });
+        self.send(Claim { pool: DEFAULT_POOL, dispatch, holder, alone: false, from: 0 });
         let Phase::Claimed { reported, .. } = self.get(id).phase else { panic!("not claimed: {:?}", self.get(id)) };
         self.send(self.report_of(id, holder, reported, facts));
     }
@@ -246,7 +252,13 @@ impl Core {
 
     fn claim(&mut self, run: u8, claim: u32, executor: u64, alone: bool) -> Claimed {
         let holder = Holder { executor: NodeId(executor), ticket: claim.into() };
-        self.send(Claim { dispatch: Dispatch { shard: 0, run: run_id(run), claim }, holder, alone, from: 0 })
+        self.send(Claim {
+            pool: DEFAULT_POOL,
+            dispatch: Dispatch { shard: 0, run: run_id(run), claim },
+            holder,
+            alone,
+            from: 0,
+        })
     }
 
     fn report_of(&self, run: RunId, holder: Holder, offset: u32, facts: &[FactKind]) -> Report {

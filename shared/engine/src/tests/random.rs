@@ -48,6 +48,7 @@ impl World {
                 let dispatch =
                     Dispatch { shard: 0, run: run.id, claim: run.claims + u32::from(run.phase == Phase::Ready) };
                 self.send(Claim {
+                    pool: DEFAULT_POOL,
                     dispatch,
                     holder: Holder { executor, ticket: turn.into() },
                     alone: detail > 127,
@@ -95,7 +96,7 @@ proptest! {
             let ids: Vec<_> = open.values().filter_map(|run| run.workflow_id.as_ref()).collect();
             prop_assert_eq!(ids.len(), ids.iter().collect::<BTreeSet<_>>().len());
             let counts = state.counts();
-            prop_assert_eq!(counts.queued + counts.running + counts.sleeping + counts.held, open.len());
+            prop_assert_eq!(counts.queued + counts.in_line + counts.running + counts.sleeping + counts.held, open.len());
             let timed = open.values().filter(|run| run.wakes_at().is_some() || run.deadline().is_some());
             prop_assert_eq!(state.indexes.timers.len(), timed.count());
             // No parent waits for a run that will not tell it.

@@ -79,7 +79,7 @@ fn the_runs_of_a_paused_workflow_wait_and_say_so() {
         Listing { organization: DEFAULT_ORGANIZATION, limit: 2, cursor: None, fresh_to: Default::default() };
     for expected in [&[3, 2][..], &[1]] {
         let page = shard.send(GetOpenRuns(ListRuns { listing: listing.clone(), filter: RunFilter::default() }));
-        let listed: Vec<_> = page.items.iter().map(|run| (run.id, run.waiting_for)).collect();
+        let listed: Vec<_> = page.items.iter().map(|run| (run.id, run.holdup.map(|holdup| holdup.reason))).collect();
         assert_eq!(listed, expected.iter().map(|run| (run_id(*run), Some(WaitingFor::Paused))).collect::<Vec<_>>());
         listing.cursor = page.next;
     }

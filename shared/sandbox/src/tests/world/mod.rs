@@ -1,6 +1,7 @@
 //! Workflows in real sandboxes around the real core, with no servers and no store.
 
 mod cancels;
+mod limits;
 mod resets;
 mod waits;
 
@@ -181,16 +182,18 @@ impl World {
     fn execute(&mut self, id: RunId) {
         if self.run(id).phase == Phase::Ready {
             let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims + 1 };
-            self.send(Claim { dispatch, holder: HOLDER, alone: true, from: 0 });
+            self.send(Claim { pool: DEFAULT_POOL, dispatch, holder: HOLDER, alone: true, from: 0 });
             if let Some(Inheritance { from, .. }) = inheritance_due(&self.histories[&id]) {
                 self.report(id, inherited(&self.histories[&id], &self.histories[from], Timestamp::now()));
             }
-            self.guests.get(&id).inspect(|kept| kept.context.lock().resume());
+            self.guests.get(&id).inspect(|kept| kept.context.lock().resume()).inspect(|kept| kept.sandbox.reset_cpu());
         }
         let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.guest(id, self.histories[&id].clone()));
         guest.context.lock().hear(self.histories[&id][guest.read..].to_vec());
         guest.read = self.histories[&id].len();
         let turn = guest.sandbox.turn();
+        let cpu = guest.sandbox.cpu();
+        guest.context.lock().computed(cpu);
         let mut output = guest.context.lock().take_output();
         for (place, preparation) in output.preparations {
             let FactKind::Step(_, StepFact::Asked { evidence, .. }) = &mut output.facts[place].kind else { panic!() };
@@ -205,7 +208,13 @@ impl World {
             self.report(id, output.facts.drain(..=last).collect());
             // Only this one's holder is silent.
             let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims };
-            self.send(Claim { dispatch, holder: Holder { ticket: 1, ..HOLDER }, alone: true, from: 0 });
+            self.send(Claim {
+                pool: DEFAULT_POOL,
+                dispatch,
+                holder: Holder { ticket: 1, ..HOLDER },
+                alone: true,
+                from: 0,
+            });
             let facts = vec![Fact { at: Timestamp::now(), kind: FactKind::HandedBack }];
             self.send(Report { run: id, holder: Holder { ticket: 1, ..HOLDER }, offset: 0, facts });
             return;

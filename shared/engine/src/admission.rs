@@ -1,0 +1,206 @@
+//! Putting runs into the lines that apply to them, and letting them through as there is room.
+
+use stepwell_model::action::NotDone;
+use stepwell_model::{
+    Code, Definition, Document, Event, Fact, FactKind, Gate, Holdup, LineKeys, Name, Origin, Phase, Refusal, Run,
+    RunId, Template, Timestamp, WaitingFor, WhenFull,
+};
+
+use crate::lines::{LineId, Stand};
+use crate::start::Cause;
+use crate::{Decider, State, pace};
+
+impl State {
+    /// Limits are those of the published version, so that a deploy changes them for runs that wait.
+    fn declared(&self, organization: &str, workflow: &str) -> Option<&Definition> {
+        self.catalog.published(organization, workflow).map(|version| &version.definition)
+    }
+
+    fn limit(&self, LineId { organization, workflow, gate, .. }: &LineId) -> Option<u32> {
+        let limit = match gate {
+            Gate::Workflow => self.declared(organization, workflow)?.concurrency.as_ref()?.limit,
+            Gate::Throttle => self.declared(organization, workflow)?.throttle.as_ref()?.limit,
+            Gate::Paused => return None,
+            Gate::Organization => self.organizations.get(organization).concurrency?,
+        };
+        Some(limit.get())
+    }
+
+    /// The first that applies to the run after `passed`.
+    fn next_gate(&self, run: &Run, passed: Option<Gate>) -> Option<Gate> {
+        let (declared, paused) = (
+            self.declared(&run.organization, &run.workflow)?,
+            self.catalog.is_paused(&run.organization, &run.workflow),
+        );
+        let gates = [
+            (Gate::Workflow, (paused || declared.concurrency.is_some()) && !run.terms().keys.exempt),
+            (Gate::Throttle, declared.throttle.is_some()),
+            (Gate::Paused, paused),
+            (Gate::Organization, self.organizations.get(&run.organization).concurrency.is_some()),
+        ];
+        gates.into_iter().find(|(gate, applies)| *applies && Some(*gate) > passed).map(|(gate, _)| gate)
+    }
+
+    /// From when a run could pass the gate, unless it has to wait for something else than time.
+    fn opens_at(&self, line: &LineId) -> Option<Timestamp> {
+        match line.gate {
+            _ if self.catalog.is_paused(&line.organization, &line.workflow) => None,
+            Gate::Throttle if self.limit(line).is_some() => Some(self.paces.next(pace::throttle_key(line))),
+            _ if self.limit(line).is_some_and(|limit| self.indexes.lines.places(line) >= limit) => None,
+            _ => Some(Timestamp(0)),
+        }
+    }
+
+    pub(crate) fn holdup(&self, run: &Run) -> Option<Holdup> {
+        let Some(gate) = Stand::of(run).gate else {
+            let reason = match run.phase {
+                Phase::Delayed(_) => WaitingFor::Delay,
+                Phase::Ready | Phase::InLine(_) if run.ties().paused => WaitingFor::Paused,
+                _ => return None,
+            };
+            return Some(Holdup { reason, limit: None, position: None });
+        };
+        let (reason, limit) = match gate {
+            _ if self.catalog.is_paused(&run.organization, &run.workflow) => (WaitingFor::Paused, None),
+            Gate::Throttle => (WaitingFor::Throttle, self.limit(&LineId::of(run, gate))),
+            Gate::Organization => (WaitingFor::Organization, self.limit(&LineId::of(run, gate))),
+            Gate::Workflow | Gate::Paused => (WaitingFor::Workflow, self.limit(&LineId::of(run, gate))),
+        };
+        Some(Holdup { reason, limit, position: Some(self.indexes.lines.position(run, gate)) })
+    }
+}
+
+impl Decider<'_> {
+    /// For a run that has just become ready, from the stand `before`.
+    pub(crate) fn line_up(&mut self, id: RunId, before: Stand, is_new: bool) {
+        let gate = self.state.next_gate(self.run(id), (!is_new).then_some(Gate::Throttle));
+        if let Some(gate) = gate.filter(|gate| *gate != Gate::Organization || !before.has_organization_place) {
+            self.mark(id, FactKind::Lined(gate));
+        }
+    }
+
+    /// Unlike [`Self::extend`], this puts a run that becomes ready into no line.
+    fn mark(&mut self, id: RunId, kind: FactKind) {
+        self.emit(Event::Run { id, index: self.run(id).length, facts: vec![Fact { at: self.context.now, kind }] });
+    }
+
+    /// Every decision ends with this, so between decisions no line has room for its first run.
+    pub(crate) fn admit(&mut self) {
+        while let Some(line) = self.state.indexes.lines.stirred.pop_first() {
+            while let Some((id, opens_at)) = self.state.indexes.lines.first(&line).zip(self.state.opens_at(&line)) {
+                if opens_at > self.context.now {
+                    self.state.indexes.lines.throttled.insert((opens_at, line));
+                    break;
+                }
+                let throttle = self
+                    .state
+                    .declared(&line.organization, &line.workflow)
+                    .and_then(|declared| declared.throttle.as_ref());
+                if let Some(spacing) =
+                    throttle.filter(|_| line.gate == Gate::Throttle).map(|throttle| throttle.spacing())
+                {
+                    self.take_turn(pace::throttle_key(&line), spacing);
+                }
+                self.mark(
+                    id,
+                    self.state.next_gate(self.run(id), Some(line.gate)).map_or(FactKind::Admitted, FactKind::Lined),
+                );
+            }
+        }
+    }
+
+    /// After a change of limits or a pause, so that it holds at once for all runs that no executor has.
+    ///
+    /// A run that has not begun goes back to the first gate of its workflow, if that is among `tightened`.
+    pub(crate) fn line_up_again(&mut self, organization: &Name, tightened: &[Name]) {
+        let moves =
+            self.state.indexes.organizations.get(organization).into_iter().flat_map(|open| &open.all).filter_map(
+                |cursor| {
+                    let run = self.run(cursor.id);
+                    let begins = run.claims == 0 && !run.terms().continues && tightened.contains(&run.workflow);
+                    let gate = match run.phase {
+                        Phase::Ready | Phase::InLine(_) if begins => self.state.next_gate(run, None),
+                        Phase::Ready if run.ties().paused => None,
+                        Phase::Ready | Phase::InLine(Gate::Organization) => {
+                            self.state.next_gate(run, Some(Gate::Throttle))
+                        }
+                        _ => None,
+                    };
+                    gate.filter(|gate| run.phase != Phase::InLine(*gate)).map(|gate| (run.id, gate))
+                },
+            );
+        for (id, gate) in moves.collect::<Vec<_>>() {
+            self.mark(id, FactKind::Lined(gate));
+        }
+        self.state.indexes.lines.stir_all(Some(organization));
+    }
+
+    pub(crate) fn line_keys(
+        &self,
+        declared: &Definition,
+        input: &Document,
+        cause: &Cause,
+    ) -> Result<LineKeys, Refusal> {
+        let render = |template: Option<&Template>| match template.map(|template| template.render(input)).transpose() {
+            Ok(key) => Ok(Name::from(key.unwrap_or_default())),
+            Err(why) => Err(Refusal::new(Code::InvalidRequest, why)),
+        };
+        let concurrency = render(declared.concurrency.as_ref().and_then(|limit| limit.key.as_ref()))?;
+        let has_the_place = |run: &Run| run.workflow == declared.name && run.terms().keys.concurrency == concurrency;
+        let exempt = declared.concurrency.is_some()
+            && cause.awaited_by.is_some_and(|parent| self.is_or_is_awaited_by(parent, has_the_place));
+        Ok(LineKeys {
+            throttle: render(declared.throttle.as_ref().and_then(|limit| limit.key.as_ref()))?,
+            concurrency,
+            exempt,
+        })
+    }
+
+    /// For a run that is to begin now. `freed` is one whose end makes way for it.
+    pub(crate) fn check_lines(
+        &self,
+        workflow: &Name,
+        keys: &LineKeys,
+        freed: Option<RunId>,
+        cause: &Cause,
+    ) -> Result<(), NotDone> {
+        let (organization, lines, limits) = (&cause.organization, &self.state.indexes.lines, self.context.limits);
+        let line = |gate, key| LineId::new(organization, workflow, gate, key);
+        let refuse =
+            |code, message: String| Err(Refusal::new(code, format!("limit {message}; try again later")).into());
+        let limit = self.state.declared(organization, workflow).and_then(|declared| declared.concurrency.as_ref());
+        if let Some(limit) =
+            limit.filter(|limit| limit.when_full == WhenFull::Refuse && !keys.exempt).map(|limit| limit.limit.get())
+        {
+            let own = line(Gate::Workflow, &keys.concurrency);
+            let freed = freed.is_some_and(|run| LineId::of(self.run(run), Gate::Workflow) == own);
+            if lines.places(&own) as usize + lines.length(&own) >= limit as usize + usize::from(freed) {
+                return refuse(Code::ConcurrencyLimit, format!("concurrency={limit} of {workflow:?} was reached"));
+            }
+        }
+        // A trigger has no caller to tell, so it is parked in the line all the same.
+        let waiting = lines.waiting_in_organization(organization);
+        if waiting < limits.waiting_per_workflow.min(limits.waiting_per_organization)
+            || cause.origin == Origin::Trigger
+            || keys.exempt
+        {
+            return Ok(());
+        }
+        let ahead = [
+            line(Gate::Workflow, &keys.concurrency),
+            line(Gate::Throttle, &keys.throttle),
+            line(Gate::Organization, workflow),
+        ];
+        let must_wait = ahead.iter().any(|line| self.state.opens_at(line).is_none_or(|at| at > self.context.now));
+        if must_wait && lines.waiting_in_workflow(organization, workflow) >= limits.waiting_per_workflow {
+            refuse(
+                Code::RunsWaitingLimit,
+                format!("runsWaitingPerWorkflow={} was reached by {workflow:?}", limits.waiting_per_workflow),
+            )
+        } else if must_wait && waiting >= limits.waiting_per_organization {
+            refuse(Code::RunsWaitingLimit, format!("runsWaitingPerOrg={} was reached", limits.waiting_per_organization))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Spacing things out: the starts of a throttled workflow, and the tries of steps with a rate limit.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use stepwell_model::{Digest, Event, Timestamp};
+
+use crate::Decider;
+use crate::lines::LineId;
+
+/// A timer that fires this late costs no turn, or high rates could not be reached.
+const SLACK: Duration = Duration::from_millis(2);
+
+/// Only keys whose next turn is yet to come.
+#[derive(Default)]
+pub(crate) struct Paces {
+    next: HashMap<Digest, Timestamp>,
+    by_time: BTreeSet<(Timestamp, Digest)>,
+}
+
+impl Paces {
+    pub fn next(&self, key: Digest) -> Timestamp {
+        self.next.get(&key).copied().unwrap_or_default()
+    }
+
+    pub fn apply(&mut self, key: Digest, next: Timestamp) {
+        if let Some(earlier) = self.next.insert(key, next) {
+            self.by_time.remove(&(earlier, key));
+        }
+        self.by_time.insert((next, key));
+    }
+
+    pub fn forget(&mut self, now: Timestamp) {
+        while let Some((_, key)) = self.by_time.first().copied().filter(|(next, _)| *next + SLACK < now) {
+            self.by_time.pop_first();
+            self.next.remove(&key);
+        }
+    }
+}
+
+pub(crate) fn throttle_key(LineId { organization, workflow, key, .. }: &LineId) -> Digest {
+    Digest::of(&[b"throttle", organization.as_bytes(), workflow.as_bytes(), key.as_bytes()])
+}
+
+impl Decider<'_> {
+    /// Gives the time of the key's next free turn, and takes it.
+    pub(crate) fn take_turn(&mut self, key: Digest, spacing: Duration) -> Timestamp {
+        let (at, free) = (self.context.now, self.state.paces.next(key));
+        let turn = if free + SLACK >= at { free } else { at };
+        self.emit(Event::Paced { key, at, next: turn + spacing });
+        turn
+    }
+}
