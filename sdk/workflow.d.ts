@@ -43,13 +43,36 @@ declare module "stepwell" {
     taskTimeout?: Duration;
   }
 
-  export interface Trigger {
+  export type Trigger = EventTrigger | CronTrigger | IntervalTrigger;
+
+  export interface EventTrigger {
     /** Each message on `stepwell.trigger.<organization>.<event>` starts a run. */
     event: string;
     /** Instead, the event goes as this signal to the open run with the declared `workflowId`. */
     signal?: string;
     /** With `signal`: that run is started first if it is not open. */
     start?: boolean;
+  }
+
+  export interface ScheduleOptions {
+    /** Unique in the workflow. With one, the schedule stays paused and keeps its record when it is edited. */
+    name?: string;
+    /** For each run: up to 8 KiB of JSON. */
+    input?: unknown;
+    /** Which ticks run after downtime. The default is "latest"; "all" runs up to 1,000, in order. */
+    catchUp?: "latest" | "all" | "none";
+  }
+
+  export interface CronTrigger extends ScheduleOptions {
+    /** Five fields, or six with seconds first. */
+    cron: string;
+    /** Such as "Europe/Oslo". The default is UTC. */
+    timezone?: string;
+  }
+
+  export interface IntervalTrigger extends ScheduleOptions {
+    /** At least a second, counted from the deploy. */
+    every: Duration;
   }
 
   export interface WorkflowOptions extends RunOptions {
@@ -143,8 +166,10 @@ declare module "stepwell" {
     readonly version: string;
     /** The business key that the run was started with. */
     readonly workflowId?: string;
-    /** The message that started the run. Header names are in lower case. */
-    readonly trigger?: { event: string; headers: Record<string, string> };
+    /** The message or the tick that started the run. Header names are in lower case. */
+    readonly trigger?:
+      | { event: string; headers: Record<string, string>; schedule?: never; scheduledAt?: never; manual?: never }
+      | { schedule: string; scheduledAt: string; manual: boolean; event?: never; headers?: never };
     /** Of the chain. */
     readonly firstRunId: string;
     /** Of the run that was reset, or else its own. */

@@ -19,7 +19,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use commands::{
     approvals, backup, batches, bootstrap, control, dead_letters, dev, doctor, examples, logs, messages, project, redo,
-    run, runs, serve, show, workflows,
+    run, runs, schedules, serve, show, workflows,
 };
 
 #[global_allocator]
@@ -125,6 +125,9 @@ enum Command {
         "batches reset --workflow order --status failed --version published --dry-run",
     ))]
     Batches(Box<batches::Batches>),
+    /// Show, pause, resume or fire a schedule; alone, list the schedules
+    #[command(after_help = examples!("schedules", "schedules fire report nightly"))]
+    Schedules(schedules::Schedules),
     /// List, pause or resume the deployed workflows
     Workflows(workflows::Workflows),
     /// List trigger messages that could not be used
@@ -188,6 +191,7 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Approve(decide) => decide.execute("approved", json).await,
         Command::Reject(decide) => decide.execute("rejected", json).await,
         Command::Batches(batches) => batches.execute(json).await,
+        Command::Schedules(schedules) => schedules.execute(json).await,
         Command::Workflows(workflows) => workflows.execute(json).await,
         Command::Bootstrap(bootstrap) => bootstrap.execute(json),
         Command::Migrate(store) => backup::migrate(&store, json).await,

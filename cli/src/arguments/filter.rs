@@ -24,7 +24,7 @@ pub struct Filter {
     /// The version of the code that the run is on
     #[arg(long, value_name = "VERSION")]
     run_version: Option<String>,
-    /// What started it: api, trigger, workflow or rerun
+    /// What started it: api, trigger, schedule, workflow or rerun
     #[arg(long)]
     origin: Option<String>,
     /// Such as STEP_FAILED

@@ -45,6 +45,7 @@ impl Failure {
             (Code::RunNotFound, _) => "See: stepwell runs".to_owned(),
             (Code::ApprovalNotFound, _) => "See: stepwell approvals".to_owned(),
             (Code::BatchNotFound | Code::BatchEnded, _) => "See: stepwell batches".to_owned(),
+            (Code::ScheduleNotFound, _) => "See: stepwell schedules".to_owned(),
             (Code::StepNotFound, _) => "`stepwell show` lists a run's steps.".to_owned(),
             (Code::WorkflowIdInUse, Some(run)) => format!("To free the id: stepwell cancel {run}"),
             (Code::WorkflowIdReused, Some(run)) => format!("To repeat it all the same: stepwell rerun {run}"),

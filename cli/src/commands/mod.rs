@@ -14,6 +14,7 @@ pub mod project;
 pub mod redo;
 pub mod run;
 pub mod runs;
+pub mod schedules;
 pub mod serve;
 pub mod show;
 pub mod workflows;

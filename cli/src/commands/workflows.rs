@@ -2,6 +2,7 @@
 
 use clap::{Args, Subcommand};
 
+use super::schedules::rhythm;
 use crate::client::{Connection, Object};
 use crate::output;
 
@@ -54,13 +55,13 @@ impl Workflows {
             &list().await?,
             json,
             "workflows",
-            ["WORKFLOW", "STATUS", "VERSION", "PUBLISHED", "EVENTS"],
+            ["WORKFLOW", "STATUS", "VERSION", "PUBLISHED", "TRIGGERS"],
             |workflow| {
-                let events: Vec<String> =
-                    workflow.list("triggers").iter().map(|trigger| trigger.text("event")).collect();
+                let describe = |trigger: &Object| trigger.optional("event").unwrap_or_else(|| rhythm(trigger));
+                let triggers: Vec<String> = workflow.list("triggers").iter().map(describe).collect();
                 let [name, status, version, at] =
                     ["name", "status", "version", "publishedAt"].map(|field| workflow.text(field));
-                [name, status, version, at, events.join(", ")]
+                [name, status, version, at, triggers.join(", ")]
             },
         )
     }

@@ -17,6 +17,7 @@ mod identity;
 mod monitoring;
 mod outages;
 mod runaway;
+mod schedules;
 mod setup;
 mod state;
 mod triggers;

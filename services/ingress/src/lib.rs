@@ -5,6 +5,7 @@ mod batches;
 mod http;
 mod reads;
 mod redo;
+mod ticks;
 mod triggers;
 mod views;
 mod waiters;

@@ -37,7 +37,7 @@ static PENDING: LazyLock<Gauge> = LazyLock::new(|| gauge("triggers_pending", "Tr
 static OLDEST: LazyLock<Gauge> =
     LazyLock::new(|| gauge("triggers_oldest_seconds", "How long the oldest of those has waited"));
 
-/// Keeps a consumer and a worker of batches going for each organization, and measures their backlogs.
+/// Keeps a consumer and the workers of batches and ticks going for each organization, and measures their backlogs.
 pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
     LazyLock::force(&TAKEN);
     let mut consumers = BTreeMap::new();
@@ -50,9 +50,10 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
                 persist("set up a trigger stream", || triggers::create(&ingress.bus, name)).await;
                 let tenant = Tenant { organization: name.clone(), link: ingress.links.to(*shard) };
                 let batches = tokio::spawn(crate::batches::serve(ingress.clone(), tenant.clone()));
+                let ticks = tokio::spawn(crate::ticks::serve(ingress.clone(), tenant.clone()));
                 consumers.insert(
                     name.clone(),
-                    [tokio::spawn(consume(ingress.clone(), tenant)), batches].map(AbortOnDropHandle::new),
+                    [tokio::spawn(consume(ingress.clone(), tenant)), batches, ticks].map(AbortOnDropHandle::new),
                 );
             }
         }

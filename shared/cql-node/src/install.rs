@@ -61,11 +61,15 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn cache() -> Result<PathBuf> {
+/// Where the tools that tests need are kept.
+pub fn user_cache() -> Option<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.context("there is no cache folder to install Cassandra in; set HOME or XDG_CACHE_HOME")?;
-    Ok(cache.join(format!("stepwell/cassandra-{VERSION}")))
+    Some(cache.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("stepwell"))
+}
+
+fn cache() -> Result<PathBuf> {
+    let cache = user_cache().context("there is no cache folder to install Cassandra in; set HOME or XDG_CACHE_HOME")?;
+    Ok(cache.join(format!("cassandra-{VERSION}")))
 }
 
 fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {

@@ -7,7 +7,7 @@ mod process;
 use std::env;
 use std::io::Write as _;
 
-pub use install::available;
+pub use install::{available, user_cache};
 pub use node::{Node, Options};
 
 /// The variable with the URL of a server on which tests may create keyspaces.

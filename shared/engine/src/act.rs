@@ -53,6 +53,7 @@ impl Decider<'_> {
             }
             Action::Redo(redo) => self.redo(id, *redo, &cause),
             Action::StartBatch(order) => Ok(Receipt::of(self.start_batch(id, *order, &cause)?, true)),
+            Action::Schedule { workflow, name, order } => self.order_schedule(id, (workflow, name), order, cause),
             Action::StopBatch(batch) => Ok(acted_on(self.stop_batch(&cause.organization, batch)?)),
         }
     }

@@ -9,6 +9,8 @@ use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Published, Ref
 /// So that an event's receipt fits in a message.
 const WORKFLOWS_PER_EVENT_MAX: usize = 500;
 const PAGE_LENGTH: usize = 40;
+/// Schedules' inputs can make a definition large.
+const PAGE_BYTES: usize = 256 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -56,7 +58,8 @@ impl Catalog {
     pub fn page(&self, get: &GetWorkflows) -> Vec<Published> {
         let Some(organization) = self.organizations.get(&get.organization) else { return Vec::new() };
         let workflows = organization.workflows.range(get.from.clone()..);
-        workflows.filter_map(|(_, workflow)| workflow.published.clone()).take(PAGE_LENGTH).collect()
+        let page: Vec<_> = workflows.filter_map(|(_, workflow)| workflow.published.clone()).take(PAGE_LENGTH).collect();
+        stepwell_model::pieces(&page, PAGE_BYTES, stepwell_model::codec::length).next().unwrap_or_default().to_vec()
     }
 
     pub fn is_paused(&self, organization: &str, workflow: &str) -> bool {

@@ -20,6 +20,7 @@ mod read;
 mod rebuild;
 mod recent;
 mod report;
+mod schedules;
 mod start;
 mod state;
 mod tick;
@@ -82,6 +83,8 @@ impl Decider<'_> {
             Command::GetState(get) => Reply::GetState(state.writes.since_recorded(&get.0)),
             Command::GetApprovals(get) => Reply::GetApprovals(read::approvals(state, &get)),
             Command::GetBatches(get) => Reply::GetBatches(state.batches.list(&get)),
+            Command::GetSchedules(get) => Reply::GetSchedules(state.indexes.schedules.page(&get.0)),
+            Command::InformTicks(inform) => Reply::InformTicks(self.inform_ticks(inform)),
             Command::GetVersion(get) => {
                 Reply::GetVersion(state.catalog.version(&get.organization, &get.workflow, &get.version).cloned())
             }
@@ -92,7 +95,7 @@ impl Decider<'_> {
             Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get)),
             Command::GetLimits(_) => Reply::GetLimits(self.context.limits.clone()),
         };
-        events.into_iter().for_each(|event| self.emit(event));
+        events.into_iter().for_each(|event| self.change_catalog(event));
         reply
     }
 

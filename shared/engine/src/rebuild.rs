@@ -9,10 +9,10 @@ impl Decider<'_> {
     pub fn settle(&mut self) {
         let Some(rebuild) = self.state.rebuild.filter(|rebuild| !rebuild.settled) else { return };
         let cause = if rebuild.restored { "the engine was restored from a backup" } else { "NATS lost its data" };
-        let message = format!(
-            "{cause}, and what happened between {} and {} is unknown; this run may have changed something in that time",
-            rebuild.recorded_until, rebuild.at,
-        );
+        let unknown =
+            format!("{cause}, and what happened between {} and {} is unknown", rebuild.recorded_until, rebuild.at);
+        self.settle_schedules(rebuild, &unknown);
+        let message = format!("{unknown}; this run may have changed something in that time");
         let failed = Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "ProgressUnknown", message)));
         let mut open: Vec<RunId> = self.state.runs().filter(|run| run.is_open()).map(|run| run.id).collect();
         open.sort();

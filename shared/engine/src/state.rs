@@ -45,6 +45,7 @@ pub(crate) struct Indexes {
     pub timers: BTreeSet<(Timestamp, RunId)>,
     pub organizations: HashMap<Name, OpenRuns>,
     pub listening: Listening,
+    pub schedules: crate::schedules::Schedules,
     counts: Counts,
 }
 
@@ -68,7 +69,7 @@ pub struct Counts {
     pub unrecorded_bytes: usize,
 }
 
-fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
+pub(crate) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
     if present {
         set.insert(item)
     } else {
@@ -93,6 +94,7 @@ impl Indexes {
 
     /// What any fact may change.
     fn phase(&mut self, run: &Run, present: bool) {
+        self.schedules.count(run, present);
         let counted = match run.status() {
             Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
             Status::Running => &mut self.counts.running,
@@ -129,6 +131,7 @@ impl State {
         state.triggers_taken = snapshot.triggers_taken;
         snapshot.broadcasts.into_values().for_each(|broadcast| state.indexes.listening.keep(broadcast));
         snapshot.batches.into_values().flatten().for_each(|job| state.batches.put(job));
+        snapshot.schedules.into_values().flatten().for_each(|schedule| state.indexes.schedules.put(*schedule));
         snapshot.open_runs.into_values().for_each(|run| state.add_run(*run));
         state
     }
@@ -161,6 +164,8 @@ impl State {
                 self.organizations.apply(organization, settings, position)
             }
             Event::BatchDropped(id) => self.batches.remove(id),
+            Event::Schedule(schedule) => self.indexes.schedules.put(*schedule),
+            Event::ScheduleDropped(id) => self.indexes.schedules.remove(&id),
             Event::Lease(_) | Event::DeadLetter(_) => {}
         }
     }
@@ -287,6 +292,6 @@ impl State {
 
     /// When a tick next has something to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.indexes.timers.first().map(|(due, _)| *due)
+        self.indexes.timers.first().map(|(due, _)| *due).into_iter().chain(self.indexes.schedules.next_timer()).min()
     }
 }

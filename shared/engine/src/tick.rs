@@ -19,7 +19,7 @@ pub enum Due {
 }
 
 impl Decider<'_> {
-    /// Deals with a bounded number of runs, and gives whether there were any.
+    /// Deals with a bounded number of runs and schedules, and gives whether there were any.
     pub fn tick(&mut self, due: Due) -> bool {
         let is_lost = |run: &&Run| matches!(run.phase, Phase::Claimed { holder, .. } if (self.context.is_silent)(holder.executor));
         let timers = self.state.indexes.timers.iter().take_while(|(due, _)| *due <= self.context.now);
@@ -33,7 +33,8 @@ impl Decider<'_> {
                 Due::SilentHolders => self.lose_holder(id),
             }
         }
-        !runs.is_empty()
+        let ticked = matches!(due, Due::Timers) && self.tick_schedules();
+        ticked || !runs.is_empty()
     }
 
     fn fire_timers(&mut self, id: RunId) {

@@ -41,6 +41,7 @@ pub enum Action {
     Redo(Box<Redo>),
     StartBatch(Box<BatchOrder>),
     StopBatch(RunId),
+    Schedule { workflow: Name, name: Name, order: crate::ScheduleOrder },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

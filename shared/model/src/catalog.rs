@@ -42,6 +42,8 @@ pub struct Definition {
     pub options: RunOptions,
     /// Its code may wait for events.
     pub listens: bool,
+    #[serde(default)]
+    pub schedules: Vec<crate::ScheduleRule>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,7 +53,6 @@ pub enum Program {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a trigger such as { event: \"order.placed\" }")]
 pub struct TriggerRule {
     pub event: Name,
     /// The event goes to the run with the workflow's id as this signal.
@@ -105,6 +106,10 @@ pub enum Role {
 /// Workflow names go into URL paths and NATS subjects as they are.
 pub fn check_workflow_name(name: &str) -> Result<(), String> {
     check_dotted("a workflow name", name, "-_")
+}
+
+pub(crate) fn check_schedule_name(name: &str) -> Result<(), String> {
+    check_dotted("a schedule's name", name, "-_")
 }
 
 /// An organization's name is one token of a NATS subject, and part of a stream's name.

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::action::{Act, Acted, Evidence, NotDone, Target};
+use crate::action::{Act, Acted, Evidence, NotDone, Target, Wanted};
 use crate::query::{Cursor, ListRuns, Page};
 use crate::{
     ApiKey, ApprovalId, BatchJob, Change, Digest, Document, Fact, Holder, Limits, Name, NodeId, Organization, Position,
@@ -52,6 +52,8 @@ commands! {
     GetApprovals -> Vec<(Timestamp, ApprovalId)>,
     GetBatches -> Vec<BatchJob>,
     AdvanceBatch -> Option<Box<BatchJob>>,
+    GetSchedules -> Vec<crate::Schedule>,
+    InformTicks -> Wanted,
     GetOpenRuns -> Page<Run>,
     GetKey -> Option<(ApiKey, Shard)>,
     GetOrganizations -> Vec<Organization>,
@@ -278,6 +280,17 @@ pub struct BatchPage {
     pub next: Option<Cursor>,
     pub runs: u64,
     pub last_skip: Option<String>,
+}
+
+/// A page of one organization's schedules, from this one on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetSchedules(pub crate::ScheduleId);
+
+/// Brings evidence to the ticks that a reuse policy holds up. Gives what such ticks still want.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InformTicks {
+    pub organization: Name,
+    pub evidence: Evidence,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,5 +1,8 @@
 //! Times that recur.
 
+use croner::parser::{CronParser, FixedTimeRule, Year};
+use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, Timestamp, shorten};
@@ -19,29 +22,49 @@ impl Cron {
     }
 
     pub fn after(&self, time: Timestamp) -> Result<Timestamp, String> {
+        let next = self.calendar()?.after(time);
+        next.ok_or_else(|| format!("{:?} is not a cron expression with a next time", self.expression))
+    }
+
+    pub(crate) fn calendar(&self) -> Result<Calendar, String> {
         let Self { expression, timezone } = self;
-        let zone = jiff::tz::TimeZone::get(timezone)
-            .map_err(|_| format!("{timezone:?} is not a time zone such as \"Europe/Oslo\""))?;
-        let faulty = |error| format!("{expression:?} is not a cron expression with a next time: {error}");
-        let second = jiff::Timestamp::from_second(time.0 / 1_000_000).unwrap_or(jiff::Timestamp::MAX);
-        let pattern: croner::Cron = expression.parse().map_err(faulty)?;
-        let next = pattern.find_next_occurrence(&second.to_zoned_datetime(zone), false).map_err(faulty)?;
-        Ok(Timestamp(next.timestamp().as_microsecond()))
+        let zone =
+            TimeZone::get(timezone).map_err(|_| format!("{timezone:?} is not a time zone such as \"Europe/Oslo\""))?;
+        // As in a crontab, either day field is enough unless one begins with a star, be it `*/2`.
+        let mut days = expression.split_whitespace().rev().step_by(2).take(2);
+        let parser = CronParser::builder()
+            .dom_and_dow(days.any(|field| field.starts_with('*')))
+            // By default `30 2,14 * * *` would count as an interval, and fire twice or never at a clock change.
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .year(Year::Disallowed)
+            .build();
+        let pattern =
+            parser.parse(expression).map_err(|error| format!("{expression:?} is not a cron expression: {error}"))?;
+        Ok(Calendar { pattern, zone })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A [`Cron`] that is parsed once for many searches.
+pub(crate) struct Calendar {
+    pattern: croner::Cron,
+    zone: TimeZone,
+}
 
-    #[test]
-    fn next_times() {
-        let now: Timestamp = "2030-01-31T09:00:00.5Z".parse().unwrap();
-        let next = |expression, zone| Cron::new(expression, zone, now).map(|cron| cron.after(now).unwrap().to_string());
-        assert_eq!(next("0 9 * * *", None).unwrap(), "2030-02-01T09:00:00.000Z");
-        assert_eq!(next("0 9 * * *", Some("America/New_York")).unwrap(), "2030-01-31T14:00:00.000Z");
-        assert_eq!(next("* * * * * *", None).unwrap(), "2030-01-31T09:00:01.000Z");
-        assert!(next("0 9 * * *", Some("Mars")).unwrap_err().contains("time zone"));
-        assert!(next("61 * * * *", None).is_err() && next("0 0 30 2 *", None).is_err());
+impl Calendar {
+    pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
+        self.pattern.find_next_occurrence(&self.second_of(time), false).ok().map(timestamp)
     }
+
+    pub fn at_or_before(&self, time: Timestamp) -> Option<Timestamp> {
+        self.pattern.find_previous_occurrence(&self.second_of(time), true).ok().map(timestamp)
+    }
+
+    fn second_of(&self, time: Timestamp) -> ZonedDateTime {
+        let second = jiff::Timestamp::from_second(time.0 / 1_000_000).unwrap_or(jiff::Timestamp::MAX);
+        second.to_zoned_datetime(self.zone.clone())
+    }
+}
+
+fn timestamp(time: ZonedDateTime) -> Timestamp {
+    Timestamp(time.timestamp().as_microsecond())
 }

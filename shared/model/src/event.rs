@@ -59,6 +59,8 @@ pub enum Event {
     State(StateKey, Change),
     Batch(Box<BatchJob>),
     BatchDropped(RunId),
+    Schedule(Box<crate::Schedule>),
+    ScheduleDropped(crate::ScheduleId),
     OrganizationSet(Name, crate::OrganizationSettings),
 }
 

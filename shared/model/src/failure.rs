@@ -49,6 +49,7 @@ pub enum Code {
     ApprovalDecided,
     BatchNotFound,
     BatchEnded,
+    ScheduleNotFound,
     QueryNotFound,
     QueryFailed,
     UpdateRejected,

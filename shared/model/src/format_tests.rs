@@ -220,6 +220,7 @@ fn events() -> Vec<Event> {
         workflow_id,
         options: options(),
         listens: false,
+        schedules: Vec::new(),
     };
     let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
     let filter =

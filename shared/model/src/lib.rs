@@ -23,14 +23,19 @@ mod id;
 mod limits;
 mod options;
 mod run;
+mod schedule;
 mod snapshot;
 mod status;
 mod terms;
+mod ticks;
 mod ties;
 mod trace;
+mod triggers;
 mod value;
 mod weight;
 
+#[cfg(test)]
+mod cron_tests;
 #[cfg(test)]
 mod format_tests;
 
@@ -47,9 +52,11 @@ pub use id::*;
 pub use limits::*;
 pub use options::*;
 pub use run::*;
+pub use schedule::*;
 pub use snapshot::*;
 pub use status::*;
 pub use terms::*;
+pub use ticks::*;
 pub use ties::*;
 pub use time::Timestamp;
 pub use trace::*;

@@ -115,7 +115,7 @@ with_run_options! {
     struct WorkflowOptions {
         name: Name,
         #[serde(default)]
-        triggers: Vec<TriggerRule>,
+        triggers: Vec<crate::triggers::TriggerOptions>,
         #[serde(default)]
         read_only: bool,
         workflow_id: Option<Template>,
@@ -129,7 +129,8 @@ impl Definition {
         if given.triggers.len() > TRIGGERS_MAX {
             return Err(format!("limit triggersPerWorkflow={TRIGGERS_MAX} was reached by {}", given.triggers.len()));
         }
-        for TriggerRule { event, signal, start } in &given.triggers {
+        let (triggers, schedules) = crate::triggers::rules(&given.triggers)?;
+        for TriggerRule { event, signal, start } in &triggers {
             check_event_name(event)?;
             match signal {
                 Some(_) if given.workflow_id.is_none() => {
@@ -143,8 +144,8 @@ impl Definition {
             }
         }
         let options = given.run_options()?;
-        let WorkflowOptions { name, triggers, read_only, workflow_id, .. } = given;
-        Ok(Self { name, triggers, read_only, workflow_id, options, listens: false })
+        let WorkflowOptions { name, read_only, workflow_id, .. } = given;
+        Ok(Self { name, triggers, read_only, workflow_id, options, listens: false, schedules })
     }
 }
 

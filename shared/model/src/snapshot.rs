@@ -33,6 +33,9 @@ pub struct Snapshot {
     pub broadcasts: BTreeMap<Timestamp, Broadcast>,
     /// Nothing for one that was dropped.
     pub batches: BTreeMap<RunId, Option<BatchJob>>,
+    /// Likewise.
+    #[serde(default)]
+    pub schedules: BTreeMap<crate::ScheduleId, Option<Box<crate::Schedule>>>,
 }
 
 /// By organization and stream. Sequences are taken nearly in order, so each set stays a few ranges.
@@ -61,6 +64,8 @@ impl Snapshot {
             Event::Broadcast(broadcast) => return drop(self.broadcasts.insert(broadcast.at, (**broadcast).clone())),
             Event::Batch(job) => return drop(self.batches.insert(job.id, Some((**job).clone()))),
             Event::BatchDropped(id) => return drop(self.batches.insert(*id, None)),
+            Event::Schedule(schedule) => return drop(self.schedules.insert(schedule.id(), Some(schedule.clone()))),
+            Event::ScheduleDropped(id) => return drop(self.schedules.insert(id.clone(), None)),
             Event::Run { .. } | Event::DeadLetter(_) | Event::Lease(_) | Event::Receipt { .. } | Event::State(..) => {
                 return;
             }
@@ -84,6 +89,8 @@ impl Snapshot {
         }
         self.batches.extend(later.batches);
         self.batches.retain(|_, job| job.is_some());
+        self.schedules.extend(later.schedules);
+        self.schedules.retain(|_, schedule| schedule.is_some());
         self.broadcasts.extend(later.broadcasts);
         if let Some((&newest, _)) = self.broadcasts.last_key_value() {
             self.broadcasts = self.broadcasts.split_off(&Timestamp(newest.0 - LOOK_BACK.as_micros() as i64));

@@ -26,12 +26,15 @@ export function encode(value, describe) {
  * @param {() => string} describe
  */
 export function optionsJson(options, describe) {
+  /** @type {(value: unknown) => unknown} */
+  const within = (value) => (typeof value === "object" && value !== null ? withUnits(value) : value);
   /** @type {(fields: object) => object} */
   const withUnits = (fields) =>
     Object.fromEntries(
       Object.entries(fields).map(([key, value]) => {
-        if (key === "retry" && typeof value === "object" && value !== null) return [key, withUnits(value)];
-        return [key, typeof value === "number" && /^delay$|Timeout$|Interval$/.test(key) ? `${Math.ceil(value)}ms` : value];
+        if (key === "retry") return [key, within(value)];
+        if (key === "triggers" && Array.isArray(value)) return [key, value.map(within)];
+        return [key, typeof value === "number" && /^delay$|^every$|Timeout$|Interval$/.test(key) ? `${Math.ceil(value)}ms` : value];
       }),
     );
   return /** @type {string} */ (encode(withUnits(options), describe));

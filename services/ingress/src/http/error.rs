@@ -58,6 +58,7 @@ impl IntoResponse for ApiError {
             | Code::StepNotFound
             | Code::ApprovalNotFound
             | Code::BatchNotFound
+            | Code::ScheduleNotFound
             | Code::QueryNotFound => (StatusCode::NOT_FOUND, None),
             Code::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, None),
             Code::WorkflowIdInUse

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use stepwell_model::action::Target;
 use stepwell_model::query::{Cursor, Listing};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Code, Limits, MIB, Refusal, check_length};
+use stepwell_model::{Code, Limits, MIB, Name, Refusal, check_length};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
@@ -58,6 +58,18 @@ impl<S: Sync> FromRequestParts<S> for Segment {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         Ok(Self(path_part(parts, "name").await?.unwrap_or_default()))
+    }
+}
+
+/// The path's `{workflow}` and `{name}`.
+pub(super) struct SchedulePath(pub Name, pub Name);
+
+impl<S: Sync> FromRequestParts<S> for SchedulePath {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let workflow = path_part(parts, "workflow").await?.unwrap_or_default();
+        Ok(Self(workflow.into(), path_part(parts, "name").await?.unwrap_or_default().into()))
     }
 }
 

@@ -12,6 +12,7 @@ mod history;
 mod input;
 mod posted;
 mod runs;
+mod schedules;
 mod start;
 mod stream;
 mod workflows;
@@ -67,6 +68,11 @@ pub(crate) fn routes(ingress: Arc<Ingress>) -> Router {
         .route("/v1/events/{*name}", post(start::emit))
         .route("/v1/approvals", get(approvals::list))
         .route("/v1/approvals/{name}", get(approvals::get).post(approvals::decide))
+        .route("/v1/schedules", get(schedules::list))
+        .route("/v1/schedules/{workflow}/{name}", get(schedules::get))
+        .route("/v1/schedules/{workflow}/{name}/pause", post(schedules::set_paused::<true>))
+        .route("/v1/schedules/{workflow}/{name}/resume", post(schedules::set_paused::<false>))
+        .route("/v1/schedules/{workflow}/{name}/fire", post(schedules::fire))
         .route("/v1/batches", get(batches::list).post(batches::start))
         .route("/v1/batches/{name}", get(batches::get))
         .route("/v1/batches/{name}/stop", post(batches::stop))

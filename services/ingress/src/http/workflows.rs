@@ -17,6 +17,7 @@ use super::input::{Segment, parse_object};
 use super::{Answer, Shared};
 use crate::Tenant;
 use crate::reads::patiently;
+use crate::views::RuleView;
 
 /// Sources have a lower limit of their own; JSON's escapes make them longer.
 const BODY_BYTES_MAX: usize = 32 * MIB;
@@ -97,7 +98,8 @@ fn describe(version: &Version) -> serde_json::Value {
         Some(signal) => json!({ "event": event, "signal": signal, "start": start }),
         None => json!({ "event": event }),
     };
-    let triggers: Vec<_> = triggers.iter().map(trigger).collect();
+    let schedules = version.definition.schedules.iter().map(|rule| json!(RuleView::from(rule)));
+    let triggers: Vec<_> = triggers.iter().map(trigger).chain(schedules).collect();
     let mut description = json!({ "name": name, "version": version.id, "triggers": triggers, "readOnly": read_only });
     workflow_id.iter().for_each(|template| description["workflowId"] = json!(template));
     description

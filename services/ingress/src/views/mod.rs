@@ -2,6 +2,7 @@
 
 mod facts;
 mod run;
+mod schedule;
 mod steps;
 
 use serde::Serialize;
@@ -10,6 +11,7 @@ use stepwell_model::{Code, Failure, Refusal};
 
 pub(crate) use facts::{log_line, request, timeline_event};
 pub(crate) use run::RunView;
+pub(crate) use schedule::{RuleView, ScheduleView};
 pub(crate) use steps::steps;
 
 /// A stored value goes into an answer as its own bytes, so that no digit or escape changes.

@@ -1,0 +1,111 @@
+//! What deploys, operators and rebuilds do to schedules.
+
+use stepwell_model::action::NotDone;
+use stepwell_model::{Event, Name, Rebuild, Receipt, RunId, Schedule, ScheduleId, ScheduleOrder};
+
+use super::ticking::Firing;
+use crate::Decider;
+use crate::start::Cause;
+
+impl Decider<'_> {
+    /// Emits a change to the catalog, and what follows from it for schedules.
+    pub(crate) fn change_catalog(&mut self, event: Event) {
+        let (follow, organization, workflow): (fn(&mut Self, &Name, &Name), _, _) = match &event {
+            Event::VersionPublished { organization, workflow, .. } => {
+                (Self::declare_schedules, organization.clone(), workflow.clone())
+            }
+            Event::WorkflowPaused { organization, workflow, paused: false } => {
+                (Self::release_restored, organization.clone(), workflow.clone())
+            }
+            _ => return self.emit(event),
+        };
+        self.emit(event);
+        follow(self, &organization, &workflow);
+    }
+
+    fn declare_schedules(&mut self, organization: &Name, workflow: &Name) {
+        let published = self.published(organization, workflow).expect("it was just published");
+        let (rules, now) = (published.definition.schedules.clone(), self.context.now);
+        let mut before = self.state.indexes.schedules.of_workflow(organization, workflow);
+        for rule in rules {
+            let old = before.extract_if(.., |old| old.rule.name == rule.name).next();
+            let new = |from| Schedule::new(organization.clone(), workflow.clone(), rule.clone(), from);
+            match old {
+                None => self.change_schedule(new(now)),
+                Some(old) if old.rule == rule => {}
+                Some(mut old) => {
+                    if !old.paused {
+                        old.skip_until(now, "a deploy changed the schedule first");
+                    }
+                    // A new leader's clock may be behind the last tick that ran.
+                    let from = old.last_run.map_or(now, |run| run.scheduled_at.max(now));
+                    let Schedule { paused, restored, last_run, skipped, skips, .. } = old;
+                    self.change_schedule(Schedule { paused, restored, last_run, skipped, skips, ..new(from) });
+                }
+            }
+        }
+        before.into_iter().for_each(|removed| self.emit(Event::ScheduleDropped(removed.id())));
+    }
+
+    fn release_restored(&mut self, organization: &Name, workflow: &Name) {
+        let schedules = self.state.indexes.schedules.of_workflow(organization, workflow);
+        for mut schedule in schedules.into_iter().filter(|schedule| schedule.restored) {
+            if !schedule.paused {
+                schedule.skip_until(self.context.now, "its workflow was paused after a restore");
+            }
+            self.change_schedule(Schedule { restored: false, ..schedule });
+        }
+    }
+
+    /// `unknown` says which stretch of the past is lost, and why.
+    pub(crate) fn settle_schedules(&mut self, rebuild: Rebuild, unknown: &str) {
+        let reason = format!("{unknown}; ticks may have run in that time");
+        for mut schedule in self.state.indexes.schedules.all.values().cloned().collect::<Vec<_>>() {
+            if !schedule.paused {
+                schedule.skip_until(rebuild.at, &reason);
+            }
+            // The original may be running still, and its ticks must not pile up here.
+            schedule.restored |=
+                rebuild.restored && self.state.catalog.is_paused(&schedule.organization, &schedule.workflow);
+            self.change_schedule(schedule);
+        }
+    }
+
+    /// `run` is for the run that a firing begins.
+    pub(crate) fn order_schedule(
+        &mut self,
+        run: RunId,
+        (workflow, name): (Name, Name),
+        order: ScheduleOrder,
+        Cause { organization, trace, evidence, .. }: Cause,
+    ) -> Result<Receipt, NotDone> {
+        let (id, now) = (ScheduleId { organization, workflow, name }, self.context.now);
+        let mut schedule = self.state.indexes.schedules.all.get(&id).ok_or_else(|| id.not_found())?.clone();
+        let mut receipt = Receipt::default();
+        match order {
+            ScheduleOrder::Pause if !schedule.paused => {
+                schedule.skip_until(now, "the schedule was paused first");
+                schedule.paused = true;
+            }
+            ScheduleOrder::Resume if schedule.paused => {
+                if schedule.next <= now {
+                    schedule.next = schedule.ticks().after(now);
+                }
+                schedule.paused = false;
+            }
+            ScheduleOrder::Pause | ScheduleOrder::Resume => {}
+            ScheduleOrder::Fire => {
+                receipt =
+                    self.fire(&mut schedule, Firing { run, scheduled_at: now, by_hand: true, trace, evidence })?;
+            }
+        }
+        self.change_schedule(schedule);
+        Ok(receipt)
+    }
+
+    fn change_schedule(&mut self, schedule: Schedule) {
+        if self.state.indexes.schedules.all.get(&schedule.id()) != Some(&schedule) {
+            self.emit(Event::Schedule(Box::new(schedule)));
+        }
+    }
+}

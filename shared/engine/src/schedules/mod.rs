@@ -1,0 +1,88 @@
+//! The records of schedules, and when each is next due.
+
+mod changes;
+mod ticking;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use stepwell_model::{CatchUp, Name, Origin, Run, Schedule, ScheduleId, Status, Timestamp};
+
+use crate::state::set;
+
+/// Even the largest fit in a message.
+const PAGE_LENGTH: usize = 24;
+
+#[derive(Default)]
+pub(crate) struct Schedules {
+    all: BTreeMap<ScheduleId, Schedule>,
+    timers: BTreeSet<(Timestamp, ScheduleId)>,
+    /// Those whose tick waits for evidence, with the workflow id that it is about.
+    uninformed: BTreeMap<ScheduleId, String>,
+    /// How many runs of each are queued, if any is.
+    queued: HashMap<ScheduleId, usize>,
+}
+
+impl Schedules {
+    pub fn put(&mut self, schedule: Schedule) {
+        let id = schedule.id();
+        self.remove(&id);
+        if let Some(workflow_id) = schedule.hitch.as_ref().and_then(|hitch| hitch.look_up.clone()) {
+            self.uninformed.insert(id.clone(), workflow_id);
+        }
+        self.all.insert(id.clone(), schedule);
+        self.timer(&id, true);
+    }
+
+    pub fn remove(&mut self, id: &ScheduleId) {
+        self.timer(id, false);
+        self.uninformed.remove(id);
+        self.all.remove(id);
+    }
+
+    /// Adds a run as it is now, or takes it out again.
+    pub fn count(&mut self, run: &Run, present: bool) {
+        if run.origin != Origin::Schedule || run.status() != Status::Queued {
+            return;
+        }
+        let (organization, workflow) = (run.organization.clone(), run.workflow.clone());
+        let id = ScheduleId { organization, workflow, name: run.origin_ref.clone() };
+        self.timer(&id, false);
+        let before = self.queued.remove(&id).unwrap_or(0);
+        let after = if present { before + 1 } else { before - 1 };
+        self.queued.extend((after > 0).then(|| (id.clone(), after)));
+        self.timer(&id, true);
+    }
+
+    fn timer(&mut self, id: &ScheduleId, present: bool) {
+        if let Some(schedule) = self.all.get(id).filter(|schedule| self.may_tick(id, schedule)) {
+            let due = schedule.hitch.as_ref().map_or(schedule.next, |hitch| hitch.retry_at);
+            set(&mut self.timers, (due, id.clone()), present);
+        }
+    }
+
+    /// With `all`, a tick waits for the run before it to leave the line, which keeps them in order with no polling.
+    fn may_tick(&self, id: &ScheduleId, schedule: &Schedule) -> bool {
+        schedule.is_ticking() && !(schedule.rule.catch_up == CatchUp::All && self.queued.contains_key(id))
+    }
+
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub fn page(&self, from: &ScheduleId) -> Vec<Schedule> {
+        self.onwards(from).take(PAGE_LENGTH).cloned().collect()
+    }
+
+    fn of_workflow(&self, organization: &Name, workflow: &Name) -> Vec<Schedule> {
+        let first =
+            ScheduleId { organization: organization.clone(), workflow: workflow.clone(), name: Name::default() };
+        self.onwards(&first).take_while(|schedule| schedule.workflow == *workflow).cloned().collect()
+    }
+
+    /// To the last of its organization.
+    fn onwards(&self, from: &ScheduleId) -> impl Iterator<Item = &Schedule> {
+        let later = self.all.range(from..).map(|(_, schedule)| schedule);
+        later.take_while(|schedule| schedule.organization == from.organization)
+    }
+}

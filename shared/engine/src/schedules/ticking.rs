@@ -1,0 +1,156 @@
+//! Running or skipping the ticks that are due.
+
+use std::time::Duration;
+
+use stepwell_model::action::{Evidence, NotDone, Wanted};
+use stepwell_model::command::InformTicks;
+use stepwell_model::{
+    CatchUp, Code, Document, Event, Hitch, Launch, Origin, Receipt, RunId, Schedule, ScheduleId, ScheduledRun,
+    Timestamp, Trace, Value,
+};
+
+use crate::Decider;
+use crate::act::found;
+use crate::start::{Cause, in_use};
+
+/// Keeps room in each commit for commands and runs' timers, however many schedules are due at once.
+const SCHEDULES_MAX: usize = 32;
+/// Of the missed ticks that `all` runs.
+const OWED_MAX: usize = 1000;
+/// A tick that is later than this was missed.
+const GRACE: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// Keeps the longest pause within [`GRACE`].
+const DOUBLINGS_MAX: u32 = 4;
+
+/// What starts a run of a schedule.
+pub(super) struct Firing {
+    pub run: RunId,
+    pub scheduled_at: Timestamp,
+    pub by_hand: bool,
+    pub trace: Option<Trace>,
+    pub evidence: Evidence,
+}
+
+impl Decider<'_> {
+    /// Deals with one tick each of a bounded number of schedules, and gives whether there were any.
+    pub(crate) fn tick_schedules(&mut self) -> bool {
+        let timers = self.state.indexes.schedules.timers.iter().take_while(|(due, _)| *due <= self.context.now);
+        let due: Vec<ScheduleId> = timers.map(|(_, id)| id.clone()).take(SCHEDULES_MAX).collect();
+        due.iter().for_each(|id| self.take_tick(id, Evidence::default()));
+        !due.is_empty()
+    }
+
+    pub(crate) fn inform_ticks(&mut self, InformTicks { organization, evidence }: InformTicks) -> Wanted {
+        let first = ScheduleId { organization, ..ScheduleId::default() };
+        let waiting = |decider: &Self| -> Vec<(ScheduleId, String)> {
+            let schedules = &decider.state.indexes.schedules;
+            (schedules.uninformed.range(&first..))
+                .take_while(|(id, _)| id.organization == first.organization)
+                .filter(|(id, _)| schedules.may_tick(id, &schedules.all[*id]))
+                .map(|(id, workflow_id)| (id.clone(), workflow_id.clone()))
+                .take(SCHEDULES_MAX)
+                .collect()
+        };
+        for (id, workflow_id) in waiting(self) {
+            if found(&evidence.workflow_ids, &workflow_id).is_some() {
+                self.take_tick(&id, evidence.clone());
+            }
+        }
+        Wanted { workflow_ids: waiting(self).into_iter().map(|(_, id)| id).collect(), ..Wanted::default() }
+    }
+
+    fn take_tick(&mut self, id: &ScheduleId, evidence: Evidence) {
+        let (schedules, now) = (&self.state.indexes.schedules, self.context.now);
+        let mut schedule = schedules.all[id].clone();
+        // An earlier tick of this commit may have queued a run of it, and a new leader's clock may be behind.
+        if !schedules.may_tick(id, &schedule) || schedule.next > now {
+            return;
+        }
+        let tries = schedule.hitch.as_ref().map_or(0, |hitch| hitch.tries);
+        pass_over_missed(&mut schedule, now);
+        let tick = schedule.next;
+        let due = schedule.hitch.as_ref().map_or(tick, |hitch| hitch.retry_at);
+        if schedule.rule.catch_up == CatchUp::None && now.since(due) > GRACE {
+            schedule.skip_until(tick, "missed, and catchUp is none");
+        } else if schedules.queued.contains_key(id) {
+            schedule.skip_until(tick, "an earlier run was still queued");
+        } else {
+            self.run_tick(&mut schedule, tries, evidence);
+        }
+        self.emit(Event::Schedule(Box::new(schedule)));
+    }
+
+    /// `tries` have met a hitch in a row.
+    fn run_tick(&mut self, schedule: &mut Schedule, tries: u32, evidence: Evidence) {
+        let tick = schedule.next;
+        let firing = Firing { run: self.new_id(), scheduled_at: tick, by_hand: false, trace: None, evidence };
+        let not_done = match self.fire(schedule, firing) {
+            Ok(Receipt { created: true, .. }) => {
+                (schedule.next, schedule.hitch) = (schedule.ticks().after(tick), None);
+                return;
+            }
+            Ok(Receipt { runs, .. }) => {
+                in_use(self.run(runs[0]).workflow_id.as_deref().unwrap_or_default(), runs[0]).into()
+            }
+            Err(not_done) => not_done,
+        };
+        let (reason, look_up) = match not_done {
+            NotDone::Refused(refusal) if refusal.code == Code::Overloaded => (refusal.message, None),
+            // Otherwise a declared workflow id would let only the first of the missed ticks run.
+            NotDone::Refused(refusal)
+                if refusal.code == Code::WorkflowIdInUse
+                    && schedule.rule.catch_up == CatchUp::All
+                    && refusal.run.is_some_and(|open| self.is_run_of(open, schedule)) =>
+            {
+                (refusal.message, None)
+            }
+            NotDone::Refused(refusal) => return schedule.skip_until(tick, &refusal.message),
+            NotDone::LookUp(mut wanted) => {
+                ("the reusePolicy needs an answer from the store".to_owned(), wanted.workflow_ids.pop())
+            }
+            NotDone::Later | NotDone::ByReference => ("the store is behind".to_owned(), None),
+        };
+        let retry_at = self.context.now + FIRST_PAUSE * (1 << tries.min(DOUBLINGS_MAX));
+        schedule.hitch = Some(Hitch { reason, tries: tries.saturating_add(1), retry_at, look_up });
+    }
+
+    fn is_run_of(&self, id: RunId, schedule: &Schedule) -> bool {
+        let run = self.run(id);
+        run.origin == Origin::Schedule && run.workflow == schedule.workflow && run.origin_ref == schedule.rule.name
+    }
+
+    pub(super) fn fire(&mut self, schedule: &mut Schedule, firing: Firing) -> Result<Receipt, NotDone> {
+        let (Firing { run, scheduled_at, by_hand, trace, evidence }, rule) = (firing, &schedule.rule);
+        let trigger = serde_json::json!({ "schedule": rule.name, "scheduledAt": scheduled_at, "manual": by_hand });
+        let cause = Cause {
+            organization: schedule.organization.clone(),
+            origin: Origin::Schedule,
+            origin_ref: rule.name.clone(),
+            trace,
+            trigger: Some(Value::Inline(trigger.to_string().into())),
+            parent: None,
+            evidence,
+        };
+        let launch = Launch::new(schedule.workflow.clone(), Document::new(rule.input.clone()));
+        let receipt = self.launch(run, launch, &cause)?;
+        if receipt.created {
+            schedule.last_run = Some(ScheduledRun { id: run, scheduled_at });
+        }
+        Ok(receipt)
+    }
+}
+
+/// Moves on to the oldest due tick that may run.
+fn pass_over_missed(schedule: &mut Schedule, now: Timestamp) {
+    let (tick, reason) = match (schedule.rule.catch_up, &schedule.hitch) {
+        (CatchUp::All, _) if schedule.next <= schedule.owed_until => return,
+        (CatchUp::All, _) => {
+            schedule.owed_until = now;
+            (schedule.ticks().oldest_of_last(OWED_MAX, now), format!("limit missedTicks={OWED_MAX} was reached"))
+        }
+        (_, Some(hitch)) => (schedule.ticks().latest(now), format!("held up until a later tick: {}", hitch.reason)),
+        (_, None) => (schedule.ticks().latest(now), "missed, and a later tick was due".to_owned()),
+    };
+    schedule.skip_until(tick.just_before(), &reason);
+}

@@ -1,0 +1,103 @@
+//! Schedules, on a clock that the tests move.
+
+mod changes;
+mod random;
+mod ticks;
+
+use super::*;
+
+const DAY: u64 = 86_400;
+
+fn second(second: u64) -> Timestamp {
+    Timestamp(0) + Duration::from_secs(second)
+}
+
+fn order(name: &str, order: ScheduleOrder) -> Action {
+    Action::Schedule { workflow: "w".into(), name: name.into(), order }
+}
+
+impl Core {
+    /// With one schedule of `w`, named `s`, that has these fields.
+    fn scheduled(fields: &str) -> Self {
+        let mut shard = Self::default();
+        shard.declare(&format!(r#""triggers": [{{"name": "s", {fields}}}]"#));
+        shard
+    }
+
+    /// Deploys a new version of `w` with these options.
+    fn declare(&mut self, options: &str) {
+        let definition = Definition::parse(&format!(r#"{{"name": "w", {options}}}"#)).unwrap();
+        self.deploy(vec![Version { definition, ..version("w", &self.journal.len().to_string(), &[]) }]).unwrap();
+    }
+
+    fn pause_workflow(&mut self, paused: bool) {
+        let (organization, seen) = (DEFAULT_ORGANIZATION, self.position);
+        self.send(SetPaused { organization, workflow: "w".into(), paused, seen }).unwrap();
+    }
+
+    fn schedules(&mut self) -> Vec<Schedule> {
+        self.send(GetSchedules(ScheduleId { organization: DEFAULT_ORGANIZATION, ..ScheduleId::default() }))
+    }
+
+    fn schedule(&mut self) -> Schedule {
+        self.schedules().remove(0)
+    }
+
+    /// Completes every run that wants an executor.
+    fn work(&mut self) {
+        let ready = self.state.runs().filter(|run| self.state.wants_executor(run)).map(|run| run.id);
+        ready.collect::<Vec<_>>().into_iter().for_each(|id| self.execute(id, &[COMPLETED]));
+    }
+
+    /// Goes on to `time` with every timer on time, and executors that keep up. One that is overdue fires at once.
+    fn live_until(&mut self, time: Timestamp) {
+        self.work();
+        while let Some(due) = self.state.next_timer().filter(|due| *due <= time) {
+            self.now = self.now.max(due);
+            let commits = self.journal.len();
+            self.tick(Due::Timers);
+            assert!(self.journal.len() > commits, "a timer is due, and nothing comes of it");
+            self.work();
+        }
+        self.now = time;
+    }
+
+    fn down_until(&mut self, time: Timestamp) {
+        self.now = time;
+        self.live_until(time);
+    }
+
+    /// As a new leader, from a snapshot of the first `stored` commits and the journal after it.
+    fn fail_over(&mut self, stored: usize) {
+        let (commits, mut whole) = (self.commits(), Snapshot::default());
+        for stretch in [0..stored / 2, stored / 2..stored] {
+            whole
+                .merge(codec::decode(&codec::encode(&super::changes(&commits, stretch.clone(), stretch.end))).unwrap());
+        }
+        (self.state, self.recorded) = (State::load(whole, Position::default().plus(stored)), stored);
+        for (place, commit) in commits.into_iter().enumerate().skip(stored) {
+            commit.events.into_iter().for_each(|event| self.state.apply(event, Position::default().plus(place + 1)));
+        }
+    }
+
+    /// Each run that was accepted, with its `run.trigger`.
+    fn accepted(&self) -> Vec<(Acceptance, serde_json::Value)> {
+        let events = self.commits().into_iter().flat_map(|commit| commit.events);
+        let facts = events.flat_map(|event| if let Event::Run { facts, .. } = event { facts } else { vec![] });
+        let with_trigger = |fact: Fact| {
+            let FactKind::Accepted(acceptance) = fact.kind else { return None };
+            let Some(Value::Inline(json)) = acceptance.source.trigger.clone() else { return None };
+            Some((*acceptance, serde_json::from_slice(&json).unwrap()))
+        };
+        facts.filter_map(with_trigger).collect()
+    }
+
+    /// The seconds that runs were scheduled at, in the order of their starts.
+    fn ran(&self) -> Vec<u64> {
+        self.accepted().iter().map(|(_, trigger)| scheduled_at(trigger)).collect()
+    }
+}
+
+fn scheduled_at(trigger: &serde_json::Value) -> u64 {
+    trigger["scheduledAt"].as_str().unwrap().parse::<Timestamp>().unwrap().since(Timestamp(0)).as_secs()
+}
