@@ -18,6 +18,7 @@ mod line;
 mod monitoring;
 mod outages;
 mod runaway;
+mod schedules;
 mod setup;
 mod state;
 mod triggers;

@@ -48,6 +48,7 @@ pub(crate) struct Indexes {
     pub organizations: HashMap<Name, OpenRuns>,
     pub listening: Listening,
     pub lines: Lines,
+    pub schedules: crate::schedules::Schedules,
     counts: Counts,
 }
 
@@ -73,7 +74,7 @@ pub struct Counts {
     pub unrecorded_bytes: usize,
 }
 
-fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
+pub(crate) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
     if present {
         set.insert(item)
     } else {
@@ -98,6 +99,7 @@ impl Indexes {
 
     /// What any fact may change.
     fn phase(&mut self, run: &Run, present: bool) {
+        self.schedules.count(run, present);
         let counted = match run.status() {
             Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
             Status::Queued | Status::Running if matches!(run.phase, Phase::InLine(_)) => &mut self.counts.in_line,
@@ -136,6 +138,7 @@ impl State {
         snapshot.broadcasts.into_values().for_each(|broadcast| state.indexes.listening.keep(broadcast));
         snapshot.batches.into_values().flatten().for_each(|job| state.batches.put(job));
         snapshot.paces.into_iter().for_each(|(key, (_, next))| state.paces.apply(key, next));
+        snapshot.schedules.into_values().flatten().for_each(|schedule| state.indexes.schedules.put(*schedule));
         snapshot.open_runs.into_values().for_each(|run| state.add_run(*run));
         state
     }
@@ -169,6 +172,8 @@ impl State {
             }
             Event::Paced { key, next, .. } => self.paces.apply(key, next),
             Event::BatchDropped(id) => self.batches.remove(id),
+            Event::Schedule(schedule) => self.indexes.schedules.put(*schedule),
+            Event::ScheduleDropped(id) => self.indexes.schedules.remove(&id),
             Event::Lease(_) | Event::DeadLetter(_) => {}
         }
     }
@@ -298,6 +303,6 @@ impl State {
     /// When a tick next has something to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
         let throttled = self.indexes.lines.throttled.first().map(|(due, _)| *due);
-        self.indexes.timers.first().map(|(due, _)| *due).into_iter().chain(throttled).min()
+        self.indexes.timers.first().map(|(due, _)| *due).into_iter().chain(throttled).chain(self.indexes.schedules.next_timer()).min()
     }
 }

@@ -46,6 +46,8 @@ pub struct Definition {
     pub concurrency: Option<crate::Concurrency>,
     #[serde(default)]
     pub throttle: Option<crate::Rate<Template>>,
+    #[serde(default)]
+    pub schedules: Vec<crate::ScheduleRule>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,7 +57,6 @@ pub enum Program {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a trigger such as { event: \"order.placed\" }")]
 pub struct TriggerRule {
     pub event: Name,
     /// The event goes to the run with the workflow's id as this signal.
@@ -109,6 +110,10 @@ pub enum Role {
 /// Workflow names go into URL paths and NATS subjects as they are.
 pub fn check_workflow_name(name: &str) -> Result<(), String> {
     check_dotted("a workflow name", name, "-_")
+}
+
+pub(crate) fn check_schedule_name(name: &str) -> Result<(), String> {
+    check_dotted("a schedule's name", name, "-_")
 }
 
 /// An organization's name is one token of a NATS subject, and part of a stream's name.

@@ -65,6 +65,8 @@ pub enum Event {
         at: Timestamp,
         next: Timestamp,
     },
+    Schedule(Box<crate::Schedule>),
+    ScheduleDropped(crate::ScheduleId),
     OrganizationSet(Name, crate::OrganizationSettings),
 }
 

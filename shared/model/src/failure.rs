@@ -50,6 +50,7 @@ pub enum Code {
     ApprovalDecided,
     BatchNotFound,
     BatchEnded,
+    ScheduleNotFound,
     QueryNotFound,
     QueryFailed,
     UpdateRejected,

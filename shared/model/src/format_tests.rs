@@ -231,6 +231,7 @@ fn events() -> Vec<Event> {
         listens: false,
         concurrency: parse_options(r#"{"limit": 1, "key": "k", "whenFull": "refuse"}"#).ok(),
         throttle: parse_options(r#"{"limit": 2, "period": "3s"}"#).ok(),
+        schedules: Vec::new(),
     };
     let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
     let filter =

@@ -25,14 +25,19 @@ mod line;
 mod options;
 mod plan;
 mod run;
+mod schedule;
 mod snapshot;
 mod status;
 mod terms;
+mod ticks;
 mod ties;
 mod trace;
+mod triggers;
 mod value;
 mod weight;
 
+#[cfg(test)]
+mod cron_tests;
 #[cfg(test)]
 mod format_tests;
 
@@ -51,9 +56,11 @@ pub use line::*;
 pub use options::*;
 pub use plan::*;
 pub use run::*;
+pub use schedule::*;
 pub use snapshot::*;
 pub use status::*;
 pub use terms::*;
+pub use ticks::*;
 pub use ties::*;
 pub use time::Timestamp;
 pub use trace::*;

@@ -116,7 +116,7 @@ with_run_options! {
     struct WorkflowOptions {
         name: Name,
         #[serde(default)]
-        triggers: Vec<TriggerRule>,
+        triggers: Vec<crate::triggers::TriggerOptions>,
         #[serde(default)]
         read_only: bool,
         workflow_id: Option<Template>,
@@ -132,7 +132,8 @@ impl Definition {
         if given.triggers.len() > TRIGGERS_MAX {
             return Err(format!("limit triggersPerWorkflow={TRIGGERS_MAX} was reached by {}", given.triggers.len()));
         }
-        for TriggerRule { event, signal, start } in &given.triggers {
+        let (triggers, schedules) = crate::triggers::rules(&given.triggers)?;
+        for TriggerRule { event, signal, start } in &triggers {
             check_event_name(event)?;
             match signal {
                 Some(_) if given.workflow_id.is_none() => {
@@ -146,7 +147,7 @@ impl Definition {
             }
         }
         let options = given.run_options()?;
-        let WorkflowOptions { name, triggers, read_only, workflow_id, concurrency, throttle, .. } = given;
+        let WorkflowOptions { name, read_only, workflow_id, concurrency, throttle, .. } = given;
         let concurrency =
             concurrency.map(|given| if given.is_number() { serde_json::json!({ "limit": given }) } else { given });
         let concurrency =
@@ -163,6 +164,7 @@ impl Definition {
             listens: false,
             concurrency: concurrency.transpose()?,
             throttle,
+            schedules,
         })
     }
 }

@@ -7,6 +7,7 @@ mod identity;
 mod lines;
 mod random;
 mod rebuilds;
+mod schedules;
 mod starts;
 
 use std::collections::HashSet;
