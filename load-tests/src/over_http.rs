@@ -37,7 +37,8 @@ async fn call(api: &Api, load: &Load, began: Instant, started: &Cell<u64>) -> an
     let mut latencies = Vec::new();
     while began.elapsed() < load.duration {
         let number = started.replace(started.get() + 1);
-        let body = format!(r#"{{"workflowId":"run-{number}","input":{}}}"#, load.input(number));
+        // Loads of different sizes can go side by side.
+        let body = format!(r#"{{"workflowId":"run-{}-{number}","input":{}}}"#, load.pad.len(), load.input(number));
         let request =
             hyper::Request::post(&path).header("host", host).header("authorization", &authorization).body(body)?;
         let sent = Instant::now();

@@ -35,8 +35,8 @@ CREATE TABLE IF NOT EXISTS $.workflow_ids (
     PRIMARY KEY ((organization, workflow_id), at, id)
 ) WITH CLUSTERING ORDER BY (at DESC, id DESC);
 
--- The lists of runs and of dead letters, which only grow. A bucket is ten minutes. Each writer fills stripes of its
--- own, so an entry that was written twice may be in two.
+-- The lists of runs and of dead letters. A bucket is ten minutes. Each writer fills stripes of its own,
+-- so an entry that was written twice may be in two.
 CREATE TABLE IF NOT EXISTS $.list_entries (
     organization text,
     name text,
@@ -65,6 +65,7 @@ CREATE TABLE IF NOT EXISTS $.list_days (
     PRIMARY KEY ((organization, name), day)
 ) WITH CLUSTERING ORDER BY (day DESC);
 
+-- The write timestamp is the time of day, so code that is deployed again outlives an earlier deletion.
 CREATE TABLE IF NOT EXISTS $.chunks (
     organization text,
     digest blob,
@@ -88,4 +89,30 @@ CREATE TABLE IF NOT EXISTS $.dead_letters (
     id blob,
     record blob,
     PRIMARY KEY ((organization, at, id))
+);
+
+-- Who needs a blob or the history of a run. The write timestamp is the position. Old holders go first, so a reader
+-- meets their tombstones last.
+CREATE TABLE IF NOT EXISTS $.holds (
+    organization text,
+    held blob,
+    holder blob,
+    PRIMARY KEY ((organization, held), holder)
+) WITH CLUSTERING ORDER BY (holder DESC);
+
+-- What is to be deleted when the queue's wait has passed since `at`.
+CREATE TABLE IF NOT EXISTS $.chores (
+    queue bigint,
+    minute bigint,
+    at bigint,
+    id blob,
+    record blob,
+    PRIMARY KEY ((queue, minute), at, id)
+);
+
+-- The partitions of chores.
+CREATE TABLE IF NOT EXISTS $.chore_minutes (
+    queue bigint,
+    minute bigint,
+    PRIMARY KEY (queue, minute)
 );

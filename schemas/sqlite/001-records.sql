@@ -53,6 +53,7 @@ CREATE TABLE chunks (
     organization TEXT NOT NULL,
     blob BLOB NOT NULL,
     place INTEGER NOT NULL,
+    written INTEGER NOT NULL,
     bytes BLOB NOT NULL,
     UNIQUE (organization, blob, place)
 ) STRICT;
@@ -73,4 +74,23 @@ CREATE TABLE dead_letters (
     id BLOB NOT NULL,
     record BLOB NOT NULL,
     UNIQUE (organization, at, id)
+) STRICT;
+
+-- Who needs a blob or the history of a run, and since which position.
+CREATE TABLE holds (
+    organization TEXT NOT NULL,
+    held BLOB NOT NULL,
+    holder BLOB NOT NULL,
+    generation INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    PRIMARY KEY (organization, held, holder)
+) STRICT, WITHOUT ROWID;
+
+-- What is to be deleted when the queue's wait has passed since `at`.
+CREATE TABLE chores (
+    queue INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    id BLOB NOT NULL,
+    record BLOB NOT NULL,
+    UNIQUE (queue, at, id)
 ) STRICT;

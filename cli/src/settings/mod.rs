@@ -2,6 +2,7 @@
 
 mod connections;
 mod file;
+mod retention;
 
 use std::time::Duration;
 
@@ -57,6 +58,8 @@ pub struct LimitSettings {
     /// History that is not in the store yet
     #[arg(long, env = "STEPWELL_MAX_UNRECORDED_BYTES", default_value_t = Limits::default().unrecorded_bytes)]
     max_unrecorded_bytes: usize,
+    #[command(flatten)]
+    retention: retention::RetentionSettings,
 }
 
 /// Given to the scheduler, they hold for every executor that does not set its own.
@@ -111,6 +114,7 @@ impl LimitSettings {
             queued_runs: self.max_queued_runs,
             unrecorded_bytes: self.max_unrecorded_bytes,
             egress_allow: sandbox.egress_allow().unwrap_or(usual_egress),
+            retention: self.retention.retention(),
         }
     }
 }

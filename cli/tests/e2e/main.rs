@@ -16,6 +16,7 @@ mod failover;
 mod identity;
 mod monitoring;
 mod outages;
+mod retention;
 mod runaway;
 mod setup;
 mod state;

@@ -31,6 +31,9 @@ async fn replay(executor: &Executor, Inspect { shard, run, code, name, argument 
     // A fresh sandbox and not the kept one, so that a query which changes a variable harms no run.
     let (link, lost) = (executor.links.to(shard), |lost| Box::new(stored::failure(&lost)));
     let history = load::history(executor, &link, run, 0, None).await.map_err(lost)?;
+    if history.is_empty() {
+        return Err(Box::new(Failure::new(Code::QueryFailed, "Error", "the run has expired")));
+    }
     let is_open = history.last().is_some_and(|last| !matches!(last.kind, FactKind::Ended(_)));
     let (mut guest, _) = load::guest(executor, &link, run, history, (code, false)).await.map_err(lost)?;
     guest.context.lock().inspect(name, argument, is_open);

@@ -77,13 +77,16 @@ async fn do_run(
     let BatchOrder { action, version, reason, .. } = &job.order;
     let control = |control| Action::Control(Target::Run(run.id), control, reason.clone());
     let action = match action {
-        BatchAction::Cancel => control(Control::Cancel),
-        BatchAction::Terminate => control(Control::Terminate),
-        BatchAction::Rerun => ingress.redo(tenant, &run, *version, None).await?,
-        BatchAction::Reset => ingress.redo(tenant, &run, *version, Some(Keeps::Results(None))).await?,
+        BatchAction::Cancel => Ok(control(Control::Cancel)),
+        BatchAction::Terminate => Ok(control(Control::Terminate)),
+        BatchAction::Rerun => ingress.redo(tenant, &run, *version, None).await,
+        BatchAction::Reset => ingress.redo(tenant, &run, *version, Some(Keeps::Results(None))).await,
     };
-    let act = tenant.act(job.by.clone(), Some(key(&job.order, job.id, run.id)), action);
-    match ingress.submit(tenant, Act { evidence, batch: Some(job.id), ..act }).await {
+    let submit = async {
+        let act = tenant.act(job.by.clone(), Some(key(&job.order, job.id, run.id)), action?);
+        ingress.submit(tenant, Act { evidence, batch: Some(job.id), ..act }).await
+    };
+    match submit.await {
         Ok(_) => Ok(None),
         Err(refusal) if matches!(refusal.code, Code::Overloaded | Code::Unavailable | Code::BatchEnded) => Err(refusal),
         Err(refusal) => skip(&refusal.message),
@@ -129,6 +132,7 @@ impl Ingress {
         let judge = |(run, evidence): (Run, Evidence)| {
             let done = evidence.receipts.iter().any(|(_, receipt)| receipt.is_some());
             let why = reason_to_skip(order, &run).or(done.then_some("it was reset or re-run before"));
+            let why = why.or((!self.keeps_payload(&run)).then_some("its payload has expired"));
             (run, why.map_or(Ok(evidence), Err))
         };
         Ok(Page { items: items.into_iter().zip(found).map(judge).collect(), next })

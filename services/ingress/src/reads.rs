@@ -7,7 +7,9 @@ use stepwell_bus::{blobs, records};
 use stepwell_model::action::{Target, Wanted};
 use stepwell_model::command::{GetHistory, GetLimits, GetOpenRuns, GetRun, Watch};
 use stepwell_model::query::{Cursor, ListRuns, Listing, Page, ReadHistory, ReadRun, RunFilter};
-use stepwell_model::{Code, Fact, Name, Position, Refusal, Run, RunId, StatusGroup, Value};
+use stepwell_model::{
+    Acceptance, Code, Fact, FactKind, Memo, Name, Position, Refusal, Run, RunId, StatusGroup, Timestamp, Value,
+};
 use tokio::time::Instant;
 
 use crate::waiters::Waiter;
@@ -124,10 +126,24 @@ impl Ingress {
         .await
     }
 
+    pub fn keeps_payload(&self, run: &Run) -> bool {
+        self.limits.retention.keeps_payload(run.ended_at(), Timestamp::now())
+    }
+
+    /// What the run began with, unless its payload has expired. The memo is as the start set it.
+    pub async fn beginning(&self, tenant: &Tenant, run: &Run) -> Result<(Box<Acceptance>, Memo), Refusal> {
+        let mut first = self.page(tenant, run.id, 0).await?.into_iter().map(|fact| fact.kind);
+        let Some(FactKind::Accepted(acceptance)) = first.next() else { return Err(no_such_run(run.id)) };
+        // It may have gone under a shorter retention.
+        if !self.keeps_payload(run) || acceptance.source.input == Value::EXPIRED {
+            return Err(Refusal::payload_expired(run.id));
+        }
+        Ok((acceptance, if let Some(FactKind::Memo(memo)) = first.next() { memo } else { Memo::default() }))
+    }
+
     pub async fn input(&self, tenant: &Tenant, run: &Run) -> Result<Bytes, Refusal> {
-        let facts = self.page(tenant, run.id, 0).await?;
-        let input = facts.first().and_then(|fact| fact.kind.values().next()).ok_or_else(|| no_such_run(run.id))?;
-        self.resolve(&run.organization, input).await
+        let (acceptance, _) = self.beginning(tenant, run).await?;
+        self.resolve(&run.organization, &acceptance.source.input).await
     }
 
     pub async fn runs(&self, tenant: &Tenant, listing: Listing, filter: RunFilter) -> Result<Page<Run>, Refusal> {

@@ -86,24 +86,35 @@ async fn take(ingress: &Ingress, tenant: &Tenant) -> anyhow::Result<Infallible> 
                 triggers::backlog(&ingress.bus, organization).await?.created == stream,
                 "the stream is new"
             );
-            let mut left = Vec::with_capacity(messages.len());
-            for message in messages {
-                let message = message?;
-                let trigger = command(ingress, organization, stream, &message)?;
-                let wanted = trigger.key.map(|key| Wanted { receipts: vec![key], ..Wanted::default() });
-                left.push(Taken { trigger, message, wanted });
-            }
-            future::join_all(
-                left.iter_mut()
-                    .flat_map(|Taken { trigger, .. }| [&mut trigger.body.value, &mut trigger.trigger])
-                    .map(|value| blobs::offload(&ingress.bus, organization, value)),
-            )
-            .await;
-            while !left.is_empty() {
-                left = submit(ingress, tenant, left).await?;
+            let mut messages = messages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+            while !messages.is_empty() {
+                // The store deletes large values that nothing refers to, so those that wait for long are sent anew.
+                let mut left = prepare(ingress, organization, stream, messages).await?;
+                let stale_at = Timestamp::now() + ingress.limits.retention.grace();
+                while !left.is_empty() && Timestamp::now() < stale_at {
+                    left = submit(ingress, tenant, left).await?;
+                }
+                messages = left.into_iter().map(|taken| taken.message).collect();
             }
         }
     }
+}
+
+async fn prepare(
+    ingress: &Ingress,
+    organization: &Name,
+    stream: Timestamp,
+    messages: Vec<Message>,
+) -> anyhow::Result<Vec<Taken>> {
+    let mut all = Vec::with_capacity(messages.len());
+    for message in messages {
+        let trigger = command(ingress, organization, stream, &message)?;
+        let wanted = trigger.key.map(|key| Wanted { receipts: vec![key], ..Wanted::default() });
+        all.push(Taken { trigger, message, wanted });
+    }
+    let values = all.iter_mut().flat_map(|Taken { trigger, .. }| [&mut trigger.body.value, &mut trigger.trigger]);
+    future::join_all(values.map(|value| blobs::offload(&ingress.bus, organization, value))).await;
+    Ok(all)
 }
 
 struct Taken {

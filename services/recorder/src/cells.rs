@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::query::{Listing, RunFilter};
 use stepwell_model::{Cell, Change, Content, Digest, Name, Position, Receipt, StateKey, Timestamp, state_value};
-use stepwell_store::Store;
 
 use crate::{Recorder, stored};
 
@@ -21,7 +20,7 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
-    /// One with no time stays.
+    /// One with no time stays as long as the run that it marks.
     pub fn receipt(&mut self, id: Digest, position: Position, at: Option<Timestamp>, receipt: Receipt) {
         self.receipts.push(Cell {
             id,
@@ -56,7 +55,7 @@ impl Cells {
 
 /// `checked` must have been read before this is called.
 pub(crate) async fn look_up(
-    store: &dyn Store,
+    Recorder { store, expiry, .. }: &Recorder,
     organization: &Name,
     wanted: Vec<Wanted>,
     checked: Position,
@@ -65,7 +64,7 @@ pub(crate) async fn look_up(
         let listing = Listing { organization: organization.clone(), limit: 1, cursor: None, fresh_to: (0, checked) };
         let page =
             store.list_runs(listing, RunFilter { workflow_id: Some(workflow_id), ..RunFilter::default() }).await?;
-        anyhow::Ok(page.items.first().map(|run| (run.id, run.status())))
+        anyhow::Ok(page.items.first().filter(|run| expiry.keeps_run(run)).map(|run| (run.id, run.status())))
     };
     let ids: Vec<String> = wanted.iter().flat_map(|wanted| wanted.workflow_ids.clone()).collect();
     let mut latest_runs = Vec::new();
@@ -81,7 +80,9 @@ pub(crate) async fn look_up(
             Content::State(..) => None,
         }
     });
-    let mut runs = runs.into_iter().map(|run| Some(run.filter(|run| run.organization == *organization)?.standing()));
+    let mut runs = runs
+        .into_iter()
+        .map(|run| Some(run.filter(|run| run.organization == *organization && expiry.keeps_run(run))?.standing()));
     let mut latest_runs = latest_runs.into_iter();
     let evidence = wanted.into_iter().map(|wanted| Evidence {
         checked,

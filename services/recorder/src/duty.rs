@@ -15,7 +15,7 @@ use stepwell_model::{Shard, codec};
 use stepwell_telemetry::gauge_by;
 use tokio::sync::{Notify, watch};
 
-use crate::{Recorder, follow, snapshots};
+use crate::{Recorder, expiry, follow, snapshots};
 
 const ANNOUNCE_EVERY: Duration = Duration::from_millis(500);
 const TAKE_OVER_AFTER: Duration = Duration::from_secs(2);
@@ -51,6 +51,7 @@ impl Duty {
                 failed = follow::run(recorder, self) => return failed,
                 failed = self.announce(recorder) => return failed,
                 never = snapshots::compact(recorder, self.shard) => never,
+                never = expiry::sweep(recorder), if self.shard == 0 => never,
                 () = rival => active.set(0.0),
             }
         }

@@ -23,6 +23,7 @@ pub(crate) async fn fold(
     for (position, commit) in commits {
         batch.checkpoint = Checkpoint { position, at: commit.at };
         for event in commit.events {
+            batch.upkeep.note(&event, position, commit.at);
             match event {
                 Event::Run { id, index, facts } => match places.entry(id) {
                     Entry::Occupied(place) => histories[*place.get()].2.extend(facts),

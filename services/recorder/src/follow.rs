@@ -44,7 +44,11 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
         let broken = loop {
             let (commits, bytes, broken) = gather(&mut reader, duty).await;
             if !commits.is_empty() {
-                checkpoint = write(recorder, duty, commits).await?;
+                checkpoint = match write(recorder, duty, commits).await {
+                    // Another recorder has gone on while this one was frozen, and runs have expired since.
+                    Err(_) if stored(|| recorder.store.checkpoint(shard)).await != checkpoint => break Broken::Taken,
+                    written => written?,
+                };
                 tell(checkpoint, false);
                 trimmer.recorded(checkpoint.position, bytes);
             }

@@ -5,6 +5,7 @@
 mod cells;
 mod chunks;
 mod duty;
+mod expiry;
 mod fold;
 mod follow;
 mod queries;
@@ -40,6 +41,7 @@ struct Recorder {
     store: Arc<dyn Store>,
     settings: Settings,
     duties: Vec<duty::Duty>,
+    expiry: expiry::Expiry,
     traces: Option<traces::Exporter>,
 }
 
@@ -57,10 +59,10 @@ pub async fn run(
     STORE_ERRORS.reset();
     let traces = settings.otlp_endpoint.clone().map(traces::Exporter::start).transpose()?;
     let duties = (0..settings.shards).map(duty::Duty::new).collect();
-    let recorder = Arc::new(Recorder { bus, store, settings, duties, traces });
+    let recorder = Arc::new(Recorder { bus, store, settings, duties, expiry: expiry::Expiry::default(), traces });
     let shards = future::try_join_all(recorder.duties.iter().map(|duty| duty.fulfil(&recorder)));
-    let record =
-        async { tokio::try_join!(shards, queries::serve(&recorder, &ready), chunks::run(&recorder)).map(drop) };
+    let (queries, limits) = (queries::serve(&recorder, &ready), recorder.expiry.learn(&recorder));
+    let record = async { tokio::try_join!(shards, queries, limits, chunks::run(&recorder)).map(drop) };
     // Stopping at any moment is safe: every write can be repeated.
     stop.run_until_cancelled(record).await.unwrap_or(Ok(()))
 }

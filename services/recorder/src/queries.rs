@@ -54,7 +54,7 @@ fn encode<Q: Question>(answer: Q::Answer) -> Bytes {
 }
 
 async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
-    let store = &recorder.store;
+    let Recorder { store, expiry, .. } = recorder;
     Ok(match query {
         Query::ReadProgress(ReadProgress(shard)) => {
             encode::<ReadProgress>(progress(recorder, shard, Position::default()).await?)
@@ -63,12 +63,15 @@ async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
             encode::<ListSnapshots>(snapshots::current(recorder, duty(recorder, shard)?.shard).await?)
         }
         Query::Diagnose(_) => encode::<Diagnose>(store.diagnose().await?),
-        Query::ReadRun(ReadRun(id)) => encode::<ReadRun>(store.runs(vec![id]).await?.pop().flatten().map(Run::shown)),
+        Query::ReadRun(ReadRun(id)) => {
+            let run = store.runs(vec![id]).await?.pop().flatten();
+            encode::<ReadRun>(run.filter(|run| expiry.keeps_run(run)).map(Run::shown))
+        }
         Query::ReadHistory(ReadHistory { run, from }) => encode::<ReadHistory>(store.history(run, from).await?),
         Query::ReadChunk(ReadChunk(chunk)) => encode::<ReadChunk>(store.chunk(chunk).await?),
         Query::LookUp(LookUp { shard, organization, wanted }) => {
             let checked = progress(recorder, shard, Position::default()).await?.checkpoint.position;
-            encode::<LookUp>(cells::look_up(&**store, &organization, wanted, checked).await?)
+            encode::<LookUp>(cells::look_up(recorder, &organization, wanted, checked).await?)
         }
         Query::ReadCell(ReadCell(id)) => encode::<ReadCell>(store.cells(vec![id]).await?.pop().flatten()),
         Query::ListCells(ListCells(after)) => {
@@ -79,11 +82,14 @@ async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
         }
         Query::ListRuns(ListRuns { listing, filter }) => {
             let Page { items, next } = store.list_runs(fresh(recorder, listing).await?, filter).await?;
-            encode::<ListRuns>(Page { items: items.into_iter().map(Run::listed).collect(), next }.fitting(Run::cursor))
+            let items = items.into_iter().filter(|run| expiry.keeps_run(run)).map(Run::listed).collect();
+            encode::<ListRuns>(Page { items, next }.fitting(Run::cursor))
         }
-        Query::ListDeadLetters(ListDeadLetters(listing)) => encode::<ListDeadLetters>(
-            store.list_dead_letters(fresh(recorder, listing).await?).await?.fitting(DeadLetter::cursor),
-        ),
+        Query::ListDeadLetters(ListDeadLetters(listing)) => {
+            let mut page = store.list_dead_letters(fresh(recorder, listing).await?).await?;
+            page.items.retain(|letter| expiry.keeps_letter(letter));
+            encode::<ListDeadLetters>(page.fitting(DeadLetter::cursor))
+        }
     })
 }
 

@@ -1,14 +1,14 @@
 //! Keeping a shard's snapshots few, so that the time to load it follows its open runs and not its history.
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stepwell_bus::records;
 use stepwell_model::{
-    BlobRef, Checkpoint, Digest, MIB, Position, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef, codec,
+    BlobRef, Checkpoint, Digest, LOOK_BACK, MIB, Position, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef, codec,
     snapshots_for,
 };
-use stepwell_store::{Batch, Store};
+use stepwell_store::{Batch, Store, Upkeep};
 
 use crate::{Recorder, stored};
 
@@ -43,9 +43,14 @@ pub(crate) async fn current(recorder: &Recorder, shard: Shard) -> anyhow::Result
 
 pub(crate) async fn compact(recorder: &Recorder, shard: Shard) -> ! {
     LazyLock::force(&MERGED);
+    let mut last = Instant::now();
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
-        stored(|| compact_if_due(recorder, shard)).await;
+        // Snapshots have copies of payloads, which must leave the store of a quiet shard too.
+        let is_old = recorder.expiry.retention().is_some_and(|retention| last.elapsed() >= retention.grace());
+        if stored(|| compact_if_due(recorder, shard, is_old)).await {
+            last = Instant::now();
+        }
     }
 }
 
@@ -55,21 +60,25 @@ fn is_due(parts: &[SnapshotRef]) -> bool {
     bytes(false) > bytes(true).max(4 * MIB as u64) || parts.len() as u64 > (100 + bytes(true) / 20_000).min(4000)
 }
 
-async fn compact_if_due(recorder: &Recorder, shard: Shard) -> anyhow::Result<()> {
-    let (store, (_, parts)) = (&*recorder.store, current(recorder, shard).await?);
-    if !is_due(&parts) {
-        return Ok(());
+/// Gives whether it was.
+async fn compact_if_due(recorder: &Recorder, shard: Shard, is_old: bool) -> anyhow::Result<bool> {
+    let (store, (checkpoint, parts)) = (&*recorder.store, current(recorder, shard).await?);
+    if parts.is_empty() || !(is_old || is_due(&parts)) {
+        return Ok(false);
     }
     let (previous, position) = (parts[0].position, parts[parts.len() - 1].position);
-    let whole = records::snapshot(&recorder.bus, parts).await?;
-    let bytes = tokio::task::spawn_blocking(move || codec::encode(&whole)).await?;
-    save_snapshot(store, shard, position, true, &bytes).await?;
-    MERGED.inc();
+    if parts.len() > 1 {
+        let mut whole = records::snapshot(&recorder.bus, parts).await?;
+        whole.broadcasts.retain(|at, _| *at + LOOK_BACK >= checkpoint.at);
+        let bytes = tokio::task::spawn_blocking(move || codec::encode(&whole)).await?;
+        save_snapshot(store, shard, position, true, &bytes).await?;
+        MERGED.inc();
+    }
 
     // A scheduler may still be reading the previous one.
     let old = store.snapshots(shard).await?.into_iter().filter(|snapshot| snapshot.position < previous);
     store.delete_chunks(old.flat_map(|snapshot| snapshot.blob.chunks(&SNAPSHOTS_OWNER)).collect()).await?;
-    store.delete_snapshots_before(shard, previous).await
+    store.delete_snapshots_before(shard, previous).await.map(|()| true)
 }
 
 /// A write that was cut short is normally made again from the journal. With the journal lost, whatever of it reached the
@@ -83,9 +92,10 @@ pub(crate) async fn adopt_unfinished_write(
     let mut parts = store.snapshots(shard).await?;
     parts.retain(|part| part.position > checkpoint.position);
     let Some(position) = parts.last().map(|part| part.position.next()) else { return Ok(false) };
-    let mut named = Vec::<RunId>::new();
+    let (mut named, mut upkeep) = (Vec::<RunId>::new(), Upkeep::default());
     for part in parts {
         let changes: Snapshot = codec::decode(&records::snapshot_part(&recorder.bus, part).await?)?;
+        upkeep.adopt(&changes, part.position, checkpoint.at);
         named.extend(changes.open_runs.keys().chain(&changes.closed_runs));
     }
     let mut truth = Snapshot::default();
@@ -97,7 +107,7 @@ pub(crate) async fn adopt_unfinished_write(
     }
     save_snapshot(store, shard, position, false, &codec::encode(&truth)).await?;
     store
-        .write(Arc::new(Batch { shard, checkpoint: Checkpoint { position, ..checkpoint }, ..Batch::default() }))
+        .write(Arc::new(Batch { shard, checkpoint: Checkpoint { position, ..checkpoint }, upkeep, ..Batch::default() }))
         .await?;
     Ok(true)
 }

@@ -302,6 +302,9 @@ impl Leader {
                 self.liveness.forget_given_up();
             }
         }
+        if self.has_room() {
+            self.decide(liveness::SILENT_AFTER, None, |decider| decider.retire_versions());
+        }
         self.dispatcher.find_lost();
         let Self { state, dispatcher, liveness, pace, .. } = self;
         METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, pace });

@@ -76,8 +76,8 @@ impl Service {
                 )
             }
             Self::Recorder => {
-                let own = vec![subjects::queries(self.name()), all(subjects::PROGRESS)];
-                let publish = vec![own, answers(), make_streams, follow_journals, api(&["STREAM.PURGE.*"])];
+                let own = vec![all(subjects::PROGRESS)];
+                let publish = vec![ask, own, answers(), make_streams, follow_journals, api(&["STREAM.PURGE.*"])];
                 (publish, vec![all(subjects::QUERIES), all(subjects::PROGRESS)])
             }
             Self::Admin => (

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
-use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Shard, Timestamp, Version};
+use stepwell_model::{
+    ApiKey, Code, Digest, Event, Name, Position, Program, Published, Refusal, Shard, Timestamp, Version,
+};
+
+use crate::versions::Key;
 
 /// So that an event's receipt fits in a message.
 const WORKFLOWS_PER_EVENT_MAX: usize = 500;
@@ -46,6 +50,17 @@ impl Catalog {
 
     pub fn version(&self, organization: &str, workflow: &str, id: &str) -> Option<&Version> {
         self.workflow(organization, workflow)?.versions.get(id)
+    }
+
+    /// Each with its code.
+    pub fn unpublished(&self) -> impl Iterator<Item = (Key, Program)> {
+        self.organizations.iter().flat_map(|(organization, found)| {
+            found.workflows.iter().flat_map(move |(name, Workflow { versions, published, .. })| {
+                let others =
+                    versions.iter().filter(|(id, _)| published.as_ref().is_none_or(|it| it.version.id != **id));
+                others.map(move |(id, version)| ((organization.clone(), name.clone(), id.clone()), version.code))
+            })
+        })
     }
 
     pub fn listeners(&self, organization: &str, event: &str) -> Vec<&Version> {
@@ -158,6 +173,12 @@ impl Catalog {
     pub fn apply_version(&mut self, organization: Name, version: Version) {
         let workflows = &mut self.organizations.entry(organization).or_default().workflows;
         workflows.entry(version.definition.name.clone()).or_default().versions.insert(version.id.clone(), version);
+    }
+
+    pub fn apply_drop(&mut self, (organization, name, id): &Key) {
+        if let Some(workflow) = self.organizations.get_mut(organization).and_then(|it| it.workflows.get_mut(name)) {
+            workflow.versions.remove(id);
+        }
     }
 
     pub fn apply_publish(&mut self, organization: Name, name: Name, id: Name, at: Timestamp, position: Position) {

@@ -46,9 +46,11 @@ impl Decider<'_> {
             return Ok(Some(Answer::Outcome(Ok(Some(Value::Inline(format!("\"{child}\"").into()))))));
         }
         loop {
-            let stored = found(&cause.evidence.runs, &child).cloned();
+            // Evidence can be older than the expiry of a run, whose output is then about to be deleted.
+            let is_kept = |run: &Standing| self.context.limits.retention.keeps_run(run.ended_at, self.context.now);
+            let stored = found(&cause.evidence.runs, &child).map(|run| run.clone().filter(is_kept));
             match self.state.run(child).map(|run| Some(run.standing())).or(stored) {
-                Some(Some(Standing { ending: Some(ending), next })) => match next.filter(|_| hands_on(&ending)) {
+                Some(Some(Standing { ending: Some(ending), next, .. })) => match next.filter(|_| hands_on(&ending)) {
                     Some(next) => child = next,
                     None => return Ok(Some(Answer::Outcome(outcome(child, &ending)))),
                 },

@@ -2,7 +2,7 @@
 
 use stepwell_model::action::{Control, NotDone, Redo, Target};
 use stepwell_model::{
-    Acceptance, Code, Ending, FactKind, Failure, Inheritance, Origin, Receipt, RunId, Terms, VersionChoice,
+    Acceptance, Code, Ending, FactKind, Failure, Inheritance, Origin, Receipt, Refusal, RunId, Terms, VersionChoice,
 };
 
 use crate::Decider;
@@ -35,7 +35,13 @@ impl Decider<'_> {
 
     /// A reset takes the place of a run that is still open. A re-run goes beside it, unless they would share an id.
     pub(crate) fn redo(&mut self, id: RunId, redo: Redo, cause: &Cause) -> Result<Receipt, NotDone> {
-        let Redo { run: old, mut acceptance, memo, version, keeps } = redo;
+        let Redo { run: old, mut acceptance, memo, version, keeps, ended_at } = redo;
+        // The sender has checked this too, but the store may have deleted what it read before its command got here.
+        if self.state.open_run(old).is_none()
+            && !self.context.limits.retention.keeps_payload(Some(ended_at), self.context.now)
+        {
+            Err(Refusal::payload_expired(old))?;
+        }
         let replaces = keeps.is_some() && self.state.open_run(old).is_some();
         if let Some(workflow_id) = &acceptance.workflow_id
             && let Some(open) = self.open_with_id(&cause.organization, workflow_id)
@@ -46,6 +52,9 @@ impl Decider<'_> {
         self.check_room(cause)?;
         if version == VersionChoice::Published {
             acceptance.version = self.published(&cause.organization, &acceptance.workflow)?.id.clone();
+        } else if self.state.catalog.version(&cause.organization, &acceptance.workflow, &acceptance.version).is_none() {
+            let message = format!("the version {} of run {old} is gone; use the published one", acceptance.version);
+            Err(Refusal::new(Code::WorkflowNotFound, message).about(old))?;
         }
         let earlier = *acceptance.terms.take().unwrap_or_default();
         let mut terms = Terms { given: earlier.given, ..Terms::default() };

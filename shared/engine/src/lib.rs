@@ -24,6 +24,7 @@ mod start;
 mod state;
 mod tick;
 mod trigger;
+mod versions;
 mod writes;
 
 #[cfg(test)]

@@ -132,6 +132,7 @@ impl Decider<'_> {
 
     /// Adds to the terms what the version declares.
     pub(crate) fn accept(&mut self, id: RunId, mut acceptance: Acceptance, mut terms: Terms, memo: Memo) {
+        self.use_version(&acceptance);
         let version = self.state.catalog.version(&acceptance.organization, &acceptance.workflow, &acceptance.version);
         let declared = &version.expect("a run begins on a known version").definition;
         (terms.options, terms.listens) = (terms.given.lasting(&declared.options), declared.listens);

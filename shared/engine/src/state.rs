@@ -19,6 +19,7 @@ use crate::writes::Writes;
 #[derive(Default)]
 pub struct State {
     pub(crate) catalog: Catalog,
+    pub(crate) uses: crate::versions::Uses,
     pub(crate) runs: HashMap<RunId, Box<HotRun>>,
     /// The latest run of each, by organization, with its status if it has ended.
     pub(crate) workflow_ids: Recent<(Name, String), (RunId, Option<Status>)>,
@@ -141,6 +142,7 @@ impl State {
             Event::VersionPublished { organization, workflow, version, at } => {
                 self.catalog.apply_publish(organization, workflow, version, at, position);
             }
+            Event::VersionUse(change) => self.apply_use(change),
             Event::KeyAdded(key) => self.catalog.apply_key(*key),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization, message.stream)).or_default();
@@ -169,6 +171,7 @@ impl State {
         if let Some(workflow_id) = &run.workflow_id {
             self.workflow_ids.hold((run.organization.clone(), workflow_id.clone()), (run.id, None));
         }
+        self.uses.add(&run);
         self.indexes.open(&run, true);
         self.indexes.phase(&run, true);
         run.ties().pending.iter().for_each(|pending| self.indexes.pending(&run, pending, true));
@@ -226,6 +229,7 @@ impl State {
             if hot.tail.is_empty() && hot.run.is_open() {
                 hot.tail = VecDeque::new();
             } else if hot.tail.is_empty() {
+                self.uses.remove(&hot.run);
                 self.runs.remove(&id);
             }
         }

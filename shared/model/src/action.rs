@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Acceptance, ApprovalId, BatchOrder, Decision, Digest, Document, Ending, Keeps, Launch, Memo, Name, Position,
-    Receipt, Refusal, Run, RunId, Signal, Status, Trace, Update, Value, VersionChoice,
+    Receipt, Refusal, Run, RunId, Signal, Status, Timestamp, Trace, Update, Value, VersionChoice,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,10 +60,12 @@ pub struct Redo {
     pub version: VersionChoice,
     /// Nothing for a re-run.
     pub keeps: Option<Keeps>,
+    /// When the run ended, or was last seen open.
+    pub ended_at: Timestamp,
 }
 
 impl Redo {
-    /// The key of a receipt that stays, so that no batch does a run again that was done again before.
+    /// The key of a receipt that stays as long as the run, so that no batch does a run again that was done again before.
     pub fn mark(run: RunId) -> Digest {
         Digest::from(run).derive(&[b"done again"])
     }
@@ -159,11 +161,13 @@ impl Evidence {
 pub struct Standing {
     pub ending: Option<Ending>,
     pub next: Option<RunId>,
+    #[serde(default)]
+    pub ended_at: Option<Timestamp>,
 }
 
 impl Run {
     pub fn standing(&self) -> Standing {
-        Standing { ending: self.ending().cloned(), next: self.ties().next_run }
+        Standing { ending: self.ending().cloned(), next: self.ties().next_run, ended_at: self.ended_at() }
     }
 }
 

@@ -39,6 +39,7 @@ pub enum Event {
         version: Name,
         at: Timestamp,
     },
+    VersionUse(crate::VersionUse),
     KeyAdded(Box<ApiKey>),
     /// A trigger message was dealt with, so a redelivery of it does nothing.
     TriggerTaken {

@@ -54,6 +54,7 @@ pub enum Code {
     UpdateRejected,
     UpdateFailed,
     ConcurrentChange,
+    PayloadExpired,
     PayloadTooLarge,
     Overloaded,
     Unavailable,

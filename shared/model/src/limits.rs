@@ -26,6 +26,8 @@ pub struct Limits {
     pub unrecorded_bytes: usize,
     /// Addresses that `fetch` may reach although they are not public.
     pub egress_allow: Vec<IpNet>,
+    #[serde(default)]
+    pub retention: crate::Retention,
 }
 
 pub const MIB: usize = 1024 * 1024;
@@ -46,6 +48,7 @@ impl Default for Limits {
             queued_runs: 100_000,
             unrecorded_bytes: 256 * MIB,
             egress_allow: Vec::new(),
+            retention: crate::Retention::default(),
         }
     }
 }

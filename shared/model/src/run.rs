@@ -140,6 +140,12 @@ impl Run {
         Some(run)
     }
 
+    pub fn of_history(id: RunId, history: &[Fact]) -> Option<Self> {
+        let mut run = Self::begin(id, history.first()?)?;
+        history.iter().for_each(|fact| run.apply(fact));
+        Some(run)
+    }
+
     pub fn apply(&mut self, fact: &Fact) {
         self.length += 1;
         self.size.add(fact);

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchJob, BlobRef, Broadcast, Event, LOOK_BACK, Name, Position, Run, RunId, Timestamp};
+use crate::{BatchJob, BlobRef, Broadcast, Event, LOOK_BACK, Name, Position, Run, RunId, Timestamp, Usage, VersionUse};
 
 /// The owner of snapshots' chunks. No organization can have this name.
 pub const SNAPSHOTS_OWNER: Name = Name::new_inline("~snapshots");
@@ -48,6 +48,14 @@ impl Snapshot {
             Event::VersionAdded { organization, version } => {
                 (2, organization.clone(), version.definition.name.clone(), version.id.clone())
             }
+            Event::VersionUse(VersionUse { organization, workflow, version, usage }) => {
+                let key = |rank| (rank, organization.clone(), workflow.clone(), version.clone());
+                // It takes the place of the version too, and a merge leaves both out.
+                if let Usage::Dropped(_) = usage {
+                    self.settings.insert(key(2), event.clone());
+                }
+                key(20)
+            }
             Event::VersionPublished { organization, workflow, .. } => {
                 (3, organization.clone(), workflow.clone(), none())
             }
@@ -77,7 +85,12 @@ impl Snapshot {
     }
 
     pub fn merge(&mut self, later: Self) {
-        self.settings.extend(later.settings);
+        for (key, event) in later.settings {
+            match event {
+                Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) => self.settings.remove(&key),
+                event => self.settings.insert(key, event),
+            };
+        }
         self.open_runs.extend(later.open_runs);
         for id in later.closed_runs {
             self.open_runs.remove(&id);

@@ -26,6 +26,8 @@ macro_rules! on_every_store {
     };
 }
 
+pub(crate) use on_every_store;
+
 on_every_store!(
     what_is_written_is_there_after_reopening,
     a_late_write_takes_nothing_back,
@@ -37,7 +39,7 @@ on_every_store!(
     snapshots_are_kept_in_order_by_shard,
 );
 
-async fn fresh(url: &str) -> Arc<dyn Store> {
+pub async fn fresh(url: &str) -> Arc<dyn Store> {
     assert_eq!(migrate(url).await.unwrap(), (0, 1));
     open(url).await.unwrap()
 }

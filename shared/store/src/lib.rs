@@ -2,6 +2,7 @@
 
 mod cql;
 mod history;
+mod retention;
 mod sqlite;
 
 #[cfg(test)]
@@ -18,10 +19,12 @@ use bytes::Bytes;
 use stepwell_model::query::{Finding, Listing, Page, RunFilter};
 use stepwell_model::{Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef};
 
+pub use crate::retention::{Swept, Upkeep, sweep};
+
 /// Every write is durable before it returns. It may be repeated, or come late from a recorder that was frozen, without
 /// harm: a run's record never gets shorter, and a checkpoint never goes back.
 #[async_trait::async_trait]
-pub trait Store: Send + Sync {
+pub trait Store: retention::Sweepable {
     async fn checkpoint(&self, shard: Shard) -> Result<Checkpoint>;
 
     /// A run's record must not change before all else about that run is durable, nor the checkpoint before the rest.
@@ -70,6 +73,8 @@ pub struct Batch {
     pub runs: Vec<RunChange>,
     pub dead_letters: Vec<DeadLetter>,
     pub cells: Vec<Cell>,
+    /// What does not follow from the rest.
+    pub upkeep: Upkeep,
 }
 
 pub struct RunChange {

@@ -9,8 +9,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_bus::link::{Link, Links};
 use stepwell_bus::{Bus, blobs, records, triggers};
 use stepwell_model::command::{GetLimits, GetOrganizations};
-use stepwell_model::query::{ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, RunFilter};
-use stepwell_model::{BlobRef, Checkpoint, Content, Event, Name, Program, Run, RunId, Snapshot, Timestamp, Value};
+use stepwell_model::query::{ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, ReadRun, RunFilter};
+use stepwell_model::{
+    BlobRef, Checkpoint, Content, Event, Fact, LOOK_BACK, Name, Program, Run, RunId, Snapshot, Timestamp, Value,
+};
 
 use super::archive::{Entry, Writer};
 
@@ -22,6 +24,8 @@ struct Export<'a> {
     writer: Writer,
     blobs: HashSet<(Name, BlobRef)>,
     runs: HashSet<RunId>,
+    /// Those that others have yet to inherit from. They are in no list if they have expired.
+    earlier: Vec<RunId>,
 }
 
 /// Gives the number of runs.
@@ -30,7 +34,8 @@ pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<usize> {
     let directory = async { tokio::try_join!(links.to(0).send(GetLimits), links.to(0).send(GetOrganizations)) };
     let (limits, organizations) =
         tokio::time::timeout(PATIENCE / 8, directory).await.context("no scheduler answers")??;
-    let mut export = Export { bus, writer: Writer::create(path)?, blobs: HashSet::new(), runs: HashSet::new() };
+    let mut export =
+        Export { bus, writer: Writer::create(path)?, blobs: HashSet::new(), runs: HashSet::new(), earlier: Vec::new() };
     for shard in
         0..limits.shards.max(organizations.iter().map(|organization| organization.shard + 1).max().unwrap_or(1))
     {
@@ -53,13 +58,21 @@ impl Export<'_> {
                 self.value(organization, &Value::Blob(code)).await?;
             }
         }
-        for broadcast in snapshot.broadcasts.values() {
+        for broadcast in snapshot.broadcasts.values().filter(|broadcast| broadcast.at + LOOK_BACK >= checkpoint.at) {
             self.value(&broadcast.organization, &broadcast.body.value).await?;
         }
         for organization in organizations {
             let listing = Listing { organization, limit: 1000, cursor: None, fresh_to: (shard, checkpoint.position) };
             self.runs(link, listing.clone(), checkpoint, &snapshot).await?;
             self.dead_letters(listing, checkpoint).await?;
+        }
+        while let Some(id) = self.earlier.pop() {
+            if !self.runs.contains(&id) {
+                let facts = records::history(self.bus, link, id, 0, None).await?;
+                if let Some(run) = Run::of_history(id, &facts).filter(|run| !run.is_open()) {
+                    self.run(&run, facts).await?;
+                }
+            }
         }
         self.writer.write(&Entry::Shard(shard, checkpoint, snapshot))
     }
@@ -118,15 +131,24 @@ impl Export<'_> {
         let read = async |run| anyhow::Ok((run, records::history(bus, link, Run::cursor(run).id, 0, None).await?));
         let mut histories = stream::iter(runs).map(read).buffered(HISTORIES_AT_ONCE);
         while let Some((run, mut facts)) = histories.try_next().await? {
-            ensure!(facts.len() >= run.length as usize, "the store lacks part of run {}", run.id);
-            facts.truncate(run.length as usize);
-            for value in facts.iter().flat_map(|fact| fact.kind.values()) {
-                self.value(&run.organization, value).await?;
+            if facts.len() < run.length as usize {
+                let has_expired = !run.is_open() && records::ask(bus, ReadRun(run.id)).await?.is_none();
+                ensure!(has_expired, "the store lacks part of run {}", run.id);
+                continue;
             }
-            self.writer.write(&Entry::Run(run.id, facts))?;
-            self.runs.insert(run.id);
+            facts.truncate(run.length as usize);
+            self.run(run, facts).await?;
         }
         Ok(())
+    }
+
+    async fn run(&mut self, run: &Run, facts: Vec<Fact>) -> anyhow::Result<()> {
+        for value in facts.iter().flat_map(|fact| fact.kind.values()) {
+            self.value(&run.organization, value).await?;
+        }
+        self.earlier.extend(run.inherits_from());
+        self.runs.insert(run.id);
+        self.writer.write(&Entry::Run(run.id, facts))
     }
 
     /// As they are now, since the store keeps no earlier values. A receipt of a run that the backup lacks is left out.

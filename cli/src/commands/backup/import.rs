@@ -18,9 +18,7 @@ pub async fn import(store: &dyn Store, entries: Reader) -> anyhow::Result<usize>
     for entry in entries {
         match entry? {
             Entry::Run(id, facts) => {
-                let mut run =
-                    facts.first().and_then(|first| Run::begin(id, first)).context("a run has no beginning")?;
-                facts.iter().for_each(|fact| run.apply(fact));
+                let run = Run::of_history(id, &facts).context("a run has no beginning")?;
                 bytes += facts.iter().map(Fact::weight).sum::<usize>();
                 batch.runs.push(RunChange { run, facts });
                 runs += 1;
@@ -40,9 +38,11 @@ pub async fn import(store: &dyn Store, entries: Reader) -> anyhow::Result<usize>
 
     for (shard, checkpoint, snapshot) in shards.into_iter().rev() {
         let checkpoint = Checkpoint { position: checkpoint.position.restored(), ..checkpoint };
+        let mut batch = Batch { shard, checkpoint, ..Batch::default() };
+        batch.upkeep.adopt(&snapshot, checkpoint.position, checkpoint.at);
         stepwell_recorder::save_snapshot(store, shard, checkpoint.position, true, &codec::encode(&paused(snapshot)))
             .await?;
-        store.write(Arc::new(Batch { shard, checkpoint, ..Batch::default() })).await?;
+        store.write(Arc::new(batch)).await?;
     }
     Ok(runs)
 }

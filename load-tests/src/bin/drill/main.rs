@@ -1,6 +1,7 @@
 //! Drills on the production topology, as processes. `cargo xtask drill` builds the engine and runs this.
 
 mod faults;
+mod retention;
 mod scaling;
 mod traffic;
 
@@ -27,17 +28,20 @@ enum Drill {
     Outage,
     /// Compare one executor with four, on steps that wait for slow requests
     Scaling,
+    /// Under load on `stepwell dev` with a short retention, see that the disk and the memory level off
+    Retention,
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let Options { drills, data } = Options::parse();
     for drill in drills {
-        let node = stepwell_load_tests::cql_node(&data)?;
+        let node = || stepwell_load_tests::cql_node(&data);
         match drill {
-            Drill::Faults => faults::run(&data, node, &faults::EACH_KIND).await?,
-            Drill::Outage => faults::run(&data, node, &[faults::Fault::NatsDown]).await?,
-            Drill::Scaling => scaling::run(&data, &node).await?,
+            Drill::Faults => faults::run(&data, node()?, &faults::EACH_KIND).await?,
+            Drill::Outage => faults::run(&data, node()?, &[faults::Fault::NatsDown]).await?,
+            Drill::Scaling => scaling::run(&data, &node()?).await?,
+            Drill::Retention => retention::run(&data).await?,
         }
     }
     Ok(())

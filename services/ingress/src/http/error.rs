@@ -67,6 +67,7 @@ impl IntoResponse for ApiError {
             | Code::BatchEnded
             | Code::ConcurrentChange => (StatusCode::CONFLICT, None),
             Code::UpdateRejected | Code::UpdateFailed | Code::QueryFailed => (StatusCode::UNPROCESSABLE_ENTITY, None),
+            Code::PayloadExpired => (StatusCode::GONE, None),
             Code::PayloadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
             Code::Overloaded => (StatusCode::TOO_MANY_REQUESTS, Some((header::RETRY_AFTER, "1"))),
             Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1"))),

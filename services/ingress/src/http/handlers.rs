@@ -111,6 +111,9 @@ pub(super) async fn query(
 ) -> Answer {
     input.as_ref().map(|json| super::parse_json::<&serde_json::value::RawValue>(json.as_bytes(), b"")).transpose()?;
     let run = ingress.run(&tenant, &target, None).await?;
+    if !run.is_open() {
+        ingress.beginning(&tenant, &run).await?;
+    }
     let inspect = async {
         let get = GetVersion {
             organization: run.organization.clone(),

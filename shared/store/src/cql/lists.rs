@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt as _, TryStreamExt as _};
@@ -15,12 +16,16 @@ use stepwell_model::{Name, RunId, StatusGroup, Timestamp, label};
 
 use super::client::concurrently;
 use super::{Cql, cursor};
+use crate::retention::{Queue, Stripe, Task};
 
 const BUCKET_MICROS: i64 = 600_000_000;
 const BUCKETS_PER_DAY: i64 = 144;
 const STRIPE_ROWS: usize = 50_000;
 const STRIPES_REMEMBERED: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
-const ROWS_PER_WRITE: usize = 200;
+/// A stripe takes entries for this long, so that no writer uses one that is being pruned.
+const STRIPE_OPEN: Duration = Duration::from_secs(600);
+pub const DEAD_LETTERS: &str = "dead_letters";
+pub const ROWS_PER_WRITE: usize = 200;
 const STRIPE_REQUESTS: usize = 8;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,7 +53,7 @@ impl List {
     }
 
     pub fn dead_letters(organization: &Name) -> Self {
-        Self::new(organization, "dead_letters")
+        Self::new(organization, DEAD_LETTERS)
     }
 
     fn new(organization: &Name, name: impl Into<Name>) -> Self {
@@ -64,13 +69,19 @@ pub fn bucket(at: Timestamp) -> i64 {
     at.0.div_euclid(BUCKET_MICROS)
 }
 
-fn day(bucket: i64) -> i64 {
+pub fn day(bucket: i64) -> i64 {
     bucket.div_euclid(BUCKETS_PER_DAY)
 }
 
-/// The stripe that this writer is filling in each list's bucket, and its rows. Forgetting one only begins another.
+struct OpenStripe {
+    number: i64,
+    rows: usize,
+    closed: Timestamp,
+}
+
+/// The stripe that this writer is filling in each list's bucket. Forgetting one only begins another.
 pub struct OpenStripes {
-    stripes: Mutex<LruCache<(List, i64), (i64, usize)>>,
+    stripes: Mutex<LruCache<(List, i64), OpenStripe>>,
     pub rows_max: usize,
 }
 
@@ -96,19 +107,23 @@ impl Cql {
 
     async fn stripe_with_room(&self, list: &List, bucket: i64, rows: usize) -> Result<i64> {
         let key = (list.clone(), bucket);
-        if let Some((stripe, filled)) = self.open_stripes.stripes.lock().get_mut(&key)
-            && *filled + rows <= self.open_stripes.rows_max
+        if let Some(open) = self.open_stripes.stripes.lock().get_mut(&key)
+            && open.rows + rows <= self.open_stripes.rows_max
+            && Timestamp::now() < open.closed
         {
-            *filled += rows;
-            return Ok(*stripe);
+            open.rows += rows;
+            return Ok(open.number);
         }
         let ((organization, name), stripe) = (list.key(), rand::random());
+        let closed = Timestamp::now() + STRIPE_OPEN;
+        let prune = Stripe { organization: organization.into(), list: name.into(), bucket, number: stripe, closed };
         tokio::try_join!(
+            self.put_chores(vec![(Queue::Runs, closed, Task::Prune(prune))]),
             self.client.write(&self.statements.put_day, (organization, name, day(bucket))),
             self.client.write(&self.statements.put_stripe, (organization, name, day(bucket), bucket, stripe)),
         )?;
         // Only now that readers can find it.
-        self.open_stripes.stripes.lock().put(key, (stripe, rows));
+        self.open_stripes.stripes.lock().put(key, OpenStripe { number: stripe, rows, closed });
         Ok(stripe)
     }
 

@@ -5,9 +5,11 @@ mod client;
 mod diagnose;
 mod lists;
 mod patience;
+mod prune;
 mod schema;
 mod search;
 mod statements;
+mod sweep;
 mod write;
 
 #[cfg(test)]
@@ -29,7 +31,7 @@ use self::lists::OpenStripes;
 pub use self::schema::migrate;
 use self::statements::Statements;
 use crate::history::HistoryPage;
-use crate::{Batch, Store};
+use crate::{Batch, Store, Upkeep};
 
 /// Each is half a megabyte.
 const CHUNK_REQUESTS: usize = 8;
@@ -117,9 +119,11 @@ impl Store for Cql {
     }
 
     async fn write_chunks(&self, chunks: Vec<(ChunkId, Bytes)>) -> Result<()> {
+        let now = Timestamp::now();
+        self.put_chores(Upkeep::of_chunks(&chunks, now).tasks).await?;
         let writes = chunks.iter().map(|(chunk, bytes)| {
             let (organization, digest, place) = chunk_key(chunk);
-            self.client.write(&self.statements.put_chunk, (organization, digest, place, bytes))
+            self.client.write(&self.statements.put_chunk, (organization, digest, place, bytes, now.0))
         });
         concurrently(CHUNK_REQUESTS, writes).await.map(drop)
     }

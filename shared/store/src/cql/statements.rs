@@ -47,11 +47,37 @@ statements! {
     put_letter: "INSERT INTO $.dead_letters (organization, at, id, record) VALUES (?, ?, ?, ?)",
     letter: "SELECT record FROM $.dead_letters WHERE organization = ? AND at = ? AND id = ?",
 
-    put_chunk: "INSERT INTO $.chunks (organization, digest, place, bytes) VALUES (?, ?, ?, ?)",
+    put_chunk: "INSERT INTO $.chunks (organization, digest, place, bytes) VALUES (?, ?, ?, ?) USING TIMESTAMP ?",
     chunk: "SELECT bytes FROM $.chunks WHERE organization = ? AND digest = ? AND place = ?",
     delete_chunk: "DELETE FROM $.chunks WHERE organization = ? AND digest = ? AND place = ?",
 
     put_snapshot: "INSERT INTO $.snapshots (shard, position, whole, record) VALUES (?, ?, ?, ?)",
     snapshots: "SELECT record FROM $.snapshots WHERE shard = ?",
     delete_snapshots: "DELETE FROM $.snapshots WHERE shard = ? AND position < ?",
+
+    put_hold: "INSERT INTO $.holds (organization, held, holder) VALUES (?, ?, ?) USING TIMESTAMP ?",
+    holder: "SELECT holder FROM $.holds WHERE organization = ? AND held = ? LIMIT 1",
+    delete_hold: "DELETE FROM $.holds USING TIMESTAMP ? WHERE organization = ? AND held = ? AND holder = ?",
+
+    put_chore: "INSERT INTO $.chores (queue, minute, at, id, record) VALUES (?, ?, ?, ?, ?)",
+    chores: "SELECT record FROM $.chores WHERE queue = ? AND minute = ? AND at <= ? LIMIT ?",
+    delete_chore: "DELETE FROM $.chores WHERE queue = ? AND minute = ? AND at = ? AND id = ?",
+    put_minute: "INSERT INTO $.chore_minutes (queue, minute) VALUES (?, ?)",
+    minutes: "SELECT minute FROM $.chore_minutes WHERE queue = ? AND minute <= ?",
+    delete_minutes: "DELETE FROM $.chore_minutes USING TIMESTAMP ? WHERE queue = ? AND minute <= ?",
+
+    all_pieces: "SELECT reach, first, facts FROM $.runs WHERE id = ?",
+    delete_run: "DELETE FROM $.runs WHERE id = ?",
+    delete_workflow_id: "DELETE FROM $.workflow_ids WHERE organization = ? AND workflow_id = ? AND at = ? AND id = ?",
+    delete_letter: "DELETE FROM $.dead_letters WHERE organization = ? AND at = ? AND id = ?",
+    delete_cell: "DELETE FROM $.cells USING TIMESTAMP ? WHERE id = ?",
+    delete_chunk_as_of: "DELETE FROM $.chunks USING TIMESTAMP ? WHERE organization = ? AND digest = ? AND place = ?",
+
+    all_entries: "SELECT at, id FROM $.list_entries WHERE organization = ? AND name = ? AND bucket = ? AND stripe = ?",
+    delete_entry: "DELETE FROM $.list_entries WHERE organization = ? AND name = ? AND bucket = ? AND stripe = ?
+                   AND at = ? AND id = ?",
+    delete_entries: "DELETE FROM $.list_entries WHERE organization = ? AND name = ? AND bucket = ? AND stripe = ?",
+    delete_stripe: "DELETE FROM $.list_stripes WHERE organization = ? AND name = ? AND day = ? AND bucket = ?
+                    AND stripe = ?",
+    delete_day: "DELETE FROM $.list_days USING TIMESTAMP ? WHERE organization = ? AND name = ? AND day = ?",
 }

@@ -173,3 +173,25 @@ async fn write_soon(store: &Cql, change: RunChange) -> Run {
     }
     batch.runs[0].run.clone()
 }
+
+#[tokio::test]
+async fn expired_runs_leave_no_rows() {
+    let Some(url) = test_url() else { return };
+    let (store, now) = (fresh(&url).await, Timestamp::now());
+    let open = write_runs(&store, vec![accepted(1, "w", now), finished(2, now), finished(7, now)]).await.remove(0);
+    let rows_after = async |days: u32| {
+        // The second round finds the minutes of the first one's chores empty.
+        for _ in 0..2 {
+            crate::sweep(&store, Retention::default(), now + days * DAY).await.unwrap();
+        }
+        let mut counts = Vec::new();
+        for table in ["runs", "workflow_ids", "list_entries", "list_stripes", "list_days", "chore_minutes"] {
+            let rows = store.client.ask(&store.client.nodes()[0], &format!("SELECT * FROM $.{table}")).await.unwrap();
+            counts.push(rows.into_rows_result().unwrap().rows_num());
+        }
+        counts
+    };
+    assert_eq!(rows_after(36).await, [1, 1, 2, 2, 2, 1]);
+    write_runs(&store, vec![then(&open, vec![failed()])]).await;
+    assert_eq!(rows_after(80).await, [0; 6]);
+}

@@ -1,4 +1,4 @@
-//! A batch is written in three rounds, as there are no transactions: all else, the runs' records, the checkpoint.
+//! A batch is written in rounds, as there are no transactions: all else, the runs' records, releases, the checkpoint.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use stepwell_model::{Fact, Run, Timestamp, codec};
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::lists::{List, bucket};
 use super::{Cql, packed};
-use crate::Batch;
+use crate::{Batch, Upkeep};
 
 type Piece<'a> = (Range<u32>, &'a [Fact]);
 
@@ -19,6 +19,8 @@ impl Cql {
     pub(super) async fn write_batch(&self, batch: &Batch) -> Result<()> {
         let (client, statements) = (&self.client, &self.statements);
         let (mut before, mut records) = (Vec::new(), Vec::new());
+        let Upkeep { holds, releases, tasks } = Upkeep::of_batch(batch);
+        before.extend([self.put_holds(holds).boxed(), self.put_chores(tasks).boxed()]);
         for ((list, bucket), entries) in list_entries(batch) {
             before.push(self.append(list, bucket, entries).boxed());
         }
@@ -46,6 +48,7 @@ impl Cql {
         }
         concurrently(REQUESTS_PER_CALL, before).await?;
         concurrently(REQUESTS_PER_CALL, records).await?;
+        self.release(releases).await?;
         let checkpoint = (i64::from(batch.shard), codec::encode(&batch.checkpoint), packed(batch.checkpoint.position)?);
         client.write(&statements.put_checkpoint, checkpoint).await
     }

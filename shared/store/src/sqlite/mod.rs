@@ -1,6 +1,7 @@
 //! The store of a single machine: one SQLite file with one writer and several readers.
 
 mod list;
+mod sweep;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -63,10 +64,12 @@ fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(5))?;
     // FULL, because large values leave NATS as soon as they are here.
+    // Without secure_delete, an expired payload would stay in the file until its page is used again.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8000;
-         PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;",
+         PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON;",
     )?;
+    connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }
 

@@ -3,11 +3,20 @@
 use anyhow::Result;
 use bytes::Bytes;
 use rusqlite::{Connection, params};
-use stepwell_model::{ChunkId, Position, Shard, SnapshotRef, codec, label};
+use stepwell_model::{ChunkId, Position, Shard, SnapshotRef, Timestamp, codec, label};
 
-use crate::Batch;
+use super::sweep::keep_up;
+use crate::{Batch, Upkeep};
 
 pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
+    let Position { generation, sequence } = batch.checkpoint.position;
+    // A late write has nothing new, and could bring back what has expired since.
+    let mut later =
+        connection.prepare_cached("SELECT 1 FROM checkpoints WHERE shard = ? AND (generation, sequence) > (?, ?)")?;
+    if later.exists(params![batch.shard, generation, sequence as i64])? {
+        return Ok(());
+    }
+    keep_up(connection, Upkeep::of_batch(batch).with_expiring(&batch.cells))?;
     let mut put_run = connection.prepare_cached(
         "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          status = excluded.status, state = excluded.state, error_code = excluded.error_code, length = excluded.length,
@@ -55,20 +64,19 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
         let record = codec::encode(letter);
         put_letter.execute(params![letter.organization.as_str(), letter.at.0, letter.id.0.as_bytes(), &record[..]])?;
     }
-    let mut put_checkpoint = connection.prepare_cached(
-        "INSERT INTO checkpoints VALUES (?, ?, ?, ?) ON CONFLICT (shard) DO UPDATE SET
-         generation = excluded.generation, sequence = excluded.sequence, at = excluded.at
-         WHERE (excluded.generation, excluded.sequence) >= (generation, sequence)",
-    )?;
-    let Position { generation, sequence } = batch.checkpoint.position;
+    let mut put_checkpoint = connection.prepare_cached("INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?)")?;
     put_checkpoint.execute(params![batch.shard, generation, sequence as i64, batch.checkpoint.at.0])?;
     Ok(())
 }
 
 pub fn chunks(connection: &Connection, chunks: &[(ChunkId, Bytes)]) -> Result<()> {
-    let mut put = connection.prepare_cached("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?, ?)")?;
+    let now = Timestamp::now();
+    keep_up(connection, Upkeep::of_chunks(chunks, now))?;
+    let mut put = connection.prepare_cached(
+        "INSERT INTO chunks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET written = max(written, excluded.written)",
+    )?;
     for (chunk, bytes) in chunks {
-        put.execute(params![chunk.organization.as_str(), chunk.blob.as_bytes(), chunk.index, &bytes[..]])?;
+        put.execute(params![chunk.organization.as_str(), chunk.blob.as_bytes(), chunk.index, now.0, &bytes[..]])?;
     }
     Ok(())
 }

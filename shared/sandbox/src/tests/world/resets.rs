@@ -6,7 +6,14 @@ impl World {
     fn redo(&mut self, run: RunId, keeps: Option<Keeps>) -> RunId {
         let FactKind::Accepted(acceptance) = self.histories[&run][0].kind.clone() else { panic!() };
         let (memo, version) = (Memo::new(), VersionChoice::Published);
-        self.act(Action::Redo(Box::new(Redo { run, acceptance: *acceptance, memo, version, keeps })))
+        self.act(Action::Redo(Box::new(Redo {
+            run,
+            acceptance: *acceptance,
+            memo,
+            version,
+            keeps,
+            ended_at: Timestamp::now(),
+        })))
     }
 
     fn reset(&mut self, run: RunId, step: Option<&str>) -> RunId {

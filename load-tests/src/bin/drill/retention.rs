@@ -1,0 +1,83 @@
+//! The disk and the memory of `stepwell dev`, under steady load with a short retention.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use stepwell_load_tests::sample::Load;
+use stepwell_load_tests::{WORKLOADS, binary, over_http};
+use stepwell_testbed::{Dev, DevOptions};
+
+const DURATION: Duration = Duration::from_secs(90);
+const SAMPLES: u32 = 18;
+const RUN_SECONDS: f64 = 10.0;
+const PAYLOAD_SECONDS: f64 = 5.0;
+/// Of the last third's peak over the middle third's. With nothing deleted it would be a half.
+const GROWTH_MAX: f64 = 0.2;
+const COLUMNS: [&str; 3] = ["data folder", "of that, NATS", "memory"];
+
+pub async fn run(data: &Path) -> anyhow::Result<()> {
+    let days = |seconds: f64| seconds / 86_400.0;
+    let dev = Dev::start(DevOptions {
+        binary: binary()?,
+        files: vec![(WORKLOADS.0.into(), WORKLOADS.1.into())],
+        arguments: vec![
+            format!("--run-retention-days={}", days(RUN_SECONDS)),
+            format!("--payload-retention-days={}", days(PAYLOAD_SECONDS)),
+            "--journal-keep=5s".into(),
+        ],
+        store_url: None,
+        parent: Some(data.to_owned()),
+    })
+    .await;
+    let load = |workflow: &str, adds, bytes, callers| Load {
+        workflow: workflow.into(),
+        adds,
+        sink: None,
+        pad: "x".repeat(bytes),
+        callers,
+        duration: DURATION,
+    };
+    let (small, large) = (load("steps3", 3, 200, 512), load("steps3", 3, 100_000, 2));
+    let (small, large, samples) =
+        tokio::try_join!(over_http::drive(&dev.api, &small), over_http::drive(&dev.api, &large), watch(&dev))?;
+    let [small, large] = [small, large].map(|timings| timings.latencies.len() as f64 / timings.elapsed.as_secs_f64());
+    println!("{small:.0} small runs a second, and {large:.0} with an input of 100 kB.");
+
+    let third = samples.len() / 3;
+    for column in [0, 2] {
+        let peak = |samples: &[[u64; 3]]| samples.iter().map(|sample| sample[column]).max().unwrap_or(0) as f64;
+        let growth = peak(&samples[2 * third..]) / peak(&samples[third..2 * third]) - 1.0;
+        println!("The {} changed by {:+.0}% in the last third.", COLUMNS[column], growth * 100.0);
+        ensure!(growth <= GROWTH_MAX, "the {} does not level off", COLUMNS[column]);
+    }
+    Ok(())
+}
+
+async fn watch(dev: &Dev) -> anyhow::Result<Vec<[u64; 3]>> {
+    let (folder, mut samples) = (dev.folder.path().join(".stepwell"), Vec::new());
+    let nats = std::fs::read_to_string(folder.join("nats/nats-server.pid"))?.trim().parse()?;
+    println!("seconds {} (MB)", COLUMNS.map(|name| format!("{name:>14}")).concat());
+    for number in 1..=SAMPLES {
+        tokio::time::sleep(DURATION / SAMPLES).await;
+        let sample = [bytes_in(&folder), bytes_in(&folder.join("nats")), resident(dev.process.id())? + resident(nats)?];
+        let row = sample.map(|bytes| format!("{:>14}", bytes / 1_000_000)).concat();
+        println!("{:>7} {row}", (DURATION / SAMPLES * number).as_secs());
+        samples.push(sample);
+    }
+    Ok(samples)
+}
+
+/// Files come and go meanwhile.
+fn bytes_in(folder: &Path) -> u64 {
+    let size = |entry: std::fs::DirEntry| {
+        entry.metadata().map_or(0, |found| if found.is_dir() { bytes_in(&entry.path()) } else { found.len() })
+    };
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
+}
+
+fn resident(process: u32) -> anyhow::Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("the process has ended")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+}

@@ -1,0 +1,81 @@
+//! Hiding what has expired at once, and having the store delete it a little later.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use prometheus::{Gauge, IntCounterVec};
+use stepwell_bus::link::Link;
+use stepwell_model::command::GetLimits;
+use stepwell_model::{DeadLetter, Limits, Retention, Run, Timestamp};
+use stepwell_store::Swept;
+use stepwell_telemetry::{counter_by, gauge};
+use tokio::sync::watch;
+
+use crate::{Recorder, stored};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+static DELETED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter_by("expired_total", "kind", &["run", "payload", "chunk"], "What was deleted from the store as expired")
+});
+static SWEPT_AT: LazyLock<Gauge> = LazyLock::new(|| {
+    gauge("swept_timestamp_seconds", "The time up to which all that was due has been deleted from the store")
+});
+
+/// The scheduler's, so that a recorder with other settings never deletes what the scheduler counts on. Until one has
+/// answered, all is kept.
+#[derive(Default)]
+pub(crate) struct Expiry(watch::Sender<Option<Limits>>);
+
+impl Expiry {
+    pub async fn learn(&self, recorder: &Recorder) -> anyhow::Result<()> {
+        let link = Link::open(&recorder.bus, 0);
+        loop {
+            if let Ok(limits) = link.send(GetLimits).await {
+                self.0.send_replace(Some(limits));
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+
+    pub fn retention(&self) -> Option<Retention> {
+        self.0.borrow().as_ref().map(|limits| limits.retention)
+    }
+
+    pub fn keeps_run(&self, run: &Run) -> bool {
+        self.retention().is_none_or(|retention| retention.keeps_run(run.ended_at(), Timestamp::now()))
+    }
+
+    pub fn keeps_letter(&self, letter: &DeadLetter) -> bool {
+        self.retention().is_none_or(|retention| retention.keeps_payload(Some(letter.at), Timestamp::now()))
+    }
+}
+
+/// For all shards, since a large value does not tell which it belongs to.
+pub(crate) async fn sweep(recorder: &Recorder) -> ! {
+    LazyLock::force(&DELETED);
+    LazyLock::force(&SWEPT_AT);
+    loop {
+        if !stored(|| round(recorder)).await {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+}
+
+/// Gives whether more is due.
+async fn round(recorder: &Recorder) -> anyhow::Result<bool> {
+    let Some(Limits { retention, shards, .. }) = recorder.expiry.0.borrow().clone() else { return Ok(false) };
+    // Whatever is not recorded yet may refer to anything that was still kept at its time.
+    let mut recorded = Timestamp::now();
+    for shard in 0..shards {
+        recorded = recorded.min(recorder.store.checkpoint(shard).await?.at);
+    }
+    let Swept { payloads, runs, chunks, more } = stepwell_store::sweep(&*recorder.store, retention, recorded).await?;
+    for (kind, count) in [("run", runs), ("payload", payloads), ("chunk", chunks)] {
+        DELETED.with_label_values(&[kind]).inc_by(count as u64);
+    }
+    if !more {
+        SWEPT_AT.set(recorded.0 as f64 / 1e6);
+    }
+    Ok(more)
+}

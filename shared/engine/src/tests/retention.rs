@@ -1,0 +1,52 @@
+//! Versions that nothing refers to, and doing expired runs again.
+
+use super::*;
+
+const DAY_SECONDS: u64 = 24 * 60 * 60;
+
+impl Core {
+    /// Gives whether `v1` is still there, which a scheduler that starts from the store must see alike.
+    fn retires_after(&mut self, days: u64) -> bool {
+        self.pass(days * DAY_SECONDS);
+        self.record();
+        self.decide(|decider| decider.retire_versions());
+        let (commits, mut snapshot) = (self.commits(), Snapshot::default());
+        (0..commits.len()).for_each(|commit| snapshot.merge(changes(&commits, commit..commit + 1, commits.len())));
+        let has_it = |state: &State| state.catalog.version("default", "w", "v1").is_some();
+        let had_it = has_it(&self.state);
+        self.state = State::load(snapshot, self.position);
+        assert_eq!(has_it(&self.state), had_it);
+        !had_it
+    }
+
+    fn rerun_of_first(&mut self, ended_at: Timestamp) -> Result<Acted, NotDone> {
+        let first =
+            |event| if let Event::Run { id, mut facts, .. } = event { Some((id, facts.remove(0))) } else { None };
+        let found = self.commits().into_iter().flat_map(|commit| commit.events).find_map(first);
+        let Some((run, Fact { kind: FactKind::Accepted(acceptance), .. })) = found else { panic!("no run began") };
+        let (memo, version) = Default::default();
+        self.act(Action::Redo(Box::new(Redo { run, acceptance: *acceptance, memo, version, keeps: None, ended_at })))
+    }
+}
+
+#[test]
+fn a_version_goes_when_it_is_not_published_and_its_last_run_has_expired() {
+    let mut shard = Core::new();
+    assert!(!shard.retires_after(50) && !shard.retires_after(50));
+    let first = shard.launch("w", "{}");
+    shard.deploy(vec![version("w", "v2", &[])]).unwrap();
+    assert!(!shard.retires_after(50) && !shard.retires_after(50));
+    shard.execute(first, &[COMPLETED]);
+    let ended_at = shard.now;
+    assert!(!shard.retires_after(0) && !shard.retires_after(13));
+
+    let second = shard.rerun_of_first(ended_at).unwrap().receipt.runs[0];
+    shard.execute(second, &[COMPLETED]);
+    assert!(!shard.retires_after(0) && !shard.retires_after(34));
+    assert!(shard.retires_after(1));
+
+    assert_eq!(refusal(shard.rerun_of_first(ended_at)), Some(Code::PayloadExpired));
+    assert_eq!(refusal(shard.rerun_of_first(shard.now)), Some(Code::WorkflowNotFound));
+    shard.deploy(vec![version("w", "v1", &[])]).unwrap();
+    assert!(!shard.retires_after(50));
+}
