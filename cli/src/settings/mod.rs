@@ -2,6 +2,7 @@
 
 mod connections;
 mod file;
+mod retention;
 
 use std::time::Duration;
 
@@ -69,6 +70,8 @@ pub struct LimitSettings {
     /// History that is not in the store yet
     #[arg(long, env = "STEPWELL_MAX_UNRECORDED_BYTES", default_value_t = Limits::default().unrecorded_bytes)]
     max_unrecorded_bytes: usize,
+    #[command(flatten)]
+    retention: retention::RetentionSettings,
 }
 
 type Plans = std::collections::BTreeMap<Name, Plan>;
@@ -137,6 +140,7 @@ impl LimitSettings {
             plans: Plan::built_in().into_iter().chain(self.plans.clone()).collect(),
             unrecorded_bytes: self.max_unrecorded_bytes,
             egress_allow: sandbox.egress_allow().unwrap_or(usual_egress),
+            retention: self.retention.retention(),
         }
     }
 }

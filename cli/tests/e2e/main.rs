@@ -17,6 +17,7 @@ mod identity;
 mod line;
 mod monitoring;
 mod outages;
+mod retention;
 mod runaway;
 mod schedules;
 mod setup;

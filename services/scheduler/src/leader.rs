@@ -317,6 +317,9 @@ impl Leader {
                 self.liveness.forget_given_up();
             }
         }
+        if self.has_room() {
+            self.decide(liveness::SILENT_AFTER, None, |decider| decider.retire_versions());
+        }
         self.dispatcher.find_lost(&self.state);
         let Self { state, dispatcher, liveness, pace, .. } = self;
         METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, pace });

@@ -20,6 +20,7 @@ use crate::writes::Writes;
 #[derive(Default)]
 pub struct State {
     pub(crate) catalog: Catalog,
+    pub(crate) uses: crate::versions::Uses,
     pub(crate) runs: HashMap<RunId, Box<HotRun>>,
     /// The latest run of each, by organization, with its status if it has ended.
     pub(crate) workflow_ids: Recent<(Name, String), (RunId, Option<Status>)>,
@@ -151,6 +152,7 @@ impl State {
             Event::VersionPublished { organization, workflow, version, at } => {
                 self.catalog.apply_publish(organization, workflow, version, at, position);
             }
+            Event::VersionUse(change) => self.apply_use(change),
             Event::KeyAdded(key) => self.catalog.apply_key(*key),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization, message.stream)).or_default();
@@ -182,6 +184,7 @@ impl State {
         if let Some(workflow_id) = &run.workflow_id {
             self.workflow_ids.hold((run.organization.clone(), workflow_id.clone()), (run.id, None));
         }
+        self.uses.add(&run);
         self.indexes.open(&run, true);
         self.indexes.phase(&run, true);
         self.indexes.lines.moved(&run, Stand::default(), Stand::of(&run));
@@ -245,6 +248,7 @@ impl State {
             if hot.tail.is_empty() && hot.run.is_open() {
                 hot.tail = VecDeque::new();
             } else if hot.tail.is_empty() {
+                self.uses.remove(&hot.run);
                 self.runs.remove(&id);
             }
         }
@@ -303,6 +307,13 @@ impl State {
     /// When a tick next has something to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
         let throttled = self.indexes.lines.throttled.first().map(|(due, _)| *due);
-        self.indexes.timers.first().map(|(due, _)| *due).into_iter().chain(throttled).chain(self.indexes.schedules.next_timer()).min()
+        self.indexes
+            .timers
+            .first()
+            .map(|(due, _)| *due)
+            .into_iter()
+            .chain(throttled)
+            .chain(self.indexes.schedules.next_timer())
+            .min()
     }
 }

@@ -56,6 +56,7 @@ pub enum Code {
     UpdateRejected,
     UpdateFailed,
     ConcurrentChange,
+    PayloadExpired,
     PayloadTooLarge,
     ConcurrencyLimit,
     RunsWaitingLimit,

@@ -31,6 +31,8 @@ pub struct Limits {
     pub unrecorded_bytes: usize,
     /// Addresses that `fetch` may reach although they are not public.
     pub egress_allow: Vec<IpNet>,
+    #[serde(default)]
+    pub retention: crate::Retention,
 }
 
 pub const MIB: usize = 1024 * 1024;
@@ -55,6 +57,7 @@ impl Default for Limits {
             plans: crate::Plan::built_in(),
             unrecorded_bytes: 256 * MIB,
             egress_allow: Vec::new(),
+            retention: crate::Retention::default(),
         }
     }
 }

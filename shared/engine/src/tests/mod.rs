@@ -7,6 +7,7 @@ mod identity;
 mod lines;
 mod random;
 mod rebuilds;
+mod retention;
 mod schedules;
 mod starts;
 
