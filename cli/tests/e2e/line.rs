@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, Dev, Ledger, until};
 
-use crate::checks::{fields, refusal, side_by_side};
+use crate::checks::{fields, refusal, side_by_side, text};
 
 async fn dev(arguments: &[&str]) -> Dev {
     let dev = crate::dev(arguments).await;
@@ -105,4 +105,28 @@ async fn a_backlog_does_not_keep_another_workflow_from_the_executors() {
     let before = ledger.received("/slow").len();
     assert_eq!(dev.api.run("echo", json!(1)).await["output"], 1);
     assert!(ledger.received("/slow").len() < before + 40);
+}
+
+#[tokio::test]
+async fn an_organization_has_its_own_limit_plan_and_pool() {
+    let (dev, ledger) = (dev(&[]).await, Ledger::start().await);
+    let (_, acme) = dev.api.act("/v1/orgs", json!({ "name": "acme" })).await;
+    let api = Api::new(&dev.api.url, text(&acme["apiKey"]));
+    api.deploy(&[("line.ts", include_str!("line.ts"))]).await;
+    let set = async |body| Api::send(dev.api.request(reqwest::Method::PATCH, "/v1/orgs/acme").json(&body)).await;
+    assert_eq!(refusal(&set(json!({ "plan": "gold" })).await), (400, "INVALID_REQUEST"));
+    assert_eq!(set(json!({ "concurrency": 1, "plan": "free", "pool": "own" })).await.0, 200);
+
+    let input = json!({ "url": format!("{}/acme", ledger.url) });
+    let runs = [api.start("busy", input.clone()).await, api.start("busy", input).await];
+    let shown = async |run: &str| fields(&api.get(&format!("/v1/runs/{run}")).await, &WHY);
+    assert_eq!(shown(&runs[1]).await, json!(["queued", "organization", 1, 1]));
+    assert_eq!(dev.api.run("echo", json!(1)).await["output"], 1);
+    assert_eq!(shown(&runs[0]).await[1], "worker");
+    assert!(ledger.counts().is_empty());
+
+    let _executor = dev.executor(&["--executor-pool", "own"]).await;
+    assert_eq!([api.output(&runs[0]).await, api.output(&runs[1]).await], [200, 200]);
+    assert_eq!(api.run("count", json!(100)).await["status"], "completed");
+    assert_eq!(api.run("count", json!(101)).await["error"]["code"], "PLAN_LIMIT");
 }

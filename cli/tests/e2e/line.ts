@@ -21,3 +21,7 @@ export const polite = workflow({ name: "polite" }, ({ step }) =>
 export const countdown = workflow<number>({ name: "countdown", concurrency: 1 }, async ({ input, step }): Promise<number> => {
   return input === 0 ? 0 : 1 + (await step.call<number>("next", "countdown", input - 1));
 });
+
+export const count = workflow<number>({ name: "count" }, async ({ input, step }) => {
+  for (let done = 0; done < input; done++) await step.run("one", () => 1);
+});

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use prometheus::{Gauge, IntCounterVec};
-use stepwell_bus::link::Link;
+use stepwell_bus::link::Links;
 use stepwell_model::command::GetLimits;
 use stepwell_model::{DeadLetter, Limits, Retention, Run, Timestamp};
 use stepwell_store::Swept;
@@ -29,7 +29,7 @@ pub(crate) struct Expiry(watch::Sender<Option<Limits>>);
 
 impl Expiry {
     pub async fn learn(&self, recorder: &Recorder) -> anyhow::Result<()> {
-        let link = Link::open(&recorder.bus, 0);
+        let link = Links::new(&recorder.bus).to(0);
         loop {
             if let Ok(limits) = link.send(GetLimits).await {
                 self.0.send_replace(Some(limits));

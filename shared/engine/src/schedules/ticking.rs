@@ -130,6 +130,7 @@ impl Decider<'_> {
             trace,
             trigger: Some(Value::Inline(trigger.to_string().into())),
             parent: None,
+            awaited_by: None,
             evidence,
         };
         let launch = Launch::new(schedule.workflow.clone(), Document::new(rule.input.clone()));

@@ -8,11 +8,11 @@ use super::*;
 impl Core {
     fn limited(limits: &str) -> Self {
         let mut shard = Self::new();
-        shard.declare(limits);
+        shard.set_limits(limits);
         shard
     }
 
-    fn declare(&mut self, limits: &str) {
+    fn set_limits(&mut self, limits: &str) {
         self.deploy(vec![declared(&format!(r#"{{"name": "w", "triggers": [{{"event": "e"}}], {limits}}}"#))]).unwrap();
     }
 
@@ -21,16 +21,9 @@ impl Core {
         self.send(SetOrganization { organization: DEFAULT_ORGANIZATION, settings, seen: self.position }).unwrap();
     }
 
-    fn pause_workflow(&mut self, paused: bool) {
-        self.send(SetPaused { organization: DEFAULT_ORGANIZATION, workflow: "w".into(), paused, seen: self.position })
-            .unwrap();
-    }
-
     /// Another scheduler takes over from the store.
-    fn fail_over(&mut self) {
-        let (commits, mut whole) = (self.commits(), Snapshot::default());
-        whole.merge(changes(&commits, 0..commits.len(), commits.len()));
-        self.state = State::load(codec::decode(&codec::encode(&whole)).unwrap(), self.position);
+    fn take_over(&mut self) {
+        self.fail_over(self.commits().len());
         self.decide(|decider| decider.settle());
     }
 
@@ -78,7 +71,7 @@ fn a_throttled_run_that_holds_a_place_wakes_after_a_failover() {
         [runs[1], runs[2]].map(|run| shard.holdup(run)),
         [Some((WaitingFor::Throttle, 1)), Some((WaitingFor::Workflow, 1))]
     );
-    shard.fail_over();
+    shard.take_over();
     shard.pass(9);
     assert!(shard.holdup(runs[1]).is_some() && shard.state.next_timer() < Some(shard.now + Duration::from_secs(2)));
     shard.pass(2);
@@ -187,7 +180,7 @@ proptest! {
     fn no_limit_is_exceeded_no_place_leaks_and_positions_are_exact(moves in prop::collection::vec((0..16_u8, 0..99_usize, 0..12_u32), 0..200)) {
         let declare = |shard: &mut Core, limit: u32, throttled: bool| {
             let throttle = if throttled { r#", "throttle": {"limit": 1, "period": "2s"}"# } else { "" };
-            shard.declare(&format!(r#""concurrency": {{"limit": {limit}, "key": "{{input.key}}"}}{throttle}"#));
+            shard.set_limits(&format!(r#""concurrency": {{"limit": {limit}, "key": "{{input.key}}"}}{throttle}"#));
         };
         let (mut shard, mut limits, mut paused) = (Core::new(), [2, u32::MAX], false);
         declare(&mut shard, 2, false);
@@ -219,7 +212,7 @@ proptest! {
                     paused = detail < 3;
                     shard.pause_workflow(paused);
                 }
-                (13, ..) => shard.fail_over(),
+                (13, ..) => shard.take_over(),
                 (14, ..) => shard.tick(Due::SilentHolders),
                 _ => shard.pass(1),
             }

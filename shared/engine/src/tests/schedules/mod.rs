@@ -30,7 +30,7 @@ impl Core {
         self.deploy(vec![Version { definition, ..version("w", &self.journal.len().to_string(), &[]) }]).unwrap();
     }
 
-    fn pause_workflow(&mut self, paused: bool) {
+    pub(super) fn pause_workflow(&mut self, paused: bool) {
         let (organization, seen) = (DEFAULT_ORGANIZATION, self.position);
         self.send(SetPaused { organization, workflow: "w".into(), paused, seen }).unwrap();
     }
@@ -68,7 +68,7 @@ impl Core {
     }
 
     /// As a new leader, from a snapshot of the first `stored` commits and the journal after it.
-    fn fail_over(&mut self, stored: usize) {
+    pub(super) fn fail_over(&mut self, stored: usize) {
         let (commits, mut whole) = (self.commits(), Snapshot::default());
         for stretch in [0..stored / 2, stored / 2..stored] {
             whole
