@@ -176,12 +176,19 @@ declare module "stepwell" {
     increment(key: string, by?: number): Promise<number>;
   }
 
+  /** The organization's secrets, usable inside `step.run`. Logs and errors mask them; what a step returns does not. */
+  export interface Secrets {
+    /** Throws a `NonRetryableError` if there is none with that name. */
+    get(name: string): Promise<string>;
+  }
+
   export interface Context<Input = unknown> {
     /** Null if none was sent. */
     readonly input: Input;
     readonly step: Steps;
     readonly run: Run;
     readonly state: State;
+    readonly secrets: Secrets;
   }
 
   export interface Workflow {

@@ -129,6 +129,12 @@ enum Command {
     Workflows(workflows::Workflows),
     /// List trigger messages that could not be used
     DeadLetters(dead_letters::DeadLetters),
+    /// Set, list or delete the secrets that steps can read
+    Secrets(commands::secrets::Secrets),
+    /// Create, list or revoke the organization's API keys
+    Keys(commands::keys::Keys),
+    /// Create and set up organizations, as a platform admin
+    Orgs(commands::orgs::Orgs),
     /// Write the secrets and settings of a deployment
     Bootstrap(bootstrap::Bootstrap),
     /// Create or update the store's schema
@@ -189,6 +195,9 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Reject(decide) => decide.execute("rejected", json).await,
         Command::Batches(batches) => batches.execute(json).await,
         Command::Workflows(workflows) => workflows.execute(json).await,
+        Command::Secrets(secrets) => secrets.execute(json).await,
+        Command::Keys(keys) => keys.execute(json).await,
+        Command::Orgs(orgs) => orgs.execute(json).await,
         Command::Bootstrap(bootstrap) => bootstrap.execute(json),
         Command::Migrate(store) => backup::migrate(&store, json).await,
         Command::Backup(backup) => backup.execute(json).await,

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::builder;
 use crate::settings::{
-    ExecutorSettings, IngressSettings, LimitSettings, LogSettings, RecorderSettings, SandboxSettings,
+    ExecutorSettings, IngressSettings, KeySettings, LimitSettings, LogSettings, RecorderSettings, SandboxSettings,
 };
 use crate::supervisor::Supervisor;
 
@@ -42,6 +42,8 @@ pub struct ServiceSettings {
     recorder: RecorderSettings,
     #[command(flatten)]
     pub logs: LogSettings,
+    #[command(flatten)]
+    pub keys: KeySettings,
 }
 
 /// What `dev` and `serve` decide differently.
@@ -82,7 +84,8 @@ pub async fn start(
                     .start("recorder", |stop| stepwell_recorder::run(bus, store, settings, readiness.flag(), stop));
             }
             (Service::Scheduler, _) => {
-                let settings = stepwell_scheduler::Settings { limits: limits.clone(), sole };
+                let settings =
+                    stepwell_scheduler::Settings { limits: limits.clone(), vault: settings.keys.vault()?, sole };
                 supervisor.start("scheduler", |stop| stepwell_scheduler::run(bus, settings, readiness, stop));
             }
             (Service::Executor, _) => {
@@ -96,6 +99,8 @@ pub async fn start(
                     builder: Box::new(|sources, limits| Box::pin(builder::build(sources, limits))),
                     waiting_callers: settings.ingress.max_waiting_callers,
                     first_keys: std::mem::take(&mut plan.first_keys),
+                    vault: settings.keys.vault()?,
+                    signing_key: settings.keys.signing_key()?,
                 };
                 supervisor.start("ingress", |stop| stepwell_ingress::run(bus, settings, readiness.flag(), stop));
             }

@@ -69,7 +69,11 @@ impl Client {
     }
 
     pub async fn post(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<String> {
-        self.text(self.send(self.request(Method::POST, path)?.json(body)).await?).await
+        self.call(Method::POST, path, body).await
+    }
+
+    pub async fn call(&self, method: Method, path: &[&str], body: &impl Serialize) -> anyhow::Result<String> {
+        self.text(self.send(self.request(method, path)?.json(body)).await?).await
     }
 
     /// For a route that gives 202 until it has the answer. It acts once, however often it is asked.

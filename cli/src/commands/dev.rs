@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use clap::Args;
-use stepwell_bus::Service;
+use stepwell_bus::link::Link;
+use stepwell_bus::{Bus, Service};
 use stepwell_compiler::{Consulted, Stamps};
+use stepwell_model::command::{AddKey, GetKey};
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Role};
 use stepwell_nats_server::Server;
 use stepwell_telemetry::Readiness;
@@ -21,6 +23,7 @@ use crate::services::{self, IN_ORDER, Plan, ServiceSettings};
 use crate::supervisor::Supervisor;
 use crate::{builder, files, output, settings};
 
+const KEY_FILE: &str = "api-key";
 const WATCH_EVERY: Duration = Duration::from_millis(400);
 
 #[derive(Args)]
@@ -56,9 +59,12 @@ impl Dev {
         ensure!(self.dir.is_dir(), "{} is not a folder; `stepwell init` makes a project", self.dir.display());
         let _lock = claim(&self.data)?;
         self.settings.store_url.get_or_insert_with(|| settings::embedded_store(&self.data));
+        self.settings.keys = std::mem::take(&mut self.settings.keys).or_kept_in(&self.data)?;
         let listener = services::listen(self.settings.listen)?;
         let mut supervisor = Supervisor::new()?;
-        let Some(nats) = supervisor.meanwhile(start_nats(&self.data)).await? else { return Ok(()) };
+        let Some(nats) = supervisor.meanwhile(start_nats(&self.data, &self.settings.keys)).await? else {
+            return Ok(());
+        };
         let result = match self.serve(&mut supervisor, &nats, listener, json).await {
             Ok(()) => supervisor.stop().await,
             failed => failed,
@@ -76,10 +82,10 @@ impl Dev {
         listener: TcpListener,
         json: bool,
     ) -> anyhow::Result<()> {
-        let file = DevFile {
+        let mut file = DevFile {
             url: format!("http://{}", reachable(listener.local_addr()?)),
             // The same after each restart, so that programs which hold it keep working.
-            api_key: files::kept(&self.data.join("api-key"), || Ok(ApiKey::generate_secret()))?,
+            api_key: files::kept(&self.data.join(KEY_FILE), || Ok(ApiKey::generate_secret()))?,
             nats_url: nats.url(&bootstrap::publisher(&DEFAULT_ORGANIZATION)),
             executor_nats_url: nats.url(Service::Executor.name()),
             admin_nats_url: nats.url(Service::Admin.name()),
@@ -88,7 +94,7 @@ impl Dev {
         let plan = Plan {
             services: chosen.map(|service| (service, nats.url(service.name()).as_str().into())).collect(),
             listener: Some(listener),
-            first_keys: vec![ApiKey::new(ApiKey::hash(&file.api_key), DEFAULT_ORGANIZATION, Role::Admin)],
+            first_keys: vec![own_key(&file.api_key)],
             sole: true,
             usual_egress: ["127.0.0.0/8", "::1/128"].map(|range| range.parse().expect("the ranges are valid")).into(),
         };
@@ -101,6 +107,7 @@ impl Dev {
         let session = async {
             readiness.wait().await;
             serving.set(false);
+            self.replace_revoked_key(&mut file).await?;
             let (client, mut watched) = (Client::new(file.url.parse()?, &file.api_key)?, Watched::default());
             self.deploy_changes(&client, &mut watched).await;
             serving.set(true);
@@ -116,6 +123,18 @@ impl Dev {
         };
         supervisor.meanwhile(session).await?;
         serving.set(false);
+        Ok(())
+    }
+
+    /// It cannot deploy without a key, and whoever can start it has all its data anyway.
+    async fn replace_revoked_key(&self, file: &mut DevFile) -> anyhow::Result<()> {
+        let link = Link::open(&Bus::connect(file.admin_nats_url.as_str(), Service::Admin).await?, 0);
+        if link.send(GetKey(ApiKey::hash(&file.api_key))).await?.is_none() {
+            file.api_key = ApiKey::generate_secret();
+            files::write_private(&self.data.join(KEY_FILE), &file.api_key)?;
+            link.send(AddKey(own_key(&file.api_key))).await?;
+            output::note("The API key was revoked, so there is a new one.");
+        }
         Ok(())
     }
 
@@ -173,9 +192,14 @@ fn claim(data: &Path) -> anyhow::Result<File> {
     Ok(lock)
 }
 
-async fn start_nats(data: &Path) -> anyhow::Result<Server> {
+fn own_key(secret: &str) -> ApiKey {
+    ApiKey { platform_admin: true, ..ApiKey::new(ApiKey::hash(secret), DEFAULT_ORGANIZATION, Role::Admin) }
+}
+
+async fn start_nats(data: &Path, keys: &settings::KeySettings) -> anyhow::Result<Server> {
     let users = bootstrap::nats_users([DEFAULT_ORGANIZATION.as_str()].into_iter());
-    Server::start(&stepwell_nats_server::locate().await?, &data.join("nats"), &users).await
+    let tenants = bootstrap::nats_tenants(std::iter::empty(), keys)?;
+    Server::start(&stepwell_nats_server::locate().await?, &data.join("nats"), &users, Some(&tenants)).await
 }
 
 fn reachable(address: SocketAddr) -> SocketAddr {

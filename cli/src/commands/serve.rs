@@ -18,7 +18,7 @@ pub struct Serve {
     /// Where /metrics, /healthz and /readyz are served
     #[arg(long, env = "STEPWELL_METRICS_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDR")]
     metrics_listen: SocketAddr,
-    /// For an ingress: admin keys to add, as ORGANIZATION:HASH. `stepwell bootstrap` sets it
+    /// For an ingress: admin keys to add, as ORGANIZATION:HASH[:platform]. `stepwell bootstrap` sets it
     #[arg(long, env = "STEPWELL_FIRST_KEYS", value_delimiter = ',', value_parser = parse_key, hide_env_values = true)]
     first_keys: Vec<ApiKey>,
     #[command(flatten)]
@@ -39,7 +39,8 @@ enum Which {
 fn parse_key(text: &str) -> anyhow::Result<ApiKey> {
     let (organization, hash) = text.split_once(':').context("it must be like ORGANIZATION:HASH")?;
     check_organization_name(organization).map_err(anyhow::Error::msg)?;
-    Ok(ApiKey::new(hash.parse()?, organization.into(), Role::Admin))
+    let (hash, platform_admin) = hash.strip_suffix(":platform").map_or((hash, false), |hash| (hash, true));
+    Ok(ApiKey { platform_admin, ..ApiKey::new(hash.parse()?, organization.into(), Role::Admin) })
 }
 
 impl Serve {

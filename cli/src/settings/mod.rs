@@ -2,6 +2,7 @@
 
 mod connections;
 mod file;
+mod keys;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use stepwell_model::{Limits, MIB, Shard};
 
 pub use connections::{AdminSettings, NatsSettings, StoreSettings, embedded_store};
 pub use file::prepare_environment;
+pub use keys::KeySettings;
 
 fn within(range: std::ops::RangeInclusive<usize>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(*range.start() as u64..=*range.end() as u64)

@@ -1,13 +1,8 @@
 //! The HTTP API.
 
-use reqwest::Method;
 use serde_json::{Value, json};
-use stepwell_bus::{Bus, Service};
-use stepwell_model::command::AddKey;
-use stepwell_model::{ApiKey, Role};
 use stepwell_testbed::{Api, Ledger, until};
 
-use crate::checks::text;
 use crate::{dev, pluck};
 
 #[tokio::test]
@@ -150,67 +145,6 @@ async fn faulty_code_is_refused_and_the_last_version_keeps_running() {
     dev.write("hello.ts", &format!("{import}\nexport default workflow(;"));
     dev.process.logged("hello.ts:2:").await;
     assert_eq!(dev.api.run("hello", Value::Null).await["output"]["greeting"], "Hello, world!");
-}
-
-#[tokio::test]
-async fn every_route_needs_a_key_with_its_role() {
-    let dev = dev(&[]).await;
-    let link =
-        stepwell_bus::link::Link::open(&Bus::connect(&*dev.nats_url("ingress"), Service::Ingress).await.unwrap(), 0);
-    let roles = [Role::Viewer, Role::Operator, Role::Developer];
-    for role in roles {
-        link.send(AddKey(ApiKey::new(ApiKey::hash(&format!("{role:?}")), "default".into(), role))).await.unwrap();
-    }
-    link.send(AddKey(ApiKey::new(ApiKey::hash("stranger"), "other".into(), Role::Admin))).await.unwrap();
-    let id = dev
-        .api
-        .start_with("evaluate", json!({ "input": "await step.approval('a', { timeout: 1 })", "workflowId": "a" }))
-        .await;
-    dev.api.ended(&id).await;
-    let approval = format!("/v1/approvals/{}", text(&dev.api.list(&id, "steps").await[0]["approvalId"]));
-    let (_, batch) = dev.api.act("/v1/batches", json!({ "action": "cancel", "filter": { "workflow": "nap" } })).await;
-    let batch = format!("/v1/batches/{}", text(&batch["id"]));
-    let status = async |key: &str, method: &Method, path: &str| {
-        let body = if path == approval { "{\"decision\": \"approved\"}" } else { "{}" };
-        Api::new(&dev.api.url, key).request(method.clone(), path).body(body).send().await.unwrap().status().as_u16()
-    };
-    let reads = ["", "/steps", "/timeline", "/logs", "/egress", "/stream", "/queries/a"];
-    let actions = ["/cancel", "/terminate", "/pause", "/resume", "/signals/a", "/updates/a", "/rerun", "/reset"];
-    // These name something of one organization.
-    let mut owned = vec![
-        (Method::GET, approval.clone(), Role::Viewer),
-        (Method::POST, approval.clone(), Role::Operator),
-        (Method::GET, batch.clone(), Role::Viewer),
-        (Method::POST, format!("{batch}/stop"), Role::Operator),
-    ];
-    for run in ["/v1/workflow-ids/a".to_owned(), format!("/v1/runs/{id}")] {
-        owned.extend(reads.map(|view| (Method::GET, format!("{run}{view}"), Role::Viewer)));
-        owned.push((Method::GET, format!("{run}/payload"), Role::Developer));
-        owned.extend(actions.map(|action| (Method::POST, format!("{run}{action}"), Role::Operator)));
-    }
-    for (method, path, _) in &owned {
-        assert_eq!(status("stranger", method, path).await, 404, "{method} {path}");
-    }
-    let others = [
-        (Method::GET, "/v1/runs".into(), Role::Viewer),
-        (Method::GET, "/v1/workflows".into(), Role::Viewer),
-        (Method::GET, "/v1/workflows/echo".into(), Role::Viewer),
-        (Method::GET, "/v1/approvals".into(), Role::Viewer),
-        (Method::GET, "/v1/batches".into(), Role::Viewer),
-        (Method::GET, "/v1/dead-letters".into(), Role::Developer),
-        (Method::POST, "/v1/workflows/echo/runs".into(), Role::Operator),
-        (Method::POST, "/v1/workflows/echo/pause".into(), Role::Operator),
-        (Method::POST, "/v1/workflows/echo/resume".into(), Role::Operator),
-        (Method::POST, "/v1/events/echo".into(), Role::Operator),
-        (Method::POST, "/v1/batches".into(), Role::Operator),
-        (Method::POST, "/v1/deployments".into(), Role::Developer),
-    ];
-    for (method, path, needed) in owned.into_iter().chain(others) {
-        assert_eq!([status("", &method, &path).await, status("guess", &method, &path).await], [401, 401], "{path}");
-        for role in roles {
-            assert_eq!(status(&format!("{role:?}"), &method, &path).await == 403, role < needed, "{role:?} {path}");
-        }
-    }
 }
 
 #[tokio::test]

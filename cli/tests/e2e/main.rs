@@ -1,5 +1,6 @@
 //! The product from outside: real processes, a real NATS server, and a ledger that sees every request.
 
+mod access;
 mod acting;
 mod api;
 mod backups;
@@ -15,8 +16,10 @@ mod examples;
 mod failover;
 mod identity;
 mod monitoring;
+mod organizations;
 mod outages;
 mod runaway;
+mod secrets;
 mod setup;
 mod state;
 mod triggers;

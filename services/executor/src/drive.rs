@@ -10,6 +10,7 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use stepwell_bus::{persist, records};
 use stepwell_context::{Handle, Idle, Outbound, Output};
+use stepwell_model::access::ReadSecret;
 use stepwell_model::{Fact, FactKind, Name, StateKey, Timestamp, WaitingOn};
 use stepwell_sandbox::{SharedContext, Turn};
 use tokio::sync::{Notify, Semaphore};
@@ -155,11 +156,13 @@ impl<'a> Driver<'a> {
     }
 
     /// Reports the new facts, and holds the new requests back until those and all before them are committed.
-    async fn deal_with(&mut self, Output { mut facts, preparations, requests, reads, abandoned, resumed }: Output) {
+    async fn deal_with(&mut self, output: Output) {
+        let Output { mut facts, preparations, requests, reads, secrets, abandoned, resumed } = output;
         abandoned.iter().for_each(|operation| drop(self.open.remove(operation)));
         resumed.iter().filter_map(|operation| self.open.get(operation)).for_each(|(_, room)| room.notify_one());
         self.reporter.prepare(&self.executor.bus, &self.organization, &mut facts, preparations).await;
         self.report(facts);
+        secrets.into_iter().for_each(|(operation, name)| self.read_secret(operation, name));
         if !requests.is_empty() || !reads.is_empty() {
             self.commits.push_back(Box::pin(async { Ok((requests, reads)) }));
         }
@@ -222,6 +225,16 @@ impl<'a> Driver<'a> {
                 bell.rung.notify_one();
             });
         }
+    }
+
+    fn read_secret(&mut self, operation: Handle, name: Name) {
+        let (link, context, bell) = (self.reporter.link.clone(), self.context.clone(), self.bell.clone());
+        let read = ReadSecret { run: self.reporter.run, holder: self.reporter.holder, name };
+        self.spawn(operation, Arc::default(), async move {
+            let secret = persist("read a secret", || link.send(read.clone())).await;
+            context.lock().secret_arrived(operation, &read.name, secret);
+            bell.rung.notify_one();
+        });
     }
 
     fn spawn(&mut self, operation: Handle, resumed: Arc<Notify>, work: impl Future<Output = ()> + Send + 'static) {

@@ -14,7 +14,7 @@ pub(crate) struct Superseded;
 pub(crate) struct Reporter {
     pub link: Link,
     pub run: RunId,
-    holder: Holder,
+    pub holder: Holder,
     reported: u32,
 }
 

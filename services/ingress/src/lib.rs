@@ -2,6 +2,7 @@
 
 mod acts;
 mod batches;
+mod callout;
 mod http;
 mod reads;
 mod redo;
@@ -20,10 +21,14 @@ use stepwell_model::bundle::{Build, Problem, Sources};
 use stepwell_model::command::{AddKey, GetLimits};
 use stepwell_model::{ApiKey, Limits, Name};
 use stepwell_telemetry::Flag;
+use stepwell_vault::Vault;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+
+pub use callout::SigningKey;
+pub use http::{Need, Route, routes};
 
 /// Compiles and evaluates a project, somewhere that it cannot harm this process.
 pub type Builder = Box<dyn Fn(Sources, Limits) -> BoxFuture<'static, Result<Vec<Build>, Vec<Problem>>> + Send + Sync>;
@@ -37,6 +42,8 @@ pub struct Settings {
     pub waiting_callers: usize,
     /// Added, with their organizations, unless the engine knows them already.
     pub first_keys: Vec<ApiKey>,
+    pub vault: Vault,
+    pub signing_key: SigningKey,
 }
 
 /// An organization, and the line to its shard.
@@ -53,6 +60,7 @@ struct Ingress {
     builder: Builder,
     builds: Semaphore,
     keys: http::Keys,
+    vault: Vault,
     bodies: http::BodyBudget,
     waiters: waiters::Waiters,
     /// A batch was started here.
@@ -71,6 +79,7 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     };
     let Some(limits) = stop.run_until_cancelled(prepare).await else { return Ok(()) };
     let endings = bus.client.subscribe(subjects::notices(Service::Ingress, bus.node)).await?;
+    let questions = bus.client.queue_subscribe(subjects::CALLOUT, Service::Ingress.name().to_owned()).await?;
     let ingress = Arc::new(Ingress {
         bus,
         links,
@@ -78,19 +87,21 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         builder: settings.builder,
         builds: Semaphore::new(2),
         keys: http::Keys::default(),
+        vault: settings.vault,
         bodies: http::BodyBudget::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),
         new_batch: Default::default(),
         stopping: stop.clone(),
     });
     let _tasks = [
+        tokio::spawn(callout::serve(ingress.clone(), settings.signing_key, questions)),
         tokio::spawn(waiters::listen(ingress.clone(), endings)),
         tokio::spawn(triggers::serve(ingress.clone(), ready)),
     ]
     .map(AbortOnDropHandle::new);
 
     let listener = settings.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let routes = http::routes(ingress).merge(settings.open_routes);
+    let routes = http::router(ingress).merge(settings.open_routes);
     let serving =
         axum::serve(listener, routes.into_make_service()).with_graceful_shutdown(stop.clone().cancelled_owned());
     let impatience = async {

@@ -13,7 +13,9 @@ use serde_json::value::RawValue;
 use stepwell_bus::{Patience, blobs, persist, pull, records, subjects, triggers};
 use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::command::{GetOrganizations, Trigger, Triggered};
-use stepwell_model::{Digest, Document, Name, Organization, Timestamp, Trace, TriggerMessage, Value, shorten};
+use stepwell_model::{
+    Code, Digest, Document, Name, Organization, Refusal, Timestamp, Trace, TriggerMessage, Value, shorten,
+};
 use stepwell_telemetry::{Flag, counter_by, gauge};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -126,6 +128,7 @@ fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &
     let id =
         message.headers.as_ref().and_then(|headers| headers.get(NATS_MESSAGE_ID)).filter(|id| !id.as_str().is_empty());
     let json = check_size("the message", message.payload.len(), &ingress.limits)
+        .and_then(|()| check_not_redirected(&message.payload))
         .and_then(|()| parse_json::<Option<&RawValue>>(&message.payload, b"null"));
     let (body, fault) = match json {
         Ok(json) => {
@@ -146,6 +149,24 @@ fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &
         trace: headers.get("traceparent").and_then(|header| Trace::parse(header)),
         fault,
     })
+}
+
+/// NATS does not check reply subjects against permissions, so a publisher can have its acknowledgements sent to the
+/// trigger subject of another organization.
+fn check_not_redirected(payload: &[u8]) -> Result<(), Refusal> {
+    #[derive(serde::Deserialize)]
+    struct Acknowledgement {
+        stream: String,
+        #[serde(rename = "seq")]
+        _sequence: u64,
+    }
+    let begins_like_one = payload.starts_with(b"{\"stream\":") || payload.starts_with(b"{\"error\":");
+    match begins_like_one.then(|| serde_json::from_slice(payload)) {
+        Some(Ok(Acknowledgement { stream, .. })) if stream.starts_with(&subjects::triggers_stream("")) => {
+            Err(Refusal::new(Code::InvalidRequest, "the message is NATS's acknowledgement of another trigger message"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Sends them in their order, which signals rely on, and gives back those that must be sent again.

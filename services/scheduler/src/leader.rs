@@ -37,6 +37,7 @@ struct Leader {
     journal: Journal,
     lineage: Lineage,
     lease: Lease,
+    vault: stepwell_vault::Vault,
     limits: Limits,
     /// Includes events that are not synced yet.
     state: State,
@@ -73,6 +74,7 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         journal,
         lineage,
         lease: Lease::new(won_at, settings.sole),
+        vault: settings.vault.clone(),
         limits: settings.limits.clone(),
         dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
@@ -228,7 +230,7 @@ impl Leader {
         if let Some((run, watch)) = watched.filter(|(run, _)| self.state.run(*run).is_some_and(|run| run.is_open())) {
             self.watchers.add(run, sender, watch);
         }
-        codec::encode(&reply)
+        codec::encode(&crate::secrets::open(&self.vault, reply))
     }
 
     /// Gives whether there was anything to do.

@@ -10,6 +10,7 @@ mod liveness;
 mod metrics;
 mod notices;
 mod pace;
+mod secrets;
 mod standby;
 mod watchers;
 
@@ -26,6 +27,7 @@ use metrics::METRICS;
 #[derive(Clone)]
 pub struct Settings {
     pub limits: Limits,
+    pub vault: stepwell_vault::Vault,
     /// The caller knows that there is no other scheduler, so there is no lease to keep or to wait for.
     pub sole: bool,
 }

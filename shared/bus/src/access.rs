@@ -56,12 +56,17 @@ impl Service {
                     vec![
                         ask,
                         own,
+                        vec![
+                            all(subjects::CALLOUT_ANSWERS),
+                            subjects::CONNECTIONS.to_owned(),
+                            subjects::disconnect("*"),
+                        ],
                         read_blobs,
                         make_streams,
                         api(&["CONSUMER.CREATE.*.ingress"]),
                         consume("*", "ingress"),
                     ],
-                    vec![all(subjects::INSPECTED)],
+                    vec![all(subjects::INSPECTED), subjects::CALLOUT.to_owned()],
                 )
             }
             Self::Executor => (
@@ -95,7 +100,7 @@ impl Service {
     }
 }
 
-/// For an organization's own programs.
+/// For an organization's own programs. No two organizations may share an account; see [`crate::callout`].
 pub fn publisher(organization: &str) -> Permissions {
     Permissions {
         publish: vec![format!("{}>", subjects::triggers(organization))],

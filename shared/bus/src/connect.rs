@@ -1,6 +1,7 @@
 //! Connecting to NATS.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
@@ -33,6 +34,8 @@ pub struct Bus {
     pub service: Service,
     pub node: NodeId,
     pub replicas: usize,
+    /// As the URL named them.
+    pub servers: Arc<[ServerAddr]>,
 }
 
 impl Bus {
@@ -71,7 +74,7 @@ impl Bus {
         }
         let replicas = connection.replicas.unwrap_or(if server.cluster.is_some() { 3 } else { 1 });
         let jetstream = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
-        Ok(Self { client, jetstream, service, node: NodeId::generate(), replicas })
+        Ok(Self { client, jetstream, service, node: NodeId::generate(), replicas, servers: addresses.into() })
     }
 
     pub fn is_connected(&self) -> bool {

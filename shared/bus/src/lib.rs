@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod blobs;
+pub mod callout;
 mod connect;
 pub mod journal;
 pub mod link;

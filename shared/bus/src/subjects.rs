@@ -27,6 +27,18 @@ pub const INSPECTED: &str = "stepwell.inspected";
 pub const FINISHED: &str = "stepwell.finished";
 /// Each NATS server answers with its JetStream settings.
 pub const SERVER_SETTINGS: &str = "$SYS.REQ.SERVER.PING.JSZ";
+/// Each NATS server answers with its clients.
+pub const CONNECTIONS: &str = "$SYS.LENT.CONNZ";
+/// NATS asks whether a user that is not in its settings may connect, and takes the answer on a subject under the second.
+pub const CALLOUT: &str = "$SYS.REQ.USER.AUTH";
+pub const CALLOUT_ANSWERS: &str = "$SYS._INBOX";
+/// An organization and an event follow.
+pub const TRIGGERS: &str = "stepwell.trigger";
+
+/// Asks a NATS server to close a client's connection.
+pub fn disconnect(server: &str) -> String {
+    format!("$SYS.REQ.SERVER.{server}.KICK")
+}
 
 pub fn journal_stream(shard: Shard) -> String {
     format!("JOURNAL_{shard}")
@@ -59,5 +71,5 @@ pub fn triggers_stream(organization: &str) -> String {
 
 /// The event's name follows.
 pub fn triggers(organization: &str) -> String {
-    format!("stepwell.trigger.{organization}.")
+    format!("{TRIGGERS}.{organization}.")
 }

@@ -42,7 +42,11 @@ impl RunContext {
 
     /// Roughly what it holds while it is suspended.
     pub fn bytes(&self) -> usize {
-        self.acceptance.source.input.inline_bytes() + self.asks.bytes + self.inbox.bytes() + self.undos.bytes
+        self.acceptance.source.input.inline_bytes()
+            + self.asks.bytes
+            + self.inbox.bytes()
+            + self.undos.bytes
+            + self.masks.bytes()
     }
 
     /// For the very next claim. [`Self::hear`] must then be given what has happened since.

@@ -15,11 +15,13 @@ mod inbox;
 mod inherit;
 mod keys;
 mod logs;
+mod masks;
 mod memo;
 mod queue;
 mod replay;
 mod requests;
 mod retry;
+mod secrets;
 mod state;
 mod steps;
 mod timers;
@@ -88,7 +90,7 @@ pub enum Action {
 pub enum News {
     Head(Head),
     Body(Vec<u8>),
-    /// The JSON text of a key of `state`.
+    /// The JSON text of a key of `state`, or a secret as it is.
     Value(Bytes),
     /// The timer is due, or the body has ended.
     Done,
@@ -115,6 +117,8 @@ pub struct Output {
     pub requests: Vec<Outbound>,
     /// Keys of `state` for [`RunContext::state_arrived`], under the same rule.
     pub reads: Vec<(Handle, String)>,
+    /// Names for [`RunContext::secret_arrived`].
+    pub secrets: Vec<(Handle, Name)>,
     /// Requests that nobody waits for any more.
     pub abandoned: Vec<Handle>,
     /// Requests that were holding their body back, and have room again.
@@ -145,6 +149,7 @@ pub struct RunContext {
     requests: requests::Open,
     reads: state::Reads,
     logs: logs::LogBudget,
+    masks: masks::Masks,
     memo: memo::Memos,
     asks: asks::Asks,
     inbox: inbox::Inbox,
@@ -188,6 +193,7 @@ impl RunContext {
             requests: Default::default(),
             reads: Default::default(),
             logs: Default::default(),
+            masks: Default::default(),
             memo: Default::default(),
             asks: Default::default(),
             inbox: Default::default(),

@@ -49,7 +49,7 @@ impl RunContext {
                 None => return,
             },
         };
-        let line = LogLine { source, level, message: shorten(message, LINE_BYTES_MAX) };
+        let line = LogLine { source, level, message: shorten(self.mask(message), LINE_BYTES_MAX) };
         self.logs.spend(&line);
         self.record(FactKind::Log(line), now);
         if self.logs.is_spent() {

@@ -134,7 +134,7 @@ impl RunContext {
             request.headers.push(("traceparent".to_owned(), trace.header(SpanId::of_try(self.id, &source))));
         }
         let (call, changing) = (self.tries[&owner].call, request.changes_something());
-        let url = shorten(request.url.clone(), TEXT_BYTES_MAX);
+        let url = shorten(self.mask(request.url.clone()), TEXT_BYTES_MAX);
         let step = self.steps.get_mut(&call).expect("a running step is unfinished");
         let effect = (changing && !step.options.idempotent).then(|| request.key());
         if let Some(key) = effect {
@@ -229,6 +229,7 @@ impl RunContext {
 
     pub fn request_failed(&mut self, operation: Handle, error: String, fate: Fate, now: Timestamp) {
         let Some(owner) = self.requests.exchanges.get(&operation).map(|exchange| exchange.owner) else { return };
+        let error = self.mask(error);
         let unanswered = self.settle_effect(operation, fate, now);
         self.record_request(operation, Some(&error), now);
         self.close_exchange(operation);
@@ -335,7 +336,7 @@ impl RunContext {
         let record = self.requests.exchanges.get_mut(&operation).and_then(|exchange| exchange.record.take());
         if let Some(mut record) = record.filter(|_| self.requests.records < RECORDS_MAX) {
             self.requests.records += 1;
-            record.error = error.map(|error| shorten(error.to_owned(), TEXT_BYTES_MAX));
+            record.error = error.map(|error| shorten(self.mask(error.to_owned()), TEXT_BYTES_MAX));
             self.record(FactKind::Request(record), now);
         }
     }

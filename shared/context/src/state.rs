@@ -44,10 +44,9 @@ impl RunContext {
 
     /// The committed value.
     pub fn state_arrived(&mut self, operation: Handle, json: Option<Bytes>) {
-        let Some((owner, own)) = self.reads.remove(&operation) else { return };
-        self.end_operation(owner, operation);
+        let own = self.reads.get_mut(&operation).and_then(|(_, own)| own.take());
         let json = own.map_or(json.clone(), |change| change.applied_to(json));
-        self.answer(owner, operation, json.map_or(News::Done, News::Value));
+        self.answer_read(operation, json.map_or(News::Done, News::Value));
     }
 
     pub fn write_state(&mut self, owner: Owner, key: &str, change: Change) -> Result<(), String> {

@@ -1,10 +1,10 @@
-//! Workflows, their versions, API keys, and the shard of each organization.
+//! Workflows, their versions, and the shard of each organization.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
-use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Published, Refusal, Shard, Timestamp, Version};
+use stepwell_model::{Code, Event, Name, Position, Published, Refusal, Shard, Timestamp, Version};
 
 /// So that an event's receipt fits in a message.
 const WORKFLOWS_PER_EVENT_MAX: usize = 500;
@@ -13,7 +13,6 @@ const PAGE_LENGTH: usize = 40;
 #[derive(Default)]
 pub(crate) struct Catalog {
     organizations: HashMap<Name, Organization>,
-    keys: HashMap<Digest, ApiKey>,
     shards: BTreeMap<Name, Shard>,
 }
 
@@ -65,25 +64,20 @@ impl Catalog {
             .is_some_and(|found| found.paused)
     }
 
-    pub fn key(&self, hash: Digest) -> Option<(ApiKey, Shard)> {
-        let key = self.keys.get(&hash)?;
-        Some((key.clone(), *self.shards.get(&key.organization)?))
+    pub fn shard_of(&self, organization: &str) -> Option<Shard> {
+        self.shards.get(organization).copied()
     }
 
     pub fn organizations(&self) -> Vec<stepwell_model::Organization> {
         self.shards.iter().map(|(name, &shard)| stepwell_model::Organization { name: name.clone(), shard }).collect()
     }
 
-    /// A new organization goes to the shard that has the fewest, and stays there.
-    pub fn add_key(&self, key: ApiKey, shards: Shard, events: &mut Vec<Event>) {
-        if !self.shards.contains_key(&key.organization) {
+    /// A new organization goes to the shard that has the fewest, and stays there. Nothing for one that has a shard.
+    pub fn place(&self, name: &Name, shards: Shard) -> Option<stepwell_model::Organization> {
+        (!self.shards.contains_key(name)).then(|| {
             let shard = (0..shards).min_by_key(|shard| self.shards.values().filter(|taken| *taken == shard).count());
-            let (name, shard) = (key.organization.clone(), shard.unwrap_or_default());
-            events.push(Event::OrganizationAdded(stepwell_model::Organization { name, shard }));
-        }
-        if !self.keys.contains_key(&key.hash) {
-            events.push(Event::KeyAdded(Box::new(key)));
-        }
+            stepwell_model::Organization { name: name.clone(), shard: shard.unwrap_or_default() }
+        })
     }
 
     pub fn set_paused(&self, change: SetPaused, events: &mut Vec<Event>) -> Result<(), Refusal> {
@@ -149,10 +143,6 @@ impl Catalog {
         let workflow = workflow.expect("only a published workflow is paused");
         workflow.changed_in = position;
         workflow.published.iter_mut().for_each(|published| published.paused = paused);
-    }
-
-    pub fn apply_key(&mut self, key: ApiKey) {
-        self.keys.insert(key.hash, key);
     }
 
     pub fn apply_version(&mut self, organization: Name, version: Version) {

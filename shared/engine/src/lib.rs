@@ -14,12 +14,15 @@ mod claim;
 mod control;
 mod ending;
 mod inbox;
+mod keys;
 mod listening;
+mod nats_users;
 mod organizations;
 mod read;
 mod rebuild;
 mod recent;
 mod report;
+mod secrets;
 mod start;
 mod state;
 mod tick;
@@ -72,9 +75,18 @@ impl Decider<'_> {
             Command::SetOrganization(change) => Reply::SetOrganization(self.set_organization(change)),
             Command::GetOrganization(get) => Reply::GetOrganization(state.organizations.get(&get.0).clone()),
             Command::AddKey(key) => {
-                state.catalog.add_key(key.0, self.context.limits.shards, &mut events);
+                self.add_key(key.0);
                 Reply::AddKey(())
             }
+            Command::CreateKey(key) => Reply::CreateKey(self.create_key(key.0)),
+            Command::RevokeKey(revoke) => Reply::RevokeKey(self.revoke_key(revoke)),
+            Command::GetKeys(get) => Reply::GetKeys(state.keys.list(&get.0)),
+            Command::CreateOrganization(create) => Reply::CreateOrganization(self.create_organization(create)),
+            Command::SetNatsPassword(change) => Reply::SetNatsPassword(self.set_nats_password(change)),
+            Command::GetNatsUser(get) => Reply::GetNatsUser(state.nats_users.get(&get.0).cloned()),
+            Command::SetSecret(change) => Reply::SetSecret(self.set_secret(change)),
+            Command::GetSecretNames(get) => Reply::GetSecretNames(state.secrets.names(&get.0)),
+            Command::ReadSecret(read) => Reply::ReadSecret(state.read_secret(&read)),
             Command::GetRun(get) => {
                 Reply::GetRun(state.find(&get.organization, &get.target).map(|run| state.shown(run)))
             }
@@ -85,7 +97,7 @@ impl Decider<'_> {
             Command::GetVersion(get) => {
                 Reply::GetVersion(state.catalog.version(&get.organization, &get.workflow, &get.version).cloned())
             }
-            Command::GetKey(get) => Reply::GetKey(state.catalog.key(get.0)),
+            Command::GetKey(get) => Reply::GetKey(state.key(get.0)),
             Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0)),
             Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
             Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),

@@ -19,6 +19,9 @@ use crate::writes::Writes;
 #[derive(Default)]
 pub struct State {
     pub(crate) catalog: Catalog,
+    pub(crate) keys: crate::keys::Keys,
+    pub(crate) nats_users: crate::nats_users::NatsUsers,
+    pub(crate) secrets: crate::secrets::Secrets,
     pub(crate) runs: HashMap<RunId, Box<HotRun>>,
     /// The latest run of each, by organization, with its status if it has ended.
     pub(crate) workflow_ids: Recent<(Name, String), (RunId, Option<Status>)>,
@@ -141,7 +144,10 @@ impl State {
             Event::VersionPublished { organization, workflow, version, at } => {
                 self.catalog.apply_publish(organization, workflow, version, at, position);
             }
-            Event::KeyAdded(key) => self.catalog.apply_key(*key),
+            Event::KeyAdded(key) => self.keys.apply_added(*key),
+            Event::KeyRevoked(hash) => self.keys.apply_revoked(hash),
+            Event::NatsUserSet(user) => self.nats_users.apply(user, position),
+            Event::SecretSet(secret) => self.secrets.apply(*secret, position),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization, message.stream)).or_default();
                 taken.insert(message.sequence..=message.sequence);

@@ -75,15 +75,35 @@ pub struct ApiKey {
     pub organization: Name,
     pub role: Role,
     pub hash: Digest,
+    #[serde(default)]
+    pub owner: Option<Name>,
+    #[serde(default)]
+    pub name: Option<Name>,
+    /// It may manage organizations, and keys like itself.
+    #[serde(default)]
+    pub platform_admin: bool,
+    /// Set by the scheduler.
+    #[serde(default)]
+    pub created_at: Option<Timestamp>,
 }
 
 impl ApiKey {
     pub fn generate_secret() -> String {
-        format!("sw_{}", hex::encode(rand::random::<[u8; 24]>()))
+        Self::secret_of(rand::random())
+    }
+
+    pub fn secret_of(random: [u8; 32]) -> String {
+        format!("sw_{}", hex::encode(&random[..24]))
     }
 
     pub fn new(hash: Digest, organization: Name, role: Role) -> Self {
-        Self { id: format!("key_{:.12}", hash.to_string()).into(), organization, role, hash }
+        let id = format!("key_{:.12}", hash.to_string()).into();
+        Self { id, organization, role, hash, owner: None, name: None, platform_admin: false, created_at: None }
+    }
+
+    /// How records name whoever uses it.
+    pub fn actor(&self) -> Name {
+        self.owner.clone().unwrap_or_else(|| self.id.clone())
     }
 
     /// A fast hash is enough, because secrets are random and long.
@@ -96,6 +116,8 @@ impl ApiKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
+    /// For programs that take tasks. It may not even read runs.
+    Worker,
     Viewer,
     Operator,
     Developer,
@@ -119,6 +141,10 @@ pub fn check_organization_name(name: &str) -> Result<(), String> {
 /// An event name is the end of a NATS subject.
 pub fn check_event_name(name: &str) -> Result<(), String> {
     check_dotted("an event name", name, "-_/:")
+}
+
+pub fn check_secret_name(name: &str) -> Result<(), String> {
+    check_dotted("a secret's name", name, "-_")
 }
 
 pub fn check_workflow_id(id: &str) -> Result<(), String> {

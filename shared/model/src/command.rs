@@ -3,6 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::access::{
+    CreateKey, CreateOrganization, GetKeys, GetNatsUser, GetSecretNames, NatsUser, ReadSecret, RevokeKey, SecretRead,
+    SetNatsPassword, SetSecret,
+};
 use crate::action::{Act, Acted, Evidence, NotDone, Target};
 use crate::query::{Cursor, ListRuns, Page};
 use crate::{
@@ -43,6 +47,15 @@ commands! {
     SetOrganization -> Result<(), Refusal>,
     GetOrganization -> crate::OrganizationSettings,
     AddKey -> (),
+    CreateKey -> Result<ApiKey, Refusal>,
+    RevokeKey -> Result<ApiKey, Refusal>,
+    GetKeys -> Vec<ApiKey>,
+    CreateOrganization -> Result<ApiKey, Refusal>,
+    SetNatsPassword -> Result<NatsUser, Refusal>,
+    GetNatsUser -> Option<NatsUser>,
+    SetSecret -> Result<Timestamp, Refusal>,
+    GetSecretNames -> Vec<(Name, Timestamp)>,
+    ReadSecret -> SecretRead,
     Claim -> Claimed,
     Report -> Reported,
     GetRun -> Option<Box<Run>>,
@@ -63,7 +76,15 @@ commands! {
 impl Command {
     /// Executors run users' code, so they act only through the runs that they hold.
     pub fn is_open_to_executors(&self) -> bool {
-        matches!(self, Self::Claim(_) | Self::Report(_) | Self::GetHistory(_) | Self::GetState(_) | Self::GetLimits(_))
+        matches!(
+            self,
+            Self::Claim(_)
+                | Self::Report(_)
+                | Self::GetHistory(_)
+                | Self::GetState(_)
+                | Self::GetLimits(_)
+                | Self::ReadSecret(_)
+        )
     }
 }
 

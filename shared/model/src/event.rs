@@ -40,6 +40,10 @@ pub enum Event {
         at: Timestamp,
     },
     KeyAdded(Box<ApiKey>),
+    /// The key with this hash.
+    KeyRevoked(Digest),
+    NatsUserSet(crate::access::NatsUser),
+    SecretSet(Box<crate::access::Secret>),
     /// A trigger message was dealt with, so a redelivery of it does nothing.
     TriggerTaken {
         organization: Name,

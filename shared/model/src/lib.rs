@@ -3,6 +3,7 @@
 //! Stored types are encoded by position (see [`codec`]). To keep old data readable, add fields at the end with
 //! `#[serde(default)]`, add variants freely, and never rename a variant or reorder fields.
 
+pub mod access;
 pub mod action;
 pub mod bundle;
 pub mod codec;

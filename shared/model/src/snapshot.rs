@@ -45,6 +45,9 @@ impl Snapshot {
         let key = match event {
             Event::OrganizationAdded(organization) => (0, organization.name.clone(), none(), none()),
             Event::KeyAdded(key) => (1, key.hash.to_string().into(), none(), none()),
+            Event::KeyRevoked(hash) => (20, hash.to_string().into(), none(), none()),
+            Event::NatsUserSet(user) => (21, user.organization.clone(), none(), none()),
+            Event::SecretSet(secret) => (22, secret.organization.clone(), secret.name.clone(), none()),
             Event::VersionAdded { organization, version } => {
                 (2, organization.clone(), version.definition.name.clone(), version.id.clone())
             }

@@ -10,8 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+use crate::Tenants;
+
 pub const HOST: &str = "127.0.0.1";
 pub const FILE: &str = "nats-server.conf";
+pub const MAIN_ACCOUNT: &str = "STEPWELL";
 const ACCESS_FILE: &str = "access.json";
 
 /// A user and the subjects that it may use. An empty list allows nothing.
@@ -63,15 +66,15 @@ impl Access {
 }
 
 /// The server reads JSON too. It runs in `dir`, so no path needs to be quoted.
-pub fn write(dir: &Path, users: &[User], access: &Access) -> Result<()> {
-    let mut config = settings(users.iter().map(|user| (user, access.password(&user.name))));
+pub fn write(dir: &Path, users: &[User], tenants: Option<&Tenants>, access: &Access) -> Result<()> {
+    let mut config = settings(users.iter().map(|user| (user, access.password(&user.name))), tenants);
     config["host"] = HOST.into();
     config["jetstream"]["store_dir"] = ".".into();
     write_secret(dir, FILE, &config)
 }
 
 /// What every server needs, wherever it runs, for these users and their passwords.
-pub fn settings<'a>(users: impl Iterator<Item = (&'a User, &'a str)>) -> Value {
+pub fn settings<'a>(users: impl Iterator<Item = (&'a User, &'a str)>, tenants: Option<&Tenants>) -> Value {
     let users = users.map(|(user, password)| {
         json!({
             "user": user.name,
@@ -79,21 +82,23 @@ pub fn settings<'a>(users: impl Iterator<Item = (&'a User, &'a str)>) -> Value {
             "permissions": { "publish": only(&user.publish), "subscribe": only(&user.subscribe) },
         })
     });
-    // Only the system account can ask whether the servers sync. It has no user, and lends that one question out.
-    let question = "$SYS.REQ.SERVER.PING.JSZ";
-    json!({
+    // Only the system account can ask whether the servers sync, and list and close connections. It has no user, and
+    // lends those requests out. Every account has a list of its own connections under the usual name.
+    let (syncs, kick) = ("$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.SERVER.*.KICK");
+    let lent = [(syncs, syncs), (kick, kick), ("$SYS.REQ.SERVER.PING.CONNZ", "$SYS.LENT.CONNZ")];
+    let exports = lent.map(|(subject, _)| json!({ "service": subject, "response_type": "stream" }));
+    let imports = lent.map(|(subject, to)| json!({ "service": { "account": "SYSTEM", "subject": subject }, "to": to }));
+    let mut settings = json!({
         "max_payload": 8 << 20,
         "jetstream": { "sync_interval": "always" },
         "system_account": "SYSTEM",
         "accounts": {
-            "SYSTEM": { "exports": [{ "service": question, "response_type": "stream" }] },
-            "STEPWELL": {
-                "jetstream": "enabled",
-                "imports": [{ "service": { "account": "SYSTEM", "subject": question } }],
-                "users": Vec::from_iter(users),
-            },
+            "SYSTEM": { "exports": exports },
+            MAIN_ACCOUNT: { "jetstream": "enabled", "imports": imports, "users": Vec::from_iter(users) },
         },
-    })
+    });
+    tenants.inspect(|tenants| tenants.add_to(&mut settings));
+    settings
 }
 
 fn only(subjects: &[String]) -> Value {

@@ -7,6 +7,7 @@ mod log;
 mod orphan;
 mod process;
 mod supervisor;
+mod tenants;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ use config::Access;
 pub use config::{User, settings};
 pub use locate::locate;
 use supervisor::Supervisor;
+pub use tenants::Tenants;
 
 /// A nats-server on the loopback interface that is started again whenever it dies. Dropping this kills it.
 pub struct Server {
@@ -32,13 +34,13 @@ impl Server {
     /// Returns when JetStream is ready. Only one `Server` at a time, in any process, may use `dir`.
     ///
     /// The passwords and, unless something else has taken it, the port are those of the last start in `dir`.
-    pub async fn start(binary: &Path, dir: &Path, users: &[User]) -> Result<Server> {
+    pub async fn start(binary: &Path, dir: &Path, users: &[User], tenants: Option<&Tenants>) -> Result<Server> {
         fs::create_dir_all(dir)
             .and_then(|()| fs::set_permissions(dir, Permissions::from_mode(0o700)))
             .with_context(|| format!("cannot make {} a private folder for nats-server", dir.display()))?;
         let lock = orphan::claim(dir).await?;
         let mut access = Access::load(dir, users)?;
-        config::write(dir, users, &access)?;
+        config::write(dir, users, tenants, &access)?;
 
         let process = process::Process::new(path::absolute(binary)?, path::absolute(dir)?, lock);
         let (supervisor, port) = Supervisor::start(process, access.port).await?;

@@ -1,4 +1,5 @@
 // The error classes, and errors on their way to and from the record.
+import { mask } from "./mask.js";
 import { milliseconds } from "./options.js";
 
 export class FatalError extends Error {}
@@ -84,11 +85,11 @@ const treatments = [
  */
 export function encodeError(thrown, usualCode) {
   const [, code, retry] = treatments.find(([kind]) => thrown instanceof kind) ?? [];
-  /** @param {() => unknown} read */
-  const text = (read) => {
+  /** @type {(read: () => unknown, hide?: typeof mask) => string | undefined} */
+  const text = (read, hide = mask) => {
     try {
       const value = read();
-      return value === undefined ? undefined : String(value).slice(0, 16_384).toWellFormed();
+      return value === undefined ? undefined : hide(String(value)).slice(0, 16_384).toWellFormed();
     } catch {
       return undefined;
     }
@@ -100,7 +101,7 @@ export function encodeError(thrown, usualCode) {
     name: (isError && text(() => nameOf(thrown))) || "Error",
     message: message ?? "something was thrown that cannot be shown",
     stack: isError ? text(() => thrown.stack) : undefined,
-    properties: isError ? text(() => plainProperties(thrown)) : undefined,
+    properties: isError ? text(() => plainProperties(thrown), String) : undefined,
     retry,
     retryAt: thrown instanceof RetryAfterError && Number.isFinite(thrown.retryAt) ? thrown.retryAt : undefined,
   });
@@ -126,5 +127,7 @@ function plainProperties(error) {
   const plain = Object.entries(error).filter(
     ([key, value]) => !["name", "message", "stack"].includes(key) && /^(string|number|boolean)$/.test(typeof value),
   );
-  return plain.length === 0 ? undefined : JSON.stringify(Object.fromEntries(plain));
+  // One by one, since a mask over the JSON text could break it.
+  const masked = plain.map((entry) => entry.map((part) => (mask(`${part}`) === `${part}` ? part : mask(`${part}`))));
+  return plain.length === 0 ? undefined : JSON.stringify(Object.fromEntries(masked));
 }

@@ -41,6 +41,9 @@ export interface Natives {
   request(method: string, url: string, headers: [string, string][], body: Uint8Array | undefined, redirect: string): number;
   read(operation: number, all: boolean): void;
   cancel(operation: number): void;
+  readSecret(name: string): number;
+  /** Hides the secrets that the run has read. */
+  mask(text: string): string;
   readState(key: string): number;
   /** With no JSON text, it deletes the key. */
   setState(key: string, json?: string): void;

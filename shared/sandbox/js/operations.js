@@ -1,4 +1,4 @@
-// Work that the engine does for a step: timers, HTTP requests and reads of state. Each is refused outside a step.
+// Work that the engine does for a step: timers, HTTP requests and reads of state and secrets. Each is refused outside a step.
 import { host } from "./host.js";
 
 /**

@@ -7,6 +7,7 @@ import { encode } from "./json.js";
 import { answer as answerOperation } from "./operations.js";
 import { become, WORKFLOW } from "./owner.js";
 import * as handlers from "./run.js";
+import { secrets } from "./secrets.js";
 import { state } from "./state.js";
 import { step } from "./steps.js";
 
@@ -62,7 +63,7 @@ export async function start(name, input, id, version, workflowId, trigger, linea
       attempt: 1,
     };
     if (lineage !== undefined) Object.assign(run, parse(lineage));
-    const output = await definition.handler.call(undefined, { input: parse(input), step, run, state });
+    const output = await definition.handler.call(undefined, { input: parse(input), step, run, state, secrets });
     host.completed(encode(output, () => "the workflow's output"));
   } catch (error) {
     host.failed(encodeError(error, "WORKFLOW_FAILED"));

@@ -24,11 +24,13 @@ const MODULES: &[(&str, &str)] = modules![
     "errors.js",
     "host.js",
     "json.js",
+    "mask.js",
     "operations.js",
     "options.js",
     "owner.js",
     "run.js",
     "runtime.js",
+    "secrets.js",
     "state.js",
     "steps.js",
     "stepwell.js"

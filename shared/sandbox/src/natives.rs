@@ -132,6 +132,12 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
     native!(host, sandbox as inner, "cancel", move |operation: u32| {
         inner.tell(|run, _, now| run.cancel_operation(operation, now));
     });
+    native!(host, sandbox as inner, "readSecret", move |ctx: Ctx<'js>, name: Text<'js>| {
+        inner.call(&ctx, "a secret", |run, owner, _| run.read_secret(owner, &name.get()))
+    });
+    native!(host, sandbox as inner, "mask", move |text: Text<'js>| {
+        inner.tell(|run, _, _| run.mask(text.get().into_owned())).unwrap_or_default()
+    });
     native!(host, sandbox as inner, "readState", move |ctx: Ctx<'js>, key: Text<'js>| {
         inner.call(&ctx, "state", |run, owner, _| run.read_state(owner, &key.get()))
     });

@@ -40,13 +40,20 @@ pub async fn nats_server() -> PathBuf {
 }
 
 /// A stock NATS client. `urls` has commas between servers.
-async fn publisher(urls: &str, authority: Option<PathBuf>) -> async_nats::jetstream::Context {
+pub async fn nats_client(
+    urls: &str,
+    authority: Option<PathBuf>,
+) -> Result<async_nats::Client, async_nats::ConnectError> {
     let servers: Vec<async_nats::ServerAddr> =
         urls.split(',').map(|url| url.parse().expect("the URL is valid")).collect();
     let (user, password) = servers[0].username().zip(servers[0].password()).expect("the URL has credentials");
     let options = async_nats::ConnectOptions::with_user_and_password(user.to_owned(), password.to_owned());
     let options = authority.into_iter().fold(options, async_nats::ConnectOptions::add_root_certificates);
-    async_nats::jetstream::new(options.connect(&servers).await.expect("NATS takes the credentials"))
+    options.connect(&servers).await
+}
+
+async fn publisher(urls: &str, authority: Option<PathBuf>) -> async_nats::jetstream::Context {
+    async_nats::jetstream::new(nats_client(urls, authority).await.expect("NATS takes the credentials"))
 }
 
 /// Among temporary files, which may be in memory, unless `parent` is given.

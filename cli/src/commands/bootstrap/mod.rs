@@ -7,18 +7,20 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use stepwell_bus::{Service, access};
+use stepwell_bus::{Service, access, callout, subjects};
+use stepwell_model::access::NATS_ACCOUNTS;
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Digest, Shard, check_organization_name};
-use stepwell_nats_server::User;
+use stepwell_nats_server::{Tenants, User};
 
 use crate::files::{kept, make_private_folder, write_private};
 use crate::output;
 use crate::services::IN_ORDER;
+use crate::settings::KeySettings;
 use nats::{Authority, Server};
 
 #[derive(Args)]
 #[command(
-    after_help = "It needs no running service. Run it again to add an organization or change a server: secrets stay as they are."
+    after_help = "It needs no running service. Run it again to add shards or change a server: secrets stay as they are."
 )]
 pub struct Bootstrap {
     /// Where the files go
@@ -30,7 +32,7 @@ pub struct Bootstrap {
     /// The recorder's store [default: SQLite in its folder]
     #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
     store_url: Option<String>,
-    /// An organization besides `default`
+    /// An organization besides `default` whose NATS user is in the servers' settings. Usually `orgs create` is enough
     #[arg(long, value_name = "NAME", value_parser = |name: &str| check_organization_name(name).map(|()| name.to_owned()))]
     organization: Vec<String>,
     /// The number of shards. It can grow, and must never shrink
@@ -43,6 +45,17 @@ pub fn nats_users<'a>(organizations: impl Iterator<Item = &'a str>) -> Vec<User>
     let user = |name: String, access::Permissions { publish, subscribe }| User { name, publish, subscribe };
     let services = Service::ALL.map(|service| user(service.name().to_owned(), service.permissions()));
     services.into_iter().chain(organizations.map(|name| user(publisher(name), access::publisher(name)))).collect()
+}
+
+/// An account for each organization. `default` has the services' own, in which nobody else uses `_INBOX`.
+pub fn nats_tenants<'a>(organizations: impl Iterator<Item = &'a str>, keys: &KeySettings) -> anyhow::Result<Tenants> {
+    Ok(Tenants {
+        issuer: keys.signing_key()?.public(),
+        accounts: (0..NATS_ACCOUNTS).map(callout::account).collect(),
+        apart: organizations.filter(|name| *name != DEFAULT_ORGANIZATION).map(publisher).collect(),
+        sends: format!("{}.>", subjects::TRIGGERS),
+        hears: format!("{}.>", subjects::FINISHED),
+    })
 }
 
 pub fn publisher(organization: &str) -> String {
@@ -62,10 +75,13 @@ impl Bootstrap {
             |name: &str| kept(&secrets.join(format!("{name}.password")), || Ok(Digest::random().to_string()));
         let authority = Authority::kept_in(&secrets)?;
         let organizations = self.organizations(&admin)?;
+        let keys = KeySettings::default().or_kept_in(&secrets)?;
 
         let users = nats_users(organizations.iter().map(String::as_str));
         let passwords = users.iter().map(|user| password(&user.name)).collect::<anyhow::Result<Vec<_>>>()?;
-        let shared = stepwell_nats_server::settings(users.iter().zip(passwords.iter().map(String::as_str)));
+        let tenants = nats_tenants(organizations.iter().map(String::as_str), &keys)?;
+        let shared =
+            stepwell_nats_server::settings(users.iter().zip(passwords.iter().map(String::as_str)), Some(&tenants));
         nats::write_settings(&folder("nats")?, &self.nats_servers, shared, &password("route")?, &authority)?;
         write_private(&folder("grafana")?.join("admin-password"), &password("grafana")?)?;
 
@@ -73,7 +89,8 @@ impl Bootstrap {
         let mut first_keys = Vec::new();
         for name in &organizations {
             let api_key = kept(&secrets.join(format!("{name}.key")), || Ok(ApiKey::generate_secret()))?;
-            first_keys.push(format!("{name}:{}", ApiKey::hash(&api_key)));
+            let flag = if *name == DEFAULT_ORGANIZATION { ":platform" } else { "" };
+            first_keys.push(format!("{name}:{}{flag}", ApiKey::hash(&api_key)));
             let access = json!({ "apiKey": api_key, "natsUrl": url(&publisher(name))? });
             write_private(&admin.join(format!("{name}.json")), &serde_json::to_string_pretty(&access)?)?;
         }
@@ -91,6 +108,10 @@ impl Bootstrap {
             settings.insert("nats-ca".into(), "ca.pem".into());
             if has(Service::Ingress) {
                 settings.insert("first-keys".into(), first_keys.clone().into());
+                settings.extend(keys.nats_signing_key.clone().map(|key| ("nats-signing-key".into(), key.into())));
+            }
+            if has(Service::Ingress) || has(Service::Scheduler) {
+                settings.extend(keys.secrets_key.clone().map(|key| ("secrets-key".into(), key.into())));
             }
             if has(Service::Recorder) && (self.store_url.is_some() || !settings.contains_key("store-url")) {
                 settings.insert("store-url".into(), self.store_url.clone().unwrap_or_else(default_store).into());

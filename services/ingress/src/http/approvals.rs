@@ -13,7 +13,7 @@ use stepwell_model::{
     Timestamp, Verdict, label,
 };
 
-use super::auth::{Caller, Viewer};
+use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Parameters, Segment, page_length, parse_object, remark};
 use super::posted::Posted;
@@ -99,7 +99,7 @@ pub(super) struct Which {
 
 pub(super) async fn list(
     State(ingress): Shared,
-    Viewer(Caller { tenant, .. }): Viewer,
+    Caller { tenant, .. }: Caller,
     Parameters(which): Parameters<Which>,
 ) -> Answer {
     #[derive(Serialize)]
@@ -132,7 +132,7 @@ pub(super) async fn list(
     Ok(Json(Listed { approvals, next_cursor: last.map(|(at, id)| format!("{}_{id}", at.0)) }).into_response())
 }
 
-pub(super) async fn get(State(ingress): Shared, Viewer(Caller { tenant, .. }): Viewer, Segment(id): Segment) -> Answer {
+pub(super) async fn get(State(ingress): Shared, Caller { tenant, .. }: Caller, Segment(id): Segment) -> Answer {
     Ok(Json(read(&ingress, &tenant, id.parse().map_err(|()| not_found(&id))?, false).await?).into_response())
 }
 

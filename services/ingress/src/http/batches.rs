@@ -14,7 +14,7 @@ use stepwell_model::command::GetBatches;
 use stepwell_model::query::RunFilter;
 use stepwell_model::{BatchAction, BatchJob, BatchOrder, BatchStatus, Code, Refusal, RunId, VersionChoice};
 
-use super::auth::{Caller, Viewer};
+use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Segment, parse_object, remark};
 use super::posted::Posted;
@@ -111,11 +111,11 @@ async fn find(tenant: &Tenant, id: &str) -> Result<Value, Refusal> {
     all(tenant).await?.iter().find(|job| id.parse() == Ok(job.id)).map(describe).ok_or_else(|| not_found(id))
 }
 
-pub(super) async fn list(Viewer(Caller { tenant, .. }): Viewer) -> Answer {
+pub(super) async fn list(Caller { tenant, .. }: Caller) -> Answer {
     Ok(Json(json!({ "batches": all(&tenant).await?.iter().map(describe).collect::<Vec<_>>() })).into_response())
 }
 
-pub(super) async fn get(Viewer(Caller { tenant, .. }): Viewer, Segment(id): Segment) -> Answer {
+pub(super) async fn get(Caller { tenant, .. }: Caller, Segment(id): Segment) -> Answer {
     Ok(Json(find(&tenant, &id).await?).into_response())
 }
 

@@ -1,9 +1,6 @@
 //! Stopping a run, pausing it, and doing it again.
 
-use std::sync::Arc;
-
 use axum::extract::State;
-use axum::routing::{MethodRouter, post};
 use serde::Deserialize;
 use stepwell_model::action::{Action, Control};
 use stepwell_model::{Code, FactKind, Keeps, Name, Refusal, StepId, VersionChoice};
@@ -12,7 +9,6 @@ use super::error::invalid;
 use super::input::{Addressed, Parameters, WaitParameter, parse_object, remark};
 use super::posted::Posted;
 use super::{Answer, Shared, runs, start};
-use crate::Ingress;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,13 +16,15 @@ struct Why {
     reason: Option<String>,
 }
 
-pub(super) fn route(control: Control) -> MethodRouter<Arc<Ingress>> {
-    post(async move |State(ingress): Shared, Addressed(target): Addressed, posted: Posted| -> Answer {
-        let (Why { reason }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
-        let acted =
-            ingress.submit(tenant, posted.act(Action::Control(target, control, remark("reason", reason)?))).await?;
-        Ok(runs::render_acted(&ingress, tenant, acted).await?)
-    })
+pub(super) async fn control(
+    control: Control,
+    State(ingress): Shared,
+    Addressed(target): Addressed,
+    posted: Posted,
+) -> Answer {
+    let (Why { reason }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
+    let acted = ingress.submit(tenant, posted.act(Action::Control(target, control, remark("reason", reason)?))).await?;
+    Ok(runs::render_acted(&ingress, tenant, acted).await?)
 }
 
 #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use stepwell_bus::records;
 use stepwell_model::MIB;
 use stepwell_model::query::ListDeadLetters;
 
-use super::auth::{Caller, Developer};
+use super::auth::Caller;
 use super::input::Parameters;
 use super::{Answer, Shared};
 use crate::reads::patiently;
@@ -26,7 +26,7 @@ pub(super) struct Paging {
 
 pub(super) async fn list(
     State(ingress): Shared,
-    Developer(Caller { tenant, .. }): Developer,
+    Caller { tenant, .. }: Caller,
     Parameters(paging): Parameters<Paging>,
 ) -> Answer {
     let listing = tenant.asked_listing(paging.limit, paging.cursor.as_deref()).await?;

@@ -55,6 +55,9 @@ impl IntoResponse for ApiError {
             Code::NotFound
             | Code::WorkflowNotFound
             | Code::RunNotFound
+            | Code::KeyNotFound
+            | Code::OrganizationNotFound
+            | Code::SecretNotFound
             | Code::StepNotFound
             | Code::ApprovalNotFound
             | Code::BatchNotFound
@@ -63,6 +66,8 @@ impl IntoResponse for ApiError {
             Code::WorkflowIdInUse
             | Code::WorkflowIdReused
             | Code::RunClosed
+            | Code::LastAdminKey
+            | Code::OrganizationExists
             | Code::ApprovalDecided
             | Code::BatchEnded
             | Code::ConcurrentChange => (StatusCode::CONFLICT, None),

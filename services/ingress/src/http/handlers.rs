@@ -14,7 +14,7 @@ use stepwell_model::{
 };
 use tokio::time::Instant;
 
-use super::auth::{Caller, Viewer};
+use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Addressed, Parameters, Segment, WAIT_MAX, WaitParameter};
 use super::posted::Posted;
@@ -104,7 +104,7 @@ pub(super) struct Argument {
 
 pub(super) async fn query(
     State(ingress): Shared,
-    Viewer(Caller { tenant, .. }): Viewer,
+    Caller { tenant, .. }: Caller,
     Addressed(target): Addressed,
     Segment(name): Segment,
     Parameters(Argument { input }): Parameters<Argument>,

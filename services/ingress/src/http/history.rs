@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use stepwell_model::action::Target;
 use stepwell_model::{Fact, MIB, Refusal};
 
-use super::auth::{Caller, Developer, Viewer};
+use super::auth::Caller;
 use super::input::{Addressed, Parameters};
 use super::{Answer, Shared};
 use crate::views;
@@ -39,7 +39,7 @@ impl<T: Serialize> Serialize for Listed<T> {
 
 pub(super) async fn steps(
     State(ingress): Shared,
-    Viewer(Caller { tenant, .. }): Viewer,
+    Caller { tenant, .. }: Caller,
     Addressed(target): Addressed,
     Parameters(from): Parameters<From>,
 ) -> Answer {
@@ -84,7 +84,7 @@ macro_rules! fact_lists {
     ($($handler:ident: $name:literal, $view:path;)*) => {$(
         pub(super) async fn $handler(
             State(ingress): Shared,
-            Viewer(Caller { tenant, .. }): Viewer,
+            Caller { tenant, .. }: Caller,
             Addressed(target): Addressed,
             Parameters(from): Parameters<From>,
         ) -> Answer {
@@ -102,7 +102,7 @@ fact_lists! {
 
 pub(super) async fn payload(
     State(ingress): Shared,
-    Developer(Caller { tenant, .. }): Developer,
+    Caller { tenant, .. }: Caller,
     Addressed(target): Addressed,
 ) -> Answer {
     let run = ingress.run(&tenant, &target, None).await?;

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequest, FromRequestParts, OriginalUri, Request};
+use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use serde_json::value::RawValue;
 use stepwell_model::action::{Act, Action, idempotency_key};
-use stepwell_model::{Digest, Limits, Refusal, Trace};
+use stepwell_model::{ApiKey, Digest, Limits, Refusal, Trace};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::auth::{Caller, Operator};
+use super::auth::Caller;
 use super::error::ApiError;
 use super::input::{check_size, parse_json, too_large};
 use crate::Ingress;
@@ -18,7 +18,6 @@ use crate::Ingress;
 /// For what a body holds besides its value.
 const ENVELOPE_BYTES: usize = 64 * 1024;
 
-/// It needs the role of an operator.
 pub(super) struct Posted {
     pub caller: Caller,
     pub parts: Parts,
@@ -31,7 +30,7 @@ impl FromRequest<Arc<Ingress>> for Posted {
 
     async fn from_request(request: Request, ingress: &Arc<Ingress>) -> Result<Self, ApiError> {
         let ((mut parts, body), limits) = (request.into_parts(), &ingress.limits);
-        let Operator(caller) = Operator::from_request_parts(&mut parts, ingress).await?;
+        let Ok(caller) = Caller::from_request_parts(&mut parts, ingress).await;
         let oversized = |bytes| too_large("the body", bytes, limits);
         let (body, _budget) = ingress.bodies.read(body, limits.value_bytes + ENVELOPE_BYTES, oversized).await?;
         Ok(Self { caller, parts, body, _budget })
@@ -50,17 +49,24 @@ impl Posted {
         Ok(json.map_or("null".into(), |json| self.body.slice_ref(json.get().as_bytes())))
     }
 
+    /// A repeat of the request with its `Idempotency-Key` gets the same one, although none is stored.
+    pub fn new_secret(&self, ingress: &Ingress, purpose: &str) -> String {
+        self.header("idempotency-key").map_or_else(ApiKey::generate_secret, |key| {
+            let request = [self.caller.key.hash.as_bytes(), self.parts.uri.path().as_bytes(), key, &self.body];
+            ApiKey::secret_of(ingress.vault.derive(purpose, &request))
+        })
+    }
+
     /// Once for its `Idempotency-Key` and its path.
     pub fn act(&self, action: Action) -> Act {
-        let uri = self.parts.extensions.get::<OriginalUri>().map_or(&self.parts.uri, |original| &original.0);
         let key = self
             .header("idempotency-key")
-            .map(|key| idempotency_key(&self.caller.tenant.organization, uri.path(), key));
+            .map(|key| idempotency_key(&self.caller.tenant.organization, self.parts.uri.path(), key));
         self.act_with_key(key, action)
     }
 
     pub fn act_with_key(&self, key: Option<Digest>, action: Action) -> Act {
         let trace = self.header("traceparent").and_then(|header| Trace::parse(str::from_utf8(header).ok()?));
-        Act { trace, ..self.caller.tenant.act(self.caller.key_id.clone(), key, action) }
+        Act { trace, ..self.caller.tenant.act(self.caller.key.actor(), key, action) }
     }
 }

@@ -11,7 +11,7 @@ use stepwell_model::command::GetRun;
 use stepwell_model::query::Page;
 use stepwell_model::{Phase, Refusal, Run, Status, StatusGroup};
 
-use super::auth::{Caller, Viewer};
+use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Addressed, Parameters, WaitParameter};
 use super::{Answer, Shared, filter};
@@ -21,7 +21,7 @@ use crate::{Ingress, Tenant};
 
 pub(super) async fn get(
     State(ingress): Shared,
-    Viewer(Caller { tenant, .. }): Viewer,
+    Caller { tenant, .. }: Caller,
     Addressed(target): Addressed,
     Parameters(wait): Parameters<WaitParameter>,
 ) -> Answer {
@@ -69,7 +69,7 @@ pub(super) async fn render_acted(ingress: &Ingress, tenant: &Tenant, acted: Acte
 
 pub(super) async fn list(
     State(ingress): Shared,
-    Viewer(Caller { tenant, .. }): Viewer,
+    Caller { tenant, .. }: Caller,
     Parameters(mut given): Parameters<Map<String, Value>>,
 ) -> Answer {
     #[derive(Serialize)]

@@ -9,10 +9,10 @@ use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
-use stepwell_model::{Fact, Refusal, Run};
+use stepwell_model::{Digest, Fact, Refusal, Run};
 use tokio::time::Instant;
 
-use super::auth::{Caller, Viewer};
+use super::auth::{Caller, authenticate};
 use super::history::From;
 use super::input::{Addressed, Parameters};
 use super::{Answer, Shared, runs};
@@ -20,14 +20,14 @@ use crate::{Ingress, Tenant, views};
 
 pub(super) async fn stream(
     State(ingress): Shared,
-    Viewer(Caller { tenant, .. }): Viewer,
+    Caller { tenant, key }: Caller,
     Addressed(target): Addressed,
     Parameters(From { cursor }): Parameters<From>,
     headers: HeaderMap,
 ) -> Answer {
     let run = ingress.run(&tenant, &target, None).await?;
     let from = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()).unwrap_or(cursor);
-    let follower = Follower { read: from.min(run.length), ingress, tenant, run, began: false };
+    let follower = Follower { read: from.min(run.length), ingress, tenant, key: key.hash, run, began: false };
     // After an error the stream just ends, and a client comes back with the last id.
     let stretches = stream::unfold(follower, async |mut follower| Some((follower.next().await.ok()??, follower)));
     Ok(Sse::new(stretches.flat_map(stream::iter).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()).into_response())
@@ -36,6 +36,7 @@ pub(super) async fn stream(
 struct Follower {
     ingress: Arc<Ingress>,
     tenant: Tenant,
+    key: Digest,
     run: Box<Run>,
     read: u32,
     began: bool,
@@ -43,7 +44,7 @@ struct Follower {
 
 impl Follower {
     async fn next(&mut self) -> Result<Option<Vec<Event>>, Refusal> {
-        let Self { ingress, tenant, run, read, began } = self;
+        let Self { ingress, tenant, key, run, read, began } = self;
         while *began && *read >= run.length {
             if !run.is_open() || ingress.stopping.is_cancelled() {
                 return Ok(None);
@@ -51,6 +52,8 @@ impl Follower {
             *run = ingress.await_growth(tenant, run.id, *read, Instant::now() + Duration::from_secs(60)).await?;
         }
         *began = true;
+        // A stream can outlast its key.
+        authenticate(ingress, *key).await?;
         // A page at a time, so that a slow reader holds little, and no further than the run that is shown with it.
         let facts = if *read < run.length { ingress.page(tenant, run.id, *read).await? } else { Vec::new() };
         let mut events = Vec::new();

@@ -12,7 +12,7 @@ use stepwell_model::bundle::{Build, Sources};
 use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
 use stepwell_model::{Code, Definition, MIB, Name, Program, Published, Refusal, TriggerRule, Version, codec};
 
-use super::auth::{Caller, Developer, Operator, Viewer};
+use super::auth::Caller;
 use super::input::{Segment, parse_object};
 use super::{Answer, Shared};
 use crate::Tenant;
@@ -27,7 +27,7 @@ struct Project {
     files: Sources,
 }
 
-pub(super) async fn deploy(State(ingress): Shared, Developer(Caller { tenant, .. }): Developer, body: Body) -> Answer {
+pub(super) async fn deploy(State(ingress): Shared, Caller { tenant, .. }: Caller, body: Body) -> Answer {
     let oversized = |bytes| {
         Refusal::new(Code::PayloadTooLarge, format!("limit deployBytes={BODY_BYTES_MAX} was reached by {bytes} bytes"))
     };
@@ -57,7 +57,7 @@ pub(super) async fn deploy(State(ingress): Shared, Developer(Caller { tenant, ..
     Ok(Json(json!({ "workflows": listed })).into_response())
 }
 
-pub(super) async fn list(Viewer(Caller { tenant, .. }): Viewer) -> Answer {
+pub(super) async fn list(Caller { tenant, .. }: Caller) -> Answer {
     let (mut workflows, mut from) = (Vec::new(), Name::default());
     loop {
         let page = page(&tenant, from).await?;
@@ -67,14 +67,11 @@ pub(super) async fn list(Viewer(Caller { tenant, .. }): Viewer) -> Answer {
     }
 }
 
-pub(super) async fn get(Viewer(Caller { tenant, .. }): Viewer, Segment(name): Segment) -> Answer {
+pub(super) async fn get(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
     show(&tenant, name).await
 }
 
-pub(super) async fn set_paused<const PAUSED: bool>(
-    Operator(Caller { tenant, .. }): Operator,
-    Segment(name): Segment,
-) -> Answer {
+pub(super) async fn set_paused<const PAUSED: bool>(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
     let (organization, seen) = (tenant.organization.clone(), tenant.now_committed().await?);
     patiently(tenant.link.send(SetPaused { organization, workflow: name.as_str().into(), paused: PAUSED, seen }))
         .await??;

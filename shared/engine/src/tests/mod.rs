@@ -6,6 +6,7 @@ mod events;
 mod identity;
 mod random;
 mod rebuilds;
+mod secrets;
 mod starts;
 
 use std::collections::HashSet;

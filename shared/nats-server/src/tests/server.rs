@@ -22,7 +22,7 @@ fn user(name: &str, publish: &[&str], subscribe: &[&str]) -> User {
 }
 
 async fn start_with(dir: &Path, users: &[User]) -> anyhow::Result<Server> {
-    Server::start(&locate().await?, dir, users).await
+    Server::start(&locate().await?, dir, users, None).await
 }
 
 async fn start(dir: &Path) -> Server {

@@ -1,4 +1,5 @@
 // Describes any value in a readable way, in bounded time and space.
+import { mask } from "../mask.js";
 import { isObject, tagOf } from "./idl.js";
 
 const MAX_DEPTH = 4;
@@ -74,7 +75,7 @@ export class Inspector {
    */
   take(text) {
     // Short texts stay whole, since the note about a cut would be longer.
-    const kept = shorten(text, Math.max(this.room, LINE_WIDTH));
+    const kept = shorten(mask(text), Math.max(this.room, LINE_WIDTH));
     this.room -= kept.length + 1;
     return kept;
   }

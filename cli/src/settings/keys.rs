@@ -1,0 +1,48 @@
+//! The deployment's own keys.
+
+use std::path::Path;
+
+use anyhow::Context as _;
+use clap::Args;
+use stepwell_ingress::SigningKey;
+use stepwell_vault::Vault;
+
+use crate::files::kept;
+
+// As text, since clap would print a value that it cannot parse.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Keys")]
+pub struct KeySettings {
+    /// For an ingress or a scheduler: the key under which secrets are stored. `dev` and `bootstrap` make one
+    #[arg(long, env = "STEPWELL_SECRETS_KEY", hide_env_values = true, value_name = "KEY")]
+    pub secrets_key: Option<String>,
+    /// For an ingress: the key with which it admits organizations to NATS. `dev` and `bootstrap` make one
+    #[arg(long, env = "STEPWELL_NATS_SIGNING_KEY", hide_env_values = true, value_name = "KEY")]
+    pub nats_signing_key: Option<String>,
+}
+
+impl KeySettings {
+    /// Takes each that is not set from its file in `folder`, which is made if need be.
+    pub fn or_kept_in(self, folder: &Path) -> anyhow::Result<Self> {
+        let secrets = || kept(&folder.join("secrets-key"), || Ok(Vault::generate_key()));
+        let signing = || kept(&folder.join("nats-signing-key"), SigningKey::generate_seed);
+        Ok(Self {
+            secrets_key: Some(self.secrets_key.map_or_else(secrets, Ok)?),
+            nats_signing_key: Some(self.nats_signing_key.map_or_else(signing, Ok)?),
+        })
+    }
+
+    pub fn vault(&self) -> anyhow::Result<Vault> {
+        parse("STEPWELL_SECRETS_KEY", self.secrets_key.as_deref())
+    }
+
+    pub fn signing_key(&self) -> anyhow::Result<SigningKey> {
+        parse("STEPWELL_NATS_SIGNING_KEY", self.nats_signing_key.as_deref())
+    }
+}
+
+fn parse<T: std::str::FromStr<Err = &'static str>>(setting: &str, text: Option<&str>) -> anyhow::Result<T> {
+    let text =
+        text.with_context(|| format!("set {setting}, or pass --config with a file that `stepwell bootstrap` wrote"))?;
+    text.parse().map_err(|error| anyhow::anyhow!("{setting} is not valid: {error}"))
+}

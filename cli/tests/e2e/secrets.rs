@@ -1,0 +1,118 @@
+//! Secrets: steps can read them, and nothing else has them.
+
+use std::io::Read;
+use std::path::Path;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use stepwell_testbed::{Api, Ledger, Ran};
+
+use crate::checks::{dev_with, fields, refusal, restart_from_the_store, text};
+use crate::{SERVICES, cluster};
+
+const WORKFLOWS: &str = include_str!("secrets.ts");
+/// It begins with something that no escaping changes, and that a cut would leave behind.
+const PLANTED: &str = "PlantedQz7Kw \"a/b+c\"&=d'?";
+/// That beginning, and its base64 at each offset.
+const TRACES: [&str; 4] = ["PlantedQz7Kw", "UGxhbnRlZFF6N0t3", "BsYW50ZWRRejdL", "QbGFudGVkUXo3S"];
+
+pub async fn set(api: &Api, name: &str, value: impl Into<Value>) -> (u16, Value) {
+    Api::send(api.request(Method::PUT, &format!("/v1/secrets/{name}")).json(&json!({ "value": value.into() }))).await
+}
+
+/// Gives whether the bytes have the secret's name, which shows that the search looks where the secret is kept.
+#[track_caller]
+fn assert_clean(place: &str, bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    assert_eq!(TRACES.iter().find(|trace| text.contains(*trace)), None, "in {place}");
+    text.contains("TOKEN")
+}
+
+fn assert_all_clean(path: &Path) -> bool {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.filter(|entry| assert_all_clean(&entry.as_ref().unwrap().path())).count() > 0,
+        Err(_) => assert_clean(&path.display().to_string(), &std::fs::read(path).unwrap_or_default()),
+    }
+}
+
+#[tokio::test]
+async fn a_planted_secret_reaches_its_step_and_nothing_else() {
+    let (mut dev, ledger) = (crate::dev(&["--log", "debug"]).await, Ledger::start().await);
+    dev.api.deploy(&[("secrets.ts", WORKFLOWS)]).await;
+    let stored = Ran::of(dev.command(), &["secrets", "set", "TOKEN", PLANTED, "--json"]).await;
+    assert_eq!(Ran::of(dev.command(), &["secrets", "--json"]).await.json(), json!({ "secrets": [stored.json()] }));
+    assert_clean("the answer", stored.out.as_bytes());
+    let (status, refused) = set(&dev.api, "TOKEN", json!([PLANTED])).await;
+    assert!(status == 400 && !assert_clean("a refusal", refused.to_string().as_bytes()));
+
+    let run = dev.api.run("careless", json!(ledger.url)).await;
+    let id = text(&run["id"]);
+    assert_eq!(ledger.received("/use")[0].header("authorization"), Some(PLANTED));
+    let logs = dev.api.list(id, "logs").await;
+    assert_eq!([&logs[0]["message"], &logs.last().unwrap()["message"]], ["plain ***", "caught *** 401"]);
+    assert_eq!(dev.api.list(id, "egress").await[1]["url"], format!("{}/***?token=***", ledger.url));
+    assert_eq!(run["error"]["message"], "***");
+    for view in ["", "/steps", "/timeline", "/logs", "/egress", "/stream"] {
+        assert_clean(view, dev.api.text(&format!("/v1/runs/{id}{view}")).await.as_bytes());
+    }
+
+    let (backup, mut unpacked) = (dev.folder.path().join("backup"), Vec::new());
+    Ran::of(dev.command(), &["backup", backup.to_str().unwrap()]).await.succeeded();
+    flate2::read::GzDecoder::new(&std::fs::read(&backup).unwrap()[..]).read_to_end(&mut unpacked).unwrap();
+    assert!(assert_clean("the backup", &unpacked));
+    assert_clean("the log", dev.process.log().as_bytes());
+    restart_from_the_store(&mut dev).await;
+    assert_eq!(dev.api.run("read", json!("TOKEN")).await["output"], PLANTED.len());
+    assert!(assert_all_clean(&dev.folder.path().join(".stepwell/nats/jetstream")));
+    assert_all_clean(&dev.folder.path().join(".stepwell"));
+
+    // A restore needs the key.
+    let key = std::fs::read_to_string(dev.folder.path().join(".stepwell/secrets-key")).unwrap();
+    dev.process.kill();
+    let mut cluster = cluster(1, &[]).await;
+    cluster.run("recorder", &["restore", backup.to_str().unwrap()]).await.succeeded();
+    cluster.start(&SERVICES).await;
+    let api = cluster.api();
+    api.act("/v1/workflows/read/resume", Value::Null).await;
+    assert!(text(&api.run("read", json!("TOKEN")).await["error"]["message"]).contains("another STEPWELL_SECRETS_KEY"));
+    let scheduler = cluster.all("scheduler")[0];
+    cluster.members[scheduler].process.signal(stepwell_testbed::Signal::TERM);
+    cluster.add("scheduler", &["--secrets-key", key.trim()]);
+    cluster.members[scheduler].process.exit().await;
+    assert_eq!(api.run("read", json!("TOKEN")).await["output"], PLANTED.len());
+
+    let read = |path: &str| std::fs::read_to_string(cluster.folder.path().join(path)).unwrap();
+    let has_key = SERVICES
+        .map(|service| read(&format!("{service}/stepwell.toml")).contains(read("admin/secrets/secrets-key").trim()));
+    assert_eq!(has_key, SERVICES.map(|service| matches!(service, "scheduler" | "ingress")));
+}
+
+#[tokio::test]
+async fn a_secret_that_is_not_the_organizations_fails_its_step_at_once() {
+    let dev = dev_with(WORKFLOWS).await;
+    for value in ["first", "the second"] {
+        set(&dev.api, "TOKEN", value).await;
+        assert_eq!(dev.api.run("read", json!("TOKEN")).await["output"], value.len());
+    }
+    assert!(text(&dev.api.run("outside", Value::Null).await["error"]["message"]).contains("only inside a step"));
+    let is_missing = async |api: &Api| {
+        let run = api.run("read", json!("TOKEN")).await;
+        assert!(text(&run["error"]["message"]).contains("no secret named \"TOKEN\""), "{run}");
+        assert_eq!(
+            fields(&api.list(text(&run["id"]), "steps").await[0], &["status", "attempts"]),
+            json!(["failed", 1])
+        );
+    };
+    let other = Ran::of(dev.command(), &["orgs", "create", "other", "--json"]).await.json();
+    let other = Api::new(&dev.api.url, text(&other["apiKey"]));
+    other.deploy(&[("secrets.ts", WORKFLOWS)]).await;
+    is_missing(&other).await;
+
+    Ran::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.succeeded();
+    Ran::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.fails("no secret named");
+    is_missing(&dev.api).await;
+    for (name, value) in [("a%20b", "x".to_owned()), ("a", String::new()), ("a", "x".repeat(16_385))] {
+        assert_eq!(refusal(&set(&dev.api, name, value).await), (400, "INVALID_REQUEST"));
+    }
+    assert_eq!(dev.api.get("/v1/secrets").await, json!({ "secrets": [] }));
+}

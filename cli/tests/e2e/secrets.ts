@@ -1,0 +1,26 @@
+import { workflow } from "stepwell";
+
+export default [
+  workflow({ name: "read" }, ({ input, step, secrets }) => step.run("read", async () => (await secrets.get(input)).length)),
+  workflow({ name: "outside" }, ({ secrets }) => secrets.get("TOKEN")),
+
+  // Puts the secret everywhere that is masked, and across each place at which a text is cut.
+  workflow({ name: "careless" }, async ({ input, step, secrets }) => {
+    let token = "";
+    const use = async () => {
+      token = await secrets.get("TOKEN");
+      console.log("plain", token);
+      console.log({ nested: [token] }, JSON.stringify({ token }), new URLSearchParams({ token }).toString());
+      for (const user of ["a", "ab", "abc"]) console.log(`Basic ${btoa(`${user}:${token}`)}`);
+      console.log("x".repeat(8192 - 20) + token);
+      console.log(token.repeat(1000));
+      await fetch(`${input}/use?token=${encodeURIComponent(token)}`, { headers: { authorization: token } });
+      await fetch(`${input}/${token}?token=${token}`);
+      await fetch(`${input}/long?${"x".repeat(2048 - 26 - input.length)}${token}`);
+      throw Object.assign(new Error("x".repeat(1024 - 20) + token), { token, status: 401 });
+    };
+    const error = await step.run("use", use, { retries: 0 }).catch((error) => error);
+    console.log("caught", error.token, error.status);
+    throw new Error(token.repeat(1000));
+  }),
+];

@@ -1,0 +1,98 @@
+//! API keys. A revoked one is remembered, so that nothing can add it again.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use stepwell_model::access::RevokeKey;
+use stepwell_model::{ApiKey, Code, Digest, Event, Name, Refusal, Role, Shard};
+
+use crate::{Decider, State};
+
+/// So that their list fits in a message.
+const PER_ORGANIZATION_MAX: usize = 1000;
+
+#[derive(Default)]
+pub(crate) struct Keys {
+    all: HashMap<Digest, ApiKey>,
+    /// By organization and id.
+    ids: HashMap<Name, BTreeMap<Name, Digest>>,
+    revoked: HashSet<Digest>,
+}
+
+impl Keys {
+    pub fn is_known(&self, hash: Digest) -> bool {
+        self.all.contains_key(&hash)
+    }
+
+    fn valid(&self, hash: Digest) -> Option<&ApiKey> {
+        self.all.get(&hash).filter(|_| !self.revoked.contains(&hash))
+    }
+
+    fn valid_in(&self, organization: &str) -> impl Iterator<Item = &ApiKey> {
+        self.ids.get(organization).into_iter().flat_map(BTreeMap::values).filter_map(|hash| self.valid(*hash))
+    }
+
+    pub fn list(&self, organization: &str) -> Vec<ApiKey> {
+        let mut keys: Vec<ApiKey> = self.valid_in(organization).cloned().collect();
+        keys.sort_by_key(|key| key.created_at);
+        keys
+    }
+
+    pub fn apply_added(&mut self, key: ApiKey) {
+        self.ids.entry(key.organization.clone()).or_default().insert(key.id.clone(), key.hash);
+        self.all.insert(key.hash, key);
+    }
+
+    pub fn apply_revoked(&mut self, hash: Digest) {
+        self.revoked.insert(hash);
+    }
+}
+
+impl State {
+    pub(crate) fn key(&self, hash: Digest) -> Option<(ApiKey, Shard)> {
+        let key = self.keys.valid(hash)?;
+        Some((key.clone(), self.catalog.shard_of(&key.organization)?))
+    }
+}
+
+impl Decider<'_> {
+    pub(crate) fn add_key(&mut self, key: ApiKey) {
+        if let Some(organization) = self.state.catalog.place(&key.organization, self.context.limits.shards) {
+            self.emit(Event::OrganizationAdded(organization));
+        }
+        if !self.state.keys.is_known(key.hash) {
+            self.emit(Event::KeyAdded(Box::new(ApiKey { created_at: Some(self.context.now), ..key })));
+        }
+    }
+
+    /// Gives the key as it is kept, which for a repeat is the first.
+    pub(crate) fn create_key(&mut self, key: ApiKey) -> Result<ApiKey, Refusal> {
+        let (keys, hash) = (&self.state.keys, key.hash);
+        if !keys.is_known(hash) && keys.valid_in(&key.organization).count() >= PER_ORGANIZATION_MAX {
+            let message = format!("limit keysPerOrganization={PER_ORGANIZATION_MAX} was reached; revoke some");
+            return Err(Refusal::new(Code::InvalidRequest, message));
+        }
+        self.add_key(key);
+        let revoked = || Refusal::new(Code::KeyNotFound, "the key that this request made has been revoked since");
+        self.state.keys.valid(hash).cloned().ok_or_else(revoked)
+    }
+
+    pub(crate) fn revoke_key(&mut self, revoke: RevokeKey) -> Result<ApiKey, Refusal> {
+        let (RevokeKey { organization, id, by_platform_admin }, keys) = (revoke, &self.state.keys);
+        let key = keys.ids.get(&organization).and_then(|ids| keys.all.get(ids.get(&id)?)).cloned();
+        let key = key.ok_or_else(|| Refusal::new(Code::KeyNotFound, format!("there is no key with the id {id:?}")))?;
+        if key.platform_admin && !by_platform_admin {
+            return Err(Refusal::new(Code::Forbidden, "only a platform admin can revoke a platform admin's key"));
+        } else if keys.revoked.contains(&key.hash) {
+            return Ok(key);
+        }
+        if key.role == Role::Admin
+            && !keys.valid_in(&organization).any(|other| other.role == Role::Admin && other.id != id)
+        {
+            let message = format!("{id} is the organization's last admin key; create another first");
+            return Err(Refusal::new(Code::LastAdminKey, message));
+        }
+        self.emit(Event::KeyRevoked(key.hash));
+        Ok(key)
+    }
+}
