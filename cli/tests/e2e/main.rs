@@ -1,5 +1,6 @@
 //! The product from outside: real processes, a real NATS server, and a ledger that sees every request.
 
+mod access;
 mod acting;
 mod api;
 mod backups;
@@ -16,10 +17,12 @@ mod failover;
 mod identity;
 mod line;
 mod monitoring;
+mod organizations;
 mod outages;
 mod retention;
 mod runaway;
 mod schedules;
+mod secrets;
 mod setup;
 mod state;
 mod triggers;

@@ -15,12 +15,14 @@ mod inbox;
 mod inherit;
 mod keys;
 mod logs;
+mod masks;
 mod memo;
 mod plan;
 mod queue;
 mod replay;
 mod requests;
 mod retry;
+mod secrets;
 mod state;
 mod steps;
 mod timers;
@@ -91,7 +93,7 @@ pub enum Action {
 pub enum News {
     Head(Head),
     Body(Vec<u8>),
-    /// The JSON text of a key of `state`.
+    /// The JSON text of a key of `state`, or a secret as it is.
     Value(Bytes),
     /// The timer is due, or the body has ended.
     Done,
@@ -118,6 +120,8 @@ pub struct Output {
     pub requests: Vec<Outbound>,
     /// Keys of `state` for [`RunContext::state_arrived`], under the same rule.
     pub reads: Vec<(Handle, String)>,
+    /// Names for [`RunContext::secret_arrived`].
+    pub secrets: Vec<(Handle, Name)>,
     /// Requests that nobody waits for any more.
     pub abandoned: Vec<Handle>,
     /// Requests that were holding their body back, and have room again.
@@ -148,6 +152,7 @@ pub struct RunContext {
     requests: requests::Open,
     reads: state::Reads,
     logs: logs::LogBudget,
+    masks: masks::Masks,
     memo: memo::Memos,
     asks: asks::Asks,
     inbox: inbox::Inbox,
@@ -192,6 +197,7 @@ impl RunContext {
             requests: Default::default(),
             reads: Default::default(),
             logs: Default::default(),
+            masks: Default::default(),
             memo: Default::default(),
             asks: Default::default(),
             inbox: Default::default(),

@@ -52,7 +52,7 @@ impl Decider<'_> {
         let changed: Vec<Name> =
             deploy.versions.iter().filter(is_changed).map(|new| new.definition.name.clone()).collect();
         self.state.catalog.deploy(deploy, self.context.now, &mut events)?;
-        events.into_iter().for_each(|event| self.emit(event));
+        events.into_iter().for_each(|event| self.change_catalog(event));
         if !changed.is_empty() {
             self.line_up_again(&organization, &changed);
         }
@@ -64,7 +64,7 @@ impl Decider<'_> {
             (change.organization.clone(), change.workflow.clone(), change.paused, Vec::new());
         self.state.catalog.set_paused(change, &mut events)?;
         for event in events {
-            self.emit(event);
+            self.change_catalog(event);
             self.line_up_again(&organization, paused.then(|| workflow.clone()).as_slice());
         }
         Ok(())

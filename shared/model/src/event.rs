@@ -41,6 +41,10 @@ pub enum Event {
     },
     VersionUse(crate::VersionUse),
     KeyAdded(Box<ApiKey>),
+    /// The key with this hash.
+    KeyRevoked(Digest),
+    NatsUserSet(crate::access::NatsUser),
+    SecretSet(Box<crate::access::Secret>),
     /// A trigger message was dealt with, so a redelivery of it does nothing.
     TriggerTaken {
         organization: Name,

@@ -218,6 +218,21 @@ fn state_key() -> StateKey {
     StateKey { organization: "organization".into(), workflow: "workflow".into(), key: "key".into() }
 }
 
+fn rule(rhythm: Rhythm) -> ScheduleRule {
+    ScheduleRule { name: "schedule".into(), rhythm, input: "1".into(), catch_up: CatchUp::All }
+}
+
+fn schedule() -> Schedule {
+    let rule = rule(Rhythm::Every(time::Span(Duration::from_secs(1))));
+    let mut schedule = Schedule::new("organization".into(), "workflow".into(), rule, AT);
+    schedule.skip_until(schedule.next, "reason");
+    Schedule {
+        hitch: Some(Hitch { reason: "reason".into(), tries: 1, retry_at: AT, look_up: Some("id".into()) }),
+        last_run: Some(ScheduledRun { id: RunId::from_bytes([1; 16]), scheduled_at: AT }),
+        ..schedule
+    }
+}
+
 fn events() -> Vec<Event> {
     let (id, organization, workflow) = (RunId::from_bytes([1; 16]), Name::from("organization"), Name::from("workflow"));
     let triggers = vec![TriggerRule { event: "event".into(), signal: Some("signal".into()), start: true }];
@@ -231,7 +246,7 @@ fn events() -> Vec<Event> {
         listens: false,
         concurrency: parse_options(r#"{"limit": 1, "key": "k", "whenFull": "refuse"}"#).ok(),
         throttle: parse_options(r#"{"limit": 2, "period": "3s"}"#).ok(),
-        schedules: Vec::new(),
+        schedules: vec![rule(Rhythm::Cron(options().cron.unwrap()))],
     };
     let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
     let filter =
@@ -296,6 +311,26 @@ fn events() -> Vec<Event> {
             "organization".into(),
             parse_options(r#"{"concurrency": 1, "plan": "pro", "pool": "own"}"#).unwrap(),
         ),
+        Event::Schedule(Box::new(schedule())),
+        Event::ScheduleDropped(ScheduleId::default()),
+        Event::VersionUse(VersionUse {
+            organization: "organization".into(),
+            workflow: "workflow".into(),
+            version: "version".into(),
+            usage: Usage::Idle(AT),
+        }),
+        Event::KeyRevoked(Digest::of(&[b"revoked"])),
+        Event::NatsUserSet(access::NatsUser {
+            organization: "organization".into(),
+            account: 1,
+            password_hash: id.into(),
+        }),
+        Event::SecretSet(Box::new(access::Secret {
+            organization: "organization".into(),
+            name: "SECRET".into(),
+            sealed: Some("sealed".into()),
+            at: AT,
+        })),
         Event::Batch(Box::new(job)),
         Event::BatchDropped(RunId::from_bytes([2; 16])),
         Event::Run { id, index: 0, facts: history() },

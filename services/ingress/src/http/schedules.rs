@@ -9,7 +9,7 @@ use stepwell_model::action::Action;
 use stepwell_model::command::GetSchedules;
 use stepwell_model::{Name, Refusal, Schedule, ScheduleId, ScheduleOrder};
 
-use super::auth::{Caller, Viewer};
+use super::auth::Caller;
 use super::input::{Parameters, SchedulePath, WaitParameter, parse_object};
 use super::posted::Posted;
 use super::{Answer, Shared, start};
@@ -28,7 +28,7 @@ pub(super) struct Filter {
 #[serde(deny_unknown_fields)]
 struct NoFields {}
 
-pub(super) async fn list(Viewer(Caller { tenant, .. }): Viewer, Parameters(filter): Parameters<Filter>) -> Answer {
+pub(super) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Parameters<Filter>) -> Answer {
     let mut from = id_of(&tenant, filter.workflow.clone().unwrap_or_default(), Name::default());
     let mut all = Vec::new();
     loop {
@@ -41,7 +41,7 @@ pub(super) async fn list(Viewer(Caller { tenant, .. }): Viewer, Parameters(filte
     Ok(Json(json!({ "schedules": all.iter().map(ScheduleView::from).collect::<Vec<_>>() })).into_response())
 }
 
-pub(super) async fn get(Viewer(Caller { tenant, .. }): Viewer, SchedulePath(workflow, name): SchedulePath) -> Answer {
+pub(super) async fn get(Caller { tenant, .. }: Caller, SchedulePath(workflow, name): SchedulePath) -> Answer {
     show(&tenant, id_of(&tenant, workflow, name)).await
 }
 

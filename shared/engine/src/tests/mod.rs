@@ -9,6 +9,7 @@ mod random;
 mod rebuilds;
 mod retention;
 mod schedules;
+mod secrets;
 mod starts;
 
 use std::collections::HashSet;
