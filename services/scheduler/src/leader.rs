@@ -305,6 +305,10 @@ impl Leader {
         if self.has_room() {
             self.decide(liveness::SILENT_AFTER, None, |decider| decider.retire_versions());
         }
+        // The store deletes by the time of the last commit, and a sole leader makes none for its lease.
+        if self.gathering.bytes() == 0 && self.lease.age() >= self.limits.retention.grace() / 4 {
+            self.commit(Event::Lease(Some(self.bus.node)));
+        }
         self.dispatcher.find_lost();
         let Self { state, dispatcher, liveness, pace, .. } = self;
         METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, pace });

@@ -25,7 +25,11 @@ impl Lease {
         self.renewed = append_began;
     }
 
+    pub fn age(&self) -> Duration {
+        self.renewed.elapsed()
+    }
+
     pub fn has_run_out(&self) -> bool {
-        !self.sole && self.renewed.elapsed() >= VALID_FOR
+        !self.sole && self.age() >= VALID_FOR
     }
 }

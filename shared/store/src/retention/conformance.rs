@@ -1,6 +1,6 @@
 //! What every store must do with what expires.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,10 +26,10 @@ on_every_store!(
 /// The grace is 10 seconds.
 const RETENTION: Retention = Retention { runs: Duration::from_secs(1000), payloads: Duration::from_secs(100) };
 
-/// From the time of day, since chunks and stripes go by that.
+/// From the test's first call, since chunks and stripes go by the time of day.
 fn at(seconds: u64) -> Timestamp {
-    static BEGAN: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
-    *BEGAN + Duration::from_secs(seconds)
+    thread_local!(static BEGAN: Timestamp = Timestamp::now());
+    BEGAN.with(|began| *began) + Duration::from_secs(seconds)
 }
 
 async fn sweep_at(store: &dyn Store, seconds: u64) {

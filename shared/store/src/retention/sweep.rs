@@ -57,7 +57,7 @@ fn in_calls(runs: &[Run]) -> Vec<Vec<Run>> {
 impl Round<'_> {
     async fn perform(&mut self, tasks: &[Task]) -> Result<()> {
         let (mut payloads, mut runs, mut letters, mut cells, mut chunks) = (vec![], vec![], vec![], vec![], vec![]);
-        let mut upkeep = Upkeep::default();
+        let (mut stripes, mut upkeep) = (vec![], Upkeep::default());
         for task in tasks.iter().cloned() {
             match task {
                 Task::Payload(id) => payloads.push(id),
@@ -67,11 +67,7 @@ impl Round<'_> {
                 Task::Release(hold, blob) => upkeep.release(hold, blob, None, self.now),
                 Task::Suspect(chunk) => chunks.push((chunk, None)),
                 Task::Orphan(chunk, since) => chunks.push((chunk, Some(since))),
-                Task::Prune(stripe) => {
-                    if self.store.prune(&stripe).await? {
-                        upkeep.tasks.push(self.again(Task::Prune(stripe)));
-                    }
-                }
+                Task::Prune(stripe) => stripes.push(stripe),
             }
         }
         self.payloads(payloads).await?;
@@ -79,6 +75,11 @@ impl Round<'_> {
         self.chunks(chunks, &mut upkeep).await?;
         self.store.delete_dead_letters(letters).await?;
         self.store.delete_cells(cells).await?;
+        for stripe in stripes {
+            if self.store.prune(&stripe).await? {
+                upkeep.tasks.push(self.again(Task::Prune(stripe)));
+            }
+        }
         self.store.keep_up(upkeep).await
     }
 
