@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use clap::Args;
-use stepwell_bus::link::Link;
+use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service};
 use stepwell_compiler::{Consulted, Stamps};
 use stepwell_model::command::{AddKey, GetKey};
@@ -128,7 +128,7 @@ impl Dev {
 
     /// It cannot deploy without a key, and whoever can start it has all its data anyway.
     async fn replace_revoked_key(&self, file: &mut DevFile) -> anyhow::Result<()> {
-        let link = Link::open(&Bus::connect(file.admin_nats_url.as_str(), Service::Admin).await?, 0);
+        let link = Links::new(&Bus::connect(file.admin_nats_url.as_str(), Service::Admin).await?).to(0);
         if link.send(GetKey(ApiKey::hash(&file.api_key))).await?.is_none() {
             file.api_key = ApiKey::generate_secret();
             files::write_private(&self.data.join(KEY_FILE), &file.api_key)?;
