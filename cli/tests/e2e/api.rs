@@ -52,7 +52,7 @@ async fn an_idempotency_key_starts_one_run() {
         .1
     };
     let answers = futures_util::future::join_all((0..20).map(|input| start(&dev.api, input))).await;
-    assert_eq!(answers.iter().filter(|run| run["created"] == true).count(), 1);
+    assert!(answers.iter().all(|run| run["created"] == true), "a repeat gets the first answer");
     assert!(answers.iter().all(|run| run["id"] == answers[0]["id"] && run["output"] == answers[0]["output"]));
     dev.process.kill();
     dev.restart().await;

@@ -246,7 +246,7 @@ fn events() -> Vec<Event> {
         listens: false,
         concurrency: parse_options(r#"{"limit": 1, "key": "k", "whenFull": "refuse"}"#).ok(),
         throttle: parse_options(r#"{"limit": 2, "period": "3s"}"#).ok(),
-        schedules: vec![rule(Rhythm::Cron(options().cron.unwrap()))],
+        schedules: vec![rule(Rhythm::Cron(*options().cron.unwrap()))],
     };
     let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
     let filter =

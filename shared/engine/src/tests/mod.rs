@@ -4,6 +4,7 @@ mod chains;
 mod claims;
 mod events;
 mod identity;
+mod limits;
 mod lines;
 mod random;
 mod rebuilds;
