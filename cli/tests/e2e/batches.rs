@@ -3,19 +3,20 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use futures_util::{FutureExt, StreamExt, future, stream};
+use futures_util::{StreamExt, future, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, Ledger, until};
 
-use crate::control::{act, id_of, post, side_by_side, start};
+use crate::checks::side_by_side;
+use crate::control::{act, id_of, start};
 use crate::{dev, pluck, store_url};
 
 const CODE: &str = include_str!("batches.ts");
 
 /// Gives the batch's path.
 async fn begin(api: &Api, order: &Value) -> String {
-    let (status, batch) = post(api, "/v1/batches", order.clone()).await;
+    let (status, batch) = api.act("/v1/batches", order.clone()).await;
     assert_eq!(status, 202, "{batch}");
     format!("/v1/batches/{}", id_of(&batch))
 }
@@ -37,7 +38,7 @@ async fn has_done(api: &Api, path: &str, count: usize) {
 async fn dry_run(api: &Api, order: &Value) -> Value {
     let mut order = order.clone();
     order["dryRun"] = json!(true);
-    let (status, preview) = post(api, "/v1/batches", order).await;
+    let (status, preview) = api.act("/v1/batches", order).await;
     let reasons = preview["skippedBecause"].as_object().into_iter().flatten();
     let explained: u64 = reasons.filter_map(|(_, count)| count.as_u64()).sum();
     assert!(status == 200 && preview["complete"] == true && preview["skipped"] == explained, "{preview}");
@@ -119,16 +120,14 @@ async fn batches_act_once_on_the_runs_that_they_should() {
     let api = &dev.api;
     api.deploy(&[("batches.ts", CODE)]).await;
     bad_orders_are_refused(api).await;
-    side_by_side([
-        open_runs_are_stopped(api, "cancel", "cancelled").boxed_local(),
-        open_runs_are_stopped(api, "terminate", "terminated").boxed_local(),
-        closed_runs_are_rerun_once(api).boxed_local(),
-        a_batch_keeps_its_rate_and_can_be_stopped(api).boxed_local(),
-        runs_that_are_dealt_with_are_skipped(api).boxed_local(),
-        a_run_in_doubt_must_be_asked_for(api).boxed_local(),
-        an_awaited_child_must_be_asked_for(api).boxed_local(),
-    ])
-    .await;
+    side_by_side!(api =>
+        open_runs_are_cancelled_and_terminated,
+        closed_runs_are_rerun_once,
+        a_batch_keeps_its_rate_and_can_be_stopped,
+        runs_that_are_dealt_with_are_skipped,
+        a_run_in_doubt_must_be_asked_for,
+        an_awaited_child_must_be_asked_for,
+    );
     the_latest_hundred_are_kept(api).await;
 }
 
@@ -171,6 +170,13 @@ async fn bad_orders_are_refused(api: &Api) {
     assert_eq!(api.get("/v1/batches").await["batches"], json!([]));
 }
 
+async fn open_runs_are_cancelled_and_terminated(api: &Api) {
+    tokio::join!(
+        open_runs_are_stopped(api, "cancel", "cancelled"),
+        open_runs_are_stopped(api, "terminate", "terminated")
+    );
+}
+
 async fn open_runs_are_stopped(api: &Api, action: &str, status: &str) {
     api.run(action, json!("complete")).await;
     let open = waiting(api, action, 10).await;
@@ -207,9 +213,9 @@ async fn a_batch_keeps_its_rate_and_can_be_stopped(api: &Api) {
     let later = api.start("paced", json!("wait")).await;
     has_done(api, &path, 10).await;
     assert!(began.elapsed() >= Duration::from_secs(1), "10 runs took {:?}", began.elapsed());
-    let (status, stopped) = post(api, &format!("{path}/stop"), json!({})).await;
+    let (status, stopped) = api.act(&format!("{path}/stop"), json!({})).await;
     assert_eq!((status, &stopped["status"]), (200, &json!("stopped")));
-    let (status, again) = post(api, &format!("{path}/stop"), json!({})).await;
+    let (status, again) = api.act(&format!("{path}/stop"), json!({})).await;
     assert_eq!((status, &again["error"]["code"]), (409, &json!("BATCH_ENDED")));
 
     // Long enough for two more pages.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use stepwell_testbed::{Api, Dev, Ledger, until};
 use tokio::sync::watch;
 
-use crate::control::{act, body, id_of, post, start};
+use crate::control::{act, body, id_of, start};
 use crate::{dev, pluck};
 
 const EXAMPLES: [(&str, &str); 4] = [
@@ -162,7 +162,7 @@ const BANK: [(&str, u16, &str); 2] = [("/balances", 200, r#"{"amount":70}"#), ("
 async fn payout(stage: &Stage, at: At) {
     let (ledger, merchant) = (service(at, &BANK).await, stage.name());
     let input = json!({ "api": ledger.url, "merchant": merchant, "day": "2030-01-31" });
-    let again = async |api: &Api| post(api, "/v1/workflows/payout/runs", json!({ "input": input })).await.1;
+    let again = async |api: &Api| api.act("/v1/workflows/payout/runs", json!({ "input": input })).await.1;
     let id = stage.api.start("payout", input.clone()).await;
     assert_eq!(again(&stage.api).await["error"]["code"], "WORKFLOW_ID_IN_USE");
 
@@ -233,7 +233,7 @@ async fn order(stage: &Stage, at: At, status: &str) {
         if status == "cancelled" {
             act(api, &id, "cancel").await;
         } else {
-            assert_eq!(post(api, "/v1/events/order.packed", json!({ "order": order })).await.0, 202);
+            assert_eq!(api.act("/v1/events/order.packed", json!({ "order": order })).await.0, 202);
         }
     };
 
@@ -277,7 +277,7 @@ async fn refund(stage: &Stage, at: At, decision: &str) {
         let open = api.get(&format!("/v1/approvals?runId={id}")).await["approvals"].take();
         assert_eq!(pluck(open.as_array().unwrap(), &["message"]), json!([["Refund 50001 cents of charge c1?"]]));
         let path = format!("/v1/approvals/{}", id_of(&open[0]));
-        assert_eq!(post(api, &path, json!({ "decision": decision })).await.0, 200);
+        assert_eq!(api.act(&path, json!({ "decision": decision })).await.0, 200);
     };
 
     let waits_later = matches!(at, At::Request("/charges/c1") | At::Wait);
@@ -311,11 +311,11 @@ async fn subscription(stage: &Stage, at: At) {
     let path = format!("/v1/workflow-ids/subscription-{customer}");
     let cancel = async |api: &Api| {
         api.reaches(&id, "sleeping").await;
-        assert_eq!(post(api, &format!("{path}/signals/cancel"), Value::Null).await.0, 202);
+        assert_eq!(api.act(&format!("{path}/signals/cancel"), Value::Null).await.0, 202);
     };
     ledger.has_received("/invoices", 1).await;
-    assert_eq!(post(&stage.api, &format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
-    let (_, refusal) = post(&stage.api, &format!("{path}/updates/seats"), json!(0)).await;
+    assert_eq!(stage.api.act(&format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
+    let (_, refusal) = stage.api.act(&format!("{path}/updates/seats"), json!(0)).await;
     assert_eq!(refusal["error"]["code"], "UPDATE_REJECTED");
 
     match at {
@@ -342,13 +342,13 @@ async fn renewal(stage: &Stage, invoices: &str) {
     let input = json!({ "api": ledger.url, "customer": customer, "seats": 2, "period": "500ms", "invoices": 11 });
     let first = stage.api.start("subscription", input).await;
     let path = format!("/v1/workflow-ids/subscription-{customer}");
-    assert_eq!(post(&stage.api, &format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
+    assert_eq!(stage.api.act(&format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
     ledger.has_received("/invoices", if invoices.starts_with("200,") { 2 } else { 1 }).await;
 
     let api = stage.killed().await;
     let so_far = changes(&ledger, "/invoices").len();
     until("another invoice is sent", async || (changes(&ledger, "/invoices").len() > so_far).then_some(())).await;
-    assert_eq!(post(&api, &format!("{path}/signals/cancel"), Value::Null).await.0, 202);
+    assert_eq!(api.act(&format!("{path}/signals/cancel"), Value::Null).await.0, 202);
     let last = async || Some(api.get(&format!("{path}?wait=5s")).await).filter(|run| run["status"] == "completed");
     let last = until("the subscription ends", last).await;
 

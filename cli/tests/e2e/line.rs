@@ -122,7 +122,7 @@ async fn an_organization_has_its_own_limit_plan_and_pool() {
     let shown = async |run: &str| fields(&api.get(&format!("/v1/runs/{run}")).await, &WHY);
     assert_eq!(shown(&runs[1]).await, json!(["queued", "organization", 1, 1]));
     assert_eq!(dev.api.run("echo", json!(1)).await["output"], 1);
-    assert_eq!(shown(&runs[0]).await[1], "worker");
+    assert_eq!(shown(&runs[0]).await, json!(["queued", null, null, null]));
     assert!(ledger.counts().is_empty());
 
     let _executor = dev.executor(&["--executor-pool", "own"]).await;

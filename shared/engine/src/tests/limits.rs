@@ -6,13 +6,13 @@ use super::*;
 fn lived(limits: Limits) -> Run {
     let mut shard = Core { limits, ..Core::new() };
     let run = shard.launch("w", "{}");
-    shard.execute(run, &[step_done(), step_done()]);
-    for number in 0..2 {
-        let body = Value::Blob(BlobRef { id: Digest::of(&[&[number]]), bytes: 70_000 });
-        let update = Update { id: Digest::of(&[&[number]]), name: "add".into(), body: body.clone() };
+    let body = Value::Blob(BlobRef { id: Digest::of(&[]), bytes: 70_000 });
+    let update = Update { id: Digest::of(&[]), name: "add".into(), body: Value::null() };
+    let accepted = FactKind::Update(Box::new(UpdateFact::Accepted(update)));
+    shard.execute(run, &[step_done(), step_done(), accepted.clone(), accepted]);
+    for _ in 0..2 {
         // Refused once the run has ended.
-        _ = shard.act(Action::Signal(Target::Run(run), Signal { name: "go".into(), body }));
-        _ = shard.act(Action::Update(Target::Run(run), update));
+        _ = shard.act(Action::Signal(Target::Run(run), Signal { name: "go".into(), body: body.clone() }));
     }
     shard.get(run).clone()
 }
@@ -20,12 +20,12 @@ fn lived(limits: Limits) -> Run {
 #[test]
 fn a_run_may_reach_each_limit_and_is_terminated_past_it() {
     let size = lived(Limits::default()).size;
-    assert_eq!((size.events, size.blob_bytes), (2, 280_000));
+    assert_eq!((size.events, size.blob_bytes), (2, 140_000));
     for short in [0, 1] {
         for (name, limits) in [
             ("historyEvents", Limits { history_events: 2 - short, ..Limits::default() }),
             ("historyBytes", Limits { history_bytes: size.bytes - u64::from(short), ..Limits::default() }),
-            ("historyBlobBytes", Limits { history_blob_bytes: 280_000 - u64::from(short), ..Limits::default() }),
+            ("historyBlobBytes", Limits { history_blob_bytes: 140_000 - u64::from(short), ..Limits::default() }),
             ("signalsPerRun", Limits { signals_per_run: 2 - short, ..Limits::default() }),
             ("updatesPerRun", Limits { updates_per_run: 2 - short, ..Limits::default() }),
         ] {
