@@ -14,6 +14,8 @@ cargo xtask cql                run a CQL node until it is stopped, and print its
 cargo xtask lint               run rustfmt, clippy, eslint and tsc; needs npm
 cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them
 cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them";
+/// The end-to-end tests that depend most on the store. All of them twice would take too long.
+const ON_BOTH_STORES: &str = "api:: backups:: identity:: outages:: retention:: state:: values::";
 const INSTALL_PACKAGES: &str = "npm ci --no-audit --no-fund";
 
 fn main() -> anyhow::Result<()> {
@@ -41,7 +43,9 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
     };
     finish(&mut test("cargo test --workspace --locked --no-fail-fast --"))?;
     if server.is_some() {
-        finish(test("cargo test --workspace --locked --test e2e --").env("STEPWELL_TEST_STORE", "cql"))?;
+        let mut again = test("cargo test --workspace --locked --test e2e --");
+        again.args(ON_BOTH_STORES.split(' ').filter(|_| arguments.is_empty()));
+        finish(again.env("STEPWELL_TEST_STORE", "cql"))?;
     } else {
         eprintln!("SKIPPED: all tests of the CQL store, and the end-to-end tests on it");
     }
