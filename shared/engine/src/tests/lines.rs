@@ -36,7 +36,6 @@ impl Core {
 fn a_line_goes_by_priority_and_then_by_arrival_for_each_key() {
     let mut shard = Core::limited(r#""concurrency": {"limit": 1, "key": "{input.key}"}"#);
     let runs = [("a", 0), ("a", 0), ("a", -1), ("a", 0), ("a", 5), ("b", 0), ("b", 0)].map(|(key, priority)| {
-        shard.pass(1);
         shard.launch("w", &format!(r#"{{"input": {{"key": "{key}"}}, "priority": {priority}}}"#))
     });
     let places = |shard: &Core| runs.map(|run| shard.holdup(run).map_or(0, |(_, position)| position));

@@ -220,8 +220,11 @@ impl Core {
         assert!(self.send(self.start_of(run)).unwrap().receipt.created);
     }
 
+    /// It takes a microsecond, as a real decision does. Runs of one instant would be in line by their random ids.
     fn launch(&mut self, workflow: &str, options: &str) -> RunId {
-        self.act(Action::Start(launch(workflow, options))).unwrap().receipt.runs[0]
+        let run = self.act(Action::Start(launch(workflow, options))).unwrap().receipt.runs[0];
+        self.now.0 += 1;
+        run
     }
 
     /// Claims the run unless it is held, and reports these.
