@@ -45,11 +45,31 @@ declare module "stepwell" {
     priority?: number;
   }
 
-  export type Trigger = EventTrigger | CronTrigger | IntervalTrigger;
+  export type Trigger = EventTrigger | WebhookTrigger | EndTrigger | CronTrigger | IntervalTrigger;
 
-  export interface EventTrigger {
+  export interface EventTrigger extends Delivery {
     /** Each message on `stepwell.trigger.<organization>.<event>` starts a run. */
     event: string;
+  }
+
+  export interface WebhookTrigger extends Delivery {
+    /** Each request to the workflow's own URL starts a run. */
+    webhook: {
+      /** `secret` is the name of the secret that holds the key. */
+      signature?: { scheme: "standard" | "github" | "stripe"; secret: string };
+      /** How long a caller waits for the answer, unless it says so itself. */
+      wait?: string;
+    };
+  }
+
+  /** A workflow's name, several, or {} for any. */
+  export type Watched = string | string[] | Record<string, never>;
+  /** Another run that fails, or that ends in any way, starts a run whose input tells of that end. */
+  export type EndTrigger = Delivery & ({ error: Watched } | { runFinished: Watched });
+
+  export interface Delivery {
+    /** A condition such as "input.amount > 100". It can compare fields, but not call functions of your own. */
+    if?: string;
     /** Instead, the event goes as this signal to the open run with the declared `workflowId`. */
     signal?: string;
     /** With `signal`: that run is started first if it is not open. */
@@ -80,7 +100,10 @@ declare module "stepwell" {
   export interface WorkflowOptions extends RunOptions {
     /** Letters, digits, `-` and `_`, with dots between them. */
     name: string;
+    description?: string;
     triggers?: Trigger[];
+    /** A JSON Schema. An input that does not fit it starts no run. */
+    inputSchema?: object;
     /** A template over the input, such as "order-{input.orderId}". */
     workflowId?: string;
     /** How many of its runs may be open and begun at once: in all, or for each key, which is a template too. */
@@ -164,8 +187,28 @@ declare module "stepwell" {
       signal: string,
       body?: unknown,
     ): Promise<void>;
+    /** Answers the caller that waits, while the run goes on. Text is sent as it is, and any other body as JSON. */
+    respond(name: string, response?: { status?: number; headers?: Record<string, string>; body?: unknown }): Promise<void>;
     /** A key that is the same whenever this run asks for this name. */
     idempotencyKey(name: string): string;
+  }
+
+  /** Which fields it has depends on the trigger. */
+  export interface Cause {
+    event?: string;
+    /** By their names in lower case. */
+    headers?: Record<string, string>;
+    /** A CloudEvent's attributes. Its data is the input. */
+    cloudEvent?: { id: string; source: string; type: string; [attribute: string]: unknown };
+    webhook?: true;
+    method?: string;
+    query?: Record<string, string | string[]>;
+    schedule?: string;
+    scheduledAt?: string;
+    manual?: boolean;
+    /** The workflow whose run ended. */
+    error?: string;
+    runFinished?: string;
   }
 
   export interface Run {
@@ -174,10 +217,9 @@ declare module "stepwell" {
     readonly version: string;
     /** The business key that the run was started with. */
     readonly workflowId?: string;
-    /** The message or the tick that started the run. Header names are in lower case. */
-    readonly trigger?:
-      | { event: string; headers: Record<string, string>; schedule?: never; scheduledAt?: never; manual?: never }
-      | { schedule: string; scheduledAt: string; manual: boolean; event?: never; headers?: never };
+    /** What started the run, unless the API or another run did. */
+    readonly trigger?: Cause;
+    readonly environment: "production" | "test";
     /** Of the chain. */
     readonly firstRunId: string;
     /** Of the run that was reset, or else its own. */

@@ -43,7 +43,7 @@ async fn in_child<T>(asking: impl Future<Output = anyhow::Result<T>>) -> Result<
         Ok(Err(error)) => format!("{error:#}"),
         Err(_) => format!("compiling and loading the code took more than {} s", TIME_MAX.as_secs()),
     };
-    Err(Problem { file: ".".to_owned(), place: None, message })
+    Err(Problem::new(".", None, message))
 }
 
 async fn ask_child<T: DeserializeOwned>(job: Job) -> anyhow::Result<T> {

@@ -54,6 +54,15 @@ enum Command {
     Check(project::Folder),
     /// Deploy a project, and use its versions for new runs
     Deploy(project::Deploy),
+    /// Use drafts for new runs, or roll back to an earlier version
+    #[command(after_help = examples!("publish", "publish refund --version 3f2a9c0d1b7e4a55"))]
+    Publish(commands::publish::Publish),
+    /// Let the next real trigger start a test run of the draft, and follow it
+    #[command(after_help = examples!("listen refund"))]
+    Listen(commands::trials::Listen),
+    /// List, set or delete the outputs that steps give in test runs
+    #[command(after_help = examples!("pins refund", "pins refund set charge @charge.json", "pins refund set charge --from RUN"))]
+    Pins(commands::trials::Pins),
     /// Start a run and follow it to the end of its chain; fails unless it completes
     #[command(after_help = examples!(
         r#"run hello --input '{"name": "Ada"}'"#,
@@ -128,9 +137,9 @@ enum Command {
     /// Show, pause, resume or fire a schedule; alone, list the schedules
     #[command(after_help = examples!("schedules", "schedules fire report nightly"))]
     Schedules(schedules::Schedules),
-    /// List, pause or resume the deployed workflows
+    /// Show, pause or turn off a workflow; alone, list the workflows
     Workflows(workflows::Workflows),
-    /// List trigger messages that could not be used
+    /// List the events that could not be used, or replay them
     DeadLetters(dead_letters::DeadLetters),
     /// Set, list or delete the secrets that steps can read
     Secrets(commands::secrets::Secrets),
@@ -179,6 +188,9 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Init(folder) => project::init(&folder, json),
         Command::Check(folder) => project::check(&folder, json).await,
         Command::Deploy(deploy) => deploy.execute(json).await,
+        Command::Publish(publish) => publish.execute(json).await,
+        Command::Listen(listen) => listen.execute(json).await,
+        Command::Pins(pins) => pins.execute(json).await,
         Command::Run(run) => run.execute(json).await,
         Command::Runs(runs) => runs.execute(json).await,
         Command::Show(show) => show.execute(json).await,

@@ -98,6 +98,11 @@ pub async fn start(
                     open_routes: stepwell_telemetry::routes(readiness.clone()),
                     builder: Box::new(|sources, limits| Box::pin(builder::build(sources, limits))),
                     waiting_callers: settings.ingress.max_waiting_callers,
+                    public_url: settings
+                        .ingress
+                        .public_url
+                        .as_ref()
+                        .map(|url| url.as_str().trim_end_matches('/').to_owned()),
                     first_keys: std::mem::take(&mut plan.first_keys),
                     vault: settings.keys.vault()?,
                     signing_key: settings.keys.signing_key()?,

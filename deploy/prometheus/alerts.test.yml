@@ -215,9 +215,8 @@ tests:
   - name: a dead letter fires for a while, even if it precedes the first scrape
     interval: 1m
     input_series:
-      - { series: 'stepwell_triggers_total{outcome="dead_letter", instance="a"}', values: 0x4 1x90 }
-      - { series: 'stepwell_triggers_total{outcome="dead_letter", instance="b"}', values: _x75 1x5 }
-      - { series: 'stepwell_triggers_total{outcome="started", instance="a"}', values: 0+100x90 }
+      - { series: 'stepwell_dead_letters_total{instance="a"}', values: 0x4 1x90 }
+      - { series: 'stepwell_dead_letters_total{instance="b"}', values: _x75 1x5 }
     alert_rule_test:
       - { eval_time: 4m, alertname: StepwellDeadLetters, exp_alerts: [] }
       - eval_time: 5m

@@ -115,9 +115,9 @@ groups:
       - alert: StepwellDeadLetters
         expr: |
           sum(
-            increase(stepwell_triggers_total{outcome="dead_letter"}[1h]) > 0
-            or (stepwell_triggers_total{outcome="dead_letter"} > 0
-              unless last_over_time(stepwell_triggers_total[1d] offset 1h))
+            increase(stepwell_dead_letters_total[1h]) > 0
+            or (stepwell_dead_letters_total > 0
+              unless last_over_time(stepwell_dead_letters_total[1d] offset 1h))
           )
         labels: { severity: warning }
         annotations: { summary: Triggers were kept as dead letters and started no run }

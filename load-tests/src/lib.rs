@@ -8,7 +8,16 @@ use std::path::{Path, PathBuf};
 use stepwell_cql_node::{Node, Options};
 use stepwell_testbed::{Cluster, ClusterOptions};
 
-pub const WORKLOADS: (&str, &str) = ("workloads.ts", include_str!("../workflows/workloads.ts"));
+pub const WORKLOADS: [(&str, &str); 3] = [
+    ("workloads.ts", include_str!("../workflows/workloads.ts")),
+    ("flow3.flow.yaml", include_str!("../workflows/flow3.flow.yaml")),
+    ("each.flow.yaml", include_str!("../workflows/each.flow.yaml")),
+];
+
+/// For a `dev`.
+pub fn workload_files() -> Vec<(String, String)> {
+    WORKLOADS.map(|(name, text)| (name.to_owned(), text.to_owned())).into()
+}
 
 /// The engine, which is built beside these programs.
 pub fn binary() -> anyhow::Result<PathBuf> {
@@ -31,7 +40,7 @@ pub async fn topology(data: &Path, node: &Node, services: &[&str]) -> anyhow::Re
     })
     .await;
     cluster.start(services).await;
-    cluster.api().deploy(&[WORKLOADS]).await;
+    cluster.api().deploy(&WORKLOADS).await;
     Ok(cluster)
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
 use http_body_util::BodyExt;
@@ -20,27 +20,47 @@ struct Answer {
 }
 
 pub async fn drive(api: &Api, load: &Load) -> anyhow::Result<Timings> {
+    // Loads of different sizes can go side by side.
+    let body = |number| format!(r#"{{"workflowId":"run-{}-{number}","input":{}}}"#, load.pad.len(), load.input(number));
+    drive_at(api, load, &format!("/v1/workflows/{}/runs", load.workflow), &body).await
+}
+
+pub async fn drive_webhook(api: &Api, load: &Load) -> anyhow::Result<Timings> {
+    let workflow = api.get(&format!("/v1/workflows/{}", load.workflow)).await;
+    let path = workflow["webhookUrl"].as_str().and_then(|url| url.strip_prefix(&api.url));
+    drive_at(api, load, path.context("the workload has no webhook")?, &|number| load.input(number)).await
+}
+
+type Body<'a> = &'a dyn Fn(u64) -> String;
+
+async fn drive_at(api: &Api, load: &Load, path: &str, body: Body<'_>) -> anyhow::Result<Timings> {
     let (began, started) = (Instant::now(), Cell::new(0));
-    let callers: FuturesUnordered<_> = (0..load.callers).map(|_| call(api, load, began, &started)).collect();
+    let callers: FuturesUnordered<_> =
+        (0..load.callers).map(|_| call(api, load, (path, body), began, &started)).collect();
     Ok(Timings { latencies: callers.try_concat().await?, elapsed: began.elapsed() })
 }
 
 /// On a bare connection, since the caller shares the cores with the engine.
-async fn call(api: &Api, load: &Load, began: Instant, started: &Cell<u64>) -> anyhow::Result<Vec<Duration>> {
+async fn call(
+    api: &Api,
+    load: &Load,
+    (path, body): (&str, Body<'_>),
+    began: Instant,
+    started: &Cell<u64>,
+) -> anyhow::Result<Vec<Duration>> {
     let host = api.url.trim_start_matches("http://");
     let socket = TcpStream::connect(host).await?;
     socket.set_nodelay(true)?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
     tokio::spawn(connection);
-    let (path, authorization) =
-        (format!("/v1/workflows/{}/runs?wait=30s", load.workflow), format!("Bearer {}", api.key));
+    let (path, authorization) = (format!("{path}?wait=30s"), format!("Bearer {}", api.key));
     let mut latencies = Vec::new();
     while began.elapsed() < load.duration {
         let number = started.replace(started.get() + 1);
-        // Loads of different sizes can go side by side.
-        let body = format!(r#"{{"workflowId":"run-{}-{number}","input":{}}}"#, load.pad.len(), load.input(number));
-        let request =
-            hyper::Request::post(&path).header("host", host).header("authorization", &authorization).body(body)?;
+        let request = hyper::Request::post(&path)
+            .header("host", host)
+            .header("authorization", &authorization)
+            .body(body(number))?;
         let sent = Instant::now();
         sender.ready().await?;
         let answer = sender.send_request(request).await?.collect().await?.to_bytes();

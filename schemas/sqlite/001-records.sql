@@ -21,6 +21,7 @@ CREATE TABLE runs (
     status TEXT NOT NULL,
     state TEXT NOT NULL,
     error_code TEXT,
+    test INTEGER NOT NULL,
     length INTEGER NOT NULL,
     record BLOB NOT NULL
 ) STRICT;
@@ -28,6 +29,7 @@ CREATE INDEX runs_by_time ON runs (organization, started_at, id);
 CREATE INDEX runs_by_workflow ON runs (organization, workflow, started_at, id);
 CREATE INDEX runs_by_workflow_id ON runs (organization, workflow_id, started_at, id) WHERE workflow_id IS NOT NULL;
 CREATE INDEX runs_by_parent ON runs (organization, parent, started_at, id) WHERE parent IS NOT NULL;
+CREATE INDEX test_runs ON runs (organization, started_at, id) WHERE test;
 -- Most runs work, so those are found by time alone.
 CREATE INDEX runs_by_state ON runs (organization, state, started_at, id) WHERE state != 'worked';
 

@@ -1,7 +1,7 @@
 //! Chores, run as `cargo xtask CHORE`.
 
 mod cql;
-mod cronsim;
+mod python;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -33,12 +33,12 @@ fn main() -> anyhow::Result<()> {
 fn test(arguments: &[String]) -> anyhow::Result<()> {
     run("cargo test --workspace --locked --no-run", &[])?;
     let has_packages = install_packages_if_possible()?;
-    let python = cronsim::python_if_possible()?;
+    let python = python::python_if_possible()?;
     let server = cql::TestServer::find_or_start()?;
     let test = |line| {
         let mut command = command(line, arguments);
         command.envs(server.as_ref().map(|server| (stepwell_cql_node::SERVER_VARIABLE, &server.url)));
-        command.envs(python.as_ref().map(|python| (cronsim::VARIABLE, python)));
+        command.envs(python.as_ref().map(|python| (python::VARIABLE, python)));
         command
     };
     finish(&mut test("cargo test --workspace --locked --no-fail-fast --"))?;
@@ -50,7 +50,7 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
         eprintln!("SKIPPED: all tests of the CQL store, and the end-to-end tests on it");
     }
     if python.is_none() {
-        eprintln!("SKIPPED: the comparison of cron times with cronsim");
+        eprintln!("SKIPPED: the tests against others' Python libraries");
     }
     if !has_packages {
         eprintln!("SKIPPED: the tests of real npm packages, unless node_modules was there already");

@@ -39,6 +39,9 @@ pub struct Filter {
     /// Accepted before this time
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
+    /// Test runs too
+    #[arg(long)]
+    include_test: bool,
     /// Filters as text, such as 'workflow = "refund" AND status = "failed"'
     #[arg(long)]
     pub query: Option<String>,
@@ -62,6 +65,7 @@ impl Filter {
             ("parentRunId", &parent),
             ("since", &self.since),
             ("until", &self.until),
+            ("includeTest", &self.include_test.then(|| "true".to_owned())),
         ];
         Ok(fields.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect())
     }

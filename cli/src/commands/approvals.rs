@@ -15,6 +15,9 @@ pub struct Approvals {
     /// Only those of this run, named by its id or its workflow id
     #[arg(long)]
     run: Option<String>,
+    /// Those of test runs too
+    #[arg(long)]
+    include_test: bool,
     #[command(flatten)]
     paging: Paging,
     #[command(flatten)]
@@ -39,7 +42,11 @@ impl Approvals {
             Some(run) => Some(client.run_id(run).await?),
             None => None,
         };
-        let query = [&[("runId", run.as_deref())], &self.paging.query()[..]].concat();
+        let query = [
+            &[("runId", run.as_deref()), ("includeTest", self.include_test.then_some("true"))],
+            &self.paging.query()[..],
+        ]
+        .concat();
         let header = ["APPROVAL", "WORKFLOW", "WORKFLOW ID", "ASKED", "EXPIRES", "QUESTION", "DATA"];
         output::list(&client.get(&["approvals"], &query).await?, json, "approvals", header, |approval| {
             let [id, workflow, workflow_id, asked, expires] =

@@ -172,7 +172,7 @@ impl Dev {
         if watched.sent.as_ref() == Some(&read) {
             return;
         }
-        match project::deploy(client, watched.sent.insert(read)).await {
+        match project::deploy(client, watched.sent.insert(read), false).await {
             Ok(answer) => output::note(project::summary(&answer)),
             Err(error) => output::note(format!("Not deployed; earlier versions keep running.\n{error:#}")),
         }

@@ -13,6 +13,7 @@ pub mod logs;
 pub mod messages;
 pub mod orgs;
 pub mod project;
+pub mod publish;
 pub mod redo;
 pub mod run;
 pub mod runs;
@@ -20,6 +21,7 @@ pub mod schedules;
 pub mod secrets;
 pub mod serve;
 pub mod show;
+pub mod trials;
 pub mod workflows;
 
 /// The end of a command's help.

@@ -12,12 +12,14 @@ use crate::client::{Client, Connection, Object};
 use crate::{builder, output};
 
 /// Each with whether it is ours to bring up to date.
-const STARTER: [(&str, &str, bool); 3] = [
+const STARTER: [(&str, &str, bool); 4] = [
     ("hello.ts", include_str!("../../../examples/hello.ts"), false),
     ("tsconfig.json", include_str!("../../starter-tsconfig.json"), false),
     ("stepwell.d.ts", include_str!("../../../sdk/workflow.d.ts"), true),
+    ("flow.schema.json", include_str!("../../../schemas/flow.schema.json"), true),
 ];
-const NO_WORKFLOWS: &str = "no file there exports a workflow; `stepwell init` writes an example";
+const NO_WORKFLOWS: &str =
+    "no file there exports a workflow, or is named like NAME.flow.yaml; `stepwell init` writes an example";
 
 pub type Read = Result<Sources, Problem>;
 
@@ -32,6 +34,9 @@ pub struct Folder {
 pub struct Deploy {
     #[command(flatten)]
     folder: Folder,
+    /// Keep the published versions for production, and use these only for test runs
+    #[arg(long)]
+    draft: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -82,7 +87,7 @@ pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
 
 impl Deploy {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let answer = deploy(&self.connection.client()?, &read(&self.folder.dir).await).await?;
+        let answer = deploy(&self.connection.client()?, &read(&self.folder.dir).await, self.draft).await?;
         if json {
             output::json(&answer)
         } else {
@@ -93,16 +98,21 @@ impl Deploy {
 }
 
 /// Gives the API's answer.
-pub async fn deploy(client: &Client, read: &Read) -> anyhow::Result<String> {
+pub async fn deploy(client: &Client, read: &Read, draft: bool) -> anyhow::Result<String> {
     let files = read.as_ref().map_err(|problem| anyhow!("{problem}"))?;
-    let answer = client.post(&["deployments"], &json!({ "files": files })).await?;
+    let answer = client.post(&["deployments"], &json!({ "files": files, "draft": draft })).await?;
     anyhow::ensure!(!Object::parse(&answer)?.list("workflows").is_empty(), NO_WORKFLOWS);
     Ok(answer)
 }
 
 pub fn summary(answer: &str) -> String {
     let workflows = Object::parse(answer).map(|answer| answer.list("workflows")).unwrap_or_default();
-    let lines =
-        workflows.iter().map(|workflow| format!("Deployed {} ({})", workflow.text("name"), workflow.text("version")));
+    let lines = workflows.iter().map(|workflow| {
+        let (name, version) = (workflow.text("name"), workflow.text("draftVersion"));
+        let draft = if workflow.text("version") == version { "" } else { " as a draft" };
+        let webhook =
+            workflow.optional("webhookUrl").map(|url| format!(", with a webhook at {url}")).unwrap_or_default();
+        format!("Deployed {name} ({version}){draft}{webhook}")
+    });
     lines.collect::<Vec<_>>().join("\n")
 }

@@ -37,6 +37,9 @@ pub struct Run {
 #[derive(Args, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Options {
+    /// Run the draft apart from production, with its pinned outputs
+    #[arg(long)]
+    test: bool,
     /// A workflow id: at most one open run can have it
     #[arg(long = "id", value_name = "ID")]
     workflow_id: Option<String>,

@@ -41,6 +41,7 @@ fn print_run(run: &Object) {
     output::fields([
         ("Run", run.optional("id")),
         ("Workflow", Some(format!("{} ({})", run.text("workflow"), run.text("version")))),
+        ("Environment", run.optional("environment").filter(|environment| environment == "test")),
         ("Workflow id", run.optional("workflowId")),
         ("Status", Some(run.text("status") + &why.map(|why| format!(", {why}")).unwrap_or_default())),
         ("Decision", run.optional("decision")),
@@ -76,6 +77,7 @@ fn step_row(step: &Object) -> [String; 6] {
         step.optional("childRunId").map(|id| format!("run {id}")),
         step.optional("nextTryAt").or(step.optional("sleepingUntil")).map(|due| format!("until {due}")),
         words::error_message(step),
+        step.is_true("pinned").then(|| "pinned".to_owned()),
         step.json("output").map(str::to_owned),
     ];
     let name = match step.count("occurrence") {

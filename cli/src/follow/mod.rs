@@ -26,6 +26,12 @@ impl Following {
         } else if !json && !self.no_wait {
             output::note(format!("Run {id} of {workflow}"));
         }
+        self.follow(client, answer, json).await
+    }
+
+    /// With no word on how it began.
+    pub async fn follow(&self, client: &Client, answer: &str, json: bool) -> anyhow::Result<()> {
+        let id = Object::parse(answer)?.text("id");
         if self.no_wait {
             output::answer(answer, json, id);
             return Ok(());

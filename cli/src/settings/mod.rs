@@ -180,6 +180,9 @@ pub struct IngressSettings {
     /// Callers that may wait for a run's end at once; more get 202 without a wait
     #[arg(long, env = "STEPWELL_MAX_WAITING_CALLERS", value_parser = within(0..=10_000_000), default_value_t = 10_000)]
     pub max_waiting_callers: usize,
+    /// Where others reach the ingress, for the URLs of webhooks [default: the host that a caller used]
+    #[arg(long, env = "STEPWELL_PUBLIC_URL", value_name = "URL")]
+    pub public_url: Option<url::Url>,
 }
 
 #[derive(Args)]

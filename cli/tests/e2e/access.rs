@@ -50,6 +50,8 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     let yearly = r#"import { workflow } from "stepwell";
         export default workflow({ name: "yearly", triggers: [{ name: "a", every: "365d" }] }, () => 1);"#;
     api.deploy(&[("yearly.ts", yearly)]).await;
+    crate::checks::publish(&dev, "unheard", json!(1)).await;
+    let letter = text(&api.get("/v1/dead-letters").await["deadLetters"][0]["id"]).to_owned();
 
     // For each collection, something that the organization has, and something that nobody has.
     let no_run = "00000000-0000-7000-8000-000000000000";
@@ -60,6 +62,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
         "workflows" | "events" => ["echo", "missing"],
         "approvals" => [&*approval, &*no_approval],
         "batches" => [text(&batch["id"]), no_run],
+        "dead-letters" => [&*letter, no_run],
         "keys" => [&*holders[0].1.1, "key_missing"],
         "schedules" => ["yearly", "missing"],
         "secrets" => ["TOKEN", "MISSING"],

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use stepwell_model::Timestamp;
-use stepwell_testbed::{Dev, until};
+use stepwell_testbed::{Api, Dev, until};
 
 /// Runs the functions at once, each with the argument. One that fails does not hide the others.
 macro_rules! side_by_side {
@@ -36,7 +36,7 @@ pub async fn restart_from_the_store(dev: &mut Dev) {
 
 /// Publishes to NATS, and gives what the engine counted the message as. Nothing else may publish meanwhile.
 pub async fn publish(dev: &Dev, event: &str, body: Value) -> &'static str {
-    let outcomes = ["started", "duplicate", "dead_letter"];
+    let outcomes = ["started", "duplicate", "filtered", "dead_letter"];
     let counts = async || {
         let series = outcomes.map(|outcome| format!("stepwell_triggers_total{{outcome=\"{outcome}\"}}"));
         let counts = futures_util::future::join_all(series.iter().map(|series| dev.api.metric(series))).await;
@@ -46,6 +46,18 @@ pub async fn publish(dev: &Dev, event: &str, body: Value) -> &'static str {
     dev.publisher().await.publish(subject, body.to_string().into()).await.unwrap().await.unwrap();
     let risen = async || counts().await.iter().zip(&before).position(|(now, before)| now > before);
     outcomes[until("the message is dealt with", risen).await]
+}
+
+pub async fn webhook_url(api: &Api, workflow: &str) -> String {
+    text(&api.get(&format!("/v1/workflows/{workflow}")).await["webhookUrl"]).to_owned()
+}
+
+/// Gives them once there are that many, and all have ended.
+pub async fn ended_runs(api: &Api, query: &str, count: usize) -> Vec<Value> {
+    let enough = async || Some(api.runs(query).await).filter(|runs| runs.len() >= count);
+    let runs = until(&format!("there are {count} runs with {query}"), enough).await;
+    assert_eq!(runs.len(), count, "{runs:?}");
+    futures_util::future::join_all(runs.iter().map(|run| api.ended(text(&run["id"])))).await
 }
 
 /// The status and the error's code.

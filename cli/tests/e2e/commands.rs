@@ -29,7 +29,7 @@ async fn a_new_project_runs_at_once() {
     std::fs::write(&hello, "import { workflow } from 'stepwell';\nworkflow(]").unwrap();
     assert_eq!(
         Ran::of(command(), &["init", "my flows", "--json"]).await.json(),
-        json!({ "written": ["stepwell.d.ts"] })
+        json!({ "written": ["stepwell.d.ts", "flow.schema.json"] })
     );
     let checked = Ran::of(command(), &["check", "my flows", "--json"]).await;
     checked.fails("hello.ts:2:10");

@@ -11,9 +11,12 @@ mod commands;
 mod control;
 mod crashes;
 mod docs;
+mod drafts;
 mod egress;
 mod examples;
 mod failover;
+mod filters;
+mod flows;
 mod identity;
 mod line;
 mod monitoring;
@@ -28,6 +31,7 @@ mod state;
 mod triggers;
 mod values;
 mod waits;
+mod webhooks;
 
 use stepwell_testbed::{Cluster, ClusterOptions, Dev, DevOptions};
 

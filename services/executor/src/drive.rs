@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use stepwell_bus::{persist, records};
 use stepwell_context::{Handle, Idle, Outbound, Output};
 use stepwell_model::access::ReadSecret;
-use stepwell_model::{Fact, FactKind, Name, StateKey, Timestamp, WaitingOn};
+use stepwell_model::{Fact, FactKind, Name, Timestamp, WaitingOn};
 use stepwell_sandbox::{SharedContext, Turn};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
@@ -214,11 +214,7 @@ impl<'a> Driver<'a> {
         for (operation, key) in reads {
             let (bus, link, context, bell) =
                 (self.executor.bus.clone(), self.reporter.link.clone(), self.context.clone(), self.bell.clone());
-            let key = StateKey {
-                organization: self.organization.clone(),
-                workflow: context.lock().acceptance().workflow.clone(),
-                key,
-            };
+            let key = context.lock().state_key(key);
             self.spawn(operation, Arc::default(), async move {
                 let json = persist("read a workflow's state", || records::state(&bus, &link, &key)).await;
                 context.lock().state_arrived(operation, json);

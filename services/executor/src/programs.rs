@@ -40,10 +40,11 @@ impl Programs {
     pub async fn get(&self, bus: &Bus, organization: &Name, code: Code) -> Result<Arc<Pool>, Lost> {
         let loading = self.0.lock().get_or_insert((organization.clone(), code), Loading::default).clone();
         let Code::Script(blob) = code;
-        let read = || async { anyhow::Ok(codec::decode(&blobs::get_code(bus, organization, blob).await?)?) };
+        let read =
+            || async { anyhow::Ok(Program::new(codec::decode(&blobs::get_code(bus, organization, blob).await?)?)?) };
         let load = || {
             Box::pin(async {
-                let program = Program::new(fetch(read).await?);
+                let program = fetch(read).await?;
                 Ok(Arc::new(Pool { program, idle: Mutex::default(), unused: AtomicUsize::new(0) }))
             })
         };

@@ -41,7 +41,9 @@ impl Ingress {
                     Err(NotDone::LookUp(more)) => wanted = Some(more),
                     Err(NotDone::Later) => tokio::time::sleep(ASK_AGAIN).await,
                     Err(NotDone::ByReference) => {
-                        if let Action::Emit { body, trigger, .. } = &mut act.action {
+                        if let Action::Emit { body, trigger, .. } | Action::Replay { body, trigger, .. } =
+                            &mut act.action
+                        {
                             self.refer(organization, body, trigger).await;
                         }
                     }
@@ -63,7 +65,9 @@ impl Ingress {
 fn values(action: &mut Action) -> [Option<&mut Value>; 2] {
     match action {
         Action::Start(launch) => [Some(&mut launch.input.value), launch.signal.as_mut().map(|signal| &mut signal.body)],
-        Action::Emit { body, trigger, .. } => [Some(&mut body.value), Some(trigger)],
+        Action::Emit { body, trigger, .. }
+        | Action::Webhook { body, trigger, .. }
+        | Action::Replay { body, trigger, .. } => [Some(&mut body.value), Some(trigger)],
         Action::Signal(_, signal) => [Some(&mut signal.body), None],
         Action::Update(_, update) => [Some(&mut update.body), None],
         _ => [None, None],

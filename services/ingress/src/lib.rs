@@ -4,8 +4,10 @@ mod acts;
 mod batches;
 mod callout;
 mod http;
+mod incoming;
 mod reads;
 mod redo;
+mod starts;
 mod ticks;
 mod triggers;
 mod views;
@@ -41,6 +43,8 @@ pub struct Settings {
     pub builder: Builder,
     /// More callers than this get their answer without a wait.
     pub waiting_callers: usize,
+    /// Where others reach it, with no slash at the end. Otherwise webhooks' URLs have the host that a caller used.
+    pub public_url: Option<String>,
     /// Added, with their organizations, unless the engine knows them already.
     pub first_keys: Vec<ApiKey>,
     pub vault: Vault,
@@ -61,6 +65,8 @@ struct Ingress {
     builder: Builder,
     builds: Semaphore,
     keys: http::Keys,
+    webhooks: http::Webhooks,
+    public_url: Option<String>,
     vault: Vault,
     bodies: http::BodyBudget,
     waiters: waiters::Waiters,
@@ -88,6 +94,8 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         builder: settings.builder,
         builds: Semaphore::new(2),
         keys: http::Keys::default(),
+        webhooks: http::Webhooks::default(),
+        public_url: settings.public_url,
         vault: settings.vault,
         bodies: http::BodyBudget::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),

@@ -55,8 +55,8 @@ impl Ingress {
         patiently(read).await?.filter(|run| run.organization == *organization).ok_or_else(missing)
     }
 
-    /// Gives the run as it is at its end, or at `until`. The scheduler must have been asked to watch it.
-    pub async fn await_end(
+    /// Gives the run as it is when the waiter is due, or at `until`. The scheduler must have been asked to watch it.
+    pub async fn await_due(
         &self,
         tenant: &Tenant,
         mut run: Box<Run>,
@@ -64,14 +64,14 @@ impl Ingress {
         until: Instant,
     ) -> Box<Run> {
         let Some(mut waiter) = waiter else { return run };
-        while run.is_open() && Instant::now() < until && !self.stopping.is_cancelled() {
+        while !waiter.watch.is_due(&run) && Instant::now() < until && !self.stopping.is_cancelled() {
             let look_again = until.min(Instant::now() + WATCH_AGAIN);
             if let Ok(Ok(ended)) = tokio::time::timeout_at(look_again, &mut waiter.told).await {
                 return ended;
             }
             // The run is accepted, so its caller gets its id even if nothing newer can be learned.
             let target = Target::Run(run.id);
-            let newer = tokio::time::timeout(WATCH_AGAIN, Box::pin(self.run(tenant, &target, Some(Watch::End))));
+            let newer = tokio::time::timeout(WATCH_AGAIN, Box::pin(self.run(tenant, &target, Some(waiter.watch))));
             if let Ok(Ok(newer)) = newer.await {
                 run = newer;
             }
@@ -79,11 +79,22 @@ impl Ingress {
         run
     }
 
-    /// As [`Self::await_end`], for a run that nobody watches yet.
+    /// Gives the run as it is at its end, or at `until`.
     pub async fn run_by(&self, tenant: &Tenant, id: RunId, until: Option<Instant>) -> Result<Box<Run>, Refusal> {
-        let waiter = until.and_then(|_| self.waiters.add(id, Watch::End));
-        let run = self.run(tenant, &Target::Run(id), waiter.as_ref().map(|_| Watch::End)).await?;
-        Ok(self.await_end(tenant, run, waiter, until.unwrap_or_else(Instant::now)).await)
+        self.run_when(tenant, id, Watch::End, until).await
+    }
+
+    /// As [`Self::await_due`], for a run that nobody watches yet.
+    pub async fn run_when(
+        &self,
+        tenant: &Tenant,
+        id: RunId,
+        watch: Watch,
+        until: Option<Instant>,
+    ) -> Result<Box<Run>, Refusal> {
+        let waiter = until.and_then(|_| self.waiters.add(id, watch));
+        let run = self.run(tenant, &Target::Run(id), waiter.as_ref().map(|_| watch)).await?;
+        Ok(self.await_due(tenant, run, waiter, until.unwrap_or_else(Instant::now)).await)
     }
 
     /// Gives the run once its history is longer than `length`, or it has ended, or at `until`.

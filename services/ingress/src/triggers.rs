@@ -9,7 +9,6 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::Message;
 use futures_util::{StreamExt, future};
 use prometheus::{Gauge, IntCounterVec};
-use serde_json::value::RawValue;
 use stepwell_bus::{Patience, blobs, persist, pull, records, subjects, triggers};
 use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::command::{GetOrganizations, Trigger, Triggered};
@@ -19,7 +18,8 @@ use stepwell_model::{
 use stepwell_telemetry::{Flag, counter_by, gauge};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::http::{check_size, parse_json};
+use crate::http::check_size;
+use crate::incoming::{self, Incoming};
 use crate::{Ingress, Tenant};
 
 const PULL_MAX: usize = 1024;
@@ -31,7 +31,7 @@ static TAKEN: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter_by(
         "triggers_total",
         "outcome",
-        &["started", "duplicate", "dead_letter"],
+        &["started", "duplicate", "filtered", "dead_letter"],
         "Trigger messages that were dealt with",
     )
 });
@@ -111,7 +111,7 @@ async fn prepare(
 ) -> anyhow::Result<Vec<Taken>> {
     let mut all = Vec::with_capacity(messages.len());
     for message in messages {
-        let trigger = command(ingress, organization, stream, &message)?;
+        let trigger = command(ingress, organization, stream, &message).await?;
         let wanted = trigger.key.map(|key| Wanted { receipts: vec![key], ..Wanted::default() });
         all.push(Taken { trigger, message, wanted });
     }
@@ -127,39 +127,47 @@ struct Taken {
     wanted: Option<Wanted>,
 }
 
-fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &Message) -> anyhow::Result<Trigger> {
+async fn command(
+    ingress: &Ingress,
+    organization: &Name,
+    stream: Timestamp,
+    message: &Message,
+) -> anyhow::Result<Trigger> {
     let info = message.info().map_err(anyhow::Error::from_boxed)?;
     let event = message.subject.strip_prefix(&subjects::triggers(organization)).unwrap_or_default();
     let event = Name::from(shorten(event.to_owned(), 256));
-    let headers: BTreeMap<String, String> = (message.headers.iter().flat_map(|headers| headers.iter()))
-        .map(|(name, values)| {
-            let values: Vec<&str> = values.iter().map(|value| value.as_str()).collect();
-            (name.to_string().to_ascii_lowercase(), values.join(", "))
-        })
-        .collect();
+    let headers = message.headers.iter().flat_map(|headers| headers.iter());
+    let headers =
+        headers.flat_map(|(name, values)| values.iter().map(move |value| (name.as_ref(), value.as_str().as_bytes())));
+    let headers = incoming::headers(headers);
     let id =
         message.headers.as_ref().and_then(|headers| headers.get(NATS_MESSAGE_ID)).filter(|id| !id.as_str().is_empty());
-    let json = check_size("the message", message.payload.len(), &ingress.limits)
-        .and_then(|()| check_not_redirected(&message.payload))
-        .and_then(|()| parse_json::<Option<&RawValue>>(&message.payload, b"null"));
-    let (body, fault) = match json {
-        Ok(json) => {
-            (Document::new(json.map_or("null".into(), |json| message.payload.slice_ref(json.get().as_bytes()))), None)
-        }
-        Err(fault) => (Document { value: Value::Inline(message.payload.clone()), outline: None }, Some(fault)),
+    let read = async {
+        check_size("the message", message.payload.len(), &ingress.limits)?;
+        check_not_redirected(&message.payload)?;
+        Incoming::event(&headers, &message.payload).await
     };
+    let (read, trace) = (read.await, headers.get("traceparent").and_then(|header| Trace::parse(header)));
+    let body = match &read {
+        Ok(read) => Document::new(read.input.clone()),
+        Err(_) => Document { value: Value::Inline(message.payload.clone()), outline: None },
+    };
+    let cloud_event = read.as_ref().ok().and_then(|read| read.cloud_event.as_ref());
+    let trigger = incoming::Trigger { event: Some(&event), headers, cloud_event, ..Default::default() }.value();
+    // NATS forgets message ids after two minutes, or at a restart.
+    let key = id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()]));
+    let key = read.as_ref().ok().and_then(|read| read.key(organization, &event)).or(key);
     Ok(Trigger {
         organization: organization.clone(),
         published_at: Timestamp::from_nanos(info.published.unix_timestamp_nanos()),
         message: TriggerMessage { stream, sequence: info.stream_sequence },
-        trigger: stepwell_model::trigger_of(&event, &headers),
+        trigger,
         event,
         body,
-        // NATS forgets message ids after two minutes, or at a restart.
-        key: id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()])),
+        key,
         evidence: Evidence::default(),
-        trace: headers.get("traceparent").and_then(|header| Trace::parse(header)),
-        fault,
+        trace,
+        fault: read.err(),
     })
 }
 
@@ -196,10 +204,8 @@ async fn submit(ingress: &Ingress, tenant: &Tenant, mut all: Vec<Taken>) -> anyh
         let outcome = match reply {
             Ok(Triggered::Started) => "started",
             Ok(Triggered::Repeated) => "duplicate",
-            Ok(Triggered::DeadLetter) => {
-                tracing::warn!(event = ?taken.trigger.event, "a trigger message could not be used; see `stepwell dead-letters`");
-                "dead_letter"
-            }
+            Ok(Triggered::Filtered) => "filtered",
+            Ok(Triggered::DeadLetter) => "dead_letter",
             Err(not_done) => {
                 match not_done {
                     NotDone::LookUp(wanted) => taken.wanted = Some(wanted),

@@ -20,6 +20,7 @@ pub(crate) struct Waiters {
 
 pub(crate) struct Waiter<'a> {
     pub told: oneshot::Receiver<Box<Run>>,
+    pub watch: Watch,
     run: RunId,
     waiters: &'a Waiters,
     _place: SemaphorePermit<'a>,
@@ -35,7 +36,7 @@ impl Waiters {
         let place = self.room.try_acquire().ok()?;
         let (sender, told) = oneshot::channel();
         self.by_run.lock().entry(run).or_default().push((watch, sender));
-        Some(Waiter { told, run, waiters: self, _place: place })
+        Some(Waiter { told, watch, run, waiters: self, _place: place })
     }
 }
 
@@ -56,7 +57,7 @@ pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: async_nats::Subsc
     while let Some(message) = endings.next().await {
         let runs = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
         for run in runs.iter().filter_map(|run| codec::decode::<Box<Run>>(run).ok()) {
-            let is_due = |(watch, _): &mut (Watch, _)| *watch == Watch::Change || !run.is_open();
+            let is_due = |(watch, _): &mut (Watch, _)| watch.is_due(&run);
             // Each waiter tidies the map as it goes.
             let senders =
                 ingress.waiters.by_run.lock().get_mut(&run.id).map(|all| Vec::from_iter(all.extract_if(.., is_due)));

@@ -62,8 +62,12 @@ pub(crate) async fn look_up(
 ) -> Result<Vec<Evidence>> {
     let latest = async |workflow_id: String| {
         let listing = Listing { organization: organization.clone(), limit: 1, cursor: None, fresh_to: (0, checked) };
-        let page =
-            store.list_runs(listing, RunFilter { workflow_id: Some(workflow_id), ..RunFilter::default() }).await?;
+        let page = store
+            .list_runs(
+                listing,
+                RunFilter { workflow_id: Some(workflow_id), include_test: Some(true), ..RunFilter::default() },
+            )
+            .await?;
         anyhow::Ok(page.items.first().filter(|run| expiry.keeps_run(run)).map(|run| (run.id, run.status())))
     };
     let ids: Vec<String> = wanted.iter().flat_map(|wanted| wanted.workflow_ids.clone()).collect();
@@ -89,6 +93,7 @@ pub(crate) async fn look_up(
         receipts: wanted.receipts.into_iter().zip(&mut receipts).collect(),
         workflow_ids: wanted.workflow_ids.into_iter().zip(&mut latest_runs).collect(),
         runs: wanted.runs.into_iter().zip(&mut runs).collect(),
+        judgements: wanted.judgements,
     });
     Ok(evidence.collect())
 }

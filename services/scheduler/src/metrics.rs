@@ -51,6 +51,7 @@ pub struct Metrics {
     runs: IntCounterVec,
     steps: IntCounterVec,
     restarts: IntCounter,
+    dead_letters: IntCounter,
     unknown_outcomes: IntCounter,
     leader: GaugeVec,
     open_runs: GaugeVec,
@@ -74,6 +75,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
         "Steps finished, and tries that failed",
     ),
     restarts: counter("run_restarts_total", "Runs taken from an executor that went silent"),
+    dead_letters: counter("dead_letters_total", "Events that were kept as dead letters"),
     unknown_outcomes: counter("unknown_outcomes_total", "Steps that ended with OutcomeUnknown"),
     leader: gauge_by("shard_leader", &["shard"], "Whether this scheduler leads the shard"),
     open_runs: gauge_by("runs_open", &["shard", "status"], "Open runs"),
@@ -82,8 +84,13 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 
 impl Metrics {
     pub fn count(&self, event: &Event) {
-        if let Event::Run { id, facts, .. } = event {
-            facts.iter().for_each(|fact| self.count_fact(*id, &fact.kind));
+        match event {
+            Event::Run { id, facts, .. } => facts.iter().for_each(|fact| self.count_fact(*id, &fact.kind)),
+            Event::DeadLetter(letter) => {
+                tracing::warn!(event = ?letter.event, "an event could not be used; see `stepwell dead-letters`");
+                self.dead_letters.inc();
+            }
+            _ => {}
         }
     }
 

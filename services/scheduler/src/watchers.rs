@@ -30,7 +30,7 @@ impl Watchers {
     /// Call it before the command is decided. A start gives the run that it may begin.
     pub fn before(&mut self, command: &Command, sender: NodeId, state: &State) -> Option<(RunId, Watch)> {
         match command {
-            Command::Act(Act { id, watch: true, .. }) => Some((*id, Watch::End)),
+            Command::Act(Act { id, watch: true, .. }) => Some((*id, Watch::Answer)),
             Command::GetRun(GetRun { organization, target, watch: Some(watch) }) => {
                 Some((state.find(organization, target)?.id, *watch))
             }
@@ -51,7 +51,7 @@ impl Watchers {
 
     pub fn changed(&mut self, run: &Run, state: &State, notices: &mut Notices) {
         let Some(watchers) = self.ingresses.get_mut(&run.id) else { return };
-        for (ingress, _) in watchers.extract_if(.., |(_, watch)| *watch == Watch::Change || !run.is_open()) {
+        for (ingress, _) in watchers.extract_if(.., |(_, watch)| watch.is_due(run)) {
             // Most have nothing to explain or to leave out, and are not copied for that.
             if run.is_open() {
                 notices.tell_ingress(ingress, &state.shown(run))

@@ -86,6 +86,13 @@ pub async fn refer(bus: &Bus, organization: &Name, value: &mut Value) {
     }
 }
 
+pub async fn resolve(bus: &Bus, organization: &Name, value: &Value) -> anyhow::Result<Bytes> {
+    match value {
+        Value::Inline(bytes) => Ok(bytes.clone()),
+        Value::Blob(blob) => Box::pin(get(bus, organization, *blob)).await,
+    }
+}
+
 /// Fails with [`Lost`] if trying again is no use.
 pub async fn get(bus: &Bus, organization: &Name, blob: BlobRef) -> anyhow::Result<Bytes> {
     assemble(blob, blob.chunks(organization), |chunk| get_chunk(bus, chunk)).await

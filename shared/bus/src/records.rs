@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::command::{GetHistory, GetState, HistoryPage};
 use stepwell_model::query::{LookUp, Query, Question, ReadCell, ReadChunk, ReadHistory};
 use stepwell_model::{
-    Change, Fact, Name, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef, StateKey, codec, state_value,
+    Change, Check, Examination, Fact, Judgement, Name, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef, StateKey,
+    codec, state_value,
 };
 
 use crate::link::Link;
@@ -32,7 +34,31 @@ pub async fn look_up(bus: &Bus, shard: Shard, organization: &Name, wanted: &[Wan
     let weight = |wanted: &Wanted| codec::length(wanted) + 400 * wanted.receipts.len() + 50_000 * wanted.runs.len();
     let questions = stepwell_model::pieces(wanted, crate::link::BATCH_BYTES, weight)
         .map(|some| ask(bus, LookUp { shard, organization: organization.clone(), wanted: some.to_vec() }));
-    Ok(futures_util::future::try_join_all(questions).await?.concat())
+    let mut all = futures_util::future::try_join_all(questions).await?.concat();
+    for (evidence, wanted) in all.iter_mut().zip(wanted) {
+        if let Some(examination) = &wanted.examination {
+            evidence.judgements.extend(Box::pin(examine(bus, organization, examination)).await?);
+        }
+    }
+    Ok(all)
+}
+
+async fn examine(bus: &Bus, organization: &Name, examination: &Examination) -> anyhow::Result<Vec<Judgement>> {
+    let Examination { checks, input, trigger } = examination.clone();
+    let read = async {
+        let trigger = OptionFuture::from(trigger.as_ref().map(|value| blobs::resolve(bus, organization, value))).await;
+        anyhow::Ok((blobs::resolve(bus, organization, &input).await?, trigger.transpose()?))
+    };
+    let values = match read.await {
+        Ok(values) => Ok(values),
+        Err(error) => Err(error.downcast::<blobs::Lost>()?.to_string()),
+    };
+    let judge = move |check: Check| {
+        let judged =
+            values.clone().and_then(|(input, trigger)| stepwell_checks::judge(&check, &input, trigger.as_deref()));
+        (check.id(), judged)
+    };
+    Ok(tokio::task::spawn_blocking(|| checks.into_iter().map(judge).collect()).await?)
 }
 
 /// The scheduler is asked first, so the store has whatever it had forgotten by then.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Index;
 
-use stepwell_model::bundle::{Bundle, Problem, Sources};
+use stepwell_model::bundle::{Bundle, Place, Problem, Sources};
 
 use crate::linkage::{At, Import};
 use crate::paths::{self, Kind, SDK};
@@ -56,7 +56,8 @@ impl File<'_> {
 
     fn problem(&self, flaw: At) -> Problem {
         let place = Some(places::locate(&self.unit.text, flaw.offset));
-        Problem { file: self.path.into(), place, message: flaw.text }
+        let line = |place: Place| self.unit.text.lines().nth(place.line as usize - 1).map(str::to_owned);
+        Problem { text: place.and_then(line), ..Problem::new(self.path, place, flaw.text) }
     }
 
     /// A flaw of a package's file, for a user who has never seen that file.

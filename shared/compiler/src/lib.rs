@@ -1,4 +1,4 @@
-//! Turns a project's TypeScript files into bundles of JavaScript modules.
+//! Turns a project's TypeScript files and flows into bundles of JavaScript modules.
 
 mod bundling;
 mod graph;
@@ -12,7 +12,7 @@ mod project;
 mod tests;
 mod unit;
 
-use stepwell_model::bundle::{Bundle, Problem, Sources};
+use stepwell_model::bundle::{Bundle, Problem, Sources, is_flow};
 
 pub use limits::{MAX_BUNDLED_BYTES, MAX_BYTES, MAX_FILES};
 pub use packages::gather::add_packages;
@@ -21,7 +21,7 @@ pub use project::read_own_files;
 
 use crate::packages::links::{self, Link};
 
-/// Makes one bundle for each script that imports `stepwell` at run time, directly or through other files of
+/// Makes one bundle for each flow, and for each script that imports `stepwell` at run time, directly or through other files of
 /// the project.
 ///
 /// Deeply nested source text can overflow the stack, so untrusted sources belong in a process of their own.
@@ -32,6 +32,18 @@ pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
     if !refused.is_empty() {
         return Err(refused);
     }
+    let mut results: Vec<_> = (sources.iter().filter(|(path, _)| is_flow(path)))
+        .map(|(path, text)| stepwell_flow::compile(path, text).map(|bundle| vec![bundle]))
+        .collect();
+    results.push(compile_scripts(sources));
+    let problems = results.iter().filter_map(|result| result.as_ref().err()).flatten();
+    match problems.take(limits::MAX_PROBLEMS).cloned().collect::<Vec<_>>() {
+        problems if problems.is_empty() => Ok(results.into_iter().flatten().flatten().collect()),
+        problems => Err(problems),
+    }
+}
+
+fn compile_scripts(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
     let links = links::read(sources).map_err(|problem| vec![problem])?;
     let graph = graph::Graph::new(sources, |importer, import| {
         Some(match links.get(importer)?.imports.get(&import.specifier.text)? {
@@ -48,5 +60,5 @@ pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
 const WHOLE_PROJECT: &str = ".";
 
 fn problem(file: impl ToString, message: impl ToString) -> Problem {
-    Problem { file: file.to_string(), place: None, message: message.to_string() }
+    Problem::new(file, None, message)
 }

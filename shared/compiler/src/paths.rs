@@ -1,6 +1,6 @@
 //! What a path in a project may look like, and which file an import stands for.
 
-use stepwell_model::bundle::{Bundle, Problem};
+use stepwell_model::bundle::{Bundle, Problem, is_flow};
 
 use crate::limits::MAX_PATH_BYTES;
 use crate::problem;
@@ -23,7 +23,7 @@ impl Kind {
             (stem, "ts" | "mts") if !stem.ends_with(".d") => Some(Kind::TypeScript),
             (_, "js" | "mjs") => Some(Kind::JavaScript),
             (_, "cjs") if is_packaged(path) => Some(Kind::JavaScript),
-            (_, "json") => Some(Kind::Json),
+            (_, "json") if !is_flow(path) => Some(Kind::Json),
             _ => None,
         }
     }

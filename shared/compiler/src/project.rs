@@ -5,14 +5,14 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use stepwell_model::bundle::{Problem, Sources};
+use stepwell_model::bundle::{Problem, Sources, is_flow};
 use walkdir::WalkDir;
 
 use crate::limits::{self, MAX_BYTES};
 use crate::paths::Kind;
 use crate::problem;
 
-/// Reads the scripts below `dir`, and the JSON files that they name. Other JSON files may hold credentials.
+/// Reads the scripts and flows below `dir`, and the JSON files that they name. Other JSON files may hold credentials.
 pub fn read_own_files(dir: &Path) -> Result<Sources, Problem> {
     fs::read_dir(dir).map_err(|error| cannot_open(dir, &error))?;
     let mut reader = Reader::holding(Sources::new());
@@ -36,6 +36,7 @@ pub fn read_own_files(dir: &Path) -> Result<Sources, Problem> {
             continue;
         }
         match Kind::of(&name) {
+            _ if is_flow(&name) => reader.add(entry.path(), &relative(entry.path()))?,
             Some(Kind::Json) => json_files.push(entry.into_path()),
             Some(_) => reader.add(entry.path(), &relative(entry.path()))?,
             None => {}

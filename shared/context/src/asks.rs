@@ -62,6 +62,10 @@ impl Asks {
         self.turns.values_mut().for_each(|(_, queue)| queue.clear());
     }
 
+    pub fn unqueue(&mut self, kind: StepKind, call: Call) {
+        self.turns.entry(kind).and_modify(|(_, queue)| queue.retain(|other| *other != call));
+    }
+
     fn set_out(&mut self, kind: StepKind, asking: &mut Asking, out: bool) {
         if std::mem::replace(&mut asking.is_out, out) != out && kind.waits_on().is_none() {
             self.prompt = if out { self.prompt + 1 } else { self.prompt - 1 };
@@ -167,10 +171,13 @@ impl RunContext {
             }
             Answer::Again(not_done) => not_done,
         };
-        let Some(Step { kind, stopped, asking: Some(asking), .. }) = self.steps.get_mut(&call) else { return };
+        let Some(Step { kind, stopped, withdrawn, asking: Some(asking), .. }) = self.steps.get_mut(&call) else {
+            return;
+        };
         self.asks.set_out(*kind, asking, false);
         match not_done {
             _ if *stopped => return self.cancel_step(call, now),
+            _ if *withdrawn => return self.withdraw(call, now),
             NotDone::LookUp(wanted) => asking.preparation.wanted = Some(wanted),
             NotDone::ByReference => asking.preparation.by_reference = true,
             NotDone::Later | NotDone::Refused(_) => {

@@ -36,9 +36,18 @@ pub(crate) fn hash_of_key(key: &str) -> Digest {
 impl RunContext {
     /// The same for every try of one occurrence of a step.
     pub fn step_key(&self, call: Call) -> Option<String> {
-        let id = &self.steps.get(&call)?.id;
+        Some(self.key_of_step(&self.steps.get(&call)?.id))
+    }
+
+    /// That of the next call of a step with this name.
+    pub fn next_step_key(&self, name: &str) -> String {
+        let occurrence = self.occurrences.get(name).map_or(1, |calls| calls + 1);
+        self.key_of_step(&StepId { name: name.into(), occurrence, undo: false })
+    }
+
+    fn key_of_step(&self, id: &StepId) -> String {
         let numbers = [id.occurrence, id.undo.into(), self.undos.earlier.times(id)].map(u32::to_le_bytes);
-        Some(self.key(&[b"step key", id.name.as_bytes(), numbers.as_flattened()]))
+        self.key(&[b"step key", id.name.as_bytes(), numbers.as_flattened()])
     }
 
     /// The same for one name, unless a step that has the name, asks for the key or sent the key was undone.

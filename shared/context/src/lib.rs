@@ -8,6 +8,7 @@
 
 mod asks;
 mod cancel;
+mod description;
 mod effects;
 mod ending;
 mod handlers;
@@ -29,6 +30,7 @@ mod timers;
 mod tries;
 mod turns;
 mod undo;
+mod withdraw;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -160,6 +162,7 @@ pub struct RunContext {
     handlers: handlers::Handlers,
     undos: undo::Undos,
     used: plan::Used,
+    pins: stepwell_model::Memo,
 
     output: Output,
     output_bytes: usize,
@@ -205,6 +208,7 @@ impl RunContext {
             handlers: Default::default(),
             undos: Default::default(),
             used: Default::default(),
+            pins: Default::default(),
             output: Output::default(),
             output_bytes: 0,
             finished_a_step: false,
@@ -222,6 +226,12 @@ impl RunContext {
 
     pub fn acceptance(&self) -> &Acceptance {
         &self.acceptance
+    }
+
+    /// Under which a key of [`Output::reads`] is stored.
+    pub fn state_key(&self, key: String) -> stepwell_model::StateKey {
+        let Acceptance { organization, workflow, .. } = &*self.acceptance;
+        stepwell_model::StateKey::new(organization, workflow, self.acceptance.is_test(), key)
     }
 
     pub fn next(&mut self, now: Timestamp) -> Result<Action, Idle> {

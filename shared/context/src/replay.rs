@@ -59,6 +59,7 @@ impl RunContext {
                 FactKind::CancelSeen { calls } => {
                     self.cancels.extend(why.clone().map(|why| Cancel { place, calls, why }))
                 }
+                FactKind::Pinned(pins) => self.pins = pins,
                 FactKind::Undoable => self.undos.announced = true,
                 FactKind::Unwinding { ending, calls } => self.undos.unwinding = Some((ending, calls)),
                 FactKind::Computed(cpu) => self.used.cpu += cpu,

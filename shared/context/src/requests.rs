@@ -10,6 +10,7 @@ use crate::tries::Try;
 use crate::{Handle, News, Owner, Retry, RunContext};
 
 const RECORDS_MAX: usize = 10_000;
+const URL_BYTES_MAX: usize = 64 * 1024;
 const TEXT_BYTES_MAX: usize = 2048;
 /// How much of a body is fetched before the code asks for it.
 const READ_AHEAD_BYTES: usize = 64 * 1024;
@@ -58,6 +59,17 @@ pub enum Fate {
 impl Request {
     pub fn changes_something(&self) -> bool {
         !matches!(self.method.as_str(), "GET" | "HEAD" | "OPTIONS")
+    }
+
+    pub fn check_url(&self) -> Result<(), String> {
+        let url = &self.url;
+        if !url.starts_with("http://") && !url.starts_with("https://") {
+            Err(format!("fetch takes only http and https URLs, not {:?}", url.split(':').next().unwrap_or(url)))
+        } else if url.len() > URL_BYTES_MAX {
+            Err(format!("limit urlBytes={URL_BYTES_MAX} was reached by a URL of {} bytes", url.len()))
+        } else {
+            Ok(())
+        }
     }
 
     fn key(&self) -> Key {

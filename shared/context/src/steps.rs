@@ -1,8 +1,9 @@
 //! The call of a step, and its result.
 
+use bytes::Bytes;
 use stepwell_model::{
-    Code, FactKind, Failure, Finish, Name, Outcome, StateWrite, StepFact, StepId, StepKind, Timestamp, check_step_name,
-    label,
+    Code, FactKind, Failure, Finish, Name, Outcome, Response, StateWrite, StepFact, StepId, StepKind, Timestamp, Value,
+    check_step_name, label,
 };
 
 use crate::asks::Asking;
@@ -23,6 +24,8 @@ pub(crate) struct Step {
     pub asking: Option<Box<Asking>>,
     /// It gets no further try, and the code is not given its result.
     pub stopped: bool,
+    /// It gets no further try.
+    pub withdrawn: bool,
     /// Of the try that has returned.
     pub writes: Vec<StateWrite>,
     pub busy_micros: u64,
@@ -30,8 +33,8 @@ pub(crate) struct Step {
 
 impl Step {
     pub fn new(id: StepId, kind: StepKind, started_at: Timestamp) -> Self {
-        let (options, progress, timer, asking, stopped, writes, busy_micros) = Default::default();
-        Self { id, kind, options, started_at, progress, timer, asking, stopped, writes, busy_micros }
+        let (options, progress, timer, asking, stopped, withdrawn, writes, busy_micros) = Default::default();
+        Self { id, kind, options, started_at, progress, timer, asking, stopped, withdrawn, writes, busy_micros }
     }
 }
 
@@ -81,6 +84,9 @@ impl RunContext {
         let occurrence = self.occurrences.entry(name.clone()).or_default();
         *occurrence += 1;
         let (id, call) = (StepId { name, occurrence: *occurrence, undo: false }, self.new_call());
+        // A pinned step does nothing, so there is nothing to undo.
+        let pinned = self.pins.get(id.name.as_str()).cloned();
+        let options = StepOptions { undo: options.undo && pinned.is_none(), ..options };
         if options.undo {
             self.expect_undo(call, now);
         }
@@ -102,7 +108,30 @@ impl RunContext {
                 self.queue.replay(place, Item::Result { call, kind, attempts, outcome }, at);
                 Ok((call, None))
             }
+            None if pinned.is_some() => {
+                self.finish_at_once(call, Step::new(id, kind, now), Ok(pinned.map(Value::Inline)), now);
+                Ok((call, None))
+            }
             recorded => Ok((call, Some((id, recorded)))),
+        }
+    }
+
+    /// `response` is the JSON of a [`Response`]. An error is for the code to see.
+    pub fn call_respond(&mut self, owner: Owner, name: &str, response: Bytes, now: Timestamp) -> Result<Call, String> {
+        Response::parse(&response).map_err(|why| format!("step {name:?}: {why}"))?;
+        let (call, unsettled) = self.call(owner, name, StepKind::Respond, StepOptions::default(), now)?;
+        if let Some((id, _)) = unsettled {
+            let outcome = self.sized(|| format!("the response of step {name:?}"), Some(response));
+            self.finish_at_once(call, Step::new(id, StepKind::Respond, now), outcome, now);
+        }
+        Ok(call)
+    }
+
+    fn finish_at_once(&mut self, call: Call, mut step: Step, outcome: Outcome, now: Timestamp) {
+        if self.undos.unwinding.is_none() {
+            (step.progress.attempt, step.stopped) = (1, true);
+            self.steps.insert(call, step);
+            self.finish(call, outcome, now);
         }
     }
 

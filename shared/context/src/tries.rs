@@ -118,7 +118,7 @@ impl RunContext {
         }
         let step = self.steps.get_mut(&call).expect("a running step is unfinished");
         let progress = &mut step.progress;
-        let retry = if step.stopped && retry != Retry::Fatal { Retry::Never } else { retry };
+        let retry = if (step.stopped || step.withdrawn) && retry != Retry::Fatal { Retry::Never } else { retry };
         match step.options.verdict(retry, progress.failures, progress.effects.has_unkeyed(), now) {
             Verdict::RetryAt(retry_at) => {
                 progress.failures += 1;

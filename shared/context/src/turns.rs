@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stepwell_model::{Digest, FactKind, StepFact, Timestamp};
+use stepwell_model::{Digest, FactKind, Rate, StepFact, Timestamp};
 
 use crate::timers::Timer;
 use crate::{Call, RunContext};
@@ -22,6 +22,12 @@ pub(crate) enum Turn {
 pub type RateLimit = (Digest, Duration);
 
 impl RunContext {
+    /// With no key of its own, it is shared by this step of this workflow only.
+    pub fn rate_limit(&self, rate: &Rate<String>, step: &str) -> RateLimit {
+        let own = || Digest::of(&[self.acceptance.workflow.as_bytes(), step.as_bytes()]);
+        (rate.key.as_ref().map_or_else(own, |key| Digest::of(&[key.as_bytes()])), rate.spacing())
+    }
+
     /// The step is due for a try.
     pub(crate) fn make_startable(&mut self, call: Call, now: Timestamp) {
         let step = self.steps.get_mut(&call).expect("only an unfinished step is tried");

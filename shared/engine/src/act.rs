@@ -1,7 +1,7 @@
 //! Carrying a caller's action out once, however often it is asked for.
 
 use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Wanted};
-use stepwell_model::{Arrival, Digest, Event, Origin, Receipt, RunId};
+use stepwell_model::{Arrival, Digest, Event, Name, Origin, Receipt, RunId, Topic};
 
 use crate::Decider;
 use crate::start::Cause;
@@ -18,6 +18,10 @@ pub(crate) fn found<'a, K: PartialEq, V>(pairs: &'a [(K, V)], key: &K) -> Option
 impl Decider<'_> {
     pub(crate) fn act(&mut self, act: Act) -> Result<Acted, NotDone> {
         let (key, id, batch) = (act.key, act.id, act.batch);
+        // Before the receipt, which a holder of an old URL must not see either.
+        if let Action::Webhook { workflow, seen, .. } = &act.action {
+            self.check_webhook(&act.organization, workflow, *seen)?;
+        }
         let receipt = match self.earlier_receipt(key, Some(id), &act.evidence)? {
             Some(receipt) => receipt,
             None => {
@@ -32,23 +36,32 @@ impl Decider<'_> {
         Ok(Acted { receipt, run })
     }
 
-    fn perform(&mut self, Act { organization, id, evidence, by, trace, action, .. }: Act) -> Result<Receipt, NotDone> {
-        let mut cause = Cause {
-            organization,
-            origin: Origin::Api,
-            origin_ref: by,
+    fn perform(&mut self, act: Act) -> Result<Receipt, NotDone> {
+        let Act { organization, id, key, evidence, by, trace, action, .. } = act;
+        let cause = Cause { trace, ..Cause::new(&organization, Origin::Api, by, evidence) };
+        let of_topic = |topic: &Name, trigger, cause: Cause| Cause {
             trace,
-            trigger: None,
-            parent: None,
-            awaited_by: None,
-            evidence,
+            ..Cause::of_topic(&organization, topic, trigger, cause.evidence)
         };
         let acted_on = |run| Receipt::of(run, false);
         match action {
             Action::Start(launch) => self.launch(id, *launch, &cause),
             Action::Emit { event, body, trigger } => {
-                (cause.origin, cause.origin_ref, cause.trigger) = (Origin::Trigger, event.clone(), Some(trigger));
-                Ok(self.broadcast(&event, body, &cause)?.receipt)
+                Ok(self.broadcast(&event, body, &of_topic(&event, trigger, cause), false)?.receipt)
+            }
+            Action::Webhook { workflow, body, trigger, .. } => {
+                self.take_webhook(id, &workflow, &body, of_topic(&Topic::Webhook(&workflow).name(), trigger, cause))
+            }
+            Action::Replay { event, workflow, body, trigger } => {
+                let receipt =
+                    self.replay_letter(id, (&event, workflow.as_ref()), body, &of_topic(&event, trigger, cause))?;
+                self.leave_receipt(key, &receipt, true);
+                Ok(receipt)
+            }
+            Action::Workflow(name, order) => {
+                self.order_workflow(&organization, &name, order)?;
+                let listening = self.workflow(&organization, &name)?.controls.listening;
+                Ok(Receipt { runs: listening.map(|it| it.run_id).into_iter().collect(), ..Receipt::default() })
             }
             Action::Signal(target, signal) => self.send(&target, Arrival::Signal(signal), &cause).map(acted_on),
             Action::Update(target, update) => {

@@ -2,8 +2,8 @@
 
 use stepwell_model::action::NotDone;
 use stepwell_model::{
-    Code, Definition, Document, Event, Fact, FactKind, Gate, Holdup, LineKeys, Name, Origin, Phase, Refusal, Run,
-    RunId, Template, Timestamp, WaitingFor, WhenFull,
+    Code, Definition, Document, Event, Fact, FactKind, Gate, Holdup, LineKeys, Name, Phase, Refusal, Run, RunId,
+    Template, Timestamp, WaitingFor, WhenFull,
 };
 
 use crate::lines::{LineId, Stand};
@@ -32,6 +32,9 @@ impl State {
             self.declared(&run.organization, &run.workflow)?,
             self.catalog.is_paused(&run.organization, &run.workflow),
         );
+        if run.terms().keys.unlined {
+            return Some(Gate::Paused).filter(|gate| paused && !run.is_test() && Some(*gate) > passed);
+        }
         let gates = [
             (Gate::Workflow, (paused || declared.concurrency.is_some()) && !run.terms().keys.exempt),
             (Gate::Throttle, declared.throttle.is_some()),
@@ -146,13 +149,17 @@ impl Decider<'_> {
             Err(why) => Err(Refusal::new(Code::InvalidRequest, why)),
         };
         let concurrency = render(declared.concurrency.as_ref().and_then(|limit| limit.key.as_ref()))?;
-        let has_the_place = |run: &Run| run.workflow == declared.name && run.terms().keys.concurrency == concurrency;
+        let has_the_place = |run: &Run| {
+            let keys = &run.terms().keys;
+            run.workflow == declared.name && keys.concurrency == concurrency && !keys.unlined
+        };
         let exempt = declared.concurrency.is_some()
             && cause.awaited_by.is_some_and(|parent| self.is_or_is_awaited_by(parent, has_the_place));
         Ok(LineKeys {
             throttle: render(declared.throttle.as_ref().and_then(|limit| limit.key.as_ref()))?,
             concurrency,
             exempt,
+            unlined: false,
         })
     }
 
@@ -178,12 +185,8 @@ impl Decider<'_> {
                 return refuse(Code::ConcurrencyLimit, format!("concurrency={limit} of {workflow:?} was reached"));
             }
         }
-        // A trigger has no caller to tell, so it is parked in the line all the same.
         let waiting = lines.waiting_in_organization(organization);
-        if waiting < limits.waiting_per_workflow.min(limits.waiting_per_organization)
-            || cause.origin == Origin::Trigger
-            || keys.exempt
-        {
+        if waiting < limits.waiting_per_workflow.min(limits.waiting_per_organization) || cause.parks || keys.exempt {
             return Ok(());
         }
         let ahead = [

@@ -1,29 +1,27 @@
 //! Doing what a step asks.
 
-use stepwell_model::action::{Evidence, NotDone};
+use stepwell_model::action::{Evidence, NotDone, Target};
 use stepwell_model::{
-    Answer, Arrival, Ask, Awaited, FactKind, Failure, LOOK_BACK, Origin, Pattern, Pending, RunId, StepId, Timestamp,
-    trigger_of,
+    Answer, Arrival, Ask, Awaited, Code, FactKind, Failure, LOOK_BACK, Launch, Name, Origin, Pattern, Pending, Refusal,
+    RunId, StepId, Timestamp, for_tests, trigger_of,
 };
 
 use crate::Decider;
+use crate::broadcast::among_tests;
 use crate::start::Cause;
 
 impl Decider<'_> {
     /// The ask is the last fact of the run's history.
     pub(crate) fn serve_ask(&mut self, id: RunId, step: StepId, ask: Ask, evidence: Evidence) {
         let Some(run) = self.state.open_run(id) else { return };
-        let (organization, trace, place) = (run.organization.clone(), run.trace, run.length - 1);
-        let origin_ref = id.to_string().into();
-        let mut cause = Cause {
-            organization,
-            origin: Origin::Workflow,
-            origin_ref,
-            trace,
-            trigger: None,
+        let (organization, test, place) = (run.organization.clone(), run.is_test(), run.length - 1);
+        let lineage = run.terms().lineage.clone();
+        let cause = Cause {
+            trace: run.trace,
             parent: Some(id),
             awaited_by: matches!(ask, Ask::Child { awaited: true, .. }).then_some(id),
-            evidence,
+            lineage: if lineage.workflows.is_empty() { lineage } else { lineage.through(&run.workflow) },
+            ..Cause::new(&organization, Origin::Workflow, id.to_string().into(), evidence)
         };
         let done = || Some(Answer::Outcome(Ok(None)));
         let answer = match ask {
@@ -34,13 +32,18 @@ impl Decider<'_> {
                 Ok(None)
             }
             Ask::Event { pattern, until } => Ok(self.await_event(id, &step, pattern, until)),
-            Ask::Child { launch, key, awaited } => self.start_child(id, &step, *launch, key, awaited, &cause),
-            Ask::Emit { event, body } => {
-                (cause.origin, cause.origin_ref) = (Origin::Trigger, event.clone());
-                (cause.trigger, cause.parent) = (Some(trigger_of(&event, &Default::default())), None);
-                self.broadcast(&event, body, &cause).map(|_| done())
+            Ask::Child { launch, key, awaited } => {
+                let key = key.map(|key| key.kept_apart(test));
+                self.start_child(id, &step, Launch { test, ..*launch }, key, awaited, &cause)
             }
-            Ask::Send { target, signal } => self.send(&target, Arrival::Signal(signal), &cause).map(|_| done()),
+            Ask::Emit { event, body } => {
+                let (Cause { trace, lineage, evidence, .. }, trigger) = (cause, trigger_of(&event));
+                let cause = Cause { trace, lineage, ..Cause::of_topic(&organization, &event, trigger, evidence) };
+                self.broadcast(&event, body, &cause, test).map(|_| done())
+            }
+            Ask::Send { target, signal } => (self.within_reach(target, test, &organization))
+                .and_then(|target| self.send(&target, Arrival::Signal(signal), &cause))
+                .map(|_| done()),
         };
         let answer = answer.unwrap_or_else(|not_done| {
             Some(match not_done {
@@ -59,6 +62,17 @@ impl Decider<'_> {
         }
     }
 
+    /// A test run reaches only test runs.
+    fn within_reach(&self, target: Target, test: bool, organization: &Name) -> Result<Target, NotDone> {
+        match target {
+            Target::WorkflowId(id) if test => Ok(Target::WorkflowId(for_tests(&id))),
+            _ if test && self.state.find(organization, &target).is_some_and(|run| !run.is_test()) => {
+                Err(Refusal::new(Code::Forbidden, "a test run cannot signal a production run").into())
+            }
+            _ => Ok(target),
+        }
+    }
+
     pub(crate) fn register(&mut self, id: RunId, pending: Pending) {
         self.note(id, [FactKind::Registered(Box::new(pending))]);
     }
@@ -66,7 +80,10 @@ impl Decider<'_> {
     fn await_event(&mut self, id: RunId, step: &StepId, pattern: Pattern, until: Option<Timestamp>) -> Option<Answer> {
         let run = &self.state.runs[&id].run;
         let after = run.started_at.max(Timestamp(self.context.now.0 - LOOK_BACK.as_micros() as i64));
-        let earlier = self.state.indexes.listening.look_back(&run.organization, &pattern, after, &run.ties().heard);
+        let of_tests = run.is_test().then(|| Pattern { event: among_tests(&pattern.event), ..pattern.clone() });
+        let mut look_back =
+            |pattern| self.state.indexes.listening.look_back(&run.organization, pattern, after, &run.ties().heard);
+        let earlier = look_back(&pattern).or_else(|| look_back(of_tests.as_ref()?));
         if earlier.is_none() {
             self.register(id, Pending { step: step.clone(), until, what: Awaited::Event(pattern) });
         }

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
-use stepwell_model::{Code, Event, Name, Position, Program, Published, Refusal, Shard, Timestamp, Version};
+use stepwell_model::command::GetWorkflows;
+use stepwell_model::{
+    Controls, Deployed, Listening, Memo, Name, Position, Program, Published, Shard, Timestamp, Topic, Version,
+};
 
 use crate::versions::Key;
 
-/// So that an event's receipt fits in a message.
-const WORKFLOWS_PER_EVENT_MAX: usize = 500;
 const PAGE_LENGTH: usize = 40;
-/// Schedules' inputs can make a definition large.
+/// Schedules' inputs and schemas can make a definition large.
 const PAGE_BYTES: usize = 256 * 1024;
+const LISTED_VERSIONS_MAX: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -23,61 +24,112 @@ pub(crate) struct Catalog {
 #[derive(Default)]
 struct Organization {
     workflows: BTreeMap<Name, Workflow>,
-    /// The workflows whose published version triggers on an event.
+    /// The workflows whose published version triggers on a topic.
     listeners: HashMap<Name, BTreeSet<Name>>,
+    /// Those whose draft may be waiting for a trigger.
+    testing: BTreeSet<Name>,
+    /// Otherwise the end of a run need not look for triggers.
+    has_watched_ends: bool,
 }
 
 #[derive(Default)]
-struct Workflow {
-    versions: HashMap<Name, Version>,
+pub(crate) struct Workflow {
+    /// Each with when it was added.
+    versions: HashMap<Name, (Version, Timestamp)>,
     published: Option<Published>,
-    changed_in: Position,
+    pub paused: bool,
+    pub controls: Controls,
+    pub pins: Memo,
+    pub changed_in: Position,
 }
 
-fn events_of(version: &Version) -> impl Iterator<Item = &Name> {
+pub(crate) fn topics_of(version: &Version) -> impl Iterator<Item = &Name> {
     version.definition.triggers.iter().map(|rule| &rule.event)
 }
 
+impl Workflow {
+    pub fn published(&self) -> Option<&Version> {
+        Some(&self.published.as_ref()?.version)
+    }
+
+    pub fn draft(&self) -> &Version {
+        &self.versions[&self.controls.draft].0
+    }
+
+    /// The version whose triggers fire.
+    pub fn triggered(&self) -> Option<&Version> {
+        self.published().filter(|_| !self.controls.off)
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.triggered().is_some() && !self.paused
+    }
+
+    pub fn listening(&self, now: Timestamp) -> Option<Listening> {
+        self.controls.listening.filter(|listening| now < listening.until && !self.is_live())
+    }
+
+    pub fn newest_versions(&self) -> Vec<(Timestamp, Name)> {
+        let all: BTreeSet<_> = self.versions.iter().map(|(id, (_, at))| (*at, id.clone())).collect();
+        all.into_iter().rev().take(LISTED_VERSIONS_MAX).collect()
+    }
+}
+
 impl Catalog {
-    fn workflow(&self, organization: &str, name: &str) -> Option<&Workflow> {
+    pub fn workflow(&self, organization: &str, name: &str) -> Option<&Workflow> {
         self.organizations.get(organization)?.workflows.get(name)
     }
 
     pub fn published(&self, organization: &str, workflow: &str) -> Option<&Version> {
-        Some(&self.workflow(organization, workflow)?.published.as_ref()?.version)
+        self.workflow(organization, workflow)?.published()
     }
 
     pub fn version(&self, organization: &str, workflow: &str, id: &str) -> Option<&Version> {
-        self.workflow(organization, workflow)?.versions.get(id)
+        Some(&self.workflow(organization, workflow)?.versions.get(id)?.0)
     }
 
-    /// Each with its code.
-    pub fn unpublished(&self) -> impl Iterator<Item = (Key, Program)> {
+    /// Those that are neither published nor a draft, each with its code.
+    pub fn superseded(&self) -> impl Iterator<Item = (Key, Program)> {
         self.organizations.iter().flat_map(|(organization, found)| {
-            found.workflows.iter().flat_map(move |(name, Workflow { versions, published, .. })| {
-                let others =
-                    versions.iter().filter(|(id, _)| published.as_ref().is_none_or(|it| it.version.id != **id));
-                others.map(move |(id, version)| ((organization.clone(), name.clone(), id.clone()), version.code))
+            found.workflows.iter().flat_map(move |(name, workflow)| {
+                let current = [Some(workflow.draft()), workflow.published()].map(|version| Some(&version?.id));
+                let others = workflow.versions.iter().filter(move |(id, _)| !current.contains(&Some(id)));
+                others.map(move |(id, (version, _))| ((organization.clone(), name.clone(), id.clone()), version.code))
             })
         })
     }
 
-    pub fn listeners(&self, organization: &str, event: &str) -> Vec<&Version> {
-        let names = self.organizations.get(organization).and_then(|found| found.listeners.get(event));
-        names.into_iter().flatten().filter_map(|name| self.published(organization, name)).collect()
+    /// Whether they are off or not.
+    pub fn listeners(&self, organization: &str, topic: &str) -> impl Iterator<Item = (&Name, &Workflow)> {
+        let found = self.organizations.get(organization);
+        let names = found.and_then(|found| found.listeners.get(topic)).into_iter().flatten();
+        names.filter_map(move |name| found?.workflows.get_key_value(name))
     }
 
-    pub fn page(&self, get: &GetWorkflows) -> Vec<Published> {
+    pub fn testing(&self, organization: &str) -> impl Iterator<Item = &Workflow> {
+        let found = self.organizations.get(organization).into_iter();
+        found.flat_map(|found| found.testing.iter().map(|name| &found.workflows[name]))
+    }
+
+    pub fn may_watch_ends(&self, organization: &str) -> bool {
+        self.organizations.get(organization).is_some_and(|found| found.has_watched_ends || !found.testing.is_empty())
+    }
+
+    pub fn page(&self, get: &GetWorkflows, now: Timestamp) -> Vec<Deployed> {
         let Some(organization) = self.organizations.get(&get.organization) else { return Vec::new() };
+        let told = |workflow: &Workflow| Deployed {
+            published: workflow.published.clone(),
+            draft: workflow.draft().clone(),
+            paused: workflow.paused,
+            controls: Controls { listening: workflow.listening(now), ..workflow.controls.clone() },
+        };
         let workflows = organization.workflows.range(get.from.clone()..);
-        let page: Vec<_> = workflows.filter_map(|(_, workflow)| workflow.published.clone()).take(PAGE_LENGTH).collect();
+        let page: Vec<_> = workflows.map(|(_, workflow)| told(workflow)).take(PAGE_LENGTH).collect();
         stepwell_model::pieces(&page, PAGE_BYTES, stepwell_model::codec::length).next().unwrap_or_default().to_vec()
     }
 
     pub fn is_paused(&self, organization: &str, workflow: &str) -> bool {
-        self.workflow(organization, workflow)
-            .and_then(|found| found.published.as_ref())
-            .is_some_and(|found| found.paused)
+        self.workflow(organization, workflow).is_some_and(|found| found.paused)
     }
 
     pub fn shard_of(&self, organization: &str) -> Option<Shard> {
@@ -96,74 +148,22 @@ impl Catalog {
         })
     }
 
-    pub fn set_paused(&self, change: SetPaused, events: &mut Vec<Event>) -> Result<(), Refusal> {
-        let SetPaused { organization, workflow, paused, seen } = change;
-        self.published(&organization, &workflow).ok_or_else(|| Refusal::no_such_workflow(&workflow))?;
-        if self.is_paused(&organization, &workflow) != paused {
-            self.check_unchanged(&organization, &workflow, seen)?;
-            events.push(Event::WorkflowPaused { organization, workflow, paused });
-        }
-        Ok(())
-    }
-
-    /// Keeps a late copy of a command from undoing a newer one.
-    fn check_unchanged(&self, organization: &str, workflow: &str, seen: Position) -> Result<(), Refusal> {
-        match self.workflow(organization, workflow) {
-            Some(found) if found.changed_in > seen => Err(Refusal::new(
-                Code::ConcurrentChange,
-                format!("{workflow:?} was changed at the same moment; try again"),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    pub fn deploy(&self, deploy: Deploy, now: Timestamp, events: &mut Vec<Event>) -> Result<(), Refusal> {
-        let Deploy { organization, mut versions, seen } = deploy;
-        versions.retain(|new| self.published(&organization, &new.definition.name).is_none_or(|old| old.id != new.id));
-        self.check_fan_out(&organization, &versions)?;
-        versions.iter().try_for_each(|new| self.check_unchanged(&organization, &new.definition.name, seen))?;
-        for version in versions {
-            let (organization, workflow, id) =
-                (organization.clone(), version.definition.name.clone(), version.id.clone());
-            if self.version(&organization, &workflow, &id).is_none() {
-                events.push(Event::VersionAdded { organization: organization.clone(), version: Box::new(version) });
-            }
-            events.push(Event::VersionPublished { organization, workflow, version: id, at: now });
-        }
-        Ok(())
-    }
-
-    fn check_fan_out(&self, organization: &str, versions: &[Version]) -> Result<(), Refusal> {
-        let mut listeners = BTreeMap::<&Name, BTreeSet<&Name>>::new();
-        for version in versions {
-            for event in events_of(version) {
-                let before = || self.listeners(organization, event).iter().map(|old| &old.definition.name).collect();
-                listeners.entry(event).or_insert_with(before).insert(&version.definition.name);
-            }
-        }
-        match listeners.iter().find(|(_, workflows)| workflows.len() > WORKFLOWS_PER_EVENT_MAX) {
-            None => Ok(()),
-            Some((event, _)) => Err(Refusal::new(
-                Code::InvalidWorkflow,
-                format!("limit workflowsPerEvent={WORKFLOWS_PER_EVENT_MAX} was reached by the event {event:?}"),
-            )),
-        }
-    }
-
     pub fn apply_organization(&mut self, organization: stepwell_model::Organization) {
         self.shards.insert(organization.name, organization.shard);
     }
 
-    pub fn apply_pause(&mut self, organization: &str, name: &str, paused: bool, position: Position) {
+    /// For applying an event of the commit at `position`.
+    pub fn changed(&mut self, organization: &str, name: &str, position: Position) -> &mut Workflow {
         let workflow = self.organizations.get_mut(organization).and_then(|found| found.workflows.get_mut(name));
-        let workflow = workflow.expect("only a published workflow is paused");
+        let workflow = workflow.expect("a workflow has a version before anything else");
         workflow.changed_in = position;
-        workflow.published.iter_mut().for_each(|published| published.paused = paused);
+        workflow
     }
 
-    pub fn apply_version(&mut self, organization: Name, version: Version) {
+    pub fn apply_version(&mut self, organization: Name, version: Version, at: Timestamp) {
         let workflows = &mut self.organizations.entry(organization).or_default().workflows;
-        workflows.entry(version.definition.name.clone()).or_default().versions.insert(version.id.clone(), version);
+        let workflow = workflows.entry(version.definition.name.clone()).or_default();
+        workflow.versions.insert(version.id.clone(), (version, at));
     }
 
     pub fn apply_drop(&mut self, (organization, name, id): &Key) {
@@ -172,18 +172,23 @@ impl Catalog {
         }
     }
 
+    pub fn apply_controls(&mut self, organization: Name, name: Name, controls: Controls, position: Position) {
+        let is_listening = controls.listening.is_some();
+        self.changed(&organization, &name, position).controls = controls;
+        crate::state::set(&mut self.organizations.entry(organization).or_default().testing, name, is_listening);
+    }
+
     pub fn apply_publish(&mut self, organization: Name, name: Name, id: Name, at: Timestamp, position: Position) {
-        let Organization { workflows, listeners } = self.organizations.entry(organization).or_default();
-        let workflow = workflows.get_mut(&name).expect("a version is added before it is published");
-        for event in workflow.published.iter().flat_map(|old| events_of(&old.version)) {
-            listeners.entry(event.clone()).or_default().remove(&name);
+        let workflow = self.changed(&organization, &name, position);
+        let version = workflow.versions[&id].0.clone();
+        let old = workflow.published.replace(Published { version: version.clone(), at });
+        let found = self.organizations.entry(organization).or_default();
+        for topic in old.iter().flat_map(|old| topics_of(&old.version)) {
+            found.listeners.entry(topic.clone()).or_default().remove(&name);
         }
-        let version = workflow.versions[&id].clone();
-        for event in events_of(&version) {
-            listeners.entry(event.clone()).or_default().insert(name.clone());
+        for topic in topics_of(&version) {
+            found.listeners.entry(topic.clone()).or_default().insert(name.clone());
+            found.has_watched_ends |= Topic::of(topic).is_about_an_end();
         }
-        let paused = workflow.published.as_ref().is_some_and(|old| old.paused);
-        workflow.published = Some(Published { version, at, paused });
-        workflow.changed_in = position;
     }
 }

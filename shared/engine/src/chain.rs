@@ -38,7 +38,8 @@ impl Decider<'_> {
                 (afresh(ties.source.clone()?), Some(tick))
             }
         };
-        let (retried, published) = (retry_at.is_some(), self.published(&run.organization, &run.workflow).ok());
+        let (retried, published) =
+            (retry_at.is_some(), self.current_version(&run.organization, &run.workflow, terms.test).ok());
         let inherits = ties.inheriting || ties.unread_signals > 0 || (retried && ties.has_undone);
         let keeps = if retried { Keeps::Undos } else { Keeps::UnreadSignals };
         let acceptance = Acceptance {
@@ -62,6 +63,8 @@ impl Decider<'_> {
             parent: terms.parent,
             continues: matches!(ending, Ending::ContinuedAsNew(_)),
             keys: terms.keys.clone(),
+            test: terms.test,
+            lineage: terms.lineage.clone(),
             inherits: inherits.then_some(Inheritance { from: run.id, keeps }),
             ..Terms::default()
         };

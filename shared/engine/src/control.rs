@@ -51,21 +51,25 @@ impl Decider<'_> {
             Err(in_use(workflow_id, open))?;
         }
         self.check_room(cause)?;
+        let current = self.current_version(&cause.organization, &acceptance.workflow, acceptance.is_test())?;
         if version == VersionChoice::Published {
-            acceptance.version = self.published(&cause.organization, &acceptance.workflow)?.id.clone();
+            acceptance.version = current.id.clone();
         } else if self.state.catalog.version(&cause.organization, &acceptance.workflow, &acceptance.version).is_none() {
             let message = format!("the version {} of run {old} is gone; use the published one", acceptance.version);
             Err(Refusal::new(Code::WorkflowNotFound, message).about(old))?;
         }
         let earlier = *acceptance.terms.take().unwrap_or_default();
-        let (declared, input) =
-            (&self.published(&cause.organization, &acceptance.workflow)?.definition, acceptance.source.input.clone());
+        let (declared, input) = (&current.definition, acceptance.source.input.clone());
         // An input that travels by reference cannot be read here.
         let keys =
             self.line_keys(declared, &Document { value: input, outline: None }, cause).unwrap_or(earlier.keys.clone());
-        let keys = LineKeys { exempt: replaces && earlier.keys.exempt, ..keys };
+        let keys = match earlier.test || (replaces && earlier.keys.unlined) {
+            true => LineKeys::UNLINED,
+            false => LineKeys { exempt: replaces && earlier.keys.exempt, ..keys },
+        };
         self.check_lines(&acceptance.workflow, &keys, replaces.then_some(old), cause)?;
-        let mut terms = Terms { given: earlier.given, keys, ..Terms::default() };
+        let mut terms =
+            Terms { given: earlier.given, keys, test: earlier.test, lineage: earlier.lineage, ..Terms::default() };
         // A cron goes on in the run that followed the old one, and must not go on twice.
         terms.given.cron.take_if(|_| !replaces);
         match keeps {

@@ -18,6 +18,10 @@ pub(crate) fn cancelled(message: String) -> Box<Failure> {
     Box::new(Failure::new(Code::Cancelled, "CancelledError", message))
 }
 
+pub(crate) fn given_up_by(parent: RunId) -> Box<Failure> {
+    cancelled(format!("its parent, run {parent}, has stopped waiting for it"))
+}
+
 impl Decider<'_> {
     pub(crate) fn end(&mut self, id: RunId, ending: Ending) {
         self.stop(vec![(id, Stop::End(ending, None))]);
@@ -29,7 +33,7 @@ impl Decider<'_> {
 
     /// Those that it only awaits go on without it.
     pub(crate) fn cancel_children(&mut self, parent: RunId) {
-        let why = cancelled(format!("its parent, run {parent}, has stopped waiting for it"));
+        let why = given_up_by(parent);
         let is_shared = |pending: &&Pending| matches!(pending.what, Awaited::Child { own: false, .. });
         let shared: Vec<Pending> = self.run(parent).ties().pending.iter().filter(is_shared).cloned().collect();
         shared.into_iter().for_each(|pending| self.answer(parent, pending.step, Answer::Outcome(Err(why.clone()))));
@@ -84,6 +88,7 @@ impl Decider<'_> {
         let heir = next.filter(|_| hands_on(&ending));
         let outcome = (!awaiters.is_empty()).then(|| outcome(id, &ending));
         let continued = matches!(ending, Ending::ContinuedAsNew(_));
+        let retried = successor.as_ref().is_some_and(|successor| successor.terms.retries > run.terms().retries);
         self.note(id, next.map(FactKind::Followed).into_iter().chain([FactKind::Ended(ending)]));
         if let Some(successor) = successor {
             let Successor { id: next, acceptance, terms, memo } = *successor;
@@ -92,6 +97,9 @@ impl Decider<'_> {
             if continued && cancel == Cancel::Asked {
                 left.push((next, Stop::Cancel(cancelled(format!("run {id} was cancelled as it continued as new")))));
             }
+        }
+        if !continued && !retried {
+            self.react_to_end(id);
         }
         for (awaiter, own) in awaiters {
             match heir {

@@ -10,10 +10,13 @@ mod batches;
 mod broadcast;
 mod catalog;
 mod chain;
+mod checks;
 mod children;
 mod claim;
 mod control;
+mod dead_letters;
 mod ending;
+mod firing;
 mod inbox;
 mod keys;
 mod lines;
@@ -21,6 +24,7 @@ mod listening;
 mod nats_users;
 mod organizations;
 mod pace;
+mod reactions;
 mod read;
 mod rebuild;
 mod recent;
@@ -32,6 +36,8 @@ mod state;
 mod tick;
 mod trigger;
 mod versions;
+mod webhooks;
+mod workflows;
 mod writes;
 
 #[cfg(test)]
@@ -108,7 +114,14 @@ impl Decider<'_> {
             Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0)),
             Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
             Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
-            Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get)),
+            Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get, self.context.now)),
+            Command::GetVersions(get) => {
+                let workflow = state.catalog.workflow(&get.0, &get.1);
+                Reply::GetVersions(workflow.map(|workflow| workflow.newest_versions()).unwrap_or_default())
+            }
+            Command::GetPins(get) => Reply::GetPins(state.catalog.workflow(&get.0, &get.1).map(|it| it.pins.clone())),
+            Command::GetWebhook(get) => Reply::GetWebhook(state.webhook(&get.0, &get.1)),
+            Command::GetShard(get) => Reply::GetShard(state.catalog.shard_of(&get.0)),
             Command::GetLimits(_) => Reply::GetLimits(self.context.limits.clone()),
         };
         self.admit();

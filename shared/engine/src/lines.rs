@@ -48,8 +48,8 @@ impl Stand {
             !matches!(run.phase, Phase::Delayed(_) | Phase::InLine(Gate::Workflow) | Phase::Ended { .. });
         Self {
             has_workflow_place: is_past_first_gate && !run.terms().keys.exempt,
-            has_organization_place: matches!(run.phase, Phase::Claimed { .. })
-                || (run.phase == Phase::Ready && !paused),
+            has_organization_place: !run.is_test()
+                && (matches!(run.phase, Phase::Claimed { .. }) || (run.phase == Phase::Ready && !paused)),
             gate: if let (Phase::InLine(gate), false) = (&run.phase, paused) { Some(*gate) } else { None },
         }
     }

@@ -1,10 +1,9 @@
-//! Changes to what holds for an organization's runs: its settings, its workflows' limits, and pauses.
+//! An organization's settings.
 
 use foldhash::HashMap;
-use stepwell_model::command::{Deploy, SetOrganization, SetPaused};
+use stepwell_model::command::SetOrganization;
 use stepwell_model::{
-    Code, DEFAULT_POOL, Event, Name, OrganizationSettings, Plan, Position, Refusal, STANDARD_PLAN, Version,
-    check_pool_name,
+    Code, DEFAULT_POOL, Event, Name, OrganizationSettings, Plan, Position, Refusal, STANDARD_PLAN, check_pool_name,
 };
 
 use crate::{Decider, State};
@@ -40,36 +39,6 @@ impl Decider<'_> {
         (*plan != Plan::default()).then(|| Box::new(plan.clone()))
     }
 
-    pub(crate) fn deploy(&mut self, deploy: Deploy) -> Result<(), Refusal> {
-        let (organization, mut events) = (deploy.organization.clone(), Vec::new());
-        let limits = |version: &Version| (version.definition.concurrency.clone(), version.definition.throttle.clone());
-        let is_changed = |new: &&Version| {
-            self.state
-                .catalog
-                .published(&organization, &new.definition.name)
-                .is_some_and(|old| limits(old) != limits(new))
-        };
-        let changed: Vec<Name> =
-            deploy.versions.iter().filter(is_changed).map(|new| new.definition.name.clone()).collect();
-        self.state.catalog.deploy(deploy, self.context.now, &mut events)?;
-        events.into_iter().for_each(|event| self.change_catalog(event));
-        if !changed.is_empty() {
-            self.line_up_again(&organization, &changed);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn set_paused(&mut self, change: SetPaused) -> Result<(), Refusal> {
-        let (organization, workflow, paused, mut events) =
-            (change.organization.clone(), change.workflow.clone(), change.paused, Vec::new());
-        self.state.catalog.set_paused(change, &mut events)?;
-        for event in events {
-            self.change_catalog(event);
-            self.line_up_again(&organization, paused.then(|| workflow.clone()).as_slice());
-        }
-        Ok(())
-    }
-
     pub(crate) fn set_organization(&mut self, change: SetOrganization) -> Result<(), Refusal> {
         let SetOrganization { organization, settings, seen } = change;
         let (plans, invalid) = (&self.context.limits.plans, |message| Refusal::new(Code::InvalidRequest, message));
@@ -81,8 +50,7 @@ impl Decider<'_> {
         if *self.state.organizations.get(&organization) == settings {
             return Ok(());
         } else if self.state.organizations.set.get(&organization).is_some_and(|(_, changed_in)| *changed_in > seen) {
-            let message = format!("{organization:?} was changed at the same moment; try again");
-            return Err(Refusal::new(Code::ConcurrentChange, message));
+            return Err(Refusal::changed_meanwhile(format_args!("{organization:?}")));
         }
         self.emit(Event::OrganizationSet(organization.clone(), settings));
         self.line_up_again(&organization, &[]);

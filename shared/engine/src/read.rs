@@ -45,6 +45,9 @@ pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, Ap
         });
         approvals.filter(|approval| open.approvals.contains(approval)).collect()
     });
+    let is_wanted = |(_, id): &&(Timestamp, ApprovalId)| {
+        get.include_test || get.run.is_some() || state.run(id.run).is_some_and(|run| !run.is_test())
+    };
     let older = (Bound::Unbounded, get.before.map_or(Bound::Unbounded, Bound::Excluded));
-    of_run.as_ref().unwrap_or(&open.approvals).range(older).rev().take(get.limit).copied().collect()
+    of_run.as_ref().unwrap_or(&open.approvals).range(older).rev().filter(is_wanted).take(get.limit).copied().collect()
 }

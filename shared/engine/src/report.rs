@@ -2,10 +2,11 @@
 
 use stepwell_model::command::{Report, Reported};
 use stepwell_model::{
-    Answer, Code, Ending, Event, Fact, FactKind, Failure, Phase, RunId, StateKey, StateWrite, StepFact,
+    Answer, Awaited, Code, Ending, Event, Fact, FactKind, Failure, Phase, RunId, StateKey, StateWrite, StepFact,
 };
 
 use crate::Decider;
+use crate::ending::{Stop, given_up_by};
 
 impl Decider<'_> {
     pub(crate) fn report(&mut self, Report { run: id, holder, offset, mut facts }: Report) -> Reported {
@@ -34,6 +35,7 @@ impl Decider<'_> {
             Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() => {
                 plain.push(Fact { at: self.context.now, kind: FactKind::Ended(ending) });
                 self.extend(id, plain);
+                self.react_to_end(id);
             }
             Some(FactKind::Ended(ending)) => {
                 self.extend(id, plain);
@@ -64,8 +66,8 @@ impl Decider<'_> {
                 self.serve_ask(id, step, whole, evidence);
             }
             FactKind::Step(step, StepFact::TurnAsked { key, spacing }) => {
-                let (step, key, spacing) =
-                    (step.clone(), key.derive(&[self.run(id).organization.as_bytes()]), *spacing);
+                let (step, spacing, run) = (step.clone(), *spacing, self.run(id));
+                let key = key.derive(&[run.organization.as_bytes()]).kept_apart(run.is_test());
                 plain.push(fact);
                 self.extend(id, std::mem::take(plain));
                 let turn = self.take_turn(key, spacing);
@@ -76,11 +78,22 @@ impl Decider<'_> {
                 self.extend(id, std::mem::take(plain));
                 self.cancel_children(id);
             }
+            // The run has stopped waiting for a child that has not ended.
+            FactKind::Step(step, StepFact::Finished(_))
+                if let Some(Awaited::Child { run: child, own: true }) =
+                    self.run(id).ties().pending_for(step).map(|pending| pending.what.clone()) =>
+            {
+                plain.push(fact);
+                self.extend(id, std::mem::take(plain));
+                self.stop(vec![(child, Stop::Cancel(given_up_by(id)))]);
+            }
             FactKind::Step(_, StepFact::Finished(finish)) => {
                 for StateWrite { key, change } in std::mem::take(&mut finish.writes) {
                     let Some(run) = self.state.open_run(id) else { break };
-                    let (organization, workflow) = (run.organization.clone(), run.workflow.clone());
-                    self.emit(Event::State(StateKey { organization, workflow, key }, change));
+                    self.emit(Event::State(
+                        StateKey::new(&run.organization, &run.workflow, run.is_test(), key),
+                        change,
+                    ));
                 }
                 plain.push(fact);
             }

@@ -15,7 +15,7 @@ const PER_ORGANIZATION_MAX: usize = 1000;
 pub(crate) struct Secrets(HashMap<Name, BTreeMap<Name, (Secret, Position)>>);
 
 impl Secrets {
-    fn get(&self, organization: &str, name: &str) -> Option<&(Secret, Position)> {
+    pub fn get(&self, organization: &str, name: &str) -> Option<&(Secret, Position)> {
         self.0.get(organization)?.get(name)
     }
 
@@ -48,9 +48,9 @@ impl Decider<'_> {
         let (SetSecret { organization, name, sealed, seen }, secrets) = (change, &self.state.secrets);
         let exists = match secrets.get(&organization, &name) {
             Some((current, changed_in)) if *changed_in > seen => {
-                let message = format!("the secret {name:?} was changed at the same moment; try again");
+                let changed = || Refusal::changed_meanwhile(format_args!("the secret {name:?}"));
                 let is_repeat = current.sealed == sealed;
-                return if is_repeat { Ok(current.at) } else { Err(Refusal::new(Code::ConcurrentChange, message)) };
+                return if is_repeat { Ok(current.at) } else { Err(changed()) };
             }
             current => current.is_some_and(|(current, _)| current.sealed.is_some()),
         };

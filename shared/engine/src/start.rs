@@ -1,13 +1,16 @@
 //! Starting a run, under the policies of its workflow id.
 
 use stepwell_model::action::{Evidence, NotDone, Wanted};
+use stepwell_model::time::Span;
 use stepwell_model::{
-    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, Fact, FactKind, Failure, Launch, LineKeys, Memo, Name,
-    Origin, Receipt, Refusal, ReusePolicy, RunId, Source, Status, Terms, Timestamp, Trace, Value, Version, label,
+    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, FLOW_ACTIVE_MAX, Fact, FactKind, Failure, Launch,
+    LineKeys, Lineage, Memo, Name, Origin, Receipt, Refusal, ReusePolicy, RunId, Source, Status, TEST_PREFIX, Terms,
+    Timestamp, Topic, Trace, Value, for_tests, label,
 };
 
 use crate::Decider;
 use crate::act::{found, look_up};
+use crate::checks::judge;
 use crate::lines::Stand;
 
 /// Who wants a run, and what they know of the store.
@@ -19,7 +22,23 @@ pub(crate) struct Cause {
     pub trigger: Option<Value>,
     pub parent: Option<RunId>,
     pub awaited_by: Option<RunId>,
+    pub lineage: Lineage,
+    /// It has no caller to tell that a line is full, so it waits there all the same.
+    pub parks: bool,
     pub evidence: Evidence,
+}
+
+impl Cause {
+    pub fn new(organization: &Name, origin: Origin, origin_ref: Name, evidence: Evidence) -> Self {
+        let (organization, (trace, trigger, parent, awaited_by, lineage, parks)) =
+            (organization.clone(), Default::default());
+        Self { organization, origin, origin_ref, trace, trigger, parent, awaited_by, lineage, parks, evidence }
+    }
+
+    pub fn of_topic(organization: &Name, topic: &str, trigger: Value, evidence: Evidence) -> Self {
+        let cause = Self::new(organization, Origin::Trigger, Topic::of(topic).origin_ref(), evidence);
+        Self { trigger: Some(trigger), parks: true, ..cause }
+    }
 }
 
 /// What a start will do.
@@ -43,31 +62,49 @@ impl Decider<'_> {
         Ok(self.carry_out(id, plan, launch, cause))
     }
 
-    pub(crate) fn published(&self, organization: &str, workflow: &str) -> Result<&Version, Refusal> {
-        self.state.catalog.published(organization, workflow).ok_or_else(|| Refusal::no_such_workflow(workflow))
-    }
-
     pub(crate) fn plan(&self, launch: &Launch, cause: &Cause) -> Result<Plan, NotDone> {
         let Cause { organization, evidence, .. } = cause;
-        let declared = &self.published(organization, &launch.workflow)?.definition;
+        let declared = &self.current_version(organization, &launch.workflow, launch.test)?.definition;
         let begin = |workflow_id, instead_of| {
-            let keys = self.line_keys(declared, &launch.input, cause)?;
+            let keys = match launch.test || launch.unlined {
+                true => LineKeys::UNLINED,
+                false => self.line_keys(declared, &launch.input, cause)?,
+            };
             // One that begins later waits then, however full the line is.
             if launch.delay.is_none() && launch.options.cron.is_none() {
                 self.check_lines(&launch.workflow, &keys, instead_of, cause)?;
             }
             Ok(Plan::Begin { workflow_id, instead_of, keys })
         };
+        // A signal for a run that is open is no input.
+        let check_input =
+            || match declared.input_schema.as_ref().map(|schema| judge(schema, &launch.input.value, cause)) {
+                Some(judged) => Ok::<_, NotDone>(judged?.map_err(|why| Refusal::new(Code::InvalidInput, why))?),
+                None => Ok(()),
+            };
+        let begin = |workflow_id, instead_of| check_input().and_then(|()| begin(workflow_id, instead_of));
         let workflow_id = match (&launch.workflow_id, &declared.workflow_id) {
             (Some(given), _) => given.clone(),
-            (None, Some(template)) => {
-                template.render(&launch.input).map_err(|why| Refusal::new(Code::InvalidRequest, why))?
-            }
+            (None, Some(template)) => match template.render(&launch.input) {
+                Ok(id) => id,
+                // The schema is likely to say it better.
+                Err(why) => return check_input().and(Err(Refusal::new(Code::InvalidRequest, why).into())),
+            },
             (None, None) => return begin(None, None),
         };
+        if !launch.test && workflow_id.starts_with(TEST_PREFIX) {
+            Err(Refusal::new(
+                Code::InvalidRequest,
+                format!("only a test run's workflow id begins with {TEST_PREFIX}"),
+            ))?;
+        }
+        let workflow_id = if launch.test { for_tests(&workflow_id) } else { workflow_id };
         // A start that brings a signal is for the open run, if there is one.
         let conflict = launch.options.conflict.or(launch.signal.as_ref().map(|_| ConflictPolicy::UseExisting));
-        let reuse = launch.options.reuse.or(declared.options.reuse).unwrap_or_default();
+        // One tries the same input again and again.
+        let is_trial = launch.test && cause.parent.is_none();
+        let conflict = conflict.or(is_trial.then_some(ConflictPolicy::TerminateExisting));
+        let reuse = launch.options.reuse.or(declared.options.reuse.filter(|_| !launch.test)).unwrap_or_default();
         let key = (organization.clone(), workflow_id);
         let (latest, workflow_id) = (self.state.workflow_ids.get(&key).copied(), key.1);
         let closed = match latest {
@@ -98,7 +135,7 @@ impl Decider<'_> {
     }
 
     pub(crate) fn carry_out(&mut self, id: RunId, plan: Plan, launch: Launch, cause: &Cause) -> Receipt {
-        let Launch { workflow, input, options, memo, delay, signal, .. } = launch;
+        let Launch { workflow, input, options, memo, delay, signal, test, .. } = launch;
         let receipt = match plan {
             Plan::Use(open) => Receipt::of(open, false),
             Plan::Begin { workflow_id, instead_of, keys } => {
@@ -115,11 +152,17 @@ impl Decider<'_> {
                     not_before,
                     parent: cause.parent,
                     keys,
+                    test,
+                    lineage: cause.lineage.clone(),
                     ..Terms::default()
                 };
                 let acceptance = Acceptance {
                     organization: cause.organization.clone(),
-                    version: self.published(&cause.organization, &workflow).expect("it was planned").id.clone(),
+                    version: self
+                        .current_version(&cause.organization, &workflow, test)
+                        .expect("it was planned")
+                        .id
+                        .clone(),
                     workflow,
                     workflow_id,
                     origin: cause.origin,
@@ -149,11 +192,17 @@ impl Decider<'_> {
         let declared = &version.expect("a run begins on a known version").definition;
         (terms.options, terms.listens) = (terms.given.lasting(&declared.options), declared.listens);
         terms.plan = self.plan_of(&acceptance.organization);
+        if declared.is_flow {
+            terms.options.active_timeout = terms.options.active_timeout.map(|span| Span(span.0.min(FLOW_ACTIVE_MAX)));
+        }
+        let workflow = terms.test.then(|| self.state.catalog.workflow(&acceptance.organization, &acceptance.workflow));
+        let pins = workflow.flatten().map(|workflow| workflow.pins.clone()).filter(|pins| !pins.is_empty());
         let (is_due, continues) = (terms.not_before.is_none(), terms.continues);
         acceptance.terms = (terms != Terms::default()).then(|| Box::new(terms));
         let kinds = [FactKind::Accepted(Box::new(acceptance))]
             .into_iter()
-            .chain((!memo.is_empty()).then_some(FactKind::Memo(memo)));
+            .chain((!memo.is_empty()).then_some(FactKind::Memo(memo)))
+            .chain(pins.map(FactKind::Pinned));
         self.emit(Event::Run { id, index: 0, facts: kinds.map(|kind| Fact { at: self.context.now, kind }).collect() });
         // So that runs which one decision begins keep their order.
         self.context.now.0 += 1;

@@ -151,7 +151,13 @@ impl State {
     pub fn apply(&mut self, event: Event, position: Position) {
         match event {
             Event::Run { id, index, facts } => self.apply_facts(id, index, facts, position),
-            Event::VersionAdded { organization, version } => self.catalog.apply_version(organization, *version),
+            Event::VersionAdded { organization, version, at } => self.catalog.apply_version(organization, *version, at),
+            Event::WorkflowSet { organization, workflow, controls } => {
+                self.catalog.apply_controls(organization, workflow, controls, position);
+            }
+            Event::OutputsPinned { organization, workflow, pins } => {
+                self.catalog.changed(&organization, &workflow, position).pins = pins;
+            }
             Event::VersionPublished { organization, workflow, version, at } => {
                 self.catalog.apply_publish(organization, workflow, version, at, position);
             }
@@ -166,7 +172,7 @@ impl State {
             }
             Event::OrganizationAdded(organization) => self.catalog.apply_organization(organization),
             Event::WorkflowPaused { organization, workflow, paused } => {
-                self.catalog.apply_pause(&organization, &workflow, paused, position);
+                self.catalog.changed(&organization, &workflow, position).paused = paused;
             }
             Event::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
             Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),

@@ -2,9 +2,10 @@
 
 use stepwell_model::action::NotDone;
 use stepwell_model::command::{Trigger, Triggered};
-use stepwell_model::{Code, DeadLetter, Event, Origin, Refusal, Timestamp, TriggerMessage};
+use stepwell_model::{Event, Timestamp, TriggerMessage};
 
-use crate::broadcast::Reach;
+use crate::dead_letters::is_duplicate;
+use crate::firing::Reach;
 use crate::start::Cause;
 use crate::{Decider, State};
 
@@ -22,43 +23,38 @@ impl Decider<'_> {
             return Ok(Triggered::Repeated);
         }
 
-        let (origin, origin_ref) = (Origin::Trigger, event.clone());
-        let cause = Cause {
-            organization,
-            origin,
-            origin_ref,
-            trace,
-            trigger: Some(trigger.clone()),
-            parent: None,
-            awaited_by: None,
-            evidence,
-        };
-        let Reach { receipt, delivered, kept, refusals } = match fault {
-            Some(fault) => Reach { refusals: vec![fault], ..Reach::default() },
-            None => self.broadcast(&event, body.clone(), &cause).map_err(|not_done| match not_done {
-                // The message stays in its stream.
-                NotDone::Refused(_) => NotDone::Later,
-                other => other,
-            })?,
-        };
+        let cause = Cause { trace, ..Cause::of_topic(&organization, &event, trigger, evidence) };
+        if let Some(fault) = fault {
+            self.emit(take);
+            self.keep_letter(&event, &body.value, None, fault, &cause);
+            return Ok(Triggered::DeadLetter);
+        }
+        let reach = self.broadcast(&event, body.clone(), &cause, false).map_err(|not_done| match not_done {
+            // The message stays in its stream.
+            NotDone::Refused(_) => NotDone::Later,
+            other => other,
+        })?;
         self.emit(take);
-        let (duplicates, mut faults): (Vec<_>, Vec<_>) = (refusals.into_iter())
-            .partition(|refusal| matches!(refusal.code, Code::WorkflowIdInUse | Code::WorkflowIdReused));
+        let Reach { receipt, delivered, kept, filtered, refusals } = reach;
         let reached = !receipt.runs.is_empty() || receipt.woken > 0;
+        let is_kept_for_a_workflow = !refusals.iter().all(|(_, refusal)| is_duplicate(refusal));
         if let Some(key) = key.filter(|_| reached || kept) {
             self.leave_receipt(key, &receipt, false);
         }
-        if !reached && !kept && duplicates.is_empty() && faults.is_empty() {
-            faults
-                .push(Refusal::new(Code::NoWorkflowTriggered, format!("no workflow triggers on the event {event:?}")));
-        }
-        let Some(reason) = faults.into_iter().next() else {
-            let is_duplicate = !delivered && receipt.woken == 0 && (reached || !duplicates.is_empty());
-            return Ok(if is_duplicate { Triggered::Repeated } else { Triggered::Started });
-        };
-        let (id, organization, at, body) = (self.new_id(), cause.organization, self.context.now, body.value);
-        self.emit(Event::DeadLetter(Box::new(DeadLetter { id, organization, at, event, reason, body, trigger })));
-        Ok(Triggered::DeadLetter)
+        Ok(if is_kept_for_a_workflow {
+            Triggered::DeadLetter
+        } else if delivered || receipt.woken > 0 {
+            Triggered::Started
+        } else if reached || !refusals.is_empty() {
+            Triggered::Repeated
+        } else if filtered {
+            Triggered::Filtered
+        } else if kept {
+            Triggered::Started
+        } else {
+            self.keep_letter(&event, &body.value, None, self.nobody_listens(&organization, &event), &cause);
+            Triggered::DeadLetter
+        })
     }
 }
 

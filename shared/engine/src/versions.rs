@@ -1,4 +1,4 @@
-//! Dropping the versions that are not published, once all their runs have expired.
+//! Dropping the versions that are neither published nor a draft, once all their runs have expired.
 
 use foldhash::HashMap;
 use stepwell_model::{Acceptance, Event, Name, Run, Timestamp, Usage, VersionUse};
@@ -64,7 +64,7 @@ impl Decider<'_> {
     pub fn retire_versions(&mut self) {
         let (uses, now, retention) = (&self.state.uses, self.context.now, self.context.limits.retention);
         let unused =
-            self.state.catalog.unpublished().filter(|(key, _)| uses.runs.get(key).is_none_or(|runs| *runs == 0));
+            self.state.catalog.superseded().filter(|(key, _)| uses.runs.get(key).is_none_or(|runs| *runs == 0));
         let changes = unused.filter_map(|(key, code)| match uses.idle_since.get(&key) {
             None => Some(event(key, Usage::Idle(now))),
             Some(since) => (!retention.keeps_run(Some(*since), now)).then(|| event(key, Usage::Dropped(code))),

@@ -25,7 +25,7 @@ pub struct Act {
     pub trace: Option<Trace>,
     /// It counts towards this batch, and is refused once that has stopped.
     pub batch: Option<RunId>,
-    /// Tell the sender when the run `id` ends.
+    /// Tell the sender when the run `id` has an answer.
     pub watch: bool,
     pub action: Action,
 }
@@ -33,15 +33,42 @@ pub struct Act {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     Start(Box<Launch>),
-    Emit { event: Name, body: Document, trigger: Value },
+    Emit {
+        event: Name,
+        body: Document,
+        trigger: Value,
+    },
     Signal(Target, Signal),
     Update(Target, Update),
     Control(Target, Control, Option<String>),
-    Decide { approval: ApprovalId, decision: Decision, comment: Option<String> },
+    Decide {
+        approval: ApprovalId,
+        decision: Decision,
+        comment: Option<String>,
+    },
     Redo(Box<Redo>),
     StartBatch(Box<BatchOrder>),
     StopBatch(RunId),
-    Schedule { workflow: Name, name: Name, order: crate::ScheduleOrder },
+    Schedule {
+        workflow: Name,
+        name: Name,
+        order: crate::ScheduleOrder,
+    },
+    Workflow(Name, crate::WorkflowOrder),
+    /// `seen` is from when the sender read the URL and the signature's secret that it has checked the request against.
+    Webhook {
+        workflow: Name,
+        body: Document,
+        trigger: Value,
+        seen: Position,
+    },
+    /// Of a dead letter. The act's key is the letter's mark.
+    Replay {
+        event: Name,
+        workflow: Option<Name>,
+        body: Document,
+        trigger: Value,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,6 +144,9 @@ pub struct Wanted {
     pub receipts: Vec<Digest>,
     pub workflow_ids: Vec<String>,
     pub runs: Vec<RunId>,
+    pub examination: Option<Box<crate::Examination>>,
+    /// To be handed back.
+    pub judgements: Vec<crate::Judgement>,
 }
 
 impl Wanted {
@@ -128,6 +158,12 @@ impl Wanted {
         add(&mut self.receipts, other.receipts);
         add(&mut self.workflow_ids, other.workflow_ids);
         add(&mut self.runs, other.runs);
+        add(&mut self.judgements, other.judgements);
+        match (&mut self.examination, other.examination) {
+            // The rest is asked for next time, so that each question fits in a message.
+            (Some(own), Some(more)) if own.checks.len() < 8 => add(&mut own.checks, more.checks),
+            (own, more) => *own = own.take().or(more),
+        }
         self
     }
 }
@@ -141,6 +177,7 @@ pub struct Evidence {
     /// The latest run of each.
     pub workflow_ids: Vec<(String, Option<(RunId, Status)>)>,
     pub runs: Vec<(RunId, Option<Standing>)>,
+    pub judgements: Vec<crate::Judgement>,
 }
 
 impl Evidence {
@@ -153,7 +190,13 @@ impl Evidence {
         fn firsts<A: Clone, B>(pairs: &[(A, B)]) -> Vec<A> {
             pairs.iter().map(|(first, _)| first.clone()).collect()
         }
-        Wanted { receipts: firsts(&self.receipts), workflow_ids: firsts(&self.workflow_ids), runs: firsts(&self.runs) }
+        Wanted {
+            receipts: firsts(&self.receipts),
+            workflow_ids: firsts(&self.workflow_ids),
+            runs: firsts(&self.runs),
+            examination: None,
+            judgements: self.judgements.clone(),
+        }
     }
 }
 

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::action::{NotDone, Target};
+use crate::action::{NotDone, Target, start_key};
 use crate::{
-    Digest, Document, Failure, Launch, Name, Outcome, Pattern, RunId, StepId, StepKind, Timestamp, Value, WaitingOn,
+    Digest, Document, Failure, Launch, Name, Outcome, Pattern, RunId, StartOptions, StepId, StepKind, Timestamp, Value,
+    WaitingOn, check_event_name, check_length, check_workflow_name, parse_options,
 };
 
 /// A step that is not code. The holder ends sleeps and waits for signals by itself; the scheduler answers the others.
@@ -44,7 +46,41 @@ pub enum Ask {
     },
 }
 
+const MESSAGE_BYTES_MAX: usize = 4096;
+
+/// Values are JSON text. An error says what the step was given wrongly.
 impl Ask {
+    pub fn approval(message: Option<String>, data: Option<Bytes>, until: Option<Timestamp>) -> Result<Self, String> {
+        let message = message.filter(|message| !message.is_empty());
+        message
+            .as_ref()
+            .map(|message| check_length("an approval's message", message, MESSAGE_BYTES_MAX))
+            .transpose()?;
+        Ok(Self::Approval { message, data: data.map(Value::Inline), until })
+    }
+
+    /// `options` are those of a start.
+    pub fn child(
+        organization: &str,
+        workflow: &str,
+        options: &Bytes,
+        awaited: bool,
+        now: Timestamp,
+    ) -> Result<Self, String> {
+        check_workflow_name(workflow)?;
+        let given: StartOptions = parse_options(str::from_utf8(options).map_err(|error| error.to_string())?)?;
+        if given.test {
+            return Err("a child is a test run if its parent is one, and only then".to_owned());
+        }
+        let key = given.idempotency_key.as_ref().map(|key| start_key(organization, workflow, key.as_bytes()));
+        Ok(Self::Child { launch: Box::new(given.launch(workflow.into(), options, now)?), key, awaited })
+    }
+
+    pub fn emit(event: &str, body: Option<Bytes>) -> Result<Self, String> {
+        check_event_name(event)?;
+        Ok(Self::Emit { event: event.into(), body: Document::new(body.unwrap_or("null".into())) })
+    }
+
     pub fn kind(&self) -> StepKind {
         match self {
             Self::Sleep { .. } => StepKind::Sleep,
@@ -85,7 +121,7 @@ impl StepKind {
             Self::WaitForEvent => Some(WaitingOn::Event),
             Self::Approval => Some(WaitingOn::Person),
             Self::Call => Some(WaitingOn::Run),
-            Self::Run | Self::Undo | Self::Start | Self::Emit | Self::Signal => None,
+            Self::Run | Self::Undo | Self::Start | Self::Emit | Self::Signal | Self::Respond => None,
         }
     }
 }

@@ -18,6 +18,15 @@ pub struct Bundle {
     pub modules: BTreeMap<String, Module>,
     /// SHA-256 of the paths and source texts, in hex. It does not depend on the compiler's release.
     pub source_hash: String,
+    /// Then the entry has the flow's expressions and code.
+    pub flow: Option<FlowFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FlowFile {
+    pub text: String,
+    /// What the interpreter follows, encoded. So a version means the same even if later releases read the text anew.
+    pub plan: bytes::Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +77,21 @@ pub struct Problem {
     #[serde(flatten)]
     pub place: Option<Place>,
     pub message: String,
+    /// The line at `place`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl Problem {
+    pub fn new(file: impl ToString, place: Option<Place>, message: impl ToString) -> Self {
+        Self { file: file.to_string(), place, message: message.to_string(), text: None }
+    }
+}
+
+/// Whether the file at this path is a flow.
+pub fn is_flow(path: &str) -> bool {
+    !path.starts_with(Bundle::PACKAGES)
+        && [".flow.yaml", ".flow.yml", ".flow.json"].iter().any(|end| path.ends_with(end))
 }
 
 impl fmt::Display for Problem {
@@ -75,6 +99,11 @@ impl fmt::Display for Problem {
         match self.place {
             Some(Place { line, column }) => write!(f, "{}:{line}:{column}: {}", self.file, self.message),
             None => write!(f, "{}: {}", self.file, self.message),
-        }
+        }?;
+        let Some((text, Place { line, column })) = self.text.as_ref().zip(self.place) else { return Ok(()) };
+        // Only the part around the place, since a line of JSON can be a whole file.
+        let cut = (column as usize).saturating_sub(80);
+        let shown: String = text.chars().skip(cut).take(140).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        write!(f, "\n{line:>5} | {shown}\n      | {:>1$}", "^", column as usize - cut)
     }
 }

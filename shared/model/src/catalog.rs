@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobRef, Digest, Name, RunOptions, Template, Timestamp};
+use crate::{BlobRef, Check, Digest, Name, RunId, RunOptions, Template, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Organization {
@@ -48,6 +48,11 @@ pub struct Definition {
     pub throttle: Option<crate::Rate<Template>>,
     #[serde(default)]
     pub schedules: Vec<crate::ScheduleRule>,
+    pub description: Option<String>,
+    pub input_schema: Option<Check>,
+    /// It has a trigger for this too.
+    pub webhook: Option<crate::Webhook>,
+    pub is_flow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,20 +63,60 @@ pub enum Program {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TriggerRule {
+    /// The name of a [`crate::Topic`].
     pub event: Name,
     /// The event goes to the run with the workflow's id as this signal.
     pub signal: Option<Name>,
     /// And starts that run if it is not open.
     #[serde(default)]
     pub start: bool,
+    pub filter: Option<Check>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Published {
     pub version: Version,
     pub at: Timestamp,
+}
+
+/// What is set for a workflow, whichever its version.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Controls {
+    /// The version that was deployed last, which test runs execute.
+    pub draft: Name,
+    /// Its triggers do not fire.
+    pub off: bool,
+    /// The secret part of its webhook's URL.
+    pub webhook_token: Option<Digest>,
+    pub listening: Option<Listening>,
+}
+
+/// The next trigger of the draft starts a test run with this id.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listening {
+    pub run_id: RunId,
+    pub until: Timestamp,
+}
+
+/// A workflow as the scheduler tells of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deployed {
+    pub published: Option<Published>,
+    pub draft: Version,
     /// Runs are accepted, and wait.
     pub paused: bool,
+    pub controls: Controls,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum WorkflowOrder {
+    SetOff(bool),
+    /// With no time, it stops listening.
+    Listen(Option<std::time::Duration>),
+    /// With no JSON text, the step is not pinned any more.
+    Pin(String, Option<bytes::Bytes>),
+    ReplaceWebhookUrl,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,9 +10,8 @@ use crate::access::{
 use crate::action::{Act, Acted, Evidence, NotDone, Target, Wanted};
 use crate::query::{Cursor, ListRuns, Page};
 use crate::{
-    ApiKey, ApprovalId, BatchJob, Change, Digest, Document, Fact, Holder, Limits, Name, NodeId, Organization, Position,
-    Program, Published, Rebuild, Refusal, Run, RunId, Shard, StateKey, Timestamp, Trace, TriggerMessage, Value,
-    Version,
+    ApiKey, ApprovalId, BatchJob, Change, Deployed, Digest, Document, Fact, Holder, Limits, Name, NodeId, Organization,
+    Position, Program, Rebuild, Refusal, Run, RunId, Shard, StateKey, Timestamp, Trace, TriggerMessage, Value, Version,
 };
 
 /// A command with the type of its reply.
@@ -28,6 +27,7 @@ macro_rules! commands {
         /// Encoded without its variant, since the sender knows what it asked.
         #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(untagged)]
+        #[expect(clippy::large_enum_variant, reason = "a reply is encoded at once")]
         pub enum Reply { $($name($reply),)* }
 
         $(
@@ -70,7 +70,11 @@ commands! {
     GetOpenRuns -> Page<Run>,
     GetKey -> Option<(ApiKey, Shard)>,
     GetOrganizations -> Vec<Organization>,
-    GetWorkflows -> Vec<Published>,
+    GetWorkflows -> Vec<Deployed>,
+    GetVersions -> Vec<(Timestamp, Name)>,
+    GetPins -> Option<crate::Memo>,
+    GetWebhook -> Option<OpenWebhook>,
+    GetShard -> Option<Shard>,
     GetLimits -> Limits,
     GetRebuild -> Option<Rebuild>,
 }
@@ -113,14 +117,18 @@ pub enum Triggered {
     Started,
     /// It came before, or its workflow id did.
     Repeated,
+    /// The `if` of each trigger passed it over.
+    Filtered,
     DeadLetter,
 }
 
-/// Adds versions and publishes them, all or none.
+/// All or none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Deploy {
     pub organization: Name,
     pub versions: Vec<Version>,
+    pub as_draft: bool,
+    pub as_published: bool,
     /// The catalog's position as the sender knew it, so that a late copy cannot undo a newer deploy.
     pub seen: Position,
 }
@@ -230,7 +238,16 @@ pub struct GetRun {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Watch {
     End,
+    /// At its end, or when it responds.
+    Answer,
     Change,
+}
+
+impl Watch {
+    /// For a run that has just changed.
+    pub fn is_due(self, run: &Run) -> bool {
+        !run.is_open() || self == Self::Change || (self == Self::Answer && run.ties().responded.is_some())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -283,6 +300,7 @@ pub struct GetState(pub StateKey);
 pub struct GetApprovals {
     pub organization: Name,
     pub run: Option<RunId>,
+    pub include_test: bool,
     pub before: Option<(Timestamp, ApprovalId)>,
     pub limit: usize,
 }
@@ -326,7 +344,30 @@ pub struct InformTicks {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetKey(pub Digest);
 
-/// A page of published workflows, by name.
+/// The newest of a workflow, each with when it was first deployed. This and the next two name its organization and it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetVersions(pub Name, pub Name);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetPins(pub Name, pub Name);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetWebhook(pub Name, pub Name);
+
+/// What a request is checked against.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenWebhook {
+    pub token: Digest,
+    pub webhook: crate::Webhook,
+    /// The signature's, if it is set.
+    pub sealed_secret: Option<bytes::Bytes>,
+}
+
+/// For shard 0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetShard(pub Name);
+
+/// A page of workflows, by name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetWorkflows {
     pub organization: Name,

@@ -86,8 +86,8 @@ const LOST_BY_CRONSIM: [(&str, &str, &str); 3] = [
 
 #[test]
 fn a_year_of_ticks_agrees_with_cronsim() {
-    let Some(python) = std::env::var_os("STEPWELL_TEST_CRONSIM") else {
-        return stepwell_cql_node::skip("STEPWELL_TEST_CRONSIM names no Python; `cargo xtask test` sets one up");
+    let Some(python) = std::env::var_os("STEPWELL_TEST_PYTHON") else {
+        return stepwell_cql_node::skip("STEPWELL_TEST_PYTHON names no Python; `cargo xtask test` sets one up");
     };
     let at = |second: i64| Timestamp(second * 1_000_000);
     let mut differences = Vec::new();

@@ -32,6 +32,7 @@ pub enum Event {
     VersionAdded {
         organization: Name,
         version: Box<Version>,
+        at: Timestamp,
     },
     VersionPublished {
         organization: Name,
@@ -73,6 +74,17 @@ pub enum Event {
     Schedule(Box<crate::Schedule>),
     ScheduleDropped(crate::ScheduleId),
     OrganizationSet(Name, crate::OrganizationSettings),
+    WorkflowSet {
+        organization: Name,
+        workflow: Name,
+        controls: crate::Controls,
+    },
+    /// All of them, by the names of their steps.
+    OutputsPinned {
+        organization: Name,
+        workflow: Name,
+        pins: crate::Memo,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,7 +116,7 @@ pub struct TriggerMessage {
     pub sequence: u64,
 }
 
-/// A trigger message that could not be used.
+/// An event that could not be used.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeadLetter {
     pub id: RunId,
@@ -115,6 +127,15 @@ pub struct DeadLetter {
     /// The message's bytes, which need not be JSON.
     pub body: Value,
     pub trigger: Value,
+    /// The one that refused it. Others may have taken it.
+    pub workflow: Option<Name>,
+}
+
+impl DeadLetter {
+    /// The key of the receipt of its replay.
+    pub fn mark(id: RunId) -> Digest {
+        Digest::from(id).derive(&[b"replayed"])
+    }
 }
 
 /// Events that reach the journal together or not at all.

@@ -34,6 +34,8 @@ pub enum FactKind {
     Lined(crate::Gate),
     /// It has passed the last of the gates.
     Admitted,
+    /// In a test run, steps of these names give this JSON text and do nothing.
+    Pinned(Memo),
 
     // Reported by the holder.
     Step(StepId, StepFact),
@@ -176,6 +178,7 @@ pub enum StepKind {
     Start,
     Emit,
     Signal,
+    Respond,
 }
 
 /// `Ok(None)` is JavaScript's `undefined`, or a wait that timed out.
@@ -291,6 +294,7 @@ impl FactKind {
                 | Self::Followed(_)
                 | Self::Lined(_)
                 | Self::Admitted
+                | Self::Pinned(_)
         )
     }
 

@@ -31,10 +31,17 @@ pub enum Code {
     Terminated,
     ChildFailed,
     PlanLimit,
+    ExpressionFailed,
     // Of requests and trigger messages.
     InvalidJson,
     InvalidRequest,
     InvalidWorkflow,
+    InvalidInput,
+    InvalidSignature,
+    WorkflowOff,
+    WorkflowLive,
+    VersionNotFound,
+    DeadLetterNotFound,
     Unauthenticated,
     Forbidden,
     KeyNotFound,
@@ -144,6 +151,15 @@ impl Refusal {
 
     pub fn no_such_run(target: &crate::action::Target) -> Self {
         Self::new(Code::RunNotFound, format!("there is no run with {target}"))
+    }
+
+    pub fn no_such_version(workflow: &str, version: &str) -> Self {
+        let message = format!("{workflow:?} has no version {version:?}; `stepwell workflows versions` lists them");
+        Self::new(Code::VersionNotFound, message)
+    }
+
+    pub fn changed_meanwhile(what: impl Display) -> Self {
+        Self::new(Code::ConcurrentChange, format!("{what} was changed at the same moment; try again"))
     }
 
     pub fn no_such_workflow(name: &str) -> Self {

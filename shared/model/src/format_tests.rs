@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::action::{NotDone, Target, Wanted};
-use crate::bundle::{Bundle, Module, Place};
+use crate::bundle::{Bundle, FlowFile, Module, Place};
 use crate::query::{Cursor, RunFilter};
 use crate::time::Span;
 use crate::*;
@@ -50,8 +50,10 @@ fn history() -> Vec<Fact> {
         inherits: Some(Inheritance { from: other, keeps: Keeps::Results(Some(step.clone())) }),
         listens: true,
         continues: false,
-        keys: LineKeys { concurrency: "a".into(), throttle: "b".into(), exempt: true },
+        keys: LineKeys { concurrency: "a".into(), throttle: "b".into(), exempt: true, unlined: true },
         plan: Plan::built_in().remove("free").map(Box::new),
+        test: true,
+        lineage: Lineage { workflows: vec!["earlier".into()], caught_by_any: true },
     };
     let acceptance = Acceptance {
         organization: "organization".into(),
@@ -111,7 +113,14 @@ fn history() -> Vec<Fact> {
         StepFact::Undone { keys: key.into_iter().collect() },
     ];
     let update = Update { id: Digest::of(&[b"update"]), name: "update".into(), body: Value::null() };
-    let wanted = Wanted { receipts: key.into_iter().collect(), workflow_ids: vec!["id".into()], runs: vec![other] };
+    let examination = Examination { checks: vec![Check::Filter("input".into())], input: Value::null(), trigger: None };
+    let wanted = Wanted {
+        examination: Some(Box::new(examination)),
+        judgements: vec![(update.id, Err("why".into()))],
+        receipts: key.into_iter().collect(),
+        workflow_ids: vec!["id".into()],
+        runs: vec![other],
+    };
     let answers = [
         Answer::Outcome(Ok(None)),
         Answer::Event(AT, Value::null()),
@@ -165,6 +174,8 @@ fn history() -> Vec<Fact> {
         FactKind::Unwinding { ending: Ending::Cancelled(error.clone()), calls: 2 },
         FactKind::Kept(Box::new(FactKind::Woken)),
         FactKind::Inherited,
+        FactKind::Pinned(memo.clone()),
+        FactKind::Step(step.clone(), finish(StepKind::Respond, Ok(None))),
         FactKind::Memo(memo),
         FactKind::Followed(other),
     ];
@@ -235,7 +246,12 @@ fn schedule() -> Schedule {
 
 fn events() -> Vec<Event> {
     let (id, organization, workflow) = (RunId::from_bytes([1; 16]), Name::from("organization"), Name::from("workflow"));
-    let triggers = vec![TriggerRule { event: "event".into(), signal: Some("signal".into()), start: true }];
+    let triggers = vec![TriggerRule {
+        event: "event".into(),
+        signal: Some("signal".into()),
+        start: true,
+        filter: Some(Check::Filter("input".into())),
+    }];
     let workflow_id = Template::try_from("{input.id}".to_owned()).ok();
     let definition = Definition {
         name: workflow.clone(),
@@ -247,10 +263,19 @@ fn events() -> Vec<Event> {
         concurrency: parse_options(r#"{"limit": 1, "key": "k", "whenFull": "refuse"}"#).ok(),
         throttle: parse_options(r#"{"limit": 2, "period": "3s"}"#).ok(),
         schedules: vec![rule(Rhythm::Cron(*options().cron.unwrap()))],
+        description: Some("description".into()),
+        input_schema: Some(Check::Schema("{}".into())),
+        webhook: parse_options(r#"{"signature": {"scheme": "stripe", "secret": "SECRET"}, "wait": "1s"}"#).ok(),
+        is_flow: true,
     };
     let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
-    let filter =
-        RunFilter { status: Some(Status::Failed), parent_run_id: Some(id), until: Some(AT), ..RunFilter::default() };
+    let filter = RunFilter {
+        status: Some(Status::Failed),
+        parent_run_id: Some(id),
+        until: Some(AT),
+        include_test: Some(true),
+        ..RunFilter::default()
+    };
     let job = BatchJob {
         id,
         organization: organization.clone(),
@@ -274,12 +299,20 @@ fn events() -> Vec<Event> {
     let document = Document { value: Value::Blob(blob()), outline: Some("{}".into()) };
     let broadcast = Broadcast { at: AT, organization: organization.clone(), event: "event".into(), body: document };
     let (reason, body, trigger) = (Refusal::new(Code::InvalidJson, "why"), Value::Blob(blob()), Value::null());
+    let listening = Some(Listening { run_id: id, until: AT });
+    let controls = Controls { draft: "version".into(), off: true, webhook_token: Some(id.into()), listening };
     vec![
         Event::Lease(Some(NodeId(1))),
         Event::Rebuilt(Rebuild { recorded_until: Timestamp(1), at: AT, restored: true, settled: false }),
         Event::OrganizationAdded(Organization { name: organization.clone(), shard: 2 }),
         Event::KeyAdded(Box::new(ApiKey::new(ApiKey::hash("secret"), organization.clone(), Role::Admin))),
-        Event::VersionAdded { organization: organization.clone(), version: Box::new(version) },
+        Event::VersionAdded { organization: organization.clone(), version: Box::new(version), at: AT },
+        Event::WorkflowSet { organization: organization.clone(), workflow: workflow.clone(), controls },
+        Event::OutputsPinned {
+            organization: organization.clone(),
+            workflow: workflow.clone(),
+            pins: [("step".into(), "1".into())].into(),
+        },
         Event::VersionPublished {
             organization: organization.clone(),
             workflow: workflow.clone(),
@@ -296,6 +329,7 @@ fn events() -> Vec<Event> {
             reason,
             body,
             trigger,
+            workflow: Some("workflow".into()),
         })),
         Event::Receipt {
             key: id.into(),
@@ -363,7 +397,12 @@ fn format_1_is_read() {
     let module = Module { code: "code".into(), imports: [("./b".into(), "b.ts".into())].into(), places };
     check(
         "bundle",
-        Bundle { entry: "a.ts".into(), modules: [("a.ts".into(), module)].into(), source_hash: "hash".into() },
+        Bundle {
+            entry: "a.ts".into(),
+            modules: [("a.ts".into(), module)].into(),
+            source_hash: "hash".into(),
+            flow: Some(FlowFile { text: "text".into(), plan: "plan".into() }),
+        },
     );
 
     let commit = Commit::decode(&stored("commit")).unwrap();

@@ -23,6 +23,11 @@ impl RunId {
         Self(uuid::Builder::from_unix_timestamp_millis(time.millis() as u64, random).into_uuid())
     }
 
+    /// The millisecond in which it was made.
+    pub fn time(self) -> Timestamp {
+        Timestamp((self.0.as_u128() >> 80) as i64 * 1000)
+    }
+
     pub const fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
     }

@@ -58,6 +58,13 @@ pub struct LineKeys {
     pub throttle: Name,
     /// It takes no place, since a run that awaits it has one under the same limit.
     pub exempt: bool,
+    /// Only a pause holds it up. It is exempt too.
+    pub unlined: bool,
+}
+
+impl LineKeys {
+    pub const UNLINED: Self =
+        Self { concurrency: Name::new_inline(""), throttle: Name::new_inline(""), exempt: true, unlined: true };
 }
 
 /// Why a run that could go on does not.

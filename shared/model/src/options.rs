@@ -7,13 +7,16 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::time::Span;
+use crate::triggers::Rules;
 use crate::{
-    ConflictPolicy, Cron, Definition, Document, Launch, Memo, Name, Rate, RetryPolicy, ReusePolicy, RunOptions, Signal,
-    Template, Timestamp, TriggerRule, Value, check_event_name, check_memo, check_signal_name, check_workflow_id,
-    check_workflow_name,
+    Check, ConflictPolicy, Cron, Definition, Document, Launch, Memo, Name, Rate, RetryPolicy, ReusePolicy, RunOptions,
+    Signal, Template, Timestamp, Topic, TriggerRule, Value, check_length, check_memo, check_signal_name,
+    check_workflow_id, check_workflow_name,
 };
 
 const TRIGGERS_MAX: usize = 20;
+const DESCRIPTION_BYTES_MAX: usize = 2000;
+const SCHEMA_BYTES_MAX: usize = 32 * 1024;
 
 /// Serde cannot flatten a struct into one that refuses unknown fields.
 macro_rules! with_run_options {
@@ -76,6 +79,8 @@ with_run_options! {
         delay: Option<Span>,
         cron: Option<String>,
         timezone: Option<String>,
+        #[serde(default)]
+        pub test: bool,
     }
 }
 
@@ -103,7 +108,7 @@ impl StartOptions<'_> {
         let signal = self.signal.map(|SignalOptions { name, body }| Signal { name, body: Value::Inline(json(body)) });
         signal.as_ref().map(|signal| check_signal_name(&signal.name)).transpose()?;
         let (input, workflow_id, delay) = (Document::new(json(self.input)), self.workflow_id, self.delay);
-        Ok(Launch { workflow, input, workflow_id, options, memo, delay, signal })
+        Ok(Launch { workflow, input, workflow_id, options, memo, delay, signal, test: self.test, unlined: false })
     }
 }
 
@@ -122,6 +127,8 @@ with_run_options! {
         workflow_id: Option<Template>,
         concurrency: Option<serde_json::Value>,
         throttle: Option<Rate<Template>>,
+        description: Option<String>,
+        input_schema: Option<serde_json::Value>,
     }
 }
 
@@ -132,9 +139,13 @@ impl Definition {
         if given.triggers.len() > TRIGGERS_MAX {
             return Err(format!("limit triggersPerWorkflow={TRIGGERS_MAX} was reached by {}", given.triggers.len()));
         }
-        let (triggers, schedules) = crate::triggers::rules(&given.triggers)?;
-        for TriggerRule { event, signal, start } in &triggers {
-            check_event_name(event)?;
+        let Rules { triggers, schedules, webhook } = Rules::of(&given.name, &given.triggers)?;
+        let reuses = given.reuse_policy.is_none_or(|policy| policy == ReusePolicy::AllowDuplicate);
+        for TriggerRule { event, signal, start, .. } in &triggers {
+            // Such a policy needs the store, and the end of a run has no sender that could ask it.
+            if Topic::of(event).is_about_an_end() && !reuses {
+                return Err("a workflow with an error or runFinished trigger cannot have a reusePolicy".into());
+            }
             match signal {
                 Some(_) if given.workflow_id.is_none() => {
                     return Err(
@@ -147,7 +158,10 @@ impl Definition {
             }
         }
         let options = given.run_options()?;
-        let WorkflowOptions { name, read_only, workflow_id, concurrency, throttle, .. } = given;
+        let WorkflowOptions { name, read_only, workflow_id, concurrency, throttle, description, .. } = given;
+        description.as_ref().map(|text| check_length("description", text, DESCRIPTION_BYTES_MAX)).transpose()?;
+        let input_schema = given.input_schema.map(|schema| schema.to_string());
+        input_schema.as_ref().map(|json| check_length("inputSchema", json, SCHEMA_BYTES_MAX)).transpose()?;
         let concurrency =
             concurrency.map(|given| if given.is_number() { serde_json::json!({ "limit": given }) } else { given });
         let concurrency =
@@ -165,6 +179,10 @@ impl Definition {
             concurrency: concurrency.transpose()?,
             throttle,
             schedules,
+            description,
+            input_schema: input_schema.map(|json| Check::Schema(json.into())),
+            webhook,
+            is_flow: false,
         })
     }
 }

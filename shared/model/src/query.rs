@@ -142,11 +142,26 @@ pub struct RunFilter {
     pub parent_run_id: Option<RunId>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    pub include_test: Option<bool>,
+    pub environment: Option<Environment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Environment {
+    Production,
+    Test,
 }
 
 impl RunFilter {
     pub fn group(&self) -> Option<StatusGroup> {
         self.state.or(self.status.map(Status::group))
+    }
+
+    /// Whether a run must be a test run, or must not.
+    pub fn test(&self) -> Option<bool> {
+        let only = self.environment.map(|environment| environment == Environment::Test);
+        only.or((self.include_test != Some(true)).then_some(false))
     }
 
     pub fn matches(&self, run: &Run) -> bool {
@@ -156,6 +171,7 @@ impl RunFilter {
         allows(&self.status, &run.status())
             && allows(&self.state, &run.status().group())
             && allows(&self.workflow, &run.workflow)
+            && allows(&self.test(), &run.is_test())
             && allows(&self.origin, &run.origin)
             && allows(&self.version, &run.version)
             && (self.workflow_id.is_none() || self.workflow_id == run.workflow_id)

@@ -54,7 +54,7 @@ impl Snapshot {
             Event::KeyRevoked(hash) => (20, hash.to_string().into(), none(), none()),
             Event::NatsUserSet(user) => (21, user.organization.clone(), none(), none()),
             Event::SecretSet(secret) => (22, secret.organization.clone(), secret.name.clone(), none()),
-            Event::VersionAdded { organization, version } => {
+            Event::VersionAdded { organization, version, .. } => {
                 (2, organization.clone(), version.definition.name.clone(), version.id.clone())
             }
             Event::VersionUse(VersionUse { organization, workflow, version, usage }) => {
@@ -70,6 +70,8 @@ impl Snapshot {
             }
             Event::WorkflowPaused { organization, workflow, .. } => (4, organization.clone(), workflow.clone(), none()),
             Event::OrganizationSet(organization, _) => (6, organization.clone(), none(), none()),
+            Event::WorkflowSet { organization, workflow, .. } => (7, organization.clone(), workflow.clone(), none()),
+            Event::OutputsPinned { organization, workflow, .. } => (8, organization.clone(), workflow.clone(), none()),
             Event::Rebuilt(_) => (5, none(), none(), none()),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();

@@ -12,6 +12,8 @@ use crate::{Cron, Document, Name, RunId, Signal, StepId, Timestamp};
 /// Each field's JSON text.
 pub type Memo = BTreeMap<String, Bytes>;
 
+/// The longest `activeTimeout` of a flow.
+pub const FLOW_ACTIVE_MAX: Duration = Duration::from_secs(3600);
 pub const MEMO_BYTES_MAX: usize = 40 * 1024;
 
 /// Applies a change, in which null removes a field.
@@ -38,12 +40,16 @@ pub struct Launch {
     pub delay: Option<Span>,
     /// For the run that the start gives, be it new or not.
     pub signal: Option<Signal>,
+    /// For a test run.
+    pub test: bool,
+    /// The run waits in no line.
+    pub unlined: bool,
 }
 
 impl Launch {
     pub fn new(workflow: Name, input: Document) -> Self {
-        let (workflow_id, options, memo, delay, signal) = Default::default();
-        Self { workflow, input, workflow_id, options, memo, delay, signal }
+        let (workflow_id, options, memo, delay, signal, test, unlined) = Default::default();
+        Self { workflow, input, workflow_id, options, memo, delay, signal, test, unlined }
     }
 }
 
@@ -150,6 +156,9 @@ pub struct Terms {
     /// Its organization's, unless that has no limits.
     #[serde(default)]
     pub plan: Option<Box<crate::Plan>>,
+    /// It executes a draft, apart from production.
+    pub test: bool,
+    pub lineage: crate::Lineage,
 }
 
 /// What the first holder copies from an earlier run's history, which the scheduler does not have.

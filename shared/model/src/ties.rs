@@ -39,6 +39,8 @@ pub struct Ties {
     /// Kept if a retry or a tick will need it.
     pub source: Option<Source>,
     pub next_run: Option<RunId>,
+    /// Where in its history it first answered its caller.
+    pub responded: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -111,6 +113,9 @@ impl Run {
             (_, FactKind::Step(_, StepFact::Finished(Finish { kind, outcome, .. }))) => match (kind, outcome) {
                 (StepKind::WaitForSignal, Ok(Some(_))) => {
                     self.ties_mut().unread_signals = self.ties().unread_signals.saturating_sub(1);
+                }
+                (StepKind::Respond, Ok(_)) if self.ties().responded.is_none() => {
+                    self.ties_mut().responded = Some(self.length - 1);
                 }
                 (StepKind::Undo, Ok(_)) => self.ties_mut().has_undone = true,
                 (StepKind::Undo, Err(_)) => self.ties_mut().failed_undos += 1,

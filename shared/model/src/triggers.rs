@@ -1,4 +1,4 @@
-//! A workflow's triggers as users write them, sorted into events and schedules.
+//! A workflow's triggers as users write them, sorted into rules for topics and schedules.
 
 use std::time::Duration;
 
@@ -7,16 +7,25 @@ use serde_json::value::RawValue;
 
 use crate::catalog::check_schedule_name;
 use crate::time::Span;
-use crate::{CatchUp, Cron, Digest, Name, Rhythm, ScheduleRule, Timestamp, TriggerRule, codec};
+use crate::{
+    ANY_WORKFLOW, CatchUp, Check, Cron, Digest, Name, Rhythm, ScheduleRule, Timestamp, Topic, TriggerRule, Webhook,
+    check_event_name, check_length, check_secret_name, check_workflow_name, codec,
+};
 
 const INTERVAL_MIN: Duration = Duration::from_secs(1);
 /// So that a workflow with every trigger it may have still fits in a deploy.
 const INPUT_BYTES_MAX: usize = 8 * 1024;
+const FILTER_BYTES_MAX: usize = 1000;
+const WATCHED_MAX: usize = 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a trigger such as { event: \"order.placed\" }")]
 pub(crate) struct TriggerOptions {
     event: Option<Name>,
+    webhook: Option<Webhook>,
+    error: Option<Watched>,
+    run_finished: Option<Watched>,
+    r#if: Option<Name>,
     signal: Option<Name>,
     start: Option<bool>,
     cron: Option<String>,
@@ -27,37 +36,102 @@ pub(crate) struct TriggerOptions {
     catch_up: Option<CatchUp>,
 }
 
-pub(crate) fn rules(given: &[TriggerOptions]) -> Result<(Vec<TriggerRule>, Vec<ScheduleRule>), String> {
-    let (mut events, mut schedules) = (Vec::new(), Vec::<ScheduleRule>::new());
-    for (place, trigger) in given.iter().enumerate() {
-        let placed = |why| format!("triggers[{place}]: {why}");
-        trigger.check_fields().map_err(placed)?;
-        if let Some(event) = trigger.event.clone() {
-            events.push(TriggerRule { event, signal: trigger.signal.clone(), start: trigger.start == Some(true) });
-            continue;
+/// The workflows whose runs a trigger is about.
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a workflow's name, a list of names, or {} for any workflow"
+)]
+enum Watched {
+    One(Name),
+    Some(Vec<Name>),
+    Any {},
+}
+
+#[derive(Default)]
+pub(crate) struct Rules {
+    pub triggers: Vec<TriggerRule>,
+    pub schedules: Vec<ScheduleRule>,
+    pub webhook: Option<Webhook>,
+}
+
+impl Rules {
+    pub fn of(workflow: &str, given: &[TriggerOptions]) -> Result<Self, String> {
+        let mut rules = Self::default();
+        for (place, trigger) in given.iter().enumerate() {
+            rules.add(workflow, trigger).map_err(|why| format!("triggers[{place}]: {why}"))?;
         }
-        let rule = trigger.schedule().map_err(placed)?;
-        if schedules.iter().any(|other| other.name == rule.name) {
-            return Err(placed(format!("another schedule is named {:?}; give each a name of its own", rule.name)));
-        }
-        schedules.push(rule);
+        Ok(rules)
     }
-    Ok((events, schedules))
+
+    fn add(&mut self, workflow: &str, trigger: &TriggerOptions) -> Result<(), String> {
+        trigger.check_fields()?;
+        let topics = match trigger {
+            TriggerOptions { event: Some(event), .. } => check_event_name(event).map(|()| vec![Topic::Event(event)])?,
+            TriggerOptions { error: Some(watched), .. } => watched.names(workflow)?.map(Topic::Error).collect(),
+            TriggerOptions { run_finished: Some(watched), .. } => {
+                watched.names(workflow)?.map(Topic::RunFinished).collect()
+            }
+            TriggerOptions { webhook: Some(webhook), .. } => {
+                webhook.signature.as_ref().map(|signature| check_secret_name(&signature.secret)).transpose()?;
+                if self.webhook.replace(webhook.clone()).is_some() {
+                    return Err("a workflow can have only one webhook".to_owned());
+                }
+                vec![Topic::Webhook(workflow)]
+            }
+            _ => {
+                let rule = trigger.schedule()?;
+                if self.schedules.iter().any(|other| other.name == rule.name) {
+                    return Err(format!("another schedule is named {:?}; give each a name of its own", rule.name));
+                }
+                self.schedules.push(rule);
+                Vec::new()
+            }
+        };
+        trigger.r#if.as_ref().map(|filter| check_length("if", filter, FILTER_BYTES_MAX)).transpose()?;
+        self.triggers.extend(topics.into_iter().map(|topic| TriggerRule {
+            event: topic.name(),
+            signal: trigger.signal.clone(),
+            start: trigger.start == Some(true),
+            filter: trigger.r#if.clone().map(Check::Filter),
+        }));
+        Ok(())
+    }
+}
+
+impl Watched {
+    fn names(&self, own: &str) -> Result<impl Iterator<Item = &str>, String> {
+        let names = match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Some(names) if (1..=WATCHED_MAX).contains(&names.len()) => names,
+            Self::Some(_) => return Err(format!("name 1 to {WATCHED_MAX} workflows, or write {{}} for any")),
+            Self::Any {} => &[],
+        };
+        names.iter().try_for_each(|name| check_workflow_name(name))?;
+        if names.iter().any(|name| name == own) {
+            return Err("the end of a run never starts its own workflow; see `retry` and `cron`".to_owned());
+        }
+        Ok(names.iter().map(Name::as_str).chain(names.is_empty().then_some(ANY_WORKFLOW)))
+    }
 }
 
 impl TriggerOptions {
     fn check_fields(&self) -> Result<(), String> {
-        let (event, cron, every) = (self.event.is_some(), self.cron.is_some(), self.every.is_some());
-        if [event, cron, every].into_iter().filter(|given| *given).count() != 1 {
-            return Err("a trigger needs exactly one of event, cron and every".to_owned());
+        let (cron, every) = (self.cron.is_some(), self.every.is_some());
+        let others = [self.event.is_some(), self.webhook.is_some(), self.error.is_some(), self.run_finished.is_some()];
+        if others.into_iter().chain([cron, every]).filter(|given| *given).count() != 1 {
+            return Err("a trigger needs exactly one of event, webhook, cron, every, error and runFinished".to_owned());
         }
+        let (ticks, topics) = (cron || every, "event, webhook, error or runFinished");
         let misplaced = [
-            ("signal", self.signal.is_some() && !event, "event"),
-            ("start", self.start.is_some() && !event, "event"),
+            ("if", self.r#if.is_some() && ticks, topics),
+            ("signal", self.signal.is_some() && ticks, topics),
+            ("start", self.start.is_some() && ticks, topics),
             ("timezone", self.timezone.is_some() && !cron, "cron"),
-            ("name", self.name.is_some() && event, "cron or every"),
-            ("input", self.input.is_some() && event, "cron or every"),
-            ("catchUp", self.catch_up.is_some() && event, "cron or every"),
+            ("name", self.name.is_some() && !ticks, "cron or every"),
+            ("input", self.input.is_some() && !ticks, "cron or every"),
+            ("catchUp", self.catch_up.is_some() && !ticks, "cron or every"),
         ];
         match misplaced.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
             Some((field, _, kind)) => Err(format!("{field} has a meaning only with {kind}")),
@@ -92,7 +166,7 @@ mod tests {
     use crate::Definition;
 
     #[test]
-    fn a_faulty_schedule_is_refused_with_its_cause() {
+    fn a_faulty_trigger_is_refused_with_its_cause() {
         for (trigger, cause) in [
             (r#"{"cron": "61 * * * *"}"#, "triggers[1]: \"61 * * * *\" is not a cron expression: "),
             (r#"{"cron": "0 0 30 2 *"}"#, "with a next time"),
@@ -105,6 +179,13 @@ mod tests {
             (r#"{"event": "e", "input": 1}"#, "input has a meaning only with cron or every"),
             (r#"{"every": "1m", "cron": "@daily"}"#, "exactly one of"),
             ("{}", "exactly one of"),
+            (r#"{"every": "1m", "if": "input.a"}"#, "if has a meaning only with event"),
+            (r#"{"event": "error of x"}"#, "not an event name"),
+            (r#"{"error": "w"}"#, "never starts its own workflow"),
+            (r#"{"error": []}"#, "name 1 to 20"),
+            (r#"{"runFinished": {"workflow": "a"}}"#, "a list of names"),
+            (r#"{"webhook": {}}, {"webhook": {}}"#, "only one webhook"),
+            (r#"{"webhook": {"signature": {"scheme": "md5", "secret": "S"}}}"#, "unknown variant `md5`"),
             (r#"{"every": "1m", "catchUp": "some"}"#, "unknown variant `some`"),
             (r#"{"every": "1m", "name": "a/b"}"#, "not a schedule's name"),
             (r#"{"every": "60m"}"#, "another schedule is named"),

@@ -85,7 +85,7 @@ pub fn pieces<T>(items: &[T], bytes: usize, weight: impl Fn(&T) -> usize) -> imp
     })
 }
 
-/// What code sees as `run.trigger` in a run that an event started.
-pub fn trigger_of(event: &str, headers: &std::collections::BTreeMap<String, String>) -> Value {
-    Value::Inline(serde_json::json!({ "event": event, "headers": headers }).to_string().into())
+/// What code sees as `run.trigger` in a run that a step's event started.
+pub fn trigger_of(event: &str) -> Value {
+    Value::Inline(serde_json::json!({ "event": event, "headers": {} }).to_string().into())
 }

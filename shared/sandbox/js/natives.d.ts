@@ -14,6 +14,7 @@ export interface Natives {
   callChild(name: string, workflow: string, options: string, awaited: boolean): number;
   callEmit(name: string, event: string, body?: string): number;
   callSignal(name: string, id: string, isRunId: boolean, signal: string, body?: string): number;
+  callRespond(name: string, response: string): number;
   signalTaken(handle: number): void;
   /** The try whose code is running has ended with this JSON text, or with this encoded error. */
   returned(json?: string): void;

@@ -2,6 +2,7 @@
 import * as calls from "./calls.js";
 import { exportedBy } from "./definitions.js";
 import { encodeError } from "./errors.js";
+import { adoptFlow } from "./flow.js";
 import { host } from "./host.js";
 import { encode } from "./json.js";
 import { answer as answerOperation } from "./operations.js";
@@ -13,6 +14,7 @@ import { step } from "./steps.js";
 
 export { undo } from "./calls.js";
 export { provide } from "./environment.js";
+export { evaluate, evaluated, executeCode, keep } from "./flow.js";
 export { resume } from "./owner.js";
 
 /** @type {ReturnType<typeof exportedBy> | undefined} */
@@ -24,7 +26,9 @@ const { parse } = JSON;
 /** @param {Promise<Record<string, unknown>>} loading the entry module's exports */
 export async function adopt(loading) {
   try {
-    workflows = exportedBy(await loading);
+    const exports = await loading;
+    workflows = exportedBy(exports);
+    adoptFlow(exports);
   } catch (error) {
     loadError = encodeError(error, "WORKFLOW_FAILED");
   }
@@ -39,30 +43,14 @@ export function loadFailure() {
 export const describe = () => JSON.stringify(workflows);
 
 /**
- * @param {string} name of the workflow
  * @param {string} input JSON
- * @param {string} id
- * @param {string} version
- * @param {string} [workflowId]
- * @param {string} [trigger] JSON
- * @param {string} [lineage] JSON
+ * @param {string} description JSON of the run
  */
-export async function start(name, input, id, version, workflowId, trigger, lineage) {
+export async function start(input, description) {
   try {
-    const definition = workflows?.find((definition) => definition.name === name);
-    if (!definition) throw new Error(`the module no longer exports "${name}": a workflow's name must be constant`);
-    const run = {
-      __proto__: handlers.common,
-      id,
-      workflow: name,
-      version,
-      workflowId,
-      trigger: trigger === undefined ? undefined : parse(trigger),
-      firstRunId: id,
-      originalRunId: id,
-      attempt: 1,
-    };
-    if (lineage !== undefined) Object.assign(run, parse(lineage));
+    const run = Object.setPrototypeOf(parse(description), handlers.common);
+    const definition = workflows?.find((definition) => definition.name === run.workflow);
+    if (!definition) throw new Error(`the module no longer exports "${run.workflow}": a workflow's name must be constant`);
     const output = await definition.handler.call(undefined, { input: parse(input), step, run, state, secrets });
     host.completed(encode(output, () => "the workflow's output"));
   } catch (error) {

@@ -107,6 +107,9 @@ export const step = Object.freeze({
     call(name, () => host.callEmit(name, checkText(event, "an event's name"), encode(body, () => `the body of step "${name}"`))),
   /** @type {(name: string, target: unknown, signal: unknown, body?: unknown) => Promise<unknown>} */
   signal: (name, target, signal, body) => call(name, () => registerSignal(name, target, signal, body)),
+  /** @type {(name: string, response?: unknown) => Promise<unknown>} */
+  respond: (name, response = {}) =>
+    call(name, () => host.callRespond(name, /** @type {string} */ (encode(response, () => `the response of step "${name}"`)))).then(() => {}),
   /** @param {string} name */
   idempotencyKey: (name) => host.namedKey(checkText(name, "a key's name")),
 });

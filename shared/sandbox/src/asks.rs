@@ -4,17 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rquickjs::{Ctx, Object, Result};
-use stepwell_model::action::{Target, start_key};
-use stepwell_model::{
-    Acceptance, Ask, Document, Pattern, Signal, StartOptions, Timestamp, Value, check_event_name, check_length,
-    check_signal_name, check_workflow_id, check_workflow_name, parse_options,
-};
+use stepwell_model::action::Target;
+use stepwell_model::{Acceptance, Ask, Pattern, Signal, Timestamp, Value, check_signal_name, check_workflow_id};
 
 use crate::arguments::Text;
 use crate::natives::{Maybe, duration, json_bytes, native};
 use crate::sandbox::Inner;
-
-const MESSAGE_BYTES_MAX: usize = 4096;
 
 pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     let after = |now: Timestamp, millis: Maybe<f64>| millis.0.flatten().map(|millis| now + duration(millis));
@@ -47,13 +42,11 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
               data: Maybe<Text<'js>>,
               timeout: Maybe<f64>| {
             inner.ask(&ctx, &name, |_, now| {
-                let message =
-                    message.0.flatten().map(|message| message.get().into_owned()).filter(|message| !message.is_empty());
-                message
-                    .as_ref()
-                    .map(|message| check_length("an approval's message", message, MESSAGE_BYTES_MAX))
-                    .transpose()?;
-                Ok(Ask::Approval { message, data: json_bytes(data).map(Value::Inline), until: after(now, timeout) })
+                Ask::approval(
+                    message.0.flatten().map(|message| message.get().into_owned()),
+                    json_bytes(data),
+                    after(now, timeout),
+                )
             })
         }
     );
@@ -63,12 +56,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         "callChild",
         move |ctx: Ctx<'js>, name: Text<'js>, workflow: Text<'js>, options: Text<'js>, awaited: bool| {
             inner.ask(&ctx, &name, |run, now| {
-                let (workflow, text) = (workflow.get(), Bytes::from(options.get().into_owned()));
-                check_workflow_name(&workflow)?;
-                let options: StartOptions = parse_options(str::from_utf8(&text).expect("it was a string"))?;
-                let key =
-                    options.idempotency_key.as_ref().map(|key| start_key(&run.organization, &workflow, key.as_bytes()));
-                Ok(Ask::Child { launch: Box::new(options.launch(workflow.into(), &text, now)?), key, awaited })
+                Ask::child(&run.organization, &workflow.get(), &options.get().into_owned().into(), awaited, now)
             })
         }
     );
@@ -77,10 +65,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         sandbox as inner,
         "callEmit",
         move |ctx: Ctx<'js>, name: Text<'js>, event: Text<'js>, body: Maybe<Text<'js>>| {
-            inner.ask(&ctx, &name, |_, _| {
-                check_event_name(&event.get())?;
-                Ok(Ask::Emit { event: event.get().into(), body: Document::new(or_null(body)) })
-            })
+            inner.ask(&ctx, &name, |_, _| Ask::emit(&event.get(), json_bytes(body)))
         }
     );
     native!(
@@ -104,6 +89,11 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
             })
         }
     );
+    native!(host, sandbox as inner, "callRespond", move |ctx: Ctx<'js>, name: Text<'js>, response: Text<'js>| {
+        inner.call(&ctx, "a step", |run, owner, now| {
+            run.call_respond(owner, &name.get(), response.get().into_owned().into(), now)
+        })
+    });
     Ok(())
 }
 

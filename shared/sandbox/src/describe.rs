@@ -24,7 +24,7 @@ pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Bu
     let (mut builds, mut problems) = (Vec::new(), Vec::new());
     let mut sites = BTreeMap::new();
     for bundle in bundles {
-        let program = Program::new(bundle);
+        let program = Program::new(bundle).expect("this release has just made the bundle");
         let mut workflows = Vec::new();
         let definitions = evaluate(&program, limits).unwrap_or_else(|problem| {
             // A faulty file is reported by every entry that imports it.
@@ -40,7 +40,7 @@ pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Bu
             match sites.entry(name.clone()) {
                 Entry::Vacant(vacant) => {
                     vacant.insert((site, origin.file));
-                    workflows.push(Definition { listens, ..definition });
+                    workflows.push(Definition { listens: listens || definition.listens, ..definition });
                 }
                 Entry::Occupied(first) if first.get().0 != site => {
                     let message = format!("there is another workflow named {name:?}, in {}", first.get().1);
@@ -66,19 +66,22 @@ fn evaluate(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Vec<(Definit
     loaded.map_err(|error| {
         problem_at(program, error.stack.as_deref().unwrap_or_default(), format!("{}: {}", error.name, error.message))
     })?;
+    if let Some(flow) = &program.flow {
+        return Ok(vec![(flow.definition.clone(), program.bundle.entry.clone())]);
+    }
     let json = sandbox.context.with(|ctx| call::<String>(&ctx, "describe", ()).unwrap_or_default());
     let exported: Vec<Exported> = serde_json::from_str(&json)
         .map_err(|_| problem_at(program, "", "its workflows cannot be listed".to_owned()))?;
-    let parse = |Exported { options, site }| match Definition::parse(&options) {
-        Ok(definition) => Ok((definition, site)),
-        Err(message) => Err(problem_at(program, &site, message)),
+    let parse = |Exported { options, site }| {
+        let definition = Definition::parse(&options).and_then(|it| stepwell_checks::vet(&it).map(|()| it));
+        Ok((definition.map_err(|message| problem_at(program, &site, message))?, site))
     };
     exported.into_iter().map(parse).collect()
 }
 
 fn problem_at(program: &Program, trace: &str, message: String) -> Problem {
     match program.origin(trace) {
-        Some((file, place)) => Problem { file, place: Some(place), message },
-        None => Problem { file: program.bundle.entry.clone(), place: None, message },
+        Some((file, place)) => Problem::new(file, Some(place), message),
+        None => Problem::new(&program.bundle.entry, None, message),
     }
 }

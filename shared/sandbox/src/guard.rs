@@ -10,6 +10,7 @@ use stepwell_model::{Code, Failure, Limits, MIB, Timestamp};
 
 /// Code that is still going after this many interrupts is catching them.
 const INTERRUPTS_MAX: u32 = 64;
+const EXPRESSION_TIME: Duration = Duration::from_millis(100);
 const GRACE_ALLOCATIONS: u64 = 32;
 
 /// What another thread can see of, and do to, a sandbox that is running.
@@ -69,6 +70,10 @@ impl Watch {
 pub(crate) enum Stretch {
     #[default]
     Workflow,
+    /// Of a flow, on this line of its file.
+    Expression {
+        line: u32,
+    },
     Try {
         deadline: Timestamp,
     },
@@ -115,6 +120,11 @@ impl Meter {
         (self.stretch, self.stretch_began, self.interrupts) = (stretch, None, 0);
     }
 
+    /// Goes back to a stretch that another one came into the middle of.
+    pub fn swap_stretch(&mut self, (stretch, began): (Stretch, Option<Duration>)) -> (Stretch, Option<Duration>) {
+        (std::mem::replace(&mut self.stretch, stretch), std::mem::replace(&mut self.stretch_began, began))
+    }
+
     /// Whether to interrupt the code. A try past its deadline is only that; anything else sets `failure`.
     pub fn is_over(&mut self, limits: &Limits) -> bool {
         let cpu = thread_cpu();
@@ -128,6 +138,12 @@ impl Meter {
             Stretch::Workflow if stretch_cpu > task_timeout => {
                 let (limit, what) = (format_duration(task_timeout), "code outside steps ran for that long");
                 self.failure.get_or_insert_with(|| Failure::limit(Code::TaskTimeout, "taskTimeout", limit, what));
+            }
+            Stretch::Expression { line } if stretch_cpu > EXPRESSION_TIME => {
+                let what = format!("the expression on line {line} ran for that long; move its work to a code step");
+                self.failure.get_or_insert_with(|| {
+                    Failure::limit(Code::CpuLimit, "expressionTime", format_duration(EXPRESSION_TIME), what)
+                });
             }
             Stretch::Try { deadline } if Timestamp::now() > deadline => {
                 self.interrupts += 1;

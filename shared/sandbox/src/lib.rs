@@ -7,6 +7,7 @@
 mod arguments;
 mod asks;
 mod describe;
+mod flow;
 mod guard;
 mod heap;
 mod loader;

@@ -22,6 +22,7 @@ const MODULES: &[(&str, &str)] = modules![
     "definitions.js",
     "environment.js",
     "errors.js",
+    "flow.js",
     "host.js",
     "json.js",
     "mask.js",

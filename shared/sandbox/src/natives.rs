@@ -8,7 +8,7 @@ use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
 use stepwell_context::{Owner, Redirect, Request, RunContext, StepOptions, outside_step};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Change, Definition, Digest, Level, Rate, Timestamp, parse_options};
+use stepwell_model::{Change, Definition, Level, Timestamp, parse_options};
 
 use crate::arguments::{Text, with_bytes};
 use crate::loader;
@@ -17,7 +17,6 @@ use crate::thrown::Encoded;
 
 /// The most that `crypto.getRandomValues` may ask for.
 const RANDOM_BYTES_MAX: usize = 65_536;
-const URL_BYTES_MAX: usize = 64 * 1024;
 
 pub(crate) type Maybe<T> = Opt<Option<T>>;
 
@@ -52,7 +51,9 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "callRun", move |ctx: Ctx<'js>, name: Text<'js>, options: Maybe<Object<'js>>| {
         let (options, rate) = options.0.flatten().as_ref().map(step_options).transpose()?.unwrap_or_default();
         inner.call(&ctx, "a step", |run, owner, now| {
-            let rate_limit = rate.map(|json| rate_limit(&json, &run.acceptance().workflow, &name.get())).transpose()?;
+            let rate = rate.map(|json| parse_options(&json)).transpose();
+            let rate = rate.map_err(|why| format!("the rateLimit of step {:?}: {why}", name.get()))?;
+            let rate_limit = rate.map(|rate| run.rate_limit(&rate, &name.get()));
             run.call_run(owner, &name.get(), StepOptions { rate_limit, ..options }, now)
         })
     });
@@ -100,16 +101,6 @@ fn step_options(given: &Object) -> Result<(StepOptions, Option<String>)> {
     Ok((options, given.get("rateLimit")?))
 }
 
-/// With no key of its own, it is shared by this step of this workflow only.
-fn rate_limit(json: &str, workflow: &str, step: &str) -> std::result::Result<(Digest, Duration), String> {
-    let rate: Rate<String> = parse_options(json).map_err(|why| format!("the rateLimit of step {step:?}: {why}"))?;
-    let key = rate
-        .key
-        .as_ref()
-        .map_or(Digest::of(&[workflow.as_bytes(), step.as_bytes()]), |key| Digest::of(&[key.as_bytes()]));
-    Ok((key, rate.spacing()))
-}
-
 fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "startTimer", move |ctx: Ctx<'js>, millis: f64| {
         inner.call(&ctx, "a timer", |run, owner, now| run.start_timer(owner, duration(millis), now))
@@ -122,7 +113,7 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
                                                      redirect: String| {
         let request = Request {
             method: method.to_ascii_uppercase().into(),
-            url: checked_url(&url).map_err(|message| Exception::throw_type(&ctx, &message))?,
+            url: url.split('#').next().unwrap_or(&url).to_owned(),
             headers: headers
                 .into_iter()
                 .filter_map(|pair| <[String; 2]>::try_from(pair).ok().map(Into::into))
@@ -134,6 +125,7 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
                 _ => Redirect::Follow,
             },
         };
+        request.check_url().map_err(|message| Exception::throw_type(&ctx, &message))?;
         inner.call(&ctx, "fetch", |run, owner, now| run.request(owner, request, now))
     });
     native!(host, sandbox as inner, "read", move |ctx: Ctx<'js>, operation: u32, all: bool| {
@@ -230,15 +222,4 @@ pub(crate) fn duration(millis: f64) -> Duration {
 
 pub(crate) fn json_bytes(json: Maybe<Text>) -> Option<Bytes> {
     json.0.flatten().map(|json| Bytes::copy_from_slice(json.get().as_bytes()))
-}
-
-fn checked_url(url: &str) -> std::result::Result<String, String> {
-    let url = url.split('#').next().unwrap_or(url);
-    if !url.starts_with("http://") && !url.starts_with("https://") {
-        Err(format!("fetch takes only http and https URLs, not {:?}", url.split(':').next().unwrap_or(url)))
-    } else if url.len() > URL_BYTES_MAX {
-        Err(format!("limit urlBytes={URL_BYTES_MAX} was reached by a URL of {} bytes", url.len()))
-    } else {
-        Ok(url.to_owned())
-    }
 }

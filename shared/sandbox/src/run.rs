@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use rquickjs::{Ctx, Object, Result};
-use serde_json::json;
-use stepwell_context::{Json, RunContext};
-use stepwell_model::{Terms, memo_of, parse_options};
+use stepwell_context::Json;
+use stepwell_model::{memo_of, parse_options};
 
 use crate::arguments::Text;
 use crate::natives::{Maybe, json_bytes, native};
@@ -44,15 +43,4 @@ impl Inner {
             None => Ok(json_bytes(json)),
         }
     }
-}
-
-/// The JSON of where the run stands among others, unless it stands alone.
-pub(crate) fn lineage(run: &RunContext) -> Option<String> {
-    let (id, Terms { first_run, original_run, retries, parent, .. }) = (run.id(), run.acceptance().terms.as_deref()?);
-    let [first, original] = [first_run, original_run].map(|run| run.unwrap_or(id));
-    let mut lineage = json!({ "firstRunId": first, "originalRunId": original, "attempt": retries + 1 });
-    if let Some(parent) = parent {
-        lineage["parentRunId"] = json!(parent);
-    }
-    Some(lineage.to_string())
 }

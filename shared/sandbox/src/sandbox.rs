@@ -22,6 +22,8 @@ pub type SharedContext = Arc<Mutex<RunContext>>;
 const REUSABLE_GROWTH_BYTES: usize = 4 * MIB;
 
 pub struct Sandbox {
+    /// Of the current run, if the program is a flow.
+    pub(crate) flow: Option<stepwell_flow::Interpreter>,
     pub(crate) context: Context,
     pub(crate) inner: Arc<Inner>,
     heap: Arc<Heap>,
@@ -91,7 +93,7 @@ impl Sandbox {
         runtime.set_interrupt_handler(Some(interrupt_handler(&context, inner.clone())));
         // SAFETY: no call into the runtime is under way.
         let clean = unsafe { heap.snapshot() };
-        Ok(Self { context, inner, heap, clean, preloaded: false })
+        Ok(Self { flow: None, context, inner, heap, clean, preloaded: false })
     }
 
     fn take_snapshot(&mut self) {
@@ -103,6 +105,8 @@ impl Sandbox {
     }
 
     fn restore(&mut self) {
+        // It has a reference to the context, which QuickJS counts in the heap.
+        self.flow = None;
         // SAFETY: the snapshot is of this heap, and no call is under way. The only values that Rust keeps are the
         // context and the runtime module, both from before any snapshot.
         unsafe { self.heap.restore(&self.clean) };
@@ -194,7 +198,7 @@ fn interrupt_handler(context: &Context, inner: Arc<Inner>) -> rquickjs::runtime:
 }
 
 impl Inner {
-    fn must_stop(&self) -> bool {
+    pub fn must_stop(&self) -> bool {
         self.watch.beat();
         let meter = &mut self.session.lock().meter;
         let over = meter.is_over(&self.limits);

@@ -6,8 +6,10 @@ use bytes::Bytes;
 use rquickjs::convert::List;
 use rquickjs::{Ctx, IntoJs, Object, TypedArray, Value as JsValue};
 use stepwell_context::{Action, Handle, Idle, News, Owner};
+use stepwell_flow::Interpreter;
 use stepwell_model::{Failure, Timestamp, Value};
 
+use crate::flow::FlowHost;
 use crate::guard::Stretch;
 use crate::sandbox::{Inner, call};
 use crate::{Sandbox, SharedContext};
@@ -27,40 +29,72 @@ pub enum Turn {
 impl Sandbox {
     /// Blocks while code runs. A limit that is reached fails the run in its context.
     pub fn turn(&mut self) -> Turn {
-        let inner = &self.inner;
         let (run, started) = {
-            let mut session = inner.session.lock();
+            let mut session = self.inner.session.lock();
             session.meter.begin_turn();
             (session.run.clone().expect("a run is attached"), std::mem::replace(&mut session.started, true))
         };
         let began = Instant::now();
-        let turn = self.context.with(|ctx| {
-            if !started {
-                start(&ctx, inner, &run, self.preloaded);
+        if !started {
+            self.start(&run);
+        }
+        let turn = loop {
+            match self.act(&run) {
+                Err(idle) => break Turn::Idle(idle),
+                Ok(()) if began.elapsed() > TURN_TIME || run.lock().has_much_output() => break Turn::Paused,
+                Ok(()) => {}
             }
-            loop {
-                if inner.watch.is_killed() {
-                    // With no failure, it was killed from outside, where the run is dealt with.
-                    inner.failure().inspect(|failure| run.lock().crash(failure.clone(), Timestamp::now()));
-                    return Turn::Idle(Idle::Released);
-                }
-                let deferred = inner.session.lock().deferred.pop_front();
-                if let Some(handle) = deferred {
-                    as_try(&ctx, inner, &run, handle, || call(&ctx, "resume", (handle,)));
-                } else {
-                    let next = run.lock().next(Timestamp::now());
-                    match next {
-                        Ok(action) => act(&ctx, inner, &run, action),
-                        Err(idle) => return Turn::Idle(idle),
-                    }
-                }
-                if began.elapsed() > TURN_TIME || run.lock().has_much_output() {
-                    return Turn::Paused;
-                }
-            }
-        });
-        inner.session.lock().meter.end_turn();
+        };
+        self.inner.session.lock().meter.end_turn();
         turn
+    }
+
+    fn start(&mut self, run: &SharedContext) {
+        let inner = &self.inner;
+        if !self.preloaded
+            && let Err(error) = self.context.with(|ctx| inner.load(&ctx))
+        {
+            let failure = inner.failure().unwrap_or_else(|| error.into_thrown(&inner.program).failure);
+            return run.lock().crash(failure, Timestamp::now());
+        }
+        if let Some(flow) = &inner.program.flow {
+            inner.session.lock().meter.begin_stretch(Stretch::Workflow);
+            let host = Box::new(FlowHost::new(self.context.clone(), inner.clone(), run.clone()));
+            self.flow = Some(Interpreter::start(flow.clone(), run.clone(), host, inner.limits.value_bytes));
+            return;
+        }
+        let arguments = {
+            let run = run.lock();
+            let Value::Inline(input) = &run.acceptance().source.input else {
+                unreachable!("a context is given its input inline")
+            };
+            (Json(input.clone()), run.description())
+        };
+        self.context
+            .with(|ctx| inner.stretch(&ctx, Owner::Workflow, Stretch::Workflow, || call(&ctx, "start", arguments)));
+    }
+
+    /// Does one thing.
+    fn act(&mut self, run: &SharedContext) -> Result<(), Idle> {
+        let inner = &self.inner;
+        if inner.watch.is_killed() {
+            // With no failure, it was killed from outside, where the run is dealt with.
+            inner.failure().inspect(|failure| run.lock().crash(failure.clone(), Timestamp::now()));
+            return Err(Idle::Released);
+        }
+        let deferred = inner.session.lock().deferred.pop_front();
+        if let Some(handle) = deferred {
+            self.context.with(|ctx| as_try(&ctx, inner, run, handle, || call(&ctx, "resume", (handle,))));
+            return Ok(());
+        }
+        let mut action = Some(run.lock().next(Timestamp::now())?);
+        if let Some(flow) = &mut self.flow {
+            inner.session.lock().meter.begin_stretch(Stretch::Workflow);
+            inner.watch.beat();
+            action = action.and_then(|action| flow.act(action));
+        }
+        action.into_iter().for_each(|action| self.context.with(|ctx| act(&ctx, inner, run, action)));
+        Ok(())
     }
 
     /// For a run that goes on under a new claim.
@@ -73,33 +107,6 @@ impl Sandbox {
     pub fn cpu(&self) -> Duration {
         self.inner.session.lock().meter.spent()
     }
-}
-
-fn start(ctx: &Ctx, inner: &Inner, run: &SharedContext, preloaded: bool) {
-    if !preloaded && let Err(error) = inner.load(ctx) {
-        let failure = inner.failure().unwrap_or_else(|| error.into_thrown(&inner.program).failure);
-        return run.lock().crash(failure, Timestamp::now());
-    }
-    let text = |value: &Value| match value {
-        Value::Inline(json) => Json(json.clone()),
-        Value::Blob(_) => unreachable!("a context is given its input inline"),
-    };
-    let arguments = {
-        let run = run.lock();
-        let accepted = run.acceptance();
-        let (workflow, version) = (accepted.workflow.to_string(), accepted.version.to_string());
-        let (input, trigger) = (text(&accepted.source.input), accepted.source.trigger.as_ref().map(text));
-        (
-            workflow,
-            input,
-            run.id().to_string(),
-            version,
-            accepted.workflow_id.clone(),
-            trigger,
-            crate::run::lineage(&run),
-        )
-    };
-    inner.stretch(ctx, Owner::Workflow, Stretch::Workflow, || call(ctx, "start", arguments));
 }
 
 fn act(ctx: &Ctx, inner: &Inner, run: &SharedContext, action: Action) {
@@ -149,13 +156,19 @@ fn act(ctx: &Ctx, inner: &Inner, run: &SharedContext, action: Action) {
     }
 }
 
-fn as_try(ctx: &Ctx, inner: &Inner, run: &SharedContext, handle: Handle, enter: impl FnOnce() -> rquickjs::Result<()>) {
+pub(crate) fn as_try(
+    ctx: &Ctx,
+    inner: &Inner,
+    run: &SharedContext,
+    handle: Handle,
+    enter: impl FnOnce() -> rquickjs::Result<()>,
+) {
     let deadline = run.lock().deadline(handle).unwrap_or_else(|| Timestamp::now() + AFTERLIFE);
     inner.stretch(ctx, Owner::Try(handle), Stretch::Try { deadline }, enter);
 }
 
 /// JSON text on its way into a JavaScript string.
-struct Json(Bytes);
+pub(crate) struct Json(pub Bytes);
 
 impl<'js> IntoJs<'js> for Json {
     fn into_js(self, ctx: &Ctx<'js>) -> rquickjs::Result<JsValue<'js>> {

@@ -221,6 +221,7 @@ async fn lists_filter_and_page(url: &str) {
 async fn dead_letters_page(url: &str) {
     let store = fresh(url).await;
     let letter = |number| DeadLetter {
+        workflow: None,
         id: id(number),
         organization: DEFAULT_ORGANIZATION,
         at: time(number / 2 * 100_000),

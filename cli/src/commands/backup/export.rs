@@ -53,7 +53,7 @@ impl Export<'_> {
         let (checkpoint, snapshot) =
             self.settled(link, &organizations).await.with_context(|| format!("cannot back up shard {shard}"))?;
         for event in snapshot.settings() {
-            if let Event::VersionAdded { organization, version } = event {
+            if let Event::VersionAdded { organization, version, .. } = event {
                 let Program::Script(code) = version.code;
                 self.value(organization, &Value::Blob(code)).await?;
             }
@@ -113,7 +113,8 @@ impl Export<'_> {
         // The open ones come from the snapshot, which no clock can put on the wrong side of the checkpoint.
         let open = snapshot.open_runs.values().filter(|run| run.organization == listing.organization);
         self.histories(link, open.map(|run| &**run)).await?;
-        let filter = RunFilter { until: Some(Timestamp(checkpoint.at.0 + 1)), ..RunFilter::default() };
+        let filter =
+            RunFilter { until: Some(Timestamp(checkpoint.at.0 + 1)), include_test: Some(true), ..RunFilter::default() };
         loop {
             let page = records::ask(self.bus, ListRuns { listing: listing.clone(), filter: filter.clone() }).await?;
             self.histories(

@@ -1,5 +1,6 @@
 //! Benchmarks. `cargo xtask bench` builds the engine and runs this.
 
+mod each;
 mod line;
 mod over_nats;
 mod waits;
@@ -11,7 +12,7 @@ use clap::{Parser, ValueEnum};
 use stepwell_testbed::{Api, Dev, DevOptions, Ledger};
 
 use stepwell_load_tests::sample::{self, Load};
-use stepwell_load_tests::{TWO_OF_EACH, WORKLOADS, binary, cql_node, over_http, topology};
+use stepwell_load_tests::{TWO_OF_EACH, binary, cql_node, over_http, topology, workload_files};
 
 /// Starts the engine on empty storage with default settings, drives it, and checks every result.
 #[derive(Parser)]
@@ -41,6 +42,10 @@ struct Options {
 enum Workload {
     /// Three steps in a row
     Steps3,
+    /// The same as a flow
+    Flow3,
+    /// A flow's forEach over 1,000 and 10,000 items
+    Each,
     /// A hundred steps in a row
     Steps100,
     /// A hundred steps at once
@@ -56,13 +61,14 @@ enum Workload {
 impl Workload {
     /// The others drive the engine in ways of their own.
     fn is_a_rate(&self) -> bool {
-        !matches!(self, Self::Waits | Self::Line)
+        !matches!(self, Self::Waits | Self::Line | Self::Each)
     }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Transport {
     Http,
+    Webhook,
     Nats,
 }
 
@@ -91,8 +97,7 @@ async fn main() -> anyhow::Result<()> {
                 measure(&options, workload, transport, &cluster.api(), scheduler, cluster.publisher("default").await)
                     .await?;
             } else {
-                let (files, store_url) =
-                    (vec![(WORKLOADS.0.into(), WORKLOADS.1.into())], node.as_ref().map(|node| node.url("bench")));
+                let (files, store_url) = (workload_files(), node.as_ref().map(|node| node.url("bench")));
                 let parent = Some(options.data.clone());
                 let dev =
                     Dev::start(DevOptions { binary: binary()?, files, store_url, parent, arguments: Vec::new() }).await;
@@ -113,13 +118,14 @@ async fn measure(
 ) -> anyhow::Result<()> {
     match workload {
         Workload::Waits => return waits::run(api).await,
+        Workload::Each => return each::run(api).await,
         Workload::Line => return line::run(api, scheduler, &nats).await,
         _ => {}
     }
     let sink = Ledger::start().await;
     let load = Load {
         workflow: format!("{workload:?}").to_lowercase(),
-        adds: if matches!(workload, Workload::Steps3 | Workload::Http3) { 3 } else { 100 },
+        adds: if matches!(workload, Workload::Steps3 | Workload::Flow3 | Workload::Http3) { 3 } else { 100 },
         sink: matches!(workload, Workload::Http3).then(|| (sink.url.clone(), 0)),
         pad: "x".repeat(options.pad),
         callers: options.callers,
@@ -128,6 +134,7 @@ async fn measure(
     let drive = async {
         match transport {
             Transport::Http => over_http::drive(api, &load).await,
+            Transport::Webhook => over_http::drive_webhook(api, &load).await,
             Transport::Nats => over_nats::drive(api, scheduler, &nats, &load).await,
         }
     };

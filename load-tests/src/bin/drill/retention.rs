@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use stepwell_load_tests::sample::Load;
-use stepwell_load_tests::{WORKLOADS, binary, over_http};
+use stepwell_load_tests::{binary, over_http, workload_files};
 use stepwell_testbed::{Dev, DevOptions};
 
 const DURATION: Duration = Duration::from_secs(90);
@@ -20,7 +20,7 @@ pub async fn run(data: &Path) -> anyhow::Result<()> {
     let days = |seconds: f64| seconds / 86_400.0;
     let dev = Dev::start(DevOptions {
         binary: binary()?,
-        files: vec![(WORKLOADS.0.into(), WORKLOADS.1.into())],
+        files: workload_files(),
         arguments: vec![
             format!("--run-retention-days={}", days(RUN_SECONDS)),
             format!("--payload-retention-days={}", days(PAYLOAD_SECONDS)),

@@ -93,6 +93,8 @@ async fn read(ingress: &Ingress, tenant: &Tenant, id: ApprovalId, is_open: bool)
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Which {
     run_id: Option<RunId>,
+    #[serde(default)]
+    include_test: bool,
     limit: Option<usize>,
     cursor: Option<String>,
 }
@@ -115,6 +117,7 @@ pub(super) async fn list(
     let get = GetApprovals {
         organization: tenant.organization.clone(),
         run: which.run_id,
+        include_test: which.include_test,
         before: before.transpose()?,
         limit: limit + 1,
     };

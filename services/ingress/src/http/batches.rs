@@ -45,7 +45,7 @@ pub(super) async fn start(State(ingress): Shared, posted: Posted) -> Answer {
     let (Order { action, filter, query, version, rate, reason, dry_run }, tenant) =
         (parse_object(&posted.body)?, &posted.caller.tenant);
     let (filter, reason) = (filter::parse(filter, query.as_deref())?, remark("reason", reason)?);
-    if filter == RunFilter::default() {
+    if filter == (RunFilter { include_test: filter.include_test, ..RunFilter::default() }) {
         Err(invalid("a batch needs a filter or a query, such as workflow = \"refund\" AND status = \"failed\""))?;
     } else if version.is_some() && matches!(action, BatchAction::Cancel | BatchAction::Terminate) {
         Err(invalid("version has a meaning only for rerun and reset"))?;

@@ -1,18 +1,25 @@
-//! Trigger messages that could not be used.
+//! Events that could not be used, and trying them again.
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::json;
+use serde_json::value::RawValue;
 use stepwell_bus::records;
-use stepwell_model::MIB;
-use stepwell_model::query::ListDeadLetters;
+use stepwell_model::action::{Action, Wanted};
+use stepwell_model::query::{Cursor, ListDeadLetters};
+use stepwell_model::{Code, DeadLetter, Document, MIB, Refusal, RunId, Timestamp, Value};
 
 use super::auth::Caller;
-use super::input::Parameters;
+use super::input::{Parameters, Segment, check_size, parse_object};
+use super::posted::Posted;
+use super::start::outcome;
 use super::{Answer, Shared};
+use crate::incoming::json_value;
 use crate::reads::patiently;
+use crate::{Ingress, Tenant};
+use axum::http::StatusCode;
 
 /// A page ends with the body that takes it past this.
 const BODY_BYTES_PER_PAGE: usize = 16 * MIB;
@@ -32,10 +39,23 @@ pub(super) async fn list(
     let listing = tenant.asked_listing(paging.limit, paging.cursor.as_deref()).await?;
     let mut page = patiently(records::ask(&ingress.bus, ListDeadLetters(listing))).await?;
     let (mut letters, mut bytes) = (Vec::new(), 0);
-    for letter in &page.items {
+    let marks =
+        page.items.iter().map(|letter| Wanted { receipts: vec![DeadLetter::mark(letter.id)], ..Wanted::default() });
+    let replays = patiently(records::look_up(
+        &ingress.bus,
+        tenant.link.shard(),
+        &tenant.organization,
+        &marks.collect::<Vec<_>>(),
+    ))
+    .await?;
+    for (letter, replay) in page.items.iter().zip(replays) {
         let body = ingress.resolve(&letter.organization, &letter.body).await?;
         let reason = json!({ "code": letter.reason.code, "message": letter.reason.message });
         let mut view = json!({ "id": letter.id, "at": letter.at, "event": letter.event, "reason": reason });
+        letter.workflow.iter().for_each(|workflow| view["workflow"] = json!(workflow));
+        if let Some((_, Some(receipt))) = replay.receipts.first() {
+            view["replayed"] = outcome(receipt);
+        }
         match str::from_utf8(&body) {
             Ok(text) => view["body"] = text.into(),
             Err(_) => view["bodyHex"] = hex::encode(&body).into(),
@@ -49,4 +69,41 @@ pub(super) async fn list(
     }
     Ok(Json(json!({ "deadLetters": letters, "nextCursor": page.next.map(|cursor| cursor.to_string()) }))
         .into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Correction<'a> {
+    #[serde(borrow)]
+    input: Option<&'a RawValue>,
+}
+
+/// It acts once for each letter. One that is refused again stays as it is.
+pub(super) async fn replay(State(ingress): Shared, Segment(id): Segment, posted: Posted) -> Answer {
+    let (Correction { input }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
+    let DeadLetter { id, event, workflow, body, trigger, organization, .. } = find(&ingress, tenant, &id).await?;
+    let json = match input {
+        Some(input) => posted.body.slice_ref(input.get().as_bytes()),
+        None => json_value(&ingress.resolve(&organization, &body).await?)?,
+    };
+    check_size("the input", json.len(), &ingress.limits)?;
+    // Copies, since the letter's own values may expire meanwhile.
+    let (body, trigger) = (Document::new(json), Value::Inline(ingress.resolve(&organization, &trigger).await?));
+    let act = posted.act_with_key(Some(DeadLetter::mark(id)), Action::Replay { event, workflow, body, trigger });
+    Ok((StatusCode::ACCEPTED, Json(outcome(&ingress.submit(tenant, act).await?.receipt))).into_response())
+}
+
+/// Its id has the millisecond at which it was kept.
+async fn find(ingress: &Ingress, tenant: &Tenant, id: &str) -> Result<DeadLetter, Refusal> {
+    let missing = || Refusal::new(Code::DeadLetterNotFound, format!("there is no dead letter {id}"));
+    let id: RunId = id.parse().map_err(|_| missing())?;
+    let mut cursor = Some(Cursor { at: Timestamp(id.time().0 + 1000), id });
+    while cursor.is_some_and(|cursor| cursor.at >= id.time()) {
+        let page = patiently(records::ask(&ingress.bus, ListDeadLetters(tenant.listing(50, cursor).await?))).await?;
+        cursor = page.next;
+        if let Some(letter) = page.items.into_iter().find(|letter| letter.id == id) {
+            return Ok(letter);
+        }
+    }
+    Err(missing())
 }

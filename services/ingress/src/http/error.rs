@@ -39,7 +39,7 @@ impl From<Vec<Problem>> for ApiError {
     }
 }
 
-pub(super) fn invalid(message: impl Into<String>) -> Refusal {
+pub(crate) fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new(Code::InvalidRequest, message)
 }
 
@@ -51,10 +51,13 @@ impl IntoResponse for ApiError {
         }
         let (status, hint) = match self.code {
             Code::Unauthenticated => (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer"))),
+            Code::InvalidSignature => (StatusCode::UNAUTHORIZED, None),
             Code::Forbidden => (StatusCode::FORBIDDEN, None),
             Code::NotFound
             | Code::WorkflowNotFound
             | Code::RunNotFound
+            | Code::VersionNotFound
+            | Code::DeadLetterNotFound
             | Code::KeyNotFound
             | Code::OrganizationNotFound
             | Code::SecretNotFound
@@ -67,6 +70,9 @@ impl IntoResponse for ApiError {
             Code::WorkflowIdInUse
             | Code::WorkflowIdReused
             | Code::RunClosed
+            | Code::WorkflowOff
+            | Code::WorkflowLive
+            | Code::NoWorkflowTriggered
             | Code::LastAdminKey
             | Code::OrganizationExists
             | Code::ApprovalDecided

@@ -83,7 +83,7 @@ pub(super) async fn update(
             if !run.is_open() {
                 break run;
             } else if Instant::now() >= until || ingress.stopping.is_cancelled() {
-                return Ok((StatusCode::ACCEPTED, runs::render(&ingress, &run, None).await?).into_response());
+                return Ok((StatusCode::ACCEPTED, runs::render(&ingress, tenant, &run, None).await?).into_response());
             }
         };
         // One that came during a hand-over goes to the next run.

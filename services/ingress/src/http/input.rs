@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stepwell_model::action::Target;
 use stepwell_model::query::{Cursor, Listing};
-use stepwell_model::time::parse_duration;
+use stepwell_model::time::{Span, parse_duration};
 use stepwell_model::{Code, Limits, MIB, Name, Refusal, check_length};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
@@ -61,17 +61,22 @@ impl<S: Sync> FromRequestParts<S> for Segment {
     }
 }
 
-/// The path's `{workflow}` and `{name}`.
-pub(super) struct SchedulePath(pub Name, pub Name);
+/// The path's `{name}` and `{part}`.
+pub(super) struct Segments(pub Name, pub Name);
 
-impl<S: Sync> FromRequestParts<S> for SchedulePath {
+impl<S: Sync> FromRequestParts<S> for Segments {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let workflow = path_part(parts, "workflow").await?.unwrap_or_default();
-        Ok(Self(workflow.into(), path_part(parts, "name").await?.unwrap_or_default().into()))
+        let name = path_part(parts, "name").await?.unwrap_or_default();
+        Ok(Self(name.into(), path_part(parts, "part").await?.unwrap_or_default().into()))
     }
 }
+
+/// A body with none, so that a field is refused, and not passed over in silence.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NoFields {}
 
 /// The run that the path names, by its id or by its workflow id.
 pub(super) struct Addressed(pub Target);
@@ -95,10 +100,13 @@ pub(super) struct WaitParameter {
 
 impl WaitParameter {
     pub fn until(&self) -> Result<Option<Instant>, Refusal> {
-        let wait =
-            self.wait.as_deref().map(parse_duration).transpose().map_err(|error| invalid(format!("wait: {error}")))?;
-        Ok(wait.map(|wait| Instant::now() + wait.min(WAIT_MAX)))
+        wait_until(self.wait.as_deref(), None)
     }
+}
+
+pub(super) fn wait_until(asked: Option<&str>, usual: Option<Span>) -> Result<Option<Instant>, Refusal> {
+    let wait = asked.map(parse_duration).transpose().map_err(|error| invalid(format!("wait: {error}")))?;
+    Ok(wait.or(usual.map(|span| span.0)).map(|wait| Instant::now() + wait.min(WAIT_MAX)))
 }
 
 pub(super) fn page_length(limit: Option<usize>) -> Result<usize, Refusal> {

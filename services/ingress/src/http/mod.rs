@@ -5,6 +5,7 @@ mod auth;
 mod batches;
 mod control;
 mod dead_letters;
+mod deployments;
 mod error;
 mod filter;
 mod handlers;
@@ -19,6 +20,8 @@ mod schedules;
 mod secrets;
 mod start;
 mod stream;
+mod testing;
+mod webhooks;
 mod workflows;
 
 use std::sync::Arc;
@@ -30,8 +33,10 @@ use stepwell_model::{Code, Refusal};
 
 pub(crate) use auth::Keys;
 pub use auth::Need;
+pub(crate) use error::invalid;
 pub(crate) use input::{BodyBudget, check_size, parse_json};
 pub use routes::{Route, routes};
+pub(crate) use webhooks::Webhooks;
 
 use crate::Ingress;
 use error::ApiError;
@@ -45,6 +50,7 @@ pub(crate) fn router(ingress: Arc<Ingress>) -> Router {
     routes()
         .into_iter()
         .fold(Router::new(), |router, route| router.route(&route.path, route.handler))
+        .route(webhooks::PATH, axum::routing::post(webhooks::receive).put(webhooks::receive))
         .fallback(async move |uri: Uri| refuse(Code::NotFound, format!("there is nothing at {}", uri.path())))
         .method_not_allowed_fallback(async move |method: Method, uri: Uri| {
             refuse(Code::MethodNotAllowed, format!("{} does not take {method}", uri.path()))

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
-use serde_json::value::RawValue;
 use stepwell_model::action::{Act, Action, idempotency_key};
 use stepwell_model::{ApiKey, Digest, Limits, Refusal, Trace};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::auth::Caller;
 use super::error::ApiError;
-use super::input::{check_size, parse_json, too_large};
+use super::input::{check_size, too_large};
 use crate::Ingress;
 
 /// For what a body holds besides its value.
@@ -44,9 +43,8 @@ impl Posted {
 
     /// For a request whose whole body is a user's value.
     pub fn value(&self, limits: &Limits) -> Result<Bytes, Refusal> {
-        let json = parse_json::<Option<&RawValue>>(&self.body, b"null")?;
-        check_size("the body", json.map_or(0, |json| json.get().len()), limits)?;
-        Ok(json.map_or("null".into(), |json| self.body.slice_ref(json.get().as_bytes())))
+        let json = crate::incoming::json_value(&self.body)?;
+        check_size("the body", json.len(), limits).map(|()| json)
     }
 
     /// A repeat of the request with its `Idempotency-Key` gets the same one, although none is stored.

@@ -11,8 +11,8 @@ use stepwell_model::action::Control;
 
 use super::auth::{Need, authorize};
 use super::{
-    Answer, Shared, approvals, batches, control, dead_letters, handlers, history, keys, organizations, runs, schedules,
-    secrets, start, stream, workflows,
+    Answer, Shared, approvals, batches, control, dead_letters, deployments, handlers, history, keys, organizations,
+    runs, schedules, secrets, start, stream, testing, workflows,
 };
 use crate::Ingress;
 
@@ -37,27 +37,40 @@ macro_rules! table {
 
 pub fn routes() -> Vec<Route> {
     let mut routes = table! {
-        POST "/v1/deployments" DEVELOPER => workflows::deploy,
+        POST "/v1/deployments" DEVELOPER => deployments::deploy,
+        POST "/v1/publications" DEVELOPER => deployments::publish_drafts,
         GET "/v1/workflows" VIEWER => workflows::list,
         GET "/v1/workflows/{name}" VIEWER => workflows::get,
         POST "/v1/workflows/{name}/pause" OPERATOR => workflows::set_paused::<true>,
         POST "/v1/workflows/{name}/resume" OPERATOR => workflows::set_paused::<false>,
+        POST "/v1/workflows/{name}/off" OPERATOR => workflows::set_off::<true>,
+        POST "/v1/workflows/{name}/on" OPERATOR => workflows::set_off::<false>,
+        POST "/v1/workflows/{name}/webhook-url" DEVELOPER => workflows::replace_webhook_url,
+        GET "/v1/workflows/{name}/versions" VIEWER => deployments::versions,
+        POST "/v1/workflows/{name}/publish" DEVELOPER => deployments::publish,
+        POST "/v1/workflows/{name}/listen" DEVELOPER => testing::listen,
+        DELETE "/v1/workflows/{name}/listen" DEVELOPER => testing::stop_listening,
+        GET "/v1/workflows/{name}/pins" DEVELOPER => testing::pins,
+        PUT "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<true>,
+        DELETE "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<false>,
         POST "/v1/workflows/{name}/runs" OPERATOR => start::start,
         GET "/v1/runs" VIEWER => runs::list,
+        POST "/v1/events" OPERATOR => start::emit,
         POST "/v1/events/{*name}" OPERATOR => start::emit,
         GET "/v1/approvals" VIEWER => approvals::list,
         GET "/v1/approvals/{name}" VIEWER => approvals::get,
         POST "/v1/approvals/{name}" OPERATOR => approvals::decide,
         GET "/v1/schedules" VIEWER => schedules::list,
-        GET "/v1/schedules/{workflow}/{name}" VIEWER => schedules::get,
-        POST "/v1/schedules/{workflow}/{name}/pause" OPERATOR => schedules::set_paused::<true>,
-        POST "/v1/schedules/{workflow}/{name}/resume" OPERATOR => schedules::set_paused::<false>,
-        POST "/v1/schedules/{workflow}/{name}/fire" OPERATOR => schedules::fire,
+        GET "/v1/schedules/{name}/{part}" VIEWER => schedules::get,
+        POST "/v1/schedules/{name}/{part}/pause" OPERATOR => schedules::set_paused::<true>,
+        POST "/v1/schedules/{name}/{part}/resume" OPERATOR => schedules::set_paused::<false>,
+        POST "/v1/schedules/{name}/{part}/fire" OPERATOR => schedules::fire,
         GET "/v1/batches" VIEWER => batches::list,
         POST "/v1/batches" OPERATOR => batches::start,
         GET "/v1/batches/{name}" VIEWER => batches::get,
         POST "/v1/batches/{name}/stop" OPERATOR => batches::stop,
         GET "/v1/dead-letters" DEVELOPER => dead_letters::list,
+        POST "/v1/dead-letters/{name}/replay" DEVELOPER => dead_letters::replay,
         GET "/v1/secrets" DEVELOPER => secrets::list,
         PUT "/v1/secrets/{name}" DEVELOPER => secrets::set,
         DELETE "/v1/secrets/{name}" DEVELOPER => secrets::delete,

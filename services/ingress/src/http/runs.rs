@@ -40,30 +40,37 @@ pub(super) async fn get(
             run
         }
     };
-    Ok(render(&ingress, &run, None).await?)
+    Ok(render(&ingress, &tenant, &run, None).await?)
 }
 
-pub(super) async fn json(ingress: &Ingress, run: &Run, created: Option<bool>) -> Result<String, Refusal> {
-    let output = match run.output() {
-        Some(output) => Some(ingress.resolve(&run.organization, output).await?),
-        None => (run.status() == Status::Completed).then(|| "null".into()),
-    };
-    let view =
-        RunView { output: output.as_deref().map(raw).transpose()?, created, ..RunView::of(run, &ingress.limits) };
+pub(super) async fn json(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    run: &Run,
+    created: Option<bool>,
+) -> Result<String, Refusal> {
+    let (output, response) = (ingress.output(run).await?, ingress.response(tenant, run).await?);
+    let [raw_output, response] = [&output, &response].map(|json| json.as_deref().map(raw).transpose());
+    let view = RunView { output: raw_output?, response: response?, created, ..RunView::of(run, &ingress.limits) };
     let mut json = Vec::with_capacity(1024 + output.as_ref().map_or(0, bytes::Bytes::len));
     serde_json::to_writer(&mut json, &view).expect("a view is plain data");
     Ok(String::from_utf8(json).expect("JSON is text"))
 }
 
-pub(super) async fn render(ingress: &Ingress, run: &Run, created: Option<bool>) -> Result<Response, Refusal> {
-    Ok(([(CONTENT_TYPE, "application/json")], json(ingress, run, created).await?).into_response())
+pub(super) async fn render(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    run: &Run,
+    created: Option<bool>,
+) -> Result<Response, Refusal> {
+    Ok(([(CONTENT_TYPE, "application/json")], json(ingress, tenant, run, created).await?).into_response())
 }
 
 /// The run that an action was done to.
 pub(super) async fn render_acted(ingress: &Ingress, tenant: &Tenant, acted: Acted) -> Result<Response, Refusal> {
     match acted.run {
-        Some(run) => render(ingress, &run, None).await,
-        None => render(ingress, &*ingress.run_by(tenant, acted.receipt.runs[0], None).await?, None).await,
+        Some(run) => render(ingress, tenant, &run, None).await,
+        None => render(ingress, tenant, &*ingress.run_by(tenant, acted.receipt.runs[0], None).await?, None).await,
     }
 }
 

@@ -10,7 +10,7 @@ use stepwell_model::command::GetSchedules;
 use stepwell_model::{Name, Refusal, Schedule, ScheduleId, ScheduleOrder};
 
 use super::auth::Caller;
-use super::input::{Parameters, SchedulePath, WaitParameter, parse_object};
+use super::input::{NoFields, Parameters, Segments, WaitParameter, parse_object};
 use super::posted::Posted;
 use super::{Answer, Shared, start};
 use crate::Tenant;
@@ -22,11 +22,6 @@ use crate::views::ScheduleView;
 pub(super) struct Filter {
     workflow: Option<Name>,
 }
-
-/// So that an `input` is refused, and not passed over in silence.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NoFields {}
 
 pub(super) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Parameters<Filter>) -> Answer {
     let mut from = id_of(&tenant, filter.workflow.clone().unwrap_or_default(), Name::default());
@@ -41,13 +36,13 @@ pub(super) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Para
     Ok(Json(json!({ "schedules": all.iter().map(ScheduleView::from).collect::<Vec<_>>() })).into_response())
 }
 
-pub(super) async fn get(Caller { tenant, .. }: Caller, SchedulePath(workflow, name): SchedulePath) -> Answer {
+pub(super) async fn get(Caller { tenant, .. }: Caller, Segments(workflow, name): Segments) -> Answer {
     show(&tenant, id_of(&tenant, workflow, name)).await
 }
 
 pub(super) async fn set_paused<const PAUSED: bool>(
     State(ingress): Shared,
-    SchedulePath(workflow, name): SchedulePath,
+    Segments(workflow, name): Segments,
     posted: Posted,
 ) -> Answer {
     let (NoFields {}, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
@@ -59,7 +54,7 @@ pub(super) async fn set_paused<const PAUSED: bool>(
 
 pub(super) async fn fire(
     State(ingress): Shared,
-    SchedulePath(workflow, name): SchedulePath,
+    Segments(workflow, name): Segments,
     Parameters(wait): Parameters<WaitParameter>,
     posted: Posted,
 ) -> Answer {

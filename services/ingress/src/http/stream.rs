@@ -63,7 +63,7 @@ impl Follower {
         }
         if *read == run.length {
             // An output keeps its own bytes, but a carriage return between its tokens would end a line here.
-            let json = runs::json(ingress, run, None).await?.replace(['\r', '\n'], "");
+            let json = runs::json(ingress, tenant, run, None).await?.replace(['\r', '\n'], "");
             events.push(Event::default().event("run").id(read.to_string()).data(json));
         }
         Ok((!facts.is_empty() || !events.is_empty()).then_some(events))

@@ -1,112 +1,125 @@
-//! Deploying and reading workflows.
+//! Reading workflows, and turning them on and off.
+
+use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{FromRequestParts, State};
+use axum::http::header::HOST;
+use axum::http::request::Parts;
 use axum::response::IntoResponse;
-use serde::Deserialize;
 use serde_json::json;
-use stepwell_bus::blobs;
-use stepwell_bus::link::COMMAND_BYTES_MAX;
-use stepwell_model::bundle::{Build, Sources};
-use stepwell_model::command::{Deploy, GetWorkflows, SetPaused};
-use stepwell_model::{Code, Definition, MIB, Name, Program, Published, Refusal, TriggerRule, Version, codec};
+use stepwell_model::action::Action;
+use stepwell_model::command::{GetWorkflows, SetPaused};
+use stepwell_model::{Deployed, Name, Receipt, Refusal, Role, WorkflowOrder};
 
 use super::auth::Caller;
-use super::input::{Segment, parse_object};
-use super::{Answer, Shared};
-use crate::Tenant;
+use super::input::Segment;
+use super::posted::Posted;
+use super::{Answer, Shared, webhooks};
 use crate::reads::patiently;
-use crate::views::RuleView;
+use crate::views::WorkflowView;
+use crate::{Ingress, Tenant};
 
-/// Sources have a lower limit of their own; JSON's escapes make them longer.
-const BODY_BYTES_MAX: usize = 32 * MIB;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Project {
-    files: Sources,
+/// A caller who is shown workflows.
+pub(super) struct Audience {
+    pub caller: Caller,
+    /// Where it reaches the ingress.
+    url: String,
 }
 
-pub(super) async fn deploy(State(ingress): Shared, Caller { tenant, .. }: Caller, body: Body) -> Answer {
-    let oversized = |bytes| {
-        Refusal::new(Code::PayloadTooLarge, format!("limit deployBytes={BODY_BYTES_MAX} was reached by {bytes} bytes"))
-    };
-    let (body, _budget) = ingress.bodies.read(body, BODY_BYTES_MAX, oversized).await?;
-    let Project { files } = parse_object(&body)?;
-    let builds = {
-        let _turn = ingress.builds.acquire().await;
-        (ingress.builder)(files, ingress.limits.clone()).await?
-    };
+impl FromRequestParts<Arc<Ingress>> for Audience {
+    type Rejection = Infallible;
 
-    let mut versions = Vec::new();
-    for Build { bundle, workflows } in builds {
-        let bytes = codec::encode(&bundle);
-        let put = async { Ok(blobs::put_code(&ingress.bus, &tenant.organization, &bytes).await) };
-        let (code, id) = (Program::Script(patiently(put).await?), Name::from(&bundle.source_hash[..16]));
-        versions.extend(workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }));
-    }
-    versions.sort_by(|one, other| one.definition.name.cmp(&other.definition.name));
-    // The journal gets each version twice: added, and published.
-    if codec::encode(&versions).len() > COMMAND_BYTES_MAX / 2 {
-        let message = format!("{} workflows are too many for one deploy; deploy them in parts", versions.len());
-        Err(Refusal::new(Code::InvalidWorkflow, message))?;
-    }
-    let listed: Vec<_> = versions.iter().map(describe).collect();
-    let deploy = Deploy { organization: tenant.organization.clone(), versions, seen: tenant.now_committed().await? };
-    patiently(tenant.link.send(deploy)).await??;
-    Ok(Json(json!({ "workflows": listed })).into_response())
-}
-
-pub(super) async fn list(Caller { tenant, .. }: Caller) -> Answer {
-    let (mut workflows, mut from) = (Vec::new(), Name::default());
-    loop {
-        let page = page(&tenant, from).await?;
-        let Some(last) = page.last() else { return Ok(Json(json!({ "workflows": workflows })).into_response()) };
-        from = format!("{}\0", last.version.definition.name).into();
-        workflows.extend(page.iter().map(describe_published));
+    async fn from_request_parts(parts: &mut Parts, ingress: &Arc<Ingress>) -> Result<Self, Infallible> {
+        let host =
+            || format!("http://{}", parts.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost"));
+        let url = ingress.public_url.clone().unwrap_or_else(host);
+        Ok(Self { caller: Caller::from_request_parts(parts, ingress).await?, url })
     }
 }
 
-pub(super) async fn get(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
-    show(&tenant, name).await
+impl Audience {
+    pub fn view<'a>(&self, workflow: &'a Deployed) -> WorkflowView<'a> {
+        // Whoever has the URL can start runs.
+        let token = workflow.controls.webhook_token.filter(|_| self.caller.key.role >= Role::Operator);
+        let path = |token| webhooks::path(&self.caller.tenant.organization, &workflow.draft.definition.name, token);
+        WorkflowView::of(workflow, token.map(|token| self.url.clone() + &path(token)))
+    }
+
+    pub async fn show(&self, name: &str) -> Answer {
+        Ok(Json(self.view(&self.caller.tenant.workflow(name).await?)).into_response())
+    }
+
+    pub async fn list(&self, is_wanted: impl Fn(&Name) -> bool) -> Answer {
+        let all = self.caller.tenant.workflows().await?;
+        let views = all.iter().filter(|it| is_wanted(&it.draft.definition.name)).map(|it| self.view(it));
+        Ok(Json(json!({ "workflows": views.collect::<Vec<_>>() })).into_response())
+    }
 }
 
-pub(super) async fn set_paused<const PAUSED: bool>(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
+impl Tenant {
+    async fn workflows_from(&self, from: Name) -> Result<Vec<Deployed>, Refusal> {
+        patiently(self.link.send(GetWorkflows { organization: self.organization.clone(), from })).await
+    }
+
+    pub(super) async fn workflows(&self) -> Result<Vec<Deployed>, Refusal> {
+        let (mut all, mut from) = (Vec::new(), Name::default());
+        loop {
+            let page = self.workflows_from(from).await?;
+            let Some(last) = page.last() else { return Ok(all) };
+            from = format!("{}\0", last.draft.definition.name).into();
+            all.extend(page);
+        }
+    }
+
+    pub(super) async fn workflow(&self, name: &str) -> Result<Deployed, Refusal> {
+        let first = self.workflows_from(name.into()).await?.into_iter().next();
+        first.filter(|it| it.draft.definition.name == name).ok_or_else(|| Refusal::no_such_workflow(name))
+    }
+}
+
+pub(super) async fn list(audience: Audience) -> Answer {
+    audience.list(|_| true).await
+}
+
+pub(super) async fn get(audience: Audience, Segment(name): Segment) -> Answer {
+    audience.show(&name).await
+}
+
+pub(super) async fn set_paused<const PAUSED: bool>(audience: Audience, Segment(name): Segment) -> Answer {
+    let tenant = &audience.caller.tenant;
     let (organization, seen) = (tenant.organization.clone(), tenant.now_committed().await?);
     patiently(tenant.link.send(SetPaused { organization, workflow: name.as_str().into(), paused: PAUSED, seen }))
         .await??;
-    show(&tenant, name).await
+    audience.show(&name).await
 }
 
-async fn show(tenant: &Tenant, name: String) -> Answer {
-    let page = page(tenant, name.as_str().into()).await?;
-    let found = page.first().filter(|published| published.version.definition.name == name);
-    Ok(Json(describe_published(found.ok_or_else(|| Refusal::no_such_workflow(&name))?)).into_response())
+pub(super) async fn set_off<const OFF: bool>(
+    State(ingress): Shared,
+    audience: Audience,
+    Segment(name): Segment,
+    posted: Posted,
+) -> Answer {
+    order(&ingress, &posted, &name, WorkflowOrder::SetOff(OFF)).await?;
+    audience.show(&name).await
 }
 
-async fn page(tenant: &Tenant, from: Name) -> Result<Vec<Published>, Refusal> {
-    patiently(tenant.link.send(GetWorkflows { organization: tenant.organization.clone(), from })).await
+pub(super) async fn replace_webhook_url(
+    State(ingress): Shared,
+    audience: Audience,
+    Segment(name): Segment,
+    posted: Posted,
+) -> Answer {
+    order(&ingress, &posted, &name, WorkflowOrder::ReplaceWebhookUrl).await?;
+    audience.show(&name).await
 }
 
-fn describe(version: &Version) -> serde_json::Value {
-    let Definition { name, triggers, read_only, workflow_id, concurrency, throttle, .. } = &version.definition;
-    let trigger = |TriggerRule { event, signal, start }: &TriggerRule| match signal {
-        Some(signal) => json!({ "event": event, "signal": signal, "start": start }),
-        None => json!({ "event": event }),
-    };
-    let schedules = version.definition.schedules.iter().map(|rule| json!(RuleView::from(rule)));
-    let triggers: Vec<_> = triggers.iter().map(trigger).chain(schedules).collect();
-    let mut description = json!({ "name": name, "version": version.id, "triggers": triggers, "readOnly": read_only });
-    workflow_id.iter().for_each(|template| description["workflowId"] = json!(template));
-    concurrency.iter().for_each(|limit| description["concurrency"] = json!(limit));
-    throttle.iter().for_each(|limit| description["throttle"] = json!(limit));
-    description
-}
-
-fn describe_published(published: &Published) -> serde_json::Value {
-    let mut description = describe(&published.version);
-    description["publishedAt"] = json!(published.at);
-    description["status"] = json!(if published.paused { "paused" } else { "live" });
-    description
+pub(super) async fn order(
+    ingress: &Ingress,
+    posted: &Posted,
+    name: &str,
+    order: WorkflowOrder,
+) -> Result<Receipt, Refusal> {
+    Ok(ingress.submit(&posted.caller.tenant, posted.act(Action::Workflow(name.into(), order))).await?.receipt)
 }

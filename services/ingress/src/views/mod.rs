@@ -4,15 +4,17 @@ mod facts;
 mod run;
 mod schedule;
 mod steps;
+mod workflow;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::{Code, Failure, Refusal};
 
 pub(crate) use facts::{log_line, request, timeline_event};
-pub(crate) use run::RunView;
+pub(crate) use run::{BriefRunView, RunView};
 pub(crate) use schedule::{RuleView, ScheduleView};
 pub(crate) use steps::steps;
+pub(crate) use workflow::WorkflowView;
 
 /// A stored value goes into an answer as its own bytes, so that no digit or escape changes.
 pub(crate) fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {

@@ -20,7 +20,10 @@ pub(crate) struct RunView<'a> {
     pub status: Status,
     pub state: StatusGroup,
     pub output: Option<&'a RawValue>,
+    /// Of its first `respond` step.
+    pub response: Option<&'a RawValue>,
     pub error: Option<ErrorView<'a>>,
+    pub environment: &'static str,
     pub workflow_id: Option<&'a str>,
     /// In the answer to a start: whether it began a run.
     pub created: Option<bool>,
@@ -58,6 +61,34 @@ pub(crate) struct RunView<'a> {
     pub timing: Timing,
 }
 
+/// For a webhook's caller, who has no key.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+pub(crate) struct BriefRunView<'a> {
+    id: RunId,
+    workflow: &'a str,
+    status: Status,
+    state: StatusGroup,
+    created: bool,
+    output: Option<&'a RawValue>,
+    error: Option<ErrorView<'a>>,
+}
+
+impl<'a> BriefRunView<'a> {
+    pub fn of(run: &'a Run, created: bool, output: Option<&'a RawValue>) -> Self {
+        let error = run.error().map(|error| ErrorView { stack: None, ..error.into() });
+        Self {
+            id: run.id,
+            workflow: &run.workflow,
+            status: run.status(),
+            state: run.status().group(),
+            created,
+            output,
+            error,
+        }
+    }
+}
+
 /// The first three add up to the duration, or to what it is so far.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,7 +100,7 @@ pub(crate) struct Timing {
 }
 
 impl<'a> RunView<'a> {
-    /// Without the output, which may have to be fetched.
+    /// Without the output and the response, which may have to be fetched.
     pub fn of(run: &'a Run, limits: &Limits) -> Self {
         let (terms, ties, size) = (run.terms(), run.ties(), run.size);
         let wait = if let Phase::Waiting(wait) = &run.phase { Some(wait) } else { None };
@@ -90,6 +121,8 @@ impl<'a> RunView<'a> {
             status: run.status(),
             state: run.status().group(),
             output: None,
+            response: None,
+            environment: terms.environment(),
             error: run.error().map(ErrorView::from),
             workflow_id: run.workflow_id.as_deref(),
             created: None,

@@ -25,6 +25,8 @@ pub(crate) struct StepView<'a> {
     /// While it is retried, that of the last try.
     error: Option<ErrorView<'a>>,
     recovery: Option<Recovery>,
+    /// Its output was given to the test run, and it did nothing.
+    pinned: Option<bool>,
     /// One more than the run's restarts when the step last executed.
     run_attempt: u32,
     started_at: Timestamp,
@@ -63,7 +65,7 @@ enum Recovery {
 /// In the order in which they began.
 pub(crate) fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
     let (mut steps, mut places) = (Vec::<StepView>::new(), HashMap::<&StepId, usize>::default());
-    let (mut run_attempt, mut ended) = (1, false);
+    let (mut run_attempt, mut ended, mut pins) = (1, false, None);
     for Fact { at, kind } in history {
         match kind.unwrapped() {
             FactKind::Step(_, StepFact::Undone { .. }) => {}
@@ -89,12 +91,14 @@ pub(crate) fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
             FactKind::Arrived(arrival) if let Arrival::Answer(step, Answer::Turn(turn)) = &**arrival => {
                 places.get(step).into_iter().for_each(|place| steps[*place].next_try_at = Some(*turn));
             }
+            FactKind::Pinned(pinned) => pins = Some(pinned),
             FactKind::HolderLost => run_attempt += 1,
             FactKind::Ended(_) => ended = true,
             _ => {}
         }
     }
     for step in &mut steps {
+        step.pinned = pins.is_some_and(|pins| pins.contains_key(step.name)).then_some(true);
         if step.finished_at.is_some() && step.run_attempt < run_attempt {
             step.recovery.get_or_insert(Recovery::Replayed);
         } else if step.finished_at.is_none() && ended {
@@ -120,6 +124,7 @@ impl<'a> StepView<'a> {
             output: None,
             error: None,
             recovery: None,
+            pinned: None,
             run_attempt,
             started_at: at,
             finished_at: None,

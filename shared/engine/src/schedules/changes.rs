@@ -24,7 +24,7 @@ impl Decider<'_> {
     }
 
     fn declare_schedules(&mut self, organization: &Name, workflow: &Name) {
-        let published = self.published(organization, workflow).expect("it was just published");
+        let published = self.current_version(organization, workflow, false).expect("it was just published");
         let (rules, now) = (published.definition.schedules.clone(), self.context.now);
         let mut before = self.state.indexes.schedules.of_workflow(organization, workflow);
         for rule in rules {

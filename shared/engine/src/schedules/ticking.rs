@@ -71,7 +71,9 @@ impl Decider<'_> {
         pass_over_missed(&mut schedule, now);
         let tick = schedule.next;
         let due = schedule.hitch.as_ref().map_or(tick, |hitch| hitch.retry_at);
-        if schedule.rule.catch_up == CatchUp::None && now.since(due) > GRACE {
+        if self.state.catalog.workflow(&id.organization, &id.workflow).is_some_and(|workflow| workflow.controls.off) {
+            schedule.skip_until(now, "the workflow was off");
+        } else if schedule.rule.catch_up == CatchUp::None && now.since(due) > GRACE {
             schedule.skip_until(tick, "missed, and catchUp is none");
         } else if schedules.queued.contains_key(id) {
             schedule.skip_until(tick, "an earlier run was still queued");
@@ -123,16 +125,8 @@ impl Decider<'_> {
     pub(super) fn fire(&mut self, schedule: &mut Schedule, firing: Firing) -> Result<Receipt, NotDone> {
         let (Firing { run, scheduled_at, by_hand, trace, evidence }, rule) = (firing, &schedule.rule);
         let trigger = serde_json::json!({ "schedule": rule.name, "scheduledAt": scheduled_at, "manual": by_hand });
-        let cause = Cause {
-            organization: schedule.organization.clone(),
-            origin: Origin::Schedule,
-            origin_ref: rule.name.clone(),
-            trace,
-            trigger: Some(Value::Inline(trigger.to_string().into())),
-            parent: None,
-            awaited_by: None,
-            evidence,
-        };
+        let cause = Cause::new(&schedule.organization, Origin::Schedule, rule.name.clone(), evidence);
+        let cause = Cause { trace, trigger: Some(Value::Inline(trigger.to_string().into())), ..cause };
         let launch = Launch::new(schedule.workflow.clone(), Document::new(rule.input.clone()));
         let receipt = self.launch(run, launch, &cause)?;
         if receipt.created {

@@ -2,11 +2,13 @@
 
 mod chains;
 mod claims;
+mod drafts;
 mod events;
 mod identity;
 mod limits;
 mod lines;
 mod random;
+mod reactions;
 mod rebuilds;
 mod retention;
 mod schedules;
@@ -41,8 +43,10 @@ fn run_id(number: u8) -> RunId {
 
 fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
     let code = Program::Script(BlobRef { id: Digest::of(&[id.as_bytes()]), bytes: 1 });
-    let triggers =
-        events.iter().map(|event| TriggerRule { event: (*event).into(), signal: None, start: false }).collect();
+    let triggers = events
+        .iter()
+        .map(|event| TriggerRule { event: (*event).into(), signal: None, start: false, filter: None })
+        .collect();
     let (read_only, listens) = (workflow == "reader", workflow == "listener");
     Version {
         id: id.into(),
@@ -151,6 +155,7 @@ impl Core {
             checked: Position::default().plus(self.recorded),
             receipts: wanted.receipts.into_iter().map(|key| (key, store.receipts.get(&key).cloned())).collect(),
             workflow_ids: wanted.workflow_ids.iter().map(|id| (id.clone(), latest(id))).collect(),
+            judgements: wanted.judgements,
             runs: wanted.runs.into_iter().map(|id| (id, store.run(id).map(Run::standing))).collect(),
         }
     }
@@ -175,7 +180,13 @@ impl Core {
     }
 
     fn deploy(&mut self, versions: Vec<Version>) -> Result<(), Refusal> {
-        self.send(Deploy { organization: DEFAULT_ORGANIZATION, versions, seen: self.position })
+        self.send(Deploy {
+            as_draft: true,
+            as_published: true,
+            organization: DEFAULT_ORGANIZATION,
+            versions,
+            seen: self.position,
+        })
     }
 
     fn act_of(&self, id: RunId, action: Action) -> Act {

@@ -65,7 +65,7 @@ impl Bench {
 
     fn of_files(files: &[(&str, &str)]) -> Self {
         let bundles = stepwell_compiler::compile(&sources(files)).unwrap();
-        let program = Program::new(bundles.into_iter().find(|bundle| bundle.entry == "main.ts").unwrap());
+        let program = Program::new(bundles.into_iter().find(|bundle| bundle.entry == "main.ts").unwrap()).unwrap();
         let (history, script, requests) = Default::default();
         let mut bench = Self { program, limits: Limits::default(), sandbox: None, history, script, requests };
         bench.accept();

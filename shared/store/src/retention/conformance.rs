@@ -171,6 +171,7 @@ async fn code_stays_while_any_version_has_it(url: &str) {
     let added = |name: &str| {
         let definition = Definition { name: name.into(), ..Definition::default() };
         Event::VersionAdded {
+            at: time(0),
             organization: organization(),
             version: Box::new(Version { id: "v".into(), code, definition }),
         }
@@ -229,6 +230,7 @@ async fn dead_letters_events_and_deleted_state_go(url: &str) {
     let store = &*fresh(url).await;
     let blobs @ [letter, event] = [blob(store).await, blob(store).await];
     let dead_letters = vec![DeadLetter {
+        workflow: None,
         id: id(1),
         organization: DEFAULT_ORGANIZATION,
         at: at(400),

@@ -26,7 +26,7 @@ impl Upkeep {
     /// For the blobs that only a shard's state refers to.
     pub fn note(&mut self, event: &Event, position: Position, at: Timestamp) {
         match event {
-            Event::VersionAdded { organization, version } => {
+            Event::VersionAdded { organization, version, .. } => {
                 let (hold, _) = on_code(organization, &version.definition.name, &version.id, version.code);
                 self.holds.push((hold, position));
             }

@@ -16,6 +16,7 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
     let (index, implied) = match filter {
         RunFilter { workflow_id: Some(_), .. } => ("runs_by_workflow_id", ""),
         RunFilter { parent_run_id: Some(_), .. } => ("runs_by_parent", ""),
+        _ if filter.test() == Some(true) => ("test_runs", " AND test"),
         _ if rare_group => ("runs_by_state", " AND state != 'worked'"),
         RunFilter { workflow: Some(_), .. } => ("runs_by_workflow", ""),
         _ => ("runs_by_time", ""),
@@ -43,6 +44,10 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
             sql.push_str(&format!(" AND {column} = ?"));
             values.push(wanted.into());
         }
+    }
+    if let Some(test) = filter.test() {
+        sql.push_str(" AND test = ?");
+        values.push(test.into());
     }
     if let Some(parent) = filter.parent_run_id {
         sql.push_str(" AND parent = ?");

@@ -18,7 +18,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     }
     keep_up(connection, Upkeep::of_batch(batch).with_expiring(&batch.cells))?;
     let mut put_run = connection.prepare_cached(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          status = excluded.status, state = excluded.state, error_code = excluded.error_code, length = excluded.length,
          record = excluded.record WHERE excluded.length > length",
     )?;
@@ -37,6 +37,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
             label(run.status()),
             label(run.status().group()),
             run.error().map(|error| label(error.code)),
+            run.is_test(),
             run.length,
             &codec::encode(run)[..],
         ])?;

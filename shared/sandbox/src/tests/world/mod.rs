@@ -1,6 +1,7 @@
 //! Workflows in real sandboxes around the real core, with no servers and no store.
 
 mod cancels;
+mod flows;
 mod limits;
 mod resets;
 mod waits;
@@ -52,19 +53,24 @@ struct World {
 }
 
 /// The workflow `w` has this body, and `child` evaluates its input. `post(path, key)` sends a request, which gets a 500
-/// if its path has "refused" and no answer if it has "hang".
+/// if its path has "refused" and no answer if it has "hang". An answer's body tells of its request.
 fn in_every_mode(body: &str, test: impl Fn(&mut World, RunId) + Sync) {
     with_options("{}", body, test);
 }
 
 fn with_options(options: &str, body: &str, test: impl Fn(&mut World, RunId) + Sync) {
+    with_project(options, |world| world.deploy(body), test);
+}
+
+/// `deploy` must give the world a workflow `w`.
+fn with_project(options: &str, deploy: impl Fn(&mut World) + Sync, test: impl Fn(&mut World, RunId) + Sync) {
     for mode in [Mode::Kept, Mode::Replayed, Mode::Crashing] {
         println!("{mode:?}");
         let (state, programs, guests, histories, requests) = Default::default();
         let limits = Arc::new(Limits { history_events: 200, ..Limits::default() });
         let mut world = World { mode, state, limits, programs, guests, histories, requests };
         on_big_stack(|| {
-            world.deploy(body);
+            deploy(&mut world);
             let text = options.as_bytes().to_vec().into();
             let options: StartOptions = parse_options(str::from_utf8(std::ops::Deref::deref(&text)).unwrap()).unwrap();
             let run = world.act(Action::Start(Box::new(options.launch("w".into(), &text, Timestamp::now()).unwrap())));
@@ -87,17 +93,27 @@ impl World {
              export const w = workflow({{ name: 'w' }}, async ({{ input, step, run, state }}) => {{ {body} }});
              export const child = workflow({{ name: 'child' }}, async ({{ input, step, run }}) => eval(`(async () => {{ ${{input}} }})()`));"
         );
-        let build = describe(stepwell_compiler::compile(&sources(&[("main.ts", &source)])).unwrap(), &self.limits)
-            .unwrap()
-            .remove(0);
+        self.deploy_file("main.ts", &source);
+    }
+
+    fn deploy_file(&mut self, path: &str, text: &str) {
+        let build =
+            describe(stepwell_compiler::compile(&sources(&[(path, text)])).unwrap(), &self.limits).unwrap().remove(0);
         let (id, code) = (
             Name::from(&build.bundle.source_hash),
             stepwell_model::Program::Script(BlobRef { id: Digest::random(), bytes: 0 }),
         );
         let versions =
             build.workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }).collect();
-        self.programs.insert(id, Program::new(build.bundle));
-        self.send(Deploy { organization: DEFAULT_ORGANIZATION, versions, seen: Position::default() }).unwrap();
+        self.programs.insert(id, Program::new(build.bundle).unwrap());
+        self.send(Deploy {
+            as_draft: true,
+            as_published: true,
+            organization: DEFAULT_ORGANIZATION,
+            versions,
+            seen: Position::default(),
+        })
+        .unwrap();
     }
 
     fn decide<T>(&mut self, work: impl FnOnce(&mut Decider) -> T) -> T {
@@ -255,6 +271,10 @@ impl World {
                 if request.url.contains("refused") { (500, Fate::Refused) } else { (200, Fate::Applied) };
             if !request.url.contains("hang") {
                 context.head_arrived(operation, Head { status, ..Head::default() }, fate, Timestamp::now());
+                let body = request.body.map(|body| String::from_utf8_lossy(&body).into_owned());
+                let echo = serde_json::json!({ "url": request.url, "headers": BTreeMap::from_iter(request.headers), "body": body });
+                context.body_arrived(operation, echo.to_string().as_bytes(), Timestamp::now());
+                context.body_ended(operation, Ok(()), Timestamp::now());
             }
         }
         for (operation, key) in reads {

@@ -84,8 +84,13 @@ fn each_approval_holds_its_own_branch() {
     in_every_mode(body, |world, run| {
         for decision in [Decision::Rejected, Decision::Approved] {
             assert_eq!(world.run(run).status(), Status::Held);
-            let open =
-                world.send(GetApprovals { organization: DEFAULT_ORGANIZATION, run: None, before: None, limit: 9 });
+            let open = world.send(GetApprovals {
+                include_test: false,
+                organization: DEFAULT_ORGANIZATION,
+                run: None,
+                before: None,
+                limit: 9,
+            });
             world.act(Action::Decide { approval: open[0].1, decision, comment: None });
         }
         assert_eq!(world.output(run), json!([["approved", "key"], ["rejected", "key"], ["expired", null]]));

@@ -1,0 +1,119 @@
+//! Deploying versions, and publishing them.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::json;
+use stepwell_bus::blobs;
+use stepwell_bus::link::COMMAND_BYTES_MAX;
+use stepwell_model::bundle::{Build, Sources};
+use stepwell_model::command::{Deploy, GetVersion, GetVersions};
+use stepwell_model::{Code, MIB, Name, Position, Program, Refusal, Version, codec};
+
+use super::auth::Caller;
+use super::input::{Segment, parse_object};
+use super::posted::Posted;
+use super::workflows::Audience;
+use super::{Answer, Shared};
+use crate::Tenant;
+use crate::reads::patiently;
+
+/// Sources have a lower limit of their own; JSON's escapes make them longer.
+const BODY_BYTES_MAX: usize = 32 * MIB;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Project {
+    files: Sources,
+    #[serde(default)]
+    draft: bool,
+}
+
+pub(super) async fn deploy(State(ingress): Shared, audience: Audience, request: Request) -> Answer {
+    let tenant = &audience.caller.tenant;
+    let oversized = |bytes| {
+        Refusal::new(Code::PayloadTooLarge, format!("limit deployBytes={BODY_BYTES_MAX} was reached by {bytes} bytes"))
+    };
+    let (body, _budget) = ingress.bodies.read(request.into_body(), BODY_BYTES_MAX, oversized).await?;
+    let Project { files, draft } = parse_object(&body)?;
+    let builds = {
+        let _turn = ingress.builds.acquire().await;
+        (ingress.builder)(files, ingress.limits.clone()).await?
+    };
+
+    let mut versions = Vec::new();
+    for Build { bundle, workflows } in builds {
+        let bytes = codec::encode(&bundle);
+        let put = async { Ok(blobs::put_code(&ingress.bus, &tenant.organization, &bytes).await) };
+        let (code, id) = (Program::Script(patiently(put).await?), Name::from(&bundle.source_hash[..16]));
+        versions.extend(workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }));
+    }
+    let names: Vec<Name> = versions.iter().map(|version| version.definition.name.clone()).collect();
+    send(tenant, versions, (true, !draft), tenant.now_committed().await?).await?;
+    audience.list(|name| names.contains(name)).await
+}
+
+async fn send(
+    tenant: &Tenant,
+    versions: Vec<Version>,
+    (as_draft, as_published): (bool, bool),
+    seen: Position,
+) -> Result<(), Refusal> {
+    // The journal gets each version twice: added, and published.
+    if codec::length(&versions) > COMMAND_BYTES_MAX / 2 {
+        let message = format!("{} workflows are too many for one deploy; deploy them in parts", versions.len());
+        return Err(Refusal::new(Code::InvalidWorkflow, message));
+    }
+    let organization = tenant.organization.clone();
+    patiently(tenant.link.send(Deploy { organization, versions, as_draft, as_published, seen })).await?
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Drafts {
+    workflows: Option<Vec<Name>>,
+}
+
+/// Those that are named, or all that are not published yet: all of them or none.
+pub(super) async fn publish_drafts(audience: Audience, posted: Posted) -> Answer {
+    let (Drafts { workflows }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
+    let (seen, mut all) = (tenant.now_committed().await?, tenant.workflows().await?);
+    all.retain(|it| match &workflows {
+        Some(names) => names.contains(&it.draft.definition.name),
+        None => it.published.as_ref().is_none_or(|published| published.version.id != it.draft.id),
+    });
+    let names: Vec<Name> = all.iter().map(|it| it.draft.definition.name.clone()).collect();
+    if let Some(missing) = workflows.iter().flatten().find(|name| !names.contains(name)) {
+        Err(Refusal::no_such_workflow(missing))?;
+    }
+    send(tenant, all.into_iter().map(|it| it.draft).collect(), (false, true), seen).await?;
+    audience.list(|name| names.contains(name)).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Chosen {
+    version: Option<String>,
+}
+
+pub(super) async fn publish(audience: Audience, Segment(name): Segment, posted: Posted) -> Answer {
+    let (Chosen { version }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
+    let (seen, draft) = (tenant.now_committed().await?, tenant.workflow(&name).await?.draft);
+    let id = version.map_or(draft.id, |id| stepwell_model::shorten(id, 100).into());
+    let get =
+        GetVersion { organization: tenant.organization.clone(), workflow: name.as_str().into(), version: id.clone() };
+    let version = patiently(tenant.link.send(get)).await?.ok_or_else(|| Refusal::no_such_version(&name, &id))?;
+    send(tenant, vec![version], (false, true), seen).await?;
+    audience.show(&name).await
+}
+
+pub(super) async fn versions(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
+    let workflow = tenant.workflow(&name).await?;
+    let versions = patiently(tenant.link.send(GetVersions(tenant.organization.clone(), name.into()))).await?;
+    let versions = versions.into_iter().map(|(at, id)| {
+        let published = workflow.published.as_ref().is_some_and(|published| published.version.id == id);
+        json!({ "version": id, "deployedAt": at, "published": published, "draft": workflow.draft.id == id })
+    });
+    Ok(Json(json!({ "versions": versions.collect::<Vec<_>>() })).into_response())
+}

@@ -1,0 +1,82 @@
+//! What is set up for a workflow's test runs: pinned outputs, and listening for a real trigger.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use serde::Deserialize;
+use stepwell_model::command::GetPins;
+use stepwell_model::time::Span;
+use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, WorkflowOrder, check_step_name};
+
+use super::auth::Caller;
+use super::error::invalid;
+use super::input::{Segment, Segments, parse_object};
+use super::posted::Posted;
+use super::workflows::{Audience, order};
+use super::{Answer, Shared};
+use crate::reads::patiently;
+use crate::views::raw;
+
+const LISTEN_TIME: Duration = Duration::from_secs(600);
+const LISTEN_TIME_MAX: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listen {
+    timeout: Option<Span>,
+}
+
+pub(super) async fn listen(
+    State(ingress): Shared,
+    audience: Audience,
+    Segment(name): Segment,
+    posted: Posted,
+) -> Answer {
+    let time = parse_object::<Listen>(&posted.body)?.timeout.map_or(LISTEN_TIME, |span| span.0);
+    if time.is_zero() || time > LISTEN_TIME_MAX {
+        Err(invalid("timeout must be above zero, and at most 24h"))?;
+    }
+    // From the receipt, since the trigger may have come already.
+    let run = order(&ingress, &posted, &name, WorkflowOrder::Listen(Some(time))).await?.runs.first().copied();
+    let workflow = posted.caller.tenant.workflow(&name).await?;
+    Ok(Json(serde_json::json!({ "runId": run, "workflow": audience.view(&workflow) })).into_response())
+}
+
+pub(super) async fn stop_listening(
+    State(ingress): Shared,
+    audience: Audience,
+    Segment(name): Segment,
+    posted: Posted,
+) -> Answer {
+    order(&ingress, &posted, &name, WorkflowOrder::Listen(None)).await?;
+    audience.show(&name).await
+}
+
+pub(super) async fn pins(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
+    let pins = patiently(tenant.link.send(GetPins(tenant.organization.clone(), name.as_str().into()))).await?;
+    let pins = pins.ok_or_else(|| Refusal::no_such_workflow(&name))?;
+    let outputs =
+        pins.iter().map(|(step, json)| Ok((step, raw(json)?))).collect::<Result<BTreeMap<_, _>, Refusal>>()?;
+    Ok(Json(BTreeMap::from([("pins", outputs)])).into_response())
+}
+
+pub(super) async fn set_pin<const PINNED: bool>(
+    State(ingress): Shared,
+    Segments(name, step): Segments,
+    posted: Posted,
+) -> Answer {
+    check_step_name(&step).map_err(invalid)?;
+    let json = PINNED.then(|| posted.value(&ingress.limits)).transpose()?;
+    if let Some(bytes) = json.as_ref().map(Bytes::len).filter(|bytes| *bytes > PINS_BYTES_MAX) {
+        Err(Refusal::new(
+            Code::PayloadTooLarge,
+            format!("limit pinnedBytes={PINS_BYTES_MAX} was reached by {bytes} bytes"),
+        ))?;
+    }
+    order(&ingress, &posted, &name, WorkflowOrder::Pin(step.into(), json)).await?;
+    pins(posted.caller, Segment(name.into())).await
+}

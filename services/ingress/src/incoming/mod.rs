@@ -1,0 +1,96 @@
+//! Reading what others send to start runs: bodies of any kind, CloudEvents, and signatures.
+
+mod body;
+mod cloud_events;
+pub(crate) mod signatures;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use stepwell_model::{Digest, Refusal, Value};
+
+pub(crate) use body::fields;
+use cloud_events::Attributes;
+
+use crate::http::parse_json;
+
+/// By their names in lower case.
+pub(crate) type Headers = BTreeMap<String, String>;
+
+/// Gathers repeated ones.
+pub(crate) fn headers<'a>(all: impl Iterator<Item = (&'a str, &'a [u8])>) -> Headers {
+    let mut headers = Headers::new();
+    for (name, value) in all {
+        let value = String::from_utf8_lossy(value);
+        let entry = headers.entry(name.to_ascii_lowercase());
+        entry.and_modify(|all| all.extend([", ", &value])).or_insert_with(|| value.into_owned());
+    }
+    headers
+}
+
+/// An event or a webhook's request, once it is read.
+pub(crate) struct Incoming {
+    /// JSON text.
+    pub input: Bytes,
+    pub cloud_event: Option<Attributes>,
+}
+
+/// What code sees as `run.trigger`.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Trigger<'a> {
+    pub event: Option<&'a str>,
+    pub webhook: Option<bool>,
+    pub method: Option<&'a str>,
+    pub query: Option<serde_json::Value>,
+    pub headers: Headers,
+    pub cloud_event: Option<&'a Attributes>,
+}
+
+impl Trigger<'_> {
+    pub fn value(&self) -> Value {
+        Value::Inline(serde_json::to_vec(self).expect("it is plain data").into())
+    }
+}
+
+impl Incoming {
+    /// Its body is JSON, unless it is a CloudEvent.
+    pub async fn event(headers: &Headers, body: &Bytes) -> Result<Self, Refusal> {
+        match cloud_events::read(headers, body).await? {
+            Some(event) => Ok(event),
+            None => Ok(Self { input: json_value(body)?, cloud_event: None }),
+        }
+    }
+
+    pub async fn webhook(headers: &Headers, body: &Bytes) -> Result<Self, Refusal> {
+        match cloud_events::read(headers, body).await? {
+            Some(event) => Ok(event),
+            None => Ok(Self { input: body::read(headers, body).await?, cloud_event: None }),
+        }
+    }
+
+    /// A CloudEvent is known by its source and its id, however it comes. `topic` is where it was sent.
+    pub fn key(&self, organization: &str, topic: &str) -> Option<Digest> {
+        let [source, id] = ["source", "id"].map(|name| self.attribute(name));
+        Some(Digest::of(&[
+            b"cloud event",
+            organization.as_bytes(),
+            topic.as_bytes(),
+            source?.as_bytes(),
+            id?.as_bytes(),
+        ]))
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.cloud_event.as_ref()?.get(name)?.as_str()
+    }
+}
+
+/// Without what is around it. A blank body is null.
+pub(crate) fn json_value(body: &Bytes) -> Result<Bytes, Refusal> {
+    let json = parse_json::<Option<&RawValue>>(body, b"null")?;
+    Ok(json.map_or("null".into(), |json| body.slice_ref(json.get().as_bytes())))
+}

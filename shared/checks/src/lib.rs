@@ -1,0 +1,57 @@
+//! Trigger filters and input schemas. Neither can loop, so the scheduler can apply them without a sandbox.
+
+mod filter;
+mod schema;
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde_json::Value;
+use stepwell_model::{Check, Definition};
+
+const COMPILED_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+static COMPILED: LazyLock<Mutex<LruCache<Check, Arc<Compiled>>>> = LazyLock::new(|| LruCache::new(COMPILED_MAX).into());
+
+enum Compiled {
+    Filter(filter::Condition),
+    Schema(jsonschema::Validator),
+}
+
+fn compiled(check: &Check) -> Result<Arc<Compiled>, String> {
+    if let Some(known) = COMPILED.lock().get(check) {
+        return Ok(known.clone());
+    }
+    let fresh = Arc::new(match check {
+        Check::Filter(text) => Compiled::Filter(filter::parse(text)?),
+        Check::Schema(json) => Compiled::Schema(schema::compile(json)?),
+    });
+    COMPILED.lock().put(check.clone(), fresh.clone());
+    Ok(fresh)
+}
+
+/// For a deploy. Deeply nested text can overflow the stack here, and is refused before it gets anywhere else.
+pub fn vet(definition: &Definition) -> Result<(), String> {
+    for filter in definition.triggers.iter().filter_map(|rule| rule.filter.as_ref()) {
+        compiled(filter).map_err(|why| format!("triggers: {why}"))?;
+    }
+    let Some(schema) = &definition.input_schema else { return Ok(()) };
+    compiled(schema).map_err(|why| format!("inputSchema: {why}"))?;
+    definition.schedules.iter().try_for_each(|rule| {
+        judge(schema, &rule.input, None).map_err(|why| format!("triggers: for the schedule {:?}, {why}", rule.name))
+    })
+}
+
+/// `input` and `trigger` are JSON text.
+pub fn judge(check: &Check, input: &[u8], trigger: Option<&[u8]>) -> Result<(), String> {
+    match &*compiled(check)? {
+        Compiled::Filter(condition) => condition.holds(input, trigger).then_some(()).ok_or_else(String::new),
+        Compiled::Schema(validator) => {
+            let input: Value =
+                serde_json::from_slice(input).map_err(|error| format!("the input cannot be checked: {error}"))?;
+            schema::apply(validator, &input)
+        }
+    }
+}

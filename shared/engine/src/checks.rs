@@ -1,0 +1,20 @@
+//! Applying a filter or a schema: here if the value is here, and otherwise by the sender of the command.
+
+use stepwell_model::action::{NotDone, Wanted};
+use stepwell_model::{Check, Examination, Value};
+
+use crate::act::{found, look_up};
+use crate::start::Cause;
+
+/// The inner error says why the value does not pass.
+pub(crate) fn judge(check: &Check, input: &Value, cause: &Cause) -> Result<Result<(), String>, NotDone> {
+    match (input, cause.trigger.as_ref().filter(|_| matches!(check, Check::Filter(_)))) {
+        (Value::Inline(input), None) => Ok(stepwell_checks::judge(check, input, None)),
+        (Value::Inline(input), Some(Value::Inline(trigger))) => Ok(stepwell_checks::judge(check, input, Some(trigger))),
+        _ => found(&cause.evidence.judgements, &check.id()).cloned().ok_or_else(|| {
+            let examination =
+                Examination { checks: vec![check.clone()], input: input.clone(), trigger: cause.trigger.clone() };
+            look_up(&cause.evidence, Wanted { examination: Some(Box::new(examination)), ..Wanted::default() })
+        }),
+    }
+}

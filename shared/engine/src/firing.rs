@@ -1,0 +1,160 @@
+//! The triggers that listen to a topic: which of them fire, and the runs that they start or signal.
+
+use stepwell_model::action::{NotDone, Wanted};
+use stepwell_model::{Code, Document, Launch, Name, Receipt, Refusal, RunId, Signal, Version};
+
+use crate::Decider;
+use crate::checks::judge;
+use crate::start::{Cause, Plan};
+
+pub(crate) struct Firing {
+    pub launch: Launch,
+    /// Otherwise it only signals an open run.
+    starts: bool,
+    /// For the run, if it has been given one already.
+    pub id: Option<RunId>,
+}
+
+#[derive(Default)]
+pub(crate) struct Firings {
+    pub list: Vec<Firing>,
+    /// A workflow's filters passed the event over.
+    pub filtered: bool,
+}
+
+/// What came of an event.
+#[derive(Default)]
+pub(crate) struct Reach {
+    pub receipt: Receipt,
+    /// To a new run, or as a signal.
+    pub delivered: bool,
+    /// A run may yet look back on it.
+    pub kept: bool,
+    pub filtered: bool,
+    /// Each with the workflow that refused it.
+    pub refusals: Vec<(Name, Refusal)>,
+}
+
+/// Gathers what several decisions want, so that the sender is asked once.
+fn all_informed<T>(results: impl Iterator<Item = Result<T, NotDone>>) -> Result<Vec<T>, NotDone> {
+    let (mut wanted, mut values) = (None::<Wanted>, Vec::new());
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(NotDone::LookUp(more)) => wanted = Some(wanted.unwrap_or_default().and(more)),
+            Err(_) => {}
+        }
+    }
+    wanted.map_or(Ok(values), |wanted| Err(NotDone::LookUp(wanted)))
+}
+
+impl Decider<'_> {
+    /// Of published versions first, and then of drafts that listen. `may_fire` is given each workflow's name.
+    pub(crate) fn firings(
+        &self,
+        topic: &Name,
+        body: &Document,
+        cause: &Cause,
+        may_fire: impl Fn(&Name) -> bool,
+    ) -> Result<Firings, NotDone> {
+        let (catalog, organization) = (&self.state.catalog, &cause.organization);
+        let published = catalog.listeners(organization, topic).filter_map(|(_, it)| Some((it.triggered()?, None)));
+        let drafts = (catalog.testing(organization))
+            .filter_map(|it| Some((it.draft(), Some(it.listening(self.context.now)?.run_id))))
+            .filter(|(draft, _)| crate::catalog::topics_of(draft).any(|other| other == topic));
+        let versions = published.chain(drafts).filter(|(version, _)| may_fire(&version.definition.name));
+        let all = all_informed(versions.map(|(version, id)| firing(version, id, topic, body, cause)))?;
+        Ok(Firings { filtered: all.iter().any(Option::is_none), list: all.into_iter().flatten().collect() })
+    }
+
+    /// Makes sure that [`Self::fire_all`] will lack neither evidence nor room.
+    pub(crate) fn prepare_firings(&self, firings: &Firings, cause: &Cause) -> Result<(), NotDone> {
+        let plans = all_informed(firings.list.iter().map(|firing| self.plan_firing(firing, cause)))?;
+        match plans.iter().any(|plan| matches!(plan, Plan::Begin { .. })) {
+            true => self.check_room(cause),
+            false => self.check_memory(),
+        }
+    }
+
+    pub(crate) fn fire_all(&mut self, Firings { list, filtered }: Firings, cause: &Cause) -> Reach {
+        let mut reach = Reach { filtered, ..Reach::default() };
+        for firing in list {
+            // Anew, since two of the workflows may share an id.
+            let (plan, Firing { launch, id, .. }) = (self.plan_firing(&firing, cause), firing);
+            match plan {
+                Ok(plan) => {
+                    if launch.test {
+                        self.set_controls(&cause.organization, &launch.workflow, |controls| controls.listening = None);
+                    }
+                    reach.delivered |= launch.signal.is_some() || matches!(plan, Plan::Begin { .. });
+                    let id = id.unwrap_or_else(|| self.new_id());
+                    let Receipt { runs, created, .. } = self.carry_out(id, plan, launch, cause);
+                    reach.receipt.runs.extend(runs);
+                    reach.receipt.created |= created;
+                }
+                Err(NotDone::Refused(_)) if reach.refusals.iter().any(|(other, _)| *other == launch.workflow) => {}
+                Err(NotDone::Refused(refusal)) => reach.refusals.push((launch.workflow, refusal)),
+                Err(other) => unreachable!("{other:?} was ruled out before anything was done"),
+            }
+        }
+        reach
+    }
+
+    /// For a caller that is told of a refusal. `id` is for the production run, if one begins.
+    pub(crate) fn fire_one(
+        &mut self,
+        id: RunId,
+        (topic, workflow): (&Name, &Name),
+        body: &Document,
+        cause: &Cause,
+    ) -> Result<Receipt, NotDone> {
+        let mut firings = self.firings(topic, body, cause, |name| name == workflow)?;
+        match firings.list.first_mut() {
+            Some(first) => {
+                first.id.get_or_insert(id);
+                self.plan_firing(first, cause)?;
+            }
+            None if firings.filtered => {}
+            None => {
+                let message = format!("{workflow:?} is off, or its published version has no such trigger");
+                Err(Refusal::new(Code::WorkflowOff, message))?;
+            }
+        }
+        self.prepare_firings(&firings, cause)?;
+        Ok(self.fire_all(firings, cause).receipt)
+    }
+
+    fn plan_firing(&self, Firing { launch, starts, .. }: &Firing, cause: &Cause) -> Result<Plan, NotDone> {
+        if *starts {
+            return self.plan(launch, cause);
+        }
+        let declared =
+            self.current_version(&cause.organization, &launch.workflow, false)?.definition.workflow_id.as_ref();
+        let id = declared.expect("a workflow with such a trigger declares its id").render(&launch.input);
+        let id = id.map_err(|why| Refusal::new(Code::InvalidRequest, why))?;
+        let none = || Refusal::new(Code::RunNotFound, format!("no open run has the workflow id {id:?}"));
+        Ok(Plan::Use(self.open_with_id(&cause.organization, &id).ok_or_else(none)?))
+    }
+}
+
+/// By the first rule that lets the event through. `test_run` is given for a draft, which only ever starts a run.
+fn firing(
+    version: &Version,
+    test_run: Option<RunId>,
+    topic: &Name,
+    body: &Document,
+    cause: &Cause,
+) -> Result<Option<Firing>, NotDone> {
+    let test = test_run.is_some();
+    for rule in version.definition.triggers.iter().filter(|rule| rule.event == *topic) {
+        let starts = rule.start || rule.signal.is_none();
+        let judged = rule.filter.as_ref().map(|filter| judge(filter, &body.value, cause)).transpose()?;
+        if (starts || !test) && judged.is_none_or(|judged| judged.is_ok()) {
+            let signal = rule.signal.clone().map(|name| Signal { name, body: body.value.clone() });
+            let mut launch = Launch { signal, test, ..Launch::new(version.definition.name.clone(), body.clone()) };
+            launch.options.conflict = test.then_some(stepwell_model::ConflictPolicy::TerminateExisting);
+            return Ok(Some(Firing { launch, starts, id: test_run }));
+        }
+    }
+    Ok(None)
+}

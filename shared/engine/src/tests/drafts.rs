@@ -1,0 +1,104 @@
+use super::*;
+
+impl Core {
+    fn draft(&mut self, version: Version) {
+        let (organization, versions) = (DEFAULT_ORGANIZATION, vec![version]);
+        self.send(Deploy { organization, versions, as_draft: true, as_published: false, seen: self.position }).unwrap();
+    }
+
+    fn order(&mut self, order: WorkflowOrder) -> Result<Acted, NotDone> {
+        self.act(Action::Workflow("w".into(), order))
+    }
+
+    fn open(&self) -> Vec<(&str, bool)> {
+        let mut open: Vec<_> =
+            self.state.runs().filter(|run| run.is_open()).map(|run| (run.version.as_str(), run.is_test())).collect();
+        open.sort();
+        open
+    }
+}
+
+#[test]
+fn a_test_run_takes_no_place_and_no_workflow_id() {
+    let mut shard = Core::default();
+    let limits = r#""concurrency": 1, "throttle": {"limit": 1, "period": "1h"}, "reusePolicy": "reject_duplicate""#;
+    shard.deploy(vec![declared(&format!(r#"{{"name": "w", "workflowId": "one", {limits}}}"#))]).unwrap();
+    let settings = parse_options(r#"{"concurrency": 1}"#).unwrap();
+    shard.send(SetOrganization { organization: DEFAULT_ORGANIZATION, settings, seen: shard.position }).unwrap();
+    let [first, production, again] =
+        [r#"{"test": true}"#, "{}", r#"{"test": true}"#].map(|options| shard.launch("w", options));
+    assert_eq!(
+        [first, production, again].map(|run| shard.get(run).status()),
+        [Status::Terminated, Status::Queued, Status::Queued]
+    );
+    assert!([production, again].iter().all(|run| shard.state.wants_executor(shard.get(*run))));
+    assert_eq!(shard.get(again).workflow_id.as_deref(), Some("~test~one"));
+    let squatter = launch("w", r#"{"workflowId": "~test~one"}"#);
+    assert_eq!(refusal(shard.act(Action::Start(squatter))), Some(Code::InvalidRequest));
+}
+
+#[test]
+fn a_test_run_reaches_only_test_runs() {
+    let mut shard = Core::new();
+    shard.draft(version("w", "v2", &["e"]));
+    let [production, other, test] =
+        [r#"{"workflowId": "id"}"#, r#"{"workflowId": "id", "test": true}"#, r#"{"test": true}"#]
+            .map(|options| shard.launch("w", options));
+    let wait = asked("wait", Ask::Event { pattern: Pattern::new("e", "{}").unwrap(), until: None });
+    [production, other].into_iter().for_each(|run| shard.execute(run, std::slice::from_ref(&wait)));
+    let signal = |target| Ask::Send { target, signal: Signal { name: "go".into(), body: Value::null() } };
+    let asks = [
+        Ask::emit("e", None).unwrap(),
+        signal(Target::WorkflowId("id".into())),
+        signal(Target::Run(production)),
+        Ask::Child { launch: launch("w", "{}"), key: None, awaited: false },
+    ];
+    shard.execute(test, &asks.map(|ask| asked("ask", ask)));
+    assert_eq!([production, other].map(|run| shard.arrivals(run).len()), [0, 2]);
+    assert_eq!(shard.open(), [("v1", false), ("v2", true), ("v2", true), ("v2", true)]);
+}
+
+#[test]
+fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
+    let (mut shard, minute) = (Core::new(), || WorkflowOrder::Listen(Some(Duration::from_secs(60))));
+    shard.draft(version("w", "v2", &["e"]));
+    assert_eq!(refusal(shard.order(minute())), Some(Code::WorkflowLive));
+    shard.order(WorkflowOrder::SetOff(true)).unwrap();
+    let promised = shard.order(minute()).unwrap().receipt.runs[0];
+    shard.order(WorkflowOrder::Pin("step".into(), Some("1".into()))).unwrap();
+    shard.fail_over(shard.commits().len());
+    assert_eq!(
+        [1, 2].map(|sequence| shard.send(shard.trigger_of(sequence, "e")).unwrap()),
+        [Triggered::Started, Triggered::DeadLetter]
+    );
+    assert_eq!((shard.open(), shard.get(promised).length), (vec![("v2", true)], 2));
+
+    shard.order(minute()).unwrap();
+    shard.pass(60);
+    assert_eq!(shard.send(shard.trigger_of(3, "e")), Ok(Triggered::DeadLetter));
+}
+
+#[test]
+fn a_workflow_that_is_off_skips_its_ticks() {
+    let mut shard = Core::default();
+    shard.deploy(vec![declared(r#"{"name": "w", "triggers": [{"every": "10s", "catchUp": "all"}]}"#)]).unwrap();
+    shard.order(WorkflowOrder::SetOff(true)).unwrap();
+    shard.pass(35);
+    shard.order(WorkflowOrder::SetOff(false)).unwrap();
+    shard.pass(1);
+    assert_eq!(shard.open().len(), 0);
+    shard.pass(5);
+    assert_eq!(shard.open().len(), 1);
+}
+
+#[test]
+fn a_draft_is_kept_however_long_it_is_unused() {
+    let mut shard = Core::new();
+    ["v2", "v3"].into_iter().for_each(|id| shard.draft(version("w", id, &[])));
+    for _ in 0..2 {
+        shard.decide(|decider| decider.retire_versions());
+        shard.pass(40 * 24 * 3600);
+    }
+    let versions = shard.send(GetVersions(DEFAULT_ORGANIZATION, "w".into()));
+    assert_eq!(versions.into_iter().map(|(_, id)| id).collect::<Vec<_>>(), ["v3", "v1"]);
+}

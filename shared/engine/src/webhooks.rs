@@ -1,0 +1,46 @@
+//! Requests to webhooks. An ingress checks their URL and signature against what it has read here.
+
+use stepwell_model::action::NotDone;
+use stepwell_model::command::OpenWebhook;
+use stepwell_model::{Document, Name, Position, Receipt, Refusal, RunId, Topic, Webhook};
+
+use crate::start::Cause;
+use crate::{Decider, State};
+
+impl State {
+    /// That of the version which a request would start.
+    fn declared_webhook(&self, organization: &str, name: &str) -> Option<&Webhook> {
+        let workflow = self.catalog.workflow(organization, name)?;
+        let versions = [workflow.triggered(), Some(workflow.draft()), workflow.published()];
+        versions.into_iter().find_map(|version| version?.definition.webhook.as_ref())
+    }
+
+    pub(crate) fn webhook(&self, organization: &str, name: &str) -> Option<OpenWebhook> {
+        let webhook = self.declared_webhook(organization, name)?.clone();
+        let secret = webhook.signature.as_ref().and_then(|signature| self.secrets.get(organization, &signature.secret));
+        let token = self.catalog.workflow(organization, name)?.controls.webhook_token?;
+        Some(OpenWebhook { token, webhook, sealed_secret: secret.and_then(|(secret, _)| secret.sealed.clone()) })
+    }
+}
+
+impl Decider<'_> {
+    /// Refuses a request that was checked against what has changed since.
+    pub(crate) fn check_webhook(&self, organization: &Name, workflow: &Name, seen: Position) -> Result<(), Refusal> {
+        let signature = self.state.declared_webhook(organization, workflow).and_then(|it| it.signature.as_ref());
+        match signature.and_then(|signature| self.state.secrets.get(organization, &signature.secret)) {
+            Some((_, changed_in)) if *changed_in > seen => Err(Refusal::changed_meanwhile("the webhook's secret")),
+            _ => self.check_unchanged(organization, workflow, seen),
+        }
+    }
+
+    pub(crate) fn take_webhook(
+        &mut self,
+        id: RunId,
+        workflow: &Name,
+        body: &Document,
+        cause: Cause,
+    ) -> Result<Receipt, NotDone> {
+        // Its caller is told when the line is full, as that of any HTTP start is.
+        self.fire_one(id, (&Topic::Webhook(workflow).name(), workflow), body, &Cause { parks: false, ..cause })
+    }
+}

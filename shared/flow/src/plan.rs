@@ -1,0 +1,183 @@
+//! A flow as the interpreter follows it. It is stored with its version, under the rules of `stepwell_model`'s types.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use stepwell_model::bundle::Place;
+use stepwell_model::{Definition, Name, Rate};
+
+/// Where a run keeps a variable, or the result of a step.
+pub(crate) type Slot = usize;
+/// A place among the flow's snippets, and among the functions that its module exports.
+pub(crate) type SnippetId = usize;
+
+pub(crate) const INPUT: Slot = 0;
+pub(crate) const RUN: Slot = 1;
+pub(crate) const KEY: Slot = 2;
+pub(crate) const SECRETS: Slot = 3;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub definition: Definition,
+    pub(crate) file: String,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) output: Option<Template>,
+    pub(crate) works: Vec<Work>,
+    pub(crate) snippets: Vec<Snippet>,
+    /// For each slot, whether any snippet reads it.
+    pub(crate) is_read: Vec<bool>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub id: Name,
+    pub place: Place,
+    pub slot: Slot,
+    pub condition: Option<SnippetId>,
+    /// Of all but work, whose tries have their own.
+    pub timeout: Option<Template>,
+    pub action: Action,
+    /// With the slot of `error`. Nothing to stop.
+    pub on_error: Option<(Slot, Vec<Step>)>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Action {
+    /// Places among the flow's works. The slot is that of the undo's `result`.
+    Work {
+        work: usize,
+        options: Tries,
+        undo: Option<(Slot, usize)>,
+    },
+    Delay(Template),
+    DelayUntil(Template),
+    /// With no steps for a rejection, the flow goes on.
+    Approval {
+        message: Option<Template>,
+        data: Option<Template>,
+        on_reject: Option<Vec<Step>>,
+    },
+    WaitForEvent {
+        event: Template,
+        wanted: Vec<(String, Template)>,
+    },
+    WaitForSignal(Name),
+    Call {
+        workflow: Template,
+        options: Template,
+        awaited: bool,
+        queues: bool,
+    },
+    Emit {
+        event: Template,
+        body: Option<Template>,
+    },
+    Respond {
+        status: Option<Template>,
+        headers: Vec<(String, Template)>,
+        body: Option<Template>,
+    },
+    /// The first case that applies is taken.
+    Switch {
+        value: Option<Template>,
+        cases: Vec<(Case, Vec<Step>)>,
+    },
+    ForEach {
+        items: Template,
+        item: Slot,
+        index: Slot,
+        parallelism: usize,
+        steps: Vec<Step>,
+    },
+    While {
+        before: Option<SnippetId>,
+        until: Option<SnippetId>,
+        index: Slot,
+        passes_max: u32,
+        steps: Vec<Step>,
+    },
+    Parallel(Vec<Vec<Step>>),
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Case {
+    Is(String),
+    If(SnippetId),
+    Otherwise,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tries {
+    pub timeout: Duration,
+    pub retries: u32,
+    pub backoff: Option<Duration>,
+    pub idempotent: bool,
+    pub rate_limit: Option<Rate<String>>,
+}
+
+/// What a try does.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub step: Name,
+    pub place: Place,
+    pub secrets: Vec<Name>,
+    pub job: Job,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Job {
+    Http(Box<Http>),
+    Code(SnippetId),
+    Set(Template),
+    Fail(Template),
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Http {
+    pub method: Template,
+    pub url: Vec<Piece>,
+    pub query: Option<Template>,
+    pub headers: Vec<(String, Template)>,
+    pub body: Option<(Encoding, Template)>,
+    /// Ranges of statuses besides 2xx.
+    pub accepted: Vec<(u16, u16)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Encoding {
+    Json,
+    Form,
+    Text,
+}
+
+/// A value with expressions in it.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Template {
+    /// JSON text.
+    Literal(Bytes),
+    Expression(SnippetId),
+    Text(Vec<Piece>),
+    List(Vec<Template>),
+    Object(Vec<(String, Template)>),
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Piece {
+    Literal(String),
+    Expression(SnippetId),
+}
+
+/// An expression, or the code of a step.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Snippet {
+    /// Its beginning, for errors.
+    pub text: String,
+    pub place: Place,
+    /// Its function's arguments.
+    pub reads: Vec<Slot>,
+    /// If it only names a field. That is read with no JavaScript, and so keeps every digit of a number.
+    pub path: Option<(Slot, Vec<String>)>,
+    /// It may change what it is given.
+    pub mutates: bool,
+}

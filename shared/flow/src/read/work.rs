@@ -1,0 +1,122 @@
+//! The steps that do work in tries: `http`, `code`, `set` and `fail`.
+
+use std::time::Duration;
+
+use stepwell_model::{check_header, parse_options};
+
+use super::Reader;
+use super::definition::placed;
+use super::fault::{Fault, suggestion};
+use super::fields::Fields;
+use super::script::Role;
+use super::steps::{duration, open};
+use super::yaml::{Kind, Node};
+use crate::plan::{Action, Encoding, Http, Job, Piece, Template, Tries, Work};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const TIMEOUT_MAX: Duration = Duration::from_secs(600);
+const RETRIES_MAX: u32 = 5;
+const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
+
+impl Reader<'_> {
+    pub(super) fn work_step(
+        &mut self,
+        id: &str,
+        kind: &str,
+        value: &Node,
+        fields: &mut Fields,
+    ) -> Result<Action, Fault> {
+        let (work, options) = (self.work(id, kind, value, fields)?, tries(fields)?);
+        self.names.has_read_through(id);
+        let undo = fields.take("undo").map(|node| {
+            let (mut fields, result) = (Fields::of(node, "undo")?, self.names.add_variable("result"));
+            let (kind, value) = open(&mut fields, &["http", "code"])?;
+            let work = self.work(id, kind, value, &mut fields)?;
+            fields.finish("undo").map(|()| (result, work))
+        });
+        Ok(Action::Work { work, options, undo: undo.transpose()? })
+    }
+
+    fn work(&mut self, id: &str, kind: &str, value: &Node, fields: &mut Fields) -> Result<usize, Fault> {
+        (self.secrets, self.has_key) = (Some(Default::default()), true);
+        let job = match kind {
+            "http" => Job::Http(Box::new(self.http(fields)?)),
+            "code" => Job::Code(self.bare(value, Role::Code)?),
+            "set" => Job::Set(self.template(value)?),
+            _ => Job::Fail(self.checked(value.get("message").map_or(value, |entry| &entry.value), |_| Ok(()))?),
+        };
+        let secrets = self.secrets.take().into_iter().flatten().collect();
+        self.works.push(Work { step: id.into(), place: self.file.place(fields.at), secrets, job });
+        Ok(self.works.len() - 1)
+    }
+
+    fn http(&mut self, fields: &mut Fields) -> Result<Http, Fault> {
+        let body = fields.take_one_of(&["json", "form", "body"])?;
+        let method = match fields.take("method") {
+            Some(node) => {
+                let given = node.text()?.to_ascii_uppercase();
+                self.changes_something |= !METHODS[..3].contains(&given.as_str());
+                if let Some((key, body)) = body.filter(|_| METHODS[..2].contains(&given.as_str())) {
+                    return Err(body.fault(format!("a {given} request has no `{key}`; use `query`, or another method")));
+                }
+                let unknown = || format!("`{given}` is not a method{}", suggestion(&given, METHODS));
+                self.checked(node, |_| METHODS.contains(&given.as_str()).then_some(()).ok_or_else(unknown))?
+            }
+            None if let Some((key, body)) = body => {
+                return Err(body.fault(format!("with `{key}`, give a `method` such as POST")));
+            }
+            None => Template::Literal("\"GET\"".into()),
+        };
+        let node = fields.need("url")?;
+        let url = self.pieces(node)?;
+        match url.first() {
+            Some(Piece::Literal(start)) if start.starts_with("http://") || start.starts_with("https://") => {}
+            Some(Piece::Expression(_)) => {}
+            _ => return Err(node.fault("a URL begins with https:// or http://")),
+        }
+        let encoding = |key| match key {
+            "json" => Encoding::Json,
+            "form" => Encoding::Form,
+            _ => Encoding::Text,
+        };
+        let body = body.map(|(key, node)| Ok((encoding(key), self.template(node)?))).transpose()?;
+        let accepted = fields.take("acceptStatus").map(|node| match &node.kind {
+            Kind::List(statuses) => statuses.iter().map(statuses_of).collect(),
+            _ => statuses_of(node).map(|range| vec![range]),
+        });
+        let (query, headers) = (self.optional(fields.take("query"))?, self.headers(fields)?);
+        Ok(Http { method, url, query, headers, body, accepted: accepted.transpose()?.unwrap_or_default() })
+    }
+
+    pub(super) fn headers(&mut self, fields: &mut Fields) -> Result<Vec<(String, Template)>, Fault> {
+        let Some(node) = fields.take("headers") else { return Ok(Vec::new()) };
+        for header in node.map()? {
+            check_header(&header.key, "").map_err(|why| Fault::new(header.at, why))?;
+        }
+        self.named_templates(Some(node))
+    }
+}
+
+fn statuses_of(node: &Node) -> Result<(u16, u16), Fault> {
+    let text = node.text()?.to_ascii_lowercase();
+    let bound = |digit| text.replace('x', digit).parse().ok().filter(|status| (100..600).contains(status));
+    bound("0").zip(bound("9")).ok_or_else(|| node.fault("expected a status such as 404 or 4xx here"))
+}
+
+fn tries(fields: &mut Fields) -> Result<Tries, Fault> {
+    let timeout = fields.take("timeout").map(|node| match duration(node)? {
+        time if time.is_zero() || time > TIMEOUT_MAX => {
+            Err(node.fault("the timeout of work must be above zero, and at most 600s"))
+        }
+        time => Ok(time),
+    });
+    let rate_limit =
+        fields.take("rateLimit").map(|node| parse_options(&node.json().to_string()).map_err(|why| placed(node, &why)));
+    Ok(Tries {
+        timeout: timeout.unwrap_or(Ok(TIMEOUT))?,
+        retries: fields.take("retries").map_or(Ok(0), |node| node.whole_number("retries", 0..=RETRIES_MAX))?,
+        backoff: fields.take("backoff").map(duration).transpose()?,
+        idempotent: fields.take("idempotent").map_or(Ok(false), Node::boolean)?,
+        rate_limit: rate_limit.transpose()?,
+    })
+}

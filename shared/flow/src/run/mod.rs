@@ -1,0 +1,176 @@
+//! Following a plan.
+//!
+//! The flow is a future, and so is each try. Nothing but the context's actions moves them on, so a replay, which gets
+//! the same actions in the same order, takes the same path.
+
+mod asks;
+mod calls;
+mod containers;
+mod http;
+mod render;
+mod steps;
+mod tries;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Wake, Waker};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_channel::oneshot::Sender;
+use parking_lot::Mutex;
+use stepwell_context::{Action, Call, Handle, News, Owner, RunContext, Thrown};
+use stepwell_model::{Code, Failure, Timestamp, Value};
+
+use crate::json::Json;
+use crate::plan::{Flow, INPUT, RUN, Slot};
+
+/// One call of a function of the flow's module.
+pub struct Evaluation<'a> {
+    pub snippet: usize,
+    pub line: u32,
+    pub arguments: Vec<Option<&'a Json>>,
+    /// The function may change them, so it must be given copies.
+    pub mutates: bool,
+    pub owner: Owner,
+}
+
+/// The JavaScript that a flow needs.
+pub trait Host: Send + Sync {
+    /// Gives JSON text or `undefined`, or says why there is neither.
+    fn evaluate(&self, expression: Evaluation) -> Result<Option<Bytes>, String>;
+    /// The code itself tells the context how its try ends.
+    fn execute(&self, code: Evaluation);
+    /// Looks at the limits, which costs a system call.
+    fn check_limits(&self);
+    /// Whether one has been reached.
+    fn has_stopped(&self) -> bool;
+}
+
+/// What a slot holds. Nothing is `undefined`.
+type Scope = Vec<Option<Json>>;
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+struct Machine {
+    flow: Arc<Flow>,
+    context: Arc<Mutex<RunContext>>,
+    host: Box<dyn Host>,
+    value_bytes: usize,
+    open: Mutex<Open>,
+}
+
+#[derive(Default)]
+struct Open {
+    results: HashMap<Call, Sender<stepwell_context::Json>>,
+    /// By operation.
+    news: HashMap<Handle, Sender<News>>,
+    /// Each is a place among the flow's works, with what it sees.
+    works: HashMap<Call, (usize, Scope)>,
+    /// Likewise, with the slots that get the result.
+    undos: HashMap<Call, (usize, Scope, [Slot; 2])>,
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub struct Interpreter {
+    machine: Arc<Machine>,
+    flow: Option<Task>,
+    woken: Arc<Woken>,
+    tries: HashMap<Handle, Task>,
+}
+
+impl Interpreter {
+    /// Goes as far as the first step.
+    pub fn start(flow: Arc<Flow>, context: Arc<Mutex<RunContext>>, host: Box<dyn Host>, value_bytes: usize) -> Self {
+        let mut scope = vec![None; flow.is_read.len()];
+        {
+            let context = context.lock();
+            if let Value::Inline(input) = &context.acceptance().source.input {
+                scope[INPUT] = Some(Json::new(input.clone()));
+            }
+            scope[RUN] = flow.is_read[RUN].then(|| Json::new(context.description().into()));
+        }
+        let machine = Arc::new(Machine { flow, context, host, value_bytes, open: Mutex::default() });
+        let own = machine.clone();
+        let flow: Task = Box::pin(async move { own.run(scope).await });
+        let mut interpreter = Self { machine, flow: Some(flow), woken: Arc::default(), tries: HashMap::default() };
+        interpreter.go_on();
+        interpreter
+    }
+
+    /// Gives back what is for the JavaScript of a code step.
+    pub fn act(&mut self, action: Action) -> Option<Action> {
+        let mut open = self.machine.open.lock();
+        match action {
+            Action::Deliver { call, outcome } => {
+                open.works.remove(&call);
+                open.results.remove(&call)?.send(outcome).ok()?;
+                drop(open);
+                self.go_on();
+            }
+            Action::Execute { call, handle, .. } => {
+                let ((work, scope), machine) = (open.works.get(&call)?.clone(), self.machine.clone());
+                drop(open);
+                self.go_on_with(handle, Box::pin(async move { machine.attempt(call, handle, work, scope).await }));
+            }
+            Action::Answer { owner, operation, news } if let Some(waiting) = open.news.remove(&operation) => {
+                drop(open);
+                waiting.send(news).ok()?;
+                let task = self.tries.remove(&owner)?;
+                self.go_on_with(owner, task);
+            }
+            Action::Abort { handle, .. } => drop(self.tries.remove(&handle)),
+            Action::Undo { call, of, result } => {
+                let (work, mut scope, slots) = open.undos.remove(&of)?;
+                slots.into_iter().for_each(|slot| scope[slot] = result.clone().map(Json::new));
+                open.works.insert(call, (work, scope));
+            }
+            other => return Some(other),
+        }
+        None
+    }
+
+    fn go_on(&mut self) {
+        let waker = Waker::from(self.woken.clone());
+        loop {
+            self.woken.0.store(false, Relaxed);
+            self.flow.take_if(|flow| flow.as_mut().poll(&mut Context::from_waker(&waker)).is_ready());
+            if self.flow.is_none() || !self.woken.0.load(Relaxed) {
+                return;
+            }
+        }
+    }
+
+    /// A try waits for one thing at a time, and is polled when that has come.
+    fn go_on_with(&mut self, handle: Handle, mut task: Task) {
+        if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            self.tries.insert(handle, task);
+        }
+    }
+}
+
+impl Machine {
+    /// A limit that was reached makes whatever comes after it meaningless, and has its own report.
+    fn tell(&self, tell: impl FnOnce(&mut RunContext, Timestamp)) {
+        if !self.host.has_stopped() {
+            tell(&mut self.context.lock(), Timestamp::now());
+        }
+    }
+}
+
+/// Of what the flow's own text asks for, and so not worth another try.
+fn faulty(message: String) -> Thrown {
+    Thrown {
+        failure: Failure::new(Code::ExpressionFailed, "ExpressionError", message),
+        retry: stepwell_context::Retry::Never,
+    }
+}

@@ -1,0 +1,98 @@
+//! Filling templates in.
+
+use stepwell_context::Owner;
+
+use super::{Evaluation, Machine, Scope};
+use crate::json::{Joiner, Json, check_size};
+use crate::plan::{Piece, SnippetId, Template};
+
+/// An error is a message for the flow's writer.
+#[derive(Clone, Copy)]
+pub(super) struct Renderer<'a> {
+    pub machine: &'a Machine,
+    pub scope: &'a Scope,
+    pub owner: Owner,
+}
+
+impl<'a> Renderer<'a> {
+    pub fn evaluation(self, snippet: SnippetId) -> Evaluation<'a> {
+        let known = &self.machine.flow.snippets[snippet];
+        let arguments = known.reads.iter().map(|slot| self.scope[*slot].as_ref()).collect();
+        Evaluation { snippet, line: known.place.line, arguments, mutates: known.mutates, owner: self.owner }
+    }
+
+    fn expression(self, id: SnippetId) -> Result<Option<Json>, String> {
+        let follow = |(slot, names): &(usize, Vec<String>)| {
+            names.iter().try_fold(self.scope[*slot].as_ref()?, |value, name| value.get(name))
+        };
+        match self.machine.flow.snippets[id].path.as_ref().and_then(follow) {
+            Some(value) => Ok(Some(value.clone())),
+            None => match self.machine.host.evaluate(self.evaluation(id)) {
+                Ok(json) => Ok(json.map(Json::new)),
+                Err(why) => Err(self.blame(id, &format!("failed: {why}"))),
+            },
+        }
+    }
+
+    pub fn blame(self, id: SnippetId, what: &str) -> String {
+        let snippet = &self.machine.flow.snippets[id];
+        format!("`{}` on line {} {what}", snippet.text, snippet.place.line)
+    }
+
+    pub fn holds(self, condition: SnippetId) -> Result<bool, String> {
+        Ok(self.expression(condition)?.is_some_and(|value| value.is_truthy()))
+    }
+
+    /// For a place in text, where a missing value would go unnoticed.
+    pub fn needed(self, id: SnippetId) -> Result<Json, String> {
+        let value = self.expression(id)?.filter(|value| !value.is_null());
+        value.ok_or_else(|| self.blame(id, "has no value; if it may have none, give it one with ?? \"\""))
+    }
+
+    pub fn value(self, template: &Template) -> Result<Option<Json>, String> {
+        Ok(Some(match template {
+            Template::Literal(json) => Json::new(json.clone()),
+            Template::Expression(id) => return self.expression(*id),
+            Template::Text(_) => Json::of(&self.text(template)?),
+            Template::List(items) => {
+                let mut list = Joiner::new(b'[', self.machine.value_bytes);
+                items.iter().try_for_each(|item| list.add(None, self.value(item)?.as_ref()))?;
+                list.finish()
+            }
+            Template::Object(fields) => {
+                let mut object = Joiner::new(b'{', self.machine.value_bytes);
+                fields.iter().try_for_each(|(name, field)| object.add(Some(name), self.value(field)?.as_ref()))?;
+                object.finish()
+            }
+        }))
+    }
+
+    pub fn optional(self, template: &Option<Template>) -> Result<Option<Json>, String> {
+        template.as_ref().map_or(Ok(None), |template| self.value(template))
+    }
+
+    pub fn text(self, template: &Template) -> Result<String, String> {
+        let pieces = match template {
+            Template::Text(pieces) => pieces,
+            Template::Expression(id) => return Ok(self.needed(*id)?.plain().into_owned()),
+            other => return Ok(self.value(other)?.map(|value| value.plain().into_owned()).unwrap_or_default()),
+        };
+        let mut text = String::new();
+        for piece in pieces {
+            match piece {
+                Piece::Literal(literal) => text += literal,
+                Piece::Expression(id) => text += &self.needed(*id)?.plain(),
+            }
+            check_size(text.len(), self.machine.value_bytes)?;
+        }
+        Ok(text)
+    }
+
+    pub fn headers(self, headers: &[(String, Template)]) -> Result<Vec<(String, String)>, String> {
+        let header = |(name, template): &(String, Template)| {
+            let value = self.text(template)?;
+            stepwell_model::check_header(name, &value).map(|()| (name.to_ascii_lowercase(), value))
+        };
+        headers.iter().map(header).collect()
+    }
+}

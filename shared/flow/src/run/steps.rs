@@ -1,0 +1,177 @@
+//! What all steps have in common: their order, `if`, `timeout` and `onError`.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Either, select};
+use serde_json::{Map, json};
+use stepwell_context::{Owner, StepOptions};
+use stepwell_model::bundle::Place;
+use stepwell_model::time::{format_duration, parse_duration};
+use stepwell_model::{Ask, Code, Failure};
+
+use super::calls::{Exit, Group, Outcome};
+use super::render::Renderer;
+use super::{Machine, Scope, faulty};
+use crate::json::Json;
+use crate::plan::{Action, KEY, Slot, Step, Tries};
+
+impl Machine {
+    pub(super) async fn run(&self, mut scope: Scope) {
+        let output = match self.steps(&self.flow.steps, &mut scope, &Group::default(), false).await {
+            Ok(_) => (self.render(&scope).optional(&self.flow.output))
+                .map_err(|why| faulty(format!("the output of {}: {why}", self.flow.file)).failure),
+            Err(Exit::Complete(output)) => Ok(output),
+            Err(Exit::Failed(failure)) => Err(*failure),
+            Err(Exit::Halted) => return,
+        };
+        self.tell(|context, now| match output {
+            Ok(output) => context.complete(output.map(|output| output.text().clone()), now),
+            Err(failure) => context.fail(failure, now),
+        });
+    }
+
+    pub(super) fn render<'a>(&'a self, scope: &'a Scope) -> Renderer<'a> {
+        Renderer { machine: self, scope, owner: Owner::Workflow }
+    }
+
+    /// Gives the result of the last. Unless that `is_wanted` or is read by an expression, it may be left out.
+    pub(super) fn steps<'a>(
+        &'a self,
+        steps: &'a [Step],
+        scope: &'a mut Scope,
+        group: &'a Group<'a>,
+        is_wanted: bool,
+    ) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            for (place, step) in steps.iter().enumerate() {
+                if group.is_halted() || self.host.has_stopped() {
+                    return Err(Exit::Halted);
+                }
+                let is_wanted = self.flow.is_read[step.slot] || (is_wanted && place + 1 == steps.len());
+                scope[step.slot] = match self.step(step, scope, group, is_wanted).await {
+                    Err(Exit::Failed(failure)) => self.recover(step, failure, scope, group).await?,
+                    outcome => outcome?,
+                };
+            }
+            Ok(steps.last().and_then(|last| scope[last.slot].clone()))
+        })
+    }
+
+    async fn step(&self, step: &Step, scope: &mut Scope, group: &Group<'_>, is_wanted: bool) -> Outcome {
+        let (render, fault) = (self.render(scope), |why| self.fault(step, why));
+        if !step.condition.map_or(Ok(true), |condition| render.holds(condition)).map_err(fault)? {
+            return Ok(None);
+        }
+        let timeout =
+            step.timeout.as_ref().map(|time| parse_duration(&render.text(time)?)).transpose().map_err(fault)?;
+        match (&step.action, timeout) {
+            (Action::Work { work, options, undo }, _) => self.work(step, (*work, options, *undo), scope, group).await,
+            (Action::Approval { .. } | Action::WaitForEvent { .. } | Action::WaitForSignal(_), _) | (_, None) => {
+                Box::pin(self.carry_out(step, timeout, scope, group, is_wanted)).await
+            }
+            (_, Some(timeout)) => Box::pin(self.within(timeout, step, scope, group, is_wanted)).await,
+        }
+    }
+
+    async fn work(
+        &self,
+        step: &Step,
+        (work, tries, undo): (usize, &Tries, Option<(Slot, usize)>),
+        scope: &Scope,
+        group: &Group<'_>,
+    ) -> Outcome {
+        let call = self.call(|context, now| {
+            let options = StepOptions {
+                retries: Some(tries.retries),
+                backoff: tries.backoff,
+                timeout: Some(tries.timeout),
+                idempotent: tries.idempotent,
+                undo: undo.is_some(),
+                rate_limit: tries.rate_limit.as_ref().map(|rate| context.rate_limit(rate, &step.id)),
+            };
+            context.call_run(Owner::Workflow, &step.id, options, now)
+        });
+        let call = call.map_err(|why| self.fault(step, why))?;
+        {
+            let mut open = self.open.lock();
+            open.works.insert(call, (work, scope.clone()));
+            open.undos.extend(undo.map(|(result, work)| (call, (work, scope.clone(), [result, step.slot]))));
+        }
+        self.result(call, group).await
+    }
+
+    /// Any step but work. `timeout` is for the waits that take one by themselves.
+    async fn carry_out(
+        &self,
+        step: &Step,
+        timeout: Option<Duration>,
+        scope: &mut Scope,
+        group: &Group<'_>,
+        is_wanted: bool,
+    ) -> Outcome {
+        match &step.action {
+            Action::Switch { .. } | Action::ForEach { .. } | Action::While { .. } | Action::Parallel(_) => {
+                self.container(step, scope, group, is_wanted).await
+            }
+            _ => {
+                scope[KEY] = self.flow.is_read[KEY].then(|| Json::of(&self.context.lock().next_step_key(&step.id)));
+                self.ask(step, timeout, scope, group).await
+            }
+        }
+    }
+
+    async fn within(
+        &self,
+        timeout: Duration,
+        step: &Step,
+        scope: &mut Scope,
+        group: &Group<'_>,
+        is_wanted: bool,
+    ) -> Outcome {
+        let name = format!("{}: timeout", step.id);
+        let timer = self
+            .call(|context, now| context.call_ask(Owner::Workflow, &name, Ask::Sleep { until: now + timeout }, now));
+        let (timer, inner) = (timer.map_err(|why| self.fault(step, why))?, group.inner());
+        let (passing, work) =
+            (pin!(self.result(timer, &inner)), pin!(self.carry_out(step, None, scope, &inner, is_wanted)));
+        match select(passing, work).await {
+            Either::Left((Ok(_), work)) => {
+                inner.halt(self);
+                let message =
+                    format!("step {:?} took longer than its timeout of {}", step.id, format_duration(timeout));
+                let late = Exit::Failed(Box::new(
+                    self.placed(step.place, Failure::new(Code::StepTimeout, "TimeoutError", message)),
+                ));
+                Err(work.await.err().into_iter().fold(late, Exit::then))
+            }
+            Either::Left((Err(_), work)) => work.await,
+            Either::Right((outcome, _)) => {
+                inner.halt(self);
+                outcome
+            }
+        }
+    }
+
+    async fn recover(&self, step: &Step, failure: Box<Failure>, scope: &mut Scope, group: &Group<'_>) -> Outcome {
+        let handled = step.on_error.as_ref().filter(|_| !matches!(failure.code, Code::Cancelled | Code::FatalError));
+        let Some((slot, steps)) = handled else { return Err(Exit::Failed(failure)) };
+        let mut error: Map<_, _> =
+            failure.properties.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let own = [("code", json!(failure.code)), ("name", json!(failure.name)), ("message", json!(failure.message))];
+        error.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        let result = Some(Json::of(&json!({ "error": error })));
+        (scope[*slot], scope[step.slot]) = (Some(Json::of(&error)), result.clone());
+        self.steps(steps, scope, group, false).await.map(|_| result)
+    }
+
+    /// Of a step that could not even begin.
+    pub(super) fn fault(&self, step: &Step, why: String) -> Exit {
+        Exit::Failed(Box::new(self.placed(step.place, faulty(format!("step {:?}: {why}", step.id)).failure)))
+    }
+
+    pub(super) fn placed(&self, Place { line, column }: Place, failure: Failure) -> Failure {
+        let stack = format!("{}: {}\n    at {}:{line}:{column}", failure.name, failure.message, self.flow.file);
+        Failure { stack: Some(stack), ..failure }
+    }
+}

@@ -1,0 +1,39 @@
+//! What a workflow demands of a value before a run begins.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Name, Value};
+
+/// Each is its source text, which a deploy has found to be sound.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Check {
+    /// A trigger's `if`.
+    Filter(Name),
+    /// An `inputSchema`.
+    Schema(Name),
+}
+
+impl Check {
+    pub fn text(&self) -> &str {
+        let (Self::Filter(text) | Self::Schema(text)) = self;
+        text
+    }
+
+    pub fn id(&self) -> Digest {
+        match self {
+            Self::Filter(text) => Digest::of(&[b"filter", text.as_bytes()]),
+            Self::Schema(text) => Digest::of(&[b"schema", text.as_bytes()]),
+        }
+    }
+}
+
+/// Checks that the sender of a command must make, because their value travels by reference.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Examination {
+    pub checks: Vec<Check>,
+    pub input: Value,
+    pub trigger: Option<Value>,
+}
+
+/// A check's id, and why the value does not pass it.
+pub type Judgement = (Digest, Result<(), String>);
