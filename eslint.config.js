@@ -9,7 +9,7 @@ const sandboxGlobals = `
   setInterval setTimeout structuredClone`;
 
 export default defineConfig(
-  globalIgnores(["**/target/", "**/.stepwell/"]),
+  globalIgnores(["**/target/", "**/.stepwell/", "**/dist/"]),
   js.configs.recommended,
   { files: ["**/*.ts"], extends: [typescript.configs.recommended] },
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },

@@ -147,6 +147,10 @@ enum Command {
     Keys(commands::keys::Keys),
     /// Create and set up organizations, as a platform admin
     Orgs(commands::orgs::Orgs),
+    /// Serve MCP on standard input and output, so that an agent can run and inspect workflows
+    Mcp(client::Connection),
+    /// Print the OpenAPI document of the HTTP API
+    Openapi,
     /// Write the secrets and settings of a deployment
     Bootstrap(bootstrap::Bootstrap),
     /// Create or update the store's schema
@@ -214,6 +218,11 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Secrets(secrets) => secrets.execute(json).await,
         Command::Keys(keys) => keys.execute(json).await,
         Command::Orgs(orgs) => orgs.execute(json).await,
+        Command::Mcp(connection) => commands::mcp::execute(&connection).await,
+        Command::Openapi => {
+            output::json(&format!("{:#}", stepwell_ingress::openapi()));
+            Ok(())
+        }
         Command::Bootstrap(bootstrap) => bootstrap.execute(json),
         Command::Migrate(store) => backup::migrate(&store, json).await,
         Command::Backup(backup) => backup.execute(json).await,

@@ -13,7 +13,11 @@ pub fn detail(run: &Object) -> Option<String> {
         return Some(format!("{millis} ms"));
     }
     let in_step = || {
-        let wait = wait(&run.optional("waitingOn")?, run.optional("sleepingUntil"));
+        let wait = run
+            .object("task")
+            .as_ref()
+            .map(task)
+            .or_else(|| Some(wait(&run.optional("waitingOn")?, run.optional("sleepingUntil"))))?;
         Some(format!("{} {wait}", one_line(&run.text("waitingStep"))))
     };
     let in_line = || (run.text("status") == "queued").then(|| "waits for a free executor".to_owned());
@@ -21,6 +25,14 @@ pub fn detail(run: &Object) -> Option<String> {
         (true, Some(why)) => Some(format!("asked to cancel; {why}")),
         (true, None) => Some("asked to cancel".to_owned()),
         (false, why) => why,
+    }
+}
+
+fn task(task: &Object) -> String {
+    match (task.optional("worker"), task.text("queue")) {
+        (Some(worker), _) => format!("is with the worker {}", one_line(&worker)),
+        (None, queue) if task.is_true("queueHasWorker") => format!("waits its turn in the queue {queue}"),
+        (None, queue) => format!("waits in the queue {queue}, which no worker polls"),
     }
 }
 
@@ -51,6 +63,7 @@ pub fn wait(cause: &str, until: Option<String>) -> String {
         "signal" => ("waits for a signal", "at most until"),
         "event" => ("waits for an event", "at most until"),
         "run" => ("waits for a child run", "at most until"),
+        "task" => ("waits for a worker", "at most until"),
         "person" => ("waits for a person's approval", "at most until"),
         _ => ("waits", "at most until"),
     };

@@ -12,4 +12,5 @@ steps:
   - switch: { value: input, cases: { a: [call: a, emit: a] } }
   - { forEach: input, timeout: 1s, steps: [respond: { status: 201, body: a }] }
   - while: { condition: input, until: input, steps: [] }
+  - task: { queue: a, name: b, input: 1, heartbeat: 2s }
 output: 1

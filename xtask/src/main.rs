@@ -2,6 +2,7 @@
 
 mod cql;
 mod python;
+mod sdks;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +12,7 @@ use anyhow::{Context as _, bail, ensure};
 const USAGE: &str = "\
 cargo xtask test [ARGUMENTS]   run the tests, on SQLite and on CQL; arguments go to the test programs
 cargo xtask cql                run a CQL node until it is stopped, and print its URL; needs JDK 17 and Maven
-cargo xtask lint               run rustfmt, clippy, eslint and tsc; needs npm
+cargo xtask lint               run rustfmt, clippy, eslint, tsc, ruff and mypy; needs npm and Python
 cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them
 cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them";
 /// The end-to-end tests that depend most on the store. All of them twice would take too long.
@@ -34,11 +35,13 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
     run("cargo test --workspace --locked --no-run", &[])?;
     let has_packages = install_packages_if_possible()?;
     let python = python::python_if_possible()?;
+    let sdks = sdks::install(&target()?, "dev", python.as_deref(), has_packages)?;
     let server = cql::TestServer::find_or_start()?;
     let test = |line| {
         let mut command = command(line, arguments);
         command.envs(server.as_ref().map(|server| (stepwell_cql_node::SERVER_VARIABLE, &server.url)));
         command.envs(python.as_ref().map(|python| (python::VARIABLE, python)));
+        command.env(sdks::VARIABLE, &sdks);
         command
     };
     finish(&mut test("cargo test --workspace --locked --no-fail-fast --"))?;
@@ -50,10 +53,12 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
         eprintln!("SKIPPED: all tests of the CQL store, and the end-to-end tests on it");
     }
     if python.is_none() {
-        eprintln!("SKIPPED: the tests against others' Python libraries");
+        eprintln!("SKIPPED: the tests of the Python SDK, and against others' Python libraries");
     }
     if !has_packages {
-        eprintln!("SKIPPED: the tests of real npm packages, unless node_modules was there already");
+        eprintln!(
+            "SKIPPED: the tests of the TypeScript SDK, and of real npm packages unless node_modules was there already"
+        );
     }
     Ok(())
 }
@@ -71,16 +76,24 @@ fn install_packages_if_possible() -> anyhow::Result<bool> {
 fn load_test(program: &str, arguments: &[String]) -> anyhow::Result<()> {
     run("cargo build --release --locked --workspace", &[])?;
     // `cargo run` would select one package, and build its dependencies again with fewer features.
-    let this = std::env::current_exe()?;
-    let target = this.ancestors().nth(2).context("xtask is not in a target folder")?;
-    finish(Command::new(target.join("release").join(program)).args(arguments).current_dir(root()))
+    let mut command = Command::new(target()?.join("release").join(program));
+    if arguments.iter().any(|argument| argument == "tasks3") {
+        let (python, has_npm) = (python::python_if_possible()?, install_packages_if_possible()?);
+        command.env(sdks::VARIABLE, sdks::install(&target()?, "release", python.as_deref(), has_npm)?);
+    }
+    finish(command.args(arguments).current_dir(root()))
+}
+
+fn target() -> anyhow::Result<PathBuf> {
+    Ok(std::env::current_exe()?.ancestors().nth(2).context("xtask is not in a target folder")?.to_owned())
 }
 
 fn lint() -> anyhow::Result<()> {
     run("cargo fmt --all --check", &[])?;
     run("cargo clippy --workspace --all-targets --locked -- --deny warnings", &[])?;
     run(INSTALL_PACKAGES, &[])?;
-    run("npm run lint", &[])
+    run("npm run lint", &[])?;
+    python::lint()
 }
 
 fn root() -> PathBuf {

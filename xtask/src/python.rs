@@ -1,15 +1,25 @@
-//! A Python with others' libraries, against which the product is tested.
+//! A Python with linters, and with others' libraries against which the product is tested.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context as _;
 
-use crate::finish;
+use crate::{finish, root};
 
 pub const VARIABLE: &str = "STEPWELL_TEST_PYTHON";
 /// Not every system has time zones of its own.
-const PACKAGES: [&str; 4] = ["cloudevents==2.2.0", "standardwebhooks==1.4.2", "cronsim==2.9", "tzdata==2025.2"];
+const PACKAGES: [&str; 9] = [
+    "httpx==0.29.0",
+    "mcp==2.4.1",
+    "mypy==2.5.0",
+    "ruff==0.17.8",
+    "schemathesis==4.32.5",
+    "cloudevents==2.2.0",
+    "standardwebhooks==1.4.2",
+    "cronsim==2.9",
+    "tzdata==2025.2",
+];
 
 /// Nothing if it cannot be had, which in CI is an error.
 pub fn python_if_possible() -> anyhow::Result<Option<PathBuf>> {
@@ -17,7 +27,7 @@ pub fn python_if_possible() -> anyhow::Result<Option<PathBuf>> {
         Ok(python) => Ok(Some(python)),
         Err(error) if std::env::var_os("CI").is_some() => Err(error.context("CI must run the tests that need Python")),
         Err(error) => {
-            eprintln!("SKIPPING the installation of Python packages, which needs Python 3.10 with venv: {error:#}");
+            eprintln!("SKIPPING the installation of Python packages, which needs Python 3.11 with venv: {error:#}");
             Ok(None)
         }
     }
@@ -30,8 +40,20 @@ fn install() -> anyhow::Result<PathBuf> {
     if !Command::new(&python).args(["-m", "pip", "--version"]).output().is_ok_and(|output| output.status.success()) {
         finish(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&folder))?;
     }
-    finish(
-        Command::new(&python).args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(PACKAGES),
-    )?;
-    Ok(python)
+    pip(&python, &[&["install"][..], &PACKAGES].concat()).map(|()| python)
+}
+
+pub fn pip(python: &Path, arguments: &[&str]) -> anyhow::Result<()> {
+    module(python, &[&["pip", "--quiet", "--disable-pip-version-check"], arguments].concat())
+}
+
+pub fn lint() -> anyhow::Result<()> {
+    let python = install()?;
+    module(&python, &["ruff", "check", "--quiet"])?;
+    module(&python, &["ruff", "format", "--check", "--quiet"])?;
+    module(&python, &["mypy", "--strict", "sdk/python/stepwell", "examples/tasks"])
+}
+
+fn module(python: &Path, arguments: &[&str]) -> anyhow::Result<()> {
+    finish(Command::new(python).arg("-m").args(arguments).current_dir(root()))
 }

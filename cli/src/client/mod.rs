@@ -94,6 +94,14 @@ impl Client {
         }
     }
 
+    /// The request has a path and no host.
+    pub async fn forward(&self, request: axum::http::Request<String>) -> anyhow::Result<String> {
+        let (parts, body) = request.into_parts();
+        let url = format!("{}{}", self.url.as_str().trim_end_matches('/'), parts.uri);
+        let request = self.http.request(parts.method, url).headers(parts.headers).bearer_auth(&self.key).body(body);
+        self.text(self.send(request).await?).await
+    }
+
     fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
         let mut joined = format!("{}/v1", self.url.path().trim_end_matches('/'));
         for segment in path {

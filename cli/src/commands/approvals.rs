@@ -3,7 +3,7 @@
 use anyhow::bail;
 use clap::Args;
 use serde_json::json;
-use stepwell_model::{ApprovalId, Code};
+use stepwell_model::{Code, FactId};
 
 use crate::arguments::Paging;
 use crate::client::{Client, Connection, Object, has_code};
@@ -70,7 +70,7 @@ impl Decide {
 
 /// The id of the approval that `name` means.
 async fn find(client: &Client, name: &str) -> anyhow::Result<String> {
-    if name.parse::<ApprovalId>().is_ok() {
+    if name.parse::<FactId>().is_ok() {
         match client.get(&["approvals", name], &[]).await {
             Err(error) if has_code(&error, Code::ApprovalNotFound) => {}
             found => return found.map(|_| name.to_owned()),

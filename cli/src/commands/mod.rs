@@ -10,6 +10,7 @@ pub mod dev;
 pub mod doctor;
 pub mod keys;
 pub mod logs;
+pub mod mcp;
 pub mod messages;
 pub mod orgs;
 pub mod project;

@@ -15,7 +15,7 @@ use crate::{builder, output};
 const STARTER: [(&str, &str, bool); 4] = [
     ("hello.ts", include_str!("../../../examples/hello.ts"), false),
     ("tsconfig.json", include_str!("../../starter-tsconfig.json"), false),
-    ("stepwell.d.ts", include_str!("../../../sdk/workflow.d.ts"), true),
+    ("stepwell.d.ts", include_str!("../../../sdk/typescript/workflow.d.ts"), true),
     ("flow.schema.json", include_str!("../../../schemas/flow.schema.json"), true),
 ];
 const NO_WORKFLOWS: &str =

@@ -3,7 +3,7 @@
 import json
 import sys
 import urllib.request
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 from cloudevents.core.bindings.http import to_binary_event, to_structured_event
 from cloudevents.core.v1.event import CloudEvent
@@ -19,10 +19,12 @@ def post(url, headers, body):
 
 
 def event(name, data, **attributes):
-    return CloudEvent({"type": "com.example.ping", "source": "/tests", "id": name, "subject": "é 1%", **attributes}, data)
+    return CloudEvent(
+        {"type": "com.example.ping", "source": "/tests", "id": name, "subject": "é 1%", **attributes}, data
+    )
 
 
-body, now = '{"text":   "é"}', datetime.now(timezone.utc)
+body, now = '{"text":   "é"}', datetime.now(UTC)
 headers = {
     "content-type": "application/json",
     "webhook-id": "msg_1",

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use stepwell_bus::{blobs, records};
 use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Wanted};
-use stepwell_model::{Digest, Document, Name, Refusal, RunId, Value};
+use stepwell_model::task::TaskReport;
+use stepwell_model::{Digest, Document, Name, Origin, Refusal, RunId, Value};
 
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
@@ -17,7 +18,7 @@ impl Tenant {
         let id = RunId::generate();
         let evidence = if key.is_some() { Evidence::default() } else { Evidence::of_new(id.into(), self.link.seen()) };
         let (organization, key) = (self.organization.clone(), key.unwrap_or(id.into()));
-        Act { organization, id, key, evidence, by, trace: None, batch: None, watch: false, action }
+        Act { organization, id, key, evidence, origin: Origin::Api, by, trace: None, batch: None, watch: false, action }
     }
 }
 
@@ -70,6 +71,7 @@ fn values(action: &mut Action) -> [Option<&mut Value>; 2] {
         | Action::Replay { body, trigger, .. } => [Some(&mut body.value), Some(trigger)],
         Action::Signal(_, signal) => [Some(&mut signal.body), None],
         Action::Update(_, update) => [Some(&mut update.body), None],
+        Action::Task(_, TaskReport::Completed(output)) => [Some(output), None],
         _ => [None, None],
     }
 }

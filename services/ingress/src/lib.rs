@@ -5,6 +5,7 @@ mod batches;
 mod callout;
 mod http;
 mod incoming;
+mod polls;
 mod reads;
 mod redo;
 mod starts;
@@ -31,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use callout::SigningKey;
-pub use http::{Need, Route, routes};
+pub use http::{Need, Route, openapi, routes};
 
 /// Compiles and evaluates a project, somewhere that it cannot harm this process.
 pub type Builder = Box<dyn Fn(Sources, Limits) -> BoxFuture<'static, Result<Vec<Build>, Vec<Problem>>> + Send + Sync>;
@@ -70,6 +71,7 @@ struct Ingress {
     vault: Vault,
     bodies: http::BodyBudget,
     waiters: waiters::Waiters,
+    polls: polls::Polls,
     /// A batch was started here.
     new_batch: tokio::sync::Notify,
     stopping: CancellationToken,
@@ -99,6 +101,7 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         vault: settings.vault,
         bodies: http::BodyBudget::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),
+        polls: Default::default(),
         new_batch: Default::default(),
         stopping: stop.clone(),
     });

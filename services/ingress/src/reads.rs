@@ -18,7 +18,7 @@ use crate::{Ingress, Tenant};
 /// How long a caller is kept while another service does not answer.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// The scheduler forgets its watchers when it restarts.
-const WATCH_AGAIN: Duration = Duration::from_secs(2);
+pub(crate) const WATCH_AGAIN: Duration = Duration::from_secs(2);
 
 pub(crate) async fn patiently<T>(work: impl Future<Output = anyhow::Result<T>>) -> Result<T, Refusal> {
     let error = match tokio::time::timeout(PATIENCE, work).await {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use stepwell_model::command::Watch;
+use stepwell_model::command::{Tidings, Watch};
 use stepwell_model::{Run, RunId, codec};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
@@ -55,8 +55,15 @@ impl Drop for Waiter<'_> {
 
 pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: async_nats::Subscriber) {
     while let Some(message) = endings.next().await {
-        let runs = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
-        for run in runs.iter().filter_map(|run| codec::decode::<Box<Run>>(run).ok()) {
+        let all = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
+        for tidings in all.iter().filter_map(|tidings| codec::decode::<Tidings<Box<Run>>>(tidings).ok()) {
+            let run = match tidings {
+                Tidings::Run(run) => run,
+                Tidings::Tasks(organization, queue) => {
+                    ingress.polls.ring(&(organization, queue));
+                    continue;
+                }
+            };
             let is_due = |(watch, _): &mut (Watch, _)| watch.is_due(&run);
             // Each waiter tidies the map as it goes.
             let senders =

@@ -1,13 +1,15 @@
 //! What an event means for those outside the core.
 
 use stepwell_engine::State;
-use stepwell_model::{Event, FactKind, Name, NodeId, RunId};
+use stepwell_model::{Awaited, Event, FactKind, Name, NodeId, RunId};
 
 use crate::watchers::holder;
 
 pub enum Change {
     /// Its runs may be for another pool now.
     Organization(Name),
+    /// A queue of an organization has a new task.
+    Task(Name, Name),
     Run {
         id: RunId,
         /// It may want an executor now, and has no dispatch.
@@ -49,6 +51,13 @@ impl Change {
                 | FactKind::Woken
                 | FactKind::HandedBack
                 | FactKind::HolderLost => readied = true,
+                // Alone in its event.
+                FactKind::Registered(ref pending)
+                    if let Awaited::Task(task) = &pending.what
+                        && task.lease.is_none() =>
+                {
+                    return Some(Self::Task(state.run(id)?.organization.clone(), task.queue.clone()));
+                }
                 FactKind::Resumed => (readied, news) = (true, true),
                 FactKind::Arrived(_) | FactKind::Paused => news = true,
                 FactKind::Ended(_) => (ended, news) = (true, news || reported != Some(id)),

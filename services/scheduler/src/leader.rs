@@ -209,6 +209,9 @@ impl Leader {
         let (Some(inbox), Ok(batch)) = (message.reply, codec::decode::<Batch>(&message.payload)) else {
             return tracing::warn!(subject = %message.subject, "dropped a message that is not a batch of commands");
         };
+        if service == Some(Service::Ingress) {
+            self.liveness.heard_ingress();
+        }
         let from_executor = service == Some(Service::Executor);
         if from_executor {
             self.liveness.heard(batch.sender);
@@ -289,6 +292,7 @@ impl Leader {
                     ready.push(Ready::of(run));
                 }
             }
+            Change::Task(organization, queue) => self.watchers.has_tasks((organization, queue), notices),
             Change::Run { id, readied, ended, news_for } => {
                 let Some(run) = state.run(id) else { return };
                 let wants_executor = state.wants_executor(run);
@@ -318,6 +322,9 @@ impl Leader {
             if !self.tick(Due::SilentHolders, liveness::GIVEN_UP_AFTER) {
                 self.liveness.forget_given_up();
             }
+        }
+        if let Some(since) = self.liveness.hearing_workers_since().filter(|_| self.has_room()) {
+            self.decide(liveness::SILENT_AFTER, None, |decider| decider.lose_silent_workers(since));
         }
         if self.has_room() {
             self.decide(liveness::SILENT_AFTER, None, |decider| decider.retire_versions());

@@ -11,6 +11,7 @@ mod liveness;
 mod metrics;
 mod notices;
 mod pace;
+mod queue_metrics;
 mod secrets;
 mod standby;
 mod watchers;

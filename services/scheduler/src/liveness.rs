@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use stepwell_bus::link::HEARTBEAT;
 use stepwell_engine::State;
-use stepwell_model::NodeId;
 use stepwell_model::command::Offer;
+use stepwell_model::{NodeId, Timestamp};
 
 pub const TICK: Duration = Duration::from_millis(250);
 /// From then on, a redelivered dispatch moves a run to another executor.
@@ -20,20 +20,35 @@ pub const GIVEN_UP_AFTER: Duration = Duration::from_millis(6500);
 /// After a gap like this in the ticks, executors get time to reconnect.
 const OUTAGE: Duration = Duration::from_secs(2);
 
+/// An ingress asks something of each shard every second.
+const INGRESS_OUTAGE: Duration = Duration::from_secs(2);
+
 pub struct Liveness {
     silences: HashMap<NodeId, Duration>,
     offers: HashMap<NodeId, Offer>,
     last_tick: Instant,
+    /// Since when some ingress has been heard with no long break, and when last.
+    ingresses: Option<(Timestamp, Instant)>,
 }
 
 impl Liveness {
     pub fn expecting(state: &State) -> Self {
         let holders = state.runs().filter_map(crate::watchers::holder).map(|executor| (executor, Duration::ZERO));
-        Self { silences: holders.collect(), offers: HashMap::default(), last_tick: Instant::now() }
+        Self { silences: holders.collect(), offers: HashMap::default(), last_tick: Instant::now(), ingresses: None }
     }
 
     pub fn heard(&mut self, executor: NodeId) {
         self.silences.insert(executor, Duration::ZERO);
+    }
+
+    pub fn heard_ingress(&mut self) {
+        let unbroken = self.ingresses.filter(|(_, last)| last.elapsed() < INGRESS_OUTAGE);
+        self.ingresses = Some((unbroken.map_or_else(Timestamp::now, |(since, _)| since), Instant::now()));
+    }
+
+    /// Workers are heard through an ingress. Nothing unless one has been heard just now.
+    pub fn hearing_workers_since(&self) -> Option<Timestamp> {
+        self.ingresses.filter(|(_, last)| last.elapsed() < TICK * 2).map(|(since, _)| since)
     }
 
     pub fn offered(&mut self, executor: NodeId, offer: Offer) {

@@ -121,6 +121,7 @@ impl Metrics {
     }
 
     pub fn observe(&self, shard: Shard, seen: &Observation) {
+        crate::queue_metrics::show(shard, seen.state.all_queues(stepwell_model::Timestamp::now()));
         let (shard, counts) = (shard.to_string(), seen.state.counts());
         self.leader.with_label_values(&[&shard]).set(1.0);
         for (status, count) in OPEN_STATUSES.into_iter().zip([
@@ -138,6 +139,7 @@ impl Metrics {
 
     /// A standby's figures would be counted twice.
     pub fn step_down(&self, shard: Shard) {
+        crate::queue_metrics::show(shard, std::iter::empty());
         let shard = shard.to_string();
         self.leader.with_label_values(&[&shard]).set(0.0);
         for status in OPEN_STATUSES {

@@ -4,19 +4,19 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::{Bus, Service, subjects};
-use stepwell_model::command::Notice;
+use stepwell_model::command::{Notice, Tidings};
 use stepwell_model::{NodeId, Run, codec};
 
 #[derive(Default)]
 pub struct Notices {
-    /// Encoded runs for ingresses, and encoded [`Notice`]s for executors.
+    /// Encoded [`Tidings`] for ingresses, and encoded [`Notice`]s for executors.
     to_nodes: [HashMap<NodeId, Vec<Bytes>>; 2],
     announcements: Vec<(String, Bytes)>,
 }
 
 impl Notices {
-    pub fn tell_ingress(&mut self, ingress: NodeId, run: &Run) {
-        self.to_nodes[0].entry(ingress).or_default().push(codec::encode(run));
+    pub fn tell_ingress(&mut self, ingress: NodeId, tidings: Tidings<&Run>) {
+        self.to_nodes[0].entry(ingress).or_default().push(codec::encode(&tidings));
     }
 
     pub fn tell_executor(&mut self, executor: NodeId, notice: Notice) {

@@ -1,19 +1,25 @@
-//! Who must be told when a run changes: ingresses whose callers wait, and the executor that holds it.
+//! Who must be told when a run changes: ingresses whose callers or workers wait, and the executor that holds it.
 //!
 //! An ingress asks again from time to time, in case the scheduler or the message was lost. A holder is told again and
 //! again until it has read the news.
 
+use std::time::{Duration, Instant};
+
 use foldhash::{HashMap, HashSet};
 use stepwell_engine::State;
 use stepwell_model::action::Act;
-use stepwell_model::command::{Command, GetRun, Notice, Watch};
-use stepwell_model::{NodeId, Phase, Run, RunId};
+use stepwell_model::command::{Command, GetRun, Notice, Tidings, Watch};
+use stepwell_model::{Name, NodeId, Phase, Run, RunId, Timestamp};
 
 use crate::notices::Notices;
+
+const POLLER_GONE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Watchers {
     ingresses: HashMap<RunId, Vec<(NodeId, Watch)>>,
     unheard: HashSet<(NodeId, RunId)>,
+    /// By organization and queue, with when one last asked.
+    pollers: HashMap<(Name, Name), (HashSet<NodeId>, Instant)>,
 }
 
 pub fn holder(run: &Run) -> Option<NodeId> {
@@ -24,7 +30,7 @@ impl Watchers {
     /// The last leader may have had news for any holder.
     pub fn new(state: &State) -> Self {
         let held = state.runs().filter(|run| run.ties.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
-        Self { ingresses: HashMap::default(), unheard: held.collect() }
+        Self { ingresses: HashMap::default(), unheard: held.collect(), pollers: HashMap::default() }
     }
 
     /// Call it before the command is decided. A start gives the run that it may begin.
@@ -33,6 +39,13 @@ impl Watchers {
             Command::Act(Act { id, watch: true, .. }) => Some((*id, Watch::Answer)),
             Command::GetRun(GetRun { organization, target, watch: Some(watch) }) => {
                 Some((state.find(organization, target)?.id, *watch))
+            }
+            Command::TakeTasks(take) => {
+                let pollers = self.pollers.entry((take.organization.clone(), take.queue.clone()));
+                let (ingresses, asked_at) = pollers.or_insert_with(|| (HashSet::default(), Instant::now()));
+                ingresses.insert(sender);
+                *asked_at = Instant::now();
+                None
             }
             Command::GetHistory(get) => {
                 self.unheard.remove(&(sender, get.run));
@@ -54,13 +67,19 @@ impl Watchers {
         for (ingress, _) in watchers.extract_if(.., |(_, watch)| watch.is_due(run)) {
             // Most have nothing to explain or to leave out, and are not copied for that.
             if run.is_open() {
-                notices.tell_ingress(ingress, &state.shown(run))
+                notices.tell_ingress(ingress, Tidings::Run(&state.shown(run, Timestamp::now())))
             } else {
-                notices.tell_ingress(ingress, run)
+                notices.tell_ingress(ingress, Tidings::Run(run))
             }
         }
         if watchers.is_empty() {
             self.ingresses.remove(&run.id);
+        }
+    }
+
+    pub fn has_tasks(&mut self, queue: (Name, Name), notices: &mut Notices) {
+        for ingress in self.pollers.remove(&queue).into_iter().flat_map(|(ingresses, _)| ingresses) {
+            notices.tell_ingress(ingress, Tidings::Tasks(queue.0.clone(), queue.1.clone()));
         }
     }
 
@@ -71,6 +90,7 @@ impl Watchers {
 
     /// One that has lost its run is told a last time. It would also learn from its next report.
     pub fn remind(&mut self, state: &State, notices: &mut Notices) {
+        self.pollers.retain(|_, (_, asked_at)| asked_at.elapsed() < POLLER_GONE_AFTER);
         self.unheard.retain(|&(executor, run)| {
             notices.tell_executor(executor, Notice::News(run));
             state.run(run).and_then(holder) == Some(executor)

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use stepwell_model::action::{NotDone, Wanted};
-use stepwell_model::{Answer, Ask, FactKind, MIB, StepFact, StepId, StepKind, Timestamp, Value, WaitingOn};
+use stepwell_model::{
+    Answer, Ask, Code, FactKind, Failure, MIB, StepFact, StepId, StepKind, Timestamp, Value, WaitingOn,
+};
 
 use crate::replay::Recorded;
 use crate::steps::Step;
@@ -13,7 +15,7 @@ use crate::timers::Timer;
 use crate::{Call, Owner, RunContext, StepOptions};
 
 /// Of each kind that the scheduler keeps track of. More wait their turn.
-const OPEN_MAX: usize = 2000;
+pub(crate) const OPEN_MAX: usize = 2000;
 const PAUSE_MAX: Duration = Duration::from_secs(30);
 
 pub(crate) struct Asking {
@@ -35,8 +37,8 @@ pub struct Preparation {
 
 #[derive(Default)]
 pub(crate) struct Asks {
-    by_step: HashMap<StepId, Call>,
-    waits: BTreeSet<(WaitingOn, Call)>,
+    pub by_step: HashMap<StepId, Call>,
+    pub waits: BTreeSet<(WaitingOn, Call)>,
     /// How many of a kind are open, and those that wait their turn.
     turns: HashMap<StepKind, (usize, VecDeque<Call>)>,
     /// Steps of code that wait to be told the time of their next try.
@@ -80,14 +82,7 @@ impl RunContext {
         if self.read_only && matches!(ask, Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. }) {
             return Err("the workflow is declared readOnly, so it cannot start or signal other runs".to_owned());
         }
-        let sizes = || ask.values().map(Value::inline_bytes);
-        if let Some(bytes) = sizes().find(|bytes| *bytes > self.limits.value_bytes) {
-            return Err(format!(
-                "limit maxStepOutputBytes={} was reached by a value of {bytes} bytes",
-                self.limits.value_bytes
-            ));
-        }
-        let bytes = sizes().sum::<usize>() + 1024;
+        let bytes = self.weigh(ask.values().map(Value::inline_bytes))?;
         let (call, Some((id, recorded))) = self.call(owner, name, kind, StepOptions::default(), now)? else {
             return Ok(self.next_call - 1);
         };
@@ -104,7 +99,6 @@ impl RunContext {
             Asking { ask, times, is_out: false, bytes, preparation: Preparation { wanted, by_reference: false } };
         let ends_here = matches!(kind, StepKind::Sleep | StepKind::WaitForSignal);
         self.asks.set_out(kind, &mut asking, times > 0 && !ends_here);
-        self.asks.bytes += bytes;
         self.asks.by_step.insert(id.clone(), call);
         self.asks.waits.extend(kind.waits_on().map(|on| (on, call)));
         self.steps.insert(call, Step { asking: Some(Box::new(asking)), ..Step::new(id, kind, started_at) });
@@ -117,17 +111,8 @@ impl RunContext {
         } else if self.cancel_of(call, usize::MAX).is_none() {
             self.ask(call, now);
         }
-        if self.asks.bytes > self.limits.sandbox_bytes {
-            let (megabytes, what) = (self.limits.sandbox_bytes / MIB, "the values of steps that wait need more memory");
-            self.fail(
-                stepwell_model::Failure::limit(
-                    stepwell_model::Code::MemoryLimit,
-                    "scriptMemoryLimitMb",
-                    megabytes,
-                    what,
-                ),
-                now,
-            );
+        if !self.hold(bytes, now) {
+            return Ok(call);
         } else if self.cancel_of(call, usize::MAX).is_some() {
             self.cancel_step(call, now);
         } else if ends_here {
@@ -137,6 +122,24 @@ impl RunContext {
             }
         }
         Ok(call)
+    }
+
+    /// What a step with values of these sizes holds while it waits.
+    pub(crate) fn weigh(&self, sizes: impl Iterator<Item = usize>) -> Result<usize, String> {
+        let limit = self.limits.value_bytes;
+        let too_large = |bytes| format!("limit maxStepOutputBytes={limit} was reached by a value of {bytes} bytes");
+        sizes.map(|bytes| if bytes > limit { Err(too_large(bytes)) } else { Ok(bytes) }).chain([Ok(1024)]).sum()
+    }
+
+    /// Gives false if that has failed the run.
+    pub(crate) fn hold(&mut self, bytes: usize, now: Timestamp) -> bool {
+        self.asks.bytes += bytes;
+        let fits = self.asks.bytes <= self.limits.sandbox_bytes;
+        if !fits {
+            let (megabytes, what) = (self.limits.sandbox_bytes / MIB, "the values of steps that wait need more memory");
+            self.fail(Failure::limit(Code::MemoryLimit, "scriptMemoryLimitMb", megabytes, what), now);
+        }
+        fits
     }
 
     pub(crate) fn ask(&mut self, call: Call, now: Timestamp) {
@@ -158,11 +161,12 @@ impl RunContext {
     pub(crate) fn answered(&mut self, id: &StepId, answer: Answer, now: Timestamp) {
         let call = match (&answer, self.asks.by_step.get(id)) {
             (Answer::Turn(at), _) => return self.turn_given(id, *at),
+            (_, Some(call)) if self.steps[call].task.is_some() => return self.task_answered(*call, answer, now),
             (_, Some(call)) => *call,
             (_, None) => return,
         };
         let not_done = match answer {
-            Answer::Turn(_) => unreachable!("it was taken above"),
+            Answer::Turn(_) | Answer::Threw(..) | Answer::Lost { .. } => unreachable!("these were taken above"),
             Answer::Outcome(outcome) => return self.finish(call, outcome, now),
             Answer::Event(_, body) => return self.finish(call, Ok(Some(body)), now),
             Answer::Decided(verdict) => {

@@ -74,9 +74,13 @@ impl Backlog {
                 *self.signals_taken.entry(step.name.clone()).or_default() += 1;
             }
             FactKind::Step(_, StepFact::Finished(Finish { kind: StepKind::Run, .. })) => {}
-            FactKind::Step(step, StepFact::Finished(_) | StepFact::Asked { .. } | StepFact::TurnAsked { .. })
-                if !self.own.is_empty() =>
-            {
+            FactKind::Step(
+                step,
+                StepFact::Finished(_)
+                | StepFact::Asked { .. }
+                | StepFact::TurnAsked { .. }
+                | StepFact::TryFailed { .. },
+            ) if !self.own.is_empty() => {
                 self.answered_before.insert(step.clone(), self.own.len());
             }
             FactKind::Update(fact) => {
@@ -125,6 +129,7 @@ impl RunContext {
                     self.inbox.seen += 1;
                     self.inbox.arrivals.push_back((at, *arrival));
                 }
+                FactKind::Progress(step, json) => drop(self.tasks.progress.insert(step, json)),
                 FactKind::Paused | FactKind::Resumed => self.inbox.paused = kind == FactKind::Paused,
                 _ => {}
             }
@@ -133,7 +138,10 @@ impl RunContext {
     }
 
     pub(crate) fn take_arrival(&mut self, now: Timestamp) {
-        let Some((_, arrival)) = self.inbox.arrivals.pop_front().filter(|_| self.undos.unwinding.is_none()) else {
+        // Undos wait for the tasks that they undo.
+        let is_due =
+            |(_, arrival): &(_, Arrival)| self.undos.unwinding.is_none() || matches!(arrival, Arrival::Answer(..));
+        let Some((_, arrival)) = self.inbox.arrivals.pop_front().filter(is_due) else {
             return;
         };
         match arrival {

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use stepwell_model::{
-    Arrival, Code, Digest, Fact, FactKind, Finish, Inheritance, Keeps, StepFact, StepId, StepKind, Timestamp,
+    Arrival, Awaited, Code, Digest, Fact, FactKind, Finish, Inheritance, Keeps, StepFact, StepId, StepKind, Timestamp,
     UpdateFact,
 };
 
@@ -95,7 +95,34 @@ fn results(earlier: &[Fact], chosen: Option<&StepId>) -> Vec<Fact> {
         FactKind::Step(step, StepFact::EffectBegun { key }) => key.is_some() || !ends.contains_key(step),
         _ => false,
     });
-    kept.map(|fact| Fact { at: fact.at, kind: fact.kind.unwrapped().clone() }).collect()
+    let kept = kept.map(|fact| Fact { at: fact.at, kind: fact.kind.unwrapped().clone() });
+    let cut_off = held_by_workers(&earlier[..cut])
+        .into_iter()
+        .filter(|(step, _)| !ends.contains_key(step) && Some(*step) != chosen);
+    let doubts = cut_off.flat_map(|(step, at)| {
+        [StepFact::TryStarted { attempt: 1 }, StepFact::EffectBegun { key: None }]
+            .map(|fact| Fact { at, kind: FactKind::Step(step.clone(), fact) })
+    });
+    kept.chain(doubts).collect()
+}
+
+/// The tasks whose last try a worker has taken, and when.
+fn held_by_workers(history: &[Fact]) -> std::collections::BTreeMap<&StepId, Timestamp> {
+    let mut held = std::collections::BTreeMap::new();
+    for Fact { at, kind } in history {
+        match kind {
+            FactKind::Registered(pending) if let Awaited::Task(task) = &pending.what => {
+                if task.lease.is_some() {
+                    held.insert(&pending.step, *at)
+                } else {
+                    held.remove(&pending.step)
+                }
+            }
+            FactKind::Step(step, StepFact::TryFailed { .. }) => held.remove(step),
+            _ => None,
+        };
+    }
+    held
 }
 
 /// The failed steps that a reset with no chosen step runs again.

@@ -26,6 +26,7 @@ mod retry;
 mod secrets;
 mod state;
 mod steps;
+mod tasks;
 mod timers;
 mod tries;
 mod turns;
@@ -48,7 +49,8 @@ pub use inherit::{inheritance_due, inherited};
 pub use plan::CpuAllowance;
 pub use queue::Growth;
 pub use requests::{Fate, Head, Outbound, Redirect, Request};
-pub use retry::{Retry, StepOptions, Thrown};
+pub use retry::{StepOptions, Thrown};
+pub use stepwell_model::Retry;
 
 use steps::Step;
 use timers::{Timer, Timers};
@@ -157,6 +159,7 @@ pub struct RunContext {
     masks: masks::Masks,
     memo: memo::Memos,
     asks: asks::Asks,
+    tasks: tasks::Tasks,
     inbox: inbox::Inbox,
     cancels: Vec<cancel::Cancel>,
     handlers: handlers::Handlers,
@@ -203,6 +206,7 @@ impl RunContext {
             masks: Default::default(),
             memo: Default::default(),
             asks: Default::default(),
+            tasks: Default::default(),
             inbox: Default::default(),
             cancels: Vec::new(),
             handlers: Default::default(),

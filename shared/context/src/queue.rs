@@ -99,7 +99,9 @@ impl RunContext {
         let action = match item {
             Item::Ready(action) => return Ok(action),
             // The executor stopped between this result and the end that it calls for.
-            Item::Result { kind: StepKind::Run, outcome: Err(error), .. } if error.code == Code::FatalError => {
+            Item::Result { kind: StepKind::Run | StepKind::Task, outcome: Err(error), .. }
+                if error.code == Code::FatalError =>
+            {
                 self.fail(*error, now);
                 return self.next(now);
             }

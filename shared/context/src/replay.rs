@@ -1,6 +1,8 @@
 //! Reading a history into what each part needs in order to carry on.
 
-use stepwell_model::{Arrival, Fact, FactKind, Finish, Outcome, StepFact, StepId, StepKind, Timestamp};
+use stepwell_model::{
+    Arrival, Ask, Code, Fact, FactKind, Failure, Finish, Outcome, StepFact, StepId, StepKind, Timestamp,
+};
 
 use crate::RunContext;
 use crate::cancel::Cancel;
@@ -26,12 +28,22 @@ pub(crate) struct Progress {
     /// For the next try.
     pub turn: Turn,
     pub turns_asked: u32,
+    /// Since when the scheduler has had its task.
+    pub out_since: Option<Timestamp>,
+    /// Tries whose worker went silent.
+    pub stops_in_a_row: u32,
 }
 
 impl Recorded {
+    /// Tries do not say whether they are of code or of a task.
+    pub fn is_of(&self, kind: StepKind) -> bool {
+        self.kind() == kind || (kind == StepKind::Task && matches!(self, Self::Unfinished(_)))
+    }
+
     pub fn kind(&self) -> StepKind {
         match self {
             Self::Finished { kind, .. } | Self::Asked { kind, .. } => *kind,
+            Self::Unfinished(progress) if progress.out_since.is_some() => StepKind::Task,
             Self::Unfinished(_) => StepKind::Run,
         }
     }
@@ -59,17 +71,21 @@ impl RunContext {
                 FactKind::CancelSeen { calls } => {
                     self.cancels.extend(why.clone().map(|why| Cancel { place, calls, why }))
                 }
+                FactKind::Progress(step, json) => drop(self.tasks.progress.insert(step, json)),
                 FactKind::Pinned(pins) => self.pins = pins,
                 FactKind::Undoable => self.undos.announced = true,
                 FactKind::Unwinding { ending, calls } => self.undos.unwinding = Some((ending, calls)),
                 FactKind::Computed(cpu) => self.used.cpu += cpu,
                 FactKind::Step(step, fact) => {
-                    let is_first_try = matches!(
-                        fact,
-                        StepFact::TryStarted { .. }
-                            | StepFact::TryFailed { .. }
-                            | StepFact::Finished(Finish { kind: StepKind::Run, .. })
-                    ) && !matches!(self.recorded.get(&step), Some(Recorded::Unfinished(progress)) if progress.attempt > 0);
+                    let is_task = matches!(&fact, StepFact::Asked { ask, .. } if ask.kind() == StepKind::Task);
+                    let is_first_try = (is_task
+                        || matches!(
+                            fact,
+                            StepFact::TryStarted { .. }
+                                | StepFact::TryFailed { .. }
+                                | StepFact::Finished(Finish { kind: StepKind::Run, .. })
+                        ))
+                        && !matches!(self.recorded.get(&step), Some(Recorded::Unfinished(progress)) if progress.attempt > 0);
                     self.used.steps += u32::from(is_first_try && !kept && !step.undo);
                     self.read_step(place, at, step, fact);
                 }
@@ -85,7 +101,7 @@ impl RunContext {
             StepFact::Finished(Finish { kind, attempt, outcome, .. }) => {
                 self.recorded.insert(step, Recorded::Finished { kind, place, at, attempts: attempt, outcome });
             }
-            StepFact::Asked { ask, .. } => {
+            StepFact::Asked { ask, .. } if ask.kind() != StepKind::Task => {
                 let first = Recorded::Asked { kind: ask.kind(), started_at: at, until: ask.until(), times: 0 };
                 if let Recorded::Asked { times, .. } = self.recorded.entry(step).or_insert(first) {
                     *times += 1;
@@ -103,6 +119,14 @@ impl RunContext {
 }
 
 impl Progress {
+    pub fn count_failure(&mut self, error: &Failure) {
+        match error.code {
+            // As a crash, it uses up no retry.
+            Code::WorkerStopped if error.name == "WorkerStopped" => self.stops_in_a_row += 1,
+            _ => (self.failures, self.stops_in_a_row) = (self.failures + 1, 0),
+        }
+    }
+
     fn replay(&mut self, at: Timestamp, fact: &StepFact) {
         (self.turn, self.turns_asked) = match fact {
             StepFact::TurnAsked { .. } => (Turn::Asked, self.turns_asked + 1),
@@ -117,9 +141,12 @@ impl Progress {
             }
             StepFact::EffectBegun { key } => self.effects.begin(key),
             StepFact::EffectRefused { key } => self.effects.refused(key),
-            StepFact::TryFailed { attempt, retry_at, .. } => {
-                (self.attempt, self.retry_at, self.interrupted) = (attempt, Some(retry_at), None);
-                self.failures += 1;
+            StepFact::Asked { ref ask, .. } if let Ask::Task(order) = &**ask => {
+                (self.attempt, self.retry_at, self.interrupted, self.out_since) = (order.attempt, None, None, Some(at));
+            }
+            StepFact::TryFailed { attempt, retry_at, ref error, .. } => {
+                (self.attempt, self.retry_at, self.interrupted, self.out_since) = (attempt, Some(retry_at), None, None);
+                self.count_failure(error);
             }
             _ => {}
         }

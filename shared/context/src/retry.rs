@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stepwell_model::{Failure, Timestamp};
+use stepwell_model::{Failure, Retry, Timestamp};
 
 const RETRIES: u32 = 5;
 const BACKOFF: Duration = Duration::from_secs(10);
@@ -24,16 +24,6 @@ pub struct StepOptions {
 pub struct Thrown {
     pub failure: Failure,
     pub retry: Retry,
-}
-
-/// What an error itself asks for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Retry {
-    AsUsual,
-    At(Timestamp),
-    Never,
-    /// Never, and the run fails too.
-    Fatal,
 }
 
 #[derive(Debug, PartialEq)]

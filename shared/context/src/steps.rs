@@ -22,6 +22,8 @@ pub(crate) struct Step {
     /// Its end or its next try.
     pub timer: Option<(Timestamp, Timer)>,
     pub asking: Option<Box<Asking>>,
+    /// With the bytes that it holds.
+    pub task: Option<Box<(stepwell_model::task::TaskOrder, usize)>>,
     /// It gets no further try, and the code is not given its result.
     pub stopped: bool,
     /// It gets no further try.
@@ -33,8 +35,8 @@ pub(crate) struct Step {
 
 impl Step {
     pub fn new(id: StepId, kind: StepKind, started_at: Timestamp) -> Self {
-        let (options, progress, timer, asking, stopped, withdrawn, writes, busy_micros) = Default::default();
-        Self { id, kind, options, started_at, progress, timer, asking, stopped, withdrawn, writes, busy_micros }
+        let (options, progress, timer, asking, task, stopped, withdrawn, writes, busy_micros) = Default::default();
+        Self { id, kind, options, started_at, progress, timer, asking, task, stopped, withdrawn, writes, busy_micros }
     }
 }
 
@@ -91,7 +93,7 @@ impl RunContext {
             self.expect_undo(call, now);
         }
         match self.recorded.remove(&id) {
-            Some(recorded) if recorded.kind() != kind => {
+            Some(recorded) if !recorded.is_of(kind) => {
                 let message = format!(
                     "step {:?} was a step.{} before and is a step.{} now; code outside steps must take the same path \
                      each time",
@@ -160,7 +162,8 @@ impl RunContext {
         let Step { id, kind, options, started_at, progress, stopped, writes, busy_micros, .. } =
             self.remove_step(call, now);
         self.undos.finished(call, &id, options, &outcome, None);
-        let attempt = if matches!(kind, StepKind::Run | StepKind::Undo) { progress.attempt } else { 1 };
+        let attempt =
+            if matches!(kind, StepKind::Run | StepKind::Undo | StepKind::Task) { progress.attempt } else { 1 };
         if self.undos.unwinding.is_none() {
             let given = self.cancel_of(call, usize::MAX).filter(|_| stopped).map_or_else(|| outcome.clone(), Err);
             self.queue.push(Item::Result { call, kind, attempts: attempt, outcome: given }, now);
@@ -175,6 +178,9 @@ impl RunContext {
     pub(crate) fn remove_step(&mut self, call: Call, now: Timestamp) -> Step {
         let step = self.steps.remove(&call).expect("a step finishes once");
         step.timer.inspect(|(due, timer)| self.timers.remove(*due, *timer));
+        if step.task.is_some() {
+            self.stop_task(call, &step);
+        }
         if step.options.rate_limit.is_some() {
             self.asks.turns_asked.remove(&step.id);
         } else if step.asking.is_some() {
@@ -187,6 +193,7 @@ impl RunContext {
     pub(crate) fn halt_steps(&mut self) -> Vec<(Call, Option<crate::Handle>)> {
         self.startable.clear();
         self.asks.drop_queues();
+        self.drop_held_back_tasks();
         let mut steps: std::collections::BTreeMap<_, _> = self.steps.keys().map(|call| (*call, None)).collect();
         steps.extend(self.tries.iter().map(|(handle, running)| (running.call, Some(*handle))));
         steps.into_iter().collect()

@@ -35,12 +35,31 @@ pub(crate) struct Try {
 
 impl RunContext {
     pub(crate) fn start_try(&mut self, now: Timestamp) -> Option<Action> {
+        loop {
+            let call = self.next_startable(now)?;
+            let step = self.steps.get_mut(&call).expect("a startable step is unfinished");
+            step.started_at = now;
+            step.progress.attempt += 1;
+            step.progress.effects.next_try();
+            if step.task.is_some() {
+                self.order_task(call, now);
+            } else {
+                return Some(self.execute(call, now));
+            }
+        }
+    }
+
+    fn next_startable(&mut self, now: Timestamp) -> Option<Call> {
         // Running tries may all be waiting for the result of a step that is held back.
         let held_back = self.winding_down || self.tries.len() >= RUNNING_MAX;
         if self.startable.is_empty() || (held_back && (self.tries.is_empty() || !self.is_stuck())) {
             return None;
         }
-        let Step { id, progress, .. } = &self.steps[self.startable.front()?];
+        let mut call = self.startable.pop_front()?;
+        while self.steps[&call].task.is_some() && !self.has_room_for_task(call) {
+            call = self.startable.pop_front()?;
+        }
+        let Step { id, progress, .. } = &self.steps[&call];
         if progress.attempt == 0
             && !id.undo
             && let Err(failure) = self.count_step()
@@ -48,12 +67,11 @@ impl RunContext {
             self.fail(failure, now);
             return None;
         }
-        let call = self.startable.pop_front()?;
-        let handle = self.new_handle();
-        let step = self.steps.get_mut(&call).expect("a startable step is unfinished");
-        step.started_at = now;
-        step.progress.attempt += 1;
-        step.progress.effects.next_try();
+        Some(call)
+    }
+
+    fn execute(&mut self, call: Call, now: Timestamp) -> Action {
+        let (handle, step) = (self.new_handle(), &self.steps[&call]);
         let deadline = now + step.options.timeout();
         self.timers.add(deadline, Timer::Deadline(handle));
         if self.tries.is_empty() {
@@ -61,7 +79,7 @@ impl RunContext {
         }
         let (announced, operations, returned, writes, listens) = Default::default();
         self.tries.insert(handle, Try { call, deadline, announced, operations, returned, writes, listens });
-        Some(Action::Execute { call, handle, attempt: step.progress.attempt })
+        Action::Execute { call, handle, attempt: step.progress.attempt }
     }
 
     pub fn signal_taken(&mut self, handle: Handle) {
@@ -107,7 +125,7 @@ impl RunContext {
         self.finish(call, outcome, now);
     }
 
-    pub fn try_threw(&mut self, handle: Handle, Thrown { mut failure, retry }: Thrown, now: Timestamp) {
+    pub fn try_threw(&mut self, handle: Handle, Thrown { failure, retry }: Thrown, now: Timestamp) {
         if self.tries.get(&handle).is_some_and(|running| running.returned.is_some()) {
             return;
         }
@@ -116,21 +134,16 @@ impl RunContext {
             let failure = self.unknown(call, &format!("{request} was sent and not answered ({})", failure.message));
             return self.finish(call, Err(Box::new(failure)), now);
         }
-        let step = self.steps.get_mut(&call).expect("a running step is unfinished");
-        let progress = &mut step.progress;
+        self.try_failed(call, Thrown { failure, retry }, now);
+    }
+
+    /// The try is closed.
+    pub(crate) fn try_failed(&mut self, call: Call, Thrown { mut failure, retry }: Thrown, now: Timestamp) {
+        let step = &self.steps[&call];
+        let progress = &step.progress;
         let retry = if (step.stopped || step.withdrawn) && retry != Retry::Fatal { Retry::Never } else { retry };
         match step.options.verdict(retry, progress.failures, progress.effects.has_unkeyed(), now) {
-            Verdict::RetryAt(retry_at) => {
-                progress.failures += 1;
-                let (attempt, started_at, error) = (progress.attempt, step.started_at, Box::new(failure));
-                let busy_micros = std::mem::take(&mut step.busy_micros);
-                let fact = FactKind::Step(
-                    step.id.clone(),
-                    StepFact::TryFailed { attempt, started_at, error, retry_at, busy_micros },
-                );
-                self.record(fact, now);
-                return self.set_timer(call, retry_at, Timer::Retry(call));
-            }
+            Verdict::RetryAt(retry_at) => return self.try_again(call, failure, retry_at, now),
             Verdict::Withheld => failure.message.push_str(
                 " (not retried, because the step had already made a changing request with no Idempotency-Key; \
                  send that header, or set `retries` or `idempotent` on the step)",
@@ -145,6 +158,17 @@ impl RunContext {
         if retry == Retry::Fatal {
             self.fail(failure, now);
         }
+    }
+
+    pub(crate) fn try_again(&mut self, call: Call, error: Failure, retry_at: Timestamp, now: Timestamp) {
+        let step = self.steps.get_mut(&call).expect("a running step is unfinished");
+        step.progress.count_failure(&error);
+        let (attempt, started_at, error) = (step.progress.attempt, step.started_at, Box::new(error));
+        let busy_micros = std::mem::take(&mut step.busy_micros);
+        let fact =
+            FactKind::Step(step.id.clone(), StepFact::TryFailed { attempt, started_at, error, retry_at, busy_micros });
+        self.record(fact, now);
+        self.set_timer(call, retry_at, Timer::Retry(call));
     }
 
     /// Ends the try as the engine, not its code, has decided.

@@ -78,7 +78,10 @@ impl RunContext {
         for (call, running) in self.halt_steps() {
             match running {
                 // Its undo needs its result.
-                Some(_) if patient && self.steps[&call].options.undo => {
+                _ if patient
+                    && self.steps[&call].options.undo
+                    && (running.is_some() || self.steps[&call].progress.out_since.is_some()) =>
+                {
                     self.steps.entry(call).and_modify(|step| step.stopped = true);
                     continue;
                 }
@@ -105,7 +108,9 @@ impl RunContext {
     /// For a step with an undo that is given up, although an unfinished try of it may have changed something.
     pub(crate) fn doubt(&self, call: Call, when: &str) -> Option<Failure> {
         let Step { options, progress, .. } = &self.steps[&call];
-        let may_have = progress.effects.any() || (options.idempotent && progress.interrupted.is_some());
+        let may_have = progress.effects.any()
+            || progress.out_since.is_some()
+            || (options.idempotent && progress.interrupted.is_some());
         (options.undo && may_have)
             .then(|| self.unknown(call, &format!("{when} after it had begun to change something")))
     }

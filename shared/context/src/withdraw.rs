@@ -1,6 +1,6 @@
 //! Giving one step up while the run goes on, as a flow does when another branch fails or a timeout passes.
 
-use stepwell_model::{Code, Failure, Timestamp};
+use stepwell_model::{Code, FactKind, Failure, StepFact, Timestamp};
 
 use crate::{Call, RunContext};
 
@@ -10,7 +10,11 @@ impl RunContext {
         let Some(step) = self.steps.get_mut(&call) else { return };
         let is_about_to_end =
             step.kind.waits_on().is_none() && step.asking.as_ref().is_some_and(|asking| asking.is_out);
-        if is_about_to_end || self.tries.values().any(|running| running.call == call) {
+        if step.progress.out_since.is_some() {
+            step.withdrawn = true;
+            let fact = FactKind::Step(step.id.clone(), StepFact::Withdrawn);
+            return self.record(fact, now);
+        } else if is_about_to_end || self.tries.values().any(|running| running.call == call) {
             step.withdrawn = true;
             return;
         }

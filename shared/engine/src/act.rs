@@ -1,7 +1,7 @@
 //! Carrying a caller's action out once, however often it is asked for.
 
 use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Wanted};
-use stepwell_model::{Arrival, Digest, Event, Name, Origin, Receipt, RunId, Topic};
+use stepwell_model::{Arrival, Digest, Event, Name, Receipt, RunId, Topic};
 
 use crate::Decider;
 use crate::start::Cause;
@@ -32,13 +32,14 @@ impl Decider<'_> {
                 receipt
             }
         };
-        let run = receipt.runs.first().and_then(|id| self.state.run(*id)).map(|run| self.state.shown(run));
+        let run =
+            receipt.runs.first().and_then(|id| self.state.run(*id)).map(|run| self.state.shown(run, self.context.now));
         Ok(Acted { receipt, run })
     }
 
     fn perform(&mut self, act: Act) -> Result<Receipt, NotDone> {
-        let Act { organization, id, key, evidence, by, trace, action, .. } = act;
-        let cause = Cause { trace, ..Cause::new(&organization, Origin::Api, by, evidence) };
+        let Act { organization, id, key, evidence, origin, by, trace, action, .. } = act;
+        let cause = Cause { trace, ..Cause::new(&organization, origin, by, evidence) };
         let of_topic = |topic: &Name, trigger, cause: Cause| Cause {
             trace,
             ..Cause::of_topic(&organization, topic, trigger, cause.evidence)
@@ -71,6 +72,9 @@ impl Decider<'_> {
             Action::Control(target, control, reason) => Ok(acted_on(self.control(&target, control, reason, &cause)?)),
             Action::Decide { approval, decision, comment } => {
                 Ok(acted_on(self.decide_approval(approval, decision, comment, &cause)?))
+            }
+            Action::Task(lease, report) => {
+                Ok(self.report_task(&organization, lease, report).map(|_| Receipt::default())?)
             }
             Action::Redo(redo) => self.redo(id, *redo, &cause),
             Action::StartBatch(order) => Ok(Receipt::of(self.start_batch(id, *order, &cause)?, true)),

@@ -26,6 +26,10 @@ impl Decider<'_> {
         let done = || Some(Answer::Outcome(Ok(None)));
         let answer = match ask {
             Ask::Sleep { .. } | Ask::Signal { .. } => Ok(None),
+            Ask::Task(order) => {
+                self.queue_task(id, step.clone(), *order, place);
+                Ok(None)
+            }
             Ask::Approval { until, .. } => {
                 let what = Awaited::Approval { since: self.context.now, place };
                 self.register(id, Pending { step: step.clone(), until, what });

@@ -2,8 +2,8 @@
 
 use stepwell_model::action::{NotDone, Target, Wanted};
 use stepwell_model::{
-    Answer, ApprovalId, Arrival, Awaited, Code, Decision, Fact, FactKind, Name, Phase, Refusal, RunId, StepId,
-    Timestamp, Verdict,
+    Answer, Arrival, Awaited, Code, Decision, Fact, FactId, FactKind, Name, Phase, Refusal, RunId, StepId, Timestamp,
+    Verdict,
 };
 
 use crate::Decider;
@@ -68,7 +68,7 @@ impl Decider<'_> {
 
     pub(crate) fn decide_approval(
         &mut self,
-        id: ApprovalId,
+        id: FactId,
         decision: Decision,
         comment: Option<String>,
         cause: &Cause,

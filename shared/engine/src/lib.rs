@@ -24,6 +24,7 @@ mod listening;
 mod nats_users;
 mod organizations;
 mod pace;
+mod queues;
 mod reactions;
 mod read;
 mod rebuild;
@@ -33,6 +34,7 @@ mod schedules;
 mod secrets;
 mod start;
 mod state;
+mod tasks;
 mod tick;
 mod trigger;
 mod versions;
@@ -80,6 +82,9 @@ impl Decider<'_> {
             Command::Trigger(trigger) => Reply::Trigger(self.take_trigger(trigger)),
             Command::Claim(claim) => Reply::Claim(self.claim(claim)),
             Command::Report(report) => Reply::Report(self.report(report)),
+            Command::TakeTasks(take) => Reply::TakeTasks(self.take_tasks(take)),
+            Command::ReportTask(it) => Reply::ReportTask(self.report_task(&it.organization, it.id, it.report)),
+            Command::GetQueues(get) => Reply::GetQueues(state.queues(&get.0, self.context.now)),
             Command::AdvanceBatch(advance) => Reply::AdvanceBatch(self.advance_batch(advance)),
             Command::Deploy(deploy) => Reply::Deploy(self.deploy(deploy)),
             Command::SetPaused(change) => Reply::SetPaused(self.set_paused(change)),
@@ -99,7 +104,7 @@ impl Decider<'_> {
             Command::GetSecretNames(get) => Reply::GetSecretNames(state.secrets.names(&get.0)),
             Command::ReadSecret(read) => Reply::ReadSecret(state.read_secret(&read)),
             Command::GetRun(get) => {
-                Reply::GetRun(state.find(&get.organization, &get.target).map(|run| state.shown(run)))
+                Reply::GetRun(state.find(&get.organization, &get.target).map(|run| state.shown(run, self.context.now)))
             }
             Command::GetHistory(get) => Reply::GetHistory(read::history(state, get.run, get.from)),
             Command::GetState(get) => Reply::GetState(state.writes.since_recorded(&get.0)),
@@ -111,7 +116,7 @@ impl Decider<'_> {
                 Reply::GetVersion(state.catalog.version(&get.organization, &get.workflow, &get.version).cloned())
             }
             Command::GetKey(get) => Reply::GetKey(state.key(get.0)),
-            Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0)),
+            Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0, self.context.now)),
             Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
             Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
             Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get, self.context.now)),

@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use stepwell_model::command::{GetApprovals, HistoryPage};
 use stepwell_model::query::{ListRuns, Page};
-use stepwell_model::{ApprovalId, Awaited, Run, RunId, Timestamp, page};
+use stepwell_model::{Awaited, FactId, Run, RunId, Timestamp, page};
 
 use crate::State;
 
@@ -12,13 +12,13 @@ use crate::State;
 const SCANNED_MAX: usize = 20_000;
 const LISTED_MAX: usize = 200;
 
-pub(crate) fn open_runs(state: &State, ListRuns { listing, filter }: &ListRuns) -> Page<Run> {
+pub(crate) fn open_runs(state: &State, ListRuns { listing, filter }: &ListRuns, now: Timestamp) -> Page<Run> {
     let open = state.indexes.organizations.get(&listing.organization).into_iter();
     let newest_first = open.flat_map(|open| open.all.range(..listing.upper_bound(filter.until)).rev());
     let (limit, mut items) = (listing.limit.min(LISTED_MAX), Vec::new());
     for (scanned, cursor) in newest_first.take_while(|cursor| filter.since <= Some(cursor.at)).enumerate() {
         let run = &state.runs[&cursor.id].run;
-        items.extend(filter.matches(run).then(|| *state.shown(run)));
+        items.extend(filter.matches(run).then(|| *state.shown(run, now)));
         if items.len() > limit {
             break;
         } else if scanned == SCANNED_MAX {
@@ -35,17 +35,17 @@ pub(crate) fn history(state: &State, run: RunId, from: u32) -> Option<HistoryPag
     Some(HistoryPage { length, index, facts: page(&mut hot.tail.range((index - recorded) as usize..).cloned()) })
 }
 
-pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, ApprovalId)> {
+pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, FactId)> {
     let Some(open) = state.indexes.organizations.get(&get.organization) else { return Vec::new() };
     let of_run = get.run.map(|run| {
         let pending = state.run(run).into_iter().flat_map(|run| &run.ties().pending);
         let approvals = pending.filter_map(|pending| match pending.what {
-            Awaited::Approval { since, place } => Some((since, ApprovalId { run, place })),
+            Awaited::Approval { since, place } => Some((since, FactId { run, place })),
             _ => None,
         });
         approvals.filter(|approval| open.approvals.contains(approval)).collect()
     });
-    let is_wanted = |(_, id): &&(Timestamp, ApprovalId)| {
+    let is_wanted = |(_, id): &&(Timestamp, FactId)| {
         get.include_test || get.run.is_some() || state.run(id.run).is_some_and(|run| !run.is_test())
     };
     let older = (Bound::Unbounded, get.before.map_or(Bound::Unbounded, Bound::Excluded));

@@ -77,11 +77,18 @@ impl Decider<'_> {
                 plain.push(fact);
                 self.extend(id, std::mem::take(plain));
                 self.cancel_children(id);
+                self.cancel_tasks(id, None);
+            }
+            FactKind::Step(step, StepFact::Withdrawn) => {
+                let step = step.clone();
+                plain.push(fact);
+                self.extend(id, std::mem::take(plain));
+                self.cancel_tasks(id, Some(&step));
             }
             // The run has stopped waiting for a child that has not ended.
             FactKind::Step(step, StepFact::Finished(_))
-                if let Some(Awaited::Child { run: child, own: true }) =
-                    self.run(id).ties().pending_for(step).map(|pending| pending.what.clone()) =>
+                if let Some(&Awaited::Child { run: child, own: true }) =
+                    self.run(id).ties().pending_for(step).map(|pending| &pending.what) =>
             {
                 plain.push(fact);
                 self.extend(id, std::mem::take(plain));

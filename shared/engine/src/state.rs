@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use stepwell_model::action::Target;
 use stepwell_model::query::Cursor;
 use stepwell_model::{
-    ApprovalId, Awaited, Digest, Event, Fact, FactKind, Name, Pending, Phase, Position, Rebuild, Receipt, Run, RunId,
+    Awaited, Digest, Event, Fact, FactId, FactKind, Name, Pending, Phase, Position, Rebuild, Receipt, Run, RunId,
     Snapshot, Status, Timestamp, TriggersTaken, Version,
 };
 
@@ -52,6 +52,7 @@ pub(crate) struct Indexes {
     pub organizations: HashMap<Name, OpenRuns>,
     pub listening: Listening,
     pub lines: Lines,
+    pub queues: crate::queues::Queues,
     pub schedules: crate::schedules::Schedules,
     counts: Counts,
 }
@@ -61,7 +62,7 @@ pub(crate) struct Indexes {
 pub(crate) struct OpenRuns {
     /// In the order of lists.
     pub all: BTreeSet<Cursor>,
-    pub approvals: BTreeSet<(Timestamp, ApprovalId)>,
+    pub approvals: BTreeSet<(Timestamp, FactId)>,
     /// Those that may yet wait for an event.
     pub listeners: usize,
 }
@@ -125,8 +126,9 @@ impl Indexes {
             }
             Awaited::Approval { since, place } => {
                 let open = self.organizations.entry(run.organization.clone()).or_default();
-                set(&mut open.approvals, (since, ApprovalId { run: run.id, place }), present);
+                set(&mut open.approvals, (since, FactId { run: run.id, place }), present);
             }
+            Awaited::Task(ref task) => self.queues.index(run, task, present),
             Awaited::Child { .. } => {}
         }
     }
@@ -219,15 +221,18 @@ impl State {
         indexes.phase(run, false);
         let mut bytes = 0;
         for fact in &facts {
-            let is_over = |pending: &&Pending| {
-                fact.kind.settles() == Some(&pending.step) || matches!(fact.kind, FactKind::Ended(_))
-            };
+            // The tasks of a paused run are in no queue.
+            let moves_all = matches!(fact.kind, FactKind::Ended(_) | FactKind::Paused | FactKind::Resumed);
+            let is_over = |pending: &&Pending| moves_all || fact.kind.settles() == Some(&pending.step);
             run.ties().pending.iter().filter(is_over).for_each(|pending| indexes.pending(run, pending, false));
             if let FactKind::Registered(pending) = &fact.kind {
                 indexes.pending(run, pending, true);
             }
             let before = Stand::of(run);
             run.apply(fact);
+            if moves_all {
+                run.ties().pending.iter().for_each(|pending| indexes.pending(run, pending, true));
+            }
             indexes.lines.moved(run, before, Stand::of(run));
             bytes += fact.weight();
         }
@@ -250,6 +255,7 @@ impl State {
         self.workflow_ids.forget(recorded, now);
         self.indexes.listening.forget(now);
         self.paces.forget(now);
+        self.indexes.queues.forget(now);
         // Only a standby has any, and it stirs them all when it takes the lead.
         self.indexes.lines.stirred.clear();
         self.indexes.counts.unrecorded_bytes -= self.writes.forget(recorded);
@@ -294,8 +300,8 @@ impl State {
     }
 
     /// With the reason why it waits.
-    pub fn shown(&self, run: &Run) -> Box<Run> {
-        Box::new(Run { holdup: self.holdup(run), ..run.clone().shown() })
+    pub fn shown(&self, run: &Run, now: Timestamp) -> Box<Run> {
+        Box::new(Run { holdup: self.holdup(run), task: self.task_stand(run, now), ..run.clone().shown() })
     }
 
     /// Since when the run that has been in a line longest could have run.

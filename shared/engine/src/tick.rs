@@ -8,7 +8,7 @@ use stepwell_model::{
 use crate::Decider;
 
 /// Keeps room in each commit for commands, however many runs are due at once.
-const RUNS_MAX: usize = 512;
+pub(crate) const RUNS_MAX: usize = 512;
 
 /// What a tick looks for.
 #[derive(Clone, Copy)]
@@ -74,6 +74,7 @@ impl Decider<'_> {
                 Awaited::Approval { .. } => {
                     Answer::Decided(Verdict { decision: Decision::Expired, by: None, comment: None, at })
                 }
+                Awaited::Task(task) => crate::tasks::lost(&task, true),
                 _ => Answer::Outcome(Ok(None)),
             };
             self.arrive_at(id, Arrival::Answer(step, answer), at);

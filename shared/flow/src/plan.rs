@@ -131,6 +131,13 @@ pub(crate) enum Job {
     Code(SnippetId),
     Set(Template),
     Fail(Template),
+    /// A worker does it, under this name.
+    Task {
+        name: Name,
+        queue: Template,
+        input: Option<Template>,
+        heartbeat: Option<Duration>,
+    },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

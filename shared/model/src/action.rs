@@ -8,8 +8,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Acceptance, ApprovalId, BatchOrder, Decision, Digest, Document, Ending, Keeps, Launch, Memo, Name, Position,
-    Receipt, Refusal, Run, RunId, Signal, Status, Timestamp, Trace, Update, Value, VersionChoice,
+    Acceptance, BatchOrder, Decision, Digest, Document, Ending, FactId, Keeps, Launch, Memo, Name, Position, Receipt,
+    Refusal, Run, RunId, Signal, Status, Timestamp, Trace, Update, Value, VersionChoice,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,7 +20,8 @@ pub struct Act {
     /// A repeat with this key gets the first receipt. Without one of the caller's, it is `id`.
     pub key: Digest,
     pub evidence: Evidence,
-    /// The id of the caller's API key.
+    pub origin: crate::Origin,
+    /// Who the caller is.
     pub by: Name,
     pub trace: Option<Trace>,
     /// It counts towards this batch, and is refused once that has stopped.
@@ -42,7 +43,7 @@ pub enum Action {
     Update(Target, Update),
     Control(Target, Control, Option<String>),
     Decide {
-        approval: ApprovalId,
+        approval: FactId,
         decision: Decision,
         comment: Option<String>,
     },
@@ -62,6 +63,7 @@ pub enum Action {
         trigger: Value,
         seen: Position,
     },
+    Task(FactId, crate::task::TaskReport),
     /// Of a dead letter. The act's key is the letter's mark.
     Replay {
         event: Name,

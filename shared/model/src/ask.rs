@@ -4,12 +4,14 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::action::{NotDone, Target, start_key};
+use crate::task::{OpenTask, TaskOrder};
 use crate::{
-    Digest, Document, Failure, Launch, Name, Outcome, Pattern, RunId, StartOptions, StepId, StepKind, Timestamp, Value,
-    WaitingOn, check_event_name, check_length, check_workflow_name, parse_options,
+    Digest, Document, Failure, Launch, Name, Outcome, Pattern, Retry, RunId, StartOptions, StepId, StepKind, Timestamp,
+    Value, WaitingOn, check_event_name, check_length, check_workflow_name, parse_options,
 };
 
 /// A step that is not code. The holder ends sleeps and waits for signals by itself; the scheduler answers the others.
@@ -44,6 +46,8 @@ pub enum Ask {
         target: Target,
         signal: Signal,
     },
+    /// One try.
+    Task(Box<TaskOrder>),
 }
 
 const MESSAGE_BYTES_MAX: usize = 4096;
@@ -91,6 +95,7 @@ impl Ask {
             Self::Child { awaited: false, .. } => StepKind::Start,
             Self::Emit { .. } => StepKind::Emit,
             Self::Send { .. } => StepKind::Signal,
+            Self::Task(_) => StepKind::Task,
         }
     }
 
@@ -98,7 +103,7 @@ impl Ask {
         match *self {
             Self::Sleep { until } => Some(until),
             Self::Signal { until } | Self::Event { until, .. } | Self::Approval { until, .. } => until,
-            Self::Child { .. } | Self::Emit { .. } | Self::Send { .. } => None,
+            Self::Child { .. } | Self::Emit { .. } | Self::Send { .. } | Self::Task(_) => None,
         }
     }
 
@@ -121,6 +126,7 @@ impl StepKind {
             Self::WaitForEvent => Some(WaitingOn::Event),
             Self::Approval => Some(WaitingOn::Person),
             Self::Call => Some(WaitingOn::Run),
+            Self::Task => Some(WaitingOn::Task),
             Self::Run | Self::Undo | Self::Start | Self::Emit | Self::Signal | Self::Respond => None,
         }
     }
@@ -159,10 +165,17 @@ pub enum Answer {
     Turn(Timestamp),
     /// Nothing was done, and the step must ask again.
     Again(NotDone),
+    /// A task's worker says that its try has failed.
+    Threw(Box<Failure>, Retry),
+    /// Nobody knows how the try ended: its worker went silent, or its time ran out.
+    Lost {
+        worker: Name,
+        timed_out: bool,
+    },
 }
 
 /// Its JSON is what `step.approval` gives.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub decision: Decision,
     pub by: Option<Name>,
@@ -170,7 +183,7 @@ pub struct Verdict {
     pub at: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Decision {
     Approved,
@@ -199,6 +212,7 @@ pub enum Awaited {
         run: RunId,
         own: bool,
     },
+    Task(Box<OpenTask>),
 }
 
 /// A step of another run that waits for this one's end.
@@ -208,19 +222,20 @@ pub struct Awaiter {
     pub step: StepId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ApprovalId {
+/// A place in a run's history. It names an approval, or a task's lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FactId {
     pub run: RunId,
     pub place: u32,
 }
 
-impl fmt::Display for ApprovalId {
+impl fmt::Display for FactId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}_{}", self.run, self.place)
     }
 }
 
-impl FromStr for ApprovalId {
+impl FromStr for FactId {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {

@@ -1,5 +1,6 @@
 //! One action on every run that matches a filter.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::query::{Cursor, RunFilter};
@@ -15,7 +16,7 @@ pub struct BatchOrder {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum BatchAction {
     Cancel,
@@ -24,7 +25,7 @@ pub enum BatchAction {
     Reset,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum VersionChoice {
     #[default]
@@ -52,7 +53,7 @@ pub struct BatchJob {
     pub last_skip: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum BatchStatus {
     Running,

@@ -1,5 +1,6 @@
 //! Organizations, and what they have set up: workflows and API keys.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{BlobRef, Check, Digest, Name, RunId, RunOptions, Template, Timestamp};
@@ -11,7 +12,7 @@ pub struct Organization {
 }
 
 /// What a platform admin has set for an organization. It is kept on the organization's own shard.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct OrganizationSettings {
     /// Of runs that execute at once.
@@ -92,7 +93,7 @@ pub struct Controls {
 }
 
 /// The next trigger of the draft starts a test run with this id.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Listening {
     pub run_id: RunId,
@@ -163,7 +164,7 @@ impl ApiKey {
 }
 
 /// Each role may do all that the ones before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
     /// For programs that take tasks. It may not even read runs.
@@ -204,6 +205,10 @@ fn check_token(what: &str, name: &str) -> Result<(), String> {
 /// An event name is the end of a NATS subject.
 pub fn check_event_name(name: &str) -> Result<(), String> {
     check_dotted("an event name", name, "-_/:")
+}
+
+pub fn check_queue_name(name: &str) -> Result<(), String> {
+    check_dotted("a queue's name", name, "-_")
 }
 
 pub fn check_secret_name(name: &str) -> Result<(), String> {

@@ -9,8 +9,9 @@ use crate::access::{
 };
 use crate::action::{Act, Acted, Evidence, NotDone, Target, Wanted};
 use crate::query::{Cursor, ListRuns, Page};
+use crate::task::{GetQueues, QueueStand, ReportTask, TakeTasks, TakenTasks};
 use crate::{
-    ApiKey, ApprovalId, BatchJob, Change, Deployed, Digest, Document, Fact, Holder, Limits, Name, NodeId, Organization,
+    ApiKey, BatchJob, Change, Deployed, Digest, Document, Fact, FactId, Holder, Limits, Name, NodeId, Organization,
     Position, Program, Rebuild, Refusal, Run, RunId, Shard, StateKey, Timestamp, Trace, TriggerMessage, Value, Version,
 };
 
@@ -62,11 +63,14 @@ commands! {
     GetHistory -> Option<HistoryPage>,
     GetVersion -> Option<Version>,
     GetState -> Option<Vec<(Position, Change)>>,
-    GetApprovals -> Vec<(Timestamp, ApprovalId)>,
+    GetApprovals -> Vec<(Timestamp, FactId)>,
     GetBatches -> Vec<BatchJob>,
     AdvanceBatch -> Option<Box<BatchJob>>,
     GetSchedules -> Vec<crate::Schedule>,
     InformTicks -> Wanted,
+    TakeTasks -> TakenTasks,
+    ReportTask -> Result<bool, Refusal>,
+    GetQueues -> Vec<QueueStand>,
     GetOpenRuns -> Page<Run>,
     GetKey -> Option<(ApiKey, Shard)>,
     GetOrganizations -> Vec<Organization>,
@@ -273,6 +277,14 @@ pub enum Notice {
     Resume(Dispatch),
 }
 
+/// What the scheduler tells one ingress, which asks again from time to time anyway.
+#[derive(Serialize, Deserialize)]
+pub enum Tidings<R> {
+    Run(R),
+    /// A queue of an organization has tasks.
+    Tasks(Name, Name),
+}
+
 /// For any executor: replay a run, and give the answer to one of its queries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Inspect {
@@ -301,7 +313,7 @@ pub struct GetApprovals {
     pub organization: Name,
     pub run: Option<RunId>,
     pub include_test: bool,
-    pub before: Option<(Timestamp, ApprovalId)>,
+    pub before: Option<(Timestamp, FactId)>,
     pub limit: usize,
 }
 

@@ -1,5 +1,6 @@
 //! A run's history: the facts about it, in order.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::action::Evidence;
@@ -36,6 +37,8 @@ pub enum FactKind {
     Admitted,
     /// In a test run, steps of these names give this JSON text and do nothing.
     Pinned(Memo),
+    /// The JSON that a task's worker has sent with a heartbeat.
+    Progress(StepId, bytes::Bytes),
 
     // Reported by the holder.
     Step(StepId, StepFact),
@@ -94,7 +97,7 @@ pub struct Source {
     pub seed: Digest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Origin {
     Trigger,
@@ -146,6 +149,8 @@ pub enum StepFact {
         spacing: std::time::Duration,
     },
     Finished(Finish),
+    /// Its task is to be cancelled, while the run goes on.
+    Withdrawn,
     /// Only among kept facts: an earlier run undid the step, whose requests had carried keys with these hashes.
     Undone {
         keys: Vec<Digest>,
@@ -165,7 +170,7 @@ pub struct Finish {
     pub writes: Vec<StateWrite>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum StepKind {
     Run,
@@ -179,6 +184,7 @@ pub enum StepKind {
     Emit,
     Signal,
     Respond,
+    Task,
 }
 
 /// `Ok(None)` is JavaScript's `undefined`, or a wait that timed out.
@@ -207,7 +213,7 @@ pub struct LogLine {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Level {
     Debug,
@@ -244,11 +250,12 @@ pub struct Wait {
 }
 
 /// A run that waits for several things shows the first of these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum WaitingOn {
     Person,
     Run,
+    Task,
     Signal,
     Event,
     Timer,
@@ -295,6 +302,7 @@ impl FactKind {
                 | Self::Lined(_)
                 | Self::Admitted
                 | Self::Pinned(_)
+                | Self::Progress(..)
         )
     }
 

@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{RunId, shorten};
 
 /// Each has a row in `docs/errors.md`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     // Of steps and runs.
@@ -40,6 +41,7 @@ pub enum Code {
     InvalidSignature,
     WorkflowOff,
     WorkflowLive,
+    LeaseExpired,
     VersionNotFound,
     DeadLetterNotFound,
     Unauthenticated,
@@ -124,6 +126,16 @@ impl Failure {
         let details = [&self.stack, &self.properties].into_iter().flatten().map(String::len).sum::<usize>();
         self.name.len() + self.message.len() + details
     }
+}
+
+/// What an error itself asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Retry {
+    AsUsual,
+    At(crate::Timestamp),
+    Never,
+    /// Never, and the run fails too.
+    Fatal,
 }
 
 /// A request that changed nothing, and why.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -138,7 +139,7 @@ fn digest<'a>(values: impl Iterator<Item = Option<&'a RawValue>>) -> Option<Dige
 }
 
 /// A workflow id or a key, with fields of the input in it, such as `order-{input.orderId}`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Template(String);
 

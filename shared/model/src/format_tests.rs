@@ -153,6 +153,20 @@ fn history() -> Vec<Fact> {
         signals: true,
         kept_by: Some(NodeId(2)),
     };
+    let (heartbeat, timeout) = (Duration::from_secs(1), Duration::from_secs(2));
+    let order = task::TaskOrder::new("queue", None, Some(heartbeat)).unwrap();
+    let order =
+        task::TaskOrder { timeout, attempt: 3, idempotency_key: "key".into(), progress: Some("4".into()), ..order };
+    let lease = Some(task::Lease { place: 2, since: AT, poll: other.into(), worker: "worker".into(), cancelled: true });
+    let open = task::OpenTask {
+        queue: "queue".into(),
+        place: 1,
+        since: Timestamp(3),
+        input_bytes: 4,
+        heartbeat,
+        timeout,
+        lease,
+    };
     let others = [
         FactKind::Claimed(Holder { executor: NodeId(6), ticket: 7 }),
         FactKind::Log(LogLine { source: Some(source), level: Level::Warn, message: "line".into() }),
@@ -174,6 +188,19 @@ fn history() -> Vec<Fact> {
         FactKind::Unwinding { ending: Ending::Cancelled(error.clone()), calls: 2 },
         FactKind::Kept(Box::new(FactKind::Woken)),
         FactKind::Inherited,
+        FactKind::Step(step.clone(), StepFact::Asked { ask: Box::new(Ask::Task(Box::new(order))), evidence: None }),
+        FactKind::Registered(Box::new(Pending {
+            step: step.clone(),
+            until: None,
+            what: Awaited::Task(Box::new(open)),
+        })),
+        FactKind::Progress(step.clone(), "1".into()),
+        FactKind::Step(step.clone(), StepFact::Withdrawn),
+        FactKind::Arrived(Box::new(Arrival::Answer(step.clone(), Answer::Threw(error.clone(), Retry::At(AT))))),
+        FactKind::Arrived(Box::new(Arrival::Answer(
+            step.clone(),
+            Answer::Lost { worker: "worker".into(), timed_out: true },
+        ))),
         FactKind::Pinned(memo.clone()),
         FactKind::Step(step.clone(), finish(StepKind::Respond, Ok(None))),
         FactKind::Memo(memo),

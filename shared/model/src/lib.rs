@@ -10,6 +10,7 @@ pub mod codec;
 pub mod command;
 pub mod content;
 pub mod query;
+pub mod task;
 pub mod time;
 
 mod announcement;

@@ -3,12 +3,13 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::time::Span;
 use crate::{Name, Template};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a number, or an object such as { limit: 5 }")]
 pub struct Concurrency {
     pub limit: NonZeroU32,
@@ -17,7 +18,7 @@ pub struct Concurrency {
     pub when_full: WhenFull,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum WhenFull {
     #[default]
@@ -26,7 +27,7 @@ pub enum WhenFull {
 }
 
 /// `limit` in each `period`, evenly spaced, for each key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object such as { limit: 10, period: \"1s\" }")]
 pub struct Rate<Key> {
     pub limit: NonZeroU32,
@@ -76,7 +77,7 @@ pub struct Holdup {
     pub position: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum WaitingFor {
     Workflow,

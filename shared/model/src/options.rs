@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -66,6 +67,7 @@ fn checked(options: RunOptions) -> Result<RunOptions, String> {
 }
 
 with_run_options! {
+    #[derive(Default, JsonSchema)]
     #[serde(expecting = "an object such as {\"input\": …}")]
     pub struct StartOptions<'a> {
         #[serde(borrow)]
@@ -84,7 +86,7 @@ with_run_options! {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SignalOptions<'a> {
     name: Name,

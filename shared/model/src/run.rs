@@ -42,6 +42,8 @@ pub struct Run {
     /// How often it was woken after a wait.
     #[serde(default)]
     pub resumes: u32,
+    /// Like `holdup`.
+    pub task: Option<Box<crate::task::TaskStand>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,6 +138,7 @@ impl Run {
             ties: None,
             holdup: None,
             resumes: 0,
+            task: None,
         };
         if terms.is_some_and(|terms| terms.inherits.is_some()) {
             run.ties_mut().inheriting = true;

@@ -1,6 +1,7 @@
 //! Schedules: what a workflow declares, and how far each has come.
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::time::Span;
@@ -27,7 +28,7 @@ pub enum Rhythm {
 }
 
 /// Which missed ticks run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum CatchUp {
     #[default]
@@ -87,7 +88,7 @@ pub struct Hitch {
     pub look_up: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ScheduledRun {
     pub id: RunId,
@@ -95,7 +96,7 @@ pub struct ScheduledRun {
 }
 
 /// Ticks in a row that did not run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skip {
     pub first: Timestamp,
     pub last: Timestamp,

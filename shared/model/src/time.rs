@@ -5,10 +5,12 @@ use std::ops::Add;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Microseconds since 1970. JSON shows it as RFC 3339 in UTC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "String", description = "RFC 3339", extend("format" = "date-time"))]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
@@ -84,7 +86,8 @@ impl<'de> Deserialize<'de> for Timestamp {
 }
 
 /// A duration that JSON shows as text, such as `"10m"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String", rename = "Duration", description = "Such as `500ms`, `10m` or `3d`")]
 pub struct Span(pub Duration);
 
 impl Serialize for Span {

@@ -55,6 +55,7 @@ macro_rules! values {
                     Self::Emit { body: Document { value, .. }, .. }
                     | Self::Send { signal: Signal { body: value, .. }, .. }
                     | Self::Approval { data: Some(value), .. } => [Some(value), None],
+                    Self::Task(order) => [Some(&$($mut)? order.input), None],
                     _ => [None, None],
                 }
             }

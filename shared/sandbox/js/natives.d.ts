@@ -4,7 +4,16 @@ export interface Natives {
   /** Calls are numbered in order. Each throws if the step is called wrongly. */
   callRun(
     name: string,
-    options?: { idempotent: boolean; undo: boolean; retries?: number; backoff?: number; timeout?: number; rateLimit?: string },
+    options?: {
+      idempotent: boolean;
+      undo: boolean;
+      retries?: number;
+      backoff?: number;
+      timeout?: number;
+      rateLimit?: string;
+      /** For a step that a worker carries out. */
+      task?: { queue: string; input?: string; heartbeat?: number };
+    },
   ): number;
   callSleep(name: string, time: number, relative: boolean): number;
   callWaitForSignal(name: string, timeout?: number): number;

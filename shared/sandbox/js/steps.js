@@ -7,6 +7,8 @@ import { checkFunction, checkKeys, checkObject, checkText, milliseconds } from "
 /** @type {(duration: unknown, what: string) => number | undefined} */
 const optionalMilliseconds = (duration, what) => (duration === undefined ? undefined : milliseconds(duration, what));
 
+const OF_TRIES = ["retries", "backoff", "timeout", "idempotent", "undo", "rateLimit"];
+
 /**
  * @param {string} name
  * @param {unknown} body
@@ -14,9 +16,23 @@ const optionalMilliseconds = (duration, what) => (duration === undefined ? undef
  */
 function registerRun(name, body, options) {
   if (typeof body !== "function") throw new TypeError(`step "${name}" needs a function as its second argument`);
-  if (options === undefined) return host.callRun(name);
-  const known = ["retries", "backoff", "timeout", "idempotent", "undo", "rateLimit"];
-  const { retries, backoff, timeout, idempotent = false, undo, rateLimit } = checkKeys(options, known, `step "${name}"`);
+  return options === undefined ? host.callRun(name) : registerTries(name, checkKeys(options, OF_TRIES, `step "${name}"`));
+}
+
+/** @type {(name: string, options: unknown) => number} */
+function registerTask(name, options) {
+  const given = checkKeys(options, ["queue", "input", "heartbeat", ...OF_TRIES], `step "${name}"`);
+  const input = encode(given.input, () => `the input of step "${name}"`);
+  const heartbeat = optionalMilliseconds(given.heartbeat, "heartbeat");
+  return registerTries(name, given, { queue: checkText(given.queue, "a task's queue"), input, heartbeat });
+}
+
+/**
+ * @param {string} name
+ * @param {Record<string, unknown>} options
+ * @param {{ queue: string, input?: string, heartbeat?: number }} [task]
+ */
+function registerTries(name, { retries, backoff, timeout, idempotent = false, undo, rateLimit }, task) {
   if (retries !== undefined && !(Number.isInteger(retries) && Number(retries) >= 0)) {
     throw new TypeError(`retries must be a whole number from 0, not ${String(retries)}`);
   }
@@ -24,6 +40,7 @@ function registerRun(name, body, options) {
   const undoing = undo === undefined ? undefined : { name, undo: checkFunction(undo, "undo") };
   const rate = `the rateLimit of step "${name}"`;
   const number = host.callRun(name, {
+    task,
     idempotent,
     undo: undoing !== undefined,
     retries: retries === undefined ? undefined : Number(retries),
@@ -100,6 +117,8 @@ export const step = Object.freeze({
   waitForEvent: (name, options = {}) => call(name, () => registerEventWait(name, options)).then(orNull),
   /** @type {(name: string, options?: unknown) => Promise<unknown>} */
   approval: (name, options = {}) => call(name, () => registerApproval(name, options)),
+  /** @type {(name: string, options: unknown) => Promise<unknown>} */
+  task: (name, options) => call(name, () => registerTask(name, options)),
   call: child(true),
   start: child(false),
   /** @type {(name: string, event: unknown, body?: unknown) => Promise<unknown>} */

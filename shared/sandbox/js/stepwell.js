@@ -1,4 +1,4 @@
-// What workflows import. `sdk/workflow.d.ts` describes it.
+// What workflows import. `sdk/typescript/workflow.d.ts` describes it.
 export { workflow } from "./definitions.js";
 export {
   CancelledError,

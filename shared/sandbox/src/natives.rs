@@ -7,6 +7,7 @@ use bytes::Bytes;
 use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
 use stepwell_context::{Owner, Redirect, Request, RunContext, StepOptions, outside_step};
+use stepwell_model::task::TaskOrder;
 use stepwell_model::time::parse_duration;
 use stepwell_model::{Change, Definition, Level, Timestamp, parse_options};
 
@@ -49,12 +50,21 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 
 fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "callRun", move |ctx: Ctx<'js>, name: Text<'js>, options: Maybe<Object<'js>>| {
-        let (options, rate) = options.0.flatten().as_ref().map(step_options).transpose()?.unwrap_or_default();
+        let (options, task) = options
+            .0
+            .flatten()
+            .map(|given| Result::Ok((step_options(&given)?, given.get::<_, Option<Object>>("task")?)))
+            .transpose()?
+            .unwrap_or_default();
+        let ((options, rate), task) = (options, task.as_ref().map(task_order).transpose()?);
         inner.call(&ctx, "a step", |run, owner, now| {
             let rate = rate.map(|json| parse_options(&json)).transpose();
             let rate = rate.map_err(|why| format!("the rateLimit of step {:?}: {why}", name.get()))?;
-            let rate_limit = rate.map(|rate| run.rate_limit(&rate, &name.get()));
-            run.call_run(owner, &name.get(), StepOptions { rate_limit, ..options }, now)
+            let options = StepOptions { rate_limit: rate.map(|rate| run.rate_limit(&rate, &name.get())), ..options };
+            match task {
+                Some(order) => run.call_task(owner, &name.get(), order, options, now),
+                None => run.call_run(owner, &name.get(), options, now),
+            }
         })
     });
     native!(host, sandbox as inner, "signalTaken", move |handle: u32| {
@@ -99,6 +109,12 @@ fn step_options(given: &Object) -> Result<(StepOptions, Option<String>)> {
         rate_limit: None,
     };
     Ok((options, given.get("rateLimit")?))
+}
+
+fn task_order(given: &Object) -> Result<TaskOrder> {
+    let (queue, heartbeat) = (given.get::<_, Text>("queue")?, given.get::<_, Option<f64>>("heartbeat")?);
+    let order = TaskOrder::new(&queue.get(), json_bytes(Opt(Some(given.get("input")?))), heartbeat.map(duration));
+    order.map_err(|why| Exception::throw_type(given.ctx(), &why))
 }
 
 fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {

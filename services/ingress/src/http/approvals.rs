@@ -4,20 +4,21 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_model::action::{Action, Target};
 use stepwell_model::command::GetApprovals;
 use stepwell_model::{
-    Answer as Reply, ApprovalId, Arrival, Ask, Code, Decision, FactKind, MIB, Name, Refusal, RunId, StepFact,
-    Timestamp, Verdict, label,
+    Answer as Reply, Arrival, Ask, Code, Decision, FactId, FactKind, MIB, Name, Refusal, RunId, StepFact, Timestamp,
+    Verdict, label,
 };
 
 use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Parameters, Segment, page_length, parse_object, remark};
 use super::posted::Posted;
-use super::{Answer, Shared};
+use super::{Answer, Shared, lists};
 use crate::reads::patiently;
 use crate::views::raw;
 use crate::{Ingress, Tenant};
@@ -26,9 +27,10 @@ use crate::{Ingress, Tenant};
 const DATA_BYTES_PER_PAGE: usize = 16 * MIB;
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct ApprovalView {
+#[schemars(rename = "Approval")]
+pub(super) struct ApprovalView {
     id: String,
     run_id: RunId,
     workflow: Name,
@@ -49,7 +51,7 @@ fn not_found(id: impl std::fmt::Display) -> Refusal {
 }
 
 /// One that is known to be open needs only the start of what follows it in the history.
-async fn read(ingress: &Ingress, tenant: &Tenant, id: ApprovalId, is_open: bool) -> Result<ApprovalView, Refusal> {
+async fn read(ingress: &Ingress, tenant: &Tenant, id: FactId, is_open: bool) -> Result<ApprovalView, Refusal> {
     let run = ingress.run(tenant, &Target::Run(id.run), None).await;
     let run = run.map_err(|refusal| if refusal.code == Code::RunNotFound { not_found(id) } else { refusal })?;
     let facts = match is_open {
@@ -89,7 +91,7 @@ async fn read(ingress: &Ingress, tenant: &Tenant, id: ApprovalId, is_open: bool)
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Which {
     run_id: Option<RunId>,
@@ -104,12 +106,6 @@ pub(super) async fn list(
     Caller { tenant, .. }: Caller,
     Parameters(which): Parameters<Which>,
 ) -> Answer {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Listed {
-        approvals: Vec<ApprovalView>,
-        next_cursor: Option<String>,
-    }
     let parse =
         |text: &str| text.split_once('_').and_then(|(at, id)| Some((Timestamp(at.parse().ok()?), id.parse().ok()?)));
     let before = which.cursor.map(|text| parse(&text).ok_or_else(|| invalid("the cursor is not one that a list gave")));
@@ -123,7 +119,7 @@ pub(super) async fn list(
     };
     let open = patiently(tenant.link.send(get)).await?;
 
-    let ids: Vec<ApprovalId> = open.iter().take(limit).map(|(_, id)| *id).collect();
+    let ids: Vec<FactId> = open.iter().take(limit).map(|(_, id)| *id).collect();
     let mut views = stream::iter(ids).map(|id| read(&ingress, &tenant, id, true)).buffered(16).boxed();
     let (mut approvals, mut bytes) = (Vec::new(), 0);
     while bytes < DATA_BYTES_PER_PAGE
@@ -132,23 +128,23 @@ pub(super) async fn list(
         bytes += approvals.push_mut(view?).data.as_ref().map_or(0, |data| data.get().len());
     }
     let last = (approvals.len() < open.len()).then(|| open[approvals.len() - 1]);
-    Ok(Json(Listed { approvals, next_cursor: last.map(|(at, id)| format!("{}_{id}", at.0)) }).into_response())
+    Ok(Json(lists::Approvals { approvals, next_cursor: last.map(|(at, id)| format!("{}_{id}", at.0)) }).into_response())
 }
 
 pub(super) async fn get(State(ingress): Shared, Caller { tenant, .. }: Caller, Segment(id): Segment) -> Answer {
     Ok(Json(read(&ingress, &tenant, id.parse().map_err(|()| not_found(&id))?, false).await?).into_response())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Choice {
+pub(super) struct Choice {
     decision: Choosable,
     comment: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-enum Choosable {
+pub(super) enum Choosable {
     Approved,
     Rejected,
 }

@@ -27,6 +27,8 @@ pub(crate) struct Keys(RwLock<HashMap<Digest, (Caller, Instant)>>);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     Role(Role),
+    /// Tasks hold inputs, which only developers may read otherwise.
+    Tasks,
     PlatformAdmin,
 }
 
@@ -54,6 +56,9 @@ pub(super) async fn authorize(headers: &HeaderMap, ingress: &Ingress, need: Need
     let message = match need {
         Need::Role(role) if caller.key.role < role => {
             format!("this needs a key with the role {}; yours has {}", label(role), label(caller.key.role))
+        }
+        Need::Tasks if matches!(caller.key.role, Role::Viewer | Role::Operator) => {
+            format!("this needs a key with the role worker or developer; yours has {}", label(caller.key.role))
         }
         Need::PlatformAdmin if !caller.key.platform_admin => "this needs the key of a platform admin".to_owned(),
         _ => return Ok(caller),

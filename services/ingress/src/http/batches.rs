@@ -7,19 +7,23 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use stepwell_model::action::Action;
 use stepwell_model::command::GetBatches;
 use stepwell_model::query::RunFilter;
-use stepwell_model::{BatchAction, BatchJob, BatchOrder, BatchStatus, Code, Refusal, RunId, VersionChoice};
+use stepwell_model::{
+    BatchAction, BatchJob, BatchOrder, BatchStatus, Code, Name, Refusal, RunId, Timestamp, VersionChoice,
+};
 
 use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Segment, parse_object, remark};
 use super::posted::Posted;
-use super::{Answer, Shared, filter};
+use super::{Answer, Shared, filter, lists};
 use crate::reads::patiently;
+use crate::views::set_fields;
 use crate::{Ingress, Tenant};
 
 const RATE: u32 = 500;
@@ -27,11 +31,13 @@ const RATE: u32 = 500;
 const COUNTING_TIME: Duration = Duration::from_secs(10);
 const SAMPLE_LENGTH: usize = 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Order {
+#[schemars(rename = "BatchOrder")]
+pub(super) struct Order {
     action: BatchAction,
     #[serde(default)]
+    #[schemars(with = "RunFilter")]
     filter: Map<String, Value>,
     query: Option<String>,
     version: Option<VersionChoice>,
@@ -39,6 +45,40 @@ struct Order {
     reason: Option<String>,
     #[serde(default)]
     dry_run: bool,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Batch {
+    id: RunId,
+    action: BatchAction,
+    #[schemars(with = "RunFilter")]
+    filter: Map<String, Value>,
+    version: VersionChoice,
+    rate: u32,
+    reason: Option<String>,
+    by: Name,
+    status: BatchStatus,
+    done: u64,
+    skipped: u64,
+    last_skip: Option<String>,
+    started_at: Timestamp,
+    finished_at: Option<Timestamp>,
+}
+
+/// What a batch would do.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Preview {
+    dry_run: bool,
+    action: BatchAction,
+    count: u64,
+    skipped: u64,
+    skipped_because: BTreeMap<&'static str, u64>,
+    /// Otherwise there are more than were counted.
+    complete: bool,
+    sample: Vec<RunId>,
 }
 
 pub(super) async fn start(State(ingress): Shared, posted: Posted) -> Answer {
@@ -60,7 +100,7 @@ pub(super) async fn start(State(ingress): Shared, posted: Posted) -> Answer {
     Ok((StatusCode::ACCEPTED, Json(find(tenant, &id.to_string()).await?)).into_response())
 }
 
-async fn preview(ingress: &Ingress, tenant: &Tenant, order: &BatchOrder) -> Result<Value, Refusal> {
+async fn preview(ingress: &Ingress, tenant: &Tenant, order: &BatchOrder) -> Result<Preview, Refusal> {
     let (began, batch) = (Instant::now(), RunId::generate());
     let (mut count, mut sample, mut skips, mut cursor) = (0, Vec::new(), BTreeMap::<&str, u64>::new(), None);
     loop {
@@ -76,27 +116,26 @@ async fn preview(ingress: &Ingress, tenant: &Tenant, order: &BatchOrder) -> Resu
         }
         cursor = page.next;
         if cursor.is_none() || began.elapsed() > COUNTING_TIME {
-            let skipped: u64 = skips.values().sum();
-            return Ok(json!({
-                "dryRun": true, "action": order.action, "count": count, "skipped": skipped, "skippedBecause": skips,
-                "complete": cursor.is_none(), "sample": sample,
-            }));
+            let (action, skipped, complete) = (order.action, skips.values().sum(), cursor.is_none());
+            return Ok(Preview { dry_run: true, action, count, skipped, skipped_because: skips, complete, sample });
         }
     }
 }
 
-fn describe(job: &BatchJob) -> Value {
-    let BatchOrder { action, filter, version, rate, reason } = &job.order;
-    let without_nulls = |mut object: Value| {
-        object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-        object
-    };
-    without_nulls(json!({
-        "id": job.id, "action": action, "filter": without_nulls(json!(filter)), "version": version, "rate": rate,
-        "reason": reason, "by": job.by, "status": job.status, "done": job.done,
-        "skipped": job.looked_at.saturating_sub(job.done), "lastSkip": job.last_skip, "startedAt": job.started_at,
-        "finishedAt": (job.status != BatchStatus::Running).then_some(job.changed_at),
-    }))
+fn describe(job: BatchJob) -> Batch {
+    let BatchJob {
+        id,
+        order: BatchOrder { action, filter, version, rate, reason },
+        by,
+        status,
+        done,
+        last_skip,
+        started_at,
+        ..
+    } = job;
+    let (filter, skipped) = (set_fields(&filter), job.looked_at.saturating_sub(done));
+    let finished_at = (status != BatchStatus::Running).then_some(job.changed_at);
+    Batch { id, action, filter, version, rate, reason, by, status, done, skipped, last_skip, started_at, finished_at }
 }
 
 async fn all(tenant: &Tenant) -> Result<Vec<BatchJob>, Refusal> {
@@ -107,12 +146,12 @@ fn not_found(id: &str) -> Refusal {
     Refusal::new(Code::BatchNotFound, format!("there is no batch {id}"))
 }
 
-async fn find(tenant: &Tenant, id: &str) -> Result<Value, Refusal> {
-    all(tenant).await?.iter().find(|job| id.parse() == Ok(job.id)).map(describe).ok_or_else(|| not_found(id))
+async fn find(tenant: &Tenant, id: &str) -> Result<Batch, Refusal> {
+    all(tenant).await?.into_iter().find(|job| id.parse() == Ok(job.id)).map(describe).ok_or_else(|| not_found(id))
 }
 
 pub(super) async fn list(Caller { tenant, .. }: Caller) -> Answer {
-    Ok(Json(json!({ "batches": all(&tenant).await?.iter().map(describe).collect::<Vec<_>>() })).into_response())
+    Ok(Json(lists::Batches { batches: all(&tenant).await?.into_iter().map(describe).collect() }).into_response())
 }
 
 pub(super) async fn get(Caller { tenant, .. }: Caller, Segment(id): Segment) -> Answer {

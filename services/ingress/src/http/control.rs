@@ -1,6 +1,7 @@
 //! Stopping a run, pausing it, and doing it again.
 
 use axum::extract::State;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_model::action::{Action, Control};
 use stepwell_model::{Code, FactKind, Keeps, Name, Refusal, StepId, VersionChoice};
@@ -10,9 +11,9 @@ use super::input::{Addressed, Parameters, WaitParameter, parse_object, remark};
 use super::posted::Posted;
 use super::{Answer, Shared, runs, start};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Why {
+pub(super) struct Why {
     reason: Option<String>,
 }
 
@@ -27,9 +28,9 @@ pub(super) async fn control(
     Ok(runs::render_acted(&ingress, tenant, acted).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Rerun {
+pub(super) struct Rerun {
     #[serde(default)]
     version: VersionChoice,
 }
@@ -45,9 +46,9 @@ pub(super) async fn rerun(
     start::begin(&ingress, posted, act, wait.until()?).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Reset {
+pub(super) struct Reset {
     step: Option<Name>,
     occurrence: Option<u32>,
     #[serde(default)]

@@ -2,33 +2,55 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_bus::records;
 use stepwell_model::action::{Action, Wanted};
 use stepwell_model::query::{Cursor, ListDeadLetters};
-use stepwell_model::{Code, DeadLetter, Document, MIB, Refusal, RunId, Timestamp, Value};
+use stepwell_model::{Code, DeadLetter, Document, MIB, Name, Refusal, RunId, Timestamp, Value};
 
 use super::auth::Caller;
 use super::input::{Parameters, Segment, check_size, parse_object};
 use super::posted::Posted;
-use super::start::outcome;
-use super::{Answer, Shared};
+use super::start::{Emitted, outcome};
+use super::{Answer, Shared, lists};
 use crate::incoming::json_value;
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
-use axum::http::StatusCode;
 
 /// A page ends with the body that takes it past this.
 const BODY_BYTES_PER_PAGE: usize = 16 * MIB;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Paging {
     limit: Option<usize>,
     cursor: Option<String>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "DeadLetter")]
+pub(super) struct Letter {
+    id: RunId,
+    at: Timestamp,
+    event: Name,
+    workflow: Option<Name>,
+    reason: Reason,
+    replayed: Option<Emitted>,
+    body: Option<String>,
+    /// In place of a body that is not text.
+    body_hex: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Reason {
+    code: Code,
+    message: String,
 }
 
 pub(super) async fn list(
@@ -50,30 +72,30 @@ pub(super) async fn list(
     .await?;
     for (letter, replay) in page.items.iter().zip(replays) {
         let body = ingress.resolve(&letter.organization, &letter.body).await?;
-        let reason = json!({ "code": letter.reason.code, "message": letter.reason.message });
-        let mut view = json!({ "id": letter.id, "at": letter.at, "event": letter.event, "reason": reason });
-        letter.workflow.iter().for_each(|workflow| view["workflow"] = json!(workflow));
-        if let Some((_, Some(receipt))) = replay.receipts.first() {
-            view["replayed"] = outcome(receipt);
-        }
-        match str::from_utf8(&body) {
-            Ok(text) => view["body"] = text.into(),
-            Err(_) => view["bodyHex"] = hex::encode(&body).into(),
-        }
-        letters.push(view);
+        let text = str::from_utf8(&body).ok().map(str::to_owned);
+        letters.push(Letter {
+            id: letter.id,
+            at: letter.at,
+            event: letter.event.clone(),
+            workflow: letter.workflow.clone(),
+            reason: Reason { code: letter.reason.code, message: letter.reason.message.clone() },
+            replayed: replay.receipts.first().and_then(|(_, receipt)| receipt.as_ref().map(outcome)),
+            body_hex: text.is_none().then(|| hex::encode(&body)),
+            body: text,
+        });
         bytes += body.len();
         if bytes >= BODY_BYTES_PER_PAGE {
             page.next = Some(letter.cursor());
             break;
         }
     }
-    Ok(Json(json!({ "deadLetters": letters, "nextCursor": page.next.map(|cursor| cursor.to_string()) }))
+    Ok(Json(lists::DeadLetters { dead_letters: letters, next_cursor: page.next.map(|cursor| cursor.to_string()) })
         .into_response())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Correction<'a> {
+pub(super) struct Correction<'a> {
     #[serde(borrow)]
     input: Option<&'a RawValue>,
 }

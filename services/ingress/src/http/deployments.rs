@@ -3,28 +3,28 @@
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use stepwell_bus::blobs;
 use stepwell_bus::link::COMMAND_BYTES_MAX;
 use stepwell_model::bundle::{Build, Sources};
 use stepwell_model::command::{Deploy, GetVersion, GetVersions};
-use stepwell_model::{Code, MIB, Name, Position, Program, Refusal, Version, codec};
+use stepwell_model::{Code, MIB, Name, Position, Program, Refusal, Timestamp, Version, codec};
 
 use super::auth::Caller;
 use super::input::{Segment, parse_object};
 use super::posted::Posted;
 use super::workflows::Audience;
-use super::{Answer, Shared};
+use super::{Answer, Shared, lists};
 use crate::Tenant;
 use crate::reads::patiently;
 
 /// Sources have a lower limit of their own; JSON's escapes make them longer.
 const BODY_BYTES_MAX: usize = 32 * MIB;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Project {
+pub(super) struct Project {
     files: Sources,
     #[serde(default)]
     draft: bool,
@@ -69,9 +69,9 @@ async fn send(
     patiently(tenant.link.send(Deploy { organization, versions, as_draft, as_published, seen })).await?
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Drafts {
+pub(super) struct Drafts {
     workflows: Option<Vec<Name>>,
 }
 
@@ -91,9 +91,10 @@ pub(super) async fn publish_drafts(audience: Audience, posted: Posted) -> Answer
     audience.list(|name| names.contains(name)).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Chosen {
+#[schemars(rename = "ChosenVersion")]
+pub(super) struct Chosen {
     version: Option<String>,
 }
 
@@ -108,12 +109,22 @@ pub(super) async fn publish(audience: Audience, Segment(name): Segment, posted: 
     audience.show(&name).await
 }
 
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Version")]
+pub(super) struct VersionView {
+    version: Name,
+    deployed_at: Timestamp,
+    published: bool,
+    draft: bool,
+}
+
 pub(super) async fn versions(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
     let workflow = tenant.workflow(&name).await?;
     let versions = patiently(tenant.link.send(GetVersions(tenant.organization.clone(), name.into()))).await?;
     let versions = versions.into_iter().map(|(at, id)| {
         let published = workflow.published.as_ref().is_some_and(|published| published.version.id == id);
-        json!({ "version": id, "deployedAt": at, "published": published, "draft": workflow.draft.id == id })
+        VersionView { draft: workflow.draft.id == id, version: id, deployed_at: at, published }
     });
-    Ok(Json(json!({ "versions": versions.collect::<Vec<_>>() })).into_response())
+    Ok(Json(lists::Versions { versions: versions.collect() }).into_response())
 }

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use prometheus::IntCounterVec;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stepwell_model::bundle::Problem;
 use stepwell_model::{Code, Refusal, RunId, label};
@@ -15,15 +16,21 @@ pub(super) static REFUSALS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter_by("http_refusals_total", "code", &["OVERLOADED", "UNAVAILABLE"], "Requests that got an error")
 });
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Error")]
 pub(crate) struct ApiError {
     code: Code,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     run_id: Option<RunId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     problems: Vec<Problem>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Refused {
+    error: ApiError,
 }
 
 impl From<Refusal> for ApiError {
@@ -45,10 +52,6 @@ pub(crate) fn invalid(message: impl Into<String>) -> Refusal {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        #[derive(Serialize)]
-        struct Body {
-            error: ApiError,
-        }
         let (status, hint) = match self.code {
             Code::Unauthenticated => (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer"))),
             Code::InvalidSignature => (StatusCode::UNAUTHORIZED, None),
@@ -77,6 +80,7 @@ impl IntoResponse for ApiError {
             | Code::OrganizationExists
             | Code::ApprovalDecided
             | Code::BatchEnded
+            | Code::LeaseExpired
             | Code::ConcurrentChange => (StatusCode::CONFLICT, None),
             Code::UpdateRejected | Code::UpdateFailed | Code::QueryFailed => (StatusCode::UNPROCESSABLE_ENTITY, None),
             Code::PayloadExpired => (StatusCode::GONE, None),
@@ -88,7 +92,7 @@ impl IntoResponse for ApiError {
             _ => (StatusCode::BAD_REQUEST, None),
         };
         REFUSALS.with_label_values(&[label(self.code)]).inc();
-        let mut response = (status, Json(Body { error: self })).into_response();
+        let mut response = (status, Json(Refused { error: self })).into_response();
         response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }

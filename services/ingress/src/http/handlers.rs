@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_bus::subjects;
 use stepwell_model::action::{Act, Action, Evidence, Target};
@@ -96,7 +97,7 @@ pub(super) async fn update(
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Argument {
     input: Option<String>,

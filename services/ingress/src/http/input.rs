@@ -8,6 +8,7 @@ use axum::extract::{FromRequestParts, Query, RawPathParams};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use futures_util::StreamExt;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stepwell_model::action::Target;
@@ -92,10 +93,11 @@ impl<S: Sync> FromRequestParts<S> for Addressed {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WaitParameter {
-    wait: Option<String>,
+    /// How long to wait for the answer, such as `10s`. At most 30 seconds.
+    pub wait: Option<String>,
 }
 
 impl WaitParameter {

@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use stepwell_model::access::{CreateKey, GetKeys, RevokeKey};
 use stepwell_model::{ApiKey, Code, Name, Refusal, Role, Timestamp, check_length};
 
@@ -13,14 +13,15 @@ use super::auth::{Caller, REMEMBERED_FOR};
 use super::error::invalid;
 use super::input::{Segment, parse_object};
 use super::posted::Posted;
-use super::{Answer, Shared};
+use super::{Answer, Shared, lists};
 use crate::reads::patiently;
 
 const LABEL_BYTES_MAX: usize = 200;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Wanted {
+#[schemars(rename = "NewKey")]
+pub(super) struct Wanted {
     owner: Name,
     role: Role,
     name: Option<Name>,
@@ -29,9 +30,10 @@ struct Wanted {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct View {
+#[schemars(rename = "Key")]
+pub(super) struct View {
     id: Name,
     owner: Option<Name>,
     name: Option<Name>,
@@ -75,7 +77,7 @@ pub(super) async fn create(State(ingress): Shared, posted: Posted) -> Answer {
 
 pub(super) async fn list(State(ingress): Shared, Caller { tenant, .. }: Caller) -> Answer {
     let keys = patiently(ingress.links.to(0).send(GetKeys(tenant.organization))).await?;
-    Ok(Json(json!({ "keys": Vec::from_iter(keys.into_iter().map(View::from)) })).into_response())
+    Ok(Json(lists::Keys { keys: keys.into_iter().map(View::from).collect() }).into_response())
 }
 
 pub(super) async fn revoke(State(ingress): Shared, Caller { tenant, key }: Caller, Segment(id): Segment) -> Answer {

@@ -12,6 +12,9 @@ mod handlers;
 mod history;
 mod input;
 mod keys;
+mod lists;
+mod mcp;
+mod openapi;
 mod organizations;
 mod posted;
 mod routes;
@@ -20,7 +23,9 @@ mod schedules;
 mod secrets;
 mod start;
 mod stream;
+mod tasks;
 mod testing;
+mod tools;
 mod webhooks;
 mod workflows;
 
@@ -35,6 +40,7 @@ pub(crate) use auth::Keys;
 pub use auth::Need;
 pub(crate) use error::invalid;
 pub(crate) use input::{BodyBudget, check_size, parse_json};
+pub use openapi::openapi;
 pub use routes::{Route, routes};
 pub(crate) use webhooks::Webhooks;
 
@@ -44,12 +50,15 @@ use error::ApiError;
 type Shared = State<Arc<Ingress>>;
 type Answer = Result<axum::response::Response, ApiError>;
 
+fn keyed_routes() -> Router<Arc<Ingress>> {
+    routes().into_iter().fold(Router::new(), |router, route| router.route(&route.path, route.handler))
+}
+
 pub(crate) fn router(ingress: Arc<Ingress>) -> Router {
     std::sync::LazyLock::force(&error::REFUSALS);
     let refuse = |code, message| ApiError::from(Refusal::new(code, message));
-    routes()
-        .into_iter()
-        .fold(Router::new(), |router, route| router.route(&route.path, route.handler))
+    keyed_routes()
+        .route("/openapi.json", axum::routing::get(async || axum::Json(openapi())))
         .route(webhooks::PATH, axum::routing::post(webhooks::receive).put(webhooks::receive))
         .fallback(async move |uri: Uri| refuse(Code::NotFound, format!("there is nothing at {}", uri.path())))
         .method_not_allowed_fallback(async move |method: Method, uri: Uri| {

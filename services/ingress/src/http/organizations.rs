@@ -5,27 +5,51 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use futures_util::future::try_join_all;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use stepwell_bus::{callout, triggers};
 use stepwell_model::access::{CreateOrganization, NatsUser, SetNatsPassword};
 use stepwell_model::command::{GetOrganization, GetOrganizations, SetOrganization};
-use stepwell_model::{ApiKey, Name, Organization, OrganizationSettings, Refusal, Role, check_organization_name};
+use stepwell_model::{ApiKey, Name, Organization, OrganizationSettings, Refusal, Role, Shard, check_organization_name};
 
 use super::error::invalid;
 use super::input::{Segment, parse_object};
 use super::keys::check_label;
 use super::posted::Posted;
-use super::{Answer, Shared};
+use super::{Answer, Shared, lists};
 use crate::reads::patiently;
+use crate::views::set_fields;
 use crate::{Ingress, Tenant};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Wanted {
+#[schemars(rename = "NewOrganization")]
+pub(super) struct Wanted {
     name: Name,
     /// Of its first key.
     owner: Option<Name>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Organization")]
+pub(super) struct View {
+    name: Name,
+    shard: Shard,
+    #[serde(flatten)]
+    #[schemars(with = "OrganizationSettings")]
+    settings: Map<String, Value>,
+}
+
+/// They are shown this once.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Credentials {
+    name: Name,
+    key_id: Option<Name>,
+    api_key: Option<String>,
+    nats_url: String,
 }
 
 pub(super) async fn create(State(ingress): Shared, posted: Posted) -> Answer {
@@ -38,15 +62,19 @@ pub(super) async fn create(State(ingress): Shared, posted: Posted) -> Answer {
     let key = patiently(ingress.links.to(0).send(create)).await??;
     // So that the credentials work at once. The key must be shown even if this fails: every ingress makes it later.
     patiently(triggers::create(&ingress.bus, &name)).await.ok();
-    let answer =
-        json!({ "name": name, "keyId": key.id, "apiKey": secret, "natsUrl": nats_url(&ingress, &name, &password) });
+    let answer = Credentials {
+        nats_url: nats_url(&ingress, &name, &password),
+        name,
+        key_id: Some(key.id),
+        api_key: Some(secret),
+    };
     Ok((StatusCode::CREATED, Json(answer)).into_response())
 }
 
 pub(super) async fn list(State(ingress): Shared) -> Answer {
     let all = patiently(ingress.links.to(0).send(GetOrganizations)).await?;
     let tenants: Vec<Tenant> = all.into_iter().map(|organization| tenant(&ingress, organization)).collect();
-    Ok(Json(json!({ "orgs": try_join_all(tenants.iter().map(describe)).await? })).into_response())
+    Ok(Json(lists::Organizations { orgs: try_join_all(tenants.iter().map(describe)).await? }).into_response())
 }
 
 pub(super) async fn get(State(ingress): Shared, Segment(name): Segment) -> Answer {
@@ -75,7 +103,13 @@ pub(super) async fn replace_credentials(State(ingress): Shared, Segment(name): S
     for _ in 0..2 {
         patiently(callout::disconnect(&ingress.bus, user.account)).await?;
     }
-    Ok(Json(json!({ "name": name, "natsUrl": nats_url(&ingress, name, &password) })).into_response())
+    Ok(Json(Credentials {
+        name: name.clone(),
+        key_id: None,
+        api_key: None,
+        nats_url: nats_url(&ingress, name, &password),
+    })
+    .into_response())
 }
 
 fn tenant(ingress: &Ingress, Organization { name, shard }: Organization) -> Tenant {
@@ -88,19 +122,12 @@ async fn find(ingress: &Ingress, name: &str) -> Result<Tenant, Refusal> {
     found.map(|found| tenant(ingress, found)).ok_or_else(|| Refusal::no_such_organization(name))
 }
 
-/// Those that are set.
 async fn settings(tenant: &Tenant) -> Result<Map<String, Value>, Refusal> {
-    let settings = patiently(tenant.link.send(GetOrganization(tenant.organization.clone()))).await?;
-    let Value::Object(mut fields) = json!(settings) else { unreachable!("a struct is an object") };
-    fields.retain(|_, value| !value.is_null());
-    Ok(fields)
+    Ok(set_fields(&patiently(tenant.link.send(GetOrganization(tenant.organization.clone()))).await?))
 }
 
-async fn describe(tenant: &Tenant) -> Result<Value, Refusal> {
-    let mut description = Value::Object(settings(tenant).await?);
-    description["name"] = json!(tenant.organization);
-    description["shard"] = json!(tenant.link.shard());
-    Ok(description)
+async fn describe(tenant: &Tenant) -> Result<View, Refusal> {
+    Ok(View { name: tenant.organization.clone(), shard: tenant.link.shard(), settings: settings(tenant).await? })
 }
 
 /// Names the servers as the ingress reaches them.

@@ -6,7 +6,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use stepwell_model::action::{Act, Action, idempotency_key};
-use stepwell_model::{ApiKey, Digest, Limits, Refusal, Trace};
+use stepwell_model::{ApiKey, Digest, Limits, Origin, Refusal, Trace};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::auth::Caller;
@@ -55,16 +55,20 @@ impl Posted {
         })
     }
 
-    /// Once for its `Idempotency-Key` and its path.
+    /// Its `Idempotency-Key`, kept apart from the same key on other paths.
+    pub fn key(&self) -> Option<Digest> {
+        let key = self.header("idempotency-key")?;
+        Some(idempotency_key(&self.caller.tenant.organization, self.parts.uri.path(), key))
+    }
+
+    /// Once for its key.
     pub fn act(&self, action: Action) -> Act {
-        let key = self
-            .header("idempotency-key")
-            .map(|key| idempotency_key(&self.caller.tenant.organization, self.parts.uri.path(), key));
-        self.act_with_key(key, action)
+        self.act_with_key(self.key(), action)
     }
 
     pub fn act_with_key(&self, key: Option<Digest>, action: Action) -> Act {
         let trace = self.header("traceparent").and_then(|header| Trace::parse(str::from_utf8(header).ok()?));
-        Act { trace, ..self.caller.tenant.act(self.caller.key.actor(), key, action) }
+        let origin = if self.header(stepwell_mcp::MARK).is_some() { Origin::Mcp } else { Origin::Api };
+        Act { trace, origin, ..self.caller.tenant.act(self.caller.key.actor(), key, action) }
     }
 }

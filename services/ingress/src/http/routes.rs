@@ -1,123 +1,251 @@
-//! Every route of the API with the least key that may use it. The router and the test of access are made from this.
+//! Every route of the API, with the least key that may use it and what it takes and gives.
+//! The router, the OpenAPI document and the test of access are made from this.
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::handler::Handler;
-use axum::http::Method;
+use axum::http::{Method, StatusCode};
 use axum::routing::{MethodRouter, on};
-use stepwell_model::Role;
+use serde_json::Value;
 use stepwell_model::action::Control;
+use stepwell_model::query::RunFilter;
+use stepwell_model::{OrganizationSettings, Role, StartOptions};
 
 use super::auth::{Need, authorize};
+use super::input::WaitParameter as Wait;
+use super::openapi::{Described, Part};
+use super::tasks::{Kind, Outcome, Report};
 use super::{
-    Answer, Shared, approvals, batches, control, dead_letters, deployments, handlers, history, keys, organizations,
-    runs, schedules, secrets, start, stream, testing, workflows,
+    Answer, Shared, approvals, batches, control, dead_letters, deployments, handlers, history, keys, lists, mcp,
+    organizations, runs, schedules, secrets, start, stream, tasks, testing, tools, workflows,
 };
 use crate::Ingress;
+use crate::views::{RunView, ScheduleView, WorkflowView};
 
 const VIEWER: Need = Need::Role(Role::Viewer);
 const OPERATOR: Need = Need::Role(Role::Operator);
 const DEVELOPER: Need = Need::Role(Role::Developer);
 const ADMIN: Need = Need::Role(Role::Admin);
+const WORKER: Need = Need::Tasks;
 const PLATFORM_ADMIN: Need = Need::PlatformAdmin;
+
+const QUERY: Part = Part::Query;
+const BODY: Part = Part::Body;
+const OK: Part = Part::Answer(StatusCode::OK);
+const CREATED: Part = Part::Answer(StatusCode::CREATED);
+const ACCEPTED: Part = Part::Answer(StatusCode::ACCEPTED);
+const EVENTS: Part = Part::Events;
 
 pub struct Route {
     pub method: Method,
     pub path: String,
     pub need: Need,
     pub(super) handler: MethodRouter<Arc<Ingress>>,
+    pub(super) id: String,
+    pub(super) summary: &'static str,
+    pub(super) parts: Vec<Described>,
 }
 
 macro_rules! table {
-    ($($method:ident $path:literal $need:ident => $handler:expr,)*) => {
-        vec![$(Route::new(Method::$method, $path, $need, $handler)),*]
+    ($($method:ident $path:literal $need:ident => $handler:expr, $id:ident $summary:literal [$($part:ident $type:ty),*])*) => {
+        vec![$(Route {
+            method: Method::$method,
+            path: $path.to_owned(),
+            need: $need,
+            handler: guarded(Method::$method, $need, $handler),
+            id: stringify!($id).to_owned(),
+            summary: $summary,
+            parts: vec![$($part.of::<$type>()),*],
+        }),*]
     };
 }
 
 pub fn routes() -> Vec<Route> {
-    let mut routes = table! {
-        POST "/v1/deployments" DEVELOPER => deployments::deploy,
-        POST "/v1/publications" DEVELOPER => deployments::publish_drafts,
-        GET "/v1/workflows" VIEWER => workflows::list,
-        GET "/v1/workflows/{name}" VIEWER => workflows::get,
-        POST "/v1/workflows/{name}/pause" OPERATOR => workflows::set_paused::<true>,
-        POST "/v1/workflows/{name}/resume" OPERATOR => workflows::set_paused::<false>,
-        POST "/v1/workflows/{name}/off" OPERATOR => workflows::set_off::<true>,
-        POST "/v1/workflows/{name}/on" OPERATOR => workflows::set_off::<false>,
-        POST "/v1/workflows/{name}/webhook-url" DEVELOPER => workflows::replace_webhook_url,
-        GET "/v1/workflows/{name}/versions" VIEWER => deployments::versions,
-        POST "/v1/workflows/{name}/publish" DEVELOPER => deployments::publish,
-        POST "/v1/workflows/{name}/listen" DEVELOPER => testing::listen,
-        DELETE "/v1/workflows/{name}/listen" DEVELOPER => testing::stop_listening,
-        GET "/v1/workflows/{name}/pins" DEVELOPER => testing::pins,
-        PUT "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<true>,
-        DELETE "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<false>,
-        POST "/v1/workflows/{name}/runs" OPERATOR => start::start,
-        GET "/v1/runs" VIEWER => runs::list,
-        POST "/v1/events" OPERATOR => start::emit,
-        POST "/v1/events/{*name}" OPERATOR => start::emit,
-        GET "/v1/approvals" VIEWER => approvals::list,
-        GET "/v1/approvals/{name}" VIEWER => approvals::get,
-        POST "/v1/approvals/{name}" OPERATOR => approvals::decide,
-        GET "/v1/schedules" VIEWER => schedules::list,
-        GET "/v1/schedules/{name}/{part}" VIEWER => schedules::get,
-        POST "/v1/schedules/{name}/{part}/pause" OPERATOR => schedules::set_paused::<true>,
-        POST "/v1/schedules/{name}/{part}/resume" OPERATOR => schedules::set_paused::<false>,
-        POST "/v1/schedules/{name}/{part}/fire" OPERATOR => schedules::fire,
-        GET "/v1/batches" VIEWER => batches::list,
-        POST "/v1/batches" OPERATOR => batches::start,
-        GET "/v1/batches/{name}" VIEWER => batches::get,
-        POST "/v1/batches/{name}/stop" OPERATOR => batches::stop,
-        GET "/v1/dead-letters" DEVELOPER => dead_letters::list,
-        POST "/v1/dead-letters/{name}/replay" DEVELOPER => dead_letters::replay,
-        GET "/v1/secrets" DEVELOPER => secrets::list,
-        PUT "/v1/secrets/{name}" DEVELOPER => secrets::set,
-        DELETE "/v1/secrets/{name}" DEVELOPER => secrets::delete,
-        GET "/v1/keys" ADMIN => keys::list,
-        POST "/v1/keys" ADMIN => keys::create,
-        DELETE "/v1/keys/{name}" ADMIN => keys::revoke,
-        GET "/v1/orgs" PLATFORM_ADMIN => organizations::list,
-        POST "/v1/orgs" PLATFORM_ADMIN => organizations::create,
-        GET "/v1/orgs/{name}" PLATFORM_ADMIN => organizations::get,
-        PATCH "/v1/orgs/{name}" PLATFORM_ADMIN => organizations::change,
-        POST "/v1/orgs/{name}/nats-credentials" PLATFORM_ADMIN => organizations::replace_credentials,
-    };
-    for run in ["/v1/runs/{run}", "/v1/workflow-ids/{workflow_id}"] {
-        routes.extend(of_a_run().into_iter().map(|route| Route { path: format!("{run}{}", route.path), ..route }));
+    let mut routes = Vec::from_iter([of_workflows(), of_work(), of_workers(), of_access()].into_iter().flatten());
+    for (run, suffix) in [("/v1/runs/{run}", ""), ("/v1/workflow-ids/{workflow_id}", "ByWorkflowId")] {
+        let place = |route: Route| Route { path: format!("{run}{}", route.path), id: route.id + suffix, ..route };
+        routes.extend(of_a_run().into_iter().map(place));
     }
     routes
+}
+
+fn of_workflows() -> Vec<Route> {
+    table! {
+        POST "/v1/deployments" DEVELOPER => deployments::deploy,
+            deploy "Deploy a project" [BODY deployments::Project, OK lists::Workflows]
+        POST "/v1/publications" DEVELOPER => deployments::publish_drafts,
+            publishDrafts "Publish drafts, all or none" [BODY deployments::Drafts, OK lists::Workflows]
+        GET "/v1/workflows" VIEWER => workflows::list,
+            listWorkflows "List the workflows" [OK lists::Workflows]
+        GET "/v1/workflows/{name}" VIEWER => workflows::get,
+            getWorkflow "Get a workflow" [OK WorkflowView]
+        POST "/v1/workflows/{name}/pause" OPERATOR => workflows::set_paused::<true>,
+            pauseWorkflow "Keep a workflow's runs waiting" [OK WorkflowView]
+        POST "/v1/workflows/{name}/resume" OPERATOR => workflows::set_paused::<false>,
+            resumeWorkflow "Let a workflow's runs go on" [OK WorkflowView]
+        POST "/v1/workflows/{name}/off" OPERATOR => workflows::set_off::<true>,
+            turnOff "Refuse new runs of a workflow" [OK WorkflowView]
+        POST "/v1/workflows/{name}/on" OPERATOR => workflows::set_off::<false>,
+            turnOn "Accept new runs of a workflow" [OK WorkflowView]
+        POST "/v1/workflows/{name}/webhook-url" DEVELOPER => workflows::replace_webhook_url,
+            replaceWebhookUrl "Replace a webhook's URL" [OK WorkflowView]
+        GET "/v1/workflows/{name}/versions" VIEWER => deployments::versions,
+            listVersions "List a workflow's versions" [OK lists::Versions]
+        POST "/v1/workflows/{name}/publish" DEVELOPER => deployments::publish,
+            publish "Publish the draft, or an earlier version" [BODY deployments::Chosen, OK WorkflowView]
+        POST "/v1/workflows/{name}/listen" DEVELOPER => testing::listen,
+            listen "Let the next real trigger start a test run" [BODY testing::Listen, OK testing::Listener]
+        DELETE "/v1/workflows/{name}/listen" DEVELOPER => testing::stop_listening,
+            stopListening "Stop listening" [OK WorkflowView]
+        GET "/v1/workflows/{name}/pins" DEVELOPER => testing::pins,
+            getPins "Get the outputs that steps give in test runs" [OK testing::Pins]
+        PUT "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<true>,
+            pin "Pin a step's output" [BODY Value, OK testing::Pins]
+        DELETE "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<false>,
+            unpin "Delete a step's pin" [OK testing::Pins]
+        GET "/v1/schedules" VIEWER => schedules::list,
+            listSchedules "List the schedules" [QUERY schedules::Filter, OK lists::Schedules]
+        GET "/v1/schedules/{name}/{part}" VIEWER => schedules::get,
+            getSchedule "Get a workflow's schedule" [OK ScheduleView]
+        POST "/v1/schedules/{name}/{part}/pause" OPERATOR => schedules::set_paused::<true>,
+            pauseSchedule "Pause a schedule" [OK ScheduleView]
+        POST "/v1/schedules/{name}/{part}/resume" OPERATOR => schedules::set_paused::<false>,
+            resumeSchedule "Resume a schedule" [OK ScheduleView]
+        POST "/v1/schedules/{name}/{part}/fire" OPERATOR => schedules::fire,
+            fireSchedule "Start a schedule's run now" [QUERY Wait, OK RunView, ACCEPTED RunView]
+    }
+}
+
+fn of_work() -> Vec<Route> {
+    table! {
+        POST "/v1/workflows/{name}/runs" OPERATOR => start::start,
+            start "Start a run" [QUERY Wait, BODY StartOptions, OK RunView, ACCEPTED RunView]
+        GET "/v1/runs" VIEWER => runs::list,
+            listRuns "List runs, newest first" [QUERY RunFilter, QUERY runs::Search, OK lists::Runs]
+        POST "/v1/events" OPERATOR => start::emit,
+            emitCloudEvent "Send a CloudEvent" [BODY Value, ACCEPTED start::Emitted]
+        POST "/v1/events/{*name}" OPERATOR => start::emit,
+            emit "Send an event" [BODY Value, ACCEPTED start::Emitted]
+        GET "/v1/approvals" VIEWER => approvals::list,
+            listApprovals "List the open approvals" [QUERY approvals::Which, OK lists::Approvals]
+        GET "/v1/approvals/{name}" VIEWER => approvals::get,
+            getApproval "Get an approval" [OK approvals::ApprovalView]
+        POST "/v1/approvals/{name}" OPERATOR => approvals::decide,
+            decide "Approve or reject" [BODY approvals::Choice, OK approvals::ApprovalView]
+        GET "/v1/batches" VIEWER => batches::list,
+            listBatches "List the batches" [OK lists::Batches]
+        POST "/v1/batches" OPERATOR => batches::start,
+            startBatch "Act on all runs of a filter" [BODY batches::Order, OK batches::Preview, ACCEPTED batches::Batch]
+        GET "/v1/batches/{name}" VIEWER => batches::get,
+            getBatch "Get a batch" [OK batches::Batch]
+        POST "/v1/batches/{name}/stop" OPERATOR => batches::stop,
+            stopBatch "Stop a batch" [OK batches::Batch]
+        GET "/v1/dead-letters" DEVELOPER => dead_letters::list,
+            listDeadLetters "List the events that could not be used" [QUERY dead_letters::Paging, OK lists::DeadLetters]
+        POST "/v1/dead-letters/{name}/replay" DEVELOPER => dead_letters::replay,
+            replay "Try a dead letter again" [BODY dead_letters::Correction, ACCEPTED start::Emitted]
+    }
+}
+
+fn of_workers() -> Vec<Route> {
+    table! {
+        GET "/v1/tasks" VIEWER => tasks::queues,
+            listQueues "List the task queues" [OK lists::Queues]
+        POST "/v1/tasks/poll" WORKER => tasks::poll,
+            poll "Take tasks from a queue" [QUERY Wait, BODY tasks::Poll, OK lists::Tasks]
+        POST "/v1/tasks/reports" WORKER => tasks::report_many,
+            report "Report on several tasks" [BODY tasks::Reports, OK lists::Results]
+        POST "/v1/tasks/{name}/heartbeat" WORKER => |state, id, posted| tasks::report(Kind::Heartbeat, state, id, posted),
+            heartbeat "Keep a task's lease" [BODY Report, OK Outcome]
+        POST "/v1/tasks/{name}/complete" WORKER => |state, id, posted| tasks::report(Kind::Complete, state, id, posted),
+            complete "Give a task's output" [BODY Report, OK Outcome]
+        POST "/v1/tasks/{name}/fail" WORKER => |state, id, posted| tasks::report(Kind::Fail, state, id, posted),
+            fail "Fail a task's try" [BODY Report, OK Outcome]
+        POST "/v1/tasks/{name}/release" WORKER => |state, id, posted| tasks::report(Kind::Release, state, id, posted),
+            release "Give back a task that was not begun" [OK Outcome]
+        GET "/v1/tools" VIEWER => tools::list,
+            listTools "List the workflows as tools for a model" [QUERY tools::Wanted, OK lists::Tools]
+        POST "/v1/tools/{name}" OPERATOR => tools::call,
+            callTool "Run a tool, and wait for it" [QUERY Wait, BODY tools::ToolCall, OK RunView, ACCEPTED RunView]
+        POST "/mcp" VIEWER => mcp::serve,
+            mcp "Each of its tools needs the role of the route that it calls" []
+    }
+}
+
+fn of_access() -> Vec<Route> {
+    table! {
+        GET "/v1/secrets" DEVELOPER => secrets::list,
+            listSecrets "List the secrets' names" [OK lists::Secrets]
+        PUT "/v1/secrets/{name}" DEVELOPER => secrets::set,
+            setSecret "Set a secret" [BODY secrets::SecretValue, OK secrets::Secret]
+        DELETE "/v1/secrets/{name}" DEVELOPER => secrets::delete,
+            deleteSecret "Delete a secret" [OK secrets::DeletedSecret]
+        GET "/v1/keys" ADMIN => keys::list,
+            listKeys "List the API keys" [OK lists::Keys]
+        POST "/v1/keys" ADMIN => keys::create,
+            createKey "Create an API key" [BODY keys::Wanted, CREATED keys::View]
+        DELETE "/v1/keys/{name}" ADMIN => keys::revoke,
+            revokeKey "Revoke an API key" [OK keys::View]
+        GET "/v1/orgs" PLATFORM_ADMIN => organizations::list,
+            listOrganizations "List the organizations" [OK lists::Organizations]
+        POST "/v1/orgs" PLATFORM_ADMIN => organizations::create,
+            createOrganization "Create an organization" [BODY organizations::Wanted, CREATED organizations::Credentials]
+        GET "/v1/orgs/{name}" PLATFORM_ADMIN => organizations::get,
+            getOrganization "Get an organization" [OK organizations::View]
+        PATCH "/v1/orgs/{name}" PLATFORM_ADMIN => organizations::change,
+            changeOrganization "Change an organization's settings" [BODY OrganizationSettings, OK organizations::View]
+        POST "/v1/orgs/{name}/nats-credentials" PLATFORM_ADMIN => organizations::replace_credentials,
+            replaceNatsCredentials "Replace an organization's NATS password" [OK organizations::Credentials]
+    }
 }
 
 fn of_a_run() -> Vec<Route> {
     table! {
         GET "" VIEWER => runs::get,
+            getRun "Get a run" [QUERY Wait, OK RunView]
         GET "/steps" VIEWER => history::steps,
+            listSteps "List a run's steps" [QUERY history::From, OK lists::Steps]
         GET "/timeline" VIEWER => history::timeline,
+            getTimeline "List what has happened to a run" [QUERY history::From, OK lists::Timeline]
         GET "/logs" VIEWER => history::logs,
+            getLogs "List what a run has logged" [QUERY history::From, OK lists::Logs]
         GET "/egress" VIEWER => history::egress,
+            getEgress "List a run's outbound requests" [QUERY history::From, OK lists::Requests]
         GET "/payload" DEVELOPER => history::payload,
+            getPayload "Get a run's input" [OK Value]
         GET "/stream" VIEWER => stream::stream,
+            stream "Follow a run's timeline and logs" [QUERY history::From, EVENTS Value]
         GET "/queries/{name}" VIEWER => handlers::query,
+            query "Ask a run's query handler" [QUERY handlers::Argument, OK Value]
         POST "/cancel" OPERATOR => |ingress, run, posted| control::control(Control::Cancel, ingress, run, posted),
+            cancel "Ask a run's code to stop" [BODY control::Why, OK RunView]
         POST "/terminate" OPERATOR => |ingress, run, posted| control::control(Control::Terminate, ingress, run, posted),
+            terminate "End a run at once" [BODY control::Why, OK RunView]
         POST "/pause" OPERATOR => |ingress, run, posted| control::control(Control::Pause, ingress, run, posted),
+            pause "Pause a run" [BODY control::Why, OK RunView]
         POST "/resume" OPERATOR => |ingress, run, posted| control::control(Control::Resume, ingress, run, posted),
+            resume "Resume a run" [BODY control::Why, OK RunView]
         POST "/rerun" OPERATOR => control::rerun,
+            rerun "Start a run again from the top" [QUERY Wait, BODY control::Rerun, OK RunView, ACCEPTED RunView]
         POST "/reset" OPERATOR => control::reset,
+            reset "Start a run again from a step" [QUERY Wait, BODY control::Reset, OK RunView, ACCEPTED RunView]
         POST "/signals/{name}" OPERATOR => handlers::signal,
+            signal "Send a signal to a run" [BODY Value, ACCEPTED RunView]
         POST "/updates/{name}" OPERATOR => handlers::update,
+            update "Send an update, and wait for its answer" [QUERY Wait, BODY Value, OK Value, ACCEPTED RunView]
     }
 }
 
-impl Route {
-    fn new<T: 'static>(method: Method, path: &str, need: Need, handler: impl Handler<T, Arc<Ingress>>) -> Self {
-        let guarded = move |State(ingress): Shared, mut request: Request| async move {
-            let caller = authorize(request.headers(), &ingress, need).await?;
-            request.extensions_mut().insert(caller);
-            Answer::Ok(handler.call(request, ingress).await)
-        };
-        let handler = on(method.clone().try_into().expect("the method is a standard one"), guarded);
-        Self { method, path: path.to_owned(), need, handler }
-    }
+fn guarded<T: 'static>(
+    method: Method,
+    need: Need,
+    handler: impl Handler<T, Arc<Ingress>>,
+) -> MethodRouter<Arc<Ingress>> {
+    let guarded = move |State(ingress): Shared, mut request: Request| async move {
+        let caller = authorize(request.headers(), &ingress, need).await?;
+        request.extensions_mut().insert(caller);
+        Answer::Ok(handler.call(request, ingress).await)
+    };
+    on(method.try_into().expect("the method is a standard one"), guarded)
 }

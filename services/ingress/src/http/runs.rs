@@ -4,7 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use stepwell_model::action::{Acted, Target};
 use stepwell_model::command::GetRun;
@@ -14,7 +15,7 @@ use stepwell_model::{Phase, Refusal, Run, Status, StatusGroup};
 use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Addressed, Parameters, WaitParameter};
-use super::{Answer, Shared, filter};
+use super::{Answer, Shared, filter, lists};
 use crate::reads::patiently;
 use crate::views::{RunView, raw};
 use crate::{Ingress, Tenant};
@@ -74,19 +75,23 @@ pub(super) async fn render_acted(ingress: &Ingress, tenant: &Tenant, acted: Acte
     }
 }
 
+/// What a list takes besides the fields of a filter.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Search {
+    #[schemars(with = "Option<usize>")]
+    limit: Option<String>,
+    cursor: Option<String>,
+    /// A filter as text, such as `workflow = "refund" AND status = "failed"`.
+    query: Option<String>,
+}
+
 pub(super) async fn list(
     State(ingress): Shared,
     Caller { tenant, .. }: Caller,
+    Parameters(Search { limit, cursor, query }): Parameters<Search>,
     Parameters(mut given): Parameters<Map<String, Value>>,
 ) -> Answer {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Listed<'a> {
-        runs: Vec<RunView<'a>>,
-        next_cursor: Option<String>,
-    }
-    let [limit, cursor, query] =
-        ["limit", "cursor", "query"].map(|name| given.remove(name)?.as_str().map(str::to_owned));
+    given.retain(|name, _| !matches!(name.as_str(), "limit" | "cursor" | "query"));
     let limit = limit.map(|limit| limit.parse().map_err(|_| invalid("limit must be a whole number"))).transpose()?;
     let filter = filter::parse(given, query.as_deref())?;
     let from_store = !filter.group().is_some_and(StatusGroup::is_open);
@@ -96,22 +101,29 @@ pub(super) async fn list(
     }
     let (runs, next_cursor) =
         (page.items.iter().map(|run| RunView::of(run, &ingress.limits)), page.next.map(|cursor| cursor.to_string()));
-    Ok(Json(Listed { runs: runs.collect(), next_cursor }).into_response())
+    Ok(Json(lists::Runs { runs: runs.collect(), next_cursor }).into_response())
 }
 
-/// Only the scheduler knows why a ready run waits.
+/// Only the scheduler knows why a ready run waits, and whether a task has a worker.
 async fn explain(tenant: &Tenant, page: &mut Page<Run>) -> Result<(), Refusal> {
     let ready = page
         .items
         .iter_mut()
-        .filter(|run| matches!(run.phase, Phase::Ready | Phase::InLine(_) | Phase::Delayed(_)))
+        .filter(|run| match &run.phase {
+            Phase::Waiting(wait) => wait.on == stepwell_model::WaitingOn::Task,
+            phase => matches!(phase, Phase::Ready | Phase::InLine(_) | Phase::Delayed(_)),
+        })
         .map(|run| {
             let asked = tenant.link.send(GetRun {
                 organization: run.organization.clone(),
                 target: Target::Run(run.id),
                 watch: None,
             });
-            async { asked.await.map(|current| run.holdup = current.and_then(|current| current.holdup)) }
+            async {
+                asked
+                    .await
+                    .map(|now| (run.holdup, run.task) = now.map(|now| (now.holdup, now.task)).unwrap_or_default())
+            }
         });
     patiently(futures_util::future::try_join_all(ready)).await.map(drop)
 }

@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 use stepwell_model::action::Action;
 use stepwell_model::command::GetSchedules;
 use stepwell_model::{Name, Refusal, Schedule, ScheduleId, ScheduleOrder};
@@ -12,12 +12,12 @@ use stepwell_model::{Name, Refusal, Schedule, ScheduleId, ScheduleOrder};
 use super::auth::Caller;
 use super::input::{NoFields, Parameters, Segments, WaitParameter, parse_object};
 use super::posted::Posted;
-use super::{Answer, Shared, start};
+use super::{Answer, Shared, lists, start};
 use crate::Tenant;
 use crate::reads::patiently;
 use crate::views::ScheduleView;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Filter {
     workflow: Option<Name>,
@@ -33,7 +33,7 @@ pub(super) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Para
         from = ScheduleId { name: format!("{}\0", last.rule.name).into(), ..last.id() };
         all.extend(page);
     }
-    Ok(Json(json!({ "schedules": all.iter().map(ScheduleView::from).collect::<Vec<_>>() })).into_response())
+    Ok(Json(lists::Schedules { schedules: all.iter().map(ScheduleView::from).collect() }).into_response())
 }
 
 pub(super) async fn get(Caller { tenant, .. }: Caller, Segments(workflow, name): Segments) -> Answer {

@@ -3,7 +3,9 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
 use stepwell_model::access::{GetSecretNames, SetSecret};
 use stepwell_model::{Refusal, Timestamp, check_length, check_secret_name};
 
@@ -11,31 +13,52 @@ use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Segment, parse_json};
 use super::posted::Posted;
-use super::{Answer, Shared};
+use super::{Answer, Shared, lists};
 use crate::Tenant;
 use crate::reads::patiently;
 
 const VALUE_BYTES_MAX: usize = 16 * 1024;
 
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Secret {
+    name: String,
+    updated_at: Timestamp,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct DeletedSecret {
+    name: String,
+    deleted_at: Timestamp,
+}
+
+#[derive(serde::Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SecretValue {
+    value: String,
+}
+
 pub(super) async fn set(State(ingress): Shared, Segment(name): Segment, posted: Posted) -> Answer {
     check_secret_name(&name).map_err(invalid)?;
-    // Not into a struct, since serde's complaints quote what they found.
+    // In two steps, since serde's complaints about a field quote what they found.
     let body: Value = parse_json(&posted.body, b"{}")?;
-    let value = body.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.get("value")?.as_str());
-    let value = value.ok_or_else(|| invalid("the body must be an object whose one field, `value`, is a string"))?;
-    check_length("a secret's value", value, VALUE_BYTES_MAX).map_err(invalid)?;
+    let given = Some(body).filter(Value::is_object).and_then(|body| serde_json::from_value(body).ok());
+    let SecretValue { value } =
+        given.ok_or_else(|| invalid("the body must be an object whose one field, `value`, is a string"))?;
+    check_length("a secret's value", &value, VALUE_BYTES_MAX).map_err(invalid)?;
     let tenant = &posted.caller.tenant;
-    let at = store(tenant, &name, Some(ingress.vault.seal(&tenant.organization, &name, value))).await?;
+    let at = store(tenant, &name, Some(ingress.vault.seal(&tenant.organization, &name, &value))).await?;
     Ok(Json(describe(&name, at)).into_response())
 }
 
 pub(super) async fn list(Caller { tenant, .. }: Caller) -> Answer {
     let names = patiently(tenant.link.send(GetSecretNames(tenant.organization.clone()))).await?;
-    Ok(Json(json!({ "secrets": Vec::from_iter(names.iter().map(|(name, at)| describe(name, *at))) })).into_response())
+    Ok(Json(lists::Secrets { secrets: names.iter().map(|(name, at)| describe(name, *at)).collect() }).into_response())
 }
 
 pub(super) async fn delete(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
-    Ok(Json(json!({ "name": name, "deletedAt": store(&tenant, &name, None).await? })).into_response())
+    Ok(Json(DeletedSecret { deleted_at: store(&tenant, &name, None).await?, name }).into_response())
 }
 
 async fn store(tenant: &Tenant, name: &str, sealed: Option<Vec<u8>>) -> Result<Timestamp, Refusal> {
@@ -44,6 +67,6 @@ async fn store(tenant: &Tenant, name: &str, sealed: Option<Vec<u8>>) -> Result<T
         .await?
 }
 
-fn describe(name: &str, at: Timestamp) -> Value {
-    json!({ "name": name, "updatedAt": at })
+fn describe(name: &str, at: Timestamp) -> Secret {
+    Secret { name: name.to_owned(), updated_at: at }
 }

@@ -4,8 +4,10 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use schemars::JsonSchema;
+use serde::Serialize;
 use stepwell_model::action::{Act, Action, start_key};
-use stepwell_model::{Code, Document, Receipt, Refusal, Role, Run, StartOptions, Timestamp, check_event_name};
+use stepwell_model::{Code, Document, Receipt, Refusal, Role, Run, RunId, StartOptions, Timestamp, check_event_name};
 use tokio::time::Instant;
 
 use super::error::invalid;
@@ -21,16 +23,25 @@ pub(super) async fn start(
     Parameters(wait): Parameters<WaitParameter>,
     posted: Posted,
 ) -> Answer {
-    let options: StartOptions = parse_object(&posted.body)?;
+    let act = starting(&ingress, &posted, &workflow, parse_object(&posted.body)?)?;
+    begin(&ingress, posted, act, wait.until()?).await
+}
+
+/// The options were read from the request's body.
+pub(super) fn starting(
+    ingress: &Ingress,
+    posted: &Posted,
+    workflow: &str,
+    options: StartOptions,
+) -> Result<Act, Refusal> {
     if options.test && posted.caller.key.role < Role::Developer {
         Err(Refusal::new(Code::Forbidden, "a test run executes the draft, so it needs a key with the role developer"))?;
     }
     let key = posted.header("idempotency-key").or(options.idempotency_key.as_deref().map(str::as_bytes));
-    let key = key.map(|key| start_key(&posted.caller.tenant.organization, &workflow, key).kept_apart(options.test));
+    let key = key.map(|key| start_key(&posted.caller.tenant.organization, workflow, key).kept_apart(options.test));
     let launch = options.launch(workflow.into(), &posted.body, Timestamp::now()).map_err(invalid)?;
     check_size("the input", launch.input.value.inline_bytes(), &ingress.limits)?;
-    let act = posted.act_with_key(key, Action::Start(Box::new(launch)));
-    begin(&ingress, posted, act, wait.until()?).await
+    Ok(posted.act_with_key(key, Action::Start(Box::new(launch))))
 }
 
 /// Answers with the run that the action gives.
@@ -70,7 +81,15 @@ pub(super) async fn emit(State(ingress): Shared, Segment(name): Segment, posted:
     Ok((StatusCode::ACCEPTED, Json(outcome(&receipt))).into_response())
 }
 
-/// Of an event.
-pub(super) fn outcome(receipt: &Receipt) -> serde_json::Value {
-    serde_json::json!({ "runIds": receipt.runs, "woken": receipt.woken })
+/// What came of an event.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Emitted {
+    run_ids: Vec<RunId>,
+    /// How many waits it ended.
+    woken: u32,
+}
+
+pub(super) fn outcome(receipt: &Receipt) -> Emitted {
+    Emitted { run_ids: receipt.runs.to_vec(), woken: receipt.woken }
 }

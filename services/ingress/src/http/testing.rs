@@ -7,10 +7,12 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use stepwell_model::command::GetPins;
 use stepwell_model::time::Span;
-use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, WorkflowOrder, check_step_name};
+use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, RunId, WorkflowOrder, check_step_name};
 
 use super::auth::Caller;
 use super::error::invalid;
@@ -19,15 +21,28 @@ use super::posted::Posted;
 use super::workflows::{Audience, order};
 use super::{Answer, Shared};
 use crate::reads::patiently;
-use crate::views::raw;
+use crate::views::{WorkflowView, raw};
 
 const LISTEN_TIME: Duration = Duration::from_secs(600);
 const LISTEN_TIME_MAX: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Listen {
+pub(super) struct Listen {
     timeout: Option<Span>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Listener<'a> {
+    /// Of the test run that the next trigger will start.
+    run_id: Option<RunId>,
+    workflow: WorkflowView<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Pins<'a> {
+    pins: BTreeMap<&'a str, &'a RawValue>,
 }
 
 pub(super) async fn listen(
@@ -43,7 +58,7 @@ pub(super) async fn listen(
     // From the receipt, since the trigger may have come already.
     let run = order(&ingress, &posted, &name, WorkflowOrder::Listen(Some(time))).await?.runs.first().copied();
     let workflow = posted.caller.tenant.workflow(&name).await?;
-    Ok(Json(serde_json::json!({ "runId": run, "workflow": audience.view(&workflow) })).into_response())
+    Ok(Json(Listener { run_id: run, workflow: audience.view(&workflow) }).into_response())
 }
 
 pub(super) async fn stop_listening(
@@ -60,8 +75,8 @@ pub(super) async fn pins(Caller { tenant, .. }: Caller, Segment(name): Segment) 
     let pins = patiently(tenant.link.send(GetPins(tenant.organization.clone(), name.as_str().into()))).await?;
     let pins = pins.ok_or_else(|| Refusal::no_such_workflow(&name))?;
     let outputs =
-        pins.iter().map(|(step, json)| Ok((step, raw(json)?))).collect::<Result<BTreeMap<_, _>, Refusal>>()?;
-    Ok(Json(BTreeMap::from([("pins", outputs)])).into_response())
+        pins.iter().map(|(step, json)| Ok((step.as_str(), raw(json)?))).collect::<Result<BTreeMap<_, _>, Refusal>>()?;
+    Ok(Json(Pins { pins: outputs }).into_response())
 }
 
 pub(super) async fn set_pin<const PINNED: bool>(

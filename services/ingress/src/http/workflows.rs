@@ -8,7 +8,6 @@ use axum::extract::{FromRequestParts, State};
 use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
-use serde_json::json;
 use stepwell_model::action::Action;
 use stepwell_model::command::{GetWorkflows, SetPaused};
 use stepwell_model::{Deployed, Name, Receipt, Refusal, Role, WorkflowOrder};
@@ -16,7 +15,7 @@ use stepwell_model::{Deployed, Name, Receipt, Refusal, Role, WorkflowOrder};
 use super::auth::Caller;
 use super::input::Segment;
 use super::posted::Posted;
-use super::{Answer, Shared, webhooks};
+use super::{Answer, Shared, lists, webhooks};
 use crate::reads::patiently;
 use crate::views::WorkflowView;
 use crate::{Ingress, Tenant};
@@ -54,7 +53,7 @@ impl Audience {
     pub async fn list(&self, is_wanted: impl Fn(&Name) -> bool) -> Answer {
         let all = self.caller.tenant.workflows().await?;
         let views = all.iter().filter(|it| is_wanted(&it.draft.definition.name)).map(|it| self.view(it));
-        Ok(Json(json!({ "workflows": views.collect::<Vec<_>>() })).into_response())
+        Ok(Json(lists::Workflows { workflows: views.collect() }).into_response())
     }
 }
 

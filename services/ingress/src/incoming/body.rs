@@ -27,6 +27,8 @@ pub(super) async fn read(headers: &Headers, body: &Bytes) -> Result<Bytes, Refus
     let looks_like_json = matches!(body.iter().find(|byte| byte.is_ascii_graphic()), Some(b'{' | b'['));
     if content::is_json(&kind) || (is_form && looks_like_json) {
         json_value(&text("the body", Some(&kind), body)?.into())
+    } else if is_form && body.split(|byte| *byte == b'=').next().is_some_and(|name| name.contains(&b'"')) {
+        Err(invalid("the body is neither a form nor JSON; give it a Content-Type that says what it is"))
     } else if is_form {
         Ok(fields(body, Some(&kind))?.to_string().into())
     } else if kind.essence_str() == mime::MULTIPART_FORM_DATA {
@@ -141,6 +143,7 @@ mod tests {
         for (content_type, body, cause) in [
             ("application/json", &b"{\"a\": 1,}"[..], "line 1 column 9"),
             (FORM, b"{'a': 1}", "not JSON"),
+            (FORM, b"// note\n{\"a\": 1}", "neither a form nor JSON"),
             (FORM, b"a=%E9", "not text in its charset"),
             (FORM, "a&".repeat(10_001).as_bytes(), "formFields=10000"),
             ("text/plain", b"\xe9", "not text in its charset"),

@@ -1,5 +1,6 @@
 //! Single facts: the entries of a run's timeline, logs and recorded requests.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stepwell_model::{
     Answer, Arrival, Ask, Awaited, Decision, Ending, Fact, FactKind, Finish, Level, RunId, StepFact, StepId, StepKind,
@@ -9,7 +10,7 @@ use stepwell_model::{
 use super::ErrorView;
 
 #[serde_with::skip_serializing_none]
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct Source<'a> {
     step: Option<&'a str>,
     occurrence: Option<u32>,
@@ -28,7 +29,7 @@ impl<'a> Source<'a> {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TimelineEvent<'a> {
     at: Timestamp,
@@ -74,6 +75,10 @@ pub(crate) fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'
         FactKind::Kept(kept) if let FactKind::Step(step, StepFact::Finished(_)) = &**kept => of_step("stepKept", step),
         FactKind::Registered(pending) if let Awaited::Child { run, .. } = pending.what => {
             TimelineEvent { run_id: Some(run), ..of_step("childAwaited", &pending.step) }
+        }
+        FactKind::Registered(pending) if let Awaited::Task(task) = &pending.what => {
+            let lease = task.lease.as_ref().filter(|lease| !lease.cancelled)?;
+            TimelineEvent { by: Some(&lease.worker), ..of_step("taskTaken", &pending.step) }
         }
         FactKind::Arrived(arrival) => match &**arrival {
             Arrival::Signal(signal) => TimelineEvent { name: Some(&signal.name), ..event("signalReceived") },
@@ -147,11 +152,13 @@ fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option
         StepFact::TurnAsked { .. }
         | StepFact::EffectBegun { .. }
         | StepFact::EffectRefused { .. }
+        | StepFact::Withdrawn
         | StepFact::Undone { .. } => return None,
     })
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "LogLine")]
 pub(crate) struct LogView<'a> {
     at: Timestamp,
     level: Level,
@@ -167,8 +174,9 @@ pub(crate) fn log_line(fact: &Fact) -> Option<LogView<'_>> {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "OutboundRequest")]
 pub(crate) struct RequestView<'a> {
     at: Timestamp,
     method: &'a str,

@@ -4,16 +4,19 @@ mod facts;
 mod run;
 mod schedule;
 mod steps;
+mod task;
 mod workflow;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::{Code, Failure, Refusal};
 
-pub(crate) use facts::{log_line, request, timeline_event};
+pub(crate) use facts::{LogView, RequestView, TimelineEvent, log_line, request, timeline_event};
 pub(crate) use run::{BriefRunView, RunView};
 pub(crate) use schedule::{RuleView, ScheduleView};
-pub(crate) use steps::steps;
+pub(crate) use steps::{StepView, steps};
+pub(crate) use task::{Given, TaskView};
 pub(crate) use workflow::WorkflowView;
 
 /// A stored value goes into an answer as its own bytes, so that no digit or escape changes.
@@ -22,8 +25,18 @@ pub(crate) fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {
         .map_err(|error| Refusal::new(Code::Unavailable, format!("a stored value is damaged: {error}")))
 }
 
+/// Those of a struct's fields that have a value.
+pub(crate) fn set_fields(record: &impl Serialize) -> serde_json::Map<String, serde_json::Value> {
+    let serde_json::Value::Object(mut fields) = serde_json::json!(record) else {
+        unreachable!("a struct is an object")
+    };
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Failure")]
 pub(crate) struct ErrorView<'a> {
     code: Code,
     name: &'a str,

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use stepwell_model::task::TaskStand;
 use stepwell_model::{
     Cancel, Decision, Limits, Origin, Phase, Run, RunId, Status, StatusGroup, Timestamp, WaitingFor, WaitingOn,
 };
@@ -11,8 +13,9 @@ use stepwell_model::{
 use super::{ErrorView, raw};
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Run")]
 pub(crate) struct RunView<'a> {
     pub id: RunId,
     pub workflow: &'a str,
@@ -37,6 +40,7 @@ pub(crate) struct RunView<'a> {
     pub priority: Option<i32>,
     pub waiting_on: Option<WaitingOn>,
     pub waiting_step: Option<&'a str>,
+    pub task: Option<&'a TaskStand>,
     pub sleeping_until: Option<Timestamp>,
     pub scheduled_at: Option<Timestamp>,
     pub cron: Option<&'a str>,
@@ -90,7 +94,7 @@ impl<'a> BriefRunView<'a> {
 }
 
 /// The first three add up to the duration, or to what it is so far.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Timing {
     steps_ms: u64,
@@ -141,6 +145,7 @@ impl<'a> RunView<'a> {
             priority: terms.options.priority,
             waiting_on: wait.map(|wait| wait.on),
             waiting_step: wait.map(|wait| wait.step.as_str()),
+            task: run.task.as_deref(),
             sleeping_until: wait.and_then(|wait| wait.until),
             scheduled_at: terms.not_before,
             cron: terms.options.cron.as_ref().map(|cron| cron.expression.as_str()),

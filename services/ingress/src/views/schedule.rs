@@ -1,5 +1,6 @@
 //! A schedule, and the trigger that declares it.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stepwell_model::time::Span;
 use stepwell_model::{CatchUp, Rhythm, Schedule, ScheduleRule, ScheduledRun, Skip, Timestamp};
@@ -8,7 +9,7 @@ const NEXT_TIMES: usize = 5;
 
 /// Without the input: viewers read this, and may not read a run's payload.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RuleView<'a> {
     name: &'a str,
@@ -29,8 +30,9 @@ impl<'a> From<&'a ScheduleRule> for RuleView<'a> {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Schedule")]
 pub(crate) struct ScheduleView<'a> {
     workflow: &'a str,
     #[serde(flatten)]

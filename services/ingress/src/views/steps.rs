@@ -1,18 +1,20 @@
 //! A run's steps, folded from its history.
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::{
-    Answer, ApprovalId, Arrival, Awaited, Code, Fact, FactKind, Finish, RunId, StepFact, StepId, StepKind, Timestamp,
+    Answer, Arrival, Ask, Awaited, Code, Fact, FactId, FactKind, Finish, RunId, StepFact, StepId, StepKind, Timestamp,
     Value,
 };
 
 use super::ErrorView;
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Step")]
 pub(crate) struct StepView<'a> {
     name: &'a str,
     occurrence: u32,
@@ -36,12 +38,16 @@ pub(crate) struct StepView<'a> {
     sleeping_until: Option<Timestamp>,
     child_run_id: Option<RunId>,
     approval_id: Option<String>,
+    /// With `worker` and `progress`, of a task's latest try.
+    queue: Option<&'a str>,
+    worker: Option<&'a str>,
+    progress: Option<&'a RawValue>,
     /// Changing requests of its last try that were not refused.
     #[serde(skip)]
     effects: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 enum StepStatus {
     Running,
@@ -54,7 +60,7 @@ enum StepStatus {
     Cancelled,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 enum Recovery {
     Replayed,
@@ -84,12 +90,21 @@ pub(crate) fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
             {
                 match pending.what {
                     Awaited::Child { run, .. } => step.child_run_id = Some(run),
-                    Awaited::Approval { place, .. } => step.approval_id = Some(ApprovalId { run, place }.to_string()),
+                    Awaited::Approval { place, .. } => step.approval_id = Some(FactId { run, place }.to_string()),
+                    Awaited::Task(ref task) => {
+                        (step.queue, step.worker) =
+                            (Some(task.queue.as_str()), task.lease.as_ref().map(|lease| &*lease.worker));
+                        step.status = if task.lease.is_some() { StepStatus::Running } else { StepStatus::Waiting };
+                        step.effects = task.lease.is_some().into();
+                    }
                     Awaited::Event(_) => {}
                 }
             }
             FactKind::Arrived(arrival) if let Arrival::Answer(step, Answer::Turn(turn)) = &**arrival => {
                 places.get(step).into_iter().for_each(|place| steps[*place].next_try_at = Some(*turn));
+            }
+            FactKind::Progress(step, json) => {
+                places.get(step).into_iter().for_each(|place| steps[*place].progress = super::raw(json).ok());
             }
             FactKind::Pinned(pinned) => pins = Some(pinned),
             FactKind::HolderLost => run_attempt += 1,
@@ -133,6 +148,9 @@ impl<'a> StepView<'a> {
             sleeping_until: None,
             child_run_id: None,
             approval_id: None,
+            queue: None,
+            worker: None,
+            progress: None,
             effects: 0,
         }
     }
@@ -144,9 +162,12 @@ impl<'a> StepView<'a> {
                 self.try_seen(*attempt, *started_at, run_attempt);
                 (self.status, self.next_try_at) = (StepStatus::Retrying, Some(*retry_at));
                 self.error = Some((&**error).into());
+                self.recovery = (error.code == Code::WorkerStopped).then_some(Recovery::Rerun).or(self.recovery);
             }
             StepFact::Asked { ask, .. } => {
-                (self.kind, self.attempts, self.sleeping_until) = (ask.kind(), 1, ask.until());
+                let attempt = if let Ask::Task(order) = &**ask { order.attempt } else { 1 };
+                (self.kind, self.attempts, self.sleeping_until, self.next_try_at) =
+                    (ask.kind(), attempt, ask.until(), None);
                 self.status = match self.kind {
                     StepKind::Sleep => StepStatus::Sleeping,
                     kind if kind.waits_on().is_some() => StepStatus::Waiting,
@@ -174,7 +195,7 @@ impl<'a> StepView<'a> {
             StepFact::EffectBegun { .. } => self.effects += 1,
             StepFact::EffectRefused { .. } => self.effects = self.effects.saturating_sub(1),
             StepFact::TurnAsked { .. } if self.attempts == 0 => self.status = StepStatus::Waiting,
-            StepFact::Undone { .. } | StepFact::TurnAsked { .. } => {}
+            StepFact::Undone { .. } | StepFact::TurnAsked { .. } | StepFact::Withdrawn => {}
         }
     }
 

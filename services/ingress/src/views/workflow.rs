@@ -1,5 +1,6 @@
 //! A workflow.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 use stepwell_model::{
@@ -10,8 +11,9 @@ use super::RuleView;
 
 /// What it declares is that of the published version, if there is one.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Workflow")]
 pub(crate) struct WorkflowView<'a> {
     name: &'a str,
     description: Option<&'a str>,

@@ -77,7 +77,10 @@ fn a_cron_goes_on_after_any_end_but_a_stop() {
     let mut shard = Core::new();
     let mut run = shard.launch("w", r#"{"cron": "* * * * *", "workflowId": "a"}"#);
     for (minute, ending) in [(1, COMPLETED), (2, failed(Code::StepFailed))] {
-        assert_eq!(shard.state.shown(shard.get(run)).holdup.map(|holdup| holdup.reason), Some(WaitingFor::Delay));
+        assert_eq!(
+            shard.state.shown(shard.get(run), Timestamp(0)).holdup.map(|holdup| holdup.reason),
+            Some(WaitingFor::Delay)
+        );
         assert_eq!(shard.state.next_timer(), Some(Timestamp(minute * 60_000_000)));
         shard.pass(60);
         shard.execute(run, &[ending]);

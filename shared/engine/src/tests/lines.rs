@@ -28,7 +28,7 @@ impl Core {
     }
 
     fn holdup(&self, id: RunId) -> Option<(WaitingFor, u32)> {
-        self.state.shown(self.get(id)).holdup.map(|holdup| (holdup.reason, holdup.position.unwrap_or(0)))
+        self.state.shown(self.get(id), self.now).holdup.map(|holdup| (holdup.reason, holdup.position.unwrap_or(0)))
     }
 }
 

@@ -192,6 +192,7 @@ impl Core {
     fn act_of(&self, id: RunId, action: Action) -> Act {
         let (organization, evidence) = (DEFAULT_ORGANIZATION, Evidence::of_new(id.into(), self.position));
         Act {
+            origin: Origin::Api,
             organization,
             id,
             key: id.into(),

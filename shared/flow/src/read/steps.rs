@@ -14,10 +14,11 @@ use crate::plan::{Action, Slot, Step, Template};
 const STEPS_MAX: usize = 1000;
 
 /// Each kind, with the option that its short form gives. One that has no options takes any value.
-const KINDS: [(&str, Option<&str>); 15] = [
+const KINDS: [(&str, Option<&str>); 16] = [
     ("http", Some("url")),
     ("code", None),
     ("set", None),
+    ("task", Some("queue")),
     ("fail", None),
     ("delay", Some("for")),
     ("approval", Some("message")),
@@ -79,7 +80,7 @@ impl Reader<'_> {
         let condition = self.condition(fields.take("if"))?;
 
         let (within, variables) = (self.names.within.len(), self.names.variables.len());
-        let is_work = matches!(kind, "http" | "code" | "set" | "fail");
+        let is_work = matches!(kind, "http" | "code" | "set" | "fail" | "task");
         let takes_timeout = !is_work && !matches!(kind, "delay" | "emit" | "respond");
         let timeout = takes_timeout.then(|| fields.take("timeout")).flatten();
         let timeout = timeout.map(|node| self.checked(node, |text| parse_duration(text).map(drop))).transpose()?;

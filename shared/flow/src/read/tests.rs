@@ -121,6 +121,11 @@ fn a_file_means_the_same_however_it_was_saved() {
     let clean = "steps:\n  - code: |\n      let a = 1;\n      return a;\n";
     let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     assert_eq!(compile("w.flow.yaml", clean), compile("w.flow.yaml", &saved));
+    assert!(
+        compile("w.flow.json", r#"{"steps": [{"set": NaN}]}"#).unwrap_err()[0]
+            .to_string()
+            .contains("1:20: this is not valid JSON")
+    );
     let merged = flow("x-usual: &usual { retries: 2, set: 0 }\nsteps:\n  - { <<: *usual, set: 1 }");
     let json = flow("{\n\t\"steps\":[{\"set\":1,\"retries\":2}]}");
     assert_eq!((&merged.steps[0].action, &merged.works[0].job), (&json.steps[0].action, &json.works[0].job));

@@ -1,8 +1,9 @@
-//! The steps that do work in tries: `http`, `code`, `set` and `fail`.
+//! The steps that do work in tries: `http`, `code`, `set`, `task` and `fail`.
 
 use std::time::Duration;
 
-use stepwell_model::{check_header, parse_options};
+use stepwell_model::task::TaskOrder;
+use stepwell_model::{check_header, check_queue_name, parse_options};
 
 use super::Reader;
 use super::definition::placed;
@@ -42,12 +43,25 @@ impl Reader<'_> {
         let job = match kind {
             "http" => Job::Http(Box::new(self.http(fields)?)),
             "code" => Job::Code(self.bare(value, Role::Code)?),
+            "task" => self.task(id, fields)?,
             "set" => Job::Set(self.template(value)?),
             _ => Job::Fail(self.checked(value.get("message").map_or(value, |entry| &entry.value), |_| Ok(()))?),
         };
         let secrets = self.secrets.take().into_iter().flatten().collect();
         self.works.push(Work { step: id.into(), place: self.file.place(fields.at), secrets, job });
         Ok(self.works.len() - 1)
+    }
+
+    fn task(&mut self, id: &str, fields: &mut Fields) -> Result<Job, Fault> {
+        (self.secrets, self.changes_something) = (None, true);
+        let name = fields.take("name").map(Node::text).transpose()?.unwrap_or(id).into();
+        let (queue, input) =
+            (self.checked(fields.need("queue")?, check_queue_name)?, self.optional(fields.take("input"))?);
+        let heartbeat = fields.take("heartbeat").map(|node| {
+            let time = duration(node)?;
+            TaskOrder::new("any", None, Some(time)).map(|_| time).map_err(|why| node.fault(why))
+        });
+        Ok(Job::Task { name, queue, input, heartbeat: heartbeat.transpose()? })
     }
 
     fn http(&mut self, fields: &mut Fields) -> Result<Http, Fault> {

@@ -7,6 +7,7 @@ use futures_util::future::{BoxFuture, Either, select};
 use serde_json::{Map, json};
 use stepwell_context::{Owner, StepOptions};
 use stepwell_model::bundle::Place;
+use stepwell_model::task::TaskOrder;
 use stepwell_model::time::{format_duration, parse_duration};
 use stepwell_model::{Ask, Code, Failure};
 
@@ -14,7 +15,7 @@ use super::calls::{Exit, Group, Outcome};
 use super::render::Renderer;
 use super::{Machine, Scope, faulty};
 use crate::json::Json;
-use crate::plan::{Action, KEY, Slot, Step, Tries};
+use crate::plan::{Action, Job, KEY, Slot, Step, Tries};
 
 impl Machine {
     pub(super) async fn run(&self, mut scope: Scope) {
@@ -78,9 +79,10 @@ impl Machine {
         &self,
         step: &Step,
         (work, tries, undo): (usize, &Tries, Option<(Slot, usize)>),
-        scope: &Scope,
+        scope: &mut Scope,
         group: &Group<'_>,
     ) -> Outcome {
+        let task = self.task(&self.flow.works[work].job, scope).map_err(|why| self.fault(step, why))?;
         let call = self.call(|context, now| {
             let options = StepOptions {
                 retries: Some(tries.retries),
@@ -90,7 +92,10 @@ impl Machine {
                 undo: undo.is_some(),
                 rate_limit: tries.rate_limit.as_ref().map(|rate| context.rate_limit(rate, &step.id)),
             };
-            context.call_run(Owner::Workflow, &step.id, options, now)
+            match task {
+                Some((name, order)) => context.call_task(Owner::Workflow, name, order, options, now),
+                None => context.call_run(Owner::Workflow, &step.id, options, now),
+            }
         });
         let call = call.map_err(|why| self.fault(step, why))?;
         {
@@ -99,6 +104,20 @@ impl Machine {
             open.undos.extend(undo.map(|(result, work)| (call, (work, scope.clone(), [result, step.slot]))));
         }
         self.result(call, group).await
+    }
+
+    /// The name and the order, if the job is a task.
+    fn task<'a>(&self, job: &'a Job, scope: &mut Scope) -> Result<Option<(&'a str, TaskOrder)>, String> {
+        let Job::Task { name, queue, input, heartbeat } = job else { return Ok(None) };
+        self.expect_call(name, scope);
+        let render = self.render(scope);
+        let input = render.optional(input)?.map(|input| input.text().clone());
+        Ok(Some((name, TaskOrder::new(&render.text(queue)?, input, *heartbeat)?)))
+    }
+
+    /// Gives expressions the key of the step that is about to be called.
+    fn expect_call(&self, name: &str, scope: &mut Scope) {
+        scope[KEY] = self.flow.is_read[KEY].then(|| Json::of(&self.context.lock().next_step_key(name)));
     }
 
     /// Any step but work. `timeout` is for the waits that take one by themselves.
@@ -115,7 +134,7 @@ impl Machine {
                 self.container(step, scope, group, is_wanted).await
             }
             _ => {
-                scope[KEY] = self.flow.is_read[KEY].then(|| Json::of(&self.context.lock().next_step_key(&step.id)));
+                self.expect_call(&step.id, scope);
                 self.ask(step, timeout, scope, group).await
             }
         }

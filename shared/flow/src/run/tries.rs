@@ -49,6 +49,7 @@ impl Machine {
             Job::Http(http) => Some(Box::pin(self.exchange(http, render)).await?),
             Job::Set(value) => render.value(value).map_err(faulty)?,
             Job::Fail(message) => return Err(failed("Error", render.text(message).map_err(faulty)?, Retry::Never)),
+            Job::Task { .. } => unreachable!("a worker makes its tries"),
             Job::Code(code) => {
                 self.host.execute(render.evaluation(*code));
                 return Ok(None);

@@ -136,8 +136,18 @@ impl World {
     fn ask(&mut self, action: Action) -> RunId {
         let (id, organization, by) = (RunId::generate(), DEFAULT_ORGANIZATION, "key".into());
         let evidence = Evidence::of_new(id.into(), Position::default());
-        let act =
-            Act { organization, id, key: id.into(), evidence, by, trace: None, batch: None, watch: false, action };
+        let act = Act {
+            origin: Origin::Api,
+            organization,
+            id,
+            key: id.into(),
+            evidence,
+            by,
+            trace: None,
+            batch: None,
+            watch: false,
+            action,
+        };
         self.send(act).unwrap().receipt.runs.first().copied().unwrap_or(id)
     }
 

@@ -150,6 +150,14 @@ declare module "stepwell" {
     undo?: (result: T | undefined, context: Try) => unknown;
   }
 
+  export interface TaskOptions<T = unknown> extends StepOptions<T> {
+    /** Workers poll it by this name. */
+    queue: string;
+    input?: unknown;
+    /** How long its worker may be silent. The default is "30s". */
+    heartbeat?: Duration;
+  }
+
   export interface Try {
     /** From 1. */
     readonly attempt: number;
@@ -162,6 +170,8 @@ declare module "stepwell" {
   export interface Steps {
     /** Runs `body` and stores its result. When the run resumes, the stored result is used. */
     run<T>(name: string, body: (context: Try) => T, options?: StepOptions<Stored<Awaited<T>>>): Promise<Stored<Awaited<T>>>;
+    /** Has a worker outside the sandbox run its function `name`, and gives the output. */
+    task<T = Any>(name: string, options: TaskOptions<T>): Promise<T>;
     /** Waits without holding an executor. */
     sleep(name: string, duration: Duration): Promise<void>;
     sleepUntil(name: string, time: Date | string | number): Promise<void>;

@@ -1,0 +1,174 @@
+"""Taking tasks from a queue and running their functions."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import math
+import os
+import signal
+import socket
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import httpx
+
+from ._client import connection
+from ._errors import NonRetryableError, StepwellError, may_pass
+from ._exchange import call, carry_out_async
+from ._records import encode
+from ._reports import Reports, failure
+from ._task import Task
+
+Function = TypeVar("Function", bound=Callable[[Task], Any])
+log = logging.getLogger("stepwell")
+_POLL_LENGTH_MAX = 1000
+
+
+class Worker:
+    """Plain functions run in threads. Async ones run in the event loop, and must not block it: it sends heartbeats."""
+
+    def __init__(
+        self,
+        queue: str,
+        *,
+        concurrency: int = 16,
+        name: str | None = None,
+        url: str | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        self._queue, self._concurrency = queue, concurrency
+        self._name = name or f"{socket.gethostname()}:{os.getpid()}"
+        self._connection = connection(url, api_key)
+        self._functions: dict[str, Callable[[Task], Any]] = {}
+
+    def task(self, name: str) -> Callable[[Function], Function]:
+        """Decorates the function for `step.task(name)`."""
+
+        def register(function: Function) -> Function:
+            self._functions[name] = function
+            return function
+
+        return register
+
+    def run(self) -> None:
+        """Serves until SIGINT or SIGTERM, and then finishes the tasks that it has. A second signal ends it at once."""
+
+        async def serve_until_signal() -> None:
+            stop, loop, signals = asyncio.Event(), asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
+
+            def on_signal(*_: object) -> None:
+                loop.call_soon_threadsafe(stop.set)
+                for number in signals:
+                    signal.signal(number, signal.SIG_DFL)
+
+            for number in signals:
+                signal.signal(number, on_signal)
+            await self.serve(stop)
+
+        asyncio.run(serve_until_signal())
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        """Serves until `stop` is set, and then finishes the tasks that it has."""
+        threads = ThreadPoolExecutor(self._concurrency)
+        async with httpx.AsyncClient(**self._connection) as http:
+            try:
+                await _Shift(self, http, threads).work(stop)
+            finally:
+                threads.shutdown(wait=False)
+
+
+class _Shift:
+    def __init__(self, worker: Worker, http: httpx.AsyncClient, threads: ThreadPoolExecutor) -> None:
+        self.worker, self.http, self.threads, self.reports = worker, http, threads, Reports(http)
+        self.running: set[asyncio.Task[None]] = set()
+        self.has_room = asyncio.Event()
+        self.poll_key = str(uuid.uuid4())
+
+    async def work(self, stop: asyncio.Event) -> None:
+        waits = [asyncio.create_task(self.take_tasks()), asyncio.create_task(stop.wait())]
+        try:
+            for ended in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[0]:
+                ended.result()
+        finally:
+            for wait in waits:
+                wait.cancel()
+            # The poll that was broken off may have taken some.
+            with contextlib.suppress(StepwellError):
+                for task in await self.poll(0, patience=0):
+                    await self.reports.send(task, '"type":"release"')
+            await asyncio.gather(*self.running)
+
+    async def poll(self, count: int, patience: float) -> list[Task]:
+        body = encode({"queue": self.worker._queue, "worker": self.worker._name, "max": count})
+        exchange = call(["tasks", "poll"], body, query={"wait": "30s"}, key=self.poll_key, patience=patience)
+        return [Task(fields) for fields in (await carry_out_async(self.http, exchange))["tasks"]]
+
+    async def take_tasks(self) -> None:
+        while True:
+            while len(self.running) >= self.worker._concurrency:
+                self.has_room.clear()
+                await self.has_room.wait()
+            try:
+                tasks = await self.poll(min(self.worker._concurrency - len(self.running), _POLL_LENGTH_MAX), 5)
+            except StepwellError as error:
+                if not may_pass(error):
+                    raise
+                log.warning("still trying to poll the queue %s: %s", self.worker._queue, error)
+                continue
+            self.poll_key = str(uuid.uuid4())
+            for task in tasks:
+                begun = asyncio.create_task(self.carry_out(task))
+                self.running.add(begun)
+                begun.add_done_callback(self.free)
+
+    def free(self, ended: asyncio.Task[None]) -> None:
+        self.running.discard(ended)
+        self.has_room.set()
+
+    async def carry_out(self, task: Task) -> None:
+        function = self.worker._functions.get(task.name, _missing)
+        attempt = asyncio.create_task(self.attempt(task, function))
+        heart = asyncio.create_task(self.keep_alive(task, attempt if inspect.iscoroutinefunction(function) else None))
+        try:
+            refused = await self.reports.send(task, await attempt)
+            if refused is not None and refused.code != "LEASE_EXPIRED":
+                refused = await self.reports.send(task, failure(NonRetryableError(refused.message)))
+            if refused is not None:
+                log.warning("the report on the task %s of run %s was refused: %s", task.name, task.run_id, refused)
+        finally:
+            heart.cancel()
+
+    async def attempt(self, task: Task, function: Callable[[Task], Any]) -> str:
+        """Gives the fields of its report."""
+        try:
+            if inspect.iscoroutinefunction(function):
+                output = await function(task)
+            else:
+                output = await asyncio.get_running_loop().run_in_executor(self.threads, function, task)
+            try:
+                return f'"type":"complete","output":{encode(output)}'
+            except (TypeError, ValueError, RecursionError) as error:
+                raise NonRetryableError(f"the output of the task is not JSON: {error}") from None
+        # A `sys.exit` in a task's library must not end the other tasks.
+        except (Exception, asyncio.CancelledError, SystemExit) as error:  # noqa: BLE001
+            task.cancelled.set()
+            if task._noted != task._reported:
+                await self.reports.heartbeat(task, math.inf)
+            return failure(error)
+
+    async def keep_alive(self, task: Task, attempt: asyncio.Task[str] | None) -> None:
+        while True:
+            await asyncio.sleep(min(task._heartbeat_seconds / 3, 10))
+            if await self.reports.heartbeat(task) and not task.cancelled.is_set():
+                task.cancelled.set()
+                if attempt is not None:
+                    attempt.cancel("the task was cancelled")
+
+
+def _missing(task: Task) -> None:
+    raise LookupError(f"this worker has no function for the task {task.name!r}")

@@ -1,0 +1,157 @@
+//! Taking tasks from a queue and running their functions.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::connection::{new_key, send};
+use crate::reports::{Report, Reports};
+use crate::{Client, Error, Order, Task, TaskError};
+
+const POLL_LENGTH_MAX: usize = 1000;
+
+/// It gives the output's JSON.
+type Attempt = Pin<Box<dyn Future<Output = Result<String, TaskError>> + Send>>;
+
+pub struct Worker {
+    client: Client,
+    queue: String,
+    name: String,
+    concurrency: usize,
+    functions: HashMap<String, Box<dyn Fn(Task) -> Attempt + Send + Sync>>,
+}
+
+impl Worker {
+    pub fn new(client: Client, queue: &str) -> Self {
+        let name = format!("{}:{}", std::env::var("HOSTNAME").as_deref().unwrap_or("process"), std::process::id());
+        Self { client, queue: queue.to_owned(), name, concurrency: 16, functions: HashMap::new() }
+    }
+
+    /// How many tasks it has at once. The default is 16.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// For runs and errors to show.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    /// The function for `step.task(name)`. It must not block the runtime, which sends the heartbeats.
+    pub fn task<Input, Output, Work>(
+        mut self,
+        name: &str,
+        function: impl Fn(Task, Input) -> Work + Send + Sync + 'static,
+    ) -> Self
+    where
+        Input: DeserializeOwned + Send,
+        Output: Serialize,
+        Work: Future<Output = Result<Output, TaskError>> + Send,
+    {
+        let function = Arc::new(function);
+        let erased = move |task: Task| -> Attempt {
+            let function = function.clone();
+            Box::pin(async move {
+                let unfit = |what, why| TaskError::non_retryable(format!("the {what}: {why}"));
+                let input =
+                    serde_json::from_str(task.input.get()).map_err(|why| unfit("input does not fit the task", why))?;
+                serde_json::to_string(&function(task, input).await?)
+                    .map_err(|why| unfit("output of the task is not JSON", why))
+            })
+        };
+        self.functions.insert(name.to_owned(), Box::new(erased));
+        self
+    }
+
+    /// Serves until `stop`, and then finishes the tasks that it has.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        if self.concurrency == 0 {
+            return Err(Error::Invalid("concurrency must be at least 1".to_owned()));
+        }
+        let (reports, mut running, mut key) = (Arc::new(Reports::new(self.client.clone())), JoinSet::new(), new_key());
+        let result = tokio::select! {
+            biased;
+            () = stop => Ok(()),
+            error = self.take_tasks(&reports, &mut running, &mut key) => Err(error),
+        };
+        // The poll that was broken off may have taken some.
+        for order in self.poll(&key, 0, Duration::ZERO).await.unwrap_or_default() {
+            reports.send(&order.id, Report::Release).await;
+        }
+        running.join_all().await;
+        result
+    }
+
+    async fn poll(&self, key: &str, count: usize, patience: Duration) -> Result<Vec<Order>, Error> {
+        #[derive(Deserialize)]
+        struct Taken {
+            tasks: Vec<Order>,
+        }
+        let body = json!({ "queue": self.queue, "worker": self.name, "max": count }).to_string();
+        let request = self.client.0.request(&["tasks", "poll"], Some(body))?.query(&[("wait", "30s")]);
+        send(request.header("idempotency-key", key), patience).await.map(|Taken { tasks }| tasks)
+    }
+
+    async fn take_tasks(&self, reports: &Arc<Reports>, running: &mut JoinSet<()>, key: &mut String) -> Error {
+        loop {
+            if running.len() >= self.concurrency {
+                running.join_next().await;
+            }
+            while running.try_join_next().is_some() {}
+            match self.poll(key, POLL_LENGTH_MAX.min(self.concurrency - running.len()), Duration::from_secs(5)).await {
+                Ok(orders) => {
+                    *key = new_key();
+                    for task in orders.into_iter().map(Task::new) {
+                        running.spawn(carry_out(reports.clone(), self.attempt(task.clone()), task));
+                    }
+                }
+                Err(error) if error.may_pass() => {
+                    tracing::warn!("still trying to poll the queue {}: {error}", self.queue)
+                }
+                Err(error) => return error,
+            }
+        }
+    }
+
+    fn attempt(&self, task: Task) -> Attempt {
+        match self.functions.get(&task.name) {
+            Some(function) => function(task),
+            None => {
+                Box::pin(async move { Err(format!("this worker has no function for the task {:?}", task.name).into()) })
+            }
+        }
+    }
+}
+
+async fn carry_out(reports: Arc<Reports>, attempt: Attempt, task: Task) {
+    let keep_alive = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis((task.heartbeat_ms / 3).min(10_000))).await;
+            Box::pin(reports.heartbeat(&task, Duration::ZERO)).await;
+        }
+    };
+    let work = async {
+        // In a task of its own, so that a panic is a failure like another.
+        let result = tokio::spawn(attempt).await.unwrap_or_else(|panic| Err(panic.into()));
+        if result.is_err() && task.shared.borrow().unreported.is_some() {
+            Box::pin(reports.heartbeat(&task, Duration::MAX)).await;
+        }
+        match reports.send(&task.id, result.map_or_else(Report::Fail, Report::Complete)).await? {
+            refusal if refusal.code == "LEASE_EXPIRED" => Some(refusal),
+            refusal => reports.send(&task.id, Report::Fail(TaskError::non_retryable(refusal.message))).await,
+        }
+    };
+    let refusal = tokio::select! {
+        refusal = work => refusal,
+        never = keep_alive => never,
+    };
+    if let Some(refusal) = refusal {
+        tracing::warn!("the report on the task {} of run {} was refused: {refusal}", task.name, task.run_id);
+    }
+}

@@ -1,0 +1,78 @@
+// Telling the engine about tasks. Reports that come while others are under way go together.
+
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { inspect } from "node:util";
+import { ApiError, type Connection, type Refusal, mayPass } from "./connection.js";
+import { type Lease, NonRetryableError, RetryAfterError } from "./task.js";
+
+const BATCH_LENGTH_MAX = 250;
+const ALONE_FROM_LENGTH = 16 * 1024;
+
+export function failure(thrown: unknown): string {
+  const error = thrown instanceof Error ? thrown : new Error(typeof thrown === "string" ? thrown : inspect(thrown));
+  // The engine keeps no more than this, and takes only valid Unicode.
+  const [name, message, stack] = [error.name, error.message, error.stack].map((text) =>
+    String(text).slice(0, 8192).toWellFormed(),
+  );
+  const retryAfter = error instanceof RetryAfterError ? error.retryAfter : undefined;
+  const retry = !(error instanceof NonRetryableError);
+  return `"type":"fail","error":${JSON.stringify({ name, message, stack, retry, retryAfter })}`;
+}
+
+export class Reports {
+  readonly #waiting: { report: string; settle: (refusal?: ApiError) => void }[] = [];
+  #isSending = false;
+
+  constructor(private readonly connection: Connection) {}
+
+  /** Gives whether the task should stop. */
+  async heartbeat(lease: Lease, patienceMs = 0): Promise<boolean> {
+    const { noted, reported, task } = lease;
+    const body = noted === reported ? "{}" : `{"progress":${noted}}`;
+    const call = { body, key: null, patienceMs, timeoutMs: Math.max(1000, Math.min(task.heartbeatMs / 3, 60_000)) };
+    try {
+      const answer = await this.connection.call<{ cancelRequested: boolean }>(["tasks", task.id, "heartbeat"], call);
+      lease.reported = noted;
+      return answer.cancelRequested;
+    } catch (error) {
+      return !mayPass(error);
+    }
+  }
+
+  /** Gives the refusal, if it is refused for good. */
+  async send(id: string, fields: string): Promise<ApiError | undefined> {
+    const report = `{"id":"${id}",${fields}}`;
+    for (; ; await sleep(500)) {
+      const refusal = report.length >= ALONE_FROM_LENGTH ? (await this.#post([report]))[0] : await this.#queue(report);
+      if (!mayPass(refusal)) return refusal;
+    }
+  }
+
+  #queue(report: string): Promise<ApiError | undefined> {
+    if (!this.#isSending) void this.#sendWaiting();
+    return new Promise((settle) => this.#waiting.push({ report, settle }));
+  }
+
+  async #sendWaiting(): Promise<void> {
+    this.#isSending = true;
+    await nextTurn();
+    while (this.#waiting.length > 0) {
+      const batch = this.#waiting.splice(0, BATCH_LENGTH_MAX);
+      const refusals = await this.#post(batch.map(({ report }) => report));
+      batch.forEach(({ settle }, index) => settle(refusals[index]));
+    }
+    this.#isSending = false;
+  }
+
+  async #post(reports: string[]): Promise<(ApiError | undefined)[]> {
+    // A repeat needs no key: it finds the lease gone, and changes nothing.
+    const call = { body: `{"reports":[${reports.join()}]}`, key: null, patienceMs: Infinity };
+    try {
+      const { results } = await this.connection.call<{ results: { error?: Refusal }[] }>(["tasks", "reports"], call);
+      return results.map(({ error }) => error && new ApiError(error));
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      return reports.map(() => error);
+    }
+  }
+}

@@ -1,0 +1,40 @@
+//! MCP over HTTP. Its tools go through the API's own routes, with the caller's key.
+
+use std::sync::LazyLock;
+
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::HeaderValue;
+use axum::http::header::AUTHORIZATION;
+use axum::response::IntoResponse;
+use stepwell_mcp::Api;
+use tower_service::Service;
+
+use super::posted::Posted;
+use super::{Answer, Shared};
+
+#[derive(Clone)]
+struct OwnRoutes {
+    router: Router,
+    authorization: HeaderValue,
+}
+
+impl Api for OwnRoutes {
+    async fn call(&self, mut request: Request<String>) -> Result<String, String> {
+        request.headers_mut().insert(AUTHORIZATION, self.authorization.clone());
+        let Ok(answer) = self.router.clone().call(request.map(Body::from)).await;
+        let is_success = answer.status().is_success();
+        let bytes = to_bytes(answer.into_body(), usize::MAX).await.map_err(|error| error.to_string())?;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        if is_success { Ok(text) } else { Err(text) }
+    }
+}
+
+pub(super) async fn serve(State(ingress): Shared, posted: Posted) -> Answer {
+    static ROUTES: LazyLock<Router<std::sync::Arc<crate::Ingress>>> = LazyLock::new(super::keyed_routes);
+    let authorization = posted.parts.headers[AUTHORIZATION].clone();
+    let api = OwnRoutes { router: ROUTES.clone().with_state(ingress), authorization };
+    let request = Request::from_parts(posted.parts, Body::from(posted.body));
+    Ok(stepwell_mcp::answer_http(api, request).await.into_response())
+}

@@ -1,0 +1,114 @@
+//! The OpenAPI document, made from the table of routes and the types that their handlers read and write.
+
+use axum::http::{Method, StatusCode};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+use stepwell_model::label;
+
+use super::error::Refused;
+use super::{Need, Route, routes};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Query,
+    Body,
+    Answer(StatusCode),
+    /// Server-sent events.
+    Events,
+}
+
+pub(super) type Described = (Part, fn(&mut SchemaGenerator) -> Schema);
+
+impl Part {
+    pub fn of<T: JsonSchema>(self) -> Described {
+        (self, if self == Self::Query { T::json_schema } else { SchemaGenerator::subschema_for::<T> })
+    }
+}
+
+pub fn openapi() -> Value {
+    let mut generator =
+        SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into()).into_generator();
+    let refused =
+        json!({ "description": "Why nothing was done", "content": content(generator.subschema_for::<Refused>()) });
+    let mut paths = json!({});
+    for route in routes().into_iter().filter(|route| route.path.starts_with("/v1")) {
+        paths[route.path.replace('*', "")][route.method.as_str().to_lowercase()] = operation(&route, &mut generator);
+    }
+    let key = "A repeat of the request with the same key acts once, and gets the same answer.";
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Stepwell",
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": "The HTTP API. Webhooks and `/mcp` have their senders' own formats, and are not listed.",
+        },
+        "security": [{ "key": [] }],
+        "paths": paths,
+        "components": {
+            "securitySchemes": { "key": { "type": "http", "scheme": "bearer" } },
+            "parameters": { "IdempotencyKey": { "name": "Idempotency-Key", "in": "header", "description": key, "schema": { "type": "string" } } },
+            "responses": { "Refused": refused },
+            "schemas": generator.take_definitions(true),
+        },
+    })
+}
+
+fn content(schema: Schema) -> Value {
+    json!({ "application/json": { "schema": schema } })
+}
+
+fn operation(Route { id, summary, method, path, need, parts, .. }: &Route, generator: &mut SchemaGenerator) -> Value {
+    let in_path = path.split('/').filter_map(|part| Some(part.strip_prefix('{')?.trim_matches(['*', '}'])));
+    let mut parameters = Vec::from_iter(
+        in_path.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })),
+    );
+    parameters.extend((method == Method::POST).then(|| json!({ "$ref": "#/components/parameters/IdempotencyKey" })));
+    let key = match need {
+        Need::Role(role) => format!("The key needs at least the role {}.", label(role)),
+        Need::Tasks => "The key needs the role worker, or at least developer.".to_owned(),
+        Need::PlatformAdmin => "The key must be that of a platform admin.".to_owned(),
+    };
+    let refused = json!({ "$ref": "#/components/responses/Refused" });
+    let mut operation = json!({
+        "operationId": id, "summary": summary, "description": key, "tags": [path.split('/').nth(2)],
+        "responses": { "4XX": refused, "503": refused },
+    });
+    for (part, describe) in parts {
+        let schema = describe(generator);
+        match part {
+            Part::Query => parameters.extend(query_parameters(&schema)),
+            Part::Body => operation["requestBody"] = json!({ "content": content(schema) }),
+            Part::Answer(status) => {
+                operation["responses"][status.as_str()] =
+                    json!({ "description": status.canonical_reason(), "content": content(schema) });
+            }
+            Part::Events => {
+                operation["responses"]["200"] =
+                    json!({ "description": "OK", "content": { "text/event-stream": { "schema": schema } } });
+            }
+        }
+    }
+    operation["parameters"] = parameters.into();
+    operation
+}
+
+/// One that may be left out cannot be null.
+fn query_parameters(schema: &Schema) -> impl Iterator<Item = Value> {
+    schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::iter).map(|(name, field)| {
+        let mut schema = field.pointer("/anyOf/0").unwrap_or(field).clone();
+        if let Some(first) = schema.pointer("/type/0").cloned() {
+            schema["type"] = first;
+        }
+        json!({ "name": name, "in": "query", "schema": schema })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_copy_in_schemas_is_current() {
+        let copy: serde_json::Value = serde_json::from_str(include_str!("../../../../schemas/openapi.json")).unwrap();
+        assert!(copy == super::openapi(), "run `cargo run -- openapi > schemas/openapi.json`");
+    }
+}

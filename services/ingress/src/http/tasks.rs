@@ -1,0 +1,238 @@
+//! The protocol of task workers: polls, and reports on what they have taken.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use stepwell_bus::blobs;
+use stepwell_model::action::{Action, idempotency_key};
+use stepwell_model::task::{GetQueues, PROGRESS_BYTES_MAX, ReportTask, TakeTasks, TakenTask, TaskReport};
+use stepwell_model::time::Span;
+use stepwell_model::{
+    Ask, Code, Digest, FactId, FactKind, Failure, Name, Refusal, Retry, StepFact, Timestamp, Value, check_queue_name,
+    label,
+};
+use tokio::time::Instant;
+
+use super::auth::Caller;
+use super::error::{ApiError, invalid};
+use super::input::{Parameters, Segment, WaitParameter, check_size, parse_object};
+use super::keys::check_label;
+use super::posted::Posted;
+use super::{Answer, Shared, lists};
+use crate::reads::patiently;
+use crate::views::{Given, TaskView};
+use crate::{Ingress, Tenant};
+
+/// Of tasks in an answer, and of reports in a request.
+const BATCH_LENGTH_MAX: usize = 1000;
+
+pub(super) async fn queues(Caller { tenant, .. }: Caller) -> Answer {
+    let queues = patiently(tenant.link.send(GetQueues(tenant.organization.clone()))).await?;
+    Ok(Json(lists::Queues { queues }).into_response())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Poll {
+    queue: Name,
+    /// A name for runs and errors to show. Unset, it is that of the key.
+    worker: Option<Name>,
+    /// One if unset. A repeat with 0 ends the poll of that `Idempotency-Key`, and gives what it has taken.
+    #[schemars(range(max = BATCH_LENGTH_MAX))]
+    max: Option<usize>,
+}
+
+pub(super) async fn poll(
+    State(ingress): Shared,
+    Parameters(wait): Parameters<WaitParameter>,
+    posted: Posted,
+) -> Answer {
+    let (Poll { queue, worker, max }, Caller { tenant, key }) = (parse_object(&posted.body)?, &posted.caller);
+    check_queue_name(&queue).map_err(invalid)?;
+    check_label("worker", worker.as_deref())?;
+    let count = Some(max.unwrap_or(1)).filter(|count| *count <= BATCH_LENGTH_MAX);
+    let count = count.ok_or_else(|| invalid(format!("max can be at most {BATCH_LENGTH_MAX}")))?;
+    let (organization, worker) = (tenant.organization.clone(), worker.unwrap_or_else(|| key.actor()));
+    let poll =
+        posted.header("idempotency-key").map(|key| idempotency_key(&organization, &format!("poll {queue}"), key));
+    let take = TakeTasks { organization, queue, worker, poll: poll.unwrap_or_else(Digest::random), count };
+    let taken = ingress.poll(tenant, take, poll.is_some(), wait.until()?.unwrap_or_else(Instant::now)).await?;
+
+    let fetches = Vec::from_iter(taken.tasks.iter().map(|task| fetch(&ingress, tenant, task)));
+    let given: Vec<Given> = stream::iter(fetches).buffered(32).try_collect().await?;
+    let tasks = taken.tasks.iter().zip(&given).map(|(task, given)| TaskView::of(task, given));
+    let answer = Json(lists::Tasks { tasks: tasks.collect::<Result<_, _>>()? }).into_response();
+    taken.deliver();
+    Ok(answer)
+}
+
+async fn fetch(ingress: &Ingress, tenant: &Tenant, task: &TakenTask) -> Result<Given, Refusal> {
+    let order = match task.order.clone() {
+        Ok(order) => order,
+        Err(place) => match Box::pin(ingress.page(tenant, task.id.run, place)).await?.first().map(|fact| &fact.kind) {
+            Some(FactKind::Step(_, StepFact::Asked { ask, .. })) if let Ask::Task(order) = &**ask => order.clone(),
+            _ => {
+                return Err(Refusal::new(
+                    Code::Unavailable,
+                    format!("the order of the task {} is not to be had", task.id),
+                ));
+            }
+        },
+    };
+    Ok(Given { input: ingress.resolve(&tenant.organization, &order.input).await?, order })
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "ReportType")]
+pub(super) enum Kind {
+    Heartbeat,
+    Complete,
+    Fail,
+    Release,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Report<'a> {
+    /// The task's. Only in a batch of reports, since otherwise the path has it.
+    id: Option<String>,
+    /// As `id`.
+    r#type: Option<Kind>,
+    /// Of a heartbeat. Any JSON up to 16 KiB, which the next try gets.
+    #[serde(borrow)]
+    progress: Option<&'a RawValue>,
+    /// Of a completion.
+    #[serde(borrow)]
+    output: Option<&'a RawValue>,
+    /// Of a failure.
+    error: Option<TaskError>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct TaskError {
+    message: String,
+    name: Option<String>,
+    stack: Option<String>,
+    /// With false, no other try follows.
+    retry: Option<bool>,
+    /// In place of the step's backoff.
+    retry_after: Option<Span>,
+}
+
+impl Report<'_> {
+    fn read(self, kind: Kind, ingress: &Ingress, posted: &Posted) -> Result<TaskReport, Refusal> {
+        let Self { progress, output, error, .. } = self;
+        let fields = [
+            ("progress", progress.is_some(), Kind::Heartbeat),
+            ("output", output.is_some(), Kind::Complete),
+            ("error", error.is_some(), Kind::Fail),
+        ];
+        if let Some((name, _, owner)) = fields.into_iter().find(|(_, is_given, owner)| *is_given && *owner != kind) {
+            return Err(invalid(format!("{name} has a meaning only for {}", label(owner))));
+        }
+        let [progress, output] =
+            [progress, output].map(|json| json.map(|json| posted.body.slice_ref(json.get().as_bytes())));
+        Ok(match kind {
+            Kind::Heartbeat
+                if let Some(bytes) =
+                    progress.as_ref().map(|json| json.len()).filter(|bytes| *bytes > PROGRESS_BYTES_MAX) =>
+            {
+                let message = format!("limit progressBytes={PROGRESS_BYTES_MAX} was reached by {bytes} bytes");
+                return Err(Refusal::new(Code::PayloadTooLarge, message));
+            }
+            Kind::Heartbeat => TaskReport::Heartbeat(progress),
+            Kind::Complete => {
+                check_size("the output", output.as_ref().map_or(0, |json| json.len()), &ingress.limits)?;
+                TaskReport::Completed(output.map_or_else(Value::null, Value::Inline))
+            }
+            Kind::Fail => {
+                let TaskError { message, name, stack, retry, retry_after } =
+                    error.ok_or_else(|| invalid(r#"a failure needs an error such as {"message": "…"}"#))?;
+                let failure = Failure::new(Code::StepFailed, name.as_deref().unwrap_or("Error"), message);
+                let retry = match retry {
+                    Some(false) => Retry::Never,
+                    _ => retry_after.map_or(Retry::AsUsual, |pause| Retry::At(Timestamp::now() + pause.0)),
+                };
+                TaskReport::Failed(Box::new(failure.with_details(stack, None)), retry)
+            }
+            Kind::Release => TaskReport::Released,
+        })
+    }
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "ReportResult")]
+pub(super) struct Outcome {
+    /// In the answer to a heartbeat: the worker should stop the task, and then report on it as usual.
+    cancel_requested: Option<bool>,
+    /// In a batch: why this report has changed nothing.
+    error: Option<ApiError>,
+}
+
+/// `key` makes a repeat succeed, which otherwise would find the lease gone.
+async fn send(
+    ingress: &Ingress,
+    posted: &Posted,
+    id: &str,
+    mut report: TaskReport,
+    key: Option<Digest>,
+) -> Result<Outcome, Refusal> {
+    let id: FactId =
+        id.parse().map_err(|()| Refusal::new(Code::NotFound, format!("{id:?} is not the id of a task")))?;
+    let (tenant, is_heartbeat) = (&posted.caller.tenant, matches!(report, TaskReport::Heartbeat(_)));
+    if key.is_some() && !is_heartbeat {
+        Box::pin(ingress.submit(tenant, posted.act_with_key(key, Action::Task(id, report)))).await?;
+        return Ok(Outcome::default());
+    }
+    let sending = async {
+        if let TaskReport::Completed(output) = &mut report {
+            blobs::offload(&ingress.bus, &tenant.organization, output).await;
+        }
+        tenant.link.send(ReportTask { organization: tenant.organization.clone(), id, report }).await
+    };
+    Ok(Outcome { cancel_requested: Some(patiently(sending).await??).filter(|_| is_heartbeat), error: None })
+}
+
+pub(super) async fn report(kind: Kind, State(ingress): Shared, Segment(id): Segment, posted: Posted) -> Answer {
+    let report: Report = parse_object(&posted.body)?;
+    if report.id.as_ref().is_some_and(|other| *other != id) || report.r#type.is_some_and(|other| other != kind) {
+        Err(invalid("the body has another id or type than the path"))?;
+    }
+    Ok(Json(send(&ingress, &posted, &id, report.read(kind, &ingress, &posted)?, posted.key()).await?).into_response())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reports<'a> {
+    #[serde(borrow)]
+    #[schemars(length(max = BATCH_LENGTH_MAX))]
+    reports: Vec<Report<'a>>,
+}
+
+pub(super) async fn report_many(State(ingress): Shared, posted: Posted) -> Answer {
+    let (Reports { reports }, key) = (parse_object(&posted.body)?, posted.key());
+    if reports.len() > BATCH_LENGTH_MAX {
+        Err(invalid(format!("a request can have at most {BATCH_LENGTH_MAX} reports")))?;
+    }
+    let (ingress, posted) = (&*ingress, &posted);
+    let sendings = Vec::from_iter(reports.into_iter().map(|mut report| {
+        let named = report.id.take().zip(report.r#type).ok_or_else(|| invalid("a report needs an id and a type"));
+        let read = named.and_then(|(id, kind)| Ok((id, report.read(kind, ingress, posted)?)));
+        async move {
+            let (id, report) = read?;
+            send(ingress, posted, &id, report, key.map(|key| key.derive(&[id.as_bytes()]))).await
+        }
+    }));
+    let results = futures_util::future::join_all(sendings).await.into_iter();
+    let results =
+        results.map(|result| result.unwrap_or_else(|why| Outcome { cancel_requested: None, error: Some(why.into()) }));
+    Ok(Json(lists::Results { results: results.collect() }).into_response())
+}

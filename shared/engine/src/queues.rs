@@ -1,0 +1,138 @@
+//! The tasks that wait for workers and those that workers hold, derived from the runs' records.
+//!
+//! When a worker was last heard is not in the journal. A new leader gives every worker its whole time anew.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use stepwell_model::task::{OpenTask, QueueStand};
+use stepwell_model::{Digest, FactId, Name, Run, Timestamp};
+
+use crate::state::set;
+
+/// An ingress repeats a waiting poll every two seconds.
+const PRESENT_FOR: Duration = Duration::from_secs(10);
+/// Longer than a poll can wait.
+const SPENT_FOR: Duration = Duration::from_secs(45);
+
+/// An organization, and one of its queues.
+pub(crate) type QueueId = (Name, Name);
+/// With the place of its order.
+type Ticket = (Reverse<i32>, Timestamp, FactId);
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    all: BTreeMap<QueueId, Queue>,
+    /// Each with when its worker was last heard, and how long it may be silent.
+    leases: HashMap<FactId, (Timestamp, Duration)>,
+    by_poll: BTreeSet<(Digest, FactId)>,
+    spent_polls: HashSet<Digest>,
+    spent_order: VecDeque<(Timestamp, Digest)>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// By workflow, since those of a paused one stay where they are.
+    waiting: BTreeMap<Name, BTreeSet<Ticket>>,
+    running: usize,
+    heard_at: Option<Timestamp>,
+}
+
+impl Queue {
+    fn has_worker(&self, now: Timestamp) -> bool {
+        self.running > 0 || self.heard_at.is_some_and(|at| now.since(at) < PRESENT_FOR)
+    }
+}
+
+impl Queues {
+    pub fn index(&mut self, run: &Run, task: &OpenTask, present: bool) {
+        let queue = self.all.entry((run.organization.clone(), task.queue.clone())).or_default();
+        match &task.lease {
+            Some(lease) => {
+                let id = FactId { run: run.id, place: lease.place };
+                queue.running = if present { queue.running + 1 } else { queue.running - 1 };
+                set(&mut self.by_poll, (lease.poll, id), present);
+                if present {
+                    self.leases.insert(id, (lease.since, task.heartbeat))
+                } else {
+                    self.leases.remove(&id)
+                };
+            }
+            None if run.ties().paused => {}
+            None => {
+                let tickets = queue.waiting.entry(run.workflow.clone()).or_default();
+                let priority = Reverse(run.terms().options.priority.unwrap_or(0));
+                set(tickets, (priority, task.since, FactId { run: run.id, place: task.place }), present);
+                if tickets.is_empty() {
+                    queue.waiting.remove(&run.workflow);
+                }
+            }
+        }
+    }
+
+    pub fn first(&self, queue: &QueueId, is_paused: impl Fn(&Name) -> bool) -> Option<FactId> {
+        let workflows = self.all.get(queue)?.waiting.iter().filter(|(workflow, _)| !is_paused(workflow));
+        workflows.filter_map(|(_, tickets)| tickets.first()).min().map(|(.., order)| *order)
+    }
+
+    pub fn heard_on(&mut self, queue: QueueId, now: Timestamp) {
+        self.all.entry(queue).or_default().heard_at = Some(now);
+    }
+
+    pub fn heard_of(&mut self, lease: FactId, now: Timestamp) {
+        self.leases.entry(lease).and_modify(|(heard_at, _)| *heard_at = now);
+    }
+
+    pub fn of_poll(&self, poll: Digest) -> Vec<FactId> {
+        let first = (poll, FactId { run: stepwell_model::RunId::from_bytes([0; 16]), place: 0 });
+        self.by_poll.range(first..).take_while(|(other, _)| *other == poll).map(|(_, id)| *id).collect()
+    }
+
+    pub fn is_spent(&self, poll: Digest) -> bool {
+        self.spent_polls.contains(&poll)
+    }
+
+    pub fn spend(&mut self, poll: Digest, now: Timestamp) {
+        self.spent_order.extend(self.spent_polls.insert(poll).then_some((now, poll)));
+    }
+
+    /// Silence counts from `hearing_since` at the earliest.
+    pub fn silent(&self, hearing_since: Timestamp, now: Timestamp) -> BTreeSet<FactId> {
+        let is_silent =
+            |(heard_at, allowed): &(Timestamp, Duration)| now.since(hearing_since.max(*heard_at)) > *allowed;
+        self.leases.iter().filter(|(_, lease)| is_silent(lease)).map(|(id, _)| *id).collect()
+    }
+
+    pub fn has_worker(&self, queue: &QueueId, now: Timestamp) -> bool {
+        self.all.get(queue).is_some_and(|queue| queue.has_worker(now))
+    }
+
+    /// From that organization on, each with its own.
+    pub fn stands(&self, from: Name, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
+        self.all.range((from, Name::default())..).map(move |((organization, name), queue)| {
+            let stand = QueueStand {
+                name: name.clone(),
+                waiting: queue.waiting.values().map(BTreeSet::len).sum(),
+                running: queue.running,
+                oldest_waiting_since: queue.waiting.values().filter_map(oldest).min(),
+                has_worker: queue.has_worker(now),
+            };
+            (organization, stand)
+        })
+    }
+
+    pub fn forget(&mut self, now: Timestamp) {
+        self.all.retain(|_, queue| !queue.waiting.is_empty() || queue.has_worker(now));
+        while let Some((_, poll)) = self.spent_order.pop_front_if(|(at, _)| now.since(*at) > SPENT_FOR) {
+            self.spent_polls.remove(&poll);
+        }
+    }
+}
+
+/// Looks only at the first of each priority.
+fn oldest(tickets: &BTreeSet<Ticket>) -> Option<Timestamp> {
+    let next = |(priority, _, id): &&Ticket| tickets.range((*priority, Timestamp(i64::MAX), *id)..).next();
+    std::iter::successors(tickets.first(), next).map(|(_, since, _)| *since).min()
+}

@@ -1,0 +1,184 @@
+//! Giving tasks to workers, and taking their reports. The run's holder decides whether another try follows.
+
+use stepwell_model::task::{
+    Lease, OpenTask, QueueStand, TakeTasks, TakenTask, TakenTasks, TaskOrder, TaskReport, TaskStand,
+};
+use stepwell_model::{
+    Answer, Ask, Awaited, FactId, FactKind, MIB, Name, Pending, Phase, Refusal, Run, RunId, StepFact, StepId,
+    Timestamp, Value, WaitingOn,
+};
+
+use crate::ending::cancelled;
+use crate::{Decider, State};
+
+/// So that the answer to a poll fits in a message, and in an ingress's memory once its inputs are fetched.
+const POLLED_BYTES_MAX: u64 = 256 * 1024;
+const INPUT_BYTES_MAX: u64 = 16 * MIB as u64;
+const LISTED_QUEUES_MAX: usize = 1000;
+
+fn tasks_of(run: &Run) -> impl Iterator<Item = (&Pending, &OpenTask)> {
+    run.ties()
+        .pending
+        .iter()
+        .filter_map(|pending| if let Awaited::Task(task) = &pending.what { Some((pending, &**task)) } else { None })
+}
+
+impl State {
+    fn leased(&self, id: FactId) -> Option<(&Run, &Pending, &OpenTask)> {
+        let run = self.open_run(id.run)?;
+        let (pending, task) =
+            tasks_of(run).find(|(_, task)| task.lease.as_ref().is_some_and(|it| it.place == id.place))?;
+        Some((run, pending, task))
+    }
+
+    fn taken(&self, id: FactId) -> Option<TakenTask> {
+        let ((run, pending, task), tail) = (self.leased(id)?, &self.runs.get(&id.run)?.tail);
+        let asked = tail.len().checked_sub((run.length - task.place) as usize).map(|place| &tail[place].kind);
+        let order = match asked {
+            Some(FactKind::Step(_, StepFact::Asked { ask, .. })) if let Ask::Task(order) = &**ask => Ok(order.clone()),
+            _ => Err(task.place),
+        };
+        let (step, workflow, workflow_id) = (pending.step.clone(), run.workflow.clone(), run.workflow_id.clone());
+        Some(TakenTask {
+            id,
+            step,
+            workflow,
+            workflow_id,
+            test: run.is_test(),
+            trace: run.trace,
+            deadline: pending.until?,
+            order,
+        })
+    }
+
+    pub(crate) fn task_stand(&self, run: &Run, now: Timestamp) -> Option<Box<TaskStand>> {
+        let Phase::Waiting(wait) = &run.phase else { return None };
+        let (_, task) =
+            tasks_of(run).find(|(pending, _)| wait.on == WaitingOn::Task && pending.step.name == wait.step)?;
+        let queue_has_worker = self.indexes.queues.has_worker(&(run.organization.clone(), task.queue.clone()), now);
+        let worker = task.lease.as_ref().map(|lease| lease.worker.clone());
+        Some(Box::new(TaskStand { queue: task.queue.clone(), queue_has_worker, worker }))
+    }
+
+    /// Those of all organizations, each with its own.
+    pub fn all_queues(&self, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
+        self.indexes.queues.stands(Name::default(), now)
+    }
+
+    pub(crate) fn queues(&self, organization: &Name, now: Timestamp) -> Vec<QueueStand> {
+        let own = self.indexes.queues.stands(organization.clone(), now).take_while(|(owner, _)| *owner == organization);
+        own.map(|(_, stand)| stand).take(LISTED_QUEUES_MAX).collect()
+    }
+}
+
+impl Decider<'_> {
+    /// `place` is that of the order in the history.
+    pub(crate) fn queue_task(&mut self, id: RunId, step: StepId, order: TaskOrder, place: u32) {
+        let input_bytes =
+            if let Value::Blob(blob) = order.input { blob.bytes } else { order.input.inline_bytes() as u64 };
+        let TaskOrder { queue, heartbeat, timeout, .. } = order;
+        self.put_task(
+            id,
+            step,
+            OpenTask { queue, place, since: self.context.now, input_bytes, heartbeat, timeout, lease: None },
+        );
+    }
+
+    fn put_task(&mut self, id: RunId, step: StepId, task: OpenTask) {
+        let until = task.lease.as_ref().map(|lease| lease.since + task.timeout);
+        self.register(id, Pending { step, until, what: Awaited::Task(Box::new(task)) });
+    }
+
+    pub(crate) fn take_tasks(
+        &mut self,
+        TakeTasks { organization, queue, worker, poll, count }: TakeTasks,
+    ) -> TakenTasks {
+        let (queue, now) = ((organization, queue), self.context.now);
+        let earlier = self.state.indexes.queues.of_poll(poll);
+        let count = if earlier.is_empty() && !self.state.indexes.queues.is_spent(poll) { count } else { 0 };
+        let mut tasks: Vec<TakenTask> = earlier.into_iter().filter_map(|id| self.state.taken(id)).collect();
+        let first =
+            |state: &State| state.indexes.queues.first(&queue, |workflow| state.catalog.is_paused(&queue.0, workflow));
+        let (mut bytes, mut input_bytes) = (0, 0);
+        while tasks.len() < count
+            && bytes < POLLED_BYTES_MAX
+            && input_bytes < INPUT_BYTES_MAX
+            && let Some(order) = first(self.state)
+        {
+            let run = self.run(order.run);
+            let (pending, task) =
+                tasks_of(run).find(|(_, task)| task.place == order.place).expect("it is in its queue");
+            let lease = Lease { place: run.length, since: now, poll, worker: worker.clone(), cancelled: false };
+            let id = FactId { run: run.id, place: run.length };
+            input_bytes += task.input_bytes;
+            self.put_task(id.run, pending.step.clone(), OpenTask { lease: Some(lease), ..task.clone() });
+            let taken = tasks.push_mut(self.state.taken(id).expect("it was just leased"));
+            bytes += stepwell_model::codec::length(taken) as u64;
+        }
+        let (more, queues) = (first(self.state).is_some(), &mut self.state.indexes.queues);
+        tasks.iter().for_each(|task| queues.heard_of(task.id, now));
+        if count == 0 || !tasks.is_empty() {
+            queues.spend(poll, now);
+        }
+        queues.heard_on(queue, now);
+        TakenTasks { tasks, more }
+    }
+
+    /// Gives whether the worker is asked to stop.
+    pub(crate) fn report_task(&mut self, organization: &Name, id: FactId, report: TaskReport) -> Result<bool, Refusal> {
+        let held = self.state.leased(id).filter(|(run, ..)| run.organization == *organization);
+        let (_, pending, task) = held.ok_or_else(|| Refusal::lease_expired(id))?;
+        let (step, task, now) = (pending.step.clone(), task.clone(), self.context.now);
+        let is_cancelled = task.lease.as_ref().is_some_and(|lease| lease.cancelled);
+        self.state.indexes.queues.heard_on((organization.clone(), task.queue.clone()), now);
+        self.state.indexes.queues.heard_of(id, now);
+        match report {
+            TaskReport::Heartbeat(None) => {}
+            TaskReport::Heartbeat(Some(progress)) => {
+                self.note(id.run, [FactKind::Progress(step, progress)]);
+                self.enforce_limits(id.run);
+            }
+            TaskReport::Completed(output) => self.answer(id.run, step, Answer::Outcome(Ok(Some(output)))),
+            TaskReport::Failed(failure, retry) => self.answer(id.run, step, Answer::Threw(failure, retry)),
+            TaskReport::Released if is_cancelled => self.drop_task(id.run, step),
+            TaskReport::Released => self.put_task(id.run, step, OpenTask { lease: None, ..task }),
+        }
+        Ok(is_cancelled)
+    }
+
+    /// Those of the run, or of one step. One that a worker has may be changing something, so it ends by itself.
+    pub(crate) fn cancel_tasks(&mut self, id: RunId, only: Option<&StepId>) {
+        let chosen = tasks_of(self.run(id)).filter(|(pending, _)| only.is_none_or(|step| *step == pending.step));
+        for (step, mut task) in chosen.map(|(pending, task)| (pending.step.clone(), task.clone())).collect::<Vec<_>>() {
+            match &mut task.lease {
+                None => self.drop_task(id, step),
+                Some(lease) if !lease.cancelled => {
+                    lease.cancelled = true;
+                    let lease = FactId { run: id, place: lease.place };
+                    self.put_task(id, step, task);
+                    self.state.indexes.queues.heard_of(lease, self.context.now);
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    fn drop_task(&mut self, id: RunId, step: StepId) {
+        self.answer(id, step, Answer::Outcome(Err(cancelled("no worker had begun the task".to_owned()))));
+    }
+
+    /// The scheduler could have heard workers without a break since that time.
+    pub fn lose_silent_workers(&mut self, hearing_since: Timestamp) {
+        for id in
+            self.state.indexes.queues.silent(hearing_since, self.context.now).into_iter().take(crate::tick::RUNS_MAX)
+        {
+            let Some((_, pending, task)) = self.state.leased(id) else { continue };
+            self.answer(id.run, pending.step.clone(), lost(task, false));
+        }
+        self.admit();
+    }
+}
+
+pub(crate) fn lost(task: &OpenTask, timed_out: bool) -> Answer {
+    Answer::Lost { worker: task.lease.as_ref().map(|lease| lease.worker.clone()).unwrap_or_default(), timed_out }
+}

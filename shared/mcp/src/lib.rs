@@ -1,0 +1,76 @@
+//! The MCP server. It holds no rights of its own: each tool is one call of the HTTP API with its user's key.
+
+mod tools;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::{Request, Response};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+
+/// The header that gives a run the origin `mcp`.
+pub const MARK: &str = "stepwell-mcp";
+
+const INSTRUCTIONS: &str = "Stepwell runs durable workflows. A run may take long or wait for a person: if its state is \
+    queued, running or held, it goes on by itself, so read it again with get_run and do not start it again.";
+
+pub trait Api: Clone + Send + Sync + 'static {
+    /// The request has a path and no host. Gives the body of a success, or else what went wrong.
+    fn call(&self, request: Request<String>) -> impl Future<Output = Result<String, String>> + Send;
+}
+
+struct Server<A>(A);
+
+impl<A: Api> ServerHandler for Server<A> {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("stepwell", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools::all().into_iter().map(|tool| tool.definition).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let tool = tools::all().into_iter().find(|tool| tool.definition.name == call.name);
+        let tool = tool.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool {:?}", call.name), None))?;
+        // As a result and not as an error of the protocol, so that the model sees it and can correct itself.
+        let answer = async { self.0.call((tool.request)(call.arguments.unwrap_or_default().into())?).await };
+        Ok(match answer.await {
+            Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]).into(),
+            Err(why) => CallToolResult::error(vec![ContentBlock::text(why)]).into(),
+        })
+    }
+}
+
+/// Until standard input ends.
+pub async fn serve_stdio(api: impl Api) -> anyhow::Result<()> {
+    Server(api).serve(rmcp::transport::stdio()).await?.waiting().await?;
+    Ok(())
+}
+
+/// It keeps no session, so any ingress can answer any request.
+pub async fn answer_http(api: impl Api, request: Request<Body>) -> Response<Body> {
+    // The check of the host guards servers that take no key. The ingress has bounded the body.
+    let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
+    let config = config.disable_allowed_hosts().with_max_request_body_bytes(usize::MAX);
+    let service =
+        StreamableHttpService::new(move || Ok(Server(api.clone())), Arc::new(NeverSessionManager::default()), config);
+    service.handle(request).await.map(Body::new)
+}
