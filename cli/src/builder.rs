@@ -19,7 +19,7 @@ use tokio::io::AsyncWriteExt;
 type Built = Result<Vec<Build>, Vec<Problem>>;
 
 const TIME_MAX: Duration = Duration::from_secs(60);
-const STACK_BYTES: usize = 64 * MIB;
+pub const STACK_BYTES: usize = 64 * MIB;
 
 #[derive(Serialize, Deserialize)]
 enum Job {

@@ -52,6 +52,9 @@ enum Command {
     Init(project::Folder),
     /// Compile and load a project without deploying it
     Check(project::Folder),
+    /// Run a project's *.test.ts files, with no servers and no waiting
+    #[command(after_help = examples!("test", "test workflows --only refund"))]
+    Test(commands::test::Test),
     /// Deploy a project, and use its versions for new runs
     Deploy(project::Deploy),
     /// Use drafts for new runs, or roll back to an earlier version
@@ -191,6 +194,7 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Serve(serve) => serve.execute().await,
         Command::Init(folder) => project::init(&folder, json),
         Command::Check(folder) => project::check(&folder, json).await,
+        Command::Test(test) => test.execute(json).await,
         Command::Deploy(deploy) => deploy.execute(json).await,
         Command::Publish(publish) => publish.execute(json).await,
         Command::Listen(listen) => listen.execute(json).await,

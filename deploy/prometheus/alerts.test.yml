@@ -267,3 +267,17 @@ tests:
       - expr: stepwell:executor_demand:ratio
         eval_time: 1m
         exp_samples: [{ labels: "stepwell:executor_demand:ratio", value: 120 }]
+
+  - name: only a queue with tasks and no worker is unserved
+    interval: 1m
+    input_series:
+      - { series: 'stepwell_tasks_waiting{organization="o", queue="alone"}', values: 1x10 }
+      - { series: 'stepwell_task_queue_has_worker{organization="o", queue="alone"}', values: 0x10 }
+      - { series: 'stepwell_tasks_waiting{organization="o", queue="busy"}', values: 9x10 }
+      - { series: 'stepwell_task_queue_has_worker{organization="o", queue="busy"}', values: 1x10 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: StepwellTasksUnserved
+        exp_alerts:
+          - exp_labels: { severity: warning, organization: o, queue: alone }
+            exp_annotations: { summary: No worker polls the queue alone of o }

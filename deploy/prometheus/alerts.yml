@@ -44,6 +44,14 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "Runs of shard {{ $labels.shard }} wait over a minute for an executor" }
 
+      - alert: StepwellTasksUnserved
+        expr: |
+          max by (organization, queue) (stepwell_tasks_waiting) > 0
+          and max by (organization, queue) (stepwell_task_queue_has_worker) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "No worker polls the queue {{ $labels.queue }} of {{ $labels.organization }}" }
+
       - alert: StepwellTriggersOld
         expr: max(stepwell_triggers_oldest_seconds) > 60
         for: 2m

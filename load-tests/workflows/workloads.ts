@@ -48,3 +48,8 @@ export const payment = workflow<{ ledger: string; name: string }>(
     return { name, paid };
   },
 );
+
+export const tasks3 = define("tasks3", async ({ n }, step) => {
+  for (let done = 0; done < 3; done++) n = await step.task("echo", { queue: "jobs", input: n + 1 });
+  return n;
+});

@@ -312,3 +312,64 @@ declare module "stepwell" {
     readonly runId?: string;
   }
 }
+
+declare module "stepwell/test" {
+  import type { Duration, StartOptions, Workflow } from "stepwell";
+
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any
+  type Any = any;
+  type Given = object | string | number | boolean | null | undefined;
+
+  export interface Trial {
+    /** Gives the run once it has ended, or can do no more until time passes or something arrives. */
+    start(workflow: string | Workflow, input?: unknown, options?: StartOptions): Promise<TestRun>;
+    /** Gives the runs that the event has started. */
+    emit(event: string, body?: unknown): Promise<TestRun[]>;
+    /** Lets that much time pass, or the time until that date. */
+    skip(time: Duration | Date): Promise<void>;
+    /** For each try of a `step.run`, a task or a flow's step with this name. A function may throw. `input` is a task's. */
+    mockStep(name: string, answer: (call: { attempt: number; occurrence: number; input: Any }) => unknown): void;
+    mockStep(name: string, answer: Given): void;
+    /** For a URL, with a method before it or not. `*` is any text. What is not a Response is sent as JSON. */
+    mockFetch(pattern: string | RegExp, answer: (request: Request) => unknown): void;
+    mockFetch(pattern: string | RegExp, answer: Given): void;
+    setSecret(name: string, value: string): void;
+    /** All that the runs have sent. */
+    readonly requests: { method: string; url: string; headers: Record<string, string>; body?: string }[];
+  }
+
+  /** It follows retries and continuations to the latest run. */
+  export interface TestRun {
+    readonly id: string;
+    /** Skips as much time as it takes. Throws if the run does not complete. */
+    result<T = Any>(): Promise<T>;
+    /** These two give what the HTTP API does. */
+    get(): Promise<{ status: string; [field: string]: Any }>;
+    steps(): Promise<{ name: string; status: string; attempts: number; [field: string]: Any }[]>;
+    signal(name: string, body?: unknown): Promise<void>;
+    update<T = Any>(name: string, body?: unknown): Promise<T>;
+    query<T = Any>(name: string, argument?: unknown): Promise<T>;
+    /** Decides the oldest open approval, or that of `step`. */
+    approve(options?: { step?: string; comment?: string }): Promise<void>;
+    reject(options?: { step?: string; comment?: string }): Promise<void>;
+    cancel(): Promise<void>;
+  }
+
+  export interface Matchers {
+    toBe(wanted: unknown): void;
+    toEqual(wanted: unknown): void;
+    /** Objects may have more fields, at any depth. */
+    toMatchObject(wanted: object): void;
+    toContain(wanted: unknown): void;
+    toMatch(wanted: string | RegExp): void;
+    toHaveLength(wanted: number): void;
+    toBeGreaterThan(wanted: number): void;
+    toBeLessThan(wanted: number): void;
+    toBeTruthy(): void;
+  }
+
+  export function test(name: string, body: (t: Trial) => unknown): void;
+  export function expect(
+    found: unknown,
+  ): Matchers & { not: Matchers; rejects: { toThrow(wanted?: string | RegExp): Promise<void> } };
+}

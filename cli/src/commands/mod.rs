@@ -22,6 +22,7 @@ pub mod schedules;
 pub mod secrets;
 pub mod serve;
 pub mod show;
+pub mod test;
 pub mod trials;
 pub mod workflows;
 

@@ -12,8 +12,9 @@ use crate::client::{Client, Connection, Object};
 use crate::{builder, output};
 
 /// Each with whether it is ours to bring up to date.
-const STARTER: [(&str, &str, bool); 4] = [
+const STARTER: [(&str, &str, bool); 5] = [
     ("hello.ts", include_str!("../../../examples/hello.ts"), false),
+    ("hello.test.ts", include_str!("../../../examples/hello.test.ts"), false),
     ("tsconfig.json", include_str!("../../starter-tsconfig.json"), false),
     ("stepwell.d.ts", include_str!("../../../sdk/typescript/workflow.d.ts"), true),
     ("flow.schema.json", include_str!("../../../schemas/flow.schema.json"), true),
@@ -43,10 +44,11 @@ pub struct Deploy {
 
 pub fn init(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
     std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-    let mut written = Vec::new();
+    let (mut written, is_new) = (Vec::new(), !dir.join("hello.ts").exists());
     for (name, text, ours) in STARTER {
         let path = dir.join(name);
-        if ours || !path.exists() {
+        // The test would not fit a `hello.ts` that its user has changed.
+        if ours || (!path.exists() && (is_new || !stepwell_compiler::is_test(name))) {
             std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
             written.push(name);
         }
@@ -78,11 +80,15 @@ pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
         output::data(format!("No problems in {}.", names.join(", ")));
     }
     if !problems.is_empty() {
-        bail!("{}", problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"));
+        return Err(listed(problems));
     } else if names.is_empty() {
         bail!("{}: {NO_WORKFLOWS}", dir.display());
     }
     Ok(())
+}
+
+pub fn listed(problems: Vec<Problem>) -> anyhow::Error {
+    anyhow!("{}", problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
 }
 
 impl Deploy {

@@ -25,7 +25,11 @@ async fn try_route(api: &Api, route: &Route, name: &str) -> (u16, String) {
     let mut names = [name, "a"].into_iter();
     let path: Vec<_> =
         route.path.split('/').map(|part| if part.starts_with('{') { names.next().unwrap() } else { part }).collect();
-    let body = if route.path.starts_with("/v1/approvals") { r#"{"decision": "approved"}"# } else { "{}" };
+    let body = match &route.path {
+        path if path.starts_with("/v1/approvals") => r#"{"decision": "approved"}"#,
+        path if path.ends_with("/fail") => r#"{"error": {"message": "no"}}"#,
+        _ => "{}",
+    };
     let answer = api.request(route.method.clone(), &path.join("/")).body(body).send().await.unwrap();
     let status = answer.status().as_u16();
     (status, if status < 400 { String::new() } else { answer.text().await.unwrap() })
@@ -53,13 +57,17 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     crate::checks::publish(&dev, "unheard", json!(1)).await;
     let letter = text(&api.get("/v1/dead-letters").await["deadLetters"][0]["id"]).to_owned();
 
+    api.start("evaluate", json!("await step.task('t', { queue: 'q', heartbeat: '10m' })")).await;
+    let task = text(&api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0]["id"]).to_owned();
+
     // For each collection, something that the organization has, and something that nobody has.
     let no_run = "00000000-0000-7000-8000-000000000000";
     let no_approval = approval.replace(&run, no_run);
     let samples = |collection: &str| match collection {
         "runs" => [&*run, no_run],
         "workflow-ids" => ["mine", "missing"],
-        "workflows" | "events" => ["echo", "missing"],
+        "tasks" => [&*task, &*no_approval],
+        "workflows" | "events" | "tools" => ["echo", "missing"],
         "approvals" => [&*approval, &*no_approval],
         "batches" => [text(&batch["id"]), no_run],
         "dead-letters" => [&*letter, no_run],
@@ -74,7 +82,10 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
 
     for route in routes() {
         let what = format!("{} {}", route.method, route.path);
-        assert!(route.method == Method::GET || route.need != Need::Role(Role::Viewer), "a viewer may {what}");
+        assert!(
+            route.method == Method::GET || route.path == "/mcp" || route.need != Need::Role(Role::Viewer),
+            "a viewer may {what}"
+        );
         let has_parameter = route.path.contains('{');
         let [own, missing] = if has_parameter { samples(route.path.split('/').nth(2).unwrap()) } else { ["", ""] };
         let keyless =
@@ -85,14 +96,23 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
             "{what}"
         );
         for (role, (holder, _)) in &holders {
-            let allowed = *role != Role::Worker && matches!(route.need, Need::Role(least) if least <= *role);
+            let allowed = match route.need {
+                Need::Role(least) => least <= *role,
+                Need::Tasks => *role == Role::Worker || *role >= Role::Developer,
+                Need::PlatformAdmin => false,
+            };
             let (status, answer) = try_route(holder, &route, missing).await;
             assert!((status == 403) != allowed && status != 401 && status < 500, "{role:?} {what}: {status} {answer}");
         }
         assert_ne!(try_route(api, &route, missing).await.0, 403, "{what}");
         if has_parameter && !makes.contains(&&*what) {
             let (status, answer) = try_route(&stranger, &route, own).await;
-            assert_eq!(status, if route.need == Need::PlatformAdmin { 403 } else { 404 }, "{what}");
+            let expected = match route.need {
+                Need::Role(_) => 404,
+                Need::Tasks => 409,
+                Need::PlatformAdmin => 403,
+            };
+            assert_eq!(status, expected, "{what}");
             assert_eq!(
                 (status, answer.replace(own, missing).replace(&run, no_run)),
                 try_route(&stranger, &route, missing).await,

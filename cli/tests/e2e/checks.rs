@@ -80,3 +80,22 @@ pub fn millis_between(earlier: &Value, later: &Value) -> u64 {
     let [earlier, later] = [text(earlier), text(later)].map(|time| time.parse::<Timestamp>().unwrap());
     later.rounded_millis_since(earlier)
 }
+
+/// With the libraries and the SDK that `cargo xtask test` installs. Nothing if the test must be skipped.
+pub fn python() -> Option<std::process::Command> {
+    let python = std::env::var_os("STEPWELL_TEST_PYTHON").map(std::process::Command::new);
+    if python.is_none() {
+        stepwell_cql_node::skip("STEPWELL_TEST_PYTHON names no Python; `cargo xtask test` sets one up");
+    }
+    python
+}
+
+/// Tells the command where the API is.
+pub fn connected(mut command: std::process::Command, api: &Api) -> std::process::Command {
+    command.env("STEPWELL_URL", &api.url).env("STEPWELL_API_KEY", &api.key).env("NO_PROXY", "*");
+    command
+}
+
+pub async fn with_role(api: &Api, role: &str) -> Api {
+    Api::new(&api.url, text(&api.act("/v1/keys", serde_json::json!({ "owner": role, "role": role })).await.1["apiKey"]))
+}

@@ -88,3 +88,26 @@ async fn settings_come_from_flags_then_variables_then_the_file() {
     let wrong = dev.field("executorNatsUrl").replace('@', "x@");
     Ran::of(dev.command(), &["serve", "executor", "--nats-url", &wrong]).await.fails("refused the user or password");
 }
+
+#[tokio::test]
+async fn test_runs_a_projects_tests_and_shows_what_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let stepwell = async |arguments: &[&str]| {
+        Ran::of(stepwell_testbed::command(crate::BINARY.as_ref(), folder.path()), arguments).await
+    };
+    let examples = stepwell(&["test", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples"), "--json"]).await;
+    examples.succeeded();
+    assert_eq!(examples.json()["tests"].as_array().unwrap().len(), 5);
+
+    stepwell(&["test"]).await.fails("no test was found");
+    stepwell(&["init"]).await.succeeded();
+    stepwell(&["test"]).await.prints("ok   hello.test.ts: it greets by name");
+    let test = include_str!("../../../examples/hello.test.ts").replace("Hello,", "Bye,");
+    std::fs::write(folder.path().join("bye.test.ts"), test).unwrap();
+    let failed = stepwell(&["test"]).await;
+    failed.fails("1 of 2 failed");
+    assert!(failed.out.contains("hello: Hello, Ada!") && failed.out.contains("bye.test.ts:7:"), "{}", failed.out);
+    stepwell(&["test", "--only", "hello"]).await.succeeded();
+    std::fs::write(folder.path().join("bye.test.ts"), "import { test } from 'stepwell/test';\ntest(").unwrap();
+    stepwell(&["test"]).await.fails("bye.test.ts:2:");
+}

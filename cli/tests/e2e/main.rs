@@ -2,6 +2,7 @@
 
 mod access;
 mod acting;
+mod agents;
 mod api;
 mod backups;
 mod batches;
@@ -20,14 +21,17 @@ mod flows;
 mod identity;
 mod line;
 mod monitoring;
+mod openapi;
 mod organizations;
 mod outages;
 mod retention;
 mod runaway;
 mod schedules;
+mod sdks;
 mod secrets;
 mod setup;
 mod state;
+mod tasks;
 mod triggers;
 mod values;
 mod waits;

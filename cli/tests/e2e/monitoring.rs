@@ -41,6 +41,7 @@ async fn every_dashboard_query_finds_data_in_a_real_prometheus() {
     cluster.start(&[SERVICES, SERVICES].concat()).await;
     let api = cluster.api();
     api.deploy(&FILES).await;
+    api.start("evaluate", json!("await step.task('t', { queue: 'q' })")).await;
     let job = |name| {
         let targets: Vec<_> =
             cluster.all(name).iter().map(|place| cluster.members[*place].monitor.url.replace("http://", "")).collect();

@@ -62,16 +62,14 @@ async fn curl_sends_forms_and_files(dev: &Dev) {
 }
 
 async fn python_libraries_are_understood(dev: &Dev) {
-    let Some(python) = std::env::var_os("STEPWELL_TEST_PYTHON") else {
-        return stepwell_cql_node::skip("STEPWELL_TEST_PYTHON names no Python; `cargo xtask test` sets one up");
-    };
+    let Some(python) = crate::checks::python() else { return };
     let api = &dev.api;
     secrets::set(api, "STANDARD", "whsec_c2VjcmV0IGtleQ==").await;
     api.deploy(&[("pings.flow.yaml", &format!("triggers: [event: com.example.ping]\n{MIRROR}"))]).await;
     let signed = mirror(api, "standard", "{ wait: 30s, signature: { scheme: standard, secret: STANDARD } }").await;
     let (open, events) = (mirror(api, "clouds", "{ wait: 30s }").await, format!("{}/v1/events", api.url));
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/senders.py");
-    let sent = Ran::of(Command::new(python), &[script, &signed, &open, &events, &api.key]).await.json();
+    let sent = Ran::of(python, &[script, &signed, &open, &events, &api.key]).await.json();
     assert_eq!(sent["signed"]["output"]["input"], json!({ "text": "é" }));
 
     let seen = |runs: &[Value]| {

@@ -65,5 +65,5 @@ export default [
     return [sum, parts.every((part, index) => part === index)];
   }),
 
-  define("evaluate", ({ input, step }) => new Function("step", `return (async () => { ${input} })()`)(step)),
+  define("evaluate", ({ input, step, run }) => new Function("step", "run", `return (async () => { ${input} })()`)(step, run)),
 ];

@@ -11,7 +11,6 @@ mod redo;
 mod starts;
 mod ticks;
 mod triggers;
-mod views;
 mod waiters;
 
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use std::ops::Index;
 use stepwell_model::bundle::{Bundle, Place, Problem, Sources};
 
 use crate::linkage::{At, Import};
-use crate::paths::{self, Kind, SDK};
+use crate::paths::{self, Kind, SDK, TEST_KIT};
 use crate::unit::{Outcome, Unit};
 use crate::{limits, places};
 
@@ -66,7 +66,11 @@ impl File<'_> {
     }
 
     fn may_hide_workflows(&self) -> bool {
-        let mentions_sdk = || ['"', '\'', '`'].iter().any(|q| self.unit.text.contains(&format!("{q}{SDK}{q}")));
+        let mentions_sdk = || {
+            ['"', '\'', '`']
+                .iter()
+                .any(|q| [SDK, TEST_KIT].iter().any(|name| self.unit.text.contains(&format!("{q}{name}{q}"))))
+        };
         let is_unparsed_script = self.kind != Kind::Json && matches!(self.unit.outcome, Outcome::BadSyntax);
         self.is_own() && is_unparsed_script && (!self.importers.is_empty() || mentions_sdk())
     }
@@ -92,7 +96,7 @@ impl<'a> Graph<'a> {
             let unit = Unit::new(path, kind, text);
             let targets = Vec::from_iter(unit.linkage.imports.iter().map(|import| {
                 match &*import.specifier.text {
-                    SDK => Target::Sdk,
+                    SDK | TEST_KIT => Target::Sdk,
                     specifier if paths::needs_link(path, specifier) => link(path, import)
                         .unwrap_or_else(|| Err(paths::why_unlinked(path, specifier)))
                         .and_then(|linked| find(&linked).ok_or_else(|| format!("{linked} is missing")))

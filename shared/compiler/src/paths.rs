@@ -5,8 +5,9 @@ use stepwell_model::bundle::{Bundle, Problem, is_flow};
 use crate::limits::MAX_PATH_BYTES;
 use crate::problem;
 
-/// The one module that is not a file of the project.
+/// The two modules that are not files of the project.
 pub const SDK: &str = "stepwell";
+pub const TEST_KIT: &str = "stepwell/test";
 pub const AMONG_OWN: &str =
     "among the project's .ts, .mts, .js, .mjs and .json files (tests, declarations and hidden files are left out)";
 
@@ -122,7 +123,7 @@ pub fn why_unlinked(importer: &str, specifier: &str) -> String {
         return format!("the sandbox has no Node built-ins; use {remedy} instead");
     }
     match package_name(specifier) {
-        Some(SDK) => format!("{SDK:?} has no subpaths"),
+        Some(SDK) => format!("workflows can import only {SDK:?}, and tests also {TEST_KIT:?}"),
         Some(name) => format!("it is not installed; run `npm install {name}`"),
         None => "there is no such file".into(),
     }

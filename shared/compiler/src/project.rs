@@ -14,6 +14,18 @@ use crate::problem;
 
 /// Reads the scripts and flows below `dir`, and the JSON files that they name. Other JSON files may hold credentials.
 pub fn read_own_files(dir: &Path) -> Result<Sources, Problem> {
+    read(dir, false)
+}
+
+pub fn read_own_files_with_tests(dir: &Path) -> Result<Sources, Problem> {
+    read(dir, true)
+}
+
+pub fn is_test(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.contains(".test."))
+}
+
+fn read(dir: &Path, with_tests: bool) -> Result<Sources, Problem> {
     fs::read_dir(dir).map_err(|error| cannot_open(dir, &error))?;
     let mut reader = Reader::holding(Sources::new());
     let relative = |path: &Path| path.strip_prefix(dir).unwrap_or(path).to_owned();
@@ -32,7 +44,7 @@ pub fn read_own_files(dir: &Path) -> Result<Sources, Problem> {
             },
         };
         let name = entry.file_name().to_string_lossy();
-        if !entry.file_type().is_file() || name.contains(".test.") {
+        if !entry.file_type().is_file() || (is_test(&name) && !with_tests) {
             continue;
         }
         match Kind::of(&name) {

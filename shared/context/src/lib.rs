@@ -4,7 +4,7 @@
 //! tells of the calls that the code makes. The *driver* reports [`RunContext::take_output`] to the scheduler, and
 //! passes on what the scheduler has added. The *transport* carries requests, once the facts before them are committed.
 //!
-//! Most of its tests are in the sandbox crate, where they are written as workflows.
+//! Most of its tests are in the crates `sandbox` and `testkit`, where they are written as workflows.
 
 mod asks;
 mod cancel;
@@ -143,6 +143,8 @@ pub struct RunContext {
 
     recorded: HashMap<StepId, replay::Recorded>,
     occurrences: HashMap<Name, u32>,
+    /// The steps that the code has called, if somebody wants to know.
+    path: Option<Vec<StepId>>,
     next_call: Call,
     next_handle: Handle,
     /// Called and not finished.
@@ -192,6 +194,7 @@ impl RunContext {
             random: None,
             recorded: HashMap::default(),
             occurrences: HashMap::default(),
+            path: None,
             next_call: 0,
             next_handle: 0,
             steps: HashMap::default(),
@@ -318,6 +321,19 @@ impl RunContext {
     /// Whether this claim has got the run any further.
     pub fn has_finished_a_step(&self) -> bool {
         self.finished_a_step
+    }
+
+    /// The steps that the code has called since this was first asked, in order.
+    pub fn path(&mut self) -> &[StepId] {
+        self.path.get_or_insert_default()
+    }
+
+    pub fn has_running_tries(&self) -> bool {
+        !self.tries.is_empty()
+    }
+
+    pub fn try_of(&self, handle: Handle) -> stepwell_model::TryId {
+        self.try_id(&self.tries[&handle])
     }
 
     /// The time as `owner` may see it.

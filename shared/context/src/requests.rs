@@ -56,6 +56,13 @@ pub enum Fate {
     Applied,
 }
 
+impl Fate {
+    pub fn of_status(status: u16) -> Self {
+        // 307 and 308 ask for the same request elsewhere, so it has had no effect here.
+        if status < 400 && !matches!(status, 307 | 308) { Self::Applied } else { Self::Refused }
+    }
+}
+
 impl Request {
     pub fn changes_something(&self) -> bool {
         !matches!(self.method.as_str(), "GET" | "HEAD" | "OPTIONS")

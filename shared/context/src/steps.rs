@@ -86,6 +86,7 @@ impl RunContext {
         let occurrence = self.occurrences.entry(name.clone()).or_default();
         *occurrence += 1;
         let (id, call) = (StepId { name, occurrence: *occurrence, undo: false }, self.new_call());
+        self.path.iter_mut().for_each(|path| path.push(id.clone()));
         // A pinned step does nothing, so there is nothing to undo.
         let pinned = self.pins.get(id.name.as_str()).cloned();
         let options = StepOptions { undo: options.undo && pinned.is_none(), ..options };

@@ -1,5 +1,6 @@
 //! Points in time and durations, as stored and as users write them.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::Add;
 use std::str::FromStr;
@@ -7,6 +8,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+thread_local! {
+    static STOPPED_AT: Cell<Option<Timestamp>> = const { Cell::new(None) };
+}
 
 /// Microseconds since 1970. JSON shows it as RFC 3339 in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
@@ -18,7 +23,12 @@ impl Timestamp {
     pub const MAX: Self = Self(253_370_764_800_000_000);
 
     pub fn now() -> Self {
-        Self(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+        STOPPED_AT.get().unwrap_or_else(|| Self(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+
+    /// Makes this the time on this thread, until it is set again. Users' tests skip time so.
+    pub fn stop_clock(self) {
+        STOPPED_AT.set(Some(self));
     }
 
     pub fn from_millis(millis: f64) -> Self {

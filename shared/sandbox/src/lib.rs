@@ -15,6 +15,7 @@ mod natives;
 mod program;
 mod run;
 mod sandbox;
+mod script;
 mod thread_clock;
 mod thrown;
 mod turn;
@@ -27,6 +28,7 @@ pub use describe::describe;
 pub use guard::Watch;
 pub use program::Program;
 pub use sandbox::{Sandbox, SharedContext};
+pub use script::Script;
 pub use thread_clock::ThreadClock;
 pub use turn::Turn;
 

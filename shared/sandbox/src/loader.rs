@@ -22,6 +22,7 @@ const MODULES: &[(&str, &str)] = modules![
     "definitions.js",
     "environment.js",
     "errors.js",
+    "expect.js",
     "flow.js",
     "host.js",
     "json.js",
@@ -34,7 +35,9 @@ const MODULES: &[(&str, &str)] = modules![
     "secrets.js",
     "state.js",
     "steps.js",
-    "stepwell.js"
+    "stepwell.js",
+    "test.js",
+    "trial.js"
 ];
 
 static BUILT_IN_BYTECODE: LazyLock<Bytecode> = LazyLock::new(Bytecode::default);
@@ -59,6 +62,8 @@ impl Resolver for Modules {
             }
         } else if name == "stepwell" {
             Some(format!("{BUILT_IN}stepwell.js"))
+        } else if name == "stepwell/test" {
+            Some(format!("{BUILT_IN}test.js"))
         } else if name.strip_prefix(USER) == Some(&bundle.entry) {
             Some(name.to_owned())
         } else {

@@ -191,6 +191,7 @@ fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<
         };
         let text = text.get();
         let text = if text.contains("\n    at ") { inner.program.map_traces(&text) } else { text.into_owned() };
+        inner.session.lock().printed.iter_mut().for_each(|printed| printed.push(text.clone()));
         inner.tell(|run, owner, now| run.log(owner, level, text, now));
     });
     Ok(())

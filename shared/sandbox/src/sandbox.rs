@@ -50,12 +50,14 @@ pub(crate) struct Session {
     pub meter: Meter,
     /// Code asked for the time, a random number or a log while there was no run.
     pub needs_a_run: bool,
+    /// What a script has logged.
+    pub printed: Option<Vec<String>>,
 }
 
 impl Session {
     fn new(run: Option<SharedContext>) -> Self {
         let (deferred, meter) = Default::default();
-        Self { run, started: false, owner: Owner::Workflow, deferred, meter, needs_a_run: false }
+        Self { run, started: false, owner: Owner::Workflow, deferred, meter, needs_a_run: false, printed: None }
     }
 }
 
@@ -154,7 +156,7 @@ impl Drop for Sandbox {
     }
 }
 
-fn broken(error: impl std::fmt::Display) -> Failure {
+pub(crate) fn broken(error: impl std::fmt::Display) -> Failure {
     Failure::new(Code::WorkflowFailed, "SandboxError", format!("the sandbox could not be set up: {error}"))
 }
 

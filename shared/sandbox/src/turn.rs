@@ -19,6 +19,8 @@ const TURN_TIME: Duration = Duration::from_millis(5);
 /// How long code of a try that is over, such as a listener to its abort signal, may run at a time.
 const AFTERLIFE: Duration = Duration::from_secs(1);
 
+type Sieve<'a> = dyn FnMut(&SharedContext, Action) -> Option<Action> + 'a;
+
 #[derive(Debug, PartialEq)]
 pub enum Turn {
     /// There is more to do at once.
@@ -29,6 +31,11 @@ pub enum Turn {
 impl Sandbox {
     /// Blocks while code runs. A limit that is reached fails the run in its context.
     pub fn turn(&mut self) -> Turn {
+        self.turn_through(&mut |_, action| Some(action))
+    }
+
+    /// `sieve` sees each action before the code does, and may carry it out in the code's place.
+    pub fn turn_through(&mut self, sieve: &mut Sieve) -> Turn {
         let (run, started) = {
             let mut session = self.inner.session.lock();
             session.meter.begin_turn();
@@ -39,7 +46,7 @@ impl Sandbox {
             self.start(&run);
         }
         let turn = loop {
-            match self.act(&run) {
+            match self.act(&run, sieve) {
                 Err(idle) => break Turn::Idle(idle),
                 Ok(()) if began.elapsed() > TURN_TIME || run.lock().has_much_output() => break Turn::Paused,
                 Ok(()) => {}
@@ -75,7 +82,7 @@ impl Sandbox {
     }
 
     /// Does one thing.
-    fn act(&mut self, run: &SharedContext) -> Result<(), Idle> {
+    fn act(&mut self, run: &SharedContext, sieve: &mut Sieve) -> Result<(), Idle> {
         let inner = &self.inner;
         if inner.watch.is_killed() {
             // With no failure, it was killed from outside, where the run is dealt with.
@@ -87,7 +94,8 @@ impl Sandbox {
             self.context.with(|ctx| as_try(&ctx, inner, run, handle, || call(&ctx, "resume", (handle,))));
             return Ok(());
         }
-        let mut action = Some(run.lock().next(Timestamp::now())?);
+        let action = run.lock().next(Timestamp::now())?;
+        let mut action = sieve(run, action);
         if let Some(flow) = &mut self.flow {
             inner.session.lock().meter.begin_stretch(Stretch::Workflow);
             inner.watch.beat();

@@ -104,7 +104,11 @@ async fn launch(options: &DevOptions, folder: &Path) -> (Process, Value, Api) {
         Ran::of(crate::command(&options.binary, folder), &["migrate", "--store-url", url]).await.succeeded();
         command.env("STEPWELL_STORE_URL", url);
     }
-    let mut process = Process::spawn(command.args(["dev", "--listen", "127.0.0.1:0"]).args(&options.arguments));
+    command.arg("dev").args(&options.arguments);
+    if !options.arguments.iter().any(|argument| argument == "--listen") {
+        command.args(["--listen", "127.0.0.1:0"]);
+    }
+    let mut process = Process::spawn(&mut command);
     process.logged("Stepwell is ready").await;
     let file = std::fs::read(folder.join(".stepwell/dev.json")).expect("dev.json is written before that line");
     let file: Value = serde_json::from_slice(&file).expect("dev.json is JSON");

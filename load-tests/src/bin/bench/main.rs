@@ -6,10 +6,12 @@ mod over_nats;
 mod waits;
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
+use anyhow::Context as _;
 use clap::{Parser, ValueEnum};
-use stepwell_testbed::{Api, Dev, DevOptions, Ledger};
+use stepwell_testbed::{Api, Dev, DevOptions, Ledger, Process};
 
 use stepwell_load_tests::sample::{self, Load};
 use stepwell_load_tests::{TWO_OF_EACH, binary, cql_node, over_http, topology, workload_files};
@@ -22,6 +24,9 @@ struct Options {
     workloads: Vec<Workload>,
     #[arg(long, value_delimiter = ',', default_value = "http,nats")]
     over: Vec<Transport>,
+    /// For tasks3
+    #[arg(long, value_delimiter = ',', default_value = "rust,typescript,python")]
+    sdk: Vec<String>,
     #[arg(long, default_value = "dev")]
     on: Stack,
     /// Each has one start in flight
@@ -44,6 +49,8 @@ enum Workload {
     Steps3,
     /// The same as a flow
     Flow3,
+    /// Three tasks in a row, through the worker of each SDK
+    Tasks3,
     /// A flow's forEach over 1,000 and 10,000 items
     Each,
     /// A hundred steps in a row
@@ -89,19 +96,23 @@ async fn main() -> anyhow::Result<()> {
         println!("{}", sample::HEADER);
     }
     for &workload in &options.workloads {
-        for &transport in if workload.is_a_rate() { &options.over[..] } else { &[Transport::Http] } {
+        let ways = match workload {
+            Workload::Tasks3 => options.sdk.iter().map(|sdk| (Transport::Http, Some(sdk.as_str()))).collect(),
+            _ if workload.is_a_rate() => options.over.iter().map(|transport| (*transport, None)).collect(),
+            _ => vec![(Transport::Http, None)],
+        };
+        for way in ways {
             let node = (options.on != Stack::Dev).then(|| cql_node(&options.data)).transpose()?;
             if let Some(node) = node.as_ref().filter(|_| options.on == Stack::Cluster) {
                 let cluster = topology(&options.data, node, &TWO_OF_EACH).await?;
                 let scheduler = &cluster.members[cluster.leader(0).await].monitor;
-                measure(&options, workload, transport, &cluster.api(), scheduler, cluster.publisher("default").await)
-                    .await?;
+                measure(&options, workload, way, &cluster.api(), scheduler, cluster.publisher("default").await).await?;
             } else {
                 let (files, store_url) = (workload_files(), node.as_ref().map(|node| node.url("bench")));
                 let parent = Some(options.data.clone());
                 let dev =
                     Dev::start(DevOptions { binary: binary()?, files, store_url, parent, arguments: Vec::new() }).await;
-                measure(&options, workload, transport, &dev.api, &dev.api, dev.publisher().await).await?;
+                measure(&options, workload, way, &dev.api, &dev.api, dev.publisher().await).await?;
             }
         }
     }
@@ -111,7 +122,7 @@ async fn main() -> anyhow::Result<()> {
 async fn measure(
     options: &Options,
     workload: Workload,
-    transport: Transport,
+    (transport, sdk): (Transport, Option<&str>),
     api: &Api,
     scheduler: &Api,
     nats: async_nats::jetstream::Context,
@@ -122,10 +133,14 @@ async fn measure(
         Workload::Line => return line::run(api, scheduler, &nats).await,
         _ => {}
     }
-    let sink = Ledger::start().await;
+    let (sink, _worker) = (Ledger::start().await, sdk.map(|sdk| worker(api, sdk, options.callers)).transpose()?);
     let load = Load {
         workflow: format!("{workload:?}").to_lowercase(),
-        adds: if matches!(workload, Workload::Steps3 | Workload::Flow3 | Workload::Http3) { 3 } else { 100 },
+        adds: if matches!(workload, Workload::Steps3 | Workload::Flow3 | Workload::Http3 | Workload::Tasks3) {
+            3
+        } else {
+            100
+        },
         sink: matches!(workload, Workload::Http3).then(|| (sink.url.clone(), 0)),
         pad: "x".repeat(options.pad),
         callers: options.callers,
@@ -138,6 +153,15 @@ async fn measure(
             Transport::Nats => over_nats::drive(api, scheduler, &nats, &load).await,
         }
     };
-    println!("{}", sample::measure(api, scheduler, drive).await?.row(&load, &format!("{transport:?}").to_uppercase()));
+    let way = sdk.map_or_else(|| format!("{transport:?}").to_uppercase(), str::to_owned);
+    println!("{}", sample::measure(api, scheduler, drive).await?.row(&load, &way));
     Ok(())
+}
+
+fn worker(api: &Api, sdk: &str, concurrency: usize) -> anyhow::Result<Process> {
+    let drivers =
+        std::env::var_os("STEPWELL_TEST_SDKS").context("only `cargo xtask bench tasks3` installs the SDKs")?;
+    let mut command = Command::new(PathBuf::from(drivers).join(sdk));
+    command.env("STEPWELL_URL", &api.url).env("STEPWELL_API_KEY", &api.key).env("NO_PROXY", "*");
+    Ok(Process::spawn(command.args(["worker", &concurrency.to_string()])))
 }

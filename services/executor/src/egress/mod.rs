@@ -89,8 +89,7 @@ impl Egress {
                 cause(error)
             })?;
             let status = response.status().as_u16();
-            // 307 and 308 ask for the same request elsewhere, so it has had no effect here.
-            if status < 400 && !matches!(status, 307 | 308) {
+            if Fate::of_status(status) == Fate::Applied {
                 *fate = Fate::Applied;
             }
             match (redirect::location(&response), mode) {

@@ -13,6 +13,7 @@ use stepwell_model::{
     Answer as Reply, Arrival, Ask, Code, Decision, FactId, FactKind, MIB, Name, Refusal, RunId, StepFact, Timestamp,
     Verdict, label,
 };
+use stepwell_views::raw;
 
 use super::auth::Caller;
 use super::error::invalid;
@@ -20,7 +21,6 @@ use super::input::{Parameters, Segment, page_length, parse_object, remark};
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
 use crate::reads::patiently;
-use crate::views::raw;
 use crate::{Ingress, Tenant};
 
 /// A page ends with the approval whose data takes it past this.

@@ -16,6 +16,7 @@ use stepwell_model::query::RunFilter;
 use stepwell_model::{
     BatchAction, BatchJob, BatchOrder, BatchStatus, Code, Name, Refusal, RunId, Timestamp, VersionChoice,
 };
+use stepwell_views::set_fields;
 
 use super::auth::Caller;
 use super::error::invalid;
@@ -23,7 +24,6 @@ use super::input::{Segment, parse_object, remark};
 use super::posted::Posted;
 use super::{Answer, Shared, filter, lists};
 use crate::reads::patiently;
-use crate::views::set_fields;
 use crate::{Ingress, Tenant};
 
 const RATE: u32 = 500;

@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_model::action::Target;
 use stepwell_model::{Fact, MIB, Refusal};
+use stepwell_views as views;
 
 use super::auth::Caller;
 use super::input::{Addressed, Parameters};
 use super::{Answer, Shared, lists};
-use crate::views;
 use crate::{Ingress, Tenant};
 
 /// A page of steps ends with the output that takes it past this.

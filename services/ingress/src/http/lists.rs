@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use stepwell_model::task::QueueStand;
+use stepwell_views as views;
 
 use super::{approvals, batches, dead_letters, deployments, keys, organizations, secrets, tasks, tools};
-use crate::views;
 
 macro_rules! lists {
     ($($name:ident$(<$life:lifetime>)? { $field:ident: $item:ty $(, $cursor:ident)? })*) => {$(

@@ -12,6 +12,7 @@ use stepwell_bus::{callout, triggers};
 use stepwell_model::access::{CreateOrganization, NatsUser, SetNatsPassword};
 use stepwell_model::command::{GetOrganization, GetOrganizations, SetOrganization};
 use stepwell_model::{ApiKey, Name, Organization, OrganizationSettings, Refusal, Role, Shard, check_organization_name};
+use stepwell_views::set_fields;
 
 use super::error::invalid;
 use super::input::{Segment, parse_object};
@@ -19,7 +20,6 @@ use super::keys::check_label;
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
 use crate::reads::patiently;
-use crate::views::set_fields;
 use crate::{Ingress, Tenant};
 
 #[derive(Deserialize, JsonSchema)]

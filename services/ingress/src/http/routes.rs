@@ -11,6 +11,7 @@ use serde_json::Value;
 use stepwell_model::action::Control;
 use stepwell_model::query::RunFilter;
 use stepwell_model::{OrganizationSettings, Role, StartOptions};
+use stepwell_views::{RunView, ScheduleView, WorkflowView};
 
 use super::auth::{Need, authorize};
 use super::input::WaitParameter as Wait;
@@ -21,7 +22,6 @@ use super::{
     organizations, runs, schedules, secrets, start, stream, tasks, testing, tools, workflows,
 };
 use crate::Ingress;
-use crate::views::{RunView, ScheduleView, WorkflowView};
 
 const VIEWER: Need = Need::Role(Role::Viewer);
 const OPERATOR: Need = Need::Role(Role::Operator);

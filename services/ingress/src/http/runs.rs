@@ -11,13 +11,13 @@ use stepwell_model::action::{Acted, Target};
 use stepwell_model::command::GetRun;
 use stepwell_model::query::Page;
 use stepwell_model::{Phase, Refusal, Run, Status, StatusGroup};
+use stepwell_views::{RunView, raw};
 
 use super::auth::Caller;
 use super::error::invalid;
 use super::input::{Addressed, Parameters, WaitParameter};
 use super::{Answer, Shared, filter, lists};
 use crate::reads::patiently;
-use crate::views::{RunView, raw};
 use crate::{Ingress, Tenant};
 
 pub(super) async fn get(

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use stepwell_model::action::Action;
 use stepwell_model::command::GetSchedules;
 use stepwell_model::{Name, Refusal, Schedule, ScheduleId, ScheduleOrder};
+use stepwell_views::ScheduleView;
 
 use super::auth::Caller;
 use super::input::{NoFields, Parameters, Segments, WaitParameter, parse_object};
@@ -15,7 +16,6 @@ use super::posted::Posted;
 use super::{Answer, Shared, lists, start};
 use crate::Tenant;
 use crate::reads::patiently;
-use crate::views::ScheduleView;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

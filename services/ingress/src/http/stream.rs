@@ -10,13 +10,14 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
 use stepwell_model::{Digest, Fact, Refusal, Run};
+use stepwell_views as views;
 use tokio::time::Instant;
 
 use super::auth::{Caller, authenticate};
 use super::history::From;
 use super::input::{Addressed, Parameters};
 use super::{Answer, Shared, runs};
-use crate::{Ingress, Tenant, views};
+use crate::{Ingress, Tenant};
 
 pub(super) async fn stream(
     State(ingress): Shared,

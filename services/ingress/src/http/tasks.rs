@@ -15,6 +15,7 @@ use stepwell_model::{
     Ask, Code, Digest, FactId, FactKind, Failure, Name, Refusal, Retry, StepFact, Timestamp, Value, check_queue_name,
     label,
 };
+use stepwell_views::{Given, TaskView};
 use tokio::time::Instant;
 
 use super::auth::Caller;
@@ -24,7 +25,6 @@ use super::keys::check_label;
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
 use crate::reads::patiently;
-use crate::views::{Given, TaskView};
 use crate::{Ingress, Tenant};
 
 /// Of tasks in an answer, and of reports in a request.

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use stepwell_model::command::GetPins;
 use stepwell_model::time::Span;
 use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, RunId, WorkflowOrder, check_step_name};
+use stepwell_views::{WorkflowView, raw};
 
 use super::auth::Caller;
 use super::error::invalid;
@@ -21,7 +22,6 @@ use super::posted::Posted;
 use super::workflows::{Audience, order};
 use super::{Answer, Shared};
 use crate::reads::patiently;
-use crate::views::{WorkflowView, raw};
 
 const LISTEN_TIME: Duration = Duration::from_secs(600);
 const LISTEN_TIME_MAX: Duration = Duration::from_secs(24 * 3600);

@@ -19,6 +19,7 @@ use stepwell_model::command::{GetShard, GetWebhook, OpenWebhook};
 use stepwell_model::{
     Code, Digest, Document, Name, Position, Refusal, Response, Signature, Timestamp, Topic, Trace, WEBHOOK_BYTES_MAX,
 };
+use stepwell_views::{BriefRunView, raw};
 
 use super::error::invalid;
 use super::input::{check_size, wait_until};
@@ -26,7 +27,6 @@ use super::start::status_of;
 use super::{Answer, Shared};
 use crate::incoming::{self, Headers, Incoming, Trigger, signatures};
 use crate::reads::patiently;
-use crate::views::{BriefRunView, raw};
 use crate::{Ingress, Tenant};
 
 pub(super) const PATH: &str = "/hooks/{organization}/{workflow}/{token}";

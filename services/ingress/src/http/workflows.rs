@@ -11,13 +11,13 @@ use axum::response::IntoResponse;
 use stepwell_model::action::Action;
 use stepwell_model::command::{GetWorkflows, SetPaused};
 use stepwell_model::{Deployed, Name, Receipt, Refusal, Role, WorkflowOrder};
+use stepwell_views::WorkflowView;
 
 use super::auth::Caller;
 use super::input::Segment;
 use super::posted::Posted;
 use super::{Answer, Shared, lists, webhooks};
 use crate::reads::patiently;
-use crate::views::WorkflowView;
 use crate::{Ingress, Tenant};
 
 /// A caller who is shown workflows.

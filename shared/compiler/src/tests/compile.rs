@@ -140,7 +140,7 @@ fn problems_of_an_entry() {
         ("import '../main.ts'", "2:8", "outside the project"),
         ("import '/main.ts'", "2:8", "only the project's files"),
         ("import '@a/b/c'", "2:8", "run `npm install @a/b`"),
-        ("import 'stepwell/more'", "2:8", "no subpaths"),
+        ("import 'stepwell/more'", "2:8", "can import only"),
         ("import 'fs/promises'", "2:8", "no Node built-ins"),
         ("import 'node:fs'", "2:8", "no Node built-ins"),
         ("import { a } from './lib'; a()", "2:10", "lib.ts does not export \"a\""),

@@ -7,7 +7,6 @@ mod packages;
 mod replay;
 mod steps;
 mod web;
-mod world;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -7,10 +7,10 @@ use serde_json::value::RawValue;
 use stepwell_model::task::{TakenTask, TaskOrder};
 use stepwell_model::{Refusal, RunId, SpanId, Timestamp, TryId};
 
-use super::raw;
+use crate::raw;
 
 /// A task's order, with its input fetched.
-pub(crate) struct Given {
+pub struct Given {
     pub order: Box<TaskOrder>,
     pub input: Bytes,
 }
@@ -19,7 +19,7 @@ pub(crate) struct Given {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Task")]
-pub(crate) struct TaskView<'a> {
+pub struct TaskView<'a> {
     /// Of this try's lease.
     id: String,
     name: &'a str,

@@ -7,14 +7,14 @@ use stepwell_model::{
     ANY_WORKFLOW, Check, Concurrency, Definition, Deployed, Listening, Rate, Template, Timestamp, Topic, TriggerRule,
 };
 
-use super::RuleView;
+use crate::RuleView;
 
 /// What it declares is that of the published version, if there is one.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Workflow")]
-pub(crate) struct WorkflowView<'a> {
+pub struct WorkflowView<'a> {
     name: &'a str,
     description: Option<&'a str>,
     kind: &'static str,

@@ -11,7 +11,7 @@ const NEXT_TIMES: usize = 5;
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct RuleView<'a> {
+pub struct RuleView<'a> {
     name: &'a str,
     cron: Option<&'a str>,
     timezone: Option<&'a str>,
@@ -33,7 +33,7 @@ impl<'a> From<&'a ScheduleRule> for RuleView<'a> {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Schedule")]
-pub(crate) struct ScheduleView<'a> {
+pub struct ScheduleView<'a> {
     workflow: &'a str,
     #[serde(flatten)]
     rule: RuleView<'a>,

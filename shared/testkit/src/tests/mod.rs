@@ -2,28 +2,30 @@
 
 mod cancels;
 mod flows;
+mod kit;
 mod limits;
 mod resets;
+mod tasks;
 mod waits;
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::Value as Json;
-use stepwell_context::{Fate, Head, Idle, Outbound, RunContext, inheritance_due, inherited};
-use stepwell_engine::{Context, Decider, Due, State};
+use stepwell_context::{Fate, Head, Idle, Outbound, RunContext};
+use stepwell_engine::Due;
 use stepwell_model::action::*;
+use stepwell_model::bundle::Bundle;
 use stepwell_model::command::*;
 use stepwell_model::*;
+use stepwell_sandbox::{Sandbox, THREAD_STACK_BYTES, Turn, describe};
 
-use super::{on_big_stack, sources};
-use crate::{Program, Sandbox, SharedContext, Turn, describe};
+use crate::engine::{Engine, Guest, HOLDER};
 
 /// Timers within this are waited for.
 const SOON: Duration = Duration::from_millis(500);
-const HOLDER: Holder = Holder { executor: NodeId(1), ticket: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
@@ -34,22 +36,36 @@ enum Mode {
     Crashing,
 }
 
-struct Guest {
-    sandbox: Sandbox,
-    context: SharedContext,
-    read: usize,
-    due: Option<Timestamp>,
-}
-
 struct World {
     mode: Mode,
-    state: State,
-    limits: Arc<Limits>,
-    programs: BTreeMap<Name, Arc<Program>>,
+    engine: Engine,
     guests: BTreeMap<RunId, Guest>,
-    histories: BTreeMap<RunId, Vec<Fact>>,
     /// The path and the key of each.
     requests: Vec<(String, String)>,
+}
+
+impl Deref for World {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl DerefMut for World {
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+}
+
+fn compile(files: &[(&str, &str)]) -> Vec<Bundle> {
+    stepwell_compiler::compile(&files.iter().map(|(path, text)| (path.to_string(), text.to_string())).collect())
+        .unwrap()
+}
+
+fn on_big_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let builder = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
+    std::thread::scope(|scope| builder.spawn_scoped(scope, work).unwrap().join().unwrap())
 }
 
 /// The workflow `w` has this body, and `child` evaluates its input. `post(path, key)` sends a request, which gets a 500
@@ -66,9 +82,8 @@ fn with_options(options: &str, body: &str, test: impl Fn(&mut World, RunId) + Sy
 fn with_project(options: &str, deploy: impl Fn(&mut World) + Sync, test: impl Fn(&mut World, RunId) + Sync) {
     for mode in [Mode::Kept, Mode::Replayed, Mode::Crashing] {
         println!("{mode:?}");
-        let (state, programs, guests, histories, requests) = Default::default();
-        let limits = Arc::new(Limits { history_events: 200, ..Limits::default() });
-        let mut world = World { mode, state, limits, programs, guests, histories, requests };
+        let engine = Engine::new(Arc::new(Limits { history_events: 200, ..Limits::default() }));
+        let mut world = World { mode, engine, guests: BTreeMap::new(), requests: Vec::new() };
         on_big_stack(|| {
             deploy(&mut world);
             let text = options.as_bytes().to_vec().into();
@@ -97,58 +112,13 @@ impl World {
     }
 
     fn deploy_file(&mut self, path: &str, text: &str) {
-        let build =
-            describe(stepwell_compiler::compile(&sources(&[(path, text)])).unwrap(), &self.limits).unwrap().remove(0);
-        let (id, code) = (
-            Name::from(&build.bundle.source_hash),
-            stepwell_model::Program::Script(BlobRef { id: Digest::random(), bytes: 0 }),
-        );
-        let versions =
-            build.workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }).collect();
-        self.programs.insert(id, Program::new(build.bundle).unwrap());
-        self.send(Deploy {
-            as_draft: true,
-            as_published: true,
-            organization: DEFAULT_ORGANIZATION,
-            versions,
-            seen: Position::default(),
-        })
-        .unwrap();
-    }
-
-    fn decide<T>(&mut self, work: impl FnOnce(&mut Decider) -> T) -> T {
-        let (now, position, limits) = (Timestamp::now(), Position::default(), &*self.limits);
-        let context =
-            Context { now, position, limits, is_silent: &|_| true, random: &Digest::random, holds_starts: false };
-        let journal = &mut |event: &Event, _: &State| {
-            if let Event::Run { id, facts, .. } = event {
-                self.histories.entry(*id).or_default().extend(facts.clone());
-            }
-        };
-        work(&mut Decider { state: &mut self.state, context, journal })
-    }
-
-    fn send<R: Request>(&mut self, request: R) -> R::Reply {
-        codec::decode(&codec::encode(&self.decide(|decider| decider.decide(request.into())))).unwrap()
+        let build = describe(compile(&[(path, text)]), &self.limits).unwrap().remove(0);
+        self.engine.deploy(&build.into());
     }
 
     /// Without letting the runs react.
     fn ask(&mut self, action: Action) -> RunId {
-        let (id, organization, by) = (RunId::generate(), DEFAULT_ORGANIZATION, "key".into());
-        let evidence = Evidence::of_new(id.into(), Position::default());
-        let act = Act {
-            origin: Origin::Api,
-            organization,
-            id,
-            key: id.into(),
-            evidence,
-            by,
-            trace: None,
-            batch: None,
-            watch: false,
-            action,
-        };
-        self.send(act).unwrap().receipt.runs.first().copied().unwrap_or(id)
+        self.submit(action).unwrap().receipt.runs.first().copied().unwrap_or_else(RunId::generate)
     }
 
     fn act(&mut self, action: Action) -> RunId {
@@ -168,15 +138,7 @@ impl World {
     fn settle(&mut self) {
         loop {
             self.decide(|decider| decider.tick(Due::Timers));
-            let has_news = |id: &RunId| {
-                let guest = &self.guests[id];
-                self.histories[id][guest.read..].iter().any(|fact| !fact.kind.is_reportable())
-                    || guest.due <= Some(Timestamp::now())
-            };
-            let mut held = self.state.runs().filter(|run| matches!(run.phase, Phase::Claimed { .. })).map(|run| run.id);
-            let (busy, ready) = (held.find(has_news), self.state.runs().find(|run| self.state.wants_executor(run)));
-            drop(held);
-            if let Some(id) = busy.or(ready.map(|run| run.id)) {
+            if let Some(id) = self.runnable(self.guests.iter()) {
                 self.execute(id);
                 continue;
             }
@@ -188,44 +150,11 @@ impl World {
         }
     }
 
-    fn guest(&self, id: RunId, history: Vec<Fact>) -> Guest {
-        let (read, context) = (history.len(), RunContext::new(id, history, self.limits.clone(), false));
-        let mut sandbox = Sandbox::new(&self.programs[&self.run(id).version], &self.limits, Arc::default()).unwrap();
-        let context = Arc::new(Mutex::new(context));
-        sandbox.attach(context.clone());
-        Guest { sandbox, context, read, due: None }
-    }
-
-    fn report(&mut self, run: RunId, facts: Vec<Fact>) {
-        if let Phase::Claimed { reported: offset, .. } = self.run(run).phase
-            && !facts.is_empty()
-        {
-            assert_ne!(self.send(Report { run, holder: HOLDER, offset, facts }), Reported::Invalid);
-        }
-    }
-
     /// One turn, under a new claim if need be.
     fn execute(&mut self, id: RunId) {
-        if self.run(id).phase == Phase::Ready {
-            let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims + 1 };
-            self.send(Claim { pool: DEFAULT_POOL, dispatch, holder: HOLDER, alone: true, from: 0 });
-            if let Some(Inheritance { from, .. }) = inheritance_due(&self.histories[&id]) {
-                self.report(id, inherited(&self.histories[&id], &self.histories[from], Timestamp::now()));
-            }
-            self.guests.get(&id).inspect(|kept| kept.context.lock().resume()).inspect(|kept| kept.sandbox.reset_cpu());
-        }
-        let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.guest(id, self.histories[&id].clone()));
-        guest.context.lock().hear(self.histories[&id][guest.read..].to_vec());
-        guest.read = self.histories[&id].len();
-        let turn = guest.sandbox.turn();
-        let cpu = guest.sandbox.cpu();
-        guest.context.lock().computed(cpu);
-        let mut output = guest.context.lock().take_output();
-        for (place, preparation) in output.preparations {
-            let FactKind::Step(_, StepFact::Asked { evidence, .. }) = &mut output.facts[place].kind else { panic!() };
-            let receipts = preparation.wanted.unwrap().receipts.into_iter().map(|key| (key, None)).collect();
-            *evidence = Some(Box::new(Evidence { receipts, ..Evidence::default() }));
-        }
+        self.engine.claim(id, self.guests.get(&id));
+        let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.guest(id).unwrap());
+        let (turn, mut output) = self.turn(id, &mut guest, Sandbox::turn);
         let is_end = |fact: &Fact| matches!(fact.kind, FactKind::Step(_, StepFact::Finished(_)));
         if let Some(last) = output.facts.iter().position(is_end).filter(|_| self.mode == Mode::Crashing)
             && last + 1 < output.facts.len()
@@ -246,10 +175,8 @@ impl World {
             return;
         }
         self.report(id, output.facts);
-        let at_once = !output.requests.is_empty() || !output.reads.is_empty() || turn == Turn::Paused;
-        self.serve(id, &mut guest.context.lock(), output.requests, output.reads);
-        guest.due = if let Turn::Idle(Idle::Until(due)) = turn { Some(due) } else { None };
-        guest.due = if at_once { Some(Timestamp(0)) } else { guest.due };
+        self.serve(&mut guest.context.lock(), output.requests);
+        self.read_state(&mut guest.context.lock(), output.reads);
         let is_kept = self.mode == Mode::Kept && guest.context.lock().is_resumable();
         if self.run(id).is_open() && (turn != Turn::Idle(Idle::Released) || is_kept) {
             self.guests.insert(id, guest);
@@ -270,7 +197,7 @@ impl World {
         !running.is_empty()
     }
 
-    fn serve(&mut self, id: RunId, context: &mut RunContext, requests: Vec<Outbound>, reads: Vec<(u32, String)>) {
+    fn serve(&mut self, context: &mut RunContext, requests: Vec<Outbound>) {
         for Outbound { operation, request } in requests {
             if !context.may_leave(operation) {
                 continue;
@@ -287,27 +214,10 @@ impl World {
                 context.body_ended(operation, Ok(()), Timestamp::now());
             }
         }
-        for (operation, key) in reads {
-            let key = StateKey { organization: DEFAULT_ORGANIZATION, workflow: self.run(id).workflow.clone(), key };
-            context.state_arrived(operation, state_value(None, &self.send(GetState(key)).unwrap()));
-        }
     }
 
-    fn query(&self, id: RunId, name: &str) -> Result<Json, String> {
-        let mut guest = self.guest(id, self.histories[&id].clone());
-        guest.context.lock().inspect(name.into(), None, self.run(id).is_open());
-        while guest.sandbox.turn() == Turn::Paused {}
-        let answer = guest.context.lock().take_inspection().unwrap();
-        answer.map(|json| serde_json::from_slice(&json.unwrap()).unwrap()).map_err(|failure| failure.message)
-    }
-
-    fn run(&self, id: RunId) -> &Run {
-        self.state.run(id).unwrap()
-    }
-
-    /// The end of the chain.
-    fn last(&self, id: RunId) -> RunId {
-        self.run(id).ties().next_run.map_or(id, |next| self.last(next))
+    fn query(&mut self, id: RunId, name: &str) -> Result<Json, String> {
+        self.engine.query(id, name, None).map(|json| serde_json::from_slice(&json.unwrap()).unwrap())
     }
 
     #[track_caller]

@@ -7,7 +7,7 @@ use stepwell_model::{
     Timestamp, TryId, UpdateFact, WaitingOn,
 };
 
-use super::ErrorView;
+use crate::ErrorView;
 
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, JsonSchema)]
@@ -31,7 +31,7 @@ impl<'a> Source<'a> {
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct TimelineEvent<'a> {
+pub struct TimelineEvent<'a> {
     at: Timestamp,
     r#type: &'static str,
     #[serde(flatten)]
@@ -51,7 +51,7 @@ pub(crate) struct TimelineEvent<'a> {
     error: Option<ErrorView<'a>>,
 }
 
-pub(crate) fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
+pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
     let event = |r#type| TimelineEvent { at: *at, r#type, ..TimelineEvent::default() };
     let with_error = |r#type, error| TimelineEvent { error: Option::map(error, ErrorView::from), ..event(r#type) };
     let of_step = |r#type, step| TimelineEvent { source: Source::of(step, None), ..event(r#type) };
@@ -159,7 +159,7 @@ fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "LogLine")]
-pub(crate) struct LogView<'a> {
+pub struct LogView<'a> {
     at: Timestamp,
     level: Level,
     message: &'a str,
@@ -167,7 +167,7 @@ pub(crate) struct LogView<'a> {
     source: Source<'a>,
 }
 
-pub(crate) fn log_line(fact: &Fact) -> Option<LogView<'_>> {
+pub fn log_line(fact: &Fact) -> Option<LogView<'_>> {
     let FactKind::Log(line) = &fact.kind else { return None };
     let source = line.source.as_ref().map(Source::of_try).unwrap_or_default();
     Some(LogView { at: fact.at, level: line.level, message: &line.message, source })
@@ -177,7 +177,7 @@ pub(crate) fn log_line(fact: &Fact) -> Option<LogView<'_>> {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "OutboundRequest")]
-pub(crate) struct RequestView<'a> {
+pub struct RequestView<'a> {
     at: Timestamp,
     method: &'a str,
     url: &'a str,
@@ -190,7 +190,7 @@ pub(crate) struct RequestView<'a> {
     source: Source<'a>,
 }
 
-pub(crate) fn request(fact: &Fact) -> Option<RequestView<'_>> {
+pub fn request(fact: &Fact) -> Option<RequestView<'_>> {
     let FactKind::Request(record) = &fact.kind else { return None };
     Some(RequestView {
         at: record.started_at,

@@ -9,13 +9,13 @@ use stepwell_model::{
     Value,
 };
 
-use super::ErrorView;
+use crate::ErrorView;
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Step")]
-pub(crate) struct StepView<'a> {
+pub struct StepView<'a> {
     name: &'a str,
     occurrence: u32,
     kind: StepKind,
@@ -69,7 +69,7 @@ enum Recovery {
 }
 
 /// In the order in which they began.
-pub(crate) fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
+pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
     let (mut steps, mut places) = (Vec::<StepView>::new(), HashMap::<&StepId, usize>::default());
     let (mut run_attempt, mut ended, mut pins) = (1, false, None);
     for Fact { at, kind } in history {
@@ -104,7 +104,7 @@ pub(crate) fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                 places.get(step).into_iter().for_each(|place| steps[*place].next_try_at = Some(*turn));
             }
             FactKind::Progress(step, json) => {
-                places.get(step).into_iter().for_each(|place| steps[*place].progress = super::raw(json).ok());
+                places.get(step).into_iter().for_each(|place| steps[*place].progress = crate::raw(json).ok());
             }
             FactKind::Pinned(pinned) => pins = Some(pinned),
             FactKind::HolderLost => run_attempt += 1,

@@ -19,7 +19,7 @@ fn every_wait_throws_and_clean_up_still_runs() {
         in_every_mode(&body, |world, run| {
             world.control(run, Control::Cancel);
             assert_eq!((world.run(run).status(), world.paths()), (Status::Cancelled, "clean".into()), "{wait}");
-            assert_eq!(world.run(run).error().unwrap().message, "cancelled by key");
+            assert_eq!(world.run(run).error().unwrap().message, "cancelled by test");
         });
     }
 }

@@ -10,13 +10,13 @@ use stepwell_model::{
     Cancel, Decision, Limits, Origin, Phase, Run, RunId, Status, StatusGroup, Timestamp, WaitingFor, WaitingOn,
 };
 
-use super::{ErrorView, raw};
+use crate::{ErrorView, raw};
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Run")]
-pub(crate) struct RunView<'a> {
+pub struct RunView<'a> {
     pub id: RunId,
     pub workflow: &'a str,
     pub version: &'a str,
@@ -68,7 +68,7 @@ pub(crate) struct RunView<'a> {
 /// For a webhook's caller, who has no key.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
-pub(crate) struct BriefRunView<'a> {
+pub struct BriefRunView<'a> {
     id: RunId,
     workflow: &'a str,
     status: Status,
@@ -96,7 +96,7 @@ impl<'a> BriefRunView<'a> {
 /// The first three add up to the duration, or to what it is so far.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Timing {
+pub struct Timing {
     steps_ms: u64,
     waits_ms: u64,
     startup_ms: u64,

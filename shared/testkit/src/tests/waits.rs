@@ -93,7 +93,7 @@ fn each_approval_holds_its_own_branch() {
             });
             world.act(Action::Decide { approval: open[0].1, decision, comment: None });
         }
-        assert_eq!(world.output(run), json!([["approved", "key"], ["rejected", "key"], ["expired", null]]));
+        assert_eq!(world.output(run), json!([["approved", "test"], ["rejected", "test"], ["expired", null]]));
     });
 }
 

@@ -12,21 +12,21 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::{Code, Failure, Refusal};
 
-pub(crate) use facts::{LogView, RequestView, TimelineEvent, log_line, request, timeline_event};
-pub(crate) use run::{BriefRunView, RunView};
-pub(crate) use schedule::{RuleView, ScheduleView};
-pub(crate) use steps::{StepView, steps};
-pub(crate) use task::{Given, TaskView};
-pub(crate) use workflow::WorkflowView;
+pub use facts::{LogView, RequestView, TimelineEvent, log_line, request, timeline_event};
+pub use run::{BriefRunView, RunView};
+pub use schedule::{RuleView, ScheduleView};
+pub use steps::{StepView, steps};
+pub use task::{Given, TaskView};
+pub use workflow::WorkflowView;
 
 /// A stored value goes into an answer as its own bytes, so that no digit or escape changes.
-pub(crate) fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {
+pub fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {
     serde_json::from_slice(json)
         .map_err(|error| Refusal::new(Code::Unavailable, format!("a stored value is damaged: {error}")))
 }
 
 /// Those of a struct's fields that have a value.
-pub(crate) fn set_fields(record: &impl Serialize) -> serde_json::Map<String, serde_json::Value> {
+pub fn set_fields(record: &impl Serialize) -> serde_json::Map<String, serde_json::Value> {
     let serde_json::Value::Object(mut fields) = serde_json::json!(record) else {
         unreachable!("a struct is an object")
     };
@@ -37,7 +37,7 @@ pub(crate) fn set_fields(record: &impl Serialize) -> serde_json::Map<String, ser
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Failure")]
-pub(crate) struct ErrorView<'a> {
+pub struct ErrorView<'a> {
     code: Code,
     name: &'a str,
     message: &'a str,
