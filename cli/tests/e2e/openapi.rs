@@ -43,6 +43,5 @@ async fn no_answer_is_an_error_of_the_server_or_differs_from_the_document() {
     python.args(["--header", &format!("Authorization: Bearer {}", api.key), "--phases", "fuzzing", "--seed", "1"]);
     let output = python.args(["--max-examples", &examples, "--suppress-health-check", "all"]).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    println!("{report}");
-    assert!(output.status.success() && report.contains(" passed"));
+    assert!(output.status.success() && report.contains(" passed"), "{report}");
 }
