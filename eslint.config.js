@@ -13,8 +13,8 @@ export default defineConfig(
   js.configs.recommended,
   { files: ["**/*.ts"], extends: [typescript.configs.recommended] },
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
-  // `tsc` checks the names in the sandbox's own modules.
-  { files: ["shared/sandbox/js/**"], ignores: ["shared/sandbox/js/test/**"], rules: { "no-undef": "off" } },
+  // `tsc` checks the names in the sandbox's own modules and in the console.
+  { files: ["shared/sandbox/js/**", "services/ingress/console/**"], ignores: ["shared/sandbox/js/test/**"], rules: { "no-undef": "off" } },
   {
     ignores: ["shared/sandbox/js/web/**"],
     languageOptions: { globals: Object.fromEntries(sandboxGlobals.match(/\w+/g).map((name) => [name, "readonly"])) },

@@ -150,6 +150,8 @@ enum Command {
     Keys(commands::keys::Keys),
     /// Create and set up organizations, as a platform admin
     Orgs(commands::orgs::Orgs),
+    /// Print a link that signs in to the web console
+    Console(client::Connection),
     /// Serve MCP on standard input and output, so that an agent can run and inspect workflows
     Mcp(client::Connection),
     /// Print the OpenAPI document of the HTTP API
@@ -222,6 +224,11 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Secrets(secrets) => secrets.execute(json).await,
         Command::Keys(keys) => keys.execute(json).await,
         Command::Orgs(orgs) => orgs.execute(json).await,
+        Command::Console(connection) => {
+            let link = connection.client()?.sign_in_link().await?;
+            output::answer(&serde_json::json!({ "url": link }).to_string(), json, &link);
+            Ok(())
+        }
         Command::Mcp(connection) => commands::mcp::execute(&connection).await,
         Command::Openapi => {
             output::json(&format!("{:#}", stepwell_ingress::openapi()));

@@ -102,6 +102,16 @@ impl Client {
         self.text(self.send(request).await?).await
     }
 
+    /// It signs in to the console with this key, for an hour.
+    pub async fn sign_in_link(&self) -> anyhow::Result<String> {
+        let answer = self.forward(axum::http::Request::post("/console/ticket").body(String::new())?).await?;
+        Ok(format!(
+            "{}/console/runs#ticket={}",
+            self.url.as_str().trim_end_matches('/'),
+            Object::parse(&answer)?.text("ticket")
+        ))
+    }
+
     fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
         let mut joined = format!("{}/v1", self.url.path().trim_end_matches('/'));
         for segment in path {

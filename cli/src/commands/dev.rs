@@ -118,6 +118,10 @@ impl Dev {
                 file.url,
                 path.display()
             ));
+            match client.sign_in_link().await {
+                Ok(link) => output::note(format!("Sign in to the console: {link}")),
+                Err(error) => output::error(&error),
+            }
             tokio::join!(self.first_run(&client, json), self.watch(&client, watched));
             Ok(())
         };

@@ -53,7 +53,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     crate::secrets::set(api, "TOKEN", "value").await;
     let yearly = r#"import { workflow } from "stepwell";
         export default workflow({ name: "yearly", triggers: [{ name: "a", every: "365d" }] }, () => 1);"#;
-    api.deploy(&[("yearly.ts", yearly)]).await;
+    api.deploy(&[("yearly.ts", yearly), ("drawn.flow.yaml", "steps: [set: 1]")]).await;
     crate::checks::publish(&dev, "unheard", json!(1)).await;
     let letter = text(&api.get("/v1/dead-letters").await["deadLetters"][0]["id"]).to_owned();
 
@@ -67,7 +67,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
         "runs" => [&*run, no_run],
         "workflow-ids" => ["mine", "missing"],
         "tasks" => [&*task, &*no_approval],
-        "workflows" | "events" | "tools" => ["echo", "missing"],
+        "workflows" | "events" | "tools" => ["drawn", "missing"],
         "approvals" => [&*approval, &*no_approval],
         "batches" => [text(&batch["id"]), no_run],
         "dead-letters" => [&*letter, no_run],
@@ -122,6 +122,13 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
             if route.method == Method::GET && !route.path.contains("/queries/") {
                 assert_eq!(try_route(api, &route, own).await.0, 200, "{what}");
             }
+        } else if route.path == "/v1/run-counts" {
+            assert_eq!(stranger.get(&route.path).await["worked"], json!({ "count": 0, "exact": true }));
+        } else if route.path == "/v1/overview" {
+            let finished = async |api: &Api| {
+                api.get(&route.path).await["activity"].as_array().unwrap().iter().any(|it| it["finished"] != 0)
+            };
+            assert_eq!([finished(api).await, finished(&stranger).await], [true, false]);
         } else if route.method == Method::GET && route.need != Need::PlatformAdmin {
             let (list, expected) = (stranger.get(&route.path).await, usize::from(route.path == "/v1/keys"));
             assert_eq!(list.as_object().unwrap().values().find_map(Value::as_array).unwrap().len(), expected, "{what}");

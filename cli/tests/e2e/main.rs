@@ -9,6 +9,7 @@ mod batches;
 mod checks;
 mod children;
 mod commands;
+mod console;
 mod control;
 mod crashes;
 mod docs;

@@ -41,7 +41,8 @@ export class AlreadyStartedError extends ApiError {
 }
 
 export const mayPass = (error: unknown): boolean =>
-  error instanceof UnreachableError || (error instanceof ApiError && ["UNAVAILABLE", "OVERLOADED"].includes(error.code));
+  error instanceof UnreachableError ||
+  (error instanceof ApiError && ["UNAVAILABLE", "OVERLOADED"].includes(error.code));
 
 export const durationText = (duration: string | number): string =>
   typeof duration === "number" ? `${Math.max(0, Math.ceil(duration))}ms` : duration;
@@ -83,7 +84,8 @@ export class Connection {
   async call<T>(path: string[], call: Call = {}): Promise<T> {
     const { body, query = {}, key = randomUUID(), patienceMs = 60_000, timeoutMs = 60_000, signal } = call;
     // URLs resolve dots, even escaped ones, so these would lead to another route.
-    if (path.some((part) => /^\.{0,2}$/.test(part))) throw new TypeError('a name or an id cannot be empty, "." or ".."');
+    if (path.some((part) => /^\.{0,2}$/.test(part)))
+      throw new TypeError('a name or an id cannot be empty, "." or ".."');
     const url = new URL(`${this.#url}/v1/${path.map(encodeURIComponent).join("/")}`);
     for (const [name, value] of Object.entries(query)) url.searchParams.set(name, value ?? "");
     const headers = body === undefined || key === null ? this.#headers : { ...this.#headers, "idempotency-key": key };
@@ -127,7 +129,9 @@ async function send(url: URL, request: RequestInit, timeoutMs: number, signal?: 
     // It is reported below.
   }
   const refusal = answer?.error?.code === undefined ? foreign(status, text) : answer.error;
-  throw new (["WORKFLOW_ID_IN_USE", "WORKFLOW_ID_REUSED"].includes(refusal.code) ? AlreadyStartedError : ApiError)(refusal);
+  throw new (["WORKFLOW_ID_IN_USE", "WORKFLOW_ID_REUSED"].includes(refusal.code) ? AlreadyStartedError : ApiError)(
+    refusal,
+  );
 }
 
 const foreign = (status: number, text: string): Refusal => ({

@@ -138,11 +138,17 @@ impl<'a> Driver<'a> {
     async fn release(&mut self, guest: Guest) -> Result<(), Superseded> {
         let mut output = self.context.lock().take_output();
         let is_soon = |until: Option<Timestamp>| until.is_none_or(|until| until < Timestamp::now() + KEPT_FOR);
-        let keeps = guest.has_sandbox() && !self.executor.draining.is_cancelled();
-        match output.facts.last_mut().map(|last| &mut last.kind).filter(|_| keeps) {
-            Some(FactKind::Suspended(wait)) if wait.on < WaitingOn::Timer || is_soon(wait.until) => {
+        match output.facts.last_mut().map(|last| &mut last.kind).filter(|_| !self.executor.draining.is_cancelled()) {
+            Some(FactKind::Suspended(wait))
+                if guest.has_sandbox() && (wait.on < WaitingOn::Timer || is_soon(wait.until)) =>
+            {
                 wait.kept_by = Some(self.executor.bus.node);
                 self.executor.kept.put(self.reporter.run, KeptRun { guest, claim: self.claim, read: self.read });
+            }
+            // A worker answers soon, and a notice costs far less than a dispatch through WORK.
+            Some(FactKind::Suspended(wait)) if wait.on == WaitingOn::Task => {
+                wait.kept_by = Some(self.executor.bus.node);
+                guest.dismiss();
             }
             _ => guest.dismiss(),
         }

@@ -87,10 +87,10 @@ impl Dispatcher {
     }
 
     /// The runs must be ready in the journal, not only in the state.
-    pub fn offer(&mut self, runs: Vec<Ready>, state: &State, liveness: &Liveness, notices: &mut Notices) {
+    pub fn offer(&mut self, runs: Vec<Ready>, state: &State, liveness: &mut Liveness, notices: &mut Notices) {
         for ready in runs {
             let (pool, Some(run)) = (state.pool_of(&ready.organization), current(&ready, state)) else { continue };
-            match run.kept_by.filter(|executor| liveness.has_room(*executor, &pool)) {
+            match run.kept_by.filter(|executor| liveness.take_room(*executor, &pool)) {
                 Some(_) if self.published.contains_key(&ready.run) => {}
                 Some(executor) => {
                     notices.tell_executor(executor, Notice::Resume(dispatch(self.shard, &ready)));

@@ -16,6 +16,7 @@ use stepwell_model::{CommitBuffer, Digest, Event, Limits, NodeId, Phase, Positio
 use tokio_util::sync::CancellationToken;
 
 use crate::Settings;
+use crate::activity::Activities;
 use crate::backlog::Ready;
 use crate::change::Change;
 use crate::dispatcher::Dispatcher;
@@ -52,6 +53,7 @@ struct Leader {
     pace: Pace,
     dispatcher: Dispatcher,
     liveness: Liveness,
+    activities: Activities,
     watchers: Watchers,
 }
 
@@ -89,6 +91,7 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         gathering: CommitBuffer::default(),
         committed: position,
         next: position.next(),
+        activities: Activities::new(Timestamp::now()),
         state,
     };
     METRICS.leader_changes.inc();
@@ -196,7 +199,7 @@ impl Leader {
         for (inbox, replies) in effects.answers {
             self.bus.client.publish(inbox, codec::encode(&Answers { committed: self.committed, replies })).await?;
         }
-        self.dispatcher.offer(effects.ready, &self.state, &self.liveness, &mut effects.notices);
+        self.dispatcher.offer(effects.ready, &self.state, &mut self.liveness, &mut effects.notices);
         self.dispatcher.publish(&self.state, &self.liveness).await?;
         effects.notices.send(&self.bus).await
     }
@@ -238,7 +241,11 @@ impl Leader {
             self.liveness.released(sender);
         }
         let own = report.map(|report| report.run);
-        let reply = self.decide(liveness::SILENT_AFTER, own, |decider| decider.decide(command));
+        let mut reply = self.decide(liveness::SILENT_AFTER, own, |decider| decider.decide(command));
+        if let stepwell_model::command::Reply::GetOverview(overview) = &mut reply {
+            overview.activity = self.activities.of(&overview.organization, Timestamp::now());
+            overview.executors = self.liveness.of_pool(&overview.pool);
+        }
         if let Some((run, watch)) = watched.filter(|(run, _)| self.state.run(*run).is_some_and(|run| run.is_open())) {
             self.watchers.add(run, sender, watch);
         }
@@ -308,6 +315,9 @@ impl Leader {
                 self.watchers.changed(run, state, notices);
                 if ended {
                     notices.announce(run);
+                    if let Some(at) = run.ended_at().filter(|_| !run.is_test()) {
+                        self.activities.ended(&run.organization, run.status(), at);
+                    }
                 }
             }
         }
@@ -334,6 +344,7 @@ impl Leader {
             self.commit(Event::Lease(Some(self.bus.node)));
         }
         self.dispatcher.find_lost(&self.state);
+        self.activities.saw_queued(self.state.queued(), Timestamp::now());
         let Self { state, dispatcher, liveness, pace, .. } = self;
         METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, pace });
         Ok(())

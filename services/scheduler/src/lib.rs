@@ -2,6 +2,7 @@
 //!
 //! For each shard it is either the leader or a standby that follows the journal.
 
+mod activity;
 mod backlog;
 mod change;
 mod dispatcher;

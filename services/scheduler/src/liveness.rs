@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use stepwell_bus::link::HEARTBEAT;
 use stepwell_engine::State;
 use stepwell_model::command::Offer;
+use stepwell_model::overview::Executor;
 use stepwell_model::{NodeId, Timestamp};
 
 pub const TICK: Duration = Duration::from_millis(250);
@@ -64,14 +65,30 @@ impl Liveness {
         self.offers.get(&executor).filter(|offer| offer.pool == pool && self.silence(executor) < 2 * HEARTBEAT)
     }
 
-    pub fn has_room(&self, executor: NodeId, pool: &str) -> bool {
-        self.offer(executor, pool).is_some_and(|offer| offer.free > 0)
+    /// Counts one of its slots as taken, if it has one free.
+    pub fn take_room(&mut self, executor: NodeId, pool: &str) -> bool {
+        let has_room = self.offer(executor, pool).is_some_and(|offer| offer.free > 0);
+        self.offers.entry(executor).and_modify(|offer| offer.free -= usize::from(has_room));
+        has_room
     }
 
     /// How many dispatches the pool should have before it. The extra ones keep it busy until it is next heard.
     pub fn room(&self, pool: &str) -> usize {
         let offers = self.offers.keys().filter_map(|executor| self.offer(*executor, pool));
         offers.map(|offer| offer.free + offer.slots.div_ceil(8)).sum::<usize>().max(1)
+    }
+
+    pub fn of_pool(&self, pool: &str) -> Vec<Executor> {
+        let described = |id: &NodeId| {
+            self.offer(*id, pool).map(|it| Executor {
+                id: id.to_string(),
+                slots: it.slots,
+                free: it.free.min(it.slots),
+            })
+        };
+        let mut executors = Vec::from_iter(self.offers.keys().filter_map(described));
+        executors.sort_by(|one, other| one.id.cmp(&other.id));
+        executors
     }
 
     pub fn heard_self(&mut self) {

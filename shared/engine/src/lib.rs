@@ -85,6 +85,7 @@ impl Decider<'_> {
             Command::TakeTasks(take) => Reply::TakeTasks(self.take_tasks(take)),
             Command::ReportTask(it) => Reply::ReportTask(self.report_task(&it.organization, it.id, it.report)),
             Command::GetQueues(get) => Reply::GetQueues(state.queues(&get.0, self.context.now)),
+            Command::GetOverview(get) => Reply::GetOverview(read::overview(state, get.0)),
             Command::AdvanceBatch(advance) => Reply::AdvanceBatch(self.advance_batch(advance)),
             Command::Deploy(deploy) => Reply::Deploy(self.deploy(deploy)),
             Command::SetPaused(change) => Reply::SetPaused(self.set_paused(change)),

@@ -3,8 +3,9 @@
 use std::ops::Bound;
 
 use stepwell_model::command::{GetApprovals, HistoryPage};
+use stepwell_model::overview::Overview;
 use stepwell_model::query::{ListRuns, Page};
-use stepwell_model::{Awaited, FactId, Run, RunId, Timestamp, page};
+use stepwell_model::{Awaited, DEFAULT_POOL, FactId, Name, Run, RunId, Timestamp, page};
 
 use crate::State;
 
@@ -50,4 +51,18 @@ pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, Fa
     };
     let older = (Bound::Unbounded, get.before.map_or(Bound::Unbounded, Bound::Excluded));
     of_run.as_ref().unwrap_or(&open.approvals).range(older).rev().filter(is_wanted).take(get.limit).copied().collect()
+}
+
+/// The scheduler adds what only it has seen.
+pub(crate) fn overview(state: &State, organization: Name) -> Overview {
+    let pool = state.organizations.get(&organization).pool.clone().unwrap_or(DEFAULT_POOL);
+    let queued = state.indexes.organizations.get(&organization).map_or(0, |open| open.queued);
+    Overview { organization, pool, queued, ..Overview::default() }
+}
+
+impl State {
+    /// For each organization, how many runs have not begun and are not delayed.
+    pub fn queued(&self) -> impl Iterator<Item = (&Name, usize)> {
+        self.indexes.organizations.iter().map(|(organization, open)| (organization, open.queued))
+    }
 }

@@ -65,6 +65,7 @@ pub(crate) struct OpenRuns {
     pub approvals: BTreeSet<(Timestamp, FactId)>,
     /// Those that may yet wait for an event.
     pub listeners: usize,
+    pub queued: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -105,7 +106,11 @@ impl Indexes {
     /// What any fact may change.
     fn phase(&mut self, run: &Run, present: bool) {
         self.schedules.count(run, present);
-        let counted = match run.status() {
+        let status = run.status();
+        if status == Status::Queued && !matches!(run.phase, Phase::Delayed(_)) {
+            count(&mut self.organizations.entry(run.organization.clone()).or_default().queued, present);
+        }
+        let counted = match status {
             Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
             Status::Queued | Status::Running if matches!(run.phase, Phase::InLine(_)) => &mut self.counts.in_line,
             Status::Running => &mut self.counts.running,

@@ -3,14 +3,16 @@
 //! [`compile`] turns a file into a plan and a JavaScript module of its expressions and code. An [`Interpreter`] follows
 //! the plan as a guest of a run's context, which does the retries, waits and recovery, as it does for TypeScript.
 //!
-//! The interpreter's tests are in the sandbox crate, which has the JavaScript.
+//! The interpreter's tests are in the crate `testkit`, which has the sandbox.
 
 mod json;
+mod outline;
 mod plan;
 mod read;
 mod run;
 
 pub use json::Json;
+pub use outline::FlowStep;
 pub use plan::Flow;
 pub use read::compile;
 pub use run::{Evaluation, Host, Interpreter};

@@ -8,6 +8,7 @@ use crate::access::{
     SetNatsPassword, SetSecret,
 };
 use crate::action::{Act, Acted, Evidence, NotDone, Target, Wanted};
+use crate::overview::{GetOverview, Overview};
 use crate::query::{Cursor, ListRuns, Page};
 use crate::task::{GetQueues, QueueStand, ReportTask, TakeTasks, TakenTasks};
 use crate::{
@@ -71,6 +72,7 @@ commands! {
     TakeTasks -> TakenTasks,
     ReportTask -> Result<bool, Refusal>,
     GetQueues -> Vec<QueueStand>,
+    GetOverview -> Overview,
     GetOpenRuns -> Page<Run>,
     GetKey -> Option<(ApiKey, Shard)>,
     GetOrganizations -> Vec<Organization>,
@@ -273,7 +275,7 @@ pub struct Offer {
 pub enum Notice {
     /// Something was added to the history of a run that it holds.
     News(RunId),
-    /// A run in its cache wants an executor.
+    /// A run that it last had wants an executor.
     Resume(Dispatch),
 }
 

@@ -245,7 +245,7 @@ pub struct Wait {
     pub seen: u32,
     /// Whether a signal is worth waking for.
     pub signals: bool,
-    /// This executor has the run in its cache.
+    /// This executor is asked first to resume it. It may have the run in its cache.
     pub kept_by: Option<NodeId>,
 }
 

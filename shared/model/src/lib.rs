@@ -9,6 +9,7 @@ pub mod bundle;
 pub mod codec;
 pub mod command;
 pub mod content;
+pub mod overview;
 pub mod query;
 pub mod task;
 pub mod time;

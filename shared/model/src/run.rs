@@ -32,7 +32,7 @@ pub struct Run {
     pub size: HistorySize,
     pub spent: Spent,
     pub trace: Option<crate::Trace>,
-    /// The executor that would not have to replay it.
+    /// The executor that is asked first to resume it.
     pub kept_by: Option<NodeId>,
     /// Most runs have neither of these.
     pub terms: Option<Box<Terms>>,

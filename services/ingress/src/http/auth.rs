@@ -37,6 +37,7 @@ pub enum Need {
 pub(super) struct Caller {
     pub tenant: Tenant,
     pub key: Arc<ApiKey>,
+    pub in_console: bool,
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
@@ -49,10 +50,11 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
 pub(super) async fn authorize(headers: &HeaderMap, ingress: &Ingress, need: Need) -> Result<Caller, Refusal> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let Some((_, secret)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+    let secret = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
+    let Some(hash) = secret.map(ApiKey::hash).or_else(|| super::sessions::key_of(headers, ingress)) else {
         return Err(Refusal::new(Code::Unauthenticated, "send an API key as `Authorization: Bearer KEY`"));
     };
-    let caller = authenticate(ingress, ApiKey::hash(secret.trim())).await?;
+    let caller = Caller { in_console: secret.is_none(), ..authenticate(ingress, hash).await? };
     let message = match need {
         Need::Role(role) if caller.key.role < role => {
             format!("this needs a key with the role {}; yours has {}", label(role), label(caller.key.role))
@@ -77,7 +79,7 @@ pub(super) async fn authenticate(ingress: &Ingress, hash: Digest) -> Result<Call
         return Err(Refusal::new(Code::Unauthenticated, "the API key is not valid"));
     };
     let tenant = Tenant { organization: key.organization.clone(), link: ingress.links.to(shard) };
-    let caller = Caller { tenant, key: Arc::new(key) };
+    let caller = Caller { tenant, key: Arc::new(key), in_console: false };
     ingress.keys.0.write().insert(hash, (caller.clone(), asked_at));
     Ok(caller)
 }

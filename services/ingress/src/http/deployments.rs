@@ -7,11 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stepwell_bus::blobs;
 use stepwell_bus::link::COMMAND_BYTES_MAX;
-use stepwell_model::bundle::{Build, Sources};
+use stepwell_flow::{Flow, FlowStep};
+use stepwell_model::bundle::{Build, Bundle, Sources};
 use stepwell_model::command::{Deploy, GetVersion, GetVersions};
 use stepwell_model::{Code, MIB, Name, Position, Program, Refusal, Timestamp, Version, codec};
 
 use super::auth::Caller;
+use super::error::invalid;
 use super::input::{Segment, parse_object};
 use super::posted::Posted;
 use super::workflows::Audience;
@@ -127,4 +129,26 @@ pub(super) async fn versions(Caller { tenant, .. }: Caller, Segment(name): Segme
         VersionView { draft: workflow.draft.id == id, version: id, deployed_at: at, published }
     });
     Ok(Json(lists::Versions { versions: versions.collect() }).into_response())
+}
+
+/// Of a flow's draft.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct FlowSource {
+    version: Name,
+    file: String,
+    text: String,
+    steps: Vec<FlowStep>,
+}
+
+pub(super) async fn source(State(ingress): Shared, Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
+    let Version { id, code: Program::Script(code), .. } = tenant.workflow(&name).await?.draft;
+    let read = async {
+        let Bundle { entry, flow, .. } =
+            codec::decode(&blobs::get_code(&ingress.bus, &tenant.organization, code).await?)?;
+        let Some(file) = flow else { return Ok(None) };
+        let steps = codec::decode::<Flow>(&file.plan)?.outline();
+        Ok(Some(FlowSource { version: id, file: entry, text: file.text, steps }))
+    };
+    let source = patiently(read).await?.ok_or_else(|| invalid(format!("{name} is code, whose source is not kept")))?;
+    Ok(Json(source).into_response())
 }

@@ -25,11 +25,22 @@ pub(super) struct From {
     pub cursor: u32,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WhichSteps {
+    /// How many to pass over.
+    #[serde(default)]
+    cursor: u32,
+    limit: Option<std::num::NonZeroUsize>,
+    /// With false, they come without their outputs.
+    outputs: Option<bool>,
+}
+
 pub(super) async fn steps(
     State(ingress): Shared,
     Caller { tenant, .. }: Caller,
     Addressed(target): Addressed,
-    Parameters(from): Parameters<From>,
+    Parameters(from): Parameters<WhichSteps>,
 ) -> Answer {
     let run = ingress.run(&tenant, &target, None).await?;
     let history = ingress.history(&tenant, &run, 0).await?;
@@ -37,11 +48,11 @@ pub(super) async fn steps(
     let total = steps.len();
     steps.drain(..total.min(from.cursor as usize));
     let (mut outputs, mut bytes) = (Vec::new(), 0);
-    for step in &steps {
+    for step in steps.iter().take(from.limit.map_or(usize::MAX, usize::from)) {
         if bytes >= OUTPUT_BYTES_PER_PAGE {
             break;
         }
-        outputs.push(match step.value {
+        outputs.push(match step.value.filter(|_| from.outputs != Some(false)) {
             Some(value) => Some(ingress.resolve(&run.organization, value).await.inspect(|json| bytes += json.len())?),
             None => None,
         });

@@ -80,7 +80,7 @@ pub(super) async fn list(State(ingress): Shared, Caller { tenant, .. }: Caller) 
     Ok(Json(lists::Keys { keys: keys.into_iter().map(View::from).collect() }).into_response())
 }
 
-pub(super) async fn revoke(State(ingress): Shared, Caller { tenant, key }: Caller, Segment(id): Segment) -> Answer {
+pub(super) async fn revoke(State(ingress): Shared, Caller { tenant, key, .. }: Caller, Segment(id): Segment) -> Answer {
     let revoke = RevokeKey { organization: tenant.organization, id: id.into(), by_platform_admin: key.platform_admin };
     let revoked = patiently(ingress.links.to(0).send(revoke)).await??;
     // Unlike a notice, this also holds for an ingress that is cut off. The margin is for clocks that run unevenly.

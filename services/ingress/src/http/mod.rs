@@ -3,6 +3,7 @@
 mod approvals;
 mod auth;
 mod batches;
+mod console;
 mod control;
 mod dead_letters;
 mod deployments;
@@ -16,11 +17,13 @@ mod lists;
 mod mcp;
 mod openapi;
 mod organizations;
+mod overview;
 mod posted;
 mod routes;
 mod runs;
 mod schedules;
 mod secrets;
+mod sessions;
 mod start;
 mod stream;
 mod tasks;
@@ -58,6 +61,7 @@ pub(crate) fn router(ingress: Arc<Ingress>) -> Router {
     std::sync::LazyLock::force(&error::REFUSALS);
     let refuse = |code, message| ApiError::from(Refusal::new(code, message));
     keyed_routes()
+        .merge(console::routes())
         .route("/openapi.json", axum::routing::get(async || axum::Json(openapi())))
         .route(webhooks::PATH, axum::routing::post(webhooks::receive).put(webhooks::receive))
         .fallback(async move |uri: Uri| refuse(Code::NotFound, format!("there is nothing at {}", uri.path())))

@@ -68,7 +68,11 @@ impl Posted {
 
     pub fn act_with_key(&self, key: Option<Digest>, action: Action) -> Act {
         let trace = self.header("traceparent").and_then(|header| Trace::parse(str::from_utf8(header).ok()?));
-        let origin = if self.header(stepwell_mcp::MARK).is_some() { Origin::Mcp } else { Origin::Api };
+        let origin = match self.header(stepwell_mcp::MARK) {
+            _ if self.caller.in_console => Origin::Dashboard,
+            Some(_) => Origin::Mcp,
+            None => Origin::Api,
+        };
         Act { trace, origin, ..self.caller.tenant.act(self.caller.key.actor(), key, action) }
     }
 }

@@ -9,6 +9,7 @@ use axum::http::{Method, StatusCode};
 use axum::routing::{MethodRouter, on};
 use serde_json::Value;
 use stepwell_model::action::Control;
+use stepwell_model::overview::Overview;
 use stepwell_model::query::RunFilter;
 use stepwell_model::{OrganizationSettings, Role, StartOptions};
 use stepwell_views::{RunView, ScheduleView, WorkflowView};
@@ -19,7 +20,7 @@ use super::openapi::{Described, Part};
 use super::tasks::{Kind, Outcome, Report};
 use super::{
     Answer, Shared, approvals, batches, control, dead_letters, deployments, handlers, history, keys, lists, mcp,
-    organizations, runs, schedules, secrets, start, stream, tasks, testing, tools, workflows,
+    organizations, overview, runs, schedules, secrets, start, stream, tasks, testing, tools, workflows,
 };
 use crate::Ingress;
 
@@ -92,6 +93,8 @@ fn of_workflows() -> Vec<Route> {
             replaceWebhookUrl "Replace a webhook's URL" [OK WorkflowView]
         GET "/v1/workflows/{name}/versions" VIEWER => deployments::versions,
             listVersions "List a workflow's versions" [OK lists::Versions]
+        GET "/v1/workflows/{name}/source" DEVELOPER => deployments::source,
+            getSource "Get the text and the shape of a flow's draft" [OK deployments::FlowSource]
         POST "/v1/workflows/{name}/publish" DEVELOPER => deployments::publish,
             publish "Publish the draft, or an earlier version" [BODY deployments::Chosen, OK WorkflowView]
         POST "/v1/workflows/{name}/listen" DEVELOPER => testing::listen,
@@ -123,6 +126,10 @@ fn of_work() -> Vec<Route> {
             start "Start a run" [QUERY Wait, BODY StartOptions, OK RunView, ACCEPTED RunView]
         GET "/v1/runs" VIEWER => runs::list,
             listRuns "List runs, newest first" [QUERY RunFilter, QUERY runs::Search, OK lists::Runs]
+        GET "/v1/run-counts" VIEWER => overview::counts,
+            countRuns "Count runs by state, up to 1,000 of each" [QUERY RunFilter, OK overview::Counts]
+        GET "/v1/overview" VIEWER => overview::overview,
+            getOverview "Get the last hour's activity, and the executors" [OK Overview]
         POST "/v1/events" OPERATOR => start::emit,
             emitCloudEvent "Send a CloudEvent" [BODY Value, ACCEPTED start::Emitted]
         POST "/v1/events/{*name}" OPERATOR => start::emit,
@@ -205,7 +212,7 @@ fn of_a_run() -> Vec<Route> {
         GET "" VIEWER => runs::get,
             getRun "Get a run" [QUERY Wait, OK RunView]
         GET "/steps" VIEWER => history::steps,
-            listSteps "List a run's steps" [QUERY history::From, OK lists::Steps]
+            listSteps "List a run's steps" [QUERY history::WhichSteps, OK lists::Steps]
         GET "/timeline" VIEWER => history::timeline,
             getTimeline "List what has happened to a run" [QUERY history::From, OK lists::Timeline]
         GET "/logs" VIEWER => history::logs,

@@ -21,7 +21,7 @@ use crate::{Ingress, Tenant};
 
 pub(super) async fn stream(
     State(ingress): Shared,
-    Caller { tenant, key }: Caller,
+    Caller { tenant, key, .. }: Caller,
     Addressed(target): Addressed,
     Parameters(From { cursor }): Parameters<From>,
     headers: HeaderMap,

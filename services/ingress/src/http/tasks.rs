@@ -51,7 +51,7 @@ pub(super) async fn poll(
     Parameters(wait): Parameters<WaitParameter>,
     posted: Posted,
 ) -> Answer {
-    let (Poll { queue, worker, max }, Caller { tenant, key }) = (parse_object(&posted.body)?, &posted.caller);
+    let (Poll { queue, worker, max }, Caller { tenant, key, .. }) = (parse_object(&posted.body)?, &posted.caller);
     check_queue_name(&queue).map_err(invalid)?;
     check_label("worker", worker.as_deref())?;
     let count = Some(max.unwrap_or(1)).filter(|count| *count <= BATCH_LENGTH_MAX);

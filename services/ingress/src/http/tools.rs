@@ -119,7 +119,7 @@ pub(super) async fn call(
     Parameters(WaitParameter { wait }): Parameters<WaitParameter>,
     posted: Posted,
 ) -> Answer {
-    let (ToolCall { input, agent, conversation }, Caller { tenant, key }) =
+    let (ToolCall { input, agent, conversation }, Caller { tenant, key, .. }) =
         (parse_object(&posted.body)?, &posted.caller);
     check_label("agent", agent.as_deref())?;
     check_label("conversation", conversation.as_deref())?;

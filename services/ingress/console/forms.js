@@ -1,0 +1,78 @@
+// Fields, and dialogs that ask before something is done.
+import { parse } from "./api.js";
+import { fill, h } from "./dom.js";
+
+/** @type {(label: string, control: Child) => HTMLElement} */
+const labelled = (label, control) => h("label.field", {}, h("span", {}, label), control);
+
+/** @type {(label: string, name: string, attributes?: Json) => HTMLElement} */
+export const input = (label, name, attributes = {}) =>
+  labelled(label, h("input", { name, autocomplete: "off", ...attributes }));
+
+/** @type {(label: string, name: string, text?: string) => HTMLElement} */
+export const textArea = (label, name, text = "") =>
+  labelled(label, h("textarea.mono", { name, rows: 7, spellcheck: "false" }, text));
+
+/** @type {(label: string, name: string, options: Record<string, string>, chosen?: string | null) => HTMLElement} */
+export function select(label, name, options, chosen) {
+  const all = Object.entries(options).map(([value, text]) => h("option", { value, selected: value === chosen }, text));
+  return labelled(label, h("select", { name }, all));
+}
+
+/** @type {(label: string, name: string, checked?: boolean) => HTMLElement} */
+export const checkbox = (label, name, checked) =>
+  h("label.check", {}, h("input", { type: "checkbox", name, value: "true", checked }), label);
+
+/** @type {(form: Element) => Record<string, string>} */
+export const valuesOf = (form) =>
+  Object.fromEntries(
+    [...new FormData(/** @type {HTMLFormElement} */ (form))].map(([name, value]) => [name, String(value)]),
+  );
+
+/** An empty field is null. @param {string} text */
+export function jsonOf(text) {
+  try {
+    return parse(text.trim() || "null");
+  } catch (cause) {
+    throw new Error(`This is not JSON: ${/** @type {Error} */ (cause).message}`, { cause });
+  }
+}
+
+/**
+ * What `submit` throws is shown in the form, which keeps what was typed.
+ * @type {(content: Child, buttons: Child, submit: (values: Record<string, string>) => unknown) => HTMLElement}
+ */
+export function form(content, buttons, submit) {
+  const problem = h("p.problem", { role: "alert" });
+  /** @param {SubmitEvent} event */
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (element.ariaBusy) return;
+    element.ariaBusy = "true";
+    fill(problem);
+    await (async () => submit(valuesOf(element)))().catch((error) => fill(problem, error.message));
+    element.ariaBusy = null;
+  }
+  const element = h("form.stack", { onsubmit }, content, problem, h("div.actions", {}, buttons));
+  return element;
+}
+
+/**
+ * With no `submit` it only tells something.
+ * @param {{ title: string, content: Child, confirm?: string, danger?: boolean, submit?: (values: Record<string, string>) => unknown }} options
+ */
+export function ask({ title, content, confirm = title, danger = false, submit }) {
+  const dialog = /** @type {HTMLDialogElement} */ (
+    /** @type {Element} */ (h("dialog", { "aria-label": title, onclose: () => dialog.remove() }))
+  );
+  const buttons = [
+    h("button.plain", { type: "button", onclick: () => dialog.close() }, "Close"),
+    submit && h(danger ? "button.danger" : "button.primary", {}, confirm),
+  ];
+  dialog.append(
+    h("h2", {}, title),
+    form(content, buttons, async (values) => [await submit?.(values), dialog.close()]),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+}

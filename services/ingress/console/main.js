@@ -1,0 +1,143 @@
+// The frame around the pages, and moving between them.
+import { can, session, signIn, signOut } from "./api.js";
+import { fill, go, h, pageAt } from "./dom.js";
+import { form, input } from "./forms.js";
+import { keys, organizations, secrets } from "./pages/access.js";
+import { approvals } from "./pages/approvals.js";
+import { batches } from "./pages/batches.js";
+import { deadLetters } from "./pages/dead-letters.js";
+import { overview } from "./pages/overview.js";
+import { runPage } from "./pages/run.js";
+import { runs } from "./pages/runs.js";
+import { workflowPage } from "./pages/workflow.js";
+import { workflows } from "./pages/workflows.js";
+import { button, card, empty, errorView, heading } from "./parts.js";
+import { titled } from "./words.js";
+
+/** @typedef {(visit: Visit) => Promise<Child>} Page */
+
+/** Each with the least role, its icon's path, its page, and that of one item. @type {Record<string, [string, string, Page, Page?]>} */
+const SECTIONS = {
+  runs: ["viewer", "M5 3.5v9l7.5-4.5z", runs, runPage],
+  overview: ["viewer", "M2.5 13.5h11M4 11V8M8 11V3M12 11V6", overview],
+  approvals: ["viewer", "M3 8.5l3.2 3.2L13 4.5", approvals],
+  workflows: ["viewer", "M2.5 2.5h4v4h-4zM9.5 9.5h4v4h-4zM4.5 6.5v5h5", workflows, workflowPage],
+  batches: ["viewer", "M8 2.5l6 3-6 3-6-3zM2 8.5l6 3 6-3M2 11l6 3 6-3", batches],
+  "dead-letters": ["developer", "M2.5 4h11v8.5h-11zM2.5 4.5L8 9l5.5-4.5", deadLetters],
+  secrets: ["developer", "M3.5 7.5h9v6h-9zM5.5 7.5V5a2.5 2.5 0 015 0v2.5", secrets],
+  keys: ["admin", "M7.5 10.5a2.5 2.5 0 11-5 0 2.5 2.5 0 015 0zM7 8.5l6-6M11 4.5l2 2", keys],
+  organizations: ["admin", "M3.5 13.5v-11h6v11M9.5 6.5h3v7M2 13.5h12M5.5 5.5h2M5.5 8.5h2", organizations],
+};
+
+const brand = () =>
+  h("a.brand", { href: pageAt(["runs"]) }, h("img", { src: "/console/assets/icon.svg", alt: "" }), "Stepwell");
+const stale = h("p.stale", { role: "status" });
+const toasts = h("div.toasts", { role: "status" });
+const root = document.body.appendChild(h("div"));
+let visit = new AbortController();
+
+/** @param {string} [problem] */
+function signInPage(problem) {
+  document.title = "Sign in · Stepwell";
+  const content = [
+    problem && h("p.problem", {}, problem),
+    input("API key", "apiKey", { type: "password", required: true, autofocus: true, autocomplete: "current-password" }),
+    h("p.muted", {}, "Or open the link that ", h("code", {}, "stepwell console"), " prints."),
+  ];
+  const fields = form(content, h("button.primary", {}, "Sign in"), ({ apiKey }) => signIn({ apiKey }).then(() => go()));
+  return h("main.sign-in", {}, brand(), card(null, h("h1", {}, "Sign in"), fields));
+}
+
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.setItem("theme", (dataset.theme = isDark ? "light" : "dark"));
+}
+
+/** @type {(who: Json, current: string) => HTMLElement} */
+function sidebar(who, current) {
+  const open = Object.entries(SECTIONS).filter(
+    ([name, [role]]) => can(role) && (name !== "organizations" || who.platformAdmin),
+  );
+  const links = open.map(([name, [, d]]) => {
+    const icon = h("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d }));
+    return h(
+      "a",
+      { href: pageAt([name]), "aria-current": name === current && "page" },
+      icon,
+      titled(name.replace("-", " ")),
+    );
+  });
+  const account = h(
+    "p",
+    {},
+    h("span", {}, h("strong", {}, who.organization), ` · ${who.role}`),
+    h("span.muted", {}, who.actor),
+  );
+  const leave = () => signOut().finally(() => go());
+  const buttons = h(
+    "div",
+    {},
+    button("Theme", "viewer", switchTheme, "quiet"),
+    button("Sign out", "viewer", leave, "quiet"),
+  );
+  return h("aside.sidebar", {}, brand(), h("nav", { "aria-label": "Pages" }, links), h("footer", {}, account, buttons));
+}
+
+/** @param {string} [problem] of the sign-in */
+async function show(problem) {
+  visit.abort();
+  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+  const [{ signal }, who] = [(visit = new AbortController()), session()];
+  if (!who) return root.replaceChildren(signInPage(problem));
+  const [section = "runs", ...parts] = location.pathname.split("/").filter(Boolean).slice(1);
+  const page = Object.hasOwn(SECTIONS, section) ? SECTIONS[section][parts.length > 0 ? 3 : 2] : undefined;
+  const missing = async () => [
+    heading("Not found", null),
+    card(null, empty("There is no such page", "Check the address.")),
+  ];
+  const load = async () =>
+    (page ?? missing)({ names: parts.map(decodeURIComponent), query: new URLSearchParams(location.search), signal });
+  document.body.ariaBusy = "true";
+  const content = await load().catch((error) => [
+    heading(
+      "This page cannot be shown",
+      null,
+      button("Try again", "viewer", () => go()),
+    ),
+    errorView({ code: error.code, message: error.message }),
+  ]);
+  if (signal.aborted) return;
+  const main = h("main", { tabindex: -1 }, stale, content);
+  const skip = h("button.skip", { onclick: () => main.focus() }, "Skip to the page");
+  fill(stale);
+  root.replaceChildren(skip, sidebar(who, section), main, toasts);
+  document.body.ariaBusy = null;
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+addEventListener("popstate", () => start());
+addEventListener("stale", (event) => {
+  const { detail } = /** @type {CustomEvent} */ (event);
+  fill(stale, detail && `This page is not up to date: ${detail}`);
+});
+addEventListener("click", (event) => {
+  const link = event.target instanceof Element ? event.target.closest("a[href^='/console']") : null;
+  if (!link || event.metaKey || event.ctrlKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.getAttribute("href") ?? undefined);
+});
+
+async function start() {
+  const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
+  if (!ticket) return show();
+  history.replaceState(null, "", location.pathname + location.search);
+  return signIn({ ticket }).then(
+    () => show(),
+    (error) => show(error.message),
+  );
+}
+
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+start();

@@ -1,0 +1,153 @@
+// Secrets, API keys and organizations.
+import { act, get } from "../api.js";
+import { go, h } from "../dom.js";
+import { ask, input, select, textArea } from "../forms.js";
+import { button, card, empty, heading, table, tag, time } from "../parts.js";
+import { titled } from "../words.js";
+
+const ROLES = {
+  viewer: "Viewer: reads",
+  operator: "Operator: also starts, approves and stops",
+  developer: "Developer: also deploys, and reads payloads",
+  admin: "Admin: also manages keys",
+  worker: "Worker: only takes tasks",
+};
+
+/** @type {(label: string, title: string, consequence: string, path: string[]) => Child} */
+const removal = (label, title, consequence, path) =>
+  button(label, "developer", () =>
+    ask({
+      title,
+      confirm: label,
+      danger: true,
+      content: h("p", {}, consequence),
+      submit: () => act(path, {}, "DELETE").then(() => go()),
+    }),
+  );
+
+/** @param {Record<string, string>} credentials */
+function showOnce(credentials) {
+  go();
+  const each = Object.entries(credentials).map(([name, text]) =>
+    h("div.field", {}, h("span", {}, name), h("code.secret", {}, text)),
+  );
+  ask({ title: "Copy this now", content: [h("p", {}, "It is not shown again."), each] });
+}
+
+export async function secrets() {
+  /** @param {string} [known] */
+  function set(known) {
+    const content = [
+      input("Name", "name", { required: true, value: known, readonly: Boolean(known) }),
+      textArea("Value", "value"),
+    ];
+    ask({
+      title: "Set a secret",
+      confirm: "Save",
+      content,
+      submit: ({ name, value }) => act(["secrets", name], { value }, "PUT").then(() => go()),
+    });
+  }
+  /** @param {Json} secret */
+  const row = ({ name, updatedAt }) => [
+    h("span.mono", {}, name),
+    time(updatedAt),
+    h(
+      "div.actions",
+      {},
+      button("Replace", "developer", () => set(name)),
+      removal("Delete", `Delete ${name}`, "Steps that read it will fail.", ["secrets", name]),
+    ),
+  ];
+  const list = table(
+    ["Name", "Updated", ""],
+    (await get(["secrets"])).secrets.map(row),
+    empty("No secrets", "A step reads one with ", h("code", {}, "secrets.get"), "."),
+  );
+  return [
+    heading(
+      "Secrets",
+      "Encrypted, masked in logs, and never shown again.",
+      button("New secret", "developer", () => set(), "primary"),
+    ),
+    card(null, list),
+  ];
+}
+
+export async function keys() {
+  function create() {
+    const content = [
+      input("Owner", "owner", { required: true, placeholder: "ada@example.com" }),
+      input("Name (optional)", "name"),
+      select("Role", "role", ROLES),
+    ];
+    /** @param {Json} values */
+    const submit = async (values) =>
+      showOnce({ "API key": (await act(["keys"], { ...values, name: values.name || null })).apiKey });
+    ask({ title: "New API key", confirm: "Create", content, submit });
+  }
+  /** @param {Json} key */
+  const row = ({ id, owner, name, role, platformAdmin, createdAt }) => [
+    h("span.mono", {}, id),
+    owner ?? "–",
+    name ?? "–",
+    [titled(role), " ", platformAdmin && tag("Platform admin")],
+    time(createdAt),
+    removal("Revoke", `Revoke ${id}`, "Programs that use it are refused, and its sessions end.", ["keys", id]),
+  ];
+  const list = table(["Key", "Owner", "Name", "Role", "Created", ""], (await get(["keys"])).keys.map(row));
+  return [
+    heading("Keys", "Who may use this organization’s API and console.", button("New key", "admin", create, "primary")),
+    card(null, list),
+  ];
+}
+
+export async function organizations() {
+  function create() {
+    /** @param {Json} values */
+    async function submit({ name, owner }) {
+      const { apiKey, natsUrl } = await act(["orgs"], { name, owner: owner || null });
+      showOnce({ "Its first API key": apiKey, "Its NATS URL": natsUrl });
+    }
+    ask({
+      title: "New organization",
+      confirm: "Create",
+      content: [input("Name", "name", { required: true }), input("Owner of its first key (optional)", "owner")],
+      submit,
+    });
+  }
+  /** @param {Json} organization */
+  function change({ name, plan, pool, concurrency }) {
+    const content = [
+      input("Plan", "plan", { value: plan, placeholder: "standard" }),
+      input("Pool of executors", "pool", { value: pool, placeholder: "default" }),
+      input("Runs at once", "concurrency", { value: concurrency, type: "number", min: 1 }),
+    ];
+    /** @param {Json} values */
+    const submit = ({ plan, pool, concurrency }) =>
+      act(
+        ["orgs", name],
+        { plan: plan || null, pool: pool || null, concurrency: Number(concurrency) || null },
+        "PATCH",
+      ).then(() => go());
+    ask({ title: `Change ${name}`, confirm: "Save", content, submit });
+  }
+  /** @param {Json} it */
+  const row = (it) => [
+    h("strong", {}, it.name),
+    it.plan ?? "standard",
+    it.pool ?? "default",
+    it.concurrency ?? "–",
+    it.shard,
+    button("Change", "admin", () => change(it)),
+  ];
+  const list = table(["Name", "Plan", "Pool", "Runs at once", "Shard", ""], (await get(["orgs"])).orgs.map(row));
+  return [
+    heading(
+      "Organizations",
+      "Each has its own workflows, runs, keys and secrets.",
+      button("New organization", "admin", create, "primary"),
+    ),
+    card(null, list),
+  ];
+}

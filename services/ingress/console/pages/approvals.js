@@ -1,0 +1,69 @@
+// The inbox of approvals.
+import { act, get, keepFresh } from "../api.js";
+import { fill, h, pageAt } from "../dom.js";
+import { ask, input } from "../forms.js";
+import { button, card, empty, heading, jsonView, time, toast } from "../parts.js";
+import { titled } from "../words.js";
+
+/** A dialog repeats the question, since the list may move under the pointer. @type {(approval: Json, decided: () => unknown) => Child} */
+export function decisions({ id, name, message }, decided) {
+  /** @type {(label: string, decision: string, kind: string) => Child} */
+  function choice(label, decision, kind) {
+    /** @param {Json} values */
+    const submit = (values) =>
+      act(["approvals", id], { decision, ...values }).then(() => [toast(`${titled(decision)}.`), decided()]);
+    const open = () =>
+      ask({
+        title: label,
+        danger: kind === "plain",
+        content: [h("p", {}, message ?? name), input("Comment (optional)", "comment")],
+        submit,
+      });
+    return button(label, "operator", open, kind);
+  }
+  return h(
+    "div.actions",
+    { "data-id": id },
+    choice("Reject", "rejected", "plain"),
+    choice("Approve", "approved", "primary"),
+  );
+}
+
+/** @param {Visit} visit */
+export async function approvals({ query, signal }) {
+  const place = h("div.stack");
+  /** @param {Json} approval */
+  function item(approval) {
+    const { name, message, data, runId, workflow, workflowId, requestedAt, expiresAt } = approval;
+    const run = h("a", { href: pageAt(["runs", runId]) }, `${workflow} ${workflowId ?? runId.slice(-8)}`);
+    const about = h(
+      "p.muted",
+      {},
+      run,
+      ` · ${name} · asked `,
+      time(requestedAt),
+      expiresAt && [" · expires ", time(expiresAt)],
+    );
+    const question = h(
+      "div.question",
+      {},
+      h("div", {}, h("h2", {}, message ?? name), about),
+      decisions(approval, refresh),
+    );
+    return h("article.card.approval", {}, question, data !== undefined && jsonView(data, "data"));
+  }
+  async function refresh() {
+    const { approvals, nextCursor } = await get(["approvals"], { cursor: query.get("cursor") });
+    const older =
+      nextCursor &&
+      h("div.more", {}, h("a", { href: pageAt(["approvals"], { cursor: nextCursor }) }, "Older approvals"));
+    const none = card(
+      null,
+      empty("Nothing waits for a decision", "A run that calls ", h("code", {}, "step.approval"), " shows up here."),
+    );
+    fill(place, approvals.length > 0 ? approvals.map(item) : none, older);
+  }
+  await refresh();
+  keepFresh(signal, 3000, refresh);
+  return [heading("Approvals", "Runs that are held until a person decides."), place];
+}

@@ -1,0 +1,44 @@
+// Events that could not be used.
+import { act, get } from "../api.js";
+import { go, h, pageAt } from "../dom.js";
+import { ask, jsonOf, textArea } from "../forms.js";
+import { badge, button, card, empty, heading, runLink, table, tag, time } from "../parts.js";
+
+const EDITABLE_LENGTH = 100_000;
+
+/** @param {Json} letter */
+function askToReplay({ id, event, body = "" }) {
+  const text = body.length > EDITABLE_LENGTH ? undefined : body.replace(/\r\n?/g, "\n");
+  /** @param {Json} values */
+  const submit = ({ input }) =>
+    act(["dead-letters", id, "replay"], input === text ? {} : { input: jsonOf(input) }).then(() => go());
+  const content = [
+    h("p", {}, "The event is sent again, once."),
+    text !== undefined && textArea("Body, which you can correct", "input", text),
+  ];
+  ask({ title: `Replay ${event}`, confirm: "Replay", content, submit });
+}
+
+/** @param {Visit} visit */
+export async function deadLetters({ query }) {
+  const { deadLetters, nextCursor } = await get(["dead-letters"], { cursor: query.get("cursor") });
+  /** @param {Json} letter */
+  const row = (letter) => [
+    [h("strong", {}, letter.event), h("p.muted", {}, letter.workflow)],
+    [tag(letter.reason.code), h("p", {}, letter.reason.message)],
+    h("code.cut", {}, (letter.body ?? letter.bodyHex).slice(0, 200)),
+    time(letter.at),
+    letter.replayed
+      ? h("div.actions", {}, badge("worked", "replayed"), letter.replayed.runIds.map(runLink))
+      : button("Replay", "developer", () => askToReplay(letter)),
+  ];
+  const older =
+    nextCursor &&
+    h("div.more", {}, h("a", { href: pageAt(["dead-letters"], { cursor: nextCursor }) }, "Older dead letters"));
+  const list = table(
+    ["Event", "Why", "Body", "Came", ""],
+    deadLetters.map(row),
+    empty("No dead letters", "Every event was of use."),
+  );
+  return [heading("Dead letters", "Events that started no run and ended no wait."), card(null, list, older)];
+}

@@ -1,0 +1,27 @@
+// A flow, drawn from top to bottom.
+import { h } from "../dom.js";
+import { tag } from "../parts.js";
+
+/**
+ * @param {Json[]} steps
+ * @param {{ pins: Json, tones: Map<string, string>, choose: (line: number) => void }} marks `tones` is of the last test
+ * @returns {Child}
+ */
+export function graph(steps, marks) {
+  return steps.map(({ id, kind, line, detail, condition, branches }) => {
+    const notes = [condition && h("small.mono", {}, `if ${condition}`), detail && h("small.mono", {}, detail)];
+    const title = h("span", {}, h("strong", {}, id), tag(kind), Object.hasOwn(marks.pins, id) && tag("Pinned"));
+    const tone = marks.tones.get(id);
+    const node = h(
+      `button.node.${tone ?? "untried"}`,
+      { type: "button", "data-line": line, onclick: () => marks.choose(line) },
+      title,
+      notes,
+      tone && h("span.unseen", {}, tone),
+    );
+    const columns = branches.map((/** @type {Json} */ branch) =>
+      h("div.branch", {}, h("span.label", {}, branch.label), graph(branch.steps, marks)),
+    );
+    return [node, columns.length > 0 && h("div.branches", {}, columns)];
+  });
+}

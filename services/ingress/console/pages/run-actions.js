@@ -1,0 +1,70 @@
+// What a person can do to a run.
+import { act } from "../api.js";
+import { go, h, pageAt } from "../dom.js";
+import { ask, input, jsonOf, select, textArea } from "../forms.js";
+import { button, toast } from "../parts.js";
+
+/** @type {Record<string, string>} */
+export const CONSEQUENCES = {
+  cancel: "The code is asked to stop. It can clean up, and its undos run.",
+  terminate: "It ends at once, with no clean-up and no undo.",
+  rerun: "A new run starts from the top with new idempotency keys, so every change is made again.",
+  reset: "A new run keeps the earlier results and goes on from there. A run that is still open is terminated.",
+};
+
+/** @param {Json} run */
+export const open = (run) => go(pageAt(["runs", run.id]));
+
+/** @type {(title: string, id: string, action: string, from?: Json) => void} */
+export function askToRepeat(title, id, action, from = {}) {
+  const version = select("Code", "version", { same: "The same version", published: "The published version" });
+  const content = [h("p", {}, CONSEQUENCES[action]), version];
+  ask({
+    title,
+    content,
+    confirm: "Start the new run",
+    submit: (values) => act(["runs", id, action], { ...values, ...from }).then(open),
+  });
+}
+
+/** @type {(run: Json, changed: () => unknown) => Child} */
+export function actions({ id, status, finishedAt, waitingOn, waitingStep }, changed) {
+  /** @type {(label: string, action: string) => Child} */
+  const stop = (label, action) =>
+    button(label, "operator", () => {
+      const content = [h("p", {}, CONSEQUENCES[action]), input("Reason (optional)", "reason")];
+      ask({
+        title: `${label} the run`,
+        danger: true,
+        content,
+        submit: (values) => act(["runs", id, action], values).then(changed),
+      });
+    });
+  function signal() {
+    const content = [
+      input("Name", "name", { required: true, value: waitingOn === "signal" && waitingStep }),
+      textArea("Body, as JSON", "body"),
+    ];
+    /** @param {Json} values */
+    const submit = ({ name, body }) =>
+      act(["runs", id, "signals", name], jsonOf(body)).then(() => toast(`Sent ${name}.`));
+    ask({ title: "Send a signal", confirm: "Send", content, submit });
+  }
+  const rerun = button("Re-run", "operator", () => askToRepeat("Run it again", id, "rerun"));
+  if (["failed", "timed_out"].includes(status)) {
+    return [
+      rerun,
+      button(
+        "Reset to the failed step",
+        "operator",
+        () => askToRepeat("Reset to the failed step", id, "reset"),
+        "primary",
+      ),
+    ];
+  }
+  const [label, action] = status === "paused" ? ["Resume", "resume"] : ["Pause", "pause"];
+  // The element differs with the step, so that the dialog of a signal has the right name.
+  const signalling = h("span", { "data-step": waitingStep }, button("Signal", "operator", signal));
+  const pause = button(label, "operator", () => act(["runs", id, action]).then(changed));
+  return finishedAt ? rerun : [signalling, pause, stop("Cancel", "cancel"), stop("Terminate", "terminate")];
+}

@@ -1,0 +1,220 @@
+// One run: why it waits, and what it has done.
+import { can, get, keepFresh } from "../api.js";
+import { fill, h, pageAt } from "../dom.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  errorView,
+  facts,
+  heading,
+  jsonView,
+  runLink,
+  table,
+  tabs,
+  tag,
+  workflowLink,
+} from "../parts.js";
+import { ORIGINS, counted, duration, moment, titled, why } from "../words.js";
+import { decisions } from "./approvals.js";
+import { actions } from "./run-actions.js";
+import { Timeline } from "./timeline.js";
+
+const ROWS_AT_FIRST = 500;
+
+/** @param {Json} run */
+function timeSplit({ timing: { stepsMs, waitsMs, startupMs, inLineMs } }) {
+  /** @type {[string, string, number][]} */
+  const parts = [
+    ["In line", "queued", inLineMs],
+    ["Start-up", "cancelled", startupMs],
+    ["Steps", "running", stepsMs],
+    ["Waits", "held", waitsMs],
+  ];
+  const bar = h(
+    "span.split-bar",
+    {},
+    parts.map(([, tone, millis]) => millis > 0 && h(`i.${tone}`, { style: { flexGrow: millis } })),
+  );
+  const rows = parts.map(([name, tone, millis]) =>
+    h(`span.${tone}`, {}, h("span", {}, name), h("b", {}, duration(millis))),
+  );
+  const tip = h("span.tip", { role: "tooltip", id: "time-split" }, rows);
+  return h(
+    "span.split",
+    { tabindex: 0, "data-key": "split", "aria-describedby": "time-split" },
+    duration(stepsMs + waitsMs + startupMs),
+    bar,
+    tip,
+  );
+}
+
+/** @param {Json} run */
+function summary(run) {
+  /** @param {string} [id] */
+  const other = (id) => id && id !== run.id && runLink(id);
+  const byWorkflowId = pageAt(["runs"], {
+    workflowId: run.workflowId,
+    includeTest: run.environment === "test" || null,
+  });
+  return facts({
+    Workflow: [workflowLink(run.workflow), " ", h("span.muted.mono", {}, run.version.slice(0, 8))],
+    "Workflow id": run.workflowId && h("a.mono", { href: byWorkflowId }, run.workflowId),
+    "Started by": [
+      ORIGINS[run.origin],
+      " ",
+      ["workflow", "rerun"].includes(run.origin) ? runLink(run.originRef) : h("span.muted", {}, run.originRef),
+    ],
+    Started: moment(run.startedAt),
+    Finished: run.finishedAt && moment(run.finishedAt),
+    Duration: timeSplit(run),
+    Attempt: run.attempt > 1 && run.attempt,
+    Parent: other(run.parentRunId),
+    "First run": other(run.firstRunId),
+    "Previous run": other(run.previousRunId),
+    "Next run": other(run.nextRunId),
+    "Reset from": other(run.originalRunId),
+  });
+}
+
+/** @type {(columns: string[], items: Json[], row: (item: Json) => Child[], none: string) => Child} */
+function longTable(columns, items, row, none) {
+  const place = h("div");
+  /** @param {number} length */
+  function show(length) {
+    const more =
+      length < items.length &&
+      button(`Show more of ${items.length.toLocaleString()}`, "viewer", () => show(4 * length));
+    fill(
+      place,
+      table(columns, items.slice(0, length).map(row), empty(none)),
+      h("div.more", { "data-length": length }, more),
+    );
+  }
+  show(ROWS_AT_FIRST);
+  return place;
+}
+
+/** @type {(id: string, latest: () => Json) => ReturnType<typeof tabs>} */
+function details(id, latest) {
+  /** @param {Json} item */
+  const at = (item) =>
+    h(
+      "span.muted.mono",
+      { title: moment(item.at) },
+      `+${duration(Date.parse(item.at) - Date.parse(latest().startedAt)).replace("<1", "0")}`,
+    );
+  /** @type {(route: string, field: string, columns: string[], row: (item: Json) => Child[], none: string) => () => Promise<Child>} */
+  const listing = (route, field, columns, row, none) => async () =>
+    longTable(columns, (await get(["runs", id, route]))[field], row, none);
+  function outcome() {
+    const run = latest();
+    if (run.error) return errorView(run.error);
+    return "output" in run
+      ? jsonView(run.output, "output")
+      : empty(run.finishedAt ? "It has no output" : "No output yet");
+  }
+  /** @param {Json} line */
+  const log = (line) => [
+    at(line),
+    h(`span.level.${line.level}`, {}, line.level),
+    line.step,
+    h("span.mono.wrap", {}, line.message),
+  ];
+  /** @param {Json} sent */
+  const request = (sent) => [
+    at(sent),
+    h("span.mono.wrap", {}, `${sent.method} ${sent.url}`),
+    sent.status ? badge(sent.status < 400 ? "worked" : "failed", String(sent.status)) : sent.error,
+    duration(sent.durationMs),
+    sent.step,
+  ];
+  /** @param {Json} event */
+  const event = (event) => [
+    at(event),
+    titled(event.type),
+    event.step ?? event.name,
+    event.error?.message ?? [event.decision, event.by].join(" "),
+  ];
+  async function children() {
+    const { runs, nextCursor } = await get(["runs"], { parentRunId: id, includeTest: true });
+    const rows = runs.map((/** @type {Json} */ run) => [
+      badge(run.state, run.status),
+      runLink(run.id),
+      run.workflow,
+      why(run),
+    ]);
+    const all =
+      nextCursor &&
+      h("div.more", {}, h("a", { href: pageAt(["runs"], { parentRunId: id, includeTest: true }) }, "All children"));
+    return [table(["Status", "Run", "Workflow", "Detail"], rows, empty("It has started no run")), all];
+  }
+  return tabs({
+    Output: outcome,
+    Payload: can("developer") && (async () => jsonView(await get(["runs", id, "payload"]), "payload")),
+    Logs: listing("logs", "logs", ["Time", "Level", "Step", "Message"], log, "It has logged nothing"),
+    Requests: listing(
+      "egress",
+      "requests",
+      ["Time", "Request", "Answer", "Duration", "Step"],
+      request,
+      "It has sent no request",
+    ),
+    Memo: () => (latest().memo ? jsonView(latest().memo, "memo") : empty("It has no memo")),
+    Children: children,
+    History: listing("timeline", "events", ["Time", "Event", "Of", "Detail"], event, "Nothing has happened"),
+  });
+}
+
+/** @param {Visit} visit */
+export async function runPage({ names: [id], signal }) {
+  let run = await get(["runs", id]);
+  const [buttons, badges, reason, about] = [h("div.actions"), h("span.tags"), h("div", { role: "status" }), card(null)];
+  const [timeline, more] = [new Timeline(), details(id, () => run)];
+  /** @type {Json[]} */
+  let approvals = [];
+  let loaded = "";
+
+  /** @param {Json} latest */
+  async function show(latest) {
+    if (latest.historyBytes < run.historyBytes || (run.finishedAt && !latest.finishedAt)) return;
+    run = latest;
+    // Logs and tries that are still under way change none of these.
+    const mark = [run.status, run.historyBytes, run.claimedAt, run.waitingStep, run.task?.worker].join();
+    if (loaded !== mark || run.status === "running") {
+      const asked = run.finishedAt ? { approvals: [] } : get(["approvals"], { runId: id });
+      [{ approvals }] = await Promise.all([asked, timeline.load(run)]);
+      if (loaded) more.refresh();
+      loaded = mark;
+    }
+    const restarts = run.restarts > 0 && tag(run.restarts === 1 ? "Restarted once" : `Restarted ${run.restarts} times`);
+    const undos = run.failedUndos && tag(`${counted(run.failedUndos, "undo")} failed`);
+    fill(
+      badges,
+      badge(run.state, run.status),
+      run.environment === "test" && tag("Test run"),
+      restarts,
+      undos,
+      h("span.mono", {}, id),
+    );
+    fill(buttons, actions(run, refresh));
+    const questions = approvals.map((approval) =>
+      h("div.question", {}, h("span", {}, approval.message ?? approval.name), decisions(approval, refresh)),
+    );
+    fill(reason, why(run) ? h(`div.why.${run.state}`, {}, h("p", {}, why(run)), questions) : null);
+    fill(about, summary(run));
+    timeline.draw(run);
+  }
+
+  /** @type {() => Promise<void>} */
+  const refresh = () => get(["runs", id]).then(show);
+  await show(run);
+  if (!run.finishedAt)
+    keepFresh(signal, 100, () =>
+      get(["runs", id], { wait: "900ms" })
+        .then(show)
+        .then(() => !run.finishedAt),
+    );
+  return [heading(run.workflow, badges, buttons), reason, about, timeline.element, more.element];
+}

@@ -1,0 +1,74 @@
+// The list of workflows.
+import { act, get } from "../api.js";
+import { h, pageAt } from "../dom.js";
+import { ask, input, jsonOf, textArea } from "../forms.js";
+import { badge, button, card, empty, heading, table, tag, time } from "../parts.js";
+import { triggerText } from "../words.js";
+import { open } from "./run-actions.js";
+
+/** @param {Json} workflow */
+export const standing = ({ status, version, draftVersion }) => [
+  badge(/** @type {Json} */ ({ live: "worked", paused: "held" })[status] ?? "cancelled", status),
+  version !== draftVersion && [" ", tag("Unpublished draft")],
+];
+
+/** Something to type over. @type {(schema?: Json) => unknown} */
+function sample(schema) {
+  if (schema?.properties)
+    return Object.fromEntries(Object.entries(schema.properties).map(([name, field]) => [name, sample(field)]));
+  return (
+    schema?.default ??
+    /** @type {Json} */ ({ string: "", number: 0, integer: 0, boolean: false, array: [] })[schema?.type] ??
+    {}
+  );
+}
+
+/** @type {(workflow: Json, test: boolean, started?: (run: Json) => unknown, last?: string) => void} */
+export function askToRun({ name, inputSchema }, test, started = open, last) {
+  const content = [
+    test && h("p", {}, "A test run executes the draft. Its requests are real, unless their steps are pinned."),
+    textArea("Input, as JSON", "input", last ?? JSON.stringify(sample(inputSchema), null, 2)),
+    !test && input("Workflow id (optional)", "workflowId"),
+  ];
+  /** @param {Json} values */
+  async function submit({ input, workflowId }) {
+    const run = await act(["workflows", name, "runs"], {
+      input: jsonOf(input),
+      workflowId: workflowId || undefined,
+      test,
+    });
+    started({ ...run, typed: input });
+  }
+  ask({ title: `${test ? "Test" : "Run"} ${name}`, confirm: "Start", content, submit });
+}
+
+export async function workflows() {
+  /** @param {Json} workflow */
+  const row = (workflow) => [
+    [
+      h("a.strong", { href: pageAt(["workflows", workflow.name]) }, workflow.name),
+      h("p.muted", {}, workflow.description),
+    ],
+    standing(workflow),
+    workflow.kind === "flow" ? "Flow" : "Code",
+    h(
+      "div.tags",
+      {},
+      workflow.triggers.map((/** @type {Json} */ trigger) => tag(triggerText(trigger))),
+    ),
+    time(workflow.publishedAt),
+    workflow.status !== "off" && button("Run now", "operator", () => askToRun(workflow, false)),
+  ];
+  const none = empty(
+    "Nothing is deployed",
+    h("code", {}, "stepwell init"),
+    " writes a starter, and ",
+    h("code", {}, "stepwell deploy"),
+    " brings it here.",
+  );
+  const rows = (await get(["workflows"])).workflows.map(row);
+  return [
+    heading("Workflows", "All that is deployed."),
+    card(null, table(["Workflow", "Status", "Kind", "Triggers", "Published", ""], rows, none)),
+  ];
+}

@@ -1,0 +1,73 @@
+//! What each organization's runs have done in the last hour, for as long as this scheduler has led.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use stepwell_model::overview::Activity;
+use stepwell_model::{Name, Status, StatusGroup, Timestamp};
+
+const SPAN_MICROS: i64 = 30_000_000;
+const SPANS: i64 = 120;
+
+pub struct Activities {
+    since: Timestamp,
+    /// Without the spans in which nothing happened.
+    all: HashMap<Name, VecDeque<Activity>>,
+}
+
+fn span_of(time: Timestamp) -> i64 {
+    time.0.div_euclid(SPAN_MICROS)
+}
+
+impl Activities {
+    pub fn new(since: Timestamp) -> Self {
+        Self { since, all: HashMap::default() }
+    }
+
+    fn latest(&mut self, organization: &Name, now: Timestamp) -> &mut Activity {
+        let (spans, at) = (self.all.entry(organization.clone()).or_default(), Timestamp(span_of(now) * SPAN_MICROS));
+        if spans.back().is_none_or(|last| last.at < at) {
+            spans.retain(|span| span_of(span.at) > span_of(now) - SPANS);
+            spans.push_back(Activity { at, ..Activity::default() });
+        }
+        spans.back_mut().expect("there is one")
+    }
+
+    pub fn ended(&mut self, organization: &Name, status: Status, now: Timestamp) {
+        let span = self.latest(organization, now);
+        span.finished += 1;
+        span.failed += u64::from(status.group() == StatusGroup::Failed);
+    }
+
+    pub fn saw_queued<'a>(&mut self, counts: impl Iterator<Item = (&'a Name, usize)>, now: Timestamp) {
+        for (organization, queued) in counts.filter(|(_, queued)| *queued > 0) {
+            let span = self.latest(organization, now);
+            span.queued = span.queued.max(queued);
+        }
+    }
+
+    pub fn of(&self, organization: &Name, now: Timestamp) -> Vec<Activity> {
+        let times = (span_of(self.since).max(span_of(now) - SPANS + 1)..=span_of(now))
+            .map(|span| Timestamp(span * SPAN_MICROS));
+        let known = |at| self.all.get(organization)?.iter().find(|span| span.at == at).copied();
+        times.map(|at| known(at).unwrap_or(Activity { at, ..Activity::default() })).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_organization_has_its_own_last_hour_with_no_gaps() {
+        let (at, [a, b]) = (|seconds: i64| Timestamp(seconds * 1_000_000), ["a", "b"].map(Name::from));
+        let mut seen = Activities::new(at(40));
+        seen.ended(&a, Status::Completed, at(41));
+        seen.ended(&a, Status::TimedOut, at(59));
+        seen.ended(&b, Status::Failed, at(70));
+        [7, 3].into_iter().for_each(|queued| seen.saw_queued([(&a, queued)].into_iter(), at(95)));
+        let rows = |now| Vec::from_iter(seen.of(&a, at(now)).iter().map(|it| (it.finished, it.failed, it.queued)));
+        assert_eq!(rows(100), [(2, 1, 0), (0, 0, 0), (0, 0, 7)]);
+        assert_eq!((rows(3660).len(), rows(3660)[0]), (120, (0, 0, 7)));
+    }
+}
