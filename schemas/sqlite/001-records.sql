@@ -26,12 +26,14 @@ CREATE TABLE runs (
     record BLOB NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_time ON runs (organization, started_at, id);
-CREATE INDEX runs_by_workflow ON runs (organization, workflow, started_at, id);
+CREATE INDEX runs_by_workflow ON runs (organization, workflow, started_at, id, origin);
+CREATE INDEX runs_by_origin ON runs (organization, origin, started_at, id);
 CREATE INDEX runs_by_workflow_id ON runs (organization, workflow_id, started_at, id) WHERE workflow_id IS NOT NULL;
 CREATE INDEX runs_by_parent ON runs (organization, parent, started_at, id) WHERE parent IS NOT NULL;
 CREATE INDEX test_runs ON runs (organization, started_at, id) WHERE test;
 -- Most runs work, so those are found by time alone.
 CREATE INDEX runs_by_state ON runs (organization, state, started_at, id) WHERE state != 'worked';
+CREATE INDEX continued_runs ON runs (organization, started_at, id) WHERE status = 'continued_as_new';
 
 -- The facts of one run from the place `first` to just before `reach`. Pieces may overlap.
 CREATE TABLE history (

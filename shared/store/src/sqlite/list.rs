@@ -4,7 +4,7 @@ use anyhow::Result;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params, params_from_iter};
 use stepwell_model::query::{Listing, Page, RunFilter};
-use stepwell_model::{DeadLetter, Run, StatusGroup, label};
+use stepwell_model::{DeadLetter, Run, Status, StatusGroup, label};
 
 use super::decode;
 
@@ -18,7 +18,11 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
         RunFilter { parent_run_id: Some(_), .. } => ("runs_by_parent", ""),
         _ if filter.test() == Some(true) => ("test_runs", " AND test"),
         _ if rare_group => ("runs_by_state", " AND state != 'worked'"),
+        RunFilter { status: Some(Status::ContinuedAsNew), .. } => {
+            ("continued_runs", " AND status = 'continued_as_new'")
+        }
         RunFilter { workflow: Some(_), .. } => ("runs_by_workflow", ""),
+        RunFilter { origin: Some(_), .. } => ("runs_by_origin", ""),
         _ => ("runs_by_time", ""),
     };
     let mut sql = format!(
