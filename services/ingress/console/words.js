@@ -8,6 +8,8 @@ const UNITS = [
   ["s", 1000],
 ];
 const ORDINALS = new Intl.PluralRules("en", { type: "ordinal" });
+/** @type {Record<string, string>} */
+const SUFFIXES = { one: "st", two: "nd", few: "rd" };
 const CLOCK = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 export const STATES = ["queued", "running", "held", "worked", "failed", "cancelled"];
@@ -54,8 +56,7 @@ export function titled(name) {
 }
 
 /** @param {number} number */
-const ordinal = (number) =>
-  number.toLocaleString() + /** @type {Json} */ ({ one: "st", two: "nd", few: "rd" }[ORDINALS.select(number)] ?? "th");
+const ordinal = (number) => number.toLocaleString() + (SUFFIXES[ORDINALS.select(number)] ?? "th");
 
 /** @param {Json} run */
 function hindrance({ waitingFor, linePosition, workflow, waitingLimit, waitingKey, scheduledAt, attempt, cron }) {
