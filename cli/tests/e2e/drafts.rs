@@ -87,7 +87,8 @@ async fn test_runs_use_pins_and_real_triggers_and_leave_production_alone() {
         assert_eq!(refusal(&hook().await), (409, "WORKFLOW_OFF"));
         cli(&dev, &format!("listen {name} --timeout 1ms")).await.fails("no trigger started a run");
 
-        cli(&dev, &format!("pins {name} set charge --from {}", text(&heard["id"]))).await.prints(r#""body":"1""#);
+        let pinned = cli(&dev, &format!("pins {name} set charge --from {} --json", text(&heard["id"]))).await;
+        assert_eq!(pinned.json()["pins"]["charge"]["body"], "1");
         cli(&dev, &format!("pins {name} set charge {{\"body\":\"pinned\"}}")).await.succeeded();
         let (_, listening) = api.act(&format!("/v1/workflows/{name}/listen"), json!({})).await;
         assert_eq!(publish(&dev, name, input.clone()).await, "started");
