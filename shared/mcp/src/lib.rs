@@ -40,7 +40,7 @@ impl<A: Api> ServerHandler for Server<A> {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools::all().into_iter().map(|tool| tool.definition).collect()))
+        Ok(ListToolsResult::with_all_items(tools::ALL.iter().map(|tool| tool.definition.clone()).collect()))
     }
 
     async fn call_tool(
@@ -48,7 +48,7 @@ impl<A: Api> ServerHandler for Server<A> {
         call: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let tool = tools::all().into_iter().find(|tool| tool.definition.name == call.name);
+        let tool = tools::ALL.iter().find(|tool| tool.definition.name == call.name);
         let tool = tool.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool {:?}", call.name), None))?;
         // As a result and not as an error of the protocol, so that the model sees it and can correct itself.
         let answer = async { self.0.call((tool.request)(call.arguments.unwrap_or_default().into())?).await };

@@ -1,5 +1,7 @@
 //! The tools, and the request that each stands for.
 
+use std::sync::LazyLock;
+
 use axum::http::{Method, Request};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rmcp::model::ToolAnnotations;
@@ -21,7 +23,7 @@ trait Arguments: DeserializeOwned + JsonSchema {
     fn request(self) -> Made;
 }
 
-pub(crate) fn all() -> [Tool; 7] {
+pub(crate) static ALL: LazyLock<[Tool; 7]> = LazyLock::new(|| {
     let reads = || ToolAnnotations::new().read_only(true);
     let changes = || ToolAnnotations::new().read_only(false);
     [
@@ -33,7 +35,7 @@ pub(crate) fn all() -> [Tool; 7] {
         tool::<SignalRun>("signal_run", changes()),
         tool::<CancelRun>("cancel_run", changes()),
     ]
-}
+});
 
 fn tool<T: Arguments>(name: &'static str, annotations: ToolAnnotations) -> Tool {
     let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));

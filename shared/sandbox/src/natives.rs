@@ -50,13 +50,10 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 
 fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "callRun", move |ctx: Ctx<'js>, name: Text<'js>, options: Maybe<Object<'js>>| {
-        let (options, task) = options
-            .0
-            .flatten()
-            .map(|given| Result::Ok((step_options(&given)?, given.get::<_, Option<Object>>("task")?)))
-            .transpose()?
-            .unwrap_or_default();
-        let ((options, rate), task) = (options, task.as_ref().map(task_order).transpose()?);
+        let given = options.0.flatten();
+        let (options, rate) = given.as_ref().map(step_options).transpose()?.unwrap_or_default();
+        let task = given.map(|given| given.get::<_, Option<Object>>("task")).transpose()?.flatten();
+        let task = task.as_ref().map(task_order).transpose()?;
         inner.call(&ctx, "a step", |run, owner, now| {
             let rate = rate.map(|json| parse_options(&json)).transpose();
             let rate = rate.map_err(|why| format!("the rateLimit of step {:?}: {why}", name.get()))?;

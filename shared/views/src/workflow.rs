@@ -7,7 +7,7 @@ use stepwell_model::{
     ANY_WORKFLOW, Check, Concurrency, Definition, Deployed, Listening, Rate, Template, Timestamp, Topic, TriggerRule,
 };
 
-use crate::RuleView;
+use crate::{RuleView, set_fields};
 
 /// What it declares is that of the published version, if there is one.
 #[serde_with::skip_serializing_none]
@@ -63,7 +63,7 @@ impl<'a> WorkflowView<'a> {
 /// As it is declared.
 fn trigger(declared: &Definition, TriggerRule { event, signal, start, filter }: &TriggerRule) -> Value {
     let mut view = match Topic::of(event).parts() {
-        ("webhook", _) => json!({ "webhook": declared.webhook }),
+        ("webhook", _) => json!({ "webhook": declared.webhook.as_ref().map(set_fields) }),
         (kind, ANY_WORKFLOW) => json!({ kind: {} }),
         (kind, name) => json!({ kind: name }),
     };
@@ -71,10 +71,5 @@ fn trigger(declared: &Definition, TriggerRule { event, signal, start, filter }: 
     if let Some(signal) = signal {
         (view["signal"], view["start"]) = (json!(signal), json!(start));
     }
-    view.as_object_mut()
-        .into_iter()
-        .flat_map(|fields| fields.values_mut())
-        .filter_map(Value::as_object_mut)
-        .for_each(|options| options.retain(|_, value| !value.is_null()));
     view
 }

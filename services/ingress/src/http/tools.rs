@@ -1,7 +1,5 @@
 //! Workflows as tools for agents.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
@@ -14,14 +12,13 @@ use stepwell_model::time::Span;
 use stepwell_model::{Code, Deployed, Digest, Name, Origin, Refusal, StartOptions};
 
 use super::auth::Caller;
-use super::input::{Parameters, Segment, WaitParameter, parse_object, wait_until};
+use super::input::{Parameters, Segment, WAIT_MAX, WaitParameter, parse_object, wait_until};
 use super::keys::check_label;
 use super::posted::Posted;
 use super::{Answer, Shared, lists, start};
 
 /// The most that the models' APIs take.
 const NAME_BYTES_MAX: usize = 64;
-const WAIT: Span = Span(Duration::from_secs(30));
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -136,5 +133,5 @@ pub(super) async fn call(
     let conversation = conversation.map(|id| format!("/{id}")).unwrap_or_default();
     let by = format!("{}{conversation} ({})", agent.as_deref().unwrap_or("agent"), key.actor()).into();
     let act = Act { origin: Origin::Agent, by, ..start::starting(&ingress, &posted, &workflow, options)? };
-    start::begin(&ingress, posted, act, wait_until(wait.as_deref(), Some(WAIT))?).await
+    start::begin(&ingress, posted, act, wait_until(wait.as_deref(), Some(Span(WAIT_MAX)))?).await
 }
