@@ -25,7 +25,10 @@ const LATEST: &str = r#"name: "latest", triggers: [{ name: "s", cron: "* * * * *
 
 /// The outputs of its runs, oldest first, once a tick after this moment has run.
 async fn outputs(api: &Api, workflow: &str) -> Vec<Value> {
-    let (now, path) = (Timestamp::now(), format!("/v1/schedules/{workflow}/s"));
+    let path = format!("/v1/schedules/{workflow}/s");
+    // The moment is taken under a leader, so that it comes after every tick that a failover has missed.
+    api.get(&path).await;
+    let now = Timestamp::now();
     let is_later = |time: &str| time.parse::<Timestamp>().unwrap() > now;
     let has_run =
         async || api.read(&path).await.1["lastRun"]["scheduledAt"].as_str().filter(|at| is_later(at)).map(drop);
