@@ -94,8 +94,6 @@ pub async fn start(
             }
             _ => {
                 let settings = stepwell_ingress::Settings {
-                    listener: plan.listener.take().expect("a plan with an ingress has a listener"),
-                    open_routes: stepwell_telemetry::routes(readiness.clone()),
                     builder: Box::new(|sources, limits| Box::pin(builder::build(sources, limits))),
                     waiting_callers: settings.ingress.max_waiting_callers,
                     public_url: settings
@@ -107,7 +105,13 @@ pub async fn start(
                     vault: settings.keys.vault()?,
                     signing_key: settings.keys.signing_key()?,
                 };
-                supervisor.start("ingress", |stop| stepwell_ingress::run(bus, settings, readiness.flag(), stop));
+                let listener = plan.listener.take().expect("a plan with an ingress has a listener");
+                let open_routes = stepwell_telemetry::routes(readiness.clone());
+                supervisor.start("ingress", |stop| {
+                    let stopping = stop.clone();
+                    let serve = |api| stepwell_ingress::listen(listener, open_routes.merge(api), stopping);
+                    stepwell_ingress::run(bus, settings, readiness.flag(), stop, serve)
+                });
             }
         }
     }

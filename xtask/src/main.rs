@@ -14,7 +14,8 @@ cargo xtask test [ARGUMENTS]   run the tests, on SQLite and on CQL; arguments go
 cargo xtask cql                run a CQL node until it is stopped, and print its URL; needs JDK 17 and Maven
 cargo xtask lint               run rustfmt, clippy, eslint, tsc, ruff and mypy; needs npm and Python
 cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them
-cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them";
+cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them
+cargo xtask simulate [ARGUMENTS]  build for speed and run the simulator; --help lists its options";
 /// The end-to-end tests that depend most on the store. All of them twice would take too long.
 const ON_BOTH_STORES: &str = "api:: backups:: identity:: outages:: retention:: state:: values::";
 const INSTALL_PACKAGES: &str = "npm ci --no-audit --no-fund";
@@ -26,7 +27,7 @@ fn main() -> anyhow::Result<()> {
         "test" => test(arguments),
         "cql" => cql::serve(),
         "lint" => lint(),
-        "bench" | "drill" => load_test(chore, arguments),
+        "bench" | "drill" | "simulate" => load_test(chore, arguments),
         _ => bail!("there is no chore {chore:?}:\n{USAGE}"),
     }
 }

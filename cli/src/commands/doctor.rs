@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use stepwell_bus::link::Links;
-use stepwell_bus::{Bus, records, subjects, work};
+use stepwell_bus::{Bus, Server, records, subjects, work};
 use stepwell_model::command::{GetLimits, GetOrganizations, GetRebuild};
 use stepwell_model::query::{Diagnose, Finding, ReadProgress};
 use stepwell_model::{Shard, Timestamp};
@@ -20,11 +20,11 @@ const LAG_MAX: Duration = Duration::from_secs(30);
 type Findings = anyhow::Result<Vec<Finding>>;
 
 pub async fn execute(settings: &AdminSettings, json: bool) -> anyhow::Result<()> {
-    let bus = settings.connect().await?;
+    let (bus, server) = settings.connect().await?;
     let links = Links::new(&bus);
     let (servers, streams, store, shards, executors) = tokio::join!(
         check("NATS's servers", servers(&bus)),
-        check("NATS's streams", streams(&bus)),
+        check("NATS's streams", streams(&bus, &server)),
         check("the store, through a recorder", records::ask(&bus, Diagnose)),
         shards(&bus, &links),
         check("the work queue", executors(&bus)),
@@ -52,13 +52,9 @@ async fn check(what: &str, work: impl Future<Output = Findings>) -> Vec<Finding>
 }
 
 async fn servers(bus: &Bus) -> Findings {
-    let inbox = bus.client.new_inbox();
-    let answers = bus.client.subscribe(inbox.clone()).await?;
-    bus.client.publish_with_reply(subjects::SERVER_SETTINGS, inbox, "".into()).await?;
-    // Every server answers, and nothing says how many there are.
-    let answers: Vec<_> = answers.take_until(tokio::time::sleep(Duration::from_secs(1))).collect().await;
+    let answers = bus.nats.survey(subjects::SERVER_SETTINGS.into(), "".into()).await?;
     let mut findings = Vec::new();
-    for answer in answers.iter().filter_map(|answer| serde_json::from_slice::<Value>(&answer.payload).ok()) {
+    for answer in answers.iter().filter_map(|answer| serde_json::from_slice::<Value>(answer).ok()) {
         let [name, version] = ["name", "ver"].map(|field| answer["server"][field].as_str().unwrap_or_default());
         let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
         let synced = answer["data"]["config"]["sync_always"] == true;
@@ -77,10 +73,10 @@ async fn servers(bus: &Bus) -> Findings {
     Ok(findings)
 }
 
-async fn streams(bus: &Bus) -> Findings {
+async fn streams(bus: &Bus, Server { jetstream, .. }: &Server) -> Findings {
     // One by one, since a list of them all waits for servers that are down.
-    let names: Vec<String> = bus.jetstream.stream_names().try_collect().await?;
-    let streams = futures_util::future::try_join_all(names.iter().map(|name| bus.jetstream.get_stream(name))).await?;
+    let names: Vec<String> = jetstream.stream_names().try_collect().await?;
+    let streams = futures_util::future::try_join_all(names.iter().map(|name| jetstream.get_stream(name))).await?;
     let findings = streams.iter().map(|stream| stream.cached_info()).map(|stream| {
         let followers = stream.cluster.iter().flat_map(|cluster| &cluster.replicas).filter(|peer| !peer.offline);
         // A new leader says 0 of a server that it has never heard.
@@ -138,11 +134,11 @@ async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
 async fn executors(bus: &Bus) -> Findings {
     // An executor is between two pulls now and then.
     for _ in 0..10 {
-        let info = work::open(bus, &stepwell_model::DEFAULT_POOL).await?.cached_info().clone();
-        if info.num_waiting + info.num_ack_pending > 0 {
+        let info = work::open(bus, &stepwell_model::DEFAULT_POOL).await?.state();
+        if info.is_used {
             return Ok(vec![finding(
                 true,
-                format!("executors take work; {} dispatches wait for one", info.num_pending),
+                format!("executors take work; {} dispatches wait for one", info.undelivered),
                 "",
             )]);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use clap::Args;
-use stepwell_bus::{Bus, Connection, Service};
+use stepwell_bus::{Bus, Connection, Server, Service};
 
 use crate::client::{DATA_FOLDER, DevFile};
 use crate::files;
@@ -48,11 +48,12 @@ pub struct AdminSettings {
 }
 
 impl AdminSettings {
-    pub async fn connect(&self) -> anyhow::Result<Bus> {
+    pub async fn connect(&self) -> anyhow::Result<(Bus, Server)> {
         let dev = if self.nats.nats_url.is_none() { DevFile::find(self.data.as_deref())? } else { None };
         let connection =
             dev.map_or_else(|| self.nats.connection(Service::Admin), |dev| Ok(dev.admin_nats_url.as_str().into()))?;
-        let connected = tokio::time::timeout(Duration::from_secs(5), Bus::connect(connection, Service::Admin));
+        let connected =
+            tokio::time::timeout(Duration::from_secs(5), Bus::connect_with_server(connection, Service::Admin));
         connected.await.ok().context("NATS cannot be reached; is it running, and is STEPWELL_NATS_URL right?")?
     }
 }

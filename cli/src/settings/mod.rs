@@ -170,6 +170,7 @@ impl ExecutorSettings {
             drain_timeout: self.drain_timeout,
             egress_allow: sandbox.egress_allow(),
             sandbox_bytes: sandbox.sandbox_bytes(),
+            host: None,
         }
     }
 }

@@ -67,7 +67,7 @@ async fn a_message_id_starts_one_run_after_nats_has_forgotten_it() {
     finished(&dev.api, "echo", 1).await;
     until("the message has left NATS", async || {
         let bus = Bus::connect(&*dev.nats_url("ingress"), Service::Ingress).await.unwrap();
-        (bus.jetstream.get_stream("TRIGGERS_default").await.unwrap().cached_info().state.messages == 0).then_some(())
+        (bus.nats.find_stream("TRIGGERS_default").await.unwrap().messages == 0).then_some(())
     })
     .await;
     dev.process.kill();
@@ -134,13 +134,13 @@ async fn nats_credentials_give_only_what_their_holder_needs() {
     assert!(async_nats::connect(address).await.is_err());
 
     let publisher = dev.publisher().await;
-    let executor = Bus::connect(dev.field("executorNatsUrl"), Service::Executor).await.unwrap();
+    let (executor, server) = Bus::connect_with_server(dev.field("executorNatsUrl"), Service::Executor).await.unwrap();
     let link = stepwell_bus::link::Links::new(&executor).to(0);
     let key = stepwell_model::ApiKey::new(Digest::random(), DEFAULT_ORGANIZATION, stepwell_model::Role::Admin);
     let (journal, other, triggers, added) = tokio::join!(
         publisher.get_stream("JOURNAL_0"),
         async { publisher.publish("stepwell.blob.default.x.0", "1".into()).await?.await },
-        async { executor.jetstream.publish("stepwell.trigger.default.echo", "1".into()).await?.await },
+        async { server.jetstream.publish("stepwell.trigger.default.echo", "1".into()).await?.await },
         link.send(stepwell_model::command::AddKey(key)),
     );
     assert!(journal.is_err() && other.is_err() && triggers.is_err() && added.is_err());

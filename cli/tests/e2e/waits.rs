@@ -210,8 +210,8 @@ async fn one_event_wakes_thousands_of_waits_and_survives_a_kill() {
 
     // So that the next process has nothing but that commit to go by.
     dev.api.act("/v1/workflows/crowd/pause", json!({})).await;
-    let bus = Bus::connect(&*dev.nats_url("scheduler"), Service::Scheduler).await.unwrap();
-    let journal_bytes = async || bus.jetstream.get_stream("JOURNAL_0").await.unwrap().cached_info().state.bytes;
+    let (_, server) = Bus::connect_with_server(&*dev.nats_url("scheduler"), Service::Scheduler).await.unwrap();
+    let journal_bytes = async || server.jetstream.get_stream("JOURNAL_0").await.unwrap().cached_info().state.bytes;
     let emit = async |api: &Api| api.act_once("/v1/events/deep", "k", json!({ "text": "x".repeat(20) })).await;
     let (before, answer) = (journal_bytes().await, emit(&dev.api).await);
     assert_eq!(answer, (202, json!({ "runIds": [], "woken": 4000 })));

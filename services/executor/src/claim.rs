@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
 use stepwell_bus::blobs::Lost;
+use stepwell_bus::nats::Delivery;
 use stepwell_bus::persist;
 use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
 use stepwell_model::{Fact, FactKind, Holder, Timestamp, codec};
@@ -13,7 +14,7 @@ use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
 use crate::drive::Driver;
 use crate::guest::Guest;
-use crate::held::{acknowledge, same_message};
+use crate::held::acknowledge;
 use crate::kept::KeptRun;
 use crate::report::Reporter;
 use crate::stored::patiently;
@@ -28,19 +29,15 @@ pub(crate) enum Company {
     Alone(OwnedRwLockWriteGuard<()>),
 }
 
-pub(crate) async fn handle(executor: &Arc<Executor>, message: async_nats::Message) {
-    let (bus, Some(reply)) = (&executor.bus, message.reply) else { return };
+pub(crate) async fn handle(executor: &Arc<Executor>, Delivery { message, reply, .. }: Delivery) {
+    let bus = &executor.bus;
     let Ok(dispatch) = codec::decode::<Dispatch>(&message.payload) else {
         return acknowledge(bus, reply, AckKind::Term).await;
     };
-    if let Some(first) = executor.held.insert(dispatch, reply.clone()) {
-        if !same_message(&first, &reply) {
-            acknowledge(bus, first, AckKind::Ack).await;
-        }
-        return;
+    if executor.held.insert(bus, dispatch, reply, message.sequence).await {
+        let ack = claim_and_execute(executor, dispatch).await;
+        executor.held.finish(bus, dispatch, ack).await;
     }
-    let ack = claim_and_execute(executor, dispatch).await;
-    executor.held.finish(bus, dispatch, ack).await;
 }
 
 pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Dispatch) -> AckKind {

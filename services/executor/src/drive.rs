@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
+use stepwell_ambient::HashMap;
 use stepwell_bus::{persist, records};
 use stepwell_context::{Handle, Idle, Outbound, Output};
 use stepwell_model::access::ReadSecret;

@@ -34,7 +34,7 @@ impl Guest {
         let (sandbox, pool, context) = (self.sandbox.take(), self.pool.clone(), self.context.clone());
         let (limits, stop) = (executor.limits.clone(), KillOnDrop::default());
         let running = stop.0.clone();
-        let mut job = executor.threads.submit(move || {
+        let work = move || {
             let tell = |watch: &Arc<Watch>| *running.lock() = Some((watch.clone(), ThreadClock::of_this_thread()));
             let sandbox = sandbox.inspect(|sandbox| tell(sandbox.watch()));
             let mut sandbox = sandbox.map_or_else(|| pool.take(&limits, &context, tell), Ok)?;
@@ -50,7 +50,10 @@ impl Guest {
             }
             pool.give_back(sandbox);
             Ok((None, turn))
-        });
+        };
+        // It fails if the work panics.
+        let (done, mut job) = tokio::sync::oneshot::channel();
+        executor.host.compute(Box::new(move || drop(done.send(work()))));
 
         // The last pulse, and the CPU time when it was first seen. A thread that is only starved must fail no run.
         let mut last = None;

@@ -2,8 +2,8 @@
 
 use async_nats::Subject;
 use async_nats::jetstream::AckKind;
-use foldhash::HashMap;
 use parking_lot::Mutex;
+use stepwell_ambient::HashMap;
 use stepwell_bus::Bus;
 use stepwell_model::command::Dispatch;
 
@@ -13,14 +13,19 @@ pub(crate) struct Held(Mutex<HashMap<Dispatch, Delivery>>);
 struct Delivery {
     /// Where acknowledgements go.
     reply: Subject,
+    sequence: u64,
     /// It has been here since the last round of progress reports, so the next one must name it.
     old: bool,
 }
 
 impl Held {
-    /// A second copy of a dispatch takes the place of the first, whose reply subject this gives.
-    pub fn insert(&self, dispatch: Dispatch, reply: Subject) -> Option<Subject> {
-        self.0.lock().insert(dispatch, Delivery { reply, old: false }).map(|first| first.reply)
+    /// Gives whether the dispatch is new here. A second copy takes the place of the first.
+    pub async fn insert(&self, bus: &Bus, dispatch: Dispatch, reply: Subject, sequence: u64) -> bool {
+        let Some(first) = self.0.lock().insert(dispatch, Delivery { reply, sequence, old: false }) else { return true };
+        if first.sequence != sequence {
+            acknowledge(bus, first.reply, AckKind::Ack).await;
+        }
+        false
     }
 
     pub async fn finish(&self, bus: &Bus, dispatch: Dispatch, ack: AckKind) {
@@ -45,11 +50,5 @@ impl Held {
 
 /// A lost acknowledgement costs one needless redelivery, and nothing more.
 pub(crate) async fn acknowledge(bus: &Bus, reply: Subject, ack: AckKind) {
-    bus.client.publish(reply, ack.into()).await.ok();
-}
-
-/// Whether two reply subjects are of deliveries of the same message. They end in its stream sequence, its consumer
-/// sequence, its time and a count.
-pub(crate) fn same_message(one: &str, other: &str) -> bool {
-    one.rsplit('.').nth(3) == other.rsplit('.').nth(3)
+    bus.nats.acknowledge(reply, ack).await.ok();
 }

@@ -17,11 +17,11 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// It travels in one message.
 const ANSWER_BYTES_MAX: usize = 512 * 1024;
 
-pub(crate) async fn serve(executor: Arc<Executor>, requests: async_nats::Subscriber) {
+pub(crate) async fn serve(executor: Arc<Executor>, requests: stepwell_bus::nats::Messages) {
     let answer = async |message: async_nats::Message| {
         let (Some(inbox), Ok(inspect)) = (message.reply, codec::decode(&message.payload)) else { return };
         if let Ok(answer) = tokio::time::timeout(PATIENCE, replay(&executor, inspect)).await {
-            executor.bus.client.publish(inbox, codec::encode(&answer)).await.ok();
+            executor.bus.nats.publish(inbox, codec::encode(&answer)).await.ok();
         }
     };
     requests.take_until(executor.draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use async_nats::jetstream::AckKind;
-use async_nats::jetstream::consumer::PullConsumer;
 use futures_util::{FutureExt, StreamExt};
-use stepwell_bus::{Patience, pull, work};
+use stepwell_bus::nats::Consumer;
+use stepwell_bus::{Patience, work};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{Executor, claim, metrics};
@@ -19,7 +19,7 @@ pub(crate) async fn run(executor: &Arc<Executor>) {
     let mut patience = Patience::new("take work");
     while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus, &executor.pool)).await {
         let result = match opened {
-            Ok(consumer) => take(executor, &consumer).await,
+            Ok(consumer) => take(executor, &*consumer).await,
             Err(error) => Err(error),
         };
         if let Err(error) = result {
@@ -28,7 +28,7 @@ pub(crate) async fn run(executor: &Arc<Executor>) {
     }
 }
 
-async fn take(executor: &Arc<Executor>, consumer: &PullConsumer) -> anyhow::Result<()> {
+async fn take(executor: &Arc<Executor>, consumer: &dyn Consumer) -> anyhow::Result<()> {
     let slots = &executor.slots;
     let room = || async {
         // While a run is alone here, others are better off with another executor.
@@ -36,15 +36,15 @@ async fn take(executor: &Arc<Executor>, consumer: &PullConsumer) -> anyhow::Resu
         drop(slots.acquire().await);
     };
     while executor.draining.run_until_cancelled(room()).await.is_some() {
-        let mut messages = pull::batch(&executor.bus, consumer, slots.available_permits().clamp(1, PULL_MAX)).await?;
+        let mut messages = consumer.pull(slots.available_permits().clamp(1, PULL_MAX)).await?;
         while let Some(Some(message)) = executor.draining.run_until_cancelled(messages.next()).await {
             // A run from the cache may have taken the slot meanwhile.
-            let (this, message, slot) = (executor.clone(), message?.message, slots.clone().acquire_owned().await?);
+            let (this, message, slot) = (executor.clone(), message?, slots.clone().acquire_owned().await?);
             executor.occupy(slot, async move { claim::handle(&this, message).await });
         }
         // Only a drain leaves any.
         while let Some(Some(Ok(message))) = messages.next().now_or_never() {
-            message.ack_with(AckKind::Nak(None)).await.map_err(anyhow::Error::from_boxed)?;
+            executor.bus.nats.acknowledge(message.reply, AckKind::Nak(None)).await?;
         }
     }
     Ok(())

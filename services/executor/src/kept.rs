@@ -1,10 +1,11 @@
 //! Suspended runs whose sandboxes are kept for a while, so that a long history is not replayed at each resume.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lru::LruCache;
 use parking_lot::Mutex;
 use stepwell_model::{MIB, RunId};
+use tokio::time::Instant;
 
 use crate::guest::Guest;
 

@@ -5,6 +5,7 @@ mod drive;
 mod egress;
 mod guest;
 mod held;
+mod host;
 mod inspect;
 mod intake;
 mod kept;
@@ -30,6 +31,8 @@ use tokio::sync::{RwLock, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+pub use host::{Host, Job, Unanswered};
+
 /// The name of the threads on which a panic fails one run and nothing else.
 pub const JAVASCRIPT_THREAD: &str = "javascript";
 
@@ -42,6 +45,8 @@ pub struct Settings {
     /// These replace what the scheduler says.
     pub egress_allow: Option<Vec<IpNet>>,
     pub sandbox_bytes: Option<usize>,
+    /// In place of this machine.
+    pub host: Option<Arc<dyn Host>>,
 }
 
 struct Executor {
@@ -49,7 +54,7 @@ struct Executor {
     links: Links,
     pool: Name,
     limits: Arc<Limits>,
-    threads: threads::Threads,
+    host: Arc<dyn Host>,
     programs: programs::Programs,
     egress: egress::Egress,
     held: held::Held,
@@ -78,14 +83,19 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     let Some(mut limits) = stop.run_until_cancelled(ask).await else { return Ok(()) };
     limits.egress_allow = settings.egress_allow.unwrap_or(limits.egress_allow);
     limits.sandbox_bytes = settings.sandbox_bytes.unwrap_or(limits.sandbox_bytes);
-    let notices = bus.client.subscribe(subjects::notices(Service::Executor, bus.node)).await?;
-    let queries = bus.client.queue_subscribe(subjects::inspect(&settings.pool), "executors".into()).await?;
+    let notices = bus.nats.subscribe(subjects::notices(Service::Executor, bus.node).into(), None).await?;
+    let queries = bus.nats.subscribe(subjects::inspect(&settings.pool).into(), Some("executors")).await?;
+    let guard = egress::Guard(limits.egress_allow.as_slice().into());
+    let host = match settings.host {
+        Some(host) => host,
+        None => Arc::new(host::Machine { threads: threads::Threads::start(), client: egress::client(&guard)? }),
+    };
     let executor = Arc::new(Executor {
         bus,
         links,
-        egress: egress::Egress::new(&limits.egress_allow)?,
+        egress: egress::Egress { host: host.clone(), guard },
         limits: Arc::new(limits),
-        threads: threads::Threads::start(),
+        host,
         programs: programs::Programs::default(),
         held: held::Held::default(),
         kept: kept::Kept::default(),
@@ -117,7 +127,7 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     if tokio::time::timeout(settings.drain_timeout, runs.wait()).await.is_err() {
         tracing::warn!(runs = runs.len(), "steps are still running at the drain timeout; their runs will be restarted");
     }
-    tokio::time::timeout(Duration::from_secs(1), executor.bus.client.flush()).await.ok();
+    tokio::time::timeout(Duration::from_secs(1), executor.bus.nats.flush()).await.ok();
     Ok(())
 }
 

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
+use stepwell_ambient::HashMap;
 use stepwell_model::command::Notice;
 use stepwell_model::{RunId, codec};
 use tokio::sync::Notify;
@@ -57,7 +57,7 @@ impl Drop for Mailbox<'_> {
     }
 }
 
-pub(crate) async fn listen(executor: Arc<Executor>, mut messages: async_nats::Subscriber) {
+pub(crate) async fn listen(executor: Arc<Executor>, mut messages: stepwell_bus::nats::Messages) {
     while let Some(message) = messages.next().await {
         let notices = codec::decode::<Vec<Bytes>>(&message.payload).unwrap_or_default();
         for notice in notices.iter().filter_map(|notice| codec::decode(notice).ok()) {

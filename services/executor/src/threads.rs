@@ -10,12 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use tokio::sync::oneshot;
+
+use crate::host::Job;
 
 /// Several turns' worth, so that a thread that was merely descheduled is seldom replaced.
 const BUSY_AFTER: Duration = Duration::from_millis(25);
-
-type Job = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Threads {
     jobs: Sender<Job>,
@@ -38,12 +37,9 @@ impl Threads {
         Self { jobs, supervisor }
     }
 
-    /// The receiver fails if the job panics.
-    pub fn submit<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
-        let (done, result) = oneshot::channel();
-        self.jobs.send(Box::new(move || drop(done.send(job())))).expect("the supervisor holds the queue");
+    pub fn submit(&self, job: Job) {
+        self.jobs.send(job).expect("the supervisor holds the queue");
         self.supervisor.unpark();
-        result
     }
 }
 

@@ -2,11 +2,11 @@
 //!
 //! Each run's action has a key of its own, so a page that is done again after a crash changes nothing twice.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use stepwell_ambient::HashMap;
 use stepwell_bus::{persist, records};
 use stepwell_model::action::{Act, Action, Control, Evidence, Redo, Target, Wanted};
 use stepwell_model::command::{AdvanceBatch, BatchPage, GetBatches};
@@ -26,7 +26,7 @@ pub(crate) type Candidate = (Run, Result<Evidence, &'static str>);
 
 /// Takes up each of an organization's batches that no other ingress works on.
 pub(crate) async fn serve(ingress: Arc<Ingress>, tenant: Tenant) {
-    let mut working = HashMap::<RunId, AbortOnDropHandle<()>>::new();
+    let mut working = HashMap::<RunId, AbortOnDropHandle<()>>::default();
     loop {
         let (started, organization) = (ingress.new_batch.notified(), tenant.organization.clone());
         working.retain(|_, task| !task.is_finished());

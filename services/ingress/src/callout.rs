@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use async_nats::{Message, Subscriber};
+use async_nats::Message;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use futures_util::StreamExt;
@@ -11,6 +11,7 @@ use nkeys::KeyPair;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stepwell_bus::callout::{USER_PREFIX, account};
+use stepwell_bus::nats::Messages;
 use stepwell_bus::{REQUEST_TIMEOUT, access};
 use stepwell_model::access::{GetNatsUser, NatsUser};
 use stepwell_model::{Timestamp, check_organization_name};
@@ -78,7 +79,7 @@ struct Credentials {
 }
 
 /// Only the servers can publish these questions, so their signatures need no check.
-pub(crate) async fn serve(ingress: Arc<Ingress>, key: SigningKey, questions: Subscriber) {
+pub(crate) async fn serve(ingress: Arc<Ingress>, key: SigningKey, questions: Messages) {
     let reply = async |message| {
         if let Err(error) = answer(&ingress, &key, message).await {
             tracing::warn!("cannot tell NATS whether a client may connect: {error:#}");
@@ -105,7 +106,7 @@ async fn answer(ingress: &Ingress, key: &SigningKey, message: Message) -> anyhow
         None => json!({ "error": "the user or password is wrong" }),
     };
     verdict["type"] = "authorization_response".into();
-    Ok(ingress.bus.client.publish(inbox, key.token(&user_nkey, &server_id.id, verdict)?.into()).await?)
+    ingress.bus.nats.publish(inbox, key.token(&user_nkey, &server_id.id, verdict)?.into()).await
 }
 
 async fn authenticate(ingress: &Ingress, Credentials { user, pass }: &Credentials) -> anyhow::Result<Option<NatsUser>> {

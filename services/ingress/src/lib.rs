@@ -5,6 +5,7 @@ mod batches;
 mod callout;
 mod http;
 mod incoming;
+mod listen;
 mod polls;
 mod reads;
 mod redo;
@@ -16,7 +17,6 @@ mod waiters;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::serve::ListenerExt;
 use futures_util::future::BoxFuture;
 use stepwell_bus::link::{Link, Links};
 use stepwell_bus::{Bus, Service, persist, subjects};
@@ -25,21 +25,18 @@ use stepwell_model::command::{AddKey, GetLimits};
 use stepwell_model::{ApiKey, Limits, Name};
 use stepwell_telemetry::Flag;
 use stepwell_vault::Vault;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use callout::SigningKey;
 pub use http::{Need, Route, openapi, routes};
+pub use listen::listen;
 
 /// Compiles and evaluates a project, somewhere that it cannot harm this process.
 pub type Builder = Box<dyn Fn(Sources, Limits) -> BoxFuture<'static, Result<Vec<Build>, Vec<Problem>>> + Send + Sync>;
 
 pub struct Settings {
-    pub listener: TcpListener,
-    /// Served beside the API, with no key.
-    pub open_routes: Router,
     pub builder: Builder,
     /// More callers than this get their answer without a wait.
     pub waiting_callers: usize,
@@ -76,8 +73,14 @@ struct Ingress {
     stopping: CancellationToken,
 }
 
-/// Runs until `stop`, and then until its requests are answered.
-pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
+/// Runs until `stop`, and until `serve` has returned. That is given the HTTP API, once the scheduler has been heard.
+pub async fn run(
+    bus: Bus,
+    settings: Settings,
+    ready: Flag,
+    stop: CancellationToken,
+    serve: impl AsyncFnOnce(Router),
+) -> anyhow::Result<()> {
     let links = Links::new(&bus);
     let prepare = async {
         for key in &settings.first_keys {
@@ -86,8 +89,8 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         persist("learn the limits from the scheduler", || links.to(0).send(GetLimits)).await
     };
     let Some(limits) = stop.run_until_cancelled(prepare).await else { return Ok(()) };
-    let endings = bus.client.subscribe(subjects::notices(Service::Ingress, bus.node)).await?;
-    let questions = bus.client.queue_subscribe(subjects::CALLOUT, Service::Ingress.name().to_owned()).await?;
+    let endings = bus.nats.subscribe(subjects::notices(Service::Ingress, bus.node).into(), None).await?;
+    let questions = bus.nats.subscribe(subjects::CALLOUT.into(), Some(Service::Ingress.name())).await?;
     let ingress = Arc::new(Ingress {
         bus,
         links,
@@ -110,17 +113,6 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         tokio::spawn(triggers::serve(ingress.clone(), ready)),
     ]
     .map(AbortOnDropHandle::new);
-
-    let listener = settings.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let routes = http::router(ingress).merge(settings.open_routes);
-    let serving =
-        axum::serve(listener, routes.into_make_service()).with_graceful_shutdown(stop.clone().cancelled_owned());
-    let impatience = async {
-        stop.cancelled().await;
-        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-    };
-    tokio::select! {
-        served = serving => Ok(served?),
-        () = impatience => Ok(()),
-    }
+    serve(http::router(ingress)).await;
+    Ok(())
 }

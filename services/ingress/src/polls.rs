@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
+use stepwell_ambient::HashMap;
 use stepwell_model::task::{ReportTask, TakeTasks, TakenTask, TakenTasks, TaskReport};
 use stepwell_model::{Name, Refusal};
 use tokio::sync::{Notify, oneshot};

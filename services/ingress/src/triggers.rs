@@ -6,10 +6,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
-use async_nats::jetstream::Message;
+use async_nats::jetstream::AckKind;
 use futures_util::{StreamExt, future};
 use prometheus::{Gauge, IntCounterVec};
-use stepwell_bus::{Patience, blobs, persist, pull, records, subjects, triggers};
+use stepwell_bus::nats::{Delivery, Stored};
+use stepwell_bus::{Patience, blobs, persist, records, subjects, triggers};
 use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::command::{GetOrganizations, Trigger, Triggered};
 use stepwell_model::{
@@ -82,7 +83,7 @@ async fn take(ingress: &Ingress, tenant: &Tenant) -> anyhow::Result<Infallible> 
     let organization = &tenant.organization;
     let (consumer, stream) = triggers::create(&ingress.bus, organization).await?;
     loop {
-        let mut arrivals = pull::batch(&ingress.bus, &consumer, PULL_MAX).await?.ready_chunks(PULL_MAX);
+        let mut arrivals = consumer.pull(PULL_MAX).await?.ready_chunks(PULL_MAX);
         while let Some(messages) = arrivals.next().await {
             // A stream that was lost and made again uses the same sequences, which must not pass as redeliveries.
             anyhow::ensure!(
@@ -92,56 +93,44 @@ async fn take(ingress: &Ingress, tenant: &Tenant) -> anyhow::Result<Infallible> 
             let mut messages = messages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
             while !messages.is_empty() {
                 // The store deletes large values that nothing refers to, so those that wait for long are sent anew.
-                let mut left = prepare(ingress, organization, stream, messages).await?;
+                let mut left = prepare(ingress, organization, stream, messages).await;
                 let stale_at = Timestamp::now() + ingress.limits.retention.grace();
                 while !left.is_empty() && Timestamp::now() < stale_at {
                     left = submit(ingress, tenant, left).await?;
                 }
-                messages = left.into_iter().map(|taken| taken.message).collect();
+                messages = left.into_iter().map(|taken| taken.delivery).collect();
             }
         }
     }
 }
 
-async fn prepare(
-    ingress: &Ingress,
-    organization: &Name,
-    stream: Timestamp,
-    messages: Vec<Message>,
-) -> anyhow::Result<Vec<Taken>> {
-    let mut all = Vec::with_capacity(messages.len());
-    for message in messages {
-        let trigger = command(ingress, organization, stream, &message).await?;
+async fn prepare(ingress: &Ingress, organization: &Name, stream: Timestamp, deliveries: Vec<Delivery>) -> Vec<Taken> {
+    let mut all = Vec::with_capacity(deliveries.len());
+    for delivery in deliveries {
+        let trigger = command(ingress, organization, stream, &delivery.message).await;
         let wanted = trigger.key.map(|key| Wanted { receipts: vec![key], ..Wanted::default() });
-        all.push(Taken { trigger, message, wanted });
+        all.push(Taken { trigger, delivery, wanted });
     }
     let values = all.iter_mut().flat_map(|Taken { trigger, .. }| [&mut trigger.body.value, &mut trigger.trigger]);
     future::join_all(values.map(|value| blobs::offload(&ingress.bus, organization, value))).await;
-    Ok(all)
+    all
 }
 
 struct Taken {
     trigger: Trigger,
-    message: Message,
+    delivery: Delivery,
     /// To be looked up before it is sent.
     wanted: Option<Wanted>,
 }
 
-async fn command(
-    ingress: &Ingress,
-    organization: &Name,
-    stream: Timestamp,
-    message: &Message,
-) -> anyhow::Result<Trigger> {
-    let info = message.info().map_err(anyhow::Error::from_boxed)?;
+async fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &Stored) -> Trigger {
     let event = message.subject.strip_prefix(&subjects::triggers(organization)).unwrap_or_default();
     let event = Name::from(shorten(event.to_owned(), 256));
-    let headers = message.headers.iter().flat_map(|headers| headers.iter());
+    let headers = message.headers.iter();
     let headers =
         headers.flat_map(|(name, values)| values.iter().map(move |value| (name.as_ref(), value.as_str().as_bytes())));
     let headers = incoming::headers(headers);
-    let id =
-        message.headers.as_ref().and_then(|headers| headers.get(NATS_MESSAGE_ID)).filter(|id| !id.as_str().is_empty());
+    let id = message.headers.get(NATS_MESSAGE_ID).filter(|id| !id.as_str().is_empty());
     let read = async {
         check_size("the message", message.payload.len(), &ingress.limits)?;
         check_not_redirected(&message.payload)?;
@@ -157,10 +146,10 @@ async fn command(
     // NATS forgets message ids after two minutes, or at a restart.
     let key = id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()]));
     let key = read.as_ref().ok().and_then(|read| read.key(organization, &event)).or(key);
-    Ok(Trigger {
+    Trigger {
         organization: organization.clone(),
-        published_at: Timestamp::from_nanos(info.published.unix_timestamp_nanos()),
-        message: TriggerMessage { stream, sequence: info.stream_sequence },
+        published_at: message.published,
+        message: TriggerMessage { stream, sequence: message.sequence },
         trigger,
         event,
         body,
@@ -168,7 +157,7 @@ async fn command(
         evidence: Evidence::default(),
         trace,
         fault: read.err(),
-    })
+    }
 }
 
 /// NATS does not check reply subjects against permissions, so a publisher can have its acknowledgements sent to the
@@ -219,7 +208,7 @@ async fn submit(ingress: &Ingress, tenant: &Tenant, mut all: Vec<Taken>) -> anyh
             }
         };
         TAKEN.with_label_values(&[outcome]).inc();
-        taken.message.ack().await.map_err(anyhow::Error::from_boxed)?;
+        ingress.bus.nats.acknowledge(taken.delivery.reply, AckKind::Ack).await?;
     }
     if is_full {
         tokio::time::sleep(WHILE_FULL).await;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
+use stepwell_ambient::HashMap;
 use stepwell_model::command::{Tidings, Watch};
 use stepwell_model::{Run, RunId, codec};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
@@ -53,7 +53,7 @@ impl Drop for Waiter<'_> {
     }
 }
 
-pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: async_nats::Subscriber) {
+pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: stepwell_bus::nats::Messages) {
     while let Some(message) = endings.next().await {
         let all = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
         for tidings in all.iter().filter_map(|tidings| codec::decode::<Tidings<Box<Run>>>(tidings).ok()) {

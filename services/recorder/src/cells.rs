@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::query::{Listing, RunFilter};
 use stepwell_model::{Cell, Change, Content, Digest, Name, Position, Receipt, StateKey, Timestamp, state_value};

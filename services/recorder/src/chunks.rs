@@ -1,7 +1,9 @@
 //! Moving the chunks of large values from NATS to the store.
 
+use async_nats::jetstream::AckKind;
 use futures_util::StreamExt;
-use stepwell_bus::{Patience, blobs, pull};
+use stepwell_bus::nats::Delivery;
+use stepwell_bus::{Patience, blobs};
 
 use crate::{Recorder, stored};
 
@@ -18,17 +20,16 @@ pub(crate) async fn run(recorder: &Recorder) -> anyhow::Result<()> {
 async fn carry(recorder: &Recorder) -> anyhow::Result<std::convert::Infallible> {
     let consumer = blobs::create(&recorder.bus).await?;
     loop {
-        let mut arrivals =
-            pull::batch(&recorder.bus, &consumer, CHUNKS_PER_WRITE).await?.ready_chunks(CHUNKS_PER_WRITE);
+        let mut arrivals = consumer.pull(CHUNKS_PER_WRITE).await?.ready_chunks(CHUNKS_PER_WRITE);
         while let Some(messages) = arrivals.next().await {
             let messages = messages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
-            let chunks = messages
-                .iter()
-                .filter_map(|message| Some((blobs::chunk_of(&message.subject)?, message.payload.clone())));
+            let chunks = messages.iter().filter_map(|Delivery { message, .. }| {
+                Some((blobs::chunk_of(&message.subject)?, message.payload.clone()))
+            });
             let chunks: Vec<_> = chunks.collect();
             stored(|| recorder.store.write_chunks(chunks.clone())).await;
-            for message in messages {
-                message.ack().await.map_err(anyhow::Error::from_boxed)?;
+            for Delivery { reply, .. } in messages {
+                recorder.bus.nats.acknowledge(reply, AckKind::Ack).await?;
             }
         }
     }

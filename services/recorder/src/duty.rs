@@ -6,9 +6,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use async_nats::Subscriber;
 use futures_util::StreamExt;
 use prometheus::GaugeVec;
+use stepwell_bus::nats::Messages;
 use stepwell_bus::subjects;
 use stepwell_model::query::Progress;
 use stepwell_model::{Shard, codec};
@@ -38,7 +38,7 @@ impl Duty {
 
     pub async fn fulfil(&self, recorder: &Recorder) -> anyhow::Result<()> {
         let (me, active) = (recorder.bus.node, ACTIVE.with_label_values(&[self.shard.to_string()]));
-        let mut announcements = recorder.bus.client.subscribe(subjects::progress(self.shard)).await?;
+        let mut announcements = recorder.bus.nats.subscribe(subjects::progress(self.shard).into(), None).await?;
         loop {
             while !recorder.settings.sole
                 && let Ok(heard) = tokio::time::timeout(TAKE_OVER_AFTER, hear(&mut announcements)).await
@@ -62,14 +62,14 @@ impl Duty {
         loop {
             let own = changes.borrow_and_update().filter(|progress| progress.recorder == recorder.bus.node);
             if let Some(progress) = own.filter(|_| recorder.bus.is_connected()) {
-                recorder.bus.client.publish(subjects::progress(self.shard), codec::encode(&progress)).await?;
+                recorder.bus.nats.publish(subjects::progress(self.shard).into(), codec::encode(&progress)).await?;
             }
             tokio::time::timeout(ANNOUNCE_EVERY, changes.changed()).await.ok();
         }
     }
 }
 
-async fn hear(announcements: &mut Subscriber) -> Progress {
+async fn hear(announcements: &mut Messages) -> Progress {
     while let Some(message) = announcements.next().await {
         if let Ok(progress) = codec::decode(&message.payload) {
             return progress;

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use anyhow::{Context as _, ensure};
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Checkpoint, Commit, Event, Fact, Position, Run, RunId, Shard, Snapshot};
 use stepwell_store::{Batch, RunChange};
 

@@ -23,7 +23,7 @@ const QUERIES_AT_ONCE: usize = 64;
 const CELLS_PER_PAGE: usize = 256;
 
 pub(crate) async fn serve(recorder: &Arc<Recorder>, ready: &Flag) -> Result<()> {
-    let mut messages = recorder.bus.client.queue_subscribe(subjects::queries("*"), "recorders".into()).await?;
+    let mut messages = recorder.bus.nats.subscribe(subjects::queries("*").into(), Some("recorders")).await?;
     ready.set(true);
     let room = Arc::new(Semaphore::new(QUERIES_AT_ONCE));
     while let Some(message) = messages.next().await {
@@ -43,7 +43,7 @@ pub(crate) async fn serve(recorder: &Arc<Recorder>, ready: &Flag) -> Result<()> 
                 _ => Err(anyhow::anyhow!("the recorder does not answer this query")),
             };
             let answer = answer.unwrap_or_else(|error| codec::encode(&Err::<(), _>(format!("{error:#}"))));
-            recorder.bus.client.publish(inbox, answer).await.ok();
+            recorder.bus.nats.publish(inbox, answer).await.ok();
         });
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! Keeping a shard's snapshots few, so that the time to load it follows its open runs and not its history.
 
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use stepwell_bus::records;
 use stepwell_model::{
@@ -9,6 +9,7 @@ use stepwell_model::{
     snapshots_for,
 };
 use stepwell_store::{Batch, Store, Upkeep};
+use tokio::time::Instant;
 
 use crate::{Recorder, stored};
 
@@ -70,7 +71,7 @@ async fn compact_if_due(recorder: &Recorder, shard: Shard, is_old: bool) -> anyh
     if parts.len() > 1 {
         let mut whole = records::snapshot(&recorder.bus, parts).await?;
         whole.broadcasts.retain(|at, _| *at + LOOK_BACK >= checkpoint.at);
-        let bytes = tokio::task::spawn_blocking(move || codec::encode(&whole)).await?;
+        let bytes = stepwell_ambient::blocking(move || codec::encode(&whole)).await?;
         save_snapshot(store, shard, position, true, &bytes).await?;
         MERGED.inc();
     }

@@ -1,10 +1,11 @@
 //! Dropping the part of a journal that is long since in the store.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use stepwell_bus::journal::Journal;
 use stepwell_model::{MIB, Position};
+use tokio::time::Instant;
 
 /// NATS rewrites the block in which a purge ends without syncing it, so that block must hold nothing unrecorded. A
 /// block has 8 MiB.

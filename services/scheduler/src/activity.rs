@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::overview::Activity;
 use stepwell_model::{Name, Status, StatusGroup, Timestamp};
 

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::time::Instant;
 
 use stepwell_model::{Name, Run, RunId, Timestamp};
+use tokio::time::Instant;
 
 /// Of one workflow, the greatest goes first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

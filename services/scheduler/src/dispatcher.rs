@@ -3,14 +3,15 @@
 //! The stream gets only what the executors have room for, and a little more. The rest waits here, where a backlog can be
 //! passed by others. Nothing here is journaled: it all follows from the state.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_bus::{Bus, persist, subjects, work};
 use stepwell_engine::State;
 use stepwell_model::command::{Dispatch, Notice};
-use stepwell_model::{DEFAULT_POOL, Name, Run, RunId, Shard, codec};
+use stepwell_model::{DEFAULT_POOL, Name, Run, RunId, Shard, Timestamp, codec};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::backlog::{Backlog, Ready};
@@ -37,7 +38,7 @@ struct Pool {
     /// When the newest dispatch that has been claimed was published.
     claimed_up_to: Option<Instant>,
     queue: watch::Receiver<Queue>,
-    created: i128,
+    created: Timestamp,
     _inspector: AbortOnDropHandle<()>,
 }
 
@@ -52,7 +53,7 @@ struct Published {
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Queue {
     /// Changes when NATS has lost the stream and it was made again.
-    created: i128,
+    created: Timestamp,
     /// When nothing was waiting in it, if that was so.
     empty_at: Option<Instant>,
 }
@@ -80,7 +81,7 @@ impl Dispatcher {
                 in_stream: 0,
                 claimed_up_to: None,
                 queue,
-                created: 0,
+                created: Timestamp::default(),
                 _inspector,
             }
         })
@@ -122,7 +123,7 @@ impl Dispatcher {
                     let message = codec::encode(&dispatch(self.shard, &ready));
                     self.published.insert(ready.run, Published { ready, at, pool: Some(name.clone()) });
                     // Not waiting for an acknowledgement halves the messages; `find_lost` makes up for it.
-                    self.bus.client.publish(pool.subject.clone(), message).await?;
+                    self.bus.nats.publish(pool.subject.clone(), message).await?;
                 }
             }
         }
@@ -169,7 +170,6 @@ fn dispatch(shard: Shard, ready: &Ready) -> Dispatch {
 
 async fn inspect(bus: &Bus, pool: &str) -> Queue {
     let asked_at = Instant::now();
-    let consumer = persist("set up the work queue", || work::create(bus, pool)).await;
-    let info = consumer.cached_info();
-    Queue { created: info.created.unix_timestamp_nanos(), empty_at: (info.num_pending == 0).then_some(asked_at) }
+    let consumer = persist("set up the work queue", || work::create(bus, pool)).await.state();
+    Queue { created: consumer.created, empty_at: (consumer.undelivered == 0).then_some(asked_at) }
 }

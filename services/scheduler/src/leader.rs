@@ -1,6 +1,6 @@
 //! The loop around the pure core: commands in, one append in flight, and effects out once it is synced.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_nats::{Message, Subject};
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use stepwell_engine::{Context, Decider, Due, State};
 use stepwell_model::command::Command;
 use stepwell_model::query::Progress;
 use stepwell_model::{CommitBuffer, Digest, Event, Limits, NodeId, Phase, Position, RunId, Shard, Timestamp, codec};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::Settings;
@@ -107,8 +108,8 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
 
 impl Leader {
     async fn serve(&mut self, append: &mut Option<Append>) -> anyhow::Result<()> {
-        let mut commands = self.bus.client.subscribe(subjects::commands(self.shard, "*")).await?;
-        let mut progress = self.bus.client.subscribe(subjects::progress(self.shard)).await?;
+        let mut commands = self.bus.nats.subscribe(subjects::commands(self.shard, "*").into(), None).await?;
+        let mut progress = self.bus.nats.subscribe(subjects::progress(self.shard).into(), None).await?;
         let mut ticks = tokio::time::interval(liveness::TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -148,7 +149,7 @@ impl Leader {
         while let Some(last) = if append.is_some() { append.take() } else { self.append() } {
             self.synced(last.await?).await?;
         }
-        Ok(self.bus.client.flush().await?)
+        self.bus.nats.flush().await
     }
 
     fn recorded(&mut self, position: Position) {
@@ -197,7 +198,7 @@ impl Leader {
 
     async fn release(&mut self, mut effects: Effects) -> anyhow::Result<()> {
         for (inbox, replies) in effects.answers {
-            self.bus.client.publish(inbox, codec::encode(&Answers { committed: self.committed, replies })).await?;
+            self.bus.nats.publish(inbox, codec::encode(&Answers { committed: self.committed, replies })).await?;
         }
         self.dispatcher.offer(effects.ready, &self.state, &mut self.liveness, &mut effects.notices);
         self.dispatcher.publish(&self.state, &self.liveness).await?;
@@ -325,7 +326,10 @@ impl Leader {
 
     async fn keep_house(&mut self) -> anyhow::Result<()> {
         if self.bus.is_connected() {
-            self.bus.client.publish(subjects::commands(self.shard, Service::Scheduler.name()), Bytes::new()).await?;
+            self.bus
+                .nats
+                .publish(subjects::commands(self.shard, Service::Scheduler.name()).into(), Bytes::new())
+                .await?;
             self.watchers.remind(&self.state, &mut self.held_back.notices);
         }
         while self.liveness.any_given_up() && self.has_room() {

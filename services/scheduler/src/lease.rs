@@ -4,7 +4,8 @@
 //! journal's fence alone. The times here only make sure that a leader which has been replaced, and does not know it
 //! yet, answers nothing from its own memory.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// From the moment at which the leader began an append that succeeded. Then it commits again before it answers.
 const VALID_FOR: Duration = Duration::from_secs(1);

@@ -4,14 +4,15 @@
 //! The scheduler sends ticks to itself by the same way that commands take. Silence grows only as those arrive, so an
 //! outage of NATS, a backlog or a frozen scheduler makes no executor look dead.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_bus::link::HEARTBEAT;
 use stepwell_engine::State;
 use stepwell_model::command::Offer;
 use stepwell_model::overview::Executor;
 use stepwell_model::{NodeId, Timestamp};
+use tokio::time::Instant;
 
 pub const TICK: Duration = Duration::from_millis(250);
 /// From then on, a redelivered dispatch moves a run to another executor.

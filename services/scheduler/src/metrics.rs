@@ -1,12 +1,12 @@
 //! What the scheduler tells Prometheus and the log.
 
 use std::sync::LazyLock;
-use std::time::Instant;
 
 use prometheus::{GaugeVec, Histogram, IntCounter, IntCounterVec};
 use stepwell_engine::State;
 use stepwell_model::{Code, Event, FactKind, Finish, RunId, Shard, StepFact, label};
 use stepwell_telemetry::{counter, counter_by, gauge_by, seconds_histogram};
+use tokio::time::Instant;
 
 use crate::dispatcher::Dispatcher;
 use crate::liveness::Liveness;

@@ -1,7 +1,7 @@
 //! What the scheduler says unasked, once a commit is synced. None of it is journaled.
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::{Bus, Service, subjects};
 use stepwell_model::command::{Notice, Tidings};
@@ -32,12 +32,12 @@ impl Notices {
         for (service, nodes) in [Service::Ingress, Service::Executor].into_iter().zip(self.to_nodes) {
             for (node, notices) in nodes {
                 for piece in stepwell_model::pieces(&notices, BATCH_BYTES, Bytes::len) {
-                    bus.client.publish(subjects::notices(service, node), codec::encode(piece)).await?;
+                    bus.nats.publish(subjects::notices(service, node).into(), codec::encode(piece)).await?;
                 }
             }
         }
         for (subject, json) in self.announcements {
-            bus.client.publish(subject, json).await?;
+            bus.nats.publish(subject.into(), json).await?;
         }
         Ok(())
     }

@@ -5,9 +5,10 @@
 //! made room for it.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use stepwell_model::Position;
+use tokio::time::Instant;
 
 const BEHIND_AFTER: Duration = Duration::from_millis(1500);
 /// A store that has taken nothing for this long is down, not slow.

@@ -1,7 +1,5 @@
 //! Loading a shard from the store, following its journal, and taking the lead when nobody has it.
 
-use std::time::Instant;
-
 use futures_util::StreamExt;
 use stepwell_bus::journal::{Broken, Journal, Lineage, Standing};
 use stepwell_bus::{Bus, Patience, persist, records, subjects};
@@ -9,6 +7,7 @@ use stepwell_engine::State;
 use stepwell_model::query::{ListSnapshots, Progress, ReadProgress};
 use stepwell_model::{Checkpoint, CommitBuffer, Event, Position, Rebuild, Shard, Timestamp, codec};
 use stepwell_telemetry::Flag;
+use tokio::time::Instant;
 
 use crate::lease::TAKE_OVER_AFTER;
 
@@ -23,7 +22,7 @@ pub(crate) struct Lead {
 }
 
 pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &Flag) -> anyhow::Result<Lead> {
-    let mut progress = bus.client.subscribe(subjects::progress(shard)).await?;
+    let mut progress = bus.nats.subscribe(subjects::progress(shard).into(), None).await?;
     let (journal, mut state, Start { lineage, read: mut position, mut end }) = load(bus, shard).await?;
     let mut reader = journal.read_after(position, lineage);
     // Whether there is a lease is known from the last record, and the store may have had that one already.
@@ -32,7 +31,7 @@ pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &F
         ready.set(position >= end);
         let take_over = async {
             if !sole && !vacant {
-                tokio::time::sleep_until((heard + TAKE_OVER_AFTER).into()).await;
+                tokio::time::sleep_until(heard + TAKE_OVER_AFTER).await;
             }
         };
         tokio::select! {
@@ -80,7 +79,7 @@ async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)
         let attempt = match journal.standing(checkpoint.position).await? {
             Standing::Continues { lineage, read, end } => match records::snapshot(bus, parts).await {
                 Ok(snapshot) => {
-                    let state = tokio::task::spawn_blocking(move || State::load(snapshot, checkpoint.position)).await?;
+                    let state = stepwell_ambient::blocking(move || State::load(snapshot, checkpoint.position)).await?;
                     return Ok((journal, state, Start { lineage, read, end }));
                 }
                 Err(error) => Err(error),

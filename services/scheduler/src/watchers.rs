@@ -3,13 +3,14 @@
 //! An ingress asks again from time to time, in case the scheduler or the message was lost. A holder is told again and
 //! again until it has read the news.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_engine::State;
 use stepwell_model::action::Act;
 use stepwell_model::command::{Command, GetRun, Notice, Tidings, Watch};
 use stepwell_model::{Name, NodeId, Phase, Run, RunId, Timestamp};
+use tokio::time::Instant;
 
 use crate::notices::Notices;
 

@@ -3,28 +3,27 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::PullConsumer;
-use async_nats::jetstream::stream::{Config, DirectGetErrorKind, LastRawMessageErrorKind};
+use async_nats::HeaderMap;
+use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_model::query::ReadChunk;
 use stepwell_model::{BlobRef, ChunkId, Digest, INLINE_BYTES_MAX, Name, Value};
 
+use crate::nats::{Consumer, Which};
 use crate::subjects::{BLOBS, BLOBS_STREAM, CODE, CODE_STREAM};
 use crate::{Bus, persist, pull, records};
 
 /// Past this backlog, writers wait for the recorder.
 const BYTES_MAX: i64 = 1 << 30;
 const CHUNKS_AT_ONCE: usize = 4;
-/// Many readers at once could otherwise ask for more than NATS lets a connection fall behind.
-static TRANSFERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(32);
 
 /// Neither NATS nor the store has it.
 #[derive(Debug, thiserror::Error)]
 #[error("the stored value {0} is lost")]
 pub struct Lost(Digest);
 
-pub async fn create(bus: &Bus) -> anyhow::Result<PullConsumer> {
+pub async fn create(bus: &Bus) -> anyhow::Result<Box<dyn Consumer>> {
     // Only a cache, so the oldest make room.
     let code = Config {
         name: CODE_STREAM.to_owned(),
@@ -35,7 +34,7 @@ pub async fn create(bus: &Bus) -> anyhow::Result<PullConsumer> {
         num_replicas: bus.replicas,
         ..Default::default()
     };
-    bus.jetstream.get_or_create_stream(code).await?;
+    bus.nats.stream(code).await?;
     let config = Config {
         name: BLOBS_STREAM.to_owned(),
         subjects: vec![format!("{BLOBS}.>")],
@@ -60,8 +59,8 @@ pub fn chunk_of(subject: &str) -> Option<ChunkId> {
 async fn put(bus: &Bus, prefix: &str, organization: &Name, id: Digest, bytes: &Bytes) -> BlobRef {
     let (blob, chunks) = BlobRef::split(id, organization, bytes);
     let put_chunk = |(chunk, bytes): (ChunkId, Bytes)| async move {
-        let _transfer = TRANSFERS.acquire().await;
-        let publish = || async { bus.jetstream.publish(subject(prefix, &chunk), bytes.clone()).await?.await };
+        let _transfer = bus.transfers.acquire().await;
+        let publish = || bus.nats.store(subject(prefix, &chunk).into(), HeaderMap::new(), bytes.clone());
         persist("store a large value", publish).await;
     };
     stream::iter(chunks).for_each_concurrent(CHUNKS_AT_ONCE, put_chunk).await;
@@ -125,7 +124,7 @@ pub(crate) async fn assemble<F: Future<Output = anyhow::Result<Bytes>> + Send>(
 /// A chunk leaves the stream only after it is in the store, so only a replica that lags can make both looks miss it.
 async fn get_chunk(bus: &Bus, chunk: ChunkId) -> anyhow::Result<Bytes> {
     for pause in [10, 100, 500, 2000] {
-        let transfer = TRANSFERS.acquire().await;
+        let transfer = bus.transfers.acquire().await;
         let streamed = in_stream(bus, BLOBS_STREAM, subject(BLOBS, &chunk)).await;
         if let Ok(Some(bytes)) = streamed {
             return Ok(bytes);
@@ -136,19 +135,12 @@ async fn get_chunk(bus: &Bus, chunk: ChunkId) -> anyhow::Result<Bytes> {
         drop(transfer);
         tokio::time::sleep(Duration::from_millis(pause)).await;
     }
-    // Any replica answers a direct get. This goes to the leader.
-    let stream = bus.jetstream.get_stream_no_info(BLOBS_STREAM).await?;
-    match stream.get_last_raw_message_by_subject(&subject(BLOBS, &chunk)).await {
-        Ok(message) => Ok(message.payload),
-        Err(error) if error.kind() != LastRawMessageErrorKind::NoMessageFound => Err(error.into()),
-        Err(_) => Ok(records::ask(bus, ReadChunk(chunk.clone())).await?.ok_or(Lost(chunk.blob))?),
+    match bus.nats.stored(BLOBS_STREAM, Which::Last(&subject(BLOBS, &chunk))).await? {
+        Some(message) => Ok(message.payload),
+        None => Ok(records::ask(bus, ReadChunk(chunk.clone())).await?.ok_or(Lost(chunk.blob))?),
     }
 }
 
 async fn in_stream(bus: &Bus, stream: &str, subject: String) -> anyhow::Result<Option<Bytes>> {
-    match bus.jetstream.get_stream_no_info(stream).await?.direct_get_last_for_subject(subject).await {
-        Ok(message) => Ok(Some(message.payload)),
-        Err(error) if error.kind() == DirectGetErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+    Ok(bus.nats.stored(stream, Which::LastSeen(&subject)).await?.map(|message| message.payload))
 }

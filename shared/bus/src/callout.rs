@@ -4,7 +4,6 @@
 //! organization has a NATS account to itself, into which only its own replies come back.
 
 use anyhow::Context as _;
-use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -40,18 +39,14 @@ struct Client {
 
 /// Closes the account's connections on every server that answers. NATS checks a password only when a client connects.
 pub async fn disconnect(bus: &Bus, number: u32) -> anyhow::Result<()> {
-    let inbox = bus.client.new_inbox();
-    let answers = bus.client.subscribe(inbox.clone()).await?;
     let which = json!({ "acc": account(number), "limit": 65_536 }).to_string();
-    bus.client.publish_with_reply(subjects::CONNECTIONS, inbox, which.into()).await?;
-    // Nothing says how many servers there are.
-    let answers: Vec<_> = answers.take_until(tokio::time::sleep(REQUEST_TIMEOUT / 2)).collect().await;
+    let answers = bus.nats.survey(subjects::CONNECTIONS.into(), which.into()).await?;
     anyhow::ensure!(!answers.is_empty(), "no NATS server listed its connections");
     for answer in answers {
-        let Listed { server, data } =
-            serde_json::from_slice(&answer.payload).context("NATS did not list its connections")?;
+        let Listed { server, data } = serde_json::from_slice(&answer).context("NATS did not list its connections")?;
         for Client { cid } in data.connections.into_iter().flatten() {
-            bus.client.request(subjects::disconnect(&server.id), json!({ "cid": cid }).to_string().into()).await?;
+            let which = json!({ "cid": cid }).to_string().into();
+            bus.nats.request(subjects::disconnect(&server.id).into(), which, REQUEST_TIMEOUT, None).await?;
         }
     }
     Ok(())

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
 use stepwell_model::NodeId;
+use tokio::sync::Semaphore;
 
-use crate::{Patience, REQUEST_TIMEOUT, Service};
+use crate::nats::Nats;
+use crate::{Patience, REQUEST_TIMEOUT, Server, Service};
 
 #[derive(Clone, Default)]
 pub struct Connection {
@@ -29,18 +31,32 @@ impl From<&str> for Connection {
 /// One service's connection.
 #[derive(Clone)]
 pub struct Bus {
-    pub client: Client,
-    pub jetstream: jetstream::Context,
+    pub nats: Arc<dyn Nats>,
     pub service: Service,
     pub node: NodeId,
     pub replicas: usize,
     /// As the URL named them.
     pub servers: Arc<[ServerAddr]>,
+    /// Many readers of large values could otherwise ask for more than NATS lets a connection fall behind.
+    pub(crate) transfers: Arc<Semaphore>,
 }
 
 impl Bus {
+    pub fn over(nats: Arc<dyn Nats>, service: Service) -> Self {
+        let transfers = Arc::new(Semaphore::new(32));
+        Self { nats, service, node: NodeId::generate(), replicas: 1, servers: Arc::default(), transfers }
+    }
+
     /// Waits for servers that are not up yet, and fails if the settings are wrong.
     pub async fn connect(connection: impl Into<Connection>, service: Service) -> anyhow::Result<Self> {
+        Ok(Self::connect_with_server(connection, service).await?.0)
+    }
+
+    /// Also gives the client itself, for whoever inspects NATS.
+    pub async fn connect_with_server(
+        connection: impl Into<Connection>,
+        service: Service,
+    ) -> anyhow::Result<(Self, Server)> {
         let connection = connection.into();
         let addresses: Option<Vec<ServerAddr>> = connection.url.split(',').map(|url| url.trim().parse().ok()).collect();
         let addresses = addresses.context("the NATS URL is not like nats://user:password@host:port")?;
@@ -74,11 +90,12 @@ impl Bus {
         }
         let replicas = connection.replicas.unwrap_or(if server.cluster.is_some() { 3 } else { 1 });
         let jetstream = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
-        Ok(Self { client, jetstream, service, node: NodeId::generate(), replicas, servers: addresses.into() })
+        let server = Server { client, jetstream };
+        Ok((Self { replicas, servers: addresses.into(), ..Self::over(Arc::new(server.clone()), service) }, server))
     }
 
     pub fn is_connected(&self) -> bool {
-        self.client.connection_state() == async_nats::connection::State::Connected
+        self.nats.is_connected()
     }
 }
 

@@ -6,8 +6,10 @@ pub mod callout;
 mod connect;
 pub mod journal;
 pub mod link;
-pub mod pull;
+pub mod nats;
+mod pull;
 pub mod records;
+mod server;
 pub mod subjects;
 pub mod triggers;
 pub mod work;
@@ -17,6 +19,7 @@ use std::time::Duration;
 
 pub use access::Service;
 pub use connect::{Bus, Connection};
+pub use server::Server;
 
 /// After this, a request or its answer is taken for lost, and it is sent again.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);

@@ -174,8 +174,5 @@ async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
 async fn exchange(bus: &Bus, subject: async_nats::Subject, batch: &Batch) -> anyhow::Result<Answers> {
     // Requests made while disconnected would pile up in the client, and all arrive late.
     anyhow::ensure!(bus.is_connected(), "NATS is unreachable");
-    let request = async_nats::Request::new().payload(codec::encode(batch)).timeout(Some(REQUEST_TIMEOUT));
-    let answer =
-        bus.client.send_request(subject, request).await.map_err(|error| anyhow::anyhow!("{}", error.kind()))?;
-    Ok(codec::decode(&answer.payload)?)
+    Ok(codec::decode(&bus.nats.request(subject, codec::encode(batch), REQUEST_TIMEOUT, None).await?)?)
 }

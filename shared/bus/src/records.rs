@@ -21,11 +21,9 @@ pub const QUERY_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answer> {
     let payload = codec::encode(&Into::<Query>::into(question));
-    let request = async_nats::Request::new().payload(payload).timeout(Some(QUERY_TIMEOUT));
-    let subject = subjects::queries(bus.service.name());
-    let answer = bus.client.send_request(subject, request).await;
-    let answer = answer.map_err(|error| anyhow::anyhow!("no recorder answered: {}", error.kind()))?;
-    codec::decode::<Result<Q::Answer, String>>(&answer.payload)?.map_err(anyhow::Error::msg)
+    let answer = bus.nats.request(subjects::queries(bus.service.name()).into(), payload, QUERY_TIMEOUT, None).await;
+    let answer = answer.map_err(|error| anyhow::anyhow!("no recorder answered: {error}"))?;
+    codec::decode::<Result<Q::Answer, String>>(&answer)?.map_err(anyhow::Error::msg)
 }
 
 /// One answer for each of `wanted`.
@@ -58,7 +56,7 @@ async fn examine(bus: &Bus, organization: &Name, examination: &Examination) -> a
             values.clone().and_then(|(input, trigger)| stepwell_checks::judge(&check, &input, trigger.as_deref()));
         (check.id(), judged)
     };
-    Ok(tokio::task::spawn_blocking(|| checks.into_iter().map(judge).collect()).await?)
+    Ok(stepwell_ambient::blocking(|| checks.into_iter().map(judge).collect()).await?)
 }
 
 /// The scheduler is asked first, so the store has whatever it had forgotten by then.
@@ -121,7 +119,7 @@ pub async fn snapshot(bus: &Bus, parts: Vec<SnapshotRef>) -> anyhow::Result<Snap
     let mut whole = Snapshot::default();
     while let Some(bytes) = parts.try_next().await? {
         let merge = move || codec::decode(&bytes).map(|part| whole.merge(part)).map(|()| whole);
-        whole = tokio::task::spawn_blocking(merge).await??;
+        whole = stepwell_ambient::blocking(merge).await??;
     }
     Ok(whole)
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::stream::{Config, StorageType};
 
+use crate::nats::Consumer;
 use crate::subjects::{WORK_STREAM, work};
 use crate::{Bus, pull};
 
@@ -12,12 +12,12 @@ use crate::{Bus, pull};
 pub const ACK_WAIT: Duration = Duration::from_secs(4);
 
 /// It lives in memory, because the scheduler can fill it again from its state.
-pub async fn create(bus: &Bus, pool: &str) -> anyhow::Result<PullConsumer> {
+pub async fn create(bus: &Bus, pool: &str) -> anyhow::Result<Box<dyn Consumer>> {
     let subjects = vec![work("*")];
     let config = Config { name: WORK_STREAM.to_owned(), subjects, storage: StorageType::Memory, ..Default::default() };
     Ok(pull::create(bus, config, (pool, Some(work(pool))), ACK_WAIT).await?.1)
 }
 
-pub async fn open(bus: &Bus, pool: &str) -> anyhow::Result<PullConsumer> {
-    Ok(bus.jetstream.get_consumer_from_stream(pool, WORK_STREAM).await?)
+pub async fn open(bus: &Bus, pool: &str) -> anyhow::Result<Box<dyn Consumer>> {
+    bus.nats.find_consumer(WORK_STREAM, pool).await
 }

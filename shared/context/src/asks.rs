@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::action::{NotDone, Wanted};
 use stepwell_model::{
     Answer, Ask, Code, FactKind, Failure, MIB, StepFact, StepId, StepKind, Timestamp, Value, WaitingOn,

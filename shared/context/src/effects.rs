@@ -1,6 +1,6 @@
 //! What the changing requests of one step may have done outside, and so which requests it may still send.
 
-use foldhash::{HashMap, HashSet};
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::Digest;
 
 /// The hash of a request's `Idempotency-Key`, if it has one.

@@ -1,6 +1,6 @@
 //! Updates, which are part of a run's history, and queries, which only replay it.
 
-use foldhash::HashSet;
+use stepwell_ambient::HashSet;
 use stepwell_model::{Code, Digest, FactKind, Failure, Name, Timestamp, Update, UpdateFact, check_signal_name};
 
 use crate::queue::{Item, inline};

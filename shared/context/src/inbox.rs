@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use foldhash::{HashMap, HashSet};
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
     Arrival, Digest, Fact, FactKind, Finish, Name, StepFact, StepId, StepKind, Timestamp, UpdateFact, Value,
 };

@@ -1,6 +1,6 @@
 //! What a run takes over from the one before it: unread signals, which steps were undone and, for a reset, results.
 
-use foldhash::{HashMap, HashSet};
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
     Arrival, Awaited, Code, Digest, Fact, FactKind, Finish, Inheritance, Keeps, StepFact, StepId, StepKind, Timestamp,
     UpdateFact,

@@ -1,8 +1,8 @@
 //! What is derived from a run's seed: its idempotency keys, and its random numbers outside steps.
 
-use foldhash::{HashMap, HashSet};
 use rand::rngs::ChaCha20Rng;
 use rand::{Rng, SeedableRng};
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{Digest, Name, StepId};
 
 use crate::{Call, Owner, RunContext};
@@ -67,7 +67,7 @@ impl RunContext {
     /// Outside steps, the same bytes on every replay.
     pub fn fill_random(&mut self, owner: Owner, bytes: &mut [u8]) {
         if owner != Owner::Workflow {
-            return rand::fill(bytes);
+            return stepwell_ambient::fill_random(bytes);
         }
         let seed = || {
             let halves = [b"random 1", b"random 2"].map(|half| *self.acceptance.source.seed.derive(&[half]).as_bytes());

@@ -38,8 +38,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use rand::rngs::ChaCha20Rng;
+use stepwell_ambient::HashMap;
 use stepwell_model::{
     Acceptance, BlobRef, Code, Digest, Fact, FactKind, Failure, Limits, Name, Outcome, RunId, StepId, Timestamp, Value,
 };

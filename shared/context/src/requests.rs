@@ -1,7 +1,7 @@
 //! Outbound requests: which may leave, what their answers mean for the step, and their record.
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{FactKind, Name, RequestRecord, SpanId, StepFact, Timestamp, shorten};
 
 use crate::effects::Key;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Change, StateWrite, check_length};
 
 use crate::{Handle, News, Owner, RunContext, outside_step};

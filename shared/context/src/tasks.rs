@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::task::TaskOrder;
 use stepwell_model::time::format_duration;
 use stepwell_model::{Answer, Ask, Code, FactKind, Failure, Retry, StepFact, StepId, StepKind, Timestamp, WaitingOn};

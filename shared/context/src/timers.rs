@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Timestamp, WaitingOn};
 
 use crate::{Call, Handle, Owner, RunContext};

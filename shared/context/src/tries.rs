@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use foldhash::HashSet;
+use stepwell_ambient::HashSet;
 use stepwell_model::time::format_duration;
 use stepwell_model::{Code, FactKind, Failure, StepFact, Timestamp, TryId};
 

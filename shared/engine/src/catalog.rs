@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::command::GetWorkflows;
 use stepwell_model::{
     Controls, Deployed, Listening, Memo, Name, Position, Program, Published, Shard, Timestamp, Topic, Version,

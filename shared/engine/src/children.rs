@@ -82,7 +82,7 @@ impl Decider<'_> {
     }
 
     pub(crate) fn is_or_is_awaited_by(&self, id: RunId, is_it: impl Fn(&Run) -> bool) -> bool {
-        let (mut left, mut seen) = (vec![id], foldhash::HashSet::default());
+        let (mut left, mut seen) = (vec![id], stepwell_ambient::HashSet::default());
         while let Some(id) = left.pop() {
             let Some(run) = self.state.open_run(id).filter(|_| seen.insert(id)) else { continue };
             if is_it(run) {

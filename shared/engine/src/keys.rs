@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::access::RevokeKey;
 use stepwell_model::{ApiKey, Code, Digest, Event, Name, Refusal, Role, Shard};
 

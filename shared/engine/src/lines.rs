@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Gate, Name, Phase, Run, RunId, Timestamp};
 
 /// An organization's own line has no workflow and no key.

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Broadcast, Digest, Document, LOOK_BACK, Name, Pattern, RunId, StepId, Timestamp, Value};
 
 /// An organization and an event's name.

@@ -1,6 +1,6 @@
 //! Creating an organization, and its NATS credentials.
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::access::{CreateOrganization, NATS_ACCOUNTS, NatsUser, SetNatsPassword};
 use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Refusal};
 

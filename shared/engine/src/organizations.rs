@@ -1,6 +1,6 @@
 //! An organization's settings.
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::command::SetOrganization;
 use stepwell_model::{
     Code, DEFAULT_POOL, Event, Name, OrganizationSettings, Plan, Position, Refusal, STANDARD_PLAN, check_pool_name,

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::task::{OpenTask, QueueStand};
 use stepwell_model::{Digest, FactId, Name, Run, Timestamp};
 

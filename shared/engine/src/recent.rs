@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Position, Timestamp};
 
 /// Long enough that a sender's evidence is nearly always still good when its command arrives.

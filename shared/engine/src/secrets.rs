@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::access::{ReadSecret, Secret, SecretRead, SetSecret};
 use stepwell_model::{Code, Event, Name, Phase, Position, Refusal, Timestamp};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::action::Target;
 use stepwell_model::query::Cursor;
 use stepwell_model::{

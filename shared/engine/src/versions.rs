@@ -1,6 +1,6 @@
 //! Dropping the versions that are neither published nor a draft, once all their runs have expired.
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Acceptance, Event, Name, Run, Timestamp, Usage, VersionUse};
 
 use crate::{Decider, State};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{Change, Digest, Position, StateKey};
 
 /// So that an answer fits in a message.

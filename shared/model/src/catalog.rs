@@ -140,7 +140,7 @@ pub struct ApiKey {
 
 impl ApiKey {
     pub fn generate_secret() -> String {
-        Self::secret_of(rand::random())
+        Self::secret_of(stepwell_ambient::random())
     }
 
     pub fn secret_of(random: [u8; 32]) -> String {

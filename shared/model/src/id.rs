@@ -54,7 +54,7 @@ pub struct NodeId(pub u64);
 
 impl NodeId {
     pub fn generate() -> Self {
-        Self(rand::random())
+        Self(u64::from_le_bytes(stepwell_ambient::random()))
     }
 }
 
@@ -88,7 +88,7 @@ impl Digest {
     }
 
     pub fn random() -> Self {
-        Self(Uuid::from_bytes(rand::random()))
+        Self(Uuid::from_bytes(stepwell_ambient::random()))
     }
 
     pub fn as_bytes(&self) -> &[u8; 16] {

@@ -4,10 +4,11 @@
 //! merges those changes into a whole snapshot. So the store always has the state at its checkpoint, and a scheduler
 //! starts from that in the same way after a restart, after NATS has lost its data, and after a restore.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Serialize};
+use stepwell_ambient::HashMap;
 
 use crate::{BatchJob, BlobRef, Broadcast, Event, LOOK_BACK, Name, Position, Run, RunId, Timestamp, Usage, VersionUse};
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use stepwell_ambient::simulated_cpu;
 use stepwell_context::CpuAllowance;
 use stepwell_model::time::format_duration;
 use stepwell_model::{Code, Failure, Limits, MIB, Timestamp};
@@ -96,7 +97,12 @@ pub(crate) struct Meter {
 }
 
 fn thread_cpu() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+    simulated_cpu().unwrap_or_else(|| clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default())
+}
+
+/// Much cheaper to read than the CPU time.
+pub(crate) fn uptime() -> Duration {
+    simulated_cpu().unwrap_or_else(|| clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
 }
 
 impl Meter {

@@ -226,7 +226,8 @@ impl Inner {
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
-        self.tell(|run, owner, _| run.fill_random(owner, bytes)).unwrap_or_else(|| rand::fill(bytes));
+        self.tell(|run, owner, _| run.fill_random(owner, bytes))
+            .unwrap_or_else(|| stepwell_ambient::fill_random(bytes));
     }
 }
 

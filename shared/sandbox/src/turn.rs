@@ -1,6 +1,6 @@
 //! One turn of a sandbox: doing what the run's context asks until it has nothing more, or it is time for a pause.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use rquickjs::convert::List;
@@ -10,7 +10,7 @@ use stepwell_flow::Interpreter;
 use stepwell_model::{Failure, Timestamp, Value};
 
 use crate::flow::FlowHost;
-use crate::guard::Stretch;
+use crate::guard::{Stretch, uptime};
 use crate::sandbox::{Inner, call};
 use crate::{Sandbox, SharedContext};
 
@@ -41,14 +41,14 @@ impl Sandbox {
             session.meter.begin_turn();
             (session.run.clone().expect("a run is attached"), std::mem::replace(&mut session.started, true))
         };
-        let began = Instant::now();
+        let began = uptime();
         if !started {
             self.start(&run);
         }
         let turn = loop {
             match self.act(&run, sieve) {
                 Err(idle) => break Turn::Idle(idle),
-                Ok(()) if began.elapsed() > TURN_TIME || run.lock().has_much_output() => break Turn::Paused,
+                Ok(()) if uptime() - began > TURN_TIME || run.lock().has_much_output() => break Turn::Paused,
                 Ok(()) => {}
             }
         };

@@ -1,9 +1,9 @@
 //! A run's steps, folded from its history.
 
-use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use stepwell_ambient::HashMap;
 use stepwell_model::{
     Answer, Arrival, Ask, Awaited, Code, Fact, FactId, FactKind, Finish, RunId, StepFact, StepId, StepKind, Timestamp,
     Value,

@@ -28,7 +28,7 @@ pub struct Restore {
 
 impl Backup {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let runs = export::export(&self.admin.connect().await?, &self.file).await?;
+        let runs = export::export(&self.admin.connect().await?.0, &self.file).await?;
         report(json, json!({ "runs": runs }), format!("Wrote {runs} runs to {}.", self.file.display()));
         Ok(())
     }

@@ -17,7 +17,7 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 
 /// Holds the ranges that are allowed all the same.
 #[derive(Clone)]
-pub(super) struct Guard(pub Arc<[IpNet]>);
+pub(crate) struct Guard(pub Arc<[IpNet]>);
 
 impl Guard {
     fn check(&self, address: IpAddr) -> Result<(), String> {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use ipnet::IpNet;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Response, Url};
 use stepwell_context::{Fate, Handle, Head, Redirect, Request};
@@ -15,7 +14,9 @@ use stepwell_model::Timestamp;
 use stepwell_sandbox::SharedContext;
 use tokio::sync::{Notify, Semaphore};
 
-use guard::Guard;
+pub(crate) use guard::Guard;
+
+use crate::host::{Host, Unanswered};
 
 const REDIRECTS_MAX: usize = 20;
 /// The client sets these itself. Taken from code, they could make one request look like two.
@@ -23,8 +24,8 @@ const FRAMING_HEADERS: [&str; 8] =
     ["connection", "content-length", "expect", "host", "keep-alive", "te", "transfer-encoding", "upgrade"];
 
 pub(crate) struct Egress {
-    client: Client,
-    guard: Guard,
+    pub host: Arc<dyn Host>,
+    pub guard: Guard,
 }
 
 /// The way back to the run that made a request.
@@ -36,22 +37,20 @@ pub(crate) struct Exchange {
     pub resumed: Arc<Notify>,
 }
 
-impl Egress {
-    pub fn new(allowed: &[IpNet]) -> anyhow::Result<Self> {
-        let guard = Guard(allowed.into());
-        let client = Client::builder()
-            .dns_resolver(guard.clone())
-            // A proxy would resolve names where the guard cannot see.
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .user_agent(concat!("stepwell/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(Duration::from_secs(10))
-            // Below servers' usual five seconds: a POST that meets a closing connection has an unknown outcome.
-            .pool_idle_timeout(Duration::from_millis(1500))
-            .build()?;
-        Ok(Self { client, guard })
-    }
+pub(crate) fn client(guard: &Guard) -> reqwest::Result<Client> {
+    Client::builder()
+        .dns_resolver(guard.clone())
+        // A proxy would resolve names where the guard cannot see.
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(concat!("stepwell/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(10))
+        // Below servers' usual five seconds: a POST that meets a closing connection has an unknown outcome.
+        .pool_idle_timeout(Duration::from_millis(1500))
+        .build()
+}
 
+impl Egress {
     pub async fn carry(&self, request: Request, exchange: Exchange, room: &Semaphore) {
         let Exchange { operation, context, .. } = &exchange;
         let place = room.acquire().await;
@@ -82,11 +81,11 @@ impl Egress {
             self.guard.check_url(request.url())?;
             let sent = request.try_clone().expect("the body is in memory");
             let settled = *fate == Fate::Applied;
-            let response = self.client.execute(sent).await.map_err(|error| {
-                if !settled && !error.is_connect() && !error.is_builder() {
+            let response = self.host.send(sent).await.map_err(|Unanswered { may_have_left, cause }| {
+                if !settled && may_have_left {
                     *fate = Fate::Unanswered;
                 }
-                cause(error)
+                cause
             })?;
             let status = response.status().as_u16();
             if Fate::of_status(status) == Fate::Applied {
@@ -171,6 +170,6 @@ fn head(response: &Response, redirected: bool) -> Head {
 }
 
 /// The outer layers only say that a request failed.
-fn cause(error: reqwest::Error) -> String {
+pub(crate) fn cause(error: reqwest::Error) -> String {
     anyhow::Error::new(error.without_url()).root_cause().to_string()
 }

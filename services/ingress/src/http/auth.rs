@@ -2,16 +2,17 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use foldhash::HashMap;
 use parking_lot::RwLock;
+use stepwell_ambient::HashMap;
 use stepwell_model::command::GetKey;
 use stepwell_model::{ApiKey, Code, Digest, Refusal, Role, label};
+use tokio::time::Instant;
 
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};

@@ -1,7 +1,7 @@
 //! Starting, reading and stopping batches.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -17,6 +17,7 @@ use stepwell_model::{
     BatchAction, BatchJob, BatchOrder, BatchStatus, Code, Name, Refusal, RunId, Timestamp, VersionChoice,
 };
 use stepwell_views::set_fields;
+use tokio::time::Instant;
 
 use super::auth::Caller;
 use super::error::invalid;

@@ -126,10 +126,10 @@ pub(super) async fn query(
             Inspect { shard: tenant.link.shard(), run: run.id, code: version.code, name: name.into(), argument: input };
         let pool = tenant.link.send(GetOrganization(run.organization.clone())).await?.pool.unwrap_or(DEFAULT_POOL);
         let inbox = format!("{}.{}", subjects::INSPECTED, Digest::random());
-        let request = async_nats::Request::new().payload(codec::encode(&inspect)).inbox(inbox).timeout(None);
-        let answer = ingress.bus.client.send_request(subjects::inspect(&pool), request).await;
-        let answer = answer.map_err(|error| anyhow::anyhow!("no executor answered: {}", error.kind()))?;
-        Ok(codec::decode::<Result<Option<Bytes>, Box<Failure>>>(&answer.payload)?)
+        let answer =
+            ingress.bus.nats.request(subjects::inspect(&pool).into(), codec::encode(&inspect), WAIT_MAX, Some(inbox));
+        let answer = answer.await.map_err(|error| anyhow::anyhow!("no executor answered: {error}"))?;
+        Ok(codec::decode::<Result<Option<Bytes>, Box<Failure>>>(&answer)?)
     };
     let code = |failure: &Failure| if failure.code == Code::QueryNotFound { failure.code } else { Code::QueryFailed };
     Ok(value(patiently(inspect).await?.map_err(|failure| refusal(code(&failure), &failure))?))

@@ -1,7 +1,7 @@
 //! Figures about an organization's runs.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use stepwell_model::overview::GetOverview;
 use stepwell_model::query::{Listing, RunFilter};
 use stepwell_model::{Refusal, StatusGroup, label};
+use tokio::time::Instant;
 
 use super::auth::Caller;
 use super::input::Parameters;

@@ -11,9 +11,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response as HttpResponse};
 use bytes::Bytes;
-use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde_json::json;
+use stepwell_ambient::HashMap;
 use stepwell_model::action::{Act, Action, idempotency_key};
 use stepwell_model::command::{GetShard, GetWebhook, OpenWebhook};
 use stepwell_model::{

@@ -1,7 +1,6 @@
 //! Telling whether a journal goes on from what the store has.
 
 use async_nats::HeaderMap;
-use async_nats::jetstream::message::PublishMessage;
 use stepwell_model::Position;
 
 const HEADER: &str = "Stepwell-Lineage";
@@ -25,14 +24,14 @@ impl Lineage {
     const FIRST: Self =
         Self { start: Position { generation: 0, sequence: 1 }, after: Position { generation: 0, sequence: 0 } };
 
-    pub(super) fn mark(self, message: PublishMessage) -> PublishMessage {
+    pub(super) fn mark(self, headers: &mut HeaderMap) {
         let Self { start, after } = self;
-        message
-            .header(HEADER, format!("{} {} {} {}", start.generation, start.sequence, after.generation, after.sequence))
+        headers
+            .insert(HEADER, format!("{} {} {} {}", start.generation, start.sequence, after.generation, after.sequence));
     }
 
-    pub(super) fn of(headers: Option<&HeaderMap>) -> Option<Self> {
-        let mut numbers = headers?.get(HEADER)?.as_str().split(' ');
+    pub fn of(headers: &HeaderMap) -> Option<Self> {
+        let mut numbers = headers.get(HEADER)?.as_str().split(' ');
         let mut position =
             || Some(Position { generation: numbers.next()?.parse().ok()?, sequence: numbers.next()?.parse().ok()? });
         Some(Self { start: position()?, after: position()? })

@@ -4,14 +4,16 @@ mod lineage;
 mod read;
 
 use anyhow::Context as _;
-use async_nats::jetstream::message::{PublishMessage, StreamMessage};
-use async_nats::jetstream::stream::{Config, DiscardPolicy, LastRawMessageErrorKind, Stream};
+use async_nats::HeaderMap;
+use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
+use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use bytes::Bytes;
 use stepwell_model::{Digest, Position, Shard};
 
 pub use lineage::{Lineage, Standing};
 pub use read::{Reader, Record};
 
+use crate::nats::{Stored, StreamState, Which};
 use crate::subjects::{JOURNAL, journal_stream};
 use crate::{Bus, Patience, persist};
 
@@ -50,14 +52,14 @@ pub enum Broken {
 impl Journal {
     /// Makes the stream if it is not there.
     pub async fn open(bus: &Bus, shard: Shard) -> Self {
-        let (_, subject) = persist("open the journal", || stream(bus, shard)).await;
+        let StreamState { subject, .. } = persist("open the journal", || stream(bus, shard)).await;
         Self { bus: bus.clone(), shard, subject }
     }
 
     /// How the journal stands to a store that has recorded it up to `recorded`.
     pub async fn standing(&self, recorded: Position) -> anyhow::Result<Standing> {
         let last = persist("find the journal's end", || self.last_record()).await;
-        let last = last.map(|record| Lineage::of(Some(&record.headers)).map(|lineage| (lineage, record.sequence)));
+        let last = last.map(|record| Lineage::of(&record.headers).map(|lineage| (lineage, record.sequence)));
         Standing::of(
             recorded,
             last.map(|last| last.context("the journal ends with a record that is not Stepwell's")).transpose()?,
@@ -65,18 +67,14 @@ impl Journal {
     }
 
     /// From the stream's leader, which cannot be behind.
-    async fn last_record(&self) -> anyhow::Result<Option<StreamMessage>> {
-        let (stream, subject) = stream(&self.bus, self.shard).await?;
-        match stream.get_last_raw_message_by_subject(&subject).await {
-            Ok(record) => Ok(Some(record)),
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+    async fn last_record(&self) -> anyhow::Result<Option<Stored>> {
+        let StreamState { subject, .. } = stream(&self.bus, self.shard).await?;
+        self.bus.nats.stored(&journal_stream(self.shard), Which::Last(&subject)).await
     }
 
     /// The last sequence, unless the stream is another one or ends before `sequence`.
     async fn reaches(&self, sequence: u64) -> anyhow::Result<Result<u64, Broken>> {
-        let same = stream(&self.bus, self.shard).await?.1 == self.subject;
+        let same = stream(&self.bus, self.shard).await?.subject == self.subject;
         let end = self.last_record().await?.map_or(0, |record| record.sequence);
         Ok(if same && end >= sequence { Ok(end) } else { Err(Broken::Lost) })
     }
@@ -87,27 +85,25 @@ impl Journal {
     pub async fn append(&self, sequence: u64, lineage: Lineage, commit: Bytes) -> Result<(), Broken> {
         let count = records_of(&commit);
         for (index, part) in commit.chunks(RECORD_BYTES).enumerate() {
-            let message = lineage.mark(PublishMessage::build()).payload(commit.slice_ref(part));
-            let message =
-                if count > 1 { message.header(PART_HEADER, format!("{} {count}", index + 1)) } else { message };
-            self.append_record(sequence + index as u64, message).await?;
+            let mut headers = HeaderMap::new();
+            lineage.mark(&mut headers);
+            if count > 1 {
+                headers.insert(PART_HEADER, format!("{} {count}", index + 1));
+            }
+            self.append_record(sequence + index as u64, headers, commit.slice_ref(part)).await?;
         }
         Ok(())
     }
 
-    async fn append_record(&self, sequence: u64, message: PublishMessage) -> Result<(), Broken> {
+    async fn append_record(&self, sequence: u64, mut headers: HeaderMap, payload: Bytes) -> Result<(), Broken> {
         let writer = self.bus.node.to_string();
+        headers.insert(WRITER_HEADER, writer.as_str());
+        headers.insert(NATS_EXPECTED_LAST_SEQUENCE, (sequence - 1).to_string());
         let mut patience = None;
         loop {
-            let message = message.clone().header(WRITER_HEADER, writer.as_str());
             let publish = async {
                 anyhow::ensure!(self.bus.is_connected(), "NATS is unreachable");
-                Ok(self
-                    .bus
-                    .jetstream
-                    .send_publish(self.subject.clone(), message.expected_last_sequence(sequence - 1))
-                    .await?
-                    .await?)
+                self.bus.nats.store(self.subject.clone(), headers.clone(), payload.clone()).await
             };
             let Err(error) = publish.await else { return Ok(()) };
             if self.bus.is_connected()
@@ -125,13 +121,10 @@ impl Journal {
             Err(lost) => Ok(Some(Err(lost))),
             Ok(end) if end < sequence => Ok(None),
             Ok(_) => {
-                let stream = self.bus.jetstream.get_stream_no_info(journal_stream(self.shard)).await?;
-                let ours = match stream.get_raw_message(sequence).await {
-                    Ok(found) => found.headers.get(WRITER_HEADER).is_some_and(|found| found.as_str() == writer),
-                    // Trimmed, so others have long gone on.
-                    Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => false,
-                    Err(error) => return Err(error.into()),
-                };
+                // If it is trimmed, others have long gone on.
+                let found = self.bus.nats.stored(&journal_stream(self.shard), Which::Sequence(sequence)).await?;
+                let ours =
+                    found.is_some_and(|it| it.headers.get(WRITER_HEADER).is_some_and(|it| it.as_str() == writer));
                 Ok(Some(if ours { Ok(()) } else { Err(Broken::Taken) }))
             }
         }
@@ -139,16 +132,15 @@ impl Journal {
 
     /// Drops the records before `sequence`.
     pub async fn trim(&self, sequence: u64) -> anyhow::Result<()> {
-        let (stream, subject) = stream(&self.bus, self.shard).await?;
         // To NATS, sequence 0 means everything.
-        if sequence > 1 && subject == self.subject {
-            stream.purge().sequence(sequence).await?;
+        if sequence > 1 && stream(&self.bus, self.shard).await?.subject == self.subject {
+            self.bus.nats.purge(&journal_stream(self.shard), sequence).await?;
         }
         Ok(())
     }
 }
 
-async fn stream(bus: &Bus, shard: Shard) -> anyhow::Result<(Stream, async_nats::Subject)> {
+async fn stream(bus: &Bus, shard: Shard) -> anyhow::Result<StreamState> {
     let config = Config {
         name: journal_stream(shard),
         // NATS does not check reply subjects against permissions, so a publisher that could guess this subject could
@@ -158,7 +150,5 @@ async fn stream(bus: &Bus, shard: Shard) -> anyhow::Result<(Stream, async_nats::
         num_replicas: bus.replicas,
         ..Default::default()
     };
-    let stream = bus.jetstream.get_or_create_stream(config).await?;
-    let subject = stream.cached_info().config.subjects.first().context("the journal has no subject")?.as_str().into();
-    Ok((stream, subject))
+    bus.nats.stream(config).await
 }

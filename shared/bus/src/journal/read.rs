@@ -1,14 +1,12 @@
 //! Following a journal.
 
-use std::time::Duration;
-
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use futures_util::StreamExt;
 use stepwell_model::{Commit, Position};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Broken, Journal, Lineage, PART_HEADER};
+use crate::nats::{Deliveries, Delivery};
 use crate::persist;
 use crate::subjects::journal_stream;
 
@@ -51,19 +49,17 @@ impl Journal {
         let mut parts = Vec::new();
         loop {
             let mut messages = persist("read the journal", || self.subscribe(last.sequence)).await?;
-            while let Some(Ok(message)) = messages.next().await {
-                let Ok(info) = message.info() else { break };
-                let (position, found) = (last.next(), info.stream_sequence);
-                if message.subject != self.subject || Lineage::of(message.headers.as_ref()) != Some(lineage) {
+            while let Some(Ok(Delivery { message, is_first, .. })) = messages.next().await {
+                let (position, found) = (last.next(), message.sequence);
+                if message.subject != self.subject || Lineage::of(&message.headers) != Some(lineage) {
                     return Err(Broken::Lost);
-                } else if found > position.sequence && info.consumer_sequence == 1 {
+                } else if found > position.sequence && is_first {
                     return Err(Broken::Gap { wanted: position.sequence, found });
                 } else if found != position.sequence {
                     // Deliveries were lost in a reconnect.
                     break;
                 }
-                let part =
-                    message.headers.as_ref().and_then(|headers| headers.get(PART_HEADER)?.as_str().split_once(' '));
+                let part = message.headers.get(PART_HEADER).and_then(|part| part.as_str().split_once(' '));
                 let (number, count) = part.unwrap_or(("1", "1"));
                 if number == "1" {
                     // Whatever is here is of a leader that was stopped in the middle of a commit.
@@ -79,21 +75,10 @@ impl Journal {
         }
     }
 
-    async fn subscribe(&self, after: u64) -> anyhow::Result<Result<pull::Stream, Broken>> {
+    async fn subscribe(&self, after: u64) -> anyhow::Result<Result<Deliveries, Broken>> {
         if let Err(lost) = self.reaches(after).await? {
             return Ok(Err(lost));
         }
-        let config = pull::Config {
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
-            ack_policy: AckPolicy::None,
-            // It is made anew after any trouble, so its own state is worth no sync and no replica.
-            memory_storage: true,
-            num_replicas: 1,
-            inactive_threshold: Duration::from_secs(30),
-            ..Default::default()
-        };
-        let consumer = self.bus.jetstream.create_consumer_on_stream(config, journal_stream(self.shard)).await?;
-        let messages = consumer.stream().max_bytes_per_batch(8 << 20).max_messages_per_batch(1000);
-        Ok(Ok(messages.heartbeat(Duration::from_millis(750)).expires(Duration::from_secs(2)).messages().await?))
+        self.bus.nats.follow(&journal_stream(self.shard), after).await.map(Ok)
     }
 }

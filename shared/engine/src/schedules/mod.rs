@@ -5,7 +5,7 @@ mod ticking;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use stepwell_ambient::HashMap;
 use stepwell_model::{CatchUp, Name, Origin, Run, Schedule, ScheduleId, Status, Timestamp};
 
 use crate::state::set;

@@ -18,9 +18,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Wake, Waker};
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use futures_channel::oneshot::Sender;
 use parking_lot::Mutex;
+use stepwell_ambient::HashMap;
 use stepwell_context::{Action, Call, Handle, News, Owner, RunContext, Thrown};
 use stepwell_model::{Code, Failure, Timestamp, Value};
 

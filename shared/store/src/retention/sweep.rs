@@ -1,8 +1,7 @@
 //! Doing the chores that are due. A chore is finished last, so a sweep can be cut short, repeated or run twice at once.
 
-use std::collections::{HashMap, HashSet};
-
 use anyhow::Result;
+use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::action::Redo;
 use stepwell_model::{ChunkId, Digest, MIB, Name, Retention, Run, RunId, Timestamp, pieces};
 
@@ -156,7 +155,7 @@ impl Round<'_> {
         let blobs = Vec::from_iter(chunks.iter().map(|(chunk, _)| blob(chunk)).collect::<HashSet<_>>());
         let held: HashMap<(Name, Digest), bool> =
             blobs.iter().cloned().zip(self.store.are_held(blobs.clone()).await?).collect();
-        let (mut orphans, mut seen) = (Vec::new(), HashSet::new());
+        let (mut orphans, mut seen) = (Vec::new(), HashSet::default());
         for (chunk, since) in chunks {
             if held[&blob(&chunk)] || !seen.insert((blob(&chunk), chunk.index, since)) {
                 continue;

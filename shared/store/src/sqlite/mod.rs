@@ -38,7 +38,7 @@ impl Sqlite {
 
     async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
         let (path, idle) = (self.path.clone(), self.idle_readers.clone());
-        tokio::task::spawn_blocking(move || {
+        stepwell_ambient::blocking(move || {
             let connection = idle.lock().pop();
             let connection = connection.map_or_else(|| connect(&path), Ok)?;
             let result = read(&connection);
@@ -50,7 +50,7 @@ impl Sqlite {
 
     async fn transact(&self, write: impl FnOnce(&Connection) -> Result<()> + Send + 'static) -> Result<()> {
         let writer = self.writer.clone();
-        tokio::task::spawn_blocking(move || {
+        stepwell_ambient::blocking(move || {
             let mut connection = writer.lock();
             let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
             write(&transaction)?;
@@ -80,7 +80,7 @@ pub async fn migrate(path: PathBuf) -> Result<(u32, u32)> {
 
 async fn connect_and_migrate(path: Arc<Path>) -> Result<(Connection, u32)> {
     let file = path.clone();
-    let migrated = tokio::task::spawn_blocking(move || apply_migrations(connect(&file)?)).await?;
+    let migrated = stepwell_ambient::blocking(move || apply_migrations(connect(&file)?)).await?;
     migrated.with_context(|| format!("cannot open the store {}", path.display()))
 }
 

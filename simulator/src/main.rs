@@ -1,0 +1,112 @@
+//! The real ingress, scheduler, executor and recorder on one thread, with made-up time, NATS, outside world and faults.
+//! All that happens follows from one seed.
+
+#[cfg(not(tokio_unstable))]
+compile_error!("RUSTFLAGS hides the flags in .cargo/config.toml; add `--cfg tokio_unstable` to it");
+
+mod books;
+mod broker;
+mod callers;
+mod client;
+mod connection;
+mod dice;
+mod faults;
+mod network;
+mod outside;
+mod parties;
+mod plans;
+mod project;
+mod simulation;
+mod verdict;
+mod worker;
+mod world;
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use clap::Parser;
+use parking_lot::Mutex;
+
+use world::Tally;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// One in this many seeds is run twice, to see that it repeats exactly.
+const REPEAT_EVERY: u64 = 32;
+
+/// Runs the engine through faults that follow from a seed, and checks its promises.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask simulate")]
+struct Options {
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds
+    #[arg(long, default_value_t = 1000)]
+    count: u64,
+    /// Run only the first seed, and print its faults, requests and journal
+    #[arg(long)]
+    trace: bool,
+    /// Stop after this many have failed
+    #[arg(long, default_value_t = 1)]
+    failures: usize,
+    /// How many seeds run at once [default: one for each core]
+    #[arg(long)]
+    threads: Option<usize>,
+}
+
+fn main() -> anyhow::Result<()> {
+    let Options { seed, count, trace, failures, threads } = Options::parse();
+    if trace {
+        tracing_subscriber::fmt()
+            .with_env_filter("debug")
+            .with_timer(world::Clock)
+            .with_target(false)
+            .with_ansi(false)
+            .init();
+    }
+    let threads = threads.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
+    let (tally, failed) = explore(seed..seed + if trace { 1 } else { count }, threads, failures);
+    tally.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
+    anyhow::ensure!(failed.is_empty(), "{}\nSee one again with --seed SEED --trace.", failed.join("\n"));
+    Ok(())
+}
+
+/// Gives what happened in all, and what went wrong.
+fn explore(seeds: Range<u64>, threads: usize, failures_max: usize) -> (Tally, Vec<String>) {
+    let (next, tally, failed) = (AtomicU64::new(seeds.start), Mutex::new(Tally::new()), Mutex::new(Vec::new()));
+    let work = || {
+        while failed.lock().len() < failures_max
+            && let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed))
+        {
+            let mut outcome = simulation::run(seed);
+            if seeds.end - seeds.start > 1 && seed % REPEAT_EVERY == 0 && simulation::run(seed) != outcome {
+                outcome.fault = Some("it went another way the second time".to_owned());
+            }
+            failed.lock().extend(outcome.fault.map(|fault| format!("seed {seed}: {fault}")));
+            let mut tally = tally.lock();
+            outcome.tally.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            let thread = std::thread::Builder::new().stack_size(stepwell_sandbox::THREAD_STACK_BYTES);
+            thread.spawn_scoped(scope, work).expect("a thread can be started");
+        }
+    });
+    (tally.into_inner(), failed.into_inner())
+}
+
+#[test]
+fn the_first_seeds_pass_and_reach_each_kind_of_fault_and_step() {
+    let (tally, failed) = explore(0..64, 2, 1);
+    assert_eq!(failed, [""; 0]);
+    let faults = faults::ALL.map(|fault| format!("fault {fault:?}"));
+    let steps = "Run Undo Sleep WaitForSignal WaitForEvent Approval Call Start Emit Signal Respond Task";
+    let steps = steps.split(' ').map(|kind| format!("step {kind}"));
+    let others = ["holder lost", "message lost", "message repeated", "error OutcomeUnknown"].map(str::to_owned);
+    let missed = Vec::from_iter(faults.into_iter().chain(steps).chain(others).filter(|it| !tally.contains_key(&**it)));
+    assert_eq!(missed, [""; 0]);
+}

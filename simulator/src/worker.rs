@@ -1,0 +1,39 @@
+//! A worker for tasks, which now and then fails, dawdles or goes silent.
+
+use serde_json::{Value, json};
+
+use crate::client::post;
+use crate::dice;
+use crate::world::world;
+
+pub async fn run() {
+    loop {
+        let (_, mut answer) = post("/v1/tasks/poll?wait=30s", json!({ "queue": "jobs", "max": 3 })).await;
+        for task in answer["tasks"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+            tokio::spawn(carry_out(task));
+        }
+    }
+}
+
+async fn carry_out(task: Value) {
+    let text = |field: &str| task[field].as_str().unwrap_or_default();
+    let report = async |kind: &str, body| post(&format!("/v1/tasks/{}/{kind}", text("id")), body).await;
+    match dice::below(8) {
+        0 => return drop(report("release", json!({})).await),
+        1 => return drop(report("fail", json!({ "error": { "message": "not this time" } })).await),
+        _ => {}
+    }
+    // The input says whether the task is idempotent.
+    let key = Some(text("idempotencyKey")).filter(|_| task["input"] == true);
+    world(|world| {
+        let verdict = world.ledger.enter(&format!("the task {} of {}", text("name"), text("runId")), key);
+        world.judge(verdict);
+    });
+    for beat in 0..dice::below(3) {
+        dice::pause(2500).await;
+        report("heartbeat", json!({ "progress": beat })).await;
+    }
+    if !dice::one_in(8) {
+        report("complete", json!({ "output": dice::below(1000) })).await;
+    }
+}
