@@ -158,7 +158,7 @@ impl RunContext {
         self.record(fact, now);
     }
 
-    pub(crate) fn answered(&mut self, id: &StepId, answer: Answer, now: Timestamp) {
+    pub(crate) fn answered(&mut self, id: &StepId, answer: Answer, at: Timestamp, now: Timestamp) {
         let call = match (&answer, self.asks.by_step.get(id)) {
             (Answer::Turn(at), _) => return self.turn_given(id, *at),
             (_, Some(call)) if self.steps[call].task.is_some() => return self.task_answered(*call, answer, now),
@@ -186,7 +186,8 @@ impl RunContext {
             NotDone::ByReference => asking.preparation.by_reference = true,
             NotDone::Later | NotDone::Refused(_) => {
                 let pause = (Duration::from_millis(100) * 2_u32.pow(asking.times.min(10))).min(PAUSE_MAX);
-                return self.set_timer(call, now + pause, Timer::Retry(call));
+                // From the answer, since a replay takes it again.
+                return self.set_timer(call, at + pause, Timer::Retry(call));
             }
         }
         self.ask(call, now);

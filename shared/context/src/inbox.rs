@@ -141,7 +141,7 @@ impl RunContext {
         // Undos wait for the tasks that they undo.
         let is_due =
             |(_, arrival): &(_, Arrival)| self.undos.unwinding.is_none() || matches!(arrival, Arrival::Answer(..));
-        let Some((_, arrival)) = self.inbox.arrivals.pop_front().filter(is_due) else {
+        let Some((at, arrival)) = self.inbox.arrivals.pop_front().filter(is_due) else {
             return;
         };
         match arrival {
@@ -152,7 +152,7 @@ impl RunContext {
                     self.inbox.signals.entry(signal.name).or_default().push_back(signal.body);
                 }
             },
-            Arrival::Answer(step, answer) => self.answered(&step, answer, now),
+            Arrival::Answer(step, answer) => self.answered(&step, answer, at, now),
             Arrival::Update(update) => self.queue.push(Item::Validate(update), Timestamp(0)),
             Arrival::Cancel(why) => self.cancel(why, now),
             Arrival::Stop(ending) => self.end(ending, now),

@@ -181,3 +181,16 @@ fn state_commits_with_a_steps_result_or_not_at_all() {
                 return [own, read, await state.get('count').catch((error) => error.message.includes('inside a step'))]";
     in_every_mode(body, |world, run| assert_eq!(world.output(run), json!([[6, 6, null], [null, 6], true])));
 }
+
+#[test]
+fn a_step_that_found_the_engine_full_asks_again_after_any_replay() {
+    in_every_mode("await step.waitForSignal('go'); return step.call('c', 'child', 'return 7')", |world, run| {
+        world.ask(signal(run, "go", 1));
+        let usual = std::mem::replace(&mut world.limits, Arc::new(Limits { queued_runs: 0, ..Limits::default() }));
+        world.settle();
+        world.limits = usual;
+        std::thread::sleep(world.run(run).wakes_at().unwrap().since(Timestamp::now()));
+        world.settle();
+        assert_eq!(world.output(run), json!(7));
+    });
+}
