@@ -16,6 +16,15 @@ async fn runaway_code_fails_alone() {
         ("for (;;) await step.run('again', () => 1)", "HISTORY_LIMIT"),
         ("const down = () => down() + 1; down()", "WORKFLOW_FAILED"),
         ("for (;;) 'x'.repeat(1e7).indexOf('y')", "CPU_LIMIT TASK_TIMEOUT"),
+        ("for (;;) new Promise(() => { for (;;); })", "TASK_TIMEOUT"),
+        ("/(a+)+$/.test('a'.repeat(60) + 'b')", "TASK_TIMEOUT"),
+        // QuickJS itself crashes on the next two, and never leaves the third.
+        ("let all; for (;;) all = { all, bound: Math.abs.bind(null, 1) }", "MEMORY_LIMIT TASK_TIMEOUT"),
+        (
+            "let it = [1].values(); for (let n = 0; n < 1e5; n++) it = it.drop(0); it.next()",
+            "WORKFLOW_FAILED TASK_TIMEOUT",
+        ),
+        ("Array.prototype.reverse.call({ length: 2 ** 53 - 1 })", "CPU_LIMIT"),
     ];
     let mut ids = Vec::new();
     for (code, _) in cases {
@@ -27,6 +36,13 @@ async fn runaway_code_fails_alone() {
         let run = dev.api.ended(id).await;
         assert!(expected.contains(run["error"]["code"].as_str().unwrap()) && run["restarts"] == 0, "{code}: {run}");
     }
+    #[cfg(target_os = "linux")]
+    stepwell_testbed::until("no thread is left spinning", async || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", dev.process.id())).unwrap().flatten();
+        let mut states = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
+        (!states.any(|state| state.contains("(javascript) R"))).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

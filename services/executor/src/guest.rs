@@ -1,18 +1,21 @@
 //! A run's code: its sandbox, and the turns that it takes on the JavaScript threads.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use stepwell_context::{CpuAllowance, Idle};
 use stepwell_model::{BlobRef, Code, Failure, Timestamp};
-use stepwell_sandbox::{Sandbox, SharedContext, ThreadClock, Turn, Watch};
+use stepwell_sandbox::{Net, Sandbox, SharedContext, ThreadClock, Turn, Watch};
 
 use crate::programs::Pool;
 use crate::{Executor, stored};
 
 /// How often a turn is checked for a call that does not return.
 const LOOK_IN_EVERY: Duration = Duration::from_millis(100);
+/// Of CPU time after a kill. Then the thread is given up.
+const STOP_TIME: Duration = Duration::from_secs(1);
 /// A replay that is cheaper than this is not worth a sandbox's memory.
 const REPLAY_WORTH_SPARING: Duration = Duration::from_millis(2);
 const STEPS_WORTH_SPARING: u32 = 8;
@@ -35,12 +38,17 @@ impl Guest {
         let (limits, stop) = (executor.limits.clone(), KillOnDrop::default());
         let running = stop.0.clone();
         let work = move || {
-            let tell = |watch: &Arc<Watch>| *running.lock() = Some((watch.clone(), ThreadClock::of_this_thread()));
+            let net = OnceCell::new();
+            let tell = |watch: &Arc<Watch>| {
+                net.get_or_init(|| Net::spread(watch));
+                *running.lock() = Some((watch.clone(), ThreadClock::of_this_thread()));
+            };
             let sandbox = sandbox.inspect(|sandbox| tell(sandbox.watch()));
-            let mut sandbox = sandbox.map_or_else(|| pool.take(&limits, &context, tell), Ok)?;
-            let turn = sandbox.turn();
+            let sandbox = sandbox.map_or_else(|| pool.take(&limits, &context, tell), Ok);
+            let turned = sandbox.map(|mut sandbox| (sandbox.turn(), sandbox));
             // From here on it may be another run's.
             *running.lock() = None;
+            let (turn, sandbox) = turned?;
             if turn == Turn::Idle(Idle::Released) {
                 let cpu = sandbox.cpu();
                 context.lock().computed(cpu);
@@ -66,10 +74,11 @@ impl Guest {
                 Ok(Ok(Err(failure))) => break failure,
                 Ok(Err(_)) => break Failure::new(Code::WorkflowFailed, "SandboxError", "the sandbox crashed"),
                 Err(_) => {
-                    let Some((pulse, cpu)) = stop.0.lock().as_ref().map(|(watch, clock)| (watch.pulse(), clock.read()))
-                    else {
-                        continue;
-                    };
+                    let Some((watch, clock)) = stop.0.lock().clone() else { continue };
+                    if let Some(failure) = watch.crash(&executor.limits) {
+                        break failure;
+                    }
+                    let (pulse, cpu) = (watch.pulse(), clock.read());
                     let (_, since) = *last.insert(last.filter(|(seen, _)| *seen == pulse).unwrap_or((pulse, cpu)));
                     let allowance = CpuAllowance::per_dispatch(self.context.lock().dispatch_cpu());
                     if cpu.saturating_sub(since) > allowance.time {
@@ -78,7 +87,7 @@ impl Guest {
                 }
             }
         };
-        let mut context = self.context.lock();
+        let mut context = self.context.try_lock_for(STOP_TIME).expect("a thread that crashed has not kept its run");
         tracing::warn!(run_id = %context.id(), "gave up a sandbox: {}", failure.message);
         context.crash(failure, Timestamp::now());
         Turn::Idle(Idle::Released)
@@ -130,8 +139,15 @@ type Running = (Arc<Watch>, ThreadClock);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        if let Some((watch, _)) = &*self.0.lock() {
-            watch.kill();
-        }
+        let Some((watch, clock)) = self.0.lock().clone() else { return };
+        watch.kill();
+        let (running, killed_at) = (self.0.clone(), clock.read());
+        tokio::spawn(async move {
+            while running.lock().is_some() && !watch.is_abandoned() {
+                // Under the lock, so that the sandbox is still this turn's.
+                running.lock().as_ref().filter(|_| clock.read() > killed_at + STOP_TIME).inspect(|_| watch.condemn());
+                tokio::time::sleep(LOOK_IN_EVERY).await;
+            }
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! The threads that run JavaScript.
 //!
 //! There is one for each core. A thread that stays on one job is replaced and gets a low priority, and it ends with
-//! that job. So code that is busy, or stuck for good, holds nothing else up.
+//! that job. So code that is busy holds nothing else up.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;

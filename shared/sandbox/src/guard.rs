@@ -1,6 +1,7 @@
 //! Stopping code that runs too long or takes too much memory.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -8,6 +9,9 @@ use stepwell_ambient::simulated_cpu;
 use stepwell_context::CpuAllowance;
 use stepwell_model::time::format_duration;
 use stepwell_model::{Code, Failure, Limits, MIB, Timestamp};
+
+use crate::heap::Heap;
+use crate::trap::Trap;
 
 /// Code that is still going after this many interrupts is catching them.
 const INTERRUPTS_MAX: u32 = 64;
@@ -22,6 +26,9 @@ pub struct Watch {
     out_of_memory: AtomicBool,
     /// Allocations that a killed sandbox may still make.
     grace: AtomicU64,
+    pub(crate) heap: OnceLock<Arc<Heap>>,
+    /// Why its thread was abandoned.
+    pub(crate) trapped: OnceLock<Trap>,
 }
 
 impl Watch {
@@ -33,6 +40,25 @@ impl Watch {
     /// The sandbox stops as soon as it can, and cannot be used again.
     pub fn kill(&self) {
         self.killed.store(true, Relaxed);
+    }
+
+    /// For a sandbox that a kill has not stopped. Its thread is abandoned as soon as it touches the heap again.
+    pub fn condemn(&self) {
+        self.kill();
+        self.heap.get().inspect(|heap| heap.revoke());
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.trapped.get().is_some()
+    }
+
+    /// If its thread was abandoned, and so will never answer.
+    pub fn crash(&self, limits: &Limits) -> Option<Failure> {
+        let failure = match self.trapped.get()? {
+            Trap::Overflow => Failure::new(Code::WorkflowFailed, "RangeError", "Maximum call stack size exceeded"),
+            _ => Failure::new(Code::WorkflowFailed, "SandboxError", "the sandbox crashed"),
+        };
+        Some(self.memory_failure(limits).unwrap_or(failure))
     }
 
     pub(crate) fn is_killed(&self) -> bool {

@@ -88,6 +88,16 @@ impl Heap {
         Ok(Arc::new(Self { memory }))
     }
 
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.memory.as_ptr().addr()..self.memory.as_ptr().addr() + self.memory.len()
+    }
+
+    /// Any access faults from now on.
+    pub fn revoke(&self) {
+        // SAFETY: the range is this reservation, which holds nothing that is dropped.
+        unsafe { libc::mprotect(self.memory.as_mut_ptr().cast(), self.memory.len(), libc::PROT_NONE) };
+    }
+
     fn allocator(&self) -> *mut Dlmalloc<Space> {
         self.memory.as_mut_ptr().cast()
     }

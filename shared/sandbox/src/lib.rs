@@ -18,6 +18,7 @@ mod sandbox;
 mod script;
 mod thread_clock;
 mod thrown;
+mod trap;
 mod turn;
 mod web;
 
@@ -30,6 +31,7 @@ pub use program::Program;
 pub use sandbox::{Sandbox, SharedContext};
 pub use script::Script;
 pub use thread_clock::ThreadClock;
+pub use trap::Net;
 pub use turn::Turn;
 
 /// A thread that calls into a sandbox needs at least this much stack.

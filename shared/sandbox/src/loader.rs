@@ -7,7 +7,7 @@ use rquickjs::module::{Declared, WriteOptions};
 use rquickjs::{Ctx, Error, Module, Object, Result};
 
 use crate::program::{Bytecode, Program};
-use crate::web;
+use crate::{Watch, web};
 
 /// Module names begin with one of these, so that a user's file cannot pass as a built-in one.
 pub(crate) const BUILT_IN: &str = "stepwell:";
@@ -42,7 +42,7 @@ const MODULES: &[(&str, &str)] = modules![
 
 static BUILT_IN_BYTECODE: LazyLock<Bytecode> = LazyLock::new(Bytecode::default);
 
-pub(crate) struct Modules(pub Arc<Program>);
+pub(crate) struct Modules(pub Arc<Program>, pub Arc<Watch>);
 
 impl Resolver for Modules {
     fn resolve<'js>(
@@ -96,7 +96,10 @@ impl Loader for Modules {
         }
         let module = Module::declare(ctx.clone(), name, source.ok_or_else(|| Error::new_loading(name))?)?;
         let bytecode = module.write(WriteOptions { strip_source: name.starts_with(BUILT_IN), ..Default::default() })?;
-        cache.lock().entry(name.to_owned()).or_insert(bytecode.into());
+        // QuickJS says nothing when it had no memory for part of it.
+        if !self.1.is_killed() {
+            cache.lock().entry(name.to_owned()).or_insert(bytecode.into());
+        }
         Ok(module)
     }
 }

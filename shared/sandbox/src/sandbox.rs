@@ -82,10 +82,12 @@ impl Sandbox {
     /// With the engine's own modules only.
     pub(crate) fn empty(program: &Arc<Program>, limits: &Arc<Limits>, watch: Arc<Watch>) -> Result<Self, Failure> {
         let heap = Heap::reserve(limits.sandbox_bytes).map_err(broken)?;
+        watch.heap.get_or_init(|| heap.clone());
         let runtime =
             Runtime::new_with_alloc(HeapAllocator { heap: heap.clone(), watch: watch.clone() }).map_err(broken)?;
         runtime.set_max_stack_size(THREAD_STACK_BYTES / 4);
-        runtime.set_loader(Modules(program.clone()), Modules(program.clone()));
+        let modules = || Modules(program.clone(), watch.clone());
+        runtime.set_loader(modules(), modules());
         let context = Context::full(&runtime).map_err(broken)?;
         let session = Mutex::new(Session::new(None));
         let inner = Arc::new(Inner { program: program.clone(), limits: limits.clone(), watch, session });
