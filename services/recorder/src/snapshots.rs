@@ -8,7 +8,7 @@ use stepwell_model::{
     BlobRef, Checkpoint, Digest, LOOK_BACK, MIB, Position, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef, codec,
     snapshots_for,
 };
-use stepwell_store::{Batch, Store, Upkeep};
+use stepwell_store::{Batch, RunChange, Store, Upkeep};
 use tokio::time::Instant;
 
 use crate::{Recorder, stored};
@@ -99,16 +99,32 @@ pub(crate) async fn adopt_unfinished_write(
         upkeep.adopt(&changes, part.position, checkpoint.at);
         named.extend(changes.open_runs.keys().chain(&changes.closed_runs));
     }
-    let mut truth = Snapshot::default();
+    named.sort();
+    named.dedup();
+    let (mut truth, mut runs) = (Snapshot::default(), Vec::new());
     for (id, run) in named.iter().zip(store.runs(named.clone()).await?) {
-        match run {
-            Some(run) => truth.note_run(&run),
-            None => truth.closed_runs.push(*id),
+        let Some(mut run) = run else {
+            truth.closed_runs.push(*id);
+            continue;
+        };
+        // Facts are written before their run's record. Left there, they would mix with those of the next generation.
+        let mut facts = Vec::new();
+        while let page @ [_, ..] = &store.history(*id, run.length).await?[..] {
+            page.iter().for_each(|fact| run.apply(fact));
+            facts.extend_from_slice(page);
         }
+        truth.note_run(&run);
+        runs.extend((!facts.is_empty()).then_some(RunChange { run, facts }));
     }
     save_snapshot(store, shard, position, false, &codec::encode(&truth)).await?;
     store
-        .write(Arc::new(Batch { shard, checkpoint: Checkpoint { position, ..checkpoint }, upkeep, ..Batch::default() }))
+        .write(Arc::new(Batch {
+            shard,
+            checkpoint: Checkpoint { position, ..checkpoint },
+            upkeep,
+            runs,
+            ..Batch::default()
+        }))
         .await?;
     Ok(true)
 }

@@ -58,7 +58,12 @@ impl Process {
 
     /// Waits until the server is gone, and tells how it ended.
     pub async fn exit(&mut self) -> String {
-        while self.next_line().await.is_some() {}
+        while let Some(line) = self.next_line().await {
+            // After one failed write, as to a full disk, it refuses all others until it is started again.
+            if line.contains("ritical write error") || line.contains("will be DISABLED") {
+                self.signal(Signal::KILL);
+            }
+        }
         let Some((child, _)) = &mut self.running else { return String::new() };
         let status = child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
         self.running = None;
