@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::jetstream::consumer::pull;
-use async_nats::jetstream::stream::{Config, StorageType};
+use async_nats::jetstream::stream::{Config, RetentionPolicy, StorageType};
 use async_nats::{HeaderMap, Message, Subject};
 use bytes::Bytes;
 use stepwell_bus::nats::{ConsumerState, Delivery, Stored, StreamState, Which};
@@ -66,6 +66,10 @@ fn matches(pattern: &str, subject: &str) -> bool {
     pattern.strip_suffix(['*', '>']).map_or(pattern == subject, |prefix| subject.starts_with(prefix))
 }
 
+pub fn reply_for(stream: &str, sequence: u64) -> Subject {
+    format!("{ACKNOWLEDGEMENTS}{stream}.{sequence}").into()
+}
+
 impl Stream {
     fn state(&self) -> StreamState {
         StreamState {
@@ -101,7 +105,12 @@ impl Broker {
         }
         let Consumer { created, delivered, pulls, .. } = consumer.as_ref().context("consumer not found")?;
         let undelivered = (messages.len() - delivered.len()) as u64;
-        Ok(ConsumerState { created: *created, undelivered, is_used: delivered.len() + pulls.len() > 0 })
+        Ok(ConsumerState {
+            created: *created,
+            undelivered,
+            delivered_up_to: delivered.keys().next_back().copied().unwrap_or(0),
+            is_used: delivered.len() + pulls.len() > 0,
+        })
     }
 
     pub fn stored(&mut self, stream: &str, which: Which) -> Result<Option<Stored>> {
@@ -123,8 +132,10 @@ impl Broker {
 
     /// Whether triggers or large values still wait.
     pub fn has_backlog(&self) -> bool {
-        let is_on_disk = |stream: &&Stream| stream.config.storage == StorageType::File;
-        self.streams.values().filter(is_on_disk).any(|stream| stream.consumer.is_some() && !stream.messages.is_empty())
+        let counts = |Config { storage, retention, .. }: &Config| {
+            *storage == StorageType::File && *retention == RetentionPolicy::WorkQueue
+        };
+        self.streams.values().any(|stream| counts(&stream.config) && !stream.messages.is_empty())
     }
 
     /// As a client does whose heartbeats have failed.
@@ -254,8 +265,7 @@ impl World {
             let Some(message) = messages.values().find(is_due).cloned() else { return };
             let Some((listener, count, until)) = consumer.pulls.pop_front() else { return };
             consumer.pulls.push_back((listener.clone(), count - 1, until));
-            let (ack_wait, reply) =
-                (consumer.ack_wait, format!("{ACKNOWLEDGEMENTS}{name}.{}", message.sequence).into());
+            let (ack_wait, reply) = (consumer.ack_wait, reply_for(name, message.sequence));
             consumer.delivered.insert(message.sequence, now + ack_wait);
             self.tell(listener, Delivery { message, reply, is_first: false });
             self.serve_after(name, ack_wait);

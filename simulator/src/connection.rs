@@ -1,5 +1,6 @@
 //! A party's client of the made-up NATS.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -11,10 +12,10 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, future};
 use stepwell_bus::REQUEST_TIMEOUT;
-use stepwell_bus::nats::{Consumer, ConsumerState, Deliveries, Messages, Nats, Stored, StreamState, Which};
+use stepwell_bus::nats::{Consumer, ConsumerState, Deliveries, Delivery, Messages, Nats, Stored, StreamState, Which};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::broker::{Listener, PULL_EXPIRES, Subscription};
+use crate::broker::{Listener, PULL_EXPIRES, Subscription, reply_for};
 use crate::dice;
 use crate::network::{Line, Way};
 use crate::world::{World, world};
@@ -67,6 +68,10 @@ impl Connection {
 impl Nats for Connection {
     fn is_connected(&self) -> bool {
         world(|world| world.line(self.0) != Line::Disconnected)
+    }
+
+    async fn apart(&self) -> Result<Arc<dyn Nats>> {
+        Ok(Arc::new(*self))
     }
 
     async fn publish(&self, subject: Subject, payload: Bytes) -> Result<()> {
@@ -158,6 +163,11 @@ struct Puller {
 impl Consumer for Puller {
     fn state(&self) -> ConsumerState {
         self.state
+    }
+
+    async fn fetch(&self, sequence: u64) -> Result<Option<Delivery>> {
+        let message = self.connection.stored(&self.stream, Which::Sequence(sequence)).await?;
+        Ok(message.map(|message| Delivery { message, reply: reply_for(&self.stream, sequence), is_first: false }))
     }
 
     async fn pull(&self, count: usize) -> Result<Deliveries> {

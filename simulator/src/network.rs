@@ -19,6 +19,8 @@ type Deed = Box<dyn FnOnce(&mut World)>;
 pub struct Network {
     pub weather: Weather,
     pub latency: Duration,
+    /// When the last message that is late will have arrived.
+    pub quiet_from: Duration,
     /// Of all that was sent, and when.
     pub fingerprint: DefaultHasher,
     agenda: BTreeMap<(Duration, u64), Deed>,
@@ -81,10 +83,16 @@ impl World {
         if dice::rarely(repeated) {
             self.count("message repeated");
             let again = arrive.clone();
-            self.after(dice::time(8000), move |world| world.pass(party, way, Box::new(again)));
+            self.after_long(move |world| world.pass(party, way, Box::new(again)));
         }
-        let delay = if dice::rarely(late) { dice::time(8000) } else { self.network.latency };
-        self.after(delay, move |world| world.pass(party, way, Box::new(arrive)));
+        let pass = move |world: &mut World| world.pass(party, way, Box::new(arrive));
+        if dice::rarely(late) { self.after_long(pass) } else { self.after(self.network.latency, pass) }
+    }
+
+    fn after_long(&mut self, deed: impl FnOnce(&mut World) + 'static) {
+        let delay = dice::time(8000);
+        self.network.quiet_from = self.network.quiet_from.max(elapsed() + delay);
+        self.after(delay, deed);
     }
 
     fn pass(&mut self, party: usize, way: Way, arrive: Deed) {

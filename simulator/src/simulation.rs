@@ -126,6 +126,7 @@ async fn stop_ticking() {
 async fn wind_up(callers: JoinSet<()>) -> Result<()> {
     stop_ticking().await;
     callers.join_all().await;
+    sleep(world(|world| world.network.quiet_from.saturating_sub(elapsed()))).await;
     if world(|world| world.books.has_lost_data) {
         // Whatever callers did last may be lost, as they have been told.
         post("/v1/workflows/keyed/resume", json!({})).await;

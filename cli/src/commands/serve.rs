@@ -51,7 +51,11 @@ impl Serve {
         let metrics = services::listen(self.metrics_listen)?;
         let name = format!("{:?}", self.service).to_lowercase();
         tracing::info!("starting {name}; metrics and health are at http://{}", metrics.local_addr()?);
-        tokio::spawn(axum::serve(metrics, stepwell_telemetry::routes(readiness.clone())).into_future());
+        tokio::spawn(stepwell_ingress::listen(
+            metrics,
+            stepwell_telemetry::routes(readiness.clone()),
+            Default::default(),
+        ));
 
         let chosen = Service::named(&name).map_or(IN_ORDER.into(), |service| vec![service]);
         let listener =

@@ -145,3 +145,23 @@ async fn nats_credentials_give_only_what_their_holder_needs() {
     );
     assert!(journal.is_err() && other.is_err() && triggers.is_err() && added.is_err());
 }
+
+#[tokio::test]
+async fn headers_that_the_client_cannot_read_hold_nothing_up() {
+    use tokio::io::AsyncWriteExt;
+
+    let dev = dev(&[]).await;
+    let url: reqwest::Url = dev.field("natsUrl").parse().unwrap();
+    let mut socket = tokio::net::TcpStream::connect(("127.0.0.1", url.port().unwrap())).await.unwrap();
+    let hello = json!({ "user": url.username(), "pass": url.password(), "headers": true });
+    socket.write_all(format!("CONNECT {hello}\r\n").as_bytes()).await.unwrap();
+    for (number, header) in [&b"City: K\xf6ln"[..], b"Two words: x", b"no colon", b"Sound: yes"].into_iter().enumerate()
+    {
+        let block = [b"NATS/1.0\r\n", header, b"\r\n\r\n"].concat();
+        let line = format!("HPUB stepwell.trigger.default.echo {} {}\r\n", block.len(), block.len() + 1);
+        socket.write_all(&[line.as_bytes(), &block, format!("{number}\r\n").as_bytes()].concat()).await.unwrap();
+    }
+    assert_eq!(pluck(&finished(&dev.api, "echo", 4).await, &["output"]), json!([[0], [1], [2], [3]]));
+    let is_empty = async || (dev.api.metric("stepwell_triggers_pending").await == Some(0.0)).then_some(());
+    until("they have left NATS", is_empty).await;
+}

@@ -2,6 +2,7 @@
 
 mod acts;
 mod batches;
+mod budget;
 mod callout;
 mod http;
 mod incoming;
@@ -66,6 +67,7 @@ struct Ingress {
     public_url: Option<String>,
     vault: Vault,
     bodies: http::BodyBudget,
+    answers: budget::AnswerBudget,
     waiters: waiters::Waiters,
     polls: polls::Polls,
     /// A batch was started here.
@@ -102,6 +104,7 @@ pub async fn run(
         public_url: settings.public_url,
         vault: settings.vault,
         bodies: http::BodyBudget::default(),
+        answers: Default::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),
         polls: Default::default(),
         new_batch: Default::default(),

@@ -167,7 +167,13 @@ impl Ingress {
     pub async fn resolve(&self, organization: &Name, value: &Value) -> Result<Bytes, Refusal> {
         match value {
             Value::Inline(bytes) => Ok(bytes.clone()),
-            Value::Blob(blob) => Box::pin(patiently(blobs::get(&self.bus, organization, *blob))).await,
+            Value::Blob(blob) => {
+                let read = async {
+                    self.answers.reserve(blob.bytes).await?;
+                    blobs::get(&self.bus, organization, *blob).await
+                };
+                Box::pin(patiently(read)).await
+            }
         }
     }
 }

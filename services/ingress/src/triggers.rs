@@ -9,8 +9,8 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::AckKind;
 use futures_util::{StreamExt, future};
 use prometheus::{Gauge, IntCounterVec};
-use stepwell_bus::nats::{Delivery, Stored};
-use stepwell_bus::{Patience, blobs, persist, records, subjects, triggers};
+use stepwell_bus::nats::{Consumer, Delivery, Stored};
+use stepwell_bus::{Bus, Patience, blobs, persist, records, subjects, triggers};
 use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::command::{GetOrganizations, Trigger, Triggered};
 use stepwell_model::{
@@ -24,6 +24,7 @@ use crate::incoming::{self, Incoming};
 use crate::{Ingress, Tenant};
 
 const PULL_MAX: usize = 1024;
+const FETCHED_BYTES_MAX: usize = 8 * stepwell_model::MIB;
 const WHILE_FULL: Duration = Duration::from_millis(250);
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -50,7 +51,9 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
         let listed = listed.ok().and_then(Result::ok);
         for Organization { name, shard } in listed.iter().flatten() {
             if !consumers.contains_key(name) {
-                persist("set up a trigger stream", || triggers::create(&ingress.bus, name)).await;
+                // One that NATS has no room for must not hold up the others. Its consumer keeps trying.
+                let create = persist("set up a trigger stream", || triggers::create(&ingress.bus, name));
+                tokio::time::timeout(3 * LOOK_EVERY, create).await.ok();
                 let tenant = Tenant { organization: name.clone(), link: ingress.links.to(*shard) };
                 let batches = tokio::spawn(crate::batches::serve(ingress.clone(), tenant.clone()));
                 let ticks = tokio::spawn(crate::ticks::serve(ingress.clone(), tenant.clone()));
@@ -72,36 +75,58 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
 }
 
 async fn consume(ingress: Arc<Ingress>, tenant: Tenant) {
-    let mut patience = Patience::new("take trigger messages");
+    // The client drops its connection at a message whose subject or headers are not well formed.
+    let bus = persist("connect for trigger messages", || ingress.bus.apart()).await;
+    let mut patience = Patience::new(format!("take the trigger messages of {}", tenant.organization));
     loop {
-        let Err(error) = take(&ingress, &tenant).await;
+        let Err(error) = take(&ingress, &bus, &tenant).await;
         patience.pause(error).await;
     }
 }
 
-async fn take(ingress: &Ingress, tenant: &Tenant) -> anyhow::Result<Infallible> {
-    let organization = &tenant.organization;
-    let (consumer, stream) = triggers::create(&ingress.bus, organization).await?;
+async fn take(ingress: &Ingress, bus: &Bus, tenant: &Tenant) -> anyhow::Result<Infallible> {
+    let (consumer, stream) = triggers::create(bus, &tenant.organization).await?;
+    deal_with(ingress, tenant, stream, oldest(bus, tenant, &*consumer).await?).await?;
     loop {
         let mut arrivals = consumer.pull(PULL_MAX).await?.ready_chunks(PULL_MAX);
         while let Some(messages) = arrivals.next().await {
-            // A stream that was lost and made again uses the same sequences, which must not pass as redeliveries.
-            anyhow::ensure!(
-                triggers::backlog(&ingress.bus, organization).await?.created == stream,
-                "the stream is new"
-            );
-            let mut messages = messages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
-            while !messages.is_empty() {
-                // The store deletes large values that nothing refers to, so those that wait for long are sent anew.
-                let mut left = prepare(ingress, organization, stream, messages).await;
-                let stale_at = Timestamp::now() + ingress.limits.retention.grace();
-                while !left.is_empty() && Timestamp::now() < stale_at {
-                    left = submit(ingress, tenant, left).await?;
-                }
-                messages = left.into_iter().map(|taken| taken.delivery).collect();
-            }
+            deal_with(ingress, tenant, stream, messages.into_iter().collect::<anyhow::Result<_>>()?).await?;
         }
     }
+}
+
+/// Those that were delivered and are not acknowledged. They were lost with the last pull, and may be what broke it.
+async fn oldest(bus: &Bus, tenant: &Tenant, consumer: &dyn Consumer) -> anyhow::Result<Vec<Delivery>> {
+    let (mut found, mut bytes) = (Vec::new(), 0);
+    let first = triggers::backlog(bus, &tenant.organization).await?.oldest.map_or(u64::MAX, |(first, _)| first);
+    for sequence in (first..=consumer.state().delivered_up_to).take(PULL_MAX) {
+        found.extend(consumer.fetch(sequence).await?.inspect(|delivery| bytes += delivery.message.payload.len()));
+        if bytes >= FETCHED_BYTES_MAX {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+async fn deal_with(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    stream: Timestamp,
+    mut messages: Vec<Delivery>,
+) -> anyhow::Result<()> {
+    let organization = &tenant.organization;
+    // A stream that was lost and made again uses the same sequences, which must not pass as redeliveries.
+    anyhow::ensure!(triggers::backlog(&ingress.bus, organization).await?.created == stream, "the stream is new");
+    while !messages.is_empty() {
+        // The store deletes large values that nothing refers to, so those that wait for long are sent anew.
+        let mut left = prepare(ingress, organization, stream, messages).await;
+        let stale_at = Timestamp::now() + ingress.limits.retention.grace();
+        while !left.is_empty() && Timestamp::now() < stale_at {
+            left = submit(ingress, tenant, left).await?;
+        }
+        messages = left.into_iter().map(|taken| taken.delivery).collect();
+    }
+    Ok(())
 }
 
 async fn prepare(ingress: &Ingress, organization: &Name, stream: Timestamp, deliveries: Vec<Delivery>) -> Vec<Taken> {

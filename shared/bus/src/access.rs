@@ -63,7 +63,7 @@ impl Service {
                         ],
                         read_blobs,
                         make_streams,
-                        api(&["CONSUMER.CREATE.*.ingress"]),
+                        api(&["CONSUMER.CREATE.*.ingress", "STREAM.MSG.GET.*"]),
                         consume("*", "ingress"),
                     ],
                     vec![all(subjects::INSPECTED), subjects::CALLOUT.to_owned()],

@@ -90,8 +90,12 @@ impl Bus {
         }
         let replicas = connection.replicas.unwrap_or(if server.cluster.is_some() { 3 } else { 1 });
         let jetstream = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
-        let server = Server { client, jetstream };
+        let server = Server { client, jetstream, connection: Arc::new(connection), service };
         Ok((Self { replicas, servers: addresses.into(), ..Self::over(Arc::new(server.clone()), service) }, server))
+    }
+
+    pub async fn apart(&self) -> anyhow::Result<Self> {
+        Ok(Self { nats: self.nats.apart().await?, ..self.clone() })
     }
 
     pub fn is_connected(&self) -> bool {

@@ -1,5 +1,6 @@
 //! All that the services ask of NATS. A [`Server`](crate::Server) is the real one, and the simulator has another.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,6 +19,9 @@ pub type Deliveries = BoxStream<'static, Result<Delivery>>;
 #[async_trait]
 pub trait Nats: Send + Sync {
     fn is_connected(&self) -> bool;
+
+    /// Another connection of the same user, so that what breaks one leaves the other alone.
+    async fn apart(&self) -> Result<Arc<dyn Nats>>;
 
     async fn publish(&self, subject: Subject, payload: Bytes) -> Result<()>;
 
@@ -70,8 +74,11 @@ pub trait Consumer: Send + Sync {
     /// As it was when it was found.
     fn state(&self) -> ConsumerState;
 
-    /// Up to `count` messages as they come. It ends early after a second.
+    /// Up to `count` messages as they come. It ends early after a second, and fails if some may have been lost on the way.
     async fn pull(&self, count: usize) -> Result<Deliveries>;
+
+    /// Reads a message whether or not it is due, and whatever bytes its subject and headers have.
+    async fn fetch(&self, sequence: u64) -> Result<Option<Delivery>>;
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +97,8 @@ pub struct ConsumerState {
     pub created: Timestamp,
     /// Messages that it has not delivered yet.
     pub undelivered: u64,
+    /// The highest sequence that it has delivered.
+    pub delivered_up_to: u64,
     /// Somebody is pulling, or has a message.
     pub is_used: bool,
 }

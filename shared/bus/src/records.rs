@@ -9,8 +9,8 @@ use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::command::{GetHistory, GetState, HistoryPage};
 use stepwell_model::query::{LookUp, Query, Question, ReadCell, ReadChunk, ReadHistory};
 use stepwell_model::{
-    Change, Check, Examination, Fact, Judgement, Name, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef, StateKey,
-    codec, state_value,
+    Change, Check, Digest, Examination, Fact, Judgement, Name, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef,
+    StateKey, codec, state_value,
 };
 
 use crate::link::Link;
@@ -21,7 +21,10 @@ pub const QUERY_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answer> {
     let payload = codec::encode(&Into::<Query>::into(question));
-    let answer = bus.nats.request(subjects::queries(bus.service.name()).into(), payload, QUERY_TIMEOUT, None).await;
+    // For its shared inbox, the client remembers each request that was never answered.
+    let inbox = format!("{}.{}", bus.service.inbox_prefix(), Digest::random());
+    let answer =
+        bus.nats.request(subjects::queries(bus.service.name()).into(), payload, QUERY_TIMEOUT, Some(inbox)).await;
     let answer = answer.map_err(|error| anyhow::anyhow!("no recorder answered: {error}"))?;
     codec::decode::<Result<Q::Answer, String>>(&answer)?.map_err(anyhow::Error::msg)
 }

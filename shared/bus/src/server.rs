@@ -1,33 +1,46 @@
 //! The real NATS, through its client library.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, Info, PullConsumer, pull};
 use async_nats::jetstream::message::StreamMessage;
-use async_nats::jetstream::stream::{self, DirectGetErrorKind, LastRawMessageErrorKind};
-use async_nats::{Client, HeaderMap, Subject, jetstream};
+use async_nats::jetstream::response::Response;
+use async_nats::jetstream::stream::{self, DirectGetErrorKind, RawMessage};
+use async_nats::{Client, HeaderMap, HeaderName, HeaderValue, Subject, jetstream};
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use futures_util::StreamExt;
+use serde::Deserialize;
+use serde_json::json;
 use stepwell_model::Timestamp;
+use tokio::time::{Instant, timeout_at};
 
 use crate::nats::{Consumer, ConsumerState, Deliveries, Delivery, Messages, Nats, Stored, StreamState, Which};
+use crate::{Bus, Connection, Service};
 
 const PULL_EXPIRES: Duration = Duration::from_secs(1);
 /// Well below what gets a NATS client disconnected as slow, and above the largest message.
-const PULL_BYTES_MAX: usize = 24 * 1024 * 1024;
+const PULL_BYTES_MAX: usize = 12 * 1024 * 1024;
 
 #[derive(Clone)]
 pub struct Server {
     pub client: Client,
     pub jetstream: jetstream::Context,
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) service: Service,
 }
 
 #[async_trait]
 impl Nats for Server {
     fn is_connected(&self) -> bool {
         self.client.connection_state() == async_nats::connection::State::Connected
+    }
+
+    async fn apart(&self) -> Result<Arc<dyn Nats>> {
+        Ok(Bus::connect(Connection::clone(&self.connection), self.service).await?.nats)
     }
 
     async fn publish(&self, subject: Subject, payload: Bytes) -> Result<()> {
@@ -87,26 +100,24 @@ impl Nats for Server {
     }
 
     async fn stored(&self, stream: &str, which: Which<'_>) -> Result<Option<Stored>> {
-        let stream = self.jetstream.get_stream_no_info(stream).await?;
-        let found = match which {
-            Which::Sequence(sequence) => stream.get_raw_message(sequence).await,
-            Which::Last(subject) => stream.get_last_raw_message_by_subject(subject).await,
-            Which::LastSeen(subject) => match stream.direct_get_last_for_subject(subject).await {
-                Err(error) if error.kind() == DirectGetErrorKind::NotFound => return Ok(None),
-                found => Ok(found?),
-            },
+        let request = match which {
+            Which::Sequence(sequence) => json!({ "seq": sequence }),
+            Which::Last(subject) => json!({ "last_by_subj": subject }),
+            Which::LastSeen(subject) => {
+                let found = self.jetstream.get_stream_no_info(stream).await?.direct_get_last_for_subject(subject).await;
+                if found.as_ref().is_err_and(|error| error.kind() == DirectGetErrorKind::NotFound) {
+                    return Ok(None);
+                }
+                let StreamMessage { subject, sequence, headers, payload, time } = found?;
+                let published = Timestamp::from_nanos(time.unix_timestamp_nanos());
+                return Ok(Some(Stored { subject, sequence, published, headers, payload }));
+            }
         };
-        if found.as_ref().is_err_and(|error| error.kind() == LastRawMessageErrorKind::NoMessageFound) {
-            return Ok(None);
+        match self.jetstream.request(format!("STREAM.MSG.GET.{stream}"), &request).await? {
+            Response::Ok(Found { message }) => leniently(message).map(Some),
+            Response::Err { error } if error.error_code() == jetstream::ErrorCode::NO_MESSAGE_FOUND => Ok(None),
+            Response::Err { error } => Err(error.into()),
         }
-        let StreamMessage { subject, sequence, headers, payload, time } = found?;
-        Ok(Some(Stored {
-            subject,
-            sequence,
-            published: Timestamp::from_nanos(time.unix_timestamp_nanos()),
-            headers,
-            payload,
-        }))
     }
 
     async fn follow(&self, stream: &str, after: u64) -> Result<Deliveries> {
@@ -130,6 +141,24 @@ impl Nats for Server {
         self.jetstream.get_stream_no_info(stream).await?.purge().sequence(sequence).await?;
         Ok(())
     }
+}
+
+#[derive(Deserialize)]
+struct Found {
+    message: RawMessage,
+}
+
+/// NATS stores any bytes as headers, and the client fails on those that are not well formed.
+fn leniently(RawMessage { subject, sequence, payload, headers: block, time }: RawMessage) -> Result<Stored> {
+    let (block, mut headers) = (BASE64_STANDARD.decode(block.unwrap_or_default())?, HeaderMap::new());
+    for (name, value) in String::from_utf8_lossy(&block).lines().skip(1).filter_map(|line| line.split_once(':')) {
+        if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.trim().parse::<HeaderValue>()) {
+            headers.append(name, value);
+        }
+    }
+    let (published, payload) =
+        (Timestamp::from_nanos(time.unix_timestamp_nanos()), BASE64_STANDARD.decode(payload)?.into());
+    Ok(Stored { subject: subject.into(), sequence, published, headers, payload })
 }
 
 fn state_of(stream::Info { created, state, config, .. }: &stream::Info) -> Result<StreamState> {
@@ -160,7 +189,20 @@ impl Consumer for Puller {
     fn state(&self) -> ConsumerState {
         let info = self.1.cached_info();
         let created = Timestamp::from_nanos(info.created.unix_timestamp_nanos());
-        ConsumerState { created, undelivered: info.num_pending, is_used: info.num_waiting + info.num_ack_pending > 0 }
+        ConsumerState {
+            created,
+            undelivered: info.num_pending,
+            delivered_up_to: info.delivered.stream_sequence,
+            is_used: info.num_waiting + info.num_ack_pending > 0,
+        }
+    }
+
+    async fn fetch(&self, sequence: u64) -> Result<Option<Delivery>> {
+        let Info { stream_name, name, .. } = self.1.cached_info();
+        // NATS goes by the message's sequence alone.
+        let reply = format!("$JS.ACK.{stream_name}.{name}.1.{sequence}.1.0.0").into();
+        let message = self.0.stored(stream_name, Which::Sequence(sequence)).await?;
+        Ok(message.map(|message| Delivery { message, reply, is_first: false }))
     }
 
     /// The client's own batches end at the server's closing status. On a replicated consumer that can overtake the last
@@ -169,9 +211,7 @@ impl Consumer for Puller {
         let Self(server, consumer) = self;
         ensure!(server.is_connected(), "NATS is unreachable");
         let inbox = Subject::from(server.client.new_inbox());
-        // A pull can be lost in a reconnect.
-        let expired = tokio::time::sleep(PULL_EXPIRES * 2);
-        let answers = server.client.subscribe(inbox.clone()).await?.take_until(expired).boxed();
+        let (answers, lost_at) = (server.client.subscribe(inbox.clone()).await?, Instant::now() + PULL_EXPIRES * 2);
         let request = pull::BatchConfig {
             batch: count,
             max_bytes: PULL_BYTES_MAX,
@@ -180,9 +220,9 @@ impl Consumer for Puller {
         };
         consumer.request_batch(request, inbox).await?;
         let start = (answers, count, server.jetstream.clone());
-        let messages = futures_util::stream::try_unfold(start, |(mut answers, mut to_come, context)| async move {
+        let messages = futures_util::stream::try_unfold(start, move |(mut answers, mut to_come, context)| async move {
             while to_come > 0
-                && let Some(message) = answers.next().await
+                && let Some(message) = timeout_at(lost_at, answers.next()).await.ok().context("a pull was lost")?
             {
                 let Some(status) = message.status else {
                     let delivery = delivery(jetstream::Message { message, context: context.clone() })?;

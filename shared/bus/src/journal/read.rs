@@ -1,5 +1,7 @@
 //! Following a journal.
 
+use std::time::Duration;
+
 use futures_util::StreamExt;
 use stepwell_model::{Commit, Position};
 use tokio::sync::mpsc;
@@ -9,6 +11,9 @@ use super::{Broken, Journal, Lineage, PART_HEADER};
 use crate::nats::{Deliveries, Delivery};
 use crate::persist;
 use crate::subjects::journal_stream;
+
+/// Then a reader asks whether the journal has gone on without it.
+const QUIET_FOR: Duration = Duration::from_secs(2);
 
 pub struct Record {
     pub position: Position,
@@ -49,7 +54,7 @@ impl Journal {
         let mut parts = Vec::new();
         loop {
             let mut messages = persist("read the journal", || self.subscribe(last.sequence)).await?;
-            while let Some(Ok(Delivery { message, is_first, .. })) = messages.next().await {
+            while let Some(Delivery { message, is_first, .. }) = self.next(&mut messages, last.sequence).await {
                 let (position, found) = (last.next(), message.sequence);
                 if message.subject != self.subject || Lineage::of(&message.headers) != Some(lineage) {
                     return Err(Broken::Lost);
@@ -72,6 +77,21 @@ impl Journal {
                 records.send(Ok(Record { position, commit, bytes: message.payload.len() })).await.ok();
                 last = position;
             }
+        }
+    }
+
+    /// Nothing if the subscription is no good. Its last deliveries can be lost, or its replica stall, with no error.
+    async fn next(&self, messages: &mut Deliveries, after: u64) -> Option<Delivery> {
+        let is_behind = async {
+            tokio::time::sleep(QUIET_FOR).await;
+            while self.reaches(after).await.ok().is_none_or(|end| end.is_ok_and(|end| end == after)) {
+                tokio::time::sleep(QUIET_FOR).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            delivery = messages.next() => delivery?.ok(),
+            () = is_behind => None,
         }
     }
 
