@@ -6,17 +6,20 @@ pub mod sample;
 use std::path::{Path, PathBuf};
 
 use stepwell_cql_node::{Node, Options};
-use stepwell_testbed::{Cluster, ClusterOptions};
+use stepwell_testbed::{Cluster, ClusterOptions, Dev, DevOptions};
 
-pub const WORKLOADS: [(&str, &str); 3] = [
+pub const WORKLOADS: [(&str, &str); 4] = [
     ("workloads.ts", include_str!("../workflows/workloads.ts")),
+    ("drills.ts", include_str!("../workflows/drills.ts")),
     ("flow3.flow.yaml", include_str!("../workflows/flow3.flow.yaml")),
     ("each.flow.yaml", include_str!("../workflows/each.flow.yaml")),
 ];
 
-/// For a `dev`.
-pub fn workload_files() -> Vec<(String, String)> {
-    WORKLOADS.map(|(name, text)| (name.to_owned(), text.to_owned())).into()
+/// `stepwell dev` with the workloads, in a folder under `data`.
+pub async fn dev(data: &Path, store_url: Option<String>, arguments: &[String]) -> anyhow::Result<Dev> {
+    let files = WORKLOADS.map(|(name, text)| (name.to_owned(), text.to_owned())).into();
+    let (arguments, parent) = (arguments.to_vec(), Some(data.to_owned()));
+    Ok(Dev::start(DevOptions { binary: binary()?, files, arguments, store_url, parent }).await)
 }
 
 /// The engine, which is built beside these programs.
@@ -28,9 +31,9 @@ pub fn cql_node(data: &Path) -> anyhow::Result<Node> {
     Node::start(Options { parent: Some(data.to_owned()), ..Options::default() })
 }
 
-/// Three NATS servers, and these services on the CQL node, with the workloads deployed.
-pub async fn topology(data: &Path, node: &Node, services: &[&str]) -> anyhow::Result<Cluster> {
-    let (store_url, parent) = (Some(node.url("stepwell")), Some(data.to_owned()));
+/// Three NATS servers, and these services on the CQL node or else on SQLite, with the workloads deployed.
+pub async fn topology(data: &Path, node: Option<&Node>, services: &[&str]) -> anyhow::Result<Cluster> {
+    let (store_url, parent) = (node.map(|node| node.url("stepwell")), Some(data.to_owned()));
     let mut cluster = Cluster::prepare(ClusterOptions {
         binary: binary()?,
         nats_servers: 3,

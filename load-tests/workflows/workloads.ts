@@ -1,4 +1,4 @@
-import { OutcomeUnknown, type Steps, workflow } from "stepwell";
+import { type Steps, workflow } from "stepwell";
 
 interface Input {
   n: number;
@@ -32,22 +32,6 @@ export const http3 = define("http3", async ({ n, sink }, step) => {
   }
   return n;
 });
-
-// For the drills: one request that must never be repeated, and one that may be.
-export const payment = workflow<{ ledger: string; name: string }>(
-  { name: "payment", triggers: [{ event: "payment" }] },
-  async ({ input: { ledger, name }, step }) => {
-    const post = async (kind: string, headers = {}) =>
-      (await fetch(`${ledger}/${kind}/${name}?delay=50`, { method: "POST", headers })).ok;
-    const paid = await step.run("pay", () => post("pay")).catch((error) => {
-      if (error instanceof OutcomeUnknown) return "unknown";
-      throw error;
-    });
-    await step.sleep("settle", "300ms");
-    await step.run("receipt", ({ idempotencyKey }) => post("receipt", { "Idempotency-Key": idempotencyKey }));
-    return { name, paid };
-  },
-);
 
 export const tasks3 = define("tasks3", async ({ n }, step) => {
   for (let done = 0; done < 3; done++) n = await step.task("echo", { queue: "jobs", input: n + 1 });

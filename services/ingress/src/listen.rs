@@ -23,9 +23,8 @@ const CONNECTIONS_MAX: usize = 30_000;
 const HEAD_BYTES_MAX: usize = 64 * 1024;
 /// For the next request's headers. Proxies drop an idle connection after a minute, and should be the ones to do it.
 const IDLE_TIME: Duration = Duration::from_secs(75);
-/// For a client to take any more of an answer.
-#[cfg(target_os = "linux")]
-const STALL_TIME: Duration = Duration::from_secs(20);
+/// For a client to send any more of a body, or take any more of an answer.
+pub(crate) const STALL_TIME: Duration = Duration::from_secs(20);
 
 /// Returns after `stop`, once the open requests are answered.
 pub async fn listen(mut listener: TcpListener, routes: Router, stop: CancellationToken) {

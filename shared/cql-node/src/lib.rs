@@ -10,6 +10,11 @@ use std::io::Write as _;
 pub use install::{available, user_cache};
 pub use node::{Node, Options};
 
+/// Fetches what a node needs, unless that has been done.
+pub fn install() -> anyhow::Result<()> {
+    install::jars(&install::jdk()?).map(drop)
+}
+
 /// The variable with the URL of a server on which tests may create keyspaces.
 pub const SERVER_VARIABLE: &str = "STEPWELL_TEST_SCYLLA";
 

@@ -132,10 +132,15 @@ impl Api {
 
     /// Every run that matches the query, newest first.
     pub async fn runs(&self, query: &str) -> Vec<Value> {
+        self.mapped_runs(query, |run| run).await
+    }
+
+    /// As [`Self::runs`], for more than would fit in memory whole.
+    pub async fn mapped_runs<T>(&self, query: &str, keep: impl Fn(Value) -> T) -> Vec<T> {
         let (mut runs, mut cursor) = (Vec::new(), String::new());
         loop {
             let mut page = self.get(&format!("/v1/runs?limit=1000&cursor={cursor}&{query}")).await;
-            runs.append(page["runs"].as_array_mut().expect("the answer has runs"));
+            runs.extend(page["runs"].as_array_mut().expect("the answer has runs").drain(..).map(&keep));
             let Some(next) = page["nextCursor"].as_str() else { return runs };
             cursor = next.to_owned();
         }

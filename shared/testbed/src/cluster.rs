@@ -1,13 +1,14 @@
 //! The production topology as processes: what `stepwell bootstrap` sets up, with TLS and a user for each service.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::machine::{Machine, is_isolated};
 use crate::{Api, Process, Ran, until};
 
 #[derive(Clone, Default)]
@@ -31,7 +32,10 @@ pub struct Member {
     pub monitor: Api,
     /// An ingress's address.
     url: String,
-    command: Command,
+    pub command: Command,
+    /// Each has its own once the program is [isolated](crate::machine::isolate), but for recorders, which stay with
+    /// the store.
+    pub machine: Option<Machine>,
 }
 
 pub struct Cluster {
@@ -48,6 +52,10 @@ pub fn free_port() -> u16 {
         .take(20_000)
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .expect("a port is free")
+}
+
+fn address(machine: &Option<Machine>) -> &str {
+    machine.as_ref().map_or("127.0.0.1", |machine| &machine.address)
 }
 
 impl Member {
@@ -69,8 +77,11 @@ impl Cluster {
         let mut cluster =
             Self { members: Vec::new(), binary: options.binary, folder: crate::folder(options.parent.as_deref()) };
         let ports: Vec<[u16; 3]> = (0..options.nats_servers).map(|_| [(); 3].map(|()| free_port())).collect();
-        let servers: Vec<String> =
-            ports.iter().map(|[client, route, monitor]| format!("127.0.0.1:{client}:{route}:{monitor}")).collect();
+        let machines = Vec::from_iter(ports.iter().map(|_| is_isolated().then(Machine::new)));
+        let server = |([client, route, monitor], machine): (&[u16; 3], _)| {
+            format!("{}:{client}:{route}:{monitor}", address(machine))
+        };
+        let servers: Vec<String> = ports.iter().zip(&machines).map(server).collect();
         let mut bootstrap = cluster.command();
         bootstrap
             .args(["bootstrap", "."])
@@ -79,11 +90,14 @@ impl Cluster {
         Ran::of(bootstrap, &["--nats-servers", &servers.join(",")]).await.succeeded();
 
         let nats = crate::nats_server().await;
-        for (number, [.., monitor]) in (1..).zip(ports) {
-            let mut command = Command::new(&nats);
-            command.current_dir(cluster.folder.path());
+        for (number, ([.., monitor], machine)) in (1..).zip(ports.into_iter().zip(machines)) {
+            let mut command = cluster.command_on(&machine, &nats);
+            let file = cluster.folder.path().join(format!("nats/nats-{number}.conf"));
+            let [usual, reachable] = ["127.0.0.1", address(&machine)].map(|host| format!("{host}:{monitor}"));
+            let settings = std::fs::read_to_string(&file).expect("bootstrap wrote it").replace(&usual, &reachable);
+            std::fs::write(file, settings).expect("it can be written");
             command.args(["-c", &format!("nats/nats-{number}.conf"), "-sd", &format!("nats-data/{number}")]);
-            cluster.spawn("nats", command, monitor, String::new());
+            cluster.spawn("nats", command, machine, monitor, String::new());
         }
         cluster.run("recorder", &["migrate"]).await.succeeded();
         cluster
@@ -97,7 +111,9 @@ impl Cluster {
 
     /// Gives its place among the members.
     pub fn add(&mut self, kind: &str, arguments: &[&str]) -> usize {
-        let (mut command, monitor, listen) = (self.command(), free_port(), format!("127.0.0.1:{}", free_port()));
+        let machine = (is_isolated() && kind != "recorder").then(Machine::new);
+        let (mut command, host) = (self.command_on(&machine, &self.binary), address(&machine));
+        let (monitor, listen) = (free_port(), format!("{host}:{}", free_port()));
         let config = if kind == "all" { "admin/all.toml".to_owned() } else { format!("{kind}/stepwell.toml") };
         command.args([
             "serve",
@@ -107,15 +123,23 @@ impl Cluster {
             "--listen",
             &listen,
             "--metrics-listen",
-            &format!("127.0.0.1:{monitor}"),
+            &format!("{host}:{monitor}"),
         ]);
-        command.args(arguments).env("STEPWELL_EGRESS_ALLOW", "127.0.0.1");
-        self.spawn(kind, command, monitor, format!("http://{listen}"))
+        command.args(arguments).env("STEPWELL_EGRESS_ALLOW", crate::ledger::address());
+        self.spawn(kind, command, machine, monitor, format!("http://{listen}"))
     }
 
-    fn spawn(&mut self, kind: &str, mut command: Command, monitor: u16, url: String) -> usize {
-        let (process, monitor) = (Process::spawn(&mut command), Api::new(&format!("http://127.0.0.1:{monitor}"), ""));
-        self.members.push(Member { kind: kind.to_owned(), process, monitor, url, command });
+    fn spawn(
+        &mut self,
+        kind: &str,
+        mut command: Command,
+        machine: Option<Machine>,
+        monitor: u16,
+        url: String,
+    ) -> usize {
+        let (process, monitor) =
+            (Process::spawn(&mut command), Api::new(&format!("http://{}:{monitor}", address(&machine)), ""));
+        self.members.push(Member { kind: kind.to_owned(), process, monitor, url, command, machine });
         self.members.len() - 1
     }
 
@@ -198,6 +222,11 @@ impl Cluster {
     /// `stepwell`, in the cluster's folder.
     pub fn command(&self) -> Command {
         crate::command(&self.binary, self.folder.path())
+    }
+
+    fn command_on(&self, machine: &Option<Machine>, program: &Path) -> Command {
+        let folder = self.folder.path();
+        machine.as_ref().map_or_else(|| crate::command(program, folder), |machine| machine.command(program, folder))
     }
 
     /// A command with the settings of `admin` or of a service.

@@ -45,11 +45,25 @@ impl Dev {
         (self.process, self.file, self.api) = launch(&self.options, self.folder.path()).await;
     }
 
+    fn nats_process(&self) -> Pid {
+        let pid = std::fs::read_to_string(self.folder.path().join(".stepwell/nats/nats-server.pid"));
+        pid.ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?)).expect("the server's id is on file")
+    }
+
     /// kill -9 of its NATS server.
     pub fn kill_nats(&self) {
-        let pid = std::fs::read_to_string(self.folder.path().join(".stepwell/nats/nats-server.pid"));
-        let pid = pid.ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?)).expect("the server's id is on file");
-        kill_process(pid, Signal::KILL).expect("the server is running");
+        kill_process(self.nats_process(), Signal::KILL).expect("the server is running");
+    }
+
+    /// With its NATS server's. Only Linux tells it.
+    pub fn resident_bytes(&self) -> u64 {
+        let of = |process: u32| {
+            let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+            let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+            line.trim_end_matches("kB").trim().parse::<u64>().ok()
+        };
+        let processes = [self.process.id(), self.nats_process().as_raw_pid() as u32];
+        processes.map(|process| of(process).expect("it is running") * 1024).iter().sum()
     }
 
     /// Changes a file of the project.

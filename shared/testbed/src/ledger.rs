@@ -8,11 +8,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Query, State};
-use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{AppendHeaders, IntoResponse};
 use axum::serve::ListenerExt;
 use bytes::Bytes;
@@ -21,7 +21,7 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::until;
+use crate::{machine, until};
 
 pub struct Ledger {
     pub url: String,
@@ -41,6 +41,7 @@ pub struct Received {
     pub method: Method,
     pub headers: HeaderMap,
     pub body: Bytes,
+    pub at: Instant,
 }
 
 impl Received {
@@ -58,11 +59,17 @@ struct Script {
     bytes: Option<usize>,
 }
 
+pub(crate) fn address() -> &'static str {
+    if machine::is_isolated() { machine::HUB } else { "127.0.0.1" }
+}
+
 impl Ledger {
     pub async fn start() -> Self {
         let socket = tokio::net::TcpSocket::new_v4().expect("a socket can be made");
-        let listener =
-            socket.bind(([127, 0, 0, 1], 0).into()).and_then(|()| socket.listen(4096)).expect("a port is free");
+        let listener = socket
+            .bind(format!("{}:0", address()).parse().expect("it is an address"))
+            .and_then(|()| socket.listen(4096))
+            .expect("a port is free");
         let url = format!("http://{}", listener.local_addr().expect("it is bound"));
         let shared = Arc::new(Shared::default());
         let routes = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
@@ -84,6 +91,11 @@ impl Ledger {
     /// How many requests each path has had.
     pub fn counts(&self) -> HashMap<String, usize> {
         self.shared.received.lock().iter().map(|(path, received)| (path.clone(), received.len())).collect()
+    }
+
+    /// How many paths have had a request.
+    pub fn paths(&self) -> usize {
+        self.shared.received.lock().len()
     }
 
     pub async fn has_received(&self, path: &str, count: usize) {
@@ -109,10 +121,14 @@ async fn answer(
     body: Bytes,
 ) -> impl IntoResponse {
     let script = shared.scripts.lock().get(uri.path()).cloned().unwrap_or(script);
+    // Copies, since the originals would keep their connection's whole buffer.
+    let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).expect("it was valid");
+    let headers = headers.iter().map(|(name, value)| (name.clone(), copy(value))).collect();
+    let (body, at) = (Bytes::copy_from_slice(&body), Instant::now());
     let earlier = {
         let mut received = shared.received.lock();
-        let received = received.entry(uri.path().to_owned()).or_default();
-        received.push(Received { method, headers, body });
+        let received = received.entry(uri.path().to_owned()).or_insert_with(|| Vec::with_capacity(1));
+        received.push(Received { method, headers, body, at });
         received.len() - 1
     };
     let action = script.r#do.as_deref().unwrap_or_default().split(',').take(earlier + 1).last().unwrap_or_default();

@@ -4,6 +4,7 @@ mod api;
 mod cluster;
 mod dev;
 mod ledger;
+pub mod machine;
 mod process;
 
 use std::path::{Path, PathBuf};

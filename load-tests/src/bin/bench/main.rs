@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use clap::{Parser, ValueEnum};
-use stepwell_testbed::{Api, Dev, DevOptions, Ledger, Process};
+use stepwell_testbed::{Api, Ledger, Process};
 
 use stepwell_load_tests::sample::{self, Load};
-use stepwell_load_tests::{TWO_OF_EACH, binary, cql_node, over_http, topology, workload_files};
+use stepwell_load_tests::{TWO_OF_EACH, cql_node, dev, over_http, topology};
 
 /// Starts the engine on empty storage with default settings, drives it, and checks every result.
 #[derive(Parser)]
@@ -104,14 +104,11 @@ async fn main() -> anyhow::Result<()> {
         for way in ways {
             let node = (options.on != Stack::Dev).then(|| cql_node(&options.data)).transpose()?;
             if let Some(node) = node.as_ref().filter(|_| options.on == Stack::Cluster) {
-                let cluster = topology(&options.data, node, &TWO_OF_EACH).await?;
+                let cluster = topology(&options.data, Some(node), &TWO_OF_EACH).await?;
                 let scheduler = &cluster.members[cluster.leader(0).await].monitor;
                 measure(&options, workload, way, &cluster.api(), scheduler, cluster.publisher("default").await).await?;
             } else {
-                let (files, store_url) = (workload_files(), node.as_ref().map(|node| node.url("bench")));
-                let parent = Some(options.data.clone());
-                let dev =
-                    Dev::start(DevOptions { binary: binary()?, files, store_url, parent, arguments: Vec::new() }).await;
+                let dev = dev(&options.data, node.as_ref().map(|node| node.url("bench")), &[]).await?;
                 measure(&options, workload, way, &dev.api, &dev.api, dev.publisher().await).await?;
             }
         }

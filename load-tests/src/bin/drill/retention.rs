@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use stepwell_load_tests::sample::Load;
-use stepwell_load_tests::{binary, over_http, workload_files};
-use stepwell_testbed::{Dev, DevOptions};
+use stepwell_load_tests::{dev, over_http};
+use stepwell_testbed::Dev;
 
 const DURATION: Duration = Duration::from_secs(90);
 const SAMPLES: u32 = 18;
@@ -18,18 +18,12 @@ const COLUMNS: [&str; 3] = ["data folder", "of that, NATS", "memory"];
 
 pub async fn run(data: &Path) -> anyhow::Result<()> {
     let days = |seconds: f64| seconds / 86_400.0;
-    let dev = Dev::start(DevOptions {
-        binary: binary()?,
-        files: workload_files(),
-        arguments: vec![
-            format!("--run-retention-days={}", days(RUN_SECONDS)),
-            format!("--payload-retention-days={}", days(PAYLOAD_SECONDS)),
-            "--journal-keep=5s".into(),
-        ],
-        store_url: None,
-        parent: Some(data.to_owned()),
-    })
-    .await;
+    let arguments = [
+        format!("--run-retention-days={}", days(RUN_SECONDS)),
+        format!("--payload-retention-days={}", days(PAYLOAD_SECONDS)),
+        "--journal-keep=5s".into(),
+    ];
+    let dev = dev(data, None, &arguments).await?;
     let load = |workflow: &str, adds, bytes, callers| Load {
         workflow: workflow.into(),
         adds,
@@ -56,11 +50,10 @@ pub async fn run(data: &Path) -> anyhow::Result<()> {
 
 async fn watch(dev: &Dev) -> anyhow::Result<Vec<[u64; 3]>> {
     let (folder, mut samples) = (dev.folder.path().join(".stepwell"), Vec::new());
-    let nats = std::fs::read_to_string(folder.join("nats/nats-server.pid"))?.trim().parse()?;
     println!("seconds {} (MB)", COLUMNS.map(|name| format!("{name:>14}")).concat());
     for number in 1..=SAMPLES {
         tokio::time::sleep(DURATION / SAMPLES).await;
-        let sample = [bytes_in(&folder), bytes_in(&folder.join("nats")), resident(dev.process.id())? + resident(nats)?];
+        let sample = [bytes_in(&folder), bytes_in(&folder.join("nats")), dev.resident_bytes()];
         let row = sample.map(|bytes| format!("{:>14}", bytes / 1_000_000)).concat();
         println!("{:>7} {row}", (DURATION / SAMPLES * number).as_secs());
         samples.push(sample);
@@ -74,10 +67,4 @@ fn bytes_in(folder: &Path) -> u64 {
         entry.metadata().map_or(0, |found| if found.is_dir() { bytes_in(&entry.path()) } else { found.len() })
     };
     std::fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
-}
-
-fn resident(process: u32) -> anyhow::Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("the process has ended")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
 }

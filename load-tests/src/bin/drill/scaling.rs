@@ -13,7 +13,7 @@ const SLOTS: usize = 64;
 const DELAY_MILLIS: u64 = 500;
 const GROWTH_MIN: f64 = 3.5;
 
-pub async fn run(data: &Path, node: &Node) -> anyhow::Result<()> {
+pub async fn run(data: &Path, node: Option<&Node>) -> anyhow::Result<()> {
     let (mut cluster, sink) =
         (topology(data, node, &["recorder", "scheduler", "ingress"]).await?, Ledger::start().await);
     println!("Three POSTs of {DELAY_MILLIS} ms each, {SLOTS} slots an executor\nexecutors {}", sample::HEADER);

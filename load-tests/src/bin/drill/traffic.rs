@@ -1,126 +1,168 @@
-//! Steady starts of a workflow that pays, and the verdict on them from a ledger outside the engine.
+//! Steady starts of workflows that pay, with a note of all that the engine has said of them.
 
-use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, ensure};
+use anyhow::Result;
 use async_nats::jetstream;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
+use stepwell_model::{RunId, Timestamp};
 use stepwell_testbed::{Api, Ledger, until};
 use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-const HTTP_CALLERS: usize = 24;
-const PUBLISHERS: usize = 8;
-/// Between the starts of one caller.
-const PAUSE: Duration = Duration::from_millis(200);
-const STARTS_PER_CALLER_MAX: usize = 5000;
+use crate::verdict;
+
+const CALLERS: u32 = 128;
+const STARTS_PER_CALLER_MAX: u32 = 100_000;
+const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Traffic {
     api: Api,
     ledger: Ledger,
-    accepted: Arc<Mutex<Vec<Accepted>>>,
+    told: Arc<Mutex<Told>>,
     stop: CancellationToken,
     callers: JoinSet<()>,
 }
 
-struct Accepted {
-    name: String,
-    over_http: bool,
+#[derive(Default)]
+pub struct Told {
+    pub accepted: Vec<Accepted>,
+    /// Each final status that was answered or announced.
+    pub endings: Vec<(RunId, String)>,
+}
+
+pub struct Accepted {
+    pub name: String,
+    /// NATS does not tell it.
+    pub id: Option<RunId>,
+    pub at: Timestamp,
     sent: Instant,
     answered: Instant,
 }
 
+struct Caller {
+    api: Api,
+    /// If it publishes its starts.
+    nats: Option<jetstream::Context>,
+    ledger: String,
+    told: Arc<Mutex<Told>>,
+}
+
+impl Told {
+    fn hear(&mut self, run: &Value) -> Option<RunId> {
+        let id = run["id"].as_str()?.parse().ok()?;
+        self.endings
+            .extend(run["status"].as_str().filter(|_| run["finishedAt"].is_string()).map(|status| (id, status.into())));
+        Some(id)
+    }
+}
+
+impl Caller {
+    /// It never tries again. One in a hundred runs is under a limit, and one is terminated at once.
+    async fn start(&self, name: String, number: u32) -> Option<()> {
+        let (input, sent) = (json!({ "ledger": self.ledger, "name": name }), Instant::now());
+        let post = async |path: String, body| {
+            let answer = self.api.post(&path).timeout(PATIENCE).json(&body).send().await.ok()?.json().await.ok()?;
+            self.told.lock().hear(&answer)
+        };
+        let id = if let Some(nats) = &self.nats {
+            nats.publish("stepwell.trigger.default.payment", input.to_string().into()).await.ok()?.await.ok()?;
+            None
+        } else {
+            let workflow = if number.is_multiple_of(100) { "guarded" } else { "payment" };
+            Some(post(format!("/v1/workflows/{workflow}/runs"), json!({ "input": input })).await?)
+        };
+        self.told.lock().accepted.push(Accepted { name, id, at: Timestamp::now(), sent, answered: Instant::now() });
+        post(format!("/v1/runs/{}/terminate", id.filter(|_| number % 100 == 1)?), json!({})).await.map(drop)
+    }
+}
+
 impl Traffic {
-    pub async fn start(apis: Vec<Api>, nats: jetstream::Context) -> Self {
-        let (accepted, stop, callers) = Default::default();
-        let mut traffic = Self { api: apis[0].clone(), ledger: Ledger::start().await, accepted, stop, callers };
-        for caller in 0..HTTP_CALLERS + PUBLISHERS {
-            let (api, nats, ledger) = (apis[caller % apis.len()].clone(), nats.clone(), traffic.ledger.url.clone());
-            let (accepted, stop, over_http) = (traffic.accepted.clone(), traffic.stop.clone(), caller < HTTP_CALLERS);
+    /// `rate` is of starts a second. An eighth of them go through NATS.
+    pub async fn start(apis: Vec<Api>, nats: jetstream::Context, rate: u32) -> Result<Self> {
+        let (told, stop, callers) = Default::default();
+        let mut traffic = Self { api: apis[0].clone(), ledger: Ledger::start().await, told, stop, callers };
+        let (mut announcements, told) =
+            (nats.client().subscribe("stepwell.finished.default.>").await?, traffic.told.clone());
+        tokio::spawn(async move {
+            while let Some(message) = announcements.next().await {
+                told.lock().hear(&serde_json::from_slice(&message.payload).unwrap_or_default());
+            }
+        });
+        for place in 0..CALLERS {
+            let (api, nats) = (apis[place as usize % apis.len()].clone(), (place < CALLERS / 8).then(|| nats.clone()));
+            let caller = Caller { api, nats, ledger: traffic.ledger.url.clone(), told: traffic.told.clone() };
+            let (stop, spacing) = (traffic.stop.clone(), Duration::from_secs(1) / rate);
             traffic.callers.spawn(async move {
-                for number in (0..STARTS_PER_CALLER_MAX).take_while(|_| !stop.is_cancelled()) {
-                    let (name, sent) = (format!("{caller}-{number}"), Instant::now());
-                    let input = json!({ "ledger": ledger, "name": name });
-                    let ok = if over_http {
-                        let answer =
-                            api.post("/v1/workflows/payment/runs").json(&json!({ "input": input })).send().await;
-                        answer.is_ok_and(|answer| answer.status().is_success())
-                    } else {
-                        async {
-                            nats.publish("stepwell.trigger.default.payment", input.to_string().into()).await?.await
-                        }
-                        .await
-                        .is_ok()
-                    };
-                    accepted.lock().extend(ok.then(|| Accepted { name, over_http, sent, answered: Instant::now() }));
-                    tokio::time::sleep(PAUSE).await;
+                let mut turns =
+                    tokio::time::interval_at(tokio::time::Instant::now() + spacing * place, spacing * CALLERS);
+                turns.set_missed_tick_behavior(MissedTickBehavior::Skip);
+                for number in (place..STARTS_PER_CALLER_MAX).take_while(|_| !stop.is_cancelled()) {
+                    turns.tick().await;
+                    caller.start(format!("{place}-{number}"), number).await;
                 }
             });
         }
-        traffic
+        Ok(traffic)
     }
 
-    /// Returns once some hundred more runs have come to their last step.
+    pub fn accepted(&self) -> usize {
+        self.told.lock().accepted.len()
+    }
+
+    /// Returns once some hundred more runs were accepted, and as many have sent requests.
     pub async fn flows(&self) {
-        let receipts = || self.ledger.counts().keys().filter(|path| path.starts_with("/receipt/")).count();
-        let before = receipts();
-        until("runs finish", async || (receipts() > before + 400).then_some(())).await;
+        let before = (self.accepted(), self.ledger.paths());
+        let flows = async || (self.accepted() > before.0 + 400 && self.ledger.paths() > before.1 + 800).then_some(());
+        until("runs flow", flows).await;
+    }
+
+    fn answers_over_http(&self, sent_after: Instant) -> Vec<Instant> {
+        let told = self.told.lock();
+        told.accepted
+            .iter()
+            .filter(|start| start.id.is_some() && start.sent > sent_after)
+            .map(|start| start.answered)
+            .collect()
     }
 
     /// From `fault` until a start over HTTP that was sent after it was accepted.
     pub async fn pause_after(&self, fault: Instant) -> Duration {
-        let first = async || {
-            self.accepted
-                .lock()
-                .iter()
-                .filter(|start| start.over_http && start.sent > fault)
-                .map(|start| start.answered)
-                .min()
-        };
-        until("a start is accepted", first).await - fault
+        until("a start is accepted", async || self.answers_over_http(fault).first().copied()).await - fault
     }
 
-    /// Gives the number of restarts.
-    pub async fn judge(self) -> anyhow::Result<u64> {
+    pub fn longest_pause_since(&self, time: Instant) -> Duration {
+        let answers = [vec![time], self.answers_over_http(time)].concat();
+        answers.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default()
+    }
+
+    /// Gives the number of restarts. `lost` is the interval that the engine has reported as lost.
+    pub async fn judge(self, lost: Option<Range<Timestamp>>) -> Result<u64> {
         self.stop.cancel();
         self.callers.join_all().await;
-        let api = &self.api;
-        let quiet = async || {
-            let waiting = api.metric("stepwell_triggers_pending").await != Some(0.0);
-            let open = api.runs("state=queued").await.len() + api.runs("state=running").await.len();
-            (!waiting && open == 0 && api.request(reqwest::Method::GET, "/v1/runs").send().await.ok()?.status() == 200)
-                .then_some(())
+        let (api, mut paths) = (&self.api, usize::MAX);
+        let is_quiet = async || {
+            let mut is_quiet = api.metric("stepwell_triggers_pending").await == Some(0.0);
+            for state in ["queued", "running"] {
+                is_quiet &= api.read(&format!("/v1/runs?state={state}&limit=1")).await.1["runs"] == json!([]);
+            }
+            is_quiet && api.read("/v1/runs?limit=1").await.0 == 200
         };
-        until("every run has ended", quiet).await;
-
-        let paths =
-            api.runs("").await.into_iter().map(|run| format!("/v1/runs/{}", run["id"].as_str().unwrap_or_default()));
-        let runs: Vec<_> =
-            stream::iter(paths).map(async |path| api.get(&path).await).buffer_unordered(32).collect().await;
-        let (received, mut paid) = (self.ledger.counts(), HashMap::new());
-        for run in &runs {
-            let name = run["output"]["name"].as_str().with_context(|| format!("a run did not complete: {run}"))?;
-            ensure!(paid.insert(name, run["output"]["paid"] == true).is_none(), "{name} started two runs");
-            let payments = received.get(&format!("/pay/{name}")).copied().unwrap_or(0);
-            ensure!(payments == 1 || (payments == 0 && !paid[name]), "the payment of {name} arrived {payments} times");
-            let receipts = self.ledger.received(&format!("/receipt/{name}"));
-            let key = receipts.first().with_context(|| format!("{name} sent no receipt"))?.header("idempotency-key");
-            ensure!(receipts.iter().all(|receipt| receipt.header("idempotency-key") == key), "{name} used two keys");
+        // A backlog may take long, but must not stand still.
+        while !until("runs end", async || {
+            let has_moved = std::mem::replace(&mut paths, self.ledger.paths()) != paths;
+            if is_quiet().await { Some(true) } else { has_moved.then_some(false) }
+        })
+        .await
+        {
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        let accepted = self.accepted.lock();
-        let lost: Vec<_> =
-            accepted.iter().map(|start| &start.name).filter(|name| !paid.contains_key(name.as_str())).collect();
-        ensure!(lost.is_empty(), "{} accepted runs were lost, such as {}", lost.len(), lost[0]);
-        let restarts = runs.iter().filter_map(|run| run["restarts"].as_u64()).sum();
-        let unknown = paid.values().filter(|paid| !**paid).count();
-        println!(
-            "{} runs accepted: none lost, and no payment arrived twice. {restarts} restarts, {unknown} unknown outcomes.",
-            accepted.len()
-        );
-        Ok(restarts)
+        let runs = api.mapped_runs("", verdict::Record::of).await;
+        verdict::judge(&runs, &self.told.lock(), &self.ledger, lost)
     }
 }

@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use super::error::{ApiError, invalid};
 use crate::Tenant;
+use crate::listen::STALL_TIME;
 use crate::reads::no_such_run;
 
 pub(super) const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -156,7 +157,8 @@ impl BodyBudget {
                 return Err(too_large(declared));
             }
             let (mut bytes, mut permit) = (Vec::new(), None);
-            while let Some(piece) = pieces.next().await {
+            let stalled = |_| invalid(format!("no more of the body came for {} s", STALL_TIME.as_secs()));
+            while let Some(piece) = tokio::time::timeout(STALL_TIME, pieces.next()).await.map_err(stalled)? {
                 let piece = piece.map_err(|error| invalid(format!("the body broke off: {error}")))?;
                 let length = bytes.len() + piece.len();
                 if length > bytes_max {
