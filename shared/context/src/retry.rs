@@ -16,6 +16,8 @@ pub struct StepOptions {
     pub backoff: Option<Duration>,
     pub timeout: Option<Duration>,
     pub idempotent: bool,
+    /// It is only a request, so its `retries` cannot be meant for what comes after one that has worked.
+    pub is_one_request: bool,
     pub undo: bool,
     pub rate_limit: Option<crate::turns::RateLimit>,
 }
@@ -45,7 +47,7 @@ impl StepOptions {
         match retry {
             Retry::Never | Retry::Fatal => Verdict::GiveUp,
             _ if failures >= self.retries.unwrap_or(RETRIES) => Verdict::GiveUp,
-            _ if changed_unkeyed && self.retries.is_none() => Verdict::Withheld,
+            _ if changed_unkeyed && (self.retries.is_none() || self.is_one_request) => Verdict::Withheld,
             Retry::At(time) => Verdict::RetryAt(time),
             Retry::AsUsual => Verdict::RetryAt(now + pause),
         }

@@ -144,10 +144,11 @@ impl RunContext {
         let retry = if (step.stopped || step.withdrawn) && retry != Retry::Fatal { Retry::Never } else { retry };
         match step.options.verdict(retry, progress.failures, progress.effects.has_unkeyed(), now) {
             Verdict::RetryAt(retry_at) => return self.try_again(call, failure, retry_at, now),
-            Verdict::Withheld => failure.message.push_str(
+            Verdict::Withheld => failure.message.push_str(&format!(
                 " (not retried, because the step had already made a changing request with no Idempotency-Key; \
-                 send that header, or set `retries` or `idempotent` on the step)",
-            ),
+                 send that header, or set {}`idempotent` on the step)",
+                if step.options.is_one_request { "" } else { "`retries` or " }
+            )),
             // It gave up with a keyed request unanswered, or was stopped half-way, so its undo must run.
             Verdict::GiveUp if retry != Retry::Fatal && (step.stopped || step.progress.effects.owes_a_repeat()) => {
                 failure = self.doubt(call, &format!("it failed ({})", failure.message)).unwrap_or(failure);

@@ -98,6 +98,7 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
 fn step_options(given: &Object) -> Result<(StepOptions, Option<String>)> {
     let number = |name| given.get::<_, Option<f64>>(name);
     let options = StepOptions {
+        is_one_request: false,
         retries: number("retries")?.map(|retries| retries as u32),
         backoff: number("backoff")?.map(duration),
         timeout: number("timeout")?.map(duration),

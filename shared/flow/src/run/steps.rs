@@ -89,6 +89,7 @@ impl Machine {
                 backoff: tries.backoff,
                 timeout: Some(tries.timeout),
                 idempotent: tries.idempotent,
+                is_one_request: matches!(self.flow.works[work].job, Job::Http(_)),
                 undo: undo.is_some(),
                 rate_limit: tries.rate_limit.as_ref().map(|rate| context.rate_limit(rate, &step.id)),
             };

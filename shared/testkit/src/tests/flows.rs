@@ -293,3 +293,11 @@ fn no_expression_or_empty_loop_runs_for_ever() {
         "{ while: { condition: 'index < 9000', steps: [{ while: { condition: 'index < 9000', steps: [] } }] } }";
     fails(Json::Null, &format!("taskTimeout: 50ms\nsteps: [{endless}]"), Code::TaskTimeout, "taskTimeout=50ms");
 }
+
+#[test]
+fn a_post_that_has_worked_is_not_retried_when_its_answer_breaks_off() {
+    let text = "steps:\n  - { http: { method: POST, url: 'http://x/broken' }, retries: 2, backoff: 1ms }";
+    flow(Json::Null, text, |world, run| {
+        assert_eq!((world.paths().as_str(), world.run(run).status()), ("broken", Status::Failed));
+    });
+}

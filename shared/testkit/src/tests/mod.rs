@@ -211,7 +211,8 @@ impl World {
                 let body = request.body.map(|body| String::from_utf8_lossy(&body).into_owned());
                 let echo = serde_json::json!({ "url": request.url, "headers": BTreeMap::from_iter(request.headers), "body": body });
                 context.body_arrived(operation, echo.to_string().as_bytes(), Timestamp::now());
-                context.body_ended(operation, Ok(()), Timestamp::now());
+                let end = if request.url.contains("broken") { Err("it broke off".to_owned()) } else { Ok(()) };
+                context.body_ended(operation, end, Timestamp::now());
             }
         }
     }
