@@ -131,11 +131,15 @@ async fn wind_up(callers: JoinSet<()>) -> Result<()> {
         // Whatever callers did last may be lost, as they have been told.
         post("/v1/workflows/keyed/resume", json!({})).await;
         for run in world(|world| Vec::from_iter(world.books.open().map(|book| book.run.id))) {
-            post(&format!("/v1/runs/{run}/resume"), json!({})).await;
             post(&format!("/v1/runs/{run}/signals/close"), json!(format!("for {run}"))).await;
         }
     }
     while world(|world| world.books.open().next().is_some() || world.broker.has_backlog()) {
+        // A pause goes on to a chain's next run, which its caller does not know of.
+        if let Some(run) = world(|world| world.books.open().find(|book| book.run.ties().paused).map(|book| book.run.id))
+        {
+            post(&format!("/v1/runs/{run}/resume"), json!({})).await;
+        }
         sleep(Duration::from_millis(250)).await;
     }
     let input = json!({ "deeds": [plans::deed("total", "total", Vec::new())] });

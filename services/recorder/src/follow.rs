@@ -31,7 +31,14 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
     loop {
         let mut checkpoint = stored(|| recorder.store.checkpoint(shard)).await;
         let journal = Journal::open(&recorder.bus, shard).await;
-        let Standing::Continues { lineage, read, .. } = journal.standing(checkpoint.position).await? else {
+        let standing = journal.standing(checkpoint.position).await;
+        // Another recorder may have gone on while NATS was out of reach.
+        if !matches!(standing, Ok(Standing::Continues { .. }))
+            && stored(|| recorder.store.checkpoint(shard)).await != checkpoint
+        {
+            continue;
+        }
+        let Standing::Continues { lineage, read, .. } = standing? else {
             if !stored(|| snapshots::adopt_unfinished_write(recorder, shard, checkpoint)).await {
                 tell(checkpoint, true);
                 tokio::time::sleep(WHILE_LOST).await;

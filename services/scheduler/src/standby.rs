@@ -73,10 +73,15 @@ struct Start {
 async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)> {
     let mut patience = Patience::new(format!("load shard {shard}"));
     loop {
-        let (checkpoint, parts) =
-            persist("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard))).await;
+        let ask = || persist("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard)));
+        let (checkpoint, parts) = ask().await;
         let journal = Journal::open(bus, shard).await;
-        let attempt = match journal.standing(checkpoint.position).await? {
+        let standing = journal.standing(checkpoint.position).await;
+        // The store may have gone on while NATS was out of reach.
+        if standing.is_err() && ask().await.0 != checkpoint {
+            continue;
+        }
+        let attempt = match standing? {
             Standing::Continues { lineage, read, end } => match records::snapshot(bus, parts).await {
                 Ok(snapshot) => {
                     let state = stepwell_ambient::blocking(move || State::load(snapshot, checkpoint.position)).await?;
