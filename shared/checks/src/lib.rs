@@ -55,3 +55,18 @@ pub fn judge(check: &Check, input: &[u8], trigger: Option<&[u8]>) -> Result<(), 
         }
     }
 }
+
+#[test]
+fn garbled_checks_and_inputs_are_judged_or_refused() {
+    use stepwell_fuzz::{fuzz, fuzz_text};
+
+    let input = br#"{"amount": 120, "name": "Ada", "tags": ["a", 2], "shop": {"id": 1e3}}"#;
+    let filter = "input.amount % 7 >= 1 && !input.shop?.['x'] && input.tags.includes('a') && (input.name ?? '').toLowerCase().startsWith(`a`)";
+    let schema = r##"{"type": "object", "required": ["name"], "$defs": {"n": {"minimum": 1}},
+        "properties": {"amount": {"$ref": "#/$defs/n"}, "name": {"pattern": "^[A-Z]"}, "tags": {"maxItems": 3}}}"##;
+    fuzz_text(&[filter], |text| judge(&Check::Filter(text.into()), input, None).is_ok());
+    fuzz_text(&[schema], |text| judge(&Check::Schema(text.into()), input, None).is_ok());
+    for check in [Check::Filter(filter.into()), Check::Schema(schema.into())] {
+        fuzz(&[input], |input| judge(&check, input, Some(input)).is_ok());
+    }
+}

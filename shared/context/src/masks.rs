@@ -143,3 +143,14 @@ mod tests {
         }
     }
 }
+
+#[test]
+fn no_garbled_text_keeps_a_secret() {
+    let (mut masks, secret) = (Masks::default(), "sk_é/9+x\"y");
+    masks.add(secret);
+    stepwell_fuzz::fuzz_text(&[&format!("a {secret}{secret} b")], |text| {
+        let masked = masks.apply(text.to_owned());
+        assert!(!masked.contains(secret));
+        masked != text
+    });
+}

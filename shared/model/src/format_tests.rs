@@ -15,7 +15,7 @@ use crate::*;
 
 const SAMPLES: &str = include_str!("../../../schemas/samples/format-1.txt");
 
-fn stored(name: &str) -> Vec<u8> {
+pub(crate) fn stored(name: &str) -> Vec<u8> {
     let line = SAMPLES.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
     hex::decode(line.unwrap_or_else(|| panic!("there is no sample named {name}"))).unwrap()
 }

@@ -51,6 +51,8 @@ mod weight;
 mod cron_tests;
 #[cfg(test)]
 mod format_tests;
+#[cfg(test)]
+mod fuzz_tests;
 
 pub use ask::*;
 pub use batch::*;

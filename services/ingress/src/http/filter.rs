@@ -91,3 +91,9 @@ mod tests {
         }
     }
 }
+
+#[test]
+fn a_garbled_query_is_read_or_refused() {
+    let query = r#"workflow = "re\u0066und" AND status == 'failed' and startedAt >= 2030-01-31T00:00:00Z"#;
+    stepwell_fuzz::fuzz_text(&[query], |text| parse(Map::new(), Some(text)).is_ok());
+}

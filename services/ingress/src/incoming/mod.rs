@@ -2,6 +2,8 @@
 
 mod body;
 mod cloud_events;
+#[cfg(test)]
+mod fuzz_tests;
 pub(crate) mod signatures;
 
 use std::collections::BTreeMap;

@@ -261,3 +261,14 @@ fn generated_places_lead_to_the_source() {
         assert_eq!(module.source_place(generated.unwrap()), Some(Place { line, column }), "{word}");
     }
 }
+
+#[test]
+fn garbled_code_compiles_or_has_problems() {
+    let source = "import { workflow } from 'stepwell'; import data from './data.json'; export * as all from './b';\n\
+        enum E { A = 1 } export default workflow({ name: 'é' }, async <T,>({ input }: { input: T }) => `${data.a}` + await import('./b'));";
+    stepwell_fuzz::fuzz_text(&[source], |text| {
+        let files = [("a.ts", text), ("b.ts", "export const b = 1;"), ("data.json", r#"{"a": 1}"#)];
+        let compiled = crate::compile(&files.map(|(path, text)| (path.to_owned(), text.to_owned())).into());
+        compiled.inspect_err(|problems| assert!(!problems.is_empty())).is_ok()
+    });
+}

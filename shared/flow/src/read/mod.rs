@@ -103,3 +103,17 @@ fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
         }
     }
 }
+
+#[test]
+fn a_garbled_flow_compiles_or_has_its_problems_placed() {
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/flows")).unwrap();
+    let mut paths = Vec::from_iter(
+        examples.map(|entry| entry.unwrap().path()).filter(|path| path.to_string_lossy().ends_with(".flow.yaml")),
+    );
+    paths.sort();
+    let samples = Vec::from_iter(paths.iter().map(|path| std::fs::read(path).unwrap()));
+    stepwell_fuzz::fuzz(&samples, |bytes| {
+        let compiled = compile("f.flow.yaml", &String::from_utf8_lossy(bytes));
+        compiled.inspect_err(|problems| assert!(problems[0].to_string().starts_with("f.flow.yaml"))).is_ok()
+    });
+}

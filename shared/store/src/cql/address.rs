@@ -144,3 +144,10 @@ mod tests {
         }
     }
 }
+
+#[test]
+fn a_garbled_address_is_read_or_refused() {
+    stepwell_fuzz::fuzz_text(&["scylla://us%65r:pass@a:9042/keyspace?nodes=[::1]:9043,b&replication=3"], |text| {
+        text.parse::<Address>().is_ok()
+    });
+}
