@@ -17,7 +17,8 @@ const keyed = (step: Steps, order: Order, kind: string, body?: string) =>
 
 const pay = async (step: Steps, order: Order) => {
   const paid = await step.run("pay", () => post(order, "pay"), { backoff: "200ms", timeout: "15s" }).catch((error) => {
-    if (error instanceof OutcomeUnknown) return "unknown";
+    // A clock that jumps can end the try after its answer has come.
+    if (error instanceof OutcomeUnknown || error.name === "TimeoutError") return "unknown";
     throw error;
   });
   await step.sleep("settle", "20ms");

@@ -56,13 +56,9 @@ pub async fn storm(deployment: &Deployment, length: Duration) {
 }
 
 async fn inflict(fault: Fault, service: Service, deployment: Deployment) {
-    // Half of them are about as long as a lease, or as the silence that is taken for death.
-    let length = if dice::one_in(2) { dice::time(4000) } else { Duration::from_millis(3000 + dice::below(6000)) };
-    let Some(party) =
-        Some(world(|world| world.living(service))).filter(|all| !all.is_empty()).map(|all| dice::pick(&all))
-    else {
-        return;
-    };
+    // Most are about as long as a lease, or as the silence that is taken for death.
+    let length = if dice::one_in(3) { dice::time(4000) } else { Duration::from_millis(3500 + dice::below(6000)) };
+    let Some(party) = victim(service).await else { return };
     tracing::info!("{fault:?} for {length:?}; if it takes a victim, the {} #{party}", service.name());
     world(|world| {
         world.count(format!("fault {fault:?}"));
@@ -116,6 +112,14 @@ async fn inflict(fault: Fault, service: Service, deployment: Deployment) {
             sleep(length).await;
         }
     }
+}
+
+/// Half of the faults lie in wait for a request, since the most can go wrong just then.
+async fn victim(service: Service) -> Option<usize> {
+    let (mut senders, patience) = (world(|world| world.sender.subscribe()), Duration::from_secs(dice::pick(&[0, 3])));
+    let is_ambush = tokio::time::timeout(patience, senders.changed()).await.is_ok();
+    let (living, sender) = (world(|world| world.living(service)), *senders.borrow());
+    if is_ambush && living.contains(&sender) { Some(sender) } else { (!living.is_empty()).then(|| dice::pick(&living)) }
 }
 
 async fn hinder(party: usize, line: Line, length: Duration) {

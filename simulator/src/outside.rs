@@ -55,6 +55,7 @@ impl Host for Surroundings {
         };
         tracing::debug!("{} {} arrives, and gets {status}", request.method(), request.url().path());
         world(|world| {
+            world.sender.send_replace(self.0);
             let verdict = world.receive(&request, status);
             world.judge(verdict);
         });

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stepwell_model::Timestamp;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +32,8 @@ pub struct World {
     pub ledger: Ledger,
     /// Calls to the store wait until then.
     pub store_down_until: Duration,
+    /// The executor whose request has just arrived outside.
+    pub sender: watch::Sender<usize>,
     pub tally: Tally,
     /// The first promise that was broken.
     pub fault: Option<String>,
