@@ -29,7 +29,11 @@ pub async fn call(method: &str, path: &str, body: Value) -> (u16, Value) {
     let key = dice::below(u64::MAX);
     loop {
         match once(method, path, Some(key), &body).await {
-            Some((status, answer)) if !matches!(status, 429 | 503) => return (status, answer),
+            Some((status, answer))
+                if !matches!(status, 429 | 503) && answer["error"]["code"] != "CONCURRENT_CHANGE" =>
+            {
+                return (status, answer);
+            }
             _ => tokio::time::sleep(dice::time(1000) + std::time::Duration::from_millis(20)).await,
         }
     }

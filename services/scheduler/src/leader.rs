@@ -26,6 +26,7 @@ use crate::liveness::{self, Liveness};
 use crate::metrics::{METRICS, Observation};
 use crate::notices::Notices;
 use crate::pace::Pace;
+use crate::stamps::Stamps;
 use crate::standby::Lead;
 use crate::watchers::Watchers;
 
@@ -52,6 +53,7 @@ struct Leader {
     /// Empty between decisions, and kept for its memory.
     changes: Vec<Change>,
     pace: Pace,
+    stamps: Stamps,
     dispatcher: Dispatcher,
     liveness: Liveness,
     activities: Activities,
@@ -88,6 +90,7 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         },
         changes: Vec::new(),
         pace: Pace::default(),
+        stamps: Stamps::new(position),
         watchers: Watchers::new(&state),
         gathering: CommitBuffer::default(),
         committed: position,
@@ -198,7 +201,10 @@ impl Leader {
 
     async fn release(&mut self, mut effects: Effects) -> anyhow::Result<()> {
         for (inbox, replies) in effects.answers {
-            self.bus.nats.publish(inbox, codec::encode(&Answers { committed: self.committed, replies })).await?;
+            self.bus
+                .nats
+                .publish(inbox, codec::encode(&Answers { committed: self.committed, term: self.stamps.term, replies }))
+                .await?;
         }
         self.dispatcher.offer(effects.ready, &self.state, &mut self.liveness, &mut effects.notices);
         self.dispatcher.publish(&self.state, &self.liveness).await?;
@@ -220,6 +226,9 @@ impl Leader {
         if from_executor {
             self.liveness.heard(batch.sender);
             batch.offer.into_iter().for_each(|offer| self.liveness.offered(batch.sender, offer));
+        }
+        if !self.stamps.admit(batch.stamp) {
+            return self.held_back.answers.push((inbox, Vec::new()));
         }
         let (mut replies, mut reply_bytes) = (Vec::with_capacity(batch.commands.len()), 0);
         for command in &batch.commands {
@@ -347,6 +356,7 @@ impl Leader {
         if self.gathering.bytes() == 0 && self.lease.age() >= self.limits.retention.grace() / 4 {
             self.commit(Event::Lease(Some(self.bus.node)));
         }
+        self.stamps.forget_old();
         self.dispatcher.find_lost(&self.state);
         self.activities.saw_queued(self.state.queued(), Timestamp::now());
         let Self { state, dispatcher, liveness, pace, .. } = self;

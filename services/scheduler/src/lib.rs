@@ -14,6 +14,7 @@ mod notices;
 mod pace;
 mod queue_metrics;
 mod secrets;
+mod stamps;
 mod standby;
 mod watchers;
 

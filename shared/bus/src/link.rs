@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use stepwell_model::command::{Command, Offer, Request};
-use stepwell_model::{NodeId, Position, Shard, codec};
+use stepwell_model::{Digest, NodeId, Position, Shard, codec};
 use tokio::sync::{Notify, oneshot};
 
 use crate::{Bus, Patience, REQUEST_TIMEOUT, subjects};
@@ -26,8 +26,19 @@ pub const COMMAND_BYTES_MAX: usize = 384 * 1024;
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
     pub sender: NodeId,
+    pub stamp: Stamp,
     pub commands: Vec<Bytes>,
     pub offer: Option<Offer>,
+}
+
+/// Tells a batch that has come late, when its sender has already acted on the answer to a repeat.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Stamp {
+    pub link: Digest,
+    /// It counts repeats too.
+    pub number: u64,
+    /// As the last answer gave it.
+    pub term: Position,
 }
 
 /// How an executor's links learn what to say of it.
@@ -36,6 +47,8 @@ pub type Offering = Arc<dyn Fn() -> Offer + Send + Sync>;
 #[derive(Serialize, Deserialize)]
 pub struct Answers {
     pub committed: Position,
+    /// Where the lead of this scheduler began.
+    pub term: Position,
     /// To the batch's first commands. Any others were not looked at, and are sent again.
     pub replies: Vec<Bytes>,
 }
@@ -120,7 +133,7 @@ impl Links {
 async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
     let subject = async_nats::Subject::from(subjects::commands(shard, bus.service.name()));
     let mut patience = None;
-    let mut sent = Vec::new();
+    let (mut sent, mut stamp) = (Vec::new(), Stamp { link: Digest::random(), number: 0, term: Position::default() });
     while let Some(shared) = shared.upgrade() {
         let mut bytes = 0;
         {
@@ -134,8 +147,10 @@ async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
                 }
             }
         }
+        stamp.number += 1;
         let batch = Batch {
             sender: bus.node,
+            stamp,
             commands: sent.iter().map(|queued| queued.command.clone()).collect(),
             offer: shared.offering.as_ref().map(|offering| offering()),
         };
@@ -144,6 +159,7 @@ async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
         let failure = match result {
             Ok(answers) => {
                 *shared.seen.lock() = answers.committed;
+                stamp.term = answers.term;
                 for (reply, queued) in answers.replies.into_iter().zip(&mut unanswered) {
                     queued.reply.send(reply).ok();
                 }
