@@ -51,12 +51,12 @@ impl Programs {
         loading.get_or_try_init(load).await.cloned()
     }
 
-    /// Frees half of the sandboxes that were not needed since the last call.
+    /// Frees an eighth of the sandboxes that were not needed since the last call.
     pub fn shed_unused(&self) {
         let pools: Vec<_> = self.0.lock().iter().filter_map(|(_, loading)| loading.get().cloned()).collect();
         for pool in pools {
             let mut idle = pool.idle.lock();
-            let count = pool.unused.load(Relaxed).min(idle.len()) / 2;
+            let count = pool.unused.load(Relaxed).min(idle.len()).saturating_sub(1).div_ceil(8);
             let shed: Vec<Sandbox> = idle.drain(..count).collect();
             pool.unused.store(idle.len(), Relaxed);
             drop(idle);

@@ -211,6 +211,12 @@ impl RunContext {
         Ok(())
     }
 
+    /// A response's body, if all of it has come and none is read yet.
+    pub fn take_body(&mut self, operation: Handle) -> Option<Vec<u8>> {
+        self.requests.exchanges.get(&operation).filter(|exchange| exchange.body_end == Some(Ok(())))?;
+        self.close_exchange(operation).map(|exchange| exchange.body)
+    }
+
     /// Gives up a timer or a request.
     pub fn cancel_operation(&mut self, operation: Handle, now: Timestamp) {
         if let Some(owner) = self.timers.cancel_callback(operation) {

@@ -15,7 +15,7 @@ import { checkText } from "./options.js";
 /** @type {Map<number, Call>} */
 const calls = new Map();
 /**
- * Of running tries. A controller is made only if the signal is asked for.
+ * Of tries that were aborted, or have asked for their signal.
  * @type {Map<number, { controller?: { signal: object, abort(reason: unknown): void }, reason?: Error }>}
  */
 const aborts = new Map();
@@ -48,34 +48,76 @@ export function deliver(number, json, error) {
   }
 }
 
+/** What a step's function is given. */
+class Try {
+  #call;
+  #handle;
+
+  /**
+   * @param {number} call
+   * @param {number} handle
+   * @param {number} attempt
+   */
+  constructor(call, handle, attempt) {
+    this.#call = call;
+    this.#handle = handle;
+    this.attempt = attempt;
+  }
+
+  get idempotencyKey() {
+    return host.stepKey(this.#call);
+  }
+
+  get signal() {
+    host.signalTaken(this.#handle);
+    const aborting = abortingOf(this.#handle);
+    const controller = (aborting.controller ??= new (host.load("web/abort.js").AbortController)());
+    if (aborting.reason) controller.abort(aborting.reason);
+    return controller.signal;
+  }
+}
+
+/** @param {number} handle */
+function abortingOf(handle) {
+  const aborting = aborts.get(handle) ?? {};
+  aborts.set(handle, aborting);
+  return aborting;
+}
+
 /**
  * @param {number} number of the call
  * @param {number} handle of the try
  * @param {number} attempt
  */
-export async function execute(number, handle, attempt) {
+export function execute(number, handle, attempt) {
   const { name, body } = /** @type {Required<Call>} */ (calls.get(number));
-  /** @type {NonNullable<ReturnType<typeof aborts.get>>} */
-  const aborting = {};
-  aborts.set(handle, aborting);
   try {
-    const result = body({
-      attempt,
-      get idempotencyKey() {
-        return host.stepKey(number);
-      },
-      get signal() {
-        host.signalTaken(handle);
-        const controller = (aborting.controller ??= new (host.load("web/abort.js").AbortController)());
-        if (aborting.reason) controller.abort(aborting.reason);
-        return controller.signal;
-      },
-    });
-    const value = typeof result === "object" ? await result : result;
-    host.returned(encode(value, () => `the output of step "${name}"`));
+    const result = body(new Try(number, handle, attempt));
+    if (typeof result === "object") conclude(name, handle, result);
+    else returned(name, handle, result);
   } catch (error) {
-    host.threw(encodeError(error, "STEP_FAILED"));
+    threw(handle, error);
   }
+}
+
+/** @type {(name: string, handle: number, result: unknown) => Promise<void>} */
+async function conclude(name, handle, result) {
+  try {
+    returned(name, handle, await result);
+  } catch (error) {
+    threw(handle, error);
+  }
+}
+
+/** @type {(name: string, handle: number, value: unknown) => void} */
+function returned(name, handle, value) {
+  host.returned(encode(value, () => `the output of step "${name}"`));
+  aborts.delete(handle);
+}
+
+/** @type {(handle: number, error: unknown) => void} */
+function threw(handle, error) {
+  host.threw(encodeError(error, "STEP_FAILED"));
   aborts.delete(handle);
 }
 
@@ -84,10 +126,8 @@ export async function execute(number, handle, attempt) {
  * @param {string} reason
  */
 export function abort(handle, reason) {
-  const aborting = aborts.get(handle);
-  aborts.delete(handle);
-  if (!aborting) return;
-  aborting.reason = decodeError(reason);
+  const aborting = abortingOf(handle);
+  aborting.reason ??= decodeError(reason);
   aborting.controller?.abort(aborting.reason);
 }
 

@@ -52,6 +52,10 @@ export interface Natives {
 
   startTimer(milliseconds: number): number;
   request(method: string, url: string, headers: [string, string][], body: Uint8Array | undefined, redirect: string): number;
+  /** As `request` with the arguments of `fetch`. It sends nothing unless they are all plain, and plainly valid. */
+  requestPlainly(input: unknown, init: unknown): number | undefined;
+  /** A response's body, if all of it has come. */
+  takeBody(operation: number): Uint8Array | undefined;
   read(operation: number, all: boolean): void;
   cancel(operation: number): void;
   readSecret(name: string): number;

@@ -7,7 +7,7 @@ import { host } from "./host.js";
  * @property {string} statusText
  * @property {string} url after redirects
  * @property {boolean} redirected
- * @property {[string, string][]} headers names in lower case
+ * @property {string} headers a line for each name, in lower case, and one for its value
  */
 
 /**
@@ -64,13 +64,20 @@ export function cancel(id) {
  */
 export function send({ method, url, headers, body, redirect }) {
   const id = host.request(method, url, headers, body, redirect);
+  return { head: answerTo(id), ...downloadOf(id) };
+}
+
+/**
+ * @param {number} id of a request
+ * @returns {Omit<Exchange, "head">}
+ */
+export function downloadOf(id) {
   /** @param {boolean} all */
   const read = async (all) => {
     host.read(id, all);
     return answerTo(id);
   };
   return {
-    head: answerTo(id),
     read: () => read(false),
     readAll: async () => (await read(true)) ?? new Uint8Array(),
     abort() {

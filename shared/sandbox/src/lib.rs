@@ -13,6 +13,7 @@ mod heap;
 mod loader;
 mod natives;
 mod program;
+mod requests;
 mod run;
 mod sandbox;
 mod script;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
-use stepwell_context::{Owner, Redirect, Request, RunContext, StepOptions, outside_step};
+use stepwell_context::{Owner, RunContext, StepOptions, outside_step};
 use stepwell_model::task::TaskOrder;
 use stepwell_model::time::parse_duration;
 use stepwell_model::{Change, Definition, Level, Timestamp, parse_options};
 
-use crate::arguments::{Text, with_bytes};
+use crate::arguments::Text;
 use crate::loader;
 use crate::sandbox::Inner;
 use crate::thrown::Encoded;
@@ -34,6 +34,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
     install_steps(host, sandbox)?;
     install_operations(host, sandbox)?;
     crate::asks::install(host, sandbox)?;
+    crate::requests::install(host, sandbox)?;
     crate::run::install(host, sandbox)?;
     install_environment(host, sandbox)?;
     let refuse = |ctx: &Ctx, message: String| Exception::throw_type(ctx, &message);
@@ -118,32 +119,6 @@ fn task_order(given: &Object) -> Result<TaskOrder> {
 fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "startTimer", move |ctx: Ctx<'js>, millis: f64| {
         inner.call(&ctx, "a timer", |run, owner, now| run.start_timer(owner, duration(millis), now))
-    });
-    native!(host, sandbox as inner, "request", move |ctx: Ctx<'js>,
-                                                     method: String,
-                                                     url: String,
-                                                     headers: Vec<Vec<String>>,
-                                                     body: Option<TypedArray<'js, u8>>,
-                                                     redirect: String| {
-        let request = Request {
-            method: method.to_ascii_uppercase().into(),
-            url: url.split('#').next().unwrap_or(&url).to_owned(),
-            headers: headers
-                .into_iter()
-                .filter_map(|pair| <[String; 2]>::try_from(pair).ok().map(Into::into))
-                .collect(),
-            body: body.map(|body| with_bytes(&body, Bytes::copy_from_slice)).transpose()?,
-            redirect: match redirect.as_str() {
-                "manual" => Redirect::Manual,
-                "error" => Redirect::Error,
-                _ => Redirect::Follow,
-            },
-        };
-        request.check_url().map_err(|message| Exception::throw_type(&ctx, &message))?;
-        inner.call(&ctx, "fetch", |run, owner, now| run.request(owner, request, now))
-    });
-    native!(host, sandbox as inner, "read", move |ctx: Ctx<'js>, operation: u32, all: bool| {
-        inner.call(&ctx, "a response", |run, _, _| run.read(operation, all))
     });
     native!(host, sandbox as inner, "cancel", move |operation: u32| {
         inner.tell(|run, _, now| run.cancel_operation(operation, now));

@@ -21,6 +21,9 @@ pub type SharedContext = Arc<Mutex<RunContext>>;
 /// A sandbox that has grown by more is not reused, so that its memory goes back to the system.
 const REUSABLE_GROWTH_BYTES: usize = 4 * MIB;
 
+/// Exports of the runtime that are not looked up by name at each call.
+const FREQUENT: [&str; 4] = ["deliver", "execute", "answer", "start"];
+
 pub struct Sandbox {
     /// Of the current run, if the program is a flow.
     pub(crate) flow: Option<stepwell_flow::Interpreter>,
@@ -112,7 +115,7 @@ impl Sandbox {
         // It has a reference to the context, which QuickJS counts in the heap.
         self.flow = None;
         // SAFETY: the snapshot is of this heap, and no call is under way. The only values that Rust keeps are the
-        // context and the runtime module, both from before any snapshot.
+        // context, the runtime module and its functions, all from before any snapshot.
         unsafe { self.heap.restore(&self.clean) };
         *self.inner.session.lock() = Session::new(None);
     }
@@ -167,7 +170,10 @@ fn prepare(ctx: &Ctx, inner: &Arc<Inner>) -> rquickjs::Result<()> {
     natives::install(&host, inner)?;
     web::install(&host)?;
     ctx.globals().set("stepwellHost", host)?;
-    ctx.store_userdata(loader::built_in(ctx, "runtime.js")?).map_err(|_| rquickjs::Error::Unknown)?;
+    let runtime = loader::built_in(ctx, "runtime.js")?;
+    let frequent = FREQUENT.iter().map(|name| runtime.get(*name)).collect::<rquickjs::Result<Vec<Function>>>()?;
+    ctx.store_userdata(frequent).map_err(|_| rquickjs::Error::Unknown)?;
+    ctx.store_userdata(runtime).map_err(|_| rquickjs::Error::Unknown)?;
     for (&(name, path), &mentioned) in web::GLOBALS.iter().zip(&inner.program.mentions) {
         call::<()>(ctx, "provide", (name, path, mentioned))?;
     }
@@ -180,8 +186,11 @@ pub(crate) fn call<'js, T: FromJs<'js>>(
     name: &str,
     arguments: impl IntoArgs<'js>,
 ) -> rquickjs::Result<T> {
-    let function: Function = ctx.userdata::<Object>().ok_or(rquickjs::Error::Unknown)?.get(name)?;
-    function.call(arguments)
+    let function: Option<Function> = match FREQUENT.iter().position(|known| *known == name) {
+        Some(place) => ctx.userdata::<Vec<Function>>().map(|all| all[place].clone()),
+        None => ctx.userdata::<Object>().map(|runtime| runtime.get(name)).transpose()?,
+    };
+    function.ok_or(rquickjs::Error::Unknown)?.call(arguments)
 }
 
 fn interrupt_handler(context: &Context, inner: Arc<Inner>) -> rquickjs::runtime::InterruptHandler {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rquickjs::convert::List;
 use rquickjs::{Ctx, IntoJs, Object, TypedArray, Value as JsValue};
 use stepwell_context::{Action, Handle, Idle, News, Owner};
 use stepwell_flow::Interpreter;
@@ -151,7 +150,8 @@ fn act(ctx: &Ctx, inner: &Inner, run: &SharedContext, action: Action) {
                     object.set("statusText", head.status_text)?;
                     object.set("url", head.url)?;
                     object.set("redirected", head.redirected)?;
-                    object.set("headers", head.headers.into_iter().map(List).collect::<Vec<_>>())?;
+                    let lines = head.headers.iter().flat_map(|(name, value)| [name, "\n", value, "\n"]);
+                    object.set("headers", String::from_iter(lines))?;
                     (object.into_value(), None)
                 }
                 News::Body(bytes) => (TypedArray::<u8>::new_copy(ctx.clone(), bytes)?.into_value(), None),

@@ -15,7 +15,7 @@ const streams = () => /** @type {typeof import("./body-stream.js")} */ (host.loa
  * @param {Content | null} content
  * @returns {content is ReadableStream}
  */
-const isStream = (content) => content !== null && "getReader" in content;
+const isStream = (content) => content !== null && !(content instanceof Uint8Array) && "getReader" in content;
 
 /**
  * @param {any} body
@@ -59,6 +59,11 @@ export function readWhole(content) {
   return isStream(content) ? streams().drain(content) : content.readAll();
 }
 
+/** @param {Uint8Array} bytes */
+const textOf = (bytes) => withoutBom(host.decodeUtf8(bytes, false));
+
+const NOTHING = new Uint8Array();
+
 /** @type {(body: Body, content: Content | null) => void} */
 export let setContent;
 
@@ -98,12 +103,14 @@ export class Body {
     return (await this.#read()).buffer;
   }
 
-  text() {
-    return this.#text();
+  async text() {
+    const read = this.#read();
+    return textOf(read instanceof Uint8Array ? read : await read);
   }
 
   async json() {
-    return JSON.parse(await this.#text());
+    const read = this.#read();
+    return JSON.parse(textOf(read instanceof Uint8Array ? read : await read));
   }
 
   /** @this {Body & { headers: Headers }} */
@@ -114,10 +121,6 @@ export class Body {
   /** @this {Body & { headers: Headers }} */
   async formData() {
     return forms().decodeForm(await this.#read(), this.headers.get("content-type") ?? "");
-  }
-
-  async #text() {
-    return withoutBom(host.decodeUtf8(await this.#read(), false));
   }
 
   #read() {
@@ -140,7 +143,7 @@ export class Body {
       if (content === null) return null;
       body.#taken = true;
       // A body that outlives its reading should not keep the bytes alive.
-      if (content instanceof Uint8Array) body.#content = new Uint8Array();
+      if (content instanceof Uint8Array) body.#content = NOTHING;
       return content;
     };
     copyContent = (body) => {

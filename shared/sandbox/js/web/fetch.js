@@ -1,10 +1,12 @@
-import { send } from "../operations.js";
+import { host } from "../host.js";
+import { answerTo, downloadOf, send } from "../operations.js";
 import { readWhole, takeContent } from "./body.js";
 import { listHeaders } from "./headers.js";
 import { Request, signalOf } from "./request.js";
 import { forbidsBody, frozenResponse } from "./response.js";
 
 /** @import { AbortSignal } from "./abort.js" */
+/** @import { Response } from "./response.js" */
 /** @import { Exchange } from "../operations.js" */
 
 /**
@@ -64,8 +66,26 @@ function abortable(exchange, signal) {
 /**
  * @param {unknown} input
  * @param {import("./request.js").RequestInit | null} [init]
+ * @returns {Promise<Response>}
  */
-export async function fetch(input, init) {
+export function fetch(input, init) {
+  try {
+    const id = host.requestPlainly(input, init);
+    return id === undefined ? fetchAnything(input, init) : answerTo(id).then((head) => responseTo(id, head));
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}
+
+/** @type {(id: number, head: import("../operations.js").Head) => Response} */
+function responseTo(id, head) {
+  if (!forbidsBody(head.status)) return frozenResponse("basic", head, host.takeBody(id) ?? downloadOf(id));
+  host.cancel(id);
+  return frozenResponse("basic", head, null);
+}
+
+/** @type {(...values: Parameters<typeof fetch>) => Promise<Response>} */
+async function fetchAnything(input, init) {
   const request = new Request(input, init);
   const signal = signalOf(request);
   const content = takeContent(request);

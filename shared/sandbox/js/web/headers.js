@@ -31,8 +31,8 @@ function checkValue(name, value) {
 }
 
 /**
- * Headers that cannot be changed, from pairs that are known to be valid.
- * @type {(pairs: [string, string][]) => Headers}
+ * Headers that cannot be changed, from names and values that are known to be valid, each on a line.
+ * @type {(lines: string) => Headers}
  */
 export let frozenHeaders;
 
@@ -125,9 +125,9 @@ export class Headers extends Pairs {
   }
 
   static {
-    frozenHeaders = (pairs) => {
-      const headers = new Headers();
-      for (const [name, value] of pairs) headers.#add(name, value);
+    frozenHeaders = (text) => {
+      const [headers, lines] = [new Headers(), text.split("\n")];
+      for (let index = 1; index < lines.length; index += 2) headers.#add(lines[index - 1], lines[index]);
       headers.#frozen = true;
       return headers;
     };

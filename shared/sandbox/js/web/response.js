@@ -18,7 +18,7 @@ export const forbidsBody = (status) => status === 204 || status === 205 || statu
  * @param {string} [statusText]
  * @returns {Head}
  */
-const localHead = (status, statusText = "") => ({ status, statusText, url: "", redirected: false, headers: [] });
+const localHead = (status, statusText = "") => ({ status, statusText, url: "", redirected: false, headers: "" });
 
 /**
  * A response whose headers cannot be changed, from a head that is known to be valid.
@@ -74,7 +74,7 @@ export class Response extends Body {
     const location = host.parseUrl(`${url}`);
     if (location === undefined) throw new TypeError(`Invalid URL: ${url}`);
     if (!REDIRECT_STATUSES.includes(status)) throw new RangeError(`${status} is not a redirect status`);
-    return frozenResponse("default", { ...localHead(status), headers: [["location", location]] }, null);
+    return frozenResponse("default", { ...localHead(status), headers: `location\n${location}\n` }, null);
   }
 
   static error() {

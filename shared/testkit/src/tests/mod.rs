@@ -4,6 +4,7 @@ mod cancels;
 mod flows;
 mod kit;
 mod limits;
+mod requests;
 mod resets;
 mod tasks;
 mod waits;
