@@ -134,7 +134,15 @@ async fn wind_up(callers: JoinSet<()>) -> Result<()> {
             post(&format!("/v1/runs/{run}/signals/close"), json!(format!("for {run}"))).await;
         }
     }
-    while world(|world| world.books.open().next().is_some() || world.broker.has_backlog()) {
+    // An ingress can still have a trigger of a stream that was wiped, and start its run at any time.
+    while !come_to_rest().await? {}
+    Ok(())
+}
+
+/// Gives whether the engine is still at rest after a last look at its `state` and its records.
+async fn come_to_rest() -> Result<bool> {
+    let is_at_rest = || world(|world| world.books.open().next().is_none() && !world.broker.has_backlog());
+    while !is_at_rest() {
         // A pause goes on to a chain's next run, which its caller does not know of.
         if let Some(run) = world(|world| world.books.open().find(|book| book.run.ties().paused).map(|book| book.run.id))
         {
@@ -142,14 +150,18 @@ async fn wind_up(callers: JoinSet<()>) -> Result<()> {
         }
         sleep(Duration::from_millis(250)).await;
     }
+    let runs = world(|world| world.books.runs.len());
     let input = json!({ "deeds": [plans::deed("total", "total", Vec::new())] });
     let (_, mut run) = post("/v1/workflows/free/runs", json!({ "input": input })).await;
     while run["finishedAt"].is_null() {
         run = get(&format!("/v1/runs/{}?wait=30s", client::id_of(&run).context("the last run is lost")?)).await.1;
     }
-    let (total, added) = (&run["output"]["total"], world(|world| verdict::increments(&world.books, "free")));
-    ensure!(total.as_u64().unwrap_or(0) == added, "the state counts {total} of {added} increments");
     // A list waits for the recorder.
     get("/v1/runs?limit=1").await;
-    Ok(())
+    if world(|world| world.books.runs.len()) > runs + 1 {
+        return Ok(false);
+    }
+    let (total, added) = (&run["output"]["total"], world(|world| verdict::increments(&world.books, "free")));
+    ensure!(total.as_u64().unwrap_or(0) == added, "the state counts {total} of {added} increments");
+    Ok(true)
 }

@@ -10,6 +10,7 @@ use stepwell_model::{Checkpoint, Commit, Position, Snapshot};
 use stepwell_telemetry::seconds_histogram;
 
 use crate::duty::Duty;
+use crate::licence::{Licence, RUN_OUT_AFTER};
 use crate::trim::Trimmer;
 use crate::{Recorder, fold, snapshots, stored};
 
@@ -28,6 +29,7 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
     let tell = |checkpoint, journal_lost| {
         duty.progress.send_replace(Some(Progress { shard, recorder: recorder.bus.node, checkpoint, journal_lost }));
     };
+    let (sole, mut has_waited) = (recorder.settings.sole, false);
     loop {
         let mut checkpoint = stored(|| recorder.store.checkpoint(shard)).await;
         let journal = Journal::open(&recorder.bus, shard).await;
@@ -39,19 +41,24 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
             continue;
         }
         let Standing::Continues { lineage, read, .. } = standing? else {
-            if !stored(|| snapshots::adopt_unfinished_write(recorder, shard, checkpoint)).await {
+            if !sole && !std::mem::replace(&mut has_waited, true) {
+                tokio::time::sleep(RUN_OUT_AFTER).await;
+            } else if !stored(|| snapshots::adopt_unfinished_write(recorder, shard, checkpoint)).await {
                 tell(checkpoint, true);
                 tokio::time::sleep(WHILE_LOST).await;
             }
             continue;
         };
+        has_waited = false;
         tell(checkpoint, false);
+        let mut licence = Licence::new(journal.clone(), sole);
         let mut reader = journal.read_after(read, lineage);
         let mut trimmer = Trimmer::new(journal, read, recorder.settings.journal_keep);
         let broken = loop {
             let (commits, bytes, broken) = gather(&mut reader, duty).await;
             if !commits.is_empty() {
-                checkpoint = match write(recorder, duty, commits).await {
+                checkpoint = match write(recorder, duty, &mut licence, commits).await {
+                    Err(error) if error.is::<Broken>() => break Broken::Lost,
                     // Another recorder has gone on while this one was frozen, and runs have expired since.
                     Err(_) if stored(|| recorder.store.checkpoint(shard)).await != checkpoint => break Broken::Taken,
                     written => written?,
@@ -73,7 +80,7 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
     }
 }
 
-/// What was read before the journal broke off is still stored.
+/// What was read before the journal broke off is given too.
 async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<(Position, Commit)>, usize, Option<Broken>) {
     let (mut commits, mut bytes) = (Vec::new(), 0);
     let mut enough = std::pin::pin!(async { tokio::time::timeout(GATHER_TIME, duty.hurry.notified()).await });
@@ -93,15 +100,22 @@ async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<(Position, Commit)>, u
     (commits, bytes, None)
 }
 
-async fn write(recorder: &Recorder, duty: &Duty, commits: Vec<(Position, Commit)>) -> anyhow::Result<Checkpoint> {
+async fn write(
+    recorder: &Recorder,
+    duty: &Duty,
+    licence: &mut Licence,
+    commits: Vec<(Position, Commit)>,
+) -> anyhow::Result<Checkpoint> {
     let (batch, changes) = fold::fold(recorder, duty.shard, commits).await?;
     let (batch, _timer) = (Arc::new(batch), WRITE_SECONDS.start_timer());
     // First, so that it names the runs of a write that is cut short.
     if changes != Snapshot::default() {
         let bytes = stepwell_model::codec::encode(&changes);
+        licence.check(batch.checkpoint.position.sequence).await?;
         stored(|| snapshots::save_snapshot(&*recorder.store, duty.shard, batch.checkpoint.position, false, &bytes))
             .await;
     }
+    licence.check(batch.checkpoint.position.sequence).await?;
     stored(|| recorder.store.write(batch.clone())).await;
     recorder.traces.iter().for_each(|traces| traces.export(&batch));
     Ok(batch.checkpoint)

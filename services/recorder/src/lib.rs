@@ -8,6 +8,7 @@ mod duty;
 mod expiry;
 mod fold;
 mod follow;
+mod licence;
 mod queries;
 mod snapshots;
 mod traces;

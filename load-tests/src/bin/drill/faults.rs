@@ -118,17 +118,18 @@ pub async fn clock(mut stage: Stage) -> Result<()> {
     let (folder, mut clocks) = (stage.cluster.folder.path().to_owned(), Vec::new());
     for place in stage.cluster.all("nats").len()..stage.cluster.members.len() {
         let (member, file) = (&mut stage.cluster.members[place], folder.join(format!("clock-{place}")));
-        std::fs::write(&file, "+0")?;
+        // The library shifts clocks of CPU time too, which must not go below zero.
+        std::fs::write(&file, "+20")?;
         member.command.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", &file);
         member.command.env("FAKETIME_CACHE_DURATION", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
         replace(&mut stage, place).await;
         clocks.push(file);
     }
-    for jump in ["+20", "-20"] {
+    for jump in ["+40", "+0"] {
         for file in &clocks {
             std::fs::write(file, jump)?;
             sleep(Duration::from_secs(3)).await;
-            std::fs::write(file, "+0")?;
+            std::fs::write(file, "+20")?;
         }
         stage.recovers().await;
     }

@@ -73,7 +73,7 @@ impl Journal {
     }
 
     /// The last sequence, unless the stream is another one or ends before `sequence`.
-    async fn reaches(&self, sequence: u64) -> anyhow::Result<Result<u64, Broken>> {
+    pub async fn reaches(&self, sequence: u64) -> anyhow::Result<Result<u64, Broken>> {
         let same = stream(&self.bus, self.shard).await?.subject == self.subject;
         let end = self.last_record().await?.map_or(0, |record| record.sequence);
         Ok(if same && end >= sequence { Ok(end) } else { Err(Broken::Lost) })
