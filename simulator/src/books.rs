@@ -9,7 +9,8 @@ use stepwell_bus::journal::Lineage;
 use stepwell_bus::nats::Stored;
 use stepwell_bus::{blobs, subjects};
 use stepwell_model::{
-    Acceptance, Commit, Digest, Event, Fact, FactKind, Finish, Phase, Position, Run, RunId, StepFact, StepId, Value,
+    Acceptance, Commit, Digest, Event, Fact, FactKind, Finish, Phase, Position, Run, RunId, StepFact, StepId,
+    Timestamp, Value,
 };
 
 use crate::project::LIMITED_TO;
@@ -27,8 +28,8 @@ pub struct Books {
     pub wipes: Vec<Duration>,
     /// The stretches whose commits a wipe has taken, as far as the engine has owned up to them.
     pub losses: Vec<(Duration, Duration)>,
-    /// When each commit of the journal's present line was made.
-    times: BTreeMap<Position, Duration>,
+    /// When each commit of the journal's present line was made: in truth, and by its scheduler's clock.
+    times: BTreeMap<Position, (Duration, Timestamp)>,
     /// Each value here fits one chunk.
     blobs: BTreeMap<Digest, Bytes>,
 }
@@ -92,10 +93,13 @@ impl Books {
         self.runs.values().filter(|book| book.run.is_open())
     }
 
-    /// Forgets what came after the store's checkpoint.
-    fn roll_back(&mut self, to: Position) {
+    /// Forgets what came after the store's checkpoint. Past a write that was cut short, its position moves and its time
+    /// does not.
+    fn roll_back(&mut self, checkpoint: Position, recorded_until: Timestamp) {
+        let last = self.times.range(..=checkpoint).rfind(|(_, (_, at))| *at == recorded_until);
+        let to = last.map_or(checkpoint, |(position, _)| *position);
         self.times.retain(|position, _| *position <= to);
-        self.losses.push((self.times.values().next_back().copied().unwrap_or_default(), elapsed()));
+        self.losses.push((self.times.values().next_back().map_or(Duration::ZERO, |(at, _)| *at), elapsed()));
         self.runs.retain(|id, book| {
             let kept = book.positions.partition_point(|position| *position <= to);
             book.facts.truncate(kept);
@@ -135,12 +139,13 @@ impl World {
     fn audit_commit(&mut self, message: &Stored) -> Result<()> {
         let lineage = Lineage::of(&message.headers).context("a record has no lineage")?;
         let position = Position { sequence: message.sequence, ..lineage.start };
-        if position == lineage.start && self.books.commits > 0 {
-            self.books.roll_back(lineage.after);
+        let Commit { at, events } = Commit::decode(&message.payload)?;
+        if let Some(Event::Rebuilt(rebuild)) = events.first().filter(|_| position == lineage.start) {
+            self.books.roll_back(lineage.after, rebuild.recorded_until);
         }
         self.books.commits += 1;
-        self.books.times.insert(position, elapsed());
-        for event in Commit::decode(&message.payload)?.events {
+        self.books.times.insert(position, (elapsed(), at));
+        for event in events {
             match event {
                 Event::Run { id, index, facts } => (index..).zip(facts).try_for_each(|(index, fact)| {
                     tracing::debug!("journal {}: {id} {index} {:.400}", position.sequence, format!("{:?}", fact.kind));
