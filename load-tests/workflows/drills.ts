@@ -38,12 +38,12 @@ export const guarded = workflow<Order>({ name: "guarded", concurrency: 5 }, asyn
   await pay(step, input);
 });
 
-// It computes for some milliseconds, so that one machine can offer ten times what it serves.
+// It computes for long, since those who offer ten times what is served, and NATS's syncs of that, share the cores.
 export const heavy = workflow<{ n: number }>({ name: "heavy", triggers: [{ event: "heavy" }] }, ({ input, step }) =>
   step.run("compute", () => {
     let sum = 0;
-    for (let count = 0; count < 500_000; count++) sum += count % 2;
-    return input.n + sum / 250_000;
+    for (let count = 0; count < 1_000_000; count++) sum += count % 2;
+    return input.n + sum / 500_000;
   }),
 );
 

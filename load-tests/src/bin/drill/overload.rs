@@ -14,7 +14,8 @@ use tokio::time::sleep;
 
 const TIMES: f64 = 10.0;
 /// Long enough to fill the engine's queue, and then to stand at that limit.
-const OVERLOAD_FOR: Duration = Duration::from_secs(100);
+const OVERLOAD_FOR: Duration = Duration::from_secs(60);
+const QUEUE_LIMIT: &str = "--max-queued-runs=25000";
 const MEASURED_FOR: Duration = Duration::from_secs(20);
 const TIMERS: u64 = 100_000;
 
@@ -24,7 +25,7 @@ async fn completed(api: &Api) -> f64 {
 
 pub async fn run(data: &Path) -> Result<()> {
     for over_nats in [false, true] {
-        let dev = dev(data, None, &[]).await?;
+        let dev = dev(data, None, &[QUEUE_LIMIT.to_owned()]).await?;
         let duration = Duration::from_secs(10);
         let load = Load { workflow: "heavy".into(), adds: 1, sink: None, pad: String::new(), callers: 64, duration };
         let timings = over_http::drive(&dev.api, &load).await?;
