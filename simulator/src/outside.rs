@@ -35,7 +35,7 @@ pub struct Surroundings(pub usize);
 
 #[async_trait]
 impl Host for Surroundings {
-    fn compute(&self, job: Job) {
+    fn compute(&self, job: Job, _: bool) {
         let delay = if dice::one_in(8) { dice::time(300) } else { Duration::ZERO };
         tokio::spawn(async move {
             if !delay.is_zero() {

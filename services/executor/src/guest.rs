@@ -36,7 +36,7 @@ impl Guest {
     pub async fn turn(&mut self, executor: &Executor) -> Turn {
         let (sandbox, pool, context) = (self.sandbox.take(), self.pool.clone(), self.context.clone());
         let (limits, stop) = (executor.limits.clone(), KillOnDrop::default());
-        let running = stop.0.clone();
+        let (running, has_begun) = (stop.0.clone(), sandbox.is_some());
         let work = move || {
             let net = OnceCell::new();
             let tell = |watch: &Arc<Watch>| {
@@ -61,7 +61,7 @@ impl Guest {
         };
         // It fails if the work panics.
         let (done, mut job) = tokio::sync::oneshot::channel();
-        executor.host.compute(Box::new(move || drop(done.send(work()))));
+        executor.host.compute(Box::new(move || drop(done.send(work()))), has_begun);
 
         // The last pulse, and the CPU time when it was first seen. A thread that is only starved must fail no run.
         let mut last = None;

@@ -9,8 +9,8 @@ pub type Job = Box<dyn FnOnce() + Send>;
 
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// Runs JavaScript, which may take any time.
-    fn compute(&self, job: Job);
+    /// Runs JavaScript, which may take any time. `has_begun` is of a run that has a sandbox already.
+    fn compute(&self, job: Job, has_begun: bool);
 
     /// It follows no redirect.
     async fn send(&self, request: Request) -> Result<Response, Unanswered>;
@@ -28,8 +28,8 @@ pub(crate) struct Machine {
 
 #[async_trait]
 impl Host for Machine {
-    fn compute(&self, job: Job) {
-        self.threads.submit(job);
+    fn compute(&self, job: Job, has_begun: bool) {
+        self.threads.submit(job, has_begun);
     }
 
     async fn send(&self, request: Request) -> Result<Response, Unanswered> {

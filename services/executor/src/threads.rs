@@ -3,6 +3,7 @@
 //! There is one for each core. A thread that stays on one job is replaced and gets a low priority, and it ends with
 //! that job. So code that is busy holds nothing else up.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
 
 use crate::host::Job;
 
@@ -17,8 +19,37 @@ use crate::host::Job;
 const BUSY_AFTER: Duration = Duration::from_millis(25);
 
 pub(crate) struct Threads {
-    jobs: Sender<Job>,
+    jobs: Arc<Mutex<Jobs>>,
+    /// One for each job.
+    tokens: Sender<()>,
     supervisor: std::thread::Thread,
+}
+
+/// New runs and those that have begun take turns. In one line, each would wait behind all the new ones at every pause,
+/// with its sandbox, and they would all end together.
+#[derive(Default)]
+struct Jobs {
+    lines: [VecDeque<Job>; 2],
+    turn: usize,
+}
+
+#[derive(Clone)]
+struct Queue {
+    jobs: Arc<Mutex<Jobs>>,
+    tokens: Receiver<()>,
+}
+
+impl Jobs {
+    fn pop(&mut self) -> Option<Job> {
+        self.turn = if self.lines[1 - self.turn].is_empty() { self.turn } else { 1 - self.turn };
+        self.lines[self.turn].pop_front()
+    }
+}
+
+impl Queue {
+    fn next(&self) -> Option<Job> {
+        self.tokens.recv().ok().and_then(|()| self.jobs.lock().pop())
+    }
 }
 
 #[derive(Default)]
@@ -32,24 +63,26 @@ struct Worker {
 
 impl Threads {
     pub fn start() -> Self {
-        let (jobs, queue) = crossbeam_channel::unbounded();
+        let (jobs, (tokens, taken)) = (Arc::<Mutex<Jobs>>::default(), crossbeam_channel::unbounded());
+        let queue = Queue { jobs: jobs.clone(), tokens: taken };
         let supervisor = std::thread::spawn(move || supervise(&queue)).thread().clone();
-        Self { jobs, supervisor }
+        Self { jobs, tokens, supervisor }
     }
 
-    pub fn submit(&self, job: Job) {
-        self.jobs.send(job).expect("the supervisor holds the queue");
+    pub fn submit(&self, job: Job, has_begun: bool) {
+        self.jobs.lock().lines[usize::from(has_begun)].push_back(job);
+        self.tokens.send(()).expect("the supervisor holds the queue");
         self.supervisor.unpark();
     }
 }
 
-fn supervise(queue: &Receiver<Job>) {
+fn supervise(queue: &Queue) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut workers: Vec<(Arc<Worker>, u64)> =
         (0..cores).filter_map(|_| spawn(queue)).map(|worker| (worker, 0)).collect();
     loop {
         std::thread::sleep(BUSY_AFTER);
-        let mut idle = queue.is_empty();
+        let mut idle = queue.tokens.is_empty();
         for (worker, seen) in &mut workers {
             let progress = worker.progress.load(Relaxed);
             idle &= progress % 2 == 0;
@@ -67,7 +100,7 @@ fn supervise(queue: &Receiver<Job>) {
     }
 }
 
-fn spawn(queue: &Receiver<Job>) -> Option<Arc<Worker>> {
+fn spawn(queue: &Queue) -> Option<Arc<Worker>> {
     let (worker, queue) = (Arc::new(Worker::default()), queue.clone());
     let this = worker.clone();
     let builder = std::thread::Builder::new()
@@ -77,7 +110,7 @@ fn spawn(queue: &Receiver<Job>) -> Option<Arc<Worker>> {
         #[cfg(target_os = "linux")]
         this.thread.get_or_init(rustix::thread::gettid);
         while !this.replaced.load(Relaxed)
-            && let Ok(job) = queue.recv()
+            && let Some(job) = queue.next()
         {
             this.progress.fetch_add(1, Relaxed);
             catch_unwind(AssertUnwindSafe(job)).ok();
@@ -96,4 +129,15 @@ impl Worker {
         }
         self.replaced.store(true, Relaxed);
     }
+}
+
+#[test]
+fn new_runs_and_those_that_have_begun_take_turns() {
+    let (mut jobs, (sender, order)) = (Jobs::default(), crossbeam_channel::unbounded());
+    for (line, name) in [(0, 'a'), (0, 'b'), (0, 'c'), (0, 'd'), (1, 'X'), (1, 'Y')] {
+        let sender = sender.clone();
+        jobs.lines[line].push_back(Box::new(move || sender.send(name).unwrap()));
+    }
+    std::iter::from_fn(|| jobs.pop()).for_each(|job| job());
+    assert_eq!(String::from_iter(order.try_iter()), "XaYbcd");
 }
