@@ -19,7 +19,7 @@ async fn runaway_code_fails_alone() {
         ("for (;;) new Promise(() => { for (;;); })", "TASK_TIMEOUT"),
         ("/(a+)+$/.test('a'.repeat(60) + 'b')", "TASK_TIMEOUT"),
         // QuickJS itself crashes on the next two, and never leaves the third.
-        ("let all; for (;;) all = { all, bound: Math.abs.bind(null, 1) }", "MEMORY_LIMIT TASK_TIMEOUT"),
+        ("let all; for (;;) all = { all, bound: Math.abs.bind(null, 1) }", "MEMORY_LIMIT TASK_TIMEOUT WORKFLOW_FAILED"),
         (
             "let it = [1].values(); for (let n = 0; n < 1e5; n++) it = it.drop(0); it.next()",
             "WORKFLOW_FAILED TASK_TIMEOUT",

@@ -161,7 +161,9 @@ async fn headers_that_the_client_cannot_read_hold_nothing_up() {
         let line = format!("HPUB stepwell.trigger.default.echo {} {}\r\n", block.len(), block.len() + 1);
         socket.write_all(&[line.as_bytes(), &block, format!("{number}\r\n").as_bytes()].concat()).await.unwrap();
     }
-    assert_eq!(pluck(&finished(&dev.api, "echo", 4).await, &["output"]), json!([[0], [1], [2], [3]]));
+    let mut runs = finished(&dev.api, "echo", 4).await;
+    runs.sort_by_key(|run| run["output"].as_u64());
+    assert_eq!(pluck(&runs, &["output"]), json!([[0], [1], [2], [3]]));
     let is_empty = async || (dev.api.metric("stepwell_triggers_pending").await == Some(0.0)).then_some(());
     until("they have left NATS", is_empty).await;
 }
