@@ -64,7 +64,9 @@ fn garbled_checks_and_inputs_are_judged_or_refused() {
     let filter = "input.amount % 7 >= 1 && !input.shop?.['x'] && input.tags.includes('a') && (input.name ?? '').toLowerCase().startsWith(`a`)";
     let schema = r##"{"type": "object", "required": ["name"], "$defs": {"n": {"minimum": 1}},
         "properties": {"amount": {"$ref": "#/$defs/n"}, "name": {"pattern": "^[A-Z]"}, "tags": {"maxItems": 3}}}"##;
-    fuzz_text(&[filter], |text| judge(&Check::Filter(text.into()), input, None).is_ok());
+    // The text of a filter is first read by a deploy's own process, with a large stack.
+    let filters = move || fuzz_text(&[filter], |text| judge(&Check::Filter(text.into()), input, None).is_ok());
+    std::thread::Builder::new().stack_size(1 << 30).spawn(filters).unwrap().join().unwrap();
     fuzz_text(&[schema], |text| judge(&Check::Schema(text.into()), input, None).is_ok());
     for check in [Check::Filter(filter.into()), Check::Schema(schema.into())] {
         fuzz(&[input], |input| judge(&check, input, Some(input)).is_ok());

@@ -6,6 +6,8 @@ use serde::de::DeserializeOwned;
 
 /// The first byte of every message and stored record.
 pub const FORMAT: u8 = 1;
+/// Above that of the deepest flow's plan, and low enough that damaged data cannot overflow a stack.
+pub(crate) const DEPTH_MAX: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -44,7 +46,9 @@ pub fn length(value: &impl Serialize) -> usize {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    Ok(rmp_serde::from_slice(body(bytes)?)?)
+    let mut reader = rmp_serde::Deserializer::from_read_ref(body(bytes)?);
+    reader.set_max_depth(DEPTH_MAX);
+    Ok(T::deserialize(&mut reader)?)
 }
 
 pub(crate) fn append(buffer: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {

@@ -150,6 +150,7 @@ impl Commit {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let body = codec::body(bytes)?;
         let mut reader = rmp_serde::Deserializer::new(Cursor::new(body));
+        reader.set_max_depth(codec::DEPTH_MAX);
         let at = Timestamp::deserialize(&mut reader)?;
         let mut events = Vec::new();
         while reader.position() < body.len() as u64 {

@@ -34,6 +34,7 @@ fn stored_formats() {
     fuzz(&[stored("runs")], decodes::<Vec<Run>>);
     fuzz(&[stored("cells")], decodes::<Vec<Cell>>);
     fuzz(&[stored("bundle")], decodes::<Bundle>);
+    assert!(codec::decode::<serde::de::IgnoredAny>(&[&[codec::FORMAT][..], &[0x91; 100_000]].concat()).is_err());
 }
 
 #[test]

@@ -117,3 +117,19 @@ fn a_garbled_flow_compiles_or_has_its_problems_placed() {
         compiled.inspect_err(|problems| assert!(problems[0].to_string().starts_with("f.flow.yaml"))).is_ok()
     });
 }
+
+#[test]
+fn the_plan_of_the_deepest_flow_can_be_read_again() {
+    for (before, after) in
+        [("{parallel: [", "]}"), ("{delay: 1s, onError: [", "]}"), ("{switch: [{if: 'true', steps: [", "]}]}")]
+    {
+        let nested = |depth| {
+            compile("f.flow.yaml", &format!("steps: [{}{{set: 1}}{}]", before.repeat(depth), after.repeat(depth)))
+        };
+        let check = move || {
+            let deepest = (1..).map_while(|depth| nested(depth).ok()).last().unwrap();
+            stepwell_model::codec::decode::<crate::Flow>(&deepest.flow.unwrap().plan).map(drop).unwrap();
+        };
+        std::thread::Builder::new().stack_size(64 << 20).spawn(check).unwrap().join().unwrap();
+    }
+}
