@@ -48,34 +48,23 @@ export function deliver(number, json, error) {
   }
 }
 
-/** What a step's function is given. */
-class Try {
-  #call;
-  #handle;
-
-  /**
-   * @param {number} call
-   * @param {number} handle
-   * @param {number} attempt
-   */
-  constructor(call, handle, attempt) {
-    this.#call = call;
-    this.#handle = handle;
-    this.attempt = attempt;
-  }
-
+/**
+ * What a step's function is given. The getters are its own, so that a spread keeps them.
+ * @type {(number: number, handle: number, attempt: number) => object}
+ */
+const contextOf = (number, handle, attempt) => ({
+  attempt,
   get idempotencyKey() {
-    return host.stepKey(this.#call);
-  }
-
+    return host.stepKey(number);
+  },
   get signal() {
-    host.signalTaken(this.#handle);
-    const aborting = abortingOf(this.#handle);
+    host.signalTaken(handle);
+    const aborting = abortingOf(handle);
     const controller = (aborting.controller ??= new (host.load("web/abort.js").AbortController)());
     if (aborting.reason) controller.abort(aborting.reason);
     return controller.signal;
-  }
-}
+  },
+});
 
 /** @param {number} handle */
 function abortingOf(handle) {
@@ -92,7 +81,7 @@ function abortingOf(handle) {
 export function execute(number, handle, attempt) {
   const { name, body } = /** @type {Required<Call>} */ (calls.get(number));
   try {
-    const result = body(new Try(number, handle, attempt));
+    const result = body(contextOf(number, handle, attempt));
     if (typeof result === "object") conclude(name, handle, result);
     else returned(name, handle, result);
   } catch (error) {

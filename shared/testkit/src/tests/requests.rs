@@ -27,3 +27,10 @@ fn plain_arguments_send_what_a_request_would() {
         }, { idempotent: true });"#;
     in_every_mode(body, |world, run| assert_eq!((world.output(run), world.requests.len()), (json!([]), 60)));
 }
+
+#[test]
+fn a_spread_of_a_steps_context_keeps_its_key_and_signal() {
+    in_every_mode("return step.run('x', (context) => Object.keys({ ...context }))", |world, run| {
+        assert_eq!(world.output(run), json!(["attempt", "idempotencyKey", "signal"]));
+    });
+}
