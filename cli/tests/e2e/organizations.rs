@@ -100,3 +100,27 @@ async fn a_new_organization_of_a_cluster_has_nats_to_itself_and_its_settings_on_
         assert!(status == 400 && text(&answer["error"]["message"]).contains(cause), "{answer}");
     }
 }
+
+#[tokio::test]
+async fn an_organization_whose_stream_nats_refuses_holds_up_no_other() {
+    let dev = dev(&[]).await;
+    let nats = async_nats::ConnectOptions::new().custom_inbox_prefix("_STEPWELL.ingress");
+    let url: url::Url = dev.nats_url("ingress").parse().unwrap();
+    let nats = nats.user_and_password(url.username().into(), url.password().unwrap().into());
+    let nats = jetstream::new(nats.connect(url.as_str()).await.unwrap());
+    let subjects = vec!["stepwell.trigger.acme.>".into()];
+    nats.create_stream(jetstream::stream::Config { name: "IN_THE_WAY".into(), subjects, ..Default::default() })
+        .await
+        .unwrap();
+    // It comes before the other in the order of names. The answer waits for its stream.
+    let refused = dev.api.act("/v1/orgs", json!({ "name": "acme" }));
+    let listed = until("it is listed", async || (dev.api.read("/v1/orgs/acme").await.0 == 200).then_some(()));
+    tokio::select! { _ = refused => {}, () = listed => {} }
+
+    let (_, rival) = dev.api.act("/v1/orgs", json!({ "name": "rival" })).await;
+    let api = Api::new(&dev.api.url, text(&rival["apiKey"]));
+    api.deploy(&FILES[..1]).await;
+    let stream = jetstream::new(nats_client(text(&rival["natsUrl"]), None).await.unwrap());
+    stream.publish("stepwell.trigger.rival.echo", "1".into()).await.unwrap().await.unwrap();
+    until("its trigger has run", async || api.runs("status=completed").await.pop()).await;
+}

@@ -145,7 +145,11 @@ impl Drop for KillOnDrop {
         tokio::spawn(async move {
             while running.lock().is_some() && !watch.is_abandoned() {
                 // Under the lock, so that the sandbox is still this turn's.
-                running.lock().as_ref().filter(|_| clock.read() > killed_at + STOP_TIME).inspect(|_| watch.condemn());
+                if let Some(_) = &*running.lock()
+                    && clock.read() > killed_at + STOP_TIME
+                {
+                    return watch.condemn();
+                }
                 tokio::time::sleep(LOOK_IN_EVERY).await;
             }
         });

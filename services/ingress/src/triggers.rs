@@ -86,7 +86,10 @@ async fn consume(ingress: Arc<Ingress>, tenant: Tenant) {
 
 async fn take(ingress: &Ingress, bus: &Bus, tenant: &Tenant) -> anyhow::Result<Infallible> {
     let (consumer, stream) = triggers::create(bus, &tenant.organization).await?;
-    deal_with(ingress, tenant, stream, oldest(bus, tenant, &*consumer).await?).await?;
+    let lost = oldest(bus, tenant, &*consumer).await?;
+    if !lost.is_empty() {
+        deal_with(ingress, tenant, stream, lost).await?;
+    }
     loop {
         let mut arrivals = consumer.pull(PULL_MAX).await?.ready_chunks(PULL_MAX);
         while let Some(messages) = arrivals.next().await {

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use prometheus::Histogram;
 use stepwell_bus::journal::{Broken, Journal, Reader, Standing};
+use stepwell_bus::persist;
 use stepwell_model::query::Progress;
 use stepwell_model::{Checkpoint, Commit, Position, Snapshot};
 use stepwell_telemetry::seconds_histogram;
 
 use crate::duty::Duty;
 use crate::licence::{Licence, RUN_OUT_AFTER};
+use crate::snapshots::Writer;
 use crate::trim::Trimmer;
-use crate::{Recorder, fold, snapshots, stored};
+use crate::{Recorder, adopt, fold, stored};
 
 /// Most runs begin and end within this, and so are written once. Nobody waits for it: readers cut it short.
 const GATHER_TIME: Duration = Duration::from_millis(200);
@@ -29,21 +31,20 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
     let tell = |checkpoint, journal_lost| {
         duty.progress.send_replace(Some(Progress { shard, recorder: recorder.bus.node, checkpoint, journal_lost }));
     };
+    // Another recorder may go on, trim and expire runs while this one is frozen or cut off from NATS.
+    let is_overtaken = async |checkpoint| stored(|| recorder.store.checkpoint(shard)).await != checkpoint;
     let (sole, mut has_waited) = (recorder.settings.sole, false);
     loop {
         let mut checkpoint = stored(|| recorder.store.checkpoint(shard)).await;
         let journal = Journal::open(&recorder.bus, shard).await;
         let standing = journal.standing(checkpoint.position).await;
-        // Another recorder may have gone on while NATS was out of reach.
-        if !matches!(standing, Ok(Standing::Continues { .. }))
-            && stored(|| recorder.store.checkpoint(shard)).await != checkpoint
-        {
+        if !matches!(standing, Ok(Standing::Continues { .. })) && is_overtaken(checkpoint).await {
             continue;
         }
         let Standing::Continues { lineage, read, .. } = standing? else {
             if !sole && !std::mem::replace(&mut has_waited, true) {
                 tokio::time::sleep(RUN_OUT_AFTER).await;
-            } else if !stored(|| snapshots::adopt_unfinished_write(recorder, shard, checkpoint)).await {
+            } else if !stored(|| adopt::unfinished_write(recorder, shard, checkpoint)).await {
                 tell(checkpoint, true);
                 tokio::time::sleep(WHILE_LOST).await;
             }
@@ -53,26 +54,27 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
         tell(checkpoint, false);
         let mut licence = Licence::new(journal.clone(), sole);
         let mut reader = journal.read_after(read, lineage);
-        let mut trimmer = Trimmer::new(journal, read, recorder.settings.journal_keep);
+        let mut trimmer = Trimmer::new(read, recorder.settings.journal_keep);
         let broken = loop {
             let (commits, bytes, broken) = gather(&mut reader, duty).await;
             if !commits.is_empty() {
                 checkpoint = match write(recorder, duty, &mut licence, commits).await {
                     Err(error) if error.is::<Broken>() => break Broken::Lost,
-                    // Another recorder has gone on while this one was frozen, and runs have expired since.
-                    Err(_) if stored(|| recorder.store.checkpoint(shard)).await != checkpoint => break Broken::Taken,
+                    Err(_) if is_overtaken(checkpoint).await => break Broken::Taken,
                     written => written?,
                 };
                 tell(checkpoint, false);
-                trimmer.recorded(checkpoint.position, bytes);
+                let journal = journal.clone();
+                trimmer.recorded(checkpoint.position, bytes, move |sequence| async move {
+                    persist("trim the journal", || journal.trim(sequence)).await;
+                });
             }
             if let Some(broken) = broken {
                 break broken;
             }
         };
         match broken {
-            // Another recorder has gone on, and trimmed, while this one was frozen.
-            Broken::Gap { .. } if stored(|| recorder.store.checkpoint(shard)).await != checkpoint => {}
+            Broken::Gap { .. } if is_overtaken(checkpoint).await => {}
             Broken::Gap { .. } => anyhow::bail!("{broken}; the store lacks what it once had, so check its URL"),
             Broken::Unreadable(..) => return Err(broken.into()),
             Broken::Lost | Broken::Taken => tokio::time::sleep(WHILE_LOST).await,
@@ -112,8 +114,7 @@ async fn write(
     if changes != Snapshot::default() {
         let bytes = stepwell_model::codec::encode(&changes);
         licence.check(batch.checkpoint.position.sequence).await?;
-        stored(|| snapshots::save_snapshot(&*recorder.store, duty.shard, batch.checkpoint.position, false, &bytes))
-            .await;
+        stored(|| Writer::new(&*recorder.store, duty.shard, batch.checkpoint.position, false).finish(&bytes)).await;
     }
     licence.check(batch.checkpoint.position.sequence).await?;
     stored(|| recorder.store.write(batch.clone())).await;

@@ -2,6 +2,7 @@
 //!
 //! One recorder works on a shard at a time, and all of them answer questions.
 
+mod adopt;
 mod cells;
 mod chunks;
 mod duty;
@@ -25,7 +26,7 @@ use stepwell_store::Store;
 use stepwell_telemetry::{Flag, counter};
 use tokio_util::sync::CancellationToken;
 
-pub use snapshots::save_snapshot;
+pub use snapshots::save_whole_snapshot;
 
 pub struct Settings {
     pub shards: Shard,

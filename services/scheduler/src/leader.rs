@@ -85,7 +85,7 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
         held_back: Effects {
-            ready: state.runs().filter(|run| state.wants_executor(run)).map(Ready::of).collect(),
+            ready: state.active_runs().filter(|run| state.wants_executor(run)).map(Ready::of).collect(),
             ..Effects::default()
         },
         changes: Vec::new(),
@@ -304,7 +304,9 @@ impl Leader {
         let (state, Effects { ready, notices, .. }) = (&self.state, &mut self.held_back);
         match change {
             Change::Organization(organization) => {
-                for run in state.runs().filter(|run| run.organization == organization && state.wants_executor(run)) {
+                for run in
+                    state.active_runs().filter(|run| run.organization == organization && state.wants_executor(run))
+                {
                     self.dispatcher.withdraw(run.id);
                     ready.push(Ready::of(run));
                 }

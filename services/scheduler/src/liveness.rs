@@ -35,7 +35,8 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn expecting(state: &State) -> Self {
-        let holders = state.runs().filter_map(crate::watchers::holder).map(|executor| (executor, Duration::ZERO));
+        let holders =
+            state.active_runs().filter_map(crate::watchers::holder).map(|executor| (executor, Duration::ZERO));
         Self { silences: holders.collect(), offers: HashMap::default(), last_tick: Instant::now(), ingresses: None }
     }
 

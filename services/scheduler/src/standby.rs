@@ -2,10 +2,10 @@
 
 use futures_util::StreamExt;
 use stepwell_bus::journal::{Broken, Journal, Lineage, Standing};
-use stepwell_bus::{Bus, Patience, persist, records, subjects};
+use stepwell_bus::{Bus, Patience, persist, records, snapshots, subjects};
 use stepwell_engine::State;
 use stepwell_model::query::{ListSnapshots, Progress, ReadProgress};
-use stepwell_model::{Checkpoint, CommitBuffer, Event, Position, Rebuild, Shard, Timestamp, codec};
+use stepwell_model::{Checkpoint, CommitBuffer, Event, Position, Rebuild, Shard, SnapshotRef, Timestamp, codec};
 use stepwell_telemetry::Flag;
 use tokio::time::Instant;
 
@@ -82,11 +82,8 @@ async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)
             continue;
         }
         let attempt = match standing? {
-            Standing::Continues { lineage, read, end } => match records::snapshot(bus, parts).await {
-                Ok(snapshot) => {
-                    let state = stepwell_ambient::blocking(move || State::load(snapshot, checkpoint.position)).await?;
-                    return Ok((journal, state, Start { lineage, read, end }));
-                }
+            Standing::Continues { lineage, read, end } => match read_state(bus, &parts, checkpoint.position).await {
+                Ok(state) => return Ok((journal, state, Start { lineage, read, end })),
                 Err(error) => Err(error),
             },
             Standing::Lost(lineage) => begin_generation(bus, shard, &journal, lineage, checkpoint).await,
@@ -95,6 +92,19 @@ async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)
             patience.pause(error).await;
         }
     }
+}
+
+async fn read_state(bus: &Bus, parts: &[SnapshotRef], position: Position) -> anyhow::Result<State> {
+    let (mut reader, mut state) = (snapshots::Reader::new(bus, parts), Box::new(State::after(position)));
+    while let Some(runs) = reader.next_runs().await? {
+        state = stepwell_ambient::blocking(move || {
+            state.load_runs(runs);
+            state
+        })
+        .await?;
+    }
+    state.load_rest(reader.finish().await?, position);
+    Ok(*state)
 }
 
 async fn begin_generation(

@@ -30,7 +30,7 @@ pub fn holder(run: &Run) -> Option<NodeId> {
 impl Watchers {
     /// The last leader may have had news for any holder.
     pub fn new(state: &State) -> Self {
-        let held = state.runs().filter(|run| run.ties.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
+        let held = state.active_runs().filter(|run| run.ties.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
         Self { ingresses: HashMap::default(), unheard: held.collect(), pollers: HashMap::default() }
     }
 

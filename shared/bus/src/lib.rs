@@ -10,6 +10,7 @@ pub mod nats;
 mod pull;
 pub mod records;
 mod server;
+pub mod snapshots;
 pub mod subjects;
 pub mod triggers;
 pub mod work;

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use futures_util::future::OptionFuture;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::command::{GetHistory, GetState, HistoryPage};
-use stepwell_model::query::{LookUp, Query, Question, ReadCell, ReadChunk, ReadHistory};
+use stepwell_model::query::{LookUp, Query, Question, ReadCell, ReadHistory};
 use stepwell_model::{
-    Change, Check, Digest, Examination, Fact, Judgement, Name, RunId, SNAPSHOTS_OWNER, Shard, Snapshot, SnapshotRef,
-    StateKey, codec, state_value,
+    Change, Check, Digest, Examination, Fact, Judgement, Name, RunId, Shard, StateKey, codec, state_value,
 };
 
 use crate::link::Link;
@@ -109,20 +107,4 @@ pub async fn history(
         }
         page = link.send(GetHistory { run, from: next(&facts) }).await?;
     }
-}
-
-pub async fn snapshot_part(bus: &Bus, SnapshotRef { blob, .. }: SnapshotRef) -> anyhow::Result<bytes::Bytes> {
-    let read_chunk = |chunk| async { ask(bus, ReadChunk(chunk)).await?.context("the store lacks part of a snapshot") };
-    blobs::assemble(blob, blob.chunks(&SNAPSHOTS_OWNER), read_chunk).await
-}
-
-/// Reads the snapshots, and merges them in their order.
-pub async fn snapshot(bus: &Bus, parts: Vec<SnapshotRef>) -> anyhow::Result<Snapshot> {
-    let mut parts = stream::iter(parts).map(|part| snapshot_part(bus, part)).buffered(8).boxed();
-    let mut whole = Snapshot::default();
-    while let Some(bytes) = parts.try_next().await? {
-        let merge = move || codec::decode(&bytes).map(|part| whole.merge(part)).map(|()| whole);
-        whole = stepwell_ambient::blocking(merge).await??;
-    }
-    Ok(whole)
 }

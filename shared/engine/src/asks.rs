@@ -82,7 +82,7 @@ impl Decider<'_> {
     }
 
     fn await_event(&mut self, id: RunId, step: &StepId, pattern: Pattern, until: Option<Timestamp>) -> Option<Answer> {
-        let run = &self.state.runs[&id].run;
+        let run = &self.state.runs.get(id).expect("it is reporting").run;
         let after = run.started_at.max(Timestamp(self.context.now.0 - LOOK_BACK.as_micros() as i64));
         let of_tests = run.is_test().then(|| Pattern { event: among_tests(&pattern.event), ..pattern.clone() });
         let mut look_back =

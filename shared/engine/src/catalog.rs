@@ -175,7 +175,7 @@ impl Catalog {
     pub fn apply_controls(&mut self, organization: Name, name: Name, controls: Controls, position: Position) {
         let is_listening = controls.listening.is_some();
         self.changed(&organization, &name, position).controls = controls;
-        crate::state::set(&mut self.organizations.entry(organization).or_default().testing, name, is_listening);
+        crate::indexes::set(&mut self.organizations.entry(organization).or_default().testing, name, is_listening);
     }
 
     pub fn apply_publish(&mut self, organization: Name, name: Name, id: Name, at: Timestamp, position: Position) {

@@ -18,6 +18,7 @@ mod dead_letters;
 mod ending;
 mod firing;
 mod inbox;
+mod indexes;
 mod keys;
 mod lines;
 mod listening;
@@ -30,6 +31,7 @@ mod read;
 mod rebuild;
 mod recent;
 mod report;
+mod runs;
 mod schedules;
 mod secrets;
 mod start;
@@ -39,6 +41,7 @@ mod tick;
 mod trigger;
 mod versions;
 mod webhooks;
+mod workflow_ids;
 mod workflows;
 mod writes;
 
@@ -48,7 +51,8 @@ mod tests;
 use stepwell_model::command::{Command, Reply};
 use stepwell_model::{Digest, Event, Fact, FactKind, Limits, NodeId, Phase, Position, Run, RunId, Timestamp};
 
-pub use state::{Counts, State};
+pub use indexes::Counts;
+pub use state::State;
 pub use tick::Due;
 
 /// What a decision depends on besides the state.

@@ -10,7 +10,7 @@ use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::task::{OpenTask, QueueStand};
 use stepwell_model::{Digest, FactId, Name, Run, Timestamp};
 
-use crate::state::set;
+use crate::indexes::set;
 
 /// An ingress repeats a waiting poll every two seconds.
 const PRESENT_FOR: Duration = Duration::from_secs(10);

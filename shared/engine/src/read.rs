@@ -18,7 +18,7 @@ pub(crate) fn open_runs(state: &State, ListRuns { listing, filter }: &ListRuns, 
     let newest_first = open.flat_map(|open| open.all.range(..listing.upper_bound(filter.until)).rev());
     let (limit, mut items) = (listing.limit.min(LISTED_MAX), Vec::new());
     for (scanned, cursor) in newest_first.take_while(|cursor| filter.since <= Some(cursor.at)).enumerate() {
-        let run = &state.runs[&cursor.id].run;
+        let run = state.run(cursor.id).expect("the index has only open runs");
         items.extend(filter.matches(run).then(|| *state.shown(run, now)));
         if items.len() > limit {
             break;
@@ -30,7 +30,7 @@ pub(crate) fn open_runs(state: &State, ListRuns { listing, filter }: &ListRuns, 
 }
 
 pub(crate) fn history(state: &State, run: RunId, from: u32) -> Option<HistoryPage> {
-    let hot = state.runs.get(&run)?;
+    let hot = state.runs.get(run)?;
     let (length, recorded) = (hot.run.length, hot.run.length - hot.tail.len() as u32);
     let index = from.clamp(recorded, length);
     Some(HistoryPage { length, index, facts: page(&mut hot.tail.range((index - recorded) as usize..).cloned()) })

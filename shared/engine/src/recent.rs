@@ -13,8 +13,8 @@ use stepwell_model::{Position, Timestamp};
 const KEPT_FOR: Duration = Duration::from_secs(5);
 
 pub(crate) struct Recent<K, V> {
-    /// With the position from which it may be forgotten, if there is one.
-    entries: HashMap<K, (V, Option<Position>)>,
+    /// With the position from which it may be forgotten.
+    entries: HashMap<K, (V, Position)>,
     order: VecDeque<(Position, Timestamp, K)>,
     /// Of the newest entry that was dropped.
     forgotten: Position,
@@ -42,13 +42,8 @@ impl<K: std::hash::Hash + Eq + Clone, V> Recent<K, V> {
         self.entries.get(key).map(|(value, _)| value)
     }
 
-    /// Until another value takes its place.
-    pub fn hold(&mut self, key: K, value: V) {
-        self.entries.insert(key, (value, None));
-    }
-
     pub fn remember(&mut self, key: K, value: V, at: Timestamp, position: Position) {
-        self.entries.insert(key.clone(), (value, Some(position)));
+        self.entries.insert(key.clone(), (value, position));
         self.order.push_back((position, at, key));
     }
 
@@ -56,7 +51,7 @@ impl<K: std::hash::Hash + Eq + Clone, V> Recent<K, V> {
         let old = |(position, at, _): &mut (Position, Timestamp, K)| *position <= recorded && *at + KEPT_FOR <= now;
         while let Some((position, _, key)) = self.order.pop_front_if(old) {
             if let std::collections::hash_map::Entry::Occupied(entry) = self.entries.entry(key)
-                && entry.get().1 == Some(position)
+                && entry.get().1 == position
             {
                 entry.remove();
             }

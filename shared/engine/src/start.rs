@@ -105,9 +105,7 @@ impl Decider<'_> {
         let is_trial = launch.test && cause.parent.is_none();
         let conflict = conflict.or(is_trial.then_some(ConflictPolicy::TerminateExisting));
         let reuse = launch.options.reuse.or(declared.options.reuse.filter(|_| !launch.test)).unwrap_or_default();
-        let key = (organization.clone(), workflow_id);
-        let (latest, workflow_id) = (self.state.workflow_ids.get(&key).copied(), key.1);
-        let closed = match latest {
+        let closed = match self.state.workflow_ids.latest(organization, &workflow_id) {
             Some((open, None)) => match conflict.or(declared.options.conflict).unwrap_or_default() {
                 ConflictPolicy::Fail => Err(in_use(&workflow_id, open))?,
                 ConflictPolicy::UseExisting => return Ok(Plan::Use(open)),
@@ -118,7 +116,7 @@ impl Decider<'_> {
             _ if reuse == ReusePolicy::AllowDuplicate => None,
             Some((run, Some(status))) => Some((run, status)),
             None => match found(&evidence.workflow_ids, &workflow_id) {
-                Some(stored) if self.state.workflow_ids.follows_on(evidence.checked) => *stored,
+                Some(stored) if self.state.workflow_ids.closed.follows_on(evidence.checked) => *stored,
                 _ => Err(look_up(evidence, Wanted { workflow_ids: vec![workflow_id.clone()], ..Wanted::default() }))?,
             },
         };

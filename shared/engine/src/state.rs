@@ -1,19 +1,17 @@
 //! What the scheduler knows: open runs, and whatever is not in the store yet.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
-use stepwell_ambient::HashMap;
 use stepwell_model::action::Target;
-use stepwell_model::query::Cursor;
 use stepwell_model::{
-    Awaited, Digest, Event, Fact, FactId, FactKind, Name, Pending, Phase, Position, Rebuild, Receipt, Run, RunId,
-    Snapshot, Status, Timestamp, TriggersTaken, Version,
+    Digest, Event, Fact, FactKind, Name, OpenRuns, Pending, Phase, Position, Rebuild, Receipt, Run, RunId, Snapshot,
+    Timestamp, TriggersTaken, Version,
 };
 
 use crate::batches::Batches;
 use crate::catalog::Catalog;
-use crate::lines::{Lines, Stand};
-use crate::listening::Listening;
+use crate::indexes::{Counts, Indexes};
+use crate::lines::Stand;
 use crate::recent::Recent;
 use crate::writes::Writes;
 
@@ -24,9 +22,8 @@ pub struct State {
     pub(crate) keys: crate::keys::Keys,
     pub(crate) nats_users: crate::nats_users::NatsUsers,
     pub(crate) secrets: crate::secrets::Secrets,
-    pub(crate) runs: HashMap<RunId, Box<HotRun>>,
-    /// The latest run of each, by organization, with its status if it has ended.
-    pub(crate) workflow_ids: Recent<(Name, String), (RunId, Option<Status>)>,
+    pub(crate) runs: crate::runs::Runs,
+    pub(crate) workflow_ids: crate::workflow_ids::WorkflowIds,
     pub(crate) receipts: Recent<Digest, Receipt>,
     pub(crate) triggers_taken: TriggersTaken,
     pub(crate) indexes: Indexes,
@@ -39,119 +36,28 @@ pub struct State {
     unrecorded: VecDeque<(Position, RunId, usize, usize)>,
 }
 
-pub(crate) struct HotRun {
-    pub run: Run,
-    /// The end of its history, which is not known to be in the store.
-    pub tail: VecDeque<Fact>,
-}
-
-/// Derived from the open runs as they change.
-#[derive(Default)]
-pub(crate) struct Indexes {
-    pub timers: BTreeSet<(Timestamp, RunId)>,
-    pub organizations: HashMap<Name, OpenRuns>,
-    pub listening: Listening,
-    pub lines: Lines,
-    pub queues: crate::queues::Queues,
-    pub schedules: crate::schedules::Schedules,
-    counts: Counts,
-}
-
-/// Of one organization.
-#[derive(Default)]
-pub(crate) struct OpenRuns {
-    /// In the order of lists.
-    pub all: BTreeSet<Cursor>,
-    pub approvals: BTreeSet<(Timestamp, FactId)>,
-    /// Those that may yet wait for an event.
-    pub listeners: usize,
-    pub queued: usize,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counts {
-    /// For their first executor, and for nothing else.
-    pub queued: usize,
-    pub in_line: usize,
-    pub running: usize,
-    /// Delayed runs too, since they need no executor yet.
-    pub sleeping: usize,
-    pub held: usize,
-    pub unrecorded_bytes: usize,
-}
-
-pub(crate) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
-    if present {
-        set.insert(item)
-    } else {
-        set.remove(&item)
-    };
-}
-
-fn count(count: &mut usize, present: bool) {
-    *count = if present { *count + 1 } else { *count - 1 };
-}
-
-/// Each adds a thing, or takes it out again.
-impl Indexes {
-    /// What stays the same while the run is open.
-    fn open(&mut self, run: &Run, present: bool) {
-        let open = self.organizations.entry(run.organization.clone()).or_default();
-        set(&mut open.all, run.cursor(), present);
-        if run.terms().listens {
-            count(&mut open.listeners, present);
-        }
-    }
-
-    /// What any fact may change.
-    fn phase(&mut self, run: &Run, present: bool) {
-        self.schedules.count(run, present);
-        let status = run.status();
-        if status == Status::Queued && !matches!(run.phase, Phase::Delayed(_)) {
-            count(&mut self.organizations.entry(run.organization.clone()).or_default().queued, present);
-        }
-        let counted = match status {
-            Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
-            Status::Queued | Status::Running if matches!(run.phase, Phase::InLine(_)) => &mut self.counts.in_line,
-            Status::Running => &mut self.counts.running,
-            Status::Queued | Status::Sleeping => &mut self.counts.sleeping,
-            Status::Held | Status::Paused => &mut self.counts.held,
-            _ => return,
-        };
-        count(counted, present);
-        if let Some(due) = run.deadline().map(|(due, ..)| due).into_iter().chain(run.wakes_at()).min() {
-            set(&mut self.timers, (due, run.id), present);
-        }
-    }
-
-    fn pending(&mut self, run: &Run, Pending { step, what, .. }: &Pending, present: bool) {
-        match *what {
-            Awaited::Event(ref pattern) => {
-                self.listening.set_waiting(&run.organization, pattern, run.id, step, present)
-            }
-            Awaited::Approval { since, place } => {
-                let open = self.organizations.entry(run.organization.clone()).or_default();
-                set(&mut open.approvals, (since, FactId { run: run.id, place }), present);
-            }
-            Awaited::Task(ref task) => self.queues.index(run, task, present),
-            Awaited::Child { .. } => {}
-        }
-    }
-}
-
 impl State {
-    /// `snapshot` is whole, and as of `position`.
-    pub fn load(snapshot: Snapshot, position: Position) -> Self {
-        let (receipts, workflow_ids) = (Recent::after(position), Recent::after(position));
-        let mut state = Self { receipts, workflow_ids, ..Self::default() };
-        snapshot.settings().for_each(|event| state.apply(event.clone(), position));
-        state.triggers_taken = snapshot.triggers_taken;
-        snapshot.broadcasts.into_values().for_each(|broadcast| state.indexes.listening.keep(broadcast));
-        snapshot.batches.into_values().flatten().for_each(|job| state.batches.put(job));
-        snapshot.paces.into_iter().for_each(|(key, (_, next))| state.paces.apply(key, next));
-        snapshot.schedules.into_values().flatten().for_each(|schedule| state.indexes.schedules.put(*schedule));
-        snapshot.open_runs.into_values().for_each(|run| state.add_run(*run));
+    /// Empty, and about to be loaded with a whole snapshot as of `position`.
+    pub fn after(position: Position) -> Self {
+        let mut state = Self { receipts: Recent::after(position), ..Self::default() };
+        state.workflow_ids.closed = Recent::after(position);
         state
+    }
+
+    pub fn load_runs(&mut self, runs: OpenRuns) {
+        for run in runs.into_values() {
+            self.index(&run);
+            self.runs.insert_recorded(*run);
+        }
+    }
+
+    pub fn load_rest(&mut self, snapshot: Snapshot, position: Position) {
+        snapshot.settings().for_each(|event| self.apply(event.clone(), position));
+        self.triggers_taken = snapshot.triggers_taken;
+        snapshot.broadcasts.into_values().for_each(|broadcast| self.indexes.listening.keep(broadcast));
+        snapshot.batches.into_values().flatten().for_each(|job| self.batches.put(job));
+        snapshot.paces.into_iter().for_each(|(key, (_, next))| self.paces.apply(key, next));
+        snapshot.schedules.into_values().flatten().for_each(|schedule| self.indexes.schedules.put(*schedule));
     }
 
     /// `position` is that of the commit that holds the event.
@@ -199,27 +105,25 @@ impl State {
         }
     }
 
-    fn add_run(&mut self, run: Run) {
-        if let Some(workflow_id) = &run.workflow_id {
-            self.workflow_ids.hold((run.organization.clone(), workflow_id.clone()), (run.id, None));
-        }
-        self.uses.add(&run);
-        self.indexes.open(&run, true);
-        self.indexes.phase(&run, true);
-        self.indexes.lines.moved(&run, Stand::default(), Stand::of(&run));
-        run.ties().pending.iter().for_each(|pending| self.indexes.pending(&run, pending, true));
-        self.runs.insert(run.id, Box::new(HotRun { run, tail: VecDeque::new() }));
+    fn index(&mut self, run: &Run) {
+        self.workflow_ids.opened(run);
+        self.uses.add(run);
+        self.indexes.open(run, true);
+        self.indexes.phase(run, true);
+        self.indexes.lines.moved(run, Stand::default(), Stand::of(run));
+        run.ties().pending.iter().for_each(|pending| self.indexes.pending(run, pending, true));
     }
 
     fn apply_facts(&mut self, id: RunId, index: u32, facts: Vec<Fact>, position: Position) {
         if let Some(first) = facts.first().filter(|_| index == 0) {
-            assert!(!self.runs.contains_key(&id), "run {id} is accepted twice");
             // A run is its own receipt, which spares most starts an event and a row.
             self.receipts.remember(id.into(), Receipt::of(id, true), first.at, position);
-            self.add_run(Run::begin(id, first).expect("a history begins with its acceptance"));
+            let run = Run::begin(id, first).expect("a history begins with its acceptance");
+            self.index(&run);
+            self.runs.insert(run);
         }
         // After a write that was cut short, a snapshot can have a run as it is further on in the journal, or closed.
-        let Some(hot) = self.runs.get_mut(&id).filter(|hot| hot.run.length <= index) else { return };
+        let Some(hot) = self.runs.get_mut(id).filter(|hot| hot.run.length <= index) else { return };
         let (run, indexes) = (&mut hot.run, &mut self.indexes);
         assert!(run.is_open() && run.length == index, "facts at {index} do not follow on {run:?}");
 
@@ -245,10 +149,7 @@ impl State {
         indexes.counts.unrecorded_bytes += bytes;
         if let Phase::Ended { at, .. } = run.phase {
             indexes.open(run, false);
-            if let Some(workflow_id) = &run.workflow_id {
-                let key = (run.organization.clone(), workflow_id.clone());
-                self.workflow_ids.remember(key, (id, Some(run.status())), at, position);
-            }
+            self.workflow_ids.ended(run, at, position);
         }
         self.unrecorded.push_back((position, id, facts.len(), bytes));
         hot.tail.extend(facts);
@@ -257,7 +158,8 @@ impl State {
     /// Drops what the store has, now that it holds the journal up to `recorded`.
     pub fn forget(&mut self, recorded: Position, now: Timestamp) {
         self.receipts.forget(recorded, now);
-        self.workflow_ids.forget(recorded, now);
+        self.workflow_ids.closed.forget(recorded, now);
+        self.runs.tidy();
         self.indexes.listening.forget(now);
         self.paces.forget(now);
         self.indexes.queues.forget(now);
@@ -265,20 +167,19 @@ impl State {
         self.indexes.lines.stirred.clear();
         self.indexes.counts.unrecorded_bytes -= self.writes.forget(recorded);
         while let Some((_, id, facts, bytes)) = self.unrecorded.pop_front_if(|(position, ..)| *position <= recorded) {
-            let hot = self.runs.get_mut(&id).expect("a run stays until its tail is gone");
+            let hot = self.runs.get_mut(id).expect("a run stays until its tail is gone");
             hot.tail.drain(..facts);
             self.indexes.counts.unrecorded_bytes -= bytes;
-            if hot.tail.is_empty() && hot.run.is_open() {
-                hot.tail = VecDeque::new();
-            } else if hot.tail.is_empty() {
-                self.uses.remove(&hot.run);
-                self.runs.remove(&id);
+            if hot.tail.is_empty()
+                && let Some(ended) = self.runs.put_away(id)
+            {
+                self.uses.remove(&ended.run);
             }
         }
     }
 
     pub fn run(&self, id: RunId) -> Option<&Run> {
-        self.runs.get(&id).map(|hot| &hot.run)
+        self.runs.get(id).map(|hot| &hot.run)
     }
 
     pub(crate) fn open_run(&self, id: RunId) -> Option<&Run> {
@@ -289,14 +190,19 @@ impl State {
     pub fn find(&self, organization: &Name, target: &Target) -> Option<&Run> {
         let id = match target {
             Target::Run(id) => *id,
-            Target::WorkflowId(id) => self.workflow_ids.get(&(organization.clone(), id.clone()))?.0,
+            Target::WorkflowId(id) => self.workflow_ids.latest(organization, id)?.0,
         };
         self.run(id).filter(|run| run.organization == *organization)
     }
 
     /// Open runs, and closed ones that are not in the store yet, in no order.
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.runs.values().map(|hot| &hot.run)
+        self.runs.all()
+    }
+
+    /// Among them are all that are ready or claimed. It is much quicker than [`Self::runs`] if many wait.
+    pub fn active_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.unpacked()
     }
 
     /// Whether the run should be given to an executor now.

@@ -32,7 +32,7 @@ impl State {
     }
 
     fn taken(&self, id: FactId) -> Option<TakenTask> {
-        let ((run, pending, task), tail) = (self.leased(id)?, &self.runs.get(&id.run)?.tail);
+        let ((run, pending, task), tail) = (self.leased(id)?, &self.runs.get(id.run)?.tail);
         let asked = tail.len().checked_sub((run.length - task.place) as usize).map(|place| &tail[place].kind);
         let order = match asked {
             Some(FactKind::Step(_, StepFact::Asked { ask, .. })) if let Ask::Task(order) = &**ask => Ok(order.clone()),

@@ -25,7 +25,7 @@ impl Decider<'_> {
         let timers = self.state.indexes.timers.iter().take_while(|(due, _)| *due <= self.context.now);
         let runs: Vec<RunId> = match due {
             Due::Timers => timers.map(|(_, id)| *id).take(RUNS_MAX).collect(),
-            Due::SilentHolders => self.state.runs().filter(is_lost).map(|run| run.id).take(RUNS_MAX).collect(),
+            Due::SilentHolders => self.state.active_runs().filter(is_lost).map(|run| run.id).take(RUNS_MAX).collect(),
         };
         for &id in &runs {
             match due {

@@ -417,7 +417,8 @@ fn format_1_is_read() {
     check("snapshot", snapshot);
 
     let position = Position { generation: 1, sequence: 2 };
-    check("positions", (Checkpoint { position, at: AT }, SnapshotRef { position, whole: true, blob: blob() }));
+    let reference = SnapshotRef { position, whole: true, blob: blob(), pages: Vec::new() };
+    check("positions", (Checkpoint { position, at: AT }, reference));
     let cell = |content| Cell { id: state_key().cell(), position, expires: Some(AT), content };
     check("cells", [Content::State(state_key(), Some("1".into())), Content::Receipt(Receipt::default())].map(cell));
     let places = vec![(Place { line: 1, column: 2 }, Place { line: 3, column: 4 })];

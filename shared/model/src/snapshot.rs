@@ -8,19 +8,32 @@ use std::collections::BTreeMap;
 
 use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Serialize};
-use stepwell_ambient::HashMap;
+use stepwell_ambient::{HashMap, HashSet};
 
 use crate::{BatchJob, BlobRef, Broadcast, Event, LOOK_BACK, Name, Position, Run, RunId, Timestamp, Usage, VersionUse};
 
 /// The owner of snapshots' chunks. No organization can have this name.
 pub const SNAPSHOTS_OWNER: Name = Name::new_inline("~snapshots");
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SnapshotRef {
     pub position: Position,
     /// Otherwise it has only changes.
     pub whole: bool,
     pub blob: BlobRef,
+    /// Each is a [`Snapshot`] with more of its open runs, so that nobody needs to decode all of them at once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pages: Vec<BlobRef>,
+}
+
+impl SnapshotRef {
+    pub fn blobs(&self) -> impl Iterator<Item = BlobRef> {
+        self.pages.iter().copied().chain([self.blob])
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.blobs().map(|blob| blob.bytes).sum()
+    }
 }
 
 /// Every value is absolute, so changes of overlapping stretches can be merged in the order of their ends.
@@ -28,7 +41,7 @@ pub struct SnapshotRef {
 pub struct Snapshot {
     /// The latest event about each thing that is not a run, in an order in which they can be applied.
     settings: BTreeMap<(u8, Name, Name, Name), Event>,
-    pub open_runs: HashMap<RunId, Box<Run>>,
+    pub open_runs: OpenRuns,
     pub closed_runs: Vec<RunId>,
     pub triggers_taken: TriggersTaken,
     pub broadcasts: BTreeMap<Timestamp, Broadcast>,
@@ -41,6 +54,8 @@ pub struct Snapshot {
     #[serde(default)]
     pub schedules: BTreeMap<crate::ScheduleId, Option<Box<crate::Schedule>>>,
 }
+
+pub type OpenRuns = BTreeMap<RunId, Box<Run>>;
 
 /// By organization and stream. Sequences are taken nearly in order, so each set stays a few ranges.
 pub type TriggersTaken = BTreeMap<(Name, Timestamp), RangeInclusiveSet<u64>>;
@@ -99,16 +114,13 @@ impl Snapshot {
         }
     }
 
-    pub fn merge(&mut self, later: Self) {
+    /// All but the runs.
+    fn merge(&mut self, later: Self) {
         for (key, event) in later.settings {
             match event {
                 Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) => self.settings.remove(&key),
                 event => self.settings.insert(key, event),
             };
-        }
-        self.open_runs.extend(later.open_runs);
-        for id in later.closed_runs {
-            self.open_runs.remove(&id);
         }
         if let Some(now) = later.paces.values().map(|(at, _)| *at).max() {
             self.paces.extend(later.paces);
@@ -129,6 +141,32 @@ impl Snapshot {
 
     pub fn settings(&self) -> impl Iterator<Item = &Event> {
         self.settings.values()
+    }
+}
+
+/// Merges snapshots from the newest to the oldest, so that it can pass each open run on as it comes, and keeps none.
+#[derive(Default)]
+pub struct Merger {
+    /// Runs whose latest record has come.
+    settled: HashSet<RunId>,
+    rests: Vec<Snapshot>,
+}
+
+impl Merger {
+    /// Gives those of its runs that are open in the end. Nothing older comes after the parts of a `whole` one.
+    pub fn take(&mut self, mut earlier: Snapshot, whole: bool) -> OpenRuns {
+        let mut runs = std::mem::take(&mut earlier.open_runs);
+        self.settled.extend(std::mem::take(&mut earlier.closed_runs));
+        runs.retain(|id, _| if whole { !self.settled.contains(id) } else { self.settled.insert(*id) });
+        self.rests.push(earlier);
+        runs
+    }
+
+    /// All but the runs.
+    pub fn finish(self) -> Snapshot {
+        let mut whole = Snapshot::default();
+        self.rests.into_iter().rev().for_each(|later| whole.merge(later));
+        whole
     }
 }
 

@@ -246,12 +246,13 @@ async fn snapshots_are_kept_in_order_by_shard(url: &str) {
         position: Position { generation, sequence },
         whole,
         blob: BlobRef { id: Digest::random(), bytes: 1 },
+        pages: vec![BlobRef { id: Digest::random(), bytes: 2 }; usize::from(whole)],
     };
     let kept = [snapshot(0, 5, false), snapshot(0, 300, false), snapshot(0, 300, true), snapshot(1, 2, false)];
     let elsewhere = snapshot(0, 1, true);
-    store.add_snapshot(1, elsewhere).await.unwrap();
+    store.add_snapshot(1, elsewhere.clone()).await.unwrap();
     store.add_snapshot(0, snapshot(0, 300, true)).await.unwrap();
-    for snapshot in kept.into_iter().rev() {
+    for snapshot in kept.iter().rev().cloned() {
         store.add_snapshot(0, snapshot).await.unwrap();
     }
     assert_eq!(store.snapshots(0).await.unwrap(), kept);

@@ -109,7 +109,7 @@ impl Engine {
                 && (guest.due.is_some_and(|due| due <= Timestamp::now()) || has_news())
         });
         busy.map(|(id, _)| *id)
-            .or_else(|| self.state.runs().find(|run| self.state.wants_executor(run)).map(|run| run.id))
+            .or_else(|| self.state.active_runs().find(|run| self.state.wants_executor(run)).map(|run| run.id))
     }
 
     /// Claims the run if it is ready. `kept` is the guest of its last claim.

@@ -84,3 +84,29 @@ impl Iterator for Reader {
         self.read().with_context(|| format!("{} is damaged or cut short", self.path.display())).transpose()
     }
 }
+
+#[test]
+fn a_garbled_backup_is_read_or_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("backup");
+    let mut writer = Writer::create(&path).unwrap();
+    let chunk = ChunkId { organization: "default".into(), blob: stepwell_model::Digest::of(&[]), index: 0 };
+    writer.write(&Entry::Chunk(chunk, "bytes".into())).unwrap();
+    writer.write(&Entry::Shard(0, Checkpoint::default(), Snapshot::default())).unwrap();
+    writer.finish(&path).unwrap();
+    let (file, mut content) = (std::fs::read(&path).unwrap(), Vec::new());
+    GzDecoder::new(&file[..]).read_to_end(&mut content).unwrap();
+
+    let read = |file: &[u8]| {
+        std::fs::write(&path, file).unwrap();
+        let entries = Reader::open(&path).and_then(|reader| reader.collect::<anyhow::Result<Vec<_>>>());
+        entries.map(|entries| codec::encode(&entries)).ok()
+    };
+    let whole = read(&file);
+    stepwell_fuzz::fuzz(&[&file], |file| read(file).inspect(|read| assert_eq!(Some(read), whole.as_ref())).is_some());
+    stepwell_fuzz::fuzz(&[content], |content| {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
+        encoder.write_all(content).unwrap();
+        read(&encoder.finish().unwrap()).is_some()
+    });
+}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_bus::link::{Link, Links};
-use stepwell_bus::{Bus, blobs, records, triggers};
+use stepwell_bus::{Bus, blobs, records, snapshots, triggers};
 use stepwell_model::command::{GetLimits, GetOrganizations};
 use stepwell_model::query::{ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, ReadRun, RunFilter};
 use stepwell_model::{
@@ -97,7 +97,7 @@ impl Export<'_> {
         loop {
             let (checkpoint, parts) = records::ask(self.bus, ListSnapshots(link.shard())).await?;
             if checkpoint.position >= committed {
-                return Ok((checkpoint, records::snapshot(self.bus, parts).await?));
+                return Ok((checkpoint, snapshots::Reader::new(self.bus, &parts).finish().await?));
             }
             pause("the store is behind").await?;
         }

@@ -40,8 +40,7 @@ pub async fn import(store: &dyn Store, entries: Reader) -> anyhow::Result<usize>
         let checkpoint = Checkpoint { position: checkpoint.position.restored(), ..checkpoint };
         let mut batch = Batch { shard, checkpoint, ..Batch::default() };
         batch.upkeep.adopt(&snapshot, checkpoint.position, checkpoint.at);
-        stepwell_recorder::save_snapshot(store, shard, checkpoint.position, true, &codec::encode(&paused(snapshot)))
-            .await?;
+        stepwell_recorder::save_whole_snapshot(store, shard, checkpoint.position, paused(snapshot)).await?;
         store.write(Arc::new(batch)).await?;
     }
     Ok(runs)

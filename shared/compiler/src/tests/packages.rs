@@ -225,3 +225,21 @@ fn stamps_show_each_change_that_matters() {
         assert_eq!(consulted.stamps() != before, matters, "{path}: {text}");
     }
 }
+
+#[test]
+fn a_garbled_package_compiles_or_has_problems() {
+    let script = "'use strict'; const b = require('./b'); Object.keys(b).forEach((name) => { exports[name] = b[name] });\n\
+        if (process.env.NODE_ENV !== 'production') require(`./missing`); else module.exports = { é: global.x, ...b };\n\
+        Object.defineProperty(exports, 'c', { value: 1 }); try { __exportStar(require('./b'), exports) } catch {}";
+    let module = "import b from './b'; export * from './b'; export default process.env.MODE ?? (await import('./b'));";
+    let manifest = r#"{"type": "commonjs", "browser": {"fs": false}, "exports": {".": {"import": "./index.js"}}}"#;
+    for (file, samples) in [("index.js", &[script, module][..]), ("package.json", &[manifest])] {
+        let files = [("app/node_modules/a/index.js", script), ("app/node_modules/a/b.js", "exports.b = 1")];
+        let dir = folder("import * as a from 'a'; export default a;", &files);
+        stepwell_fuzz::fuzz_text(samples, |text| {
+            write(&dir, &format!("app/node_modules/a/{file}"), text);
+            let project = dir.path().join("app");
+            add_packages(&project, &read_own_files(&project).unwrap()).0.is_ok_and(|sources| compile(&sources).is_ok())
+        });
+    }
+}

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use stepwell_ambient::HashMap;
 use stepwell_model::{CatchUp, Name, Origin, Run, Schedule, ScheduleId, Status, Timestamp};
 
-use crate::state::set;
+use crate::indexes::set;
 
 /// Even the largest fit in a message.
 const PAGE_LENGTH: usize = 24;

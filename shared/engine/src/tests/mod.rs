@@ -328,3 +328,13 @@ fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -
     }
     changes
 }
+
+/// From stored snapshots, oldest first.
+fn load(parts: impl DoubleEndedIterator<Item = Snapshot>, position: Position) -> State {
+    let (mut state, mut merger) = (State::after(position), Merger::default());
+    for part in parts.rev() {
+        state.load_runs(merger.take(codec::decode(&codec::encode(&part)).unwrap(), false));
+    }
+    state.load_rest(merger.finish(), position);
+    state
+}

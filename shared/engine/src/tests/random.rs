@@ -122,9 +122,8 @@ proptest! {
         let commits = world.shard.commits();
         let (first, second) = (cuts.0.index(commits.len()), cuts.1.index(commits.len()));
         let (early, late) = (first.min(second), first.max(second));
-        let mut snapshot = changes(&commits, 0..early, early);
-        snapshot.merge(changes(&commits, early / 2..(early + late) / 2, late));
-        let mut loaded = State::load(codec::decode(&codec::encode(&snapshot)).unwrap(), Position::default());
+        let parts = [changes(&commits, 0..early, early), changes(&commits, early / 2..(early + late) / 2, late)];
+        let mut loaded = load(parts.into_iter(), Position::default());
         for event in commits.into_iter().skip((early + late) / 2).flat_map(|commit| commit.events) {
             loaded.apply(event, Position::default());
         }

@@ -53,9 +53,7 @@ fn a_loaded_shard_sends_old_starts_to_the_store() {
     shard.send(start.clone()).unwrap();
     shard.complete(1);
     let commits = shard.commits();
-    let mut whole = Snapshot::default();
-    whole.merge(changes(&commits, 0..commits.len(), commits.len()));
-    shard.state = State::load(whole, shard.position);
+    shard.state = load([changes(&commits, 0..commits.len(), commits.len())].into_iter(), shard.position);
     assert!(matches!(shard.send(start), Err(NotDone::LookUp(_))));
     shard.start(2);
 }

@@ -10,11 +10,11 @@ impl Core {
         self.pass(days * DAY_SECONDS);
         self.record();
         self.decide(|decider| decider.retire_versions());
-        let (commits, mut snapshot) = (self.commits(), Snapshot::default());
-        (0..commits.len()).for_each(|commit| snapshot.merge(changes(&commits, commit..commit + 1, commits.len())));
+        let commits = self.commits();
+        let parts = (0..commits.len()).map(|commit| changes(&commits, commit..commit + 1, commits.len()));
         let has_it = |state: &State| state.catalog.version("default", "w", "v1").is_some();
         let had_it = has_it(&self.state);
-        self.state = State::load(snapshot, self.position);
+        self.state = load(parts, self.position);
         assert_eq!(has_it(&self.state), had_it);
         !had_it
     }

@@ -1,6 +1,7 @@
 //! Workflows in a real sandbox with a real context, and a scripted world in place of the network and the scheduler.
 
 mod effects;
+mod garbled;
 mod isolation;
 mod loading;
 mod packages;
@@ -78,6 +79,11 @@ impl Bench {
 
     /// Begins another run, in the same sandbox.
     fn accept(&mut self) {
+        self.accept_with(Json::Null);
+    }
+
+    fn accept_with(&mut self, input: Json) {
+        let input = Value::Inline(input.to_string().into());
         let acceptance = Acceptance {
             organization: DEFAULT_ORGANIZATION,
             workflow: "w".into(),
@@ -85,7 +91,7 @@ impl Bench {
             workflow_id: None,
             origin: Origin::Api,
             origin_ref: "key".into(),
-            source: Source { input: Value::null(), trigger: None, seed: Digest::random() },
+            source: Source { input, trigger: None, seed: Digest::random() },
             trace: None,
             terms: None,
         };

@@ -69,12 +69,10 @@ impl Core {
 
     /// As a new leader, from a snapshot of the first `stored` commits and the journal after it.
     pub(super) fn fail_over(&mut self, stored: usize) {
-        let (commits, mut whole) = (self.commits(), Snapshot::default());
-        for stretch in [0..stored / 2, stored / 2..stored] {
-            whole
-                .merge(codec::decode(&codec::encode(&super::changes(&commits, stretch.clone(), stretch.end))).unwrap());
-        }
-        (self.state, self.recorded) = (State::load(whole, Position::default().plus(stored)), stored);
+        let commits = self.commits();
+        let parts =
+            [0..stored / 2, stored / 2..stored].map(|stretch| super::changes(&commits, stretch.clone(), stretch.end));
+        (self.state, self.recorded) = (super::load(parts.into_iter(), Position::default().plus(stored)), stored);
         for (place, commit) in commits.into_iter().enumerate().skip(stored) {
             commit.events.into_iter().for_each(|event| self.state.apply(event, Position::default().plus(place + 1)));
         }

@@ -1,0 +1,103 @@
+//! What is derived from the open runs as they change.
+
+use std::collections::BTreeSet;
+
+use stepwell_ambient::HashMap;
+use stepwell_model::query::Cursor;
+use stepwell_model::{Awaited, FactId, Name, Pending, Phase, Run, RunId, Status, Timestamp};
+
+use crate::lines::Lines;
+use crate::listening::Listening;
+
+#[derive(Default)]
+pub(crate) struct Indexes {
+    pub timers: BTreeSet<(Timestamp, RunId)>,
+    pub organizations: HashMap<Name, OpenRuns>,
+    pub listening: Listening,
+    pub lines: Lines,
+    pub queues: crate::queues::Queues,
+    pub schedules: crate::schedules::Schedules,
+    pub counts: Counts,
+}
+
+/// Of one organization.
+#[derive(Default)]
+pub(crate) struct OpenRuns {
+    /// In the order of lists.
+    pub all: BTreeSet<Cursor>,
+    pub approvals: BTreeSet<(Timestamp, FactId)>,
+    /// Those that may yet wait for an event.
+    pub listeners: usize,
+    pub queued: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    /// For their first executor, and for nothing else.
+    pub queued: usize,
+    pub in_line: usize,
+    pub running: usize,
+    /// Delayed runs too, since they need no executor yet.
+    pub sleeping: usize,
+    pub held: usize,
+    pub unrecorded_bytes: usize,
+}
+
+pub(crate) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
+    if present {
+        set.insert(item)
+    } else {
+        set.remove(&item)
+    };
+}
+
+fn count(count: &mut usize, present: bool) {
+    *count = if present { *count + 1 } else { *count - 1 };
+}
+
+/// Each adds a thing, or takes it out again.
+impl Indexes {
+    /// What stays the same while the run is open.
+    pub fn open(&mut self, run: &Run, present: bool) {
+        let open = self.organizations.entry(run.organization.clone()).or_default();
+        set(&mut open.all, run.cursor(), present);
+        if run.terms().listens {
+            count(&mut open.listeners, present);
+        }
+    }
+
+    /// What any fact may change.
+    pub fn phase(&mut self, run: &Run, present: bool) {
+        self.schedules.count(run, present);
+        let status = run.status();
+        if status == Status::Queued && !matches!(run.phase, Phase::Delayed(_)) {
+            count(&mut self.organizations.entry(run.organization.clone()).or_default().queued, present);
+        }
+        let counted = match status {
+            Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
+            Status::Queued | Status::Running if matches!(run.phase, Phase::InLine(_)) => &mut self.counts.in_line,
+            Status::Running => &mut self.counts.running,
+            Status::Queued | Status::Sleeping => &mut self.counts.sleeping,
+            Status::Held | Status::Paused => &mut self.counts.held,
+            _ => return,
+        };
+        count(counted, present);
+        if let Some(due) = run.deadline().map(|(due, ..)| due).into_iter().chain(run.wakes_at()).min() {
+            set(&mut self.timers, (due, run.id), present);
+        }
+    }
+
+    pub fn pending(&mut self, run: &Run, Pending { step, what, .. }: &Pending, present: bool) {
+        match *what {
+            Awaited::Event(ref pattern) => {
+                self.listening.set_waiting(&run.organization, pattern, run.id, step, present)
+            }
+            Awaited::Approval { since, place } => {
+                let open = self.organizations.entry(run.organization.clone()).or_default();
+                set(&mut open.approvals, (since, FactId { run: run.id, place }), present);
+            }
+            Awaited::Task(ref task) => self.queues.index(run, task, present),
+            Awaited::Child { .. } => {}
+        }
+    }
+}
