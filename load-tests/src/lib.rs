@@ -31,12 +31,12 @@ pub fn cql_node(data: &Path) -> anyhow::Result<Node> {
     Node::start(Options { parent: Some(data.to_owned()), ..Options::default() })
 }
 
-/// Three NATS servers, and these services on the CQL node or else on SQLite, with the workloads deployed.
-pub async fn topology(data: &Path, node: Option<&Node>, services: &[&str]) -> anyhow::Result<Cluster> {
+/// NATS servers, and these services on the CQL node or else on SQLite, with the workloads deployed.
+pub async fn topology(data: &Path, nats_servers: usize, node: Option<&Node>, services: &[&str]) -> anyhow::Result<Cluster> {
     let (store_url, parent) = (node.map(|node| node.url("stepwell")), Some(data.to_owned()));
     let mut cluster = Cluster::prepare(ClusterOptions {
         binary: binary()?,
-        nats_servers: 3,
+        nats_servers,
         store_url,
         parent,
         arguments: Vec::new(),

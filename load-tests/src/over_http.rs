@@ -34,7 +34,7 @@ pub async fn drive_webhook(api: &Api, load: &Load) -> anyhow::Result<Timings> {
 type Body<'a> = &'a dyn Fn(u64) -> String;
 
 async fn drive_at(api: &Api, load: &Load, path: &str, body: Body<'_>) -> anyhow::Result<Timings> {
-    let (began, started) = (Instant::now(), Cell::new(0));
+    let (began, started) = (Instant::now(), Cell::new(load.first));
     let callers: FuturesUnordered<_> =
         (0..load.callers).map(|_| call(api, load, (path, body), began, &started)).collect();
     Ok(Timings { latencies: callers.try_concat().await?, elapsed: began.elapsed() })
@@ -61,6 +61,9 @@ async fn call(
             .header("host", host)
             .header("authorization", &authorization)
             .body(body(number))?;
+        if let Some(rate) = load.rate {
+            tokio::time::sleep_until((began + Duration::from_secs_f64((number - load.first) as f64 / rate)).into()).await;
+        }
         let sent = Instant::now();
         sender.ready().await?;
         let answer = sender.send_request(request).await?.collect().await?.to_bytes();

@@ -43,3 +43,10 @@ export const fragile = define("fragile", async ({ input, step }) => {
 export const limited = workflow<number>({ name: "limited", concurrency: 5, triggers: [{ event: "limited" }] }, ({ input, step }) =>
   step.run("echo", () => input),
 );
+
+export const resumed = define("resumed", async ({ input, step }) => {
+  let sum = 0;
+  for (let done = 0; done < input; done++) sum = await step.run("add", () => sum + 1);
+  await step.waitForSignal("go");
+  return sum;
+});

@@ -37,3 +37,5 @@ export const tasks3 = define("tasks3", async ({ n }, step) => {
   for (let done = 0; done < 3; done++) n = await step.task("echo", { queue: "jobs", input: n + 1 });
   return n;
 });
+
+export const sleeper = workflow({ name: "sleeper" }, ({ step }) => step.sleep("nap", "1h"));

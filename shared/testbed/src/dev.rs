@@ -55,15 +55,18 @@ impl Dev {
         kill_process(self.nats_process(), Signal::KILL).expect("the server is running");
     }
 
-    /// With its NATS server's. Only Linux tells it.
+    /// With its NATS server's.
     pub fn resident_bytes(&self) -> u64 {
-        let of = |process: u32| {
-            let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-            let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-            line.trim_end_matches("kB").trim().parse::<u64>().ok()
-        };
-        let processes = [self.process.id(), self.nats_process().as_raw_pid() as u32];
-        processes.map(|process| of(process).expect("it is running") * 1024).iter().sum()
+        self.processes().map(crate::usage::resident_bytes).iter().sum()
+    }
+
+    /// With its NATS server's.
+    pub fn cpu(&self) -> std::time::Duration {
+        self.processes().map(crate::usage::cpu).iter().sum()
+    }
+
+    fn processes(&self) -> [u32; 2] {
+        [self.process.id(), self.nats_process().as_raw_pid() as u32]
     }
 
     /// Changes a file of the project.

@@ -6,6 +6,7 @@ mod dev;
 mod ledger;
 pub mod machine;
 mod process;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

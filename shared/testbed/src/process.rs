@@ -24,6 +24,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn cpu(&self) -> std::time::Duration {
+        crate::usage::cpu(self.id())
+    }
+
     /// Standard output and standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap_or_default()).into_owned()

@@ -1,9 +1,13 @@
 //! Benchmarks. `cargo xtask bench` builds the engine and runs this.
 
 mod each;
+mod footprint;
 mod line;
 mod over_nats;
+mod shard;
+mod soak;
 mod waits;
+mod wide;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -11,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use clap::{Parser, ValueEnum};
+use stepwell_cql_node::Node;
 use stepwell_testbed::{Api, Ledger, Process};
 
 use stepwell_load_tests::sample::{self, Load};
@@ -35,12 +40,21 @@ struct Options {
     /// For how long runs are started
     #[arg(long, default_value_t = 10)]
     seconds: u64,
+    /// For sleepers
+    #[arg(long, default_value_t = 1_000_000)]
+    runs: usize,
     /// The length of the padding in each input
     #[arg(long, default_value_t = 180)]
     pad: usize,
     /// A folder on the disk that is to be measured
     #[arg(long, default_value = "/var/tmp")]
     data: PathBuf,
+}
+
+impl Options {
+    fn load(&self) -> Load {
+        Load { pad: "x".repeat(self.pad), callers: self.callers, ..Load::usual(Duration::from_secs(self.seconds)) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -63,12 +77,26 @@ enum Workload {
     Waits,
     /// 50,000 triggers under a concurrency limit, beside another workflow
     Line,
+    /// Three steps in a row, from triggers that have piled up in NATS
+    Backlog,
+    /// The time to the first result, and the memory when idle
+    Startup,
+    /// The memory of many sleeping runs, and a restart with them
+    Sleepers,
+    /// Four fifths of the peak rate of steps3, and then each filter of lists
+    Soak,
+    /// Large values, zod, long histories, deploys, the CLI, and many workflows and organizations
+    Wide,
+    /// The CPU time of each service for a run of steps3
+    Costs,
+    /// The rate of one shard, with stand-ins for the ingress and the executor
+    Shard,
 }
 
 impl Workload {
     /// The others drive the engine in ways of their own.
     fn is_a_rate(&self) -> bool {
-        !matches!(self, Self::Waits | Self::Line | Self::Each)
+        matches!(self, Self::Steps3 | Self::Flow3 | Self::Tasks3 | Self::Steps100 | Self::Fanout | Self::Http3)
     }
 }
 
@@ -96,20 +124,37 @@ async fn main() -> anyhow::Result<()> {
         println!("{}", sample::HEADER);
     }
     for &workload in &options.workloads {
+        let (data, load) = (&options.data, options.load());
+        let node = || (options.on != Stack::Dev).then(|| cql_node(data)).transpose();
+        let dev_on = async |node: &Option<Node>| dev(data, node.as_ref().map(|node| node.url("bench")), &[]).await;
         let ways = match workload {
             Workload::Tasks3 => options.sdk.iter().map(|sdk| (Transport::Http, Some(sdk.as_str()))).collect(),
             _ if workload.is_a_rate() => options.over.iter().map(|transport| (*transport, None)).collect(),
             _ => vec![(Transport::Http, None)],
         };
         for way in ways {
-            let node = (options.on != Stack::Dev).then(|| cql_node(&options.data)).transpose()?;
-            if let Some(node) = node.as_ref().filter(|_| options.on == Stack::Cluster) {
-                let cluster = topology(&options.data, Some(node), &TWO_OF_EACH).await?;
-                let scheduler = &cluster.members[cluster.leader(0).await].monitor;
-                measure(&options, workload, way, &cluster.api(), scheduler, cluster.publisher("default").await).await?;
-            } else {
-                let dev = dev(&options.data, node.as_ref().map(|node| node.url("bench")), &[]).await?;
-                measure(&options, workload, way, &dev.api, &dev.api, dev.publisher().await).await?;
+            let node = node()?;
+            match workload {
+                Workload::Startup => footprint::startup(data).await?,
+                Workload::Costs => shard::costs(data, &load).await?,
+                Workload::Shard => shard::ceiling(data, &load).await?,
+                Workload::Sleepers => footprint::sleepers(dev_on(&node).await?, options.runs).await?,
+                Workload::Soak => soak::run(&dev_on(&node).await?, load.clone()).await?,
+                Workload::Wide => wide::run(&mut dev_on(&node).await?).await?,
+                Workload::Backlog => {
+                    let dev = dev_on(&node).await?;
+                    let timings = over_nats::drive_backlog(&dev, &load).await?;
+                    println!("{} triggers from a backlog: {:.0} runs a second", timings.latencies.len(), timings.rate());
+                }
+                _ if options.on == Stack::Cluster => {
+                    let cluster = topology(data, 3, node.as_ref(), &TWO_OF_EACH).await?;
+                    let (scheduler, nats) = (cluster.leader(0).await, cluster.publisher("default").await);
+                    measure(&options, workload, way, &cluster.api(), &cluster.members[scheduler].monitor, nats).await?;
+                }
+                _ => {
+                    let dev = dev_on(&node).await?;
+                    measure(&options, workload, way, &dev.api, &dev.api, dev.publisher().await).await?;
+                }
             }
         }
     }
@@ -139,9 +184,7 @@ async fn measure(
             100
         },
         sink: matches!(workload, Workload::Http3).then(|| (sink.url.clone(), 0)),
-        pad: "x".repeat(options.pad),
-        callers: options.callers,
-        duration: Duration::from_secs(options.seconds),
+        ..options.load()
     };
     let drive = async {
         match transport {

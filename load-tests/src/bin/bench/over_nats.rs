@@ -1,20 +1,37 @@
 //! Publishers who each publish a trigger, wait for NATS to acknowledge it, and publish the next.
 //!
-//! They do not wait for results, so the results are read afterwards. A run's latency is from its publish to its end.
+//! They do not wait for results, so the results are read afterwards.
 
 use std::cell::RefCell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream;
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{StreamExt, TryStreamExt};
+use stepwell_load_tests::sample::{self, Load, SPACING, Timings};
 use stepwell_model::Timestamp;
-use stepwell_testbed::{Api, until};
+use stepwell_testbed::{Api, Dev, Signal};
 
-use stepwell_load_tests::sample::{Load, SPACING, Timings};
-
+/// A run's latency is from its publish to its end.
 pub async fn drive(api: &Api, scheduler: &Api, nats: &jetstream::Context, load: &Load) -> anyhow::Result<Timings> {
+    results(api, scheduler, load, publish(nats, load).await?).await
+}
+
+/// The triggers are published while the engine is frozen, and count from when it goes on.
+pub async fn drive_backlog(dev: &Dev, load: &Load) -> anyhow::Result<Timings> {
+    let nats = dev.publisher().await;
+    dev.process.signal(Signal::STOP);
+    // Until its last pull has run out.
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    let published = publish(&nats, load).await;
+    dev.process.signal(Signal::CONT);
+    let (count, resumed) = (published?.len(), Timestamp::now());
+    println!("NATS alone accepts {:.0} triggers a second", count as f64 / load.duration.as_secs_f64());
+    results(&dev.api, &dev.api, load, vec![Some(resumed); count]).await
+}
+
+async fn publish(nats: &jetstream::Context, load: &Load) -> anyhow::Result<Vec<Option<Timestamp>>> {
     let (began, published) = (Instant::now(), RefCell::new(Vec::new()));
     let publish = async || {
         while began.elapsed() < load.duration {
@@ -27,19 +44,19 @@ pub async fn drive(api: &Api, scheduler: &Api, nats: &jetstream::Context, load: 
         anyhow::Ok(())
     };
     (0..load.callers).map(|_| publish()).collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
+    Ok(published.into_inner())
+}
 
-    let mut published = published.into_inner();
+async fn results(
+    api: &Api,
+    scheduler: &Api,
+    load: &Load,
+    mut published: Vec<Option<Timestamp>>,
+) -> anyhow::Result<Timings> {
     let (first, count) = (published[0].unwrap_or_default(), published.len());
-    let completed =
-        async || scheduler.metric("stepwell_runs_finished_total{status=\"completed\"}").await.unwrap_or_default();
-    let mut done = 0.0;
-    while done < count as f64 {
-        done = until("more runs complete", async || Some(completed().await).filter(|now| *now > done)).await;
-    }
-
-    let listed = api.runs("").await;
-    ensure!(listed.len() == count, "{count} triggers started {} runs", listed.len());
-    let paths = listed.iter().map(|run| format!("/v1/runs/{}", run["id"].as_str().unwrap_or_default()));
+    sample::completed(scheduler, count).await;
+    let paths = api.mapped_runs("", |run| format!("/v1/runs/{}", run["id"].as_str().unwrap_or_default())).await;
+    ensure!(paths.len() == count, "{count} triggers started {} runs", paths.len());
     let mut runs = stream::iter(paths).map(async |path| api.get(&path).await).buffer_unordered(64);
     let (mut latencies, mut last) = (Vec::new(), first);
     while let Some(run) = runs.next().await {

@@ -1,6 +1,6 @@
 //! What waits, children and batches cost, each at a small size and at a large one.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::ensure;
 use futures_util::{StreamExt, stream};
@@ -75,7 +75,7 @@ async fn start_all(api: &Api, workflow: &str, inputs: std::ops::Range<usize>) ->
 }
 
 /// Their histories are in the store by then, as after any real wait.
-async fn waiting(api: &Api, workflow: &str, inputs: std::ops::Range<usize>) -> Vec<String> {
+pub async fn waiting(api: &Api, workflow: &str, inputs: std::ops::Range<usize>) -> Vec<String> {
     let ids = start_all(api, workflow, inputs).await;
     api.get("/v1/runs?limit=1").await;
     ids
@@ -83,13 +83,11 @@ async fn waiting(api: &Api, workflow: &str, inputs: std::ops::Range<usize>) -> V
 
 /// One call at a time. `call` gives whether its answer was right.
 pub async fn time(what: &str, mut call: impl AsyncFnMut(usize) -> bool) -> anyhow::Result<()> {
-    let mut times = Vec::<Duration>::new();
-    for number in 0..SAMPLES {
-        let began = Instant::now();
+    let checked = async |number| {
         ensure!(call(number).await, "{what}: answer {number} is wrong");
-        times.push(began.elapsed());
-    }
-    times.sort_unstable();
+        Ok(())
+    };
+    let times = stepwell_load_tests::sample::times(SAMPLES, checked).await?;
     let [p50, p99] = [50, 99].map(|percent| stepwell_load_tests::sample::millis_at(&times, percent));
     println!("{what}: p50 {p50:.1} ms, p99 {p99:.1} ms");
     Ok(())

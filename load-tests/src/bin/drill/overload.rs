@@ -27,7 +27,7 @@ pub async fn run(data: &Path) -> Result<()> {
     for over_nats in [false, true] {
         let dev = dev(data, None, &[QUEUE_LIMIT.to_owned()]).await?;
         let duration = Duration::from_secs(10);
-        let load = Load { workflow: "heavy".into(), adds: 1, sink: None, pad: String::new(), callers: 64, duration };
+        let load = Load { workflow: "heavy".into(), adds: 1, pad: String::new(), callers: 64, ..Load::usual(duration) };
         let timings = over_http::drive(&dev.api, &load).await?;
         let peak = timings.latencies.len() as f64 / timings.elapsed.as_secs_f64();
 

@@ -24,18 +24,11 @@ pub async fn run(data: &Path) -> anyhow::Result<()> {
         "--journal-keep=5s".into(),
     ];
     let dev = dev(data, None, &arguments).await?;
-    let load = |workflow: &str, adds, bytes, callers| Load {
-        workflow: workflow.into(),
-        adds,
-        sink: None,
-        pad: "x".repeat(bytes),
-        callers,
-        duration: DURATION,
-    };
-    let (small, large) = (load("steps3", 3, 200, 512), load("steps3", 3, 100_000, 2));
+    let load = |bytes, callers| Load { pad: "x".repeat(bytes), callers, ..Load::usual(DURATION) };
+    let (small, large) = (load(200, 512), load(100_000, 2));
     let (small, large, samples) =
         tokio::try_join!(over_http::drive(&dev.api, &small), over_http::drive(&dev.api, &large), watch(&dev))?;
-    let [small, large] = [small, large].map(|timings| timings.latencies.len() as f64 / timings.elapsed.as_secs_f64());
+    let [small, large] = [small, large].map(|timings| timings.rate());
     println!("{small:.0} small runs a second, and {large:.0} with an input of 100 kB.");
 
     let third = samples.len() / 3;

@@ -15,7 +15,7 @@ const GROWTH_MIN: f64 = 3.5;
 
 pub async fn run(data: &Path, node: Option<&Node>) -> anyhow::Result<()> {
     let (mut cluster, sink) =
-        (topology(data, node, &["recorder", "scheduler", "ingress"]).await?, Ledger::start().await);
+        (topology(data, 3, node, &["recorder", "scheduler", "ingress"]).await?, Ledger::start().await);
     println!("Three POSTs of {DELAY_MILLIS} ms each, {SLOTS} slots an executor\nexecutors {}", sample::HEADER);
     let (api, mut rates) = (cluster.api(), Vec::new());
     for executors in [1, 2, 4] {
@@ -30,13 +30,13 @@ pub async fn run(data: &Path, node: Option<&Node>) -> anyhow::Result<()> {
             sink,
             pad: String::new(),
             callers: 8 * SLOTS,
-            duration: Duration::from_secs(20),
+            ..Load::usual(Duration::from_secs(20))
         };
         let sample =
             sample::measure(&api, &cluster.members[cluster.leader(0).await].monitor, over_http::drive(&api, &load))
                 .await?;
         println!("{executors:>9} {}", sample.row(&load, "HTTP"));
-        rates.push(sample.rate());
+        rates.push(sample.timings.rate());
     }
     let growth = rates[2] / rates[0];
     println!("Four executors do {growth:.2} times as much as one.");

@@ -36,7 +36,7 @@ impl Harm {
 impl Stage {
     /// Returns once runs flow.
     pub async fn set(data: &Path, store: Option<Node>, rate: u32) -> anyhow::Result<Self> {
-        let cluster = topology(data, store.as_ref(), &TWO_OF_EACH).await?;
+        let cluster = topology(data, 3, store.as_ref(), &TWO_OF_EACH).await?;
         let traffic = Traffic::start(cluster.apis("default"), cluster.publisher("default").await, rate).await?;
         traffic.flows().await;
         Ok(Self { cluster, store, traffic })

@@ -1,0 +1,20 @@
+//! What a process uses. Only Linux tells it.
+
+use std::time::Duration;
+
+fn read(process: u32, file: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{process}/{file}")).expect("the process is running")
+}
+
+pub(crate) fn resident_bytes(process: u32) -> u64 {
+    let status = read(process, "status");
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse().ok());
+    kilobytes.map(|kilobytes: u64| kilobytes * 1024).expect("the process is running")
+}
+
+/// In the process and in the kernel for it.
+pub(crate) fn cpu(process: u32) -> Duration {
+    let line = read(process, "stat");
+    let fields = line.rsplit(')').next().unwrap_or_default().split_whitespace();
+    Duration::from_millis(fields.skip(11).take(2).filter_map(|ticks| ticks.parse::<u64>().ok()).sum::<u64>() * 10)
+}
