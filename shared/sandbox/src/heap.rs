@@ -19,6 +19,9 @@ const GROWTH_BYTES: usize = 8 * 1024;
 const STATE_BYTES: usize = size_of::<Dlmalloc<Space>>().next_multiple_of(4096);
 /// Before each block: its size, padded to keep the block aligned.
 const HEADER_BYTES: usize = 16;
+const CACHE_LINE_BYTES: usize = 64;
+/// About what a core's own cache holds.
+const WARMED_BYTES_MAX: usize = 1024 * 1024;
 
 pub(crate) struct Heap {
     memory: MmapRaw,
@@ -107,6 +110,19 @@ impl Heap {
     pub unsafe fn used_bytes(&self) -> usize {
         // SAFETY: nothing else refers to the allocator, as the caller promises.
         unsafe { (*self.allocator()).allocator().used.get() }
+    }
+
+    /// Reads a small heap into the processor's cache. That is several times quicker than QuickJS's way through it, from
+    /// one pointer to the next. Prefetch instructions do far less, as the processor drops most of them.
+    ///
+    /// # Safety
+    /// The runtime on this heap must not be in use.
+    pub unsafe fn warm(&self) {
+        // SAFETY: as the caller promises, and the used part is mapped.
+        unsafe {
+            let used = Some(self.used_bytes()).filter(|used| *used <= WARMED_BYTES_MAX).unwrap_or(0);
+            (0..used).step_by(CACHE_LINE_BYTES).for_each(|offset| _ = self.memory.as_ptr().add(offset).read_volatile());
+        }
     }
 
     /// # Safety

@@ -120,6 +120,12 @@ impl Sandbox {
         *self.inner.session.lock() = Session::new(None);
     }
 
+    /// For one that has waited while others ran.
+    pub(crate) fn warm(&mut self) {
+        // SAFETY: `&mut self` shows that no call into the runtime is under way.
+        unsafe { self.heap.warm() }
+    }
+
     pub fn used_bytes(&mut self) -> usize {
         // SAFETY: `&mut self` shows that no call into the runtime is under way.
         unsafe { self.heap.used_bytes() }
