@@ -161,7 +161,7 @@ services:
     environment:
       <<: *environment
       STEPWELL_CONFIG: /etc/stepwell/executor/stepwell.toml
-    stop_grace_period: 45s # It drains for 30 s, and then has to hand its runs back.
+    stop_grace_period: 10m15s # Its running steps get 10 minutes, and then it has to hand its runs back.
     depends_on:
       <<: *on-nats
       scheduler: { condition: service_started } # So that `stop` leaves a scheduler up for the drain.

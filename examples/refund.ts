@@ -51,7 +51,7 @@ export default workflow<Request>(
 
 function checked(answer: Response): Response {
   const problem = `${answer.url} answered ${answer.status}`;
-  if (answer.status === 429) throw new RetryAfterError(problem, (Number(answer.headers.get("Retry-After")) || 10) * 1000);
+  if (answer.status === 429) throw new RetryAfterError(problem, answer.headers.get("Retry-After"));
   if (answer.status >= 500) throw new Error(problem);
   if (!answer.ok) throw new NonRetryableError(problem);
   return answer;

@@ -10,6 +10,8 @@ mod output;
 mod services;
 mod settings;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::path::PathBuf;
@@ -18,8 +20,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use commands::{
-    approvals, backup, batches, bootstrap, control, dead_letters, dev, doctor, examples, logs, messages, project, redo,
-    run, runs, schedules, serve, show, workflows,
+    approvals, backup, batches, bootstrap, connected, control, dead_letters, dev, doctor, examples, logs, messages,
+    project, redo, run, runs, schedules, serve, show, workflows,
 };
 
 #[global_allocator]
@@ -28,6 +30,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// A durable workflow engine.
 #[derive(Parser)]
 #[command(
+    name = "stepwell",
     version,
     after_help = examples!("init", "dev --run hello", r#"run hello --input '{"name": "Ada"}'"#)
 )]
@@ -45,17 +48,22 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the whole engine on this machine, with a folder of workflows deployed and watched
+    #[command(after_help = examples!("dev", "dev workflows --run hello --listen 127.0.0.1:0"))]
     Dev(dev::Dev),
     /// Run one service, or all four, for production
+    #[command(after_help = examples!("serve executor --config secrets/executor/stepwell.toml"))]
     Serve(serve::Serve),
     /// Write a starter project with a workflow named hello
+    #[command(after_help = examples!("init", "init workflows"))]
     Init(project::Folder),
     /// Compile and load a project without deploying it
+    #[command(after_help = examples!("check workflows"))]
     Check(project::Folder),
     /// Run a project's *.test.ts files, with no servers and no waiting
     #[command(after_help = examples!("test", "test workflows --only refund"))]
     Test(commands::test::Test),
     /// Deploy a project, and use its versions for new runs
+    #[command(after_help = examples!("deploy workflows", "deploy --draft"))]
     Deploy(project::Deploy),
     /// Use drafts for new runs, or roll back to an earlier version
     #[command(after_help = examples!("publish", "publish refund --version 3f2a9c0d1b7e4a55"))]
@@ -77,6 +85,7 @@ enum Command {
     /// List runs, newest first
     #[command(after_help = examples!(
         "runs --state held",
+        "runs --since 1h --count",
         r#"runs --query 'workflow = "refund" AND status = "failed"'"#,
     ))]
     Runs(runs::Runs),
@@ -105,6 +114,7 @@ enum Command {
     #[command(after_help = examples!(
         "reset order-7 --version published",
         "reset order-7 --step charge --occurrence 2",
+        r#"reset order-7 --step charge --output '{"id": "ch_1"}'"#,
     ))]
     Reset(redo::Reset),
     /// Send a signal to a run
@@ -141,6 +151,7 @@ enum Command {
     #[command(after_help = examples!("schedules", "schedules fire report nightly"))]
     Schedules(schedules::Schedules),
     /// Show, pause or turn off a workflow; alone, list the workflows
+    #[command(after_help = examples!("workflows", "workflows show refund", "workflows resume --all"))]
     Workflows(workflows::Workflows),
     /// List the events that could not be used, or replay them
     DeadLetters(dead_letters::DeadLetters),
@@ -151,20 +162,37 @@ enum Command {
     /// Create and set up organizations, as a platform admin
     Orgs(commands::orgs::Orgs),
     /// Print a link that signs in to the web console
+    #[command(after_help = examples!("console"))]
     Console(client::Connection),
     /// Serve MCP on standard input and output, so that an agent can run and inspect workflows
+    #[command(after_help = examples!("mcp --url https://stepwell.example"))]
     Mcp(client::Connection),
+    /// List the task queues, and whether workers poll them
+    #[command(after_help = examples!("queues"))]
+    Queues(client::Connection),
+    /// Print the variables with which SDKs reach the engine, for `eval $(stepwell env)`
+    #[command(after_help = examples!("env"))]
+    Env(client::Connection),
+    /// Print a script that completes commands in a shell
+    #[command(after_help = examples!("completions bash > ~/.local/share/bash-completion/completions/stepwell"))]
+    Completions { shell: clap_complete::Shell },
     /// Print the OpenAPI document of the HTTP API
+    #[command(after_help = examples!("openapi"))]
     Openapi,
     /// Write the secrets and settings of a deployment
+    #[command(after_help = examples!("bootstrap secrets"))]
     Bootstrap(bootstrap::Bootstrap),
     /// Create or update the store's schema
+    #[command(after_help = examples!("migrate --store-url scylla://127.0.0.1:9042/stepwell"))]
     Migrate(settings::StoreSettings),
     /// Write everything that a running engine has accepted to a file
+    #[command(after_help = examples!("backup monday.backup --config secrets/admin/stepwell.toml"))]
     Backup(backup::Backup),
     /// Fill an empty store from a backup, with its workflows paused
+    #[command(after_help = examples!("restore monday.backup --config secrets/recorder/stepwell.toml"))]
     Restore(backup::Restore),
     /// Check that a deployment is up, and set up to keep what it accepts
+    #[command(after_help = examples!("doctor", "doctor --config secrets/admin/stepwell.toml"))]
     Doctor(settings::AdminSettings),
     #[command(hide = true)]
     Build,
@@ -224,9 +252,13 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Secrets(secrets) => secrets.execute(json).await,
         Command::Keys(keys) => keys.execute(json).await,
         Command::Orgs(orgs) => orgs.execute(json).await,
-        Command::Console(connection) => {
-            let link = connection.client()?.sign_in_link().await?;
-            output::answer(&serde_json::json!({ "url": link }).to_string(), json, &link);
+        Command::Console(connection) => connected::console(&connection, json).await,
+        Command::Queues(connection) => connected::queues(&connection, json).await,
+        Command::Env(connection) => connected::env(&connection, json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stepwell", &mut script);
+            output::data(String::from_utf8(script)?);
             Ok(())
         }
         Command::Mcp(connection) => commands::mcp::execute(&connection).await,

@@ -106,7 +106,7 @@ pub async fn start(
                     signing_key: settings.keys.signing_key()?,
                 };
                 let listener = plan.listener.take().expect("a plan with an ingress has a listener");
-                let open_routes = stepwell_telemetry::routes(readiness.clone());
+                let open_routes = open_routes(readiness, listener.local_addr()?, sole);
                 supervisor.start("ingress", |stop| {
                     let stopping = stop.clone();
                     let serve = |api| stepwell_ingress::listen(listener, open_routes.merge(api), stopping);
@@ -116,6 +116,12 @@ pub async fn start(
         }
     }
     Ok(true)
+}
+
+/// Metrics name organizations and their queues, and `serve` has an address of their own for them.
+fn open_routes(readiness: &Readiness, address: SocketAddr, is_dev: bool) -> axum::Router {
+    let metrics = (is_dev || address.ip().is_loopback()).then(stepwell_telemetry::metrics);
+    stepwell_telemetry::health(readiness.clone()).merge(metrics.unwrap_or_default())
 }
 
 async fn watch_connection(bus: Bus, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
@@ -143,4 +149,14 @@ pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
         socket.listen(4096)
     };
     bind().with_context(|| format!("cannot listen on {address}; choose another address, or port 0 for a free one"))
+}
+
+#[tokio::test]
+async fn an_address_that_others_reach_has_no_metrics_but_in_dev() {
+    for (address, is_dev, status) in [("0.0.0.0:1", false, 404), ("0.0.0.0:1", true, 200), ("127.0.0.1:1", false, 200)]
+    {
+        let mut routes = open_routes(&Readiness::default(), address.parse().unwrap(), is_dev);
+        let request = axum::http::Request::get("/metrics").body(String::new()).unwrap();
+        assert_eq!(tower_service::Service::call(&mut routes, request).await.unwrap().status(), status, "{address}");
+    }
 }

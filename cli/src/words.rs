@@ -10,7 +10,7 @@ pub fn detail(run: &Object) -> Option<String> {
     } else if run.text("status") == "continued_as_new" {
         return Some(format!("goes on as run {}", run.text("nextRunId")));
     } else if let Some(millis) = run.optional("durationMs") {
-        return Some(format!("{millis} ms"));
+        return Some(run.optional("decision").map_or(format!("{millis} ms"), |it| format!("{it}, {millis} ms")));
     }
     let in_step = || {
         let wait = run
@@ -26,6 +26,24 @@ pub fn detail(run: &Object) -> Option<String> {
         (true, None) => Some("asked to cancel".to_owned()),
         (false, why) => why,
     }
+}
+
+/// What to do about a run that needs a person.
+pub fn next_steps(run: &Object) -> Option<String> {
+    let (id, code) = (run.text("id"), run.object("error").map(|error| error.text("code")).unwrap_or_default());
+    Some(match run.text("status").as_str() {
+        _ if run.optional("nextRunId").is_some() => return None,
+        "held" => format!("To decide: stepwell approve {id}   (or reject)"),
+        "failed" if code == "OUTCOME_UNKNOWN" => format!(
+            "Find out whether its request has worked.\n\
+             If so:  stepwell reset {id} --step STEP --output JSON\n\
+             If not: stepwell reset {id} --resend"
+        ),
+        "failed" | "timed_out" => {
+            format!("To go on from there, on the latest code: stepwell reset {id} --version published")
+        }
+        _ => return None,
+    })
 }
 
 fn task(task: &Object) -> String {

@@ -32,16 +32,16 @@ pub fn cql_node(data: &Path) -> anyhow::Result<Node> {
 }
 
 /// NATS servers, and these services on the CQL node or else on SQLite, with the workloads deployed.
-pub async fn topology(data: &Path, nats_servers: usize, node: Option<&Node>, services: &[&str]) -> anyhow::Result<Cluster> {
+pub async fn topology(
+    data: &Path,
+    nats_servers: usize,
+    node: Option<&Node>,
+    services: &[&str],
+) -> anyhow::Result<Cluster> {
     let (store_url, parent) = (node.map(|node| node.url("stepwell")), Some(data.to_owned()));
-    let mut cluster = Cluster::prepare(ClusterOptions {
-        binary: binary()?,
-        nats_servers,
-        store_url,
-        parent,
-        arguments: Vec::new(),
-    })
-    .await;
+    let mut cluster =
+        Cluster::prepare(ClusterOptions { binary: binary()?, nats_servers, store_url, parent, arguments: Vec::new() })
+            .await;
     cluster.start(services).await;
     cluster.api().deploy(&WORKLOADS).await;
     Ok(cluster)

@@ -62,7 +62,8 @@ async fn call(
             .header("authorization", &authorization)
             .body(body(number))?;
         if let Some(rate) = load.rate {
-            tokio::time::sleep_until((began + Duration::from_secs_f64((number - load.first) as f64 / rate)).into()).await;
+            tokio::time::sleep_until((began + Duration::from_secs_f64((number - load.first) as f64 / rate)).into())
+                .await;
         }
         let sent = Instant::now();
         sender.ready().await?;

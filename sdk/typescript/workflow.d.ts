@@ -289,7 +289,8 @@ declare module "stepwell" {
   export class NonRetryableError extends Error {}
   /** Thrown in a step, it sets the time of the next try. */
   export class RetryAfterError extends Error {
-    constructor(message: string, retryAfter: Duration | Date, options?: ErrorOptions);
+    /** `retryAfter` may be the value of a `Retry-After` header. With null, the pause is the usual one. */
+    constructor(message: string, retryAfter: string | number | Date | null, options?: ErrorOptions);
   }
   /** A changing request of the step may or may not have taken effect, so the step was not run again. */
   export class OutcomeUnknown extends Error {}

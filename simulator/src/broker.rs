@@ -103,13 +103,12 @@ impl Broker {
         if let Some(&pull::Config { ack_wait, .. }) = config.filter(|_| consumer.is_none()) {
             *consumer = Some(Consumer { created: now(), ack_wait, delivered: BTreeMap::new(), pulls: VecDeque::new() });
         }
-        let Consumer { created, delivered, pulls, .. } = consumer.as_ref().context("consumer not found")?;
+        let Consumer { created, delivered, .. } = consumer.as_ref().context("consumer not found")?;
         let undelivered = (messages.len() - delivered.len()) as u64;
         Ok(ConsumerState {
             created: *created,
             undelivered,
             delivered_up_to: delivered.keys().next_back().copied().unwrap_or(0),
-            is_used: delivered.len() + pulls.len() > 0,
         })
     }
 

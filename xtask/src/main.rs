@@ -1,6 +1,7 @@
 //! Chores, run as `cargo xtask CHORE`.
 
 mod cql;
+mod dist;
 mod python;
 mod sdks;
 
@@ -13,6 +14,7 @@ const USAGE: &str = "\
 cargo xtask test [ARGUMENTS]   run the tests, on SQLite and on CQL; arguments go to the test programs
 cargo xtask cql                run a CQL node until it is stopped, and print its URL; needs JDK 17 and Maven
 cargo xtask lint               run rustfmt, clippy, eslint, tsc, ruff and mypy; needs npm and Python
+cargo xtask dist               build a release archive for this kind of machine
 cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them
 cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them
 cargo xtask simulate [ARGUMENTS]  build for speed and run the simulator; --help lists its options";
@@ -27,6 +29,7 @@ fn main() -> anyhow::Result<()> {
         "test" => test(arguments),
         "cql" => cql::serve(),
         "lint" => lint(),
+        "dist" => dist::build(),
         "bench" | "drill" | "simulate" => load_test(chore, arguments),
         _ => bail!("there is no chore {chore:?}:\n{USAGE}"),
     }
@@ -75,7 +78,7 @@ fn install_packages_if_possible() -> anyhow::Result<bool> {
 }
 
 fn load_test(program: &str, arguments: &[String]) -> anyhow::Result<()> {
-    run("cargo build --release --locked --workspace", &[])?;
+    run("cargo build --release --locked --workspace --bin stepwell --bin", &[program.to_owned()])?;
     // `cargo run` would select one package, and build its dependencies again with fewer features.
     let mut command = Command::new(target()?.join("release").join(program));
     if arguments.iter().any(|argument| argument == "tasks3") {

@@ -34,7 +34,7 @@ pub fn python_if_possible() -> anyhow::Result<Option<PathBuf>> {
 }
 
 fn install() -> anyhow::Result<PathBuf> {
-    let folder = stepwell_cql_node::user_cache().context("there is no cache folder")?.join("python");
+    let folder = stepwell_tools::user_cache().context("there is no cache folder")?.join("python");
     let python = folder.join("bin/python");
     // Tells a whole environment from one that was cut short, or whose Python is gone.
     if !Command::new(&python).args(["-m", "pip", "--version"]).output().is_ok_and(|output| output.status.success()) {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
+use stepwell_model::Timestamp;
+use stepwell_model::time::parse_duration;
 
 use crate::client::Client;
 
@@ -28,16 +30,16 @@ pub struct Filter {
     #[arg(long)]
     origin: Option<String>,
     /// Such as STEP_FAILED
-    #[arg(long, value_name = "CODE")]
+    #[arg(long, value_name = "CODE", value_parser = |code: &str| anyhow::Ok(code.to_uppercase()))]
     error_code: Option<String>,
     /// The children of this run, named by its id or its workflow id
     #[arg(long, value_name = "RUN")]
     parent: Option<String>,
-    /// Accepted at or after this time, such as 2030-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME")]
+    /// Accepted at or after this time, such as 2030-01-31T09:00:00Z, or this long ago, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<String>,
     /// Accepted before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<String>,
     /// Test runs too
     #[arg(long)]
@@ -45,6 +47,12 @@ pub struct Filter {
     /// Filters as text, such as 'workflow = "refund" AND status = "failed"'
     #[arg(long)]
     pub query: Option<String>,
+}
+
+/// The API checks whatever is not a duration.
+fn time(text: &str) -> anyhow::Result<String> {
+    let ago = parse_duration(text).ok().map(|ago| Timestamp(Timestamp::now().0 - ago.as_micros().min(1 << 50) as i64));
+    Ok(ago.map_or_else(|| text.to_owned(), |time| time.to_string()))
 }
 
 impl Filter {

@@ -24,6 +24,13 @@ pub struct VersionChoice {
 }
 
 #[derive(Args)]
+pub struct Resend {
+    /// Run failed steps again even if they may have changed something, which can repeat that change
+    #[arg(long)]
+    pub resend: bool,
+}
+
+#[derive(Args)]
 pub struct Paging {
     /// How many to show, up to 1,000
     #[arg(long, default_value = "20")]

@@ -47,7 +47,9 @@ impl Failure {
             (Code::BatchNotFound | Code::BatchEnded, _) => "See: stepwell batches".to_owned(),
             (Code::ScheduleNotFound, _) => "See: stepwell schedules".to_owned(),
             (Code::StepNotFound, _) => "`stepwell show` lists a run's steps.".to_owned(),
-            (Code::WorkflowIdInUse, Some(run)) => format!("To free the id: stepwell cancel {run}"),
+            (Code::WorkflowIdInUse, Some(run)) => {
+                format!("See: stepwell show {run}\nTo free the id: stepwell cancel {run}")
+            }
             (Code::WorkflowIdReused, Some(run)) => format!("To repeat it all the same: stepwell rerun {run}"),
             (_, run) => format!("See: stepwell show {}", run.as_ref()?),
         })

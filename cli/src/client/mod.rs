@@ -29,8 +29,8 @@ type Query<'a> = [(&'a str, Option<&'a str>)];
 
 pub struct Client {
     http: reqwest::Client,
-    url: Url,
-    key: String,
+    pub url: Url,
+    pub key: String,
 }
 
 impl Client {
@@ -57,13 +57,23 @@ impl Client {
 
     /// The list in the field `name`, from all of its pages.
     pub async fn get_all(&self, path: &[&str], query: &Query<'_>, name: &str) -> anyhow::Result<Vec<Object>> {
-        let (mut items, mut cursor) = (Vec::new(), None);
+        let mut items = Vec::new();
+        self.each_page(path, query, |page| items.extend(page.list(name))).await.map(|()| items)
+    }
+
+    pub async fn each_page(
+        &self,
+        path: &[&str],
+        query: &Query<'_>,
+        mut take: impl FnMut(&Object),
+    ) -> anyhow::Result<()> {
+        let mut cursor = None;
         loop {
             let page = Object::parse(&self.get(path, &[query, &[("cursor", cursor.as_deref())]].concat()).await?)?;
-            items.extend(page.list(name));
+            take(&page);
             cursor = page.optional("nextCursor");
             if cursor.is_none() {
-                return Ok(items);
+                return Ok(());
             }
         }
     }

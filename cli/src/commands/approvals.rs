@@ -63,7 +63,7 @@ impl Decide {
         let answer = client.post(&["approvals", &find(&client, &self.id).await?], &body).await?;
         let approval = Object::parse(&answer)?;
         let (name, run) = (one_line(&approval.text("name")), approval.text("runId"));
-        output::answer(&answer, json, format!("{name} of run {run} is {}", approval.text("status")));
+        output::answer(&answer, json, format!("{name:?} of run {run} is {}", approval.text("status")));
         Ok(())
     }
 }

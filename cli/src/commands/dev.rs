@@ -118,6 +118,9 @@ impl Dev {
                 file.url,
                 path.display()
             ));
+            if json {
+                output::json(&serde_json::json!({ "url": file.url, "file": path }).to_string());
+            }
             match client.sign_in_link().await {
                 Ok(link) => output::note(format!("Sign in to the console: {link}")),
                 Err(error) => output::error(&error),
@@ -177,7 +180,10 @@ impl Dev {
             return;
         }
         match project::deploy(client, watched.sent.insert(read), false).await {
-            Ok(answer) => output::note(project::summary(&answer)),
+            Ok(answer) => {
+                output::note(project::summary(&answer));
+                project::warn_of_unset_secrets(client, &answer).await.unwrap_or_else(|error| output::error(&error));
+            }
             Err(error) => output::note(format!("Not deployed; earlier versions keep running.\n{error:#}")),
         }
     }

@@ -1,15 +1,17 @@
 //! `stepwell doctor`: is the deployment up, and set up to keep what it accepts?
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context as _;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use stepwell_bus::link::Links;
-use stepwell_bus::{Bus, Server, records, subjects, work};
+use stepwell_bus::{Bus, Server, records, subjects};
 use stepwell_model::command::{GetLimits, GetOrganizations, GetRebuild};
+use stepwell_model::overview::{GetOverview, Overview};
 use stepwell_model::query::{Diagnose, Finding, ReadProgress};
-use stepwell_model::{Shard, Timestamp};
+use stepwell_model::{DEFAULT_ORGANIZATION, Name, Organization, Shard, Timestamp};
 
 use crate::output;
 use crate::settings::AdminSettings;
@@ -27,7 +29,7 @@ pub async fn execute(settings: &AdminSettings, json: bool) -> anyhow::Result<()>
         check("NATS's streams", streams(&bus, &server)),
         check("the store, through a recorder", records::ask(&bus, Diagnose)),
         shards(&bus, &links),
-        check("the work queue", executors(&bus)),
+        check("the executors", executors(&links)),
     );
     let findings = [servers, streams, store, shards, executors].concat();
     if json {
@@ -131,18 +133,19 @@ async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
     Ok(findings)
 }
 
-async fn executors(bus: &Bus) -> Findings {
-    // An executor is between two pulls now and then.
-    for _ in 0..10 {
-        let info = work::open(bus, &stepwell_model::DEFAULT_POOL).await?.state();
-        if info.is_used {
-            return Ok(vec![finding(
-                true,
-                format!("executors take work; {} dispatches wait for one", info.undelivered),
-                "",
-            )]);
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+async fn executors(links: &Links) -> Findings {
+    let mut pools = BTreeMap::<Name, (usize, usize)>::new();
+    let mut all = links.to(0).send(GetOrganizations).await?;
+    all.extend(all.is_empty().then_some(Organization { name: DEFAULT_ORGANIZATION, shard: 0 }));
+    for Organization { name, shard } in all {
+        let Overview { pool, executors, queued, .. } = links.to(shard).send(GetOverview(name)).await?;
+        let (living, waiting) = pools.entry(pool).or_default();
+        (*living, *waiting) = (executors.len(), *waiting + queued);
     }
-    Ok(vec![finding(false, "no executor takes work".to_owned(), "start one with `stepwell serve executor`")])
+    let findings = pools.into_iter().map(|(pool, (living, waiting))| {
+        let who = if living == 0 { "no executor takes" } else { "executors take" };
+        let remedy = format!("start one with `stepwell serve executor --executor-pool {pool}`");
+        finding(living > 0, format!("{who} work in the pool {pool}, where {waiting} runs have yet to begin"), &remedy)
+    });
+    Ok(findings.collect())
 }

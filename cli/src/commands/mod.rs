@@ -4,6 +4,7 @@ pub mod approvals;
 pub mod backup;
 pub mod batches;
 pub mod bootstrap;
+pub mod connected;
 pub mod control;
 pub mod dead_letters;
 pub mod dev;

@@ -1,5 +1,6 @@
 //! `stepwell init`, `check` and `deploy`
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
@@ -93,13 +94,14 @@ pub fn listed(problems: Vec<Problem>) -> anyhow::Error {
 
 impl Deploy {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let answer = deploy(&self.connection.client()?, &read(&self.folder.dir).await, self.draft).await?;
+        let client = self.connection.client()?;
+        let answer = deploy(&client, &read(&self.folder.dir).await, self.draft).await?;
         if json {
             output::json(&answer)
         } else {
             output::data(summary(&answer))
         }
-        Ok(())
+        warn_of_unset_secrets(&client, &answer).await
     }
 }
 
@@ -109,6 +111,20 @@ pub async fn deploy(client: &Client, read: &Read, draft: bool) -> anyhow::Result
     let answer = client.post(&["deployments"], &json!({ "files": files, "draft": draft })).await?;
     anyhow::ensure!(!Object::parse(&answer)?.list("workflows").is_empty(), NO_WORKFLOWS);
     Ok(answer)
+}
+
+/// Until then, every request to such a webhook is refused.
+pub async fn warn_of_unset_secrets(client: &Client, answer: &str) -> anyhow::Result<()> {
+    let triggers = Object::parse(answer)?.list("workflows").into_iter().flat_map(|workflow| workflow.list("triggers"));
+    let secret = |trigger: Object| trigger.object("webhook")?.object("signature")?.optional("secret");
+    let mut names = BTreeSet::from_iter(triggers.filter_map(secret));
+    if !names.is_empty() {
+        client.get_all(&["secrets"], &[], "secrets").await?.iter().for_each(|set| _ = names.remove(&set.text("name")));
+    }
+    for name in names {
+        output::marked("warning:", format!("a webhook refuses every request until: stepwell secrets set {name}"));
+    }
+    Ok(())
 }
 
 pub fn summary(answer: &str) -> String {

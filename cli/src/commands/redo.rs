@@ -3,9 +3,10 @@
 use std::num::NonZeroU32;
 
 use clap::Args;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::value::RawValue;
 
-use crate::arguments::{RunName, VersionChoice};
+use crate::arguments::{Resend, RunName, VersionChoice, read_json};
 use crate::client::Connection;
 use crate::follow::Following;
 
@@ -29,18 +30,38 @@ pub struct Reset {
     /// Which call of that step, from 1 [default: 1]
     #[arg(long, value_name = "N", requires = "step")]
     occurrence: Option<NonZeroU32>,
+    /// That step has worked after all: it gives this, and does not run again
+    #[arg(long, value_name = "JSON|@FILE", requires = "step", allow_hyphen_values = true)]
+    output: Option<String>,
+    #[command(flatten)]
+    resend: Resend,
     #[command(flatten)]
     redo: Redo,
 }
 
+#[derive(Serialize)]
+struct Body<T> {
+    version: String,
+    #[serde(flatten)]
+    rest: T,
+}
+
+#[derive(Serialize)]
+struct From {
+    step: Option<String>,
+    occurrence: Option<NonZeroU32>,
+    resend: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output: Option<Box<RawValue>>,
+}
+
 impl Redo {
     pub async fn rerun(self, json: bool) -> anyhow::Result<()> {
-        self.start("rerun", json!({}), json).await
+        self.start("rerun", serde_json::Map::new(), json).await
     }
 
-    async fn start(self, route: &str, mut body: Value, json: bool) -> anyhow::Result<()> {
-        body["version"] = self.version.which.into();
-        let client = self.connection.client()?;
+    async fn start(self, route: &str, rest: impl Serialize, json: bool) -> anyhow::Result<()> {
+        let (client, body) = (self.connection.client()?, Body { version: self.version.which, rest });
         let answer = client.post_to_run(&self.run.name, &[route], &body).await?;
         self.following.show(&client, &answer, json).await
     }
@@ -48,6 +69,7 @@ impl Redo {
 
 impl Reset {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        self.redo.start("reset", json!({ "step": self.step, "occurrence": self.occurrence }), json).await
+        let Self { step, occurrence, output, resend: Resend { resend }, redo } = self;
+        redo.start("reset", From { step, occurrence, resend, output: read_json("--output", &output)? }, json).await
     }
 }

@@ -3,9 +3,10 @@
 use clap::Args;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use stepwell_model::Code;
 
 use crate::arguments::{Input, read_json};
-use crate::client::{Client, Connection};
+use crate::client::{Client, Connection, has_code};
 use crate::follow::Following;
 
 #[derive(Args)]
@@ -121,5 +122,15 @@ async fn start(
     following: &Following,
     json: bool,
 ) -> anyhow::Result<()> {
-    following.show(client, &client.post(&["workflows", workflow, "runs"], body).await?, json).await
+    match client.post(&["workflows", workflow, "runs"], body).await {
+        Err(error) if has_code(&error, Code::WorkflowNotFound) => {
+            let names = client.get_all(&["workflows"], &[], "workflows").await?.into_iter().map(|it| it.text("name"));
+            let near = names.map(|name| (strsim::osa_distance(&name, workflow), name)).min();
+            match near.filter(|(distance, _)| (1..=2).contains(distance)) {
+                Some((_, name)) => anyhow::bail!("{error}\nDid you mean: stepwell run {name}"),
+                None => Err(error),
+            }
+        }
+        answer => following.show(client, &answer?, json).await,
+    }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::examples;
 use crate::client::{Client, Connection, Object};
+use crate::follow::Following;
 use crate::output;
 
 #[derive(Args)]
@@ -29,7 +30,13 @@ enum Action {
     Resume(Chosen),
     /// Start a run of a schedule now, paused or not, and print its id
     #[command(after_help = examples!("schedules fire report nightly"))]
-    Fire(Chosen),
+    Fire {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Follow the run to its end
+        #[arg(long)]
+        wait: bool,
+    },
 }
 
 #[derive(Args)]
@@ -49,8 +56,11 @@ impl Schedules {
             }
             Some(Action::Pause(chosen)) => show(&chosen.post(&client, "pause").await?, json),
             Some(Action::Resume(chosen)) => show(&chosen.post(&client, "resume").await?, json),
-            Some(Action::Fire(chosen)) => {
+            Some(Action::Fire { chosen, wait }) => {
                 let answer = chosen.post(&client, "fire").await?;
+                if wait {
+                    return Following::default().show(&client, &answer, json).await;
+                }
                 output::answer(&answer, json, Object::parse(&answer)?.text("id"));
                 Ok(())
             }

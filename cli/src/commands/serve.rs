@@ -53,7 +53,7 @@ impl Serve {
         tracing::info!("starting {name}; metrics and health are at http://{}", metrics.local_addr()?);
         tokio::spawn(stepwell_ingress::listen(
             metrics,
-            stepwell_telemetry::routes(readiness.clone()),
+            stepwell_telemetry::health(readiness.clone()).merge(stepwell_telemetry::metrics()),
             Default::default(),
         ));
 

@@ -28,6 +28,7 @@ impl Show {
             output::data("");
             output::table(["STEP", "STATUS", "TRIES", "MS", "RECOVERY", "RESULT"], steps.iter().map(step_row));
         }
+        words::next_steps(&run).inspect(|advice| output::note(format!("\n{advice}")));
         Ok(())
     }
 }
@@ -59,6 +60,7 @@ fn print_run(run: &Object) {
         ("Timing", run.object("timing").as_ref().map(timing)),
         ("Restarts", above("restarts", 0)),
         ("Failed undos", above("failedUndos", 0)),
+        ("Unread", run.optional("unreadSignals").map(|_| words::counted(run.count("unreadSignals"), "signal"))),
         ("Memo", value("memo")),
         ("Output", value("output")),
         ("Error", error),
@@ -68,7 +70,9 @@ fn print_run(run: &Object) {
 fn timing(timing: &Object) -> String {
     let [in_line, steps, waits, startup] =
         ["inLineMs", "stepsMs", "waitsMs", "startupMs"].map(|field| timing.text(field));
-    format!("{in_line} ms in line, then {steps} ms in steps, {waits} ms in waits and {startup} ms of startup")
+    format!(
+        "{in_line} ms in line, then {steps} ms in steps, {waits} ms in waits and {startup} ms of startup or downtime"
+    )
 }
 
 fn step_row(step: &Object) -> [String; 6] {

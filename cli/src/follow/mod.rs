@@ -97,7 +97,8 @@ fn conclude(run: &Object, json: bool) -> anyhow::Result<()> {
     }
     if !completed {
         let cause = run.object("error").map(|error| format!(": {}", words::error(&error))).unwrap_or_default();
-        bail!("the run {}{cause}\nSee: stepwell show {}", words::ending(run), run.text("id"));
+        let advice = words::next_steps(run).map(|advice| format!("\n{advice}")).unwrap_or_default();
+        bail!("the run {}{cause}\nSee: stepwell show {}{advice}", words::ending(run), run.text("id"));
     }
     Ok(())
 }

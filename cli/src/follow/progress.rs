@@ -24,7 +24,9 @@ impl<'a> Progress<'a> {
         match event {
             Event::Timeline(event) => {
                 self.has_asked |= event.text("waitingOn") == "person";
-                line(&event).inspect(|line| output::note(format!("  {}", one_line(line))));
+                if let Some((mark, text)) = line(&event).as_ref().and_then(|line| line.split_once(' ')) {
+                    output::marked(&format!("  {mark}"), one_line(text));
+                }
             }
             Event::Open(run) => {
                 let hindrance = words::hindrance(&run);

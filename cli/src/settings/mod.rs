@@ -158,7 +158,7 @@ pub struct ExecutorSettings {
     #[arg(long, env = "STEPWELL_EXECUTOR_SLOTS", value_parser = within(1..=100_000), default_value_t = 1024)]
     executor_slots: usize,
     /// How long running steps get to finish after SIGTERM
-    #[arg(long, env = "STEPWELL_DRAIN_TIMEOUT", value_parser = parse_duration, default_value = "30s")]
+    #[arg(long, env = "STEPWELL_DRAIN_TIMEOUT", value_parser = parse_duration, default_value = "10m")]
     drain_timeout: Duration,
 }
 

@@ -259,7 +259,11 @@ async fn a_run_in_doubt_must_be_asked_for(api: &Api) {
         assert_eq!(batch(api, json!({ "action": action, "filter": { "workflow": "doubtful" } })).await, json!([0, 1]));
     }
     assert_eq!(ledger.received("/change").len(), 1);
-    assert_eq!(batch(api, json!({ "action": "reset", "query": "errorCode = OUTCOME_UNKNOWN" })).await, json!([1, 0]));
+    let reset = |resend| json!({ "action": "reset", "query": "errorCode = OUTCOME_UNKNOWN", "resend": resend });
+    assert_eq!(batch(api, reset(false)).await, json!([1, 0]));
+    runs(api, "workflow=doubtful&status=failed", 2).await;
+    assert_eq!(ledger.received("/change").len(), 1);
+    assert_eq!(batch(api, reset(true)).await, json!([1, 1]));
     runs(api, "workflow=doubtful&status=completed", 1).await;
     assert_eq!(ledger.received("/change").len(), 2);
 }

@@ -47,9 +47,17 @@ async fn runs_can_be_started_and_read() {
     assert_eq!((hello.ok, &*hello.out), (true, "{\"greeting\":\"Hello, Ada!\"}\n"));
     assert!(hello.err.contains("✓ greet") && hello.err.contains("✓ announce"), "{}", hello.err);
     stepwell(&["run", "flaky", "--input", r#"{"retries": 0}"#]).await.fails("try 1 failed [STEP_FAILED]\n    at ");
-    stepwell(&["run", "ehco"]).await.fails("WORKFLOW_NOT_FOUND");
+    stepwell(&["run", "ehco"])
+        .await
+        .fails("[WORKFLOW_NOT_FOUND]\nSee: stepwell workflows\nDid you mean: stepwell run echo");
     stepwell(&["run", "echo", "--input", "{name: 1}"]).await.fails("--input is not JSON");
     stepwell(&["runs", "--status", "failed"]).await.prints("try 1 failed");
+    let counts = stepwell(&["runs", "--count", "--since", "1h", "--error-code", "step_failed", "--json"]).await.json();
+    assert_eq!(
+        counts["counts"],
+        json!([{ "workflow": "flaky", "status": "failed", "errorCode": "STEP_FAILED", "runs": 1 }])
+    );
+    assert_eq!(stepwell(&["runs", "--until", "1h", "--json"]).await.json()["runs"], json!([]));
     assert_eq!(stepwell(&["runs", "--id", "ada", "--json"]).await.json()["runs"][0]["workflow"], "hello");
 
     dev.write("input.json", "\u{feff}[9007199254740993123]\r\n");
@@ -64,6 +72,38 @@ async fn runs_can_be_started_and_read() {
     stepwell(&["show", &id]).await.prints("Status       completed");
     let shown = stepwell(&["show", &id, "--json"]).await.json();
     assert_eq!((&shown["status"], &shown["steps"][1]["name"]), (&json!("completed"), &json!("nap")));
+}
+
+#[tokio::test]
+async fn a_shell_gets_completions_and_variables_and_only_a_terminal_gets_colour() {
+    let dev = dev(&[]).await;
+    dev.api.run("hello", json!(null)).await;
+    let shell = async |script: &str| {
+        let mut bash = stepwell_testbed::command("bash".as_ref(), dev.folder.path());
+        bash.env("SW", BINARY).env("TERM", "xterm").env_remove("NO_COLOR");
+        Ran::of(bash, &["-c", script]).await
+    };
+    let complete = "COMP_WORDS=(stepwell appro); COMP_CWORD=1; _stepwell stepwell appro stepwell; echo ${COMPREPLY[@]}";
+    shell(&format!("source <($SW completions bash); {complete}")).await.prints("approvals approve");
+    shell("eval $($SW env); echo $STEPWELL_URL $STEPWELL_API_KEY")
+        .await
+        .prints(&format!("{} {}", dev.api.url, dev.api.key));
+    assert!(!shell("$SW runs").await.out.contains('\x1b'));
+    if cfg!(target_os = "linux") {
+        let shown = shell("script -qec 'stty cols 60 rows 20; $SW runs' /dev/null < /dev/null").await.out;
+        assert!(shown.contains("\x1b[32mcompleted"), "{shown}");
+        assert!(shown.lines().all(|line| console::measure_text_width(line) <= 60), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn a_deploy_says_which_secret_a_webhook_lacks() {
+    let dev = dev(&[]).await;
+    dev.write(".own/hook.flow.yaml", "triggers: [webhook: { signature: { scheme: github, secret: HUB } }]\nsteps: []");
+    let warns = async || Ran::of(dev.command(), &["deploy", ".own"]).await.err.contains("stepwell secrets set HUB");
+    assert!(warns().await);
+    crate::secrets::set(&dev.api, "HUB", "key").await;
+    assert!(!warns().await);
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
-//! The manual's tables name everything that the product has.
+//! The manual's tables name everything that the product has, its code works, and its links lead somewhere.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
+use stepwell_testbed::Ran;
 
 use crate::{BINARY, dev};
 
@@ -42,4 +44,90 @@ async fn every_metric_is_explained() {
     dev.api.runs("").await;
     let metrics = dev.api.text("/metrics").await;
     assert_listed("operations", metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()));
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let files = [root.join("docs"), root].into_iter().flat_map(|folder| folder.read_dir().unwrap());
+    let pages = files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "md"));
+    pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
+/// Each with its language.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
+}
+
+/// A block that begins with its name is a whole file.
+fn file_name(code: &str) -> Option<&str> {
+    let name = code.lines().next()?.strip_prefix(['/', '#'])?.trim_start_matches('/').trim();
+    Some(name).filter(|name| !name.contains(' ') && [".ts", ".flow.yaml"].iter().any(|end| name.ends_with(end)))
+}
+
+#[tokio::test]
+async fn whole_files_load_and_pass_their_tests() {
+    let mut tested = 0;
+    for (_, page) in pages() {
+        let folder = tempfile::tempdir().unwrap();
+        let stepwell = async |name| Ran::of(stepwell_testbed::command(BINARY.as_ref(), folder.path()), &[name]).await;
+        for (name, code) in blocks(&page).filter_map(|(_, code)| Some((file_name(code)?, code))) {
+            std::fs::write(folder.path().join(name), code).unwrap();
+            stepwell(if stepwell_compiler::is_test(name) { "test" } else { "check" }).await.succeeded();
+            tested += usize::from(stepwell_compiler::is_test(name));
+        }
+    }
+    assert!(tested >= 3);
+}
+
+#[test]
+fn fragments_are_well_formed() {
+    let mut count = 0;
+    for (path, page) in pages() {
+        for (language, code) in blocks(&page).filter(|(_, code)| file_name(code).is_none()) {
+            let compiles = |code: String| {
+                let problems =
+                    stepwell_compiler::compile(&[("a.ts".to_owned(), format!("import 'stepwell';{code}"))].into());
+                // What a fragment imports is not here.
+                problems
+                    .err()
+                    .into_iter()
+                    .flatten()
+                    .all(|problem| code.contains("import ") && problem.message.contains('"'))
+            };
+            let is_sound = match (language, std::env::var_os("STEPWELL_TEST_PYTHON")) {
+                ("ts", _) => compiles(code.to_owned()) || compiles(format!("async () => {{\n{code}}}")),
+                ("python", Some(python)) => {
+                    let parse = "import ast, sys; ast.parse(sys.argv[1])";
+                    Command::new(python).args(["-c", parse, code]).status().unwrap().success()
+                }
+                _ => continue,
+            };
+            assert!(is_sound, "{}:\n{code}", path.display());
+            count += 1;
+        }
+    }
+    assert!(count > 5);
+}
+
+#[test]
+fn links_lead_to_files_and_headings() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    for (path, page) in pages() {
+        let prose = String::from_iter(page.split("```").step_by(2));
+        for link in prose.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|it| !it.contains("://"))
+        {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_heading = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
+            let leads = if wanted.is_empty() {
+                target.exists()
+            } else {
+                std::fs::read_to_string(target).is_ok_and(has_heading)
+            };
+            assert!(leads, "{}: {link}", path.display());
+        }
+    }
 }

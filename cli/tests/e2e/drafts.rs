@@ -107,3 +107,25 @@ async fn test_runs_use_pins_and_real_triggers_and_leave_production_alone() {
         ended_runs(api, &format!("workflow={name}"), 1).await;
     }
 }
+
+#[tokio::test]
+async fn a_late_repeat_of_a_deploy_a_publish_or_a_pause_undoes_nothing() {
+    let dev = dev(&[]).await;
+    let project = |output| json!({ "files": { "w.flow.yaml": format!("steps: []\noutput: {output}") } });
+    let (_, first) = dev.api.act_once("/v1/deployments", "a", project(1)).await;
+    let requests = [
+        ("/v1/deployments", project(1)),
+        ("/v1/workflows/w/publish", json!({ "version": first["workflows"][0]["version"] })),
+        ("/v1/workflows/w/pause", Value::Null),
+    ];
+    for round in 0..2 {
+        for (path, body) in &requests {
+            assert_eq!(dev.api.act_once(path, "a", body.clone()).await.0, 200, "{path}");
+        }
+        if round == 0 {
+            dev.api.act("/v1/deployments", project(2)).await;
+            dev.api.act("/v1/workflows/w/resume", Value::Null).await;
+        }
+    }
+    assert_eq!(dev.api.run("w", Value::Null).await["output"], 2);
+}

@@ -88,6 +88,16 @@ async fn a_planted_secret_reaches_its_step_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn a_secret_that_a_step_has_returned_is_masked_after_a_resume_and_a_reset() {
+    let dev = dev_with(WORKFLOWS).await;
+    set(&dev.api, "TOKEN", PLANTED).await;
+    let first = dev.api.run("returns", Value::Null).await;
+    let (_, second) = dev.api.act(&format!("/v1/runs/{}/reset?wait=30s", text(&first["id"])), json!({})).await;
+    assert_eq!([&first["error"]["message"], &second["error"]["message"]], ["***"; 2]);
+    assert_eq!(dev.api.list(text(&first["id"]), "logs").await[0]["message"], "***");
+}
+
+#[tokio::test]
 async fn a_secret_that_is_not_the_organizations_fails_its_step_at_once() {
     let dev = dev_with(WORKFLOWS).await;
     for value in ["first", "the second"] {

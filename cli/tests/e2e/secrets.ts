@@ -3,6 +3,12 @@ import { workflow } from "stepwell";
 export default [
   workflow({ name: "read" }, ({ input, step, secrets }) => step.run("read", async () => (await secrets.get(input)).length)),
   workflow({ name: "outside" }, ({ secrets }) => secrets.get("TOKEN")),
+  workflow({ name: "returns" }, async ({ step, secrets }) => {
+    const token = await step.run("read", () => secrets.get("TOKEN"));
+    await step.sleep("until a replay", "1ms");
+    console.log(token);
+    throw new Error(token);
+  }),
 
   // Puts the secret everywhere that is masked, and across each place at which a text is cut.
   workflow({ name: "careless" }, async ({ input, step, secrets }) => {

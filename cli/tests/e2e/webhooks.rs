@@ -208,3 +208,15 @@ async fn a_change_to_a_webhook_holds_at_once_at_every_ingress() {
     let (_, replaced) = api.act("/v1/workflows/hook/webhook-url", json!({})).await;
     assert_eq!([statuses(&url).await, statuses(text(&replaced["webhookUrl"])).await], [[404, 404], [200, 401]]);
 }
+
+#[tokio::test]
+async fn a_delivery_that_a_policy_refuses_is_acknowledged_and_counted() {
+    let dev = dev(&[]).await;
+    let flow = "triggers: [webhook: {}]\nworkflowId: 'o-{input.id}'\nreusePolicy: reject_duplicate\nsteps: []";
+    dev.api.deploy(&[("once.flow.yaml", flow)]).await;
+    let url = webhook_url(&dev.api, "once").await + "?wait=30s";
+    let deliver = async || Api::send(dev.api.http.post(&url).json(&json!({ "id": 1 }))).await;
+    let (_, first) = deliver().await;
+    assert_eq!(deliver().await, (200, json!({ "id": first["id"], "created": false, "duplicate": true })));
+    assert_eq!(dev.api.metric("stepwell_triggers_total{outcome=\"duplicate\"}").await, Some(1.0));
+}

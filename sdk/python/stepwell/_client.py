@@ -19,7 +19,7 @@ def connection(url: str | None, api_key: str | None) -> dict[str, Any]:
         raise ValueError(f"the URL must be like http://127.0.0.1:7400, not {url}")
     api_key = (api_key or os.environ.get("STEPWELL_API_KEY", "")).strip()
     if not api_key:
-        raise ValueError("give an api_key, or set STEPWELL_API_KEY")
+        raise ValueError("give an api_key, or set STEPWELL_API_KEY, as `eval $(stepwell env)` does")
     headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
     # Long polls must not keep heartbeats waiting for a connection.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)

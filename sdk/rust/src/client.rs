@@ -24,7 +24,8 @@ impl Client {
 
     /// From `STEPWELL_URL` and `STEPWELL_API_KEY`.
     pub fn from_env() -> Result<Self, Error> {
-        let key = std::env::var("STEPWELL_API_KEY").map_err(|_| Error::Invalid("set STEPWELL_API_KEY".to_owned()))?;
+        let key = std::env::var("STEPWELL_API_KEY")
+            .map_err(|_| Error::Invalid("set STEPWELL_API_KEY, as `eval $(stepwell env)` does".to_owned()))?;
         Self::new(std::env::var("STEPWELL_URL").as_deref().unwrap_or("http://127.0.0.1:7400"), &key)
     }
 

@@ -77,7 +77,7 @@ export class Connection {
   constructor({ url = process.env.STEPWELL_URL, apiKey = process.env.STEPWELL_API_KEY }: ConnectionOptions) {
     this.#url = (url || "http://127.0.0.1:7400").replace(/\/$/, "");
     if (!/^https?:\/\/./.test(this.#url)) throw new TypeError(`the URL must be like http://127.0.0.1:7400, not ${url}`);
-    if (!apiKey?.trim()) throw new TypeError("give an apiKey, or set STEPWELL_API_KEY");
+    if (!apiKey?.trim()) throw new TypeError("give an apiKey, or set STEPWELL_API_KEY, as `eval $(stepwell env)` does");
     this.#headers = { authorization: `Bearer ${apiKey.trim()}`, "content-type": "application/json" };
   }
 

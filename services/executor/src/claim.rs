@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
+use futures_util::future::join_all;
 use stepwell_bus::blobs::Lost;
 use stepwell_bus::nats::Delivery;
 use stepwell_bus::persist;
+use stepwell_model::access::SecretRead;
 use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
 use stepwell_model::{Fact, FactKind, Holder, Timestamp, codec};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
@@ -108,5 +110,11 @@ async fn prepare(
     let history = load::history(executor, link, *run, 0, page).await?;
     let read = history.len() as u32;
     let (guest, inherited) = load::guest(executor, link, *run, history, (grant.code, grant.read_only)).await?;
+    let names = guest.context.lock().secrets_read();
+    for secret in join_all(names.into_iter().map(|name| reporter.secret(name))).await {
+        if let SecretRead::Value(secret) = secret {
+            guest.context.lock().hide(&secret);
+        }
+    }
     Ok((guest, read, inherited))
 }

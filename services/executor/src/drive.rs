@@ -10,7 +10,6 @@ use futures_util::{FutureExt, StreamExt};
 use stepwell_ambient::HashMap;
 use stepwell_bus::{persist, records};
 use stepwell_context::{Handle, Idle, Outbound, Output};
-use stepwell_model::access::ReadSecret;
 use stepwell_model::{Fact, FactKind, Name, Timestamp, WaitingOn};
 use stepwell_sandbox::{SharedContext, Turn};
 use tokio::sync::{Notify, Semaphore};
@@ -230,11 +229,10 @@ impl<'a> Driver<'a> {
     }
 
     fn read_secret(&mut self, operation: Handle, name: Name) {
-        let (link, context, bell) = (self.reporter.link.clone(), self.context.clone(), self.bell.clone());
-        let read = ReadSecret { run: self.reporter.run, holder: self.reporter.holder, name };
+        let (read, context, bell) = (self.reporter.secret(name.clone()), self.context.clone(), self.bell.clone());
         self.spawn(operation, Arc::default(), async move {
-            let secret = persist("read a secret", || link.send(read.clone())).await;
-            context.lock().secret_arrived(operation, &read.name, secret);
+            let secret = read.await;
+            context.lock().secret_arrived(operation, &name, secret, Timestamp::now());
             bell.rung.notify_one();
         });
     }

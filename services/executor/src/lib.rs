@@ -123,7 +123,10 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     intake::run(&executor).await;
     let runs = &executor.runs;
     runs.close();
-    tracing::info!(runs = runs.len(), "the executor takes no new work, and stops when its steps have finished");
+    tracing::info!(
+        runs = runs.len(),
+        "the executor takes no new work, and stops when its steps have finished or at another signal"
+    );
     if tokio::time::timeout(settings.drain_timeout, runs.wait()).await.is_err() {
         tracing::warn!(runs = runs.len(), "steps are still running at the drain timeout; their runs will be restarted");
     }

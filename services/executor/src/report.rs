@@ -2,8 +2,9 @@
 
 use futures_util::FutureExt;
 use stepwell_bus::link::Link;
-use stepwell_bus::{Bus, blobs, persist, records};
+use stepwell_bus::{Bus, blobs, evidence, persist};
 use stepwell_context::Preparation;
+use stepwell_model::access::{ReadSecret, SecretRead};
 use stepwell_model::command::{Report, Reported};
 use stepwell_model::{Fact, FactKind, Holder, Name, RunId, StepFact};
 
@@ -35,6 +36,11 @@ impl Reporter {
         })
     }
 
+    pub fn secret(&self, name: Name) -> impl Future<Output = SecretRead> + use<> {
+        let (link, read) = (self.link.clone(), ReadSecret { run: self.run, holder: self.holder, name });
+        async move { persist("read a secret", || link.send(read.clone())).await }
+    }
+
     /// Gives asks what the scheduler has said that it needs, and puts large values where the facts can refer to them.
     pub async fn prepare(
         &self,
@@ -50,7 +56,7 @@ impl Reporter {
             return;
         }
         let wanted: Vec<_> = preparations.iter().filter_map(|(_, preparation)| preparation.wanted.clone()).collect();
-        let look_up = || records::look_up(bus, self.link.shard(), organization, &wanted);
+        let look_up = || evidence::look_up(bus, self.link.shard(), organization, &wanted);
         let mut found = Box::pin(persist("look records up for a run", look_up)).await.into_iter();
         for (place, Preparation { wanted, by_reference }) in preparations {
             let FactKind::Step(_, StepFact::Asked { ask, evidence }) = &mut facts[place].kind else { continue };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stepwell_bus::{blobs, records};
+use stepwell_bus::{blobs, evidence};
 use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Wanted};
 use stepwell_model::task::TaskReport;
 use stepwell_model::{Digest, Document, Name, Origin, Refusal, RunId, Value};
@@ -34,7 +34,7 @@ impl Ingress {
             loop {
                 if let Some(wanted) = wanted.take() {
                     act.evidence =
-                        Box::pin(records::look_up(bus, link.shard(), organization, &[wanted])).await?.remove(0);
+                        Box::pin(evidence::look_up(bus, link.shard(), organization, &[wanted])).await?.remove(0);
                 }
                 match link.send(act.clone()).await? {
                     Ok(acted) => return Ok(Ok(acted)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_ambient::HashMap;
-use stepwell_bus::{persist, records};
+use stepwell_bus::{evidence, persist};
 use stepwell_model::action::{Act, Action, Control, Evidence, Redo, Target, Wanted};
 use stepwell_model::command::{AdvanceBatch, BatchPage, GetBatches};
 use stepwell_model::query::{Cursor, Page};
@@ -74,13 +74,13 @@ async fn do_run(
         Ok(evidence) => evidence,
         Err(why) => return skip(why),
     };
-    let BatchOrder { action, version, reason, .. } = &job.order;
+    let BatchOrder { action, version, reason, resend, .. } = &job.order;
     let control = |control| Action::Control(Target::Run(run.id), control, reason.clone());
     let action = match action {
         BatchAction::Cancel => Ok(control(Control::Cancel)),
         BatchAction::Terminate => Ok(control(Control::Terminate)),
         BatchAction::Rerun => ingress.redo(tenant, &run, *version, None).await,
-        BatchAction::Reset => ingress.redo(tenant, &run, *version, Some(Keeps::Results(None))).await,
+        BatchAction::Reset => ingress.redo(tenant, &run, *version, Some(Keeps::before_the_failure(*resend))).await,
     };
     let submit = async {
         let act = tenant.act(job.by.clone(), Some(key(&job.order, job.id, run.id)), action?);
@@ -133,10 +133,10 @@ impl Ingress {
             self.runs(tenant, tenant.listing(length, cursor).await?, order.filter.clone()).await?;
         let wanted: Vec<Wanted> =
             items.iter().map(|run| Wanted { receipts: vec![key(order, batch, run.id)], ..Wanted::default() }).collect();
-        let found = patiently(records::look_up(&self.bus, tenant.link.shard(), &tenant.organization, &wanted)).await?;
+        let found = patiently(evidence::look_up(&self.bus, tenant.link.shard(), &tenant.organization, &wanted)).await?;
         let judge = |(run, evidence): (Run, Evidence)| {
             let done = evidence.receipts.iter().any(|(_, receipt)| receipt.is_some());
-            let why = reason_to_skip(order, &run).or(done.then_some("it was reset or re-run before"));
+            let why = done.then_some("it was reset or re-run before").or(reason_to_skip(order, &run));
             let why = why.or((!self.keeps_payload(&run)).then_some("its payload has expired"));
             (run, why.map_or(Ok(evidence), Err))
         };

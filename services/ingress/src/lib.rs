@@ -11,6 +11,7 @@ mod polls;
 mod reads;
 mod redo;
 mod starts;
+mod tenants;
 mod ticks;
 mod triggers;
 mod waiters;
@@ -113,7 +114,7 @@ pub async fn run(
     let _tasks = [
         tokio::spawn(callout::serve(ingress.clone(), settings.signing_key, questions)),
         tokio::spawn(waiters::listen(ingress.clone(), endings)),
-        tokio::spawn(triggers::serve(ingress.clone(), ready)),
+        tokio::spawn(tenants::serve(ingress.clone(), ready)),
     ]
     .map(AbortOnDropHandle::new);
     serve(http::router(ingress)).await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use stepwell_bus::{blobs, records};
+use stepwell_bus::{blobs, evidence, records};
 use stepwell_model::action::{Target, Wanted};
 use stepwell_model::command::{GetHistory, GetLimits, GetOpenRuns, GetRun, Watch};
 use stepwell_model::query::{Cursor, ListRuns, Listing, Page, ReadHistory, ReadRun, RunFilter};
@@ -44,7 +44,7 @@ impl Ingress {
                 Target::Run(id) => *id,
                 Target::WorkflowId(id) => {
                     let wanted = [Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() }];
-                    let mut found = records::look_up(&self.bus, link.shard(), organization, &wanted).await?;
+                    let mut found = evidence::look_up(&self.bus, link.shard(), organization, &wanted).await?;
                     let Some((id, _)) = found.remove(0).workflow_ids.remove(0).1 else { return Ok(None) };
                     id
                 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stepwell_bus::{persist, records};
+use stepwell_bus::{evidence, persist};
 use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::command::InformTicks;
 
@@ -28,7 +28,7 @@ async fn inform(ingress: &Ingress, Tenant { organization, link }: &Tenant) -> an
             return Ok(());
         }
         evidence =
-            records::look_up(&ingress.bus, link.shard(), organization, std::slice::from_ref(&wanted)).await?.remove(0);
+            evidence::look_up(&ingress.bus, link.shard(), organization, std::slice::from_ref(&wanted)).await?.remove(0);
         asked = wanted;
     }
 }

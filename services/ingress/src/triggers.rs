@@ -1,33 +1,25 @@
 //! Turning an organization's trigger messages into commands. A message is acknowledged only after its commit.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::AckKind;
 use futures_util::{StreamExt, future};
-use prometheus::{Gauge, IntCounterVec};
-use stepwell_bus::nats::{Consumer, Delivery, Stored};
-use stepwell_bus::{Bus, Patience, blobs, persist, records, subjects, triggers};
-use stepwell_model::action::{Evidence, NotDone, Wanted};
-use stepwell_model::command::{GetOrganizations, Trigger, Triggered};
-use stepwell_model::{
-    Code, Digest, Document, Name, Organization, Refusal, Timestamp, Trace, TriggerMessage, Value, shorten,
-};
-use stepwell_telemetry::{Flag, counter_by, gauge};
-use tokio_util::task::AbortOnDropHandle;
+use prometheus::IntCounterVec;
+use stepwell_bus::nats::{Consumer, Delivery};
+use stepwell_bus::{Bus, Patience, blobs, evidence, persist, triggers};
+use stepwell_model::action::{NotDone, Wanted};
+use stepwell_model::command::{Trigger, Triggered};
+use stepwell_model::{Name, Timestamp};
+use stepwell_telemetry::counter_by;
 
-use crate::http::check_size;
-use crate::incoming::{self, Incoming};
+use crate::incoming::message;
 use crate::{Ingress, Tenant};
 
 const PULL_MAX: usize = 1024;
 const FETCHED_BYTES_MAX: usize = 8 * stepwell_model::MIB;
 const WHILE_FULL: Duration = Duration::from_millis(250);
-
-const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 static TAKEN: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter_by(
@@ -37,44 +29,13 @@ static TAKEN: LazyLock<IntCounterVec> = LazyLock::new(|| {
         "Trigger messages that were dealt with",
     )
 });
-static PENDING: LazyLock<Gauge> = LazyLock::new(|| gauge("triggers_pending", "Trigger messages that wait in NATS"));
-static OLDEST: LazyLock<Gauge> =
-    LazyLock::new(|| gauge("triggers_oldest_seconds", "How long the oldest of those has waited"));
 
-/// Keeps a consumer and the workers of batches and ticks going for each organization, and measures their backlogs.
-pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
-    LazyLock::force(&TAKEN);
-    let mut consumers = BTreeMap::new();
-    loop {
-        // While shard 0 has no leader, the backlogs are worth measuring all the more.
-        let listed = tokio::time::timeout(LOOK_EVERY, ingress.links.to(0).send(GetOrganizations)).await;
-        let listed = listed.ok().and_then(Result::ok);
-        for Organization { name, shard } in listed.iter().flatten() {
-            if !consumers.contains_key(name) {
-                // One that NATS has no room for must not hold up the others. Its consumer keeps trying.
-                let create = persist("set up a trigger stream", || triggers::create(&ingress.bus, name));
-                tokio::time::timeout(3 * LOOK_EVERY, create).await.ok();
-                let tenant = Tenant { organization: name.clone(), link: ingress.links.to(*shard) };
-                let batches = tokio::spawn(crate::batches::serve(ingress.clone(), tenant.clone()));
-                let ticks = tokio::spawn(crate::ticks::serve(ingress.clone(), tenant.clone()));
-                consumers.insert(
-                    name.clone(),
-                    [tokio::spawn(consume(ingress.clone(), tenant)), batches, ticks].map(AbortOnDropHandle::new),
-                );
-            }
-        }
-        let backlogs = future::join_all(consumers.keys().map(|name| triggers::backlog(&ingress.bus, name))).await;
-        let oldest = backlogs.iter().flatten().filter_map(|backlog| backlog.oldest).map(|(_, at)| at).min();
-        PENDING.set(backlogs.iter().flatten().map(|backlog| backlog.messages as f64).sum());
-        OLDEST.set(oldest.map_or(0.0, |at| Timestamp::now().since(at).as_secs_f64()));
-        if listed.is_some() {
-            ready.set(true);
-        }
-        tokio::time::sleep(LOOK_EVERY).await;
-    }
+pub(crate) fn count(outcome: &str) {
+    TAKEN.with_label_values(&[outcome]).inc();
 }
 
-async fn consume(ingress: Arc<Ingress>, tenant: Tenant) {
+pub(crate) async fn consume(ingress: Arc<Ingress>, tenant: Tenant) {
+    LazyLock::force(&TAKEN);
     // The client drops its connection at a message whose subject or headers are not well formed.
     let bus = persist("connect for trigger messages", || ingress.bus.apart()).await;
     let mut patience = Patience::new(format!("take the trigger messages of {}", tenant.organization));
@@ -135,7 +96,7 @@ async fn deal_with(
 async fn prepare(ingress: &Ingress, organization: &Name, stream: Timestamp, deliveries: Vec<Delivery>) -> Vec<Taken> {
     let mut all = Vec::with_capacity(deliveries.len());
     for delivery in deliveries {
-        let trigger = command(ingress, organization, stream, &delivery.message).await;
+        let trigger = message::command(&ingress.limits, organization, stream, &delivery.message).await;
         let wanted = trigger.key.map(|key| Wanted { receipts: vec![key], ..Wanted::default() });
         all.push(Taken { trigger, delivery, wanted });
     }
@@ -151,67 +112,12 @@ struct Taken {
     wanted: Option<Wanted>,
 }
 
-async fn command(ingress: &Ingress, organization: &Name, stream: Timestamp, message: &Stored) -> Trigger {
-    let event = message.subject.strip_prefix(&subjects::triggers(organization)).unwrap_or_default();
-    let event = Name::from(shorten(event.to_owned(), 256));
-    let headers = message.headers.iter();
-    let headers =
-        headers.flat_map(|(name, values)| values.iter().map(move |value| (name.as_ref(), value.as_str().as_bytes())));
-    let headers = incoming::headers(headers);
-    let id = message.headers.get(NATS_MESSAGE_ID).filter(|id| !id.as_str().is_empty());
-    let read = async {
-        check_size("the message", message.payload.len(), &ingress.limits)?;
-        check_not_redirected(&message.payload)?;
-        Incoming::event(&headers, &message.payload).await
-    };
-    let (read, trace) = (read.await, headers.get("traceparent").and_then(|header| Trace::parse(header)));
-    let body = match &read {
-        Ok(read) => Document::new(read.input.clone()),
-        Err(_) => Document { value: Value::Inline(message.payload.clone()), outline: None },
-    };
-    let cloud_event = read.as_ref().ok().and_then(|read| read.cloud_event.as_ref());
-    let trigger = incoming::Trigger { event: Some(&event), headers, cloud_event, ..Default::default() }.value();
-    // NATS forgets message ids after two minutes, or at a restart.
-    let key = id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()]));
-    let key = read.as_ref().ok().and_then(|read| read.key(organization, &event)).or(key);
-    Trigger {
-        organization: organization.clone(),
-        published_at: message.published,
-        message: TriggerMessage { stream, sequence: message.sequence },
-        trigger,
-        event,
-        body,
-        key,
-        evidence: Evidence::default(),
-        trace,
-        fault: read.err(),
-    }
-}
-
-/// NATS does not check reply subjects against permissions, so a publisher can have its acknowledgements sent to the
-/// trigger subject of another organization.
-fn check_not_redirected(payload: &[u8]) -> Result<(), Refusal> {
-    #[derive(serde::Deserialize)]
-    struct Acknowledgement {
-        stream: String,
-        #[serde(rename = "seq")]
-        _sequence: u64,
-    }
-    let begins_like_one = payload.starts_with(b"{\"stream\":") || payload.starts_with(b"{\"error\":");
-    match begins_like_one.then(|| serde_json::from_slice(payload)) {
-        Some(Ok(Acknowledgement { stream, .. })) if stream.starts_with(&subjects::triggers_stream("")) => {
-            Err(Refusal::new(Code::InvalidRequest, "the message is NATS's acknowledgement of another trigger message"))
-        }
-        _ => Ok(()),
-    }
-}
-
 /// Sends them in their order, which signals rely on, and gives back those that must be sent again.
 async fn submit(ingress: &Ingress, tenant: &Tenant, mut all: Vec<Taken>) -> anyhow::Result<Vec<Taken>> {
     let Tenant { organization, link } = tenant;
     let wanted: Vec<Wanted> = all.iter().filter_map(|taken| taken.wanted.clone()).collect();
     let found =
-        persist("look triggers up", || records::look_up(&ingress.bus, link.shard(), organization, &wanted)).await;
+        persist("look triggers up", || evidence::look_up(&ingress.bus, link.shard(), organization, &wanted)).await;
     for (taken, evidence) in all.iter_mut().filter(|taken| taken.wanted.is_some()).zip(found) {
         (taken.trigger.evidence, taken.wanted) = (evidence, None);
     }
@@ -235,7 +141,7 @@ async fn submit(ingress: &Ingress, tenant: &Tenant, mut all: Vec<Taken>) -> anyh
                 continue;
             }
         };
-        TAKEN.with_label_values(&[outcome]).inc();
+        count(outcome);
         ingress.bus.nats.acknowledge(taken.delivery.reply, AckKind::Ack).await?;
     }
     if is_full {

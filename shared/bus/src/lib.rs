@@ -4,6 +4,7 @@ pub mod access;
 pub mod blobs;
 pub mod callout;
 mod connect;
+pub mod evidence;
 pub mod journal;
 pub mod link;
 pub mod nats;

@@ -99,8 +99,6 @@ pub struct ConsumerState {
     pub undelivered: u64,
     /// The highest sequence that it has delivered.
     pub delivered_up_to: u64,
-    /// Somebody is pulling, or has a message.
-    pub is_used: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -3,16 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use futures_util::future::OptionFuture;
-use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::command::{GetHistory, GetState, HistoryPage};
-use stepwell_model::query::{LookUp, Query, Question, ReadCell, ReadHistory};
-use stepwell_model::{
-    Change, Check, Digest, Examination, Fact, Judgement, Name, RunId, Shard, StateKey, codec, state_value,
-};
+use stepwell_model::query::{Query, Question, ReadCell, ReadHistory};
+use stepwell_model::{Change, Digest, Fact, RunId, StateKey, codec, state_value};
 
 use crate::link::Link;
-use crate::{Bus, blobs, subjects};
+use crate::{Bus, subjects};
 
 /// Longer than other requests, since a list waits for the recorder to catch up.
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(6);
@@ -25,39 +21,6 @@ pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answe
         bus.nats.request(subjects::queries(bus.service.name()).into(), payload, QUERY_TIMEOUT, Some(inbox)).await;
     let answer = answer.map_err(|error| anyhow::anyhow!("no recorder answered: {error}"))?;
     codec::decode::<Result<Q::Answer, String>>(&answer)?.map_err(anyhow::Error::msg)
-}
-
-/// One answer for each of `wanted`.
-pub async fn look_up(bus: &Bus, shard: Shard, organization: &Name, wanted: &[Wanted]) -> anyhow::Result<Vec<Evidence>> {
-    // By the most that the answers could take.
-    let weight = |wanted: &Wanted| codec::length(wanted) + 400 * wanted.receipts.len() + 50_000 * wanted.runs.len();
-    let questions = stepwell_model::pieces(wanted, crate::link::BATCH_BYTES, weight)
-        .map(|some| ask(bus, LookUp { shard, organization: organization.clone(), wanted: some.to_vec() }));
-    let mut all = futures_util::future::try_join_all(questions).await?.concat();
-    for (evidence, wanted) in all.iter_mut().zip(wanted) {
-        if let Some(examination) = &wanted.examination {
-            evidence.judgements.extend(Box::pin(examine(bus, organization, examination)).await?);
-        }
-    }
-    Ok(all)
-}
-
-async fn examine(bus: &Bus, organization: &Name, examination: &Examination) -> anyhow::Result<Vec<Judgement>> {
-    let Examination { checks, input, trigger } = examination.clone();
-    let read = async {
-        let trigger = OptionFuture::from(trigger.as_ref().map(|value| blobs::resolve(bus, organization, value))).await;
-        anyhow::Ok((blobs::resolve(bus, organization, &input).await?, trigger.transpose()?))
-    };
-    let values = match read.await {
-        Ok(values) => Ok(values),
-        Err(error) => Err(error.downcast::<blobs::Lost>()?.to_string()),
-    };
-    let judge = move |check: Check| {
-        let judged =
-            values.clone().and_then(|(input, trigger)| stepwell_checks::judge(&check, &input, trigger.as_deref()));
-        (check.id(), judged)
-    };
-    Ok(stepwell_ambient::blocking(|| checks.into_iter().map(judge).collect()).await?)
 }
 
 /// The scheduler is asked first, so the store has whatever it had forgotten by then.

@@ -189,12 +189,7 @@ impl Consumer for Puller {
     fn state(&self) -> ConsumerState {
         let info = self.1.cached_info();
         let created = Timestamp::from_nanos(info.created.unix_timestamp_nanos());
-        ConsumerState {
-            created,
-            undelivered: info.num_pending,
-            delivered_up_to: info.delivered.stream_sequence,
-            is_used: info.num_waiting + info.num_ack_pending > 0,
-        }
+        ConsumerState { created, undelivered: info.num_pending, delivered_up_to: info.delivered.stream_sequence }
     }
 
     async fn fetch(&self, sequence: u64) -> Result<Option<Delivery>> {

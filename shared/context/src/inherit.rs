@@ -1,9 +1,10 @@
 //! What a run takes over from the one before it: unread signals, which steps were undone and, for a reset, results.
 
+use bytes::Bytes;
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
     Arrival, Awaited, Code, Digest, Fact, FactKind, Finish, Inheritance, Keeps, StepFact, StepId, StepKind, Timestamp,
-    UpdateFact,
+    UpdateFact, Value,
 };
 
 use crate::inbox::Backlog;
@@ -21,7 +22,7 @@ pub fn inherited(history: &[Fact], earlier: &[Fact], now: Timestamp) -> Vec<Fact
     let mut backlog = Backlog::default();
     for Fact { at, kind } in earlier {
         // The results that a reset keeps use their signals up again.
-        if matches!(kind.unwrapped(), FactKind::Arrived(_)) || !matches!(keeps, Keeps::Results(_)) {
+        if matches!(kind.unwrapped(), FactKind::Arrived(_)) || !keeps.has_results() {
             backlog.note(*at, kind.unwrapped(), matches!(kind, FactKind::Kept(_)));
         }
     }
@@ -31,8 +32,11 @@ pub fn inherited(history: &[Fact], earlier: &[Fact], now: Timestamp) -> Vec<Fact
     if *keeps != Keeps::UnreadSignals {
         facts.extend(undone(earlier));
     }
-    if let Keeps::Results(step) = keeps {
-        facts.extend(results(earlier, step.as_ref()));
+    match keeps {
+        Keeps::UnreadSignals | Keeps::Undos => {}
+        Keeps::Results(step) => facts.extend(results(earlier, step.as_ref(), true)),
+        Keeps::ResultsAndChanges => facts.extend(results(earlier, None, false)),
+        Keeps::Resolved(step, output) => facts.extend(results(&resolved(earlier, step, output), None, false)),
     }
     let copied = history.iter().filter(|fact| matches!(fact.kind, FactKind::Kept(_))).count();
     let facts =
@@ -56,7 +60,7 @@ fn undone(earlier: &[Fact]) -> Vec<Fact> {
     let (mut facts, mut keys) = (Vec::new(), HashMap::<&StepId, Vec<Digest>>::default());
     for (_, at, step, fact) in step_facts(earlier) {
         match (fact, undid(step, fact)) {
-            (StepFact::EffectBegun { key: Some(key) }, _) => keys.entry(step).or_default().push(*key),
+            (StepFact::EffectBegun { key: Some(key), .. }, _) => keys.entry(step).or_default().push(*key),
             (StepFact::Undone { .. }, _) => facts.push(Fact { at, kind: FactKind::Step(step.clone(), fact.clone()) }),
             (_, Some(step)) => {
                 // Enough for any real step, and few enough for a message.
@@ -69,14 +73,48 @@ fn undone(earlier: &[Fact]) -> Vec<Fact> {
     facts
 }
 
-fn results(earlier: &[Fact], chosen: Option<&StepId>) -> Vec<Fact> {
+/// The history as if `step` had worked.
+fn resolved(earlier: &[Fact], step: &StepId, output: &Bytes) -> Vec<Fact> {
+    let mended = |Fact { at, kind }: &Fact| {
+        let kind = match kind.unwrapped() {
+            FactKind::Step(other, StepFact::Finished(finish)) if other == step => {
+                let outcome = Ok(Some(Value::Inline(output.clone())));
+                FactKind::Step(step.clone(), StepFact::Finished(Finish { outcome, ..finish.clone() }))
+            }
+            _ => kind.clone(),
+        };
+        Fact { at: *at, kind }
+    };
+    earlier.iter().map(mended).collect()
+}
+
+/// The failed steps that may have changed something with no key, so that to run them again could repeat that.
+fn changed_and_failed(earlier: &[Fact]) -> HashSet<&StepId> {
+    let (mut unkeyed, mut steps) = (HashMap::<&StepId, i32>::default(), HashSet::default());
+    for (.., step, fact) in step_facts(earlier) {
+        match fact {
+            StepFact::EffectBegun { key: None, .. } => *unkeyed.entry(step).or_default() += 1,
+            StepFact::EffectRefused { key: None } => *unkeyed.entry(step).or_default() -= 1,
+            StepFact::Finished(Finish { outcome: Err(error), .. })
+                if error.code.leaves_doubt() || unkeyed.get(step).is_some_and(|count| *count > 0) =>
+            {
+                steps.insert(step);
+            }
+            _ => {}
+        }
+    }
+    steps
+}
+
+fn results(earlier: &[Fact], chosen: Option<&StepId>, resend: bool) -> Vec<Fact> {
     let is_chosen = |(.., step, fact): &(_, _, &StepId, &StepFact)| {
         Some(*step) == chosen && !matches!(fact, StepFact::Undone { .. })
     };
     let cut = step_facts(earlier).find(is_chosen).map_or(earlier.len(), |(place, ..)| place);
     let mut dropped: HashSet<StepId> = step_facts(earlier).filter_map(|(_, _, step, fact)| undid(step, fact)).collect();
+    let changed = changed_and_failed(earlier);
     if chosen.is_none() {
-        dropped.extend(at_fault(earlier));
+        dropped.extend(at_fault(earlier).into_iter().filter(|step| resend || !changed.contains(step)));
     }
     let finished = step_facts(earlier).filter(|(.., fact)| matches!(fact, StepFact::Finished(_)));
     let ends: HashMap<&StepId, usize> = finished.map(|(place, _, step, _)| (step, place)).collect();
@@ -87,12 +125,19 @@ fn results(earlier: &[Fact], chosen: Option<&StepId>) -> Vec<Fact> {
     let kept = earlier[..cut].iter().filter(|whole| match whole.kind.unwrapped() {
         FactKind::Claimed(_) => clock.take_if(|first| std::ptr::eq(*first, *whole)).is_some(),
         FactKind::Update(fact) => !matches!(**fact, UpdateFact::Rejected(..)),
+        FactKind::SecretRead(_) => true,
         FactKind::Step(step, _) if step.undo || dropped.contains(step) => false,
         FactKind::Step(_, StepFact::Finished(Finish { outcome: Err(error), .. })) => error.code != Code::Cancelled,
         FactKind::Step(_, StepFact::Finished(_)) => true,
+        // For a reset of the reset.
+        FactKind::Step(step, StepFact::EffectBegun { .. } | StepFact::EffectRefused { .. })
+            if changed.contains(step) =>
+        {
+            true
+        }
         // A step that was cut off in the middle of a change is in doubt in the new run too.
         FactKind::Step(step, StepFact::TryStarted { .. } | StepFact::EffectRefused { .. }) => !ends.contains_key(step),
-        FactKind::Step(step, StepFact::EffectBegun { key }) => key.is_some() || !ends.contains_key(step),
+        FactKind::Step(step, StepFact::EffectBegun { key, .. }) => key.is_some() || !ends.contains_key(step),
         _ => false,
     });
     let kept = kept.map(|fact| Fact { at: fact.at, kind: fact.kind.unwrapped().clone() });
@@ -100,7 +145,7 @@ fn results(earlier: &[Fact], chosen: Option<&StepId>) -> Vec<Fact> {
         .into_iter()
         .filter(|(step, _)| !ends.contains_key(step) && Some(*step) != chosen);
     let doubts = cut_off.flat_map(|(step, at)| {
-        [StepFact::TryStarted { attempt: 1 }, StepFact::EffectBegun { key: None }]
+        [StepFact::TryStarted { attempt: 1 }, StepFact::EffectBegun { key: None, request: None }]
             .map(|fact| Fact { at, kind: FactKind::Step(step.clone(), fact) })
     });
     kept.chain(doubts).collect()

@@ -33,7 +33,7 @@ mod turns;
 mod undo;
 mod withdraw;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -159,6 +159,7 @@ pub struct RunContext {
     reads: state::Reads,
     logs: logs::LogBudget,
     masks: masks::Masks,
+    secrets_read: BTreeSet<Name>,
     memo: memo::Memos,
     asks: asks::Asks,
     tasks: tasks::Tasks,
@@ -207,6 +208,7 @@ impl RunContext {
             reads: Default::default(),
             logs: Default::default(),
             masks: Default::default(),
+            secrets_read: BTreeSet::new(),
             memo: Default::default(),
             asks: Default::default(),
             tasks: Default::default(),

@@ -25,6 +25,8 @@ pub(crate) struct Progress {
     /// When the last try began, if it never ended.
     pub interrupted: Option<Timestamp>,
     pub effects: Effects,
+    /// The last request with no key that an earlier holder began.
+    pub unkeyed: Option<String>,
     /// For the next try.
     pub turn: Turn,
     pub turns_asked: u32,
@@ -76,6 +78,7 @@ impl RunContext {
                 FactKind::Undoable => self.undos.announced = true,
                 FactKind::Unwinding { ending, calls } => self.undos.unwinding = Some((ending, calls)),
                 FactKind::Computed(cpu) => self.used.cpu += cpu,
+                FactKind::SecretRead(name) => drop(self.secrets_read.insert(name)),
                 FactKind::Step(step, fact) => {
                     let is_task = matches!(&fact, StepFact::Asked { ask, .. } if ask.kind() == StepKind::Task);
                     let is_first_try = (is_task
@@ -139,7 +142,10 @@ impl Progress {
                 (self.attempt, self.retry_at, self.interrupted) = (attempt, None, Some(at));
                 self.effects.next_try();
             }
-            StepFact::EffectBegun { key } => self.effects.begin(key),
+            StepFact::EffectBegun { key, ref request } => {
+                self.effects.begin(key);
+                self.unkeyed = request.clone().or(self.unkeyed.take());
+            }
             StepFact::EffectRefused { key } => self.effects.refused(key),
             StepFact::Asked { ref ask, .. } if let Ask::Task(order) = &**ask => {
                 (self.attempt, self.retry_at, self.interrupted, self.out_since) = (order.attempt, None, None, Some(at));

@@ -139,6 +139,7 @@ impl Open {
 impl RunContext {
     pub fn request(&mut self, owner: Owner, mut request: Request, now: Timestamp) -> Result<Handle, String> {
         if self.read_only && request.changes_something() {
+            self.forbid_retry(owner);
             return Err(format!("the workflow is declared readOnly, so it cannot send a {} request", request.method));
         }
         let request_weight = request.weight();
@@ -168,7 +169,8 @@ impl RunContext {
             }
             step.progress.effects.begin(key);
             self.announce_tries();
-            self.record(FactKind::Step(source.step.clone(), StepFact::EffectBegun { key }), now);
+            let request = key.is_none().then(|| format!("{} {url}", request.method));
+            self.record(FactKind::Step(source.step.clone(), StepFact::EffectBegun { key, request }), now);
         }
         let record = RequestRecord {
             source,

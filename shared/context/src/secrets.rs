@@ -1,7 +1,7 @@
-//! A try's reads of secrets. No fact tells of them.
+//! A try's reads of secrets. Facts tell only their names.
 
 use stepwell_model::access::SecretRead;
-use stepwell_model::{Name, check_secret_name};
+use stepwell_model::{FactKind, Name, Timestamp, check_secret_name};
 
 use crate::{Handle, News, Owner, RunContext};
 
@@ -16,10 +16,13 @@ impl RunContext {
         Ok(operation)
     }
 
-    pub fn secret_arrived(&mut self, operation: Handle, name: &str, read: SecretRead) {
+    pub fn secret_arrived(&mut self, operation: Handle, name: &str, read: SecretRead, now: Timestamp) {
         let news = match read {
             SecretRead::Value(value) => {
                 self.masks.add(&value);
+                if self.secrets_read.insert(name.into()) {
+                    self.record(FactKind::SecretRead(name.into()), now);
+                }
                 News::Value(value.into())
             }
             SecretRead::Missing => {
@@ -32,6 +35,19 @@ impl RunContext {
             SecretRead::NotHolder => News::Failed("this executor does not hold the run any more".to_owned()),
         };
         self.answer_read(operation, news);
+    }
+
+    /// A step may have returned one, so each must go to [`Self::hide`] before the code runs.
+    pub fn secrets_read(&self) -> Vec<Name> {
+        self.secrets_read.iter().cloned().collect()
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        !self.secrets_read.is_empty()
+    }
+
+    pub fn hide(&mut self, secret: &str) {
+        self.masks.add(secret);
     }
 
     /// Hides the secrets that the code has been given. Call it before the text is shortened.

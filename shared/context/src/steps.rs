@@ -62,7 +62,8 @@ impl RunContext {
         self.steps.insert(call, step);
         match retry_at {
             _ if doubtful => {
-                let failure = self.unknown(call, "its executor stopped after it had begun a changing request");
+                let request = self.steps[&call].progress.unkeyed.as_deref().unwrap_or("a changing request");
+                let failure = self.unknown(call, &format!("its executor stopped after it had begun {request}"));
                 self.finish(call, Err(Box::new(failure)), now);
             }
             _ if !is_undo && self.undos.unwinding.is_some() => self.drop_step(call, now),
@@ -81,7 +82,7 @@ impl RunContext {
         now: Timestamp,
     ) -> Result<(Call, Unsettled), String> {
         check_step_name(name)?;
-        in_workflow(owner, || format!("step {name:?}"))?;
+        in_workflow(owner, || format!("step {name:?}")).inspect_err(|_| self.forbid_retry(owner))?;
         let name = Name::from(name);
         let occurrence = self.occurrences.entry(name.clone()).or_default();
         *occurrence += 1;

@@ -31,6 +31,8 @@ pub(crate) struct Try {
     pub writes: Writes,
     /// Its code has the abort signal, and may be waiting for just that.
     listens: bool,
+    /// Its code did what is never allowed, so another try would be no use.
+    is_hopeless: bool,
 }
 
 impl RunContext {
@@ -77,13 +79,20 @@ impl RunContext {
         if self.tries.is_empty() {
             self.busy_since = now;
         }
-        let (announced, operations, returned, writes, listens) = Default::default();
-        self.tries.insert(handle, Try { call, deadline, announced, operations, returned, writes, listens });
+        let (announced, operations, returned, writes, listens, is_hopeless) = Default::default();
+        self.tries
+            .insert(handle, Try { call, deadline, announced, operations, returned, writes, listens, is_hopeless });
         Action::Execute { call, handle, attempt: step.progress.attempt }
     }
 
     pub fn signal_taken(&mut self, handle: Handle) {
         self.tries.entry(handle).and_modify(|running| running.listens = true);
+    }
+
+    pub(crate) fn forbid_retry(&mut self, owner: Owner) {
+        if let Owner::Try(handle) = owner {
+            self.tries.entry(handle).and_modify(|running| running.is_hopeless = true);
+        }
     }
 
     /// When the try must be over, if it is still running.
@@ -129,7 +138,8 @@ impl RunContext {
         if self.tries.get(&handle).is_some_and(|running| running.returned.is_some()) {
             return;
         }
-        let Some((Try { call, .. }, unanswered)) = self.close_try(handle, now) else { return };
+        let Some((Try { call, is_hopeless, .. }, unanswered)) = self.close_try(handle, now) else { return };
+        let retry = if is_hopeless && retry == Retry::AsUsual { Retry::Never } else { retry };
         if let Some(request) = unanswered.filter(|_| retry != Retry::Fatal) {
             let failure = self.unknown(call, &format!("{request} was sent and not answered ({})", failure.message));
             return self.finish(call, Err(Box::new(failure)), now);

@@ -61,14 +61,9 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Where the tools that tests need are kept.
-pub fn user_cache() -> Option<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(cache.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("stepwell"))
-}
-
 fn cache() -> Result<PathBuf> {
-    let cache = user_cache().context("there is no cache folder to install Cassandra in; set HOME or XDG_CACHE_HOME")?;
+    let cache = stepwell_tools::user_cache()
+        .context("there is no cache folder to install Cassandra in; set HOME or XDG_CACHE_HOME")?;
     Ok(cache.join(format!("cassandra-{VERSION}")))
 }
 

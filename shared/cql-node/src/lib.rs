@@ -7,7 +7,7 @@ mod process;
 use std::env;
 use std::io::Write as _;
 
-pub use install::{available, user_cache};
+pub use install::available;
 pub use node::{Node, Options};
 
 /// Fetches what a node needs, unless that has been done.

@@ -13,8 +13,7 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
-        #[cfg(target_os = "linux")]
-        die_with_spawning_thread(&mut command);
+        stepwell_tools::die_with_this_thread(&mut command);
         // Ctrl-C is for the owner, which then cleans up.
         command.process_group(0);
         let (give, spawned) = mpsc::channel();
@@ -37,19 +36,4 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn die_with_spawning_thread(command: &mut Command) {
-    use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
-
-    let owner = getpid();
-    let request = move || {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        // The owner may have died just before.
-        if getppid() == Some(owner) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
-    };
-    // SAFETY: the closure runs between fork and exec, and makes two system calls without allocating or locking.
-    unsafe { command.pre_exec(request) };
 }

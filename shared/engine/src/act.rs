@@ -47,6 +47,7 @@ impl Decider<'_> {
         let acted_on = |run| Receipt::of(run, false);
         match action {
             Action::Start(launch) => self.launch(id, *launch, &cause),
+            Action::Deploy(deploy) => Ok(self.deploy(organization, deploy).map(|()| Receipt::default())?),
             Action::Emit { event, body, trigger } => {
                 Ok(self.broadcast(&event, body, &of_topic(&event, trigger, cause), false)?.receipt)
             }

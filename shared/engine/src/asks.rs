@@ -88,8 +88,9 @@ impl Decider<'_> {
         let mut look_back =
             |pattern| self.state.indexes.listening.look_back(&run.organization, pattern, after, &run.ties().heard);
         let earlier = look_back(&pattern).or_else(|| look_back(of_tests.as_ref()?));
-        if earlier.is_none() {
-            self.register(id, Pending { step: step.clone(), until, what: Awaited::Event(pattern) });
+        match &earlier {
+            Some((at, _)) => self.heard(*at),
+            None => self.register(id, Pending { step: step.clone(), until, what: Awaited::Event(pattern) }),
         }
         earlier.map(|(at, body)| Answer::Event(at, body))
     }

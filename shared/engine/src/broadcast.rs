@@ -56,7 +56,7 @@ impl Decider<'_> {
             self.answer(run, step, Answer::Event(at, body.value.clone()));
         }
         let mut reach = self.fire_all(firings, cause);
-        (reach.kept, reach.receipt.woken) = (kept, woken);
+        (reach.kept, reach.receipt.woken) = (kept.then_some(at), woken);
         self.keep_refused(event, &body.value, &reach, cause);
         Ok(reach)
     }

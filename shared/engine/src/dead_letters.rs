@@ -14,7 +14,18 @@ pub(crate) fn is_duplicate(refusal: &Refusal) -> bool {
 
 impl Decider<'_> {
     pub(crate) fn keep_letter(&mut self, event: &Name, body: &Value, to: Option<Name>, reason: Refusal, cause: &Cause) {
-        self.emit(Event::DeadLetter(Box::new(DeadLetter {
+        self.emit(Event::DeadLetter(self.letter(event, body, to, reason, cause)));
+    }
+
+    pub(crate) fn letter(
+        &self,
+        event: &Name,
+        body: &Value,
+        to: Option<Name>,
+        reason: Refusal,
+        cause: &Cause,
+    ) -> Box<DeadLetter> {
+        Box::new(DeadLetter {
             id: self.new_id(),
             organization: cause.organization.clone(),
             at: self.context.now,
@@ -23,7 +34,7 @@ impl Decider<'_> {
             body: body.clone(),
             trigger: cause.trigger.clone().unwrap_or_else(Value::null),
             workflow: to,
-        })));
+        })
     }
 
     /// One for each workflow, so that a replay starts none again that has taken the event.

@@ -1,8 +1,6 @@
 //! The end of a run, and all that follows from it: for its children, its parents and its chain.
 
-use stepwell_model::{
-    Answer, Arrival, Awaited, Cancel, Code, Ending, FactKind, Failure, Inheritance, Keeps, Pending, RunId,
-};
+use stepwell_model::{Answer, Arrival, Awaited, Cancel, Code, Ending, FactKind, Failure, Pending, RunId};
 
 use crate::Decider;
 use crate::chain::Successor;
@@ -44,7 +42,7 @@ impl Decider<'_> {
     pub(crate) fn stop(&mut self, mut left: Vec<(RunId, Stop)>) {
         while let Some((id, stop)) = left.pop() {
             let Some(run) = self.state.open_run(id) else { continue };
-            let keeps_results = matches!(run.terms().inherits, Some(Inheritance { keeps: Keeps::Results(_), .. }));
+            let keeps_results = run.terms().inherits.as_ref().is_some_and(|inherits| inherits.keeps.has_results());
             match stop {
                 Stop::End(ending, successor) => self.conclude(id, ending, successor, &mut left),
                 // No code has run, so there is nothing to clean up.

@@ -1,7 +1,7 @@
 //! The triggers that listen to a topic: which of them fire, and the runs that they start or signal.
 
 use stepwell_model::action::{NotDone, Wanted};
-use stepwell_model::{Code, Document, Launch, Name, Receipt, Refusal, RunId, Signal, Version};
+use stepwell_model::{Code, Document, Launch, Name, Receipt, Refusal, RunId, Signal, Timestamp, Version};
 
 use crate::Decider;
 use crate::checks::judge;
@@ -28,8 +28,8 @@ pub(crate) struct Reach {
     pub receipt: Receipt,
     /// To a new run, or as a signal.
     pub delivered: bool,
-    /// A run may yet look back on it.
-    pub kept: bool,
+    /// A run may yet look back on it, under this time.
+    pub kept: Option<Timestamp>,
     pub filtered: bool,
     /// Each with the workflow that refused it.
     pub refusals: Vec<(Name, Refusal)>,

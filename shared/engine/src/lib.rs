@@ -20,6 +20,7 @@ mod firing;
 mod inbox;
 mod indexes;
 mod keys;
+mod limits;
 mod lines;
 mod listening;
 mod nats_users;
@@ -39,6 +40,7 @@ mod state;
 mod tasks;
 mod tick;
 mod trigger;
+mod unheard;
 mod versions;
 mod webhooks;
 mod workflow_ids;
@@ -91,8 +93,6 @@ impl Decider<'_> {
             Command::GetQueues(get) => Reply::GetQueues(state.queues(&get.0, self.context.now)),
             Command::GetOverview(get) => Reply::GetOverview(read::overview(state, get.0)),
             Command::AdvanceBatch(advance) => Reply::AdvanceBatch(self.advance_batch(advance)),
-            Command::Deploy(deploy) => Reply::Deploy(self.deploy(deploy)),
-            Command::SetPaused(change) => Reply::SetPaused(self.set_paused(change)),
             Command::SetOrganization(change) => Reply::SetOrganization(self.set_organization(change)),
             Command::GetOrganization(get) => Reply::GetOrganization(state.organizations.get(&get.0).clone()),
             Command::AddKey(key) => {

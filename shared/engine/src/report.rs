@@ -1,9 +1,7 @@
 //! Taking facts from a run's holder, in order and without gaps.
 
 use stepwell_model::command::{Report, Reported};
-use stepwell_model::{
-    Answer, Awaited, Code, Ending, Event, Fact, FactKind, Failure, Phase, RunId, StateKey, StateWrite, StepFact,
-};
+use stepwell_model::{Answer, Awaited, Ending, Event, Fact, FactKind, Phase, RunId, StateKey, StateWrite, StepFact};
 
 use crate::Decider;
 use crate::ending::{Stop, given_up_by};
@@ -29,17 +27,20 @@ impl Decider<'_> {
             self.take_fact(id, fact, &mut plain);
         }
         let run = self.run(id);
+        let is_short = run.size.events as usize + plain.len() <= self.context.limits.history_events as usize;
         match release {
             _ if !run.is_open() => return Reported::NotHolder,
             // Nothing follows from the end of most runs, and one event is cheaper than two.
-            Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() => {
+            Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() && is_short => {
                 plain.push(Fact { at: self.context.now, kind: FactKind::Ended(ending) });
                 self.extend(id, plain);
                 self.react_to_end(id);
             }
             Some(FactKind::Ended(ending)) => {
                 self.extend(id, plain);
-                self.end(id, ending);
+                if !self.enforce_limits(id) {
+                    self.end(id, ending);
+                }
             }
             release => {
                 let unseen = matches!(&release, Some(FactKind::Suspended(wait)) if wait.seen < run.ties().arrivals);
@@ -106,22 +107,5 @@ impl Decider<'_> {
             }
             _ => plain.push(fact),
         }
-    }
-
-    /// Gives whether the run was terminated.
-    pub(crate) fn enforce_limits(&mut self, id: RunId) -> bool {
-        let (run, limits) = (self.run(id), self.context.limits);
-        let over = [
-            ("historyEvents", u64::from(limits.history_events), u64::from(run.size.events)),
-            ("historyBytes", limits.history_bytes, run.size.bytes),
-            ("historyBlobBytes", limits.history_blob_bytes, run.size.blob_bytes),
-            ("signalsPerRun", limits.signals_per_run.into(), run.ties().signals.into()),
-            ("updatesPerRun", limits.updates_per_run.into(), run.ties().updates.into()),
-        ];
-        let Some((limit, value, _)) = over.into_iter().find(|(_, limit, used)| used > limit) else { return false };
-        let failure =
-            Failure::limit(Code::HistoryLimit, limit, value, "use run.continueAsNew before a history is that long");
-        self.end(id, Ending::Terminated(Box::new(failure)));
-        true
     }
 }

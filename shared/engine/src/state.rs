@@ -31,6 +31,7 @@ pub struct State {
     pub(crate) batches: Batches,
     pub(crate) paces: crate::pace::Paces,
     pub(crate) organizations: crate::organizations::Organizations,
+    pub(crate) unheard: crate::unheard::Unheard,
     pub(crate) rebuild: Option<Rebuild>,
     /// How many facts each commit added to a run's tail, and their weight, oldest first.
     unrecorded: VecDeque<(Position, RunId, usize, usize)>,
@@ -55,6 +56,7 @@ impl State {
         snapshot.settings().for_each(|event| self.apply(event.clone(), position));
         self.triggers_taken = snapshot.triggers_taken;
         snapshot.broadcasts.into_values().for_each(|broadcast| self.indexes.listening.keep(broadcast));
+        snapshot.unheard.into_iter().for_each(|(at, letter)| self.unheard.apply(at, letter));
         snapshot.batches.into_values().flatten().for_each(|job| self.batches.put(job));
         snapshot.paces.into_iter().for_each(|(key, (_, next))| self.paces.apply(key, next));
         snapshot.schedules.into_values().flatten().for_each(|schedule| self.indexes.schedules.put(*schedule));
@@ -90,6 +92,7 @@ impl State {
             Event::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
             Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),
             Event::Broadcast(broadcast) => self.indexes.listening.keep(*broadcast),
+            Event::Unheard(at, letter) => self.unheard.apply(at, letter),
             Event::State(key, change) => {
                 self.indexes.counts.unrecorded_bytes += self.writes.apply(&key, change, position)
             }
@@ -242,6 +245,7 @@ impl State {
             .map(|(due, _)| *due)
             .into_iter()
             .chain(throttled)
+            .chain(self.unheard.next_timer())
             .chain(self.indexes.schedules.next_timer())
             .min()
     }

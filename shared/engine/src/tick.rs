@@ -33,7 +33,7 @@ impl Decider<'_> {
                 Due::SilentHolders => self.lose_holder(id),
             }
         }
-        let ticked = matches!(due, Due::Timers) && self.tick_schedules();
+        let ticked = matches!(due, Due::Timers) && (self.tick_schedules() | self.give_up_unheard());
         let lines = &mut self.state.indexes.lines;
         while lines.stirred.len() < RUNS_MAX && lines.throttled.first().is_some_and(|(due, _)| *due <= self.context.now)
         {

@@ -38,7 +38,7 @@ impl Decider<'_> {
         let Reach { receipt, delivered, kept, filtered, refusals } = reach;
         let reached = !receipt.runs.is_empty() || receipt.woken > 0;
         let is_kept_for_a_workflow = !refusals.iter().all(|(_, refusal)| is_duplicate(refusal));
-        if let Some(key) = key.filter(|_| reached || kept) {
+        if let Some(key) = key.filter(|_| reached || kept.is_some()) {
             self.leave_receipt(key, &receipt, false);
         }
         Ok(if is_kept_for_a_workflow {
@@ -49,11 +49,14 @@ impl Decider<'_> {
             Triggered::Repeated
         } else if filtered {
             Triggered::Filtered
-        } else if kept {
-            Triggered::Started
         } else {
-            self.keep_letter(&event, &body.value, None, self.nobody_listens(&organization, &event), &cause);
-            Triggered::DeadLetter
+            let letter = self.letter(&event, &body.value, None, self.nobody_listens(&organization, &event), &cause);
+            let (event, outcome) = match kept {
+                Some(at) => (Event::Unheard(at, Some(letter)), Triggered::Started),
+                None => (Event::DeadLetter(letter), Triggered::DeadLetter),
+            };
+            self.emit(event);
+            outcome
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stepwell_model::command::{Deploy, SetPaused};
+use stepwell_model::action::Deploy;
 use stepwell_model::{
     Code, Controls, Event, Listening, Name, PINS_BYTES_MAX, Position, Refusal, Version, WorkflowOrder,
 };
@@ -26,9 +26,8 @@ impl Decider<'_> {
             .ok_or_else(|| Refusal::new(Code::WorkflowNotFound, message()))
     }
 
-    pub(crate) fn deploy(&mut self, deploy: Deploy) -> Result<(), Refusal> {
-        let (Deploy { organization, mut versions, as_draft, as_published, seen }, catalog) =
-            (deploy, &self.state.catalog);
+    pub(crate) fn deploy(&mut self, organization: Name, deploy: Deploy) -> Result<(), Refusal> {
+        let (Deploy { mut versions, as_draft, as_published, seen }, catalog) = (deploy, &self.state.catalog);
         versions.retain(|new| {
             catalog.workflow(&organization, &new.definition.name).is_none_or(|old| {
                 (as_draft && old.controls.draft != new.id)
@@ -86,22 +85,6 @@ impl Decider<'_> {
         changes_limits
     }
 
-    pub(crate) fn set_paused(
-        &mut self,
-        SetPaused { organization, workflow, paused, seen }: SetPaused,
-    ) -> Result<(), Refusal> {
-        if self.workflow(&organization, &workflow)?.paused != paused {
-            self.check_unchanged(&organization, &workflow, seen)?;
-            self.change_catalog(Event::WorkflowPaused {
-                organization: organization.clone(),
-                workflow: workflow.clone(),
-                paused,
-            });
-            self.line_up_again(&organization, paused.then_some(workflow).as_slice());
-        }
-        Ok(())
-    }
-
     pub(crate) fn order_workflow(
         &mut self,
         organization: &Name,
@@ -111,6 +94,12 @@ impl Decider<'_> {
         let (workflow, invalid) = (self.workflow(organization, name)?, |why| Refusal::new(Code::InvalidRequest, why));
         match order {
             WorkflowOrder::SetOff(off) => self.set_controls(organization, name, |controls| controls.off = off),
+            WorkflowOrder::SetPaused(paused) if paused == workflow.paused => {}
+            WorkflowOrder::SetPaused(paused) => {
+                let workflow = name.clone();
+                self.change_catalog(Event::WorkflowPaused { organization: organization.clone(), workflow, paused });
+                self.line_up_again(organization, paused.then(|| name.clone()).as_slice());
+            }
             WorkflowOrder::Listen(Some(_)) if workflow.is_live() => {
                 let message =
                     format!("{name:?} is live, so its triggers start production runs; turn it off or pause it");

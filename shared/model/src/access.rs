@@ -61,7 +61,7 @@ pub struct CreateOrganization {
 pub struct SetNatsPassword {
     pub organization: Name,
     pub password_hash: Digest,
-    /// As in [`crate::command::Deploy`].
+    /// As in [`crate::command::SetOrganization`].
     pub seen: Position,
 }
 
@@ -75,7 +75,7 @@ pub struct SetSecret {
     pub name: Name,
     /// Nothing deletes it.
     pub sealed: Option<Bytes>,
-    /// As in [`crate::command::Deploy`].
+    /// As in [`crate::command::SetOrganization`].
     pub seen: Position,
 }
 

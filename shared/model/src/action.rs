@@ -31,9 +31,20 @@ pub struct Act {
     pub action: Action,
 }
 
+/// All or none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deploy {
+    pub versions: Vec<crate::Version>,
+    pub as_draft: bool,
+    pub as_published: bool,
+    /// The catalog's position as the sender knew it, so that a late copy cannot undo a newer deploy.
+    pub seen: Position,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     Start(Box<Launch>),
+    Deploy(Deploy),
     Emit {
         event: Name,
         body: Document,

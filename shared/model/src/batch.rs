@@ -14,6 +14,9 @@ pub struct BatchOrder {
     /// Runs a second.
     pub rate: u32,
     pub reason: Option<String>,
+    /// A reset runs failed steps again even if they may have changed something.
+    #[serde(default)]
+    pub resend: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

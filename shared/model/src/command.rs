@@ -44,8 +44,6 @@ macro_rules! commands {
 commands! {
     Act -> Result<Acted, NotDone>,
     Trigger -> Result<Triggered, NotDone>,
-    Deploy -> Result<(), Refusal>,
-    SetPaused -> Result<(), Refusal>,
     SetOrganization -> Result<(), Refusal>,
     GetOrganization -> crate::OrganizationSettings,
     AddKey -> (),
@@ -128,31 +126,11 @@ pub enum Triggered {
     DeadLetter,
 }
 
-/// All or none.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Deploy {
-    pub organization: Name,
-    pub versions: Vec<Version>,
-    pub as_draft: bool,
-    pub as_published: bool,
-    /// The catalog's position as the sender knew it, so that a late copy cannot undo a newer deploy.
-    pub seen: Position,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SetPaused {
-    pub organization: Name,
-    pub workflow: Name,
-    pub paused: bool,
-    /// As in [`Deploy`].
-    pub seen: Position,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetOrganization {
     pub organization: Name,
     pub settings: crate::OrganizationSettings,
-    /// As in [`Deploy`].
+    /// The shard's position as the sender knew it, so that a late copy cannot undo a newer change.
     pub seen: Position,
 }
 

@@ -62,6 +62,8 @@ pub enum Event {
     },
     /// An event is kept for runs to look back on.
     Broadcast(Box<Broadcast>),
+    /// What becomes of the broadcast of this time unless a run looks back on it, or nothing once that is settled.
+    Unheard(Timestamp, Option<Box<DeadLetter>>),
     State(StateKey, Change),
     Batch(Box<BatchJob>),
     BatchDropped(RunId),

@@ -62,6 +62,8 @@ pub enum FactKind {
     Inherited,
     /// CPU time under this claim, if the run has a limit on that.
     Computed(std::time::Duration),
+    /// The code was given the secret of this name, so later holders must mask it too.
+    SecretRead(Name),
     Suspended(Wait),
     /// The holder gave the run up between steps.
     HandedBack,
@@ -126,6 +128,9 @@ pub enum StepFact {
     /// Committed before a changing request leaves. `key` is the hash of its `Idempotency-Key`.
     EffectBegun {
         key: Option<Digest>,
+        /// Its method and URL, if it has no key: after a crash, somebody has to find out what came of it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        request: Option<String>,
     },
     /// A request that had begun an effect never left, or got an error status.
     EffectRefused {
@@ -253,9 +258,9 @@ pub struct Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum WaitingOn {
-    Person,
     Run,
     Task,
+    Person,
     Signal,
     Event,
     Timer,

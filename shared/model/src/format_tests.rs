@@ -99,7 +99,7 @@ fn history() -> Vec<Fact> {
     };
     let steps = [
         StepFact::TryStarted { attempt: 1 },
-        StepFact::EffectBegun { key },
+        StepFact::EffectBegun { key, request: None },
         StepFact::EffectRefused { key: None },
         StepFact::TryFailed {
             attempt: 1,
@@ -312,6 +312,7 @@ fn events() -> Vec<Event> {
             version: VersionChoice::Published,
             rate: 1,
             reason: None,
+            resend: false,
         },
         by: "key".into(),
         status: BatchStatus::Stopped,

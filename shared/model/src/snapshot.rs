@@ -50,9 +50,12 @@ pub struct Snapshot {
     /// When each key was last paced, and until when.
     #[serde(default)]
     pub paces: HashMap<crate::Digest, (Timestamp, Timestamp)>,
-    /// Likewise.
+    /// Nothing for one that was dropped.
     #[serde(default)]
     pub schedules: BTreeMap<crate::ScheduleId, Option<Box<crate::Schedule>>>,
+    /// Likewise, by the times of their broadcasts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unheard: BTreeMap<Timestamp, Option<Box<crate::DeadLetter>>>,
 }
 
 pub type OpenRuns = BTreeMap<RunId, Box<Run>>;
@@ -94,6 +97,7 @@ impl Snapshot {
                 return taken.insert(message.sequence..=message.sequence);
             }
             Event::Broadcast(broadcast) => return drop(self.broadcasts.insert(broadcast.at, (**broadcast).clone())),
+            Event::Unheard(at, letter) => return drop(self.unheard.insert(*at, letter.clone())),
             Event::Batch(job) => return drop(self.batches.insert(job.id, Some((**job).clone()))),
             Event::Paced { key, at, next } => return self.paces.extend([(*key, (*at, *next))]),
             Event::BatchDropped(id) => return drop(self.batches.insert(*id, None)),
@@ -130,6 +134,8 @@ impl Snapshot {
         self.batches.retain(|_, job| job.is_some());
         self.schedules.extend(later.schedules);
         self.schedules.retain(|_, schedule| schedule.is_some());
+        self.unheard.extend(later.unheard);
+        self.unheard.retain(|_, letter| letter.is_some());
         self.broadcasts.extend(later.broadcasts);
         if let Some((&newest, _)) = self.broadcasts.last_key_value() {
             self.broadcasts = self.broadcasts.split_off(&Timestamp(newest.0 - LOOK_BACK.as_micros() as i64));

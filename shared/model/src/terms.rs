@@ -177,6 +177,21 @@ pub enum Keeps {
     Undos,
     /// The results before this step or, with none, before what failed.
     Results(Option<StepId>),
+    /// As `Results` with no step, but also the failures of steps that may have changed something.
+    ResultsAndChanges,
+    /// As `ResultsAndChanges`, with this JSON text as the output of this failed step.
+    Resolved(StepId, Bytes),
+}
+
+impl Keeps {
+    /// For a reset that names no step.
+    pub fn before_the_failure(resend: bool) -> Self {
+        if resend { Self::Results(None) } else { Self::ResultsAndChanges }
+    }
+
+    pub fn has_results(&self) -> bool {
+        !matches!(self, Self::UnreadSignals | Self::Undos)
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::catalog::check_schedule_name;
+use crate::names::check_schedule_name;
 use crate::time::Span;
 use crate::{
     ANY_WORKFLOW, CatchUp, Check, Cron, Digest, Name, Rhythm, ScheduleRule, Timestamp, Topic, TriggerRule, Webhook,

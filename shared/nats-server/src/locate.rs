@@ -17,11 +17,9 @@ pub async fn locate() -> Result<PathBuf> {
     if let Some(binary) = search(&env::var_os("PATH").unwrap_or_default()).await {
         return Ok(binary);
     }
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let cache = cache
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
+    let cache = stepwell_tools::user_cache()
         .context("there is no cache folder to install nats-server in; set HOME or XDG_CACHE_HOME")?;
-    let dir = cache.join(format!("stepwell/{BINARY}-{VERSION}"));
+    let dir = cache.join(format!("{BINARY}-{VERSION}"));
     Installer::OFFICIAL.provide(&dir).await.with_context(|| {
         let (major, minor) = OLDEST;
         format!("cannot install nats-server in {}; put nats-server {major}.{minor} or newer on PATH", dir.display())

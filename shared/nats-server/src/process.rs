@@ -109,26 +109,10 @@ impl Process {
             // Ctrl-C must reach only the parent, which needs the server until it has shut down.
             .process_group(0)
             .kill_on_drop(true);
-        #[cfg(target_os = "linux")]
-        die_with_this_thread(&mut command);
+        stepwell_tools::die_with_this_thread(command.as_std_mut());
         let mut child = command.spawn()?;
         let output = BufReader::new(child.stderr.take().expect("stderr is piped")).split(b'\n');
         self.running = Some((child, output));
         Ok(())
     }
-}
-
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn die_with_this_thread(command: &mut Command) {
-    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
-
-    let parent = getpid();
-    let request = move || {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        // No signal comes for a parent that died before the request.
-        if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
-    };
-    // SAFETY: between fork and exec the closure only makes system calls; it neither allocates nor locks.
-    unsafe { command.pre_exec(request) };
 }

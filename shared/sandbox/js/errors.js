@@ -13,13 +13,20 @@ export class RefusedError extends Error {}
 export class RetryAfterError extends Error {
   /**
    * @param {string} message
-   * @param {string | number | Date} retryAfter
+   * @param {string | number | Date | null} retryAfter also a Retry-After header, or null for the usual pause
    * @param {ErrorOptions} [options]
    */
   constructor(message, retryAfter, options) {
     super(message, options);
-    this.retryAt = retryAfter instanceof Date ? +retryAfter : Date.now() + milliseconds(retryAfter, "retryAfter");
+    this.retryAt = retryAfter === null ? undefined : timeOf(retryAfter);
   }
+}
+
+/** @param {string | number | Date} when */
+function timeOf(when) {
+  if (when instanceof Date) return +when;
+  if (typeof when === "string" && when.endsWith(" GMT") && Date.parse(when)) return Date.parse(when);
+  return Date.now() + (typeof when === "string" && /^\d+$/.test(when) ? +when * 1000 : milliseconds(when, "retryAfter"));
 }
 
 const own = {

@@ -2,7 +2,6 @@
 import { encodeError } from "./errors.js";
 import { host } from "./host.js";
 import { encode } from "./json.js";
-import { beginMasking } from "./mask.js";
 import { become } from "./owner.js";
 import { state } from "./state.js";
 
@@ -82,8 +81,6 @@ export function evaluated() {
 /** @type {(handle: number, number: number, given: Given, mutates: boolean) => Promise<void>} */
 export async function executeCode(handle, number, given, mutates) {
   become(handle);
-  // The interpreter reads the secrets.
-  beginMasking();
   try {
     host.returned(encode(await apply(number, given, mutates), () => "what the code returned"));
   } catch (error) {

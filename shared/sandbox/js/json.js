@@ -93,7 +93,8 @@ function findFlawInContents(contents, original, ancestors) {
   const count = (keys ?? contents).length;
   for (let index = 0; index < count; index++) {
     const key = keys?.[index];
-    const flaw = findFlaw(contents[key ?? index], ancestors);
+    const value = contents[key ?? index];
+    const flaw = typeof value === "string" ? undefined : findFlaw(value, ancestors);
     if (flaw) {
       flaw.path.push(key !== undefined && /^[a-z_$][\w$]*$/i.test(key) ? `.${key}` : `[${stringify(key ?? index)}]`);
       return flaw;

@@ -61,6 +61,8 @@ export interface Natives {
   readSecret(name: string): number;
   /** Hides the secrets that the run has read. */
   mask(text: string): string;
+  /** Whether the run has read any. */
+  hasSecrets(): boolean;
   readState(key: string): number;
   /** With no JSON text, it deletes the key. */
   setState(key: string, json?: string): void;

@@ -1,7 +1,6 @@
 // The `secrets` object.
 import { NonRetryableError } from "./errors.js";
 import { host } from "./host.js";
-import { beginMasking } from "./mask.js";
 import { answerTo } from "./operations.js";
 import { checkText } from "./options.js";
 
@@ -9,7 +8,6 @@ export const secrets = Object.freeze({
   /** @param {unknown} name */
   async get(name) {
     const reading = answerTo(host.readSecret(checkText(name, "a secret's name")));
-    beginMasking();
     try {
       return await reading;
     } catch (error) {

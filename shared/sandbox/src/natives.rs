@@ -126,6 +126,7 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
     native!(host, sandbox as inner, "readSecret", move |ctx: Ctx<'js>, name: Text<'js>| {
         inner.call(&ctx, "a secret", |run, owner, _| run.read_secret(owner, &name.get()))
     });
+    native!(host, sandbox as inner, "hasSecrets", move || inner.tell(|run, _, _| run.has_secrets()) == Some(true));
     native!(host, sandbox as inner, "mask", move |text: Text<'js>| {
         inner.tell(|run, _, _| run.mask(text.get().into_owned())).unwrap_or_default()
     });

@@ -41,7 +41,11 @@ impl Sandbox {
             (session.run.clone().expect("a run is attached"), std::mem::replace(&mut session.started, true))
         };
         let began = uptime();
-        if started { self.warm() } else { self.start(&run) }
+        if started {
+            self.warm()
+        } else {
+            self.start(&run)
+        }
         let turn = loop {
             match self.act(&run, sieve) {
                 Err(idle) => break Turn::Idle(idle),

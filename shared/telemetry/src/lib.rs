@@ -56,20 +56,22 @@ impl Flag {
     }
 }
 
-/// `/metrics`, `/healthz` and `/readyz`.
-pub fn routes(readiness: Readiness) -> Router {
+/// `/metrics`.
+pub fn metrics() -> Router {
     let metrics = async || match TextEncoder::new().encode_to_string(&prometheus::gather()) {
         Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     };
+    Router::new().route("/metrics", get(metrics))
+}
+
+/// `/healthz` and `/readyz`.
+pub fn health(readiness: Readiness) -> Router {
     let ready = async move || match readiness.is_ready() {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     };
-    Router::new()
-        .route("/metrics", get(metrics))
-        .route("/healthz", get(async || "alive\n"))
-        .route("/readyz", get(ready))
+    Router::new().route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
 }
 
 fn options(name: &str, help: &str) -> Opts {

@@ -8,7 +8,8 @@ fn read(process: u32, file: &str) -> String {
 
 pub(crate) fn resident_bytes(process: u32) -> u64 {
     let status = read(process, "status");
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse().ok());
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse().ok());
     kilobytes.map(|kilobytes: u64| kilobytes * 1024).expect("the process is running")
 }
 

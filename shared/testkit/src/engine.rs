@@ -7,9 +7,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use stepwell_context::{Output, RunContext, inheritance_due, inherited};
 use stepwell_engine::{Context, Decider, State};
-use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone};
+use stepwell_model::action::{Act, Acted, Action, Deploy, Evidence, NotDone};
 use stepwell_model::bundle::Build;
-use stepwell_model::command::{Claim, Deploy, Dispatch, GetState, Report, Reported, Request};
+use stepwell_model::command::{Claim, Dispatch, GetState, Report, Reported, Request};
 use stepwell_model::*;
 use stepwell_sandbox::{Program, Sandbox, SharedContext, Turn};
 
@@ -60,8 +60,8 @@ impl Engine {
 
     pub fn deploy(&mut self, loaded: &Loaded) {
         self.loaded.insert(loaded.versions[0].id.clone(), loaded.clone());
-        let (organization, versions, seen) = (DEFAULT_ORGANIZATION, loaded.versions.clone(), Position::default());
-        self.send(Deploy { as_draft: true, as_published: true, organization, versions, seen })
+        let (versions, seen) = (loaded.versions.clone(), Position::default());
+        self.submit(Action::Deploy(Deploy { as_draft: true, as_published: true, versions, seen }))
             .expect("nothing competes");
     }
 
@@ -82,11 +82,22 @@ impl Engine {
         codec::decode(&codec::encode(&reply)).expect("a reply is of its request's type")
     }
 
-    /// The scheduler keeps everything, so there is never anything to look up.
+    /// The scheduler keeps everything, so the store that it asks about has nothing.
     pub fn submit(&mut self, action: Action) -> Result<Acted, NotDone> {
         let (id, organization, by, origin) = (RunId::generate(), DEFAULT_ORGANIZATION, "test".into(), Origin::Api);
         let (key, evidence) = (id.into(), Evidence::of_new(id.into(), Position::default()));
-        self.send(Act { origin, organization, id, key, evidence, by, trace: None, batch: None, watch: false, action })
+        let mut act =
+            Act { origin, organization, id, key, evidence, by, trace: None, batch: None, watch: false, action };
+        loop {
+            match self.send(act.clone()) {
+                Err(NotDone::LookUp(wanted)) if wanted.examination.is_none() => {
+                    act.evidence.receipts = wanted.receipts.into_iter().map(|key| (key, None)).collect();
+                    act.evidence.workflow_ids = wanted.workflow_ids.into_iter().map(|id| (id, None)).collect();
+                    act.evidence.runs = wanted.runs.into_iter().map(|id| (id, None)).collect();
+                }
+                reply => return reply,
+            }
+        }
     }
 
     pub fn run(&self, id: RunId) -> &Run {

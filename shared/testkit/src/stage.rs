@@ -197,6 +197,7 @@ impl Stage {
                 operation,
                 &name,
                 SecretRead::Value(self.secrets.get(&name).cloned().ok_or_else(unset)?),
+                Timestamp::now(),
             );
         }
         self.engine.read_state(context, reads);

@@ -47,6 +47,8 @@ pub struct RunView<'a> {
     pub decision: Option<Decision>,
     pub cancel_requested: Option<bool>,
     pub failed_undos: Option<u32>,
+    /// Signals that the code has not taken, unless they went on to the next run.
+    pub unread_signals: Option<u32>,
     pub attempt: u32,
     pub first_run_id: RunId,
     pub original_run_id: RunId,
@@ -152,6 +154,7 @@ impl<'a> RunView<'a> {
             decision: ties.decision,
             cancel_requested: (ties.cancel != Cancel::NotAsked).then_some(true),
             failed_undos: (ties.failed_undos > 0).then_some(ties.failed_undos),
+            unread_signals: Some(ties.unread_signals).filter(|count| *count > 0 && ties.next_run.is_none()),
             attempt: terms.retries + 1,
             first_run_id: terms.first_run.unwrap_or(run.id),
             original_run_id: terms.original_run.unwrap_or(run.id),

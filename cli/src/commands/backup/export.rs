@@ -26,16 +26,23 @@ struct Export<'a> {
     runs: HashSet<RunId>,
     /// Those that others have yet to inherit from. They are in no list if they have expired.
     earlier: Vec<RunId>,
+    lost: usize,
 }
 
-/// Gives the number of runs.
-pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<usize> {
+/// Gives the number of runs, and that of the values that they refer to and the engine has lost.
+pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<(usize, usize)> {
     let links = Links::new(bus);
     let directory = async { tokio::try_join!(links.to(0).send(GetLimits), links.to(0).send(GetOrganizations)) };
     let (limits, organizations) =
         tokio::time::timeout(PATIENCE / 8, directory).await.context("no scheduler answers")??;
-    let mut export =
-        Export { bus, writer: Writer::create(path)?, blobs: HashSet::new(), runs: HashSet::new(), earlier: Vec::new() };
+    let mut export = Export {
+        bus,
+        writer: Writer::create(path)?,
+        blobs: HashSet::new(),
+        runs: HashSet::new(),
+        earlier: Vec::new(),
+        lost: 0,
+    };
     for shard in
         0..limits.shards.max(organizations.iter().map(|organization| organization.shard + 1).max().unwrap_or(1))
     {
@@ -44,7 +51,7 @@ pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<usize> {
     }
     export.cells().await?;
     export.writer.finish(path)?;
-    Ok(export.runs.len())
+    Ok((export.runs.len(), export.lost))
 }
 
 impl Export<'_> {
@@ -197,7 +204,8 @@ impl Export<'_> {
             }
             // Or one loss would rule out every later backup.
             Err(error) if error.is::<blobs::Lost>() => {
-                crate::output::note(format!("warning: {error}"));
+                crate::output::marked("warning:", error.to_string());
+                self.lost += 1;
                 Ok(())
             }
             Err(error) => Err(error),

@@ -28,8 +28,9 @@ pub struct Restore {
 
 impl Backup {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let runs = export::export(&self.admin.connect().await?.0, &self.file).await?;
+        let (runs, lost) = export::export(&self.admin.connect().await?.0, &self.file).await?;
         report(json, json!({ "runs": runs }), format!("Wrote {runs} runs to {}.", self.file.display()));
+        anyhow::ensure!(lost == 0, "the backup can be restored, but lacks {lost} values that the engine has lost");
         Ok(())
     }
 }

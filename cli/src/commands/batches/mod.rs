@@ -4,9 +4,10 @@ mod report;
 mod start;
 
 use clap::{Args, Subcommand};
+use serde_json::json;
 
 use super::examples;
-use crate::arguments::VersionChoice;
+use crate::arguments::{Resend, VersionChoice};
 use crate::client::Connection;
 use start::Order;
 
@@ -33,7 +34,12 @@ enum Action {
     #[command(after_help = examples!(
         r#"batches reset --query 'workflow = "order" AND status = "failed"' --version published"#
     ))]
-    Reset(Again),
+    Reset {
+        #[command(flatten)]
+        resend: Resend,
+        #[command(flatten)]
+        again: Again,
+    },
     /// Show a batch, and how far it is
     #[command(after_help = examples!("batches show 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
     Show(Chosen),
@@ -59,7 +65,7 @@ struct Chosen {
 impl Batches {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        let (action, order, version) = match self.action {
+        let (order, details) = match self.action {
             None => return report::list(&client.get(&["batches"], &[]).await?, json),
             Some(Action::Show(Chosen { id })) => {
                 return report::batch(&client.get(&["batches", &id], &[]).await?, json);
@@ -67,11 +73,15 @@ impl Batches {
             Some(Action::Stop(Chosen { id })) => {
                 return report::batch(&client.post(&["batches", &id, "stop"], &()).await?, json);
             }
-            Some(Action::Cancel(order)) => ("cancel", order, None),
-            Some(Action::Terminate(order)) => ("terminate", order, None),
-            Some(Action::Rerun(Again { order, version })) => ("rerun", order, Some(version.which)),
-            Some(Action::Reset(Again { order, version })) => ("reset", order, Some(version.which)),
+            Some(Action::Cancel(order)) => (order, json!({ "action": "cancel" })),
+            Some(Action::Terminate(order)) => (order, json!({ "action": "terminate" })),
+            Some(Action::Rerun(Again { order, version })) => {
+                (order, json!({ "action": "rerun", "version": version.which }))
+            }
+            Some(Action::Reset { resend, again: Again { order, version } }) => {
+                (order, json!({ "action": "reset", "version": version.which, "resend": resend.resend }))
+            }
         };
-        order.execute(&client, action, version, json).await
+        order.execute(&client, details, json).await
     }
 }

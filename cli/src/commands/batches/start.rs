@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::report;
@@ -32,17 +32,10 @@ pub struct Order {
 }
 
 impl Order {
-    pub async fn execute(
-        self,
-        client: &Client,
-        action: &str,
-        version: Option<String>,
-        json: bool,
-    ) -> anyhow::Result<()> {
-        let body = json!({
-            "action": action, "filter": self.filter.fields(client).await?, "query": self.filter.query,
-            "version": version, "rate": self.rate, "reason": self.reason, "dryRun": self.dry_run,
-        });
+    /// `body` has the action, and what only that action takes.
+    pub async fn execute(self, client: &Client, mut body: Value, json: bool) -> anyhow::Result<()> {
+        (body["filter"], body["query"]) = (json!(self.filter.fields(client).await?), json!(self.filter.query));
+        (body["rate"], body["reason"], body["dryRun"]) = (json!(self.rate), json!(self.reason), json!(self.dry_run));
         let answer = client.post(&["batches"], &body).await?;
         if self.dry_run {
             return report::dry_run(&answer, json);

@@ -11,6 +11,7 @@ async fn runs_are_rerun_and_reset() {
         reset_goes_on_from_the_failure,
         reset_goes_on_from_a_chosen_step,
         reset_repeats_an_unknown_outcome_only_on_purpose,
+        reset_takes_the_word_that_a_step_has_worked,
         reset_takes_the_place_of_an_open_run,
         reset_matches_steps_by_name_on_a_new_version,
         undone_steps_run_again_with_new_keys,
@@ -88,7 +89,12 @@ async fn reset_repeats_an_unknown_outcome_only_on_purpose(api: &Api) {
 
     let mut fatal = Plan::start(api, json!([{ "name": "a" }, lost(false)])).await;
     assert_eq!(fatal.ends("failed").await["error"]["code"], "OUTCOME_UNKNOWN");
-    fatal.redo("reset", json!({})).await;
+    for _ in 0..2 {
+        fatal.redo("reset", json!({})).await;
+        assert_eq!(fatal.ends("failed").await["error"]["code"], "OUTCOME_UNKNOWN");
+    }
+    fatal.assert_sent("a lost");
+    fatal.redo("reset", json!({ "resend": true })).await;
     fatal.ends("completed").await;
     fatal.assert_sent("a lost lost");
 
@@ -98,6 +104,22 @@ async fn reset_repeats_an_unknown_outcome_only_on_purpose(api: &Api) {
     open.redo("reset", json!({})).await;
     assert_eq!(open.ends("completed").await["output"], json!(["OutcomeUnknown"]));
     open.assert_sent("cut");
+}
+
+async fn reset_takes_the_word_that_a_step_has_worked(api: &Api) {
+    let steps = json!([{ "name": "a" }, { "name": "paid", "key": "none", "throws": true }, { "name": "b" }]);
+    let mut plan = Plan::start(api, steps).await;
+    for _ in 0..2 {
+        plan.ends("failed").await;
+        plan.redo("reset", json!({})).await;
+    }
+    plan.ends("failed").await;
+    for body in [json!({ "output": 1 }), json!({ "step": "a", "output": 1 })] {
+        assert_eq!(plan.refusal("reset", body).await, json!([400, "INVALID_REQUEST"]));
+    }
+    plan.redo("reset", json!({ "step": "paid", "output": null })).await;
+    assert_eq!(plan.ends("completed").await["output"], json!(["a done", null, "b done"]));
+    plan.assert_sent("a paid b");
 }
 
 async fn reset_takes_the_place_of_an_open_run(api: &Api) {

@@ -47,7 +47,11 @@ pub async fn sleepers(mut dev: Dev, count: usize) -> anyhow::Result<()> {
     let (elapsed, peak) = with_peak(&dev, fill).await;
     let ((), later_peak) = with_peak(&dev, tokio::time::sleep(2 * SETTLE)).await;
     let (rate, peak, size) = (count as f64 / elapsed.as_secs_f64(), peak.max(later_peak), dev.resident_bytes());
-    println!("{count} runs fell asleep at {rate:.0} a second: {} MiB, and {} at most", mebibytes(size), mebibytes(peak));
+    println!(
+        "{count} runs fell asleep at {rate:.0} a second: {} MiB, and {} at most",
+        mebibytes(size),
+        mebibytes(peak)
+    );
 
     dev.process.kill();
     let began = Instant::now();

@@ -144,7 +144,11 @@ async fn main() -> anyhow::Result<()> {
                 Workload::Backlog => {
                     let dev = dev_on(&node).await?;
                     let timings = over_nats::drive_backlog(&dev, &load).await?;
-                    println!("{} triggers from a backlog: {:.0} runs a second", timings.latencies.len(), timings.rate());
+                    println!(
+                        "{} triggers from a backlog: {:.0} runs a second",
+                        timings.latencies.len(),
+                        timings.rate()
+                    );
                 }
                 _ if options.on == Stack::Cluster => {
                     let cluster = topology(data, 3, node.as_ref(), &TWO_OF_EACH).await?;

@@ -34,7 +34,8 @@ pub async fn run(dev: &Dev, load: Load) -> anyhow::Result<()> {
 
 async fn lists(api: &Api, oldest: &str) -> anyhow::Result<()> {
     let run = api.get(&format!("/v1/workflow-ids/{oldest}")).await;
-    let [id, version, began, ended] = ["id", "version", "startedAt", "finishedAt"].map(|field| run[field].as_str().unwrap_or_default());
+    let [id, version, began, ended] =
+        ["id", "version", "startedAt", "finishedAt"].map(|field| run[field].as_str().unwrap_or_default());
     let found = format!(
         "limit=50 status=completed state=worked workflow=steps3 origin=api version={version} workflowId={oldest} \
          since={began} until={ended}"

@@ -74,7 +74,10 @@ async fn cold_resume(dev: &mut Dev) -> anyhow::Result<()> {
             ensure!(dev.api.output(&id).await == steps, "the resumed run's result is wrong");
             Ok(())
         };
-        report(&format!("a signal until the end of a run with {steps} steps, after a restart"), median(1, resume).await?);
+        report(
+            &format!("a signal until the end of a run with {steps} steps, after a restart"),
+            median(1, resume).await?,
+        );
     }
     Ok(())
 }
@@ -92,7 +95,10 @@ async fn commands(dev: &Dev) -> anyhow::Result<()> {
 
 fn one_workflow(name: &str) -> (String, String) {
     let body = "({ input, step }) => step.run('echo', () => input)";
-    (format!("{name}.ts"), format!("import {{ workflow }} from 'stepwell'; export default workflow({{ name: '{name}' }}, {body});"))
+    (
+        format!("{name}.ts"),
+        format!("import {{ workflow }} from 'stepwell'; export default workflow({{ name: '{name}' }}, {body});"),
+    )
 }
 
 async fn deploy(api: &Api, names: impl Iterator<Item = String>) -> anyhow::Result<()> {

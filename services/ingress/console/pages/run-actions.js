@@ -9,7 +9,8 @@ export const CONSEQUENCES = {
   cancel: "The code is asked to stop. It can clean up, and its undos run.",
   terminate: "It ends at once, with no clean-up and no undo.",
   rerun: "A new run starts from the top with new idempotency keys, so every change is made again.",
-  reset: "A new run keeps the earlier results and goes on from there. A run that is still open is terminated.",
+  reset:
+    "A new run keeps the earlier results and goes on from there. A failed step that may have changed something runs again only if you reset from it. A run that is still open is terminated.",
 };
 
 /** @param {Json} run */

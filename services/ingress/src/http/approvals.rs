@@ -16,10 +16,10 @@ use stepwell_model::{
 use stepwell_views::raw;
 
 use super::auth::Caller;
-use super::error::invalid;
 use super::input::{Parameters, Segment, page_length, parse_object, remark};
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
+use crate::incoming::invalid;
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
 

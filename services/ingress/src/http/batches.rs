@@ -20,10 +20,10 @@ use stepwell_views::set_fields;
 use tokio::time::Instant;
 
 use super::auth::Caller;
-use super::error::invalid;
 use super::input::{Segment, parse_object, remark};
 use super::posted::Posted;
 use super::{Answer, Shared, filter, lists};
+use crate::incoming::invalid;
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
 
@@ -44,6 +44,9 @@ pub(super) struct Order {
     version: Option<VersionChoice>,
     rate: Option<std::num::NonZeroU32>,
     reason: Option<String>,
+    /// Let a reset run failed steps again that may have changed something.
+    #[serde(default)]
+    resend: bool,
     #[serde(default)]
     dry_run: bool,
 }
@@ -59,6 +62,7 @@ pub(super) struct Batch {
     version: VersionChoice,
     rate: u32,
     reason: Option<String>,
+    resend: bool,
     by: Name,
     status: BatchStatus,
     done: u64,
@@ -83,16 +87,24 @@ pub(super) struct Preview {
 }
 
 pub(super) async fn start(State(ingress): Shared, posted: Posted) -> Answer {
-    let (Order { action, filter, query, version, rate, reason, dry_run }, tenant) =
+    let (Order { action, filter, query, version, rate, reason, resend, dry_run }, tenant) =
         (parse_object(&posted.body)?, &posted.caller.tenant);
     let (filter, reason) = (filter::parse(filter, query.as_deref())?, remark("reason", reason)?);
     if filter == (RunFilter { include_test: filter.include_test, ..RunFilter::default() }) {
         Err(invalid("a batch needs a filter or a query, such as workflow = \"refund\" AND status = \"failed\""))?;
     } else if version.is_some() && matches!(action, BatchAction::Cancel | BatchAction::Terminate) {
         Err(invalid("version has a meaning only for rerun and reset"))?;
+    } else if resend && action != BatchAction::Reset {
+        Err(invalid("resend has a meaning only for reset"))?;
     }
-    let order =
-        BatchOrder { action, filter, version: version.unwrap_or_default(), rate: rate.map_or(RATE, u32::from), reason };
+    let order = BatchOrder {
+        action,
+        filter,
+        version: version.unwrap_or_default(),
+        rate: rate.map_or(RATE, u32::from),
+        reason,
+        resend,
+    };
     if dry_run {
         return Ok(Json(preview(&ingress, tenant, &order).await?).into_response());
     }
@@ -126,7 +138,7 @@ async fn preview(ingress: &Ingress, tenant: &Tenant, order: &BatchOrder) -> Resu
 fn describe(job: BatchJob) -> Batch {
     let BatchJob {
         id,
-        order: BatchOrder { action, filter, version, rate, reason },
+        order: BatchOrder { action, filter, version, rate, reason, resend },
         by,
         status,
         done,
@@ -136,7 +148,22 @@ fn describe(job: BatchJob) -> Batch {
     } = job;
     let (filter, skipped) = (set_fields(&filter), job.looked_at.saturating_sub(done));
     let finished_at = (status != BatchStatus::Running).then_some(job.changed_at);
-    Batch { id, action, filter, version, rate, reason, by, status, done, skipped, last_skip, started_at, finished_at }
+    Batch {
+        id,
+        action,
+        filter,
+        version,
+        rate,
+        reason,
+        resend,
+        by,
+        status,
+        done,
+        skipped,
+        last_skip,
+        started_at,
+        finished_at,
+    }
 }
 
 async fn all(tenant: &Tenant) -> Result<Vec<BatchJob>, Refusal> {

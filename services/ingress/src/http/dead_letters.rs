@@ -7,16 +7,17 @@ use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use stepwell_bus::records;
+use stepwell_bus::{evidence, records};
 use stepwell_model::action::{Action, Wanted};
 use stepwell_model::query::{Cursor, ListDeadLetters};
 use stepwell_model::{Code, DeadLetter, Document, MIB, Name, Refusal, RunId, Timestamp, Value};
 
 use super::auth::Caller;
-use super::input::{Parameters, Segment, check_size, parse_object};
+use super::input::{Parameters, Segment, parse_object};
 use super::posted::Posted;
 use super::start::{Emitted, outcome};
 use super::{Answer, Shared, lists};
+use crate::incoming::check_size;
 use crate::incoming::json_value;
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
@@ -63,7 +64,7 @@ pub(super) async fn list(
     let (mut letters, mut bytes) = (Vec::new(), 0);
     let marks =
         page.items.iter().map(|letter| Wanted { receipts: vec![DeadLetter::mark(letter.id)], ..Wanted::default() });
-    let replays = patiently(records::look_up(
+    let replays = patiently(evidence::look_up(
         &ingress.bus,
         tenant.link.shard(),
         &tenant.organization,

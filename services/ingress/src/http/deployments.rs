@@ -8,17 +8,18 @@ use serde::{Deserialize, Serialize};
 use stepwell_bus::blobs;
 use stepwell_bus::link::COMMAND_BYTES_MAX;
 use stepwell_flow::{Flow, FlowStep};
+use stepwell_model::action::{Action, Deploy};
 use stepwell_model::bundle::{Build, Bundle, Sources};
-use stepwell_model::command::{Deploy, GetVersion, GetVersions};
+use stepwell_model::command::{GetVersion, GetVersions};
 use stepwell_model::{Code, MIB, Name, Position, Program, Refusal, Timestamp, Version, codec};
 
 use super::auth::Caller;
-use super::error::invalid;
 use super::input::{Segment, parse_object};
 use super::posted::Posted;
 use super::workflows::Audience;
 use super::{Answer, Shared, lists};
-use crate::Tenant;
+use crate::Ingress;
+use crate::incoming::invalid;
 use crate::reads::patiently;
 
 /// Sources have a lower limit of their own; JSON's escapes make them longer.
@@ -37,8 +38,9 @@ pub(super) async fn deploy(State(ingress): Shared, audience: Audience, request: 
     let oversized = |bytes| {
         Refusal::new(Code::PayloadTooLarge, format!("limit deployBytes={BODY_BYTES_MAX} was reached by {bytes} bytes"))
     };
-    let (body, _budget) = ingress.bodies.read(request.into_body(), BODY_BYTES_MAX, oversized).await?;
-    let Project { files, draft } = parse_object(&body)?;
+    let posted =
+        Posted::read(&ingress, audience.caller.clone(), request.into_parts(), BODY_BYTES_MAX, oversized).await?;
+    let Project { files, draft } = parse_object(&posted.body)?;
     let builds = {
         let _turn = ingress.builds.acquire().await;
         (ingress.builder)(files, ingress.limits.clone()).await?
@@ -52,12 +54,13 @@ pub(super) async fn deploy(State(ingress): Shared, audience: Audience, request: 
         versions.extend(workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }));
     }
     let names: Vec<Name> = versions.iter().map(|version| version.definition.name.clone()).collect();
-    send(tenant, versions, (true, !draft), tenant.now_committed().await?).await?;
+    send(&ingress, &posted, versions, (true, !draft), tenant.now_committed().await?).await?;
     audience.list(|name| names.contains(name)).await
 }
 
 async fn send(
-    tenant: &Tenant,
+    ingress: &Ingress,
+    posted: &Posted,
     versions: Vec<Version>,
     (as_draft, as_published): (bool, bool),
     seen: Position,
@@ -67,8 +70,8 @@ async fn send(
         let message = format!("{} workflows are too many for one deploy; deploy them in parts", versions.len());
         return Err(Refusal::new(Code::InvalidWorkflow, message));
     }
-    let organization = tenant.organization.clone();
-    patiently(tenant.link.send(Deploy { organization, versions, as_draft, as_published, seen })).await?
+    let deploy = Action::Deploy(Deploy { versions, as_draft, as_published, seen });
+    ingress.submit(&posted.caller.tenant, posted.act(deploy)).await.map(drop)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -78,7 +81,7 @@ pub(super) struct Drafts {
 }
 
 /// Those that are named, or all that are not published yet: all of them or none.
-pub(super) async fn publish_drafts(audience: Audience, posted: Posted) -> Answer {
+pub(super) async fn publish_drafts(State(ingress): Shared, audience: Audience, posted: Posted) -> Answer {
     let (Drafts { workflows }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
     let (seen, mut all) = (tenant.now_committed().await?, tenant.workflows().await?);
     all.retain(|it| match &workflows {
@@ -89,7 +92,7 @@ pub(super) async fn publish_drafts(audience: Audience, posted: Posted) -> Answer
     if let Some(missing) = workflows.iter().flatten().find(|name| !names.contains(name)) {
         Err(Refusal::no_such_workflow(missing))?;
     }
-    send(tenant, all.into_iter().map(|it| it.draft).collect(), (false, true), seen).await?;
+    send(&ingress, &posted, all.into_iter().map(|it| it.draft).collect(), (false, true), seen).await?;
     audience.list(|name| names.contains(name)).await
 }
 
@@ -100,14 +103,19 @@ pub(super) struct Chosen {
     version: Option<String>,
 }
 
-pub(super) async fn publish(audience: Audience, Segment(name): Segment, posted: Posted) -> Answer {
+pub(super) async fn publish(
+    State(ingress): Shared,
+    audience: Audience,
+    Segment(name): Segment,
+    posted: Posted,
+) -> Answer {
     let (Chosen { version }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
     let (seen, draft) = (tenant.now_committed().await?, tenant.workflow(&name).await?.draft);
     let id = version.map_or(draft.id, |id| stepwell_model::shorten(id, 100).into());
     let get =
         GetVersion { organization: tenant.organization.clone(), workflow: name.as_str().into(), version: id.clone() };
     let version = patiently(tenant.link.send(get)).await?.ok_or_else(|| Refusal::no_such_version(&name, &id))?;
-    send(tenant, vec![version], (false, true), seen).await?;
+    send(&ingress, &posted, vec![version], (false, true), seen).await?;
     audience.show(&name).await
 }
 

@@ -46,10 +46,6 @@ impl From<Vec<Problem>> for ApiError {
     }
 }
 
-pub(crate) fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(Code::InvalidRequest, message)
-}
-
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, hint) = match self.code {

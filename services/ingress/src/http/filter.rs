@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use stepwell_model::query::RunFilter;
 use stepwell_model::{Refusal, check_length, parse_options, shorten};
 
-use super::error::invalid;
+use crate::incoming::invalid;
 
 pub(super) fn parse(mut fields: Map<String, Value>, query: Option<&str>) -> Result<RunFilter, Refusal> {
     for (name, value) in

@@ -16,10 +16,10 @@ use stepwell_model::{
 use tokio::time::Instant;
 
 use super::auth::Caller;
-use super::error::invalid;
 use super::input::{Addressed, Parameters, Segment, WAIT_MAX, WaitParameter};
 use super::posted::Posted;
 use super::{Answer, Shared, runs};
+use crate::incoming::invalid;
 use crate::reads::patiently;
 
 fn value(json: Option<Bytes>) -> Response {
@@ -110,7 +110,10 @@ pub(super) async fn query(
     Segment(name): Segment,
     Parameters(Argument { input }): Parameters<Argument>,
 ) -> Answer {
-    input.as_ref().map(|json| super::parse_json::<&serde_json::value::RawValue>(json.as_bytes(), b"")).transpose()?;
+    input
+        .as_ref()
+        .map(|json| crate::incoming::parse_json::<&serde_json::value::RawValue>(json.as_bytes(), b""))
+        .transpose()?;
     let run = ingress.run(&tenant, &target, None).await?;
     if !run.is_open() {
         ingress.beginning(&tenant, &run).await?;

@@ -1,33 +1,25 @@
 //! Reading what callers send, with errors in the API's own form.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Query, RawPathParams};
 use axum::http::request::Parts;
-use bytes::Bytes;
-use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stepwell_model::action::Target;
 use stepwell_model::query::{Cursor, Listing};
 use stepwell_model::time::{Span, parse_duration};
-use stepwell_model::{Code, Limits, MIB, Name, Refusal, check_length};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use stepwell_model::{Name, Refusal, check_length};
 use tokio::time::Instant;
 
-use super::error::{ApiError, invalid};
+use super::error::ApiError;
 use crate::Tenant;
-use crate::listen::STALL_TIME;
+use crate::incoming::{invalid, parse_json};
 use crate::reads::no_such_run;
 
 pub(super) const WAIT_MAX: Duration = Duration::from_secs(30);
 const REMARK_BYTES_MAX: usize = 1000;
-const BODY_TIME: Duration = Duration::from_secs(120);
-const SMALL_BODY_BYTES: usize = 64 * 1024;
-const BUDGET_BYTES: usize = 512 * MIB;
 const PAGE_LENGTH: usize = 50;
 const PAGE_LENGTH_MAX: usize = 1000;
 
@@ -131,82 +123,6 @@ pub(super) fn remark(what: &str, text: Option<String>) -> Result<Option<String>,
     let text = text.filter(|text| !text.is_empty());
     text.as_ref().map(|text| check_length(what, text, REMARK_BYTES_MAX)).transpose().map_err(invalid)?;
     Ok(text)
-}
-
-/// Bounds the memory that large bodies take together.
-pub(crate) struct BodyBudget(Arc<Semaphore>);
-
-impl Default for BodyBudget {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(BUDGET_BYTES)))
-    }
-}
-
-impl BodyBudget {
-    /// Keep the permit for as long as the bytes. `too_large` is given a length that the body has at least.
-    pub(super) async fn read(
-        &self,
-        body: Body,
-        bytes_max: usize,
-        too_large: impl Fn(usize) -> Refusal,
-    ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Refusal> {
-        let declared = body.size_hint().exact().map(|bytes| bytes as usize);
-        let mut pieces = body.into_data_stream();
-        let read = async {
-            if let Some(declared) = declared.filter(|declared| *declared > bytes_max) {
-                return Err(too_large(declared));
-            }
-            let (mut bytes, mut permit) = (Vec::new(), None);
-            let stalled = |_| invalid(format!("no more of the body came for {} s", STALL_TIME.as_secs()));
-            while let Some(piece) = tokio::time::timeout(STALL_TIME, pieces.next()).await.map_err(stalled)? {
-                let piece = piece.map_err(|error| invalid(format!("the body broke off: {error}")))?;
-                let length = bytes.len() + piece.len();
-                if length > bytes_max {
-                    return Err(too_large(length));
-                } else if length > SMALL_BODY_BYTES && permit.is_none() {
-                    permit = self
-                        .0
-                        .clone()
-                        .acquire_many_owned(declared.unwrap_or(bytes_max).min(BUDGET_BYTES) as u32)
-                        .await
-                        .ok();
-                }
-                bytes.extend_from_slice(&piece);
-            }
-            Ok((bytes.into(), permit))
-        };
-        let result =
-            tokio::time::timeout(BODY_TIME, read).await.unwrap_or_else(|_| Err(invalid("the body took too long")));
-        if result.is_err() {
-            // Many clients do not read an answer until they have sent everything, and would see only a reset.
-            let rest = pieces.take_while(|piece| std::future::ready(piece.is_ok())).count();
-            tokio::spawn(tokio::time::timeout(Duration::from_secs(5), rest));
-        }
-        result
-    }
-}
-
-pub(crate) fn check_size(what: &str, bytes: usize, limits: &Limits) -> Result<(), Refusal> {
-    if bytes > limits.value_bytes { Err(too_large(what, bytes, limits)) } else { Ok(()) }
-}
-
-pub(super) fn too_large(what: &str, bytes: usize, limits: &Limits) -> Refusal {
-    let message = format!("limit maxStepOutputBytes={} was reached: {what} has {bytes} bytes", limits.value_bytes);
-    Refusal::new(Code::PayloadTooLarge, message)
-}
-
-/// A blank body counts as `blank`.
-pub(crate) fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8], blank: &'static [u8]) -> Result<T, Refusal> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let body = if body.trim_ascii().is_empty() { blank } else { body };
-    serde_json::from_slice(body).map_err(|error| match error.is_data() {
-        // Once more, since only the slower way names the field.
-        true => {
-            let named = str::from_utf8(body).ok().and_then(|text| stepwell_model::parse_options::<T>(text).err());
-            invalid(format!("the body is not as expected: {}", named.unwrap_or_else(|| error.to_string())))
-        }
-        false => Refusal::new(Code::InvalidJson, format!("the body is not JSON: {error}")),
-    })
 }
 
 /// As [`parse_json`], for a body that must be an object: serde would also fill a struct from an array.

@@ -10,10 +10,10 @@ use stepwell_model::access::{CreateKey, GetKeys, RevokeKey};
 use stepwell_model::{ApiKey, Code, Name, Refusal, Role, Timestamp, check_length};
 
 use super::auth::{Caller, REMEMBERED_FOR};
-use super::error::invalid;
 use super::input::{Segment, parse_object};
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
+use crate::incoming::invalid;
 use crate::reads::patiently;
 
 const LABEL_BYTES_MAX: usize = 200;

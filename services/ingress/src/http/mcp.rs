@@ -33,8 +33,12 @@ impl Api for OwnRoutes {
 
 pub(super) async fn serve(State(ingress): Shared, posted: Posted) -> Answer {
     static ROUTES: LazyLock<Router<std::sync::Arc<crate::Ingress>>> = LazyLock::new(super::keyed_routes);
-    let authorization =
-        posted.parts.headers.get(AUTHORIZATION).cloned().ok_or_else(|| super::invalid("MCP needs an API key"))?;
+    let authorization = posted
+        .parts
+        .headers
+        .get(AUTHORIZATION)
+        .cloned()
+        .ok_or_else(|| crate::incoming::invalid("MCP needs an API key"))?;
     let api = OwnRoutes { router: ROUTES.clone().with_state(ingress), authorization };
     let request = Request::from_parts(posted.parts, Body::from(posted.body));
     Ok(stepwell_mcp::answer_http(api, request).await.into_response())

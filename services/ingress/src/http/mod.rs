@@ -3,6 +3,7 @@
 mod approvals;
 mod auth;
 mod batches;
+mod bodies;
 mod console;
 mod control;
 mod dead_letters;
@@ -41,8 +42,7 @@ use stepwell_model::{Code, Refusal};
 
 pub(crate) use auth::Keys;
 pub use auth::Need;
-pub(crate) use error::invalid;
-pub(crate) use input::{BodyBudget, check_size, parse_json};
+pub(crate) use bodies::BodyBudget;
 pub use openapi::openapi;
 pub use routes::{Route, routes};
 pub(crate) use webhooks::Webhooks;

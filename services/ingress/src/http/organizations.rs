@@ -14,11 +14,11 @@ use stepwell_model::command::{GetOrganization, GetOrganizations, SetOrganization
 use stepwell_model::{ApiKey, Name, Organization, OrganizationSettings, Refusal, Role, Shard, check_organization_name};
 use stepwell_views::set_fields;
 
-use super::error::invalid;
 use super::input::{Segment, parse_object};
 use super::keys::check_label;
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
+use crate::incoming::invalid;
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
@@ -11,8 +12,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::auth::Caller;
 use super::error::ApiError;
-use super::input::{check_size, too_large};
 use crate::Ingress;
+use crate::incoming::{check_size, too_large};
 
 /// For what a body holds besides its value.
 const ENVELOPE_BYTES: usize = 64 * 1024;
@@ -31,12 +32,22 @@ impl FromRequest<Arc<Ingress>> for Posted {
         let ((mut parts, body), limits) = (request.into_parts(), &ingress.limits);
         let Ok(caller) = Caller::from_request_parts(&mut parts, ingress).await;
         let oversized = |bytes| too_large("the body", bytes, limits);
-        let (body, _budget) = ingress.bodies.read(body, limits.value_bytes + ENVELOPE_BYTES, oversized).await?;
-        Ok(Self { caller, parts, body, _budget })
+        Ok(Self::read(ingress, caller, (parts, body), limits.value_bytes + ENVELOPE_BYTES, oversized).await?)
     }
 }
 
 impl Posted {
+    pub async fn read(
+        ingress: &Ingress,
+        caller: Caller,
+        (parts, body): (Parts, Body),
+        bytes_max: usize,
+        oversized: impl Fn(usize) -> Refusal,
+    ) -> Result<Self, Refusal> {
+        let (body, _budget) = ingress.bodies.read(body, bytes_max, oversized).await?;
+        Ok(Self { caller, parts, body, _budget })
+    }
+
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.parts.headers.get(name).map(|value| value.as_bytes()).filter(|value| !value.is_empty())
     }

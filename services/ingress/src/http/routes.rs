@@ -86,9 +86,9 @@ fn of_workflows() -> Vec<Route> {
         POST "/v1/workflows/{name}/resume" OPERATOR => workflows::set_paused::<false>,
             resumeWorkflow "Let a workflow's runs go on" [OK WorkflowView]
         POST "/v1/workflows/{name}/off" OPERATOR => workflows::set_off::<true>,
-            turnOff "Refuse new runs of a workflow" [OK WorkflowView]
+            turnOff "Keep a workflow's triggers from firing" [OK WorkflowView]
         POST "/v1/workflows/{name}/on" OPERATOR => workflows::set_off::<false>,
-            turnOn "Accept new runs of a workflow" [OK WorkflowView]
+            turnOn "Let a workflow's triggers fire" [OK WorkflowView]
         POST "/v1/workflows/{name}/webhook-url" DEVELOPER => workflows::replace_webhook_url,
             replaceWebhookUrl "Replace a webhook's URL" [OK WorkflowView]
         GET "/v1/workflows/{name}/versions" VIEWER => deployments::versions,

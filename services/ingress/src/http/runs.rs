@@ -14,9 +14,9 @@ use stepwell_model::{Phase, Refusal, Run, Status, StatusGroup};
 use stepwell_views::{RunView, raw};
 
 use super::auth::Caller;
-use super::error::invalid;
 use super::input::{Addressed, Parameters, WaitParameter};
 use super::{Answer, Shared, filter, lists};
+use crate::incoming::invalid;
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
 

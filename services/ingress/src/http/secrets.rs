@@ -10,11 +10,11 @@ use stepwell_model::access::{GetSecretNames, SetSecret};
 use stepwell_model::{Refusal, Timestamp, check_length, check_secret_name};
 
 use super::auth::Caller;
-use super::error::invalid;
-use super::input::{Segment, parse_json};
+use super::input::Segment;
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
 use crate::Tenant;
+use crate::incoming::{invalid, parse_json};
 use crate::reads::patiently;
 
 const VALUE_BYTES_MAX: usize = 16 * 1024;

@@ -18,10 +18,10 @@ use serde_json::json;
 use stepwell_model::{ApiKey, Code, Digest, Refusal, Role, Timestamp};
 
 use super::auth::{Need, authenticate, authorize};
-use super::error::invalid;
 use super::input::parse_object;
 use super::{Answer, Shared};
 use crate::Ingress;
+use crate::incoming::invalid;
 
 const TOKEN_HEADER: &str = "stepwell-csrf";
 const BODY_BYTES_MAX: usize = 4096;

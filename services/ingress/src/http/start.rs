@@ -10,12 +10,11 @@ use stepwell_model::action::{Act, Action, start_key};
 use stepwell_model::{Code, Document, Receipt, Refusal, Role, Run, RunId, StartOptions, Timestamp, check_event_name};
 use tokio::time::Instant;
 
-use super::error::invalid;
-use super::input::{Parameters, Segment, WaitParameter, check_size, parse_object};
+use super::input::{Parameters, Segment, WaitParameter, parse_object};
 use super::posted::Posted;
 use super::{Answer, Shared, runs};
 use crate::Ingress;
-use crate::incoming::{self, Incoming, Trigger};
+use crate::incoming::{self, Incoming, TriggerInfo, check_size, invalid};
 
 pub(super) async fn start(
     State(ingress): Shared,
@@ -69,8 +68,12 @@ pub(super) async fn emit(State(ingress): Shared, Segment(name): Segment, posted:
     let event = Some(name.as_str()).filter(|name| !name.is_empty()).or(incoming.attribute("type"));
     let event = event.ok_or_else(|| invalid("post to /v1/events/NAME, or send a CloudEvent"))?;
     check_event_name(event).map_err(invalid)?;
-    let trigger =
-        Trigger { event: Some(event), headers, cloud_event: incoming.cloud_event.as_ref(), ..Trigger::default() };
+    let trigger = TriggerInfo {
+        event: Some(event),
+        headers,
+        cloud_event: incoming.cloud_event.as_ref(),
+        ..TriggerInfo::default()
+    };
     let action =
         Action::Emit { event: event.into(), body: Document::new(incoming.input.clone()), trigger: trigger.value() };
     let act = match incoming.key(&posted.caller.tenant.organization, event) {

@@ -19,11 +19,12 @@ use stepwell_views::{Given, TaskView};
 use tokio::time::Instant;
 
 use super::auth::Caller;
-use super::error::{ApiError, invalid};
-use super::input::{Parameters, Segment, WaitParameter, check_size, parse_object};
+use super::error::ApiError;
+use super::input::{Parameters, Segment, WaitParameter, parse_object};
 use super::keys::check_label;
 use super::posted::Posted;
 use super::{Answer, Shared, lists};
+use crate::incoming::{check_size, invalid};
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
 

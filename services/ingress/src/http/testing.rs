@@ -16,11 +16,11 @@ use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, RunId, WorkflowOrder, check_
 use stepwell_views::{WorkflowView, raw};
 
 use super::auth::Caller;
-use super::error::invalid;
 use super::input::{Segment, Segments, parse_object};
 use super::posted::Posted;
 use super::workflows::{Audience, order};
 use super::{Answer, Shared};
+use crate::incoming::invalid;
 use crate::reads::patiently;
 
 const LISTEN_TIME: Duration = Duration::from_secs(600);

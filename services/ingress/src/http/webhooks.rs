@@ -17,21 +17,18 @@ use stepwell_ambient::HashMap;
 use stepwell_model::action::{Act, Action, idempotency_key};
 use stepwell_model::command::{GetShard, GetWebhook, OpenWebhook};
 use stepwell_model::{
-    Code, Digest, Document, Name, Position, Refusal, Response, Signature, Timestamp, Topic, Trace, WEBHOOK_BYTES_MAX,
+    Code, Digest, Document, Name, Position, Refusal, Response, Signature, Timestamp, Topic, WEBHOOK_BYTES_MAX,
 };
 use stepwell_views::{BriefRunView, raw};
 
-use super::error::invalid;
-use super::input::{check_size, wait_until};
+use super::input::wait_until;
 use super::start::status_of;
 use super::{Answer, Shared};
-use crate::incoming::{self, Headers, Incoming, Trigger, signatures};
+use crate::incoming::{self, Headers, Incoming, TriggerInfo, check_size, invalid, signatures};
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
 
 pub(super) const PATH: &str = "/hooks/{organization}/{workflow}/{token}";
-/// They are recorded with the run.
-const WITHHELD_HEADERS: [&str; 3] = ["authorization", "cookie", "proxy-authorization"];
 /// Of deploys that one request may meet.
 const TRIES_MAX: usize = 4;
 
@@ -88,6 +85,11 @@ pub(super) async fn receive(
             Err(refusal) if !is_fresh && matches!(refusal.code, Code::InvalidSignature | Code::SecretNotFound) => {}
             Err(refusal) if refusal.code == Code::SecretNotFound => {
                 Err(Refusal { code: Code::Unavailable, ..refusal })?
+            }
+            // Its sender would go on trying after an error.
+            Err(Refusal { code: Code::WorkflowIdInUse | Code::WorkflowIdReused, run, .. }) => {
+                crate::triggers::count("duplicate");
+                return Ok(Json(json!({ "id": run, "created": false, "duplicate": true })).into_response());
             }
             begun => break begun?,
         }
@@ -161,16 +163,15 @@ async fn act(
     let key = key
         .map(|key| idempotency_key(organization, &topic, key.as_bytes()))
         .or_else(|| incoming.key(organization, &topic));
-    let shown = headers.iter().filter(|(name, _)| !WITHHELD_HEADERS.contains(&name.as_str()));
-    let trigger = Trigger {
+    let trigger = TriggerInfo {
         webhook: Some(true),
         method: Some(parts.method.as_str()),
         query: Some(query),
-        headers: shown.map(|(name, value)| (name.clone(), value.clone())).collect(),
+        headers: headers.clone(),
         cloud_event: incoming.cloud_event.as_ref(),
-        ..Trigger::default()
+        ..TriggerInfo::default()
     };
-    let (trigger, trace) = (trigger.value(), headers.get("traceparent").and_then(|header| Trace::parse(header)));
+    let (trigger, trace) = (trigger.value(), incoming::trace(headers));
     let action =
         Action::Webhook { workflow: workflow.clone(), body: Document::new(incoming.input), trigger, seen: known.seen };
     Ok((Act { trace, ..known.tenant.act(Name::default(), key, action) }, until))

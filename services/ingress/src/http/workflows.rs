@@ -9,7 +9,7 @@ use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use stepwell_model::action::Action;
-use stepwell_model::command::{GetWorkflows, SetPaused};
+use stepwell_model::command::GetWorkflows;
 use stepwell_model::{Deployed, Name, Receipt, Refusal, Role, WorkflowOrder};
 use stepwell_views::WorkflowView;
 
@@ -86,11 +86,13 @@ pub(super) async fn get(audience: Audience, Segment(name): Segment) -> Answer {
     audience.show(&name).await
 }
 
-pub(super) async fn set_paused<const PAUSED: bool>(audience: Audience, Segment(name): Segment) -> Answer {
-    let tenant = &audience.caller.tenant;
-    let (organization, seen) = (tenant.organization.clone(), tenant.now_committed().await?);
-    patiently(tenant.link.send(SetPaused { organization, workflow: name.as_str().into(), paused: PAUSED, seen }))
-        .await??;
+pub(super) async fn set_paused<const PAUSED: bool>(
+    State(ingress): Shared,
+    audience: Audience,
+    Segment(name): Segment,
+    posted: Posted,
+) -> Answer {
+    order(&ingress, &posted, &name, WorkflowOrder::SetPaused(PAUSED)).await?;
     audience.show(&name).await
 }
 

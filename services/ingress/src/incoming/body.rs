@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 use stepwell_model::content::{self, Binary};
 use stepwell_model::{Code, Refusal};
 
+use super::invalid;
 use super::{Headers, json_value};
-use crate::http::invalid;
 
 const FIELDS_MAX: usize = 10_000;
 

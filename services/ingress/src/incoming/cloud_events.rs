@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use stepwell_model::{Refusal, content};
 
 use super::{Headers, Incoming, body};
-use crate::http::{invalid, parse_json};
+use super::{invalid, parse_json};
 
 pub(crate) type Attributes = BTreeMap<String, Value>;
 

@@ -1,9 +1,11 @@
 //! Reading what others send to start runs: bodies of any kind, CloudEvents, and signatures.
 
 mod body;
+mod checks;
 mod cloud_events;
 #[cfg(test)]
 mod fuzz_tests;
+pub(crate) mod message;
 pub(crate) mod signatures;
 
 use std::collections::BTreeMap;
@@ -11,12 +13,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use stepwell_model::{Digest, Refusal, Value};
+use stepwell_model::{Digest, Refusal, Trace, Value};
 
 pub(crate) use body::fields;
+pub(crate) use checks::{check_size, invalid, parse_json, too_large};
 use cloud_events::Attributes;
 
-use crate::http::parse_json;
+/// From what is recorded with a run.
+const WITHHELD_HEADERS: [&str; 3] = ["authorization", "cookie", "proxy-authorization"];
 
 /// By their names in lower case.
 pub(crate) type Headers = BTreeMap<String, String>;
@@ -32,6 +36,10 @@ pub(crate) fn headers<'a>(all: impl Iterator<Item = (&'a str, &'a [u8])>) -> Hea
     headers
 }
 
+pub(crate) fn trace(headers: &Headers) -> Option<Trace> {
+    Trace::parse(headers.get("traceparent")?)
+}
+
 /// An event or a webhook's request, once it is read.
 pub(crate) struct Incoming {
     /// JSON text.
@@ -43,7 +51,7 @@ pub(crate) struct Incoming {
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Trigger<'a> {
+pub(crate) struct TriggerInfo<'a> {
     pub event: Option<&'a str>,
     pub webhook: Option<bool>,
     pub method: Option<&'a str>,
@@ -52,9 +60,10 @@ pub(crate) struct Trigger<'a> {
     pub cloud_event: Option<&'a Attributes>,
 }
 
-impl Trigger<'_> {
-    pub fn value(&self) -> Value {
-        Value::Inline(serde_json::to_vec(self).expect("it is plain data").into())
+impl TriggerInfo<'_> {
+    pub fn value(mut self) -> Value {
+        self.headers.retain(|name, _| !WITHHELD_HEADERS.contains(&name.as_str()));
+        Value::Inline(serde_json::to_vec(&self).expect("it is plain data").into())
     }
 }
 

@@ -2,8 +2,8 @@ use super::*;
 
 impl Core {
     fn draft(&mut self, version: Version) {
-        let (organization, versions) = (DEFAULT_ORGANIZATION, vec![version]);
-        self.send(Deploy { organization, versions, as_draft: true, as_published: false, seen: self.position }).unwrap();
+        let deploy = Deploy { versions: vec![version], as_draft: true, as_published: false, seen: self.position };
+        self.act(Action::Deploy(deploy)).unwrap();
     }
 
     fn order(&mut self, order: WorkflowOrder) -> Result<Acted, NotDone> {

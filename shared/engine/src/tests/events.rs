@@ -127,3 +127,21 @@ fn changes_to_state_count_once_wherever_the_store_stands() {
         }
     }
 }
+
+#[test]
+fn a_message_that_no_run_looks_back_on_becomes_a_dead_letter_even_after_a_failover() {
+    let mut shard = Core::with_listener();
+    let run = shard.launch("listener", "{}");
+    for (sequence, event) in [(1, "paid"), (2, "typo")] {
+        shard.pass(1);
+        assert_eq!(shard.send(shard.trigger_of(sequence, event)), Ok(Triggered::Started));
+    }
+    shard.execute(run, &[waiting("a", "{}", None)]);
+    shard.fail_over(shard.commits().len());
+    for (seconds, expected) in [(59, &[][..]), (2, &["typo"]), (60, &["typo"])] {
+        shard.pass(seconds);
+        let events = shard.commits().into_iter().flat_map(|commit| commit.events);
+        let letters = events.filter_map(|event| if let Event::DeadLetter(it) = event { Some(it.event) } else { None });
+        assert_eq!(Vec::from_iter(letters), expected);
+    }
+}

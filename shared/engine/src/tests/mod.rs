@@ -180,12 +180,10 @@ impl Core {
     }
 
     fn deploy(&mut self, versions: Vec<Version>) -> Result<(), Refusal> {
-        self.send(Deploy {
-            as_draft: true,
-            as_published: true,
-            organization: DEFAULT_ORGANIZATION,
-            versions,
-            seen: self.position,
+        let deploy = Deploy { as_draft: true, as_published: true, versions, seen: self.position };
+        self.act(Action::Deploy(deploy)).map(drop).map_err(|not_done| match not_done {
+            NotDone::Refused(refusal) => refusal,
+            other => panic!("{other:?}"),
         })
     }
 

@@ -61,13 +61,7 @@ fn a_loaded_shard_sends_old_starts_to_the_store() {
 #[test]
 fn the_runs_of_a_paused_workflow_wait_and_say_so() {
     let mut shard = Core::new();
-    let change = |shard: &Core, paused| SetPaused {
-        organization: DEFAULT_ORGANIZATION,
-        workflow: "w".into(),
-        paused,
-        seen: shard.position,
-    };
-    let pause = change(&shard, true);
+    let pause = shard.act_of(run_id(9), Action::Workflow("w".into(), WorkflowOrder::SetPaused(true)));
     shard.send(pause.clone()).unwrap();
     shard.deploy(vec![version("w", "v2", &[])]).unwrap();
     (1..=3).for_each(|run| shard.start(run));
@@ -83,8 +77,9 @@ fn the_runs_of_a_paused_workflow_wait_and_say_so() {
     }
     assert_eq!(listing.cursor, None);
 
-    shard.send(change(&shard, false)).unwrap();
-    assert_eq!(shard.send(pause).unwrap_err().code, Code::ConcurrentChange);
+    shard.pause_workflow(false);
+    // A late copy changes nothing.
+    shard.send(pause).unwrap();
     shard.complete(1);
 }
 

@@ -97,16 +97,11 @@ fn what_becomes_of_a_trigger() {
 fn a_run_keeps_its_version_and_a_late_deploy_undoes_nothing() {
     let mut shard = Core::new();
     shard.start(1);
-    let second = Deploy {
-        as_draft: true,
-        as_published: true,
-        organization: DEFAULT_ORGANIZATION,
-        versions: vec![version("w", "v2", &[])],
-        seen: shard.position,
-    };
-    assert_eq!((shard.send(second.clone()), shard.send(second.clone())), (Ok(()), Ok(())));
+    let versions = vec![version("w", "v2", &[])];
+    let second = Action::Deploy(Deploy { as_draft: true, as_published: true, versions, seen: shard.position });
+    assert_eq!([(); 2].map(|()| refusal(shard.act(second.clone()))), [None; 2]);
     shard.deploy(vec![version("w", "v3", &[])]).unwrap();
-    assert_eq!(shard.send(second).unwrap_err().code, Code::ConcurrentChange);
+    assert_eq!(refusal(shard.act(second)), Some(Code::ConcurrentChange));
 
     shard.start(2);
     assert_eq!(shard.run(2).version, "v3");

@@ -9,11 +9,12 @@ use stepwell_context::{Head, News, Redirect, Request, Retry, Thrown};
 use stepwell_model::{Timestamp, content, shorten};
 use url::{Url, form_urlencoded};
 
+use super::markup::Markup;
 use super::render::Renderer;
 use super::tries::failed;
 use super::{Machine, faulty};
 use crate::json::{Joiner, Json};
-use crate::plan::{Encoding, Http, Piece};
+use crate::plan::{Encoding, Http, Piece, Template};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const SHOWN_BODY_BYTES: usize = 2000;
@@ -86,6 +87,10 @@ fn request(http: &Http, render: Renderer) -> Result<Request, String> {
     // The transport takes each character for a byte.
     headers.iter_mut().for_each(|(_, value)| *value = value.bytes().map(char::from).collect());
     let body = http.body.as_ref().map(|(encoding, template)| {
+        let declared = headers.iter().find(|(name, _)| name == "content-type");
+        if let (Encoding::Text, Template::Text(pieces), Some((_, kind))) = (encoding, template, declared) {
+            return Ok(render.joined(pieces, Markup::of(kind))?.into());
+        }
         let (content_type, bytes) = match (encoding, render.value(template)?) {
             (Encoding::Form, fields) => {
                 let form =

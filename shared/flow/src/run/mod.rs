@@ -7,6 +7,7 @@ mod asks;
 mod calls;
 mod containers;
 mod http;
+mod markup;
 mod render;
 mod steps;
 mod tries;

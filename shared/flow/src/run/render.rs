@@ -2,6 +2,7 @@
 
 use stepwell_context::Owner;
 
+use super::markup::Markup;
 use super::{Evaluation, Machine, Scope};
 use crate::json::{Joiner, Json, check_size};
 use crate::plan::{Piece, SnippetId, Template};
@@ -72,16 +73,22 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn text(self, template: &Template) -> Result<String, String> {
-        let pieces = match template {
-            Template::Text(pieces) => pieces,
-            Template::Expression(id) => return Ok(self.needed(*id)?.plain().into_owned()),
-            other => return Ok(self.value(other)?.map(|value| value.plain().into_owned()).unwrap_or_default()),
-        };
+        match template {
+            Template::Text(pieces) => self.joined(pieces, Markup::Plain),
+            Template::Expression(id) => Ok(self.needed(*id)?.plain().into_owned()),
+            other => Ok(self.value(other)?.map(|value| value.plain().into_owned()).unwrap_or_default()),
+        }
+    }
+
+    pub fn joined(self, pieces: &[Piece], mut markup: Markup) -> Result<String, String> {
         let mut text = String::new();
         for piece in pieces {
             match piece {
-                Piece::Literal(literal) => text += literal,
-                Piece::Expression(id) => text += &self.needed(*id)?.plain(),
+                Piece::Literal(literal) => {
+                    markup.follow(literal);
+                    text += literal;
+                }
+                Piece::Expression(id) => markup.escape(&self.needed(*id)?.plain(), &mut text),
             }
             check_size(text.len(), self.machine.value_bytes)?;
         }

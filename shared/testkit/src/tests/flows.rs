@@ -301,3 +301,22 @@ fn a_post_that_has_worked_is_not_retried_when_its_answer_breaks_off() {
         assert_eq!((world.paths().as_str(), world.run(run).status()), ("broken", Status::Failed));
     });
 }
+
+#[test]
+fn a_value_in_a_body_that_is_written_as_text_stays_a_value() {
+    for (kind, body, expected) in [
+        (
+            "application/json",
+            r#"{"\"": "${{ input }}", "b": ${{ input }}, "c": ${{ JSON.stringify([1]) }}}"#,
+            r#"{"\"": "\",<&=", "b": "\",<&=", "c": [1]}"#,
+        ),
+        ("application/x-www-form-urlencoded", "a=${{ input }}", "a=%22%2C%3C%26%3D"),
+        ("text/xml", "<a>${{ input }}</a>", "<a>&#34;,&#60;&#38;=</a>"),
+        ("text/plain", "a ${{ input }}", "a \",<&="),
+    ] {
+        let request =
+            format!("{{ method: POST, url: 'http://x/', headers: {{ Content-Type: {kind} }}, body: '{body}' }}");
+        let text = format!("steps: [{{ id: a, http: {request} }}]\noutput: ${{{{ steps.a.body.body }}}}");
+        gives(json!("\",<&="), &text, json!(expected));
+    }
+}

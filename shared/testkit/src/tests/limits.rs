@@ -57,3 +57,17 @@ fn a_rate_limit_spaces_first_tries_and_retries_across_runs() {
         assert!(world.message(run).contains("rateLimit of step \"x\": limit"), "{}", world.message(run));
     });
 }
+
+#[test]
+fn a_history_is_limited_also_when_it_comes_in_one_report() {
+    in_every_mode("for (let done = 0; done < 201; done++) await step.run('x', () => 1)", |world, run| {
+        assert!(world.message(run).starts_with("limit historyEvents=200 "), "{}", world.message(run));
+    });
+}
+
+#[test]
+fn a_step_inside_a_step_is_not_tried_again() {
+    in_every_mode("await step.run('outer', () => step.run('inner', () => 1))", |world, run| {
+        assert!(world.message(run).contains("inside another step"), "{}", world.message(run));
+    });
+}

@@ -34,3 +34,13 @@ fn a_spread_of_a_steps_context_keeps_its_key_and_signal() {
         assert_eq!(world.output(run), json!(["attempt", "idempotencyKey", "signal"]));
     });
 }
+
+#[test]
+fn a_retry_after_header_sets_the_next_try() {
+    let body = "const at = (header) => new stepwell.RetryAfterError('', header).retryAt;
+        return [at('2') - Date.now(), at('2m') - Date.now(), at('Thu, 01 Jan 1970 00:00:09 GMT'), await step.run('x', ({ attempt }) => {
+          if (attempt < 2) throw new stepwell.RetryAfterError('', null);
+          return attempt;
+        }, { backoff: 1 })]";
+    in_every_mode(body, |world, run| assert_eq!(world.output(run), json!([2000, 120_000, 9000, 2])));
+}

@@ -194,3 +194,14 @@ fn a_step_that_found_the_engine_full_asks_again_after_any_replay() {
         assert_eq!(world.output(run), json!(7));
     });
 }
+
+#[test]
+fn a_run_is_held_only_while_no_child_is_at_work() {
+    let body = "await Promise.all([step.approval('a'), step.call('c', 'child', `await step.waitForSignal('go')`)])";
+    in_every_mode(body, |world, run| {
+        assert_eq!(world.run(run).status(), Status::Sleeping);
+        let child = world.state.runs().find(|child| child.workflow == "child").unwrap().id;
+        world.signal(child, "go", 1);
+        assert_eq!(world.run(run).status(), Status::Held);
+    });
+}

@@ -31,8 +31,7 @@ impl Core {
     }
 
     pub(super) fn pause_workflow(&mut self, paused: bool) {
-        let (organization, seen) = (DEFAULT_ORGANIZATION, self.position);
-        self.send(SetPaused { organization, workflow: "w".into(), paused, seen }).unwrap();
+        self.act(Action::Workflow("w".into(), WorkflowOrder::SetPaused(paused))).unwrap();
     }
 
     fn schedules(&mut self) -> Vec<Schedule> {

@@ -1,8 +1,14 @@
 //! Writing to a terminal: data to standard output, everything else to standard error.
+//!
+//! Only a terminal gets colour, and not if `NO_COLOR` is set.
+
+mod table;
 
 use std::io::Write;
 
-use comfy_table::{Table, presets};
+use console::Style;
+
+pub use table::table;
 
 use crate::client::Object;
 
@@ -16,9 +22,13 @@ pub fn plain(text: &str) -> String {
     if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.to_owned() }
 }
 
-/// A closed pipe, as with `| head`, ends the command quietly.
 pub fn data(text: impl AsRef<str>) {
-    if writeln!(std::io::stdout(), "{}", plain(text.as_ref())).is_err() {
+    styled(&plain(text.as_ref()));
+}
+
+/// A closed pipe, as with `| head`, ends the command quietly.
+fn styled(text: &str) {
+    if writeln!(std::io::stdout(), "{text}").is_err() {
         std::process::exit(141);
     }
 }
@@ -33,7 +43,23 @@ pub fn note(text: impl AsRef<str>) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    note(format!("error: {error:#}"));
+    marked("error:", format!("{error:#}"));
+}
+
+/// A note after a mark, such as that of a step that has worked.
+pub fn marked(mark: &str, text: impl AsRef<str>) {
+    let mark = style_of(mark.trim()).for_stderr().apply_to(mark);
+    writeln!(std::io::stderr(), "{mark} {}", plain(text.as_ref())).ok();
+}
+
+/// Of a mark or a status.
+fn style_of(word: &str) -> Style {
+    match word {
+        "✓" | "completed" | "live" => Style::new().green(),
+        "✗" | "error:" | "failed" | "timed_out" | "terminated" => Style::new().red(),
+        "!" | "warning:" | "held" | "paused" | "retrying" | "cancelled" | "off" => Style::new().yellow(),
+        _ => Style::new(),
+    }
 }
 
 /// The API's answer with `--json`, and otherwise `text`.
@@ -74,27 +100,7 @@ pub fn list<const N: usize>(
     Ok(())
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    for row in rows {
-        table.add_row(row.map(|cell| plain(&brief(&cell))));
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    data(table.trim_fmt());
-}
-
 /// So that users' text cannot pass for a line of ours.
 pub fn one_line(text: &str) -> String {
     text.replace(char::is_whitespace, " ")
-}
-
-/// One short line, for a table's cell.
-fn brief(text: &str) -> String {
-    const CHARACTERS_MAX: usize = 100;
-    let mut line = one_line(&text.chars().take(CHARACTERS_MAX).collect::<String>());
-    if text.chars().nth(CHARACTERS_MAX).is_some() {
-        line.push('…');
-    }
-    line
 }

@@ -1,0 +1,28 @@
+//! `stepwell console`, `env` and `queues`, which take nothing but a connection.
+
+use serde_json::json;
+
+use crate::client::Connection;
+use crate::output;
+
+pub async fn console(connection: &Connection, json: bool) -> anyhow::Result<()> {
+    let link = connection.client()?.sign_in_link().await?;
+    output::answer(&json!({ "url": link }).to_string(), json, &link);
+    Ok(())
+}
+
+pub fn env(connection: &Connection, json: bool) -> anyhow::Result<()> {
+    let client = connection.client()?;
+    let (url, key) = (client.url.as_str().trim_end_matches('/'), &client.key);
+    let line = format!("export STEPWELL_URL={} STEPWELL_API_KEY={}", shlex::try_quote(url)?, shlex::try_quote(key)?);
+    output::answer(&json!({ "url": url, "apiKey": key }).to_string(), json, line);
+    Ok(())
+}
+
+pub async fn queues(connection: &Connection, json: bool) -> anyhow::Result<()> {
+    let (answer, header) =
+        (connection.client()?.get(&["tasks"], &[]).await?, ["QUEUE", "WAITING", "RUNNING", "OLDEST", "HAS WORKER"]);
+    output::list(&answer, json, "queues", header, |queue| {
+        ["name", "waiting", "running", "oldestWaitingSince", "hasWorker"].map(|field| queue.text(field))
+    })
+}

@@ -1,0 +1,42 @@
+//! Finding out what the scheduler wants to know before it decides: old records, and how large values fare in checks.
+
+use futures_util::future::OptionFuture;
+use stepwell_model::action::{Evidence, Wanted};
+use stepwell_model::query::LookUp;
+use stepwell_model::{Check, Examination, Judgement, Name, Shard, codec};
+
+use crate::records::ask;
+use crate::{Bus, blobs};
+
+/// One answer for each of `wanted`.
+pub async fn look_up(bus: &Bus, shard: Shard, organization: &Name, wanted: &[Wanted]) -> anyhow::Result<Vec<Evidence>> {
+    // By the most that the answers could take.
+    let weight = |wanted: &Wanted| codec::length(wanted) + 400 * wanted.receipts.len() + 50_000 * wanted.runs.len();
+    let questions = stepwell_model::pieces(wanted, crate::link::BATCH_BYTES, weight)
+        .map(|some| ask(bus, LookUp { shard, organization: organization.clone(), wanted: some.to_vec() }));
+    let mut all = futures_util::future::try_join_all(questions).await?.concat();
+    for (evidence, wanted) in all.iter_mut().zip(wanted) {
+        if let Some(examination) = &wanted.examination {
+            evidence.judgements.extend(Box::pin(examine(bus, organization, examination)).await?);
+        }
+    }
+    Ok(all)
+}
+
+async fn examine(bus: &Bus, organization: &Name, examination: &Examination) -> anyhow::Result<Vec<Judgement>> {
+    let Examination { checks, input, trigger } = examination.clone();
+    let read = async {
+        let trigger = OptionFuture::from(trigger.as_ref().map(|value| blobs::resolve(bus, organization, value))).await;
+        anyhow::Ok((blobs::resolve(bus, organization, &input).await?, trigger.transpose()?))
+    };
+    let values = match read.await {
+        Ok(values) => Ok(values),
+        Err(error) => Err(error.downcast::<blobs::Lost>()?.to_string()),
+    };
+    let judge = move |check: Check| {
+        let judged =
+            values.clone().and_then(|(input, trigger)| stepwell_checks::judge(&check, &input, trigger.as_deref()));
+        (check.id(), judged)
+    };
+    Ok(stepwell_ambient::blocking(|| checks.into_iter().map(judge).collect()).await?)
+}

@@ -1,0 +1,61 @@
+//! API keys and their roles.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Name, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApiKey {
+    pub id: Name,
+    pub organization: Name,
+    pub role: Role,
+    pub hash: Digest,
+    #[serde(default)]
+    pub owner: Option<Name>,
+    #[serde(default)]
+    pub name: Option<Name>,
+    /// It may manage organizations, and keys like itself.
+    #[serde(default)]
+    pub platform_admin: bool,
+    /// Set by the scheduler.
+    #[serde(default)]
+    pub created_at: Option<Timestamp>,
+}
+
+impl ApiKey {
+    pub fn generate_secret() -> String {
+        Self::secret_of(stepwell_ambient::random())
+    }
+
+    pub fn secret_of(random: [u8; 32]) -> String {
+        format!("sw_{}", hex::encode(&random[..24]))
+    }
+
+    pub fn new(hash: Digest, organization: Name, role: Role) -> Self {
+        let id = format!("key_{:.12}", hash.to_string()).into();
+        Self { id, organization, role, hash, owner: None, name: None, platform_admin: false, created_at: None }
+    }
+
+    /// How records name whoever uses it.
+    pub fn actor(&self) -> Name {
+        self.owner.clone().unwrap_or_else(|| self.id.clone())
+    }
+
+    /// A fast hash is enough, because secrets are random and long.
+    pub fn hash(secret: &str) -> Digest {
+        Digest::of(&[b"api key", secret.as_bytes()])
+    }
+}
+
+/// Each role may do all that the ones before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    /// For programs that take tasks. It may not even read runs.
+    Worker,
+    Viewer,
+    Operator,
+    Developer,
+    Admin,
+}
