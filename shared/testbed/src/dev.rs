@@ -61,6 +61,11 @@ impl Dev {
     }
 
     /// With its NATS server's.
+    pub fn proportional_bytes(&self) -> u64 {
+        self.processes().map(crate::usage::proportional_bytes).iter().sum()
+    }
+
+    /// With its NATS server's.
     pub fn cpu(&self) -> std::time::Duration {
         self.processes().map(crate::usage::cpu).iter().sum()
     }

@@ -6,11 +6,19 @@ fn read(process: u32, file: &str) -> String {
     std::fs::read_to_string(format!("/proc/{process}/{file}")).expect("the process is running")
 }
 
-pub(crate) fn resident_bytes(process: u32) -> u64 {
-    let status = read(process, "status");
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse().ok());
+fn bytes(process: u32, file: &str, field: &str) -> u64 {
+    let text = read(process, file);
+    let kilobytes = text.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse().ok());
     kilobytes.map(|kilobytes: u64| kilobytes * 1024).expect("the process is running")
+}
+
+pub(crate) fn resident_bytes(process: u32) -> u64 {
+    bytes(process, "status", "VmRSS:")
+}
+
+/// With only its share of the pages that others have too. It is slow to read for a large process.
+pub(crate) fn proportional_bytes(process: u32) -> u64 {
+    bytes(process, "smaps_rollup", "Pss:")
 }
 
 /// In the process and in the kernel for it.

@@ -1,4 +1,4 @@
-//! The time to start, and the memory when idle and with many sleeping runs. Memory is resident, with NATS's.
+//! The time to start, and the memory when idle and with many sleeping runs. Memory includes NATS's.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -27,7 +27,7 @@ pub async fn startup(data: &Path) -> anyhow::Result<()> {
         one_run(&dev.api).await?;
         times.push(began.elapsed().as_millis());
         tokio::time::sleep(SETTLE).await;
-        sizes.push(mebibytes(dev.resident_bytes()));
+        sizes.push(mebibytes(dev.proportional_bytes()));
     }
     times.sort_unstable();
     sizes.sort_unstable();

@@ -1,5 +1,6 @@
-//! What is not a rate of small runs: large values, packages, long histories, deploys, the CLI and many tenants.
+//! What is not a rate of small runs: large values, packages, computing, long histories, deploys, the CLI and many tenants.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -17,6 +18,7 @@ pub async fn run(dev: &mut Dev) -> anyhow::Result<()> {
     dev.api.deploy(&[("waits.ts", WORKFLOWS)]).await;
     payloads(&dev.api).await?;
     packages(dev).await?;
+    computing(&dev.api).await?;
     cold_resume(dev).await?;
     commands(dev).await?;
     many_workflows(&dev.api).await?;
@@ -58,6 +60,25 @@ async fn packages(dev: &Dev) -> anyhow::Result<()> {
     let load = Load { workflow: "packaged".into(), ..Load::usual(RATE_TIME) };
     let rate = over_http::drive(&dev.api, &load).await?.rate();
     println!("{rate:>9.0} /s  steps3 that checks its input with zod, in {} MiB", mebibytes(dev.resident_bytes()));
+    Ok(())
+}
+
+/// The same source in a step and in Node, each by its own clock.
+async fn computing(api: &Api) -> anyhow::Result<()> {
+    let arithmetic = "let sum = 0; for (let n = 0; n < 2e7; n++) sum = (sum * 31 + n) % 1000003; return sum";
+    let records = "return Array.from({ length: 2e5 }, (_, n) => ({ name: `user ${(n * 7919) % 200003}` }))
+        .sort((a, b) => (a.name < b.name ? -1 : 1)).filter((user) => user.name.endsWith('7')).length";
+    for (what, body) in [("20 million rounds of arithmetic", arithmetic), ("sorting 200,000 records", records)] {
+        let timed =
+            format!("() => {{ const began = Date.now(); return [(() => {{ {body} }})(), Date.now() - began] }}");
+        let workflow = format!("workflow({{ name: 'computes' }}, ({{ step }}) => step.run('x', {timed}))");
+        api.deploy(&[("computes.ts", &format!("import {{ workflow }} from 'stepwell'; export default {workflow};"))])
+            .await;
+        let ours = api.run("computes", Value::Null).await["output"].take();
+        let node = Ran::of(Command::new("node"), &["--print", &format!("JSON.stringify(({timed})())")]).await.json();
+        ensure!(ours[0] == node[0], "{what} gives {ours} here and {node} in Node");
+        report(&format!("{what}, which takes {} ms in Node", node[1]), ours[1].as_f64().unwrap_or_default());
+    }
     Ok(())
 }
 
