@@ -177,12 +177,14 @@ impl Sdk {
 
     async fn finishes_its_tasks_before_it_stops(&self) {
         let api = &self.dev.api;
-        let first = [self.task("hold", "input: 3000").await, self.task("hold", "input: 3000").await];
+        let hold = async || self.task("hold", "input: 4000, heartbeat: '3s'").await;
+        let first = [hold().await, hold().await];
         for run in &first {
             self.step_has(run, "status", "waiting").await;
         }
         let (third, mut worker) = (self.task("echo", "input: 3").await, self.worker().await);
-        self.step_has(&first[1], "status", "running").await;
+        // `running` would show before the worker has read its poll's answer, and then it would give the tasks back.
+        self.step_has(&first[1], "progress", "held").await;
         worker.signal(Signal::TERM);
         assert!(worker.exit().await.success());
         assert_eq!([api.output(&first[0]).await, api.output(&first[1]).await], ["done", "done"]);

@@ -73,7 +73,7 @@ fn endless_recursion_is_an_error_and_ordinary_recursion_is_not() {
 #[test]
 fn a_sandbox_that_runs_out_of_memory_while_compiling_leaves_no_damaged_code_for_others() {
     let top = format!("const long = '{}';", "x".repeat(MIB));
-    let mut outcomes = Vec::from_iter((2..12).map(|halves| {
+    let mut outcomes = Vec::from_iter((2..16).map(|halves| {
         let mut bench = Bench::of_files(&[("main.ts", &module(&top, "return long.length"))]);
         let limits = Arc::new(Limits { sandbox_bytes: halves * MIB / 2, ..Limits::default() });
         let fitted = on_big_stack(|| Sandbox::new(&bench.program, &limits, Arc::default()).is_ok());
