@@ -1,5 +1,6 @@
 //! `stepwell dev`: the four services, a NATS server and SQLite, with a project deployed and watched.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -51,6 +52,7 @@ struct Watched {
     /// Its own files, and the stamps of `consulted`. They are from before packages were read, so no change slips by.
     seen: Option<(project::Read, Stamps)>,
     sent: Option<project::Read>,
+    workflows: BTreeSet<String>,
 }
 
 impl Dev {
@@ -182,6 +184,11 @@ impl Dev {
         match project::deploy(client, watched.sent.insert(read), false).await {
             Ok(answer) => {
                 output::note(project::summary(&answer));
+                let before = std::mem::replace(&mut watched.workflows, project::names(&answer));
+                for name in before.difference(&watched.workflows) {
+                    let advice = format!("its triggers fire until: stepwell workflows off {name}");
+                    output::marked("warning:", format!("{name} is gone from the folder but still deployed; {advice}"));
+                }
                 project::warn_of_unset_secrets(client, &answer).await.unwrap_or_else(|error| output::error(&error));
             }
             Err(error) => output::note(format!("Not deployed; earlier versions keep running.\n{error:#}")),

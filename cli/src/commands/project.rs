@@ -127,9 +127,16 @@ pub async fn warn_of_unset_secrets(client: &Client, answer: &str) -> anyhow::Res
     Ok(())
 }
 
+fn deployed(answer: &str) -> Vec<Object> {
+    Object::parse(answer).map(|answer| answer.list("workflows")).unwrap_or_default()
+}
+
+pub fn names(answer: &str) -> BTreeSet<String> {
+    deployed(answer).iter().map(|workflow| workflow.text("name")).collect()
+}
+
 pub fn summary(answer: &str) -> String {
-    let workflows = Object::parse(answer).map(|answer| answer.list("workflows")).unwrap_or_default();
-    let lines = workflows.iter().map(|workflow| {
+    let lines = deployed(answer).into_iter().map(|workflow| {
         let (name, version) = (workflow.text("name"), workflow.text("draftVersion"));
         let draft = if workflow.text("version") == version { "" } else { " as a draft" };
         let webhook =

@@ -1,6 +1,7 @@
 //! `stepwell runs`
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
@@ -8,6 +9,8 @@ use serde_json::json;
 use crate::arguments::{Filter, Paging};
 use crate::client::{Client, Connection, Object};
 use crate::{output, words};
+
+const SEARCH_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Runs {
@@ -32,9 +35,19 @@ impl Runs {
             query.push(("limit", Some("1000")));
             return count(&client, &query, json).await;
         }
-        query.extend(self.paging.query());
+        let [limit, (_, cursor)] = self.paging.query();
+        let (mut cursor, began) = (cursor.map(str::to_owned), Instant::now());
+        // A search for something rare stops early, often with nothing found.
+        let answer = loop {
+            let answer = client.get(&["runs"], &[&query[..], &[limit, ("cursor", cursor.as_deref())]].concat()).await?;
+            let page = Object::parse(&answer)?;
+            cursor = page.optional("nextCursor");
+            if cursor.is_none() || !page.list("runs").is_empty() || began.elapsed() > SEARCH_TIME {
+                break answer;
+            }
+        };
         let header = ["RUN", "WORKFLOW", "WORKFLOW ID", "STATUS", "STARTED", "DETAIL"];
-        output::list(&client.get(&["runs"], &query).await?, json, "runs", header, |run| {
+        output::list(&answer, json, "runs", header, |run| {
             let [id, workflow, workflow_id, status, at] =
                 ["id", "workflow", "workflowId", "status", "startedAt"].map(|field| run.text(field));
             [id, workflow, workflow_id, status, at, words::detail(run).unwrap_or_default()]

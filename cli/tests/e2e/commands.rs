@@ -22,6 +22,11 @@ async fn a_new_project_runs_at_once() {
     let file = folder.path().join(".stepwell/dev.json");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     Ran::of(command(), &["dev", "--listen", "127.0.0.1:0"]).await.fails("another `stepwell dev` is using .stepwell");
+    let flow = folder.path().join("my flows/brief.flow.yaml");
+    std::fs::write(&flow, "steps: [set: 1]").unwrap();
+    dev.logged("Deployed brief").await;
+    std::fs::remove_file(flow).unwrap();
+    dev.logged("stepwell workflows off brief").await;
     dev.signal(Signal::INT);
     assert!(dev.exit().await.success() && !file.exists());
 

@@ -52,9 +52,18 @@ impl Decider<'_> {
         }
         self.check_room(cause)?;
         let current = self.current_version(&cause.organization, &acceptance.workflow, acceptance.is_test())?;
+        let before = self.state.catalog.version(&cause.organization, &acceptance.workflow, &acceptance.version);
         if version == VersionChoice::Published {
+            let unnamed = before.and_then(|it| it.definition.unnamed_steps).zip(current.definition.unnamed_steps);
+            if keeps.is_some() && unnamed.is_some_and(|(before, now)| before != now) {
+                let message = format!(
+                    "the flow's steps with no id have moved since run {old}, so one could get the result of another; \
+                     give each step an id, and to those that have run the name that they have there, such as `http 1`"
+                );
+                Err(Refusal::new(Code::InvalidWorkflow, message).about(old))?;
+            }
             acceptance.version = current.id.clone();
-        } else if self.state.catalog.version(&cause.organization, &acceptance.workflow, &acceptance.version).is_none() {
+        } else if before.is_none() {
             let message = format!("the version {} of run {old} is gone; use the published one", acceptance.version);
             Err(Refusal::new(Code::WorkflowNotFound, message).about(old))?;
         }

@@ -54,6 +54,9 @@ pub struct Definition {
     /// It has a trigger for this too.
     pub webhook: Option<crate::Webhook>,
     pub is_flow: bool,
+    /// Of the names of a flow's steps that have no id, which go by their places.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unnamed_steps: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

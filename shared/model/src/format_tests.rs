@@ -294,6 +294,7 @@ fn events() -> Vec<Event> {
         input_schema: Some(Check::Schema("{}".into())),
         webhook: parse_options(r#"{"signature": {"scheme": "stripe", "secret": "SECRET"}, "wait": "1s"}"#).ok(),
         is_flow: true,
+        unnamed_steps: None,
     };
     let version = Version { id: "version".into(), code: Program::Script(blob()), definition };
     let filter = RunFilter {

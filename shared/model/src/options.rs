@@ -185,6 +185,7 @@ impl Definition {
             input_schema: input_schema.map(|json| Check::Schema(json.into())),
             webhook,
             is_flow: false,
+            unnamed_steps: None,
         })
     }
 }

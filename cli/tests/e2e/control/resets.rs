@@ -14,6 +14,7 @@ async fn runs_are_rerun_and_reset() {
         reset_takes_the_word_that_a_step_has_worked,
         reset_takes_the_place_of_an_open_run,
         reset_matches_steps_by_name_on_a_new_version,
+        reset_gives_no_step_of_a_flow_the_result_of_another,
         undone_steps_run_again_with_new_keys,
     );
 }
@@ -158,6 +159,18 @@ async fn reset_matches_steps_by_name_on_a_new_version(api: &Api) {
         assert_eq!(published["status"], "completed", "{action}: {published}");
         assert_eq!(published["output"] == drawn, action == "reset", "{action}");
     }
+}
+
+async fn reset_gives_no_step_of_a_flow_the_result_of_another(api: &Api) {
+    let deploy = async |steps| api.deploy(&[("moved.flow.yaml", &format!("steps: [{steps}]"))]).await;
+    deploy("set: 1, fail: broken").await;
+    let path = format!("/v1/runs/{}/reset?wait=30s", id_of(&api.run("moved", Value::Null).await));
+    let reset = async || api.act(&path, json!({ "version": "published" })).await.1;
+    deploy("set: 2, set: 1").await;
+    assert_eq!(reset().await["error"]["code"], "INVALID_WORKFLOW");
+    deploy("{ id: added, set: 2 }, { id: set 1, set: 3 }").await;
+    let steps = api.list(&id_of(&reset().await), "steps").await;
+    assert_eq!(pluck(&steps, &["name", "output"]), json!([["set 1", 1], ["added", 2]]));
 }
 
 async fn undone_steps_run_again_with_new_keys(api: &Api) {

@@ -42,6 +42,7 @@ struct Reader<'a> {
     changes_something: bool,
     /// How many steps of each kind there are so far.
     kinds: BTreeMap<String, usize>,
+    unnamed: Option<stepwell_model::Digest>,
     faults: Vec<Fault>,
 }
 
@@ -75,15 +76,15 @@ fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
     }
     let root = yaml::parse(file.text).map_err(|fault| vec![fault])?;
     let mut fields = Fields::of(&root, "flow").map_err(|fault| vec![fault])?;
-    let (snippets, works, secrets, has_key, changes_something, kinds, faults) = Default::default();
+    let (snippets, works, secrets, has_key, changes_something, kinds, unnamed, faults) = Default::default();
     let (names, functions) = (names::Names::new(), snippets::Functions::new());
     let mut reader =
-        Reader { file, names, snippets, functions, works, secrets, has_key, changes_something, kinds, faults };
+        Reader { file, names, snippets, functions, works, secrets, has_key, changes_something, kinds, unnamed, faults };
 
     let steps = fields.need("steps").and_then(|steps| reader.steps(steps));
     let output = reader.optional(fields.take("output"));
     let definition = definition::read(file.path, &root, fields.take_rest());
-    let Reader { names, snippets, functions, works, changes_something, kinds, mut faults, .. } = reader;
+    let Reader { names, snippets, functions, works, changes_something, kinds, unnamed, mut faults, .. } = reader;
     // A faulty step hides the steps inside it.
     if faults.is_empty() {
         faults.extend(names.check_early().take(FAULTS_MAX));
@@ -91,6 +92,7 @@ fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
     match (steps, output, definition) {
         (Ok(steps), Ok(output), Ok(mut definition)) if faults.is_empty() => {
             definition.read_only |= !changes_something;
+            definition.unnamed_steps = unnamed;
             definition.listens = kinds.contains_key("waitForEvent");
             if let Some(webhook) = definition.webhook.as_mut().filter(|_| kinds.contains_key("respond")) {
                 webhook.wait.get_or_insert(RESPONSE_WAIT);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Timestamp, check_event_name, check_signal_name, check_workflow_name};
+use stepwell_model::{Digest, Timestamp, check_event_name, check_signal_name, check_workflow_name};
 
 use super::Reader;
 use super::fault::{Fault, suggestion};
@@ -74,7 +74,11 @@ impl Reader<'_> {
         let mut fields = Fields::of(node, "step")?;
         let (kind, value) = open(&mut fields, &KINDS.map(|(kind, _)| kind))?;
         let count = *self.kinds.entry(kind.to_owned()).and_modify(|count| *count += 1).or_insert(1);
-        let id = fields.take("id").map(id).transpose()?.unwrap_or_else(|| format!("{kind} {count}"));
+        let id = fields.take("id").map(id).transpose()?.unwrap_or_else(|| {
+            let name = format!("{kind} {count}");
+            self.unnamed = Some(self.unnamed.unwrap_or(Digest::of(&[])).derive(&[name.as_bytes()]));
+            name
+        });
         let (slot, place) = (self.names.declare(&id, fields.at)?, self.file.place(fields.at));
         fields.take("description");
         let condition = self.condition(fields.take("if"))?;

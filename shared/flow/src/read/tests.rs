@@ -159,7 +159,9 @@ const SAMPLE: &str = include_str!("../../../../schemas/samples/format-1.flow.yam
 #[test]
 fn a_stored_plan_is_read() {
     let stored = hex::decode(include_str!("../../../../schemas/samples/format-1.plan.txt").trim()).unwrap();
-    assert_eq!(codec::decode::<Flow>(&stored).unwrap(), flow(SAMPLE));
+    let mut expected = flow(SAMPLE);
+    expected.definition.unnamed_steps = None;
+    assert_eq!(codec::decode::<Flow>(&stored).unwrap(), expected);
 }
 
 #[test]
