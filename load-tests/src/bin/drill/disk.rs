@@ -16,7 +16,7 @@ pub async fn run() -> anyhow::Result<()> {
     std::fs::create_dir(DISK)?;
     system(&format!("mount -t tmpfs -o size=8G none {DISK}"));
     let dev = dev(Path::new(DISK), None, &[format!("--egress-allow={HUB}")]).await?;
-    let traffic = Traffic::start(vec![dev.api.clone()], dev.publisher().await, 300).await?;
+    let traffic = Traffic::start(vec![dev.api.clone()], dev.api.clone(), dev.publisher().await, 300).await?;
     // With a little room, and so at another point of another file each time.
     for spare_bytes in [0, 300_000, 2_000_000] {
         traffic.flows().await;

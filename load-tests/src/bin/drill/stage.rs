@@ -37,7 +37,10 @@ impl Stage {
     /// Returns once runs flow.
     pub async fn set(data: &Path, store: Option<Node>, rate: u32) -> anyhow::Result<Self> {
         let cluster = topology(data, 3, store.as_ref(), &TWO_OF_EACH).await?;
-        let traffic = Traffic::start(cluster.apis("default"), cluster.publisher("default").await, rate).await?;
+        let ingress = cluster.members.iter().find(|member| member.kind == "ingress").expect("there are two");
+        let traffic =
+            Traffic::start(cluster.apis("default"), ingress.monitor.clone(), cluster.publisher("default").await, rate)
+                .await?;
         traffic.flows().await;
         Ok(Self { cluster, store, traffic })
     }

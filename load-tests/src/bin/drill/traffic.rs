@@ -23,6 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Traffic {
     api: Api,
+    /// Where an ingress has its metrics.
+    monitor: Api,
     ledger: Ledger,
     told: Arc<Mutex<Told>>,
     stop: CancellationToken,
@@ -84,9 +86,9 @@ impl Caller {
 
 impl Traffic {
     /// `rate` is of starts a second. An eighth of them go through NATS.
-    pub async fn start(apis: Vec<Api>, nats: jetstream::Context, rate: u32) -> Result<Self> {
+    pub async fn start(apis: Vec<Api>, monitor: Api, nats: jetstream::Context, rate: u32) -> Result<Self> {
         let (told, stop, callers) = Default::default();
-        let mut traffic = Self { api: apis[0].clone(), ledger: Ledger::start().await, told, stop, callers };
+        let mut traffic = Self { api: apis[0].clone(), monitor, ledger: Ledger::start().await, told, stop, callers };
         let (mut announcements, told) =
             (nats.client().subscribe("stepwell.finished.default.>").await?, traffic.told.clone());
         tokio::spawn(async move {
@@ -147,7 +149,7 @@ impl Traffic {
         self.callers.join_all().await;
         let (api, mut paths) = (&self.api, usize::MAX);
         let is_quiet = async || {
-            let mut is_quiet = api.metric("stepwell_triggers_pending").await == Some(0.0);
+            let mut is_quiet = self.monitor.metric("stepwell_triggers_pending").await == Some(0.0);
             for state in ["queued", "running"] {
                 is_quiet &= api.read(&format!("/v1/runs?state={state}&limit=1")).await.1["runs"] == json!([]);
             }
