@@ -90,6 +90,12 @@ pub async fn runaway(data: &Path) -> Result<()> {
     beside(&dev, async { futures_util::future::try_join_all(RUNAWAYS.map(fail)).await.map(drop) }).await
 }
 
+fn open_sockets(dev: &Dev) -> Result<usize> {
+    let files = std::fs::read_dir(format!("/proc/{}/fd", dev.process.id()))?;
+    let targets = files.filter_map(|file| file.ok()?.path().read_link().ok());
+    Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
+}
+
 pub async fn stalls(data: &Path) -> Result<()> {
     let dev = dev(data, None, &[]).await?;
     let large = dev.api.start("evaluate", json!(format!("// {}\n", "x".repeat(16_000_000)))).await;
@@ -104,9 +110,7 @@ pub async fn stalls(data: &Path) -> Result<()> {
         ("never read 16 MB", 200, format!("GET /v1/runs/{large}/payload HTTP/1.1\r\n{key}\r\n\r\n")),
     ];
     let stall = async {
-        let (mut sockets, open_files) =
-            (Vec::new(), || std::fs::read_dir(format!("/proc/{}/fd", dev.process.id())).map(Iterator::count));
-        let (before, began) = (open_files()?, Instant::now());
+        let (mut sockets, before, began) = (Vec::new(), open_sockets(&dev)?, Instant::now());
         for (what, count, request) in kinds {
             println!("{count} clients {what}");
             for _ in 0..count {
@@ -114,7 +118,7 @@ pub async fn stalls(data: &Path) -> Result<()> {
                 socket.write_all(request.as_bytes()).await?;
             }
         }
-        while open_files()? > before + 20 {
+        while open_sockets(&dev)? > before + 20 {
             ensure!(began.elapsed() < Duration::from_secs(200), "their connections stay open");
             sleep(Duration::from_secs(1)).await;
         }

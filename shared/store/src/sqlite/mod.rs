@@ -22,6 +22,8 @@ use crate::{Batch, Store};
 
 /// The file's `user_version` is the number of these that it has had.
 const MIGRATIONS: &[&str] = &[include_str!("../../../../schemas/sqlite/001-records.sql")];
+/// Each has a cache of its own, so those that a burst of reads has opened are not all kept.
+const IDLE_READERS_MAX: usize = 16;
 
 pub struct Sqlite {
     path: Arc<Path>,
@@ -42,7 +44,9 @@ impl Sqlite {
             let connection = idle.lock().pop();
             let connection = connection.map_or_else(|| connect(&path), Ok)?;
             let result = read(&connection);
-            idle.lock().push(connection);
+            if idle.lock().len() < IDLE_READERS_MAX {
+                idle.lock().push(connection);
+            }
             result
         })
         .await?
