@@ -67,13 +67,27 @@ impl Client {
         query: &Query<'_>,
         mut take: impl FnMut(&Object),
     ) -> anyhow::Result<()> {
-        let mut cursor = None;
+        let go_on = |page: &Object| {
+            take(page);
+            true
+        };
+        self.pages_while(path, query, None, go_on).await.map(drop)
+    }
+
+    /// Gives the last page that it has read.
+    pub async fn pages_while(
+        &self,
+        path: &[&str],
+        query: &Query<'_>,
+        mut cursor: Option<String>,
+        mut go_on: impl FnMut(&Object) -> bool,
+    ) -> anyhow::Result<String> {
         loop {
-            let page = Object::parse(&self.get(path, &[query, &[("cursor", cursor.as_deref())]].concat()).await?)?;
-            take(&page);
+            let answer = self.get(path, &[query, &[("cursor", cursor.as_deref())]].concat()).await?;
+            let page = Object::parse(&answer)?;
             cursor = page.optional("nextCursor");
-            if cursor.is_none() {
-                return Ok(());
+            if !go_on(&page) || cursor.is_none() {
+                return Ok(answer);
             }
         }
     }

@@ -115,7 +115,7 @@ pub async fn deploy(client: &Client, read: &Read, draft: bool) -> anyhow::Result
 
 /// Until then, every request to such a webhook is refused.
 pub async fn warn_of_unset_secrets(client: &Client, answer: &str) -> anyhow::Result<()> {
-    let triggers = Object::parse(answer)?.list("workflows").into_iter().flat_map(|workflow| workflow.list("triggers"));
+    let triggers = deployed(answer).into_iter().flat_map(|workflow| workflow.list("triggers"));
     let secret = |trigger: Object| trigger.object("webhook")?.object("signature")?.optional("secret");
     let mut names = BTreeSet::from_iter(triggers.filter_map(secret));
     if !names.is_empty() {

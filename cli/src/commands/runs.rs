@@ -36,16 +36,11 @@ impl Runs {
             return count(&client, &query, json).await;
         }
         let [limit, (_, cursor)] = self.paging.query();
-        let (mut cursor, began) = (cursor.map(str::to_owned), Instant::now());
+        query.push(limit);
+        let began = Instant::now();
         // A search for something rare stops early, often with nothing found.
-        let answer = loop {
-            let answer = client.get(&["runs"], &[&query[..], &[limit, ("cursor", cursor.as_deref())]].concat()).await?;
-            let page = Object::parse(&answer)?;
-            cursor = page.optional("nextCursor");
-            if cursor.is_none() || !page.list("runs").is_empty() || began.elapsed() > SEARCH_TIME {
-                break answer;
-            }
-        };
+        let go_on = |page: &Object| page.list("runs").is_empty() && began.elapsed() <= SEARCH_TIME;
+        let answer = client.pages_while(&["runs"], &query, cursor.map(str::to_owned), go_on).await?;
         let header = ["RUN", "WORKFLOW", "WORKFLOW ID", "STATUS", "STARTED", "DETAIL"];
         output::list(&answer, json, "runs", header, |run| {
             let [id, workflow, workflow_id, status, at] =
