@@ -23,6 +23,7 @@ pub(crate) fn stored(name: &str) -> Vec<u8> {
 #[track_caller]
 fn check<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(name: &str, value: T) {
     assert_eq!(codec::decode::<T>(&stored(name)).unwrap(), value);
+    assert_eq!(codec::decode::<T>(&codec::encode(&value)).unwrap(), value);
 }
 
 const AT: Timestamp = Timestamp(1_800_000_000_000_000);

@@ -1,7 +1,8 @@
 //! The vocabulary of Stepwell: what services say to each other, and what they store.
 //!
-//! Stored types are encoded by position (see [`codec`]). To keep old data readable, add fields at the end with
-//! `#[serde(default)]`, add variants freely, and never rename a variant or reorder fields.
+//! A stored field is known by its position in its struct, and a variant by its name (see [`codec`]). Add a field at the
+//! end with `#[serde(default)]`: older readers ignore it. Never reorder or remove fields, or rename a variant. An older
+//! reader rejects a new variant, so write one only after the services that read it have been upgraded.
 
 pub mod access;
 pub mod action;

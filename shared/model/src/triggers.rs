@@ -154,7 +154,8 @@ impl TriggerOptions {
             return Err(format!("limit scheduleInputBytes={INPUT_BYTES_MAX} was reached by {} bytes", input.len()));
         }
         // By its content and not its place, so that it stays the same schedule when its neighbours change.
-        let derived = || format!("{kind}-{:.6}", Digest::of(&[&codec::encode(&rhythm), input.as_bytes()]).to_string());
+        let content = || Digest::of(&[&codec::encode_for_hash(&rhythm), input.as_bytes()]);
+        let derived = || format!("{kind}-{:.6}", content().to_string());
         let name = self.name.clone().unwrap_or_else(|| derived().into());
         check_schedule_name(&name)?;
         Ok(ScheduleRule { name, rhythm, input: input.to_owned().into(), catch_up: self.catch_up.unwrap_or_default() })
