@@ -33,6 +33,8 @@ pub struct State {
     pub(crate) organizations: crate::organizations::Organizations,
     pub(crate) unheard: crate::unheard::Unheard,
     pub(crate) rebuild: Option<Rebuild>,
+    /// The latest restore was a planned move: the original did nothing after its backup.
+    pub(crate) original_stopped: bool,
     /// How many facts each commit added to a run's tail, and their weight, oldest first.
     unrecorded: VecDeque<(Position, RunId, usize, usize)>,
 }
@@ -90,6 +92,7 @@ impl State {
                 self.catalog.changed(&organization, &workflow, position).paused = paused;
             }
             Event::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
+            Event::Restored { original_stopped } => self.original_stopped = original_stopped,
             Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),
             Event::Broadcast(broadcast) => self.indexes.listening.keep(*broadcast),
             Event::Unheard(at, letter) => self.unheard.apply(at, letter),

@@ -87,6 +87,11 @@ pub enum Event {
         workflow: Name,
         pins: crate::Memo,
     },
+    /// What the operator said of the latest restore. `stepwell restore` puts it into the snapshot.
+    Restored {
+        /// The original did nothing after the backup was made.
+        original_stopped: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

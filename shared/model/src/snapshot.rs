@@ -92,6 +92,7 @@ impl Snapshot {
             Event::WorkflowSet { organization, workflow, .. } => (7, organization.clone(), workflow.clone(), none()),
             Event::OutputsPinned { organization, workflow, .. } => (8, organization.clone(), workflow.clone(), none()),
             Event::Rebuilt(_) => (5, none(), none(), none()),
+            Event::Restored { .. } => (9, none(), none(), none()),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();
                 return taken.insert(message.sequence..=message.sequence);

@@ -11,7 +11,7 @@ use super::archive::{Entry, Reader};
 const BATCH_BYTES: usize = 4 * MIB;
 
 /// Gives the number of runs. If it is cut short it can be run again, since shard 0's checkpoint is written last.
-pub async fn import(store: &dyn Store, entries: Reader) -> anyhow::Result<usize> {
+pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) -> anyhow::Result<usize> {
     let empty = store.checkpoint(0).await? == Checkpoint::default();
     ensure!(empty, "the store is in use; restore into one that no service has been started on");
     let (mut batch, mut bytes, mut runs, mut shards) = (Batch::default(), 0, 0, Vec::new());
@@ -40,7 +40,9 @@ pub async fn import(store: &dyn Store, entries: Reader) -> anyhow::Result<usize>
         let checkpoint = Checkpoint { position: checkpoint.position.restored(), ..checkpoint };
         let mut batch = Batch { shard, checkpoint, ..Batch::default() };
         batch.upkeep.adopt(&snapshot, checkpoint.position, checkpoint.at);
-        stepwell_recorder::save_whole_snapshot(store, shard, checkpoint.position, paused(snapshot)).await?;
+        let mut snapshot = paused(snapshot);
+        snapshot.note(&Event::Restored { original_stopped });
+        stepwell_recorder::save_whole_snapshot(store, shard, checkpoint.position, snapshot).await?;
         store.write(Arc::new(batch)).await?;
     }
     Ok(runs)

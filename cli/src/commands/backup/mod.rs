@@ -22,6 +22,9 @@ pub struct Backup {
 #[derive(Args)]
 pub struct Restore {
     file: PathBuf,
+    /// The original did nothing after this backup, as in a planned move, so runs and credentials need no release
+    #[arg(long)]
+    original_stopped: bool,
     #[command(flatten)]
     store: StoreSettings,
 }
@@ -40,7 +43,7 @@ impl Restore {
         // All of it first, so that a damaged file changes nothing.
         archive::Reader::open(&self.file)?.try_for_each(|entry| entry.map(drop))?;
         let store = stepwell_store::open(&self.store.url()?).await?;
-        let runs = import::import(&*store, archive::Reader::open(&self.file)?).await?;
+        let runs = import::import(&*store, archive::Reader::open(&self.file)?, self.original_stopped).await?;
         let next = "Start the services, and then let the workflows go on with `stepwell workflows resume --all`";
         report(json, json!({ "runs": runs }), format!("Restored {runs} runs. {next}."));
         Ok(())
