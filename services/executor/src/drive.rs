@@ -156,7 +156,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn pass_on(&mut self) {
-        let output = self.context.lock().take_output();
+        let output = self.context.lock().take_output_so_far();
         self.deal_with(output).await;
     }
 

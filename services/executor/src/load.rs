@@ -3,7 +3,7 @@
 use stepwell_bus::blobs::Lost;
 use stepwell_bus::link::Link;
 use stepwell_bus::records;
-use stepwell_context::{RunContext, inheritance_due, inherited};
+use stepwell_context::{RunContext, inheritance_due, inherited, with_inheritance};
 use stepwell_model::command::HistoryPage;
 use stepwell_model::{Fact, FactKind, Program, RunId, Timestamp, Value};
 
@@ -58,10 +58,5 @@ async fn inherit(executor: &Executor, link: &Link, own: &[Fact]) -> Result<Vec<F
     while let Some(from) = inheritance_due(earlier.last().map_or(own, Vec::as_slice)).map(|inherits| inherits.from) {
         earlier.push(history(executor, link, from, 0, None).await?);
     }
-    let whole = earlier.into_iter().rev().reduce(|before, mut later| {
-        // Before its end, so that its own last fact still says how it ended.
-        let (lacking, end) = (inherited(&later, &before, Timestamp::now()), later.pop());
-        later.into_iter().chain(lacking).chain(end).collect()
-    });
-    Ok(inherited(own, &whole.unwrap_or_default(), Timestamp::now()))
+    Ok(inherited(own, &with_inheritance(earlier, Timestamp::now()), Timestamp::now()))
 }

@@ -6,6 +6,7 @@ mod budget;
 mod callout;
 mod http;
 mod incoming;
+mod leftovers;
 mod listen;
 mod polls;
 mod reads;
@@ -71,6 +72,7 @@ struct Ingress {
     answers: budget::AnswerBudget,
     waiters: waiters::Waiters,
     polls: polls::Polls,
+    leftovers: leftovers::Wakers,
     /// A batch was started here.
     new_batch: tokio::sync::Notify,
     stopping: CancellationToken,
@@ -108,6 +110,7 @@ pub async fn run(
         answers: Default::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),
         polls: Default::default(),
+        leftovers: Default::default(),
         new_batch: Default::default(),
         stopping: stop.clone(),
     });

@@ -35,9 +35,11 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
                 let tenant = Tenant { organization: name.clone(), link: ingress.links.to(*shard) };
                 let batches = tokio::spawn(crate::batches::serve(ingress.clone(), tenant.clone()));
                 let ticks = tokio::spawn(crate::ticks::serve(ingress.clone(), tenant.clone()));
+                let leftovers = tokio::spawn(crate::leftovers::serve(ingress.clone(), tenant.clone()));
                 consumers.insert(
                     name.clone(),
-                    [tokio::spawn(consume(ingress.clone(), tenant)), batches, ticks].map(AbortOnDropHandle::new),
+                    [tokio::spawn(consume(ingress.clone(), tenant)), batches, ticks, leftovers]
+                        .map(AbortOnDropHandle::new),
                 );
             }
         }

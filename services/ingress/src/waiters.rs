@@ -59,6 +59,10 @@ pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: stepwell_bus::nat
         for tidings in all.iter().filter_map(|tidings| codec::decode::<Tidings<Box<Run>>>(tidings).ok()) {
             let run = match tidings {
                 Tidings::Run(run) => run,
+                Tidings::Leftovers(organization) => {
+                    ingress.leftovers.of(&organization).notify_one();
+                    continue;
+                }
                 Tidings::Tasks(organization, queue) => {
                     ingress.polls.ring(&(organization, queue));
                     continue;

@@ -10,6 +10,8 @@ pub enum Change {
     Organization(Name),
     /// A queue of an organization has a new task.
     Task(Name, Name),
+    /// A run of an organization has ended with unread signals.
+    Leftovers(Name),
     Run {
         id: RunId,
         /// It may want an executor now, and has no dispatch.
@@ -41,6 +43,7 @@ impl Change {
         let (id, facts) = match event {
             Event::Run { id, facts, .. } => (*id, facts),
             Event::OrganizationSet(organization, _) => return Some(Self::Organization(organization.clone())),
+            Event::Leftovers(it) if it.letters == 0 => return Some(Self::Leftovers(it.organization.clone())),
             _ => return None,
         };
         let (mut readied, mut ended, mut news) = (false, false, false);

@@ -312,6 +312,7 @@ impl Leader {
                 }
             }
             Change::Task(organization, queue) => self.watchers.has_tasks((organization, queue), notices),
+            Change::Leftovers(organization) => self.watchers.has_leftovers(organization, notices),
             Change::Run { id, readied, ended, news_for } => {
                 let Some(run) = state.run(id) else { return };
                 let wants_executor = state.wants_executor(run);

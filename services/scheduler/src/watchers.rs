@@ -21,6 +21,8 @@ pub struct Watchers {
     unheard: HashSet<(NodeId, RunId)>,
     /// By organization and queue, with when one last asked.
     pollers: HashMap<(Name, Name), (HashSet<NodeId>, Instant)>,
+    /// By organization, the ingress that last asked for its leftovers.
+    settlers: HashMap<Name, NodeId>,
 }
 
 pub fn holder(run: &Run) -> Option<NodeId> {
@@ -31,7 +33,12 @@ impl Watchers {
     /// The last leader may have had news for any holder.
     pub fn new(state: &State) -> Self {
         let held = state.active_runs().filter(|run| run.ties.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
-        Self { ingresses: HashMap::default(), unheard: held.collect(), pollers: HashMap::default() }
+        Self {
+            ingresses: HashMap::default(),
+            unheard: held.collect(),
+            pollers: HashMap::default(),
+            settlers: HashMap::default(),
+        }
     }
 
     /// Call it before the command is decided. A start gives the run that it may begin.
@@ -46,6 +53,10 @@ impl Watchers {
                 let (ingresses, asked_at) = pollers.or_insert_with(|| (HashSet::default(), Instant::now()));
                 ingresses.insert(sender);
                 *asked_at = Instant::now();
+                None
+            }
+            Command::GetLeftovers(get) => {
+                self.settlers.insert(get.organization.clone(), sender);
                 None
             }
             Command::GetHistory(get) => {
@@ -81,6 +92,13 @@ impl Watchers {
     pub fn has_tasks(&mut self, queue: (Name, Name), notices: &mut Notices) {
         for ingress in self.pollers.remove(&queue).into_iter().flat_map(|(ingresses, _)| ingresses) {
             notices.tell_ingress(ingress, Tidings::Tasks(queue.0.clone(), queue.1.clone()));
+        }
+    }
+
+    /// One ingress is enough, and it need not be told again before it has asked.
+    pub fn has_leftovers(&mut self, organization: Name, notices: &mut Notices) {
+        if let Some(ingress) = self.settlers.remove(&organization) {
+            notices.tell_ingress(ingress, Tidings::Leftovers(organization));
         }
     }
 

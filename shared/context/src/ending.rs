@@ -24,6 +24,7 @@ impl RunContext {
                     seen: self.inbox.seen,
                     signals,
                     kept_by: None,
+                    only_updates: signals && !self.inbox.wants_signals(),
                 })
             }
             None => {

@@ -104,7 +104,7 @@ impl Backlog {
         }
     }
 
-    pub fn unused(self) -> impl Iterator<Item = (Timestamp, Arrival)> {
+    fn unused(self) -> impl Iterator<Item = (Timestamp, Arrival)> {
         let Self { kept, own, mut signals_taken, answered_before, updates_taken, cancels_taken_before, .. } = self;
         let all = kept.into_iter().map(|arrival| (0, arrival)).chain(own.into_iter().enumerate());
         let is_unused = move |(number, (_, arrival)): &(usize, (Timestamp, Arrival))| match arrival {

@@ -3,11 +3,11 @@
 use bytes::Bytes;
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
-    Arrival, Awaited, Code, Digest, Fact, FactKind, Finish, Inheritance, Keeps, StepFact, StepId, StepKind, Timestamp,
+    Awaited, Code, Digest, Fact, FactKind, Finish, Inheritance, Keeps, StepFact, StepId, StepKind, Timestamp,
     UpdateFact, Value,
 };
 
-use crate::inbox::Backlog;
+use crate::unread::inherited_signals;
 
 /// Unless the history has it all.
 pub fn inheritance_due(history: &[Fact]) -> Option<&Inheritance> {
@@ -19,16 +19,7 @@ pub fn inheritance_due(history: &[Fact]) -> Option<&Inheritance> {
 /// The facts that `history` still lacks. `earlier` has ended, and lacks none of its own.
 pub fn inherited(history: &[Fact], earlier: &[Fact], now: Timestamp) -> Vec<Fact> {
     let Some(Inheritance { keeps, .. }) = inheritance_due(history) else { return Vec::new() };
-    let mut backlog = Backlog::default();
-    for Fact { at, kind } in earlier {
-        // The results that a reset keeps use their signals up again.
-        if matches!(kind.unwrapped(), FactKind::Arrived(_)) || !keeps.has_results() {
-            backlog.note(*at, kind.unwrapped(), matches!(kind, FactKind::Kept(_)));
-        }
-    }
-    let signals = backlog.unused().filter(|(_, arrival)| matches!(arrival, Arrival::Signal(_)));
-    let mut facts: Vec<Fact> =
-        signals.map(|(at, signal)| Fact { at, kind: FactKind::Arrived(Box::new(signal)) }).collect();
+    let mut facts = inherited_signals(history, earlier, keeps);
     if *keeps != Keeps::UnreadSignals {
         facts.extend(undone(earlier));
     }

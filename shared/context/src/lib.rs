@@ -31,6 +31,7 @@ mod timers;
 mod tries;
 mod turns;
 mod undo;
+mod unread;
 mod withdraw;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -51,6 +52,7 @@ pub use queue::Growth;
 pub use requests::{Fate, Head, Outbound, Redirect, Request};
 pub use retry::{StepOptions, Thrown};
 pub use stepwell_model::Retry;
+pub use unread::{SignalFate, SortedSignal, sort_signals, with_inheritance};
 
 use steps::Step;
 use timers::{Timer, Timers};
@@ -308,6 +310,14 @@ impl RunContext {
         self.announce_tries();
         self.output_bytes = 0;
         std::mem::take(&mut self.output)
+    }
+
+    /// For a driver that reports before the guest has given [`Idle::Released`]. The last fact of the claim stays here,
+    /// since an update's answer and the CPU time may still have to go before it.
+    pub fn take_output_so_far(&mut self) -> Output {
+        let mut output = self.take_output();
+        self.output.facts.extend(output.facts.pop_if(|last| last.kind.releases()));
+        output
     }
 
     /// Whether the guest should pause so that the driver can pass the output on.

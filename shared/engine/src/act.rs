@@ -54,9 +54,12 @@ impl Decider<'_> {
             Action::Webhook { workflow, body, trigger, .. } => {
                 self.take_webhook(id, &workflow, &body, of_topic(&Topic::Webhook(&workflow).name(), trigger, cause))
             }
-            Action::Replay { event, workflow, body, trigger } => {
-                let receipt =
-                    self.replay_letter(id, (&event, workflow.as_ref()), body, &of_topic(&event, trigger, cause))?;
+            Action::Replay { event, workflow, body, trigger, signal } => {
+                let (to, cause) = ((&event, workflow.as_ref()), of_topic(&event, trigger, cause));
+                let receipt = match signal {
+                    Some(unread) => self.replay_signal(id, to, *unread, body, &cause)?,
+                    None => self.replay_letter(id, to, body, &cause)?,
+                };
                 self.leave_receipt(key, &receipt, true);
                 Ok(receipt)
             }

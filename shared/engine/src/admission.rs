@@ -16,7 +16,7 @@ impl State {
         self.catalog.published(organization, workflow).map(|version| &version.definition)
     }
 
-    fn limit(&self, LineId { organization, workflow, gate, .. }: &LineId) -> Option<u32> {
+    pub(crate) fn limit(&self, LineId { organization, workflow, gate, .. }: &LineId) -> Option<u32> {
         let limit = match gate {
             Gate::Workflow => self.declared(organization, workflow)?.concurrency.as_ref()?.limit,
             Gate::Throttle => self.declared(organization, workflow)?.throttle.as_ref()?.limit,
@@ -187,6 +187,12 @@ impl Decider<'_> {
         }
         let waiting = lines.waiting_in_organization(organization);
         if waiting < limits.waiting_per_workflow.min(limits.waiting_per_organization) || cause.parks || keys.exempt {
+            return Ok(());
+        }
+        if cause
+            .awaited_by
+            .is_some_and(|caller| self.may_close_circle(caller, &line(Gate::Workflow, &keys.concurrency)))
+        {
             return Ok(());
         }
         let ahead = [

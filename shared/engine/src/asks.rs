@@ -10,6 +10,14 @@ use crate::Decider;
 use crate::broadcast::among_tests;
 use crate::start::Cause;
 
+/// The error that a step throws for a refusal.
+pub(crate) fn refused(refusal: Refusal) -> Box<Failure> {
+    let mut properties = serde_json::json!({ "code": refusal.code });
+    refusal.run.iter().for_each(|run| properties["runId"] = serde_json::json!(run));
+    let failure = Failure::new(refusal.code, "RefusedError", refusal.message);
+    Box::new(failure.with_details(None, Some(properties.to_string())))
+}
+
 impl Decider<'_> {
     /// The ask is the last fact of the run's history.
     pub(crate) fn serve_ask(&mut self, id: RunId, step: StepId, ask: Ask, evidence: Evidence) {
@@ -52,12 +60,7 @@ impl Decider<'_> {
         let answer = answer.unwrap_or_else(|not_done| {
             Some(match not_done {
                 NotDone::Refused(refusal) if refusal.code.is_about_room() => Answer::Again(NotDone::Later),
-                NotDone::Refused(refusal) => {
-                    let mut properties = serde_json::json!({ "code": refusal.code });
-                    refusal.run.iter().for_each(|run| properties["runId"] = serde_json::json!(run));
-                    let failure = Failure::new(refusal.code, "RefusedError", refusal.message);
-                    Answer::Outcome(Err(Box::new(failure.with_details(None, Some(properties.to_string())))))
-                }
+                NotDone::Refused(refusal) => Answer::Outcome(Err(refused(refusal))),
                 other => Answer::Again(other),
             })
         });

@@ -88,6 +88,9 @@ impl Decider<'_> {
                 terms.original_run = Some(earlier.original_run.unwrap_or(old));
                 (terms.previous_run, terms.retries, terms.parent) = (Some(old), earlier.retries, earlier.parent);
                 terms.inherits = Some(Inheritance { from: old, keeps });
+                if !replaces {
+                    terms.inherited_signals.which = self.signals_for_reset(id, old, &acceptance, &cause.evidence)?;
+                }
             }
         }
         let acceptance =

@@ -1,7 +1,9 @@
 //! Keeping events that could not be used, and trying them again.
 
-use stepwell_model::action::NotDone;
-use stepwell_model::{Code, DeadLetter, Document, Event, Name, Receipt, Refusal, RunId, Value};
+use stepwell_model::action::{NotDone, Target};
+use stepwell_model::{
+    Arrival, Code, DeadLetter, Document, Event, Name, Receipt, Refusal, RunId, Signal, UnreadSignal, Value,
+};
 
 use crate::Decider;
 use crate::firing::Reach;
@@ -34,6 +36,7 @@ impl Decider<'_> {
             body: body.clone(),
             trigger: cause.trigger.clone().unwrap_or_else(Value::null),
             workflow: to,
+            signal: None,
         })
     }
 
@@ -50,6 +53,38 @@ impl Decider<'_> {
             None => format!("no workflow triggers on the event {event:?}"),
         };
         Refusal::new(Code::NoWorkflowTriggered, message)
+    }
+
+    /// Either a reset of the run that left the signal unread gets it, or a replay does, and never both.
+    pub(crate) fn replay_signal(
+        &mut self,
+        id: RunId,
+        (event, workflow): (&Name, Option<&Name>),
+        unread: UnreadSignal,
+        body: Document,
+        cause: &Cause,
+    ) -> Result<Receipt, NotDone> {
+        let mark = UnreadSignal::mark(unread.run);
+        let first = if unread.goes_with_reset { self.earlier_receipt(mark, None, &cause.evidence)? } else { None };
+        if let Some(reset) = first.as_ref().filter(|receipt| receipt.created) {
+            return Ok(reset.clone());
+        }
+        let receipt = if unread.starts {
+            self.replay_letter(id, (event, workflow), body, cause)?
+        } else if let Some(workflow_id) = unread.workflow_id {
+            let signal = Arrival::Signal(Signal::new(unread.name, body.value));
+            Receipt::of(self.send(&Target::WorkflowId(workflow_id), signal, cause)?, false)
+        } else {
+            let message = format!(
+                "run {} has ended and has no workflow id; reset it, and the new run gets the signal",
+                unread.run
+            );
+            return Err(Refusal::new(Code::RunClosed, message).about(unread.run).into());
+        };
+        if unread.goes_with_reset && first.is_none() {
+            self.leave_receipt(mark, &Receipt::default(), true);
+        }
+        Ok(receipt)
     }
 
     pub(crate) fn replay_letter(

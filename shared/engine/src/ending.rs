@@ -67,7 +67,7 @@ impl Decider<'_> {
     fn conclude(&mut self, id: RunId, ending: Ending, given: Option<Box<Successor>>, left: &mut Vec<(RunId, Stop)>) {
         let run = self.run(id);
         let (paused, cancel) = (run.ties().paused && given.is_none(), run.ties().cancel);
-        let (successor, awaiters) =
+        let (mut successor, awaiters) =
             (given.or_else(|| self.next_link(run, &ending)), Vec::from_iter(self.awaiters(run)));
         for child in own_children(run) {
             let why = format!("its parent, run {id}, ended as {}", stepwell_model::label(ending.status()));
@@ -87,6 +87,7 @@ impl Decider<'_> {
         let outcome = (!awaiters.is_empty()).then(|| outcome(id, &ending));
         let continued = matches!(ending, Ending::ContinuedAsNew(_));
         let retried = successor.as_ref().is_some_and(|successor| successor.terms.retries > run.terms().retries);
+        self.hand_signals_over(id, successor.as_mut().map(|successor| &mut successor.terms));
         self.note(id, next.map(FactKind::Followed).into_iter().chain([FactKind::Ended(ending)]));
         if let Some(successor) = successor {
             let Successor { id: next, acceptance, terms, memo } = *successor;

@@ -1,7 +1,9 @@
 //! The triggers that listen to a topic: which of them fire, and the runs that they start or signal.
 
 use stepwell_model::action::{NotDone, Wanted};
-use stepwell_model::{Code, Document, Launch, Name, Receipt, Refusal, RunId, Signal, Timestamp, Version};
+use stepwell_model::{
+    Code, Document, Launch, Name, PassedOn, Receipt, Refusal, RunId, Signal, SignalStart, Timestamp, Value, Version,
+};
 
 use crate::Decider;
 use crate::checks::judge;
@@ -133,7 +135,7 @@ impl Decider<'_> {
         let id = declared.expect("a workflow with such a trigger declares its id").render(&launch.input);
         let id = id.map_err(|why| Refusal::new(Code::InvalidRequest, why))?;
         let none = || Refusal::new(Code::RunNotFound, format!("no open run has the workflow id {id:?}"));
-        Ok(Plan::Use(self.open_with_id(&cause.organization, &id).ok_or_else(none)?))
+        self.plan_to_use(self.open_with_id(&cause.organization, &id).ok_or_else(none)?, launch)
     }
 }
 
@@ -150,7 +152,16 @@ fn firing(
         let starts = rule.start || rule.signal.is_none();
         let judged = rule.filter.as_ref().map(|filter| judge(filter, &body.value, cause)).transpose()?;
         if (starts || !test) && judged.is_none_or(|judged| judged.is_ok()) {
-            let signal = rule.signal.clone().map(|name| Signal { name, body: body.value.clone() });
+            let start = rule.start.then(|| {
+                Box::new(SignalStart {
+                    workflow: version.definition.name.clone(),
+                    event: topic.clone(),
+                    trigger: cause.trigger.clone().unwrap_or_else(Value::null),
+                    was_input: false,
+                    passed_on: PassedOn::Never,
+                })
+            });
+            let signal = rule.signal.clone().map(|name| Signal { name, body: body.value.clone(), start });
             let mut launch = Launch { signal, test, ..Launch::new(version.definition.name.clone(), body.clone()) };
             launch.options.conflict = test.then_some(stepwell_model::ConflictPolicy::TerminateExisting);
             return Ok(Some(Firing { launch, starts, id: test_run }));

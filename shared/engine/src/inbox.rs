@@ -42,6 +42,11 @@ impl Decider<'_> {
     pub(crate) fn send(&mut self, target: &Target, arrival: Arrival, cause: &Cause) -> Result<RunId, NotDone> {
         let run = self.open_target(target, cause)?;
         self.check_memory()?;
+        match &arrival {
+            Arrival::Signal(signal) => self.check_room_for_signal(run, signal)?,
+            Arrival::Update(update) => self.check_room_for_update(run, update)?,
+            _ => {}
+        }
         self.arrive(run, arrival);
         Ok(run)
     }
@@ -52,14 +57,10 @@ impl Decider<'_> {
 
     pub(crate) fn arrive_at(&mut self, id: RunId, arrival: Arrival, at: Timestamp) {
         let Some(run) = self.state.open_run(id) else { return };
-        let is_sent = matches!(arrival, Arrival::Signal(_) | Arrival::Update(_));
         let wakes =
             matches!(&run.phase, Phase::Waiting(wait) if wait.signals || !matches!(arrival, Arrival::Signal(_)));
         let woken = wakes.then_some(Fact { at: self.context.now, kind: FactKind::Woken });
         self.extend(id, [Fact { at, kind: FactKind::Arrived(Box::new(arrival)) }].into_iter().chain(woken).collect());
-        if is_sent {
-            self.enforce_limits(id);
-        }
     }
 
     pub(crate) fn answer(&mut self, id: RunId, step: StepId, answer: Answer) {

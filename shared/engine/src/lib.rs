@@ -15,11 +15,14 @@ mod children;
 mod claim;
 mod control;
 mod dead_letters;
+mod deadlocks;
 mod ending;
 mod firing;
 mod inbox;
+mod inbox_limits;
 mod indexes;
 mod keys;
+mod leftovers;
 mod limits;
 mod lines;
 mod listening;
@@ -117,6 +120,8 @@ impl Decider<'_> {
             Command::GetBatches(get) => Reply::GetBatches(state.batches.list(&get)),
             Command::GetSchedules(get) => Reply::GetSchedules(state.indexes.schedules.page(&get.0)),
             Command::InformTicks(inform) => Reply::InformTicks(self.inform_ticks(inform)),
+            Command::GetLeftovers(get) => Reply::GetLeftovers(state.leftovers.page(&get)),
+            Command::SettleLeftovers(settle) => Reply::SettleLeftovers(self.settle_leftovers(settle)),
             Command::GetVersion(get) => {
                 Reply::GetVersion(state.catalog.version(&get.organization, &get.workflow, &get.version).cloned())
             }
@@ -134,8 +139,15 @@ impl Decider<'_> {
             Command::GetShard(get) => Reply::GetShard(state.catalog.shard_of(&get.0)),
             Command::GetLimits(_) => Reply::GetLimits(self.context.limits.clone()),
         };
-        self.admit();
+        self.finish_decision();
         reply
+    }
+
+    fn finish_decision(&mut self) {
+        self.admit();
+        while self.break_deadlock() {
+            self.admit();
+        }
     }
 
     pub fn emit(&mut self, event: Event) {

@@ -1,13 +1,13 @@
 //! Who holds a place and who waits for one. It is all derived from the runs' records, so no place can leak.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stepwell_ambient::HashMap;
-use stepwell_model::{Gate, Name, Phase, Run, RunId, Timestamp};
+use stepwell_model::{Gate, Name, Phase, Run, RunId, Timestamp, WaitingOn};
 
 /// An organization's own line has no workflow and no key.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LineId {
     pub organization: Name,
     pub workflow: Name,
@@ -27,6 +27,8 @@ pub(crate) struct Stand {
     pub has_organization_place: bool,
     /// A run that is paused itself steps out of its line, and comes back to the same place.
     pub gate: Option<Gate>,
+    /// It is suspended, and one of its steps awaits another run.
+    pub is_calling: bool,
 }
 
 #[derive(Default)]
@@ -39,6 +41,10 @@ pub(crate) struct Lines {
     /// Lines whose first run may be able to go on now, and those for which that will be so at some time.
     pub stirred: BTreeSet<LineId>,
     pub throttled: BTreeSet<(Timestamp, LineId)>,
+    /// The holders of each workflow's places that await other runs. Only those can be part of a deadlock.
+    calling_holders: BTreeMap<LineId, BTreeSet<RunId>>,
+    /// Runs that may have closed a circle of waits in this decision.
+    pub maybe_stuck: BTreeSet<RunId>,
 }
 
 impl Stand {
@@ -51,6 +57,7 @@ impl Stand {
             has_organization_place: !run.is_test()
                 && (matches!(run.phase, Phase::Claimed { .. }) || (run.phase == Phase::Ready && !paused)),
             gate: if let (Phase::InLine(gate), false) = (&run.phase, paused) { Some(*gate) } else { None },
+            is_calling: matches!(&run.phase, Phase::Waiting(wait) if wait.on == WaitingOn::Run),
         }
     }
 }
@@ -121,6 +128,23 @@ impl Lines {
             count(&mut self.organization_places, run.organization.clone(), now.has_organization_place);
             self.stir(run, Gate::Organization);
         }
+        let is_calling_holder = |stand: Stand| stand.is_calling && stand.has_workflow_place;
+        if is_calling_holder(before) != is_calling_holder(now) {
+            let line = LineId::of(run, Gate::Workflow);
+            let holders = self.calling_holders.entry(line.clone()).or_default();
+            crate::indexes::set(holders, run.id, is_calling_holder(now));
+            if holders.is_empty() {
+                self.calling_holders.remove(&line);
+            }
+        }
+        let is_awaited_in_line = now.gate == Some(Gate::Workflow) && !run.ties().awaiters.is_empty();
+        if (now.is_calling || is_awaited_in_line) && !self.waiting.is_empty() {
+            self.maybe_stuck.insert(run.id);
+        }
+    }
+
+    pub fn calling_holders(&self, line: &LineId) -> Option<&BTreeSet<RunId>> {
+        self.calling_holders.get(line)
     }
 
     fn stir(&mut self, run: &Run, gate: Gate) {
@@ -137,6 +161,8 @@ impl Lines {
         {
             rank += self.length(line);
             self.stirred.insert(line.clone());
+            // Its limit may be lower now.
+            self.maybe_stuck.extend(self.calling_holders.get(line).into_iter().flatten());
         }
     }
 

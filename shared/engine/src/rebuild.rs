@@ -10,7 +10,7 @@ impl Decider<'_> {
         self.settle_rebuild();
         // When a throttle next opens is not in the journal.
         self.state.indexes.lines.stir_all(None);
-        self.admit();
+        self.finish_decision();
     }
 
     fn settle_rebuild(&mut self) {

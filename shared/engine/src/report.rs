@@ -27,11 +27,15 @@ impl Decider<'_> {
             self.take_fact(id, fact, &mut plain);
         }
         let run = self.run(id);
-        let is_short = run.size.events as usize + plain.len() <= self.context.limits.history_events as usize;
+        let is_within_limits = || {
+            let mut size = run.size;
+            plain.iter().for_each(|fact| size.add(fact));
+            self.exceeded_limit(size).is_none()
+        };
         match release {
             _ if !run.is_open() => return Reported::NotHolder,
             // Nothing follows from the end of most runs, and one event is cheaper than two.
-            Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() && is_short => {
+            Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() && is_within_limits() => {
                 plain.push(Fact { at: self.context.now, kind: FactKind::Ended(ending) });
                 self.extend(id, plain);
                 self.react_to_end(id);

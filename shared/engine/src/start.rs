@@ -108,7 +108,7 @@ impl Decider<'_> {
         let closed = match self.state.workflow_ids.latest(organization, &workflow_id) {
             Some((open, None)) => match conflict.or(declared.options.conflict).unwrap_or_default() {
                 ConflictPolicy::Fail => Err(in_use(&workflow_id, open))?,
-                ConflictPolicy::UseExisting => return Ok(Plan::Use(open)),
+                ConflictPolicy::UseExisting => return self.plan_to_use(open, launch),
                 ConflictPolicy::TerminateExisting => {
                     return begin(Some(workflow_id), Some(open));
                 }
@@ -130,6 +130,13 @@ impl Decider<'_> {
                 Err(Refusal::new(Code::WorkflowIdReused, message).about(run).into())
             }
         }
+    }
+
+    pub(crate) fn plan_to_use(&self, open: RunId, launch: &Launch) -> Result<Plan, NotDone> {
+        if let Some(signal) = &launch.signal {
+            self.check_room_for_signal(open, signal)?;
+        }
+        Ok(Plan::Use(open))
     }
 
     pub(crate) fn carry_out(&mut self, id: RunId, plan: Plan, launch: Launch, cause: &Cause) -> Receipt {
@@ -177,7 +184,10 @@ impl Decider<'_> {
                 Receipt::of(id, true)
             }
         };
-        if let Some(signal) = signal {
+        if let Some(mut signal) = signal {
+            if let Some(start) = &mut signal.start {
+                start.was_input = receipt.created;
+            }
             self.arrive(receipt.runs[0], Arrival::Signal(signal));
         }
         receipt
@@ -186,6 +196,7 @@ impl Decider<'_> {
     /// Adds to the terms what the version declares.
     pub(crate) fn accept(&mut self, id: RunId, mut acceptance: Acceptance, mut terms: Terms, memo: Memo) {
         self.use_version(&acceptance);
+        self.adopt_leftovers(&acceptance, &mut terms);
         let version = self.state.catalog.version(&acceptance.organization, &acceptance.workflow, &acceptance.version);
         let declared = &version.expect("a run begins on a known version").definition;
         (terms.options, terms.listens) = (terms.given.lasting(&declared.options), declared.listens);

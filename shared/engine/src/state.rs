@@ -32,6 +32,7 @@ pub struct State {
     pub(crate) paces: crate::pace::Paces,
     pub(crate) organizations: crate::organizations::Organizations,
     pub(crate) unheard: crate::unheard::Unheard,
+    pub(crate) leftovers: crate::leftovers::AllLeftovers,
     pub(crate) rebuild: Option<Rebuild>,
     /// The latest restore was a planned move: the original did nothing after its backup.
     pub(crate) original_stopped: bool,
@@ -96,6 +97,8 @@ impl State {
             Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),
             Event::Broadcast(broadcast) => self.indexes.listening.keep(*broadcast),
             Event::Unheard(at, letter) => self.unheard.apply(at, letter),
+            Event::Leftovers(leftovers) => self.leftovers.put(*leftovers),
+            Event::LeftoversSettled { organization, run } => self.leftovers.remove(&organization, run),
             Event::State(key, change) => {
                 self.indexes.counts.unrecorded_bytes += self.writes.apply(&key, change, position)
             }
@@ -171,6 +174,7 @@ impl State {
         self.indexes.queues.forget(now);
         // Only a standby has any, and it stirs them all when it takes the lead.
         self.indexes.lines.stirred.clear();
+        self.indexes.lines.maybe_stuck.clear();
         self.indexes.counts.unrecorded_bytes -= self.writes.forget(recorded);
         while let Some((_, id, facts, bytes)) = self.unrecorded.pop_front_if(|(position, ..)| *position <= recorded) {
             let hot = self.runs.get_mut(id).expect("a run stays until its tail is gone");

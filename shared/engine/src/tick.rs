@@ -39,7 +39,7 @@ impl Decider<'_> {
         {
             lines.stirred.extend(lines.throttled.pop_first().map(|(_, line)| line));
         }
-        self.admit();
+        self.finish_decision();
         ticked || !runs.is_empty()
     }
 

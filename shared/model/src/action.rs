@@ -81,6 +81,8 @@ pub enum Action {
         workflow: Option<Name>,
         body: Document,
         trigger: Value,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signal: Option<Box<crate::UnreadSignal>>,
     },
 }
 

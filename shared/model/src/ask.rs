@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::action::{NotDone, Target, start_key};
 use crate::task::{OpenTask, TaskOrder};
 use crate::{
-    Digest, Document, Failure, Launch, Name, Outcome, Pattern, Retry, RunId, StartOptions, StepId, StepKind, Timestamp,
-    Value, WaitingOn, check_event_name, check_length, check_workflow_name, parse_options,
+    Digest, Document, Failure, Launch, Name, Outcome, Pattern, Retry, RunId, Signal, StartOptions, StepId, StepKind,
+    Timestamp, Value, WaitingOn, check_event_name, check_length, check_workflow_name, parse_options,
 };
 
 /// A step that is not code. The holder ends sleeps and waits for signals by itself; the scheduler answers the others.
@@ -140,12 +140,6 @@ pub enum Arrival {
     Cancel(Box<Failure>),
     /// The run has undos, which must run before it ends.
     Stop(crate::Ending),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Signal {
-    pub name: Name,
-    pub body: Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

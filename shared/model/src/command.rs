@@ -12,8 +12,9 @@ use crate::overview::{GetOverview, Overview};
 use crate::query::{Cursor, ListRuns, Page};
 use crate::task::{GetQueues, QueueStand, ReportTask, TakeTasks, TakenTasks};
 use crate::{
-    ApiKey, BatchJob, Change, Deployed, Digest, Document, Fact, FactId, Holder, Limits, Name, NodeId, Organization,
-    Position, Program, Rebuild, Refusal, Run, RunId, Shard, StateKey, Timestamp, Trace, TriggerMessage, Value, Version,
+    ApiKey, BatchJob, Change, Deployed, Digest, Document, Fact, FactId, GetLeftovers, Holder, Leftovers, Limits, Name,
+    NodeId, Organization, Position, Program, Rebuild, Refusal, Run, RunId, SettleLeftovers, Shard, StateKey, Timestamp,
+    Trace, TriggerMessage, Value, Version,
 };
 
 /// A command with the type of its reply.
@@ -67,6 +68,8 @@ commands! {
     AdvanceBatch -> Option<Box<BatchJob>>,
     GetSchedules -> Vec<crate::Schedule>,
     InformTicks -> Wanted,
+    GetLeftovers -> Vec<Leftovers>,
+    SettleLeftovers -> Result<Option<Leftovers>, NotDone>,
     TakeTasks -> TakenTasks,
     ReportTask -> Result<bool, Refusal>,
     GetQueues -> Vec<QueueStand>,
@@ -263,6 +266,8 @@ pub enum Tidings<R> {
     Run(R),
     /// A queue of an organization has tasks.
     Tasks(Name, Name),
+    /// A run of an organization has ended with unread signals.
+    Leftovers(Name),
 }
 
 /// For any executor: replay a run, and give the answer to one of its queries.

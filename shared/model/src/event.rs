@@ -64,6 +64,12 @@ pub enum Event {
     Broadcast(Box<Broadcast>),
     /// What becomes of the broadcast of this time unless a run looks back on it, or nothing once that is settled.
     Unheard(Timestamp, Option<Box<DeadLetter>>),
+    Leftovers(Box<crate::Leftovers>),
+    /// Each signal that the run left unread is with the next run or a dead letter now.
+    LeftoversSettled {
+        organization: Name,
+        run: RunId,
+    },
     State(StateKey, Change),
     Batch(Box<BatchJob>),
     BatchDropped(RunId),
@@ -136,6 +142,9 @@ pub struct DeadLetter {
     pub trigger: Value,
     /// The one that refused it. Others may have taken it.
     pub workflow: Option<Name>,
+    /// Set if it is a signal that a run has left unread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Box<crate::UnreadSignal>>,
 }
 
 impl DeadLetter {

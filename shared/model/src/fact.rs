@@ -32,6 +32,8 @@ pub enum FactKind {
     Resumed,
     /// The run is about to end, and this one takes its place.
     Followed(RunId),
+    /// The run is about to end, and its unread signals will begin the next run or become dead letters.
+    SignalsLeft,
     Lined(crate::Gate),
     /// It has passed the last of the gates.
     Admitted,
@@ -252,6 +254,9 @@ pub struct Wait {
     pub signals: bool,
     /// This executor is asked first to resume it. It may have the run in its cache.
     pub kept_by: Option<NodeId>,
+    /// `signals` is set only because the code has a handler for updates. No step waits for a signal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_updates: bool,
 }
 
 /// A run that waits for several things shows the first of these.
@@ -304,6 +309,7 @@ impl FactKind {
                 | Self::Paused
                 | Self::Resumed
                 | Self::Followed(_)
+                | Self::SignalsLeft
                 | Self::Lined(_)
                 | Self::Admitted
                 | Self::Pinned(_)

@@ -31,6 +31,7 @@ pub enum Code {
     Cancelled,
     Terminated,
     ChildFailed,
+    Deadlock,
     PlanLimit,
     ExpressionFailed,
     // Of requests and trigger messages.
@@ -74,6 +75,8 @@ pub enum Code {
     PayloadTooLarge,
     ConcurrencyLimit,
     RunsWaitingLimit,
+    SignalLimit,
+    SignalUnread,
     Overloaded,
     Unavailable,
 }

@@ -37,7 +37,7 @@ fn history() -> Vec<Fact> {
     let error =
         Failure::new(Code::StepFailed, "Error", "message").with_details(Some("stack".into()), Some("{}".into()));
     let (error, source) = (Box::new(error), TryId { step: step.clone(), attempt: 3 });
-    let (other, signal) = (RunId::from_bytes([2; 16]), Signal { name: "signal".into(), body: Value::null() });
+    let (other, signal) = (RunId::from_bytes([2; 16]), Signal::new("signal".into(), Value::null()));
     let terms = Terms {
         given: options(),
         options: options(),
@@ -55,6 +55,7 @@ fn history() -> Vec<Fact> {
         plan: Plan::built_in().remove("free").map(Box::new),
         test: true,
         lineage: Lineage { workflows: vec!["earlier".into()], caught_by_any: true },
+        inherited_signals: InheritedSignals::default(),
     };
     let acceptance = Acceptance {
         organization: "organization".into(),
@@ -147,6 +148,7 @@ fn history() -> Vec<Fact> {
         UpdateFact::Accepted(update),
     ];
     let wait = Wait {
+        only_updates: false,
         on: WaitingOn::Retry,
         step: "step".into(),
         until: Some(AT),
@@ -352,6 +354,7 @@ fn events() -> Vec<Event> {
         Event::WorkflowPaused { organization: organization.clone(), workflow, paused: true },
         Event::TriggerTaken { organization: organization.clone(), message: TriggerMessage { stream: AT, sequence: 3 } },
         Event::DeadLetter(Box::new(DeadLetter {
+            signal: None,
             id,
             organization,
             at: AT,

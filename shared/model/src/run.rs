@@ -74,7 +74,7 @@ pub struct HistorySize {
 }
 
 impl HistorySize {
-    fn add(&mut self, fact: &Fact) {
+    pub fn add(&mut self, fact: &Fact) {
         if matches!(fact.kind, FactKind::Log(_) | FactKind::Request(_)) {
             return;
         }

@@ -91,6 +91,10 @@ impl Snapshot {
             Event::OrganizationSet(organization, _) => (6, organization.clone(), none(), none()),
             Event::WorkflowSet { organization, workflow, .. } => (7, organization.clone(), workflow.clone(), none()),
             Event::OutputsPinned { organization, workflow, .. } => (8, organization.clone(), workflow.clone(), none()),
+            Event::Leftovers(leftovers) => {
+                (40, leftovers.organization.clone(), leftovers.run.to_string().into(), none())
+            }
+            Event::LeftoversSettled { organization, run } => (40, organization.clone(), run.to_string().into(), none()),
             Event::Rebuilt(_) => (5, none(), none(), none()),
             Event::Restored { .. } => (9, none(), none(), none()),
             Event::TriggerTaken { organization, message } => {
@@ -123,7 +127,9 @@ impl Snapshot {
     fn merge(&mut self, later: Self) {
         for (key, event) in later.settings {
             match event {
-                Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) => self.settings.remove(&key),
+                Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) | Event::LeftoversSettled { .. } => {
+                    self.settings.remove(&key)
+                }
                 event => self.settings.insert(key, event),
             };
         }

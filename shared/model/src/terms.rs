@@ -160,6 +160,8 @@ pub struct Terms {
     /// It executes a draft, apart from production.
     pub test: bool,
     pub lineage: crate::Lineage,
+    #[serde(default, skip_serializing_if = "crate::InheritedSignals::is_default")]
+    pub inherited_signals: crate::InheritedSignals,
 }
 
 /// What the first holder copies from an earlier run's history, which the scheduler does not have.

@@ -41,6 +41,8 @@ pub struct Ties {
     pub next_run: Option<RunId>,
     /// Where in its history it first answered its caller.
     pub responded: Option<u32>,
+    #[serde(default, skip_serializing_if = "crate::InboxCounts::is_empty")]
+    pub inbox: crate::InboxCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +108,7 @@ impl Run {
         if let Some((ties, step)) = self.ties.as_mut().zip(kind.settles()) {
             ties.pending.retain(|pending| pending.step != *step);
         }
+        self.count_inbox(kind);
         match (kind, kind.unwrapped()) {
             (FactKind::Arrived(arrival), _) => self.ties_mut().arrive(arrival, *at),
             // Only signals are kept, and the limit is on those that a run is sent itself.

@@ -1,8 +1,8 @@
 //! How much room a fact takes, and which of users' values it holds.
 
 use crate::{
-    Answer, Arrival, Ask, Document, Ending, Fact, FactKind, Failure, Finish, Signal, StepFact, Update, UpdateFact,
-    Value, codec,
+    Answer, Arrival, Ask, Document, Ending, Fact, FactKind, Failure, Finish, Signal, SignalStart, StepFact, Update,
+    UpdateFact, Value, codec,
 };
 
 /// A page ends with the fact that takes it past this weight.
@@ -76,8 +76,11 @@ macro_rules! values {
                     Self::Step(_, StepFact::Finished(Finish { outcome: Ok(Some(value)), .. }))
                     | Self::Ended(Ending::Completed(Some(value)) | Ending::ContinuedAsNew(value)) => Some(value),
                     Self::Arrived(arrival) => match &$($mut)? **arrival {
-                        Arrival::Signal(Signal { body, .. })
-                        | Arrival::Update(Update { body, .. })
+                        Arrival::Signal(Signal { body, start, .. }) => {
+                            let start: Option<&$($mut)? Box<SignalStart>> = start.into();
+                            return [Some(body), start.map(|start| &$($mut)? start.trigger)];
+                        }
+                        Arrival::Update(Update { body, .. })
                         | Arrival::Answer(_, Answer::Outcome(Ok(Some(body))) | Answer::Event(_, body)) => Some(body),
                         _ => None,
                     },

@@ -85,7 +85,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
                     true => Target::Run(id.parse().map_err(|_| format!("{id:?} is not a run's id"))?),
                     false => Target::WorkflowId(id.into_owned()),
                 };
-                Ok(Ask::Send { target, signal: Signal { name: name.into(), body: Value::Inline(or_null(body)) } })
+                Ok(Ask::Send { target, signal: Signal::new(name.into(), Value::Inline(or_null(body))) })
             })
         }
     );

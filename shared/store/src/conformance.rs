@@ -170,6 +170,7 @@ async fn lists_filter_and_page(url: &str) {
         until: None,
         seen: 0,
         signals: false,
+        only_updates: false,
         kept_by: None,
     });
     let later = [FactKind::Ended(Ending::Completed(None)), failed(), asleep, terminated].into_iter().cycle();
@@ -221,6 +222,7 @@ async fn lists_filter_and_page(url: &str) {
 async fn dead_letters_page(url: &str) {
     let store = fresh(url).await;
     let letter = |number| DeadLetter {
+        signal: None,
         workflow: None,
         id: id(number),
         organization: DEFAULT_ORGANIZATION,

@@ -159,8 +159,12 @@ impl Engine {
         guest.context.lock().hear(self.histories[&id][guest.read..].to_vec());
         guest.read = self.histories[&id].len();
         let (turn, cpu) = (take(&mut guest.sandbox), guest.sandbox.cpu());
-        guest.context.lock().computed(cpu);
-        let mut output = guest.context.lock().take_output();
+        let mut output = if turn == Turn::Idle(stepwell_context::Idle::Released) {
+            guest.context.lock().computed(cpu);
+            guest.context.lock().take_output()
+        } else {
+            guest.context.lock().take_output_so_far()
+        };
         for (place, preparation) in output.preparations.drain(..) {
             if let FactKind::Step(_, StepFact::Asked { evidence, .. }) = &mut output.facts[place].kind {
                 let receipts = preparation.wanted.into_iter().flat_map(|wanted| wanted.receipts).map(|key| (key, None));

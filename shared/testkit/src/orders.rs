@@ -112,9 +112,7 @@ impl Stage {
                 let approval = self.approval(id, step)?;
                 self.act(Action::Decide { approval, decision, comment }).map(done)
             }
-            RunOrder::Signal(name, body) => {
-                self.act(Action::Signal(target, Signal { name, body: value(body) })).map(done)
-            }
+            RunOrder::Signal(name, body) => self.act(Action::Signal(target, Signal::new(name, value(body)))).map(done),
             RunOrder::Update(name, body) => self.update(id, Update { id: Digest::random(), name, body: value(body) }),
             RunOrder::Query(name, argument) => {
                 Ok(json_of(self.engine.query(id, &name, argument)?.map(Value::Inline).as_ref()))

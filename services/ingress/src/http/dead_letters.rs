@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use stepwell_bus::{evidence, records};
 use stepwell_model::action::{Action, Wanted};
 use stepwell_model::query::{Cursor, ListDeadLetters};
-use stepwell_model::{Code, DeadLetter, Document, MIB, Name, Refusal, RunId, Timestamp, Value};
+use stepwell_model::{Code, DeadLetter, Document, MIB, Name, Refusal, RunId, Timestamp, UnreadSignal, Value};
 
 use super::auth::Caller;
 use super::input::{Parameters, Segment, parse_object};
@@ -41,6 +41,10 @@ pub(super) struct Letter {
     at: Timestamp,
     event: Name,
     workflow: Option<Name>,
+    /// These three are set for a signal that a run has left unread: its name, that run, and the run's workflow id.
+    signal: Option<Name>,
+    run_id: Option<RunId>,
+    workflow_id: Option<String>,
     reason: Reason,
     replayed: Option<Emitted>,
     body: Option<String>,
@@ -62,8 +66,10 @@ pub(super) async fn list(
     let listing = tenant.asked_listing(paging.limit, paging.cursor.as_deref()).await?;
     let mut page = patiently(records::ask(&ingress.bus, ListDeadLetters(listing))).await?;
     let (mut letters, mut bytes) = (Vec::new(), 0);
-    let marks =
-        page.items.iter().map(|letter| Wanted { receipts: vec![DeadLetter::mark(letter.id)], ..Wanted::default() });
+    let marks = page.items.iter().map(|letter| {
+        let of_reset = letter.signal.iter().filter(|it| it.goes_with_reset).map(|it| UnreadSignal::mark(it.run));
+        Wanted { receipts: [DeadLetter::mark(letter.id)].into_iter().chain(of_reset).collect(), ..Wanted::default() }
+    });
     let replays = patiently(evidence::look_up(
         &ingress.bus,
         tenant.link.shard(),
@@ -74,13 +80,19 @@ pub(super) async fn list(
     for (letter, replay) in page.items.iter().zip(replays) {
         let body = ingress.resolve(&letter.organization, &letter.body).await?;
         let text = str::from_utf8(&body).ok().map(str::to_owned);
+        let receipt = |place: usize| replay.receipts.get(place).and_then(|(_, receipt)| receipt.as_ref());
+        // A signal that a reset has taken along counts as replayed to the new run.
+        let replayed = receipt(0).or(receipt(1).filter(|reset| reset.created));
         letters.push(Letter {
             id: letter.id,
             at: letter.at,
             event: letter.event.clone(),
             workflow: letter.workflow.clone(),
             reason: Reason { code: letter.reason.code, message: letter.reason.message.clone() },
-            replayed: replay.receipts.first().and_then(|(_, receipt)| receipt.as_ref().map(outcome)),
+            signal: letter.signal.as_ref().map(|it| it.name.clone()),
+            run_id: letter.signal.as_ref().map(|it| it.run),
+            workflow_id: letter.signal.as_ref().and_then(|it| it.workflow_id.clone()),
+            replayed: replayed.map(outcome),
             body_hex: text.is_none().then(|| hex::encode(&body)),
             body: text,
         });
@@ -104,7 +116,8 @@ pub(super) struct Correction<'a> {
 /// It acts once for each letter. One that is refused again stays as it is.
 pub(super) async fn replay(State(ingress): Shared, Segment(id): Segment, posted: Posted) -> Answer {
     let (Correction { input }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
-    let DeadLetter { id, event, workflow, body, trigger, organization, .. } = find(&ingress, tenant, &id).await?;
+    let DeadLetter { id, event, workflow, body, trigger, organization, signal, .. } =
+        find(&ingress, tenant, &id).await?;
     let json = match input {
         Some(input) => posted.body.slice_ref(input.get().as_bytes()),
         None => json_value(&ingress.resolve(&organization, &body).await?)?,
@@ -112,7 +125,8 @@ pub(super) async fn replay(State(ingress): Shared, Segment(id): Segment, posted:
     check_size("the input", json.len(), &ingress.limits)?;
     // Copies, since the letter's own values may expire meanwhile.
     let (body, trigger) = (Document::new(json), Value::Inline(ingress.resolve(&organization, &trigger).await?));
-    let act = posted.act_with_key(Some(DeadLetter::mark(id)), Action::Replay { event, workflow, body, trigger });
+    let act =
+        posted.act_with_key(Some(DeadLetter::mark(id)), Action::Replay { event, workflow, body, trigger, signal });
     Ok((StatusCode::ACCEPTED, Json(outcome(&ingress.submit(tenant, act).await?.receipt))).into_response())
 }
 

@@ -81,7 +81,7 @@ impl IntoResponse for ApiError {
             Code::UpdateRejected | Code::UpdateFailed | Code::QueryFailed => (StatusCode::UNPROCESSABLE_ENTITY, None),
             Code::PayloadExpired => (StatusCode::GONE, None),
             Code::PayloadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
-            Code::Overloaded | Code::ConcurrencyLimit | Code::RunsWaitingLimit => {
+            Code::Overloaded | Code::ConcurrencyLimit | Code::RunsWaitingLimit | Code::SignalLimit => {
                 (StatusCode::TOO_MANY_REQUESTS, Some((header::RETRY_AFTER, "1")))
             }
             Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1"))),

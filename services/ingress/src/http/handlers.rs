@@ -37,7 +37,7 @@ pub(super) async fn signal(
     posted: Posted,
 ) -> Answer {
     check_signal_name(&name).map_err(invalid)?;
-    let signal = Signal { name: name.into(), body: Value::Inline(posted.value(&ingress.limits)?) };
+    let signal = Signal::new(name.into(), Value::Inline(posted.value(&ingress.limits)?));
     let acted = ingress.submit(&posted.caller.tenant, posted.act(Action::Signal(target, signal))).await?;
     Ok((StatusCode::ACCEPTED, runs::render_acted(&ingress, &posted.caller.tenant, acted).await?).into_response())
 }

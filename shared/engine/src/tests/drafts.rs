@@ -46,7 +46,7 @@ fn a_test_run_reaches_only_test_runs() {
             .map(|options| shard.launch("w", options));
     let wait = asked("wait", Ask::Event { pattern: Pattern::new("e", "{}").unwrap(), until: None });
     [production, other].into_iter().for_each(|run| shard.execute(run, std::slice::from_ref(&wait)));
-    let signal = |target| Ask::Send { target, signal: Signal { name: "go".into(), body: Value::null() } };
+    let signal = |target| Ask::Send { target, signal: Signal::new("go".into(), Value::null()) };
     let asks = [
         Ask::emit("e", None).unwrap(),
         signal(Target::WorkflowId("id".into())),

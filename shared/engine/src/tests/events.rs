@@ -77,22 +77,10 @@ fn a_run_that_suspends_with_an_arrival_unseen_wakes_again() {
         let mut shard = Core::new();
         let run = shard.launch("w", "{}");
         shard.execute(run, &[step_done()]);
-        shard.act(Action::Signal(Target::Run(run), Signal { name: "go".into(), body: Value::null() })).unwrap();
+        shard.act(Action::Signal(Target::Run(run), Signal::new("go".into(), Value::null()))).unwrap();
         shard.execute(run, &[asleep(None, seen)]);
         assert_eq!(shard.get(run).status(), expected);
     }
-}
-
-#[test]
-fn too_many_signals_end_a_run() {
-    let mut shard = Core { limits: Limits { signals_per_run: 2, ..Limits::default() }, ..Core::new() };
-    let run = shard.launch("w", "{}");
-    let signal = || Action::Signal(Target::Run(run), Signal { name: "go".into(), body: Value::null() });
-    let statuses = [(); 3].map(|()| shard.act(signal()).unwrap().run.unwrap().status());
-    assert_eq!(statuses, [Status::Queued, Status::Queued, Status::Terminated]);
-    assert_eq!(refusal(shard.act(signal())), Some(Code::RunClosed));
-    shard.record();
-    assert_eq!(refusal(shard.act(signal())), Some(Code::RunClosed));
 }
 
 #[test]

@@ -77,7 +77,15 @@ fn asked(name: &str, ask: Ask) -> FactKind {
 }
 
 fn asleep(until: Option<Timestamp>, seen: u32) -> FactKind {
-    FactKind::Suspended(Wait { on: WaitingOn::Timer, step: "nap".into(), until, seen, signals: false, kept_by: None })
+    FactKind::Suspended(Wait {
+        on: WaitingOn::Timer,
+        step: "nap".into(),
+        until,
+        seen,
+        signals: false,
+        kept_by: None,
+        only_updates: false,
+    })
 }
 
 fn continued() -> FactKind {

@@ -40,7 +40,7 @@ impl World {
                     (Target::Run(run.id), [Control::Cancel, Control::Terminate, Control::Pause, Control::Resume]);
                 let action = match control.get(usize::from(detail % 6)) {
                     Some(control) => Action::Control(target, *control, None),
-                    None => Action::Signal(target, Signal { name: "go".into(), body: Value::null() }),
+                    None => Action::Signal(target, Signal::new("go".into(), Value::null())),
                 };
                 self.send(shard.act_of(run_id(turn), action));
             }

@@ -230,6 +230,7 @@ async fn dead_letters_events_and_deleted_state_go(url: &str) {
     let store = &*fresh(url).await;
     let blobs @ [letter, event] = [blob(store).await, blob(store).await];
     let dead_letters = vec![DeadLetter {
+        signal: None,
         workflow: None,
         id: id(1),
         organization: DEFAULT_ORGANIZATION,

@@ -19,6 +19,11 @@ impl Hold {
         Self { organization: heir.organization.clone(), held: earlier.into(), holder: heir.id.into() }
     }
 
+    /// Keeps a run until its unread signals are dealt with.
+    pub fn of_leftovers(organization: &Name, run: RunId) -> Self {
+        Self { organization: organization.clone(), held: run.into(), holder: run.into() }
+    }
+
     /// A payload is a holder of its own, since it goes before the rest of its run.
     pub fn of_fact<'a>(run: &'a Run, fact: &'a Fact) -> impl Iterator<Item = (Self, BlobRef)> + 'a {
         blobs(fact.kind.values()).map(|blob| {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::action::Redo;
-use stepwell_model::{ChunkId, Digest, MIB, Name, Retention, Run, RunId, Timestamp, pieces};
+use stepwell_model::{ChunkId, Digest, MIB, Name, Retention, Run, RunId, Timestamp, UnreadSignal, pieces};
 
 use super::{Hold, Queue, Task, Upkeep};
 use crate::Store;
@@ -120,7 +120,10 @@ impl Round<'_> {
         self.store.keep_up(upkeep).await?;
         self.release_blobs(&runs, false).await?;
         for some in in_calls(&runs) {
-            let marks = self.store.cells(some.iter().map(|run| Redo::mark(run.id)).collect()).await?;
+            let marks = self
+                .store
+                .cells(some.iter().flat_map(|run| [Redo::mark(run.id), UnreadSignal::mark(run.id)]).collect())
+                .await?;
             self.store.delete_cells(marks.into_iter().flatten().map(|mark| (mark.id, mark.position)).collect()).await?;
             self.store.delete_runs(some).await?;
         }

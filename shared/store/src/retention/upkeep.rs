@@ -23,7 +23,7 @@ fn on_code(organization: &Name, workflow: &str, version: &str, Program::Script(c
 }
 
 impl Upkeep {
-    /// For the blobs that only a shard's state refers to.
+    /// For the blobs and runs that only a shard's state refers to.
     pub fn note(&mut self, event: &Event, position: Position, at: Timestamp) {
         match event {
             Event::VersionAdded { organization, version, .. } => {
@@ -35,6 +35,10 @@ impl Upkeep {
                 self.release(hold, code, Some(position), at);
             }
             Event::Broadcast(broadcast) => self.broadcast(broadcast, position),
+            Event::Leftovers(it) => self.holds.push((Hold::of_leftovers(&it.organization, it.run), position)),
+            Event::LeftoversSettled { organization, run } => {
+                self.releases.push((Hold::of_leftovers(organization, *run), None));
+            }
             _ => {}
         }
     }

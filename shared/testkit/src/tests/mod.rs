@@ -234,5 +234,5 @@ impl World {
 }
 
 fn signal(run: RunId, name: &str, body: impl ToString) -> Action {
-    Action::Signal(Target::Run(run), Signal { name: name.into(), body: Value::Inline(body.to_string().into()) })
+    Action::Signal(Target::Run(run), Signal::new(name.into(), Value::Inline(body.to_string().into())))
 }

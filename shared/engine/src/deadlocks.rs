@@ -1,0 +1,189 @@
+//! Calls that wait for each other in a circle through concurrency limits. One of them fails, so that the others go on.
+//!
+//! A run is *stuck* if it waits for nothing but stuck runs, or for a place in a stuck line. A line is stuck if so many
+//! of its places are held by stuck runs that none will come free. Anything else can move on by itself, such as a run
+//! with a timer, and so is never taken for a deadlock. Each run that may have become stuck is looked at once the
+//! decision is made, so no circle lasts from one decision to the next.
+
+use std::collections::VecDeque;
+
+use stepwell_ambient::{HashMap, HashSet};
+use stepwell_model::{Answer, Awaited, Code, Gate, Phase, Refusal, Run, RunId};
+
+use crate::asks::refused;
+use crate::ending::{Stop, cancelled};
+use crate::lines::{LineId, Stand};
+use crate::{Decider, State};
+
+/// A longer circle is described only this far.
+const DESCRIBED_MAX: usize = 24;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Node {
+    Run(RunId),
+    Line(LineId),
+}
+
+/// What a node waits for. It can move on once `needed` of them can.
+struct Waits {
+    on: Vec<Node>,
+    needed: usize,
+}
+
+impl State {
+    /// Nothing if it can move on by itself.
+    fn waits_of(&self, node: &Node) -> Option<Waits> {
+        match node {
+            Node::Line(line) => {
+                let (holders, limit) = (self.indexes.lines.calling_holders(line)?, self.limit(line)? as usize);
+                // There are more holders than places after a deploy has lowered the limit.
+                let needed = holders.len().checked_sub(limit)? + 1;
+                Some(Waits { on: holders.iter().map(|id| Node::Run(*id)).collect(), needed })
+            }
+            Node::Run(id) => {
+                let run = self.open_run(*id)?;
+                if Stand::of(run).gate == Some(Gate::Workflow) {
+                    return Some(Waits { on: vec![Node::Line(LineId::of(run, Gate::Workflow))], needed: 1 });
+                }
+                let Phase::Waiting(wait) = &run.phase else { return None };
+                if wait.until.is_some() || (wait.signals && !wait.only_updates) || run.ties().pending.is_empty() {
+                    return None;
+                }
+                let children = run.ties().pending.iter().map(|pending| match pending.what {
+                    Awaited::Child { run, .. } => Some(Node::Run(run)),
+                    _ => None,
+                });
+                // The code may be in a race, so the end of any one child can be enough.
+                Some(Waits { on: children.collect::<Option<_>>()?, needed: 1 })
+            }
+        }
+    }
+
+    /// Gives the stuck nodes that `root` reaches, unless it can move on. `free` has nodes that are known to be able to,
+    /// and gets those that are found. Most runs can move on, so this stops as soon as that is known of `root`.
+    fn stuck_from(&self, root: &Node, free: &mut HashSet<Node>) -> Option<HashMap<Node, Waits>> {
+        let mut stuck = HashMap::<Node, Waits>::default();
+        let mut waiters = HashMap::<Node, Vec<Node>>::default();
+        // Each with the node that waits for it.
+        let mut unvisited = vec![(root.clone(), None)];
+        while let Some((node, waiter)) = unvisited.pop() {
+            waiters.entry(node.clone()).or_default().extend(waiter);
+            if stuck.contains_key(&node) {
+                continue;
+            }
+            if !free.contains(&node)
+                && let Some(waits) = self.waits_of(&node)
+            {
+                unvisited.extend(waits.on.iter().map(|other| (other.clone(), Some(node.clone()))));
+                stuck.insert(node, waits);
+                continue;
+            }
+            let mut freed = vec![node];
+            while let Some(node) = freed.pop() {
+                for waiter in waiters.remove(&node).unwrap_or_default() {
+                    let Some(waits) = stuck.get_mut(&waiter) else { continue };
+                    waits.needed -= 1;
+                    if waits.needed == 0 {
+                        stuck.remove(&waiter);
+                        freed.push(waiter);
+                    }
+                }
+                free.insert(node);
+            }
+            if free.contains(root) {
+                return None;
+            }
+        }
+        Some(stuck)
+    }
+}
+
+/// The runs on the shortest way from `root` back to itself, beginning with it.
+fn circle_through(root: &Node, stuck: &HashMap<Node, Waits>) -> Option<Vec<RunId>> {
+    let (mut came_from, mut unvisited) = (HashMap::<&Node, &Node>::default(), VecDeque::from([root]));
+    while !came_from.contains_key(root) {
+        let node = unvisited.pop_front()?;
+        for next in stuck[node].on.iter().filter(|next| stuck.contains_key(next)) {
+            if !came_from.contains_key(next) {
+                came_from.insert(next, node);
+                unvisited.push_back(next);
+            }
+        }
+    }
+    let backwards = std::iter::successors(Some(came_from[root]), |node| (*node != root).then(|| came_from[node]));
+    let mut runs: Vec<RunId> =
+        backwards.filter_map(|node| if let Node::Run(id) = node { Some(*id) } else { None }).collect();
+    runs.reverse();
+    Some(runs)
+}
+
+fn is_in_line(run: &Run) -> bool {
+    run.phase == Phase::InLine(Gate::Workflow)
+}
+
+impl Decider<'_> {
+    /// Gives whether it has failed a call.
+    pub(crate) fn break_deadlock(&mut self) -> bool {
+        let mut free = HashSet::default();
+        while let Some(id) = self.state.indexes.lines.maybe_stuck.pop_last() {
+            let root = Node::Run(id);
+            let circle = self.state.stuck_from(&root, &mut free).and_then(|stuck| circle_through(&root, &stuck));
+            if circle.is_some_and(|circle| self.fail_call_in(circle)) {
+                // It may be on another circle too.
+                self.state.indexes.lines.maybe_stuck.insert(id);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The circle begins with the run that has closed it, so the first call into a line is that run's, or is for it.
+    fn fail_call_in(&mut self, mut circle: Vec<RunId>) -> bool {
+        let Some(first) = circle.iter().position(|id| is_in_line(self.run(*id))) else { return false };
+        let length = circle.len();
+        circle.rotate_left((first + length - 1) % length);
+        let (caller, child) = (circle[0], circle[1]);
+        let call = self.run(caller).ties().pending.iter().find_map(|pending| match pending.what {
+            Awaited::Child { run, own } if run == child => Some((pending.step.clone(), own)),
+            _ => None,
+        });
+        let Some((step, is_own_child)) = call else { return false };
+        let refusal = Refusal::new(Code::Deadlock, self.describe(&circle)).about(child);
+        let why = cancelled(refusal.message.clone());
+        self.answer(caller, step, Answer::Outcome(Err(refused(refusal))));
+        if is_own_child {
+            self.stop(vec![(child, Stop::Cancel(why))]);
+        }
+        true
+    }
+
+    fn describe(&self, circle: &[RunId]) -> String {
+        let name = |run: &Run| format!("run {} of {:?}", run.id, run.workflow);
+        let mut parts = Vec::new();
+        for (id, next) in circle.iter().zip(circle.iter().cycle().skip(1)).take(DESCRIBED_MAX) {
+            let (run, next) = (self.run(*id), self.run(*next));
+            parts.push(if is_in_line(run) {
+                let limit = self.state.limit(&LineId::of(run, Gate::Workflow)).unwrap_or_default();
+                format!("waits for a place under concurrency={limit} that is held by {}", name(next))
+            } else {
+                format!("calls {}", name(next))
+            });
+        }
+        format!(
+            "this call closes a circle of runs that would wait for each other for ever (a deadlock): {} {}{}; raise a \
+             limit, or use step.start",
+            name(self.run(circle[0])),
+            parts.join(", which "),
+            if circle.len() > DESCRIBED_MAX { ", and so on" } else { "" },
+        )
+    }
+
+    /// Whether a call into this line could be part of a circle. Such a call must not wait outside a line that is full,
+    /// where nothing would show that it can never get in.
+    pub(crate) fn may_close_circle(&self, caller: RunId, line: &LineId) -> bool {
+        let has_limited_place = |run: &Run| {
+            Stand::of(run).has_workflow_place && self.state.limit(&LineId::of(run, Gate::Workflow)).is_some()
+        };
+        self.state.waits_of(&Node::Line(line.clone())).is_some() && self.is_or_is_awaited_by(caller, has_limited_place)
+    }
+}

@@ -1,0 +1,270 @@
+//! What the scheduler knows of a run's inbox, and the signals that a run leaves unread when it ends.
+//!
+//! The scheduler has only the size of an inbox. So when a run ends with unread signals and its chain ends too, it notes
+//! [`Leftovers`] in the same commit. An ingress reads the run's history and tells the scheduler what they are.
+
+use serde::{Deserialize, Serialize};
+
+use crate::action::Evidence;
+use crate::{Arrival, Digest, Document, FactKind, Finish, Name, Run, RunId, StepFact, StepKind, UpdateFact, Value};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signal {
+    pub name: Name,
+    pub body: Value,
+    /// Set if it comes from a trigger with `start`. If it is left unread, it begins the next run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Box<SignalStart>>,
+}
+
+impl Signal {
+    pub fn new(name: Name, body: Value) -> Self {
+        Self { name, body, start: None }
+    }
+}
+
+/// What is needed to start a run from a signal, as its trigger would.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SignalStart {
+    pub workflow: Name,
+    pub event: Name,
+    /// What code sees as `run.trigger`.
+    pub trigger: Value,
+    /// A run has had the signal's body as its input.
+    pub was_input: bool,
+    pub passed_on: PassedOn,
+}
+
+/// Whether an earlier run has left the signal unread, and where it stood among the signals of that run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PassedOn {
+    Never,
+    First,
+    Later,
+}
+
+/// A number of signals or updates, and about how much room one copy of them takes in a history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InboxSize {
+    pub count: u32,
+    pub bytes: u64,
+    pub blob_bytes: u64,
+}
+
+impl InboxSize {
+    /// Covers the facts that a wait adds to the history besides its value.
+    const OVERHEAD_BYTES: usize = 300;
+
+    pub fn of(name: &str, body: &Value) -> Self {
+        let blob_bytes = if let Value::Blob(blob) = body { blob.bytes } else { 0 };
+        Self { count: 1, bytes: (Self::OVERHEAD_BYTES + 2 * name.len() + body.inline_bytes()) as u64, blob_bytes }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            count: self.count.saturating_add(other.count),
+            bytes: self.bytes.saturating_add(other.bytes),
+            blob_bytes: self.blob_bytes.saturating_add(other.blob_bytes),
+        }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self {
+            count: self.count.saturating_sub(other.count),
+            bytes: self.bytes.saturating_sub(other.bytes),
+            blob_bytes: self.blob_bytes.saturating_sub(other.blob_bytes),
+        }
+    }
+}
+
+/// Folded from a run's history, like the rest of its record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InboxCounts {
+    /// The unread signals. A record from an older release lacks those that came before the upgrade.
+    signals: InboxSize,
+    /// An estimate of the trigger data that the unread signals carry.
+    trigger_bytes: u64,
+    /// The signals that it has copied from an earlier run so far.
+    copied: InboxSize,
+    /// The updates that the code has neither accepted nor rejected yet.
+    pub updates: InboxSize,
+    /// It has had a signal from a trigger with `start`.
+    pub has_had_starts: bool,
+}
+
+impl InboxCounts {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Which signals a run copies from the run that it inherits from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InheritedSignals {
+    /// An upper bound, for which room is kept until they are copied.
+    pub size: InboxSize,
+    pub which: WhichSignals,
+}
+
+impl InheritedSignals {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum WhichSignals {
+    /// All that no other run has taken.
+    #[default]
+    All,
+    /// Those that begin the next run. This is that run.
+    FromTriggers,
+    /// Only those that the old run has read. It is for a reset that comes after another, or after one of the old run's
+    /// dead letters was replayed.
+    Read,
+}
+
+impl Run {
+    pub(crate) fn count_inbox(&mut self, kind: &FactKind) {
+        let is_copy = matches!(kind, FactKind::Kept(_));
+        match kind.unwrapped() {
+            FactKind::Arrived(arrival) => {
+                let inbox = &mut self.ties_mut().inbox;
+                match &**arrival {
+                    Arrival::Signal(signal) => {
+                        let size = InboxSize::of(&signal.name, &signal.body);
+                        inbox.signals = inbox.signals.plus(size);
+                        if is_copy {
+                            inbox.copied = inbox.copied.plus(size);
+                        }
+                        if let Some(start) = &signal.start {
+                            inbox.has_had_starts = true;
+                            inbox.trigger_bytes += crate::codec::length(start) as u64;
+                        }
+                    }
+                    Arrival::Update(update) => {
+                        inbox.updates = inbox.updates.plus(InboxSize::of(&update.name, &update.body));
+                    }
+                    _ => {}
+                }
+            }
+            FactKind::Step(
+                step,
+                StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(body)), .. }),
+            ) => {
+                let inbox = &mut self.ties_mut().inbox;
+                inbox.trigger_bytes -= inbox.trigger_bytes / u64::from(inbox.signals.count.max(1));
+                inbox.signals = inbox.signals.minus(InboxSize::of(&step.name, body));
+            }
+            FactKind::Update(fact) if !is_copy => {
+                let taken = match &**fact {
+                    UpdateFact::Accepted(update) => InboxSize::of(&update.name, &update.body),
+                    // A rejection does not repeat the body, so its bytes are released when no update waits.
+                    UpdateFact::Rejected(..) => InboxSize { count: 1, ..InboxSize::default() },
+                    UpdateFact::Finished(..) => return,
+                };
+                let updates = &mut self.ties_mut().inbox.updates;
+                *updates = if updates.count > 1 { updates.minus(taken) } else { InboxSize::default() };
+            }
+            _ => {}
+        }
+    }
+
+    /// The signals that it inherits and has yet to copy into its history.
+    pub fn signals_to_copy(&self) -> InboxSize {
+        if self.ties().inheriting {
+            self.terms().inherited_signals.size.minus(self.ties().inbox.copied)
+        } else {
+            InboxSize::default()
+        }
+    }
+
+    /// The signals that its code has yet to read, whether they are copied or not.
+    pub fn unread_signals(&self) -> InboxSize {
+        let ties = self.ties();
+        InboxSize { count: ties.unread_signals, ..ties.inbox.signals }.plus(self.signals_to_copy())
+    }
+
+    /// The room that those would take in the history of a run that inherits them.
+    pub fn signals_to_hand_over(&self) -> InboxSize {
+        self.unread_signals().plus(InboxSize { bytes: self.ties().inbox.trigger_bytes, ..InboxSize::default() })
+    }
+}
+
+/// A run has ended with signals that may be unread, and they have not all been dealt with yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leftovers {
+    pub organization: Name,
+    pub run: RunId,
+    pub workflow: Name,
+    pub workflow_id: Option<String>,
+    /// The next run has it too, so that error and run-finished triggers cannot loop through it.
+    pub lineage: crate::Lineage,
+    pub size: InboxSize,
+    pub next_run: NextRun,
+    /// How many dead letters have been made of them.
+    pub letters: u32,
+}
+
+/// What has become of the leftover signals that should begin the next run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NextRun {
+    /// The first run that gets the workflow id inherits them, whoever starts it.
+    Due,
+    /// A run has inherited them, or there are none.
+    Settled,
+    /// They become dead letters, for this reason.
+    Refused(crate::Refusal),
+}
+
+/// What a dead letter that was an unread signal has besides its body.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnreadSignal {
+    pub name: Name,
+    /// The run that did not read it.
+    pub run: RunId,
+    pub workflow_id: Option<String>,
+    /// It came from a trigger with `start`, which a replay fires again.
+    pub starts: bool,
+    /// A reset of that run takes it along, unless a replay comes first.
+    pub goes_with_reset: bool,
+}
+
+impl UnreadSignal {
+    /// The key of the receipt that says which came first, a reset of the run or a replay of one of its dead letters.
+    /// The receipt of a reset has `created` set.
+    pub fn mark(run: RunId) -> Digest {
+        Digest::from(run).derive(&[b"unread signals"])
+    }
+}
+
+/// A page of an organization's leftovers, in the order of their runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetLeftovers {
+    pub organization: Name,
+    pub after: Option<RunId>,
+}
+
+/// Takes the leftovers of a run one step further. Gives them as they are then, or nothing once they are dealt with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SettleLeftovers {
+    pub organization: Name,
+    pub run: RunId,
+    pub evidence: Evidence,
+    pub step: LeftoverStep,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LeftoverStep {
+    /// Begins the next run with this input, if any signal is for one.
+    Begin(Option<(Box<SignalStart>, Document)>),
+    /// Makes dead letters. It counts only if `from` letters have been made so far, so that a repeat does nothing.
+    Letters { from: u32, letters: Vec<LeftoverLetter>, is_last: bool },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeftoverLetter {
+    pub signal: Signal,
+    pub reason: crate::Refusal,
+    pub goes_with_reset: bool,
+}
