@@ -16,7 +16,7 @@ pub fn detail(run: &Object) -> Option<String> {
         let wait = run
             .object("task")
             .as_ref()
-            .map(task)
+            .map(|it| task(it, run.text("environment") == "test"))
             .or_else(|| Some(wait(&run.optional("waitingOn")?, run.optional("sleepingUntil"))))?;
         Some(format!("{} {wait}", one_line(&run.text("waitingStep"))))
     };
@@ -46,10 +46,13 @@ pub fn next_steps(run: &Object) -> Option<String> {
     })
 }
 
-fn task(task: &Object) -> String {
+fn task(task: &Object, is_test: bool) -> String {
     match (task.optional("worker"), task.text("queue")) {
         (Some(worker), _) => format!("is with the worker {}", one_line(&worker)),
         (None, queue) if task.is_true("queueHasWorker") => format!("waits its turn in the queue {queue}"),
+        (None, queue) if is_test => {
+            format!("waits in the queue {queue}, which no worker polls with the environment \"test\"")
+        }
         (None, queue) => format!("waits in the queue {queue}, which no worker polls"),
     }
 }

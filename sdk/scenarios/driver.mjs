@@ -59,7 +59,7 @@ function describe(error) {
 
 const [operation, name, value] = argv.slice(2);
 if (operation === "worker") {
-  await new Worker({ queue: "jobs", tasks, concurrency: Number(name) }).run();
+  await new Worker({ queue: "jobs", tasks, concurrency: Number(name), environment: value }).run();
 } else {
   const outcome = perform(new Client(), operation, name, JSON.parse(value));
   console.log(JSON.stringify(await outcome.then((ok = null) => ({ ok }), describe)));

@@ -7,7 +7,11 @@ from datetime import timedelta
 
 import stepwell
 
-worker = stepwell.Worker("jobs", concurrency=int(sys.argv[2]) if sys.argv[1] == "worker" else 1)
+worker = stepwell.Worker(
+    "jobs",
+    concurrency=int(sys.argv[2]) if sys.argv[1] == "worker" else 1,
+    environment="test" if sys.argv[3:] == ["test"] else "production",
+)
 
 
 @worker.task("echo")

@@ -20,9 +20,11 @@ pub fn env(connection: &Connection, json: bool) -> anyhow::Result<()> {
 }
 
 pub async fn queues(connection: &Connection, json: bool) -> anyhow::Result<()> {
-    let (answer, header) =
-        (connection.client()?.get(&["tasks"], &[]).await?, ["QUEUE", "WAITING", "RUNNING", "OLDEST", "HAS WORKER"]);
+    let (answer, header) = (
+        connection.client()?.get(&["tasks"], &[]).await?,
+        ["QUEUE", "ENVIRONMENT", "WAITING", "RUNNING", "OLDEST", "HAS WORKER"],
+    );
     output::list(&answer, json, "queues", header, |queue| {
-        ["name", "waiting", "running", "oldestWaitingSince", "hasWorker"].map(|field| queue.text(field))
+        ["name", "environment", "waiting", "running", "oldestWaitingSince", "hasWorker"].map(|field| queue.text(field))
     })
 }

@@ -36,6 +36,7 @@ async fn scenarios(language: &str) {
     sdk.acts_on_runs().await;
     sdk.starts_once_although_an_answer_is_lost().await;
     sdk.fails_steps_and_lives_on().await;
+    sdk.takes_test_tasks_only_if_it_asks().await;
     sdk.keeps_its_lease_and_hears_of_a_cancel().await;
     sdk.finishes_its_tasks_before_it_stops().await;
     sdk.is_killed().await;
@@ -160,6 +161,17 @@ impl Sdk {
                     const inputs = [...Array(50).keys(), 'é'.repeat(100_000)];
                     return (await Promise.all(inputs.map(echo))).join() === inputs.join()";
         assert_eq!(api.output(&api.start("evaluate", json!(many)).await).await, true);
+    }
+
+    async fn takes_test_tasks_only_if_it_asks(&self) {
+        let (api, _production) = (&self.dev.api, self.worker().await);
+        let source = "return step.task('echo', { queue: 'jobs', input: 'test' })";
+        let test = api.start_with("evaluate", json!({ "input": source, "test": true })).await;
+        api.waits_in(&test, "echo").await;
+        assert_eq!(api.output(&self.task("echo", "input: 1").await).await, 1);
+        assert_eq!(api.list(&test, "steps").await[0]["status"], "waiting");
+        let _test = Process::spawn(connected(Command::new(&self.driver), api).args(["worker", "1", "test"]));
+        assert_eq!(api.output(&test).await, "test");
     }
 
     async fn keeps_its_lease_and_hears_of_a_cancel(&self) {

@@ -126,3 +126,38 @@ async fn a_poll_with_a_key_can_be_repeated_and_ended() {
     assert_eq!(report(api, &taken[0], "release", json!({})).await.0, 200);
     queue_is(api, 2, 0).await;
 }
+
+#[tokio::test]
+async fn a_test_runs_tasks_go_only_to_workers_that_ask_for_them() {
+    let mut dev = dev(&[]).await;
+    let source = "return step.task('t', { queue: 'q', heartbeat: '5m' })";
+    let test = dev.api.start_with("evaluate", json!({ "input": source, "test": true })).await;
+    dev.api.waits_in(&test, "t").await;
+    restart_from_the_store(&mut dev).await;
+    let api = &dev.api;
+    let take = async |environment: Value| {
+        let poll = json!({ "queue": "q", "max": 9, "environment": environment });
+        api.act("/v1/tasks/poll", poll).await.1["tasks"].as_array().unwrap().clone()
+    };
+    assert!(take(Value::Null).await.is_empty() && take(json!("production")).await.is_empty());
+    assert_eq!(api.waits_in(&test, "t").await["task"]["queueHasWorker"], false);
+    Ran::of(dev.command(), &["show", &test]).await.prints(r#"with the environment "test""#);
+    assert_eq!(
+        pluck(
+            api.get("/v1/tasks").await["queues"].as_array().unwrap(),
+            &["name", "environment", "waiting", "hasWorker"]
+        ),
+        json!([["q", "production", 0, true], ["q", "test", 1, false]])
+    );
+    for poll in [json!({ "queue": "~test~q" }), json!({ "queue": "q", "environment": "staging" })] {
+        assert_eq!(refusal(&api.act("/v1/tasks/poll", poll).await), (400, "INVALID_REQUEST"));
+    }
+
+    let production = api.start("evaluate", json!(source)).await;
+    api.waits_in(&production, "t").await;
+    let tasks = take(json!("test")).await;
+    assert_eq!(pluck(&tasks, &["runId", "queue", "environment"]), json!([[test, "q", "test"]]));
+    report(api, &tasks[0], "complete", json!({ "output": 1 })).await;
+    assert_eq!(api.output(&test).await, 1);
+    assert_eq!(pluck(&take(Value::Null).await, &["runId"]), json!([[production]]));
+}

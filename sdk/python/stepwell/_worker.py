@@ -11,7 +11,7 @@ import socket
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import httpx
 
@@ -28,7 +28,10 @@ _POLL_LENGTH_MAX = 1000
 
 
 class Worker:
-    """Plain functions run in threads. Async ones run in the event loop, and must not block it: it sends heartbeats."""
+    """Plain functions run in threads. Async ones run in the event loop, and must not block it: it sends heartbeats.
+
+    With `environment="test"` it takes only the tasks of test runs. By default it takes only those of production runs.
+    """
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class Worker:
         *,
         concurrency: int = 16,
         name: str | None = None,
+        environment: Literal["production", "test"] = "production",
         url: str | None = None,
         api_key: str | None = None,
     ) -> None:
@@ -43,6 +47,7 @@ class Worker:
             raise ValueError("concurrency must be at least 1")
         self._queue, self._concurrency = queue, concurrency
         self._name = name or f"{socket.gethostname()}:{os.getpid()}"
+        self._environment = environment
         self._connection = connection(url, api_key)
         self._functions: dict[str, Callable[[Task], Any]] = {}
 
@@ -104,9 +109,13 @@ class _Shift:
             await asyncio.gather(*self.running)
 
     async def poll(self, count: int, patience: float) -> list[Task]:
-        body = encode({"queue": self.worker._queue, "worker": self.worker._name, "max": count})
+        fields = {"queue": self.worker._queue, "worker": self.worker._name, "max": count}
+        # An engine that is not upgraded yet refuses the field, so the default is left out.
+        if self.worker._environment != "production":
+            fields["environment"] = self.worker._environment
+        body = encode(fields)
         exchange = call(["tasks", "poll"], body, query={"wait": "30s"}, key=self.poll_key, patience=patience)
-        return [Task(fields) for fields in (await carry_out_async(self.http, exchange))["tasks"]]
+        return [Task(task) for task in (await carry_out_async(self.http, exchange))["tasks"]]
 
     async def take_tasks(self) -> None:
         while True:

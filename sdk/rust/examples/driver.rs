@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use stepwell_sdk::{Client, Error, Filter, StartOptions, Target, Task, TaskError, Worker};
+use stepwell_sdk::{Client, Environment, Error, Filter, StartOptions, Target, Task, TaskError, Worker};
 use tokio::signal::unix::{SignalKind, signal};
 
 async fn flaky(task: Task, (): ()) -> Result<Option<String>, TaskError> {
@@ -32,10 +32,11 @@ async fn throw(_: Task, (): ()) -> Result<(), TaskError> {
     panic!("card declined")
 }
 
-async fn work(client: Client, concurrency: usize) -> Result<(), Error> {
+async fn work(client: Client, concurrency: usize, environment: Environment) -> Result<(), Error> {
     let mut terminated = signal(SignalKind::terminate()).expect("signals can be received");
     Worker::new(client, "jobs")
         .concurrency(concurrency)
+        .environment(environment)
         .task("echo", async |_, input: Box<RawValue>| Ok(input))
         .task("flaky", flaky)
         .task("throw", throw)
@@ -77,7 +78,9 @@ async fn perform(client: &Client, operation: &str, name: &str, value: Value) -> 
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (client, arguments) = (Client::from_env()?, Vec::from_iter(std::env::args()));
     if arguments[1] == "worker" {
-        return Ok(work(client, arguments[2].parse()?).await?);
+        let is_for_tests = arguments.get(3).is_some_and(|environment| environment == "test");
+        let environment = if is_for_tests { Environment::Test } else { Environment::Production };
+        return Ok(work(client, arguments[2].parse()?, environment).await?);
     }
     let answer = match perform(&client, &arguments[1], &arguments[2], arguments[3].parse()?).await {
         Ok(value) => json!({ "ok": value }),

@@ -24,4 +24,4 @@ pub use client::Client;
 pub use error::{Error, Refusal};
 pub use records::{Approval, ConflictPolicy, Failure, Filter, RetryPolicy, ReusePolicy, Run, StartOptions, Target};
 pub use task::{Order, Task, TaskError};
-pub use worker::Worker;
+pub use worker::{Environment, Worker};

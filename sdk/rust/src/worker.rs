@@ -19,23 +19,44 @@ const POLL_LENGTH_MAX: usize = 1000;
 /// It gives the output's JSON.
 type Attempt = Pin<Box<dyn Future<Output = Result<String, TaskError>> + Send>>;
 
+/// Which runs' tasks a worker takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Environment {
+    #[default]
+    Production,
+    Test,
+}
+
 pub struct Worker {
     client: Client,
     queue: String,
     name: String,
     concurrency: usize,
+    environment: Environment,
     functions: HashMap<String, Box<dyn Fn(Task) -> Attempt + Send + Sync>>,
 }
 
 impl Worker {
     pub fn new(client: Client, queue: &str) -> Self {
         let name = format!("{}:{}", std::env::var("HOSTNAME").as_deref().unwrap_or("process"), std::process::id());
-        Self { client, queue: queue.to_owned(), name, concurrency: 16, functions: HashMap::new() }
+        Self {
+            client,
+            queue: queue.to_owned(),
+            name,
+            concurrency: 16,
+            environment: Environment::Production,
+            functions: HashMap::new(),
+        }
     }
 
     /// How many tasks it has at once. The default is 16.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency, ..self }
+    }
+
+    /// With [`Environment::Test`] it takes only the tasks of test runs. By default it takes none of those.
+    pub fn environment(self, environment: Environment) -> Self {
+        Self { environment, ..self }
     }
 
     /// For runs and errors to show.
@@ -93,8 +114,12 @@ impl Worker {
         struct Taken {
             tasks: Vec<Order>,
         }
-        let body = json!({ "queue": self.queue, "worker": self.name, "max": count }).to_string();
-        let request = self.client.0.request(&["tasks", "poll"], Some(body))?.query(&[("wait", "30s")]);
+        let mut body = json!({ "queue": self.queue, "worker": self.name, "max": count });
+        // An engine that is not upgraded yet refuses the field, so the default is left out.
+        if self.environment == Environment::Test {
+            body["environment"] = "test".into();
+        }
+        let request = self.client.0.request(&["tasks", "poll"], Some(body.to_string()))?.query(&[("wait", "30s")]);
         send(request.header("idempotency-key", key), patience).await.map(|Taken { tasks }| tasks)
     }
 

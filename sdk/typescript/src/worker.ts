@@ -21,6 +21,8 @@ export interface WorkerOptions extends ConnectionOptions {
   concurrency?: number;
   /** For runs and errors to show. The default is the host's name and the process id. */
   name?: string;
+  /** With `"test"` it takes only the tasks of test runs. By default it takes only those of production runs. */
+  environment?: "production" | "test";
 }
 
 export class Worker {
@@ -31,9 +33,16 @@ export class Worker {
   #pollKey = randomUUID();
   #onRoom?: () => void;
 
-  constructor({ queue, tasks, concurrency = 16, name = `${hostname()}:${process.pid}`, ...connection }: WorkerOptions) {
+  constructor({
+    queue,
+    tasks,
+    concurrency = 16,
+    name = `${hostname()}:${process.pid}`,
+    environment = "production",
+    ...connection
+  }: WorkerOptions) {
     if (!Number.isInteger(concurrency) || concurrency < 1) throw new RangeError("concurrency must be at least 1");
-    this.#options = { queue, tasks, concurrency, name };
+    this.#options = { queue, tasks, concurrency, name, environment };
     this.#connection = new Connection(connection);
     this.#reports = new Reports(this.#connection);
   }
@@ -59,7 +68,9 @@ export class Worker {
   }
 
   async #poll(max: number, patienceMs: number, signal?: AbortSignal): Promise<Order[]> {
-    const body = encode({ queue: this.#options.queue, worker: this.#options.name, max });
+    const { queue, name: worker, environment } = this.#options;
+    // An engine that is not upgraded yet refuses the field, so the default is left out.
+    const body = encode({ queue, worker, max, ...(environment === "production" ? {} : { environment }) });
     const call = { body, query: { wait: "30s" }, key: this.#pollKey, patienceMs, signal };
     const { tasks } = await this.#connection.call<{ tasks: Order[] }>(["tasks", "poll"], call);
     this.#pollKey = randomUUID();

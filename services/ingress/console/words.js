@@ -76,10 +76,14 @@ function hindrance({ waitingFor, linePosition, workflow, waitingLimit, waitingKe
 }
 
 /** @param {Json} run */
-function wait({ waitingOn, waitingStep, sleepingUntil, task }) {
+function wait({ waitingOn, waitingStep, sleepingUntil, task, environment }) {
   const [step, when] = [`“${waitingStep}”`, sleepingUntil && relative(sleepingUntil)];
   if (task?.worker) return `${step} is with the worker ${task.worker}`;
-  if (task) return `${step} waits in the queue ${task.queue}${task.queueHasWorker ? "" : ", which no worker polls"}`;
+  if (task?.queueHasWorker) return `${step} waits in the queue ${task.queue}`;
+  if (task) {
+    const how = environment === "test" ? " with the environment “test”" : "";
+    return `${step} waits in the queue ${task.queue}, which no worker polls${how}`;
+  }
   if (waitingOn === "timer") return `${step} sleeps, and wakes ${when}`;
   if (waitingOn === "retry") return `${step} has failed, and is tried again ${when}`;
   const what = /** @type {Json} */ ({

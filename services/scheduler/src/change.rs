@@ -1,6 +1,7 @@
 //! What an event means for those outside the core.
 
 use stepwell_engine::State;
+use stepwell_model::task::Environment;
 use stepwell_model::{Awaited, Event, FactKind, Name, NodeId, RunId};
 
 use crate::watchers::holder;
@@ -59,7 +60,8 @@ impl Change {
                     if let Awaited::Task(task) = &pending.what
                         && task.lease.is_none() =>
                 {
-                    return Some(Self::Task(state.run(id)?.organization.clone(), task.queue.clone()));
+                    let run = state.run(id)?;
+                    return Some(Self::Task(run.organization.clone(), Environment::of(run).queue_key(&task.queue)));
                 }
                 FactKind::Resumed => (readied, news) = (true, true),
                 FactKind::Arrived(_) | FactKind::Paused => news = true,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex};
 
 use prometheus::GaugeVec;
-use stepwell_model::task::QueueStand;
+use stepwell_model::task::{Environment, QueueStand};
 use stepwell_model::{Name, Shard, Timestamp};
 use stepwell_telemetry::gauge_by;
 
@@ -28,6 +28,8 @@ static SHOWN: Mutex<BTreeMap<Shard, BTreeSet<[Name; 2]>>> = Mutex::new(BTreeMap:
 
 /// They take the place of those that the shard showed before.
 pub fn show<'a>(shard: Shard, queues: impl Iterator<Item = (&'a Name, QueueStand)>) {
+    // A test run that waits for a worker must not raise an alert or add production workers.
+    let queues = queues.filter(|(_, queue)| queue.environment == Environment::Production);
     let (mut queues, mut labels) = (Vec::from_iter(queues), BTreeSet::new());
     queues.sort_by_key(|(_, queue)| std::cmp::Reverse(queue.waiting));
     for (organization, queue) in queues.iter().take(QUEUES_MAX) {

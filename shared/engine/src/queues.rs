@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::task::{OpenTask, QueueStand};
+use stepwell_model::task::{Environment, OpenTask, QueueStand};
 use stepwell_model::{Digest, FactId, Name, Run, Timestamp};
 
 use crate::indexes::set;
@@ -17,10 +17,15 @@ const PRESENT_FOR: Duration = Duration::from_secs(10);
 /// Longer than a poll can wait.
 const SPENT_FOR: Duration = Duration::from_secs(45);
 
-/// An organization, and one of its queues.
+/// An organization, and the [key](Environment::queue_key) of one of its queues.
 pub(crate) type QueueId = (Name, Name);
 /// With the place of its order.
 type Ticket = (Reverse<i32>, Timestamp, FactId);
+
+/// It follows from the run and is not stored, so the tasks that an earlier release queued are kept apart too.
+pub(crate) fn queue_of(run: &Run, task: &OpenTask) -> QueueId {
+    (run.organization.clone(), Environment::of(run).queue_key(&task.queue))
+}
 
 #[derive(Default)]
 pub(crate) struct Queues {
@@ -48,7 +53,7 @@ impl Queue {
 
 impl Queues {
     pub fn index(&mut self, run: &Run, task: &OpenTask, present: bool) {
-        let queue = self.all.entry((run.organization.clone(), task.queue.clone())).or_default();
+        let queue = self.all.entry(queue_of(run, task)).or_default();
         match &task.lease {
             Some(lease) => {
                 let id = FactId { run: run.id, place: lease.place };
@@ -111,9 +116,11 @@ impl Queues {
 
     /// From that organization on, each with its own.
     pub fn stands(&self, from: Name, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
-        self.all.range((from, Name::default())..).map(move |((organization, name), queue)| {
+        self.all.range((from, Name::default())..).map(move |((organization, key), queue)| {
+            let (environment, name) = Environment::split_queue_key(key);
             let stand = QueueStand {
-                name: name.clone(),
+                name,
+                environment,
                 waiting: queue.waiting.values().map(BTreeSet::len).sum(),
                 running: queue.running,
                 oldest_waiting_since: queue.waiting.values().filter_map(oldest).min(),

@@ -9,6 +9,7 @@ use stepwell_model::{
 };
 
 use crate::ending::cancelled;
+use crate::queues::queue_of;
 use crate::{Decider, State};
 
 /// So that the answer to a poll fits in a message, and in an ingress's memory once its inputs are fetched.
@@ -55,7 +56,7 @@ impl State {
         let Phase::Waiting(wait) = &run.phase else { return None };
         let (_, task) =
             tasks_of(run).find(|(pending, _)| wait.on == WaitingOn::Task && pending.step.name == wait.step)?;
-        let queue_has_worker = self.indexes.queues.has_worker(&(run.organization.clone(), task.queue.clone()), now);
+        let queue_has_worker = self.indexes.queues.has_worker(&queue_of(run, task), now);
         let worker = task.lease.as_ref().map(|lease| lease.worker.clone());
         Some(Box::new(TaskStand { queue: task.queue.clone(), queue_has_worker, worker }))
     }
@@ -127,10 +128,11 @@ impl Decider<'_> {
     /// Gives whether the worker is asked to stop.
     pub(crate) fn report_task(&mut self, organization: &Name, id: FactId, report: TaskReport) -> Result<bool, Refusal> {
         let held = self.state.leased(id).filter(|(run, ..)| run.organization == *organization);
-        let (_, pending, task) = held.ok_or_else(|| Refusal::lease_expired(id))?;
+        let (run, pending, task) = held.ok_or_else(|| Refusal::lease_expired(id))?;
+        let queue = queue_of(run, task);
         let (step, task, now) = (pending.step.clone(), task.clone(), self.context.now);
         let is_cancelled = task.lease.as_ref().is_some_and(|lease| lease.cancelled);
-        self.state.indexes.queues.heard_on((organization.clone(), task.queue.clone()), now);
+        self.state.indexes.queues.heard_on(queue, now);
         self.state.indexes.queues.heard_of(id, now);
         match report {
             TaskReport::Heartbeat(None) => {}

@@ -6,11 +6,44 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Digest, FactId, Failure, Name, Refusal, Retry, StepId, Timestamp, Trace, Value};
+use crate::{
+    Code, Digest, FactId, Failure, Name, Refusal, Retry, Run, StepId, TEST_PREFIX, Timestamp, Trace, Value, for_tests,
+};
 
 pub const PROGRESS_BYTES_MAX: usize = 16 * 1024;
 const HEARTBEAT: Duration = Duration::from_secs(30);
 const HEARTBEAT_MIN: Duration = Duration::from_secs(1);
+
+/// Which runs' tasks a worker takes. Each queue exists once in each environment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Environment {
+    #[default]
+    Production,
+    Test,
+}
+
+impl Environment {
+    pub fn of(run: &Run) -> Self {
+        if run.is_test() { Self::Test } else { Self::Production }
+    }
+
+    /// The name under which the scheduler keeps the queue. No queue of a user can have the prefix of test queues.
+    pub fn queue_key(self, queue: &Name) -> Name {
+        match self {
+            Self::Production => queue.clone(),
+            Self::Test => for_tests(queue).into(),
+        }
+    }
+
+    /// The reverse of [`Self::queue_key`].
+    pub fn split_queue_key(key: &Name) -> (Self, Name) {
+        match key.strip_prefix(TEST_PREFIX) {
+            Some(queue) => (Self::Test, queue.into()),
+            None => (Self::Production, key.clone()),
+        }
+    }
+}
 
 /// What a worker is given for one try.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +100,7 @@ pub struct Lease {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TakeTasks {
     pub organization: Name,
+    /// From [`Environment::queue_key`].
     pub queue: Name,
     pub worker: Name,
     pub poll: Digest,
@@ -124,6 +158,8 @@ pub struct QueueStand {
     pub oldest_waiting_since: Option<Timestamp>,
     /// Whether a worker has polled it or reported within 10 seconds, or holds one of its tasks.
     pub has_worker: bool,
+    #[serde(default)]
+    pub environment: Environment,
 }
 
 /// Of the task that a run waits for.

@@ -209,8 +209,13 @@ impl Stage {
         let (organization, mut served) = (DEFAULT_ORGANIZATION, false);
         for queue in self.engine.send(GetQueues(organization.clone())).into_iter().filter(|queue| queue.waiting > 0) {
             let (worker, poll) = ("test".into(), Digest::random());
-            let take =
-                TakeTasks { organization: organization.clone(), queue: queue.name, worker, poll, count: queue.waiting };
+            let take = TakeTasks {
+                organization: organization.clone(),
+                queue: queue.environment.queue_key(&queue.name),
+                worker,
+                poll,
+                count: queue.waiting,
+            };
             for task in self.engine.send(take).tasks {
                 let order = task.order.expect("no recorder takes an order away");
                 if !self.mocked_steps.contains(&task.step.name) {

@@ -65,8 +65,8 @@ function executorRow({ id, slots, free }) {
 }
 
 /** @param {Json} queue */
-const queueRow = ({ name, hasWorker, waiting, running, oldestWaitingSince }) => [
-  name,
+const queueRow = ({ name, environment, hasWorker, waiting, running, oldestWaitingSince }) => [
+  environment === "test" ? `${name} (test)` : name,
   hasWorker ? badge("worked", "polled") : badge("failed", "no worker"),
   waiting.toLocaleString(),
   running.toLocaleString(),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_bus::blobs;
 use stepwell_model::action::{Action, idempotency_key};
-use stepwell_model::task::{GetQueues, PROGRESS_BYTES_MAX, ReportTask, TakeTasks, TakenTask, TaskReport};
+use stepwell_model::task::{Environment, GetQueues, PROGRESS_BYTES_MAX, ReportTask, TakeTasks, TakenTask, TaskReport};
 use stepwell_model::time::Span;
 use stepwell_model::{
     Ask, Code, Digest, FactId, FactKind, Failure, Name, Refusal, Retry, StepFact, Timestamp, Value, check_queue_name,
@@ -45,6 +45,8 @@ pub(super) struct Poll {
     /// One if unset. A repeat with 0 ends the poll of that `Idempotency-Key`, and gives what it has taken.
     #[schemars(range(max = BATCH_LENGTH_MAX))]
     max: Option<usize>,
+    /// With `test`, the worker gets the tasks of test runs, and no others.
+    environment: Option<Environment>,
 }
 
 pub(super) async fn poll(
@@ -52,8 +54,10 @@ pub(super) async fn poll(
     Parameters(wait): Parameters<WaitParameter>,
     posted: Posted,
 ) -> Answer {
-    let (Poll { queue, worker, max }, Caller { tenant, key, .. }) = (parse_object(&posted.body)?, &posted.caller);
+    let (Poll { queue, worker, max, environment }, Caller { tenant, key, .. }) =
+        (parse_object(&posted.body)?, &posted.caller);
     check_queue_name(&queue).map_err(invalid)?;
+    let queue = environment.unwrap_or_default().queue_key(&queue);
     check_label("worker", worker.as_deref())?;
     let count = Some(max.unwrap_or(1)).filter(|count| *count <= BATCH_LENGTH_MAX);
     let count = count.ok_or_else(|| invalid(format!("max can be at most {BATCH_LENGTH_MAX}")))?;
