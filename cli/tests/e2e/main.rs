@@ -19,6 +19,7 @@ mod examples;
 mod failover;
 mod filters;
 mod flows;
+mod idempotency;
 mod identity;
 mod line;
 mod monitoring;

@@ -96,6 +96,7 @@ async fn a_redelivered_trigger_starts_one_run() {
         evidence: Default::default(),
         trace: None,
         fault: None,
+        fingerprint: None,
     };
     assert_eq!(stepwell_bus::link::Links::new(&bus).to(0).send(trigger).await.unwrap(), Ok(Triggered::Started));
     finished(&dev.api, "echo", 1).await;

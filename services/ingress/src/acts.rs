@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use stepwell_bus::{blobs, evidence};
-use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Wanted};
+use stepwell_model::action::{Act, Acted, Action, Evidence, Idempotency, NotDone, Wanted};
 use stepwell_model::task::TaskReport;
-use stepwell_model::{Digest, Document, Name, Origin, Refusal, RunId, Value};
+use stepwell_model::{Digest, Document, Fingerprint, Name, Origin, Refusal, RunId, Value};
 
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
@@ -18,7 +18,34 @@ impl Tenant {
         let id = RunId::generate();
         let evidence = if key.is_some() { Evidence::default() } else { Evidence::of_new(id.into(), self.link.seen()) };
         let (organization, key) = (self.organization.clone(), key.unwrap_or(id.into()));
-        Act { organization, id, key, evidence, origin: Origin::Api, by, trace: None, batch: None, watch: false, action }
+        Act {
+            organization,
+            id,
+            key,
+            evidence,
+            origin: Origin::Api,
+            by,
+            trace: None,
+            batch: None,
+            watch: false,
+            action,
+            idempotency: Idempotency::default(),
+        }
+    }
+
+    /// For a request that each of `keys` identifies. `fingerprint` is called only if there is one.
+    pub fn act_once(
+        &self,
+        by: Name,
+        keys: impl IntoIterator<Item = Digest>,
+        action: Action,
+        fingerprint: impl FnOnce(&Action) -> Fingerprint,
+    ) -> Act {
+        let mut keys = keys.into_iter();
+        let Some(key) = keys.next() else { return self.act(by, None, action) };
+        let other_keys = keys.filter(|other| *other != key).collect();
+        let idempotency = Idempotency { fingerprint: Some(fingerprint(&action)), other_keys, kept_until: None };
+        Act { idempotency, ..self.act(by, Some(key), action) }
     }
 }
 
@@ -30,7 +57,7 @@ impl Ingress {
                 blobs::offload(bus, organization, value).await;
             }
             let mut wanted =
-                act.evidence.receipts.is_empty().then(|| Wanted { receipts: vec![act.key], ..Wanted::default() });
+                act.evidence.receipts.is_empty().then(|| Wanted { receipts: act.keys(), ..Wanted::default() });
             loop {
                 if let Some(wanted) = wanted.take() {
                     act.evidence =

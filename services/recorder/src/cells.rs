@@ -25,7 +25,7 @@ impl Cells {
         self.receipts.push(Cell {
             id,
             position,
-            expires: at.map(|at| at + RECEIPT_LIFE),
+            expires: at.map(|at| (at + RECEIPT_LIFE).max(receipt.kept_until.unwrap_or_default())),
             content: Content::Receipt(receipt),
         });
     }

@@ -1,6 +1,6 @@
 //! Carrying a caller's action out once, however often it is asked for.
 
-use stepwell_model::action::{Act, Acted, Action, Evidence, NotDone, Wanted};
+use stepwell_model::action::{Act, Acted, Action, Evidence, Idempotency, NotDone, Wanted};
 use stepwell_model::{Arrival, Digest, Event, Name, Receipt, RunId, Topic};
 
 use crate::Decider;
@@ -16,18 +16,33 @@ pub(crate) fn found<'a, K: PartialEq, V>(pairs: &'a [(K, V)], key: &K) -> Option
 }
 
 impl Decider<'_> {
-    pub(crate) fn act(&mut self, act: Act) -> Result<Acted, NotDone> {
+    pub(crate) fn act(&mut self, mut act: Act) -> Result<Acted, NotDone> {
         let (key, id, batch) = (act.key, act.id, act.batch);
         // Before the receipt, which a holder of an old URL must not see either.
         if let Action::Webhook { workflow, seen, .. } = &act.action {
             self.check_webhook(&act.organization, workflow, *seen)?;
         }
-        let receipt = match self.earlier_receipt(key, Some(id), &act.evidence)? {
-            Some(receipt) => receipt,
+        let mut earlier = self.earlier_receipt(key, Some(id), &act.evidence)?;
+        let Idempotency { fingerprint, other_keys, kept_until } = std::mem::take(&mut act.idempotency);
+        for other in &other_keys {
+            if earlier.is_none() {
+                earlier = self.earlier_receipt(*other, None, &act.evidence)?;
+            }
+        }
+        let receipt = match earlier {
+            Some(receipt) => {
+                receipt.check_repeat(fingerprint)?;
+                receipt
+            }
             None => {
                 batch.map(|batch| self.running_batch(&act.organization, batch)).transpose()?;
-                let receipt = self.perform(act)?;
-                self.leave_receipt(key, &receipt, false);
+                // A dead letter can be replayed only once, for as long as it is kept.
+                let lasting = matches!(act.action, Action::Replay { .. });
+                let receipt = Receipt { fingerprint, kept_until, ..self.perform(act)? };
+                self.leave_receipt(key, &receipt, lasting);
+                for other in other_keys {
+                    self.leave_receipt(other, &receipt, false);
+                }
                 batch.inspect(|batch| self.count_in_batch(*batch));
                 receipt
             }
@@ -38,7 +53,7 @@ impl Decider<'_> {
     }
 
     fn perform(&mut self, act: Act) -> Result<Receipt, NotDone> {
-        let Act { organization, id, key, evidence, origin, by, trace, action, .. } = act;
+        let Act { organization, id, evidence, origin, by, trace, action, .. } = act;
         let cause = Cause { trace, ..Cause::new(&organization, origin, by, evidence) };
         let of_topic = |topic: &Name, trigger, cause: Cause| Cause {
             trace,
@@ -56,12 +71,10 @@ impl Decider<'_> {
             }
             Action::Replay { event, workflow, body, trigger, signal } => {
                 let (to, cause) = ((&event, workflow.as_ref()), of_topic(&event, trigger, cause));
-                let receipt = match signal {
-                    Some(unread) => self.replay_signal(id, to, *unread, body, &cause)?,
-                    None => self.replay_letter(id, to, body, &cause)?,
-                };
-                self.leave_receipt(key, &receipt, true);
-                Ok(receipt)
+                match signal {
+                    Some(unread) => self.replay_signal(id, to, *unread, body, &cause),
+                    None => self.replay_letter(id, to, body, &cause),
+                }
             }
             Action::Workflow(name, order) => {
                 self.order_workflow(&organization, &name, order)?;

@@ -1,6 +1,6 @@
 //! Doing what a step asks.
 
-use stepwell_model::action::{Evidence, NotDone, Target};
+use stepwell_model::action::{Evidence, NotDone, Target, start_key};
 use stepwell_model::{
     Answer, Arrival, Ask, Awaited, Code, FactKind, Failure, LOOK_BACK, Launch, Name, Origin, Pattern, Pending, Refusal,
     RunId, StepId, Timestamp, for_tests, trigger_of,
@@ -44,6 +44,10 @@ impl Decider<'_> {
                 Ok(None)
             }
             Ask::Event { pattern, until } => Ok(self.await_event(id, &step, pattern, until)),
+            // Refused here and not where the step is called, so that a run which once got away with it still replays.
+            Ask::Child { launch, key, .. } if key == Some(start_key(&organization, &launch.workflow, b"")) => {
+                Err(Refusal::empty_key().into())
+            }
             Ask::Child { launch, key, awaited } => {
                 let key = key.map(|key| key.kept_apart(test));
                 self.start_child(id, &step, Launch { test, ..*launch }, key, awaited, &cause)

@@ -2,8 +2,8 @@
 
 use stepwell_model::action::{NotDone, Standing, Wanted};
 use stepwell_model::{
-    Answer, Awaited, Awaiter, Code, Digest, Ending, FactKind, Failure, Launch, Outcome, Pending, Refusal, Run, RunId,
-    StepId, Value, label,
+    Answer, Awaited, Awaiter, Code, Digest, Ending, FactKind, Failure, Launch, Outcome, Pending, Receipt, Refusal, Run,
+    RunId, StepId, Value, label,
 };
 
 use crate::Decider;
@@ -25,6 +25,10 @@ impl Decider<'_> {
     ) -> Result<Option<Answer>, NotDone> {
         let refuse = |message: &str| Err(Refusal::new(Code::InvalidRequest, message).into());
         let earlier = key.map(|key| self.earlier_receipt(key, None, &cause.evidence)).transpose()?.flatten();
+        let fingerprint = launch.fingerprint;
+        if let Some(receipt) = &earlier {
+            receipt.check_repeat(fingerprint)?;
+        }
         let (mut child, own) = match earlier.and_then(|receipt| receipt.runs.first().copied()) {
             Some(child) => (child, false),
             None if awaited && launch.options.cron.is_some() => {
@@ -37,7 +41,7 @@ impl Decider<'_> {
                 );
             }
             None => {
-                let receipt = self.launch(self.new_id(), launch, cause)?;
+                let receipt = Receipt { fingerprint, ..self.launch(self.new_id(), launch, cause)? };
                 key.inspect(|key| self.leave_receipt(*key, &receipt, false));
                 (receipt.runs[0], receipt.created)
             }

@@ -72,6 +72,10 @@ impl Decider<'_> {
             let message = format!("limit keysPerOrganization={PER_ORGANIZATION_MAX} was reached; revoke some");
             return Err(Refusal::new(Code::InvalidRequest, message));
         }
+        // A request with an idempotency key gives the same secret again, whatever else it asks for.
+        if keys.all.get(&hash).is_some_and(|first| *first != ApiKey { created_at: first.created_at, ..key.clone() }) {
+            return Err(Refusal::key_reused());
+        }
         self.add_key(key);
         let revoked = || Refusal::new(Code::KeyNotFound, "the key that this request made has been revoked since");
         self.state.keys.valid(hash).cloned().ok_or_else(revoked)

@@ -2,7 +2,7 @@
 
 use stepwell_model::action::NotDone;
 use stepwell_model::command::{Trigger, Triggered};
-use stepwell_model::{Event, Timestamp, TriggerMessage};
+use stepwell_model::{Event, Receipt, Timestamp, TriggerMessage};
 
 use crate::dead_letters::is_duplicate;
 use crate::firing::Reach;
@@ -12,15 +12,21 @@ use crate::{Decider, State};
 impl Decider<'_> {
     pub(crate) fn take_trigger(&mut self, trigger: Trigger) -> Result<Triggered, NotDone> {
         let message = TriggerMessage { stream: counting_since(self.state, &trigger), ..trigger.message };
-        let Trigger { organization, event, body, trigger, key, evidence, trace, fault, .. } = trigger;
+        let Trigger { organization, event, body, trigger, key, evidence, trace, mut fault, fingerprint, .. } = trigger;
         let taken = self.state.triggers_taken.get(&(organization.clone(), message.stream));
         if taken.is_some_and(|taken| taken.contains(&message.sequence)) {
             return Ok(Triggered::Repeated);
         }
         let take = Event::TriggerTaken { organization: organization.clone(), message };
-        if key.map(|key| self.earlier_receipt(key, None, &evidence)).transpose()?.flatten().is_some() {
-            self.emit(take);
-            return Ok(Triggered::Repeated);
+        if let Some(earlier) = key.map(|key| self.earlier_receipt(key, None, &evidence)).transpose()?.flatten() {
+            match earlier.check_repeat(fingerprint) {
+                Ok(()) => {
+                    self.emit(take);
+                    return Ok(Triggered::Repeated);
+                }
+                // Its publisher cannot be told any more, so it is kept where a person can see it and replay it.
+                Err(reused) => fault = fault.or(Some(reused)),
+            }
         }
 
         let cause = Cause { trace, ..Cause::of_topic(&organization, &event, trigger, evidence) };
@@ -39,7 +45,7 @@ impl Decider<'_> {
         let reached = !receipt.runs.is_empty() || receipt.woken > 0;
         let is_kept_for_a_workflow = !refusals.iter().all(|(_, refusal)| is_duplicate(refusal));
         if let Some(key) = key.filter(|_| reached || kept.is_some()) {
-            self.leave_receipt(key, &receipt, false);
+            self.leave_receipt(key, &Receipt { fingerprint, ..receipt.clone() }, false);
         }
         Ok(if is_kept_for_a_workflow {
             Triggered::DeadLetter

@@ -8,8 +8,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Acceptance, BatchOrder, Decision, Digest, Document, Ending, FactId, Keeps, Launch, Memo, Name, Position, Receipt,
-    Refusal, Run, RunId, Signal, Status, Timestamp, Trace, Update, Value, VersionChoice,
+    Acceptance, BatchOrder, Decision, Digest, Document, Ending, FactId, Fingerprint, Keeps, Launch, Memo, Name,
+    Position, Receipt, Refusal, Run, RunId, Signal, Status, Timestamp, Trace, Update, Value, VersionChoice,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +29,31 @@ pub struct Act {
     /// Tell the sender when the run `id` has an answer.
     pub watch: bool,
     pub action: Action,
+    #[serde(default, skip_serializing_if = "Idempotency::is_unset")]
+    pub idempotency: Idempotency,
+}
+
+/// How a repeat of a request is known, besides by its key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Idempotency {
+    /// A later request with one of its keys and another fingerprint is refused.
+    pub fingerprint: Option<Fingerprint>,
+    /// A request can be identified in several ways, such as by a header and by a CloudEvent's id. Each marks a repeat.
+    pub other_keys: Vec<Digest>,
+    /// Set if the keys must be honoured for longer than the usual day.
+    pub kept_until: Option<Timestamp>,
+}
+
+impl Idempotency {
+    fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Act {
+    pub fn keys(&self) -> Vec<Digest> {
+        [&[self.key][..], &self.idempotency.other_keys].concat()
+    }
 }
 
 /// All or none.

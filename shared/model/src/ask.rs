@@ -77,7 +77,9 @@ impl Ask {
             return Err("a child is a test run if its parent is one, and only then".to_owned());
         }
         let key = given.idempotency_key.as_ref().map(|key| start_key(organization, workflow, key.as_bytes()));
-        Ok(Self::Child { launch: Box::new(given.launch(workflow.into(), options, now)?), key, awaited })
+        let fingerprint = key.map(|_| crate::Fingerprint::of_start(options));
+        let launch = Launch { fingerprint, ..given.launch(workflow.into(), options, now)? };
+        Ok(Self::Child { launch: Box::new(launch), key, awaited })
     }
 
     pub fn emit(event: &str, body: Option<Bytes>) -> Result<Self, String> {

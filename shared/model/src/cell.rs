@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Name, Position, RunId, Timestamp};
+use crate::{Digest, Fingerprint, Name, Position, RunId, Timestamp};
 
 /// Of two with the same id, the one of the later position stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,12 @@ pub struct Receipt {
     pub woken: u32,
     /// Where in its run's history an update arrived.
     pub place: u32,
+    /// Of the request, if the caller gave it a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Fingerprint>,
+    /// Set if it must be kept for longer than the usual day.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_until: Option<Timestamp>,
 }
 
 impl Receipt {

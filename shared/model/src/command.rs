@@ -116,6 +116,9 @@ pub struct Trigger {
     pub trace: Option<Trace>,
     /// What the ingress found wrong with the message.
     pub fault: Option<Refusal>,
+    /// Set if it has a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<crate::Fingerprint>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -71,6 +71,7 @@ pub enum Code {
     UpdateRejected,
     UpdateFailed,
     ConcurrentChange,
+    IdempotencyKeyReused,
     PayloadExpired,
     PayloadTooLarge,
     ConcurrencyLimit,

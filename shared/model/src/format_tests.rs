@@ -368,7 +368,7 @@ fn events() -> Vec<Event> {
             key: id.into(),
             at: AT,
             lasting: true,
-            receipt: Receipt { runs: vec![id], created: true, woken: 1, place: 2 },
+            receipt: Receipt { runs: vec![id], created: true, woken: 1, place: 2, ..Receipt::default() },
         },
         Event::Broadcast(Box::new(broadcast)),
         Event::State(state_key(), Change::Add(1.5)),

@@ -110,7 +110,18 @@ impl StartOptions<'_> {
         let signal = self.signal.map(|SignalOptions { name, body }| Signal::new(name, Value::Inline(json(body))));
         signal.as_ref().map(|signal| check_signal_name(&signal.name)).transpose()?;
         let (input, workflow_id, delay) = (Document::new(json(self.input)), self.workflow_id, self.delay);
-        Ok(Launch { workflow, input, workflow_id, options, memo, delay, signal, test: self.test, unlined: false })
+        Ok(Launch {
+            workflow,
+            input,
+            workflow_id,
+            options,
+            memo,
+            delay,
+            signal,
+            test: self.test,
+            unlined: false,
+            fingerprint: None,
+        })
     }
 }
 

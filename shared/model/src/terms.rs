@@ -45,12 +45,15 @@ pub struct Launch {
     pub test: bool,
     /// The run waits in no line.
     pub unlined: bool,
+    /// Of a step's options, if they have an idempotency key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<crate::Fingerprint>,
 }
 
 impl Launch {
     pub fn new(workflow: Name, input: Document) -> Self {
         let (workflow_id, options, memo, delay, signal, test, unlined) = Default::default();
-        Self { workflow, input, workflow_id, options, memo, delay, signal, test, unlined }
+        Self { workflow, input, workflow_id, options, memo, delay, signal, test, unlined, fingerprint: None }
     }
 }
 

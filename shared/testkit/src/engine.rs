@@ -86,8 +86,19 @@ impl Engine {
     pub fn submit(&mut self, action: Action) -> Result<Acted, NotDone> {
         let (id, organization, by, origin) = (RunId::generate(), DEFAULT_ORGANIZATION, "test".into(), Origin::Api);
         let (key, evidence) = (id.into(), Evidence::of_new(id.into(), Position::default()));
-        let mut act =
-            Act { origin, organization, id, key, evidence, by, trace: None, batch: None, watch: false, action };
+        let mut act = Act {
+            origin,
+            organization,
+            id,
+            key,
+            evidence,
+            by,
+            trace: None,
+            batch: None,
+            watch: false,
+            action,
+            idempotency: Default::default(),
+        };
         loop {
             match self.send(act.clone()) {
                 Err(NotDone::LookUp(wanted)) if wanted.examination.is_none() => {

@@ -77,6 +77,7 @@ async fn start(link: &Link, load: &Load, number: u64) -> anyhow::Result<()> {
         batch: None,
         watch: false,
         action: Action::Start(Box::new(launch)),
+        idempotency: Default::default(),
     };
     loop {
         match link.send(act.clone()).await? {

@@ -125,9 +125,21 @@ pub(super) async fn replay(State(ingress): Shared, Segment(id): Segment, posted:
     check_size("the input", json.len(), &ingress.limits)?;
     // Copies, since the letter's own values may expire meanwhile.
     let (body, trigger) = (Document::new(json), Value::Inline(ingress.resolve(&organization, &trigger).await?));
-    let act =
-        posted.act_with_key(Some(DeadLetter::mark(id)), Action::Replay { event, workflow, body, trigger, signal });
-    Ok((StatusCode::ACCEPTED, Json(outcome(&ingress.submit(tenant, act).await?.receipt))).into_response())
+    let keys = [DeadLetter::mark(id)].into_iter().chain(posted.key());
+    let mut act = posted.act_with_keys(keys, Action::Replay { event, workflow, body, trigger, signal });
+    let acted = match ingress.submit(tenant, act.clone()).await {
+        // The letter was replayed with a correction. A request that has no input of its own loses nothing by that.
+        Err(refusal) if refusal.code == Code::IdempotencyKeyReused && input.is_none() => {
+            act.idempotency.fingerprint = None;
+            ingress.submit(tenant, act).await?
+        }
+        Err(refusal) if refusal.code == Code::IdempotencyKeyReused => {
+            let message = format!("dead letter {id} was replayed already with another input, so this one was not used");
+            Err(Refusal { message, ..refusal })?
+        }
+        acted => acted?,
+    };
+    Ok((StatusCode::ACCEPTED, Json(outcome(&acted.receipt))).into_response())
 }
 
 /// Its id has the millisecond at which it was kept.

@@ -78,7 +78,9 @@ impl IntoResponse for ApiError {
             | Code::BatchEnded
             | Code::LeaseExpired
             | Code::ConcurrentChange => (StatusCode::CONFLICT, None),
-            Code::UpdateRejected | Code::UpdateFailed | Code::QueryFailed => (StatusCode::UNPROCESSABLE_ENTITY, None),
+            Code::UpdateRejected | Code::UpdateFailed | Code::QueryFailed | Code::IdempotencyKeyReused => {
+                (StatusCode::UNPROCESSABLE_ENTITY, None)
+            }
             Code::PayloadExpired => (StatusCode::GONE, None),
             Code::PayloadTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
             Code::Overloaded | Code::ConcurrencyLimit | Code::RunsWaitingLimit | Code::SignalLimit => {

@@ -68,7 +68,7 @@ pub(super) async fn create(State(ingress): Shared, posted: Posted) -> Answer {
     } else if platform_admin && role != Role::Admin {
         Err(invalid("platformAdmin needs the role admin"))?;
     }
-    let secret = posted.new_secret(&ingress, "api key");
+    let [secret] = posted.new_secrets(&ingress, ["api key"]).await?;
     let key = ApiKey::new(ApiKey::hash(&secret), posted.caller.tenant.organization.clone(), role);
     let key = ApiKey { owner: Some(owner), name, platform_admin, ..key };
     let key = patiently(ingress.links.to(0).send(CreateKey(key))).await??;

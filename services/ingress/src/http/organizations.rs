@@ -56,7 +56,7 @@ pub(super) async fn create(State(ingress): Shared, posted: Posted) -> Answer {
     let Wanted { name, owner } = parse_object(&posted.body)?;
     check_organization_name(&name).map_err(invalid)?;
     check_label("owner", owner.as_deref())?;
-    let [secret, password] = ["api key", "nats password"].map(|purpose| posted.new_secret(&ingress, purpose));
+    let [secret, password] = posted.new_secrets(&ingress, ["api key", "nats password"]).await?;
     let first_key = ApiKey { owner, ..ApiKey::new(ApiKey::hash(&secret), name.clone(), Role::Admin) };
     let create = CreateOrganization { first_key, password_hash: NatsUser::hash(&password) };
     let key = patiently(ingress.links.to(0).send(create)).await??;

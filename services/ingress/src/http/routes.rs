@@ -251,6 +251,9 @@ fn guarded<T: 'static>(
 ) -> MethodRouter<Arc<Ingress>> {
     let guarded = move |State(ingress): Shared, mut request: Request| async move {
         let caller = authorize(request.headers(), &ingress, need).await?;
+        if request.method() != Method::GET {
+            super::posted::check_key(request.headers())?;
+        }
         request.extensions_mut().insert(caller);
         Answer::Ok(handler.call(request, ingress).await)
     };

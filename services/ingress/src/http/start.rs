@@ -36,11 +36,15 @@ pub(super) fn starting(
     if options.test && posted.caller.key.role < Role::Developer {
         Err(Refusal::new(Code::Forbidden, "a test run executes the draft, so it needs a key with the role developer"))?;
     }
-    let key = posted.header("idempotency-key").or(options.idempotency_key.as_deref().map(str::as_bytes));
-    let key = key.map(|key| start_key(&posted.caller.tenant.organization, workflow, key).kept_apart(options.test));
+    if options.idempotency_key.as_deref().is_some_and(|key| key.trim().is_empty()) {
+        return Err(Refusal::empty_key());
+    }
+    let given = [posted.header("idempotency-key"), options.idempotency_key.as_deref().map(str::as_bytes)];
+    let scoped = |key| start_key(&posted.caller.tenant.organization, workflow, key).kept_apart(options.test);
+    let keys = given.map(|key| key.map(scoped)).into_iter().flatten();
     let launch = options.launch(workflow.into(), &posted.body, Timestamp::now()).map_err(invalid)?;
     check_size("the input", launch.input.value.inline_bytes(), &ingress.limits)?;
-    Ok(posted.act_with_key(key, Action::Start(Box::new(launch))))
+    Ok(posted.act_with_keys(keys, Action::Start(Box::new(launch))))
 }
 
 /// Answers with the run that the action gives.
@@ -76,10 +80,8 @@ pub(super) async fn emit(State(ingress): Shared, Segment(name): Segment, posted:
     };
     let action =
         Action::Emit { event: event.into(), body: Document::new(incoming.input.clone()), trigger: trigger.value() };
-    let act = match incoming.key(&posted.caller.tenant.organization, event) {
-        Some(key) => posted.act_with_key(Some(key), action),
-        None => posted.act(action),
-    };
+    let keys = [incoming.key(&posted.caller.tenant.organization, event), posted.key()];
+    let act = posted.act_with_keys(keys.into_iter().flatten(), action);
     let receipt = ingress.submit(&posted.caller.tenant, act).await?.receipt;
     Ok((StatusCode::ACCEPTED, Json(outcome(&receipt))).into_response())
 }

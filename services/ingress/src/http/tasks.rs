@@ -194,7 +194,7 @@ async fn send(
         id.parse().map_err(|()| Refusal::new(Code::NotFound, format!("{id:?} is not the id of a task")))?;
     let (tenant, is_heartbeat) = (&posted.caller.tenant, matches!(report, TaskReport::Heartbeat(_)));
     if key.is_some() && !is_heartbeat {
-        Box::pin(ingress.submit(tenant, posted.act_with_key(key, Action::Task(id, report)))).await?;
+        Box::pin(ingress.submit(tenant, posted.act_with_keys(key, Action::Task(id, report)))).await?;
         return Ok(Outcome::default());
     }
     let sending = async {

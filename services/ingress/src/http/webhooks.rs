@@ -17,13 +17,15 @@ use stepwell_ambient::HashMap;
 use stepwell_model::action::{Act, Action, idempotency_key};
 use stepwell_model::command::{GetShard, GetWebhook, OpenWebhook};
 use stepwell_model::{
-    Code, Digest, Document, Name, Position, Refusal, Response, Signature, Timestamp, Topic, WEBHOOK_BYTES_MAX,
+    Code, Digest, Document, Fingerprint, Name, Position, Refusal, Response, Scheme, Signature, Timestamp, Topic,
+    WEBHOOK_BYTES_MAX,
 };
 use stepwell_views::{BriefRunView, raw};
 
 use super::input::wait_until;
 use super::start::status_of;
 use super::{Answer, Shared};
+use crate::incoming::signatures::Delivery;
 use crate::incoming::{self, Headers, Incoming, TriggerInfo, check_size, invalid, signatures};
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
@@ -113,8 +115,8 @@ impl Known {
             .is_ok_and(|token: Digest| verify_slices_are_equal(token.as_bytes(), self.open.token.as_bytes()).is_ok())
     }
 
-    /// Gives the id of the delivery, if it has one.
-    fn verify(&self, headers: &Headers, body: &[u8]) -> Result<Option<String>, Refusal> {
+    /// Gives None if the webhook has no signature.
+    fn verify(&self, headers: &Headers, body: &[u8]) -> Result<Option<Delivery>, Refusal> {
         let Some(Signature { scheme, secret }) = &self.open.webhook.signature else { return Ok(None) };
         let unset = || {
             Refusal::new(
@@ -123,6 +125,7 @@ impl Known {
             )
         };
         signatures::verify(*scheme, self.key.as_ref().ok_or_else(unset)?, headers, body, Timestamp::now())
+            .map(Some)
             .map_err(|why| Refusal::new(Code::InvalidSignature, why))
     }
 }
@@ -151,6 +154,7 @@ async fn act(
     body: &Bytes,
 ) -> Result<(Act, Option<tokio::time::Instant>), Refusal> {
     let delivery = known.verify(headers, body)?;
+    super::posted::check_key(&parts.headers)?;
     let mut query = incoming::fields(parts.uri.query().unwrap_or_default().as_bytes(), None)?;
     let wait = query.as_object_mut().and_then(|fields| fields.remove("wait"));
     let wait = wait.as_ref().map(|wait| wait.as_str().ok_or_else(|| invalid("wait is given twice"))).transpose()?;
@@ -159,10 +163,23 @@ async fn act(
     let (incoming, organization) = (Incoming::webhook(headers, body).await?, &known.tenant.organization);
     check_size("the body, as JSON,", incoming.input.len(), &ingress.limits)?;
     let topic = Topic::Webhook(workflow).name();
-    let key = delivery.as_ref().or(headers.get("idempotency-key")).filter(|key| !key.is_empty());
-    let key = key
-        .map(|key| idempotency_key(organization, &topic, key.as_bytes()))
-        .or_else(|| incoming.key(organization, &topic));
+    let scheme = known.open.webhook.signature.as_ref().map(|signature| signature.scheme);
+    let by_id = |id: &String| idempotency_key(organization, &topic, id.as_bytes());
+    let signed = delivery.map(|delivery| match delivery {
+        Delivery::Id(id) => by_id(&id),
+        Delivery::Content(hash) => idempotency_key(organization, &format!("signed {topic}"), hash.as_bytes()),
+    });
+    // What is not signed can only make a request a repeat. It can never make a repeat count as new.
+    let github = headers.get("x-github-delivery").filter(|id| scheme == Some(Scheme::Github) && !id.is_empty());
+    let keys =
+        [signed, github.map(by_id), headers.get("idempotency-key").map(by_id), incoming.key(organization, &topic)];
+    let (input, query_text) = (incoming.input.clone(), query.to_string());
+    let fingerprint = |_: &Action| match scheme {
+        None => Fingerprint::of_json(&input).and(query_text.as_bytes()),
+        // Stripe counts its open deliveries in the event, so that number can differ when it tries again.
+        Some(Scheme::Stripe) => Fingerprint::of_fields(&input, |name| name == "pending_webhooks"),
+        Some(_) => Fingerprint::of_json(&input),
+    };
     let trigger = TriggerInfo {
         webhook: Some(true),
         method: Some(parts.method.as_str()),
@@ -174,7 +191,12 @@ async fn act(
     let (trigger, trace) = (trigger.value(), incoming::trace(headers));
     let action =
         Action::Webhook { workflow: workflow.clone(), body: Document::new(incoming.input), trigger, seen: known.seen };
-    Ok((Act { trace, ..known.tenant.act(Name::default(), key, action) }, until))
+    let mut act = known.tenant.act_once(Name::default(), keys.into_iter().flatten(), action, fingerprint);
+    // GitHub signs no time, so a recorded request stays valid and only its receipt keeps it from starting another run.
+    if scheme == Some(Scheme::Github) {
+        act.idempotency.kept_until = Some(Timestamp::now() + ingress.limits.retention.runs);
+    }
+    Ok((Act { trace, ..act }, until))
 }
 
 /// As a `respond` step says.

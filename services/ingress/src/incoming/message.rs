@@ -5,7 +5,9 @@ use stepwell_bus::nats::Stored;
 use stepwell_bus::subjects;
 use stepwell_model::action::Evidence;
 use stepwell_model::command::Trigger;
-use stepwell_model::{Code, Digest, Document, Limits, Name, Refusal, Timestamp, TriggerMessage, Value, shorten};
+use stepwell_model::{
+    Code, Digest, Document, Fingerprint, Limits, Name, Refusal, Timestamp, TriggerMessage, Value, shorten,
+};
 
 use super::{Incoming, TriggerInfo, check_size};
 
@@ -32,7 +34,10 @@ pub(crate) async fn command(limits: &Limits, organization: &Name, stream: Timest
     // NATS forgets message ids after two minutes, or at a restart.
     let key = id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()]));
     let key = read.as_ref().ok().and_then(|read| read.key(organization, &event)).or(key);
+    let json = read.as_ref().map_or(&message.payload, |read| &read.input);
+    let fingerprint = key.map(|_| Fingerprint::of_event(&event, json));
     Trigger {
+        fingerprint,
         organization: organization.clone(),
         published_at: message.published,
         message: TriggerMessage { stream, sequence: message.sequence },

@@ -6,7 +6,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
-use stepwell_model::{Scheme, Timestamp};
+use stepwell_model::{Digest, Scheme, Timestamp};
 
 use super::Headers;
 
@@ -24,14 +24,23 @@ pub(crate) fn key(scheme: Scheme, secret: &str) -> Option<hmac::Key> {
     (!bytes.is_empty()).then(|| hmac::Key::new(hmac::HMAC_SHA256, &bytes))
 }
 
-/// Gives the id that the sender keeps when it delivers the request again, if there is one.
+/// What tells one delivery from another. It rests only on what is signed, because whoever has recorded a request can
+/// change all the rest and send it again.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Delivery {
+    /// The id that the sender keeps when it delivers the request again.
+    Id(String),
+    /// A hash of the signed bytes, if they have no id.
+    Content(Digest),
+}
+
 pub(crate) fn verify(
     scheme: Scheme,
     key: &hmac::Key,
     headers: &Headers,
     body: &[u8],
     now: Timestamp,
-) -> Result<Option<String>, String> {
+) -> Result<Delivery, String> {
     let header =
         |name: &str| headers.get(name).map(String::as_str).ok_or_else(|| format!("the header {name} is missing"));
     let (before_body, time, signatures, id): (_, _, Vec<_>, _) = match scheme {
@@ -48,7 +57,7 @@ pub(crate) fn verify(
         Scheme::Github => {
             let signature =
                 header("x-hub-signature-256")?.strip_prefix("sha256=").and_then(|text| hex::decode(text).ok());
-            (String::new(), None, signature.into_iter().collect(), headers.get("x-github-delivery").cloned())
+            (String::new(), None, signature.into_iter().collect(), None)
         }
         Scheme::Stripe => {
             let parts = header("stripe-signature")?.split(',').map(str::trim);
@@ -67,7 +76,11 @@ pub(crate) fn verify(
     if time.is_some_and(|time| !time.parse().is_ok_and(is_near)) {
         return Err("the signed time is more than 5 minutes from now".to_owned());
     }
-    Ok(id.or_else(|| (scheme == Scheme::Stripe).then(|| stripe_event(body)).flatten()))
+    let id = if scheme == Scheme::Stripe { stripe_event(body) } else { id };
+    Ok(match id {
+        Some(id) if !id.is_empty() => Delivery::Id(id),
+        _ => Delivery::Content(Digest::of(&[before_body.as_bytes(), body])),
+    })
 }
 
 fn stripe_event(body: &[u8]) -> Option<String> {
@@ -95,7 +108,7 @@ mod tests {
                     ("webhook-timestamp", "1000"),
                     ("webhook-signature", "v1,AAAA v1,m9edLAiBenI8GtvjY2qGANH1IR1BZD0LOgarwYSjITA="),
                 ][..],
-                "m",
+                Delivery::Id("m".to_owned()),
             ),
             (
                 Scheme::Github,
@@ -104,7 +117,7 @@ mod tests {
                     ("x-github-delivery", "d"),
                     ("x-hub-signature-256", "sha256=24927892e7fe4badf55e9954556f746085d73fac9851e02ed49c1df1b05f7c63"),
                 ],
-                "d",
+                Delivery::Content(Digest::of(&[b"", body])),
             ),
             (
                 Scheme::Stripe,
@@ -113,14 +126,14 @@ mod tests {
                     "stripe-signature",
                     "t=1000,v1=00,v1=31fad575cd12af2fd7dd0b43b6a02c2b320e549469e54fddce8bed03b018e632",
                 )],
-                "evt",
+                Delivery::Id("evt".to_owned()),
             ),
         ] {
             let headers = super::super::headers(headers.iter().map(|(name, value)| (*name, value.as_bytes())));
             let check = |secret, headers, body, seconds: i64| {
                 verify(scheme, &key(scheme, secret).unwrap(), headers, body, Timestamp(seconds * 1_000_000))
             };
-            assert_eq!(check(secret, &headers, body, 1300), Ok(Some(id.to_owned())));
+            assert_eq!(check(secret, &headers, body, 1300), Ok(id));
             assert!(check(secret, &headers, br#"{"id":"evt"}"#, 1000).unwrap_err().contains("does not match"));
             assert!(check("b3Ro", &headers, body, 1000).unwrap_err().contains("does not match"));
             assert_eq!(

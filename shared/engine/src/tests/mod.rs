@@ -208,6 +208,7 @@ impl Core {
             batch: None,
             watch: false,
             action,
+            idempotency: Default::default(),
         }
     }
 
@@ -231,6 +232,7 @@ impl Core {
             evidence: Evidence::default(),
             trace: None,
             fault: None,
+            fingerprint: None,
         }
     }
 
