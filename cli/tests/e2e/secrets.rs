@@ -3,11 +3,12 @@
 use std::io::Read;
 use std::path::Path;
 
+use futures_util::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ledger, Ran};
+use stepwell_testbed::{Api, Ledger, Ran, nats_client};
 
-use crate::checks::{dev_with, fields, refusal, restart_from_the_store, text};
+use crate::checks::{dev_with, fields, refusal, restart_from_the_store, text, webhook_url, with_role};
 use crate::{SERVICES, cluster};
 
 const WORKFLOWS: &str = include_str!("secrets.ts");
@@ -125,4 +126,73 @@ async fn a_secret_that_is_not_the_organizations_fails_its_step_at_once() {
         assert_eq!(refusal(&set(&dev.api, name, value).await), (400, "INVALID_REQUEST"));
     }
     assert_eq!(dev.api.get("/v1/secrets").await, json!({ "secrets": [] }));
+}
+
+#[tokio::test]
+async fn a_viewer_reads_no_secret_wherever_it_has_gone_and_after_it_is_replaced() {
+    let mut dev = dev_with(WORKFLOWS).await;
+    let (viewer, operator) = (with_role(&dev.api, "viewer").await, with_role(&dev.api, "operator").await);
+    let listener = nats_client(dev.field("natsUrl"), None).await.unwrap();
+    let mut announcements = listener.subscribe("stepwell.finished.default.>").await.unwrap();
+    listener.flush().await.unwrap();
+    set(&dev.api, "TOKEN", PLANTED).await;
+    let id = dev.api.start("spreads", Value::Null).await;
+    let task = dev.api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0].take();
+    assert_eq!(task["input"], PLANTED);
+    for (report, field) in [("heartbeat", "progress"), ("complete", "output")] {
+        dev.api.act(&format!("/v1/tasks/{}/{report}", text(&task["id"])), json!({ field: PLANTED })).await;
+    }
+    let announced: Value = serde_json::from_slice(&announcements.next().await.unwrap().payload).unwrap();
+    assert_eq!([&announced["workflowId"], &announced["error"]["message"]], ["for ***", "***"]);
+    let child = text(&announced["id"]);
+    assert_eq!(viewer.reaches(&id, "held").await["memo"], json!({ "token": "***" }));
+    let update = async |fails| operator.act(&format!("/v1/runs/{id}/updates/token"), json!(fails)).await.1;
+    assert_eq!([&update(false).await, &update(true).await["error"]["message"]], ["***"; 2]);
+    let hook = dev.api.http.post(webhook_url(&dev.api, "repeats").await).json(PLANTED);
+    assert_eq!(Api::send(hook).await.1["error"]["message"], "***");
+
+    // The next executor and the next ingress never learn the value from the secret itself.
+    set(&dev.api, "TOKEN", "the next value").await;
+    Ran::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.succeeded();
+    restart_from_the_store(&mut dev).await;
+    let (api, viewer) = (&dev.api, Api::new(&dev.api.url, &viewer.key));
+    let approval = viewer.get("/v1/approvals").await["approvals"][0].take();
+    assert_eq!(fields(&approval, &["name", "message", "data"]), json!(["check ***", "***", { "token": "***" }]));
+    api.act(&format!("/v1/approvals/{}", text(&approval["id"])), json!({ "decision": "approved" })).await;
+    assert_eq!(viewer.output(&id).await, json!({ "token": "***", "isReal": true }));
+    assert_eq!(viewer.get(&format!("/v1/runs/{id}/queries/token")).await, json!({ "***": "***" }));
+    for run in [&*id, child] {
+        for view in ["", "/steps", "/timeline", "/logs", "/egress", "/stream"] {
+            assert_clean(view, viewer.text(&format!("/v1/runs/{run}{view}")).await.as_bytes());
+        }
+    }
+    assert_clean("the list", viewer.text("/v1/runs").await.as_bytes());
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "get_run", "arguments": { "runId": id } } });
+    let answer = viewer.post("/mcp").header("accept", "application/json, text/event-stream").json(&call).send().await;
+    let answer = answer.unwrap().text().await.unwrap();
+    assert!(!assert_clean("MCP", answer.as_bytes()) && answer.contains("isReal"), "{answer}");
+
+    // A developer sees values as they are, and logs masked. Another organization's secrets mask nothing.
+    assert_eq!(api.output(&id).await["token"], PLANTED);
+    assert_eq!(api.list(&id, "logs").await[0]["message"], "later ***");
+    assert_eq!(api.list(child, "logs").await[0]["message"], "given ***");
+    let other = Api::new(&api.url, text(&api.act("/v1/orgs", json!({ "name": "other" })).await.1["apiKey"]));
+    other.deploy(&[("secrets.ts", WORKFLOWS)]).await;
+    assert_eq!(other.run("repeats", json!(PLANTED)).await["error"]["message"], PLANTED);
+}
+
+#[tokio::test]
+async fn a_secret_is_masked_from_the_moment_it_is_set() {
+    let dev = dev_with(WORKFLOWS).await;
+    let (api, operator) = (&dev.api, with_role(&dev.api, "operator").await);
+    api.deploy(&[("sets.flow.yaml", "steps: [{ id: a, set: '${{ secrets.Z }}' }]\noutput: '${{ steps.a }}'")]).await;
+    // They take more than one page, and the one that is used comes last.
+    for number in 0..20 {
+        set(api, &format!("LARGE_{number}"), format!("{number}{}", "x".repeat(16_000))).await;
+    }
+    for value in ["the first value", "the second value"] {
+        set(api, "Z", value).await;
+        let (_, run) = operator.act("/v1/workflows/sets/runs?wait=30s", json!({})).await;
+        assert_eq!((&run["output"], api.output(text(&run["id"])).await), (&json!("***"), json!(value)));
+    }
 }

@@ -10,6 +10,26 @@ export default [
     throw new Error(token);
   }),
 
+  // Hands the secret to everything that takes a value, and logs it when it has been replaced.
+  workflow({ name: "spreads" }, async ({ step, secrets, run }) => {
+    const token = await step.run("read", () => secrets.get("TOKEN"));
+    run.upsertMemo({ token });
+    run.onQuery("token", () => ({ [token]: token }));
+    run.onUpdate("token", (fails) => {
+      if (fails) throw new Error(token);
+      return token;
+    });
+    await step.call("child", "repeats", token, { workflowId: `for ${token}` }).catch(() => {});
+    const answer = await step.task("work", { queue: "q", input: token });
+    await step.approval(`check ${token}`, { message: token, data: { token } });
+    console.log("later", token);
+    return { token, isReal: token.startsWith("Planted") && answer === token };
+  }),
+  workflow({ name: "repeats", triggers: [{ webhook: { wait: "30s" } }] }, ({ input }) => {
+    console.log("given", input);
+    throw new Error(input);
+  }),
+
   // Puts the secret everywhere that is masked, and across each place at which a text is cut.
   workflow({ name: "careless" }, async ({ input, step, secrets }) => {
     let token = "";

@@ -8,6 +8,7 @@ mod http;
 mod incoming;
 mod leftovers;
 mod listen;
+mod masks;
 mod polls;
 mod reads;
 mod redo;
@@ -66,6 +67,7 @@ struct Ingress {
     builds: Semaphore,
     keys: http::Keys,
     webhooks: http::Webhooks,
+    masks: masks::Masks,
     public_url: Option<String>,
     vault: Vault,
     bodies: http::BodyBudget,
@@ -104,6 +106,7 @@ pub async fn run(
         builds: Semaphore::new(2),
         keys: http::Keys::default(),
         webhooks: http::Webhooks::default(),
+        masks: Default::default(),
         public_url: settings.public_url,
         vault: settings.vault,
         bodies: http::BodyBudget::default(),

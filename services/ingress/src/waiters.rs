@@ -63,6 +63,10 @@ pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: stepwell_bus::nat
                     ingress.leftovers.of(&organization).notify_one();
                     continue;
                 }
+                Tidings::SecretsChanged(shard, position) => {
+                    ingress.links.to(shard).note_secrets_changed(position);
+                    continue;
+                }
                 Tidings::Tasks(organization, queue) => {
                     ingress.polls.ring(&(organization, queue));
                     continue;

@@ -9,6 +9,8 @@ use crate::watchers::holder;
 pub enum Change {
     /// Its runs may be for another pool now.
     Organization(Name),
+    /// A secret of this organization was set or deleted.
+    Secret(Name),
     /// A queue of an organization has a new task.
     Task(Name, Name),
     /// A run of an organization has ended with unread signals.
@@ -45,6 +47,7 @@ impl Change {
             Event::Run { id, facts, .. } => (*id, facts),
             Event::OrganizationSet(organization, _) => return Some(Self::Organization(organization.clone())),
             Event::Leftovers(it) if it.letters == 0 => return Some(Self::Leftovers(it.organization.clone())),
+            Event::SecretSet(secret) => return Some(Self::Secret(secret.organization.clone())),
             _ => return None,
         };
         let (mut readied, mut ended, mut news) = (false, false, false);

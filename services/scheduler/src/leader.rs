@@ -42,6 +42,7 @@ struct Leader {
     lineage: Lineage,
     lease: Lease,
     vault: stepwell_vault::Vault,
+    masks: crate::secrets::Masks,
     limits: Limits,
     /// Includes events that are not synced yet.
     state: State,
@@ -81,6 +82,7 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
         lineage,
         lease: Lease::new(won_at, settings.sole),
         vault: settings.vault.clone(),
+        masks: Default::default(),
         limits: settings.limits.clone(),
         dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
@@ -201,10 +203,9 @@ impl Leader {
 
     async fn release(&mut self, mut effects: Effects) -> anyhow::Result<()> {
         for (inbox, replies) in effects.answers {
-            self.bus
-                .nats
-                .publish(inbox, codec::encode(&Answers { committed: self.committed, term: self.stamps.term, replies }))
-                .await?;
+            let secrets_changed_in = self.state.secrets_changed_in();
+            let answers = Answers { committed: self.committed, term: self.stamps.term, replies, secrets_changed_in };
+            self.bus.nats.publish(inbox, codec::encode(&answers)).await?;
         }
         self.dispatcher.offer(effects.ready, &self.state, &mut self.liveness, &mut effects.notices);
         self.dispatcher.publish(&self.state, &self.liveness).await?;
@@ -311,6 +312,10 @@ impl Leader {
                     ready.push(Ready::of(run));
                 }
             }
+            Change::Secret(organization) => {
+                self.masks.forget(&organization);
+                self.watchers.secrets_changed(self.shard, self.next, notices);
+            }
             Change::Task(organization, queue) => self.watchers.has_tasks((organization, queue), notices),
             Change::Leftovers(organization) => self.watchers.has_leftovers(organization, notices),
             Change::Run { id, readied, ended, news_for } => {
@@ -327,7 +332,7 @@ impl Leader {
                 }
                 self.watchers.changed(run, state, notices);
                 if ended {
-                    notices.announce(run);
+                    notices.announce(run, self.masks.of(&run.organization, state, &self.vault));
                     if let Some(at) = run.ended_at().filter(|_| !run.is_test()) {
                         self.activities.ended(&run.organization, run.status(), at);
                     }

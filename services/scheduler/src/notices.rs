@@ -6,6 +6,7 @@ use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::{Bus, Service, subjects};
 use stepwell_model::command::{Notice, Tidings};
 use stepwell_model::{NodeId, Run, codec};
+use stepwell_vault::{Masker, Reader};
 
 #[derive(Default)]
 pub struct Notices {
@@ -23,9 +24,13 @@ impl Notices {
         self.to_nodes[1].entry(executor).or_default().push(codec::encode(&notice));
     }
 
-    pub fn announce(&mut self, run: &Run) {
-        let subject = || [subjects::FINISHED, &run.organization, &run.workflow].join(".");
-        self.announcements.extend(run.announcement().map(|json| (subject(), json)));
+    /// Whoever has the organization's NATS credentials hears it, so it is masked as for a viewer.
+    pub fn announce(&mut self, run: &Run, masker: Option<&Masker>) {
+        let Some(mut json) = run.announcement() else { return };
+        if let Some(masker) = masker {
+            json = masker.mask_record(json, Reader::Untrusted);
+        }
+        self.announcements.push(([subjects::FINISHED, &run.organization, &run.workflow].join("."), json));
     }
 
     pub async fn send(self, bus: &Bus) -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use stepwell_ambient::{HashMap, HashSet};
 use stepwell_engine::State;
 use stepwell_model::action::Act;
 use stepwell_model::command::{Command, GetRun, Notice, Tidings, Watch};
-use stepwell_model::{Name, NodeId, Phase, Run, RunId, Timestamp};
+use stepwell_model::{Name, NodeId, Phase, Position, Run, RunId, Shard, Timestamp};
 use tokio::time::Instant;
 
 use crate::notices::Notices;
@@ -86,6 +86,14 @@ impl Watchers {
         }
         if watchers.is_empty() {
             self.ingresses.remove(&run.id);
+        }
+    }
+
+    /// An ingress that waits for a run may get it before its link next hears from the scheduler.
+    pub fn secrets_changed(&self, shard: Shard, position: Position, notices: &mut Notices) {
+        let waiting: HashSet<NodeId> = self.ingresses.values().flatten().map(|(ingress, _)| *ingress).collect();
+        for ingress in waiting {
+            notices.tell_ingress(ingress, Tidings::SecretsChanged(shard, position));
         }
     }
 

@@ -51,6 +51,9 @@ pub struct Answers {
     pub term: Position,
     /// To the batch's first commands. Any others were not looked at, and are sent again.
     pub replies: Vec<Bytes>,
+    /// Where a secret of the shard last changed. With it an ingress knows that its masks are current without asking.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets_changed_in: Option<Position>,
 }
 
 #[derive(Clone)]
@@ -63,6 +66,7 @@ struct Shared {
     queue: Mutex<VecDeque<Queued>>,
     queued: Notify,
     seen: Mutex<Position>,
+    secrets_changed_in: Mutex<Option<Position>>,
 }
 
 struct Queued {
@@ -99,6 +103,22 @@ impl Link {
     /// The newest position that an answer has told of. Nothing sent from now on can be in the journal before it.
     pub fn seen(&self) -> Position {
         *self.0.seen.lock()
+    }
+
+    /// As the scheduler has last told. None if the shard has never had a secret.
+    pub fn secrets_changed_in(&self) -> Option<Position> {
+        *self.0.secrets_changed_in.lock()
+    }
+
+    pub fn note_secrets_changed(&self, position: Position) {
+        self.0.note_secrets_changed(Some(position));
+    }
+}
+
+impl Shared {
+    fn note_secrets_changed(&self, position: Option<Position>) {
+        let mut known = self.secrets_changed_in.lock();
+        *known = position.max(*known);
     }
 }
 
@@ -159,6 +179,7 @@ async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
         let failure = match result {
             Ok(answers) => {
                 *shared.seen.lock() = answers.committed;
+                shared.note_secrets_changed(answers.secrets_changed_in);
                 stamp.term = answers.term;
                 for (reply, queued) in answers.replies.into_iter().zip(&mut unanswered) {
                     queued.reply.send(reply).ok();

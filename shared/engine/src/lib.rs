@@ -110,6 +110,7 @@ impl Decider<'_> {
             Command::GetNatsUser(get) => Reply::GetNatsUser(state.nats_users.get(&get.0).cloned()),
             Command::SetSecret(change) => Reply::SetSecret(self.set_secret(change)),
             Command::GetSecretNames(get) => Reply::GetSecretNames(state.secrets.names(&get.0)),
+            Command::GetSecretValues(get) => Reply::GetSecretValues(state.page_of_secret_values(&get)),
             Command::ReadSecret(read) => Reply::ReadSecret(state.read_secret(&read)),
             Command::GetRun(get) => {
                 Reply::GetRun(state.find(&get.organization, &get.target).map(|run| state.shown(run, self.context.now)))

@@ -84,6 +84,7 @@ impl State {
             Event::KeyRevoked(hash) => self.keys.apply_revoked(hash),
             Event::NatsUserSet(user) => self.nats_users.apply(user, position),
             Event::SecretSet(secret) => self.secrets.apply(*secret, position),
+            Event::SecretRetired(secret) => self.secrets.apply_retired(*secret),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization, message.stream)).or_default();
                 taken.insert(message.sequence..=message.sequence);

@@ -83,6 +83,23 @@ pub struct SetSecret {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetSecretNames(pub Name);
 
+/// A page of every value that an organization's secrets have or have had, so that an ingress can mask them.
+/// The reply is None if none has changed after `since`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetSecretValues {
+    pub organization: Name,
+    pub since: Position,
+    /// The name and time of the last value of the page before. A value keeps both when it is replaced.
+    pub after: Option<(Name, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretValues {
+    /// Encrypted, and ordered by name and time.
+    pub values: Vec<Secret>,
+    pub more: bool,
+}
+
 /// The organization is the run's, so that the sender cannot choose it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadSecret {

@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{
-    CreateKey, CreateOrganization, GetKeys, GetNatsUser, GetSecretNames, NatsUser, ReadSecret, RevokeKey, SecretRead,
-    SetNatsPassword, SetSecret,
+    CreateKey, CreateOrganization, GetKeys, GetNatsUser, GetSecretNames, GetSecretValues, NatsUser, ReadSecret,
+    RevokeKey, SecretRead, SecretValues, SetNatsPassword, SetSecret,
 };
 use crate::action::{Act, Acted, Evidence, NotDone, Target, Wanted};
 use crate::overview::{GetOverview, Overview};
@@ -56,6 +56,7 @@ commands! {
     GetNatsUser -> Option<NatsUser>,
     SetSecret -> Result<Timestamp, Refusal>,
     GetSecretNames -> Vec<(Name, Timestamp)>,
+    GetSecretValues -> Option<SecretValues>,
     ReadSecret -> SecretRead,
     Claim -> Claimed,
     Report -> Reported,
@@ -271,6 +272,8 @@ pub enum Tidings<R> {
     Tasks(Name, Name),
     /// A run of an organization has ended with unread signals.
     Leftovers(Name),
+    /// A secret of the shard has changed at this position, so the runs that follow may hold its value.
+    SecretsChanged(Shard, Position),
 }
 
 /// For any executor: replay a run, and give the answer to one of its queries.

@@ -93,6 +93,8 @@ pub enum Event {
         workflow: Name,
         pins: crate::Memo,
     },
+    /// A secret's value was replaced or deleted, and is kept so that it stays masked. With no value, it is forgotten.
+    SecretRetired(Box<crate::access::Secret>),
     /// What the operator said of the latest restore. `stepwell restore` puts it into the snapshot.
     Restored {
         /// The original did nothing after the backup was made.

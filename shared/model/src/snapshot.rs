@@ -73,6 +73,9 @@ impl Snapshot {
             Event::KeyRevoked(hash) => (20, hash.to_string().into(), none(), none()),
             Event::NatsUserSet(user) => (21, user.organization.clone(), none(), none()),
             Event::SecretSet(secret) => (22, secret.organization.clone(), secret.name.clone(), none()),
+            Event::SecretRetired(secret) => {
+                (23, secret.organization.clone(), secret.name.clone(), secret.at.0.to_string().into())
+            }
             Event::VersionAdded { organization, version, .. } => {
                 (2, organization.clone(), version.definition.name.clone(), version.id.clone())
             }
@@ -130,6 +133,8 @@ impl Snapshot {
                 Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) | Event::LeftoversSettled { .. } => {
                     self.settings.remove(&key)
                 }
+                Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) => self.settings.remove(&key),
+                Event::SecretRetired(secret) if secret.sealed.is_none() => self.settings.remove(&key),
                 event => self.settings.insert(key, event),
             };
         }

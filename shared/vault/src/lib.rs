@@ -1,9 +1,15 @@
 //! The key under which organizations' secrets are stored. Only the ingress and the scheduler have it.
 
+mod masker;
+mod records;
+
 use std::str::FromStr;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::hmac;
+
+pub use masker::Masker;
+pub use records::Reader;
 
 #[derive(Clone)]
 pub struct Vault([u8; 32]);

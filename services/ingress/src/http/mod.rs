@@ -15,6 +15,7 @@ mod history;
 mod input;
 mod keys;
 mod lists;
+mod masking;
 mod mcp;
 mod openapi;
 mod organizations;

@@ -16,6 +16,7 @@ use stepwell_views::{RunView, ScheduleView, WorkflowView};
 
 use super::auth::{Need, authorize};
 use super::input::WaitParameter as Wait;
+use super::masking::{self, Shows};
 use super::openapi::{Described, Part};
 use super::tasks::{Kind, Outcome, Report};
 use super::{
@@ -54,7 +55,7 @@ macro_rules! table {
             method: Method::$method,
             path: $path.to_owned(),
             need: $need,
-            handler: guarded(Method::$method, $need, $handler),
+            handler: guarded(Method::$method, $need, Shows::of($path), $handler),
             id: stringify!($id).to_owned(),
             summary: $summary,
             parts: vec![$($part.of::<$type>()),*],
@@ -247,6 +248,7 @@ fn of_a_run() -> Vec<Route> {
 fn guarded<T: 'static>(
     method: Method,
     need: Need,
+    shows: Shows,
     handler: impl Handler<T, Arc<Ingress>>,
 ) -> MethodRouter<Arc<Ingress>> {
     let guarded = move |State(ingress): Shared, mut request: Request| async move {
@@ -254,8 +256,10 @@ fn guarded<T: 'static>(
         if request.method() != Method::GET {
             super::posted::check_key(request.headers())?;
         }
+        let (tenant, reader) = (caller.tenant.clone(), masking::reader(caller.key.role));
         request.extensions_mut().insert(caller);
-        Answer::Ok(handler.call(request, ingress).await)
+        let response = handler.call(request, ingress.clone()).await;
+        Answer::Ok(masking::mask(&ingress, &tenant, reader, shows, response).await?)
     };
     on(method.try_into().expect("the method is a standard one"), guarded)
 }

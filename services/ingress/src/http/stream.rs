@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::auth::{Caller, authenticate};
 use super::history::From;
 use super::input::{Addressed, Parameters};
-use super::{Answer, Shared, runs};
+use super::{Answer, Shared, masking, runs};
 use crate::{Ingress, Tenant};
 
 pub(super) async fn stream(
@@ -54,26 +54,37 @@ impl Follower {
         }
         *began = true;
         // A stream can outlast its key.
-        authenticate(ingress, *key).await?;
+        let reader = masking::reader(authenticate(ingress, *key).await?.key.role);
         // A page at a time, so that a slow reader holds little, and no further than the run that is shown with it.
         let facts = if *read < run.length { ingress.page(tenant, run.id, *read).await? } else { Vec::new() };
         let mut events = Vec::new();
         for fact in facts.iter().take((run.length - *read) as usize) {
             *read += 1;
-            events.extend(event(fact).map(|event| event.id(read.to_string())));
+            events.extend(event(fact).map(|(kind, json)| (kind, *read, json)));
         }
         if *read == run.length {
             // An output keeps its own bytes, but a carriage return between its tokens would end a line here.
             let json = runs::json(ingress, tenant, run, None).await?.replace(['\r', '\n'], "");
-            events.push(Event::default().event("run").id(read.to_string()).data(json));
+            events.push(("run", *read, json));
         }
-        Ok((!facts.is_empty() || !events.is_empty()).then_some(events))
+        if facts.is_empty() && events.is_empty() {
+            return Ok(None);
+        }
+        let masker = ingress.masker(tenant).await?;
+        let masked = events.into_iter().map(|(kind, id, mut json)| {
+            if let Some(masker) = &masker {
+                json = String::from_utf8_lossy(&masker.mask_record(json.into(), reader)).into_owned();
+            }
+            Event::default().event(kind).id(id.to_string()).data(json)
+        });
+        Ok(Some(masked.collect()))
     }
 }
 
-fn event(fact: &Fact) -> Option<Event> {
+/// Gives its type and its JSON.
+fn event(fact: &Fact) -> Option<(&'static str, String)> {
     match views::log_line(fact) {
-        Some(line) => Event::default().event("log").json_data(line).ok(),
-        None => Event::default().event("timeline").json_data(views::timeline_event(fact)?).ok(),
+        Some(line) => Some(("log", serde_json::to_string(&line).ok()?)),
+        None => Some(("timeline", serde_json::to_string(&views::timeline_event(fact)?).ok()?)),
     }
 }

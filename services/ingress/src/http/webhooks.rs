@@ -20,9 +20,11 @@ use stepwell_model::{
     Code, Digest, Document, Fingerprint, Name, Position, Refusal, Response, Scheme, Signature, Timestamp, Topic,
     WEBHOOK_BYTES_MAX,
 };
+use stepwell_vault::Reader;
 use stepwell_views::{BriefRunView, raw};
 
 use super::input::wait_until;
+use super::masking::{self, Shows};
 use super::start::status_of;
 use super::{Answer, Shared};
 use crate::incoming::signatures::Delivery;
@@ -105,7 +107,8 @@ pub(super) async fn receive(
     }
     let output = ingress.output(&run).await?;
     let view = BriefRunView::of(&run, created, output.as_deref().map(raw).transpose()?);
-    Ok((status_of(&run), Json(view)).into_response())
+    let answer = (status_of(&run), Json(view)).into_response();
+    Ok(masking::mask(&ingress, &known.tenant, Reader::Untrusted, Shows::Records, answer).await?)
 }
 
 impl Known {

@@ -1,0 +1,58 @@
+//! Keeping a masker for each organization that has secrets, and knowing when it is out of date.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use stepwell_ambient::HashMap;
+use stepwell_model::access::{GetSecretValues, Secret};
+use stepwell_model::{Name, Position, Refusal};
+use stepwell_vault::Masker;
+
+use crate::reads::patiently;
+use crate::{Ingress, Tenant};
+
+/// Each entry has a lock of its own, so that one request fetches an organization's secrets while its others wait.
+#[derive(Default)]
+pub(crate) struct Masks(Mutex<HashMap<Name, Arc<tokio::sync::Mutex<Cached>>>>);
+
+#[derive(Default)]
+struct Cached {
+    /// It covers every change up to here.
+    checked: Position,
+    masker: Option<Arc<Masker>>,
+}
+
+impl Ingress {
+    /// Gives None if the organization has never had a secret. Call it after the records have been read: the answers
+    /// that brought them have told the link of every secret that they can hold.
+    pub async fn masker(&self, tenant: &Tenant) -> Result<Option<Arc<Masker>>, Refusal> {
+        let Some(changed_in) = tenant.link.secrets_changed_in() else { return Ok(None) };
+        let entry = self.masks.0.lock().entry(tenant.organization.clone()).or_default().clone();
+        let refresh = async {
+            let mut cached = entry.lock().await;
+            if cached.checked < changed_in {
+                let checked = tenant.link.seen();
+                if let Some(values) = Box::pin(fetch(tenant, cached.checked)).await? {
+                    cached.masker = Some(Arc::new(Masker::of_secrets(&self.vault, &Vec::from_iter(&values))));
+                }
+                cached.checked = checked;
+            }
+            Ok(cached.masker.clone())
+        };
+        patiently(refresh).await
+    }
+}
+
+/// Gives None if the organization's secrets have not changed after `since`.
+async fn fetch(tenant: &Tenant, since: Position) -> anyhow::Result<Option<Vec<Secret>>> {
+    let mut values = Vec::<Secret>::new();
+    loop {
+        let after = values.last().map(|last| (last.name.clone(), last.at));
+        let get = GetSecretValues { organization: tenant.organization.clone(), since, after };
+        let Some(page) = tenant.link.send(get).await? else { return Ok(None) };
+        values.extend(page.values);
+        if !page.more {
+            return Ok(Some(values));
+        }
+    }
+}
