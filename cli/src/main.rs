@@ -159,6 +159,8 @@ enum Command {
     Secrets(commands::secrets::Secrets),
     /// Create, list or revoke the organization's API keys
     Keys(commands::keys::Keys),
+    /// List or confirm the credentials that wait after a restore, or get back in with a new admin key
+    Credentials(commands::credentials::Credentials),
     /// Create and set up organizations, as a platform admin
     Orgs(commands::orgs::Orgs),
     /// Print a link that signs in to the web console
@@ -251,6 +253,7 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Workflows(workflows) => workflows.execute(json).await,
         Command::Secrets(secrets) => secrets.execute(json).await,
         Command::Keys(keys) => keys.execute(json).await,
+        Command::Credentials(credentials) => credentials.execute(json).await,
         Command::Orgs(orgs) => orgs.execute(json).await,
         Command::Console(connection) => connected::console(&connection, json).await,
         Command::Queues(connection) => connected::queues(&connection, json).await,

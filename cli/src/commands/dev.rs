@@ -138,12 +138,16 @@ impl Dev {
     /// It cannot deploy without a key, and whoever can start it has all its data anyway.
     async fn replace_revoked_key(&self, file: &mut DevFile) -> anyhow::Result<()> {
         let link = Links::new(&Bus::connect(file.admin_nats_url.as_str(), Service::Admin).await?).to(0);
-        if link.send(GetKey(ApiKey::hash(&file.api_key))).await?.is_none() {
-            file.api_key = ApiKey::generate_secret();
-            files::write_private(&self.data.join(KEY_FILE), &file.api_key)?;
-            link.send(AddKey(own_key(&file.api_key))).await?;
-            output::note("The API key was revoked, so there is a new one.");
-        }
+        let why = match link.send(GetKey(ApiKey::hash(&file.api_key))).await? {
+            None => "was revoked",
+            // It may have been revoked after the backup, so it waits for confirmation like any other.
+            Some((key, _)) if key.unconfirmed => "was restored from a backup and is not confirmed",
+            Some(_) => return Ok(()),
+        };
+        file.api_key = ApiKey::generate_secret();
+        files::write_private(&self.data.join(KEY_FILE), &file.api_key)?;
+        link.send(AddKey(own_key(&file.api_key))).await?;
+        output::note(format!("The API key {why}, so there is a new one."));
         Ok(())
     }
 

@@ -44,11 +44,13 @@ impl Keys {
         let client = self.connection.client()?;
         match self.action.unwrap_or(Action::List) {
             Action::List => {
-                let header = ["ID", "OWNER", "ROLE", "NAME", "CREATED"];
+                let header = ["ID", "OWNER", "ROLE", "NAME", "CREATED", "STATUS"];
                 output::list(&client.get(&["keys"], &[]).await?, json, "keys", header, |key| {
                     let [id, owner, role, name, at] =
                         ["id", "owner", "role", "name", "createdAt"].map(|field| key.text(field));
-                    [id, owner, if key.is_true("platformAdmin") { "platform admin".to_owned() } else { role }, name, at]
+                    let role = if key.is_true("platformAdmin") { "platform admin".to_owned() } else { role };
+                    let status = if key.is_true("unconfirmed") { "unconfirmed" } else { "active" };
+                    [id, owner, role, name, at, status.to_owned()]
                 })?;
             }
             Action::Create { owner, role, name, platform_admin } => {

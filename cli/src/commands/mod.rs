@@ -6,6 +6,7 @@ pub mod batches;
 pub mod bootstrap;
 pub mod connected;
 pub mod control;
+pub mod credentials;
 pub mod dead_letters;
 pub mod dev;
 pub mod doctor;

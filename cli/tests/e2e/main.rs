@@ -26,6 +26,7 @@ mod monitoring;
 mod openapi;
 mod organizations;
 mod outages;
+mod restored_credentials;
 mod retention;
 mod runaway;
 mod schedules;

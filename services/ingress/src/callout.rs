@@ -94,6 +94,15 @@ async fn answer(ingress: &Ingress, key: &SigningKey, message: Message) -> anyhow
     let Claims { nats: Question { server_id, user_nkey, connect_opts } } =
         serde_json::from_slice(&BASE64.decode(claims)?)?;
     let mut verdict = match authenticate(ingress, &connect_opts).await? {
+        // NATS gives a client no reason, so the log is the only place in which an operator can find it.
+        Some(NatsUser { unconfirmed: true, organization, .. }) => {
+            let why = format!(
+                "the NATS password of {organization} was restored from a backup and is not confirmed; \
+                 an admin can run `stepwell credentials confirm nats --organization {organization}`"
+            );
+            tracing::warn!("refused a NATS client: {why}");
+            json!({ "error": why })
+        }
         Some(user) => {
             let access::Permissions { publish, subscribe } = access::publisher(&user.organization);
             // A limit that is left out would be zero.

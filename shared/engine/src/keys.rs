@@ -24,7 +24,7 @@ impl Keys {
         self.all.contains_key(&hash)
     }
 
-    fn valid(&self, hash: Digest) -> Option<&ApiKey> {
+    pub fn valid(&self, hash: Digest) -> Option<&ApiKey> {
         self.all.get(&hash).filter(|_| !self.revoked.contains(&hash))
     }
 
@@ -73,7 +73,9 @@ impl Decider<'_> {
             return Err(Refusal::new(Code::InvalidRequest, message));
         }
         // A request with an idempotency key gives the same secret again, whatever else it asks for.
-        if keys.all.get(&hash).is_some_and(|first| *first != ApiKey { created_at: first.created_at, ..key.clone() }) {
+        if keys.all.get(&hash).is_some_and(|first| {
+            *first != ApiKey { created_at: first.created_at, unconfirmed: first.unconfirmed, ..key.clone() }
+        }) {
             return Err(Refusal::key_reused());
         }
         self.add_key(key);
@@ -91,7 +93,9 @@ impl Decider<'_> {
             return Ok(key);
         }
         if key.role == Role::Admin
-            && !keys.valid_in(&organization).any(|other| other.role == Role::Admin && other.id != id)
+            && !keys
+                .valid_in(&organization)
+                .any(|other| other.role == Role::Admin && other.id != id && !other.unconfirmed)
         {
             let message = format!("{id} is the organization's last admin key; create another first");
             return Err(Refusal::new(Code::LastAdminKey, message));

@@ -35,6 +35,7 @@ mod read;
 mod rebuild;
 mod recent;
 mod report;
+mod restored_credentials;
 mod runs;
 mod schedules;
 mod secrets;
@@ -108,6 +109,10 @@ impl Decider<'_> {
             Command::CreateOrganization(create) => Reply::CreateOrganization(self.create_organization(create)),
             Command::SetNatsPassword(change) => Reply::SetNatsPassword(self.set_nats_password(change)),
             Command::GetNatsUser(get) => Reply::GetNatsUser(state.nats_users.get(&get.0).cloned()),
+            Command::ConfirmCredential(confirm) => {
+                self.confirm_credential(confirm);
+                Reply::ConfirmCredential(())
+            }
             Command::SetSecret(change) => Reply::SetSecret(self.set_secret(change)),
             Command::GetSecretNames(get) => Reply::GetSecretNames(state.secrets.names(&get.0)),
             Command::GetSecretValues(get) => Reply::GetSecretValues(state.page_of_secret_values(&get)),

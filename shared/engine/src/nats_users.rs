@@ -25,7 +25,7 @@ impl NatsUsers {
         if account >= NATS_ACCOUNTS {
             return Err(Refusal::new(Code::InvalidRequest, format!("limit organizations={NATS_ACCOUNTS} was reached")));
         }
-        Ok(NatsUser { organization, account, password_hash })
+        Ok(NatsUser { organization, account, password_hash, unconfirmed: false })
     }
 }
 

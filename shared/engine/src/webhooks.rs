@@ -18,14 +18,23 @@ impl State {
     pub(crate) fn webhook(&self, organization: &str, name: &str) -> Option<OpenWebhook> {
         let webhook = self.declared_webhook(organization, name)?.clone();
         let secret = webhook.signature.as_ref().and_then(|signature| self.secrets.get(organization, &signature.secret));
-        let token = self.catalog.workflow(organization, name)?.controls.webhook_token?;
-        Some(OpenWebhook { token, webhook, sealed_secret: secret.and_then(|(secret, _)| secret.sealed.clone()) })
+        let controls = &self.catalog.workflow(organization, name)?.controls;
+        Some(OpenWebhook {
+            token: controls.webhook_token?,
+            unconfirmed: controls.webhook_unconfirmed,
+            webhook,
+            sealed_secret: secret.and_then(|(secret, _)| secret.sealed.clone()),
+        })
     }
 }
 
 impl Decider<'_> {
     /// Refuses a request that was checked against what has changed since.
     pub(crate) fn check_webhook(&self, organization: &Name, workflow: &Name, seen: Position) -> Result<(), Refusal> {
+        // An ingress that has outlived the restore may still remember the URL.
+        if self.state.catalog.workflow(organization, workflow).is_some_and(|it| it.controls.webhook_unconfirmed) {
+            return Err(Refusal::changed_meanwhile("the webhook's URL"));
+        }
         let signature = self.state.declared_webhook(organization, workflow).and_then(|it| it.signature.as_ref());
         match signature.and_then(|signature| self.state.secrets.get(organization, &signature.secret)) {
             Some((_, changed_in)) if *changed_in > seen => Err(Refusal::changed_meanwhile("the webhook's secret")),

@@ -119,7 +119,10 @@ impl Decider<'_> {
             }
             WorkflowOrder::ReplaceWebhookUrl => {
                 let token = (self.context.random)();
-                self.set_controls(organization, name, |controls| controls.webhook_token = Some(token));
+                self.set_controls(organization, name, |controls| {
+                    controls.webhook_token = Some(token);
+                    controls.webhook_unconfirmed = false;
+                });
             }
             WorkflowOrder::Pin(step, json) => {
                 let mut pins = workflow.pins.clone();

@@ -15,6 +15,9 @@ pub struct NatsUser {
     /// Below [`NATS_ACCOUNTS`]. No other organization ever has it.
     pub account: u32,
     pub password_hash: Digest,
+    /// The password came from a backup, and does not work until an admin confirms it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
 }
 
 impl NatsUser {
@@ -68,6 +71,22 @@ pub struct SetNatsPassword {
 /// For shard 0.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetNatsUser(pub Name);
+
+/// Lets a restored credential work again. A webhook's is for the organization's shard, and the others for shard 0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConfirmCredential {
+    pub organization: Name,
+    pub credential: Credential,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Credential {
+    /// With its hash.
+    ApiKey(Digest),
+    /// With its workflow.
+    WebhookUrl(Name),
+    NatsPassword,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetSecret {

@@ -93,6 +93,9 @@ pub struct Controls {
     /// The secret part of its webhook's URL.
     pub webhook_token: Option<Digest>,
     pub listening: Option<Listening>,
+    /// The token came from a backup, and does not work until an admin confirms it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub webhook_unconfirmed: bool,
 }
 
 /// The next trigger of the draft starts a test run with this id.

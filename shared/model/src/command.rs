@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{
-    CreateKey, CreateOrganization, GetKeys, GetNatsUser, GetSecretNames, GetSecretValues, NatsUser, ReadSecret,
-    RevokeKey, SecretRead, SecretValues, SetNatsPassword, SetSecret,
+    ConfirmCredential, CreateKey, CreateOrganization, GetKeys, GetNatsUser, GetSecretNames, GetSecretValues, NatsUser,
+    ReadSecret, RevokeKey, SecretRead, SecretValues, SetNatsPassword, SetSecret,
 };
 use crate::action::{Act, Acted, Evidence, NotDone, Target, Wanted};
 use crate::overview::{GetOverview, Overview};
@@ -54,6 +54,7 @@ commands! {
     CreateOrganization -> Result<ApiKey, Refusal>,
     SetNatsPassword -> Result<NatsUser, Refusal>,
     GetNatsUser -> Option<NatsUser>,
+    ConfirmCredential -> (),
     SetSecret -> Result<Timestamp, Refusal>,
     GetSecretNames -> Vec<(Name, Timestamp)>,
     GetSecretValues -> Option<SecretValues>,
@@ -364,6 +365,8 @@ pub struct OpenWebhook {
     pub webhook: crate::Webhook,
     /// The signature's, if it is set.
     pub sealed_secret: Option<bytes::Bytes>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
 }
 
 /// For shard 0.

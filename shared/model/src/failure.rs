@@ -46,6 +46,7 @@ pub enum Code {
     VersionNotFound,
     DeadLetterNotFound,
     Unauthenticated,
+    CredentialUnconfirmed,
     Forbidden,
     KeyNotFound,
     LastAdminKey,

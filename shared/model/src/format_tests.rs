@@ -332,7 +332,13 @@ fn events() -> Vec<Event> {
     let broadcast = Broadcast { at: AT, organization: organization.clone(), event: "event".into(), body: document };
     let (reason, body, trigger) = (Refusal::new(Code::InvalidJson, "why"), Value::Blob(blob()), Value::null());
     let listening = Some(Listening { run_id: id, until: AT });
-    let controls = Controls { draft: "version".into(), off: true, webhook_token: Some(id.into()), listening };
+    let controls = Controls {
+        draft: "version".into(),
+        off: true,
+        webhook_token: Some(id.into()),
+        listening,
+        ..Controls::default()
+    };
     vec![
         Event::Lease(Some(NodeId(1))),
         Event::Rebuilt(Rebuild { recorded_until: Timestamp(1), at: AT, restored: true, settled: false }),
@@ -388,6 +394,7 @@ fn events() -> Vec<Event> {
         }),
         Event::KeyRevoked(Digest::of(&[b"revoked"])),
         Event::NatsUserSet(access::NatsUser {
+            unconfirmed: false,
             organization: "organization".into(),
             account: 1,
             password_hash: id.into(),

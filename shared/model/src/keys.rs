@@ -21,6 +21,9 @@ pub struct ApiKey {
     /// Set by the scheduler.
     #[serde(default)]
     pub created_at: Option<Timestamp>,
+    /// It came from a backup, and does not work until an admin confirms it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
 }
 
 impl ApiKey {
@@ -34,7 +37,17 @@ impl ApiKey {
 
     pub fn new(hash: Digest, organization: Name, role: Role) -> Self {
         let id = format!("key_{:.12}", hash.to_string()).into();
-        Self { id, organization, role, hash, owner: None, name: None, platform_admin: false, created_at: None }
+        Self {
+            id,
+            organization,
+            role,
+            hash,
+            owner: None,
+            name: None,
+            platform_admin: false,
+            created_at: None,
+            unconfirmed: false,
+        }
     }
 
     /// How records name whoever uses it.

@@ -7,6 +7,7 @@ use stepwell_model::{Checkpoint, Event, Fact, MIB, Run, Snapshot, codec};
 use stepwell_store::{Batch, RunChange, Store};
 
 use super::archive::{Entry, Reader};
+use super::credentials::hold_credentials;
 
 const BATCH_BYTES: usize = 4 * MIB;
 
@@ -41,6 +42,9 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
         let mut batch = Batch { shard, checkpoint, ..Batch::default() };
         batch.upkeep.adopt(&snapshot, checkpoint.position, checkpoint.at);
         let mut snapshot = paused(snapshot);
+        if !original_stopped {
+            hold_credentials(&mut snapshot);
+        }
         snapshot.note(&Event::Restored { original_stopped });
         stepwell_recorder::save_whole_snapshot(store, shard, checkpoint.position, snapshot).await?;
         store.write(Arc::new(batch)).await?;

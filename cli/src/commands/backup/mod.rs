@@ -1,6 +1,7 @@
 //! `stepwell backup`, `restore` and `migrate`
 
 mod archive;
+mod credentials;
 mod export;
 mod import;
 
@@ -46,6 +47,9 @@ impl Restore {
         let runs = import::import(&*store, archive::Reader::open(&self.file)?, self.original_stopped).await?;
         let next = "Start the services, and then let the workflows go on with `stepwell workflows resume --all`";
         report(json, json!({ "runs": runs }), format!("Restored {runs} runs. {next}."));
+        if !self.original_stopped {
+            output::note(credentials::ADVICE);
+        }
         Ok(())
     }
 }

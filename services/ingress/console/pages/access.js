@@ -4,6 +4,7 @@ import { go, h } from "../dom.js";
 import { ask, input, select, textArea } from "../forms.js";
 import { button, card, empty, heading, table, tag, time } from "../parts.js";
 import { titled } from "../words.js";
+import { restoredCredentials } from "./restored-credentials.js";
 
 const ROLES = {
   viewer: "Viewer: reads",
@@ -67,7 +68,7 @@ export async function secrets() {
   return [
     heading(
       "Secrets",
-      "Encrypted, masked in logs, and never shown again.",
+      "Encrypted, masked in what runs show, and never shown again.",
       button("New secret", "developer", () => set(), "primary"),
     ),
     card(null, list),
@@ -87,17 +88,18 @@ export async function keys() {
     ask({ title: "New API key", confirm: "Create", content, submit });
   }
   /** @param {Json} key */
-  const row = ({ id, owner, name, role, platformAdmin, createdAt }) => [
+  const row = ({ id, owner, name, role, platformAdmin, createdAt, unconfirmed }) => [
     h("span.mono", {}, id),
     owner ?? "–",
     name ?? "–",
-    [titled(role), " ", platformAdmin && tag("Platform admin")],
+    [titled(role), " ", platformAdmin && tag("Platform admin"), " ", unconfirmed && tag("Unconfirmed")],
     time(createdAt),
     removal("Revoke", `Revoke ${id}`, "Programs that use it are refused, and its sessions end.", ["keys", id]),
   ];
   const list = table(["Key", "Owner", "Name", "Role", "Created", ""], (await get(["keys"])).keys.map(row));
   return [
     heading("Keys", "Who may use this organization’s API and console.", button("New key", "admin", create, "primary")),
+    await restoredCredentials(),
     card(null, list),
   ];
 }

@@ -79,6 +79,10 @@ pub(super) async fn authenticate(ingress: &Ingress, hash: Digest) -> Result<Call
         ingress.keys.0.write().remove(&hash);
         return Err(Refusal::new(Code::Unauthenticated, "the API key is not valid"));
     };
+    if key.unconfirmed {
+        ingress.keys.0.write().remove(&hash);
+        return Err(super::restored::unconfirmed_key(&key));
+    }
     let tenant = Tenant { organization: key.organization.clone(), link: ingress.links.to(shard) };
     let caller = Caller { tenant, key: Arc::new(key), in_console: false };
     ingress.keys.0.write().insert(hash, (caller.clone(), asked_at));

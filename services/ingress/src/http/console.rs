@@ -34,6 +34,7 @@ const FILES: &[(&str, &str)] = files![
     "pages/flow-editor.js",
     "pages/flow-graph.js",
     "pages/overview.js",
+    "pages/restored-credentials.js",
     "pages/run-actions.js",
     "pages/run.js",
     "pages/runs.js",

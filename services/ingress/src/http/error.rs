@@ -49,7 +49,9 @@ impl From<Vec<Problem>> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, hint) = match self.code {
-            Code::Unauthenticated => (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer"))),
+            Code::Unauthenticated | Code::CredentialUnconfirmed => {
+                (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer")))
+            }
             Code::InvalidSignature => (StatusCode::UNAUTHORIZED, None),
             Code::Forbidden => (StatusCode::FORBIDDEN, None),
             Code::NotFound

@@ -40,12 +40,23 @@ pub(super) struct View {
     role: Role,
     platform_admin: bool,
     created_at: Option<Timestamp>,
+    /// It came from a backup, and does not work until an admin confirms it.
+    unconfirmed: Option<bool>,
     api_key: Option<String>,
 }
 
 impl From<ApiKey> for View {
-    fn from(ApiKey { id, owner, name, role, platform_admin, created_at, .. }: ApiKey) -> Self {
-        Self { id, owner, name, role, platform_admin, created_at, api_key: None }
+    fn from(ApiKey { id, owner, name, role, platform_admin, created_at, unconfirmed, .. }: ApiKey) -> Self {
+        Self {
+            id,
+            owner,
+            name,
+            role,
+            platform_admin,
+            created_at,
+            unconfirmed: unconfirmed.then_some(true),
+            api_key: None,
+        }
     }
 }
 

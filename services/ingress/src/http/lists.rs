@@ -5,7 +5,7 @@ use serde::Serialize;
 use stepwell_model::task::QueueStand;
 use stepwell_views as views;
 
-use super::{approvals, batches, dead_letters, deployments, keys, organizations, secrets, tasks, tools};
+use super::{approvals, batches, dead_letters, deployments, keys, organizations, restored, secrets, tasks, tools};
 
 macro_rules! lists {
     ($($name:ident$(<$life:lifetime>)? { $field:ident: $item:ty $(, $cursor:ident)? })*) => {$(
@@ -27,6 +27,7 @@ lists! {
     Organizations { orgs: organizations::View }
     Queues { queues: QueueStand }
     Requests<'a> { requests: views::RequestView<'a>, next_cursor }
+    RestoredCredentials { credentials: restored::View }
     Results { results: tasks::Outcome }
     Runs<'a> { runs: views::RunView<'a>, next_cursor }
     Schedules<'a> { schedules: views::ScheduleView<'a> }

@@ -27,8 +27,15 @@ impl Shows {
         if is_under(&["/queries/", "/updates/", "/payload"]) {
             return Self::Value;
         }
-        let is_settings =
-            is_under(&["/v1/workflows", "/v1/deployments", "/v1/publications", "/v1/secrets", "/v1/keys", "/v1/orgs"]);
+        let is_settings = is_under(&[
+            "/v1/workflows",
+            "/v1/deployments",
+            "/v1/publications",
+            "/v1/secrets",
+            "/v1/keys",
+            "/v1/orgs",
+            "/v1/restored-credentials",
+        ]);
         // A worker needs a task's real input, and the tools of MCP call routes that are masked themselves.
         if (is_settings && !path.ends_with("/runs")) || is_under(&["/v1/tasks/", "/mcp"]) || path == "/v1/tools" {
             return Self::Other;

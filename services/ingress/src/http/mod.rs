@@ -21,6 +21,7 @@ mod openapi;
 mod organizations;
 mod overview;
 mod posted;
+mod restored;
 mod routes;
 mod runs;
 mod schedules;

@@ -112,11 +112,11 @@ pub(super) async fn replace_credentials(State(ingress): Shared, Segment(name): S
     .into_response())
 }
 
-fn tenant(ingress: &Ingress, Organization { name, shard }: Organization) -> Tenant {
+pub(super) fn tenant(ingress: &Ingress, Organization { name, shard }: Organization) -> Tenant {
     Tenant { organization: name, link: ingress.links.to(shard) }
 }
 
-async fn find(ingress: &Ingress, name: &str) -> Result<Tenant, Refusal> {
+pub(super) async fn find(ingress: &Ingress, name: &str) -> Result<Tenant, Refusal> {
     let all = patiently(ingress.links.to(0).send(GetOrganizations)).await?;
     let found = all.into_iter().find(|organization| organization.name == name);
     found.map(|found| tenant(ingress, found)).ok_or_else(|| Refusal::no_such_organization(name))

@@ -21,7 +21,7 @@ use super::openapi::{Described, Part};
 use super::tasks::{Kind, Outcome, Report};
 use super::{
     Answer, Shared, approvals, batches, control, dead_letters, deployments, handlers, history, keys, lists, mcp,
-    organizations, overview, runs, schedules, secrets, start, stream, tasks, testing, tools, workflows,
+    organizations, overview, restored, runs, schedules, secrets, start, stream, tasks, testing, tools, workflows,
 };
 use crate::Ingress;
 
@@ -195,6 +195,10 @@ fn of_access() -> Vec<Route> {
             createKey "Create an API key" [BODY keys::Wanted, CREATED keys::View]
         DELETE "/v1/keys/{name}" ADMIN => keys::revoke,
             revokeKey "Revoke an API key" [OK keys::View]
+        GET "/v1/restored-credentials" ADMIN => restored::list,
+            listRestoredCredentials "List the credentials that wait for confirmation after a restore" [QUERY restored::Which, OK lists::RestoredCredentials]
+        POST "/v1/restored-credentials/confirm" ADMIN => restored::confirm,
+            confirmRestoredCredentials "Let restored credentials work again" [BODY restored::Confirmation, OK lists::RestoredCredentials]
         GET "/v1/orgs" PLATFORM_ADMIN => organizations::list,
             listOrganizations "List the organizations" [OK lists::Organizations]
         POST "/v1/orgs" PLATFORM_ADMIN => organizations::create,

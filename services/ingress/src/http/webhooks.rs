@@ -143,6 +143,11 @@ async fn learn(ingress: &Ingress, names: &(Name, Name), token: &str) -> Result<A
         signatures::key(signature.scheme, &ingress.vault.open(&tenant.organization, &signature.secret, sealed)?)
     });
     let known = Arc::new(Known { tenant, open, key, seen });
+    // It is not remembered, so that it works as soon as it is confirmed.
+    if known.open.unconfirmed {
+        ingress.webhooks.0.write().remove(names);
+        return Err(if known.has_token(token) { super::restored::unconfirmed_webhook(&names.1) } else { not_found() });
+    }
     ingress.webhooks.0.write().insert(names.clone(), known.clone());
     known.has_token(token).then_some(known).ok_or_else(not_found)
 }

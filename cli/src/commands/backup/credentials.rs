@@ -1,0 +1,25 @@
+//! Holding back the credentials of a backup, since any of them may have been revoked or replaced after it was made.
+
+use stepwell_model::{Event, Snapshot};
+
+pub const ADVICE: &str = "The restored API keys, webhook URLs and NATS passwords do not work until an admin confirms them. \
+    Once the services are up, get a new key with `stepwell credentials recover`, and review them with `stepwell credentials`.";
+
+/// Marks each API key, webhook URL and NATS password as unconfirmed.
+pub fn hold_credentials(snapshot: &mut Snapshot) {
+    let changed: Vec<Event> = snapshot.settings().filter_map(unconfirmed).collect();
+    for event in &changed {
+        snapshot.note(event);
+    }
+}
+
+fn unconfirmed(event: &Event) -> Option<Event> {
+    let mut event = event.clone();
+    match &mut event {
+        Event::KeyAdded(key) => key.unconfirmed = true,
+        Event::NatsUserSet(user) => user.unconfirmed = true,
+        Event::WorkflowSet { controls, .. } if controls.webhook_token.is_some() => controls.webhook_unconfirmed = true,
+        _ => return None,
+    }
+    Some(event)
+}

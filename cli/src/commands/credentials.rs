@@ -1,0 +1,121 @@
+//! `stepwell credentials`: what waits for an admin's confirmation after a restore.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use stepwell_bus::link::Links;
+use stepwell_model::command::{AddKey, GetShard};
+use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Name, Role};
+
+use crate::client::{Client, Connection};
+use crate::output;
+use crate::settings::AdminSettings;
+
+const PATH: &str = "restored-credentials";
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+#[command(after_help = super::examples!(
+    "credentials",
+    "credentials confirm key_0123456789ab webhook:refund",
+    "credentials confirm --all --organization acme",
+    "credentials recover --config secrets/admin/stepwell.toml",
+))]
+pub struct Credentials {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The organization, if it is not that of your key. Only a platform admin can list or confirm another's
+    #[arg(long, global = true, value_name = "NAME")]
+    organization: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the API keys, webhook URLs and NATS passwords that do not work until they are confirmed
+    List,
+    /// Let restored credentials work again. First revoke or replace those that you revoked or replaced after the backup
+    Confirm {
+        /// As the list shows them
+        #[arg(required_unless_present_any = ["all", "all_organizations"], conflicts_with_all = ["all", "all_organizations"])]
+        ids: Vec<String>,
+        /// All those of the organization
+        #[arg(long)]
+        all: bool,
+        /// All those of every organization, as a platform admin
+        #[arg(long, conflicts_with = "organization")]
+        all_organizations: bool,
+    },
+    /// Make a new admin key, and print it this once. It needs the admin's settings from `bootstrap`, and no API key
+    Recover(AdminSettings),
+}
+
+impl Credentials {
+    pub async fn execute(self, json: bool) -> anyhow::Result<()> {
+        let answer = match self.action.unwrap_or(Action::List) {
+            Action::Recover(admin) => return recover(&admin, self.organization, json).await,
+            Action::List => {
+                let query = [("organization", self.organization.as_deref())];
+                self.connection.client()?.get(&[PATH], &query).await?
+            }
+            Action::Confirm { ids, all, all_organizations } => {
+                let client = self.connection.client()?;
+                let answer = if all_organizations {
+                    confirm_everywhere(&client).await?
+                } else {
+                    let body = json!({ "organization": self.organization, "ids": ids, "all": all });
+                    client.post(&[PATH, "confirm"], &body).await?
+                };
+                output::note("These credentials work again:");
+                answer
+            }
+        };
+        let header = ["ORGANIZATION", "ID", "OWNER", "ROLE", "NAME"];
+        output::list(&answer, json, "credentials", header, |credential| {
+            let [organization, id, owner, role, name] =
+                ["organization", "id", "owner", "role", "name"].map(|field| credential.text(field));
+            let role = if credential.is_true("platformAdmin") { "platform admin".to_owned() } else { role };
+            [organization, id, owner, role, name]
+        })
+    }
+}
+
+/// Gives one answer for all organizations.
+async fn confirm_everywhere(client: &Client) -> anyhow::Result<String> {
+    let waiting = client.get_all(&[PATH], &[], "credentials").await?;
+    let organizations: BTreeSet<String> = waiting.iter().map(|credential| credential.text("organization")).collect();
+    let mut confirmed = Vec::<Value>::new();
+    for organization in organizations {
+        let answer = client.post(&[PATH, "confirm"], &json!({ "organization": organization, "all": true })).await?;
+        let mut answer: Value = serde_json::from_str(&answer)?;
+        confirmed.append(answer["credentials"].as_array_mut().context("the answer has no credentials")?);
+    }
+    Ok(json!({ "credentials": confirmed }).to_string())
+}
+
+/// The admin's NATS user is in the servers' settings and not in any backup, so no restored credential can do this.
+async fn recover(admin: &AdminSettings, organization: Option<String>, json: bool) -> anyhow::Result<()> {
+    let secret = ApiKey::generate_secret();
+    let platform_admin = organization.is_none();
+    let organization = organization.map_or(DEFAULT_ORGANIZATION, Name::from);
+    let key = ApiKey::new(ApiKey::hash(&secret), organization.clone(), Role::Admin);
+    let key = ApiKey { platform_admin, name: Some("recovered".into()), ..key };
+    let link = Links::new(&admin.connect().await?.0).to(0);
+    let add = async {
+        // Adding a key would also create its organization, which a mistyped name must not do.
+        let exists = platform_admin || link.send(GetShard(organization.clone())).await?.is_some();
+        ensure!(exists, "there is no organization named {organization:?}");
+        link.send(AddKey(key.clone())).await
+    };
+    tokio::time::timeout(PATIENCE, add).await.ok().context("no scheduler answers; start the services first")??;
+    let whose = if platform_admin { "a platform admin".to_owned() } else { format!("an admin of {organization}") };
+    output::note(format!("Made {}, the key of {whose}. It is not shown again.", key.id));
+    let answer =
+        json!({ "id": key.id, "organization": organization, "platformAdmin": platform_admin, "apiKey": secret });
+    output::answer(&answer.to_string(), json, &secret);
+    Ok(())
+}

@@ -1,0 +1,53 @@
+// The credentials that came from a backup, and do not work until an admin confirms them.
+import { act, get } from "../api.js";
+import { go, h } from "../dom.js";
+import { ask } from "../forms.js";
+import { button, card, table } from "../parts.js";
+
+const WARNING = "First revoke or replace whatever was revoked or replaced after the backup was made.";
+
+/** @type {(title: string, body: Json) => void} */
+function askToConfirm(title, body) {
+  ask({
+    title,
+    confirm: "Confirm",
+    content: h("p", {}, `Whoever holds a confirmed credential can use it again. ${WARNING}`),
+    submit: () => act(["restored-credentials", "confirm"], body).then(() => go()),
+  });
+}
+
+/** @param {Json} credential */
+function describe({ type, owner, name, role, platformAdmin }) {
+  if (type === "webhookUrl") return "Webhook URL";
+  if (type === "natsPassword") return "NATS password";
+  return ["API key", platformAdmin ? "platform admin" : role, owner, name].filter(Boolean).join(" · ");
+}
+
+/** @type {(organization: string, credentials: Json[]) => Child} */
+function ofOrganization(organization, credentials) {
+  const rows = credentials.map((credential) => [
+    h("span.mono", {}, credential.id),
+    describe(credential),
+    button("Confirm", "admin", () => askToConfirm(`Confirm ${credential.id}`, { organization, ids: [credential.id] })),
+  ]);
+  const confirmAll = () => askToConfirm(`Confirm all of ${organization}`, { organization, all: true });
+  return card(
+    `Restored credentials of ${organization}`,
+    h("p", {}, `These came from a backup, and do not work until you confirm them. ${WARNING}`),
+    table(["Credential", "What it is", ""], rows),
+    h("div.actions", {}, button("Confirm all", "admin", confirmAll)),
+  );
+}
+
+/** Gives a card for each organization that has any. */
+export async function restoredCredentials() {
+  /** @type {Json[]} */
+  const all = (await get(["restored-credentials"])).credentials;
+  const organizations = new Set(all.map((credential) => credential.organization));
+  return [...organizations].map((name) =>
+    ofOrganization(
+      name,
+      all.filter((credential) => credential.organization === name),
+    ),
+  );
+}

@@ -1,0 +1,30 @@
+//! Confirming credentials that came from a backup.
+
+use stepwell_model::access::{ConfirmCredential, Credential, NatsUser};
+use stepwell_model::{ApiKey, Event};
+
+use crate::Decider;
+
+impl Decider<'_> {
+    /// It does nothing to one that has been confirmed, revoked or replaced meanwhile, so a late copy is harmless.
+    pub(crate) fn confirm_credential(&mut self, ConfirmCredential { organization, credential }: ConfirmCredential) {
+        match credential {
+            Credential::ApiKey(hash) => {
+                let key = self.state.keys.valid(hash).filter(|key| key.unconfirmed && key.organization == organization);
+                if let Some(key) = key.cloned() {
+                    self.emit(Event::KeyAdded(Box::new(ApiKey { unconfirmed: false, ..key })));
+                }
+            }
+            Credential::WebhookUrl(workflow) => {
+                if self.state.catalog.workflow(&organization, &workflow).is_some() {
+                    self.set_controls(&organization, &workflow, |controls| controls.webhook_unconfirmed = false);
+                }
+            }
+            Credential::NatsPassword => {
+                if let Some(user) = self.state.nats_users.get(&organization).filter(|user| user.unconfirmed).cloned() {
+                    self.emit(Event::NatsUserSet(NatsUser { unconfirmed: false, ..user }));
+                }
+            }
+        }
+    }
+}
