@@ -18,13 +18,13 @@ async fn mirror(api: &Api, name: &str, webhook: &str) -> String {
     webhook_url(api, name).await
 }
 
-fn from_github(api: &Api, url: &str, secret: &str, body: &'static str) -> reqwest::RequestBuilder {
+fn from_github(api: &Api, url: &str, secret: &str, body: &str) -> reqwest::RequestBuilder {
     let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), body.as_bytes());
     api.http
         .post(url)
         .header("content-type", "application/json")
         .header("x-hub-signature-256", format!("sha256={}", hex::encode(signature)))
-        .body(body)
+        .body(body.to_owned())
 }
 
 const GITHUB: &str = "{ wait: 30s, signature: { scheme: github, secret: HUB } }";
@@ -192,7 +192,9 @@ async fn a_change_to_a_webhook_holds_at_once_at_every_ingress() {
     let statuses = async |url: &str| {
         let mut statuses = Vec::new();
         for secret in ["old", "new"] {
-            statuses.push(Api::send(from_github(&api, url, secret, "1")).await.0);
+            // A body that has come before would get the answer that it got then.
+            let body = format!("\"{}\"", stepwell_model::Digest::random());
+            statuses.push(Api::send(from_github(&api, url, secret, &body)).await.0);
         }
         statuses
     };

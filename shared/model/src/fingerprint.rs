@@ -168,6 +168,12 @@ mod tests {
     }
 
     #[test]
+    fn stored_fingerprints_stay_valid() {
+        let Fingerprint(hash) = Fingerprint::of_json(br#"{"b": null, "a": [1, "x"]}"#);
+        assert_eq!(hash.to_string(), "e461e30e70e158ea38355db6c2e2566f");
+    }
+
+    #[test]
     fn a_value_of_any_depth_counts() {
         let nested = |core: &str| format!("{}{core}{}", r#"{"a":["#.repeat(100_000), "]}".repeat(100_000));
         let [one, spaced, two] = ["1", " 1 ", "2"].map(|core| Fingerprint::of_json(nested(core).as_bytes()));

@@ -133,7 +133,6 @@ impl Snapshot {
                 Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) | Event::LeftoversSettled { .. } => {
                     self.settings.remove(&key)
                 }
-                Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) => self.settings.remove(&key),
                 Event::SecretRetired(secret) if secret.sealed.is_none() => self.settings.remove(&key),
                 event => self.settings.insert(key, event),
             };

@@ -1,4 +1,4 @@
-use stepwell_model::access::{GetSecretNames, ReadSecret, SecretRead, SetSecret};
+use stepwell_model::access::{GetSecretNames, GetSecretValues, ReadSecret, SecretRead, SetSecret};
 
 use super::*;
 
@@ -31,4 +31,27 @@ fn a_late_copy_does_not_bring_a_deleted_secret_back() {
     shard.send(change(None, Position::default().plus(1000))).unwrap();
     assert_eq!(shard.send(set).unwrap_err().code, Code::ConcurrentChange);
     assert_eq!(shard.send(GetSecretNames(DEFAULT_ORGANIZATION)), []);
+}
+
+#[test]
+fn a_secret_that_is_replaced_often_forgets_only_its_own_oldest_values() {
+    let mut shard = Core::new();
+    for (name, count) in [("rare", 2), ("often", 200)] {
+        for number in 0..count {
+            let sealed = Some(vec![number; 16 * 1024].into());
+            shard
+                .send(SetSecret { name: name.into(), sealed, ..change(None, Position::default().plus(10_000)) })
+                .unwrap();
+        }
+    }
+    let commits = shard.commits();
+    let stretches = [0..100, 100..commits.len()].map(|stretch| changes(&commits, stretch, commits.len()));
+    for state in [&shard.state, &load(stretches.into_iter(), shard.position)] {
+        let values = state.secret_values(&DEFAULT_ORGANIZATION);
+        let numbers = Vec::from_iter(values.iter().map(|secret| secret.sealed.as_ref().unwrap()[0]));
+        // 128 former values fill the 2 MiB, and each secret has its present one.
+        assert_eq!(numbers, Vec::from_iter((72..200).chain(0..2)));
+    }
+    let unchanged = GetSecretValues { organization: DEFAULT_ORGANIZATION, since: shard.position.plus(1), after: None };
+    assert_eq!(shard.send(unchanged), None);
 }

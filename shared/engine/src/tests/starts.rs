@@ -109,3 +109,20 @@ fn a_run_keeps_its_version_and_a_late_deploy_undoes_nothing() {
     let Claimed::Granted(grant) = shard.claim(1, 1, 1, false) else { panic!() };
     assert_eq!(grant.code, version("w", "v1", &[]).code);
 }
+
+#[test]
+fn a_receipt_with_no_fingerprint_answers_any_request_with_its_key() {
+    use stepwell_model::Fingerprint;
+    use stepwell_model::action::Idempotency;
+
+    for (first, expected) in [(None, None), (Some("1"), Some(Code::IdempotencyKeyReused))] {
+        let (mut shard, key) = (Core::new(), Digest::random());
+        let mut start = |run, body: Option<&str>| {
+            let fingerprint = body.map(|json| Fingerprint::of_json(json.as_bytes()));
+            let idempotency = Idempotency { fingerprint, ..Idempotency::default() };
+            refusal(shard.submit(Act { key, idempotency, ..shard.start_of(run) }))
+        };
+        assert_eq!([start(1, first), start(2, Some("2"))], [None, expected]);
+        assert_eq!(shard.state.counts().queued, 1);
+    }
+}
