@@ -51,12 +51,20 @@ async fn an_idempotency_key_starts_one_run() {
         .await
         .1
     };
-    let answers = futures_util::future::join_all((0..20).map(|input| start(&dev.api, input))).await;
-    assert!(answers.iter().all(|run| run["created"] == true), "a repeat gets the first answer");
-    assert!(answers.iter().all(|run| run["id"] == answers[0]["id"] && run["output"] == answers[0]["output"]));
+    // Two different requests race for the key. The repeats of the winner get its answer, and the others are refused.
+    let answers = futures_util::future::join_all((0..20).map(|number| start(&dev.api, number % 2))).await;
+    let winner = usize::from(answers[0]["id"].is_null());
+    let run = &answers[winner];
+    for (number, answer) in answers.iter().enumerate() {
+        if number % 2 == winner {
+            assert!(answer["created"] == true && answer["id"] == run["id"] && answer["output"] == winner, "{answer}");
+        } else {
+            assert_eq!(answer["error"]["code"], "IDEMPOTENCY_KEY_REUSED");
+        }
+    }
     dev.process.kill();
     dev.restart().await;
-    assert_eq!(start(&dev.api, 99).await["id"], answers[0]["id"]);
+    assert_eq!(start(&dev.api, winner).await["id"], run["id"]);
     assert_eq!(dev.api.runs("").await.len(), 1);
 }
 

@@ -174,11 +174,14 @@ async fn a_key_acts_once(Dev { api, .. }: &Dev) {
 }
 
 async fn used_keys_give_their_first_answers(Dev { api, .. }: &Dev) {
-    for path in ["/v1/workflows/pair/runs", "/v1/workflow-ids/keyed/signals/item"] {
-        let (status, run) = api.act_once(path, "k", json!({ "workflowId": "keyed" })).await;
+    for (path, body) in [
+        ("/v1/workflows/pair/runs", json!({ "workflowId": "keyed" })),
+        ("/v1/workflow-ids/keyed/signals/item", json!("first")),
+    ] {
+        let (status, run) = api.act_once(path, "k", body).await;
         assert!(status < 300 && run["output"] == json!(["first", "second"]), "{path}: {status} {run}");
     }
-    let (_, answer) = api.act_once("/v1/events/echo", "k", json!(2)).await;
+    let (_, answer) = api.act_once("/v1/events/echo", "k", json!(1)).await;
     assert_eq!(pluck(&api.runs("workflow=echo").await, &["id"]), json!([answer["runIds"]]));
     assert_eq!(runs_of(api, "keyed").await.len(), 1);
 }

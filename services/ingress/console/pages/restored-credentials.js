@@ -4,14 +4,16 @@ import { go, h } from "../dom.js";
 import { ask } from "../forms.js";
 import { button, card, table } from "../parts.js";
 
-const WARNING = "First revoke or replace whatever was revoked or replaced after the backup was made.";
+const WARNING =
+  "Whoever holds a confirmed credential can use it again. " +
+  "First revoke or replace whatever was revoked or replaced after the backup was made.";
 
 /** @type {(title: string, body: Json) => void} */
 function askToConfirm(title, body) {
   ask({
     title,
     confirm: "Confirm",
-    content: h("p", {}, `Whoever holds a confirmed credential can use it again. ${WARNING}`),
+    content: h("p", {}, WARNING),
     submit: () => act(["restored-credentials", "confirm"], body).then(() => go()),
   });
 }
@@ -31,12 +33,14 @@ function ofOrganization(organization, credentials) {
     button("Confirm", "admin", () => askToConfirm(`Confirm ${credential.id}`, { organization, ids: [credential.id] })),
   ]);
   const confirmAll = () => askToConfirm(`Confirm all of ${organization}`, { organization, all: true });
-  return card(
-    `Restored credentials of ${organization}`,
-    h("p", {}, `These came from a backup, and do not work until you confirm them. ${WARNING}`),
-    table(["Credential", "What it is", ""], rows),
-    h("div.actions", {}, button("Confirm all", "admin", confirmAll)),
+  const head = h(
+    "div.card-head",
+    {},
+    h("h2", {}, `Restored credentials of ${organization}`),
+    h("span.muted", {}, "They came from a backup, and do not work until you confirm them."),
+    button("Confirm all", "admin", confirmAll),
   );
+  return card(null, head, table(["Credential", "What it is", ""], rows));
 }
 
 /** Gives a card for each organization that has any. */

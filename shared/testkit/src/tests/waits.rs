@@ -108,6 +108,7 @@ fn children_settle_their_parents_wait() {
                   call(`await step.sleep('nap', '1h')`, { runTimeout: 1 }),
                   call('', { workflowId: 'taken' }),
                   call('return 5', { idempotencyKey: 'k' }),
+                  call('return 5', { idempotencyKey: 'k' }),
                   call('return 6', { idempotencyKey: 'k' }),
                   step.call('missing', 'none').catch((error) => error.code),
                   step.call('faulty', child, 1, { delay: 'soon' }).catch((error) => error.message.includes('delay')),
@@ -116,7 +117,11 @@ fn children_settle_their_parents_wait() {
         let (failed, timed_out) =
             (json!([true, false, "WORKFLOW_FAILED", "failed"]), json!([true, false, "TIMED_OUT", "timed_out"]));
         let refused = json!([false, true, "WORKFLOW_ID_IN_USE", null]);
-        assert_eq!(world.output(run), json!([true, failed, timed_out, refused, 5, 5, "WORKFLOW_NOT_FOUND", true]));
+        let reused = json!([false, true, "IDEMPOTENCY_KEY_REUSED", null]);
+        assert_eq!(
+            world.output(run),
+            json!([true, failed, timed_out, refused, 5, 5, reused, "WORKFLOW_NOT_FOUND", true])
+        );
     });
 }
 
