@@ -43,7 +43,8 @@ fn runaway_code_is_stopped_and_cannot_catch_that() {
         ("for (;;) try { for (;;); } catch {} finally { continue }".to_owned(), Code::TaskTimeout, "taskTimeout"),
         ("for (;;) await 0".to_owned(), Code::TaskTimeout, "taskTimeout"),
         (
-            "const again = () => Promise.resolve().then(again).catch(again); for (;;) await 0".to_owned(),
+            // It returns no promise, or the chain would reach the memory limit first.
+            "const again = () => void Promise.resolve().then(again).catch(again); await new Promise(again)".to_owned(),
             Code::TaskTimeout,
             "taskTimeout",
         ),
