@@ -1,11 +1,14 @@
 //! Times that recur.
 
+use croner::JobType;
 use croner::parser::{CronParser, FixedTimeRule, Year};
-use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, Timestamp, shorten};
+
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cron {
@@ -50,13 +53,37 @@ pub(crate) struct Calendar {
     zone: TimeZone,
 }
 
+/// A fixed time that the clocks skip fires just after the gap. `croner` leaves such a tick out if the gap ends on a day
+/// that the expression does not name, so both searches also look at the clock changes which `croner` has passed.
 impl Calendar {
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
-        self.pattern.find_next_occurrence(&self.second_of(time), false).ok().map(timestamp)
+        let start = self.second_of(time);
+        let found = self.pattern.find_next_occurrence(&start, false).ok().map(|found| found.timestamp());
+        let changes = self.zone.following(start.timestamp()).map(|change| change.timestamp());
+        let passed = changes.take_while(|change| found.is_some_and(|found| *change < found));
+        self.first_gap_with_tick(passed).or(found).map(timestamp)
     }
 
     pub fn at_or_before(&self, time: Timestamp) -> Option<Timestamp> {
-        self.pattern.find_previous_occurrence(&self.second_of(time), true).ok().map(timestamp)
+        let start = self.second_of(time);
+        let found = self.pattern.find_previous_occurrence(&start, true).ok().map(|found| found.timestamp());
+        let changes = self.zone.preceding(start.timestamp().checked_add(SECOND).ok()?).map(|change| change.timestamp());
+        let passed = changes.take_while(|change| found.is_some_and(|found| *change > found));
+        self.first_gap_with_tick(passed).or(found).map(timestamp)
+    }
+
+    fn first_gap_with_tick(&self, mut changes: impl Iterator<Item = jiff::Timestamp>) -> Option<jiff::Timestamp> {
+        if self.pattern.determine_job_type() != JobType::FixedTime {
+            return None;
+        }
+        changes.find(|change| self.skips_a_tick(*change))
+    }
+
+    /// Whether the expression names a time that the clocks jump over at this change.
+    fn skips_a_tick(&self, change: jiff::Timestamp) -> bool {
+        let Ok(before) = change.checked_sub(SECOND) else { return false };
+        let (from, to) = (self.zone.to_datetime(before), self.zone.to_datetime(change));
+        from < to && self.pattern.find_next_occurrence(&from, false).is_ok_and(|next| next < to)
     }
 
     fn second_of(&self, time: Timestamp) -> ZonedDateTime {
@@ -65,6 +92,6 @@ impl Calendar {
     }
 }
 
-fn timestamp(time: ZonedDateTime) -> Timestamp {
-    Timestamp(time.timestamp().as_microsecond())
+fn timestamp(time: jiff::Timestamp) -> Timestamp {
+    Timestamp(time.as_microsecond())
 }

@@ -32,6 +32,29 @@ fn a_fixed_time_fires_once_and_an_interval_keeps_its_pace() {
     }
 }
 
+#[test]
+fn a_fixed_time_in_a_gap_that_ends_on_another_day_fires_just_after_it() {
+    // Nuuk goes from 23:00 on Saturday to Sunday, Dhaka did from 19 to 20 June 2009, and Samoa had no 30 December 2011.
+    for (expression, zone, from, expected) in [
+        ("30 23 * 3 SAT", "America/Nuuk", "2027-03-20", ["2027-03-21T01:30", "2027-03-28T01:00", "2028-03-05T01:30"]),
+        ("0,30 23 27 3 *", "America/Nuuk", "2027-01-01", ["2027-03-28T01:00", "2028-03-28T00:00", "2028-03-28T00:30"]),
+        ("30 23 * * *", "America/Nuuk", "2027-03-27", ["2027-03-27T01:30", "2027-03-28T01:00", "2027-03-29T00:30"]),
+        ("59 22 * * SAT", "America/Nuuk", "2027-03-20", ["2027-03-21T00:59", "2027-03-28T00:59", "2027-04-03T23:59"]),
+        ("*/30 23 * * SAT", "America/Nuuk", "2027-03-20", ["2027-03-21T01:00", "2027-03-21T01:30", "2027-04-04T00:00"]),
+        ("0 23 19 6 *", "Asia/Dhaka", "2008-01-01", ["2008-06-19T17:00", "2009-06-19T17:00", "2010-06-19T17:00"]),
+        ("0 9 * * FRI", "Pacific/Apia", "2011-12-20", ["2011-12-23T19:00", "2011-12-30T10:00", "2012-01-05T19:00"]),
+    ] {
+        let ticks = ticks_after(expression, zone, format!("{from}T00:00:00Z").parse().unwrap());
+        let found: Vec<_> = ticks.all().take(3).collect();
+        let shown: Vec<_> = found.iter().map(|tick| tick.to_string()[..16].to_owned()).collect();
+        assert_eq!(shown, expected, "{expression} in {zone}");
+        for pair in found.windows(2) {
+            let backwards = [pair[1].just_before(), pair[1]].map(|time| ticks.latest(time));
+            assert_eq!(backwards, pair, "{expression} in {zone}");
+        }
+    }
+}
+
 /// The last three change by half an hour, at the end of a day, and at its start.
 const ZONES: [&str; 5] =
     ["America/New_York", "Europe/Berlin", "Australia/Lord_Howe", "America/Santiago", "America/Havana"];
