@@ -1,14 +1,15 @@
 //! Starting the services, for `dev` and `serve` alike.
 
 use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Context as _;
 use clap::Args;
 use ipnet::IpNet;
-use stepwell_bus::{Bus, Connection, Service};
-use stepwell_model::ApiKey;
+use stepwell_bus::{Bus, Connection, Service, ownership};
+use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Shard};
+use stepwell_store::Store;
 use stepwell_telemetry::{Flag, Readiness, gauge_by};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
@@ -65,17 +66,10 @@ pub async fn start(
     mut plan: Plan,
     readiness: &Readiness,
 ) -> anyhow::Result<bool> {
-    let (limits, sole) = (settings.limits.limits(&settings.sandbox, plan.usual_egress), plan.sole);
-    for (service, connection) in plan.services {
-        let store = async {
-            if service != Service::Recorder {
-                return Ok(None);
-            }
-            let url = settings.store_url.as_ref().context("a recorder needs STEPWELL_STORE_URL")?;
-            stepwell_store::open(url).await.map(Some)
-        };
-        let dependencies = async { tokio::try_join!(Bus::connect(connection, service), store) };
-        let Some((bus, store)) = supervisor.meanwhile(dependencies).await? else { return Ok(false) };
+    let (limits, sole) = (settings.limits.limits(&settings.sandbox, std::mem::take(&mut plan.usual_egress)), plan.sole);
+    let Some(prepared) = supervisor.meanwhile(prepare(settings, &plan, limits.shards)).await? else { return Ok(false) };
+    for (bus, store) in prepared {
+        let service = bus.service;
         supervisor.start("watch on NATS", |stop| watch_connection(bus.clone(), readiness.flag(), stop));
         match (service, store) {
             (_, Some(store)) => {
@@ -116,6 +110,42 @@ pub async fn start(
         }
     }
     Ok(true)
+}
+
+/// Does all that can fail on a wrong setting before any service starts, so that a refusal leaves nothing in NATS.
+/// Gives each service's connection, and the store for a recorder.
+async fn prepare(
+    settings: &ServiceSettings,
+    plan: &Plan,
+    shards: Shard,
+) -> anyhow::Result<Vec<(Bus, Option<Arc<dyn Store>>)>> {
+    let connect =
+        |(service, connection): &(Service, Connection)| Bus::connect_with_server(connection.clone(), *service);
+    let connections = futures_util::future::try_join_all(plan.services.iter().map(connect)).await?;
+    let has = |wanted| plan.services.iter().any(|(service, _)| *service == wanted);
+    if has(Service::Scheduler) || has(Service::Ingress) {
+        settings.keys.vault()?;
+    }
+    if has(Service::Ingress) {
+        settings.keys.signing_key()?;
+    }
+    // An executor makes no stream, and may not look at any.
+    if let Some((_, server)) = connections.iter().find(|(bus, _)| bus.service != Service::Executor) {
+        let default = DEFAULT_ORGANIZATION;
+        let mut organizations = vec![default.as_str()];
+        organizations.extend(plan.first_keys.iter().map(|key| key.organization.as_str()));
+        ownership::check_account(server, shards, &organizations).await?;
+    }
+    let mut store = None;
+    if has(Service::Recorder) {
+        let url = settings.store_url.as_ref().context("a recorder needs STEPWELL_STORE_URL")?;
+        store = Some(stepwell_store::open(url).await?);
+    }
+    let with_store = |(bus, _): (Bus, _)| {
+        let store = store.take_if(|_| bus.service == Service::Recorder);
+        (bus, store)
+    };
+    Ok(connections.into_iter().map(with_store).collect())
 }
 
 /// Metrics name organizations and their queues, and `serve` has an address of their own for them.

@@ -19,6 +19,7 @@ mod examples;
 mod failover;
 mod filters;
 mod flows;
+mod foreign_streams;
 mod idempotency;
 mod identity;
 mod line;

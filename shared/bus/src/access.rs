@@ -47,7 +47,7 @@ impl Service {
         let [blobs, code] = [BLOBS_STREAM, CODE_STREAM].map(|stream| format!("DIRECT.GET.{stream}.>"));
         let read_blobs = api(&[&blobs, &code, &format!("STREAM.MSG.GET.{BLOBS_STREAM}")]);
         // A wildcard is a whole token, so whoever makes a stream for each shard or organization may make any.
-        let make_streams = api(&["STREAM.INFO.*", "STREAM.CREATE.*"]);
+        let make_streams = api(&["STREAM.INFO.*", "STREAM.NAMES", "STREAM.CREATE.*"]);
         let follow_journals = [consume("*", "*"), api(&["STREAM.MSG.GET.*", "CONSUMER.CREATE.>"])].concat();
         let (publish, mut subscribe) = match self {
             Self::Ingress => {

@@ -8,6 +8,7 @@ pub mod evidence;
 pub mod journal;
 pub mod link;
 pub mod nats;
+pub mod ownership;
 mod pull;
 pub mod records;
 mod server;

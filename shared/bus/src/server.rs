@@ -19,7 +19,7 @@ use stepwell_model::Timestamp;
 use tokio::time::{Instant, timeout_at};
 
 use crate::nats::{Consumer, ConsumerState, Deliveries, Delivery, Messages, Nats, Stored, StreamState, Which};
-use crate::{Bus, Connection, Service};
+use crate::{Bus, Connection, Service, ownership};
 
 const PULL_EXPIRES: Duration = Duration::from_secs(1);
 /// Well below what gets a NATS client disconnected as slow, and above the largest message.
@@ -86,7 +86,11 @@ impl Nats for Server {
     }
 
     async fn find_consumer(&self, stream: &str, name: &str) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(Puller(self.clone(), self.jetstream.get_consumer_from_stream(name, stream).await?)))
+        let consumer: PullConsumer = self.jetstream.get_consumer_from_stream(name, stream).await?;
+        // An executor may not look at the stream itself.
+        let is_ours = consumer.cached_info().config.filter_subject.starts_with("stepwell.");
+        ensure!(is_ours, "the consumer {name} of the NATS stream {stream} is not Stepwell's");
+        Ok(Box::new(Puller(self.clone(), consumer)))
     }
 
     async fn consumer(&self, stream: &str, config: pull::Config) -> Result<Box<dyn Consumer>> {
@@ -161,7 +165,10 @@ fn leniently(RawMessage { subject, sequence, payload, headers: block, time }: Ra
     Ok(Stored { subject: subject.into(), sequence, published, headers, payload })
 }
 
+/// Every use of a stream begins here, so one that another program has made under the same name is never touched.
 fn state_of(stream::Info { created, state, config, .. }: &stream::Info) -> Result<StreamState> {
+    ownership::Settings { name: config.name.clone(), subjects: config.subjects.clone(), retention: config.retention }
+        .ensure_ours()?;
     let [created, first] =
         [created, &state.first_timestamp].map(|time| Timestamp::from_nanos(time.unix_timestamp_nanos()));
     Ok(StreamState {
