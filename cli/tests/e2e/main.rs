@@ -15,6 +15,7 @@ mod crashes;
 mod docs;
 mod drafts;
 mod egress;
+mod encodings;
 mod examples;
 mod failover;
 mod filters;

@@ -33,7 +33,7 @@ impl Host for Machine {
     }
 
     async fn send(&self, request: Request) -> Result<Response, Unanswered> {
-        self.client.execute(request).await.map_err(|error| Unanswered {
+        self.client.execute(request).await.map(crate::egress::decoded).map_err(|error| Unanswered {
             may_have_left: !error.is_connect() && !error.is_builder(),
             cause: crate::egress::cause(error),
         })

@@ -1,5 +1,6 @@
 //! Carrying the requests that workflow code makes.
 
+mod encoding;
 mod guard;
 mod redirect;
 
@@ -14,6 +15,7 @@ use stepwell_model::Timestamp;
 use stepwell_sandbox::SharedContext;
 use tokio::sync::{Notify, Semaphore};
 
+pub(crate) use encoding::decoded;
 pub(crate) use guard::Guard;
 
 use crate::host::{Host, Unanswered};
@@ -43,6 +45,9 @@ pub(crate) fn client(guard: &Guard) -> reqwest::Result<Client> {
         // A proxy would resolve names where the guard cannot see.
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
+        // The client would decode only the first member of a body, and no other encoding. `encoding.rs` decodes all.
+        .no_gzip()
+        .default_headers(HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"))]))
         .user_agent(concat!("stepwell/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(10))
         // Below servers' usual five seconds: a POST that meets a closing connection has an unknown outcome.
