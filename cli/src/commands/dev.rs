@@ -12,13 +12,14 @@ use clap::Args;
 use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service};
 use stepwell_compiler::{Consulted, Stamps};
+use stepwell_model::bundle::Problem;
 use stepwell_model::command::{AddKey, GetKey};
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Role};
 use stepwell_nats_server::Server;
 use stepwell_telemetry::Readiness;
 use tokio::net::TcpListener;
 
-use super::{bootstrap, project, run};
+use super::{bootstrap, project, redeploy, run};
 use crate::client::{Client, DATA_FOLDER, DevFile};
 use crate::services::{self, IN_ORDER, Plan, ServiceSettings};
 use crate::supervisor::Supervisor;
@@ -52,7 +53,10 @@ struct Watched {
     /// Its own files, and the stamps of `consulted`. They are from before packages were read, so no change slips by.
     seen: Option<(project::Read, Stamps)>,
     sent: Option<project::Read>,
+    /// Whether the last deploy succeeded.
+    is_deployed: bool,
     workflows: BTreeSet<String>,
+    misnamed: Vec<Problem>,
 }
 
 impl Dev {
@@ -169,8 +173,12 @@ impl Dev {
     /// Packages are too large for that, and are read again only when something has changed.
     async fn deploy_changes(&self, client: &Client, watched: &mut Watched) {
         let (dir, consulted) = (self.dir.clone(), watched.consulted.clone());
-        let look = move || (stepwell_compiler::read_own_files(&dir), consulted.stamps());
-        let Ok(seen) = tokio::task::spawn_blocking(look).await else { return };
+        let look = move || {
+            ((stepwell_compiler::read_own_files(&dir), consulted.stamps()), stepwell_compiler::misnamed_files(&dir))
+        };
+        let Ok((seen, misnamed)) = tokio::task::spawn_blocking(look).await else { return };
+        misnamed.iter().filter(|file| !watched.misnamed.contains(file)).for_each(project::warn_of);
+        watched.misnamed = misnamed;
         if watched.seen.as_ref() == Some(&seen) {
             return;
         }
@@ -185,9 +193,11 @@ impl Dev {
         if watched.sent.as_ref() == Some(&read) {
             return;
         }
-        match project::deploy(client, watched.sent.insert(read), false).await {
+        // After a failure too, since the user waits to hear that all is well again.
+        let list_all = !std::mem::take(&mut watched.is_deployed);
+        match redeploy::deploy_changed(client, &self.data, watched.sent.insert(read), list_all).await {
             Ok(answer) => {
-                output::note(project::summary(&answer));
+                watched.is_deployed = true;
                 let before = std::mem::replace(&mut watched.workflows, project::names(&answer));
                 for name in before.difference(&watched.workflows) {
                     let advice = format!("its triggers fire until: stepwell workflows off {name}");

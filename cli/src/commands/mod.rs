@@ -17,6 +17,7 @@ pub mod messages;
 pub mod orgs;
 pub mod project;
 pub mod publish;
+mod redeploy;
 pub mod redo;
 pub mod run;
 pub mod runs;

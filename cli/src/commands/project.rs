@@ -63,7 +63,12 @@ pub fn init(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
 }
 
 async fn read(dir: &Path) -> Read {
+    stepwell_compiler::misnamed_files(dir).iter().for_each(warn_of);
     builder::add_packages(dir, stepwell_compiler::read_own_files(dir)?).await.0
+}
+
+pub fn warn_of(misnamed: &Problem) {
+    output::marked("warning:", misnamed.to_string());
 }
 
 pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
@@ -95,7 +100,7 @@ pub fn listed(problems: Vec<Problem>) -> anyhow::Error {
 impl Deploy {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        let answer = deploy(&client, &read(&self.folder.dir).await, self.draft).await?;
+        let answer = deploy(&client, &read(&self.folder.dir).await, json!({ "draft": self.draft })).await?;
         if json {
             output::json(&answer)
         } else {
@@ -105,10 +110,10 @@ impl Deploy {
     }
 }
 
-/// Gives the API's answer.
-pub async fn deploy(client: &Client, read: &Read, draft: bool) -> anyhow::Result<String> {
-    let files = read.as_ref().map_err(|problem| anyhow!("{problem}"))?;
-    let answer = client.post(&["deployments"], &json!({ "files": files, "draft": draft })).await?;
+/// Adds the files to the request's `body`, and gives the API's answer.
+pub async fn deploy(client: &Client, read: &Read, mut body: serde_json::Value) -> anyhow::Result<String> {
+    body["files"] = json!(read.as_ref().map_err(|problem| anyhow!("{problem}"))?);
+    let answer = client.post(&["deployments"], &body).await?;
     anyhow::ensure!(!Object::parse(&answer)?.list("workflows").is_empty(), NO_WORKFLOWS);
     Ok(answer)
 }
@@ -127,7 +132,7 @@ pub async fn warn_of_unset_secrets(client: &Client, answer: &str) -> anyhow::Res
     Ok(())
 }
 
-fn deployed(answer: &str) -> Vec<Object> {
+pub fn deployed(answer: &str) -> Vec<Object> {
     Object::parse(answer).map(|answer| answer.list("workflows")).unwrap_or_default()
 }
 
@@ -136,12 +141,15 @@ pub fn names(answer: &str) -> BTreeSet<String> {
 }
 
 pub fn summary(answer: &str) -> String {
-    let lines = deployed(answer).into_iter().map(|workflow| {
-        let (name, version) = (workflow.text("name"), workflow.text("draftVersion"));
-        let draft = if workflow.text("version") == version { "" } else { " as a draft" };
-        let webhook =
-            workflow.optional("webhookUrl").map(|url| format!(", with a webhook at {url}")).unwrap_or_default();
-        format!("Deployed {name} ({version}){draft}{webhook}")
-    });
-    lines.collect::<Vec<_>>().join("\n")
+    deployed(answer).iter().map(deployed_line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn deployed_line(workflow: &Object) -> String {
+    let (name, version) = (workflow.text("name"), workflow.text("draftVersion"));
+    let draft = if workflow.text("version") == version { "" } else { " as a draft" };
+    format!("Deployed {name} ({version}){draft}{}", webhook_of(workflow))
+}
+
+pub fn webhook_of(workflow: &Object) -> String {
+    workflow.optional("webhookUrl").map(|url| format!(", with a webhook at {url}")).unwrap_or_default()
 }

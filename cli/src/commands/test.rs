@@ -35,6 +35,7 @@ struct Outcome {
 
 impl Test {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
+        stepwell_compiler::misnamed_files(&self.dir).iter().for_each(super::project::warn_of);
         let own = stepwell_compiler::read_own_files_with_tests(&self.dir).map_err(|problem| anyhow!("{problem}"))?;
         let sources = builder::add_packages(&self.dir, own).await.0.map_err(|problem| anyhow!("{problem}"))?;
         let work = move || run(&sources, self.only.as_deref().unwrap_or_default(), json);

@@ -28,6 +28,7 @@ mod monitoring;
 mod openapi;
 mod organizations;
 mod outages;
+mod redeploys;
 mod restored_credentials;
 mod retention;
 mod runaway;

@@ -4,6 +4,7 @@ mod bundling;
 mod graph;
 mod limits;
 mod linkage;
+mod misnamed;
 mod packages;
 mod paths;
 mod places;
@@ -15,6 +16,7 @@ mod unit;
 use stepwell_model::bundle::{Bundle, Problem, Sources, is_flow};
 
 pub use limits::{MAX_BUNDLED_BYTES, MAX_BYTES, MAX_FILES};
+pub use misnamed::misnamed_files;
 pub use packages::gather::add_packages;
 pub use packages::watch::{Consulted, Stamps};
 pub use project::{is_test, read_own_files, read_own_files_with_tests};
@@ -27,8 +29,11 @@ use crate::packages::links::{self, Link};
 /// Deeply nested source text can overflow the stack, so untrusted sources belong in a process of their own.
 pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
     limits::check(sources.len(), sources.values().map(String::len).sum()).map_err(|problem| vec![problem])?;
-    let refused: Vec<_> =
-        sources.keys().filter_map(|path| paths::check(path).err()).take(limits::MAX_PROBLEMS).collect();
+    let bad_paths = sources.keys().filter_map(|path| paths::check(path).err());
+    // Only a caller of the API can send these, and it would not hear otherwise that they do nothing.
+    let unread = sources.iter().filter(|(path, _)| paths::Kind::of(path).is_none());
+    let misnamed = unread.filter_map(|(path, text)| misnamed::check(path, text));
+    let refused: Vec<_> = bad_paths.chain(misnamed).take(limits::MAX_PROBLEMS).collect();
     if !refused.is_empty() {
         return Err(refused);
     }

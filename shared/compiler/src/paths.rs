@@ -20,7 +20,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn of(path: &str) -> Option<Kind> {
-        match path.rsplit_once('.')? {
+        match path.to_ascii_lowercase().rsplit_once('.')? {
             (stem, "ts" | "mts") if !stem.ends_with(".d") => Some(Kind::TypeScript),
             (_, "js" | "mjs") => Some(Kind::JavaScript),
             (_, "cjs") if is_packaged(path) => Some(Kind::JavaScript),

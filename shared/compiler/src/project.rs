@@ -22,7 +22,7 @@ pub fn read_own_files_with_tests(dir: &Path) -> Result<Sources, Problem> {
 }
 
 pub fn is_test(path: &str) -> bool {
-    path.rsplit('/').next().is_some_and(|name| name.contains(".test."))
+    path.rsplit('/').next().is_some_and(|name| name.to_ascii_lowercase().contains(".test."))
 }
 
 fn read(dir: &Path, with_tests: bool) -> Result<Sources, Problem> {
@@ -31,8 +31,7 @@ fn read(dir: &Path, with_tests: bool) -> Result<Sources, Problem> {
     let relative = |path: &Path| path.strip_prefix(dir).unwrap_or(path).to_owned();
     let mut json_files: Vec<PathBuf> = Vec::new();
 
-    let walk = WalkDir::new(dir).follow_links(true).into_iter();
-    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_left_out(entry.path())) {
+    for entry in walk(dir) {
         let entry = match entry {
             Ok(entry) => entry,
             Err(error) => match (error.path(), error.io_error()) {
@@ -61,6 +60,11 @@ fn read(dir: &Path, with_tests: bool) -> Result<Sources, Problem> {
     Ok(reader.sources)
 }
 
+pub fn walk(dir: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> {
+    let entries = WalkDir::new(dir).follow_links(true).into_iter();
+    entries.filter_entry(|entry| entry.depth() == 0 || !is_left_out(entry.path()))
+}
+
 pub fn cannot_open(dir: &Path, cause: &io::Error) -> Problem {
     problem(dir.display(), format!("cannot open the project's folder: {cause}"))
 }
@@ -81,8 +85,8 @@ fn is_gone(error: &io::Error) -> bool {
 
 /// Whole names only: `"./metadata.json"` does not name `data.json`.
 fn json_names(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.lines().filter(|line| line.contains(".json"));
-    lines.flat_map(|line| line.split(['"', '\'', '`', '/'])).filter(|piece| piece.ends_with(".json"))
+    let is_json = |piece: &&str| piece.rsplit_once('.').is_some_and(|(_, end)| end.eq_ignore_ascii_case("json"));
+    text.split(['"', '\'', '`', '/']).filter(is_json)
 }
 
 /// Collects files, within the limits.

@@ -91,8 +91,17 @@ impl Problem {
 
 /// Whether the file at this path is a flow.
 pub fn is_flow(path: &str) -> bool {
-    !path.starts_with(Bundle::PACKAGES)
-        && [".flow.yaml", ".flow.yml", ".flow.json"].iter().any(|end| path.ends_with(end))
+    flow_stem(path).is_some()
+}
+
+/// A flow's path without its ending, which may be in any case.
+pub fn flow_stem(path: &str) -> Option<&str> {
+    if path.starts_with(Bundle::PACKAGES) {
+        return None;
+    }
+    let lower = path.to_ascii_lowercase();
+    let stem = [".flow.yaml", ".flow.yml", ".flow.json"].iter().find_map(|end| lower.strip_suffix(end))?;
+    Some(&path[..stem.len()])
 }
 
 impl fmt::Display for Problem {

@@ -1,5 +1,7 @@
 //! Deploying versions, and publishing them.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
@@ -12,6 +14,7 @@ use stepwell_model::action::{Action, Deploy};
 use stepwell_model::bundle::{Build, Bundle, Sources};
 use stepwell_model::command::{GetVersion, GetVersions};
 use stepwell_model::{Code, MIB, Name, Position, Program, Refusal, Timestamp, Version, codec};
+use stepwell_views::WorkflowView;
 
 use super::auth::Caller;
 use super::input::{Segment, parse_object};
@@ -31,6 +34,18 @@ pub(super) struct Project {
     files: Sources,
     #[serde(default)]
     draft: bool,
+    /// Versions by the name of their workflow. A workflow that exists is left as it is if the files give one of these.
+    #[serde(default)]
+    skip: BTreeMap<Name, Vec<Name>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Deployment<'a> {
+    /// All that the files have, as they are now.
+    workflows: Vec<WorkflowView<'a>>,
+    /// Those that `skip` has left as they were, each with the version that the files give.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    skipped: BTreeMap<Name, Name>,
 }
 
 pub(super) async fn deploy(State(ingress): Shared, audience: Audience, request: Request) -> Answer {
@@ -40,7 +55,7 @@ pub(super) async fn deploy(State(ingress): Shared, audience: Audience, request: 
     };
     let posted =
         Posted::read(&ingress, audience.caller.clone(), request.into_parts(), BODY_BYTES_MAX, oversized).await?;
-    let Project { files, draft } = parse_object(&posted.body)?;
+    let Project { files, draft, skip } = parse_object(&posted.body)?;
     let builds = {
         let _turn = ingress.builds.acquire().await;
         (ingress.builder)(files, ingress.limits.clone()).await?
@@ -54,8 +69,20 @@ pub(super) async fn deploy(State(ingress): Shared, audience: Audience, request: 
         versions.extend(workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }));
     }
     let names: Vec<Name> = versions.iter().map(|version| version.definition.name.clone()).collect();
+    let mut skipped = BTreeMap::new();
+    if !skip.is_empty() {
+        let existing = tenant.workflows().await?;
+        let is_skipped = |version: &mut Version| {
+            let name = &version.definition.name;
+            skip.get(name).is_some_and(|ids| ids.contains(&version.id))
+                && existing.iter().any(|workflow| workflow.draft.definition.name == *name)
+        };
+        skipped.extend(versions.extract_if(.., is_skipped).map(|version| (version.definition.name, version.id)));
+    }
     send(&ingress, &posted, versions, (true, !draft), tenant.now_committed().await?).await?;
-    audience.list(|name| names.contains(name)).await
+    let all = tenant.workflows().await?;
+    let own = all.iter().filter(|workflow| names.contains(&workflow.draft.definition.name));
+    Ok(Json(Deployment { workflows: own.map(|workflow| audience.view(workflow)).collect(), skipped }).into_response())
 }
 
 async fn send(

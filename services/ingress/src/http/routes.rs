@@ -75,7 +75,7 @@ pub fn routes() -> Vec<Route> {
 fn of_workflows() -> Vec<Route> {
     table! {
         POST "/v1/deployments" DEVELOPER => deployments::deploy,
-            deploy "Deploy a project" [BODY deployments::Project, OK lists::Workflows]
+            deploy "Deploy a project" [BODY deployments::Project, OK deployments::Deployment]
         POST "/v1/publications" DEVELOPER => deployments::publish_drafts,
             publishDrafts "Publish drafts, all or none" [BODY deployments::Drafts, OK lists::Workflows]
         GET "/v1/workflows" VIEWER => workflows::list,

@@ -73,3 +73,44 @@ fn problems_name_the_cause() {
     (0..MAX_FILES).for_each(|n| write(&dir, &format!("{n}.ts"), ""));
     assert!(problem(dir.path()).contains("more than 5000 source files"));
 }
+
+#[test]
+fn endings_are_read_in_any_case() {
+    let dir = TempDir::new().unwrap();
+    write(&dir, "a.TS", "import 'stepwell'; import data from './data.JSON'; export const n: number = data;");
+    write(&dir, "data.JSON", "1");
+    write(&dir, "B.Flow.YAML", "steps: []");
+    write(&dir, "c.FLOW.Json", r#"{"steps": []}"#);
+    ["a.D.TS", "a.TEST.ts"].iter().for_each(|path| write(&dir, path, "import 'stepwell'"));
+    let bundles = crate::compile(&read_own_files(dir.path()).unwrap()).unwrap();
+    assert_eq!(Vec::from_iter(bundles.iter().map(|bundle| &bundle.entry)), ["B.Flow.YAML", "c.FLOW.Json", "a.TS"]);
+}
+
+#[test]
+fn a_file_that_looks_like_a_workflow_but_is_not_read_is_named() {
+    let (dir, script) = (TempDir::new().unwrap(), "import { workflow } from 'stepwell'");
+    let named = [
+        ("a.cts", script),
+        ("b.ts.txt", script),
+        ("c.tsx", script),
+        ("d-flow.yaml", "steps: []"),
+        ("e.flow", "steps: []"),
+        ("f.flow.toml", "steps = []"),
+        ("g.flow.yaml.txt", "steps: []"),
+        ("h.yml", "name: h\nsteps: []"),
+        ("sub/flow.yaml", "steps: []"),
+    ];
+    let others = [
+        ("page.tsx", "import 'react'"),
+        ("cloudbuild.yaml", "steps: []"),
+        ("flow.schema.json", "steps"),
+        ("x.flow.yaml", "steps: []"),
+        ("x.flow.yaml.bak", "steps: []"),
+        ("x.ts", script),
+    ];
+    named.iter().chain(&others).for_each(|(path, text)| write(&dir, path, text));
+    let found = crate::misnamed_files(dir.path());
+    assert_eq!(Vec::from_iter(found.iter().map(|problem| &problem.file)), named.map(|(path, _)| path));
+    let sent = crate::compile(&[("c.tsx".to_owned(), script.to_owned())].into());
+    assert!(sent.unwrap_err()[0].to_string().starts_with("c.tsx: it looks like a workflow"));
+}

@@ -21,8 +21,8 @@ pub(super) fn read<'a>(
     let is_zero =
         |value: &Value| *value == 0 || value.as_str().is_some_and(|text| parse_duration(text) == Ok(Duration::ZERO));
     options.retain(|key, value| !value.is_null() && key != "$schema" && !(key == "activeTimeout" && is_zero(value)));
-    let file_name = path.rsplit('/').next().and_then(|name| name.rsplit_once(".flow."));
-    options.entry("name").or_insert(file_name.map(|(stem, _)| stem).into());
+    let file_name = stepwell_model::bundle::flow_stem(path).and_then(|stem| stem.rsplit('/').next());
+    options.entry("name").or_insert(file_name.into());
     let mut options = Value::Object(options);
     // These templates are filled in by the scheduler, but a flow's writer knows only one way to write one.
     for pointer in ["/workflowId", "/concurrency/key", "/throttle/key"] {

@@ -65,8 +65,11 @@ pub fn compile(path: &str, source: &str) -> Result<Bundle, Vec<Problem>> {
 
 fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
     // YAML would take a NaN or a word without quotes for text.
-    if let Some(Err(error)) =
-        file.path.ends_with(".json").then(|| serde_json::from_str::<&serde_json::value::RawValue>(file.text))
+    if let Some(Err(error)) = file
+        .path
+        .to_ascii_lowercase()
+        .ends_with(".json")
+        .then(|| serde_json::from_str::<&serde_json::value::RawValue>(file.text))
     {
         let before: usize = file.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
         return Err(vec![Fault::new(
