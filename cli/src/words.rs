@@ -102,12 +102,35 @@ pub fn ending(run: &Object) -> String {
 pub fn error(error: &Object) -> String {
     let stack = error.text("stack");
     let frames = stack.find("\n    at ").map_or("", |start| &stack[start..]);
-    format!("{}: {} [{}]{frames}", error.text("name"), error.text("message"), error.text("code"))
+    format!("{}: {} [{}]{frames}{}", error.text("name"), error.text("message"), error.text("code"), causes(error))
+}
+
+/// Each begins a line of its own.
+fn causes(error: &Object) -> String {
+    let mut text = String::new();
+    for (label, cause) in labelled_causes(error) {
+        let frames = cause.optional("stack").map(|frames| format!("\n{frames}")).unwrap_or_default();
+        let name = cause.optional("name").map(|name| format!("{name}: ")).unwrap_or_default();
+        text += &format!("\n{label}: {name}{}{frames}{}", cause.text("message"), causes(&cause));
+    }
+    text
+}
+
+fn labelled_causes(error: &Object) -> impl Iterator<Item = (String, Object)> {
+    let errors = error.list("errors").into_iter().enumerate();
+    let errors = errors.map(|(index, error)| (format!("Error {}", index + 1), error));
+    errors.chain(error.object("cause").map(|cause| ("Caused by".to_owned(), cause)))
+}
+
+fn message_with_causes(error: &Object) -> String {
+    let causes = labelled_causes(error)
+        .map(|(label, cause)| format!(" ({}: {})", label.to_lowercase(), message_with_causes(&cause)));
+    error.text("message") + &causes.collect::<String>()
 }
 
 /// The error's message of a step or of a timeline's event.
 pub fn error_message(item: &Object) -> Option<String> {
-    item.object("error").map(|error| error.text("message"))
+    item.object("error").as_ref().map(message_with_causes)
 }
 
 /// The name of the step in `field`, told apart from that of its undo.

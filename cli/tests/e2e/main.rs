@@ -6,6 +6,7 @@ mod agents;
 mod api;
 mod backups;
 mod batches;
+mod causes;
 mod checks;
 mod children;
 mod commands;

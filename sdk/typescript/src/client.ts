@@ -24,11 +24,20 @@ export interface Run<Output = unknown> {
   state: State;
   workflowId?: string;
   output?: Output;
-  error?: { code: string; name: string; message: string; stack?: string };
+  error?: { code: string; name: string; message: string; stack?: string; cause?: Cause; errors?: Cause[] };
   nextRunId?: string;
   startedAt: string;
   finishedAt?: string;
   [field: string]: unknown;
+}
+
+/** An error that explains another. A value that is not an error has no name, and its message is its JSON text. */
+export interface Cause {
+  name?: string;
+  message: string;
+  stack?: string;
+  cause?: Cause;
+  errors?: Cause[];
 }
 
 export interface Approval {

@@ -8,10 +8,26 @@ import { type Lease, NonRetryableError, RetryAfterError } from "./task.js";
 const BATCH_LENGTH_MAX = 250;
 const ALONE_FROM_LENGTH = 16 * 1024;
 
+/** The engine takes a task's causes as part of its stack. */
+function causes(error: Error, seen = new Set<unknown>([error])): string {
+  const errors: unknown[] = error instanceof AggregateError ? error.errors : [];
+  const labelled = errors.map((one, index): [string, unknown] => [`Error ${index + 1}`, one]);
+  if (error.cause !== undefined) labelled.push(["Caused by", error.cause]);
+  let text = "";
+  for (const [label, cause] of labelled) {
+    if (seen.has(cause) || seen.size > 16) continue;
+    seen.add(cause);
+    const shown =
+      cause instanceof Error ? `${cause.stack ?? cause}${causes(cause, seen)}` : inspect(cause, { depth: 0 });
+    text += `\n${label}: ${shown}`;
+  }
+  return text;
+}
+
 export function failure(thrown: unknown): string {
   const error = thrown instanceof Error ? thrown : new Error(typeof thrown === "string" ? thrown : inspect(thrown));
   // The engine keeps no more than this, and takes only valid Unicode.
-  const [name, message, stack] = [error.name, error.message, error.stack].map((text) =>
+  const [name, message, stack] = [error.name, error.message, `${error.stack}${causes(error)}`].map((text) =>
     String(text).slice(0, 8192).toWellFormed(),
   );
   const retryAfter = error instanceof RetryAfterError ? error.retryAfter : undefined;

@@ -43,7 +43,11 @@ pub(crate) async fn handle(executor: &Arc<Executor>, Delivery { message, reply, 
 }
 
 pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Dispatch) -> AckKind {
-    let holder = Holder { executor: executor.bus.node, ticket: executor.tickets.fetch_add(1, Relaxed) };
+    let holder = Holder {
+        executor: executor.bus.node,
+        ticket: executor.tickets.fetch_add(1, Relaxed),
+        edition: Holder::EDITION,
+    };
     let (link, mut alone) = (executor.links.to(dispatch.shard), false);
     let (mailbox, kept) = (executor.mailboxes.open(dispatch.run), executor.kept.take(dispatch.run));
     let from = kept.as_ref().map_or(0, |kept| kept.read);

@@ -113,7 +113,7 @@ export function jsonView(value, name) {
 }
 
 /** @param {Json} error */
-export function errorView({ name, code, message, stack = "" }) {
+export function errorView({ name, code, message, stack = "", cause, errors }) {
   const frames = stack
     .split("\n")
     .filter((/** @type {string} */ line) => line.trim())
@@ -126,7 +126,26 @@ export function errorView({ name, code, message, stack = "" }) {
     h("p", {}, h("strong", {}, name ?? "Error"), " ", code && tag(code)),
     h("p", {}, message),
     trace || null,
+    ...causeViews({ cause, errors }),
   );
+}
+
+/**
+ * @param {Json} error
+ * @returns {HTMLElement[]}
+ */
+function causeViews({ cause, errors = [] }) {
+  /** @type {(label: string, one: Json) => HTMLElement} */
+  const view = (label, one) =>
+    h(
+      "div.cause",
+      {},
+      h("p", {}, `${label}: `, one.name ? h("strong", {}, `${one.name} `) : null, one.message),
+      one.stack ? h("pre", { tabindex: 0 }, one.stack) : null,
+      ...causeViews(one),
+    );
+  const listed = errors.map((/** @type {Json} */ one, /** @type {number} */ index) => view(`Error ${index + 1}`, one));
+  return cause ? [...listed, view("Caused by", cause)] : listed;
 }
 
 /** Shows what `load` gives, or why it cannot. @type {(place: Element, load: () => Child | Promise<Child>) => Promise<void>} */

@@ -139,6 +139,7 @@ pub struct RunContext {
     acceptance: Box<Acceptance>,
     limits: Arc<Limits>,
     read_only: bool,
+    began_on_first_release: bool,
     /// What code outside steps sees: the time of the last result that it got.
     clock: Timestamp,
     random: Option<Box<ChaCha20Rng>>,
@@ -193,6 +194,7 @@ impl RunContext {
             acceptance,
             limits,
             read_only,
+            began_on_first_release: false,
             clock: at,
             random: None,
             recorded: HashMap::default(),
@@ -237,6 +239,11 @@ impl RunContext {
 
     pub fn acceptance(&self) -> &Acceptance {
         &self.acceptance
+    }
+
+    /// Then its code must get the answers that 0.1.0 gave, even wrong ones, or a replay could take another path.
+    pub fn began_on_first_release(&self) -> bool {
+        self.began_on_first_release
     }
 
     /// Under which a key of [`Output::reads`] is stored.

@@ -1,12 +1,14 @@
 //! Recording `console` output once, within a cap.
 
-use stepwell_model::{FactKind, Level, LogLine, Timestamp, shorten};
+use stepwell_ambient::HashSet;
+use stepwell_model::{FactKind, Failure, Level, LogLine, Timestamp, shorten};
 
 use crate::{Owner, RunContext};
 
 const LINE_BYTES_MAX: usize = 8 * 1024;
 const LINES_MAX: usize = 10_000;
 const BYTES_MAX: usize = 2 * 1024 * 1024;
+const REJECTION: &str = "Unhandled rejection: ";
 
 #[derive(Default)]
 pub(crate) struct LogBudget {
@@ -14,12 +16,18 @@ pub(crate) struct LogBudget {
     bytes: usize,
     /// Code outside steps writes its recorded lines again on replay, in the same order.
     repeats_to_come: usize,
+    /// The recorded rejections that belong to no try. A replay repeats only some of them, so they are not counted.
+    rejections: HashSet<String>,
 }
 
 impl LogBudget {
     pub fn replay(&mut self, line: &LogLine) {
         self.spend(line);
-        self.repeats_to_come += usize::from(line.source.is_none());
+        if line.source.is_none() && line.message.starts_with(REJECTION) {
+            self.rejections.insert(line.message.clone());
+        } else if line.source.is_none() {
+            self.repeats_to_come += 1;
+        }
     }
 
     fn spend(&mut self, line: &LogLine) {
@@ -33,8 +41,14 @@ impl LogBudget {
 }
 
 impl RunContext {
+    /// A promise was rejected, and no code has handled that.
+    pub fn log_rejection(&mut self, owner: Owner, reason: &Failure, now: Timestamp) {
+        self.log(owner, Level::Error, format!("{REJECTION}{}", reason.explanation()), now);
+    }
+
     pub fn log(&mut self, owner: Owner, level: Level, message: String, now: Timestamp) {
-        if owner == Owner::Workflow && self.logs.repeats_to_come > 0 {
+        let is_rejection = message.starts_with(REJECTION);
+        if owner == Owner::Workflow && !is_rejection && self.logs.repeats_to_come > 0 {
             self.logs.repeats_to_come -= 1;
             return;
         }
@@ -46,10 +60,15 @@ impl RunContext {
             Owner::Reader => return,
             Owner::Try(handle) => match self.tries.get(&handle) {
                 Some(running) => Some(self.try_id(running)),
+                // Work that a step did not await often fails after the step has ended.
+                None if is_rejection => None,
                 None => return,
             },
         };
         let line = LogLine { source, level, message: shorten(self.mask(message), LINE_BYTES_MAX) };
+        if is_rejection && line.source.is_none() && !self.logs.rejections.insert(line.message.clone()) {
+            return;
+        }
         self.logs.spend(&line);
         self.record(FactKind::Log(line), now);
         if self.logs.is_spent() {

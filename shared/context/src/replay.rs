@@ -60,7 +60,10 @@ impl RunContext {
             backlog.note(at, &kind, kept);
             match kind {
                 // A reset sees the clock that its kept steps saw.
-                FactKind::Claimed(_) if kept || first_claimed.is_none() => first_claimed = Some(at),
+                FactKind::Claimed(holder) if kept || first_claimed.is_none() => {
+                    first_claimed = Some(at);
+                    self.began_on_first_release = holder.edition == 0;
+                }
                 FactKind::Log(line) => self.logs.replay(&line),
                 FactKind::Request(_) => self.requests.records += 1,
                 FactKind::Memo(change) => self.memo.replay(&change, first_claimed.is_some()),

@@ -132,5 +132,6 @@ pub(crate) fn outcome(child: RunId, ending: &Ending) -> Outcome {
         serde_json::json!({ "runId": child, "status": status, "code": cause.code, "errorName": cause.name });
     // It must stay known all the way up, so that no parent is retried by itself.
     let code = if cause.code.leaves_doubt() { cause.code } else { Code::ChildFailed };
-    Err(Box::new(Failure::new(code, "ChildFailedError", message).with_details(None, Some(properties.to_string()))))
+    let failure = Failure::new(code, "ChildFailedError", message).with_causes_of(cause);
+    Err(Box::new(failure.with_details(None, Some(properties.to_string()))))
 }

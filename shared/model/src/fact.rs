@@ -119,6 +119,15 @@ pub struct Holder {
     pub executor: NodeId,
     /// Tells a repeat of one claim from another claim by the same executor.
     pub ticket: u64,
+    /// Which answers the executor's sandbox gives to code. A run keeps those of its first claim, so that it replays
+    /// the same way after an upgrade. Executors of 0.1.0 say nothing, which reads as 0.
+    #[serde(default)]
+    pub edition: u8,
+}
+
+impl Holder {
+    /// Raise it with each change to the sandbox that could make a replay take another path.
+    pub const EDITION: u8 = 1;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{RunId, shorten};
+use crate::{Causes, RunId, shorten};
 
 /// Each has a row in `docs/errors.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +104,8 @@ pub struct Failure {
     pub stack: Option<String>,
     /// The error's own properties, such as an HTTP client's `status`, as a JSON object.
     pub properties: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub causes: Option<Box<Causes>>,
 }
 
 impl Failure {
@@ -111,7 +113,7 @@ impl Failure {
 
     pub fn new(code: Code, name: &str, message: impl Into<String>) -> Self {
         let (name, message) = (shorten(name.to_owned(), 256), shorten(message.into(), Self::TEXT_BYTES_MAX));
-        Self { code, name, message, stack: None, properties: None }
+        Self { code, name, message, stack: None, properties: None, causes: None }
     }
 
     pub fn with_details(self, stack: Option<String>, properties: Option<String>) -> Self {
@@ -129,7 +131,7 @@ impl Failure {
 
     pub(crate) fn weight(&self) -> usize {
         let details = [&self.stack, &self.properties].into_iter().flatten().map(String::len).sum::<usize>();
-        self.name.len() + self.message.len() + details
+        self.name.len() + self.message.len() + details + self.causes.as_ref().map_or(0, |causes| causes.weight())
     }
 }
 

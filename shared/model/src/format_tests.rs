@@ -171,7 +171,7 @@ fn history() -> Vec<Fact> {
         lease,
     };
     let others = [
-        FactKind::Claimed(Holder { executor: NodeId(6), ticket: 7 }),
+        FactKind::Claimed(Holder { executor: NodeId(6), ticket: 7, edition: 0 }),
         FactKind::Log(LogLine { source: Some(source), level: Level::Warn, message: "line".into() }),
         FactKind::Request(Box::new(request)),
         FactKind::Suspended(wait),

@@ -24,6 +24,35 @@ define("self", globalThis);
 Reflect.deleteProperty(globalThis, "FinalizationRegistry");
 
 /**
+ * QuickJS's own locale methods ignore their arguments, and differ from Node's even without any.
+ * @param {any} prototype
+ * @param {string} name
+ * @param {string} replacement an export of `locale.js`
+ */
+function replaceLocaleMethod(prototype, name, replacement) {
+  const original = prototype[name];
+  const { [name]: method } = {
+    [name](/** @type {unknown[]} */ ...args) {
+      if (this === undefined || this === null) throw new TypeError(`${name} was called on ${this}`);
+      if (host.beganOnFirstRelease()) return original.apply(this, args);
+      return host.load("locale.js")[replacement](this, ...args);
+    },
+  };
+  Object.defineProperty(prototype, name, { value: method, writable: true, configurable: true });
+}
+
+replaceLocaleMethod(Date.prototype, "toLocaleString", "formatDateAndTime");
+replaceLocaleMethod(Date.prototype, "toLocaleDateString", "formatDate");
+replaceLocaleMethod(Date.prototype, "toLocaleTimeString", "formatTime");
+replaceLocaleMethod(Number.prototype, "toLocaleString", "formatNumber");
+replaceLocaleMethod(BigInt.prototype, "toLocaleString", "formatNumber");
+replaceLocaleMethod(Array.prototype, "toLocaleString", "formatList");
+replaceLocaleMethod(Object.getPrototypeOf(Uint8Array.prototype), "toLocaleString", "formatList");
+replaceLocaleMethod(String.prototype, "localeCompare", "compare");
+replaceLocaleMethod(String.prototype, "toLocaleUpperCase", "toUpperCase");
+replaceLocaleMethod(String.prototype, "toLocaleLowerCase", "toLowerCase");
+
+/**
  * @param {string} name
  * @param {string} path of the module that exports it
  * @param {boolean} atOnce

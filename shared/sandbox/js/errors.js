@@ -1,4 +1,5 @@
 // The error classes, and errors on their way to and from the record.
+import { host } from "./host.js";
 import { mask } from "./mask.js";
 import { milliseconds } from "./options.js";
 
@@ -52,6 +53,7 @@ const classes = { ...own, TypeError, RangeError, SyntaxError, ReferenceError, UR
  * @property {string} message
  * @property {string | null} [stack]
  * @property {string | null} [properties] a JSON object
+ * @property {import("./causes.js").Causes | null} [causes]
  */
 
 /**
@@ -60,20 +62,26 @@ const classes = { ...own, TypeError, RangeError, SyntaxError, ReferenceError, UR
  */
 const delivered = new WeakMap();
 
+/** @param {any} thrown */
+export const isOfStep = (thrown) => delivered.has(thrown);
+
 /** @param {string} json a Failure */
 export function decodeError(json) {
   /** @type {Failure} */
   const failure = JSON.parse(json);
-  const error = new Error(failure.message);
-  if (Object.hasOwn(classes, failure.name)) Object.setPrototypeOf(error, classes[failure.name].prototype);
-  Object.assign(error, JSON.parse(failure.properties ?? "{}"));
-  const hidden = { writable: true, configurable: true };
-  Object.defineProperties(error, {
-    name: { value: failure.name, ...hidden },
-    stack: { value: failure.stack?.replace(/^[^]*?\n(?= {4}at )/, "") ?? "", ...hidden },
-  });
+  const error = rebuild({ ...failure, stack: failure.stack?.replace(/^[^]*?\n(?= {4}at )/, "") });
+  if (failure.causes) host.load("causes.js").restoreCauses(error, failure.causes);
   delivered.set(error, failure);
   return error;
+}
+
+/** @param {Omit<Failure, "code">} recorded whose stack has no heading */
+export function rebuild({ name, message, stack, properties }) {
+  const error = new Error(message);
+  if (Object.hasOwn(classes, name)) Object.setPrototypeOf(error, classes[name].prototype);
+  Object.assign(error, JSON.parse(properties ?? "{}"));
+  const hidden = { writable: true, configurable: true };
+  return Object.defineProperties(error, { name: { value: name, ...hidden }, stack: { value: stack ?? "", ...hidden } });
 }
 
 /** @type {[Function, string | undefined, string][]} */
@@ -92,26 +100,42 @@ const treatments = [
  */
 export function encodeError(thrown, usualCode) {
   const [, code, retry] = treatments.find(([kind]) => thrown instanceof kind) ?? [];
-  /** @type {(read: () => unknown, hide?: typeof mask) => string | undefined} */
-  const text = (read, hide = mask) => {
-    try {
-      const value = read();
-      return value === undefined ? undefined : hide(String(value)).slice(0, 16_384).toWellFormed();
-    } catch {
-      return undefined;
-    }
-  };
-  const isError = thrown instanceof Error;
-  const message = text(() => (isError || typeof thrown?.message === "string" ? thrown.message : describe(thrown)));
   return JSON.stringify({
     code: code ?? delivered.get(thrown)?.code ?? usualCode,
+    ...fieldsOf(thrown),
+    causes: mayHaveCauses(thrown) ? host.load("causes.js").causesOf(thrown) : undefined,
+    retry,
+    retryAt: thrown instanceof RetryAfterError && Number.isFinite(thrown.retryAt) ? thrown.retryAt : undefined,
+  });
+}
+
+/** @param {unknown} thrown */
+const mayHaveCauses = (thrown) =>
+  thrown instanceof Error && ("cause" in thrown || "errors" in thrown || "suppressed" in thrown);
+
+/**
+ * Masks what `read` gives, and gives nothing if it throws.
+ * @type {(read: () => unknown, hide?: typeof mask) => string | undefined}
+ */
+export function text(read, hide = mask) {
+  try {
+    const value = read();
+    return value === undefined ? undefined : hide(String(value)).slice(0, 16_384).toWellFormed();
+  } catch {
+    return undefined;
+  }
+}
+
+/** @param {any} thrown */
+export function fieldsOf(thrown) {
+  const isError = thrown instanceof Error;
+  const message = text(() => (isError || typeof thrown?.message === "string" ? thrown.message : describe(thrown)));
+  return {
     name: (isError && text(() => nameOf(thrown))) || "Error",
     message: message ?? "something was thrown that cannot be shown",
     stack: isError ? text(() => thrown.stack) : undefined,
     properties: isError ? text(() => plainProperties(thrown), String) : undefined,
-    retry,
-    retryAt: thrown instanceof RetryAfterError && Number.isFinite(thrown.retryAt) ? thrown.retryAt : undefined,
-  });
+  };
 }
 
 /** @param {unknown} thrown */

@@ -1,8 +1,12 @@
 // Values that are stored. JSON is their form, and what JSON would silently damage is refused.
 import { InvalidValueError } from "./errors.js";
+import { host } from "./host.js";
 
 const { stringify } = JSON;
+const { getPrototypeOf } = Object;
 const { toString } = Object.prototype;
+/** Listing the keys of a longer array would take more memory than the array does. */
+const LISTED_LENGTH_MAX = 10_000;
 
 /**
  * @param {unknown} value
@@ -88,18 +92,34 @@ function findFlawInContents(contents, original, ancestors) {
   const isArray = Array.isArray(contents);
   const tag = isArray ? "Object" : toString.call(contents).slice(8, -1);
   if (tag !== "Object") return { what: `${/^[AEIO]/.test(tag) ? "an" : "a"} ${tag}`, path: [] };
-  ancestors.add(original);
   const keys = isArray ? undefined : Object.keys(contents);
+  const loss = isPlain(contents, isArray) ? undefined : host.load("instances.js").findLoss(contents);
+  if (loss && !host.beganOnFirstRelease()) return { what: loss.what, path: "key" in loss ? [pathTo(loss.key)] : [] };
+  ancestors.add(original);
   const count = (keys ?? contents).length;
   for (let index = 0; index < count; index++) {
     const key = keys?.[index];
     const value = contents[key ?? index];
     const flaw = typeof value === "string" ? undefined : findFlaw(value, ancestors);
     if (flaw) {
-      flaw.path.push(key !== undefined && /^[a-z_$][\w$]*$/i.test(key) ? `.${key}` : `[${stringify(key ?? index)}]`);
+      flaw.path.push(pathTo(key ?? index));
       return flaw;
     }
   }
   ancestors.delete(original);
   return undefined;
+}
+
+/** @type {(contents: any, isArray: boolean) => boolean} */
+function isPlain(contents, isArray) {
+  const prototype = getPrototypeOf(contents);
+  if (!isArray) return prototype === Object.prototype || prototype === null;
+  const { length } = contents;
+  return prototype === Array.prototype && (length > LISTED_LENGTH_MAX || Object.keys(contents).length === length);
+}
+
+/** @param {string | number | symbol} key */
+function pathTo(key) {
+  if (typeof key !== "string") return `[${String(key)}]`;
+  return /^[a-z_$][\w$]*$/i.test(key) ? `.${key}` : `[${stringify(key)}]`;
 }

@@ -45,6 +45,11 @@ export interface Natives {
 
   stepKey(call: number): string;
   namedKey(name: string): string;
+  /** Then the code must get the answers that 0.1.0 gave. */
+  beganOnFirstRelease(): boolean;
+  /** Gives nothing for a locale that it cannot read. */
+  collate(one: string, other: string, locale: string, options: object): number | undefined;
+  logRejection(error: string): void;
   now(): number;
   random(): number;
   randomBytes(count: number): Uint8Array<ArrayBuffer>;

@@ -3,6 +3,7 @@ import { encodeError } from "./errors.js";
 import { host } from "./host.js";
 import { encode } from "./json.js";
 import { checkFunction, checkKeys, checkObject, checkText } from "./options.js";
+import { reportAllRejections } from "./rejections.js";
 
 /** @typedef {(value: unknown) => unknown} Handler */
 
@@ -25,6 +26,7 @@ export const common = Object.freeze({
   },
   /** @param {unknown} input */
   continueAsNew(input) {
+    reportAllRejections();
     host.continueAsNew(encode(input, () => "the next run's input"));
     return new Promise(() => {});
   },

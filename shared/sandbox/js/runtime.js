@@ -7,6 +7,7 @@ import { host } from "./host.js";
 import { encode } from "./json.js";
 import { answer as answerOperation } from "./operations.js";
 import { become, WORKFLOW } from "./owner.js";
+import { reportAllRejections } from "./rejections.js";
 import * as handlers from "./run.js";
 import { secrets } from "./secrets.js";
 import { state } from "./state.js";
@@ -16,6 +17,7 @@ export { undo } from "./calls.js";
 export { provide } from "./environment.js";
 export { evaluate, evaluated, executeCode, keep } from "./flow.js";
 export { resume } from "./owner.js";
+export { reportRejections, trackRejection } from "./rejections.js";
 
 /** @type {ReturnType<typeof exportedBy> | undefined} */
 let workflows;
@@ -52,8 +54,10 @@ export async function start(input, description) {
     const definition = workflows?.find((definition) => definition.name === run.workflow);
     if (!definition) throw new Error(`the module no longer exports "${run.workflow}": a workflow's name must be constant`);
     const output = await definition.handler.call(undefined, { input: parse(input), step, run, state, secrets });
+    reportAllRejections();
     host.completed(encode(output, () => "the workflow's output"));
   } catch (error) {
+    reportAllRejections();
     host.failed(encodeError(error, "WORKFLOW_FAILED"));
   }
 }

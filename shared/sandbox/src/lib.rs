@@ -6,6 +6,7 @@
 
 mod arguments;
 mod asks;
+mod collation;
 mod describe;
 mod flow;
 mod guard;
@@ -13,6 +14,7 @@ mod heap;
 mod loader;
 mod natives;
 mod program;
+mod rejections;
 mod requests;
 mod run;
 mod sandbox;

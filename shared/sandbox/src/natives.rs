@@ -36,6 +36,8 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
     crate::asks::install(host, sandbox)?;
     crate::requests::install(host, sandbox)?;
     crate::run::install(host, sandbox)?;
+    crate::rejections::install(host, sandbox)?;
+    host.set("collate", Func::from(crate::collation::compare))?;
     install_environment(host, sandbox)?;
     let refuse = |ctx: &Ctx, message: String| Exception::throw_type(ctx, &message);
     let duration = move |ctx: Ctx<'js>, text: Text<'js>| {
@@ -145,6 +147,9 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "now", move || {
         inner.tell(|run, owner, now| run.clock(owner, now)).unwrap_or_else(Timestamp::now).millis() as f64
+    });
+    native!(host, sandbox as inner, "beganOnFirstRelease", move || {
+        inner.tell(|run, _, _| run.began_on_first_release()) == Some(true)
     });
     native!(host, sandbox as inner, "random", move || {
         let mut bytes = [0; 8];

@@ -14,7 +14,7 @@ use crate::guard::{Meter, Stretch, Watch};
 use crate::heap::{Heap, HeapAllocator, Snapshot};
 use crate::loader::{self, Modules, USER};
 use crate::thrown::Encoded;
-use crate::{Program, THREAD_STACK_BYTES, natives, web};
+use crate::{Program, THREAD_STACK_BYTES, natives, rejections, web};
 
 pub type SharedContext = Arc<Mutex<RunContext>>;
 
@@ -53,6 +53,8 @@ pub(crate) struct Session {
     pub meter: Meter,
     /// Code asked for the time, a random number or a log while there was no run.
     pub needs_a_run: bool,
+    /// A promise was rejected with no handler since that was last reported.
+    pub has_rejections: bool,
     /// What a script has logged.
     pub printed: Option<Vec<String>>,
 }
@@ -60,7 +62,16 @@ pub(crate) struct Session {
 impl Session {
     fn new(run: Option<SharedContext>) -> Self {
         let (deferred, meter) = Default::default();
-        Self { run, started: false, owner: Owner::Workflow, deferred, meter, needs_a_run: false, printed: None }
+        Self {
+            run,
+            started: false,
+            owner: Owner::Workflow,
+            deferred,
+            meter,
+            needs_a_run: false,
+            has_rejections: false,
+            printed: None,
+        }
     }
 }
 
@@ -97,6 +108,7 @@ impl Sandbox {
         context.with(|ctx| {
             prepare(&ctx, &inner).map_err(|error| broken(rquickjs::CaughtError::from_error(&ctx, error)))
         })?;
+        runtime.set_host_promise_rejection_tracker(Some(rejections::tracker(inner.clone())));
         runtime.set_interrupt_handler(Some(interrupt_handler(&context, inner.clone())));
         // SAFETY: no call into the runtime is under way.
         let clean = unsafe { heap.snapshot() };
@@ -258,7 +270,7 @@ impl Inner {
             // The safe binding would keep a job's exception in Rust, across a restore of the heap.
             // SAFETY: `ctx` shows that this thread holds the runtime's lock.
             match unsafe { qjs::JS_ExecutePendingJob(qjs::JS_GetRuntime(ctx.as_raw().as_ptr()), &mut job_context) } {
-                0 => break,
+                0 => return rejections::report(ctx, self),
                 1 => {}
                 _ => drop(ctx.catch()),
             }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use stepwell_context::{Retry, Thrown};
-use stepwell_model::{Code, Failure, Timestamp};
+use stepwell_model::{Causes, Code, Failure, Timestamp};
 
 use crate::Program;
 
@@ -14,6 +14,7 @@ pub(crate) struct Encoded {
     pub message: String,
     pub stack: Option<String>,
     properties: Option<String>,
+    causes: Option<Causes>,
     retry: Option<String>,
     retry_at: Option<f64>,
 }
@@ -27,6 +28,7 @@ impl Encoded {
             message: "the code threw something that cannot be read".to_owned(),
             stack: None,
             properties: None,
+            causes: None,
             retry: None,
             retry_at: None,
         })
@@ -40,11 +42,22 @@ impl Encoded {
             (None, None) => Retry::AsUsual,
         };
         let heading = format!("{}: {}", self.name, stepwell_model::shorten(self.message.clone(), 1024));
-        let frames = self.stack.map(|stack| program.map_traces(&stack)).filter(|frames| !frames.trim().is_empty());
-        let stack = frames.map(|frames| format!("{heading}\n{}", frames.trim_end()));
-        Thrown {
-            failure: Failure::new(self.code, &self.name, self.message).with_details(stack, self.properties),
-            retry,
-        }
+        let stack = frames(self.stack, program).map(|frames| format!("{heading}\n{frames}"));
+        let mut causes = self.causes.unwrap_or_default();
+        map_traces(&mut causes, program);
+        let failure = Failure::new(self.code, &self.name, self.message).with_details(stack, self.properties);
+        Thrown { failure: failure.with_causes(causes), retry }
+    }
+}
+
+/// With places in the user's source.
+fn frames(stack: Option<String>, program: &Program) -> Option<String> {
+    Some(program.map_traces(&stack?).trim_end().to_owned()).filter(|frames| !frames.is_empty())
+}
+
+fn map_traces(causes: &mut Causes, program: &Program) {
+    for cause in causes.all_mut() {
+        cause.stack = frames(cause.stack.take(), program);
+        map_traces(&mut cause.causes, program);
     }
 }

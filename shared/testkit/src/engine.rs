@@ -13,7 +13,7 @@ use stepwell_model::command::{Claim, Dispatch, GetState, Report, Reported, Reque
 use stepwell_model::*;
 use stepwell_sandbox::{Program, Sandbox, SharedContext, Turn};
 
-pub(crate) const HOLDER: Holder = Holder { executor: NodeId(1), ticket: 0 };
+pub(crate) const HOLDER: Holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
 
 #[derive(Clone)]
 pub(crate) struct Loaded {

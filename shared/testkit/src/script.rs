@@ -43,9 +43,8 @@ pub(crate) struct TestScript {
     logs: Vec<String>,
 }
 
-pub(crate) fn explain(Failure { name, message, stack, .. }: Failure) -> String {
-    let frames = stack.iter().flat_map(|stack| stack.lines()).filter(|line| line.starts_with("    at "));
-    frames.fold(format!("{name}: {message}"), |text, frame| format!("{text}\n{frame}"))
+pub(crate) fn explain(failure: Failure) -> String {
+    failure.explanation()
 }
 
 impl TestScript {

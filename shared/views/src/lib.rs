@@ -1,5 +1,6 @@
 //! Records as the API shows them. A field with no value is left out.
 
+mod error;
 mod facts;
 mod run;
 mod schedule;
@@ -7,11 +8,11 @@ mod steps;
 mod task;
 mod workflow;
 
-use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use stepwell_model::{Code, Failure, Refusal};
+use stepwell_model::{Code, Refusal};
 
+pub use error::ErrorView;
 pub use facts::{LogView, RequestView, TimelineEvent, log_line, request, timeline_event};
 pub use run::{BriefRunView, RunView};
 pub use schedule::{RuleView, ScheduleView};
@@ -32,20 +33,4 @@ pub fn set_fields(record: &impl Serialize) -> serde_json::Map<String, serde_json
     };
     fields.retain(|_, value| !value.is_null());
     fields
-}
-
-#[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Failure")]
-pub struct ErrorView<'a> {
-    code: Code,
-    name: &'a str,
-    message: &'a str,
-    stack: Option<&'a str>,
-}
-
-impl<'a> From<&'a Failure> for ErrorView<'a> {
-    fn from(failure: &'a Failure) -> Self {
-        Self { code: failure.code, name: &failure.name, message: &failure.message, stack: failure.stack.as_deref() }
-    }
 }

@@ -82,7 +82,7 @@ pub struct BriefRunView<'a> {
 
 impl<'a> BriefRunView<'a> {
     pub fn of(run: &'a Run, created: bool, output: Option<&'a RawValue>) -> Self {
-        let error = run.error().map(|error| ErrorView { stack: None, ..error.into() });
+        let error = run.error().map(ErrorView::without_stacks);
         Self {
             id: run.id,
             workflow: &run.workflow,

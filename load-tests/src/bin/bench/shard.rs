@@ -93,7 +93,7 @@ async fn execute(bus: &Bus, room: &Semaphore) -> anyhow::Result<()> {
     let (link, consumer) = (Links::offering(bus, Arc::new(offer)).to(0), work::open(bus, &DEFAULT_POOL).await?);
     let one = async |Delivery { message, reply, .. }| {
         let dispatch: Dispatch = codec::decode(&message.payload)?;
-        let holder = Holder { executor: bus.node, ticket: message.sequence };
+        let holder = Holder { executor: bus.node, ticket: message.sequence, edition: Holder::EDITION };
         let claim = Claim { pool: DEFAULT_POOL, dispatch, holder, alone: false, from: 0 };
         if let Claimed::Granted(_) = link.send(claim).await? {
             let reported = link.send(Report { run: dispatch.run, holder, offset: 0, facts: three_steps() }).await?;

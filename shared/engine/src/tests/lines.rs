@@ -129,7 +129,7 @@ fn a_plan_limits_a_runs_life_and_its_dispatches() {
     let claim = Claim {
         pool: DEFAULT_POOL,
         dispatch,
-        holder: Holder { executor: NodeId(1), ticket: 1 },
+        holder: Holder { executor: NodeId(1), ticket: 1, edition: Holder::EDITION },
         alone: false,
         from: 0,
     };

@@ -250,7 +250,7 @@ impl Core {
     /// Claims the run unless it is held, and reports these.
     fn execute(&mut self, id: RunId, facts: &[FactKind]) {
         let dispatch = Dispatch { shard: 0, run: id, claim: self.get(id).claims + 1 };
-        let holder = Holder { executor: NodeId(1), ticket: 0 };
+        let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
         self.send(Claim { pool: DEFAULT_POOL, dispatch, holder, alone: false, from: 0 });
         let Phase::Claimed { reported, .. } = self.get(id).phase else { panic!("not claimed: {:?}", self.get(id)) };
         self.send(self.report_of(id, holder, reported, facts));
@@ -278,7 +278,7 @@ impl Core {
     }
 
     fn claim(&mut self, run: u8, claim: u32, executor: u64, alone: bool) -> Claimed {
-        let holder = Holder { executor: NodeId(executor), ticket: claim.into() };
+        let holder = Holder { executor: NodeId(executor), ticket: claim.into(), edition: Holder::EDITION };
         self.send(Claim {
             pool: DEFAULT_POOL,
             dispatch: Dispatch { shard: 0, run: run_id(run), claim },
@@ -301,7 +301,7 @@ impl Core {
     fn report(&mut self, run: u8, (claim, executor): (u32, u64), offset: u32, facts: &[FactKind]) -> Reported {
         self.send(self.report_of(
             run_id(run),
-            Holder { executor: NodeId(executor), ticket: claim.into() },
+            Holder { executor: NodeId(executor), ticket: claim.into(), edition: Holder::EDITION },
             offset,
             facts,
         ))

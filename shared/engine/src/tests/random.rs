@@ -50,7 +50,7 @@ impl World {
                 self.send(Claim {
                     pool: DEFAULT_POOL,
                     dispatch,
-                    holder: Holder { executor, ticket: turn.into() },
+                    holder: Holder { executor, ticket: turn.into(), edition: Holder::EDITION },
                     alone: detail > 127,
                     from: 0,
                 });

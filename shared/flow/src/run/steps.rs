@@ -180,6 +180,9 @@ impl Machine {
             failure.properties.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
         let own = [("code", json!(failure.code)), ("name", json!(failure.name)), ("message", json!(failure.message))];
         error.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        if let Some(causes) = &failure.causes {
+            add_causes(&mut error, causes);
+        }
         let result = Some(Json::of(&json!({ "error": error })));
         (scope[*slot], scope[step.slot]) = (Some(Json::of(&error)), result.clone());
         self.steps(steps, scope, group, false).await.map(|_| result)
@@ -193,5 +196,26 @@ impl Machine {
     pub(super) fn placed(&self, Place { line, column }: Place, failure: Failure) -> Failure {
         let stack = format!("{}: {}\n    at {}:{line}:{column}", failure.name, failure.message, self.flow.file);
         Failure { stack: Some(stack), ..failure }
+    }
+}
+
+/// Gives `error` its `cause` and `errors`, as code would see them.
+fn add_causes(error: &mut Map<String, serde_json::Value>, causes: &stepwell_model::Causes) {
+    let value = |cause: &stepwell_model::Cause| {
+        let Some(name) = &cause.name else {
+            return serde_json::from_str(&cause.message).unwrap_or_else(|_| json!(cause.message));
+        };
+        let mut fields: Map<_, _> =
+            cause.properties.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        fields.insert("name".to_owned(), json!(name));
+        fields.insert("message".to_owned(), json!(cause.message));
+        add_causes(&mut fields, &cause.causes);
+        fields.into()
+    };
+    if let Some(cause) = &causes.cause {
+        error.insert("cause".to_owned(), value(cause));
+    }
+    if !causes.errors.is_empty() {
+        error.insert("errors".to_owned(), causes.errors.iter().map(value).collect());
     }
 }

@@ -1,9 +1,12 @@
 //! Workflows in a real sandbox with a real context, and a scripted world in place of the network and the scheduler.
 
+mod causes;
 mod effects;
 mod garbled;
+mod instances;
 mod isolation;
 mod loading;
+mod locale;
 mod packages;
 mod replay;
 mod steps;
@@ -77,6 +80,13 @@ impl Bench {
         self
     }
 
+    /// As if an executor of 0.1.0 had begun the run.
+    fn begun_on_first_release(mut self) -> Self {
+        let claimed = FactKind::Claimed(Holder { executor: NodeId(2), ticket: 7, edition: 0 });
+        self.history.extend([claimed, FactKind::HandedBack].map(|kind| Fact { at: Timestamp::now(), kind }));
+        self
+    }
+
     /// Begins another run, in the same sandbox.
     fn accept(&mut self) {
         self.accept_with(Json::Null);
@@ -100,7 +110,7 @@ impl Bench {
 
     /// One claim, until the run lets go or the executor dies. Gives the last fact.
     fn claim(&mut self) -> FactKind {
-        let holder = Holder { executor: NodeId(1), ticket: 0 };
+        let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
         self.history.push(Fact { at: Timestamp::now(), kind: FactKind::Claimed(holder) });
         let limits = Arc::new(self.limits.clone());
         let context = Arc::new(Mutex::new(RunContext::new(

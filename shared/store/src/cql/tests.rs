@@ -40,7 +40,7 @@ fn finished(number: u32, at: Timestamp) -> RunChange {
         });
         FactKind::Step(StepId { name: name.into(), occurrence: 1, undo: false }, fact)
     };
-    let claimed = FactKind::Claimed(Holder { executor: NodeId(1), ticket: 1 });
+    let claimed = FactKind::Claimed(Holder { executor: NodeId(1), ticket: 1, edition: Holder::EDITION });
     let rest =
         then(&first.run, vec![claimed, step("a"), step("b"), step("c"), FactKind::Ended(Ending::Completed(None))]);
     RunChange { run: rest.run, facts: [first.facts, rest.facts].concat() }

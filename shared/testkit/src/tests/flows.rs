@@ -320,3 +320,22 @@ fn a_value_in_a_body_that_is_written_as_text_stays_a_value() {
         gives(json!("\",<&="), &text, json!(expected));
     }
 }
+
+#[test]
+fn a_handler_sees_an_errors_cause() {
+    let text = r#"
+steps:
+  - id: a
+    code: "throw new Error('outer', { cause: new Error('inner', { cause: { status: 502 } }) })"
+    retries: 0
+    onError: [{ id: b, set: 1 }]
+output: ${{ steps.a.error.cause }}"#;
+    gives(Json::Null, text, json!({ "name": "Error", "message": "inner", "cause": { "status": 502 } }));
+}
+
+#[test]
+fn a_locale_method_in_an_expression_gives_nodes_answer_or_fails() {
+    gives(json!(1234.5), "steps: []\noutput: ${{ input.toLocaleString() }}", json!("1,234.5"));
+    let german = "steps: []\noutput: ${{ input.toLocaleString('de') }}";
+    fails(json!(1234.5), german, Code::ExpressionFailed, "does not support the locale");
+}
