@@ -53,6 +53,11 @@ pub enum Promise {
     Triggered(String),
     /// A signal with this body has arrived.
     Signal(String),
+    /// An item for the collector was accepted.
+    Item {
+        tag: String,
+        by_nats: bool,
+    },
 }
 
 impl Book {
@@ -109,7 +114,9 @@ impl Books {
     }
 
     fn check_limits(&self) -> Result<()> {
-        let begun = |workflow| self.open().filter(move |book| book.run.workflow == workflow && book.run.claims > 0);
+        // A child may share the place of a run that awaits it.
+        let needs_place = |run: &Run| run.claims > 0 && !(run.terms().parent.is_some() && run.terms().keys.exempt);
+        let begun = |workflow| self.open().filter(move |book| book.run.workflow == workflow && needs_place(&book.run));
         ensure!(begun("limited").count() <= LIMITED_TO, "a workflow's limit is exceeded");
         ensure!(are_distinct(begun("keyed").map(|book| book.input["key"].as_u64())), "a key's limit is exceeded");
         let executing = self.open().filter(|book| matches!(book.run.phase, Phase::Claimed { .. })).count();

@@ -29,8 +29,8 @@ impl Errand {
     pub fn new(planner: &mut Planner) -> Self {
         let (workflow, tag, is_closed_by_hand) = (dice::pick(&WORKFLOWS), planner.name("errand"), dice::one_in(5));
         let deeds = match is_closed_by_hand {
-            true => [planner.sequence(1, true), vec![plans::deed("closing", "closing", Vec::new())]].concat(),
-            false => planner.run(2, plans::has_limit(workflow)),
+            true => [planner.sequence(1), vec![plans::deed("closing", "closing", Vec::new())]].concat(),
+            false => planner.run(2),
         };
         let padding = "x".repeat(if dice::one_in(12) { 40_000 } else { 0 });
         let input = json!({ "tag": tag, "key": dice::below(2), "deeds": deeds, "padding": padding });

@@ -9,6 +9,7 @@ mod broker;
 mod callers;
 mod client;
 mod connection;
+mod deliveries;
 mod dice;
 mod faults;
 mod network;
@@ -106,7 +107,15 @@ fn the_first_seeds_pass_and_reach_each_kind_of_fault_and_step() {
     let faults = faults::ALL.map(|fault| format!("fault {fault:?}"));
     let steps = "Run Undo Sleep WaitForSignal WaitForEvent Approval Call Start Emit Signal Respond Task";
     let steps = steps.split(' ').map(|kind| format!("step {kind}"));
-    let others = ["holder lost", "message lost", "message repeated", "error OutcomeUnknown"].map(str::to_owned);
+    let others = [
+        "holder lost",
+        "message lost",
+        "message repeated",
+        "error OutcomeUnknown",
+        "signal dead letter",
+        "signal replayed",
+    ]
+    .map(str::to_owned);
     let missed = Vec::from_iter(faults.into_iter().chain(steps).chain(others).filter(|it| !tally.contains_key(&**it)));
     assert_eq!(missed, [""; 0]);
 }

@@ -32,36 +32,32 @@ impl Planner {
         format!("{kind}-{}", self.named)
     }
 
-    /// Of a whole run. Under a limit it calls no workflow with one, since those could wait for each other.
-    pub fn run(&mut self, depth: u32, is_limited: bool) -> Vec<Value> {
-        let mut deeds = self.sequence(depth, is_limited);
+    /// Of a whole run.
+    pub fn run(&mut self, depth: u32) -> Vec<Value> {
+        let mut deeds = self.sequence(depth);
         match dice::below(8) {
             0 => deeds.push(deed("fail", "", Vec::new())),
-            1 if depth > 0 => deeds.push(deed("continue", "", vec![self.run(depth - 1, is_limited)])),
+            1 if depth > 0 => deeds.push(deed("continue", "", vec![self.run(depth - 1)])),
             _ => {}
         }
         deeds
     }
 
-    pub fn sequence(&mut self, depth: u32, is_limited: bool) -> Vec<Value> {
-        (0..=dice::below(4)).map(|_| self.one(depth, is_limited)).collect()
+    pub fn sequence(&mut self, depth: u32) -> Vec<Value> {
+        (0..=dice::below(4)).map(|_| self.one(depth)).collect()
     }
 
-    fn one(&mut self, depth: u32, is_limited: bool) -> Value {
+    fn one(&mut self, depth: u32) -> Value {
         let has_plans = depth > 0 && !self.with_plans.is_empty() && dice::one_in(4);
         let does = dice::pick(if has_plans { &self.with_plans } else { &self.steps });
-        let workflow = dice::pick(if is_limited { &["free", "throttled"] } else { &WORKFLOWS[..] });
+        let workflow = dice::pick(&WORKFLOWS);
         let branches = match does {
-            "all" | "race" => (0..2 + dice::below(2)).map(|_| self.sequence(depth - 1, is_limited)).collect(),
-            _ if has_plans => vec![self.run(depth - 1, is_limited || has_limit(workflow))],
+            "all" | "race" => (0..2 + dice::below(2)).map(|_| self.sequence(depth - 1)).collect(),
+            _ if has_plans => vec![self.run(depth - 1)],
             _ => Vec::new(),
         };
         let mut deed = deed(does, &self.name(does), branches);
         deed["workflow"] = workflow.into();
         deed
     }
-}
-
-pub fn has_limit(workflow: &str) -> bool {
-    matches!(workflow, "limited" | "keyed")
 }

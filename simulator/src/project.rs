@@ -17,7 +17,11 @@ pub static SIGNING_KEY: LazyLock<SigningKey> =
 /// A deploy's body. Editions differ only in their versions.
 pub fn edition(number: u64) -> Value {
     let code = format!("{}\nexport const edition = {number};", include_str!("../workflows/planned.ts"));
-    json!({ "files": { "planned.ts": code, "flow.flow.yaml": include_str!("../workflows/flow.flow.yaml") } })
+    json!({ "files": {
+        "planned.ts": code,
+        "collector.ts": include_str!("../workflows/collector.ts"),
+        "flow.flow.yaml": include_str!("../workflows/flow.flow.yaml"),
+    } })
 }
 
 /// Each edition is built once, on a thread of its own, so that no seed depends on having been the first.

@@ -18,7 +18,7 @@ use crate::connection::Connection;
 use crate::parties::{self, Deployment};
 use crate::plans::{self, Planner};
 use crate::world::{self, Tally, elapsed, world};
-use crate::{dice, faults, network, project, verdict, worker};
+use crate::{deliveries, dice, faults, network, project, verdict, worker};
 
 /// After the last fault. The longest plans, one at a time, take a fraction of it.
 const TIME_TO_END: Duration = Duration::from_secs(900);
@@ -72,6 +72,7 @@ async fn simulate() -> Result<()> {
             errand.run(nats).await;
         });
     }
+    deliveries::send_items(&mut callers, nats, length);
     tokio::spawn(worker::run());
     faults::storm(&deployment, Duration::from_millis(length)).await;
     tracing::info!("the storm is over");
@@ -85,6 +86,7 @@ async fn simulate() -> Result<()> {
         verdict::promises(books)?;
         books.runs.iter().try_for_each(|(id, book)| verdict::ending(books, book).with_context(|| format!("run {id}")))
     })?;
+    deliveries::judge().await?;
     verdict::records(&*deployment.store).await
 }
 
@@ -151,6 +153,8 @@ async fn come_to_rest() -> Result<bool> {
         sleep(Duration::from_millis(250)).await;
     }
     let runs = world(|world| world.books.runs.len());
+    // Signals that the last run left unread may yet begin another.
+    sleep(Duration::from_secs(8)).await;
     let input = json!({ "deeds": [plans::deed("total", "total", Vec::new())] });
     let (_, mut run) = post("/v1/workflows/free/runs", json!({ "input": input })).await;
     while run["finishedAt"].is_null() {

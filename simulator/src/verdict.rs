@@ -31,6 +31,7 @@ pub fn promises(books: &Books) -> Result<()> {
             Promise::Started(tag) => started.contains(tag),
             Promise::Triggered(tag) => started.contains(tag) || books.wipes.iter().any(|wipe| at <= wipe),
             Promise::Signal(tag) => arrived.contains(tag),
+            Promise::Item { .. } => continue,
         };
         ensure!(is_kept || may_be_lost, "{promise:?} was promised at {at:?}, and is lost");
     }
