@@ -306,7 +306,7 @@ declare module "stepwell" {
     readonly code: string;
     readonly errorName: string;
   }
-  /** A start or a signal was refused, with a code such as "WORKFLOW_ID_IN_USE". */
+  /** A start or a signal was refused, with a code such as "WORKFLOW_ID_IN_USE", "SIGNAL_LIMIT" or "DEADLOCK". */
   export class RefusedError extends Error {
     readonly code: string;
     /** The run that stands in the way. */

@@ -33,7 +33,7 @@ struct Replay {
     /// All that have not been replayed, oldest first
     #[arg(long, conflicts_with = "input")]
     all: bool,
-    /// Likewise, those of this event
+    /// Likewise, those of this event or signal
     #[arg(long, conflicts_with = "input")]
     event: Option<String>,
     #[command(flatten)]
@@ -51,6 +51,7 @@ impl DeadLetters {
             let reason = letter.object("reason").map(|reason| reason.text("message")).unwrap_or_default();
             let reason = if letter.json("replayed").is_some() { format!("(replayed) {reason}") } else { reason };
             let [id, at, event, workflow] = ["id", "at", "event", "workflow"].map(|field| letter.text(field));
+            let workflow = letter.optional("workflowId").map_or(workflow.clone(), |id| format!("{workflow} ({id})"));
             [id, at, event, workflow, reason, letter.optional("body").unwrap_or(letter.text("bodyHex"))]
         })
     }

@@ -40,6 +40,7 @@ mod setup;
 mod state;
 mod tasks;
 mod triggers;
+mod unread;
 mod values;
 mod waits;
 mod webhooks;

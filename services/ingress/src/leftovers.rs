@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
 use stepwell_bus::{blobs, evidence, persist, records};
-use stepwell_context::{SignalFate, SortedSignal, inheritance_due, sort_signals, with_inheritance};
+use stepwell_context::{SignalFate, SortedSignal, inheritance_due, next_input, sort_signals, with_inheritance};
 use stepwell_model::action::{Evidence, NotDone};
 use stepwell_model::{
     Code, Document, Fact, FactKind, GetLeftovers, LeftoverLetter, LeftoverStep, Leftovers, Name, NextRun, PAGE_BYTES,
@@ -67,13 +67,13 @@ async fn settle(ingress: &Ingress, tenant: &Tenant, mut leftovers: Leftovers) ->
     let signals = if has_ended { sort_signals(&history) } else { Vec::new() };
 
     if leftovers.next_run == NextRun::Due {
-        let first = signals.iter().find(|it| it.fate == SignalFate::NextRun { can_be_input: true }).map(|it| it.signal);
         let mut begin = None;
-        if let Some((signal, start)) = first.and_then(|signal| Some((signal, signal.start.clone()?))) {
-            let mut input = Document::new(blobs::resolve(&ingress.bus, &tenant.organization, &signal.body).await?);
-            if input.value != signal.body {
+        if let Some((start, body)) = next_input(&signals) {
+            // The input is the signal's own value, even if that is a reference, with the fields that templates read.
+            let mut input = Document::new(blobs::resolve(&ingress.bus, &tenant.organization, &body).await?);
+            if input.value != body {
                 input.keep_readable();
-                input.value = signal.body.clone();
+                input.value = body;
             }
             begin = Some((start, input));
         }

@@ -124,3 +124,40 @@ impl RunContext {
         self.handlers.inspection.take()?.answer
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use stepwell_model::{Acceptance, Fact, Origin, Plan, RunId, Source, Terms, Value};
+
+    use super::*;
+
+    #[test]
+    fn a_report_in_the_middle_of_a_turn_loses_neither_an_answer_nor_the_cpu_time() {
+        let (now, update) = (Timestamp::now(), Digest::random());
+        let acceptance = Acceptance {
+            organization: "o".into(),
+            workflow: "w".into(),
+            version: "v".into(),
+            workflow_id: None,
+            origin: Origin::Api,
+            origin_ref: "key".into(),
+            source: Source { input: Value::null(), trigger: None, seed: Digest::random() },
+            trace: None,
+            terms: Some(Box::new(Terms { plan: Plan::built_in().remove("free").map(Box::new), ..Terms::default() })),
+        };
+        let history = vec![Fact { at: now, kind: FactKind::Accepted(Box::new(acceptance)) }];
+        let mut context = RunContext::new(RunId::generate(), history, Default::default(), false);
+
+        context.complete(None, now);
+        let mut facts = context.take_output_so_far().facts;
+        context.update_ended(update, Ok(None), now);
+        facts.extend(context.take_output_so_far().facts);
+        context.computed(Duration::from_secs(1));
+        facts.extend(context.take_output().facts);
+
+        let kinds = Vec::from_iter(facts.into_iter().map(|fact| fact.kind));
+        assert!(matches!(kinds[..], [FactKind::Update(_), FactKind::Computed(_), FactKind::Ended(_)]), "{kinds:?}");
+    }
+}

@@ -52,7 +52,7 @@ pub use queue::Growth;
 pub use requests::{Fate, Head, Outbound, Redirect, Request};
 pub use retry::{StepOptions, Thrown};
 pub use stepwell_model::Retry;
-pub use unread::{SignalFate, SortedSignal, sort_signals, with_inheritance};
+pub use unread::{SignalFate, SortedSignal, next_input, sort_signals, with_inheritance};
 
 use steps::Step;
 use timers::{Timer, Timers};

@@ -6,8 +6,8 @@
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
-    Acceptance, Arrival, Ask, Code, Ending, Fact, FactKind, Finish, Keeps, Name, PassedOn, Signal, StepFact, StepKind,
-    Timestamp, WhichSignals,
+    Acceptance, Arrival, Ask, Code, Ending, Fact, FactKind, Finish, Keeps, Name, PassedOn, Signal, SignalStart,
+    StepFact, StepKind, Timestamp, Value, WhichSignals,
 };
 
 use crate::inherit::inherited;
@@ -77,6 +77,12 @@ pub fn sort_signals(history: &[Fact]) -> Vec<SortedSignal<'_>> {
         }
     }
     signals
+}
+
+/// What the next run is started from, if any of the signals is for one.
+pub fn next_input(signals: &[SortedSignal]) -> Option<(Box<SignalStart>, Value)> {
+    let first = signals.iter().find(|it| it.fate == SignalFate::NextRun { can_be_input: true })?.signal;
+    Some((first.start.clone()?, first.body.clone()))
 }
 
 /// The arrivals that the run with `history` copies from `earlier`.

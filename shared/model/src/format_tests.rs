@@ -418,7 +418,9 @@ fn format_1_is_read() {
     let records = history.iter().map(|fact| {
         run.apply(fact);
         // How facts are weighed may change.
-        Run { size: HistorySize { events: 1, bytes: 2, blob_bytes: 3 }, ..run.clone() }
+        let mut record = Run { size: HistorySize { events: 1, bytes: 2, blob_bytes: 3 }, ..run.clone() };
+        record.ties_mut().inbox = InboxCounts::default();
+        record
     });
     let records: Vec<Run> = records.collect();
     let (open, closed) = (&records[records.len() - 6], &records[records.len() - 1]);

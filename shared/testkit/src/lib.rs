@@ -1,6 +1,7 @@
 //! Runs users' tests: the real scheduler core and real sandboxes, with no servers, no store and no real time.
 
 mod engine;
+mod leftovers;
 mod orders;
 mod replays;
 mod script;

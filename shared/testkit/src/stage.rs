@@ -57,7 +57,7 @@ impl Stage {
             self.players.retain(|id, _| self.engine.run(*id).is_open());
             // So that what happens later has a later time.
             (Timestamp::now() + Duration::from_micros(1)).stop_clock();
-            let has_more = self.engine.decide(|decider| decider.tick(Due::Timers));
+            let has_more = self.engine.decide(|decider| decider.tick(Due::Timers)) | self.engine.settle_leftovers();
             let outcome = match self.engine.runnable(self.players.iter().map(|(id, player)| (id, &player.guest))) {
                 _ if self.began.elapsed() > TIME_MAX => {
                     Err(format!("the runs are still going after {} s", TIME_MAX.as_secs()))

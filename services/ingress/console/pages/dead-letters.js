@@ -1,4 +1,4 @@
-// Events that could not be used.
+// Events that could not be used, and signals that no run has read.
 import { act, get } from "../api.js";
 import { go, h, pageAt } from "../dom.js";
 import { ask, jsonOf, textArea } from "../forms.js";
@@ -7,13 +7,13 @@ import { badge, button, card, empty, heading, runLink, table, tag, time } from "
 const EDITABLE_LENGTH = 100_000;
 
 /** @param {Json} letter */
-function askToReplay({ id, event, body = "" }) {
+function askToReplay({ id, event, signal, workflowId, body = "" }) {
   const text = body.length > EDITABLE_LENGTH ? undefined : body.replace(/\r\n?/g, "\n");
   /** @param {Json} values */
   const submit = ({ input }) =>
     act(["dead-letters", id, "replay"], input === text ? {} : { input: jsonOf(input) }).then(() => go());
   const content = [
-    h("p", {}, "The event is sent again, once."),
+    h("p", {}, `${signal && workflowId ? `The signal is sent to ${workflowId}` : "It is sent again"}, once.`),
     text !== undefined && textArea("Body, which you can correct", "input", text),
   ];
   ask({ title: `Replay ${event}`, confirm: "Replay", content, submit });
@@ -24,7 +24,11 @@ export async function deadLetters({ query }) {
   const { deadLetters, nextCursor } = await get(["dead-letters"], { cursor: query.get("cursor") });
   /** @param {Json} letter */
   const row = (letter) => [
-    [h("strong", {}, letter.event), h("p.muted", {}, letter.workflow)],
+    [
+      h("strong", {}, letter.event),
+      h("p.muted", {}, letter.workflow),
+      letter.runId && h("p.muted", {}, "Left unread by ", runLink(letter.runId)),
+    ],
     [tag(letter.reason.code), h("p", {}, letter.reason.message)],
     h("code.cut", {}, (letter.body ?? letter.bodyHex).slice(0, 200)),
     time(letter.at),
@@ -40,5 +44,5 @@ export async function deadLetters({ query }) {
     deadLetters.map(row),
     empty("No dead letters", "Every event was of use."),
   );
-  return [heading("Dead letters", "Events that started no run and ended no wait."), card(null, list, older)];
+  return [heading("Dead letters", "Events that were of no use, and signals that no run has read."), card(null, list, older)];
 }

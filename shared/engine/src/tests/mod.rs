@@ -2,9 +2,11 @@
 
 mod chains;
 mod claims;
+mod deadlocks;
 mod drafts;
 mod events;
 mod identity;
+mod inboxes;
 mod limits;
 mod lines;
 mod random;

@@ -139,6 +139,7 @@ impl World {
     fn settle(&mut self) {
         loop {
             self.decide(|decider| decider.tick(Due::Timers));
+            self.settle_leftovers();
             if let Some(id) = self.runnable(self.guests.iter()) {
                 self.execute(id);
                 continue;

@@ -210,3 +210,22 @@ fn a_run_is_held_only_while_no_child_is_at_work() {
         assert_eq!(world.run(run).status(), Status::Held);
     });
 }
+
+#[test]
+fn unread_signals_of_a_trigger_with_start_begin_the_next_run() {
+    let source = "import { workflow } from 'stepwell';
+        export const w = workflow({ name: 'w' }, ({ step }) => Promise.all([1, 2, 3].map((n) => step.emit('e', 'item', n))));
+        const triggers = [{ event: 'item', signal: 'item', start: true }];
+        export const one = workflow({ name: 'one', workflowId: 'one', triggers }, async ({ input, step }) =>
+          [input, await step.waitForSignal('item')]);";
+    with_project(
+        "{}",
+        |world| world.deploy_file("main.ts", source),
+        |world, _| {
+            let mut runs = Vec::from_iter(world.state.runs().filter(|run| run.workflow == "one"));
+            runs.sort_by_key(|run| run.started_at);
+            let expected = ["[1,1]", "[2,2]", "[3,3]"].map(|json| Some(Value::Inline(json.into())));
+            assert_eq!(Vec::from_iter(runs.iter().map(|run| run.output().cloned())), expected);
+        },
+    );
+}

@@ -1,0 +1,131 @@
+//! The room in a run's inbox, and the steps by which its leftovers are dealt with.
+
+use super::*;
+
+const CART: &str =
+    r#"{"name": "cart", "workflowId": "cart", "triggers": [{"event": "item", "signal": "item", "start": true}]}"#;
+
+fn item(bytes: usize) -> Signal {
+    Signal::new("item".into(), Value::Inline(vec![b'1'; bytes].into()))
+}
+
+fn read(signal: Signal) -> FactKind {
+    let FactKind::Step(_, StepFact::Finished(finish)) = step_done() else { unreachable!() };
+    let finish = Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(signal.body)), ..finish };
+    FactKind::Step(step(&signal.name), StepFact::Finished(finish))
+}
+
+impl Core {
+    fn with_cart(limits: Limits) -> (Self, RunId) {
+        let mut shard = Self { limits, ..Self::new() };
+        shard.deploy(vec![declared(CART)]).unwrap();
+        let run = shard.launch("cart", "{}");
+        (shard, run)
+    }
+
+    /// Gives the code of the refusal.
+    fn signal_cart(&mut self, signal: Signal) -> Option<Code> {
+        refusal(self.act(Action::Signal(Target::WorkflowId("cart".into()), signal)))
+    }
+
+    fn letters(&self) -> Vec<DeadLetter> {
+        let events = self.commits().into_iter().flat_map(|commit| commit.events);
+        events.filter_map(|event| if let Event::DeadLetter(letter) = event { Some(*letter) } else { None }).collect()
+    }
+
+    fn leftovers(&mut self) -> Vec<Leftovers> {
+        self.send(GetLeftovers { organization: DEFAULT_ORGANIZATION, after: None })
+    }
+
+    fn settle_leftovers(&mut self, run: RunId, step: LeftoverStep) {
+        let evidence = Evidence::default();
+        self.send(SettleLeftovers { organization: DEFAULT_ORGANIZATION, run, evidence, step }).unwrap();
+    }
+}
+
+#[test]
+fn every_sender_of_a_signal_too_many_is_refused_and_the_run_lives() {
+    let (mut shard, run) = Core::with_cart(Limits { signals_per_run: 2, ..Limits::default() });
+    assert_eq!([(); 3].map(|()| shard.signal_cart(item(1))), [None, None, Some(Code::SignalLimit)]);
+    let with_signal = launch("cart", r#"{"signal": {"name": "item"}}"#);
+    assert_eq!(refusal(shard.act(Action::Start(with_signal))), Some(Code::SignalLimit));
+
+    assert_eq!(shard.send(shard.trigger_of(1, "item")), Ok(Triggered::DeadLetter));
+    assert_eq!(Vec::from_iter(shard.letters().iter().map(|letter| letter.reason.code)), [Code::SignalLimit]);
+
+    let sender = shard.launch("w", "{}");
+    shard.execute(sender, &[asked("send", Ask::Send { target: Target::Run(run), signal: item(1) })]);
+    let answer = shard.arrivals(sender).remove(0);
+    assert!(matches!(answer, Arrival::Answer(_, Answer::Outcome(Err(error))) if error.code == Code::SignalLimit));
+    assert_eq!((shard.get(run).status(), shard.arrivals(run).len()), (Status::Queued, 2));
+}
+
+#[test]
+fn updates_that_wait_count_towards_their_limit() {
+    let (mut shard, run) = Core::with_cart(Limits { updates_per_run: 2, ..Limits::default() });
+    let update = |number| Update { id: Digest::of(&[&[number]]), name: "add".into(), body: Value::null() };
+    let send = |shard: &mut Core, number| refusal(shard.act(Action::Update(Target::Run(run), update(number))));
+    assert_eq!([1, 2, 3].map(|number| send(&mut shard, number)), [None, None, Some(Code::SignalLimit)]);
+    let why = Box::new(Failure::new(Code::UpdateRejected, "Error", ""));
+    let taken = [UpdateFact::Accepted(update(1)), UpdateFact::Rejected(update(2).id, why)];
+    shard.execute(run, &taken.map(|fact| FactKind::Update(Box::new(fact))));
+    assert_eq!([4, 5].map(|number| send(&mut shard, number)), [None, Some(Code::SignalLimit)]);
+    assert!(shard.get(run).is_open());
+}
+
+#[test]
+fn a_run_has_room_to_read_all_that_it_was_sent_and_so_has_the_next() {
+    let blob = Signal::new("item".into(), Value::Blob(BlobRef { id: Digest::of(&[]), bytes: 100_000 }));
+    for (signal, continues) in [(item(30_000), false), (item(30_000), true), (blob.clone(), false), (blob, true)] {
+        let limits = Limits { history_bytes: 2_000_000, history_blob_bytes: 4_000_000, ..Limits::default() };
+        let (mut shard, mut run) = Core::with_cart(limits);
+        let fill = |shard: &mut Core| (0..100).take_while(|_| shard.signal_cart(signal.clone()).is_none()).count();
+        let mut count = fill(&mut shard);
+        assert!(count > 10 && shard.signal_cart(signal.clone()) == Some(Code::SignalLimit));
+        if continues {
+            shard.execute(run, &[continued()]);
+            run = shard.get(run).ties().next_run.unwrap();
+            // These come before the new run has copied anything.
+            let more = fill(&mut shard);
+            let kept = FactKind::Kept(Box::new(FactKind::Arrived(Box::new(Arrival::Signal(signal.clone())))));
+            shard.execute(run, &[vec![kept; count], vec![FactKind::Inherited]].concat());
+            count += more;
+        }
+        assert_eq!(shard.signal_cart(Signal::new("stop".into(), Value::null())), None);
+        shard.execute(run, &[vec![read(signal.clone()); count], vec![COMPLETED]].concat());
+        assert_eq!(shard.get(run).status(), Status::Completed);
+    }
+}
+
+#[test]
+fn whatever_starts_the_next_run_it_alone_inherits_the_leftovers() {
+    let (mut shard, old) = Core::with_cart(Limits::default());
+    shard.send(shard.trigger_of(1, "item")).unwrap();
+    let Arrival::Signal(signal) = shard.arrivals(old).remove(0) else { unreachable!() };
+    shard.control(old, Control::Terminate);
+    shard.fail_over(shard.journal.len());
+    assert_eq!(shard.leftovers()[0].next_run, NextRun::Due);
+
+    let next = shard.launch("cart", "{}");
+    assert_eq!(shard.get(next).inherits_from(), Some(old));
+    shard.execute(next, &[FactKind::Inherited, COMPLETED]);
+    // An ingress that is late starts no other.
+    shard.settle_leftovers(old, LeftoverStep::Begin(Some((signal.start.unwrap(), Document::new("1".into())))));
+    let last = shard.launch("cart", "{}");
+    assert_eq!(shard.get(last).inherits_from(), None);
+}
+
+#[test]
+fn each_page_of_dead_letters_is_taken_once_through_repeats_and_failovers() {
+    let (mut shard, run) = Core::with_cart(Limits::default());
+    assert_eq!([1, 2].map(|bytes| shard.signal_cart(item(bytes))), [None; 2]);
+    shard.control(run, Control::Cancel);
+    for from in [0, 0, 1, 0, 1] {
+        let (signal, reason) = (item(from as usize + 1), Refusal::new(Code::SignalUnread, ""));
+        let letters = vec![LeftoverLetter { signal, reason, goes_with_reset: true }];
+        shard.settle_leftovers(run, LeftoverStep::Letters { from, letters, is_last: from == 1 });
+        shard.fail_over(shard.journal.len());
+    }
+    assert_eq!(Vec::from_iter(shard.letters().iter().map(|letter| letter.body.inline_bytes())), [1, 2]);
+    assert_eq!(shard.leftovers(), []);
+}
