@@ -44,5 +44,8 @@ export async function deadLetters({ query }) {
     deadLetters.map(row),
     empty("No dead letters", "Every event was of use."),
   );
-  return [heading("Dead letters", "Events that were of no use, and signals that no run has read."), card(null, list, older)];
+  return [
+    heading("Dead letters", "Events that were of no use, and signals that no run has read."),
+    card(null, list, older),
+  ];
 }
