@@ -45,7 +45,8 @@ export default workflow<Question>({ name: "agent" }, async ({ input, step, secre
 
   const messages: Message[] = [{ role: "user", content: input.text }];
   for (let turn = 0; turn < TURNS_MAX; turn++) {
-    // Asking changes nothing, although it is a POST.
+    // A model call is a POST, and a POST that got a 5xx or no answer is not sent again unless its step is `idempotent`.
+    // Asking twice only costs tokens, so this step says that it is. The refund above relies on its key instead.
     const answer = await step.run("think", async () => ask(input, await secrets.get("MODEL_KEY"), messages), {
       idempotent: true,
     });

@@ -107,6 +107,9 @@ enum Command {
     /// Let a paused run go on
     #[command(after_help = examples!("resume order-7"))]
     Resume(control::Control),
+    /// Let a restored run make its changes, once you know that the original has not made them
+    #[command(after_help = examples!("release order-7"))]
+    Release(control::Control),
     /// Start a run again from the top, with new idempotency keys, and follow it
     #[command(after_help = examples!("rerun order-7 --version published"))]
     Rerun(redo::Redo),
@@ -239,6 +242,7 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Terminate(control) => control.execute("terminate", json).await,
         Command::Pause(control) => control.execute("pause", json).await,
         Command::Resume(control) => control.execute("resume", json).await,
+        Command::Release(control) => control.execute("release", json).await,
         Command::Rerun(redo) => redo.rerun(json).await,
         Command::Reset(reset) => reset.execute(json).await,
         Command::Signal(message) => message.signal(json).await,

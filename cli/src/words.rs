@@ -15,6 +15,7 @@ pub fn detail(run: &Object) -> Option<String> {
     let in_step = || {
         let wait = run
             .object("task")
+            .filter(|_| run.text("waitingOn") != "release")
             .as_ref()
             .map(|it| task(it, run.text("environment") == "test"))
             .or_else(|| Some(wait(&run.optional("waitingOn")?, run.optional("sleepingUntil"))))?;
@@ -30,12 +31,17 @@ pub fn detail(run: &Object) -> Option<String> {
 
 /// What to do about a run that needs a person.
 pub fn next_steps(run: &Object) -> Option<String> {
-    let (id, code) = (run.text("id"), run.object("error").map(|error| error.text("code")).unwrap_or_default());
+    let id = run.text("id");
     Some(match run.text("status").as_str() {
-        _ if run.optional("nextRunId").is_some() => return None,
+        _ if run.optional("nextRunId").is_some() || run.optional("resetRunId").is_some() => return None,
+        "held" if run.text("waitingOn") == "release" => format!(
+            "Find out whether the original has carried this run on since the backup.\n\
+             If so:  stepwell terminate {id}\n\
+             If not: stepwell release {id}"
+        ),
         "held" => format!("To decide: stepwell approve {id}   (or reject)"),
-        "failed" if code == "OUTCOME_UNKNOWN" => format!(
-            "Find out whether its request has worked.\n\
+        "failed" | "timed_out" | "terminated" if run.json("unknownEffects").is_some() => format!(
+            "Find out whether its change has taken effect.\n\
              If so:  stepwell reset {id} --step STEP --output JSON\n\
              If not: stepwell reset {id} --resend"
         ),
@@ -44,6 +50,22 @@ pub fn next_steps(run: &Object) -> Option<String> {
         }
         _ => return None,
     })
+}
+
+/// One line for each of the first few.
+pub fn unknown_effects(run: &Object) -> Option<String> {
+    const SHOWN_MAX: usize = 10;
+    let effects = run.list("unknownEffects");
+    let line = |effect: &Object| match (effect.optional("step"), effect.optional("method")) {
+        (None, _) => "changes that are not on record".to_owned(),
+        (Some(_), None) => format!("{} ({})", step(effect, "step"), effect.text("kind")),
+        (Some(_), Some(method)) => format!("{}: {method} {}", step(effect, "step"), effect.text("url")),
+    };
+    let mut lines: Vec<String> = effects.iter().take(SHOWN_MAX).map(|effect| one_line(&line(effect))).collect();
+    if effects.len() > SHOWN_MAX {
+        lines.push(format!("and {} more", effects.len() - SHOWN_MAX));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 fn task(task: &Object, is_test: bool) -> String {
@@ -85,6 +107,7 @@ pub fn wait(cause: &str, until: Option<String>) -> String {
         "event" => ("waits for an event", "at most until"),
         "run" => ("waits for a child run", "at most until"),
         "task" => ("waits for a worker", "at most until"),
+        "release" => return "waits for `stepwell release`, since the run was restored".to_owned(),
         "person" => ("waits for a person's approval", "at most until"),
         _ => ("waits", "at most until"),
     };

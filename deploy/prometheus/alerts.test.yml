@@ -177,21 +177,21 @@ tests:
   - name: an unknown outcome fires for a while, even if it precedes the first scrape
     interval: 1m
     input_series:
-      - { series: 'stepwell_unknown_outcomes_total{instance="a"}', values: 0x4 1x90 }
-      - { series: 'stepwell_unknown_outcomes_total{instance="b"}', values: _x75 1x5 }
+      - { series: 'stepwell_unknown_effects_total{instance="a"}', values: 0x4 1x90 }
+      - { series: 'stepwell_unknown_effects_total{instance="b"}', values: _x75 1x5 }
     alert_rule_test:
       - { eval_time: 4m, alertname: StepwellUnknownOutcomes, exp_alerts: [] }
       - eval_time: 5m
         alertname: StepwellUnknownOutcomes
         exp_alerts:
           - exp_labels: { severity: warning }
-            exp_annotations: { summary: A changing request may or may not have taken effect }
+            exp_annotations: { summary: A change may or may not have taken effect }
       - { eval_time: 70m, alertname: StepwellUnknownOutcomes, exp_alerts: [] }
       - eval_time: 76m
         alertname: StepwellUnknownOutcomes
         exp_alerts:
           - exp_labels: { severity: warning }
-            exp_annotations: { summary: A changing request may or may not have taken effect }
+            exp_annotations: { summary: A change may or may not have taken effect }
 
   - name: a restart fires for a while, even if it precedes the first scrape
     interval: 1m

@@ -103,12 +103,12 @@ groups:
       - alert: StepwellUnknownOutcomes
         expr: |
           sum(
-            increase(stepwell_unknown_outcomes_total[1h]) > 0
-            or (stepwell_unknown_outcomes_total > 0
-              unless last_over_time(stepwell_unknown_outcomes_total[1d] offset 1h))
+            increase(stepwell_unknown_effects_total[1h]) > 0
+            or (stepwell_unknown_effects_total > 0
+              unless last_over_time(stepwell_unknown_effects_total[1d] offset 1h))
           )
         labels: { severity: warning }
-        annotations: { summary: A changing request may or may not have taken effect }
+        annotations: { summary: A change may or may not have taken effect }
 
       - alert: StepwellRunRestarts
         expr: |

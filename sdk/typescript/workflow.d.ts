@@ -23,7 +23,7 @@ declare module "stepwell" {
     conflictPolicy?: "fail" | "use_existing" | "terminate_existing";
     /** For when only closed runs had it. The default is "allow_duplicate". */
     reusePolicy?: "allow_duplicate" | "allow_duplicate_failed_only" | "reject_duplicate";
-    /** After a failure or a `runTimeout`, a new run starts from the top, with the same idempotency keys. */
+    /** After a failure or a `runTimeout`, a new run goes on with the same idempotency keys, and repeats no change. */
     retry?: {
       /** The default is "1s". */
       initialInterval?: Duration;
@@ -112,6 +112,8 @@ declare module "stepwell" {
     throttle?: { limit: number; period: Duration; key?: string };
     /** It can change nothing outside, so a run can simply go on even if some of its past was lost. */
     readOnly?: boolean;
+    /** Options for every step and task that does not set them itself. */
+    stepDefaults?: Pick<StepOptions, "idempotent" | "retries" | "backoff" | "timeout">;
   }
 
   export interface StartOptions extends RunOptions {
@@ -142,11 +144,11 @@ declare module "stepwell" {
     backoff?: Duration;
     /** For each try. The default is "10m". */
     timeout?: Duration;
-    /** The step is safe to repeat whatever requests it makes. */
+    /** The step is safe to repeat whatever requests it makes, as a model call is. Otherwise a POST that may have worked is not retried. */
     idempotent?: boolean;
     /** Tries begin evenly spaced across all runs. Steps with the same `key` share a limit in the whole organization. */
     rateLimit?: { limit: number; period: Duration; key?: string };
-    /** Runs as a step if the run fails, times out or is cancelled. It gets no result if the outcome is unknown. */
+    /** Runs as a step if the run fails, times out or is cancelled. It gets no result if the step failed after a change. */
     undo?: (result: T | undefined, context: Try) => unknown;
   }
 

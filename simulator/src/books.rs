@@ -9,8 +9,8 @@ use stepwell_bus::journal::Lineage;
 use stepwell_bus::nats::Stored;
 use stepwell_bus::{blobs, subjects};
 use stepwell_model::{
-    Acceptance, Commit, Digest, Event, Fact, FactKind, Finish, Phase, Position, Run, RunId, StepFact, StepId,
-    Timestamp, Value,
+    Acceptance, Arrival, Commit, Digest, Ending, Event, Fact, FactKind, Finish, Phase, Position, Run, RunId, StepFact,
+    StepId, Timestamp, Value,
 };
 
 use crate::project::LIMITED_TO;
@@ -26,6 +26,8 @@ pub struct Books {
     pub executors_were_harmed: bool,
     pub has_lost_data: bool,
     pub wipes: Vec<Duration>,
+    /// The runs that were sent their closing signal after all callers were done.
+    pub closed_at_last: BTreeSet<RunId>,
     /// The stretches whose commits a wipe has taken, as far as the engine has owned up to them.
     pub losses: Vec<(Duration, Duration)>,
     /// When each commit of the journal's present line was made: in truth, and by its scheduler's clock.
@@ -64,6 +66,20 @@ impl Book {
     pub fn acceptance(&self) -> &Acceptance {
         let FactKind::Accepted(acceptance) = &self.facts[0].kind else { unreachable!("a run begins so") };
         acceptance
+    }
+
+    /// Whether it follows a plan or is the flow, and so may make changes.
+    pub fn is_planned(&self) -> bool {
+        self.input["deeds"].is_array()
+    }
+
+    /// The piece of work that it belongs to, as `workflows/planned.ts` tells the outside world.
+    pub fn job(&self) -> String {
+        let terms = self.run.terms();
+        match self.input["job"].as_str() {
+            Some(job) if terms.parent.is_some() || self.input["emitted"] == true => job.to_owned(),
+            _ => terms.first_run.unwrap_or(self.run.id).to_string(),
+        }
     }
 
     /// Those that it has inherited too.
@@ -148,7 +164,13 @@ impl World {
         let position = Position { sequence: message.sequence, ..lineage.start };
         let Commit { at, events } = Commit::decode(&message.payload)?;
         if let Some(Event::Rebuilt(rebuild)) = events.first().filter(|_| position == lineage.start) {
+            let resets = self.books.runs.values().filter(|book| book.run.terms().original_run.is_some());
+            let resets = Vec::from_iter(resets.map(|book| (book.run.id, book.job())));
             self.books.roll_back(lineage.after, rebuild.recorded_until);
+            // If NATS loses a reset, the engine says that the interval is gone, and it is a person who asks for it again.
+            for (_, job) in resets.iter().filter(|(id, _)| !rebuild.restored && !self.books.runs.contains_key(id)) {
+                self.ledger.permit_repeat(job);
+            }
         }
         self.books.commits += 1;
         self.books.times.insert(position, (elapsed(), at));
@@ -173,6 +195,21 @@ impl World {
                     .runs
                     .insert(id, Book { run, facts: Vec::new(), positions: Vec::new(), ended_in: None, input });
                 self.count("run");
+                if acceptance.terms.as_ref().is_some_and(|terms| terms.retries > 0) {
+                    self.count("workflow retry");
+                }
+            }
+            FactKind::Arrived(arrival) if **arrival == Arrival::Release => {
+                self.count("released");
+                self.ledger.permit_repeat(&self.books.runs[&id].job());
+            }
+            // A run that was restored cannot know what the original has refunded.
+            FactKind::Ended(Ending::Completed(Some(output))) if !self.books.has_lost_data => {
+                let results = self.books.json(output);
+                for (step, result) in results.as_object().into_iter().flatten() {
+                    let is_refunded = result.as_u64().is_some_and(|charge| self.ledger.is_refunded(charge));
+                    ensure!(!is_refunded, "it has completed with the result of {step}, which was refunded");
+                }
             }
             FactKind::HolderLost => {
                 self.count("holder lost");

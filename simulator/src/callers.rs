@@ -102,14 +102,16 @@ fn options() -> Value {
         ("workflowId", json!(format!("id-{}", dice::below(2)))),
         ("conflictPolicy", json!(dice::pick(&["fail", "use_existing", "terminate_existing"]))),
         ("reusePolicy", json!(dice::pick(&["allow_duplicate_failed_only", "reject_duplicate"]))),
-        ("retry", json!({ "maximumAttempts": 2, "initialInterval": time() })),
         (dice::pick(&["runTimeout", "executionTimeout", "activeTimeout"]), json!(time())),
         ("delay", json!(time())),
         ("priority", json!(dice::below(3))),
     ];
-    let chosen = serde_json::Map::from_iter(
+    let mut chosen = serde_json::Map::from_iter(
         choices.into_iter().filter(|_| dice::one_in(5)).map(|(name, value)| (name.to_owned(), value)),
     );
+    if dice::one_in(2) {
+        chosen.insert("retry".to_owned(), json!({ "maximumAttempts": 3, "initialInterval": time() }));
+    }
     let has_id = chosen.contains_key("workflowId");
     chosen.into_iter().filter(|(name, _)| has_id || !name.ends_with("Policy")).collect()
 }

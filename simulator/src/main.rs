@@ -12,11 +12,14 @@ mod connection;
 mod deliveries;
 mod dice;
 mod faults;
+mod ledger;
 mod network;
+mod operators;
 mod outside;
 mod parties;
 mod plans;
 mod project;
+mod restore;
 mod simulation;
 mod verdict;
 mod worker;
@@ -112,6 +115,13 @@ fn the_first_seeds_pass_and_reach_each_kind_of_fault_and_step() {
         "message lost",
         "message repeated",
         "error OutcomeUnknown",
+        "change answered with a 5xx",
+        "change redirected",
+        "refund",
+        "restore",
+        "released",
+        "workflow retry",
+        "operator: reset",
         "signal dead letter",
         "signal replayed",
     ]

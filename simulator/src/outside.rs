@@ -1,37 +1,56 @@
-//! The world that workflows send requests to. It keeps a ledger, and objects to any effect that comes twice.
+//! The world that workflows send requests to. It may carry a request out and still answer with an error, or not at all.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use async_trait::async_trait;
+use http_body_util::BodyExt;
 use reqwest::{Request, Response};
+use serde_json::Value;
 use stepwell_executor::{Host, Job, Unanswered};
-use stepwell_model::RunId;
 
 use crate::dice;
+use crate::ledger::Change;
 use crate::network::Line;
 use crate::world::{World, world};
 
-/// What has been done, with the idempotency key that it came with.
-#[derive(Default)]
-pub struct Ledger(BTreeMap<String, Option<String>>);
-
-impl Ledger {
-    /// With no key it may come once, and with one as often as it likes.
-    pub fn enter(&mut self, effect: &str, key: Option<&str>) -> anyhow::Result<()> {
-        if let Some(before) = self.0.insert(effect.to_owned(), key.map(str::to_owned)) {
-            ensure!(
-                key.is_some() && before.as_deref() == key,
-                "{effect} came twice, with the keys {before:?} and {key:?}"
-            );
-        }
-        Ok(())
-    }
-}
-
 /// Of the executor that is this party.
 pub struct Surroundings(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Reaction {
+    Unreachable,
+    /// Nothing is done, and the answer says so.
+    Refuses(u16),
+    /// Nothing is done, but the answer is one that a gateway also gives when something was.
+    Fails(u16),
+    Works,
+    WorksAndFails(u16),
+    WorksAndRedirects(u16),
+    WorksAndHangsUp,
+}
+
+impl Reaction {
+    fn draw() -> Self {
+        if !dice::one_in(world(|world| world.outside_fails_one_in)) {
+            return Self::Works;
+        }
+        let gateway = dice::pick(&[500, 502, 503, 504]);
+        dice::pick(&[
+            Self::Unreachable,
+            Self::Refuses(dice::pick(&[409, 429, 503])),
+            Self::Fails(gateway),
+            Self::WorksAndFails(gateway),
+            Self::WorksAndFails(gateway),
+            Self::WorksAndRedirects(dice::pick(&[301, 302, 303])),
+            Self::WorksAndHangsUp,
+        ])
+    }
+
+    fn is_carried_out(self) -> bool {
+        !matches!(self, Self::Unreachable | Self::Refuses(_) | Self::Fails(_))
+    }
+}
 
 #[async_trait]
 impl Host for Surroundings {
@@ -45,26 +64,32 @@ impl Host for Surroundings {
         });
     }
 
-    async fn send(&self, request: Request) -> Result<Response, Unanswered> {
-        let unanswered = |may_have_left| Err(Unanswered { may_have_left, cause: "the connection broke".to_owned() });
+    async fn send(&self, mut request: Request) -> Result<Response, Unanswered> {
+        let cause = "the connection broke".to_owned();
+        let unanswered = |may_have_left| Err(Unanswered { may_have_left, was_turned_away: false, cause });
         self.is_running().await;
-        let status = match dice::below(24) {
-            0 => return unanswered(false),
-            1 => 503,
-            _ => 200,
-        };
-        tracing::debug!("{} {} arrives, and gets {status}", request.method(), request.url().path());
+        let reaction = Reaction::draw();
+        if reaction == Reaction::Unreachable {
+            return unanswered(false);
+        }
+        let Ok(body) = request.body_mut().take().unwrap_or_default().collect().await else { return unanswered(true) };
+        tracing::debug!("{} {} arrives: {reaction:?}", request.method(), request.url().path());
         world(|world| {
             world.sender.send_replace(self.0);
-            let verdict = world.receive(&request, status);
+            let verdict = world.receive(&request, &body.to_bytes(), reaction);
             world.judge(verdict);
         });
         dice::pause(4000).await;
         self.is_running().await;
-        match dice::one_in(24) {
-            true => unanswered(true),
-            false => Ok(axum::http::Response::builder().status(status).body("").expect("it is valid").into()),
-        }
+        let response = axum::http::Response::builder();
+        let response = match reaction {
+            Reaction::Unreachable | Reaction::WorksAndHangsUp => return unanswered(true),
+            Reaction::Works => response,
+            Reaction::Refuses(status) => response.status(status).header("retry-after", "1"),
+            Reaction::Fails(status) | Reaction::WorksAndFails(status) => response.status(status),
+            Reaction::WorksAndRedirects(status) => response.status(status).header("location", request.url().path()),
+        };
+        Ok(response.body("").expect("it is valid").into())
     }
 }
 
@@ -81,16 +106,34 @@ impl Surroundings {
 }
 
 impl World {
-    fn receive(&mut self, request: &Request, status: u16) -> anyhow::Result<()> {
+    /// A path is `/KIND/RUN/JOB/NAME`.
+    fn receive(&mut self, request: &Request, body: &[u8], reaction: Reaction) -> anyhow::Result<()> {
         self.count("request");
         let path = request.url().path();
-        let run: RunId = path.split('/').nth(2).context("a path has a run")?.parse()?;
-        let body = request.body().and_then(|body| body.as_bytes()).unwrap_or(b"null");
-        if let Some((step, result)) = serde_json::from_slice::<Option<(String, u64)>>(body)? {
-            let is_committed = self.books.result(run, &step) == Some(result) || self.books.has_lost_data;
+        let [_, kind, run, job, name] = Vec::from_iter(path.split('/')).try_into().ok().context("a path is odd")?;
+        let body: Value = serde_json::from_slice(body).unwrap_or_default();
+        if let Some((step, result)) = serde_json::from_value::<Option<(String, u64)>>(body["after"].clone())? {
+            let is_committed = self.books.result(run.parse()?, &step) == Some(result) || self.books.has_lost_data;
             ensure!(is_committed, "{path} left before the result {result} of {step} was committed");
         }
+        if request.method().is_safe() || !reaction.is_carried_out() || kind == "model" {
+            return Ok(());
+        }
         let key = request.headers().get("idempotency-key").map(|key| key.to_str()).transpose()?;
-        if request.method().is_safe() || status >= 400 { Ok(()) } else { self.ledger.enter(path, key) }
+        let change = Change { job, name, key };
+        match reaction {
+            Reaction::WorksAndRedirects(_) => self.count("change redirected"),
+            Reaction::WorksAndFails(_) => self.count("change answered with a 5xx"),
+            _ => {}
+        }
+        if kind == "refund" {
+            self.count("refund");
+            return self.ledger.refund(change, body["charge"].as_u64(), run);
+        }
+        if kind == "pay" && key.is_none() && matches!(reaction, Reaction::WorksAndFails(_) | Reaction::WorksAndHangsUp)
+        {
+            self.ledger.in_doubt.push(path.to_owned());
+        }
+        self.ledger.book(change).map(drop)
     }
 }

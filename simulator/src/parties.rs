@@ -106,6 +106,13 @@ impl World {
 }
 
 impl Deployment {
+    pub fn start_all(&self) {
+        for service in [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress] {
+            let is_alone = self.sole && matches!(service, Service::Recorder | Service::Scheduler);
+            (0..if is_alone { 1 } else { dice::pick(&[1, 2]) }).for_each(|_| self.start(service));
+        }
+    }
+
     pub fn start(&self, service: Service) {
         let party = world(|world| world.add_party(service));
         tracing::info!("#{party} is a new {}", service.name());

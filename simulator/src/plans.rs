@@ -6,7 +6,7 @@ use crate::dice;
 
 pub const WORKFLOWS: [&str; 5] = ["free", "free", "limited", "keyed", "throttled"];
 
-const STEPS: &str = "compute large read once once keyed undoable flaky rated secret count sleep signal event approval \
+const STEPS: &str = "compute large read pay pay library throws undoable undoable model flaky rated secret count sleep signal event approval \
                      task ping respond memo";
 const WITH_PLANS: &str = "call call start emit all all race";
 
@@ -18,13 +18,21 @@ pub struct Planner {
 }
 
 pub fn deed(does: &str, name: &str, branches: Vec<Vec<Value>>) -> Value {
-    json!({ "does": does, "name": name, "ms": dice::millis(3000), "variant": dice::one_in(2), "branches": branches })
+    json!({
+        "does": does,
+        "name": name,
+        "ms": dice::millis(3000),
+        "variant": dice::one_in(2),
+        "keys": ([(); 2].map(|()| dice::pick(&["none", "none", "own", "random"]))),
+        "onError": dice::pick(&["ignore", "ignore", "throw", "wrap"]),
+        "branches": branches,
+    })
 }
 
 impl Planner {
     pub fn new() -> Self {
         let some = |all: &'static str| all.split_whitespace().filter(|_| dice::one_in(2)).collect::<Vec<_>>();
-        Self { steps: [some(STEPS), vec!["once"]].concat(), with_plans: some(WITH_PLANS), named: 0 }
+        Self { steps: [some(STEPS), vec!["pay"]].concat(), with_plans: some(WITH_PLANS), named: 0 }
     }
 
     pub fn name(&mut self, kind: &str) -> String {
@@ -36,7 +44,7 @@ impl Planner {
     pub fn run(&mut self, depth: u32) -> Vec<Value> {
         let mut deeds = self.sequence(depth);
         match dice::below(8) {
-            0 => deeds.push(deed("fail", "", Vec::new())),
+            0 | 2 => deeds.push(deed("fail", "", Vec::new())),
             1 if depth > 0 => deeds.push(deed("continue", "", vec![self.run(depth - 1)])),
             _ => {}
         }

@@ -7,18 +7,19 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, ensure};
 use serde_json::json;
 use stepwell_bus::Service;
-use stepwell_model::Limits;
+use stepwell_model::{Limits, Origin, Phase};
 use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::books::Book;
 use crate::callers::Errand;
 use crate::client::{self, ORGANIZATION, get, post};
 use crate::connection::Connection;
 use crate::parties::{self, Deployment};
 use crate::plans::{self, Planner};
 use crate::world::{self, Tally, elapsed, world};
-use crate::{deliveries, dice, faults, network, project, verdict, worker};
+use crate::{deliveries, dice, faults, network, operators, project, restore, verdict, worker};
 
 /// After the last fault. The longest plans, one at a time, take a fraction of it.
 const TIME_TO_END: Duration = Duration::from_secs(900);
@@ -61,7 +62,7 @@ pub fn run(seed: u64) -> Outcome {
 }
 
 async fn simulate() -> Result<()> {
-    let deployment = deploy().await?;
+    let mut deployment = deploy().await?;
     let (length, mut planner) = (1000 + dice::below(12_000), Planner::new());
     let nats = Connection(world(|world| world.add_party(Service::Admin)));
     let mut callers = JoinSet::new();
@@ -74,7 +75,22 @@ async fn simulate() -> Result<()> {
     }
     deliveries::send_items(&mut callers, nats, length);
     tokio::spawn(worker::run());
-    faults::storm(&deployment, Duration::from_millis(length)).await;
+    operators::begin(&mut callers, length);
+    let storm = faults::storm(&deployment, Duration::from_millis(length));
+    // After a loss of NATS's data the journal would not say which of its commits a backup has.
+    if dice::one_in(6) {
+        let back_up = async {
+            sleep(Duration::from_millis(dice::below(length))).await;
+            restore::back_up()
+        };
+        let (backup, ()) = tokio::join!(back_up, storm);
+        if !world(|world| world.books.has_lost_data) {
+            deployment = restore::restore(&deployment, backup?).await?;
+            faults::storm(&deployment, dice::time(6000)).await;
+        }
+    } else {
+        storm.await;
+    }
     tracing::info!("the storm is over");
     let Ok(ended) = timeout(TIME_TO_END, wind_up(callers)).await else {
         let open = world(|world| Vec::from_iter(world.books.open().map(|book| (book.run.id, book.run.phase.clone()))));
@@ -84,6 +100,7 @@ async fn simulate() -> Result<()> {
     world(|world| {
         let books = &world.books;
         verdict::promises(books)?;
+        verdict::doubts_are_shown(books, &world.ledger)?;
         books.runs.iter().try_for_each(|(id, book)| verdict::ending(books, book).with_context(|| format!("run {id}")))
     })?;
     deliveries::judge().await?;
@@ -92,16 +109,12 @@ async fn simulate() -> Result<()> {
 
 /// Before any fault.
 async fn deploy() -> Result<Deployment> {
-    // Any connection in the process finds a database in memory by its name.
-    let name = format!("{:?}", std::thread::current().id()).replace(|c: char| !c.is_alphanumeric(), "");
-    let store = stepwell_store::open(&format!("sqlite://file:/{name}?vfs=memdb")).await?;
+    let store = stepwell_store::open(&format!("sqlite://{}", restore::database("original"))).await?;
     let limits = Limits { queued_runs: dice::pick(&[3, 1000, 1000]), ..Limits::default() };
     let deployment = Deployment { store, limits, sole: dice::one_in(5) };
     world(|world| world.network.latency = Duration::from_millis(dice::pick(&[0, 0, 1, 3])));
-    for service in [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress] {
-        let is_alone = deployment.sole && matches!(service, Service::Recorder | Service::Scheduler);
-        (0..if is_alone { 1 } else { dice::pick(&[1, 2]) }).for_each(|_| deployment.start(service));
-    }
+    world(|world| world.outside_fails_one_in = dice::pick(&[2, 4, 8, 24]));
+    deployment.start_all();
     let limit = dice::pick(&[None, None, Some(1), Some(3)]);
     world(|world| world.books.organization_limit = limit);
     for (method, path, body) in [
@@ -131,14 +144,28 @@ async fn wind_up(callers: JoinSet<()>) -> Result<()> {
     sleep(world(|world| world.network.quiet_from.saturating_sub(elapsed()))).await;
     if world(|world| world.books.has_lost_data) {
         // Whatever callers did last may be lost, as they have been told.
-        post("/v1/workflows/keyed/resume", json!({})).await;
-        for run in world(|world| Vec::from_iter(world.books.open().map(|book| book.run.id))) {
-            post(&format!("/v1/runs/{run}/signals/close"), json!(format!("for {run}"))).await;
-        }
+        restore::resume_workflows().await;
+        stop_ticking().await;
     }
     // An ingress can still have a trigger of a stream that was wiped, and start its run at any time.
     while !come_to_rest().await? {}
     Ok(())
+}
+
+/// A run that waits to be closed by hand has nobody left to do so if its signal was lost, or if it is a reset.
+async fn close_orphans() {
+    let orphans = world(|world| {
+        let books = &mut world.books;
+        let is_orphan = |book: &&Book| {
+            matches!(&book.run.phase, Phase::Waiting(wait) if wait.step == "close")
+                && (books.has_lost_data || book.run.origin == Origin::Rerun)
+        };
+        let orphans = Vec::from_iter(books.open().filter(is_orphan).map(|book| book.run.id));
+        Vec::from_iter(orphans.into_iter().filter(|run| books.closed_at_last.insert(*run)))
+    });
+    for run in orphans {
+        post(&format!("/v1/runs/{run}/signals/close"), json!(format!("for {run}"))).await;
+    }
 }
 
 /// Gives whether the engine is still at rest after a last look at its `state` and its records.
@@ -150,6 +177,8 @@ async fn come_to_rest() -> Result<bool> {
         {
             post(&format!("/v1/runs/{run}/resume"), json!({})).await;
         }
+        operators::attend().await;
+        close_orphans().await;
         sleep(Duration::from_millis(250)).await;
     }
     let runs = world(|world| world.books.runs.len());

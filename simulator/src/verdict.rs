@@ -7,6 +7,7 @@ use stepwell_model::{Arrival, Code, Ending, Fact, FactKind, Origin, RunId, StepF
 use stepwell_store::Store;
 
 use crate::books::{Book, Books, Promise};
+use crate::ledger::Ledger;
 use crate::world::world;
 
 /// Each promise is kept, and kept once.
@@ -34,6 +35,16 @@ pub fn promises(books: &Books) -> Result<()> {
             Promise::Item { .. } => continue,
         };
         ensure!(is_kept || may_be_lost, "{promise:?} was promised at {at:?}, and is lost");
+    }
+    Ok(())
+}
+
+/// Whoever was told nothing definite about a change that was booked must be able to find it.
+pub fn doubts_are_shown(books: &Books, ledger: &Ledger) -> Result<()> {
+    let shown = books.runs.values().flat_map(|book| book.run.unknown_effects());
+    let shown = Vec::from_iter(shown.filter_map(|(_, effect)| effect.request.as_deref()));
+    for path in ledger.in_doubt.iter().filter(|_| !books.has_lost_data) {
+        ensure!(shown.iter().any(|request| request.ends_with(path)), "no run shows {path} among its unknown effects");
     }
     Ok(())
 }
@@ -68,9 +79,13 @@ pub fn ending(books: &Books, book: &Book) -> Result<()> {
         }
         Ending::Failed(error) => {
             let has_reason = match error.code {
-                Code::WorkerStopped => books.executors_were_harmed,
+                Code::WorkerStopped => books.executors_were_harmed || error.message.contains("went silent"),
                 Code::ProgressUnknown => books.has_lost_data,
-                _ => error.message == "as planned",
+                Code::WorkflowFailed => error.message.starts_with("as planned"),
+                // These are the errors of steps, which a plan may let through.
+                code => {
+                    !matches!(code, Code::Nondeterminism | Code::NeverSettles | Code::InvalidValue | Code::HistoryLimit)
+                }
             };
             ensure!(has_reason, "it failed with {:?}: {}", error.code, error.message);
         }

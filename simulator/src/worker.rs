@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::client::post;
 use crate::dice;
+use crate::ledger::Change;
 use crate::world::world;
 
 pub async fn run() {
@@ -23,12 +24,14 @@ async fn carry_out(task: Value) {
         1 => return drop(report("fail", json!({ "error": { "message": "not this time" } })).await),
         _ => {}
     }
-    // The input says whether the task is idempotent.
-    let key = Some(text("idempotencyKey")).filter(|_| task["input"] == true);
-    world(|world| {
-        let verdict = world.ledger.enter(&format!("the task {} of {}", text("name"), text("runId")), key);
-        world.judge(verdict);
-    });
+    let input = &task["input"];
+    if input["idempotent"] != true {
+        let change = Change { job: input["job"].as_str().unwrap_or_default(), name: text("name"), key: None };
+        world(|world| {
+            let verdict = world.ledger.book(change).map(drop);
+            world.judge(verdict);
+        });
+    }
     for beat in 0..dice::below(3) {
         dice::pause(2500).await;
         report("heartbeat", json!({ "progress": beat })).await;

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::books::Books;
 use crate::broker::Broker;
+use crate::ledger::Ledger;
 use crate::network::Network;
-use crate::outside::Ledger;
 use crate::parties::Party;
 
 /// How often each kind of thing has happened.
@@ -30,6 +30,8 @@ pub struct World {
     pub parties: Vec<Party>,
     pub books: Books,
     pub ledger: Ledger,
+    /// How rarely a request does not simply work.
+    pub outside_fails_one_in: u64,
     /// Calls to the store wait until then.
     pub store_down_until: Duration,
     /// The executor whose request has just arrived outside.

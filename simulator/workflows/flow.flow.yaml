@@ -10,7 +10,7 @@ steps:
         - id: pay
           http:
             method: POST
-            url: http://outside.test/once/${{ run.id }}/${{ item }}
+            url: http://outside.test/pay/${{ run.id }}/${{ run.firstRunId }}/item-${{ item }}
           timeout: 2s
           retries: 1
           backoff: 100ms
@@ -19,7 +19,7 @@ steps:
   - id: receipt
     http:
       method: POST
-      url: http://outside.test/keyed/${{ run.id }}/receipt
+      url: http://outside.test/pay/${{ run.id }}/${{ run.firstRunId }}/receipt
       headers: { Idempotency-Key: "${{ idempotencyKey }}" }
     timeout: 2s
     retries: 1

@@ -6,8 +6,13 @@ interface Plan {
   /** Only one run may begin with it. */
   tag: string;
   key: number;
+  /** The piece of work that a child or an emitted run is a part of. */
+  job?: string;
+  emitted?: boolean;
   deeds: Deed[];
 }
+
+type Key = "none" | "own" | "random";
 
 interface Deed {
   does: string;
@@ -16,6 +21,9 @@ interface Deed {
   ms: number;
   /** What it means depends on the deed. */
   variant: boolean;
+  /** Which Idempotency-Key the step sends, and which its undo sends. */
+  keys: [Key, Key];
+  onError: "ignore" | "throw" | "wrap";
   workflow: string;
   branches: Deed[][];
 }
@@ -30,25 +38,41 @@ async function follow({ input, step, run, state, secrets }: Context<Plan | null>
   run.onQuery("results", () => results);
   run.onUpdate("draw", (name: string) => step.run(name, draw));
 
-  const begin = ({ does, name, ms, variant, workflow, branches }: Deed, after?: Result): Promise<unknown> => {
-    const options: StepOptions = { retries: 2, backoff: ms, timeout: "3s" };
+  // It stays the same through retries and resets, and a re-run is a new one.
+  const job = run.parentRunId || input?.emitted ? input?.job : run.firstRunId;
+
+  const begin = ({ does, name, ms, variant, keys, workflow, branches }: Deed, after?: Result): Promise<unknown> => {
+    const options: StepOptions = { backoff: ms };
     const request = async (kind: string, init: RequestInit) => {
-      const answer = await fetch(`http://outside.test/${kind}/${run.id}/${name}`, init);
+      const answer = await fetch(`http://outside.test/${kind}/${run.id}/${job}/${name}`, init);
       if (!answer.ok) throw new Error("the outside world refused");
       return draw();
     };
-    // It tells what the code had been given, which must be committed by the time it arrives.
-    const body = JSON.stringify(after ?? null);
-    const keyed = (kind: string, { idempotencyKey }: Try) =>
-      request(kind, { method: "POST", headers: { "Idempotency-Key": idempotencyKey }, body });
-    const inner = { tag: `${run.id}/${name}`, key: ms % 2, deeds: branches[0] ?? [] };
+    // `after` tells what the code had been given, which must be committed by the time the request arrives.
+    const change = (kind: string, key: Key, { idempotencyKey }: Try, charge?: number) =>
+      request(kind, {
+        method: ms % 3 ? "POST" : "PATCH",
+        headers: key === "none" ? {} : { "Idempotency-Key": key === "own" ? idempotencyKey : crypto.randomUUID() },
+        body: JSON.stringify({ after, charge }),
+      });
+    const changeAndThrow = (kind: string) => async (attempt: Try) => {
+      const result = await change(kind, keys[0], attempt);
+      if (variant && attempt.attempt === 1 && run.id === run.firstRunId) throw new Error("the answer cannot be parsed");
+      return result;
+    };
+    const undo = (charge: number | undefined, attempt: Try) => change("refund", keys[1], attempt, charge);
+    const inner = { tag: `${run.id}/${name}`, key: ms % 2, job, deeds: branches[0] ?? [] };
+    const retry = variant ? { maximumAttempts: 2, initialInterval: `${ms + 1}ms` } : undefined;
     const deeds: Record<string, () => Promise<unknown>> = {
       compute: () => step.run(name, () => (console.log(name), draw())),
       large: () => step.run(name, () => "x".repeat(40_000)),
       read: () => step.run(name, () => request("read", {}), options),
-      once: () => step.run(name, () => request("once", { method: "POST", body }), { timeout: "3s", backoff: ms }),
-      keyed: () => step.run(name, (attempt) => keyed("keyed", attempt), options),
-      undoable: () => step.run(name, draw, { ...options, undo: (_, attempt) => keyed("undo", attempt) }),
+      pay: () => step.run(name, (attempt) => change("pay", keys[0], attempt), options),
+      library: () =>
+        step.run(name, (attempt) => change("pay", keys[0], attempt).catch(() => change("pay", keys[0], attempt)), options),
+      throws: () => step.run(name, changeAndThrow("pay"), options),
+      undoable: () => step.run(name, changeAndThrow("charge"), { ...options, undo }),
+      model: () => step.run(name, (attempt) => change("model", "none", attempt), { ...options, idempotent: true }),
       flaky: () => step.run(name, ({ attempt }) => (attempt > 1 ? draw() : Promise.reject(new Error("not yet"))), options),
       rated: () => step.run(name, draw, { rateLimit: { limit: 1, period: "300ms", key: "rated" } }),
       secret: () => step.run(name, async () => (await secrets.get("TOKEN")).length),
@@ -59,10 +83,11 @@ async function follow({ input, step, run, state, secrets }: Context<Plan | null>
       closing: () => step.waitForSignal("close"),
       event: () => step.waitForEvent(name, { event: "news", match: { variant }, timeout: ms }),
       approval: () => step.approval(name, { timeout: ms + 1 }),
-      task: () => step.task(name, { ...options, queue: "jobs", input: variant, idempotent: variant, heartbeat: "2s" }),
-      call: () => step.call(name, workflow, inner),
+      task: () => 
+        step.task(name, { ...options, queue: "jobs", input: { job, idempotent: variant }, idempotent: variant, heartbeat: "2s" }),
+      call: () => step.call(name, workflow, inner, { retry }),
       start: () => step.start(name, workflow, inner),
-      emit: () => (variant ? step.emit(name, "free", inner) : step.emit(name, "news", { variant })),
+      emit: () => (variant ? step.emit(name, "free", { ...inner, emitted: true }) : step.emit(name, "news", { variant })),
       ping: () => step.signal(name, { runId: run.parentRunId ?? run.id }, "ping", inner.tag),
       respond: () => step.respond(name, { body: name }),
       memo: async () => run.upsertMemo({ [name]: ms }),
@@ -77,10 +102,15 @@ async function follow({ input, step, run, state, secrets }: Context<Plan | null>
   const perform = async (deeds: Deed[]) => {
     let last: Result | undefined;
     for (const deed of deeds) {
-      if (deed.does === "fail") throw new Error("as planned");
+      if (deed.does === "fail") {
+        // Some runs fail only the first time, so that their retries and resets get to complete.
+        if (deed.variant && run.id !== run.firstRunId) continue;
+        throw new Error("as planned");
+      }
       if (deed.does === "continue") await run.continueAsNew({ ...input, deeds: deed.branches[0] });
       const result = await begin(deed, last).catch((error) => {
-        if (error instanceof CancelledError && !deed.variant) throw error;
+        if (error instanceof CancelledError ? !deed.variant : deed.onError === "throw") throw error;
+        if (deed.onError === "wrap") throw new Error(deed.variant ? `as planned: ${error.message}` : "as planned");
       });
       if (typeof result === "number") last = [deed.name, (results[deed.name] = result)];
     }
@@ -90,10 +120,12 @@ async function follow({ input, step, run, state, secrets }: Context<Plan | null>
   return results;
 }
 
+const stepDefaults = { retries: 2, timeout: "3s" };
+
 export default [
-  workflow({ name: "free", triggers: [{ event: "free" }] }, follow),
-  workflow({ name: "limited", triggers: [{ event: "limited" }], concurrency: 2 }, follow),
-  workflow({ name: "keyed", triggers: [{ event: "keyed" }], concurrency: { limit: 1, key: "{input.key}" } }, follow),
-  workflow({ name: "throttled", triggers: [{ event: "throttled" }], throttle: { limit: 1, period: "400ms" } }, follow),
-  workflow({ name: "ticking", triggers: [{ name: "tick", every: "3s", catchUp: "all" }] }, follow),
+  workflow({ name: "free", stepDefaults, triggers: [{ event: "free" }] }, follow),
+  workflow({ name: "limited", stepDefaults, triggers: [{ event: "limited" }], concurrency: 2 }, follow),
+  workflow({ name: "keyed", stepDefaults, triggers: [{ event: "keyed" }], concurrency: { limit: 1, key: "{input.key}" } }, follow),
+  workflow({ name: "throttled", stepDefaults, triggers: [{ event: "throttled" }], throttle: { limit: 1, period: "400ms" } }, follow),
+  workflow({ name: "ticking", stepDefaults, triggers: [{ name: "tick", every: "3s", catchUp: "all" }] }, follow),
 ];

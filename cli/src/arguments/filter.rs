@@ -41,6 +41,12 @@ pub struct Filter {
     /// Accepted before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<String>,
+    /// Only runs with a change that may or may not have taken effect
+    #[arg(long)]
+    unknown_effects: bool,
+    /// Only restored runs that have not been released
+    #[arg(long)]
+    needs_release: bool,
     /// Test runs too
     #[arg(long)]
     include_test: bool,
@@ -73,6 +79,8 @@ impl Filter {
             ("parentRunId", &parent),
             ("since", &self.since),
             ("until", &self.until),
+            ("unknownEffects", &self.unknown_effects.then(|| "true".to_owned())),
+            ("needsRelease", &self.needs_release.then(|| "true".to_owned())),
             ("includeTest", &self.include_test.then(|| "true".to_owned())),
         ];
         Ok(fields.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect())

@@ -25,7 +25,7 @@ pub struct VersionChoice {
 
 #[derive(Args)]
 pub struct Resend {
-    /// Run failed steps again even if they may have changed something, which can repeat that change
+    /// Let steps that run again repeat changes that have taken effect, or may have
     #[arg(long)]
     pub resend: bool,
 }

@@ -1,4 +1,4 @@
-//! `stepwell cancel`, `terminate`, `pause` and `resume`
+//! `stepwell cancel`, `terminate`, `pause`, `resume` and `release`
 
 use clap::Args;
 use serde_json::json;
@@ -29,7 +29,7 @@ impl Control {
             _ if run.optional("finishedAt").is_some() => words::ending(&run),
             "cancel" => format!("was asked to cancel, and can clean up first. See: stepwell show {id}"),
             "pause" => format!("is paused. To go on: stepwell resume {id}"),
-            "resume" => "goes on".to_owned(),
+            "resume" | "release" => "goes on".to_owned(),
             _ => format!("is {}", run.text("status")),
         };
         output::answer(&answer, json, format!("Run {id} {outcome}"));

@@ -17,6 +17,8 @@ pub struct Redo {
     #[command(flatten)]
     version: VersionChoice,
     #[command(flatten)]
+    resend: Resend,
+    #[command(flatten)]
     following: Following,
     #[command(flatten)]
     connection: Connection,
@@ -34,14 +36,13 @@ pub struct Reset {
     #[arg(long, value_name = "JSON|@FILE", requires = "step", allow_hyphen_values = true)]
     output: Option<String>,
     #[command(flatten)]
-    resend: Resend,
-    #[command(flatten)]
     redo: Redo,
 }
 
 #[derive(Serialize)]
 struct Body<T> {
     version: String,
+    resend: bool,
     #[serde(flatten)]
     rest: T,
 }
@@ -50,7 +51,6 @@ struct Body<T> {
 struct From {
     step: Option<String>,
     occurrence: Option<NonZeroU32>,
-    resend: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<Box<RawValue>>,
 }
@@ -61,7 +61,8 @@ impl Redo {
     }
 
     async fn start(self, route: &str, rest: impl Serialize, json: bool) -> anyhow::Result<()> {
-        let (client, body) = (self.connection.client()?, Body { version: self.version.which, rest });
+        let (client, body) =
+            (self.connection.client()?, Body { version: self.version.which, resend: self.resend.resend, rest });
         let answer = client.post_to_run(&self.run.name, &[route], &body).await?;
         self.following.show(&client, &answer, json).await
     }
@@ -69,7 +70,7 @@ impl Redo {
 
 impl Reset {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let Self { step, occurrence, output, resend: Resend { resend }, redo } = self;
-        redo.start("reset", From { step, occurrence, resend, output: read_json("--output", &output)? }, json).await
+        let Self { step, occurrence, output, redo } = self;
+        redo.start("reset", From { step, occurrence, output: read_json("--output", &output)? }, json).await
     }
 }

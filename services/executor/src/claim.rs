@@ -113,7 +113,8 @@ async fn prepare(
     }
     let history = load::history(executor, link, *run, 0, page).await?;
     let read = history.len() as u32;
-    let (guest, inherited) = load::guest(executor, link, *run, history, (grant.code, grant.read_only)).await?;
+    let (guest, inherited) =
+        load::guest(executor, link, *run, history, (grant.code, grant.read_only, grant.step_defaults)).await?;
     let names = guest.context.lock().secrets_read();
     for secret in join_all(names.into_iter().map(|name| reporter.secret(name))).await {
         if let SecretRead::Value(secret) = secret {

@@ -13,12 +13,14 @@ use stepwell_context::{Handle, Idle, Outbound, Output};
 use stepwell_model::{Fact, FactKind, Name, Timestamp, WaitingOn};
 use stepwell_sandbox::{SharedContext, Turn};
 use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::claim::Company;
 use crate::egress::Exchange;
 use crate::guest::Guest;
 use crate::kept::{KEPT_FOR, KeptRun};
+use crate::lease::{Confirmation, Lease};
 use crate::mail::Bell;
 use crate::report::{Reporter, Superseded};
 use crate::{Executor, load};
@@ -30,8 +32,14 @@ const REPORTS_IN_FLIGHT_MAX: usize = 8;
 /// Of one run. More wait their turn.
 const REQUESTS_AT_ONCE: usize = 256;
 
-/// The requests and reads that were waiting for a report.
-type Cleared = (Vec<Outbound>, Vec<(Handle, String)>);
+/// What follows from a commit.
+enum Cleared {
+    /// The scheduler has taken a report, so the claim stood when that was sent.
+    Report { sent_at: Instant },
+    /// These were waiting for the reports before them.
+    Work { requests: Vec<Outbound>, reads: Vec<(Handle, String)> },
+}
+
 type Commit = Pin<Box<dyn Future<Output = Result<Cleared, Superseded>> + Send>>;
 
 pub(crate) struct Driver<'a> {
@@ -46,8 +54,9 @@ pub(crate) struct Driver<'a> {
     commits: FuturesOrdered<Commit>,
     /// Requests and reads, each with the signal that there is room for more of its body.
     open: HashMap<Handle, (AbortOnDropHandle<()>, Arc<Notify>)>,
-    /// Most runs make no request.
-    room: Option<Arc<Semaphore>>,
+    confirmation: Option<Confirmation>,
+    /// Most runs make no request, and need neither of these.
+    outbound: Option<(Arc<Semaphore>, Arc<Lease>)>,
 }
 
 impl<'a> Driver<'a> {
@@ -60,7 +69,19 @@ impl<'a> Driver<'a> {
     ) -> Self {
         let (context, commits, open) = (guest.context.clone(), FuturesOrdered::new(), HashMap::default());
         let organization = context.lock().acceptance().organization.clone();
-        Self { executor, reporter, organization, context, bell, claim, read, commits, open, room: None }
+        Self {
+            executor,
+            reporter,
+            organization,
+            context,
+            bell,
+            claim,
+            read,
+            commits,
+            open,
+            confirmation: None,
+            outbound: None,
+        }
     }
 
     pub async fn run(mut self, guest: Guest, inherited: Vec<Fact>, company: Company) {
@@ -169,15 +190,17 @@ impl<'a> Driver<'a> {
         self.report(facts);
         secrets.into_iter().for_each(|(operation, name)| self.read_secret(operation, name));
         if !requests.is_empty() || !reads.is_empty() {
-            self.commits.push_back(Box::pin(async { Ok((requests, reads)) }));
+            self.commits.push_back(Box::pin(async { Ok(Cleared::Work { requests, reads }) }));
         }
     }
 
     fn report(&mut self, facts: Vec<Fact>) {
         let mut facts = facts.into_iter();
         while facts.len() > 0 {
+            let sent_at = Instant::now();
             let committed = self.reporter.send(stepwell_model::page(&mut facts));
-            self.commits.push_back(Box::pin(committed.map(|committed| committed.map(|()| Cleared::default()))));
+            self.commits
+                .push_back(Box::pin(committed.map(move |committed| committed.map(|()| Cleared::Report { sent_at }))));
         }
     }
 
@@ -207,11 +230,23 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn send(&mut self, (requests, reads): Cleared) {
+    fn send(&mut self, cleared: Cleared) {
+        let (requests, reads) = match cleared {
+            Cleared::Report { sent_at } => {
+                self.confirmation = Some(Confirmation { asked_at: sent_at, answered_at: Instant::now() });
+                return;
+            }
+            Cleared::Work { requests, reads } => (requests, reads),
+        };
         for Outbound { operation, request } in requests {
             let (executor, context, news) = (self.executor.clone(), self.context.clone(), self.bell.clone());
-            let exchange = Exchange { operation, context, news, resumed: Arc::default() };
-            let room = self.room.get_or_insert_with(|| Arc::new(Semaphore::new(REQUESTS_AT_ONCE))).clone();
+            let new =
+                || (Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), Arc::new(Lease::new(&self.reporter, news.clone())));
+            let (room, lease) = self.outbound.get_or_insert_with(new).clone();
+            if let Some(confirmation) = self.confirmation.take() {
+                lease.confirm(confirmation);
+            }
+            let exchange = Exchange { operation, context, news, resumed: Arc::default(), lease };
             self.spawn(operation, exchange.resumed.clone(), async move {
                 executor.egress.carry(request, exchange, &room).await
             });

@@ -18,6 +18,8 @@ pub trait Host: Send + Sync {
 
 pub struct Unanswered {
     pub may_have_left: bool,
+    /// An HTTP/2 server has said that it did not look at the request, as it does when it closes a connection.
+    pub was_turned_away: bool,
     pub cause: String,
 }
 
@@ -33,9 +35,18 @@ impl Host for Machine {
     }
 
     async fn send(&self, request: Request) -> Result<Response, Unanswered> {
-        self.client.execute(request).await.map(crate::egress::decoded).map_err(|error| Unanswered {
-            may_have_left: !error.is_connect() && !error.is_builder(),
-            cause: crate::egress::cause(error),
+        self.client.execute(request).await.map(crate::egress::decoded).map_err(|error| {
+            let was_turned_away = was_turned_away(&error);
+            let may_have_left = !error.is_connect() && !error.is_builder() && !was_turned_away;
+            Unanswered { may_have_left, was_turned_away, cause: crate::egress::cause(error) }
         })
     }
+}
+
+fn was_turned_away(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.find_map(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
+        let expected = if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        error.is_remote() && error.reason() == Some(expected)
+    })
 }

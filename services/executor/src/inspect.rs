@@ -35,7 +35,7 @@ async fn replay(executor: &Executor, Inspect { shard, run, code, name, argument 
         return Err(Box::new(Failure::new(Code::QueryFailed, "Error", "the run has expired")));
     }
     let is_open = history.last().is_some_and(|last| !matches!(last.kind, FactKind::Ended(_)));
-    let (mut guest, _) = load::guest(executor, &link, run, history, (code, false)).await.map_err(lost)?;
+    let (mut guest, _) = load::guest(executor, &link, run, history, (code, false, None)).await.map_err(lost)?;
     guest.context.lock().inspect(name, argument, is_open);
     loop {
         match guest.turn(executor).await {

@@ -9,6 +9,7 @@ mod host;
 mod inspect;
 mod intake;
 mod kept;
+mod lease;
 mod load;
 mod mail;
 mod metrics;

@@ -5,7 +5,7 @@ use stepwell_bus::link::Link;
 use stepwell_bus::records;
 use stepwell_context::{RunContext, inheritance_due, inherited, with_inheritance};
 use stepwell_model::command::HistoryPage;
-use stepwell_model::{Fact, FactKind, Program, RunId, Timestamp, Value};
+use stepwell_model::{Fact, FactKind, Program, RunId, StepDefaults, Timestamp, Value};
 
 use crate::Executor;
 use crate::guest::Guest;
@@ -32,7 +32,7 @@ pub(crate) async fn guest(
     link: &Link,
     run: RunId,
     mut history: Vec<Fact>,
-    (code, read_only): (Program, bool),
+    (code, read_only, step_defaults): (Program, bool, Option<StepDefaults>),
 ) -> Result<(Guest, Vec<Fact>), Lost> {
     let lacking = if inheritance_due(&history).is_some() {
         Box::pin(inherit(executor, link, &history)).await?
@@ -40,16 +40,20 @@ pub(crate) async fn guest(
         Vec::new()
     };
     history.extend_from_slice(&lacking);
-    let Some(Fact { kind: FactKind::Accepted(accepted), .. }) = history.first_mut() else {
+    let Some(Fact { kind: FactKind::Accepted(accepted), .. }) = history.first() else {
         unreachable!("a history begins with its acceptance")
     };
-    for value in [Some(&mut accepted.source.input), accepted.source.trigger.as_mut()].into_iter().flatten() {
+    let organization = accepted.organization.clone();
+    // A child that takes over from another has a second acceptance among its kept facts.
+    let acceptances = history.iter_mut().filter(|fact| matches!(fact.kind.unwrapped(), FactKind::Accepted(_)));
+    for value in acceptances.flat_map(|fact| fact.kind.values_mut()).collect::<Vec<_>>() {
         if let Value::Blob(blob) = *value {
-            *value = Value::Inline(stored::value(executor, &accepted.organization, blob).await?);
+            *value = Value::Inline(stored::value(executor, &organization, blob).await?);
         }
     }
-    let pool = executor.programs.get(&executor.bus, &accepted.organization, code).await?;
-    Ok((Guest::new(RunContext::new(run, history, executor.limits.clone(), read_only), pool), lacking))
+    let pool = executor.programs.get(&executor.bus, &organization, code).await?;
+    let context = RunContext::new(run, history, executor.limits.clone(), read_only).with_step_defaults(step_defaults);
+    Ok((Guest::new(context, pool), lacking))
 }
 
 /// The run before may have ended before it had copied its own inheritance, and so on.

@@ -41,6 +41,11 @@ impl Mailboxes {
 }
 
 impl Bell {
+    pub fn tell_of_news(&self) {
+        self.history_grew.store(true, SeqCst);
+        self.rung.notify_one();
+    }
+
     pub fn take_news(&self) -> bool {
         self.history_grew.swap(false, SeqCst)
     }
@@ -64,8 +69,7 @@ pub(crate) async fn listen(executor: Arc<Executor>, mut messages: stepwell_bus::
             match notice {
                 Notice::News(run) => {
                     if let Some((bell, _)) = executor.mailboxes.0.lock().get(&run) {
-                        bell.history_grew.store(true, SeqCst);
-                        bell.rung.notify_one();
+                        bell.tell_of_news();
                     }
                 }
                 // With no room, the scheduler soon offers it to all.

@@ -79,8 +79,9 @@ async fn do_run(
     let action = match action {
         BatchAction::Cancel => Ok(control(Control::Cancel)),
         BatchAction::Terminate => Ok(control(Control::Terminate)),
-        BatchAction::Rerun => ingress.redo(tenant, &run, *version, None).await,
-        BatchAction::Reset => ingress.redo(tenant, &run, *version, Some(Keeps::before_the_failure(*resend))).await,
+        BatchAction::Rerun => ingress.redo(tenant, &run, *version, None, *resend).await,
+        BatchAction::Reset => ingress.redo(tenant, &run, *version, Some(Keeps::UpToFailure), *resend).await,
+        BatchAction::Release => Ok(control(Control::Release)),
     };
     let submit = async {
         let act = tenant.act(job.by.clone(), Some(key(&job.order, job.id, run.id)), action?);
@@ -100,21 +101,36 @@ async fn do_run(
 
 fn key(order: &BatchOrder, batch: RunId, run: RunId) -> Digest {
     match order.action {
-        BatchAction::Cancel | BatchAction::Terminate => Digest::from(batch).derive(&[run.0.as_bytes()]),
+        BatchAction::Cancel | BatchAction::Terminate | BatchAction::Release => {
+            Digest::from(batch).derive(&[run.0.as_bytes()])
+        }
         BatchAction::Rerun | BatchAction::Reset => Redo::mark(run),
     }
 }
 
 /// A filter is a blunt tool, so nothing is done again that may be under way elsewhere or may have taken effect.
-fn reason_to_skip(BatchOrder { action, filter, .. }: &BatchOrder, run: &Run) -> Option<&'static str> {
-    let is_doubtful = run.error().is_some_and(|error| error.code.leaves_doubt()) && filter.error_code.is_none();
+fn reason_to_skip(BatchOrder { action, filter, resend, .. }: &BatchOrder, run: &Run) -> Option<&'static str> {
+    let is_unknown = run.has_unknown_effects() && !resend;
+    // A reset sends no such change again, but would only fail in the same place unless the code deals with it now.
+    let asks_for_unknown = filter.error_code.is_some() || filter.unknown_effects == Some(true);
+    // Each reset of such a run would stop another executor.
+    let stops_executors =
+        run.error().is_some_and(|error| error.code == Code::WorkerStopped) && filter.error_code.is_none();
     let is_named = filter.workflow.is_some() || filter.parent_run_id.is_some() || filter.workflow_id.is_some();
     Some(match action {
         BatchAction::Cancel | BatchAction::Terminate => return (!run.is_open()).then_some("it has ended"),
+        BatchAction::Release => return (!run.is_open() || !run.needs_release()).then_some("it needs no release"),
         _ if run.is_open() => "it is still open",
         _ if run.ties().next_run.is_some() => "another run has taken its place",
         BatchAction::Reset if run.status() == Status::Completed => "it has completed",
-        _ if is_doubtful => "it may have changed something unrecorded; name its errorCode in the filter to include it",
+        BatchAction::Reset if run.undo_in_doubt().is_some() && !resend => {
+            "a step of it may or may not have been undone; reset it by itself"
+        }
+        BatchAction::Rerun if is_unknown => "it has unknown effects; pass resend to make its changes again",
+        BatchAction::Reset if is_unknown && !asks_for_unknown => {
+            "it has unknown effects; filter by unknownEffects to include it, or pass resend to send them again"
+        }
+        _ if stops_executors => "it may be what stops executors; name its errorCode in the filter to include it",
         _ if run.ties().was_awaited && !is_named => "its parent would start it again; name its workflow to include it",
         _ => return None,
     })
@@ -131,8 +147,13 @@ impl Ingress {
     ) -> Result<Page<Candidate>, Refusal> {
         let Page { items, next } =
             self.runs(tenant, tenant.listing(length, cursor).await?, order.filter.clone()).await?;
-        let wanted: Vec<Wanted> =
-            items.iter().map(|run| Wanted { receipts: vec![key(order, batch, run.id)], ..Wanted::default() }).collect();
+        let is_redo = order.action.makes_new_runs();
+        let wanted_for = |run: &Run| Wanted {
+            receipts: vec![key(order, batch, run.id)],
+            runs: if is_redo { vec![run.id] } else { Vec::new() },
+            ..Wanted::default()
+        };
+        let wanted: Vec<Wanted> = items.iter().map(wanted_for).collect();
         let found = patiently(evidence::look_up(&self.bus, tenant.link.shard(), &tenant.organization, &wanted)).await?;
         let judge = |(run, evidence): (Run, Evidence)| {
             let done = evidence.receipts.iter().any(|(_, receipt)| receipt.is_some());

@@ -7,9 +7,7 @@ use stepwell_bus::{blobs, evidence, records};
 use stepwell_model::action::{Target, Wanted};
 use stepwell_model::command::{GetHistory, GetLimits, GetOpenRuns, GetRun, Watch};
 use stepwell_model::query::{Cursor, ListRuns, Listing, Page, ReadHistory, ReadRun, RunFilter};
-use stepwell_model::{
-    Acceptance, Code, Fact, FactKind, Memo, Name, Position, Refusal, Run, RunId, StatusGroup, Timestamp, Value,
-};
+use stepwell_model::{Acceptance, Code, Fact, FactKind, Memo, Name, Position, Refusal, Run, RunId, Timestamp, Value};
 use tokio::time::Instant;
 
 use crate::waiters::Waiter;
@@ -158,7 +156,7 @@ impl Ingress {
     }
 
     pub async fn runs(&self, tenant: &Tenant, listing: Listing, filter: RunFilter) -> Result<Page<Run>, Refusal> {
-        match filter.group().is_some_and(StatusGroup::is_open) {
+        match filter.is_for_open_runs() {
             true => patiently(tenant.link.send(GetOpenRuns(ListRuns { listing, filter }))).await,
             false => patiently(records::ask(&self.bus, ListRuns { listing, filter })).await,
         }

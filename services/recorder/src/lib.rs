@@ -11,6 +11,7 @@ mod fold;
 mod follow;
 mod licence;
 mod queries;
+mod restore;
 mod snapshots;
 mod traces;
 mod trim;
@@ -26,7 +27,7 @@ use stepwell_store::Store;
 use stepwell_telemetry::{Flag, counter};
 use tokio_util::sync::CancellationToken;
 
-pub use snapshots::save_whole_snapshot;
+pub use restore::restore_shard;
 
 pub struct Settings {
     pub shards: Shard,

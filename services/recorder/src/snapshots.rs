@@ -72,7 +72,12 @@ impl<'a> Writer<'a> {
     }
 }
 
-pub async fn save_whole_snapshot(store: &dyn Store, shard: Shard, position: Position, whole: Snapshot) -> Result<()> {
+pub(crate) async fn save_whole_snapshot(
+    store: &dyn Store,
+    shard: Shard,
+    position: Position,
+    whole: Snapshot,
+) -> Result<()> {
     Writer::new(store, shard, position, true).finish_with(whole).await
 }
 

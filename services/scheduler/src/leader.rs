@@ -290,7 +290,7 @@ impl Leader {
         };
         let journal = &mut |event: &Event, state: &State| {
             self.gathering.push(event);
-            METRICS.count(event);
+            METRICS.count(event, state);
             changes.extend(Change::of(event, state, reported));
         };
         let result = work(&mut Decider { state: &mut self.state, context, journal });

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use prometheus::{GaugeVec, Histogram, IntCounter, IntCounterVec};
 use stepwell_engine::State;
-use stepwell_model::{Code, Event, FactKind, Finish, RunId, Shard, StepFact, label};
+use stepwell_model::{Code, Event, Fact, FactKind, Finish, RunId, Shard, StepFact, label};
 use stepwell_telemetry::{counter, counter_by, gauge_by, seconds_histogram};
 use tokio::time::Instant;
 
@@ -53,6 +53,7 @@ pub struct Metrics {
     restarts: IntCounter,
     dead_letters: IntCounter,
     unknown_outcomes: IntCounter,
+    unknown_effects: IntCounter,
     leader: GaugeVec,
     open_runs: GaugeVec,
     gauges: [(GaugeVec, Reading); 9],
@@ -77,20 +78,34 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     restarts: counter("run_restarts_total", "Runs taken from an executor that went silent"),
     dead_letters: counter("dead_letters_total", "Events that were kept as dead letters"),
     unknown_outcomes: counter("unknown_outcomes_total", "Steps that ended with OutcomeUnknown"),
+    unknown_effects: counter("unknown_effects_total", "Changes that may or may not have taken effect"),
     leader: gauge_by("shard_leader", &["shard"], "Whether this scheduler leads the shard"),
     open_runs: gauge_by("runs_open", &["shard", "status"], "Open runs"),
     gauges: GAUGES.map(|(name, help, reading)| (gauge_by(name, &["shard"], help), reading)),
 });
 
 impl Metrics {
-    pub fn count(&self, event: &Event) {
+    /// `state` is from before the event.
+    pub fn count(&self, event: &Event, state: &State) {
         match event {
-            Event::Run { id, facts, .. } => facts.iter().for_each(|fact| self.count_fact(*id, &fact.kind)),
+            Event::Run { id, facts, .. } => {
+                facts.iter().for_each(|fact| self.count_fact(*id, &fact.kind));
+                self.count_unknown_effects(*id, facts, state);
+            }
             Event::DeadLetter(letter) => {
                 tracing::warn!(event = ?letter.event, "an event could not be used; see `stepwell dead-letters`");
                 self.dead_letters.inc();
             }
             _ => {}
+        }
+    }
+
+    fn count_unknown_effects(&self, run_id: RunId, facts: &[Fact], state: &State) {
+        let Some(run) = state.run(run_id) else { return };
+        let count = run.new_unknown_effects(facts);
+        if count > 0 {
+            tracing::warn!(%run_id, count, "a change may or may not have taken effect; see the run's unknownEffects");
+            self.unknown_effects.inc_by(count as u64);
         }
     }
 
@@ -104,10 +119,9 @@ impl Metrics {
             }
             FactKind::Step(_, StepFact::TryFailed { .. }) => step("retried"),
             FactKind::Step(_, StepFact::Finished(Finish { outcome: Ok(_), .. })) => step("completed"),
-            FactKind::Step(id, StepFact::Finished(Finish { outcome: Err(error), .. })) => {
+            FactKind::Step(_, StepFact::Finished(Finish { outcome: Err(error), .. })) => {
                 step("failed");
                 if error.code == Code::OutcomeUnknown {
-                    tracing::warn!(%run_id, step = ?id.name, "the outcome of a step is unknown");
                     self.unknown_outcomes.inc();
                 }
             }

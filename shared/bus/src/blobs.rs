@@ -107,7 +107,7 @@ pub async fn get_code(bus: &Bus, organization: &Name, blob: BlobRef) -> anyhow::
     assemble(blob, blob.chunks(organization), read).await
 }
 
-pub(crate) async fn assemble<F: Future<Output = anyhow::Result<Bytes>> + Send>(
+pub async fn assemble<F: Future<Output = anyhow::Result<Bytes>> + Send>(
     blob: BlobRef,
     chunks: impl Iterator<Item = ChunkId> + Send,
     read: impl Fn(ChunkId) -> F + Send,

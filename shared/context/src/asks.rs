@@ -77,7 +77,7 @@ impl Asks {
 
 impl RunContext {
     /// An error is for the code to see: it called the step wrongly.
-    pub fn call_ask(&mut self, owner: Owner, name: &str, ask: Ask, now: Timestamp) -> Result<Call, String> {
+    pub fn call_ask(&mut self, owner: Owner, name: &str, mut ask: Ask, now: Timestamp) -> Result<Call, String> {
         let kind = ask.kind();
         if self.read_only && matches!(ask, Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. }) {
             return Err("the workflow is declared readOnly, so it cannot start or signal other runs".to_owned());
@@ -93,6 +93,16 @@ impl RunContext {
             Some(Recorded::Asked { started_at, until, times, .. }) => (started_at, until, times),
             _ => (now, ask.until(), 0),
         };
+        if kind.reaches_outside() && times == 0 {
+            let step = Step::new(id.clone(), kind, now);
+            if let Some(failure) = self.refuse_to_begin(&step) {
+                self.finish_at_once(call, step, Err(Box::new(failure)), now);
+                return Ok(call);
+            }
+        }
+        if let Ask::Child { awaited: true, repeats, .. } = &mut ask {
+            *repeats = self.effects.of(&id).child().cloned().map(Box::new);
+        }
         let wanted = if let Ask::Child { key: Some(key), .. } = ask { Some(vec![key]) } else { None };
         let wanted = wanted.map(|receipts| Wanted { receipts, ..Wanted::default() });
         let mut asking =
@@ -124,6 +134,14 @@ impl RunContext {
         Ok(call)
     }
 
+    /// The time from which the next sleep or wait of this name counts. A reset does not start the clock anew.
+    pub fn start_of_wait(&self, name: &str, now: Timestamp) -> Timestamp {
+        if self.wait_starts.is_empty() {
+            return now;
+        }
+        self.wait_starts.get(&self.next_step_id(name)).copied().unwrap_or(now)
+    }
+
     /// What a step with values of these sizes holds while it waits.
     pub(crate) fn weigh(&self, sizes: impl Iterator<Item = usize>) -> Result<usize, String> {
         let limit = self.limits.value_bytes;
@@ -143,6 +161,9 @@ impl RunContext {
     }
 
     pub(crate) fn ask(&mut self, call: Call, now: Timestamp) {
+        if self.effects.needs_release().is_some() && self.steps[&call].kind.reaches_outside() {
+            return self.hold_step(call);
+        }
         let Step { id, kind, asking: Some(asking), .. } = self.steps.get_mut(&call).expect("it is unfinished") else {
             unreachable!("only such a step asks")
         };
@@ -165,16 +186,10 @@ impl RunContext {
             (_, Some(call)) => *call,
             (_, None) => return,
         };
-        let not_done = match answer {
-            Answer::Turn(_) | Answer::Threw(..) | Answer::Lost { .. } => unreachable!("these were taken above"),
-            Answer::Outcome(outcome) => return self.finish(call, outcome, now),
-            Answer::Event(_, body) => return self.finish(call, Ok(Some(body)), now),
-            Answer::Decided(verdict) => {
-                let json = serde_json::to_vec(&verdict).expect("a verdict is plain data");
-                return self.finish(call, Ok(Some(Value::Inline(json.into()))), now);
-            }
-            Answer::Again(not_done) => not_done,
-        };
+        if let Some(outcome) = answer.outcome() {
+            return self.finish(call, outcome, now);
+        }
+        let Answer::Again(not_done) = answer else { unreachable!("the other answers were taken above") };
         let Some(Step { kind, stopped, withdrawn, asking: Some(asking), .. }) = self.steps.get_mut(&call) else {
             return;
         };

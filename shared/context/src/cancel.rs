@@ -45,7 +45,7 @@ impl RunContext {
         // The scheduler says what came of these, and a child gets to clean up before its parent does.
         let is_out = step.progress.out_since.is_some() || step.asking.as_ref().is_some_and(|asking| asking.is_out);
         if !is_out || matches!(step.kind, StepKind::WaitForEvent | StepKind::Approval) {
-            let failure = self.doubt(call, "the run was cancelled").map_or(why, Box::new);
+            let failure = self.failure_when_given_up(call, "the run was cancelled").map_or(why, Box::new);
             self.finish(call, Err(failure), now);
         }
     }

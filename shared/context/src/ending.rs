@@ -109,17 +109,11 @@ impl RunContext {
         self.release(FactKind::HandedBack, now);
     }
 
-    /// A step that is cut off in doubt says so.
+    /// Stops an attempt because its run is ending. A step that may have changed something is recorded as failed.
     pub(crate) fn abandon_try(&mut self, handle: crate::Handle, now: Timestamp) {
-        let Some((running, unanswered)) = self.close_try(handle, now) else { return };
-        let call = running.call;
-        self.steps.entry(call).and_modify(|step| step.progress.interrupted = Some(step.started_at));
-        let unanswered =
-            unanswered.map(|request| self.unknown(call, &format!("the run ended before {request} was answered")));
-        if let Some(failure) =
-            unanswered.or_else(|| self.doubt(call, "the run ended").filter(|_| self.undos.unwinding.is_some()))
-        {
-            self.finish(call, Err(Box::new(failure)), now);
+        let Some(running) = self.close_try(handle, now) else { return };
+        if let Some(failure) = self.failure_when_given_up(running.call, "the run ended") {
+            self.finish(running.call, Err(Box::new(failure)), now);
         }
     }
 

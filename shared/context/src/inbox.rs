@@ -115,6 +115,8 @@ impl Backlog {
             Arrival::Update(update) => !updates_taken.contains(&update.id),
             Arrival::Cancel(_) => *number >= cancels_taken_before,
             Arrival::Stop(_) => true,
+            // The record of effects has it.
+            Arrival::Release => false,
         };
         all.filter(is_unused).map(|(_, arrival)| arrival)
     }
@@ -124,6 +126,9 @@ impl RunContext {
     /// The next facts of the history. The holder's own may be among them.
     pub fn hear(&mut self, facts: impl IntoIterator<Item = Fact>) {
         for Fact { at, kind } in facts {
+            if !kind.is_reportable() {
+                self.effects.apply(&kind);
+            }
             match kind {
                 FactKind::Arrived(arrival) => {
                     self.inbox.seen += 1;
@@ -139,8 +144,9 @@ impl RunContext {
 
     pub(crate) fn take_arrival(&mut self, now: Timestamp) {
         // Undos wait for the tasks that they undo.
-        let is_due =
-            |(_, arrival): &(_, Arrival)| self.undos.unwinding.is_none() || matches!(arrival, Arrival::Answer(..));
+        let is_due = |(_, arrival): &(_, Arrival)| {
+            self.undos.unwinding.is_none() || matches!(arrival, Arrival::Answer(..) | Arrival::Release)
+        };
         let Some((at, arrival)) = self.inbox.arrivals.pop_front().filter(is_due) else {
             return;
         };
@@ -156,6 +162,7 @@ impl RunContext {
             Arrival::Update(update) => self.queue.push(Item::Validate(update), Timestamp(0)),
             Arrival::Cancel(why) => self.cancel(why, now),
             Arrival::Stop(ending) => self.end(ending, now),
+            Arrival::Release => self.release_steps(now),
         }
     }
 

@@ -24,7 +24,7 @@ impl Undone {
     }
 
     fn times(&self, step: &StepId) -> u32 {
-        self.times.get(&StepId { undo: false, ..step.clone() }).copied().unwrap_or(0)
+        self.times.get(&step.of_step()).copied().unwrap_or(0)
     }
 }
 
@@ -41,8 +41,12 @@ impl RunContext {
 
     /// That of the next call of a step with this name.
     pub fn next_step_key(&self, name: &str) -> String {
+        self.key_of_step(&self.next_step_id(name))
+    }
+
+    pub(crate) fn next_step_id(&self, name: &str) -> StepId {
         let occurrence = self.occurrences.get(name).map_or(1, |calls| calls + 1);
-        self.key_of_step(&StepId { name: name.into(), occurrence, undo: false })
+        StepId { name: name.into(), occurrence, undo: false }
     }
 
     fn key_of_step(&self, id: &StepId) -> String {
@@ -51,13 +55,17 @@ impl RunContext {
     }
 
     /// The same for one name, unless a step that has the name, asks for the key or sent the key was undone.
-    pub fn named_key(&self, owner: Owner, name: &str) -> String {
+    pub fn named_key(&mut self, owner: Owner, name: &str) -> String {
         let earlier = &self.undos.earlier;
         let asking = if let Owner::Try(handle) = owner { self.tries.get(&handle) } else { None };
         let times = asking.map_or(0, |running| earlier.times(&self.steps[&running.call].id));
         let times = times.max(earlier.times_by_name.get(name).copied().unwrap_or(0));
         let mut keys = (times..).map(|times| self.key(&[b"named key", name.as_bytes(), &times.to_le_bytes()]));
-        keys.find(|key| !earlier.spent.contains(&hash_of_key(key))).expect("only so many keys are spent")
+        let key = keys.find(|key| !earlier.spent.contains(&hash_of_key(key))).expect("only so many keys are spent");
+        if self.effects.needs_release().is_some() {
+            self.release.named_keys.insert(key.clone());
+        }
+        key
     }
 
     fn key(&self, parts: &[&[u8]]) -> String {

@@ -9,9 +9,9 @@
 mod asks;
 mod cancel;
 mod description;
-mod effects;
 mod ending;
 mod handlers;
+mod http;
 mod inbox;
 mod inherit;
 mod keys;
@@ -20,6 +20,8 @@ mod masks;
 mod memo;
 mod plan;
 mod queue;
+mod release;
+mod repeats;
 mod replay;
 mod requests;
 mod retry;
@@ -42,14 +44,15 @@ use bytes::Bytes;
 use rand::rngs::ChaCha20Rng;
 use stepwell_ambient::HashMap;
 use stepwell_model::{
-    Acceptance, BlobRef, Code, Digest, Fact, FactKind, Failure, Limits, Name, Outcome, RunId, StepId, Timestamp, Value,
+    Acceptance, BlobRef, Code, Digest, Effects, Fact, FactKind, Failure, Limits, Name, Outcome, RunId, StepDefaults,
+    StepId, Timestamp, Value,
 };
 
 pub use asks::Preparation;
-pub use inherit::{inheritance_due, inherited};
+pub use http::{Head, Outbound, Redirect, Request};
+pub use inherit::{changes_repeated_by_reset, inheritance_due, inherited};
 pub use plan::CpuAllowance;
 pub use queue::Growth;
-pub use requests::{Fate, Head, Outbound, Redirect, Request};
 pub use retry::{StepOptions, Thrown};
 pub use stepwell_model::Retry;
 pub use unread::{SignalFate, SortedSignal, next_input, sort_signals, with_inheritance};
@@ -140,6 +143,7 @@ pub struct RunContext {
     limits: Arc<Limits>,
     read_only: bool,
     began_on_first_release: bool,
+    step_defaults: StepDefaults,
     /// What code outside steps sees: the time of the last result that it got.
     clock: Timestamp,
     random: Option<Box<ChaCha20Rng>>,
@@ -170,6 +174,11 @@ pub struct RunContext {
     cancels: Vec<cancel::Cancel>,
     handlers: handlers::Handlers,
     undos: undo::Undos,
+    /// Derived from the history, and kept up with every fact that is added to it.
+    effects: Effects,
+    release: release::Release,
+    /// When each sleep or wait began in the run that this one is a reset of.
+    wait_starts: HashMap<StepId, Timestamp>,
     used: plan::Used,
     pins: stepwell_model::Memo,
 
@@ -195,6 +204,7 @@ impl RunContext {
             limits,
             read_only,
             began_on_first_release: false,
+            step_defaults: StepDefaults::default(),
             clock: at,
             random: None,
             recorded: HashMap::default(),
@@ -220,6 +230,9 @@ impl RunContext {
             cancels: Vec::new(),
             handlers: Default::default(),
             undos: Default::default(),
+            effects: Effects::default(),
+            release: Default::default(),
+            wait_starts: HashMap::default(),
             used: Default::default(),
             pins: Default::default(),
             output: Output::default(),
@@ -231,6 +244,14 @@ impl RunContext {
         };
         context.read_history(facts);
         context
+    }
+
+    pub fn with_step_defaults(self, step_defaults: Option<StepDefaults>) -> Self {
+        Self { step_defaults: step_defaults.unwrap_or_default(), ..self }
+    }
+
+    pub fn step_defaults(&self) -> StepDefaults {
+        self.step_defaults
     }
 
     pub fn id(&self) -> RunId {
@@ -292,6 +313,7 @@ impl RunContext {
 
     fn record(&mut self, kind: FactKind, at: Timestamp) {
         if !self.released {
+            self.effects.apply(&kind);
             let fact = Fact { at, kind };
             self.output_bytes += fact.weight();
             self.output.facts.push(fact);

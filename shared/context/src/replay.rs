@@ -6,7 +6,6 @@ use stepwell_model::{
 
 use crate::RunContext;
 use crate::cancel::Cancel;
-use crate::effects::Effects;
 use crate::turns::Turn;
 
 pub(crate) enum Recorded {
@@ -24,9 +23,6 @@ pub(crate) struct Progress {
     pub retry_at: Option<Timestamp>,
     /// When the last try began, if it never ended.
     pub interrupted: Option<Timestamp>,
-    pub effects: Effects,
-    /// The last request with no key that an earlier holder began.
-    pub unkeyed: Option<String>,
     /// For the next try.
     pub turn: Turn,
     pub turns_asked: u32,
@@ -56,16 +52,27 @@ impl RunContext {
     pub(crate) fn read_history(&mut self, facts: impl Iterator<Item = Fact>) {
         let (mut backlog, mut first_claimed, mut why) = (crate::inbox::Backlog::default(), None, None);
         for (place, Fact { at, kind }) in facts.enumerate() {
+            self.effects.apply(&kind);
             let (kind, kept) = if let FactKind::Kept(kind) = kind { (*kind, true) } else { (kind, false) };
             backlog.note(at, &kind, kept);
             match kind {
+                // The run takes over from another child of its parent.
+                FactKind::Accepted(earlier) => {
+                    self.acceptance.source.seed = earlier.source.seed;
+                    if earlier.has_continued() {
+                        self.acceptance.source.input = earlier.source.input;
+                    }
+                }
+                FactKind::Step(step, StepFact::Asked { .. }) if kept => drop(self.wait_starts.insert(step, at)),
+                FactKind::Step(_, StepFact::EffectBegun(effect)) => self.requests.replay(effect.number),
+                FactKind::Step(_, StepFact::EffectRefused { .. }) => {}
                 // A reset sees the clock that its kept steps saw.
                 FactKind::Claimed(holder) if kept || first_claimed.is_none() => {
                     first_claimed = Some(at);
                     self.began_on_first_release = holder.edition == 0;
                 }
                 FactKind::Log(line) => self.logs.replay(&line),
-                FactKind::Request(_) => self.requests.records += 1,
+                FactKind::Request(record) => self.requests.replay(record.number),
                 FactKind::Memo(change) => self.memo.replay(&change, first_claimed.is_some()),
                 FactKind::Update(fact) => self.replay_update(place, at, *fact),
                 FactKind::Arrived(arrival) => {
@@ -143,13 +150,7 @@ impl Progress {
             StepFact::TurnAsked { .. } => self.retry_at = None,
             StepFact::TryStarted { attempt } => {
                 (self.attempt, self.retry_at, self.interrupted) = (attempt, None, Some(at));
-                self.effects.next_try();
             }
-            StepFact::EffectBegun { key, ref request } => {
-                self.effects.begin(key);
-                self.unkeyed = request.clone().or(self.unkeyed.take());
-            }
-            StepFact::EffectRefused { key } => self.effects.refused(key),
             StepFact::Asked { ref ask, .. } if let Ask::Task(order) = &**ask => {
                 (self.attempt, self.retry_at, self.interrupted, self.out_since) = (order.attempt, None, None, Some(at));
             }

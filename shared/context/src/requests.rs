@@ -2,104 +2,27 @@
 
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
-use stepwell_model::{FactKind, Name, RequestRecord, SpanId, StepFact, Timestamp, shorten};
+use stepwell_model::{EffectStatus, FactKind, RequestRecord, SideEffect, SpanId, StepFact, Timestamp, shorten};
 
-use crate::effects::Key;
 use crate::keys::hash_of_key;
+use crate::repeats::{Target, outcome_unknown};
 use crate::tries::Try;
-use crate::{Handle, News, Owner, Retry, RunContext};
+use crate::{Handle, Head, News, Outbound, Owner, Request, Retry, RunContext};
 
-const RECORDS_MAX: usize = 10_000;
-const URL_BYTES_MAX: usize = 64 * 1024;
+/// Requests that change nothing are recorded only if they are among a run's first so many.
+const RECORDED_READS_MAX: u32 = 10_000;
 const TEXT_BYTES_MAX: usize = 2048;
+const METHOD_BYTES_MAX: usize = 32;
 /// How much of a body is fetched before the code asks for it.
 const READ_AHEAD_BYTES: usize = 64 * 1024;
-
-#[derive(Clone, Debug)]
-pub struct Request {
-    /// In upper case, if it is a standard one.
-    pub method: Name,
-    pub url: String,
-    pub headers: Vec<(String, String)>,
-    pub body: Option<Bytes>,
-    pub redirect: Redirect,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Redirect {
-    Follow,
-    Manual,
-    Error,
-}
-
-#[derive(Debug)]
-pub struct Outbound {
-    pub operation: Handle,
-    pub request: Request,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Head {
-    pub status: u16,
-    pub status_text: &'static str,
-    pub url: String,
-    pub redirected: bool,
-    pub headers: Vec<(String, String)>,
-}
-
-/// What the transport knows of a request's effect.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
-    /// It provably never left, or it got an error status.
-    Refused,
-    Unanswered,
-    Applied,
-}
-
-impl Fate {
-    pub fn of_status(status: u16) -> Self {
-        // 307 and 308 ask for the same request elsewhere, so it has had no effect here.
-        if status < 400 && !matches!(status, 307 | 308) { Self::Applied } else { Self::Refused }
-    }
-}
-
-impl Request {
-    pub fn changes_something(&self) -> bool {
-        !matches!(self.method.as_str(), "GET" | "HEAD" | "OPTIONS")
-    }
-
-    pub fn check_url(&self) -> Result<(), String> {
-        let url = &self.url;
-        if !url.starts_with("http://") && !url.starts_with("https://") {
-            Err(format!("fetch takes only http and https URLs, not {:?}", url.split(':').next().unwrap_or(url)))
-        } else if url.len() > URL_BYTES_MAX {
-            Err(format!("limit urlBytes={URL_BYTES_MAX} was reached by a URL of {} bytes", url.len()))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn key(&self) -> Key {
-        let is_key =
-            |(name, value): &&(String, String)| name.eq_ignore_ascii_case("idempotency-key") && !value.is_empty();
-        // A key that is missing from the code's data comes out as one of these, the same for every request.
-        let (_, value) =
-            self.headers.iter().find(is_key).filter(|(_, value)| value != "undefined" && value != "null")?;
-        Some(hash_of_key(value))
-    }
-
-    fn weight(&self) -> usize {
-        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len() + 48).sum();
-        1024 + self.url.len() + headers + self.body.as_ref().map_or(0, Bytes::len)
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Open {
     exchanges: HashMap<Handle, Exchange>,
     /// Held outside the sandbox, whose own limit cannot see it.
     bytes: usize,
-    pub records: usize,
+    /// How many requests the run has made.
+    count: u32,
 }
 
 struct Exchange {
@@ -107,9 +30,8 @@ struct Exchange {
     /// Taken when it is recorded.
     record: Option<Box<RequestRecord>>,
     request_weight: usize,
-    changing: bool,
-    /// Set until the fate of a marked request is known.
-    effect: Option<Key>,
+    /// Set if the request changes something.
+    change: Option<Box<(Target, SideEffect)>>,
     left: bool,
     answered: bool,
     body: Vec<u8>,
@@ -125,13 +47,17 @@ enum Reading {
 }
 
 impl Open {
+    pub fn replay(&mut self, number: u32) {
+        self.count = self.count.max(number);
+    }
+
     pub fn any_awaited(&self) -> bool {
         self.exchanges.values().any(|exchange| !exchange.answered || exchange.reading.is_some())
     }
 
     pub fn awaits_changes(&self, running: &Try) -> bool {
         let exchanges = running.operations.iter().filter_map(|operation| self.exchanges.get(operation));
-        exchanges.into_iter().any(|exchange| exchange.changing && !exchange.answered)
+        exchanges.into_iter().any(|exchange| exchange.change.is_some() && !exchange.answered)
     }
 }
 
@@ -153,41 +79,35 @@ impl RunContext {
         {
             request.headers.push(("traceparent".to_owned(), trace.header(SpanId::of_try(self.id, &source))));
         }
-        let (call, changing) = (self.tries[&owner].call, request.changes_something());
-        let url = shorten(self.mask(request.url.clone()), TEXT_BYTES_MAX);
-        let step = self.steps.get_mut(&call).expect("a running step is unfinished");
-        let effect = (changing && !step.options.idempotent).then(|| request.key());
-        if let Some(key) = effect {
-            if !step.progress.effects.allows(key) {
-                let why = format!(
-                    "an earlier request may have taken effect, and {} {url} does not carry the same Idempotency-Key; \
-                     use the `idempotencyKey` that the step's function is given",
-                    request.method,
-                );
-                self.interrupt(owner, self.unknown(call, &why), Retry::Never, now);
-                return Ok(operation);
-            }
-            step.progress.effects.begin(key);
-            self.announce_tries();
-            let request = key.is_none().then(|| format!("{} {url}", request.method));
-            self.record(FactKind::Step(source.step.clone(), StepFact::EffectBegun { key, request }), now);
-        }
         let record = RequestRecord {
             source,
-            method: request.method.clone(),
-            url,
+            method: request.method[..request.method.floor_char_boundary(METHOD_BYTES_MAX)].into(),
+            url: shorten(self.mask(request.url.clone()), TEXT_BYTES_MAX),
             started_at: now,
             status: None,
             error: None,
             request_bytes: request.body.as_ref().map_or(0, Bytes::len) as u64,
             response_bytes: 0,
+            number: self.requests.count + 1,
+            effect: None,
+            is_start: false,
         };
+        let mut change = None;
+        if request.changes_something() {
+            change = self.begin_change(owner, &request, &record, now);
+            if change.is_none() {
+                return Ok(operation);
+            }
+        } else if record.number <= RECORDED_READS_MAX {
+            self.announce_tries();
+            self.record(FactKind::Request(Box::new(RequestRecord { is_start: true, ..record.clone() })), now);
+        }
+        self.requests.count += 1;
         let exchange = Exchange {
             owner,
             record: Some(Box::new(record)),
             request_weight,
-            changing,
-            effect,
+            change,
             left: false,
             answered: false,
             body: Vec::new(),
@@ -199,6 +119,45 @@ impl RunContext {
         self.requests.exchanges.insert(operation, exchange);
         self.output.requests.push(Outbound { operation, request });
         Ok(operation)
+    }
+
+    /// Records that the request may leave. If it may not, this ends the attempt and returns `None`.
+    fn begin_change(
+        &mut self,
+        owner: Handle,
+        request: &Request,
+        record: &RequestRecord,
+        now: Timestamp,
+    ) -> Option<Box<(Target, SideEffect)>> {
+        let (call, step) = (self.tries[&owner].call, &record.source.step);
+        let effect = SideEffect {
+            key: request.key_header().map(hash_of_key),
+            request: Some([&record.method, " ", &record.url].concat()),
+            number: record.number,
+            idempotent: self.steps[&call].options.idempotent,
+            ..SideEffect::default()
+        };
+        let target = Target::new(&request.method, &request.url);
+        if !effect.idempotent {
+            let guard = &mut self.tries.get_mut(&owner).expect("the attempt is running").guard;
+            if let Err(earlier) = guard.admit(effect.key, &target, self.effects.of(step)) {
+                let why = format!(
+                    "{}, and {} {} would repeat it without the same Idempotency-Key",
+                    earlier.describe(),
+                    record.method,
+                    record.url
+                );
+                self.interrupt(owner, outcome_unknown(step, None, &why), Retry::Never, now);
+                return None;
+            }
+            if self.must_hold_request(call, request) {
+                self.hold_try(owner, now);
+                return None;
+            }
+        }
+        self.announce_tries();
+        self.record(FactKind::Step(step.clone(), StepFact::EffectBegun(effect.clone())), now);
+        Some(Box::new((target, effect)))
     }
 
     /// Asks for the next piece of a response's body, or for all the rest.
@@ -225,11 +184,7 @@ impl RunContext {
             self.end_operation(owner, operation);
         } else if let Some(owner) = self.requests.exchanges.get(&operation).map(|exchange| exchange.owner) {
             let unanswered = self.abandon_request(operation, now);
-            self.carry_on(
-                owner,
-                unanswered.map(|request| format!("{request} was aborted before its answer came")),
-                now,
-            );
+            self.carry_on(owner, unanswered.map(|change| format!("it was aborted, so {}", change.describe())), now);
         }
     }
 }
@@ -241,8 +196,9 @@ impl RunContext {
         self.requests.exchanges.get_mut(&operation).map(|exchange| exchange.left = true).is_some()
     }
 
-    pub fn head_arrived(&mut self, operation: Handle, head: Head, fate: Fate, now: Timestamp) {
-        self.settle_effect(operation, fate, now);
+    /// `effect` is what the transport knows from this answer and from the redirects that led to it.
+    pub fn head_arrived(&mut self, operation: Handle, head: Head, effect: EffectStatus, now: Timestamp) {
+        self.settle_change(operation, effect, Some(head.status), !(200..300).contains(&head.status));
         let Some(exchange) = self.requests.exchanges.get_mut(&operation) else { return };
         exchange.answered = true;
         self.requests.bytes -= std::mem::take(&mut exchange.request_weight);
@@ -254,13 +210,13 @@ impl RunContext {
         self.stop_lingering(owner, now);
     }
 
-    pub fn request_failed(&mut self, operation: Handle, error: String, fate: Fate, now: Timestamp) {
+    pub fn request_failed(&mut self, operation: Handle, error: String, effect: EffectStatus, now: Timestamp) {
         let Some(owner) = self.requests.exchanges.get(&operation).map(|exchange| exchange.owner) else { return };
         let error = self.mask(error);
-        let unanswered = self.settle_effect(operation, fate, now);
+        let unanswered = self.settle_change(operation, effect, None, true);
         self.record_request(operation, Some(&error), now);
         self.close_exchange(operation);
-        let why = unanswered.map(|request| format!("{request} was sent and not answered ({error})"));
+        let why = unanswered.map(|change| format!("{} ({error})", change.describe()));
         if why.is_none() {
             self.answer(owner, operation, News::Failed(error));
         }
@@ -287,6 +243,9 @@ impl RunContext {
     }
 
     pub fn body_ended(&mut self, operation: Handle, end: Result<(), String>, now: Timestamp) {
+        if end.is_err() {
+            self.settle_change(operation, EffectStatus::InFlight, None, true);
+        }
         self.record_request(operation, end.as_ref().err().map(String::as_str), now);
         if let Some(exchange) = self.requests.exchanges.get_mut(&operation) {
             exchange.body_end = Some(end);
@@ -320,49 +279,55 @@ impl RunContext {
         }
     }
 
-    /// Names the request if nothing can tell any more whether it took effect.
-    pub(crate) fn abandon_request(&mut self, operation: Handle, now: Timestamp) -> Option<String> {
-        let Exchange { left, answered, .. } = *self.requests.exchanges.get(&operation)?;
-        let unanswered = self.settle_effect(operation, if left { Fate::Unanswered } else { Fate::Refused }, now);
+    /// Returns the request if it has no key and nothing can tell any more whether it took effect.
+    pub(crate) fn abandon_request(&mut self, operation: Handle, now: Timestamp) -> Option<SideEffect> {
+        let Exchange { left, answered, reading, .. } = *self.requests.exchanges.get(&operation)?;
+        let effect = match (left, answered) {
+            (false, _) => EffectStatus::None,
+            (true, false) => EffectStatus::Unknown,
+            (true, true) => EffectStatus::InFlight,
+        };
+        let is_news = !answered || reading.is_some();
+        let unanswered = if is_news { self.settle_change(operation, effect, None, true) } else { None };
         let error = if left { "given up before the answer came" } else { "given up before it was sent" };
         self.record_request(operation, (!answered).then_some(error), now);
         if self.close_exchange(operation).is_some_and(|exchange| exchange.body_end.is_none()) {
             self.output.abandoned.push(operation);
         }
-        unanswered
+        unanswered.filter(|_| !answered)
     }
 
     /// An unanswered change ends the try at once: code that caught the error might send the request again.
     fn carry_on(&mut self, owner: Handle, unknown_because: Option<String>, now: Timestamp) {
         self.stop_lingering(owner, now);
         if let Some((why, running)) = unknown_because.zip(self.tries.get(&owner)) {
-            self.interrupt(owner, self.unknown(running.call, &why), Retry::Never, now);
+            self.interrupt(owner, outcome_unknown(&self.steps[&running.call].id, None, &why), Retry::Never, now);
         }
     }
 
-    fn settle_effect(&mut self, operation: Handle, fate: Fate, now: Timestamp) -> Option<String> {
+    /// Notes what is now known of a changing request. A `status` of `InFlight` leaves the one that it has.
+    /// Returns the request if its effect is unknown and it cannot be repeated.
+    fn settle_change(
+        &mut self,
+        operation: Handle,
+        status: EffectStatus,
+        http_status: Option<u16>,
+        looks_failed: bool,
+    ) -> Option<SideEffect> {
         let exchange = self.requests.exchanges.get_mut(&operation)?;
-        let key = exchange.effect.take()?;
-        let step = self.steps.get_mut(&self.tries[&exchange.owner].call).expect("a running step is unfinished");
-        match (fate, key) {
-            (Fate::Applied, _) => {}
-            (Fate::Refused, _) => {
-                step.progress.effects.refused(key);
-                let fact = FactKind::Step(step.id.clone(), StepFact::EffectRefused { key });
-                self.record(fact, now);
-            }
-            (Fate::Unanswered, Some(key)) => step.progress.effects.unanswered(key),
-            (Fate::Unanswered, None) => {
-                return exchange.record.as_ref().map(|record| format!("{} {}", record.method, record.url));
-            }
-        }
-        None
+        let (target, effect) = &mut **exchange.change.as_mut()?;
+        effect.status = effect.status.max(status);
+        effect.http_status = http_status.or(effect.http_status);
+        let running = self.tries.get_mut(&exchange.owner)?;
+        running.guard.note_answer(target, effect, looks_failed, self.effects.of(&self.steps[&running.call].id));
+        (effect.status == EffectStatus::Unknown && !effect.is_repeatable()).then(|| effect.clone())
     }
 
     fn record_request(&mut self, operation: Handle, error: Option<&str>, now: Timestamp) {
-        let record = self.requests.exchanges.get_mut(&operation).and_then(|exchange| exchange.record.take());
-        if let Some(mut record) = record.filter(|_| self.requests.records < RECORDS_MAX) {
-            self.requests.records += 1;
+        let Some(exchange) = self.requests.exchanges.get_mut(&operation) else { return };
+        let Some(mut record) = exchange.record.take() else { return };
+        record.effect = exchange.change.as_ref().map(|change| change.1.status);
+        if record.effect.is_some() || record.number <= RECORDED_READS_MAX {
             record.error = error.map(|error| shorten(self.mask(error.to_owned()), TEXT_BYTES_MAX));
             self.record(FactKind::Request(record), now);
         }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use stepwell_model::{Failure, Retry, Timestamp};
+use stepwell_model::{Failure, Retry, StepDefaults, Timestamp};
 
 const RETRIES: u32 = 5;
 const BACKOFF: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// As the code gave them: some rules depend on whether an option was set.
+/// As the code and the workflow's `stepDefaults` gave them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StepOptions {
     pub retries: Option<u32>,
@@ -16,8 +16,8 @@ pub struct StepOptions {
     pub backoff: Option<Duration>,
     pub timeout: Option<Duration>,
     pub idempotent: bool,
-    /// It is only a request, so its `retries` cannot be meant for what comes after one that has worked.
-    pub is_one_request: bool,
+    /// The step sets `retries` itself, and so accepts that a retry repeats the changes which have taken effect.
+    pub retries_after_change: bool,
     pub undo: bool,
     pub rate_limit: Option<crate::turns::RateLimit>,
 }
@@ -37,6 +37,17 @@ pub(crate) enum Verdict {
 }
 
 impl StepOptions {
+    /// The options of a step that sets none itself.
+    pub fn with_defaults(defaults: StepDefaults) -> Self {
+        Self {
+            retries: defaults.retries,
+            backoff: defaults.backoff.map(|span| span.0),
+            timeout: defaults.timeout.map(|span| span.0),
+            idempotent: defaults.idempotent.unwrap_or(false),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(TIMEOUT)
     }
@@ -47,7 +58,7 @@ impl StepOptions {
         match retry {
             Retry::Never | Retry::Fatal => Verdict::GiveUp,
             _ if failures >= self.retries.unwrap_or(RETRIES) => Verdict::GiveUp,
-            _ if changed_unkeyed && (self.retries.is_none() || self.is_one_request) => Verdict::Withheld,
+            _ if changed_unkeyed && !self.retries_after_change => Verdict::Withheld,
             Retry::At(time) => Verdict::RetryAt(time),
             Retry::AsUsual => Verdict::RetryAt(now + pause),
         }
@@ -64,7 +75,8 @@ mod tests {
         let now = Timestamp(0);
         let after = |seconds| RetryAt(now + Duration::from_secs(seconds));
         let unset = StepOptions::default();
-        let two = StepOptions { retries: Some(2), backoff: Some(Duration::from_secs(1)), ..unset };
+        let by_default = StepOptions { retries: Some(2), backoff: Some(Duration::from_secs(1)), ..unset };
+        let two = StepOptions { retries_after_change: true, ..by_default };
         let endless = StepOptions { retries: Some(u32::MAX), ..unset };
         for (case, options, retry, failures, changed, expected) in [
             ("first pause", unset, Retry::AsUsual, 0, false, after(10)),
@@ -78,6 +90,7 @@ mod tests {
             ("after a change", unset, Retry::AsUsual, 0, true, Withheld),
             ("after a change, named time", unset, Retry::At(now), 0, true, Withheld),
             ("after a change, asked for", two, Retry::AsUsual, 0, true, after(1)),
+            ("after a change, by stepDefaults", by_default, Retry::AsUsual, 0, true, Withheld),
             ("no overflow", endless, Retry::AsUsual, 4000, false, after(10 * u64::from(u32::MAX))),
         ] {
             assert_eq!(options.verdict(retry, failures, changed, now), expected, "{case}");

@@ -57,15 +57,12 @@ impl RunContext {
         if let Some(Recorded::Unfinished(progress)) = recorded {
             (step.started_at, step.progress) = (progress.interrupted.unwrap_or(now), *progress);
         }
-        let Progress { retry_at, interrupted, ref effects, .. } = step.progress;
-        let (doubtful, is_undo) = (interrupted.is_some() && effects.has_unkeyed(), step.id.undo);
+        let (retry_at, is_undo, refusal) = (step.progress.retry_at, step.id.undo, self.refuse_to_begin(&step));
         self.steps.insert(call, step);
+        if let Some(failure) = refusal {
+            return self.finish(call, Err(Box::new(failure)), now);
+        }
         match retry_at {
-            _ if doubtful => {
-                let request = self.steps[&call].progress.unkeyed.as_deref().unwrap_or("a changing request");
-                let failure = self.unknown(call, &format!("its executor stopped after it had begun {request}"));
-                self.finish(call, Err(Box::new(failure)), now);
-            }
             _ if !is_undo && self.undos.unwinding.is_some() => self.drop_step(call, now),
             _ if !is_undo && self.cancel_of(call, usize::MAX).is_some() => self.cancel_step(call, now),
             Some(due) => self.set_timer(call, due, Timer::Retry(call)),
@@ -107,7 +104,7 @@ impl RunContext {
                 Ok((call, None))
             }
             Some(Recorded::Finished { place, at, attempts, outcome, .. }) => {
-                self.undos.finished(call, &id, options, &outcome, Some(place));
+                self.undos.finished(call, &id, options, &outcome, Some(place), &self.effects);
                 let outcome = self.cancel_of(call, place).map_or(outcome, Err);
                 self.queue.replay(place, Item::Result { call, kind, attempts, outcome }, at);
                 Ok((call, None))
@@ -131,7 +128,7 @@ impl RunContext {
         Ok(call)
     }
 
-    fn finish_at_once(&mut self, call: Call, mut step: Step, outcome: Outcome, now: Timestamp) {
+    pub(crate) fn finish_at_once(&mut self, call: Call, mut step: Step, outcome: Outcome, now: Timestamp) {
         if self.undos.unwinding.is_none() {
             (step.progress.attempt, step.stopped) = (1, true);
             self.steps.insert(call, step);
@@ -153,17 +150,11 @@ impl RunContext {
         if self.steps[&call].asking.is_some() { self.ask(call, now) } else { self.make_startable(call, now) }
     }
 
-    pub(crate) fn unknown(&self, call: Call, why: &str) -> Failure {
-        let name = &self.steps[&call].id.name;
-        let message = format!("the outcome of step {name:?} is unknown, so it was not run again: {why}");
-        Failure::new(Code::OutcomeUnknown, "OutcomeUnknown", message)
-    }
-
     /// Results are queued in the order in which they are recorded, so a replay delivers them in the same order.
     pub(crate) fn finish(&mut self, call: Call, outcome: Outcome, now: Timestamp) {
         let Step { id, kind, options, started_at, progress, stopped, writes, busy_micros, .. } =
             self.remove_step(call, now);
-        self.undos.finished(call, &id, options, &outcome, None);
+        self.undos.finished(call, &id, options, &outcome, None, &self.effects);
         let attempt =
             if matches!(kind, StepKind::Run | StepKind::Undo | StepKind::Task) { progress.attempt } else { 1 };
         if self.undos.unwinding.is_none() {
@@ -180,6 +171,7 @@ impl RunContext {
     pub(crate) fn remove_step(&mut self, call: Call, now: Timestamp) -> Step {
         let step = self.steps.remove(&call).expect("a step finishes once");
         step.timer.inspect(|(due, timer)| self.timers.remove(*due, *timer));
+        self.asks.waits.remove(&(stepwell_model::WaitingOn::Release, call));
         if step.task.is_some() {
             self.stop_task(call, &step);
         }

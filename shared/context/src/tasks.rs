@@ -9,6 +9,7 @@ use stepwell_model::time::format_duration;
 use stepwell_model::{Answer, Ask, Code, FactKind, Failure, Retry, StepFact, StepId, StepKind, Timestamp, WaitingOn};
 
 use crate::asks::OPEN_MAX;
+use crate::repeats::outcome_unknown;
 use crate::replay::Recorded;
 use crate::steps::Step;
 use crate::{Call, Owner, RunContext, StepOptions, Thrown};
@@ -54,13 +55,7 @@ impl RunContext {
                     self.drop_step(call, now);
                 }
             }
-            _ => {
-                // A reset notes a task that was cut off as it does a changing request.
-                if let Some(Recorded::Unfinished(progress)) = recorded.as_mut().filter(|_| options.idempotent) {
-                    progress.effects = Default::default();
-                }
-                self.begin_code(call, step, recorded, now);
-            }
+            _ => self.begin_code(call, step, recorded, now),
         }
         Ok(call)
     }
@@ -98,6 +93,7 @@ impl RunContext {
             timeout,
             idempotency_key,
             progress,
+            idempotent: step.options.idempotent,
             ..step.task.as_ref().expect("it is a task").0.clone()
         };
         let asked = StepFact::Asked { ask: Box::new(Ask::Task(Box::new(order))), evidence: None };
@@ -122,9 +118,8 @@ impl RunContext {
         };
         let message = format!("step {:?}: {why}", id.name);
         let is_last = *stopped || *withdrawn;
-        // Its undo must run even if it is safe to repeat.
-        if !options.idempotent || (is_last && options.undo) {
-            let failure = self.unknown(call, &format!("{why}; declare the task idempotent if it is safe to repeat"));
+        if !options.idempotent {
+            let failure = outcome_unknown(id, Some(StepKind::Task), &format!("{why}, and may have changed something"));
             self.finish(call, Err(Box::new(failure)), now);
         } else if timed_out {
             let failure = Failure::new(Code::StepTimeout, "TimeoutError", message);

@@ -5,9 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use stepwell_ambient::HashSet;
 use stepwell_model::time::format_duration;
-use stepwell_model::{Code, FactKind, Failure, StepFact, Timestamp, TryId};
+use stepwell_model::{Code, EffectStatus, FactKind, Failure, StepFact, Timestamp, TryId, shorten};
 
 use crate::queue::Item;
+use crate::repeats::{RepeatGuard, outcome_unknown};
 use crate::retry::Verdict;
 use crate::state::Writes;
 use crate::steps::Step;
@@ -29,6 +30,7 @@ pub(crate) struct Try {
     /// Set while it lingers.
     pub returned: Option<Option<Bytes>>,
     pub writes: Writes,
+    pub guard: RepeatGuard,
     /// Its code has the abort signal, and may be waiting for just that.
     listens: bool,
     /// Its code did what is never allowed, so another try would be no use.
@@ -42,7 +44,6 @@ impl RunContext {
             let step = self.steps.get_mut(&call).expect("a startable step is unfinished");
             step.started_at = now;
             step.progress.attempt += 1;
-            step.progress.effects.next_try();
             if step.task.is_some() {
                 self.order_task(call, now);
             } else {
@@ -79,9 +80,18 @@ impl RunContext {
         if self.tries.is_empty() {
             self.busy_since = now;
         }
-        let (announced, operations, returned, writes, listens, is_hopeless) = Default::default();
-        self.tries
-            .insert(handle, Try { call, deadline, announced, operations, returned, writes, listens, is_hopeless });
+        let running = Try {
+            call,
+            deadline,
+            announced: false,
+            operations: HashSet::default(),
+            returned: None,
+            writes: Writes::default(),
+            guard: RepeatGuard::new(self.effects.of(&step.id)),
+            listens: false,
+            is_hopeless: false,
+        };
+        self.tries.insert(handle, running);
         Action::Execute { call, handle, attempt: step.progress.attempt }
     }
 
@@ -127,7 +137,7 @@ impl RunContext {
     }
 
     fn succeed(&mut self, handle: Handle, now: Timestamp) {
-        let Some((Try { call, returned, writes, .. }, _)) = self.close_try(handle, now) else { return };
+        let Some(Try { call, returned, writes, .. }) = self.close_try(handle, now) else { return };
         self.steps.get_mut(&call).expect("a running step is unfinished").writes = writes.into_list();
         let json = returned.flatten();
         let outcome = self.sized(|| format!("the output of step {:?}", self.steps[&call].id.name), json);
@@ -138,32 +148,43 @@ impl RunContext {
         if self.tries.get(&handle).is_some_and(|running| running.returned.is_some()) {
             return;
         }
-        let Some((Try { call, is_hopeless, .. }, unanswered)) = self.close_try(handle, now) else { return };
+        let Some(Try { call, is_hopeless, .. }) = self.close_try(handle, now) else { return };
         let retry = if is_hopeless && retry == Retry::AsUsual { Retry::Never } else { retry };
-        if let Some(request) = unanswered.filter(|_| retry != Retry::Fatal) {
-            let failure = self.unknown(call, &format!("{request} was sent and not answered ({})", failure.message));
-            return self.finish(call, Err(Box::new(failure)), now);
-        }
         self.try_failed(call, Thrown { failure, retry }, now);
     }
 
     /// The try is closed.
     pub(crate) fn try_failed(&mut self, call: Call, Thrown { mut failure, retry }: Thrown, now: Timestamp) {
         let step = &self.steps[&call];
-        let progress = &step.progress;
-        let retry = if (step.stopped || step.withdrawn) && retry != Retry::Fatal { Retry::Never } else { retry };
-        match step.options.verdict(retry, progress.failures, progress.effects.has_unkeyed(), now) {
-            Verdict::RetryAt(retry_at) => return self.try_again(call, failure, retry_at, now),
-            Verdict::Withheld => failure.message.push_str(&format!(
-                " (not retried, because the step had already made a changing request with no Idempotency-Key; \
-                 send that header, or set {}`idempotent` on the step)",
-                if step.options.is_one_request { "" } else { "`retries` or " }
-            )),
-            // It gave up with a keyed request unanswered, or was stopped half-way, so its undo must run.
-            Verdict::GiveUp if retry != Retry::Fatal && (step.stopped || step.progress.effects.owes_a_repeat()) => {
-                failure = self.doubt(call, &format!("it failed ({})", failure.message)).unwrap_or(failure);
+        let change = self.unrepeatable_change(step);
+        if let Some(change) = change.filter(|change| change.status == EffectStatus::Unknown && retry != Retry::Fatal) {
+            if failure.code != Code::OutcomeUnknown {
+                let why =
+                    format!("{} (the step failed with: {})", change.describe(), shorten(failure.message.clone(), 2000));
+                let Failure { code, name, message, .. } = outcome_unknown(&step.id, change.kind, &why);
+                failure = Failure { code, name, message, ..failure };
             }
-            Verdict::GiveUp => {}
+            return self.finish(call, Err(Box::new(failure)), now);
+        }
+        let retry = if (step.stopped || step.withdrawn) && retry != Retry::Fatal { Retry::Never } else { retry };
+        match (step.options.verdict(retry, step.progress.failures, change.is_some(), now), change) {
+            (Verdict::RetryAt(retry_at), _) => return self.try_again(call, failure, retry_at, now),
+            (Verdict::Withheld, Some(change)) => failure.message.push_str(&format!(
+                " (not retried, because {} and has no Idempotency-Key. If it is safe to repeat, as a model call is, set \
+                 `idempotent: true` on the step or in the workflow's `stepDefaults`. Otherwise send the step's \
+                 `idempotencyKey` in that header, or move what comes after the request into a step of its own)",
+                change.describe()
+            )),
+            _ if failure.code == Code::OutcomeUnknown => {}
+            _ => {
+                let mut changes = self.effects.of(&step.id).changes();
+                if let Some(change) = changes.find(|change| change.status == EffectStatus::Unknown && !change.idempotent) {
+                    failure.message.push_str(&format!(
+                        " ({}. Find out whether it did; a reset sends it again only under the same Idempotency-Key)",
+                        change.describe()
+                    ));
+                }
+            }
         }
         self.finish(call, Err(Box::new(failure.clone())), now);
         if retry == Retry::Fatal {
@@ -226,19 +247,18 @@ impl RunContext {
         true
     }
 
-    /// Withdraws the try's timers and requests. Names one whose effect is now unknown, if there is one.
-    pub(crate) fn close_try(&mut self, handle: Handle, now: Timestamp) -> Option<(Try, Option<String>)> {
-        let mut unanswered = None;
+    /// Withdraws the try's timers and requests.
+    pub(crate) fn close_try(&mut self, handle: Handle, now: Timestamp) -> Option<Try> {
         for operation in std::mem::take(&mut self.tries.get_mut(&handle)?.operations) {
             self.timers.cancel_callback(operation);
             self.reads.remove(&operation);
-            unanswered = self.abandon_request(operation, now).or(unanswered);
+            self.abandon_request(operation, now);
         }
         let running = self.tries.remove(&handle)?;
         self.timers.remove(running.deadline, Timer::Deadline(handle));
         let busy = now.since(std::mem::replace(&mut self.busy_since, now));
         self.steps.get_mut(&running.call).expect("a running step is unfinished").busy_micros = busy.as_micros() as u64;
-        Some((running, unanswered))
+        Some(running)
     }
 
     /// Records the start of the tries that are still running. One that begins and ends unseen needs no such fact.

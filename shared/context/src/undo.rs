@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stepwell_model::{Code, Ending, FactKind, Failure, INLINE_BYTES_MAX, Outcome, StepId, StepKind, Timestamp, Value};
+use stepwell_model::{Code, Effects, Ending, FactKind, INLINE_BYTES_MAX, Outcome, StepId, StepKind, Timestamp, Value};
 
 use crate::keys::Undone;
 use crate::queue::{Item, inline};
@@ -42,19 +42,28 @@ impl Undos {
     }
 
     /// `place` is given for a result from the record.
-    pub fn finished(&mut self, of: Call, id: &StepId, options: StepOptions, outcome: &Outcome, place: Option<usize>) {
+    pub fn finished(
+        &mut self,
+        of: Call,
+        id: &StepId,
+        options: StepOptions,
+        outcome: &Outcome,
+        place: Option<usize>,
+        effects: &Effects,
+    ) {
         let mut result = match outcome {
             _ if !options.undo => return,
             Ok(result) => result.clone(),
-            Err(error) if error.code == Code::OutcomeUnknown => None,
+            // However the step has failed, what it has changed or may have changed is undone.
+            Err(error) if error.code == Code::OutcomeUnknown || effects.of(id).changes().next().is_some() => None,
             Err(_) => return,
         };
         self.lacks_results |=
             result.take_if(|value| place.is_none() && value.inline_bytes() > INLINE_BYTES_MAX).is_some();
         self.bytes += result.as_ref().map_or(0, Value::inline_bytes);
-        // That the step is safe to repeat says nothing of its undo.
+        // That the step may repeat its changes says nothing of its undo.
         let (id, options) =
-            (StepId { undo: true, ..id.clone() }, StepOptions { undo: false, idempotent: false, ..options });
+            (id.of_undo(), StepOptions { undo: false, idempotent: false, retries_after_change: false, ..options });
         self.due.insert((place.is_none(), place.unwrap_or(self.due.len())), Undo { of, id, options, result });
     }
 }
@@ -99,20 +108,10 @@ impl RunContext {
 
     /// One that is not running, and never will be.
     pub(crate) fn drop_step(&mut self, call: Call, now: Timestamp) {
-        match self.doubt(call, "the run ended") {
+        match self.failure_when_given_up(call, "the run ended") {
             Some(failure) => self.finish(call, Err(Box::new(failure)), now),
             None => drop(self.remove_step(call, now)),
         }
-    }
-
-    /// For a step with an undo that is given up, although an unfinished try of it may have changed something.
-    pub(crate) fn doubt(&self, call: Call, when: &str) -> Option<Failure> {
-        let Step { options, progress, .. } = &self.steps[&call];
-        let may_have = progress.effects.any()
-            || progress.out_since.is_some()
-            || (options.idempotent && progress.interrupted.is_some());
-        (options.undo && may_have)
-            .then(|| self.unknown(call, &format!("{when} after it had begun to change something")))
     }
 
     /// Gives whether the run is being undone.

@@ -6,7 +6,7 @@
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
-    Acceptance, Arrival, Ask, Code, Ending, Fact, FactKind, Finish, Keeps, Name, PassedOn, Signal, SignalStart,
+    Acceptance, Arrival, Code, Effects, Ending, Fact, FactKind, Finish, Keeps, Name, PassedOn, Signal, SignalStart,
     StepFact, StepKind, Timestamp, Value, WhichSignals,
 };
 
@@ -101,7 +101,7 @@ pub(crate) fn inherited_signals(history: &[Fact], earlier: &[Fact], keeps: &Keep
         let is_copied = if which == WhichSignals::FromTriggers {
             is_for_next_run
         } else if !keeps.has_results() {
-            fate != SignalFate::Read
+            fate != SignalFate::Read && which != WhichSignals::Read
         } else if fate == SignalFate::Read {
             // The results that a reset keeps use their signals up again.
             true
@@ -171,12 +171,10 @@ fn was_stopped_from_outside(history: &[Fact]) -> bool {
 }
 
 fn may_have_changed_something(history: &[Fact]) -> bool {
-    history.iter().any(|fact| match fact.kind.unwrapped() {
-        FactKind::Step(_, StepFact::EffectBegun { .. }) => true,
-        FactKind::Step(_, StepFact::Asked { ask, .. }) => {
-            !matches!(**ask, Ask::Sleep { .. } | Ask::Signal { .. } | Ask::Event { .. } | Ask::Approval { .. })
-        }
-        FactKind::Ended(ending) => ending.error().is_some_and(|error| error.code.leaves_doubt()),
-        _ => false,
-    })
+    let effects = Effects::of_history(history);
+    let lost_progress =
+        |fact: &Fact| matches!(&fact.kind, FactKind::Ended(Ending::Failed(why)) if why.code == Code::ProgressUnknown);
+    effects.steps().any(|(_, step)| step.changes().next().is_some())
+        || effects.needs_release().is_some()
+        || history.iter().any(lost_progress)
 }

@@ -21,7 +21,7 @@ impl RunContext {
         self.startable.retain(|other| *other != call);
         self.asks.unqueue(step.kind, call);
         let why = Failure::new(Code::Cancelled, "CancelledError", "the flow had no more use for this step");
-        let failure = self.doubt(call, "it was given up").unwrap_or(why);
+        let failure = self.failure_when_given_up(call, "it was given up").unwrap_or(why);
         self.finish(call, Err(Box::new(failure)), now);
     }
 }

@@ -8,6 +8,7 @@ use stepwell_model::{
 
 use crate::Decider;
 use crate::broadcast::among_tests;
+use crate::children::ChildOrder;
 use crate::start::Cause;
 
 /// The error that a step throws for a refusal.
@@ -48,9 +49,14 @@ impl Decider<'_> {
             Ask::Child { launch, key, .. } if key == Some(start_key(&organization, &launch.workflow, b"")) => {
                 Err(Refusal::empty_key().into())
             }
-            Ask::Child { launch, key, awaited } => {
+            Ask::Child { launch, key, awaited, repeats } => {
                 let key = key.map(|key| key.kept_apart(test));
-                self.start_child(id, &step, Launch { test, ..*launch }, key, awaited, &cause)
+                self.start_child(
+                    id,
+                    &step,
+                    ChildOrder { launch: Launch { test, ..*launch }, key, awaited, repeats },
+                    cause,
+                )
             }
             Ask::Emit { event, body } => {
                 let (Cause { trace, lineage, evidence, .. }, trigger) = (cause, trigger_of(&event));

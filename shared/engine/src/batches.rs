@@ -76,6 +76,16 @@ impl Decider<'_> {
         Ok(id)
     }
 
+    /// After a rebuild, a batch would reset or re-run again the runs that it got to in the time that is unknown.
+    pub(crate) fn stop_repeating_batches(&mut self, why: &str) {
+        let mut running = Vec::from_iter(self.state.batches.0.values().cloned());
+        running.retain(|job| job.status == BatchStatus::Running && job.order.action.makes_new_runs());
+        for job in running {
+            let last_skip = Some(format!("the batch was stopped, since {why}"));
+            self.change_batch(BatchJob { status: BatchStatus::Stopped, last_skip, ..job });
+        }
+    }
+
     /// In the same commit as the action, so that the count is exact through any crash.
     pub(crate) fn count_in_batch(&mut self, id: RunId) {
         let job = &self.state.batches.0[&id];

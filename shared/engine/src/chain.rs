@@ -1,6 +1,8 @@
 //! The run that follows another: by continue-as-new, a workflow retry or a tick of its cron.
 
-use stepwell_model::{Acceptance, Cancel, Ending, Inheritance, Keeps, Memo, Run, RunId, Source, Terms, Timestamp};
+use stepwell_model::{
+    Acceptance, Cancel, Changes, Ending, Inheritance, Keeps, Memo, Run, RunId, Source, Terms, Timestamp,
+};
 
 use crate::Decider;
 
@@ -12,21 +14,39 @@ pub(crate) struct Successor {
 }
 
 impl Decider<'_> {
+    /// When the workflow's retry policy would begin the next attempt, if nothing else spoke against that.
+    fn retry_time(&self, run: &Run, ending: &Ending) -> Option<Timestamp> {
+        let (Ending::Failed(error) | Ending::TimedOut(error)) = ending else { return None };
+        if error.code.leaves_doubt() || run.ties().cancel != Cancel::NotAsked {
+            return None;
+        }
+        let pause = run.terms().options.retry?.pause_after(run.terms().retries + 1)?;
+        Some(self.context.now + pause).filter(|at| is_in_time(run, *at))
+    }
+
+    /// Adds to the run's error why its retry policy is not followed, if a change stands in the way.
+    pub(crate) fn explain_withheld_retry(&self, run: &Run, mut ending: Ending) -> Ending {
+        if self.retry_time(run, &ending).is_some()
+            && let Some(change) = run.change_against_retry()
+            && let Ending::Failed(error) | Ending::TimedOut(error) = &mut ending
+        {
+            error.message += &format!(
+                " (the workflow is not retried, since that could repeat a change: {change}. Find out what came of it, \
+                 and then reset the run with the step's `output` or with `resend`)"
+            );
+        }
+        ending
+    }
+
     pub(crate) fn next_link(&self, run: &Run, ending: &Ending) -> Option<Box<Successor>> {
         let (terms, ties, now) = (run.terms(), run.ties(), self.context.now);
         let chain_began = terms.chain_began.unwrap_or(run.started_at);
-        let in_time = |at: &Timestamp| terms.options.execution_timeout.is_none_or(|span| *at < chain_began + span.0);
-        let failed = match ending {
-            Ending::ContinuedAsNew(_) => false,
-            _ if ties.cancel != Cancel::NotAsked => return None,
-            Ending::Completed(_) => false,
-            // To try again could repeat a change that nobody knows of.
-            Ending::Failed(error) => !error.code.leaves_doubt(),
-            Ending::TimedOut(_) => true,
-            Ending::Cancelled(_) | Ending::Terminated(_) => return None,
-        };
-        let pause = terms.options.retry.filter(|_| failed).and_then(|retry| retry.pause_after(terms.retries + 1));
-        let retry_at = pause.map(|pause| now + pause).filter(in_time);
+        let continues = matches!(ending, Ending::ContinuedAsNew(_));
+        let was_stopped = matches!(ending, Ending::Cancelled(_) | Ending::Terminated(_));
+        if was_stopped || (ties.cancel != Cancel::NotAsked && !continues) {
+            return None;
+        }
+        let retry_at = self.retry_time(run, ending).filter(|_| run.change_against_retry().is_none());
         let afresh = |source: Source| Source { seed: (self.context.random)(), ..source };
         let (source, not_before) = match (ending, retry_at) {
             (Ending::ContinuedAsNew(input), _) => {
@@ -34,14 +54,16 @@ impl Decider<'_> {
             }
             (_, Some(_)) => (ties.source.clone()?, retry_at),
             (_, None) => {
-                let tick = terms.options.cron.as_ref()?.after(now).ok().filter(in_time)?;
+                let tick = terms.options.cron.as_ref()?.after(now).ok().filter(|at| is_in_time(run, *at))?;
                 (afresh(ties.source.clone()?), Some(tick))
             }
         };
         let (retried, published) =
             (retry_at.is_some(), self.current_version(&run.organization, &run.workflow, terms.test).ok());
-        let inherits = ties.inheriting || ties.unread_signals > 0 || (retried && ties.has_undone);
-        let keeps = if retried { Keeps::Undos } else { Keeps::UnreadSignals };
+        let inherits = ties.inheriting
+            || ties.unread_signals > 0
+            || (retried && (ties.has_undone || run.changes != Changes::None));
+        let keeps = if retried { Keeps::Changes } else { Keeps::UnreadSignals };
         let acceptance = Acceptance {
             organization: run.organization.clone(),
             workflow: run.workflow.clone(),
@@ -61,13 +83,20 @@ impl Decider<'_> {
             retries: if retried { terms.retries + 1 } else { 0 },
             not_before,
             parent: terms.parent,
-            continues: matches!(ending, Ending::ContinuedAsNew(_)),
+            continues,
+            has_continued: continues || (retried && terms.has_continued),
             keys: terms.keys.clone(),
             test: terms.test,
             lineage: terms.lineage.clone(),
-            inherits: inherits.then_some(Inheritance { from: run.id, keeps }),
+            inherits: inherits.then_some(Inheritance { from: run.id, keeps, resend: false }),
             ..Terms::default()
         };
         Some(Box::new(Successor { id: self.new_id(), acceptance, terms, memo: ties.memo.clone() }))
     }
+}
+
+/// Whether the chain's `executionTimeout` is still running at that time.
+fn is_in_time(run: &Run, at: Timestamp) -> bool {
+    let terms = run.terms();
+    terms.options.execution_timeout.is_none_or(|span| at < terms.chain_began.unwrap_or(run.started_at) + span.0)
 }

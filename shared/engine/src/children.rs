@@ -1,16 +1,25 @@
 //! Runs that a step starts, and telling the steps that await a run how it ended.
 
-use stepwell_model::action::{NotDone, Standing, Wanted};
+use stepwell_model::action::{Evidence, NotDone, Standing, Wanted};
 use stepwell_model::{
-    Answer, Awaited, Awaiter, Code, Digest, Ending, FactKind, Failure, Launch, Outcome, Pending, Receipt, Refusal, Run,
-    RunId, StepId, Value, label,
+    Answer, Awaited, Awaiter, Code, Digest, EffectsReport, Ending, FactKind, Failure, Inheritance, Launch, Outcome,
+    Pending, Receipt, Redos, Refusal, ReusePolicy, Run, RunId, StepId, Value, label,
 };
 
 use crate::Decider;
 use crate::act::{found, look_up};
+use crate::child_effects::Repeat;
 use crate::start::{Cause, Plan};
 
 const AWAITERS_MAX: usize = 10_000;
+
+/// What a `step.call` or a `step.start` asks for.
+pub(crate) struct ChildOrder {
+    pub launch: Launch,
+    pub key: Option<Digest>,
+    pub awaited: bool,
+    pub repeats: Option<Box<Inheritance>>,
+}
 
 impl Decider<'_> {
     /// Gives no answer while the child is awaited.
@@ -18,10 +27,8 @@ impl Decider<'_> {
         &mut self,
         parent: RunId,
         step: &StepId,
-        launch: Launch,
-        key: Option<Digest>,
-        awaited: bool,
-        cause: &Cause,
+        ChildOrder { mut launch, key, awaited, repeats }: ChildOrder,
+        mut cause: Cause,
     ) -> Result<Option<Answer>, NotDone> {
         let refuse = |message: &str| Err(Refusal::new(Code::InvalidRequest, message).into());
         let earlier = key.map(|key| self.earlier_receipt(key, None, &cause.evidence)).transpose()?.flatten();
@@ -29,8 +36,21 @@ impl Decider<'_> {
         if let Some(receipt) = &earlier {
             receipt.check_repeat(fingerprint)?;
         }
-        let (mut child, own) = match earlier.and_then(|receipt| receipt.runs.first().copied()) {
-            Some(child) => (child, false),
+        let mut existing = earlier.and_then(|receipt| receipt.runs.first().copied()).map(|child| (child, false));
+        if let Some(inheritance) = repeats.filter(|_| existing.is_none()) {
+            match self.plan_repeat(*inheritance, &launch, &cause)? {
+                Repeat::Afresh => {}
+                Repeat::Await(child) => existing = Some((child, true)),
+                Repeat::TakeOver(takeover) => {
+                    // As a reset does, it goes on with work that already had the workflow id.
+                    launch.options.reuse = Some(ReusePolicy::AllowDuplicate);
+                    cause.takes_over = Some(takeover);
+                }
+            }
+        }
+        let cause = &cause;
+        let (mut child, own) = match existing {
+            Some(existing) => existing,
             None if awaited && launch.options.cron.is_some() => {
                 return refuse("a run with a cron never ends; use step.start");
             }
@@ -43,26 +63,25 @@ impl Decider<'_> {
             None => {
                 let receipt = Receipt { fingerprint, ..self.launch(self.new_id(), launch, cause)? };
                 key.inspect(|key| self.leave_receipt(*key, &receipt, false));
+                if let Some(takeover) = cause.takes_over.as_ref().filter(|_| receipt.created) {
+                    self.mark_redone(takeover.inheritance.from, Redos { reset: Some(receipt.runs[0]), rerun: None });
+                }
                 (receipt.runs[0], receipt.created)
             }
         };
         if !awaited {
             return Ok(Some(Answer::Outcome(Ok(Some(Value::Inline(format!("\"{child}\"").into()))))));
         }
+        let awaiter = Awaiter { run: parent, step: step.clone() };
         loop {
-            // Evidence can be older than the expiry of a run, whose output is then about to be deleted.
-            let is_kept = |run: &Standing| self.context.limits.retention.keeps_run(run.ended_at, self.context.now);
-            let stored = found(&cause.evidence.runs, &child).map(|run| run.clone().filter(is_kept));
-            match self.state.run(child).map(|run| Some(run.standing())).or(stored) {
-                Some(Some(Standing { ending: Some(ending), next, .. })) => match next.filter(|_| hands_on(&ending)) {
-                    Some(next) => child = next,
-                    None => return Ok(Some(Answer::Outcome(outcome(child, &ending)))),
-                },
-                _ if self.state.run(child).is_some() => break,
-                Some(None) if self.state.receipts.follows_on(cause.evidence.checked) => {
-                    Err(Refusal::new(Code::RunNotFound, format!("the record of run {child} is gone")))?
+            let Standing { ending, next, effects, .. } = self.standing(child, &cause.evidence)?;
+            let Some(ending) = ending else { break };
+            match next.filter(|_| hands_on(&ending)) {
+                Some(next) => child = next,
+                None => {
+                    self.report_effects(&awaiter, child, own, effects);
+                    return Ok(Some(Answer::Outcome(outcome(child, &ending))));
                 }
-                _ => return Err(look_up(&cause.evidence, Wanted { runs: vec![child], ..Wanted::default() })),
             }
         }
         if !own && self.waits_for(child, parent) {
@@ -70,14 +89,34 @@ impl Decider<'_> {
         } else if self.run(child).ties().awaiters.len() >= AWAITERS_MAX {
             return refuse(&format!("limit awaitersPerRun={AWAITERS_MAX} was reached by run {child}"));
         }
-        self.await_run(Awaiter { run: parent, step: step.clone() }, child, own);
+        self.await_run(awaiter, child, own);
         Ok(None)
     }
 
+    /// Looks in the scheduler's memory first, and otherwise asks for the store's record.
+    pub(crate) fn standing(&self, id: RunId, evidence: &Evidence) -> Result<Standing, NotDone> {
+        if let Some(run) = self.state.run(id) {
+            return Ok(run.standing());
+        }
+        // Evidence can be older than the expiry of a run, whose output is then about to be deleted.
+        let is_kept = |run: &Standing| self.context.limits.retention.keeps_run(run.ended_at, self.context.now);
+        match found(&evidence.runs, &id).map(|run| run.clone().filter(is_kept)) {
+            Some(Some(standing)) if standing.ending.is_some() => Ok(standing),
+            Some(None) if self.state.receipts.follows_on(evidence.checked) => {
+                Err(Refusal::new(Code::RunNotFound, format!("the record of run {id} is gone")).into())
+            }
+            _ => Err(look_up(evidence, Wanted { runs: vec![id], ..Wanted::default() })),
+        }
+    }
+
     pub(crate) fn await_run(&mut self, awaiter: Awaiter, child: RunId, own: bool) {
-        let pending = Pending { step: awaiter.step.clone(), until: None, what: Awaited::Child { run: child, own } };
-        self.register(awaiter.run, pending);
+        self.register_child(&awaiter, child, own, EffectsReport::default());
         self.note(child, [FactKind::AwaitedBy(awaiter)]);
+    }
+
+    pub(crate) fn register_child(&mut self, awaiter: &Awaiter, child: RunId, own: bool, report: EffectsReport) {
+        let what = Awaited::Child { run: child, own, effects: Some(Box::new(report)) };
+        self.register(awaiter.run, Pending { step: awaiter.step.clone(), until: None, what });
     }
 
     /// Whether `one` is `other`, or awaits it through any number of runs.
@@ -111,7 +150,7 @@ impl Decider<'_> {
 /// The awaited runs that `parent` began.
 pub(crate) fn own_children(parent: &Run) -> Vec<RunId> {
     let children = parent.ties().pending.iter().filter_map(|pending| match pending.what {
-        Awaited::Child { run, own: true } => Some(run),
+        Awaited::Child { run, own: true, .. } => Some(run),
         _ => None,
     });
     children.collect()

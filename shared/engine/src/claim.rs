@@ -30,7 +30,7 @@ impl Decider<'_> {
         let run = self.run(id);
         if !self.state.wants_executor(run) || !is_of_pool {
             Claimed::Gone
-        } else if run.stops_in_a_row == STOPS_BEFORE_ALONE && !claim.alone {
+        } else if run.stops_in_a_row >= STOPS_BEFORE_ALONE && !claim.alone {
             Claimed::OnlyAlone(Dispatch { claim: run.claims + 1, ..claim.dispatch })
         } else {
             self.note(id, [FactKind::Claimed(claim.holder)]);
@@ -57,6 +57,7 @@ impl Decider<'_> {
             code: version.code,
             read_only: version.definition.read_only,
             history,
+            step_defaults: version.definition.step_defaults,
         })
     }
 

@@ -144,7 +144,7 @@ impl Decider<'_> {
         circle.rotate_left((first + length - 1) % length);
         let (caller, child) = (circle[0], circle[1]);
         let call = self.run(caller).ties().pending.iter().find_map(|pending| match pending.what {
-            Awaited::Child { run, own } if run == child => Some((pending.step.clone(), own)),
+            Awaited::Child { run, own, .. } if run == child => Some((pending.step.clone(), own)),
             _ => None,
         });
         let Some((step, is_own_child)) = call else { return false };

@@ -65,7 +65,9 @@ impl Decider<'_> {
     }
 
     fn conclude(&mut self, id: RunId, ending: Ending, given: Option<Box<Successor>>, left: &mut Vec<(RunId, Stop)>) {
+        self.note_effects_of_open_children(id);
         let run = self.run(id);
+        let ending = self.explain_withheld_retry(run, ending);
         let (paused, cancel) = (run.ties().paused && given.is_none(), run.ties().cancel);
         let (mut successor, awaiters) =
             (given.or_else(|| self.next_link(run, &ending)), Vec::from_iter(self.awaiters(run)));
@@ -93,6 +95,9 @@ impl Decider<'_> {
             let Successor { id: next, acceptance, terms, memo } = *successor;
             self.accept(next, acceptance, terms, memo);
             self.note(next, paused.then_some(FactKind::Paused));
+            if continued {
+                self.pass_on_need_of_release(id, next);
+            }
             if continued && cancel == Cancel::Asked {
                 left.push((next, Stop::Cancel(cancelled(format!("run {id} was cancelled as it continued as new")))));
             }
@@ -101,6 +106,12 @@ impl Decider<'_> {
             self.react_to_end(id);
         }
         for (awaiter, own) in awaiters {
+            let mut report = self.run(id).effects_report();
+            if heir.is_some() && !continued {
+                // The retry or the reset inherits these, and reports those that it does not settle.
+                report.unknown.clear();
+            }
+            self.report_effects(&awaiter, id, own, report);
             match heir {
                 Some(heir) => self.await_run(awaiter, heir, own),
                 None => {

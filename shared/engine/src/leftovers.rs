@@ -102,7 +102,7 @@ impl Decider<'_> {
         let Some(leftovers) = self.state.leftovers.due_for(acceptance).filter(|_| terms.inherits.is_none()) else {
             return;
         };
-        terms.inherits = Some(Inheritance { from: leftovers.run, keeps: Keeps::UnreadSignals });
+        terms.inherits = Some(Inheritance { from: leftovers.run, keeps: Keeps::UnreadSignals, resend: false });
         terms.inherited_signals = InheritedSignals { size: leftovers.size, which: WhichSignals::FromTriggers };
         self.emit(Event::Leftovers(Box::new(Leftovers { next_run: NextRun::Settled, ..leftovers.clone() })));
     }

@@ -11,6 +11,7 @@ mod broadcast;
 mod catalog;
 mod chain;
 mod checks;
+mod child_effects;
 mod children;
 mod claim;
 mod control;
@@ -34,6 +35,8 @@ mod reactions;
 mod read;
 mod rebuild;
 mod recent;
+mod redo;
+mod release;
 mod report;
 mod restored_credentials;
 mod runs;
@@ -134,6 +137,7 @@ impl Decider<'_> {
             Command::GetKey(get) => Reply::GetKey(state.key(get.0)),
             Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0, self.context.now)),
             Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
+            Command::GetRedos(get) => Reply::GetRedos(get.runs.iter().map(|run| state.recent_redos(*run)).collect()),
             Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
             Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get, self.context.now)),
             Command::GetVersions(get) => {

@@ -65,7 +65,7 @@ impl Queues {
                     self.leases.remove(&id)
                 };
             }
-            None if run.ties().paused => {}
+            None if run.ties().paused || run.holds_back(task) => {}
             None => {
                 let tickets = queue.waiting.entry(run.workflow.clone()).or_default();
                 let priority = Reverse(run.terms().options.priority.unwrap_or(0));

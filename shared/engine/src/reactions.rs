@@ -35,6 +35,9 @@ impl Decider<'_> {
             firings.list.iter_mut().for_each(|firing| firing.launch.unlined = true);
             told.extend(firings.list.iter().map(|firing| firing.launch.workflow.clone()));
             let reach = self.fire_all(firings, &cause);
+            for started in reach.receipt.runs.iter().filter(|_| reach.receipt.created) {
+                self.pass_on_need_of_release(id, *started);
+            }
             self.keep_refused(&name, &body.value, &reach, &cause);
         }
     }

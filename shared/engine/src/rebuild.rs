@@ -1,6 +1,8 @@
 //! What becomes of open runs when a shard was rebuilt from the store, and some of its past is unknown.
 
-use stepwell_model::{Code, Ending, Event, FactKind, Failure, Phase, Rebuild, Run, RunId, Timestamp};
+use stepwell_model::{
+    Code, Ending, Event, FactKind, Failure, NeedsRelease, Phase, Rebuild, Restore, Run, RunId, Timestamp,
+};
 
 use crate::Decider;
 
@@ -19,10 +21,38 @@ impl Decider<'_> {
         let unknown =
             format!("{cause}, and what happened between {} and {} is unknown", rebuild.recorded_until, rebuild.at);
         self.settle_schedules(rebuild, &unknown);
-        let message = format!("{unknown}; this run may have changed something in that time");
-        let failed = Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "ProgressUnknown", message)));
+        self.stop_repeating_batches(&unknown);
         let mut open: Vec<RunId> = self.state.runs().filter(|run| run.is_open()).map(|run| run.id).collect();
         open.sort();
+        // NATS may have lost its data again before the restore was dealt with.
+        let unsettled = self.state.restore.filter(|restore| restore.settled_at.is_none());
+        if let Some(restore) = unsettled.or(rebuild.restored.then(Restore::default)) {
+            open.into_iter().for_each(|id| self.settle_restored(id, restore));
+            self.emit(Event::Restored(Restore { settled_at: Some(self.context.now), ..restore }));
+        } else {
+            self.settle_after_data_loss(open, rebuild, &unknown);
+        }
+        // A restore pauses workflows with no decision.
+        for organization in Vec::from_iter(self.state.indexes.organizations.keys().cloned()) {
+            self.line_up_again(&organization, &[]);
+        }
+        self.emit(Event::Rebuilt(Rebuild { settled: true, ..rebuild }));
+    }
+
+    fn settle_restored(&mut self, id: RunId, restore: Restore) {
+        let run = self.run(id);
+        let may_have_gone_on = !restore.original_stopped && !self.state.version_of(run).definition.read_only;
+        let is_claimed = matches!(run.phase, Phase::Claimed { .. });
+        if may_have_gone_on && !run.needs_release() {
+            self.note(id, [FactKind::NeedsRelease(NeedsRelease { same_keys: true })]);
+        }
+        // Its executor belongs to the original, so the requests that it had in flight are unknown here.
+        if is_claimed {
+            self.note(id, [FactKind::HolderLost]);
+        }
+    }
+
+    fn settle_after_data_loss(&mut self, open: Vec<RunId>, rebuild: Rebuild, unknown: &str) {
         // All are judged before any is ended, since an end wakes other runs.
         let (mut handed_back, mut doubtful) = (Vec::new(), Vec::new());
         for id in open {
@@ -30,19 +60,14 @@ impl Decider<'_> {
             let harmless = self.state.version_of(run).definition.read_only;
             match run.phase {
                 Phase::Claimed { .. } if harmless => handed_back.push(id),
-                Phase::Claimed { .. } => doubtful.push(id),
-                // Restored workflows are paused, so an operator decides.
-                _ if harmless || rebuild.restored || slept_until(run, rebuild.at) => {}
+                _ if harmless || slept_until(run, rebuild.at) => {}
                 _ => doubtful.push(id),
             }
         }
+        let message = format!("{unknown}; this run may have changed something in that time");
+        let failed = Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "ProgressUnknown", message)));
         handed_back.into_iter().for_each(|id| self.note(id, [FactKind::HandedBack]));
         doubtful.into_iter().for_each(|id| self.end(id, failed.clone()));
-        // A restore pauses workflows with no decision.
-        for organization in Vec::from_iter(self.state.indexes.organizations.keys().cloned()) {
-            self.line_up_again(&organization, &[]);
-        }
-        self.emit(Event::Rebuilt(Rebuild { settled: true, ..rebuild }));
     }
 }
 

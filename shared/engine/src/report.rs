@@ -92,7 +92,7 @@ impl Decider<'_> {
             }
             // The run has stopped waiting for a child that has not ended.
             FactKind::Step(step, StepFact::Finished(_))
-                if let Some(&Awaited::Child { run: child, own: true }) =
+                if let Some(&Awaited::Child { run: child, own: true, .. }) =
                     self.run(id).ties().pending_for(step).map(|pending| &pending.what) =>
             {
                 plain.push(fact);

@@ -26,13 +26,26 @@ pub(crate) struct Cause {
     /// It has no caller to tell that a line is full, so it waits there all the same.
     pub parks: bool,
     pub evidence: Evidence,
+    pub takes_over: Option<crate::child_effects::Takeover>,
 }
 
 impl Cause {
     pub fn new(organization: &Name, origin: Origin, origin_ref: Name, evidence: Evidence) -> Self {
         let (organization, (trace, trigger, parent, awaited_by, lineage, parks)) =
             (organization.clone(), Default::default());
-        Self { organization, origin, origin_ref, trace, trigger, parent, awaited_by, lineage, parks, evidence }
+        Self {
+            organization,
+            origin,
+            origin_ref,
+            trace,
+            trigger,
+            parent,
+            awaited_by,
+            lineage,
+            parks,
+            evidence,
+            takes_over: None,
+        }
     }
 
     pub fn of_topic(organization: &Name, topic: &str, trigger: Value, evidence: Evidence) -> Self {
@@ -152,7 +165,7 @@ impl Decider<'_> {
                     cron.after(earliest.unwrap_or(self.context.now)).unwrap_or(Timestamp::MAX)
                 };
                 let not_before = options.cron.as_deref().map(tick).or(earliest);
-                let terms = Terms {
+                let mut terms = Terms {
                     given: options.lasting(&Default::default()),
                     not_before,
                     parent: cause.parent,
@@ -161,6 +174,13 @@ impl Decider<'_> {
                     lineage: cause.lineage.clone(),
                     ..Terms::default()
                 };
+                if let Some(takeover) = &cause.takes_over {
+                    terms.previous_run = Some(takeover.inheritance.from);
+                    terms.inherits = Some(takeover.inheritance.clone());
+                    terms.has_continued = takeover.has_continued;
+                    // The signals that the earlier child left unread have been passed on or are dead letters.
+                    terms.inherited_signals.which = stepwell_model::WhichSignals::Read;
+                }
                 let acceptance = Acceptance {
                     organization: cause.organization.clone(),
                     version: self

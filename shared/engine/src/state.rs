@@ -34,8 +34,8 @@ pub struct State {
     pub(crate) unheard: crate::unheard::Unheard,
     pub(crate) leftovers: crate::leftovers::AllLeftovers,
     pub(crate) rebuild: Option<Rebuild>,
-    /// The latest restore was a planned move: the original did nothing after its backup.
-    pub(crate) original_stopped: bool,
+    /// The latest. It outlasts its rebuild, which a later loss of NATS's data replaces.
+    pub(crate) restore: Option<stepwell_model::Restore>,
     /// How many facts each commit added to a run's tail, and their weight, oldest first.
     unrecorded: VecDeque<(Position, RunId, usize, usize)>,
 }
@@ -94,7 +94,7 @@ impl State {
                 self.catalog.changed(&organization, &workflow, position).paused = paused;
             }
             Event::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
-            Event::Restored { original_stopped } => self.original_stopped = original_stopped,
+            Event::Restored(restore) => self.restore = Some(restore),
             Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),
             Event::Broadcast(broadcast) => self.indexes.listening.keep(*broadcast),
             Event::Unheard(at, letter) => self.unheard.apply(at, letter),
@@ -140,8 +140,12 @@ impl State {
         indexes.phase(run, false);
         let mut bytes = 0;
         for fact in &facts {
-            // The tasks of a paused run are in no queue.
-            let moves_all = matches!(fact.kind, FactKind::Ended(_) | FactKind::Paused | FactKind::Resumed);
+            // The tasks of a run that is paused or needs a release are in no queue.
+            let moves_all = match &fact.kind {
+                FactKind::Ended(_) | FactKind::Paused | FactKind::Resumed | FactKind::NeedsRelease(_) => true,
+                FactKind::Arrived(arrival) => **arrival == stepwell_model::Arrival::Release,
+                _ => false,
+            };
             let is_over = |pending: &&Pending| moves_all || fact.kind.settles() == Some(&pending.step);
             run.ties().pending.iter().filter(is_over).for_each(|pending| indexes.pending(run, pending, false));
             if let FactKind::Registered(pending) = &fact.kind {

@@ -77,11 +77,20 @@ impl Decider<'_> {
     pub(crate) fn queue_task(&mut self, id: RunId, step: StepId, order: TaskOrder, place: u32) {
         let input_bytes =
             if let Value::Blob(blob) = order.input { blob.bytes } else { order.input.inline_bytes() as u64 };
-        let TaskOrder { queue, heartbeat, timeout, .. } = order;
+        let TaskOrder { queue, heartbeat, timeout, idempotent, .. } = order;
         self.put_task(
             id,
             step,
-            OpenTask { queue, place, since: self.context.now, input_bytes, heartbeat, timeout, lease: None },
+            OpenTask {
+                queue,
+                place,
+                since: self.context.now,
+                input_bytes,
+                heartbeat,
+                timeout,
+                lease: None,
+                idempotent,
+            },
         );
     }
 

@@ -114,6 +114,9 @@ pub(crate) struct Tries {
     pub backoff: Option<Duration>,
     pub idempotent: bool,
     pub rate_limit: Option<Rate<String>>,
+    /// `retries` comes from the flow's `stepDefaults`.
+    #[serde(default)]
+    pub retries_by_default: bool,
 }
 
 /// What a try does.

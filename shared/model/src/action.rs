@@ -117,6 +117,7 @@ pub enum Control {
     Terminate,
     Pause,
     Resume,
+    Release,
 }
 
 /// A re-run or a reset.
@@ -130,10 +131,13 @@ pub struct Redo {
     pub keeps: Option<Keeps>,
     /// When the run ended, or was last seen open.
     pub ended_at: Timestamp,
+    /// The person accepts that changes may be made again.
+    #[serde(default)]
+    pub resend: bool,
 }
 
 impl Redo {
-    /// The key of a receipt that stays as long as the run, so that no batch does a run again that was done again before.
+    /// The key of a receipt that stays as long as the run, and names the runs that were made from it.
     pub fn mark(run: RunId) -> Digest {
         Digest::from(run).derive(&[b"done again"])
     }
@@ -240,18 +244,58 @@ impl Evidence {
     }
 }
 
-/// All that a parent needs to know of a run.
+/// All that a parent, a reset or a re-run needs to know of a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     pub ending: Option<Ending>,
     pub next: Option<RunId>,
     #[serde(default)]
     pub ended_at: Option<Timestamp>,
+    /// `next` does the same piece of work, unlike the next tick of a cron.
+    #[serde(default)]
+    pub is_taken_over: bool,
+    #[serde(default)]
+    pub workflow: Name,
+    #[serde(default)]
+    pub version: Name,
+    #[serde(default)]
+    pub has_continued: bool,
+    #[serde(default)]
+    pub effects: crate::EffectsReport,
+    /// Each of these two names such a change, if the run has one.
+    #[serde(default)]
+    pub unknown_effect: Option<String>,
+    #[serde(default)]
+    pub undo_in_doubt: Option<String>,
 }
 
 impl Run {
     pub fn standing(&self) -> Standing {
-        Standing { ending: self.ending().cloned(), next: self.ties().next_run, ended_at: self.ended_at() }
+        Standing {
+            ending: self.ending().cloned(),
+            next: self.ties().next_run,
+            ended_at: self.ended_at(),
+            is_taken_over: self.ties().next_run.is_some() && !self.is_followed_by_a_tick(),
+            workflow: self.workflow.clone(),
+            version: self.version.clone(),
+            has_continued: self.terms().has_continued,
+            effects: self.effects_report(),
+            unknown_effect: self.first_unknown_effect(),
+            undo_in_doubt: self.undo_in_doubt(),
+        }
+    }
+
+    fn is_followed_by_a_tick(&self) -> bool {
+        let options = &self.terms().options;
+        let has_attempts = options.retry.is_some_and(|retry| retry.pause_after(self.terms().retries + 1).is_some());
+        let was_not_retried = match self.ending() {
+            Some(Ending::Completed(_)) => true,
+            Some(Ending::Failed(error) | Ending::TimedOut(error)) => {
+                !has_attempts || error.code.leaves_doubt() || self.change_against_retry().is_some()
+            }
+            _ => false,
+        };
+        options.cron.is_some() && was_not_retried
     }
 }
 

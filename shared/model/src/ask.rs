@@ -37,6 +37,9 @@ pub enum Ask {
         launch: Box<Launch>,
         key: Option<Digest>,
         awaited: bool,
+        /// An earlier run made this call too, and the new child takes over from the one that it had.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        repeats: Option<Box<crate::Inheritance>>,
     },
     Emit {
         event: Name,
@@ -79,7 +82,7 @@ impl Ask {
         let key = given.idempotency_key.as_ref().map(|key| start_key(organization, workflow, key.as_bytes()));
         let fingerprint = key.map(|_| crate::Fingerprint::of_start(options));
         let launch = Launch { fingerprint, ..given.launch(workflow.into(), options, now)? };
-        Ok(Self::Child { launch: Box::new(launch), key, awaited })
+        Ok(Self::Child { launch: Box::new(launch), key, awaited, repeats: None })
     }
 
     pub fn emit(event: &str, body: Option<Bytes>) -> Result<Self, String> {
@@ -142,6 +145,8 @@ pub enum Arrival {
     Cancel(Box<Failure>),
     /// The run has undos, which must run before it ends.
     Stop(crate::Ending),
+    /// A person lets a restored run make its changes.
+    Release,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,6 +173,21 @@ pub enum Answer {
         worker: Name,
         timed_out: bool,
     },
+}
+
+impl Answer {
+    /// The step's outcome, if the answer is one.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self {
+            Self::Outcome(outcome) => Some(outcome.clone()),
+            Self::Event(_, body) => Some(Ok(Some(body.clone()))),
+            Self::Decided(verdict) => {
+                let json = serde_json::to_vec(verdict).expect("a verdict is plain data");
+                Some(Ok(Some(Value::Inline(json.into()))))
+            }
+            Self::Turn(_) | Self::Again(_) | Self::Threw(..) | Self::Lost { .. } => None,
+        }
+    }
 }
 
 /// Its JSON is what `step.approval` gives.
@@ -207,6 +227,9 @@ pub enum Awaited {
     Child {
         run: RunId,
         own: bool,
+        /// The child is registered once more as it ends, if it has changed something. Earlier releases left this out.
+        #[serde(default)]
+        effects: Option<Box<crate::EffectsReport>>,
     },
     Task(Box<OpenTask>),
 }

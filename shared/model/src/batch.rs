@@ -14,7 +14,7 @@ pub struct BatchOrder {
     /// Runs a second.
     pub rate: u32,
     pub reason: Option<String>,
-    /// A reset runs failed steps again even if they may have changed something.
+    /// A reset or a re-run may repeat changes whose effect is unknown.
     #[serde(default)]
     pub resend: bool,
 }
@@ -26,6 +26,13 @@ pub enum BatchAction {
     Terminate,
     Rerun,
     Reset,
+    Release,
+}
+
+impl BatchAction {
+    pub fn makes_new_runs(self) -> bool {
+        matches!(self, Self::Rerun | Self::Reset)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -57,6 +57,18 @@ pub struct Definition {
     /// Of the names of a flow's steps that have no id, which go by their places.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unnamed_steps: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step_defaults: Option<StepDefaults>,
+}
+
+/// Options for each step and task of a workflow that does not set them itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StepDefaults {
+    pub idempotent: Option<bool>,
+    pub retries: Option<u32>,
+    pub backoff: Option<crate::time::Span>,
+    pub timeout: Option<crate::time::Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

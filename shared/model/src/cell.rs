@@ -38,6 +38,16 @@ pub struct Receipt {
     /// Set if it must be kept for longer than the usual day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_until: Option<Timestamp>,
+    /// Only in the receipt that marks a run as done again: the runs that were made from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redos: Option<Redos>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Redos {
+    pub reset: Option<RunId>,
+    /// The latest, if there are several.
+    pub rerun: Option<RunId>,
 }
 
 impl Receipt {

@@ -86,6 +86,7 @@ commands! {
     GetShard -> Option<Shard>,
     GetLimits -> Limits,
     GetRebuild -> Option<Rebuild>,
+    GetRedos -> Vec<Option<crate::Redos>>,
 }
 
 impl Command {
@@ -187,6 +188,8 @@ pub struct Grant {
     pub code: Program,
     pub read_only: bool,
     pub history: HistoryPage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step_defaults: Option<crate::StepDefaults>,
 }
 
 /// Part of the end of a history, which only the scheduler may have yet.
@@ -393,3 +396,9 @@ pub struct GetOrganizations;
 /// The latest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetRebuild;
+
+/// The resets and re-runs that were made from each of these runs. The answer is `None` where only the store can tell.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetRedos {
+    pub runs: Vec<RunId>,
+}

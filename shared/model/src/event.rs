@@ -95,11 +95,8 @@ pub enum Event {
     },
     /// A secret's value was replaced or deleted, and is kept so that it stays masked. With no value, it is forgotten.
     SecretRetired(Box<crate::access::Secret>),
-    /// What the operator said of the latest restore. `stepwell restore` puts it into the snapshot.
-    Restored {
-        /// The original did nothing after the backup was made.
-        original_stopped: bool,
-    },
+    /// `stepwell restore` puts it into the snapshot, and the scheduler repeats it once it has dealt with the open runs.
+    Restored(Restore),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +106,14 @@ pub struct Broadcast {
     pub organization: Name,
     pub event: Name,
     pub body: Document,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Restore {
+    /// The operator has said that the original did nothing after the backup was made.
+    pub original_stopped: bool,
+    #[serde(default)]
+    pub settled_at: Option<Timestamp>,
 }
 
 /// The shard's journal was gone, and its state was taken from the store.

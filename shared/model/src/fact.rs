@@ -41,6 +41,8 @@ pub enum FactKind {
     Pinned(Memo),
     /// The JSON that a task's worker has sent with a heartbeat.
     Progress(StepId, bytes::Bytes),
+    /// The run may have done more than its history shows, so its changes wait until a person releases it.
+    NeedsRelease(crate::NeedsRelease),
 
     // Reported by the holder.
     Step(StepId, StepFact),
@@ -91,6 +93,12 @@ pub struct Acceptance {
     pub terms: Option<Box<Terms>>,
 }
 
+impl Acceptance {
+    pub fn has_continued(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| terms.has_continued)
+    }
+}
+
 /// What the code is given.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
@@ -136,14 +144,9 @@ pub enum StepFact {
     TryStarted {
         attempt: u32,
     },
-    /// Committed before a changing request leaves. `key` is the hash of its `Idempotency-Key`.
-    EffectBegun {
-        key: Option<Digest>,
-        /// Its method and URL, if it has no key: after a crash, somebody has to find out what came of it.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        request: Option<String>,
-    },
-    /// A request that had begun an effect never left, or got an error status.
+    /// Committed before a changing request leaves. Among kept facts, it is a change of an earlier run.
+    EffectBegun(crate::SideEffect),
+    /// Only in histories from earlier releases: a request never left, or got an error status.
     EffectRefused {
         key: Option<Digest>,
     },
@@ -248,6 +251,15 @@ pub struct RequestRecord {
     pub error: Option<String>,
     pub request_bytes: u64,
     pub response_bytes: u64,
+    /// Counts the run's requests from 1, and links the records of one request. Earlier releases left it 0.
+    #[serde(default)]
+    pub number: u32,
+    /// What came of a changing request.
+    #[serde(default)]
+    pub effect: Option<crate::EffectStatus>,
+    /// This only says that a request which changes nothing is about to leave. Another record tells of its end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_start: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -272,6 +284,7 @@ pub struct Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum WaitingOn {
+    Release,
     Run,
     Task,
     Person,
@@ -323,6 +336,7 @@ impl FactKind {
                 | Self::Admitted
                 | Self::Pinned(_)
                 | Self::Progress(..)
+                | Self::NeedsRelease(_)
         )
     }
 

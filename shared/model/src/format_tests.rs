@@ -39,6 +39,7 @@ fn history() -> Vec<Fact> {
     let (error, source) = (Box::new(error), TryId { step: step.clone(), attempt: 3 });
     let (other, signal) = (RunId::from_bytes([2; 16]), Signal::new("signal".into(), Value::null()));
     let terms = Terms {
+        has_continued: false,
         given: options(),
         options: options(),
         first_run: Some(other),
@@ -48,7 +49,7 @@ fn history() -> Vec<Fact> {
         retries: 5,
         not_before: Some(Timestamp(6)),
         parent: Some(RunId::from_bytes([7; 16])),
-        inherits: Some(Inheritance { from: other, keeps: Keeps::Results(Some(step.clone())) }),
+        inherits: Some(Inheritance { from: other, keeps: Keeps::Results(Some(step.clone())), resend: false }),
         listens: true,
         continues: false,
         keys: LineKeys { concurrency: "a".into(), throttle: "b".into(), exempt: true, unlined: true },
@@ -77,6 +78,9 @@ fn history() -> Vec<Fact> {
         error: Some("error".into()),
         request_bytes: 4,
         response_bytes: 5,
+        number: 0,
+        effect: None,
+        is_start: false,
     };
     let (pattern, memo) = (Pattern::new("event", r#"{"a.b": 1}"#).unwrap(), Memo::from([("a".to_owned(), "1".into())]));
     let launch = Launch {
@@ -92,7 +96,7 @@ fn history() -> Vec<Fact> {
         Ask::Signal { until: None },
         Ask::Event { pattern: pattern.clone(), until: Some(AT) },
         Ask::Approval { message: Some("message".into()), data: Some(Value::null()), until: None },
-        Ask::Child { launch: Box::new(launch), key, awaited: true },
+        Ask::Child { launch: Box::new(launch), key, awaited: true, repeats: None },
         Ask::Emit { event: "event".into(), body: Document::new("2".into()) },
         Ask::Send { target: Target::WorkflowId("id".into()), signal: signal.clone() },
     ];
@@ -101,7 +105,7 @@ fn history() -> Vec<Fact> {
     };
     let steps = [
         StepFact::TryStarted { attempt: 1 },
-        StepFact::EffectBegun { key, request: None },
+        StepFact::EffectBegun(SideEffect { key, ..SideEffect::default() }),
         StepFact::EffectRefused { key: None },
         StepFact::TryFailed {
             attempt: 1,
@@ -140,8 +144,11 @@ fn history() -> Vec<Fact> {
         Arrival::Cancel(error.clone()),
         Arrival::Stop(Ending::TimedOut(error.clone())),
     ];
-    let awaited =
-        [Awaited::Event(pattern), Awaited::Child { run: other, own: true }, Awaited::Approval { since: AT, place: 1 }];
+    let awaited = [
+        Awaited::Event(pattern),
+        Awaited::Child { run: other, own: true, effects: None },
+        Awaited::Approval { since: AT, place: 1 },
+    ];
     let updates = [
         UpdateFact::Rejected(update.id, error.clone()),
         UpdateFact::Finished(update.id, Ok(None)),
@@ -162,6 +169,7 @@ fn history() -> Vec<Fact> {
         task::TaskOrder { timeout, attempt: 3, idempotency_key: "key".into(), progress: Some("4".into()), ..order };
     let lease = Some(task::Lease { place: 2, since: AT, poll: other.into(), worker: "worker".into(), cancelled: true });
     let open = task::OpenTask {
+        idempotent: false,
         queue: "queue".into(),
         place: 1,
         since: Timestamp(3),
@@ -284,6 +292,7 @@ fn events() -> Vec<Event> {
     }];
     let workflow_id = Template::try_from("{input.id}".to_owned()).ok();
     let definition = Definition {
+        step_defaults: None,
         name: workflow.clone(),
         triggers,
         read_only: true,
@@ -419,6 +428,8 @@ fn format_1_is_read() {
         run.apply(fact);
         // How facts are weighed may change.
         let mut record = Run { size: HistorySize { events: 1, bytes: 2, blob_bytes: 3 }, ..run.clone() };
+        // The release that wrote the samples kept no summary of effects, and no counts of the inbox.
+        (record.changes, record.effects) = (Changes::Untracked, None);
         record.ties_mut().inbox = InboxCounts::default();
         record
     });

@@ -123,6 +123,26 @@ pub struct StepId {
     pub undo: bool,
 }
 
+impl StepId {
+    pub fn of_undo(&self) -> Self {
+        Self { undo: true, ..self.clone() }
+    }
+
+    /// The step itself, also if this is the id of its undo.
+    pub fn of_step(&self) -> Self {
+        Self { undo: false, ..self.clone() }
+    }
+
+    /// Names the step in a message.
+    pub fn describe(&self) -> String {
+        let undo = if self.undo { "the undo of " } else { "" };
+        match self.occurrence {
+            0 | 1 => format!("{undo}step {:?}", self.name),
+            occurrence => format!("{undo}occurrence {occurrence} of step {:?}", self.name),
+        }
+    }
+}
+
 /// A journal with one leading scheduler. An organization lives on one; shard 0 also knows which, and all API keys.
 pub type Shard = u32;
 

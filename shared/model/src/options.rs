@@ -142,6 +142,7 @@ with_run_options! {
         throttle: Option<Rate<Template>>,
         description: Option<String>,
         input_schema: Option<serde_json::Value>,
+        step_defaults: Option<crate::StepDefaults>,
     }
 }
 
@@ -171,6 +172,10 @@ impl Definition {
             }
         }
         let options = given.run_options()?;
+        let step_defaults = given.step_defaults;
+        if step_defaults.and_then(|defaults| defaults.timeout).is_some_and(|timeout| timeout.0.is_zero()) {
+            return Err("stepDefaults.timeout must be longer than zero; leave it out for the default".into());
+        }
         let WorkflowOptions { name, read_only, workflow_id, concurrency, throttle, description, .. } = given;
         description.as_ref().map(|text| check_length("description", text, DESCRIPTION_BYTES_MAX)).transpose()?;
         let input_schema = given.input_schema.map(|schema| schema.to_string());
@@ -197,6 +202,7 @@ impl Definition {
             webhook,
             is_flow: false,
             unnamed_steps: None,
+            step_defaults,
         })
     }
 }

@@ -145,6 +145,12 @@ pub struct RunFilter {
     pub until: Option<Timestamp>,
     pub include_test: Option<bool>,
     pub environment: Option<Environment>,
+    /// Runs with a change that may or may not have taken effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unknown_effects: Option<bool>,
+    /// Open runs that were restored, and that nobody has released yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs_release: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -157,6 +163,11 @@ pub enum Environment {
 impl RunFilter {
     pub fn group(&self) -> Option<StatusGroup> {
         self.state.or(self.status.map(Status::group))
+    }
+
+    /// Whether only open runs can match, which the scheduler lists.
+    pub fn is_for_open_runs(&self) -> bool {
+        self.needs_release == Some(true) || self.group().is_some_and(StatusGroup::is_open)
     }
 
     /// Whether a run must be a test run, or must not.
@@ -175,6 +186,8 @@ impl RunFilter {
             && allows(&self.test(), &run.is_test())
             && allows(&self.origin, &run.origin)
             && allows(&self.version, &run.version)
+            && self.unknown_effects.is_none_or(|wanted| wanted == run.has_unknown_effects())
+            && allows(&self.needs_release, &(run.is_open() && run.needs_release()))
             && (self.workflow_id.is_none() || self.workflow_id == run.workflow_id)
             && (self.error_code.is_none() || self.error_code == run.error().map(|error| error.code))
             && (self.parent_run_id.is_none() || self.parent_run_id == run.terms().parent)

@@ -44,6 +44,11 @@ pub struct Run {
     pub resumes: u32,
     /// Like `holdup`.
     pub task: Option<Box<crate::task::TaskStand>>,
+    #[serde(default)]
+    pub changes: crate::Changes,
+    /// The changes that no step's result accounts for. Most runs have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effects: Option<Box<crate::Effects>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,9 +144,15 @@ impl Run {
             holdup: None,
             resumes: 0,
             task: None,
+            changes: crate::Changes::None,
+            effects: None,
         };
-        if terms.is_some_and(|terms| terms.inherits.is_some()) {
+        if let Some(inherits) = terms.and_then(|terms| terms.inherits.as_ref()) {
             run.ties_mut().inheriting = true;
+            // Even if it ends before it has copied them, the changes of the earlier run count as its own.
+            if inherits.keeps != crate::Keeps::UnreadSignals {
+                run.changes = crate::Changes::Some;
+            }
         }
         if terms.is_some_and(|terms| terms.options.retry.is_some() || terms.options.cron.is_some()) {
             run.ties_mut().source = Some(acceptance.source.clone());
@@ -166,6 +177,7 @@ impl Run {
             *reported += u32::from(fact.kind.is_reportable());
         }
         self.tie(fact);
+        self.apply_effects(&fact.kind);
         match &fact.kind {
             FactKind::Claimed(holder) => {
                 (self.phase, self.kept_by) = (Phase::Claimed { holder: *holder, reported: 0 }, None);
@@ -256,6 +268,11 @@ impl Run {
     pub fn shown(mut self) -> Self {
         if let (Some(until), Phase::Waiting(wait)) = (self.wakes_at(), &mut self.phase) {
             wait.until = Some(until);
+        }
+        if self.waits_for_release()
+            && let Phase::Waiting(wait) = &mut self.phase
+        {
+            wait.on = crate::WaitingOn::Release;
         }
         self.untie();
         self

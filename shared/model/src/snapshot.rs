@@ -99,7 +99,7 @@ impl Snapshot {
             }
             Event::LeftoversSettled { organization, run } => (40, organization.clone(), run.to_string().into(), none()),
             Event::Rebuilt(_) => (5, none(), none(), none()),
-            Event::Restored { .. } => (9, none(), none(), none()),
+            Event::Restored(_) => (9, none(), none(), none()),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();
                 return taken.insert(message.sequence..=message.sequence);

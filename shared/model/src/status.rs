@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Ending, Phase, Run, WaitingOn};
+use crate::{Awaited, Ending, Pending, Phase, Run, WaitingOn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -72,9 +72,16 @@ impl Run {
             Phase::Ended { ending, .. } => ending.status(),
             _ if self.ties().paused => Status::Paused,
             Phase::Delayed(_) | Phase::InLine(_) | Phase::Ready if self.claims == 0 => Status::Queued,
-            Phase::Waiting(wait) if wait.on == WaitingOn::Person => Status::Held,
+            Phase::Waiting(wait) if wait.on == WaitingOn::Person || self.waits_for_release() => Status::Held,
             Phase::Waiting(_) => Status::Sleeping,
             _ => Status::Running,
         }
+    }
+
+    /// Whether the run has come to a change that it may not make until a person releases it.
+    pub fn waits_for_release(&self) -> bool {
+        let Phase::Waiting(wait) = &self.phase else { return false };
+        let is_held_task = |pending: &Pending| matches!(&pending.what, Awaited::Task(task) if self.holds_back(task));
+        self.needs_release() && (wait.on == WaitingOn::Release || self.ties().pending.iter().any(is_held_task))
     }
 }

@@ -58,6 +58,9 @@ pub struct TaskOrder {
     pub idempotency_key: String,
     /// The JSON that an earlier try last reported.
     pub progress: Option<Bytes>,
+    /// The step declares that it is safe to repeat.
+    #[serde(default)]
+    pub idempotent: bool,
 }
 
 impl TaskOrder {
@@ -67,9 +70,9 @@ impl TaskOrder {
         if heartbeat.is_some_and(|time| time < HEARTBEAT_MIN) {
             return Err("a task's heartbeat must be at least 1s".to_owned());
         }
-        let (timeout, attempt, idempotency_key, progress) = Default::default();
+        let (timeout, attempt, idempotency_key, progress, idempotent) = Default::default();
         let (input, heartbeat) = (input.map_or_else(Value::null, Value::Inline), heartbeat.unwrap_or(HEARTBEAT));
-        Ok(Self { queue: queue.into(), input, heartbeat, timeout, attempt, idempotency_key, progress })
+        Ok(Self { queue: queue.into(), input, heartbeat, timeout, attempt, idempotency_key, progress, idempotent })
     }
 }
 
@@ -84,6 +87,8 @@ pub struct OpenTask {
     pub heartbeat: Duration,
     pub timeout: Duration,
     pub lease: Option<Lease>,
+    #[serde(default)]
+    pub idempotent: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,5 +182,12 @@ impl Refusal {
     pub fn lease_expired(id: impl std::fmt::Display) -> Self {
         let why = "its try has ended or timed out, its worker was silent for too long, or its run has ended";
         Self::new(Code::LeaseExpired, format!("the task {id} is not held any more: {why}"))
+    }
+}
+
+impl crate::Run {
+    /// Whether this task of the run stays out of its queue until a person releases the run.
+    pub fn holds_back(&self, task: &OpenTask) -> bool {
+        self.needs_release() && task.lease.is_none() && !task.idempotent
     }
 }

@@ -165,6 +165,9 @@ pub struct Terms {
     pub lineage: crate::Lineage,
     #[serde(default, skip_serializing_if = "crate::InheritedSignals::is_default")]
     pub inherited_signals: crate::InheritedSignals,
+    /// Its input comes from a continue-as-new, either directly or through retries and resets.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_continued: bool,
 }
 
 /// What the first holder copies from an earlier run's history, which the scheduler does not have.
@@ -172,30 +175,39 @@ pub struct Terms {
 pub struct Inheritance {
     pub from: RunId,
     pub keeps: Keeps,
+    /// A person has said that the steps which run again may repeat their changes.
+    #[serde(default)]
+    pub resend: bool,
 }
 
-/// Each keeps all that the ones before it do.
+impl Inheritance {
+    pub fn resends(&self) -> bool {
+        self.resend || self.keeps == Keeps::Results(None)
+    }
+}
+
+/// Which results a run keeps. All but the first also keep the record of effects, and which steps were undone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Keeps {
     UnreadSignals,
-    /// Which steps were undone, since they need new keys.
-    Undos,
-    /// The results before this step or, with none, before what failed.
+    /// For a retry: the results up to the last change that was made, so that no change is made twice.
+    #[serde(rename = "Undos")]
+    Changes,
+    /// For a reset: the results before this step. With no step, it is how earlier releases stored a resend.
     Results(Option<StepId>),
-    /// As `Results` with no step, but also the failures of steps that may have changed something.
-    ResultsAndChanges,
-    /// As `ResultsAndChanges`, with this JSON text as the output of this failed step.
+    /// For a reset that names no step: all results but those of the steps that made the run fail.
+    #[serde(rename = "ResultsAndChanges")]
+    UpToFailure,
+    /// As `UpToFailure`, with this JSON text as the output of this step.
     Resolved(StepId, Bytes),
+    /// No result, but the same idempotency keys.
+    Keys,
 }
 
 impl Keeps {
-    /// For a reset that names no step.
-    pub fn before_the_failure(resend: bool) -> Self {
-        if resend { Self::Results(None) } else { Self::ResultsAndChanges }
-    }
-
+    /// Whether it is for a reset, which reads the signals of the earlier run again.
     pub fn has_results(&self) -> bool {
-        !matches!(self, Self::UnreadSignals | Self::Undos)
+        matches!(self, Self::Results(_) | Self::UpToFailure | Self::Resolved(..))
     }
 }
 

@@ -71,7 +71,7 @@ impl Ties {
                 self.heard.insert(*event);
             }
             Arrival::Answer(_, Answer::Decided(verdict)) => self.decision = Some(verdict.decision),
-            Arrival::Answer(..) | Arrival::Update(_) => {}
+            Arrival::Answer(..) | Arrival::Update(_) | Arrival::Release => {}
         }
     }
 }

@@ -5,7 +5,7 @@ export interface Natives {
   callRun(
     name: string,
     options?: {
-      idempotent: boolean;
+      idempotent?: boolean;
       undo: boolean;
       retries?: number;
       backoff?: number;

@@ -32,11 +32,11 @@ function registerTask(name, options) {
  * @param {Record<string, unknown>} options
  * @param {{ queue: string, input?: string, heartbeat?: number }} [task]
  */
-function registerTries(name, { retries, backoff, timeout, idempotent = false, undo, rateLimit }, task) {
+function registerTries(name, { retries, backoff, timeout, idempotent, undo, rateLimit }, task) {
   if (retries !== undefined && !(Number.isInteger(retries) && Number(retries) >= 0)) {
     throw new TypeError(`retries must be a whole number from 0, not ${String(retries)}`);
   }
-  if (typeof idempotent !== "boolean") throw new TypeError("idempotent must be true or false");
+  if (idempotent !== undefined && typeof idempotent !== "boolean") throw new TypeError("idempotent must be true or false");
   const undoing = undo === undefined ? undefined : { name, undo: checkFunction(undo, "undo") };
   const rate = `the rateLimit of step "${name}"`;
   const number = host.callRun(name, {

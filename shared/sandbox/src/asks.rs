@@ -105,7 +105,8 @@ impl Inner {
         make: impl FnOnce(&Acceptance, Timestamp) -> std::result::Result<Ask, String>,
     ) -> Result<u32> {
         self.call(ctx, "a step", |run, owner, now| {
-            let ask = make(run.acceptance(), now).map_err(|why| format!("step {:?}: {why}", name.get()))?;
+            let ask = make(run.acceptance(), run.start_of_wait(&name.get(), now))
+                .map_err(|why| format!("step {:?}: {why}", name.get()))?;
             run.call_ask(owner, &name.get(), ask, now)
         })
     }

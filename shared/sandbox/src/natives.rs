@@ -54,13 +54,22 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "callRun", move |ctx: Ctx<'js>, name: Text<'js>, options: Maybe<Object<'js>>| {
         let given = options.0.flatten();
-        let (options, rate) = given.as_ref().map(step_options).transpose()?.unwrap_or_default();
+        let own = given.as_ref().map(OwnOptions::read).transpose()?.unwrap_or_default();
         let task = given.map(|given| given.get::<_, Option<Object>>("task")).transpose()?.flatten();
         let task = task.as_ref().map(task_order).transpose()?;
         inner.call(&ctx, "a step", |run, owner, now| {
-            let rate = rate.map(|json| parse_options(&json)).transpose();
+            let rate = own.rate_limit.as_deref().map(parse_options).transpose();
             let rate = rate.map_err(|why| format!("the rateLimit of step {:?}: {why}", name.get()))?;
-            let options = StepOptions { rate_limit: rate.map(|rate| run.rate_limit(&rate, &name.get())), ..options };
+            let defaults = StepOptions::with_defaults(run.step_defaults());
+            let options = StepOptions {
+                retries: own.retries.or(defaults.retries),
+                retries_after_change: own.retries.is_some(),
+                backoff: own.backoff.or(defaults.backoff),
+                timeout: own.timeout.or(defaults.timeout),
+                idempotent: own.idempotent.unwrap_or(defaults.idempotent),
+                undo: own.undo,
+                rate_limit: rate.map(|rate| run.rate_limit(&rate, &name.get())),
+            };
             match task {
                 Some(order) => run.call_task(owner, &name.get(), order, options, now),
                 None => run.call_run(owner, &name.get(), options, now),
@@ -97,19 +106,30 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     Ok(())
 }
 
-/// The rate limit comes as JSON text.
-fn step_options(given: &Object) -> Result<(StepOptions, Option<String>)> {
-    let number = |name| given.get::<_, Option<f64>>(name);
-    let options = StepOptions {
-        is_one_request: false,
-        retries: number("retries")?.map(|retries| retries as u32),
-        backoff: number("backoff")?.map(duration),
-        timeout: number("timeout")?.map(duration),
-        idempotent: given.get("idempotent")?,
-        undo: given.get("undo")?,
-        rate_limit: None,
-    };
-    Ok((options, given.get("rateLimit")?))
+/// The options that a step sets itself.
+#[derive(Default)]
+struct OwnOptions {
+    retries: Option<u32>,
+    backoff: Option<std::time::Duration>,
+    timeout: Option<std::time::Duration>,
+    idempotent: Option<bool>,
+    undo: bool,
+    /// JSON text.
+    rate_limit: Option<String>,
+}
+
+impl OwnOptions {
+    fn read(given: &Object) -> Result<Self> {
+        let number = |name| given.get::<_, Option<f64>>(name);
+        Ok(Self {
+            retries: number("retries")?.map(|retries| retries as u32),
+            backoff: number("backoff")?.map(duration),
+            timeout: number("timeout")?.map(duration),
+            idempotent: given.get("idempotent")?,
+            undo: given.get("undo")?,
+            rate_limit: given.get("rateLimit")?,
+        })
+    }
 }
 
 fn task_order(given: &Object) -> Result<TaskOrder> {

@@ -150,9 +150,10 @@ impl Engine {
     pub fn guest(&mut self, id: RunId) -> Result<Guest, String> {
         let (history, version) = (self.histories[&id].clone(), self.run(id).version.clone());
         let Loaded { program, versions } = &self.loaded[&version];
-        let read_only =
-            versions.iter().any(|it| it.definition.name == self.run(id).workflow && it.definition.read_only);
-        let (read, context) = (history.len(), RunContext::new(id, history, self.limits.clone(), read_only));
+        let definition = versions.iter().map(|it| &it.definition).find(|it| it.name == self.run(id).workflow);
+        let (read, read_only) = (history.len(), definition.is_some_and(|it| it.read_only));
+        let context = RunContext::new(id, history, self.limits.clone(), read_only)
+            .with_step_defaults(definition.and_then(|it| it.step_defaults));
         let new = || Sandbox::new(program, &self.limits, Arc::default());
         let mut sandbox = self.spare.remove(&version).map_or_else(new, Ok).map_err(|failure| failure.message)?;
         let context = Arc::new(Mutex::new(context));

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use stepwell_context::{Action, Fate, Head, Idle, Outbound, Output, Thrown};
+use stepwell_context::{Action, Head, Idle, Outbound, Output, Thrown};
 use stepwell_engine::Due;
 use stepwell_model::access::SecretRead;
 use stepwell_model::task::{GetQueues, ReportTask, TakeTasks, TaskReport};
-use stepwell_model::{DEFAULT_ORGANIZATION, Digest, FactKind, Name, RunId, Timestamp, TryId, Value};
+use stepwell_model::{DEFAULT_ORGANIZATION, Digest, EffectStatus, FactKind, Name, RunId, Timestamp, TryId, Value};
 use stepwell_sandbox::{SharedContext, Turn};
 
 use crate::TIME_MAX;
@@ -184,11 +184,12 @@ impl Stage {
                 Ok(response) => {
                     let (body, status) = (response.body(), response.status);
                     let head = Head { status, url: request.url, headers: response.headers, ..Head::default() };
-                    context.head_arrived(operation, head, Fate::of_status(status), now);
+                    let effect = head.effect();
+                    context.head_arrived(operation, head, effect, now);
                     context.body_arrived(operation, &body, now);
                     context.body_ended(operation, Ok(()), now);
                 }
-                Err(thrown) => context.request_failed(operation, thrown.failure.message, Fate::Unanswered, now),
+                Err(thrown) => context.request_failed(operation, thrown.failure.message, EffectStatus::Unknown, now),
             }
         }
         for (operation, name) in secrets {

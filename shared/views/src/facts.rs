@@ -1,4 +1,4 @@
-//! Single facts: the entries of a run's timeline, logs and recorded requests.
+//! Single facts: the entries of a run's timeline and logs.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,7 +11,7 @@ use crate::ErrorView;
 
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, JsonSchema)]
-struct Source<'a> {
+pub(crate) struct Source<'a> {
     step: Option<&'a str>,
     occurrence: Option<u32>,
     attempt: Option<u32>,
@@ -19,11 +19,11 @@ struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    fn of(step: &'a StepId, attempt: Option<u32>) -> Self {
+    pub fn of(step: &'a StepId, attempt: Option<u32>) -> Self {
         Self { step: Some(&step.name), occurrence: Some(step.occurrence), attempt, undo: step.undo.then_some(true) }
     }
 
-    fn of_try(id: &'a TryId) -> Self {
+    pub fn of_try(id: &'a TryId) -> Self {
         Self::of(&id.step, Some(id.attempt))
     }
 }
@@ -73,8 +73,13 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
         FactKind::Ended(ending) => with_error(ending_type(ending), ending.error()),
         FactKind::Step(step, fact) => return step_event(*at, step, fact),
         FactKind::Kept(kept) if let FactKind::Step(step, StepFact::Finished(_)) = &**kept => of_step("stepKept", step),
-        FactKind::Registered(pending) if let Awaited::Child { run, .. } = pending.what => {
-            TimelineEvent { run_id: Some(run), ..of_step("childAwaited", &pending.step) }
+        FactKind::NeedsRelease(_) => event("restored"),
+        FactKind::Registered(pending) if let Awaited::Child { run, effects, .. } = &pending.what => {
+            // A child that has changed something is registered once more as it ends.
+            if effects.as_ref().is_some_and(|report| report.changed) {
+                return None;
+            }
+            TimelineEvent { run_id: Some(*run), ..of_step("childAwaited", &pending.step) }
         }
         FactKind::Registered(pending) if let Awaited::Task(task) = &pending.what => {
             let lease = task.lease.as_ref().filter(|lease| !lease.cancelled)?;
@@ -85,6 +90,7 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
             Arrival::Answer(step, Answer::Turn(at)) => {
                 TimelineEvent { until: Some(*at), ..of_step("stepRateLimited", step) }
             }
+            Arrival::Release => event("released"),
             Arrival::Cancel(why) => with_error("cancelRequested", Some(&**why)),
             Arrival::Answer(step, Answer::Decided(verdict)) => TimelineEvent {
                 decision: Some(verdict.decision),
@@ -171,36 +177,4 @@ pub fn log_line(fact: &Fact) -> Option<LogView<'_>> {
     let FactKind::Log(line) = &fact.kind else { return None };
     let source = line.source.as_ref().map(Source::of_try).unwrap_or_default();
     Some(LogView { at: fact.at, level: line.level, message: &line.message, source })
-}
-
-#[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "OutboundRequest")]
-pub struct RequestView<'a> {
-    at: Timestamp,
-    method: &'a str,
-    url: &'a str,
-    status: Option<u16>,
-    error: Option<&'a str>,
-    duration_ms: u64,
-    request_bytes: u64,
-    response_bytes: u64,
-    #[serde(flatten)]
-    source: Source<'a>,
-}
-
-pub fn request(fact: &Fact) -> Option<RequestView<'_>> {
-    let FactKind::Request(record) = &fact.kind else { return None };
-    Some(RequestView {
-        at: record.started_at,
-        method: &record.method,
-        url: &record.url,
-        status: record.status,
-        error: record.error.as_deref(),
-        duration_ms: fact.at.rounded_millis_since(record.started_at),
-        request_bytes: record.request_bytes,
-        response_bytes: record.response_bytes,
-        source: Source::of_try(&record.source),
-    })
 }

@@ -2,6 +2,7 @@
 
 mod error;
 mod facts;
+mod requests;
 mod run;
 mod schedule;
 mod steps;
@@ -13,7 +14,8 @@ use serde_json::value::RawValue;
 use stepwell_model::{Code, Refusal};
 
 pub use error::ErrorView;
-pub use facts::{LogView, RequestView, TimelineEvent, log_line, request, timeline_event};
+pub use facts::{LogView, TimelineEvent, log_line, timeline_event};
+pub use requests::{RequestView, requests};
 pub use run::{BriefRunView, RunView};
 pub use schedule::{RuleView, ScheduleView};
 pub use steps::{StepView, steps};

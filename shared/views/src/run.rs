@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::task::TaskStand;
 use stepwell_model::{
-    Cancel, Decision, Limits, Origin, Phase, Run, RunId, Status, StatusGroup, Timestamp, WaitingFor, WaitingOn,
+    Cancel, Decision, Limits, Origin, Phase, Redos, Run, RunId, Status, StatusGroup, StepKind, Timestamp, WaitingFor,
+    WaitingOn,
 };
 
 use crate::{ErrorView, raw};
@@ -47,6 +48,10 @@ pub struct RunView<'a> {
     pub decision: Option<Decision>,
     pub cancel_requested: Option<bool>,
     pub failed_undos: Option<u32>,
+    /// The changes that may or may not have taken effect.
+    pub unknown_effects: Option<Vec<UnknownEffect<'a>>>,
+    /// The run was restored, and makes no change that could be a repeat until it is released.
+    pub needs_release: Option<bool>,
     /// Signals that the code has not taken, unless they went on to the next run.
     pub unread_signals: Option<u32>,
     pub attempt: u32,
@@ -54,6 +59,10 @@ pub struct RunView<'a> {
     pub original_run_id: RunId,
     pub previous_run_id: Option<RunId>,
     pub next_run_id: Option<RunId>,
+    /// The run that a reset has made from this one.
+    pub reset_run_id: Option<RunId>,
+    /// The latest re-run of this one.
+    pub rerun_run_id: Option<RunId>,
     pub parent_run_id: Option<RunId>,
     pub restarts: u32,
     pub history_length: u32,
@@ -65,6 +74,31 @@ pub struct RunView<'a> {
     pub finished_at: Option<Timestamp>,
     pub duration_ms: Option<u64>,
     pub timing: Timing,
+}
+
+/// An entry with no fields stands for changes that the run's record cannot name, as after `PROGRESS_UNKNOWN`.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, JsonSchema)]
+pub struct UnknownEffect<'a> {
+    step: Option<&'a str>,
+    occurrence: Option<u32>,
+    kind: Option<StepKind>,
+    /// These two are absent for a task.
+    method: Option<&'a str>,
+    url: Option<&'a str>,
+}
+
+impl<'a> UnknownEffect<'a> {
+    fn all_of(run: &'a Run) -> Vec<Self> {
+        let named = run.unknown_effects().map(|(step, effect)| Self {
+            step: Some(&step.name),
+            occurrence: Some(step.occurrence),
+            kind: Some(if step.undo { StepKind::Undo } else { effect.kind.unwrap_or(StepKind::Run) }),
+            method: effect.method_and_url().map(|(method, _)| method),
+            url: effect.method_and_url().map(|(_, url)| url),
+        });
+        named.chain(run.has_unnamed_effects().then(Self::default)).collect()
+    }
 }
 
 /// For a webhook's caller, who has no key.
@@ -106,6 +140,10 @@ pub struct Timing {
 }
 
 impl<'a> RunView<'a> {
+    pub fn with_redos(self, redos: Redos) -> Self {
+        Self { reset_run_id: redos.reset, rerun_run_id: redos.rerun, ..self }
+    }
+
     /// Without the output and the response, which may have to be fetched.
     pub fn of(run: &'a Run, limits: &Limits) -> Self {
         let (terms, ties, size) = (run.terms(), run.ties(), run.size);
@@ -154,12 +192,16 @@ impl<'a> RunView<'a> {
             decision: ties.decision,
             cancel_requested: (ties.cancel != Cancel::NotAsked).then_some(true),
             failed_undos: (ties.failed_undos > 0).then_some(ties.failed_undos),
+            unknown_effects: Some(UnknownEffect::all_of(run)).filter(|effects| !effects.is_empty()),
+            needs_release: (run.is_open() && run.needs_release()).then_some(true),
             unread_signals: Some(ties.unread_signals).filter(|count| *count > 0 && ties.next_run.is_none()),
             attempt: terms.retries + 1,
             first_run_id: terms.first_run.unwrap_or(run.id),
             original_run_id: terms.original_run.unwrap_or(run.id),
             previous_run_id: terms.previous_run,
             next_run_id: ties.next_run,
+            reset_run_id: None,
+            rerun_run_id: None,
             parent_run_id: terms.parent,
             restarts: run.restarts,
             history_length: size.events,

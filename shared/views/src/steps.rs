@@ -5,8 +5,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_ambient::HashMap;
 use stepwell_model::{
-    Answer, Arrival, Ask, Awaited, Code, Fact, FactId, FactKind, Finish, RunId, StepFact, StepId, StepKind, Timestamp,
-    Value,
+    Answer, Arrival, Ask, Awaited, Code, EffectStatus, Effects, Fact, FactId, FactKind, Finish, RunId, StepEffects,
+    StepFact, StepId, StepKind, Timestamp, Value,
 };
 
 use crate::ErrorView;
@@ -42,9 +42,10 @@ pub struct StepView<'a> {
     queue: Option<&'a str>,
     worker: Option<&'a str>,
     progress: Option<&'a RawValue>,
-    /// Changing requests of its last try that were not refused.
+    /// What has come of its changes, if it has begun any.
+    effect: Option<StepEffect>,
     #[serde(skip)]
-    effects: u32,
+    id: &'a StepId,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
@@ -68,13 +69,33 @@ enum Recovery {
     Unknown,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+enum StepEffect {
+    Applied,
+    Unknown,
+    Undone,
+}
+
+impl StepEffect {
+    fn of(effects: &StepEffects) -> Option<Self> {
+        if effects.is_undone() {
+            Some(Self::Undone)
+        } else if effects.unknown().next().is_some() {
+            Some(Self::Unknown)
+        } else {
+            effects.changes().any(|change| change.status == EffectStatus::Applied).then_some(Self::Applied)
+        }
+    }
+}
+
 /// In the order in which they began.
 pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
     let (mut steps, mut places) = (Vec::<StepView>::new(), HashMap::<&StepId, usize>::default());
     let (mut run_attempt, mut ended, mut pins) = (1, false, None);
     for Fact { at, kind } in history {
         match kind.unwrapped() {
-            FactKind::Step(_, StepFact::Undone { .. }) => {}
+            FactKind::Step(_, StepFact::Undone { .. } | StepFact::EffectBegun(_)) => {}
             FactKind::Step(id, fact) => {
                 let place = *places.entry(id).or_insert_with(|| {
                     steps.push(StepView::begin(id, *at, run_attempt));
@@ -95,7 +116,6 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                         (step.queue, step.worker) =
                             (Some(task.queue.as_str()), task.lease.as_ref().map(|lease| &*lease.worker));
                         step.status = if task.lease.is_some() { StepStatus::Running } else { StepStatus::Waiting };
-                        step.effects = task.lease.is_some().into();
                     }
                     Awaited::Event(_) => {}
                 }
@@ -112,12 +132,14 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
             _ => {}
         }
     }
+    let effects = Effects::of_history(history);
     for step in &mut steps {
+        step.effect = StepEffect::of(effects.of(step.id));
         step.pinned = pins.is_some_and(|pins| pins.contains_key(step.name)).then_some(true);
         if step.finished_at.is_some() && step.run_attempt < run_attempt {
             step.recovery.get_or_insert(Recovery::Replayed);
         } else if step.finished_at.is_none() && ended {
-            if step.status == StepStatus::Running && step.effects > 0 {
+            if step.status == StepStatus::Running && effects.of(step.id).unrepeatable().is_some() {
                 step.recovery = Some(Recovery::Unknown);
             }
             (step.status, step.next_try_at, step.sleeping_until) = (StepStatus::Cancelled, None, None);
@@ -151,7 +173,8 @@ impl<'a> StepView<'a> {
             queue: None,
             worker: None,
             progress: None,
-            effects: 0,
+            effect: None,
+            id,
         }
     }
 
@@ -192,10 +215,8 @@ impl<'a> StepView<'a> {
                     self.run_attempt = run_attempt;
                 }
             }
-            StepFact::EffectBegun { .. } => self.effects += 1,
-            StepFact::EffectRefused { .. } => self.effects = self.effects.saturating_sub(1),
             StepFact::TurnAsked { .. } if self.attempts == 0 => self.status = StepStatus::Waiting,
-            StepFact::Undone { .. } | StepFact::TurnAsked { .. } | StepFact::Withdrawn => {}
+            _ => {}
         }
     }
 
@@ -207,7 +228,7 @@ impl<'a> StepView<'a> {
             }
             (self.attempts, self.run_attempt, self.status, self.next_try_at) =
                 (attempt, run_attempt, StepStatus::Running, None);
-            (self.started_at, self.effects) = (self.started_at.min(started_at), 0);
+            self.started_at = self.started_at.min(started_at);
         }
     }
 }

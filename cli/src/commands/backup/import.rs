@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
-use stepwell_model::{Checkpoint, Event, Fact, MIB, Run, Snapshot, codec};
+use stepwell_model::{Checkpoint, Fact, MIB, Run, codec};
 use stepwell_store::{Batch, RunChange, Store};
 
 use super::archive::{Entry, Reader};
@@ -37,31 +37,11 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
     }
     store.write(Arc::new(batch)).await?;
 
-    for (shard, checkpoint, snapshot) in shards.into_iter().rev() {
-        let checkpoint = Checkpoint { position: checkpoint.position.restored(), ..checkpoint };
-        let mut batch = Batch { shard, checkpoint, ..Batch::default() };
-        batch.upkeep.adopt(&snapshot, checkpoint.position, checkpoint.at);
-        let mut snapshot = paused(snapshot);
+    for (shard, checkpoint, mut snapshot) in shards.into_iter().rev() {
         if !original_stopped {
             hold_credentials(&mut snapshot);
         }
-        snapshot.note(&Event::Restored { original_stopped });
-        stepwell_recorder::save_whole_snapshot(store, shard, checkpoint.position, snapshot).await?;
-        store.write(Arc::new(batch)).await?;
+        stepwell_recorder::restore_shard(store, shard, checkpoint, snapshot, original_stopped).await?;
     }
     Ok(runs)
-}
-
-/// The original may have gone on after the backup, and may be running still.
-fn paused(mut snapshot: Snapshot) -> Snapshot {
-    let pauses: Vec<Event> = (snapshot.settings())
-        .filter_map(|event| match event.clone() {
-            Event::VersionPublished { organization, workflow, .. } => {
-                Some(Event::WorkflowPaused { organization, workflow, paused: true })
-            }
-            _ => None,
-        })
-        .collect();
-    pauses.iter().for_each(|pause| snapshot.note(pause));
-    snapshot
 }

@@ -34,12 +34,10 @@ enum Action {
     #[command(after_help = examples!(
         r#"batches reset --query 'workflow = "order" AND status = "failed"' --version published"#
     ))]
-    Reset {
-        #[command(flatten)]
-        resend: Resend,
-        #[command(flatten)]
-        again: Again,
-    },
+    Reset(Again),
+    /// Let every restored run that matches make its changes
+    #[command(after_help = examples!("batches release --needs-release --workflow order"))]
+    Release(Order),
     /// Show a batch, and how far it is
     #[command(after_help = examples!("batches show 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
     Show(Chosen),
@@ -53,7 +51,15 @@ struct Again {
     #[command(flatten)]
     version: VersionChoice,
     #[command(flatten)]
+    resend: Resend,
+    #[command(flatten)]
     order: Order,
+}
+
+impl Again {
+    fn into_order(self, action: &str) -> (Order, serde_json::Value) {
+        (self.order, json!({ "action": action, "version": self.version.which, "resend": self.resend.resend }))
+    }
 }
 
 #[derive(Args)]
@@ -75,12 +81,9 @@ impl Batches {
             }
             Some(Action::Cancel(order)) => (order, json!({ "action": "cancel" })),
             Some(Action::Terminate(order)) => (order, json!({ "action": "terminate" })),
-            Some(Action::Rerun(Again { order, version })) => {
-                (order, json!({ "action": "rerun", "version": version.which }))
-            }
-            Some(Action::Reset { resend, again: Again { order, version } }) => {
-                (order, json!({ "action": "reset", "version": version.which, "resend": resend.resend }))
-            }
+            Some(Action::Release(order)) => (order, json!({ "action": "release" })),
+            Some(Action::Rerun(again)) => again.into_order("rerun"),
+            Some(Action::Reset(again)) => again.into_order("reset"),
         };
         order.execute(&client, details, json).await
     }

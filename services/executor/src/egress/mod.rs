@@ -1,6 +1,7 @@
 //! Carrying the requests that workflow code makes.
 
 mod encoding;
+mod gate;
 mod guard;
 mod redirect;
 
@@ -10,15 +11,16 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Response, Url};
-use stepwell_context::{Fate, Handle, Head, Redirect, Request};
-use stepwell_model::Timestamp;
+use stepwell_context::{Handle, Head, Redirect, Request};
+use stepwell_model::{EffectStatus, Timestamp};
 use stepwell_sandbox::SharedContext;
 use tokio::sync::{Notify, Semaphore};
 
 pub(crate) use encoding::decoded;
 pub(crate) use guard::Guard;
 
-use crate::host::{Host, Unanswered};
+use crate::host::Host;
+use crate::lease::Lease;
 
 const REDIRECTS_MAX: usize = 20;
 /// The client sets these itself. Taken from code, they could make one request look like two.
@@ -37,6 +39,7 @@ pub(crate) struct Exchange {
     pub news: Arc<crate::mail::Bell>,
     /// There is room for more of the body.
     pub resumed: Arc<Notify>,
+    pub lease: Arc<Lease>,
 }
 
 pub(crate) fn client(guard: &Guard) -> reqwest::Result<Client> {
@@ -57,21 +60,22 @@ pub(crate) fn client(guard: &Guard) -> reqwest::Result<Client> {
 
 impl Egress {
     pub async fn carry(&self, request: Request, exchange: Exchange, room: &Semaphore) {
-        let Exchange { operation, context, .. } = &exchange;
+        let Exchange { operation, context, lease, .. } = &exchange;
         let place = room.acquire().await;
+        lease.until_fresh().await;
         if !context.lock().may_leave(*operation) {
             return;
         }
-        let mut fate = Fate::Refused;
-        let result = self.fetch(request, &mut fate).await;
+        let mut effect = EffectStatus::None;
+        let result = self.fetch(request, lease, &mut effect).await;
         drop(place);
         match result {
             Ok((head, response)) => {
-                context.lock().head_arrived(*operation, head, fate, Timestamp::now());
+                context.lock().head_arrived(*operation, head, effect, Timestamp::now());
                 exchange.relay(response).await;
             }
             Err(error) => {
-                context.lock().request_failed(*operation, format!("fetch failed: {error}"), fate, Timestamp::now())
+                context.lock().request_failed(*operation, format!("fetch failed: {error}"), effect, Timestamp::now())
             }
         }
         exchange.news.rung.notify_one();
@@ -79,30 +83,51 @@ impl Egress {
 
     /// Follows redirects by hand: the guard must see each, and a failure after one must not look like a request that
     /// never left.
-    async fn fetch(&self, request: Request, fate: &mut Fate) -> Result<(Head, Response), String> {
-        let mode = request.redirect;
-        let mut request = build(request)?;
+    async fn fetch(
+        &self,
+        mut request: Request,
+        lease: &Arc<Lease>,
+        effect: &mut EffectStatus,
+    ) -> Result<(Head, Response), String> {
+        let (mode, mut is_change) = (request.redirect, request.changes_something());
+        let mut body = request.body.take();
+        let mut request = build(request, body.is_some())?;
+        let mut changed = Vec::new();
         for redirects in 0..=REDIRECTS_MAX {
             self.guard.check_url(request.url())?;
-            let sent = request.try_clone().expect("the body is in memory");
-            let settled = *fate == Fate::Applied;
-            let response = self.host.send(sent).await.map_err(|Unanswered { may_have_left, cause }| {
-                if !settled && may_have_left {
-                    *fate = Fate::Unanswered;
+            let sent = if is_change {
+                gate::send(&*self.host, &request, &body.clone().unwrap_or_default(), lease).await
+            } else {
+                let mut read = request.try_clone().expect("it has no body");
+                *read.body_mut() = body.clone().map(Into::into);
+                self.host.send(read).await
+            };
+            let response = sent.map_err(|unanswered| {
+                if is_change && unanswered.may_have_left {
+                    *effect = EffectStatus::Unknown;
                 }
-                cause
+                unanswered.cause
             })?;
-            let status = response.status().as_u16();
-            if Fate::of_status(status) == Fate::Applied {
-                *fate = Fate::Applied;
+            let (status, before) = (response.status().as_u16(), *effect);
+            if is_change {
+                let has_retry_after = response.headers().contains_key(header::RETRY_AFTER);
+                *effect = before.max(EffectStatus::of_answer(status, has_retry_after));
             }
-            match (redirect::location(&response), mode) {
+            let location = match (redirect::location(&response), mode) {
                 (None, _) | (_, Redirect::Manual) => return Ok((head(&response, redirects > 0), response)),
                 (Some(_), Redirect::Error) => return Err(format!("the answer is a redirect ({status})")),
-                (Some(location), Redirect::Follow) => redirect::follow(&mut request, status, &location)?,
+                (Some(location), Redirect::Follow) => location,
+            };
+            if is_change {
+                changed.push(request.url().clone());
             }
-            if !request.method().is_safe() {
-                *fate = Fate::Refused;
+            redirect::follow(&mut request, status, &location, &changed)?;
+            if matches!(status, 307 | 308) {
+                // The server has asked for the same request elsewhere, so the next answer tells what came of it.
+                *effect = before;
+            }
+            if request.method() == Method::GET {
+                (is_change, body) = (false, None);
             }
         }
         Err(format!("there were more than {REDIRECTS_MAX} redirects"))
@@ -141,7 +166,8 @@ impl Exchange {
     }
 }
 
-fn build(request: Request) -> Result<reqwest::Request, String> {
+/// The body is added each time that the request is sent.
+fn build(request: Request, has_body: bool) -> Result<reqwest::Request, String> {
     let method = Method::from_bytes(request.method.as_bytes()).map_err(|error| error.to_string())?;
     let mut built = reqwest::Request::new(method, Url::parse(&request.url).map_err(|error| error.to_string())?);
     let mut headers = HeaderMap::with_capacity(request.headers.len().min(64));
@@ -155,11 +181,10 @@ fn build(request: Request) -> Result<reqwest::Request, String> {
             headers.try_append(name, value).map_err(|_| "there are too many headers")?;
         }
     }
-    if request.body.is_none() && matches!(*built.method(), Method::POST | Method::PUT) {
+    if !has_body && matches!(*built.method(), Method::POST | Method::PUT) {
         headers.try_insert(header::CONTENT_LENGTH, HeaderValue::from(0)).map_err(|_| "there are too many headers")?;
     }
     *built.headers_mut() = headers;
-    *built.body_mut() = request.body.map(Into::into);
     Ok(built)
 }
 

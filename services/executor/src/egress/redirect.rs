@@ -1,6 +1,6 @@
-//! Redirects, by the rules of browsers.
+//! Redirects, by the rules of browsers, except that a change is never sent to the same place twice.
 
-use reqwest::{Method, Request, Response, header};
+use reqwest::{Method, Request, Response, Url, header};
 
 pub(super) fn location(response: &Response) -> Option<String> {
     let location = response.headers().get(header::LOCATION)?;
@@ -8,7 +8,8 @@ pub(super) fn location(response: &Response) -> Option<String> {
         .then(|| String::from_utf8_lossy(location.as_bytes()).into())
 }
 
-pub(super) fn follow(request: &mut Request, status: u16, location: &str) -> Result<(), String> {
+/// Points `request` at the new location. `changed` has the URLs that it has been sent to as a change.
+pub(super) fn follow(request: &mut Request, status: u16, location: &str, changed: &[Url]) -> Result<(), String> {
     let target = request.url().join(location).ok();
     let target = target.filter(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty());
     let target = target.ok_or("a redirect leads to something that is not a plain http or https URL")?;
@@ -17,15 +18,18 @@ pub(super) fn follow(request: &mut Request, status: u16, location: &str) -> Resu
             request.headers_mut().remove(secret);
         }
     }
-    // Browsers repeat a PUT or a DELETE after 301 and 302, which says that it was not carried out there.
+    let mut same_resource = changed.iter().filter(|url| url.origin() == target.origin() && url.path() == target.path());
     let becomes_get = match status {
-        301 | 302 => request.method() == Method::POST,
+        // Browsers repeat a PUT or a DELETE here. But a server that points back at the resource has carried it out.
+        301 | 302 => request.method() == Method::POST || same_resource.next().is_some(),
         303 => request.method() != Method::HEAD,
+        _ if !request.method().is_safe() && same_resource.any(|url| url.query() == target.query()) => {
+            return Err(format!("a redirect ({status}) asks for the same request at a URL that has already had it"));
+        }
         _ => false,
     };
     if becomes_get {
         *request.method_mut() = Method::GET;
-        *request.body_mut() = None;
         for name in [header::CONTENT_TYPE, header::CONTENT_ENCODING, header::CONTENT_LANGUAGE, header::CONTENT_LENGTH] {
             request.headers_mut().remove(name);
         }

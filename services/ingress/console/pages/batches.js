@@ -47,6 +47,7 @@ export function askForBatch(filter, started) {
     terminate: "Terminate",
     rerun: "Re-run",
     reset: "Reset to the failed step",
+    release: "Release after a restore",
   });
   choice.addEventListener("change", () =>
     showIn(preview, () => look(valuesOf(/** @type {Element} */ (choice.closest("form"))).action)),

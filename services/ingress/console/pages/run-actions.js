@@ -1,7 +1,7 @@
 // What a person can do to a run.
 import { act } from "../api.js";
 import { go, h, pageAt } from "../dom.js";
-import { ask, input, jsonOf, select, textArea } from "../forms.js";
+import { ask, checkbox, input, jsonOf, select, textArea } from "../forms.js";
 import { button, toast } from "../parts.js";
 
 /** @type {Record<string, string>} */
@@ -10,7 +10,8 @@ export const CONSEQUENCES = {
   terminate: "It ends at once, with no clean-up and no undo.",
   rerun: "A new run starts from the top with new idempotency keys, so every change is made again.",
   reset:
-    "A new run keeps the earlier results and goes on from there. A failed step that may have changed something runs again only if you reset from it. A run that is still open is terminated.",
+    "A new run keeps the earlier results and goes on from there. No change is made again that has taken effect or may have, unless you allow that. A run that is still open is terminated.",
+  release: "The run was restored from a backup, and the original may have carried it on since. Once it is released, it makes its changes, even if the original has made them too.",
 };
 
 /** @param {Json} run */
@@ -19,17 +20,29 @@ export const open = (run) => go(pageAt(["runs", run.id]));
 /** @type {(title: string, id: string, action: string, from?: Json) => void} */
 export function askToRepeat(title, id, action, from = {}) {
   const version = select("Code", "version", { same: "The same version", published: "The published version" });
-  const content = [h("p", {}, CONSEQUENCES[action]), version];
+  const resend = checkbox("Allow it to repeat changes that may have taken effect", "resend");
+  const content = [h("p", {}, CONSEQUENCES[action]), version, resend];
   ask({
     title,
     content,
     confirm: "Start the new run",
-    submit: (values) => act(["runs", id, action], { ...values, ...from }).then(open),
+    submit: (values) => act(["runs", id, action], { ...values, ...from, resend: "resend" in values }).then(open),
+  });
+}
+
+/** @type {(id: string, effect: Json) => void} */
+export function askForOutput(id, { step, occurrence }) {
+  const explanation = `A new run goes on as if “${step}” had returned this. The step is not run again.`;
+  ask({
+    title: "It has taken effect",
+    content: [h("p", {}, explanation), textArea("The step's output, as JSON", "output")],
+    confirm: "Start the new run",
+    submit: ({ output }) => act(["runs", id, "reset"], { step, occurrence, output: jsonOf(output) }).then(open),
   });
 }
 
 /** @type {(run: Json, changed: () => unknown) => Child} */
-export function actions({ id, status, finishedAt, waitingOn, waitingStep }, changed) {
+export function actions({ id, status, finishedAt, waitingOn, waitingStep, needsRelease, resetRunId }, changed) {
   /** @type {(label: string, action: string) => Child} */
   const stop = (label, action) =>
     button(label, "operator", () => {
@@ -52,7 +65,7 @@ export function actions({ id, status, finishedAt, waitingOn, waitingStep }, chan
     ask({ title: "Send a signal", confirm: "Send", content, submit });
   }
   const rerun = button("Re-run", "operator", () => askToRepeat("Run it again", id, "rerun"));
-  if (["failed", "timed_out"].includes(status)) {
+  if (["failed", "timed_out"].includes(status) && !resetRunId) {
     return [
       rerun,
       button(
@@ -67,5 +80,6 @@ export function actions({ id, status, finishedAt, waitingOn, waitingStep }, chan
   // The element differs with the step, so that the dialog of a signal has the right name.
   const signalling = h("span", { "data-step": waitingStep }, button("Signal", "operator", signal));
   const pause = button(label, "operator", () => act(["runs", id, action]).then(changed));
-  return finishedAt ? rerun : [signalling, pause, stop("Cancel", "cancel"), stop("Terminate", "terminate")];
+  const release = needsRelease && stop("Release", "release");
+  return finishedAt ? rerun : [release, signalling, pause, stop("Cancel", "cancel"), stop("Terminate", "terminate")];
 }

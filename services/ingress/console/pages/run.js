@@ -18,7 +18,7 @@ import {
 } from "../parts.js";
 import { ORIGINS, counted, duration, moment, titled, why } from "../words.js";
 import { decisions } from "./approvals.js";
-import { actions } from "./run-actions.js";
+import { actions, askForOutput } from "./run-actions.js";
 import { Timeline } from "./timeline.js";
 
 const ROWS_AT_FIRST = 500;
@@ -75,7 +75,26 @@ function summary(run) {
     "Previous run": other(run.previousRunId),
     "Next run": other(run.nextRunId),
     "Reset from": other(run.originalRunId),
+    "Reset as": other(run.resetRunId),
+    "Re-run as": other(run.rerunRunId),
   });
+}
+
+/** @param {Json} run */
+function unknownEffects(run) {
+  const canResolve = run.error && !run.resetRunId && !run.nextRunId;
+  /** @param {Json} effect */
+  const row = (effect) => [
+    effect.step ? `${effect.kind === "undo" ? "Undo of " : ""}${effect.step}` : "Not on record",
+    h("span.mono.wrap", {}, effect.method ? `${effect.method} ${effect.url}` : effect.kind),
+    canResolve &&
+      ["run", "task"].includes(effect.kind) &&
+      button("It has taken effect", "operator", () => askForOutput(run.id, effect)),
+  ];
+  return [
+    h("h3", {}, "These changes may or may not have taken effect"),
+    longTable(["Step", "Change", ""], run.unknownEffects, row, ""),
+  ];
 }
 
 /** @type {(columns: string[], items: Json[], row: (item: Json) => Child[], none: string) => Child} */
@@ -126,8 +145,8 @@ function details(id, latest) {
   const request = (sent) => [
     at(sent),
     h("span.mono.wrap", {}, `${sent.method} ${sent.url}`),
-    sent.status ? badge(sent.status < 400 ? "worked" : "failed", String(sent.status)) : sent.error,
-    duration(sent.durationMs),
+    sent.status ? badge(sent.status < 400 ? "worked" : "failed", String(sent.status)) : (sent.error ?? "No answer yet"),
+    "durationMs" in sent && duration(sent.durationMs),
     sent.step,
   ];
   /** @param {Json} event */
@@ -196,6 +215,7 @@ export async function runPage({ names: [id], signal }) {
       run.environment === "test" && tag("Test run"),
       restarts,
       undos,
+      run.needsRelease && tag("Restored, not released"),
       h("span.mono", {}, id),
     );
     fill(buttons, actions(run, refresh));
@@ -203,7 +223,7 @@ export async function runPage({ names: [id], signal }) {
       h("div.question", {}, h("span", {}, approval.message ?? approval.name), decisions(approval, refresh)),
     );
     fill(reason, why(run) ? h(`div.why.${run.state}`, {}, h("p", {}, why(run)), questions) : null);
-    fill(about, summary(run));
+    fill(about, summary(run), run.unknownEffects && unknownEffects(run));
     timeline.draw(run);
   }
 

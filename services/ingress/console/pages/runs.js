@@ -75,6 +75,8 @@ function filters(query, workflows, changed) {
     choice("Started by", "origin", ORIGINS),
     choice("Time", "last", PERIODS),
     input("Workflow id", "workflowId", { value: query.get("workflowId"), placeholder: "order-1042" }),
+    checkbox("Unknown effects", "unknownEffects", query.has("unknownEffects")),
+    checkbox("Not released", "needsRelease", query.has("needsRelease")),
     checkbox("Include test runs", "includeTest", query.has("includeTest")),
     query.has("parentRunId") && h("span.check", {}, "Children of ", runLink(query.get("parentRunId") ?? "")),
   );

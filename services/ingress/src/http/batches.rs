@@ -44,7 +44,7 @@ pub(super) struct Order {
     version: Option<VersionChoice>,
     rate: Option<std::num::NonZeroU32>,
     reason: Option<String>,
-    /// Let a reset run failed steps again that may have changed something.
+    /// Let a reset or a re-run repeat changes whose effect is unknown.
     #[serde(default)]
     resend: bool,
     #[serde(default)]
@@ -90,12 +90,13 @@ pub(super) async fn start(State(ingress): Shared, posted: Posted) -> Answer {
     let (Order { action, filter, query, version, rate, reason, resend, dry_run }, tenant) =
         (parse_object(&posted.body)?, &posted.caller.tenant);
     let (filter, reason) = (filter::parse(filter, query.as_deref())?, remark("reason", reason)?);
+    let is_redo = action.makes_new_runs();
     if filter == (RunFilter { include_test: filter.include_test, ..RunFilter::default() }) {
         Err(invalid("a batch needs a filter or a query, such as workflow = \"refund\" AND status = \"failed\""))?;
-    } else if version.is_some() && matches!(action, BatchAction::Cancel | BatchAction::Terminate) {
+    } else if version.is_some() && !is_redo {
         Err(invalid("version has a meaning only for rerun and reset"))?;
-    } else if resend && action != BatchAction::Reset {
-        Err(invalid("resend has a meaning only for reset"))?;
+    } else if resend && !is_redo {
+        Err(invalid("resend has a meaning only for rerun and reset"))?;
     }
     let order = BatchOrder {
         action,

@@ -4,16 +4,20 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use stepwell_context::changes_repeated_by_reset;
 use stepwell_model::action::{Action, Control};
 use stepwell_model::{
-    Code, Fact, FactKind, Finish, INLINE_BYTES_MAX, Keeps, Name, Refusal, RunId, StepFact, StepId, VersionChoice,
-    check_length,
+    Code, Effects, Fact, FactKind, Finish, INLINE_BYTES_MAX, Keeps, Name, Refusal, RunId, StepFact, StepId,
+    VersionChoice, check_length,
 };
 
 use super::input::{Addressed, Parameters, WaitParameter, parse_object, remark};
 use super::posted::Posted;
 use super::{Answer, Shared, runs, start};
 use crate::incoming::invalid;
+
+/// How many changes a refusal names.
+const NAMED_CHANGES_MAX: usize = 5;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,6 +39,9 @@ pub(super) async fn control(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rerun {
+    /// Run it again even if it has unknown effects.
+    #[serde(default)]
+    resend: bool,
     #[serde(default)]
     version: VersionChoice,
 }
@@ -45,8 +52,9 @@ pub(super) async fn rerun(
     Parameters(wait): Parameters<WaitParameter>,
     posted: Posted,
 ) -> Answer {
-    let (Rerun { version }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
-    let act = posted.act(ingress.redo(tenant, &*ingress.run(tenant, &target, None).await?, version, None).await?);
+    let (Rerun { resend, version }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
+    let act =
+        posted.act(ingress.redo(tenant, &*ingress.run(tenant, &target, None).await?, version, None, resend).await?);
     start::begin(&ingress, posted, act, wait.until()?).await
 }
 
@@ -55,7 +63,7 @@ pub(super) async fn rerun(
 pub(super) struct Reset {
     step: Option<Name>,
     occurrence: Option<u32>,
-    /// Run failed steps again even if they may have changed something. A step that is named always runs again.
+    /// Let the steps that run again repeat changes that have taken effect, or may have.
     #[serde(default)]
     resend: bool,
     /// The named step has worked after all. It does not run again, and gives this.
@@ -82,35 +90,55 @@ pub(super) async fn reset(
     let keeps = match step {
         Some(name) => {
             let step = StepId { name, occurrence: occurrence.unwrap_or(1), undo: false };
-            from_step(run.id, &ingress.history(tenant, &run, 0).await?, step, output)?
+            from_step(run.id, &ingress.history(tenant, &run, 0).await?, step, output, resend)?
         }
         None if occurrence.is_some() || output.is_some() => {
             Err(invalid("occurrence and output have a meaning only with step"))?
         }
-        None => Keeps::before_the_failure(resend),
+        None => Keeps::UpToFailure,
     };
-    let act = posted.act(ingress.redo(tenant, &run, version, Some(keeps)).await?);
+    let act = posted.act(ingress.redo(tenant, &run, version, Some(keeps), resend).await?);
     start::begin(&ingress, posted, act, wait.until()?).await
 }
 
-fn from_step(run: RunId, history: &[Fact], step: StepId, output: Option<Box<RawValue>>) -> Result<Keeps, Refusal> {
-    let last_of = |wanted: &StepId| {
-        history.iter().rev().find_map(|fact| match fact.kind.unwrapped() {
-            FactKind::Step(step, fact) if step == wanted => Some(fact),
-            _ => None,
-        })
-    };
+fn from_step(
+    run: RunId,
+    history: &[Fact],
+    step: StepId,
+    output: Option<Box<RawValue>>,
+    resend: bool,
+) -> Result<Keeps, Refusal> {
     let name = &step.name;
+    let last = history.iter().rev().find_map(|fact| match fact.kind.unwrapped() {
+        FactKind::Step(other, fact) if *other == step => Some(fact),
+        _ => None,
+    });
     let missing = || format!("run {run} has no occurrence {} of a step {name:?}", step.occurrence);
-    let last = last_of(&step).ok_or_else(|| Refusal::new(Code::StepNotFound, missing()))?;
-    let Some(output) = output else { return Ok(Keeps::Results(Some(step))) };
-    if !matches!(last, StepFact::Finished(Finish { outcome: Err(_), .. })) {
-        Err(invalid(format!("only a step that has failed can be given an output, and {name:?} has not")))?;
-    } else if matches!(
-        last_of(&StepId { undo: true, ..step.clone() }),
-        Some(StepFact::Finished(Finish { outcome: Ok(_), .. }))
-    ) {
+    let last = last.ok_or_else(|| Refusal::new(Code::StepNotFound, missing()))?;
+    let Some(output) = output else {
+        let repeated = changes_repeated_by_reset(history, run, &step, NAMED_CHANGES_MAX);
+        if resend || repeated.is_empty() {
+            return Ok(Keeps::Results(Some(step)));
+        }
+        let message = format!(
+            "a reset from step {name:?} would make changes again that have no Idempotency-Key: {}. Pass `resend` to \
+             do so, reset from a later step, or give the `output` of a step that has worked",
+            repeated.join("; ")
+        );
+        return Err(Refusal::new(Code::WouldRepeatChange, message).about(run));
+    };
+    let effects = Effects::of_history(history);
+    let is_in_doubt = effects.undo_in_doubt(&step).is_some();
+    let can_have_worked = match last {
+        StepFact::Finished(Finish { outcome, .. }) => outcome.is_err() || is_in_doubt,
+        _ => effects.of(&step).changes().next().is_some(),
+    };
+    if effects.of(&step).is_undone() {
         Err(invalid(format!("step {name:?} was undone, so it must run again")))?;
+    } else if !can_have_worked {
+        Err(invalid(format!(
+            "only a step that has failed or was cut off can be given an output, and {name:?} has not"
+        )))?;
     }
     check_length("output", output.get(), INLINE_BYTES_MAX).map_err(invalid)?;
     Ok(Keeps::Resolved(step, output.get().to_owned().into()))

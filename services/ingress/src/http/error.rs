@@ -71,6 +71,9 @@ impl IntoResponse for ApiError {
             Code::WorkflowIdInUse
             | Code::WorkflowIdReused
             | Code::RunClosed
+            | Code::AlreadyReset
+            | Code::WouldRepeatChange
+            | Code::NothingToRelease
             | Code::WorkflowOff
             | Code::WorkflowLive
             | Code::NoWorkflowTriggered

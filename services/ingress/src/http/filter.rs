@@ -17,8 +17,10 @@ pub(super) fn parse(mut fields: Map<String, Value>, query: Option<&str>) -> Resu
     for (name, value) in &fields {
         value.as_str().map(|text| check_length(name, text, 1000)).transpose().map_err(invalid)?;
     }
-    if let Some(flag) = fields.get_mut("includeTest") {
-        *flag = flag.as_str().and_then(|text| text.parse::<bool>().ok()).map_or(flag.clone(), Value::Bool);
+    for name in ["includeTest", "unknownEffects", "needsRelease"] {
+        if let Some(flag) = fields.get_mut(name) {
+            *flag = flag.as_str().and_then(|text| text.parse::<bool>().ok()).map_or(flag.clone(), Value::Bool);
+        }
     }
     parse_options(&Value::Object(fields).to_string()).map_err(invalid)
 }

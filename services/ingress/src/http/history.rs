@@ -96,7 +96,16 @@ macro_rules! fact_lists {
 fact_lists! {
     timeline: Timeline.events, views::timeline_event;
     logs: Logs.logs, views::log_line;
-    egress: Requests.requests, views::request;
+}
+
+pub(super) async fn egress(
+    State(ingress): Shared,
+    Caller { tenant, .. }: Caller,
+    Addressed(target): Addressed,
+    Parameters(from): Parameters<From>,
+) -> Answer {
+    let (facts, next_cursor) = facts(&ingress, &tenant, &target, from).await?;
+    Ok(Json(lists::Requests { requests: views::requests(&facts), next_cursor }).into_response())
 }
 
 pub(super) async fn payload(

@@ -238,6 +238,8 @@ fn of_a_run() -> Vec<Route> {
             pause "Pause a run" [BODY control::Why, OK RunView]
         POST "/resume" OPERATOR => |ingress, run, posted| control::control(Control::Resume, ingress, run, posted),
             resume "Resume a run" [BODY control::Why, OK RunView]
+        POST "/release" OPERATOR => |ingress, run, posted| control::control(Control::Release, ingress, run, posted),
+            release "Let a restored run make its changes" [BODY control::Why, OK RunView]
         POST "/rerun" OPERATOR => control::rerun,
             rerun "Start a run again from the top" [QUERY Wait, BODY control::Rerun, OK RunView, ACCEPTED RunView]
         POST "/reset" OPERATOR => control::reset,

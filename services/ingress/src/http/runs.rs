@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use stepwell_model::action::{Acted, Target};
 use stepwell_model::command::GetRun;
 use stepwell_model::query::Page;
-use stepwell_model::{Phase, Refusal, Run, Status, StatusGroup};
+use stepwell_model::{Phase, Redos, Refusal, Run, Status};
 use stepwell_views::{RunView, raw};
 
 use super::auth::Caller;
@@ -41,7 +41,9 @@ pub(super) async fn get(
             run
         }
     };
-    Ok(render(&ingress, &tenant, &run, None).await?)
+    let redos = ingress.redos(&tenant, &[&run]).await?.remove(0);
+    let json = json_with_redos(&ingress, &tenant, &run, None, redos).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 pub(super) async fn json(
@@ -50,9 +52,24 @@ pub(super) async fn json(
     run: &Run,
     created: Option<bool>,
 ) -> Result<String, Refusal> {
+    json_with_redos(ingress, tenant, run, created, Redos::default()).await
+}
+
+async fn json_with_redos(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    run: &Run,
+    created: Option<bool>,
+    redos: Redos,
+) -> Result<String, Refusal> {
     let (output, response) = (ingress.output(run).await?, ingress.response(tenant, run).await?);
     let [raw_output, response] = [&output, &response].map(|json| json.as_deref().map(raw).transpose());
-    let view = RunView { output: raw_output?, response: response?, created, ..RunView::of(run, &ingress.limits) };
+    let view = RunView {
+        output: raw_output?,
+        response: response?,
+        created,
+        ..RunView::of(run, &ingress.limits).with_redos(redos)
+    };
     let mut json = Vec::with_capacity(1024 + output.as_ref().map_or(0, bytes::Bytes::len));
     serde_json::to_writer(&mut json, &view).expect("a view is plain data");
     Ok(String::from_utf8(json).expect("JSON is text"))
@@ -94,13 +111,14 @@ pub(super) async fn list(
     given.retain(|name, _| !matches!(name.as_str(), "limit" | "cursor" | "query"));
     let limit = limit.map(|limit| limit.parse().map_err(|_| invalid("limit must be a whole number"))).transpose()?;
     let filter = filter::parse(given, query.as_deref())?;
-    let from_store = !filter.group().is_some_and(StatusGroup::is_open);
+    let from_store = !filter.is_for_open_runs();
     let mut page = ingress.runs(&tenant, tenant.asked_listing(limit, cursor.as_deref()).await?, filter).await?;
     if from_store {
         explain(&tenant, &mut page).await?;
     }
-    let (runs, next_cursor) =
-        (page.items.iter().map(|run| RunView::of(run, &ingress.limits)), page.next.map(|cursor| cursor.to_string()));
+    let redos = ingress.redos(&tenant, &Vec::from_iter(&page.items)).await?;
+    let runs = page.items.iter().zip(redos).map(|(run, redos)| RunView::of(run, &ingress.limits).with_redos(redos));
+    let next_cursor = page.next.map(|cursor| cursor.to_string());
     Ok(Json(lists::Runs { runs: runs.collect(), next_cursor }).into_response())
 }
 

@@ -13,7 +13,10 @@ impl Core {
     pub(super) fn call(&mut self, parent: RunId, options: &str) -> RunId {
         self.execute(
             parent,
-            &[asked("child", Ask::Child { launch: launch("w", options), key: None, awaited: true }), asleep(None, 0)],
+            &[
+                asked("child", Ask::Child { launch: launch("w", options), key: None, awaited: true, repeats: None }),
+                asleep(None, 0),
+            ],
         );
         let Awaited::Child { run, .. } = self.get(parent).ties().pending[0].what else { panic!() };
         run
@@ -135,7 +138,7 @@ fn a_call_that_could_never_end_is_refused() {
         let root = shard.launch("w", r#"{"workflowId": "root"}"#);
         let child = shard.call(root, "{}");
         let launch = launch("w", &format!(r#"{{"workflowId": "root", {options}}}"#));
-        shard.execute(child, &[asked("call", Ask::Child { launch, key: None, awaited: true })]);
+        shard.execute(child, &[asked("call", Ask::Child { launch, key: None, awaited: true, repeats: None })]);
         assert!(matches!(&shard.arrivals(child)[..], [Arrival::Answer(_, Answer::Outcome(Err(_)))]), "{options}");
         assert!(shard.get(root).is_open());
     }

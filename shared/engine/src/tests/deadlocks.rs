@@ -18,7 +18,7 @@ impl Core {
 
     /// Suspends the run in a call, with `change` made to its wait. Gives the child, if there is one.
     fn call_with(&mut self, caller: RunId, workflow: &str, options: &str, change: fn(&mut Wait)) -> Option<RunId> {
-        let ask = Ask::Child { launch: launch(workflow, options), key: None, awaited: true };
+        let ask = Ask::Child { launch: launch(workflow, options), key: None, awaited: true, repeats: None };
         self.execute(caller, &[asked("call", ask)]);
         let child = self.get(caller).ties().pending.iter().find_map(|pending| match pending.what {
             Awaited::Child { run, .. } => Some(run),

@@ -51,7 +51,7 @@ fn a_test_run_reaches_only_test_runs() {
         Ask::emit("e", None).unwrap(),
         signal(Target::WorkflowId("id".into())),
         signal(Target::Run(production)),
-        Ask::Child { launch: launch("w", "{}"), key: None, awaited: false },
+        Ask::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None },
     ];
     shard.execute(test, &asks.map(|ask| asked("ask", ask)));
     assert_eq!([production, other].map(|run| shard.arrivals(run).len()), [0, 2]);

@@ -106,7 +106,10 @@ fn past_the_waiting_limits_starts_are_refused_parents_wait_and_triggers_are_park
         let Err(NotDone::Refused(refusal)) = shard.act(Action::Start(launch("w", "{}"))) else { panic!() };
         assert!(refusal.code == Code::RunsWaitingLimit && refusal.message.contains(name), "{refusal:?}");
         let parent = shard.launch("free", "{}");
-        shard.execute(parent, &[asked("child", Ask::Child { launch: launch("w", "{}"), key: None, awaited: true })]);
+        shard.execute(
+            parent,
+            &[asked("child", Ask::Child { launch: launch("w", "{}"), key: None, awaited: true, repeats: None })],
+        );
         assert_eq!(shard.arrivals(parent), [Arrival::Answer(step("child"), Answer::Again(NotDone::Later))]);
         assert_eq!(
             [1, 2].map(|number| shard.send(shard.trigger_of(number, "e"))),

@@ -67,7 +67,7 @@ impl World {
                     FactKind::CancelSeen { calls: 0 },
                     asked(name, Ask::Event { pattern: Pattern::new("e", "{}").unwrap(), until }),
                     asked(name, Ask::Approval { message: None, data: None, until }),
-                    asked(name, Ask::Child { launch, key: None, awaited: true }),
+                    asked(name, Ask::Child { launch, key: None, awaited: true, repeats: None }),
                 ];
                 self.send(shard.report_of(id, holder, reported, &facts[usize::from(detail % 12).min(9)..][..1]));
             }

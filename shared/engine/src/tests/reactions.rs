@@ -41,7 +41,7 @@ fn the_end_of_a_run_starts_each_watcher_once_and_never_in_a_circle() {
 
 #[test]
 fn a_circle_through_a_child_or_an_event_is_cut_too() {
-    let child = Ask::Child { launch: launch("w", "{}"), key: None, awaited: false };
+    let child = Ask::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None };
     for ask in [child, Ask::emit("e", None).unwrap()] {
         let mut shard = Core::watching(&[("mend", r#""triggers": [{"error": "w"}]"#)]);
         let first = shard.launch("w", "{}");

@@ -13,7 +13,7 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
     // The workflow, whether it was claimed, its last fact; its status after a loss, and after a restore.
     for (workflow, claimed, last, lost, restored) in [
         ("w", false, None, Failed, Queued),
-        ("w", true, None, Failed, Failed),
+        ("w", true, None, Failed, Running),
         ("w", true, asleep(50), Failed, Sleeping),
         ("w", true, asleep(200), Sleeping, Sleeping),
         ("w", true, signalled, Failed, Sleeping),
@@ -40,6 +40,7 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
             let run = shard.run(1);
             assert_eq!(run.status(), expected, "{workflow} {claimed} {last:?} {restored}");
             assert_eq!(run.error().map(|error| error.code), (expected == Failed).then_some(Code::ProgressUnknown));
+            assert_eq!(run.needs_release(), restored && workflow == "w" && run.is_open());
             assert_eq!(shard.report(1, (1, 1), 0, &[COMPLETED]), Reported::NotHolder);
             assert!(shard.state.last_rebuild().unwrap().settled);
         }

@@ -14,7 +14,8 @@ impl Core {
         let parts = (0..commits.len()).map(|commit| changes(&commits, commit..commit + 1, commits.len()));
         let has_it = |state: &State| state.catalog.version("default", "w", "v1").is_some();
         let had_it = has_it(&self.state);
-        self.state = load(parts, self.position);
+        self.record();
+        self.state = load(parts, Position::default().plus(self.recorded));
         assert_eq!(has_it(&self.state), had_it);
         !had_it
     }
@@ -25,7 +26,15 @@ impl Core {
         let found = self.commits().into_iter().flat_map(|commit| commit.events).find_map(first);
         let Some((run, Fact { kind: FactKind::Accepted(acceptance), .. })) = found else { panic!("no run began") };
         let (memo, version) = Default::default();
-        self.act(Action::Redo(Box::new(Redo { run, acceptance: *acceptance, memo, version, keeps: None, ended_at })))
+        self.act(Action::Redo(Box::new(Redo {
+            run,
+            acceptance: *acceptance,
+            memo,
+            version,
+            keeps: None,
+            ended_at,
+            resend: false,
+        })))
     }
 }
 

@@ -40,6 +40,7 @@ struct Reader<'a> {
     /// Whether what is being read belongs to one call of a step.
     has_key: bool,
     changes_something: bool,
+    step_defaults: stepwell_model::StepDefaults,
     /// How many steps of each kind there are so far.
     kinds: BTreeMap<String, usize>,
     unnamed: Option<stepwell_model::Digest>,
@@ -81,8 +82,21 @@ fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
     let mut fields = Fields::of(&root, "flow").map_err(|fault| vec![fault])?;
     let (snippets, works, secrets, has_key, changes_something, kinds, unnamed, faults) = Default::default();
     let (names, functions) = (names::Names::new(), snippets::Functions::new());
-    let mut reader =
-        Reader { file, names, snippets, functions, works, secrets, has_key, changes_something, kinds, unnamed, faults };
+    let step_defaults = work::step_defaults(&root).map_err(|fault| vec![fault])?;
+    let mut reader = Reader {
+        file,
+        step_defaults,
+        names,
+        snippets,
+        functions,
+        works,
+        secrets,
+        has_key,
+        changes_something,
+        kinds,
+        unnamed,
+        faults,
+    };
 
     let steps = fields.need("steps").and_then(|steps| reader.steps(steps));
     let output = reader.optional(fields.take("output"));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stepwell_model::task::TaskOrder;
-use stepwell_model::{check_header, check_queue_name, parse_options};
+use stepwell_model::{StepDefaults, check_header, check_queue_name, parse_options};
 
 use super::Reader;
 use super::definition::placed;
@@ -27,7 +27,7 @@ impl Reader<'_> {
         value: &Node,
         fields: &mut Fields,
     ) -> Result<Action, Fault> {
-        let (work, options) = (self.work(id, kind, value, fields)?, tries(fields)?);
+        let (work, options) = (self.work(id, kind, value, fields)?, tries(fields, self.step_defaults)?);
         self.names.has_read_through(id);
         let undo = fields.take("undo").map(|node| {
             let (mut fields, result) = (Fields::of(node, "undo")?, self.names.add_variable("result"));
@@ -117,7 +117,7 @@ fn statuses_of(node: &Node) -> Result<(u16, u16), Fault> {
     bound("0").zip(bound("9")).ok_or_else(|| node.fault("expected a status such as 404 or 4xx here"))
 }
 
-fn tries(fields: &mut Fields) -> Result<Tries, Fault> {
+fn tries(fields: &mut Fields, defaults: StepDefaults) -> Result<Tries, Fault> {
     let timeout = fields.take("timeout").map(|node| match duration(node)? {
         time if time.is_zero() || time > TIMEOUT_MAX => {
             Err(node.fault("the timeout of work must be above zero, and at most 600s"))
@@ -126,11 +126,23 @@ fn tries(fields: &mut Fields) -> Result<Tries, Fault> {
     });
     let rate_limit =
         fields.take("rateLimit").map(|node| parse_options(&node.json().to_string()).map_err(|why| placed(node, &why)));
+    let retries = fields.take("retries").map(|node| node.whole_number("retries", 0..=RETRIES_MAX)).transpose()?;
+    let idempotent = fields.take("idempotent").map(Node::boolean).transpose()?;
     Ok(Tries {
-        timeout: timeout.unwrap_or(Ok(TIMEOUT))?,
-        retries: fields.take("retries").map_or(Ok(0), |node| node.whole_number("retries", 0..=RETRIES_MAX))?,
-        backoff: fields.take("backoff").map(duration).transpose()?,
-        idempotent: fields.take("idempotent").map_or(Ok(false), Node::boolean)?,
+        timeout: timeout.transpose()?.or(defaults.timeout.map(|span| span.0)).unwrap_or(TIMEOUT),
+        retries: retries.or(defaults.retries).unwrap_or(0),
+        backoff: fields.take("backoff").map(duration).transpose()?.or(defaults.backoff.map(|span| span.0)),
+        idempotent: idempotent.or(defaults.idempotent).unwrap_or(false),
         rate_limit: rate_limit.transpose()?,
+        retries_by_default: retries.is_none() && defaults.retries.is_some(),
     })
+}
+
+/// A flow's `stepDefaults` have the same bounds as the options of its steps.
+pub(super) fn step_defaults(root: &Node) -> Result<StepDefaults, Fault> {
+    let Some(node) = root.get("stepDefaults").map(|entry| &entry.value).filter(|node| !node.json().is_null()) else {
+        return Ok(StepDefaults::default());
+    };
+    tries(&mut Fields::of(node, "stepDefaults")?, StepDefaults::default())?;
+    parse_options(&node.json().to_string()).map_err(|why| placed(node, &why))
 }

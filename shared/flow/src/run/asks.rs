@@ -39,7 +39,8 @@ impl Machine {
     }
 
     fn begin(&self, step: &Step, timeout: Option<Duration>, scope: &Scope) -> Result<Call, String> {
-        let (render, now) = (self.render(scope), Timestamp::now());
+        let name = if let Action::WaitForSignal(name) = &step.action { name } else { &step.id };
+        let (render, now) = (self.render(scope), self.context.lock().start_of_wait(name, Timestamp::now()));
         let until = timeout.map(|timeout| now + timeout);
         let json = |template| Ok::<Option<Bytes>, String>(render.optional(template)?.map(|value| value.text().clone()));
         let ask = match &step.action {
@@ -86,7 +87,6 @@ impl Machine {
             }
             _ => unreachable!("the others do work or hold steps"),
         };
-        let name = if let Action::WaitForSignal(name) = &step.action { name } else { &step.id };
         self.call(|context, now| context.call_ask(Owner::Workflow, name, ask, now))
     }
 }

@@ -89,7 +89,8 @@ impl Machine {
                 backoff: tries.backoff,
                 timeout: Some(tries.timeout),
                 idempotent: tries.idempotent,
-                is_one_request: matches!(self.flow.works[work].job, Job::Http(_)),
+                // An `http` step is one request, so its retries cannot be meant for what comes after that has worked.
+                retries_after_change: !tries.retries_by_default && !matches!(self.flow.works[work].job, Job::Http(_)),
                 undo: undo.is_some(),
                 rate_limit: tries.rate_limit.as_ref().map(|rate| context.rate_limit(rate, &step.id)),
             };
@@ -150,8 +151,10 @@ impl Machine {
         is_wanted: bool,
     ) -> Outcome {
         let name = format!("{}: timeout", step.id);
-        let timer = self
-            .call(|context, now| context.call_ask(Owner::Workflow, &name, Ask::Sleep { until: now + timeout }, now));
+        let timer = self.call(|context, now| {
+            let until = context.start_of_wait(&name, now) + timeout;
+            context.call_ask(Owner::Workflow, &name, Ask::Sleep { until }, now)
+        });
         let (timer, inner) = (timer.map_err(|why| self.fault(step, why))?, group.inner());
         let (passing, work) =
             (pin!(self.result(timer, &inner)), pin!(self.carry_out(step, None, scope, &inner, is_wanted)));

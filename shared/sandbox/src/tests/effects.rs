@@ -26,7 +26,7 @@ fn a_change_is_never_repeated_without_its_key() {
         ("crash in a POST with retries", "await post()", retries, &[Crash], UNKNOWN, 1),
         ("crash in a DELETE", "await send('delete')", "", &[Crash], UNKNOWN, 1),
         ("crash after a POST", "await post(); await get()", "", &[OK, Crash], UNKNOWN, 2),
-        ("crash after a refused POST", "await post().catch(get)", "", &[Status(500), Crash], "ok", 3),
+        ("crash after a refused POST", "await post().catch(get)", "", &[Status(429), Crash], "ok", 3),
         ("crash in an idempotent step", "await post()", safe, &[Crash], "ok", 2),
         ("crash in a keyed POST", "await post(key)", "", &[Crash, Crash], "ok", 3),
         ("crash with a random key", "await post(random())", "", &[Crash], UNKNOWN, 1),
@@ -42,8 +42,23 @@ fn a_change_is_never_repeated_without_its_key() {
         ("lost POST, sent again with its key", "await post(key).catch(() => post(key))", "", &[Lost], "ok", 2),
         ("lost POST, sent again with another", "await post('a').catch(() => post('b'))", "", &[Lost], UNKNOWN, 1),
         ("unreachable", "await post()", "", &[Unreachable], "ok", 2),
-        ("error status", "await post()", "", &[Status(503)], "ok", 2),
-        ("error status with a random key", "await post(random())", "", &[Status(503)], "ok", 2),
+        ("refused", "await post()", "", &[Status(429)], "ok", 2),
+        ("not implemented", "await post()", "", &[Status(501)], "ok", 2),
+        ("refused with a random key", "await post(random())", "", &[Status(429)], "ok", 2),
+        ("server error", "await post()", "", &[Status(500)], UNKNOWN, 1),
+        ("gateway error with retries", "await post()", retries, &[Status(504)], UNKNOWN, 1),
+        ("gateway error with a key", "await post(key)", "", &[Status(502), Status(504)], "ok", 3),
+        ("gateway error with a random key", "await post(random())", "", &[Status(504)], UNKNOWN, 1),
+        ("gateway error in an idempotent step", "await post()", safe, &[Status(504)], "ok", 2),
+        ("gateway error that the code deals with", "await post().catch(get)", "", &[Status(504)], "ok", 2),
+        ("gateway error, then another change", "await post().catch(() => send('DELETE'))", "", &[Status(504)], "ok", 2),
+        ("gateway error, sent again by a library", "await post().catch(() => post())", "", &[Status(504)], UNKNOWN, 1),
+        (
+            "gateway error, sent to another host", "await post().catch(() => fetch('http://b.test/?try=2', { method: 'POST' }))",
+            "", &[Status(504)], UNKNOWN, 1,
+        ),
+        ("refused, sent again by a library", "await post().catch(() => post())", "", &[Status(429)], "ok", 2),
+        ("the same change twice on purpose", "await post(); await post()", "", &[], "ok", 2),
         ("one of two refused", "await Promise.all([post('a'), post('b')])", "", &[Status(503), OK], "ok", 4),
         ("throw after a POST", "await post(); await get()", "", &[OK, Status(500)], "Error", 2),
         ("throw after a POST with retries", "await post(); await get()", retries, &[OK, Status(500)], "ok", 4),
@@ -73,7 +88,8 @@ fn a_withheld_retry_says_why() {
     let failure =
         failure(&format!("{HELPERS} await step.run('s', async () => {{ await post(); throw new Error('x') }})"));
     assert!(
-        failure.message.starts_with("x (not retried, because") && failure.message.contains("`retries`"),
+        failure.message.starts_with("x (not retried, because POST http://shop.test/")
+            && failure.message.contains("`idempotent: true`"),
         "{failure:?}"
     );
 }

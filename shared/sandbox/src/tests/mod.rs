@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value as Json;
-use stepwell_context::{Fate, Head, Idle, Outbound, Request, RunContext};
+use stepwell_context::{Head, Idle, Outbound, Request, RunContext};
 use stepwell_model::bundle::Sources;
 use stepwell_model::*;
 
@@ -143,13 +143,13 @@ impl Bench {
                 self.requests.push(request);
                 match self.script.pop_front().unwrap_or(Reply::Status(200)) {
                     Reply::Status(status) => {
-                        let fate = if status < 400 { Fate::Applied } else { Fate::Refused };
-                        context.head_arrived(operation, Head { status, ..Head::default() }, fate, now);
+                        let head = Head { status, ..Head::default() };
+                        context.head_arrived(operation, head.clone(), head.effect(), now);
                         context.body_arrived(operation, b"1", now);
                         context.body_ended(operation, Ok(()), now);
                     }
-                    Reply::Unreachable => context.request_failed(operation, "refused".into(), Fate::Refused, now),
-                    Reply::Lost => context.request_failed(operation, "reset".into(), Fate::Unanswered, now),
+                    Reply::Unreachable => context.request_failed(operation, "refused".into(), EffectStatus::None, now),
+                    Reply::Lost => context.request_failed(operation, "reset".into(), EffectStatus::Unknown, now),
                     Reply::Hang => {}
                     Reply::Crash => return self.history.push(Fact { at: now, kind: FactKind::HolderLost }),
                 }

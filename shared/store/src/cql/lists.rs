@@ -52,6 +52,11 @@ impl List {
         (!group.is_open() && group != StatusGroup::Worked).then(|| Self::new(organization, label(group)))
     }
 
+    /// A run stays in it when its effects are settled, since its record decides.
+    pub fn with_unknown_effects(organization: &Name) -> Self {
+        Self::new(organization, "unknown_effects")
+    }
+
     pub fn dead_letters(organization: &Name) -> Self {
         Self::new(organization, DEAD_LETTERS)
     }

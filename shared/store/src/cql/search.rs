@@ -32,6 +32,8 @@ impl<'a> Source<'a> {
             Self::WorkflowId(organization, workflow_id)
         } else if let Some(parent) = filter.parent_run_id {
             Self::Lists(vec![List::of_parent(organization, parent)])
+        } else if filter.unknown_effects == Some(true) && filter.error_code.is_none() {
+            Self::Lists(vec![List::with_unknown_effects(organization)])
         } else if let Some(list) = filter.group().and_then(of_group) {
             Self::Lists(vec![list])
         } else if filter.error_code.is_some() {

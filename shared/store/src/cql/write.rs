@@ -78,6 +78,9 @@ fn list_entries(batch: &Batch) -> HashMap<(List, i64), Vec<Cursor>> {
             add(List::of_workflow(&run.organization, &run.workflow), run.cursor());
             run.terms().parent.inspect(|parent| add(List::of_parent(&run.organization, *parent), run.cursor()));
         }
+        if run.has_unknown_effects() {
+            add(List::with_unknown_effects(&run.organization), run.cursor());
+        }
         if let Some(list) = List::of_group(&run.organization, run.status().group()) {
             add(list, run.cursor());
         }

@@ -139,7 +139,7 @@ async fn a_blob_goes_with_its_last_holder(url: &str) {
 async fn a_run_stays_until_its_heir_has_inherited(url: &str) {
     let store = &*fresh(url).await;
     let heir = |from| {
-        let inherits = Some(Inheritance { from: id(from), keeps: Keeps::UnreadSignals });
+        let inherits = Some(Inheritance { from: id(from), keeps: Keeps::UnreadSignals, resend: false });
         move |run: &mut Acceptance| run.terms = Some(Box::new(Terms { inherits, ..Terms::default() }))
     };
     // The second ends before it has inherited, so the third needs both.

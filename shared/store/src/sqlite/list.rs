@@ -19,6 +19,7 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
     let (index, indexed, implied) = match filter {
         RunFilter { workflow_id: Some(_), .. } => ("runs_by_workflow_id", "workflow_id", ""),
         RunFilter { parent_run_id: Some(_), .. } => ("runs_by_parent", "parent", ""),
+        RunFilter { unknown_effects: Some(true), .. } => ("runs_with_unknown_effects", "", " AND unknown_effects"),
         _ if filter.test() == Some(true) => ("test_runs", "", " AND test"),
         _ if rare_group => ("runs_by_state", "state", " AND state != 'worked'"),
         RunFilter { status: Some(Status::ContinuedAsNew), .. } => {
@@ -43,6 +44,7 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
         ("version", filter.version.as_deref().map(String::from).map(Value::from)),
         ("workflow_id", filter.workflow_id.clone().map(Value::from)),
         ("error_code", filter.error_code.map(label).map(Value::from)),
+        ("unknown_effects", filter.unknown_effects.map(Value::from)),
         ("test", filter.test().map(Value::from)),
         ("parent", filter.parent_run_id.map(|parent| parent.0.as_bytes().to_vec().into())),
     ] {
@@ -62,7 +64,8 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
         && let Some(row) = rows.next()?
     {
         if row.get_ref(0)? != ValueRef::Null {
-            items.push(decode(row)?);
+            // No column says whether a run needs a release.
+            items.extend(Some(decode(row)?).filter(|run| filter.needs_release.is_none() || filter.matches(run)));
         } else if passed == SCANNED_MAX {
             let next = Cursor { at: Timestamp(row.get(1)?), id: RunId::from_bytes(row.get(2)?) };
             return Ok(Page { items, next: Some(next) });

@@ -21,7 +21,10 @@ use crate::history::HistoryPage;
 use crate::{Batch, Store};
 
 /// The file's `user_version` is the number of these that it has had.
-const MIGRATIONS: &[&str] = &[include_str!("../../../../schemas/sqlite/001-records.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../../../schemas/sqlite/001-records.sql"),
+    include_str!("../../../../schemas/sqlite/002-unknown-effects.sql"),
+];
 /// Each has a cache of its own, so those that a burst of reads has opened are not all kept.
 const IDLE_READERS_MAX: usize = 16;
 

@@ -18,9 +18,9 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     }
     keep_up(connection, Upkeep::of_batch(batch).with_expiring(&batch.cells))?;
     let mut put_run = connection.prepare_cached(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          status = excluded.status, state = excluded.state, error_code = excluded.error_code, length = excluded.length,
-         record = excluded.record WHERE excluded.length > length",
+         record = excluded.record, unknown_effects = excluded.unknown_effects WHERE excluded.length > length",
     )?;
     let mut put_facts = connection.prepare_cached("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?)")?;
     for change in &batch.runs {
@@ -40,6 +40,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
             run.is_test(),
             run.length,
             &codec::encode(run)[..],
+            run.has_unknown_effects(),
         ])?;
         for (places, facts) in change.pieces() {
             put_facts.execute(params![id, places.end, places.start, &codec::encode(facts)[..]])?;

@@ -102,7 +102,7 @@ output: ["${{ steps.a.body }}", "${{ steps.b.body.body }}", "${{ steps.b.status 
 fn on_error_decides_what_follows_a_failure() {
     let text = r#"
 steps:
-  - { id: accepted, http: { url: "http://x/refused", acceptStatus: [404, 5xx] } }
+  - { id: accepted, http: { url: "http://x/refused", acceptStatus: [500, 4xx] } }
   - { id: passed, http: "http://x/refused?key=hidden", onError: continue }
   - id: handled
     code: 'throw Object.assign(new RangeError("too far"), { by: 3 })'
@@ -117,7 +117,7 @@ output:
     gives(
         json!({}),
         text,
-        json!([500, [500, "GET http,//x/refused got the status 500"], "RangeError 3", "EXPRESSION_FAILED"]),
+        json!([429, [429, "GET http,//x/refused got the status 429"], "RangeError 3", "EXPRESSION_FAILED"]),
     );
     flow(json!(7), "steps:\n  - set: 1\n  - code: |\n      let a;\n      a.b;", |world, run| {
         let stack = world.run(run).error().unwrap().stack.clone().unwrap();

@@ -65,7 +65,7 @@ fn mocks_stand_in_for_steps_tasks_requests_and_secrets() {
          t.mockStep('c', ({ input, attempt }) => { if (attempt < 3) throw new Error(); return input * attempt; });
          t.mockStep('d', () => { throw new NonRetryableError('no'); });
          t.mockFetch('POST https://*.test/charges', async (request) =>
-           new Response(await request.text(), { status: t.requests.length === 1 ? 503 : 200 }));
+           new Response(await request.text(), { status: t.requests.length === 1 ? 429 : 200 }));
          expect(await (await t.start('w')).result()).toEqual([{ id: 1 }, ['é', 1], 12, 'no']);
          expect(t.requests).toMatchObject([{ body: 'é', headers: { key: 'k' } }, { method: 'POST' }])",
     );

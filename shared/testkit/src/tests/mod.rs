@@ -1,6 +1,7 @@
 //! Workflows in real sandboxes around the real core, with no servers and no store.
 
 mod cancels;
+mod effects;
 mod flows;
 mod kit;
 mod limits;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value as Json;
-use stepwell_context::{Fate, Head, Idle, Outbound, RunContext};
+use stepwell_context::{Head, Idle, Outbound, RunContext};
 use stepwell_engine::Due;
 use stepwell_model::action::*;
 use stepwell_model::bundle::Bundle;
@@ -69,8 +70,9 @@ fn on_big_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| builder.spawn_scoped(scope, work).unwrap().join().unwrap())
 }
 
-/// The workflow `w` has this body, and `child` evaluates its input. `post(path, key)` sends a request, which gets a 500
-/// if its path has "refused" and no answer if it has "hang". An answer's body tells of its request.
+/// The workflow `w` has this body, and `child` evaluates its input. `post(path, key)` sends a request, which gets a 429
+/// if its path has "refused", a 504 if it has "gateway" and no answer if it has "hang". With "once" in the path, only the
+/// first request gets such a status. An answer's body tells of its request.
 fn in_every_mode(body: &str, test: impl Fn(&mut World, RunId) + Sync) {
     with_options("{}", body, test);
 }
@@ -206,10 +208,16 @@ impl World {
             }
             let key = request.headers.iter().find(|(name, _)| name == "idempotency-key").map(|(_, key)| key.clone());
             self.requests.push((request.url["http://x/".len()..].to_owned(), key.unwrap_or_default()));
-            let (status, fate) =
-                if request.url.contains("refused") { (500, Fate::Refused) } else { (200, Fate::Applied) };
+            let times = self.requests.iter().filter(|(path, _)| request.url.ends_with(&format!("/{path}"))).count();
+            let status = match () {
+                _ if request.url.contains("once") && times > 1 => 200,
+                _ if request.url.contains("refused") => 429,
+                _ if request.url.contains("gateway") => 504,
+                _ => 200,
+            };
             if !request.url.contains("hang") {
-                context.head_arrived(operation, Head { status, ..Head::default() }, fate, Timestamp::now());
+                let head = Head { status, ..Head::default() };
+                context.head_arrived(operation, head.clone(), head.effect(), Timestamp::now());
                 let body = request.body.map(|body| String::from_utf8_lossy(&body).into_owned());
                 let echo = serde_json::json!({ "url": request.url, "headers": BTreeMap::from_iter(request.headers), "body": body });
                 context.body_arrived(operation, echo.to_string().as_bytes(), Timestamp::now());

@@ -2,26 +2,36 @@ use serde_json::json;
 
 use super::*;
 
+pub(super) fn step_named(name: &str) -> StepId {
+    StepId { name: name.into(), occurrence: 1, undo: false }
+}
+
 impl World {
-    fn redo(&mut self, run: RunId, keeps: Option<Keeps>) -> RunId {
+    pub(super) fn try_redo(&mut self, run: RunId, keeps: Option<Keeps>, resend: bool) -> Result<RunId, Refusal> {
         let FactKind::Accepted(acceptance) = self.histories[&run][0].kind.clone() else { panic!() };
-        let (memo, version) = (Memo::new(), VersionChoice::Published);
-        self.act(Action::Redo(Box::new(Redo {
-            run,
-            acceptance: *acceptance,
-            memo,
-            version,
-            keeps,
-            ended_at: Timestamp::now(),
-        })))
+        let (memo, version, ended_at) = (Memo::new(), VersionChoice::Published, Timestamp::now());
+        let redo = Redo { run, acceptance: *acceptance, memo, version, keeps, ended_at, resend };
+        let acted = match self.submit(Action::Redo(Box::new(redo))) {
+            Err(NotDone::Refused(refusal)) => return Err(refusal),
+            acted => acted.unwrap(),
+        };
+        self.settle();
+        Ok(acted.receipt.runs[0])
     }
 
-    fn reset(&mut self, run: RunId, step: Option<&str>) -> RunId {
-        self.redo(run, Some(Keeps::Results(step.map(|name| StepId { name: name.into(), occurrence: 1, undo: false }))))
+    #[track_caller]
+    pub(super) fn reset(&mut self, run: RunId, step: Option<&str>) -> RunId {
+        let keeps = step.map_or(Keeps::UpToFailure, |name| Keeps::Results(Some(step_named(name))));
+        self.try_redo(run, Some(keeps), false).unwrap()
+    }
+
+    #[track_caller]
+    pub(super) fn resend(&mut self, run: RunId) -> RunId {
+        self.try_redo(run, Some(Keeps::UpToFailure), true).unwrap()
     }
 
     /// How often the path was sent, and with how many keys.
-    fn keys(&self, path: &str) -> (usize, usize) {
+    pub(super) fn keys(&self, path: &str) -> (usize, usize) {
         let keys: Vec<_> = self.requests.iter().filter(|(other, _)| other == path).map(|(_, key)| key).collect();
         (keys.len(), keys.iter().collect::<std::collections::BTreeSet<_>>().len())
     }
@@ -60,14 +70,14 @@ fn keys_are_equal_after_a_reset_or_a_retry_unless_the_step_was_undone() {
                 throw new Error()";
     let keys = |world: &World| ["plain", "named", "own", "sent"].map(|path| world.keys(path));
     with_options(r#"{"retry": {"initialInterval": "1ms", "maximumAttempts": 3}}"#, body, |world, _| {
-        assert_eq!(keys(world), [(3, 1), (3, 1), (3, 3), (3, 3)]);
+        assert_eq!(keys(world), [(1, 1), (1, 1), (3, 3), (3, 3)]);
     });
     in_every_mode(body, |world, run| {
         let second = world.reset(run, None);
         assert_eq!(keys(world), [(1, 1), (1, 1), (2, 2), (2, 2)]);
         world.reset(second, Some("named"));
         assert_eq!(keys(world), [(1, 1), (2, 1), (3, 3), (3, 3)]);
-        world.redo(run, None);
+        world.try_redo(run, None, false).unwrap();
         assert_eq!(keys(world), [(2, 2), (3, 2), (4, 4), (4, 4)]);
     });
 }
@@ -78,7 +88,9 @@ fn a_reset_repeats_a_change_in_doubt_only_when_told_to() {
         let second = world.reset(run, None);
         assert_eq!((world.run(run).status(), world.paths()), (Status::Terminated, "a hang".into()));
         assert_eq!(world.run(second).error().unwrap().code, Code::OutcomeUnknown);
-        world.reset(second, None);
+        let third = world.reset(second, None);
+        assert_eq!(world.paths(), "a hang");
+        world.resend(third);
         assert_eq!(world.paths(), "a hang hang");
     });
 }
@@ -91,5 +103,46 @@ fn the_kept_steps_of_a_reset_are_undone_if_it_fails() {
         let second = world.reset(run, None);
         world.signal(second, "fail", true);
         assert_eq!(world.paths(), "a undo-a");
+    });
+}
+
+#[test]
+fn a_run_is_reset_only_once_and_only_the_last_of_its_attempts() {
+    let retry = r#"{"retry": {"initialInterval": "1ms", "maximumAttempts": 2}}"#;
+    with_options(retry, "await step.run('pay', () => post('refused'))", |world, first| {
+        let second = world.last(first);
+        let refusal = world.try_redo(first, Some(Keeps::UpToFailure), true).unwrap_err();
+        assert_eq!((refusal.code, refusal.run), (Code::AlreadyReset, Some(second)));
+        let third = world.reset(second, None);
+        let refusal = world.try_redo(second, Some(Keeps::UpToFailure), false).unwrap_err();
+        assert_eq!((refusal.code, refusal.run), (Code::AlreadyReset, Some(third)));
+        let rerun = world.try_redo(third, None, false).unwrap();
+        assert_eq!(world.try_redo(third, Some(Keeps::UpToFailure), false).unwrap_err().run, Some(rerun));
+    });
+}
+
+#[test]
+fn a_reset_keeps_the_time_at_which_each_wait_ends() {
+    let body = "await Promise.all([step.sleep('nap', '30d'), step.waitForSignal('go', { timeout: '20d' }),
+                  step.waitForEvent('news', { timeout: '10d' }), step.approval('ok', { timeout: '5d' })])";
+    let ends = |world: &World, run: RunId| {
+        Vec::from_iter(world.histories[&run].iter().filter_map(|fact| match &fact.kind {
+            FactKind::Step(_, StepFact::Asked { ask, .. }) => ask.until(),
+            _ => None,
+        }))
+    };
+    in_every_mode(body, |world, run| {
+        let second = world.reset(run, None);
+        let third = world.reset(second, None);
+        assert_eq!((ends(world, run).len(), ends(world, third)), (4, ends(world, run)));
+    });
+}
+
+#[test]
+fn a_reset_keeps_an_answer_that_the_code_had_not_seen_yet() {
+    in_every_mode("return step.waitForEvent('paid')", |world, run| {
+        world.ask(Action::Emit { event: "paid".into(), body: Document::new("7".into()), trigger: Value::null() });
+        let second = world.reset(run, None);
+        assert_eq!(world.output(second), json!(7));
     });
 }

@@ -1,0 +1,82 @@
+//! Reading the results out of the history of a run that has ended.
+
+use std::collections::BTreeMap;
+
+use stepwell_model::{Arrival, Fact, FactKind, Finish, Keeps, Outcome, StepFact, StepId, StepKind, Timestamp, Value};
+
+/// Each with its place in the history and its time.
+pub(super) fn step_facts(history: &[Fact]) -> impl DoubleEndedIterator<Item = (usize, Timestamp, &StepId, &StepFact)> {
+    history.iter().enumerate().filter_map(|(place, fact)| match fact.kind.unwrapped() {
+        FactKind::Step(step, step_fact) => Some((place, fact.at, step, step_fact)),
+        _ => None,
+    })
+}
+
+/// Gives the history with two more kinds of result: an answer that had reached the run but not yet its code, such as a
+/// finished task or an event, and the output that a person has given for a step.
+pub(super) fn with_pending_results(history: &[Fact], keeps: &Keeps) -> Vec<Fact> {
+    let (mut history, mut unfinished) = (history.to_vec(), BTreeMap::<StepId, Unfinished>::new());
+    let resolved = match keeps {
+        Keeps::Resolved(step, output) => Some((step, Ok(Some(Value::Inline(output.clone()))))),
+        _ => None,
+    };
+    for Fact { at, kind } in &mut history {
+        let kind = if let FactKind::Kept(kept) = kind { &mut **kept } else { kind };
+        match kind {
+            FactKind::Step(step, StepFact::Finished(finish)) => {
+                unfinished.remove(step);
+                if let Some((_, outcome)) = resolved.as_ref().filter(|(resolved, _)| *resolved == step) {
+                    finish.outcome = outcome.clone();
+                }
+            }
+            FactKind::Step(step, fact) => {
+                let begun = Unfinished { kind: StepKind::Run, started_at: *at, result: None };
+                let entry = unfinished.entry(step.clone()).or_insert(begun);
+                match fact {
+                    StepFact::Asked { ask, .. } => entry.kind = ask.kind(),
+                    StepFact::EffectBegun(effect) => entry.kind = effect.kind.unwrap_or(entry.kind),
+                    _ => {}
+                }
+            }
+            FactKind::Arrived(arrival) => {
+                if let Arrival::Answer(step, answer) = &**arrival
+                    && let Some(entry) = unfinished.get_mut(step)
+                {
+                    entry.result = answer.outcome().filter(Result::is_ok).map(|outcome| (*at, outcome));
+                }
+            }
+            _ => {}
+        }
+    }
+    if let Some((step, outcome)) = resolved
+        && let Some(entry) = unfinished.get_mut(step)
+    {
+        entry.result = Some((entry.started_at, outcome));
+    }
+
+    let mut results: Vec<Fact> = unfinished.into_iter().filter_map(|(step, entry)| entry.into_fact(step)).collect();
+    results.sort_by_key(|fact| fact.at);
+    let end = history.pop_if(|last| matches!(last.kind, FactKind::Ended(_)));
+    history.into_iter().chain(results).chain(end).collect()
+}
+
+struct Unfinished {
+    kind: StepKind,
+    started_at: Timestamp,
+    result: Option<(Timestamp, Outcome)>,
+}
+
+impl Unfinished {
+    fn into_fact(self, step: StepId) -> Option<Fact> {
+        let (at, outcome) = self.result?;
+        let finish = Finish {
+            kind: self.kind,
+            attempt: 1,
+            started_at: self.started_at,
+            outcome,
+            busy_micros: 0,
+            writes: Vec::new(),
+        };
+        Some(Fact { at, kind: FactKind::Step(step, StepFact::Finished(finish)) })
+    }
+}

@@ -1,0 +1,97 @@
+//! A child's changes count towards the step that awaits it, and a parent that runs that step again does not repeat them.
+
+use stepwell_model::action::NotDone;
+use stepwell_model::{Awaited, Awaiter, Cancel, EffectsReport, Ending, Inheritance, Keeps, Launch, Refusal, RunId};
+
+use crate::Decider;
+use crate::children::own_children;
+use crate::start::Cause;
+
+/// What to do for a call that an earlier run of the parent has made too.
+pub(crate) enum Repeat {
+    /// The earlier child has no bearing on this call.
+    Afresh,
+    /// This run has done the work or is doing it, perhaps after a person reset the earlier child.
+    Await(RunId),
+    TakeOver(Takeover),
+}
+
+/// A new child goes on from an earlier one, with its idempotency keys and its record of effects.
+#[derive(Clone)]
+pub(crate) struct Takeover {
+    pub inheritance: Inheritance,
+    pub has_continued: bool,
+}
+
+impl Decider<'_> {
+    pub(crate) fn plan_repeat(
+        &self,
+        mut earlier: Inheritance,
+        launch: &Launch,
+        cause: &Cause,
+    ) -> Result<Repeat, NotDone> {
+        let standing = loop {
+            let standing = self.standing(earlier.from, &cause.evidence)?;
+            let later = match standing.next.filter(|_| standing.is_taken_over) {
+                None if standing.ending.is_some() => {
+                    let redos = self.redos_of(earlier.from, &cause.evidence)?;
+                    redos.reset.or(redos.rerun)
+                }
+                next => next,
+            };
+            match later {
+                Some(later) => earlier.from = later,
+                None => break standing,
+            }
+        };
+        let from_the_top = earlier.keeps == Keeps::Keys;
+        if standing.workflow != launch.workflow || (from_the_top && standing.has_continued) {
+            return Ok(Repeat::Afresh);
+        }
+        match standing.ending {
+            None => {
+                let ties = self.run(earlier.from).ties();
+                // A child that is still cleaning up must finish that first, or its undos would race with the new child.
+                let is_stopping = ties.cancel != Cancel::NotAsked || ties.ending_decided;
+                return if is_stopping { Err(NotDone::Later) } else { Ok(Repeat::Await(earlier.from)) };
+            }
+            Some(Ending::Completed(_)) if !from_the_top => return Ok(Repeat::Await(earlier.from)),
+            Some(_) => {}
+        }
+        if standing.has_continued && !self.context.limits.retention.keeps_payload(standing.ended_at, self.context.now) {
+            return Err(Refusal::payload_expired(earlier.from).into());
+        }
+        let current = self.current_version(&cause.organization, &launch.workflow, launch.test)?;
+        self.check_step_names(&cause.organization, earlier.from, &standing.version, current)?;
+        Ok(Repeat::TakeOver(Takeover { inheritance: earlier, has_continued: standing.has_continued }))
+    }
+
+    /// Puts what a child has changed into the history of a run that awaits it.
+    pub(crate) fn report_effects(&mut self, awaiter: &Awaiter, child: RunId, own: bool, report: EffectsReport) {
+        if report != EffectsReport::default() {
+            self.register_child(awaiter, child, own, report);
+        }
+    }
+
+    /// For a run that is about to end. It will not hear what comes of the changes that its children have in flight.
+    pub(crate) fn note_effects_of_open_children(&mut self, parent: RunId) {
+        let mut calls = Vec::new();
+        for pending in &self.run(parent).ties().pending {
+            if let Awaited::Child { run: child, own: true, .. } = pending.what {
+                calls.push((Awaiter { run: parent, step: pending.step.clone() }, child));
+            }
+        }
+        for (awaiter, child) in calls {
+            let (mut report, mut left) = (EffectsReport::default(), vec![child]);
+            while let Some(id) = left.pop() {
+                if let Some(run) = self.state.open_run(id) {
+                    report.merge(run.effects_report());
+                    left.extend(own_children(run));
+                }
+            }
+            if !report.unknown.is_empty() {
+                self.report_effects(&awaiter, child, true, report);
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The part of a run's effects that stays on its record, so that the scheduler and lists need no history.
+//!
+//! It is the same record, less the changes that a step's result accounts for, and of bounded size.
+
+use serde::{Deserialize, Serialize};
+
+use super::{EffectStatus, Effects, SideEffect};
+use crate::{Answer, Arrival, Code, Fact, FactKind, Run, StepFact, StepId, StepKind};
+
+/// A run's record travels in one message.
+const SUMMARY_BYTES_MAX: usize = 128 * 1024;
+const REPORTED_MAX: usize = 10;
+
+/// Whether a run has begun any change at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Changes {
+    /// The run began under a release that did not keep track.
+    #[default]
+    Untracked,
+    None,
+    Some,
+}
+
+/// What a child run tells the step that awaits it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EffectsReport {
+    pub changed: bool,
+    /// The first few of its unknown effects.
+    pub unknown: Vec<SideEffect>,
+}
+
+impl FactKind {
+    /// The step whose effects this fact can change, if it is about one step.
+    fn effect_step(&self) -> Option<&StepId> {
+        match self.unwrapped() {
+            Self::Step(step, _) => Some(step),
+            Self::Request(record) => Some(&record.source.step),
+            Self::Registered(pending) => Some(&pending.step),
+            Self::Arrived(arrival) if let Arrival::Answer(step, _) = &**arrival => Some(step),
+            _ => None,
+        }
+    }
+
+    fn begins_change(&self) -> bool {
+        match self.unwrapped() {
+            Self::Step(_, StepFact::EffectBegun(_)) | Self::NeedsRelease(_) => true,
+            Self::Step(_, StepFact::Asked { ask, .. }) => ask.kind().reaches_outside(),
+            Self::Step(_, StepFact::Finished(finish)) => finish.has_unknown_outcome(),
+            _ => false,
+        }
+    }
+}
+
+impl StepKind {
+    /// Whether a step of this kind is a change in itself, which the scheduler or a worker carries out.
+    pub fn reaches_outside(self) -> bool {
+        matches!(self, Self::Call | Self::Start | Self::Emit | Self::Signal | Self::Task)
+    }
+}
+
+impl Effects {
+    /// Applies a fact to a summary, which is `None` while it is empty.
+    pub fn summarize(summary: &mut Option<Box<Self>>, fact: &FactKind) {
+        if summary.is_none() && !fact.begins_change() && !matches!(fact, FactKind::Registered(_)) {
+            return;
+        }
+        let effects = summary.get_or_insert_default();
+        if effects.has_room_for(fact) {
+            effects.apply(fact);
+        }
+        match fact.effect_step() {
+            Some(step) if !step.undo => effects.summarize_step(step),
+            _ => effects.steps.retain(|step, effects| effects.summarize(step.undo)),
+        }
+        summary.take_if(|effects| **effects == Self::default());
+    }
+
+    fn summarize_step(&mut self, id: &StepId) {
+        let Some(step) = self.steps.get_mut(id) else { return };
+        if !step.summarize(false) {
+            self.steps.remove(id);
+        } else if step.has_ended() && self.steps.len() > 1 && self.weight() > 2 * SUMMARY_BYTES_MAX {
+            self.steps.remove(id);
+            self.unlisted += 1;
+        }
+    }
+
+    /// A change that finds no room is only counted, until its request is known to have ended well.
+    fn has_room_for(&mut self, fact: &FactKind) -> bool {
+        match fact.unwrapped() {
+            FactKind::Step(_, StepFact::EffectBegun(effect)) if self.weight() >= SUMMARY_BYTES_MAX => {
+                self.steps.values_mut().for_each(super::StepEffects::forget_answered_keys);
+                let has_room = self.weight() < SUMMARY_BYTES_MAX;
+                if !has_room && matches!(effect.status, EffectStatus::InFlight | EffectStatus::Unknown) {
+                    self.unlisted += 1;
+                }
+                has_room
+            }
+            FactKind::Request(record) if record.effect.is_some_and(|status| status != EffectStatus::Unknown) => {
+                if !self.of(&record.source.step).is_in_flight(record.number) {
+                    self.unlisted = self.unlisted.saturating_sub(1);
+                }
+                true
+            }
+            _ => true,
+        }
+    }
+
+    fn weight(&self) -> usize {
+        let steps = self.steps.iter();
+        steps.map(|(step, effects)| step.name.len() + effects.entries().map(SideEffect::weight).sum::<usize>()).sum()
+    }
+
+    pub fn unknown(&self) -> impl Iterator<Item = (&StepId, &SideEffect)> {
+        self.steps.iter().flat_map(|(step, effects)| effects.unknown().map(move |effect| (step, effect)))
+    }
+}
+
+fn describe(step: &StepId, effect: &SideEffect) -> String {
+    format!("in {}, {}", step.describe(), effect.describe())
+}
+
+impl Run {
+    pub(crate) fn apply_effects(&mut self, fact: &FactKind) {
+        if self.changes == Changes::None && fact.begins_change() {
+            self.changes = Changes::Some;
+        }
+        Effects::summarize(&mut self.effects, fact);
+    }
+
+    fn effect_steps(&self) -> impl Iterator<Item = (&StepId, &super::StepEffects)> {
+        self.effects.iter().flat_map(|effects| effects.steps())
+    }
+
+    pub fn unknown_effects(&self) -> impl Iterator<Item = (&StepId, &SideEffect)> {
+        self.effects.iter().flat_map(|effects| effects.unknown())
+    }
+
+    /// How many more unknown effects of its own the run would have after these facts. A child's are counted there.
+    pub fn new_unknown_effects(&self, facts: &[Fact]) -> usize {
+        let may_leave_unknown = |fact: &Fact| match &fact.kind {
+            FactKind::Request(record) => record.effect == Some(EffectStatus::Unknown),
+            FactKind::Step(_, StepFact::Finished(finish)) => finish.outcome.is_err(),
+            FactKind::Arrived(arrival) => matches!(**arrival, Arrival::Answer(_, Answer::Lost { .. })),
+            FactKind::HolderLost | FactKind::Ended(_) => self.effects.is_some(),
+            _ => false,
+        };
+        if !facts.iter().any(may_leave_unknown) {
+            return 0;
+        }
+        let count = |summary: &Option<Box<Effects>>| {
+            let unknown = summary.iter().flat_map(|effects| effects.unknown());
+            unknown.filter(|(_, effect)| effect.kind != Some(StepKind::Call)).count()
+        };
+        let (mut summary, mut new) = (self.effects.clone(), 0);
+        for fact in facts {
+            let before = count(&summary);
+            Effects::summarize(&mut summary, &fact.kind);
+            new += count(&summary).saturating_sub(before);
+        }
+        new
+    }
+
+    /// Whether the run has ended with unknown effects that its record cannot name.
+    pub fn has_unnamed_effects(&self) -> bool {
+        let by_error = match self.error().map(|error| error.code) {
+            Some(Code::ProgressUnknown) => true,
+            Some(Code::OutcomeUnknown) => self.changes == Changes::Untracked && self.unknown_effects().next().is_none(),
+            _ => false,
+        };
+        by_error || (!self.is_open() && self.effects.as_ref().is_some_and(|effects| effects.unlisted > 0))
+    }
+
+    pub fn has_unknown_effects(&self) -> bool {
+        self.unknown_effects().next().is_some() || self.has_unnamed_effects()
+    }
+
+    /// Names one of the unknown effects, for which a re-run is refused.
+    pub fn first_unknown_effect(&self) -> Option<String> {
+        match self.unknown_effects().next() {
+            Some((step, effect)) => Some(describe(step, effect)),
+            None => self.has_unnamed_effects().then(|| "it may have made changes that are not on record".to_owned()),
+        }
+    }
+
+    /// Names a change of an undo that is not known to have worked, for which a reset is refused.
+    pub fn undo_in_doubt(&self) -> Option<String> {
+        let mut undos = self.effect_steps().filter(|(step, _)| step.undo);
+        undos.find_map(|(step, effects)| Some(describe(step, effects.changes().next()?)))
+    }
+
+    /// Names a change that a retry of the workflow could neither repeat safely nor pass over by keeping its result.
+    pub fn change_against_retry(&self) -> Option<String> {
+        let unrepeatable =
+            self.effect_steps().find_map(|(step, effects)| Some(describe(step, effects.unrepeatable()?)));
+        let has_unlisted = self.effects.as_ref().is_some_and(|effects| effects.unlisted > 0);
+        let unlisted = || has_unlisted.then(|| "more requests are unanswered than its record lists".to_owned());
+        self.undo_in_doubt().or(unrepeatable).or_else(unlisted)
+    }
+
+    pub fn needs_release(&self) -> bool {
+        self.effects.as_ref().is_some_and(|effects| effects.needs_release.is_some())
+    }
+
+    /// A run that is still open is about to be stopped, so its changes in flight count as unknown.
+    pub fn effects_report(&self) -> EffectsReport {
+        let in_flight = self.effect_steps().flat_map(|(_, effects)| effects.changes());
+        let in_flight = in_flight.filter(|effect| effect.status == EffectStatus::InFlight && !effect.is_repeatable());
+        let unknown = self.unknown_effects().map(|(_, effect)| effect).chain(in_flight).take(REPORTED_MAX);
+        let unknown = unknown.map(|effect| SideEffect { status: EffectStatus::Unknown, error: None, ..effect.clone() });
+        EffectsReport { changed: self.changes != Changes::None, unknown: unknown.collect() }
+    }
+}
+
+impl EffectsReport {
+    pub fn merge(&mut self, other: Self) {
+        self.changed |= other.changed;
+        self.unknown.extend(other.unknown);
+        self.unknown.truncate(REPORTED_MAX);
+    }
+}
