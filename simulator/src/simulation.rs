@@ -77,13 +77,13 @@ async fn simulate() -> Result<()> {
     tokio::spawn(worker::run());
     operators::begin(&mut callers, length);
     let storm = faults::storm(&deployment, Duration::from_millis(length));
-    // After a loss of NATS's data the journal would not say which of its commits a backup has.
     if dice::one_in(6) {
         let back_up = async {
             sleep(Duration::from_millis(dice::below(length))).await;
             restore::back_up()
         };
         let (backup, ()) = tokio::join!(back_up, storm);
+        // After a loss of NATS's data the journal would not say which of its commits a backup has.
         if !world(|world| world.books.has_lost_data) {
             deployment = restore::restore(&deployment, backup?).await?;
             faults::storm(&deployment, dice::time(6000)).await;

@@ -96,12 +96,12 @@ async fn a_run_shows_what_it_did_and_why_it_waits() {
     let line = include_str!("workflows.ts").lines().position(|line| line.contains("} failed`")).unwrap() + 1;
     assert!(error["stack"].as_str().unwrap().contains(&format!("(workflows.ts:{line}:")), "{error}");
 
-    let url = format!("{}/a?do=503,201&body=four", ledger.url);
+    let url = format!("{}/a?do=429,201&body=four", ledger.url);
     let id = dev.api.start("requests", json!([{ "url": url, "method": "PUT", "body": "é" }])).await;
     dev.api.ended(&id).await;
     let fields = ["method", "url", "status", "attempt", "requestBytes"];
     let requests = dev.api.list(&id, "egress").await;
-    assert_eq!(pluck(&requests, &fields), json!([["PUT", url, 503, 1, 2], ["PUT", url, 201, 2, 2]]));
+    assert_eq!(pluck(&requests, &fields), json!([["PUT", url, 429, 1, 2], ["PUT", url, 201, 2, 2]]));
     assert_eq!(requests[1]["responseBytes"], 4);
 }
 

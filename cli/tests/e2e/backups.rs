@@ -65,7 +65,6 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     assert!(everything(&api).await == before);
     assert_eq!(keyed(&api).await["id"], first["id"]);
     assert_eq!(note(&api).await, 202);
-    assert_eq!(api.ended(&cut_off).await["error"]["code"], "PROGRESS_UNKNOWN");
     let fresh = api.start("hello", Value::Null).await;
     assert_eq!(api.reaches(&asleep, "running").await["waitingFor"], "paused");
     assert_eq!(api.runs("workflow=hello").await[0]["waitingFor"], "paused");
@@ -74,6 +73,7 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     Ran::of(cluster.command(), &resume).await.prints("live");
     assert_eq!(api.ended(&asleep).await["output"].as_str().unwrap().len(), 99_998);
     assert_eq!(api.ended(&fresh).await["status"], "completed");
+    assert_eq!(api.output(&cut_off).await, json!(["unknown"]));
     assert_eq!(ledger.received("/a").len(), 1);
 
     let approval = format!("/v1/approvals/{}", text(&before[1]["approvals"][0]["id"]));

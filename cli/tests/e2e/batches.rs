@@ -46,7 +46,7 @@ async fn dry_run(api: &Api, order: &Value) -> Value {
 }
 
 /// Gives `done` and `skipped`, which a dry run must have foretold.
-async fn batch(api: &Api, order: Value) -> Value {
+pub async fn batch(api: &Api, order: Value) -> Value {
     let foretold = dry_run(api, &order).await;
     assert_eq!(completed(api, &begin(api, &order).await).await, foretold, "{order}");
     foretold

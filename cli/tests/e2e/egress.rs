@@ -17,7 +17,11 @@ fn closed_port() -> (tokio::net::TcpSocket, String) {
 async fn what_the_network_does_decides_whether_a_post_is_repeated() {
     let (dev, ledger, (_socket, closed)) = (dev(&[]).await, Ledger::start().await, closed_port());
     for (path, query, keyed, result, received) in [
-        ("/error", "do=500,200", false, "ok", 2),
+        ("/busy", "do=429,200", false, "ok", 2),
+        ("/error", "do=500,200", false, "unknown", 1),
+        ("/bad-gateway", "do=502,200", false, "unknown", 1),
+        ("/gateway-timeout", "do=504,200", false, "unknown", 1),
+        ("/error-keyed", "do=504,200", true, "ok", 2),
         ("/dropped", "do=drop,200", false, "unknown", 1),
         ("/dropped-keyed", "do=drop,200", true, "ok", 2),
         ("/hung", "do=hang,200", false, "unknown", 1),

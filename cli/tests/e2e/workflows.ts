@@ -5,7 +5,7 @@ const define = (name: string, body: (context: Context) => unknown) =>
 
 async function send({ url, keyed, ...init }, key?: string) {
   const answer = await fetch(url, { ...init, headers: { ...init.headers, ...(keyed && { "Idempotency-Key": key }) } });
-  if (answer.status >= 500) throw new Error(`status ${answer.status}`);
+  if (answer.status >= 500 || answer.status === 429) throw new Error(`status ${answer.status}`);
   return { status: answer.status, text: await answer.text(), redirected: answer.redirected };
 }
 

@@ -139,7 +139,9 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
         if step.finished_at.is_some() && step.run_attempt < run_attempt {
             step.recovery.get_or_insert(Recovery::Replayed);
         } else if step.finished_at.is_none() && ended {
-            if step.status == StepStatus::Running && effects.of(step.id).unrepeatable().is_some() {
+            let effects = effects.of(step.id);
+            let may_have_worked = effects.unrepeatable().is_some() || effects.unknown().next().is_some();
+            if step.status == StepStatus::Running && may_have_worked {
                 step.recovery = Some(Recovery::Unknown);
             }
             (step.status, step.next_try_at, step.sleeping_until) = (StepStatus::Cancelled, None, None);

@@ -39,6 +39,9 @@ impl Backup {
     }
 }
 
+const RELEASE_ADVICE: &str = "The original may have carried the open runs on, so each waits for a release before it makes \
+    a change with no key. `stepwell runs --needs-release` lists them.";
+
 impl Restore {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         // All of it first, so that a damaged file changes nothing.
@@ -48,6 +51,7 @@ impl Restore {
         let next = "Start the services, and then let the workflows go on with `stepwell workflows resume --all`";
         report(json, json!({ "runs": runs }), format!("Restored {runs} runs. {next}."));
         if !self.original_stopped {
+            output::note(RELEASE_ADVICE);
             output::note(credentials::ADVICE);
         }
         Ok(())

@@ -7,7 +7,7 @@ interface Item {
   do?: string;
   /** How the ledger answers at `/undo-<name>`, which is sent the step's result. */
   undo?: string;
-  /** `none`, or the name to ask `step.idempotencyKey` for. */
+  /** `none`, which holds for its undo too, or the name to ask `step.idempotencyKey` for. */
   key?: string;
   /** It passes its abort signal to `fetch`. */
   heeds?: boolean;
@@ -29,7 +29,7 @@ interface Plan {
   /** Those in an inner array go side by side. */
   steps: (Item | Item[])[];
   /** After an error, it sends the error's name to `/clean-up`, and then does this. */
-  after?: "throw" | "return";
+  after?: "throw" | "wrap" | "return";
 }
 
 async function send(url: string, key: string | undefined, body: unknown, signal?: AbortSignal) {
@@ -45,7 +45,8 @@ function perform({ input: { url }, step }: Context<Plan>, item: Item, body: unkn
   if (item.approval) return step.approval(name);
   if (item.child) return step.call(name, "plan", { url, ...item.child });
 
-  const undo = (result, { idempotencyKey }) => send(`${url}/undo-${name}?do=${item.undo}`, idempotencyKey, result);
+  const undo = (result, { idempotencyKey }) =>
+    send(`${url}/undo-${name}?do=${item.undo}`, item.key === "none" ? undefined : idempotencyKey, result);
   const named = item.key && item.key !== "none" ? step.idempotencyKey(item.key) : undefined;
   const work = async ({ idempotencyKey, signal }) => {
     if (item.lingers) {
@@ -72,7 +73,7 @@ export const plan = workflow<Plan>({ name: "plan" }, async (context) => {
   } catch (error) {
     if (input.after) await step.run("clean up", (now) => send(`${input.url}/clean-up`, now.idempotencyKey, error.name));
     if (input.after === "return") return "handled";
-    throw error;
+    throw input.after === "wrap" ? new Error("it did not work") : error;
   }
 });
 

@@ -1,6 +1,8 @@
 //! Acting on runs, tried on a workflow that follows a plan in its input.
 
 mod crashes;
+mod effects;
+mod restores;
 mod resets;
 mod stopping;
 
@@ -10,7 +12,7 @@ use futures_util::future;
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, Dev, Ledger, Received, Signal, until};
 
-use crate::checks::side_by_side;
+use crate::checks::{side_by_side, text};
 use crate::{dev, pluck};
 
 pub fn id_of(object: &Value) -> String {

@@ -25,8 +25,9 @@ async fn rerun_repeats_everything_with_new_keys(api: &Api) {
     let mut plan = Plan::start_with(api, json!([{ "name": "a" }, { "name": "b", "do": "200,hang" }]), options).await;
     plan.ends("completed").await;
     let old = plan.redo("rerun", json!({})).await;
+    assert_eq!(api.get(&format!("/v1/runs/{old}")).await["rerunRunId"], plan.id);
     for action in ["rerun", "reset"] {
-        let (status, answer) = api.act(&format!("/v1/runs/{old}/{action}"), json!({})).await;
+        let (status, answer) = api.act(&format!("/v1/runs/{old}/{action}"), json!({ "resend": true })).await;
         assert_eq!((status, &answer["error"]["code"]), (409, &json!("WORKFLOW_ID_IN_USE")), "{action}");
     }
     let run = plan.ends("timed_out").await;
@@ -84,7 +85,9 @@ async fn reset_repeats_an_unknown_outcome_only_on_purpose(api: &Api) {
     caught.ends("failed").await;
     caught.redo("reset", json!({})).await;
     assert_eq!(caught.ends("completed").await["output"], json!(["OutcomeUnknown", "b done"]));
-    caught.redo("reset", json!({ "step": "lost" })).await;
+    assert_eq!(caught.refusal("reset", json!({ "step": "lost" })).await, json!([409, "WOULD_REPEAT_CHANGE"]));
+    assert_eq!(caught.refusal("rerun", json!({})).await, json!([409, "WOULD_REPEAT_CHANGE"]));
+    caught.redo("reset", json!({ "step": "lost", "resend": true })).await;
     assert_eq!(caught.ends("completed").await["output"], json!(["lost done", "b done"]));
     caught.assert_sent("lost b b lost b");
 
@@ -147,14 +150,15 @@ async fn reset_matches_steps_by_name_on_a_new_version(api: &Api) {
         api.deploy(&[("mended.ts", &code)]).await;
     };
     deploy("", "drawn.no.such").await;
-    let old = api.run("mended", Value::Null).await;
+    let olds = [api.run("mended", Value::Null).await, api.run("mended", Value::Null).await];
     deploy("await step.run('added', () => 1)", "drawn").await;
-    let redo = async |action, version| {
-        api.ended(&id_of(&act_with(api, &id_of(&old), action, json!({ "version": version })).await)).await
+    let redo = async |run: &Value, action, version| {
+        api.ended(&id_of(&act_with(api, &id_of(run), action, json!({ "version": version })).await)).await
     };
-    let drawn = api.list(&id_of(&old), "steps").await[0]["output"].take();
-    for action in ["reset", "rerun"] {
-        let (same, published) = (redo(action, "same").await, redo(action, "published").await);
+    for (action, old) in ["reset", "rerun"].into_iter().zip(olds) {
+        let drawn = api.list(&id_of(&old), "steps").await[0]["output"].take();
+        let same = redo(&old, action, "same").await;
+        let published = redo(&same, action, "published").await;
         assert_eq!((&same["status"], &same["version"]), (&json!("failed"), &old["version"]), "{action}");
         assert_eq!(published["status"], "completed", "{action}: {published}");
         assert_eq!(published["output"] == drawn, action == "reset", "{action}");
@@ -164,12 +168,14 @@ async fn reset_matches_steps_by_name_on_a_new_version(api: &Api) {
 async fn reset_gives_no_step_of_a_flow_the_result_of_another(api: &Api) {
     let deploy = async |steps| api.deploy(&[("moved.flow.yaml", &format!("steps: [{steps}]"))]).await;
     deploy("set: 1, fail: broken").await;
-    let path = format!("/v1/runs/{}/reset?wait=30s", id_of(&api.run("moved", Value::Null).await));
-    let reset = async || api.act(&path, json!({ "version": "published" })).await.1;
+    let reset = async |run: &Value| {
+        api.act(&format!("/v1/runs/{}/reset?wait=30s", id_of(run)), json!({ "version": "published" })).await.1
+    };
+    let old = api.run("moved", Value::Null).await;
     deploy("set: 2, set: 1").await;
-    assert_eq!(reset().await["error"]["code"], "INVALID_WORKFLOW");
+    assert_eq!(reset(&old).await["error"]["code"], "INVALID_WORKFLOW");
     deploy("{ id: added, set: 2 }, { id: set 1, set: 3 }").await;
-    let steps = api.list(&id_of(&reset().await), "steps").await;
+    let steps = api.list(&id_of(&reset(&old).await), "steps").await;
     assert_eq!(pluck(&steps, &["name", "output"]), json!([["set 1", 1], ["added", 2]]));
 }
 
@@ -190,8 +196,7 @@ async fn undone_steps_run_again_with_new_keys(api: &Api) {
             false => drop(plan.redo("reset", json!({})).await),
         }
         plan.ends("completed").await;
-        let kept = if by_retry { "kept kept" } else { "kept" };
-        plan.assert_sent(&format!("{kept} own named sent last undo-sent undo-named undo-own own named sent last"));
+        plan.assert_sent("kept own named sent last undo-sent undo-named undo-own own named sent last");
         for (name, same) in [("kept", true), ("own", false), ("named", false), ("sent", false), ("last", true)] {
             let keys = plan.keys(name);
             assert_eq!(keys.first() == keys.last(), same, "{name}, by retry: {by_retry}");
