@@ -18,6 +18,8 @@ use crate::world::{World, elapsed};
 
 #[derive(Default)]
 pub struct Books {
+    /// The last commit that the backup has, once the engine is restored.
+    pub backed_up_to: Option<Position>,
     pub runs: BTreeMap<RunId, Book>,
     pub commits: u64,
     /// With when each was made.
@@ -117,6 +119,7 @@ impl Books {
     /// Forgets what came after the store's checkpoint. Past a write that was cut short, its position moves and its time
     /// does not.
     fn roll_back(&mut self, checkpoint: Position, recorded_until: Timestamp) {
+        let checkpoint = self.backed_up_to.filter(|backup| backup.restored() == checkpoint).unwrap_or(checkpoint);
         let last = self.times.range(..=checkpoint).rfind(|(_, (_, at))| *at == recorded_until);
         let to = last.map_or(checkpoint, |(position, _)| *position);
         self.times.retain(|position, _| *position <= to);

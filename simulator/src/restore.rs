@@ -45,6 +45,7 @@ pub async fn restore(original: &Deployment, _backup: Backup) -> Result<Deploymen
     });
     let store = stepwell_store::open(&format!("sqlite://{}", database("backup"))).await?;
     let checkpoint = store.checkpoint(0).await?;
+    world(|world| world.books.backed_up_to = Some(checkpoint.position));
     let snapshot = whole_snapshot(&*store, checkpoint.position).await?;
     stepwell_recorder::restore_shard(&*store, 0, checkpoint, snapshot, false).await?;
     world(|world| {

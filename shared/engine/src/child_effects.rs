@@ -1,7 +1,9 @@
 //! A child's changes count towards the step that awaits it, and a parent that runs that step again does not repeat them.
 
 use stepwell_model::action::NotDone;
-use stepwell_model::{Awaited, Awaiter, Cancel, EffectsReport, Ending, Inheritance, Keeps, Launch, Refusal, RunId};
+use stepwell_model::{
+    Awaited, Awaiter, Cancel, EffectsReport, Ending, Inheritance, Keeps, Launch, Redos, Refusal, RunId,
+};
 
 use crate::Decider;
 use crate::children::own_children;
@@ -11,6 +13,8 @@ use crate::start::Cause;
 pub(crate) enum Repeat {
     /// The earlier child has no bearing on this call.
     Afresh,
+    /// A new child begins with nothing from this one, which must not be reset afterwards.
+    Replace(RunId),
     /// This run has done the work or is doing it, perhaps after a person reset the earlier child.
     Await(RunId),
     TakeOver(Takeover),
@@ -30,23 +34,34 @@ impl Decider<'_> {
         launch: &Launch,
         cause: &Cause,
     ) -> Result<Repeat, NotDone> {
+        let mut is_unchanged = earlier.keeps == Keeps::Keys && !earlier.resend;
         let standing = loop {
-            let standing = self.standing(earlier.from, &cause.evidence)?;
-            let later = match standing.next.filter(|_| standing.is_taken_over) {
-                None if standing.ending.is_some() => {
-                    let redos = self.redos_of(earlier.from, &cause.evidence)?;
-                    redos.reset.or(redos.rerun)
-                }
-                next => next,
+            let standing = match self.standing(earlier.from, &cause.evidence) {
+                // Its record has expired, and no change on it would have held the new child back.
+                Err(NotDone::Refused(_)) if is_unchanged || earlier.resend => return Ok(Repeat::Afresh),
+                standing => standing?,
             };
-            match later {
-                Some(later) => earlier.from = later,
-                None => break standing,
+            if let Some(next) = standing.next.filter(|_| standing.is_taken_over) {
+                earlier.from = next;
+                continue;
             }
+            let redos = match standing.ending {
+                Some(_) => self.redos_of(earlier.from, &cause.evidence)?,
+                None => Redos::default(),
+            };
+            let Some(later) = redos.reset.or(redos.rerun) else { break standing };
+            // The parent has not heard what the later run has done.
+            if is_unchanged {
+                (earlier.keeps, is_unchanged) = (Keeps::Changes, false);
+            }
+            earlier.from = later;
         };
-        let from_the_top = earlier.keeps == Keeps::Keys;
-        if standing.workflow != launch.workflow || (from_the_top && standing.has_continued) {
+        if standing.workflow != launch.workflow {
             return Ok(Repeat::Afresh);
+        }
+        let from_the_top = earlier.keeps == Keeps::Keys;
+        if standing.ending.is_some() && (is_unchanged || (from_the_top && standing.has_continued)) {
+            return Ok(Repeat::Replace(earlier.from));
         }
         match standing.ending {
             None => {

@@ -37,13 +37,16 @@ impl Decider<'_> {
             receipt.check_repeat(fingerprint)?;
         }
         let mut existing = earlier.and_then(|receipt| receipt.runs.first().copied()).map(|child| (child, false));
+        let mut replaced = None;
         if let Some(inheritance) = repeats.filter(|_| existing.is_none()) {
             match self.plan_repeat(*inheritance, &launch, &cause)? {
                 Repeat::Afresh => {}
+                Repeat::Replace(child) => replaced = Some(child),
                 Repeat::Await(child) => existing = Some((child, true)),
                 Repeat::TakeOver(takeover) => {
                     // As a reset does, it goes on with work that already had the workflow id.
                     launch.options.reuse = Some(ReusePolicy::AllowDuplicate);
+                    replaced = Some(takeover.inheritance.from);
                     cause.takes_over = Some(takeover);
                 }
             }
@@ -63,8 +66,8 @@ impl Decider<'_> {
             None => {
                 let receipt = Receipt { fingerprint, ..self.launch(self.new_id(), launch, cause)? };
                 key.inspect(|key| self.leave_receipt(*key, &receipt, false));
-                if let Some(takeover) = cause.takes_over.as_ref().filter(|_| receipt.created) {
-                    self.mark_redone(takeover.inheritance.from, Redos { reset: Some(receipt.runs[0]), rerun: None });
+                if let Some(replaced) = replaced.filter(|_| receipt.created) {
+                    self.mark_redone(replaced, Redos { reset: Some(receipt.runs[0]), rerun: None });
                 }
                 (receipt.runs[0], receipt.created)
             }

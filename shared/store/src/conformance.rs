@@ -40,7 +40,8 @@ on_every_store!(
 );
 
 pub async fn fresh(url: &str) -> Arc<dyn Store> {
-    assert_eq!(migrate(url).await.unwrap(), (0, 1));
+    let (before, after) = migrate(url).await.unwrap();
+    assert!(before == 0 && after > 0, "it went from schema {before} to {after}");
     open(url).await.unwrap()
 }
 
@@ -65,7 +66,8 @@ async fn what_is_written_is_there_after_reopening(url: &str) {
     store.delete_chunks(vec![deleted.clone(); 2]).await.unwrap();
     drop(store);
 
-    assert_eq!(migrate(url).await.unwrap(), (1, 1));
+    let (before, after) = migrate(url).await.unwrap();
+    assert_eq!(before, after);
     let store = open(url).await.unwrap();
     assert_eq!(store.checkpoint(0).await.unwrap(), checkpoint(0, 1));
     assert_eq!(store.runs(vec![RunId::generate(), run.id]).await.unwrap(), [None, Some(run.clone())]);
@@ -173,12 +175,14 @@ async fn lists_filter_and_page(url: &str) {
         only_updates: false,
         kept_by: None,
     });
-    let later = [FactKind::Ended(Ending::Completed(None)), failed(), asleep, terminated].into_iter().cycle();
+    let unknown = FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "Error", ""))));
+    let later = [FactKind::Ended(Ending::Completed(None)), failed(), asleep, terminated, unknown].into_iter().cycle();
     let changes = runs.iter().zip(later).take(35).map(|(run, fact)| then(run, vec![fact])).collect();
     runs.splice(..35, write_runs(&*store, changes).await);
 
     let all = RunFilter::default;
     let (since, until) = (runs[10].started_at, runs[30].started_at);
+    let has_code = |run: &Run, code| run.error().is_some_and(|error| error.code == code);
     type Case<'a> = (RunFilter, &'a dyn Fn(&Run) -> bool);
     let cases: [Case; _] = [
         (RunFilter { state: Some(StatusGroup::Failed), ..all() }, &|run| run.status() == Status::Failed),
@@ -201,7 +205,9 @@ async fn lists_filter_and_page(url: &str) {
         (RunFilter { workflow_id: Some("id'\x001".into()), ..all() }, &|run| {
             run.workflow_id.as_deref() == Some("id'\x001")
         }),
-        (RunFilter { error_code: Some(Code::StepFailed), ..all() }, &|run| run.status() == Status::Failed),
+        (RunFilter { error_code: Some(Code::StepFailed), ..all() }, &|run| has_code(run, Code::StepFailed)),
+        (RunFilter { unknown_effects: Some(true), ..all() }, &|run| has_code(run, Code::ProgressUnknown)),
+        (RunFilter { unknown_effects: Some(false), ..all() }, &|run| !has_code(run, Code::ProgressUnknown)),
         (RunFilter { since: Some(since), until: Some(until), ..all() }, &|run| {
             (since..until).contains(&run.started_at)
         }),

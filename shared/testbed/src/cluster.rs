@@ -40,7 +40,8 @@ pub struct Member {
 
 pub struct Cluster {
     pub members: Vec<Member>,
-    binary: PathBuf,
+    /// The program of the processes that are added from now on.
+    pub binary: PathBuf,
     pub folder: TempDir,
 }
 

@@ -14,6 +14,7 @@ async fn no_path_repeats_a_change() {
         a_failed_step_that_has_made_a_change_is_undone,
         a_redirect_to_the_same_url_repeats_no_change,
         only_one_of_two_resets_at_once_is_made,
+        a_child_and_its_parent_are_both_reset,
         batches_repeat_no_change,
     );
 }
@@ -160,6 +161,23 @@ async fn only_one_of_two_resets_at_once_is_made(api: &Api) {
     plan.id = new;
     plan.ends("completed").await;
     plan.assert_sent("pay pay");
+}
+
+async fn a_child_and_its_parent_are_both_reset(api: &Api) {
+    for child_first in [true, false] {
+        let child = json!({ "steps": [{ "name": "pay", "do": "422,200", "key": "none" }] });
+        let mut parent = Plan::start(api, json!([{ "name": "child", "child": child }])).await;
+        parent.ends("failed").await;
+        let child = text(&parent.steps(&["childRunId"]).await[0][0]).to_owned();
+        if child_first {
+            api.output(&id_of(&act(api, &child, "reset").await)).await;
+        }
+        parent.redo("reset", json!({})).await;
+        assert_eq!(parent.ends("completed").await["output"], json!([["pay done"]]));
+        let (_, refusal) = api.act(&format!("/v1/runs/{child}/reset"), json!({})).await;
+        assert_eq!(refusal["error"]["code"], "ALREADY_RESET");
+        parent.assert_sent("pay pay");
+    }
 }
 
 async fn batches_repeat_no_change(api: &Api) {

@@ -2,9 +2,10 @@
 
 mod crashes;
 mod effects;
-mod restores;
 mod resets;
+mod restores;
 mod stopping;
+mod upgrades;
 
 use std::collections::HashMap;
 

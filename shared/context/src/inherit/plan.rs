@@ -137,7 +137,8 @@ impl<'a> Plan<'a> {
     /// The effects of a step whose result is kept, for the sake of its undo and of a later reset.
     pub fn effects_of_kept(&self, step: &StepId) -> impl Iterator<Item = SideEffect> {
         let is_resolved = self.is_resolved(step);
-        self.effects.of(step).changes().map(move |change| SideEffect {
+        let effects = self.effects.of(step);
+        effects.changes().chain(effects.unchanged_child()).map(move |change| SideEffect {
             status: if is_resolved { EffectStatus::Applied } else { change.status },
             number: 0,
             error: None,
@@ -148,7 +149,8 @@ impl<'a> Plan<'a> {
     /// The effects of a step or an undo that may run again.
     pub fn effects_to_hand_on(&self, step: &StepId) -> Vec<SideEffect> {
         let effects = self.effects.of(step);
-        if self.undone.contains(&step.of_step()) || self.is_resolved(step) || effects.changes().next().is_none() {
+        let is_empty = effects.changes().chain(effects.unchanged_child()).next().is_none();
+        if is_empty || self.undone.contains(&step.of_step()) || self.is_resolved(step) {
             return Vec::new();
         }
         let outcome = self.results.get(step).map(|(_, finish)| &finish.outcome);
@@ -160,6 +162,7 @@ impl<'a> Plan<'a> {
             if let Some(child) = &mut effect.child {
                 child.resend = resend;
                 child.keeps = match error {
+                    _ if effects.unchanged_child().is_some() && !resend => Keeps::Keys,
                     None if effects.is_completed() && resend => Keeps::Keys,
                     // The reset has cut the child off, so it goes on from where it was.
                     None if !effects.is_completed() && self.inheritance.keeps.has_results() => Keeps::UpToFailure,

@@ -55,7 +55,7 @@ fn a_version_goes_when_it_is_not_published_and_its_last_run_has_expired() {
     assert!(shard.retires_after(1));
 
     assert_eq!(refusal(shard.rerun_of_first(ended_at)), Some(Code::PayloadExpired));
-    assert_eq!(refusal(shard.rerun_of_first(shard.now)), Some(Code::WorkflowNotFound));
+    assert_eq!(refusal(shard.rerun_of_first(shard.now)), Some(Code::RunNotFound));
     shard.deploy(vec![version("w", "v1", &[])]).unwrap();
     assert!(!shard.retires_after(50));
 }

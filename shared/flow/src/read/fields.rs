@@ -42,10 +42,11 @@ impl<'a> Fields<'a> {
             node.map()?.iter().filter(|entry| part != "flow" || !entry.key.starts_with("x-"))
         {
             if !keys(part).any(|known| known == key) {
-                let advice = match keys("step").any(|known| known == key) && !matches!(part, "flow" | "undo") {
-                    true => format!("; it belongs to the step, so indent it as far as `{part}`"),
-                    false => suggestion(key, keys(part)),
-                };
+                let advice =
+                    match keys("step").any(|known| known == key) && !matches!(part, "flow" | "undo" | "stepDefaults") {
+                        true => format!("; it belongs to the step, so indent it as far as `{part}`"),
+                        false => suggestion(key, keys(part)),
+                    };
                 return Err(Fault::new(*at, format!("{} has no key `{key}`{advice}", name_of(part))));
             }
             self.add(key, *at, value)?;

@@ -88,6 +88,11 @@ impl StepEffects {
         self.child.as_ref()?.child.as_deref()
     }
 
+    /// The entry of a child that has ended without making a change.
+    pub fn unchanged_child(&self) -> Option<&SideEffect> {
+        self.child.as_ref().filter(|child| child.status == EffectStatus::None)
+    }
+
     pub fn is_completed(&self) -> bool {
         self.end == Some(End::Completed)
     }
@@ -198,8 +203,10 @@ impl StepEffects {
         };
         self.settle_all(status, |effect| effect.kind.is_some());
         if let Answer::Outcome(outcome) = answer {
-            // The child has ended without reporting a change.
-            self.child.take_if(|child| child.status == EffectStatus::InFlight);
+            // The child has ended without reporting a change. It stays on record, since a person may yet reset it.
+            if let Some(child) = self.child.as_mut().filter(|child| child.status == EffectStatus::InFlight) {
+                child.status = EffectStatus::None;
+            }
             if outcome.is_ok() {
                 self.end = Some(End::Completed);
             }

@@ -224,3 +224,37 @@ impl Store for Sqlite {
         Ok(vec![Finding { ok, message }])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use stepwell_model::query::RunFilter;
+    use stepwell_model::{Code, Ending, FactKind, Failure};
+
+    use super::*;
+    use crate::samples::{accepted, failed, pages, then, time, write_runs};
+
+    #[tokio::test]
+    async fn runs_from_the_first_schema_are_found_by_their_unknown_effects() {
+        let folder = tempfile::tempdir().unwrap();
+        let (newer, older) = (folder.path().join("newer"), folder.path().join("older"));
+        let store = crate::open(&format!("sqlite://{}", newer.display())).await.unwrap();
+        let unknown = FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::OutcomeUnknown, "Error", ""))));
+        let ended = |number, ending| then(&accepted(number, "w", time(number)).run, vec![ending]);
+        let runs = write_runs(&*store, vec![ended(1, unknown), ended(2, failed())]).await;
+
+        let connection = connect(&older).unwrap();
+        connection.execute_batch(MIGRATIONS[0]).unwrap();
+        connection.pragma_update(None, "user_version", 1).unwrap();
+        connection.execute("ATTACH ? AS newer", [newer.to_str()]).unwrap();
+        let columns = "SELECT group_concat(name) FROM pragma_table_info('runs', 'main')";
+        let columns: String = connection.query_row(columns, [], |row| row.get(0)).unwrap();
+        connection.execute(&format!("INSERT INTO main.runs SELECT {columns} FROM newer.runs"), []).unwrap();
+        drop(connection);
+
+        let store = crate::open(&format!("sqlite://{}", older.display())).await.unwrap();
+        for (wanted, run) in [true, false].into_iter().zip(runs) {
+            let filter = RunFilter { unknown_effects: Some(wanted), ..RunFilter::default() };
+            assert_eq!(pages(&*store, 10, &filter).await, [[run]]);
+        }
+    }
+}
