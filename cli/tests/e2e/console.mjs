@@ -127,6 +127,34 @@ async function runs() {
   await sees("there is no run");
 }
 
+async function effects() {
+  const source = `return step.run("pay", async () => {
+    if (!(await fetch("${env.LEDGER}/pay?do=504", { method: "POST" })).ok) throw new Error("it failed");
+  })`;
+  await evaluate("return 1");
+  const { id } = await evaluate(source);
+  await api(`runs/${id}?wait=30s`);
+  await section("Runs");
+  await page.getByLabel("Unknown effects").check();
+  await page.getByRole("link", { name: "Failed 1" }).waitFor();
+  await page.locator("tbody tr").nth(1).waitFor({ state: "detached" });
+  await page.locator("tbody tr").getByRole("link").first().click();
+  await sees(`POST ${env.LEDGER}/pay`, page.getByRole("table"));
+  await isAccessible();
+
+  await press("Re-run");
+  await press("Start the new run", dialog);
+  await sees("has an unknown effect", dialog);
+  await page.keyboard.press("Escape");
+  await press("It has taken effect");
+  await dialog.getByLabel("The step's output").fill('"paid"');
+  await confirm("Start the new run");
+  await hasStatus("Completed");
+  await sees('"paid"', page.getByRole("tabpanel"));
+  await open(`runs/${id}`);
+  await sees("Reset as");
+}
+
 async function flows() {
   const text = (word) =>
     `triggers: [event: greet, every: 1d]\nsteps:\n  - { id: word, set: ${word} }\noutput: \${{ steps.word }}\n`;
@@ -250,7 +278,7 @@ try {
   await page.goto(env.LINK);
   await sees("Sign out");
   assert(!page.url().includes("ticket"));
-  await { runs, flows, values, access }[argv[2]]();
+  await { runs, effects, flows, values, access }[argv[2]]();
   assert.deepEqual(faults, []);
   console.log("passed");
 } catch (error) {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use reqwest::Method;
 use serde_json::json;
-use stepwell_testbed::{Api, Ran};
+use stepwell_testbed::{Api, Ledger, Ran};
 
 use crate::checks::{connected, fields, refusal, text, with_role};
 use crate::dev;
@@ -88,16 +88,23 @@ async fn in_a_browser(group: &str) {
     else {
         return stepwell_cql_node::skip("`chromium` is not on the PATH, or the npm packages are not installed");
     };
-    let mut dev = dev(&[]).await;
+    let (mut dev, ledger) = (dev(&[]).await, Ledger::start().await);
     let line = dev.process.logged("Sign in to the console").await;
     let mut node = connected(Command::new("node"), &dev.api);
     node.env("CHROMIUM", chromium).env("LINK", line.rsplit(' ').next().unwrap()).current_dir(folder);
+    node.env("LEDGER", &ledger.url);
     Ran::of(node, &["cli/tests/e2e/console.mjs", group]).await.prints("passed");
+    assert!(ledger.counts().values().all(|count| *count == 1), "a change was repeated");
 }
 
 #[tokio::test]
 async fn a_person_starts_watches_approves_and_cancels_runs() {
     in_a_browser("runs").await
+}
+
+#[tokio::test]
+async fn a_person_finds_an_unknown_effect_and_settles_it() {
+    in_a_browser("effects").await
 }
 
 #[tokio::test]

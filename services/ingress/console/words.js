@@ -78,7 +78,8 @@ function hindrance({ waitingFor, linePosition, workflow, waitingLimit, waitingKe
 /** @param {Json} run */
 function wait({ waitingOn, waitingStep, sleepingUntil, task, environment }) {
   const [step, when] = [`“${waitingStep}”`, sleepingUntil && relative(sleepingUntil)];
-  if (waitingOn === "release") return `${step} would change something, and the run was restored: it waits to be released`;
+  if (waitingOn === "release")
+    return `${step} would change something, and the run was restored: it waits to be released`;
   if (task?.worker) return `${step} is with the worker ${task.worker}`;
   if (task?.queueHasWorker) return `${step} waits in the queue ${task.queue}`;
   if (task) {

@@ -11,7 +11,8 @@ export const CONSEQUENCES = {
   rerun: "A new run starts from the top with new idempotency keys, so every change is made again.",
   reset:
     "A new run keeps the earlier results and goes on from there. No change is made again that has taken effect or may have, unless you allow that. A run that is still open is terminated.",
-  release: "The run was restored from a backup, and the original may have carried it on since. Once it is released, it makes its changes, even if the original has made them too.",
+  release:
+    "The run was restored from a backup, and the original may have carried it on since. Once it is released, it makes its changes, even if the original has made them too.",
 };
 
 /** @param {Json} run */
