@@ -115,7 +115,12 @@ pub async fn judge() -> Result<()> {
             };
             world.count(what);
         }
-        nothing_is_lost(&world.books, &fates)?;
+        if letters.iter().any(|letter| letter["body"].is_null()) {
+            // The tag is in the body, so there is no telling which item that letter stands for.
+            ensure!(world.books.has_lost_data, "a dead letter has lost its body");
+        } else {
+            nothing_is_lost(&world.books, &fates)?;
+        }
         fates.iter().try_for_each(|(tag, fate)| {
             ensure!(world.books.has_lost_data || is_handled_once(&world.books, fate), "{tag} is doubled: {fate:?}");
             Ok(())

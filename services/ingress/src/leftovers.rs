@@ -15,7 +15,7 @@ use stepwell_context::{SignalFate, SortedSignal, inheritance_due, next_input, so
 use stepwell_model::action::{Evidence, NotDone};
 use stepwell_model::{
     Code, Document, Fact, FactKind, GetLeftovers, LeftoverLetter, LeftoverStep, Leftovers, Name, NextRun, PAGE_BYTES,
-    Refusal, RunId, SettleLeftovers, Timestamp, codec, label, pieces,
+    Refusal, RunId, SettleLeftovers, Timestamp, Value, codec, label, pieces,
 };
 use tokio::sync::Notify;
 
@@ -69,13 +69,7 @@ async fn settle(ingress: &Ingress, tenant: &Tenant, mut leftovers: Leftovers) ->
     if leftovers.next_run == NextRun::Due {
         let mut begin = None;
         if let Some((start, body)) = next_input(&signals) {
-            // The input is the signal's own value, even if that is a reference, with the fields that templates read.
-            let mut input = Document::new(blobs::resolve(&ingress.bus, &tenant.organization, &body).await?);
-            if input.value != body {
-                input.keep_readable();
-                input.value = body;
-            }
-            begin = Some((start, input));
+            begin = Some((start, input_of(ingress, tenant, body).await?));
         }
         match send(ingress, tenant, run, LeftoverStep::Begin(begin)).await? {
             Some(now) => leftovers = now,
@@ -98,6 +92,20 @@ async fn settle(ingress: &Ingress, tenant: &Tenant, mut leftovers: Leftovers) ->
             _ => return Ok(()),
         }
     }
+}
+
+/// The input is the signal's own value, even if that is a reference, with the fields that templates read.
+async fn input_of(ingress: &Ingress, tenant: &Tenant, body: Value) -> Result<Document> {
+    // A run whose input is lost fails and says so, and the signals behind it move on.
+    let Some(json) = blobs::unless_lost(blobs::resolve(&ingress.bus, &tenant.organization, &body).await)? else {
+        return Ok(Document { value: body, outline: None });
+    };
+    let mut input = Document::new(json);
+    if input.value != body {
+        input.keep_readable();
+        input.value = body;
+    }
+    Ok(input)
 }
 
 /// With what the run had yet to copy from the runs before it when it ended.

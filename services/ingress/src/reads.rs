@@ -165,14 +165,20 @@ impl Ingress {
     pub async fn resolve(&self, organization: &Name, value: &Value) -> Result<Bytes, Refusal> {
         match value {
             Value::Inline(bytes) => Ok(bytes.clone()),
-            Value::Blob(blob) => {
-                let read = async {
-                    self.answers.reserve(blob.bytes).await?;
-                    blobs::get(&self.bus, organization, *blob).await
-                };
-                Box::pin(patiently(read)).await
-            }
+            Value::Blob(_) => Box::pin(patiently(self.read_value(organization, value))).await,
         }
+    }
+
+    /// For a list, which one lost value must not make unreadable.
+    pub async fn resolve_unless_lost(&self, organization: &Name, value: &Value) -> Result<Option<Bytes>, Refusal> {
+        patiently(async { blobs::unless_lost(self.read_value(organization, value).await) }).await
+    }
+
+    async fn read_value(&self, organization: &Name, value: &Value) -> anyhow::Result<Bytes> {
+        if let Value::Blob(blob) = value {
+            self.answers.reserve(blob.bytes).await?;
+        }
+        blobs::resolve(&self.bus, organization, value).await
     }
 }
 

@@ -24,7 +24,16 @@ const CHUNKS_AT_ONCE: usize = 4;
 pub struct Lost(Digest);
 
 pub async fn create(bus: &Bus) -> anyhow::Result<Box<dyn Consumer>> {
-    // Only a cache, so the oldest make room.
+    let config = Config {
+        name: BLOBS_STREAM.to_owned(),
+        subjects: vec![format!("{BLOBS}.>")],
+        max_bytes: BYTES_MAX,
+        allow_direct: true,
+        ..Default::default()
+    };
+    let (_, consumer) = pull::create(bus, config, ("recorder", None), Duration::from_secs(10)).await?;
+    // This stream is made last, since only the consumer would notice that NATS has lost its data in between.
+    // It is only a cache, so the oldest messages make room.
     let code = Config {
         name: CODE_STREAM.to_owned(),
         subjects: vec![format!("{CODE}.>")],
@@ -35,14 +44,7 @@ pub async fn create(bus: &Bus) -> anyhow::Result<Box<dyn Consumer>> {
         ..Default::default()
     };
     bus.nats.stream(code).await?;
-    let config = Config {
-        name: BLOBS_STREAM.to_owned(),
-        subjects: vec![format!("{BLOBS}.>")],
-        max_bytes: BYTES_MAX,
-        allow_direct: true,
-        ..Default::default()
-    };
-    Ok(pull::create(bus, config, ("recorder", None), Duration::from_secs(10)).await?.1)
+    Ok(consumer)
 }
 
 fn subject(prefix: &str, chunk: &ChunkId) -> String {
@@ -89,6 +91,14 @@ pub async fn resolve(bus: &Bus, organization: &Name, value: &Value) -> anyhow::R
     match value {
         Value::Inline(bytes) => Ok(bytes.clone()),
         Value::Blob(blob) => Box::pin(get(bus, organization, *blob)).await,
+    }
+}
+
+/// Gives nothing in place of a value that is [`Lost`].
+pub fn unless_lost(read: anyhow::Result<Bytes>) -> anyhow::Result<Option<Bytes>> {
+    match read {
+        Err(error) if error.is::<Lost>() => Ok(None),
+        read => read.map(Some),
     }
 }
 

@@ -30,7 +30,7 @@ export async function deadLetters({ query }) {
       letter.runId && h("p.muted", {}, "Left unread by ", runLink(letter.runId)),
     ],
     [tag(letter.reason.code), h("p", {}, letter.reason.message)],
-    h("code.cut", {}, (letter.body ?? letter.bodyHex).slice(0, 200)),
+    h("code.cut", {}, (letter.body ?? letter.bodyHex ?? "The body is lost.").slice(0, 200)),
     time(letter.at),
     letter.replayed
       ? h("div.actions", {}, badge("worked", "replayed"), letter.replayed.runIds.map(runLink))

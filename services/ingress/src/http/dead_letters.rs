@@ -48,7 +48,7 @@ pub(super) struct Letter {
     reason: Reason,
     replayed: Option<Emitted>,
     body: Option<String>,
-    /// In place of a body that is not text.
+    /// In place of a body that is not text. Both are missing if the body was lost with NATS's data.
     body_hex: Option<String>,
 }
 
@@ -78,8 +78,8 @@ pub(super) async fn list(
     ))
     .await?;
     for (letter, replay) in page.items.iter().zip(replays) {
-        let body = ingress.resolve(&letter.organization, &letter.body).await?;
-        let text = str::from_utf8(&body).ok().map(str::to_owned);
+        let body = ingress.resolve_unless_lost(&letter.organization, &letter.body).await?;
+        let text = body.as_ref().and_then(|body| str::from_utf8(body).ok()).map(str::to_owned);
         let receipt = |place: usize| replay.receipts.get(place).and_then(|(_, receipt)| receipt.as_ref());
         // A signal that a reset has taken along counts as replayed to the new run.
         let replayed = receipt(0).or(receipt(1).filter(|reset| reset.created));
@@ -93,10 +93,10 @@ pub(super) async fn list(
             run_id: letter.signal.as_ref().map(|it| it.run),
             workflow_id: letter.signal.as_ref().and_then(|it| it.workflow_id.clone()),
             replayed: replayed.map(outcome),
-            body_hex: text.is_none().then(|| hex::encode(&body)),
+            body_hex: body.as_ref().filter(|_| text.is_none()).map(hex::encode),
             body: text,
         });
-        bytes += body.len();
+        bytes += body.map_or(0, |body| body.len());
         if bytes >= BODY_BYTES_PER_PAGE {
             page.next = Some(letter.cursor());
             break;
