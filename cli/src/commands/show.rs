@@ -62,7 +62,7 @@ fn print_run(run: &Object) {
         ("Timing", run.object("timing").as_ref().map(timing)),
         ("Restarts", above("restarts", 0)),
         ("Failed undos", above("failedUndos", 0)),
-        ("Unknown effects", words::unknown_effects(run)),
+        ("In doubt", words::unknown_effects(run)),
         ("Restored", run.is_true("needsRelease").then(|| "not released yet".to_owned())),
         ("Unread", run.optional("unreadSignals").map(|_| words::counted(run.count("unreadSignals"), "signal"))),
         ("Memo", value("memo")),
