@@ -105,7 +105,7 @@ fn explore(seeds: Range<u64>, threads: usize, failures_max: usize) -> (Tally, Ve
 
 #[test]
 fn the_first_seeds_pass_and_reach_each_kind_of_fault_and_step() {
-    let (tally, failed) = explore(0..64, 2, 1);
+    let (tally, failed) = explore(0..128, 2, 1);
     assert_eq!(failed, [""; 0]);
     let faults = faults::ALL.map(|fault| format!("fault {fault:?}"));
     let steps = "Run Undo Sleep WaitForSignal WaitForEvent Approval Call Start Emit Signal Respond Task";
