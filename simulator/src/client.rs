@@ -72,7 +72,10 @@ pub fn id_of(run: &Value) -> Option<RunId> {
 impl World {
     /// The journal had `commits` when the request was sent.
     fn check_answer(&self, status: u16, answer: &Value, commits: u64) -> anyhow::Result<()> {
-        ensure!(matches!(status, 200..300 | 404 | 409 | 422 | 429 | 503), "the answer is {status} {answer}");
+        // A step can finish or be undone between an operator's look at it and the reset that gives it an output.
+        let message = answer["error"]["message"].as_str().unwrap_or_default();
+        let is_late = message.contains("can be given an output") || message.contains("was undone");
+        ensure!(is_late || matches!(status, 200..300 | 404 | 409 | 422 | 429 | 503), "the answer is {status} {answer}");
         let Some(id) = id_of(answer).filter(|_| !self.books.has_lost_data) else { return Ok(()) };
         let book = self.books.runs.get(&id).with_context(|| format!("run {id} was answered before it was synced"))?;
         let (told, known) = (&answer["status"], label(book.run.status()));

@@ -41,6 +41,10 @@ impl Decider<'_> {
                 Err(NotDone::Refused(_)) if is_unchanged || earlier.resend => return Ok(Repeat::Afresh),
                 standing => standing?,
             };
+            // A parent that stopped waiting, as at a deadlock, has not heard of the changes that its child has made.
+            if is_unchanged && standing.effects.changed {
+                (earlier.keeps, is_unchanged) = (Keeps::Changes, false);
+            }
             if let Some(next) = standing.next.filter(|_| standing.is_taken_over) {
                 earlier.from = next;
                 continue;
