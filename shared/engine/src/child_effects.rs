@@ -27,6 +27,11 @@ pub(crate) struct Takeover {
     pub has_continued: bool,
 }
 
+/// Whether the parent has heard of no change by this child. Only such a child keeps just its keys with no `resend`.
+fn is_taken_for_unchanged(child: &Inheritance) -> bool {
+    child.keeps == Keeps::Keys && !child.resend
+}
+
 impl Decider<'_> {
     pub(crate) fn plan_repeat(
         &self,
@@ -34,16 +39,17 @@ impl Decider<'_> {
         launch: &Launch,
         cause: &Cause,
     ) -> Result<Repeat, NotDone> {
-        let mut is_unchanged = earlier.keeps == Keeps::Keys && !earlier.resend;
         let standing = loop {
             let standing = match self.standing(earlier.from, &cause.evidence) {
                 // Its record has expired, and no change on it would have held the new child back.
-                Err(NotDone::Refused(_)) if is_unchanged || earlier.resend => return Ok(Repeat::Afresh),
+                Err(NotDone::Refused(_)) if is_taken_for_unchanged(&earlier) || earlier.resend => {
+                    return Ok(Repeat::Afresh);
+                }
                 standing => standing?,
             };
             // A parent that stopped waiting, as at a deadlock, has not heard of the changes that its child has made.
-            if is_unchanged && standing.effects.changed {
-                (earlier.keeps, is_unchanged) = (Keeps::Changes, false);
+            if is_taken_for_unchanged(&earlier) && standing.effects.changed {
+                earlier.keeps = Keeps::Changes;
             }
             if let Some(next) = standing.next.filter(|_| standing.is_taken_over) {
                 earlier.from = next;
@@ -55,8 +61,8 @@ impl Decider<'_> {
             };
             let Some(later) = redos.reset.or(redos.rerun) else { break standing };
             // The parent has not heard what the later run has done.
-            if is_unchanged {
-                (earlier.keeps, is_unchanged) = (Keeps::Changes, false);
+            if is_taken_for_unchanged(&earlier) {
+                earlier.keeps = Keeps::Changes;
             }
             earlier.from = later;
         };
@@ -64,7 +70,7 @@ impl Decider<'_> {
             return Ok(Repeat::Afresh);
         }
         let from_the_top = earlier.keeps == Keeps::Keys;
-        if standing.ending.is_some() && (is_unchanged || (from_the_top && standing.has_continued)) {
+        if standing.ending.is_some() && (is_taken_for_unchanged(&earlier) || (from_the_top && standing.has_continued)) {
             return Ok(Repeat::Replace(earlier.from));
         }
         match standing.ending {
