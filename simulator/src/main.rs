@@ -2,7 +2,7 @@
 //! All that happens follows from one seed.
 
 #[cfg(not(tokio_unstable))]
-compile_error!("RUSTFLAGS hides the flags in .cargo/config.toml; add `--cfg tokio_unstable` to it");
+compile_error!("the simulator needs `--cfg tokio_unstable`; run Cargo in its folder, and with RUSTFLAGS unset");
 
 mod books;
 mod broker;
