@@ -4,7 +4,7 @@ COPY . .
 # A cache mount is not part of the layer, so the binary is copied out of it.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked && cp target/release/stepwell /stepwell
+    cargo build --profile dist --locked --package stepwell && cp target/dist/stepwell /stepwell
 
 FROM debian:trixie-slim
 # curl is for health checks.

@@ -8,9 +8,9 @@ use anyhow::Context as _;
 use crate::{command, finish, run, target};
 
 pub fn build() -> anyhow::Result<()> {
-    run("cargo build --release --locked --package stepwell", &[])?;
+    run("cargo build --profile dist --locked --package stepwell", &[])?;
     let name = format!("stepwell-{}-{}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH);
-    let (parent, binary) = (target()?.join("dist"), target()?.join("release/stepwell"));
+    let (parent, binary) = (target()?.join("dist"), target()?.join("dist/stepwell"));
     let folder = parent.join(&name);
     std::fs::remove_dir_all(&folder).ok();
     std::fs::create_dir_all(&folder)?;

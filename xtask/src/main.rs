@@ -3,6 +3,7 @@
 mod cql;
 mod dist;
 mod python;
+mod released;
 mod sdks;
 
 use std::path::{Path, PathBuf};
@@ -30,13 +31,15 @@ fn main() -> anyhow::Result<()> {
         "cql" => cql::serve(),
         "lint" => lint(),
         "dist" => dist::build(),
-        "bench" | "drill" | "simulate" => load_test(chore, arguments),
+        "bench" | "drill" => load_test(chore, arguments),
+        "simulate" => finish(&mut in_simulator("cargo run --release --locked --", arguments)),
         _ => bail!("there is no chore {chore:?}:\n{USAGE}"),
     }
 }
 
 fn test(arguments: &[String]) -> anyhow::Result<()> {
-    run("cargo test --workspace --locked --no-run", &[])?;
+    run("cargo test --locked --no-run", &[])?;
+    let released = released::binary_if_possible()?;
     let has_packages = install_packages_if_possible()?;
     let python = python::python_if_possible()?;
     let sdks = sdks::install(&target()?, "dev", python.as_deref(), has_packages)?;
@@ -45,16 +48,22 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
         let mut command = command(line, arguments);
         command.envs(server.as_ref().map(|server| (stepwell_cql_node::SERVER_VARIABLE, &server.url)));
         command.envs(python.as_ref().map(|python| (python::VARIABLE, python)));
+        command.envs(released.as_ref().map(|released| (released::VARIABLE, released)));
         command.env(sdks::VARIABLE, &sdks);
         command
     };
-    finish(&mut test("cargo test --workspace --locked --no-fail-fast --"))?;
+    finish(&mut test("cargo test --locked --no-fail-fast --"))?;
     if server.is_some() {
-        let mut again = test("cargo test --workspace --locked --test e2e --");
+        let mut again = test("cargo test --locked --test e2e --");
         again.args(ON_BOTH_STORES.split(' ').filter(|_| arguments.is_empty()));
         finish(again.env("STEPWELL_TEST_STORE", "cql"))?;
     } else {
         eprintln!("SKIPPED: all tests of the CQL store, and the end-to-end tests on it");
+    }
+    drop(server);
+    finish(&mut in_simulator("cargo test --locked --", arguments))?;
+    if released.is_none() {
+        eprintln!("SKIPPED: the upgrade from the last release, whose commit is not in this copy's Git history");
     }
     if python.is_none() {
         eprintln!("SKIPPED: the tests of the Python SDK, and against others' Python libraries");
@@ -78,8 +87,7 @@ fn install_packages_if_possible() -> anyhow::Result<bool> {
 }
 
 fn load_test(program: &str, arguments: &[String]) -> anyhow::Result<()> {
-    run("cargo build --release --locked --workspace --bin stepwell --bin", &[program.to_owned()])?;
-    // `cargo run` would select one package, and build its dependencies again with fewer features.
+    run("cargo build --release --locked --bin stepwell --bin", &[program.to_owned()])?;
     let mut command = Command::new(target()?.join("release").join(program));
     if arguments.iter().any(|argument| argument == "tasks3") {
         let (python, has_npm) = (python::python_if_possible()?, install_packages_if_possible()?);
@@ -94,7 +102,9 @@ fn target() -> anyhow::Result<PathBuf> {
 
 fn lint() -> anyhow::Result<()> {
     run("cargo fmt --all --check", &[])?;
-    run("cargo clippy --workspace --all-targets --locked -- --deny warnings", &[])?;
+    let clippy = "cargo clippy --all-targets --locked -- --deny warnings";
+    run(clippy, &[])?;
+    finish(&mut in_simulator(clippy, &[]))?;
     run(INSTALL_PACKAGES, &[])?;
     run("npm run lint", &[])?;
     python::lint()
@@ -118,6 +128,13 @@ fn command(line: &str, more: &[String]) -> Command {
     {
         command.env_remove(name);
     }
+    command
+}
+
+/// Cargo finds the simulator's compiler flag only when it runs in the simulator's folder.
+fn in_simulator(line: &str, more: &[String]) -> Command {
+    let mut command = command(line, more);
+    command.current_dir(root().join("simulator"));
     command
 }
 

@@ -8,10 +8,12 @@ use crate::{BINARY, FILES, store_url};
 const UPGRADE_ORDER: [&str; 4] = ["recorder", "scheduler", "ingress", "executor"];
 
 #[tokio::test]
-#[ignore = "needs the last release's binary, named by STEPWELL_TEST_RELEASED"]
 async fn runs_that_the_last_release_left_open_finish_and_repeat_no_change() {
+    let Some(released) = std::env::var_os("STEPWELL_TEST_RELEASED") else {
+        return eprintln!("SKIPPED: `cargo xtask test` builds the last release and names it in STEPWELL_TEST_RELEASED");
+    };
     let mut cluster = Cluster::prepare(ClusterOptions {
-        binary: std::env::var("STEPWELL_TEST_RELEASED").unwrap().into(),
+        binary: released.into(),
         nats_servers: 1,
         store_url: store_url(),
         arguments: Vec::new(),
