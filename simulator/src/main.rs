@@ -129,9 +129,3 @@ fn the_first_seeds_pass_and_reach_each_kind_of_fault_and_step() {
     let missed = Vec::from_iter(faults.into_iter().chain(steps).chain(others).filter(|it| !tally.contains_key(&**it)));
     assert_eq!(missed, [""; 0]);
 }
-
-/// In this seed a deadlock ends a parent's wait for a child that has paid, and the parent is then reset.
-#[test]
-fn a_child_whose_changes_its_parent_never_heard_of_is_not_started_afresh() {
-    assert_eq!(explore(60819..60820, 1, 1).1, [""; 0]);
-}

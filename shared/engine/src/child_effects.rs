@@ -27,11 +27,6 @@ pub(crate) struct Takeover {
     pub has_continued: bool,
 }
 
-/// Whether the parent has heard of no change by this child. Only such a child keeps just its keys with no `resend`.
-fn is_taken_for_unchanged(child: &Inheritance) -> bool {
-    child.keeps == Keeps::Keys && !child.resend
-}
-
 impl Decider<'_> {
     pub(crate) fn plan_repeat(
         &self,
@@ -42,15 +37,11 @@ impl Decider<'_> {
         let standing = loop {
             let standing = match self.standing(earlier.from, &cause.evidence) {
                 // Its record has expired, and no change on it would have held the new child back.
-                Err(NotDone::Refused(_)) if is_taken_for_unchanged(&earlier) || earlier.resend => {
+                Err(NotDone::Refused(_)) if earlier.is_of_unchanged_child() || earlier.resend => {
                     return Ok(Repeat::Afresh);
                 }
                 standing => standing?,
             };
-            // A parent that stopped waiting, as at a deadlock, has not heard of the changes that its child has made.
-            if is_taken_for_unchanged(&earlier) && standing.effects.changed {
-                earlier.keeps = Keeps::Changes;
-            }
             if let Some(next) = standing.next.filter(|_| standing.is_taken_over) {
                 earlier.from = next;
                 continue;
@@ -61,7 +52,7 @@ impl Decider<'_> {
             };
             let Some(later) = redos.reset.or(redos.rerun) else { break standing };
             // The parent has not heard what the later run has done.
-            if is_taken_for_unchanged(&earlier) {
+            if earlier.is_of_unchanged_child() {
                 earlier.keeps = Keeps::Changes;
             }
             earlier.from = later;
@@ -70,7 +61,7 @@ impl Decider<'_> {
             return Ok(Repeat::Afresh);
         }
         let from_the_top = earlier.keeps == Keeps::Keys;
-        if standing.ending.is_some() && (is_taken_for_unchanged(&earlier) || (from_the_top && standing.has_continued)) {
+        if standing.ending.is_some() && (earlier.is_of_unchanged_child() || (from_the_top && standing.has_continued)) {
             return Ok(Repeat::Replace(earlier.from));
         }
         match standing.ending {
@@ -107,16 +98,31 @@ impl Decider<'_> {
             }
         }
         for (awaiter, child) in calls {
-            let (mut report, mut left) = (EffectsReport::default(), vec![child]);
-            while let Some(id) = left.pop() {
-                if let Some(run) = self.state.open_run(id) {
-                    report.merge(run.effects_report());
-                    left.extend(own_children(run));
-                }
-            }
+            let report = self.effects_of_open_child(child);
             if !report.unknown.is_empty() {
                 self.report_effects(&awaiter, child, true, report);
             }
         }
+    }
+
+    /// For a step whose wait is about to end before its child does, so that the child's own report would come too late.
+    pub(crate) fn report_abandoned_child(&mut self, awaiter: &Awaiter, child: RunId) {
+        let mut report = self.effects_of_open_child(child);
+        // A child whose code has started may still make changes while it cleans up.
+        report.changed |= self.run(child).claims > 0;
+        self.report_effects(awaiter, child, true, report);
+    }
+
+    /// What an open run and the open runs below it have changed so far.
+    fn effects_of_open_child(&self, child: RunId) -> EffectsReport {
+        let mut report = EffectsReport::default();
+        let mut unvisited = vec![child];
+        while let Some(id) = unvisited.pop() {
+            if let Some(run) = self.state.open_run(id) {
+                report.merge(run.effects_report());
+                unvisited.extend(own_children(run));
+            }
+        }
+        report
     }
 }

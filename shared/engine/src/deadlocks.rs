@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::{Answer, Awaited, Code, Gate, Phase, Refusal, Run, RunId};
+use stepwell_model::{Answer, Awaited, Awaiter, Code, Gate, Phase, Refusal, Run, RunId};
 
 use crate::asks::refused;
 use crate::ending::{Stop, cancelled};
@@ -150,6 +150,9 @@ impl Decider<'_> {
         let Some((step, is_own_child)) = call else { return false };
         let refusal = Refusal::new(Code::Deadlock, self.describe(&circle)).about(child);
         let why = cancelled(refusal.message.clone());
+        if is_own_child {
+            self.report_abandoned_child(&Awaiter { run: caller, step: step.clone() }, child);
+        }
         self.answer(caller, step, Answer::Outcome(Err(refused(refusal))));
         if is_own_child {
             self.stop(vec![(child, Stop::Cancel(why))]);

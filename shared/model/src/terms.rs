@@ -184,6 +184,12 @@ impl Inheritance {
     pub fn resends(&self) -> bool {
         self.resend || self.keeps == Keeps::Results(None)
     }
+
+    /// Whether this names a child that reported no change to its parent. Any other child starts again with nothing but
+    /// its keys only if a person has asked for a resend.
+    pub fn is_of_unchanged_child(&self) -> bool {
+        self.keeps == Keeps::Keys && !self.resend
+    }
 }
 
 /// Which results a run keeps. All but the first also keep the record of effects, and which steps were undone.

@@ -139,6 +139,26 @@ fn a_child_that_is_delayed_or_retried_closes_its_circle_when_it_comes_to_the_lin
 }
 
 #[test]
+fn a_call_that_fails_in_a_deadlock_has_the_changes_of_its_child_on_record() {
+    for has_paid in [true, false] {
+        let mut shard = Core::with_limits(&[("a", "1"), ("b", "1")]);
+        let parent = shard.launch("a", "{}");
+        let child = shard.call_of(parent, "b", r#"{"retry": {"initialInterval": "1s"}}"#);
+        if has_paid {
+            let payment = SideEffect { key: Some(Digest::of(&[b"key"])), ..SideEffect::default() };
+            shard.execute(child, &[FactKind::Step(step("pay"), StepFact::EffectBegun(payment))]);
+        }
+        shard.execute(child, &[failed(Code::StepFailed)]);
+        let other = shard.launch("b", "{}");
+        shard.call_of(other, "a", "{}");
+        shard.pass(2);
+        assert_eq!(shard.deadlocked([parent]), [true]);
+        let effects = Effects::of_history(&shard.history(parent));
+        assert_eq!(effects.of(&step("call")).changes().next().is_some(), has_paid);
+    }
+}
+
+#[test]
 fn full_lines_do_not_hide_a_circle() {
     let mut shard = Core::with_limits(&[("a", "1"), ("b", "1")]);
     shard.limits.waiting_per_workflow = 1;

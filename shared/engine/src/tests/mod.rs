@@ -262,19 +262,22 @@ impl Core {
         self.state.run(id).unwrap()
     }
 
-    /// All that has reached the run.
-    fn arrivals(&self, run: RunId) -> Vec<Arrival> {
-        let events = self.commits().into_iter().flat_map(|commit| commit.events);
-        let facts = events.flat_map(|event| {
+    fn history(&self, run: RunId) -> Vec<Fact> {
+        let mut history = Vec::new();
+        for event in self.commits().into_iter().flat_map(|commit| commit.events) {
             if let Event::Run { id, facts, .. } = event
                 && id == run
             {
-                facts
-            } else {
-                vec![]
+                history.extend(facts);
             }
-        });
-        facts
+        }
+        history
+    }
+
+    /// All that has reached the run.
+    fn arrivals(&self, run: RunId) -> Vec<Arrival> {
+        self.history(run)
+            .into_iter()
             .filter_map(|fact| if let FactKind::Arrived(arrival) = fact.kind { Some(*arrival) } else { None })
             .collect()
     }
