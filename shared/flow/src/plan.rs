@@ -45,65 +45,43 @@ pub(crate) struct Step {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Action {
     /// Places among the flow's works. The slot is that of the undo's `result`.
-    Work {
-        work: usize,
-        options: Tries,
-        undo: Option<(Slot, usize)>,
-    },
+    #[serde(rename = "Work")]
+    Work { work: usize, options: Tries, undo: Option<(Slot, usize)> },
+    #[serde(rename = "Delay")]
     Delay(Template),
+    #[serde(rename = "DelayUntil")]
     DelayUntil(Template),
     /// With no steps for a rejection, the flow goes on.
-    Approval {
-        message: Option<Template>,
-        data: Option<Template>,
-        on_reject: Option<Vec<Step>>,
-    },
-    WaitForEvent {
-        event: Template,
-        wanted: Vec<(String, Template)>,
-    },
+    #[serde(rename = "Approval")]
+    Approval { message: Option<Template>, data: Option<Template>, on_reject: Option<Vec<Step>> },
+    #[serde(rename = "WaitForEvent")]
+    WaitForEvent { event: Template, wanted: Vec<(String, Template)> },
+    #[serde(rename = "WaitForSignal")]
     WaitForSignal(Name),
-    Call {
-        workflow: Template,
-        options: Template,
-        awaited: bool,
-        queues: bool,
-    },
-    Emit {
-        event: Template,
-        body: Option<Template>,
-    },
-    Respond {
-        status: Option<Template>,
-        headers: Vec<(String, Template)>,
-        body: Option<Template>,
-    },
+    #[serde(rename = "Call")]
+    Call { workflow: Template, options: Template, awaited: bool, queues: bool },
+    #[serde(rename = "Emit")]
+    Emit { event: Template, body: Option<Template> },
+    #[serde(rename = "Respond")]
+    Respond { status: Option<Template>, headers: Vec<(String, Template)>, body: Option<Template> },
     /// The first case that applies is taken.
-    Switch {
-        value: Option<Template>,
-        cases: Vec<(Case, Vec<Step>)>,
-    },
-    ForEach {
-        items: Template,
-        item: Slot,
-        index: Slot,
-        parallelism: usize,
-        steps: Vec<Step>,
-    },
-    While {
-        before: Option<SnippetId>,
-        until: Option<SnippetId>,
-        index: Slot,
-        passes_max: u32,
-        steps: Vec<Step>,
-    },
+    #[serde(rename = "Switch")]
+    Switch { value: Option<Template>, cases: Vec<(Case, Vec<Step>)> },
+    #[serde(rename = "ForEach")]
+    ForEach { items: Template, item: Slot, index: Slot, parallelism: usize, steps: Vec<Step> },
+    #[serde(rename = "While")]
+    While { before: Option<SnippetId>, until: Option<SnippetId>, index: Slot, passes_max: u32, steps: Vec<Step> },
+    #[serde(rename = "Parallel")]
     Parallel(Vec<Vec<Step>>),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Case {
+    #[serde(rename = "Is")]
     Is(String),
+    #[serde(rename = "If")]
     If(SnippetId),
+    #[serde(rename = "Otherwise")]
     Otherwise,
 }
 
@@ -130,17 +108,17 @@ pub(crate) struct Work {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Job {
+    #[serde(rename = "Http")]
     Http(Box<Http>),
+    #[serde(rename = "Code")]
     Code(SnippetId),
+    #[serde(rename = "Set")]
     Set(Template),
+    #[serde(rename = "Fail")]
     Fail(Template),
     /// A worker does it, under this name.
-    Task {
-        name: Name,
-        queue: Template,
-        input: Option<Template>,
-        heartbeat: Option<Duration>,
-    },
+    #[serde(rename = "Task")]
+    Task { name: Name, queue: Template, input: Option<Template>, heartbeat: Option<Duration> },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -156,8 +134,11 @@ pub(crate) struct Http {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Encoding {
+    #[serde(rename = "Json")]
     Json,
+    #[serde(rename = "Form")]
     Form,
+    #[serde(rename = "Text")]
     Text,
 }
 
@@ -165,16 +146,23 @@ pub(crate) enum Encoding {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Template {
     /// JSON text.
+    #[serde(rename = "Literal")]
     Literal(Bytes),
+    #[serde(rename = "Expression")]
     Expression(SnippetId),
+    #[serde(rename = "Text")]
     Text(Vec<Piece>),
+    #[serde(rename = "List")]
     List(Vec<Template>),
+    #[serde(rename = "Object")]
     Object(Vec<(String, Template)>),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Piece {
+    #[serde(rename = "Literal")]
     Literal(String),
+    #[serde(rename = "Expression")]
     Expression(SnippetId),
 }
 

@@ -82,9 +82,12 @@ pub struct ConfirmCredential {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Credential {
     /// With its hash.
+    #[serde(rename = "ApiKey")]
     ApiKey(Digest),
     /// With its workflow.
+    #[serde(rename = "WebhookUrl")]
     WebhookUrl(Name),
+    #[serde(rename = "NatsPassword")]
     NatsPassword,
 }
 
@@ -130,11 +133,16 @@ pub struct ReadSecret {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SecretRead {
     /// From the core, which has no key. The scheduler opens it before it answers.
+    #[serde(rename = "Sealed")]
     Sealed(Box<Secret>),
+    #[serde(rename = "Value")]
     Value(String),
+    #[serde(rename = "Missing")]
     Missing,
     /// It was encrypted under another key.
+    #[serde(rename = "Unreadable")]
     Unreadable,
+    #[serde(rename = "NotHolder")]
     NotHolder,
 }
 

@@ -68,39 +68,37 @@ pub struct Deploy {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
+    #[serde(rename = "Start")]
     Start(Box<Launch>),
+    #[serde(rename = "Deploy")]
     Deploy(Deploy),
-    Emit {
-        event: Name,
-        body: Document,
-        trigger: Value,
-    },
+    #[serde(rename = "Emit")]
+    Emit { event: Name, body: Document, trigger: Value },
+    #[serde(rename = "Signal")]
     Signal(Target, Signal),
+    #[serde(rename = "Update")]
     Update(Target, Update),
+    #[serde(rename = "Control")]
     Control(Target, Control, Option<String>),
-    Decide {
-        approval: FactId,
-        decision: Decision,
-        comment: Option<String>,
-    },
+    #[serde(rename = "Decide")]
+    Decide { approval: FactId, decision: Decision, comment: Option<String> },
+    #[serde(rename = "Redo")]
     Redo(Box<Redo>),
+    #[serde(rename = "StartBatch")]
     StartBatch(Box<BatchOrder>),
+    #[serde(rename = "StopBatch")]
     StopBatch(RunId),
-    Schedule {
-        workflow: Name,
-        name: Name,
-        order: crate::ScheduleOrder,
-    },
+    #[serde(rename = "Schedule")]
+    Schedule { workflow: Name, name: Name, order: crate::ScheduleOrder },
+    #[serde(rename = "Workflow")]
     Workflow(Name, crate::WorkflowOrder),
     /// `seen` is from when the sender read the URL and the signature's secret that it has checked the request against.
-    Webhook {
-        workflow: Name,
-        body: Document,
-        trigger: Value,
-        seen: Position,
-    },
+    #[serde(rename = "Webhook")]
+    Webhook { workflow: Name, body: Document, trigger: Value, seen: Position },
+    #[serde(rename = "Task")]
     Task(FactId, crate::task::TaskReport),
     /// Of a dead letter. The act's key is the letter's mark.
+    #[serde(rename = "Replay")]
     Replay {
         event: Name,
         workflow: Option<Name>,
@@ -113,10 +111,15 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Control {
+    #[serde(rename = "Cancel")]
     Cancel,
+    #[serde(rename = "Terminate")]
     Terminate,
+    #[serde(rename = "Pause")]
     Pause,
+    #[serde(rename = "Resume")]
     Resume,
+    #[serde(rename = "Release")]
     Release,
 }
 
@@ -145,8 +148,10 @@ impl Redo {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
+    #[serde(rename = "Run")]
     Run(RunId),
     /// Its latest run.
+    #[serde(rename = "WorkflowId")]
     WorkflowId(String),
 }
 
@@ -169,11 +174,15 @@ pub struct Acted {
 /// Why nothing has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum NotDone {
+    #[serde(rename = "Refused")]
     Refused(Refusal),
+    #[serde(rename = "LookUp")]
     LookUp(Wanted),
     /// So many runs want a copy of a value that it must be sent by reference.
+    #[serde(rename = "ByReference")]
     ByReference,
     /// There is no room now.
+    #[serde(rename = "Later")]
     Later,
 }
 

@@ -17,22 +17,16 @@ use crate::{
 /// A step that is not code. The holder ends sleeps and waits for signals by itself; the scheduler answers the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ask {
-    Sleep {
-        until: Timestamp,
-    },
+    #[serde(rename = "Sleep")]
+    Sleep { until: Timestamp },
     /// The step's name is the signal's.
-    Signal {
-        until: Option<Timestamp>,
-    },
-    Event {
-        pattern: Pattern,
-        until: Option<Timestamp>,
-    },
-    Approval {
-        message: Option<String>,
-        data: Option<Value>,
-        until: Option<Timestamp>,
-    },
+    #[serde(rename = "Signal")]
+    Signal { until: Option<Timestamp> },
+    #[serde(rename = "Event")]
+    Event { pattern: Pattern, until: Option<Timestamp> },
+    #[serde(rename = "Approval")]
+    Approval { message: Option<String>, data: Option<Value>, until: Option<Timestamp> },
+    #[serde(rename = "Child")]
     Child {
         launch: Box<Launch>,
         key: Option<Digest>,
@@ -41,15 +35,12 @@ pub enum Ask {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         repeats: Option<Box<crate::Inheritance>>,
     },
-    Emit {
-        event: Name,
-        body: Document,
-    },
-    Send {
-        target: Target,
-        signal: Signal,
-    },
+    #[serde(rename = "Emit")]
+    Emit { event: Name, body: Document },
+    #[serde(rename = "Send")]
+    Send { target: Target, signal: Signal },
     /// One try.
+    #[serde(rename = "Task")]
     Task(Box<TaskOrder>),
 }
 
@@ -139,13 +130,19 @@ impl StepKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Arrival {
+    #[serde(rename = "Signal")]
     Signal(Signal),
+    #[serde(rename = "Update")]
     Update(Update),
+    #[serde(rename = "Answer")]
     Answer(StepId, Answer),
+    #[serde(rename = "Cancel")]
     Cancel(Box<Failure>),
     /// The run has undos, which must run before it ends.
+    #[serde(rename = "Stop")]
     Stop(crate::Ending),
     /// A person lets a restored run make its changes.
+    #[serde(rename = "Release")]
     Release,
 }
 
@@ -158,21 +155,25 @@ pub struct Update {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
+    #[serde(rename = "Outcome")]
     Outcome(Outcome),
     /// With the time that tells the event from all others.
+    #[serde(rename = "Event")]
     Event(Timestamp, Value),
+    #[serde(rename = "Decided")]
     Decided(Verdict),
     /// The try may begin at this time.
+    #[serde(rename = "Turn")]
     Turn(Timestamp),
     /// Nothing was done, and the step must ask again.
+    #[serde(rename = "Again")]
     Again(NotDone),
     /// A task's worker says that its try has failed.
+    #[serde(rename = "Threw")]
     Threw(Box<Failure>, Retry),
     /// Nobody knows how the try ended: its worker went silent, or its time ran out.
-    Lost {
-        worker: Name,
-        timed_out: bool,
-    },
+    #[serde(rename = "Lost")]
+    Lost { worker: Name, timed_out: bool },
 }
 
 impl Answer {
@@ -217,13 +218,13 @@ pub struct Pending {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Awaited {
+    #[serde(rename = "Event")]
     Event(Pattern),
     /// `place` is that of the ask in the history.
-    Approval {
-        since: Timestamp,
-        place: u32,
-    },
+    #[serde(rename = "Approval")]
+    Approval { since: Timestamp, place: u32 },
     /// A run that this one did not begin is not stopped along with it.
+    #[serde(rename = "Child")]
     Child {
         run: RunId,
         own: bool,
@@ -231,6 +232,7 @@ pub enum Awaited {
         #[serde(default)]
         effects: Option<Box<crate::EffectsReport>>,
     },
+    #[serde(rename = "Task")]
     Task(Box<OpenTask>),
 }
 

@@ -74,6 +74,7 @@ pub struct StepDefaults {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Program {
     /// An encoded [`crate::bundle::Bundle`].
+    #[serde(rename = "Script")]
     Script(BlobRef),
 }
 
@@ -130,11 +131,16 @@ pub struct Deployed {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum WorkflowOrder {
+    #[serde(rename = "SetOff")]
     SetOff(bool),
+    #[serde(rename = "SetPaused")]
     SetPaused(bool),
     /// With no time, it stops listening.
+    #[serde(rename = "Listen")]
     Listen(Option<std::time::Duration>),
     /// With no JSON text, the step is not pinned any more.
+    #[serde(rename = "Pin")]
     Pin(String, Option<bytes::Bytes>),
+    #[serde(rename = "ReplaceWebhookUrl")]
     ReplaceWebhookUrl,
 }

@@ -17,8 +17,10 @@ pub struct Cell {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
+    #[serde(rename = "Receipt")]
     Receipt(Receipt),
     /// A deleted value keeps its cell, whose position keeps a repeated write from bringing it back.
+    #[serde(rename = "State")]
     State(StateKey, Option<Bytes>),
 }
 
@@ -78,8 +80,10 @@ pub struct StateWrite {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     /// JSON text, or nothing to delete the key.
+    #[serde(rename = "Set")]
     Set(Option<Bytes>),
     /// What is not a number counts as 0.
+    #[serde(rename = "Add")]
     Add(f64),
 }
 

@@ -8,8 +8,10 @@ use crate::{Digest, Name, Value};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Check {
     /// A trigger's `if`.
+    #[serde(rename = "Filter")]
     Filter(Name),
     /// An `inputSchema`.
+    #[serde(rename = "Schema")]
     Schema(Name),
 }
 

@@ -22,10 +22,11 @@ pub trait Request: Into<Command> {
     type Reply: DeserializeOwned;
 }
 
+/// Each row has the tag under which the message is sent, the message's type, and the type of its reply.
 macro_rules! commands {
-    ($($name:ident -> $reply:ty,)*) => {
+    ($($tag:literal: $name:ident -> $reply:ty,)*) => {
         #[derive(Clone, Debug, Serialize, Deserialize)]
-        pub enum Command { $($name($name),)* }
+        pub enum Command { $(#[serde(rename = $tag)] $name($name),)* }
 
         /// Encoded without its variant, since the sender knows what it asked.
         #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -43,50 +44,50 @@ macro_rules! commands {
 }
 
 commands! {
-    Act -> Result<Acted, NotDone>,
-    Trigger -> Result<Triggered, NotDone>,
-    SetOrganization -> Result<(), Refusal>,
-    GetOrganization -> crate::OrganizationSettings,
-    AddKey -> (),
-    CreateKey -> Result<ApiKey, Refusal>,
-    RevokeKey -> Result<ApiKey, Refusal>,
-    GetKeys -> Vec<ApiKey>,
-    CreateOrganization -> Result<ApiKey, Refusal>,
-    SetNatsPassword -> Result<NatsUser, Refusal>,
-    GetNatsUser -> Option<NatsUser>,
-    ConfirmCredential -> (),
-    SetSecret -> Result<Timestamp, Refusal>,
-    GetSecretNames -> Vec<(Name, Timestamp)>,
-    GetSecretValues -> Option<SecretValues>,
-    ReadSecret -> SecretRead,
-    Claim -> Claimed,
-    Report -> Reported,
-    GetRun -> Option<Box<Run>>,
-    GetHistory -> Option<HistoryPage>,
-    GetVersion -> Option<Version>,
-    GetState -> Option<Vec<(Position, Change)>>,
-    GetApprovals -> Vec<(Timestamp, FactId)>,
-    GetBatches -> Vec<BatchJob>,
-    AdvanceBatch -> Option<Box<BatchJob>>,
-    GetSchedules -> Vec<crate::Schedule>,
-    InformTicks -> Wanted,
-    GetLeftovers -> Vec<Leftovers>,
-    SettleLeftovers -> Result<Option<Leftovers>, NotDone>,
-    TakeTasks -> TakenTasks,
-    ReportTask -> Result<bool, Refusal>,
-    GetQueues -> Vec<QueueStand>,
-    GetOverview -> Overview,
-    GetOpenRuns -> Page<Run>,
-    GetKey -> Option<(ApiKey, Shard)>,
-    GetOrganizations -> Vec<Organization>,
-    GetWorkflows -> Vec<Deployed>,
-    GetVersions -> Vec<(Timestamp, Name)>,
-    GetPins -> Option<crate::Memo>,
-    GetWebhook -> Option<OpenWebhook>,
-    GetShard -> Option<Shard>,
-    GetLimits -> Limits,
-    GetRebuild -> Option<Rebuild>,
-    GetRedos -> Vec<Option<crate::Redos>>,
+    "Act": Act -> Result<Acted, NotDone>,
+    "Trigger": Trigger -> Result<Triggered, NotDone>,
+    "SetOrganization": SetOrganization -> Result<(), Refusal>,
+    "GetOrganization": GetOrganization -> crate::OrganizationSettings,
+    "AddKey": AddKey -> (),
+    "CreateKey": CreateKey -> Result<ApiKey, Refusal>,
+    "RevokeKey": RevokeKey -> Result<ApiKey, Refusal>,
+    "GetKeys": GetKeys -> Vec<ApiKey>,
+    "CreateOrganization": CreateOrganization -> Result<ApiKey, Refusal>,
+    "SetNatsPassword": SetNatsPassword -> Result<NatsUser, Refusal>,
+    "GetNatsUser": GetNatsUser -> Option<NatsUser>,
+    "ConfirmCredential": ConfirmCredential -> (),
+    "SetSecret": SetSecret -> Result<Timestamp, Refusal>,
+    "GetSecretNames": GetSecretNames -> Vec<(Name, Timestamp)>,
+    "GetSecretValues": GetSecretValues -> Option<SecretValues>,
+    "ReadSecret": ReadSecret -> SecretRead,
+    "Claim": Claim -> Claimed,
+    "Report": Report -> Reported,
+    "GetRun": GetRun -> Option<Box<Run>>,
+    "GetHistory": GetHistory -> Option<HistoryPage>,
+    "GetVersion": GetVersion -> Option<Version>,
+    "GetState": GetState -> Option<Vec<(Position, Change)>>,
+    "GetApprovals": GetApprovals -> Vec<(Timestamp, FactId)>,
+    "GetBatches": GetBatches -> Vec<BatchJob>,
+    "AdvanceBatch": AdvanceBatch -> Option<Box<BatchJob>>,
+    "GetSchedules": GetSchedules -> Vec<crate::Schedule>,
+    "InformTicks": InformTicks -> Wanted,
+    "GetLeftovers": GetLeftovers -> Vec<Leftovers>,
+    "SettleLeftovers": SettleLeftovers -> Result<Option<Leftovers>, NotDone>,
+    "TakeTasks": TakeTasks -> TakenTasks,
+    "ReportTask": ReportTask -> Result<bool, Refusal>,
+    "GetQueues": GetQueues -> Vec<QueueStand>,
+    "GetOverview": GetOverview -> Overview,
+    "GetOpenRuns": GetOpenRuns -> Page<Run>,
+    "GetKey": GetKey -> Option<(ApiKey, Shard)>,
+    "GetOrganizations": GetOrganizations -> Vec<Organization>,
+    "GetWorkflows": GetWorkflows -> Vec<Deployed>,
+    "GetVersions": GetVersions -> Vec<(Timestamp, Name)>,
+    "GetPins": GetPins -> Option<crate::Memo>,
+    "GetWebhook": GetWebhook -> Option<OpenWebhook>,
+    "GetShard": GetShard -> Option<Shard>,
+    "GetLimits": GetLimits -> Limits,
+    "GetRebuild": GetRebuild -> Option<Rebuild>,
+    "GetRedos": GetRedos -> Vec<Option<crate::Redos>>,
 }
 
 impl Command {
@@ -127,11 +128,15 @@ pub struct Trigger {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Triggered {
     /// It began a run, or reached one.
+    #[serde(rename = "Started")]
     Started,
     /// It came before, or its workflow id did.
+    #[serde(rename = "Repeated")]
     Repeated,
     /// The `if` of each trigger passed it over.
+    #[serde(rename = "Filtered")]
     Filtered,
+    #[serde(rename = "DeadLetter")]
     DeadLetter,
 }
 
@@ -172,12 +177,16 @@ pub struct Claim {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Claimed {
+    #[serde(rename = "Granted")]
     Granted(Grant),
     /// Its holder is not known to be dead. The dispatch should come round again.
+    #[serde(rename = "StillHeld")]
     StillHeld,
     /// The run may be what stops executors: claim this dispatch with nothing else running.
+    #[serde(rename = "OnlyAlone")]
     OnlyAlone(Dispatch),
     /// The dispatch is out of date.
+    #[serde(rename = "Gone")]
     Gone,
 }
 
@@ -214,10 +223,13 @@ pub struct Report {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reported {
+    #[serde(rename = "Committed")]
     Committed,
     /// The sender does not hold the run any more, and must stop.
+    #[serde(rename = "NotHolder")]
     NotHolder,
     /// An earlier report is missing, or this one has facts that a holder cannot report.
+    #[serde(rename = "Invalid")]
     Invalid,
 }
 
@@ -232,9 +244,12 @@ pub struct GetRun {
 /// When to send the run to the ingress that asked, once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Watch {
+    #[serde(rename = "End")]
     End,
     /// At its end, or when it responds.
+    #[serde(rename = "Answer")]
     Answer,
+    #[serde(rename = "Change")]
     Change,
 }
 
@@ -263,20 +278,26 @@ pub struct Offer {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
     /// Something was added to the history of a run that it holds.
+    #[serde(rename = "News")]
     News(RunId),
     /// A run that it last had wants an executor.
+    #[serde(rename = "Resume")]
     Resume(Dispatch),
 }
 
 /// What the scheduler tells one ingress, which asks again from time to time anyway.
 #[derive(Serialize, Deserialize)]
 pub enum Tidings<R> {
+    #[serde(rename = "Run")]
     Run(R),
     /// A queue of an organization has tasks.
+    #[serde(rename = "Tasks")]
     Tasks(Name, Name),
     /// A run of an organization has ended with unread signals.
+    #[serde(rename = "Leftovers")]
     Leftovers(Name),
     /// A secret of the shard has changed at this position, so the runs that follow may hold its value.
+    #[serde(rename = "SecretsChanged")]
     SecretsChanged(Shard, Position),
 }
 

@@ -1,7 +1,5 @@
 //! The journal's contents.
 
-use std::io::Cursor;
-
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -14,45 +12,40 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// A scheduler takes or renews the lead of the shard, which fences the one before it, or gives the lead up.
+    #[serde(rename = "Lease")]
     Lease(Option<NodeId>),
     /// Once as the first event of a generation, and once more when its runs are settled.
+    #[serde(rename = "Rebuilt")]
     Rebuilt(Rebuild),
+    #[serde(rename = "OrganizationAdded")]
     OrganizationAdded(Organization),
-    WorkflowPaused {
-        organization: Name,
-        workflow: Name,
-        paused: bool,
-    },
+    #[serde(rename = "WorkflowPaused")]
+    WorkflowPaused { organization: Name, workflow: Name, paused: bool },
     /// Facts about one run; `index` is the place of the first in its history.
-    Run {
-        id: RunId,
-        index: u32,
-        facts: Vec<Fact>,
-    },
-    VersionAdded {
-        organization: Name,
-        version: Box<Version>,
-        at: Timestamp,
-    },
-    VersionPublished {
-        organization: Name,
-        workflow: Name,
-        version: Name,
-        at: Timestamp,
-    },
+    #[serde(rename = "Run")]
+    Run { id: RunId, index: u32, facts: Vec<Fact> },
+    #[serde(rename = "VersionAdded")]
+    VersionAdded { organization: Name, version: Box<Version>, at: Timestamp },
+    #[serde(rename = "VersionPublished")]
+    VersionPublished { organization: Name, workflow: Name, version: Name, at: Timestamp },
+    #[serde(rename = "VersionUse")]
     VersionUse(crate::VersionUse),
+    #[serde(rename = "KeyAdded")]
     KeyAdded(Box<ApiKey>),
     /// The key with this hash.
+    #[serde(rename = "KeyRevoked")]
     KeyRevoked(Digest),
+    #[serde(rename = "NatsUserSet")]
     NatsUserSet(crate::access::NatsUser),
+    #[serde(rename = "SecretSet")]
     SecretSet(Box<crate::access::Secret>),
     /// A trigger message was dealt with, so a redelivery of it does nothing.
-    TriggerTaken {
-        organization: Name,
-        message: TriggerMessage,
-    },
+    #[serde(rename = "TriggerTaken")]
+    TriggerTaken { organization: Name, message: TriggerMessage },
+    #[serde(rename = "DeadLetter")]
     DeadLetter(Box<DeadLetter>),
     /// An action was carried out, so a repeat of it does nothing.
+    #[serde(rename = "Receipt")]
     Receipt {
         key: Digest,
         at: Timestamp,
@@ -61,41 +54,41 @@ pub enum Event {
         receipt: Receipt,
     },
     /// An event is kept for runs to look back on.
+    #[serde(rename = "Broadcast")]
     Broadcast(Box<Broadcast>),
     /// What becomes of the broadcast of this time unless a run looks back on it, or nothing once that is settled.
+    #[serde(rename = "Unheard")]
     Unheard(Timestamp, Option<Box<DeadLetter>>),
+    #[serde(rename = "Leftovers")]
     Leftovers(Box<crate::Leftovers>),
     /// Each signal that the run left unread is with the next run or a dead letter now.
-    LeftoversSettled {
-        organization: Name,
-        run: RunId,
-    },
+    #[serde(rename = "LeftoversSettled")]
+    LeftoversSettled { organization: Name, run: RunId },
+    #[serde(rename = "State")]
     State(StateKey, Change),
+    #[serde(rename = "Batch")]
     Batch(Box<BatchJob>),
+    #[serde(rename = "BatchDropped")]
     BatchDropped(RunId),
     /// What is spaced under this key may not happen again before `next`.
-    Paced {
-        key: Digest,
-        at: Timestamp,
-        next: Timestamp,
-    },
+    #[serde(rename = "Paced")]
+    Paced { key: Digest, at: Timestamp, next: Timestamp },
+    #[serde(rename = "Schedule")]
     Schedule(Box<crate::Schedule>),
+    #[serde(rename = "ScheduleDropped")]
     ScheduleDropped(crate::ScheduleId),
+    #[serde(rename = "OrganizationSet")]
     OrganizationSet(Name, crate::OrganizationSettings),
-    WorkflowSet {
-        organization: Name,
-        workflow: Name,
-        controls: crate::Controls,
-    },
+    #[serde(rename = "WorkflowSet")]
+    WorkflowSet { organization: Name, workflow: Name, controls: crate::Controls },
     /// All of them, by the names of their steps.
-    OutputsPinned {
-        organization: Name,
-        workflow: Name,
-        pins: crate::Memo,
-    },
+    #[serde(rename = "OutputsPinned")]
+    OutputsPinned { organization: Name, workflow: Name, pins: crate::Memo },
     /// A secret's value was replaced or deleted, and is kept so that it stays masked. With no value, it is forgotten.
+    #[serde(rename = "SecretRetired")]
     SecretRetired(Box<crate::access::Secret>),
     /// `stepwell restore` puts it into the snapshot, and the scheduler repeats it once it has dealt with the open runs.
+    #[serde(rename = "Restored")]
     Restored(Restore),
 }
 
@@ -171,12 +164,10 @@ pub struct Commit {
 
 impl Commit {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        let body = codec::body(bytes)?;
-        let mut reader = rmp_serde::Deserializer::new(Cursor::new(body));
-        reader.set_max_depth(codec::DEPTH_MAX);
+        let mut reader = codec::reader(bytes)?;
         let at = Timestamp::deserialize(&mut reader)?;
         let mut events = Vec::new();
-        while reader.position() < body.len() as u64 {
+        while !reader.is_at_end() {
             events.push(Event::deserialize(&mut reader)?);
         }
         Ok(Self { at, events })

@@ -18,63 +18,89 @@ pub struct Fact {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FactKind {
     // Written by the scheduler.
+    #[serde(rename = "Accepted")]
     Accepted(Box<Acceptance>),
+    #[serde(rename = "Claimed")]
     Claimed(Holder),
+    #[serde(rename = "Woken")]
     Woken,
     /// The holder went silent, perhaps in the middle of steps.
+    #[serde(rename = "HolderLost")]
     HolderLost,
     /// It is in the run's inbox. The code gets it when the holder records that.
+    #[serde(rename = "Arrived")]
     Arrived(Box<Arrival>),
     /// The scheduler will answer a step. It takes the place of an earlier entry for that step.
+    #[serde(rename = "Registered")]
     Registered(Box<Pending>),
+    #[serde(rename = "AwaitedBy")]
     AwaitedBy(Awaiter),
+    #[serde(rename = "Paused")]
     Paused,
+    #[serde(rename = "Resumed")]
     Resumed,
     /// The run is about to end, and this one takes its place.
+    #[serde(rename = "Followed")]
     Followed(RunId),
     /// The run is about to end, and its unread signals will begin the next run or become dead letters.
+    #[serde(rename = "SignalsLeft")]
     SignalsLeft,
+    #[serde(rename = "Lined")]
     Lined(crate::Gate),
     /// It has passed the last of the gates.
+    #[serde(rename = "Admitted")]
     Admitted,
     /// In a test run, steps of these names give this JSON text and do nothing.
+    #[serde(rename = "Pinned")]
     Pinned(Memo),
     /// The JSON that a task's worker has sent with a heartbeat.
+    #[serde(rename = "Progress")]
     Progress(StepId, bytes::Bytes),
     /// The run may have done more than its history shows, so its changes wait until a person releases it.
+    #[serde(rename = "NeedsRelease")]
     NeedsRelease(crate::NeedsRelease),
 
     // Reported by the holder.
+    #[serde(rename = "Step")]
     Step(StepId, StepFact),
+    #[serde(rename = "Log")]
     Log(LogLine),
+    #[serde(rename = "Request")]
     Request(Box<RequestRecord>),
+    #[serde(rename = "Update")]
     Update(Box<UpdateFact>),
     /// Of the first `calls` calls of steps, those that are unfinished will throw.
-    CancelSeen {
-        calls: u32,
-    },
+    #[serde(rename = "CancelSeen")]
+    CancelSeen { calls: u32 },
     /// The code has called a step with an undo, so the run cannot simply be stopped any more.
+    #[serde(rename = "Undoable")]
     Undoable,
     /// The code is over, and the undos among its first `calls` calls come before this ending.
-    Unwinding {
-        ending: Ending,
-        calls: u32,
-    },
+    #[serde(rename = "Unwinding")]
+    Unwinding { ending: Ending, calls: u32 },
     /// Taken over from an earlier run.
+    #[serde(rename = "Kept")]
     Kept(Box<FactKind>),
     /// Nothing more is taken over.
+    #[serde(rename = "Inherited")]
     Inherited,
     /// CPU time under this claim, if the run has a limit on that.
+    #[serde(rename = "Computed")]
     Computed(std::time::Duration),
     /// The code was given the secret of this name, so later holders must mask it too.
+    #[serde(rename = "SecretRead")]
     SecretRead(Name),
+    #[serde(rename = "Suspended")]
     Suspended(Wait),
     /// The holder gave the run up between steps.
+    #[serde(rename = "HandedBack")]
     HandedBack,
 
     // Written by either.
     /// Fields that are set or, with null, removed.
+    #[serde(rename = "Memo")]
     Memo(Memo),
+    #[serde(rename = "Ended")]
     Ended(Ending),
 }
 
@@ -141,39 +167,30 @@ impl Holder {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StepFact {
     /// Left out for a try that ends before anything could have seen it running.
-    TryStarted {
-        attempt: u32,
-    },
+    #[serde(rename = "TryStarted")]
+    TryStarted { attempt: u32 },
     /// Committed before a changing request leaves. Among kept facts, it is a change of an earlier run.
+    #[serde(rename = "EffectBegun")]
     EffectBegun(crate::SideEffect),
     /// Only in histories from earlier releases: a request never left, or got an error status.
-    EffectRefused {
-        key: Option<Digest>,
-    },
-    TryFailed {
-        attempt: u32,
-        started_at: Timestamp,
-        error: Box<Failure>,
-        retry_at: Timestamp,
-        busy_micros: u64,
-    },
+    #[serde(rename = "EffectRefused")]
+    EffectRefused { key: Option<Digest> },
+    #[serde(rename = "TryFailed")]
+    TryFailed { attempt: u32, started_at: Timestamp, error: Box<Failure>, retry_at: Timestamp, busy_micros: u64 },
     /// A step that is not code began, or asks again. `evidence` is for the scheduler, and is not stored.
-    Asked {
-        ask: Box<Ask>,
-        evidence: Option<Box<Evidence>>,
-    },
+    #[serde(rename = "Asked")]
+    Asked { ask: Box<Ask>, evidence: Option<Box<Evidence>> },
     /// The next try is under a rate limit, and must be given its time.
-    TurnAsked {
-        key: Digest,
-        spacing: std::time::Duration,
-    },
+    #[serde(rename = "TurnAsked")]
+    TurnAsked { key: Digest, spacing: std::time::Duration },
+    #[serde(rename = "Finished")]
     Finished(Finish),
     /// Its task is to be cancelled, while the run goes on.
+    #[serde(rename = "Withdrawn")]
     Withdrawn,
     /// Only among kept facts: an earlier run undid the step, whose requests had carried keys with these hashes.
-    Undone {
-        keys: Vec<Digest>,
-    },
+    #[serde(rename = "Undone")]
+    Undone { keys: Vec<Digest> },
 }
 
 /// The order of these facts is the order in which the code gets results.
@@ -212,8 +229,11 @@ pub type Outcome = Result<Option<Value>, Box<Failure>>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum UpdateFact {
     /// Its handler begins at this place among the results.
+    #[serde(rename = "Accepted")]
     Accepted(Update),
+    #[serde(rename = "Rejected")]
     Rejected(Digest, Box<Failure>),
+    #[serde(rename = "Finished")]
     Finished(Digest, Outcome),
 }
 
@@ -296,12 +316,18 @@ pub enum WaitingOn {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
+    #[serde(rename = "Completed")]
     Completed(Option<Value>),
     /// With the next run's input.
+    #[serde(rename = "ContinuedAsNew")]
     ContinuedAsNew(Value),
+    #[serde(rename = "Failed")]
     Failed(Box<Failure>),
+    #[serde(rename = "TimedOut")]
     TimedOut(Box<Failure>),
+    #[serde(rename = "Cancelled")]
     Cancelled(Box<Failure>),
+    #[serde(rename = "Terminated")]
     Terminated(Box<Failure>),
 }
 

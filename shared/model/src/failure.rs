@@ -141,10 +141,14 @@ impl Failure {
 /// What an error itself asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Retry {
+    #[serde(rename = "AsUsual")]
     AsUsual,
+    #[serde(rename = "At")]
     At(crate::Timestamp),
+    #[serde(rename = "Never")]
     Never,
     /// Never, and the run fails too.
+    #[serde(rename = "Fatal")]
     Fatal,
 }
 

@@ -23,7 +23,37 @@ pub(crate) fn stored(name: &str) -> Vec<u8> {
 #[track_caller]
 fn check<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(name: &str, value: T) {
     assert_eq!(codec::decode::<T>(&stored(name)).unwrap(), value);
-    assert_eq!(codec::decode::<T>(&codec::encode(&value)).unwrap(), value);
+    check_across_releases(value);
+}
+
+/// Today's bytes must be read by today's reader and by that of release 0.1.0. Today's reader must also read them after
+/// a later release has added a field to every struct.
+#[track_caller]
+fn check_across_releases<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(value: T) {
+    let bytes = codec::encode(&value);
+    assert_eq!(codec::decode::<T>(&bytes).unwrap(), value);
+    assert_eq!(rmp_serde::from_slice::<T>(&bytes[1..]).unwrap(), value);
+
+    let mut tree = rmpv::decode::read_value(&mut &bytes[1..]).unwrap();
+    add_field_to_every_struct(&mut tree);
+    let mut later = vec![codec::FORMAT];
+    rmpv::encode::write_value(&mut later, &tree).unwrap();
+    assert!(later.len() > bytes.len());
+    assert_eq!(codec::decode::<T>(&later).unwrap(), value);
+}
+
+fn add_field_to_every_struct(value: &mut rmpv::Value) {
+    match value {
+        rmpv::Value::Array(items) => items.iter_mut().for_each(add_field_to_every_struct),
+        rmpv::Value::Map(entries) => {
+            entries.iter_mut().for_each(|(_, value)| add_field_to_every_struct(value));
+            if entries.first().is_some_and(|(key, _)| key.as_u64() == Some(0)) {
+                let added = rmpv::Value::Array(vec!["added".into(), rmpv::Value::Map(vec![(0.into(), 1.5.into())])]);
+                entries.push((100.into(), added));
+            }
+        }
+        _ => {}
+    }
 }
 
 const AT: Timestamp = Timestamp(1_800_000_000_000_000);
@@ -461,6 +491,7 @@ fn format_1_is_read() {
 
     let commit = Commit::decode(&stored("commit")).unwrap();
     assert_eq!((commit.at, commit.events), (AT, events()));
+    check_across_releases(events());
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! The vocabulary of Stepwell: what services say to each other, and what they store.
 //!
-//! A stored field is known by its position in its struct, and a variant by its name (see [`codec`]). Add a field at the
-//! end with `#[serde(default)]`: older readers ignore it. Never reorder or remove fields, or rename a variant. An older
-//! reader rejects a new variant, so write one only after the services that read it have been upgraded.
+//! Before you change a type that is stored or sent, read the rules in [`codec`].
 
 pub mod access;
 pub mod action;

@@ -45,10 +45,14 @@ impl<Key> Rate<Key> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Gate {
     /// For a place, or for its workflow to be resumed.
+    #[serde(rename = "Workflow")]
     Workflow,
+    #[serde(rename = "Throttle")]
     Throttle,
     /// Its workflow was paused after it had its place.
+    #[serde(rename = "Paused")]
     Paused,
+    #[serde(rename = "Organization")]
     Organization,
 }
 

@@ -19,10 +19,11 @@ pub trait Question: Into<Query> {
     type Answer: Serialize + DeserializeOwned;
 }
 
+/// Each row has the tag under which the message is sent, the message's type, and the type of its reply.
 macro_rules! queries {
-    ($($name:ident -> $answer:ty,)*) => {
+    ($($tag:literal: $name:ident -> $answer:ty,)*) => {
         #[derive(Clone, Debug, Serialize, Deserialize)]
-        pub enum Query { $($name($name),)* }
+        pub enum Query { $(#[serde(rename = $tag)] $name($name),)* }
 
         $(
             impl From<$name> for Query {
@@ -34,17 +35,17 @@ macro_rules! queries {
 }
 
 queries! {
-    ReadProgress -> Progress,
-    ListSnapshots -> (Checkpoint, Vec<SnapshotRef>),
-    Diagnose -> Vec<Finding>,
-    ReadRun -> Option<Run>,
-    ReadHistory -> Vec<Fact>,
-    ReadChunk -> Option<Bytes>,
-    LookUp -> Vec<Evidence>,
-    ReadCell -> Option<Cell>,
-    ListCells -> Vec<Cell>,
-    ListRuns -> Page<Run>,
-    ListDeadLetters -> Page<DeadLetter>,
+    "ReadProgress": ReadProgress -> Progress,
+    "ListSnapshots": ListSnapshots -> (Checkpoint, Vec<SnapshotRef>),
+    "Diagnose": Diagnose -> Vec<Finding>,
+    "ReadRun": ReadRun -> Option<Run>,
+    "ReadHistory": ReadHistory -> Vec<Fact>,
+    "ReadChunk": ReadChunk -> Option<Bytes>,
+    "LookUp": LookUp -> Vec<Evidence>,
+    "ReadCell": ReadCell -> Option<Cell>,
+    "ListCells": ListCells -> Vec<Cell>,
+    "ListRuns": ListRuns -> Page<Run>,
+    "ListDeadLetters": ListDeadLetters -> Page<DeadLetter>,
 }
 
 impl Query {

@@ -48,10 +48,13 @@ pub struct VersionUse {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Usage {
+    #[serde(rename = "Busy")]
     Busy,
     /// Each of its runs had ended by then.
+    #[serde(rename = "Idle")]
     Idle(Timestamp),
     /// They have all expired, and it lets go of this code.
+    #[serde(rename = "Dropped")]
     Dropped(Program),
 }
 

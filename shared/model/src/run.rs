@@ -54,20 +54,23 @@ pub struct Run {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
     /// Begins at this time.
+    #[serde(rename = "Delayed")]
     Delayed(Timestamp),
+    #[serde(rename = "InLine")]
     InLine(crate::Gate),
     /// Waits for an executor.
+    #[serde(rename = "Ready")]
     Ready,
+    #[serde(rename = "Claimed")]
     Claimed {
         holder: Holder,
         /// Facts accepted under this claim.
         reported: u32,
     },
+    #[serde(rename = "Waiting")]
     Waiting(Wait),
-    Ended {
-        at: Timestamp,
-        ending: Ending,
-    },
+    #[serde(rename = "Ended")]
+    Ended { at: Timestamp, ending: Ending },
 }
 
 /// What counts towards the history limits. Logs and recorded requests have caps of their own.

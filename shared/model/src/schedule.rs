@@ -23,7 +23,9 @@ pub struct ScheduleRule {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rhythm {
+    #[serde(rename = "Cron")]
     Cron(Cron),
+    #[serde(rename = "Every")]
     Every(Span),
 }
 
@@ -54,8 +56,11 @@ impl ScheduleId {
 /// What an operator can do to a schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ScheduleOrder {
+    #[serde(rename = "Pause")]
     Pause,
+    #[serde(rename = "Resume")]
     Resume,
+    #[serde(rename = "Fire")]
     Fire,
 }
 

@@ -38,8 +38,11 @@ pub struct SignalStart {
 /// Whether an earlier run has left the signal unread, and where it stood among the signals of that run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PassedOn {
+    #[serde(rename = "Never")]
     Never,
+    #[serde(rename = "First")]
     First,
+    #[serde(rename = "Later")]
     Later,
 }
 
@@ -116,11 +119,14 @@ impl InheritedSignals {
 pub enum WhichSignals {
     /// All that no other run has taken.
     #[default]
+    #[serde(rename = "All")]
     All,
     /// Those that begin the next run. This is that run.
+    #[serde(rename = "FromTriggers")]
     FromTriggers,
     /// Only those that the old run has read. It is for a reset that comes after another, or after one of the old run's
     /// dead letters was replayed.
+    #[serde(rename = "Read")]
     Read,
 }
 
@@ -210,10 +216,13 @@ pub struct Leftovers {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum NextRun {
     /// The first run that gets the workflow id inherits them, whoever starts it.
+    #[serde(rename = "Due")]
     Due,
     /// A run has inherited them, or there are none.
+    #[serde(rename = "Settled")]
     Settled,
     /// They become dead letters, for this reason.
+    #[serde(rename = "Refused")]
     Refused(crate::Refusal),
 }
 
@@ -257,8 +266,10 @@ pub struct SettleLeftovers {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LeftoverStep {
     /// Begins the next run with this input, if any signal is for one.
+    #[serde(rename = "Begin")]
     Begin(Option<(Box<SignalStart>, Document)>),
     /// Makes dead letters. It counts only if `from` letters have been made so far, so that a repeat does nothing.
+    #[serde(rename = "Letters")]
     Letters { from: u32, letters: Vec<LeftoverLetter>, is_last: bool },
 }
 

@@ -143,10 +143,14 @@ pub struct ReportTask {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TaskReport {
     /// With the JSON of its progress.
+    #[serde(rename = "Heartbeat")]
     Heartbeat(Option<Bytes>),
+    #[serde(rename = "Completed")]
     Completed(Value),
+    #[serde(rename = "Failed")]
     Failed(Box<Failure>, Retry),
     /// The worker has not begun it, and never will.
+    #[serde(rename = "Released")]
     Released,
 }
 

@@ -195,18 +195,22 @@ impl Inheritance {
 /// Which results a run keeps. All but the first also keep the record of effects, and which steps were undone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Keeps {
+    #[serde(rename = "UnreadSignals")]
     UnreadSignals,
     /// For a retry: the results up to the last change that was made, so that no change is made twice.
     #[serde(rename = "Undos")]
     Changes,
     /// For a reset: the results before this step. With no step, it is how earlier releases stored a resend.
+    #[serde(rename = "Results")]
     Results(Option<StepId>),
     /// For a reset that names no step: all results but those of the steps that made the run fail.
     #[serde(rename = "ResultsAndChanges")]
     UpToFailure,
     /// As `UpToFailure`, with this JSON text as the output of this step.
+    #[serde(rename = "Resolved")]
     Resolved(StepId, Bytes),
     /// No result, but the same idempotency keys.
+    #[serde(rename = "Keys")]
     Keys,
 }
 

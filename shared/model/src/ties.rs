@@ -48,8 +48,11 @@ pub struct Ties {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Cancel {
     #[default]
+    #[serde(rename = "NotAsked")]
     NotAsked,
+    #[serde(rename = "Asked")]
     Asked,
+    #[serde(rename = "Seen")]
     Seen,
 }
 

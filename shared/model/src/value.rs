@@ -10,7 +10,9 @@ pub const INLINE_BYTES_MAX: usize = 32 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
+    #[serde(rename = "Inline")]
     Inline(Bytes),
+    #[serde(rename = "Blob")]
     Blob(BlobRef),
 }
 

@@ -19,11 +19,17 @@ const HEADING: &[u8] = b"stepwell backup 1\n";
 
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
+    #[serde(rename = "Run")]
     Run(RunId, Vec<Fact>),
+    #[serde(rename = "Chunk")]
     Chunk(ChunkId, Bytes),
+    #[serde(rename = "DeadLetter")]
     DeadLetter(DeadLetter),
+    #[serde(rename = "Shard")]
     Shard(Shard, Checkpoint, Snapshot),
+    #[serde(rename = "Cell")]
     Cell(Cell),
+    #[serde(rename = "End")]
     End,
 }
 

@@ -1,21 +1,28 @@
 //! The binary form of messages and stored records: MessagePack, with each struct as a map from field numbers to values.
 //!
-//! A field's number is its position in the struct. A reader ignores numbers that it does not know, and gives fields that
-//! are missing their defaults, so a field can be added while older processes still run. Readers also take a struct as an
-//! array of its fields, which is how earlier releases stored it.
+//! Neither Rust names nor the order of variants reach the bytes. A field's number is its position in its struct, and a
+//! variant is known by the tag in its `#[serde(rename = "…")]`. An enum of the API, such as a status, is stored under
+//! the labels that the API shows. These rules keep old data and old processes working:
+//!
+//! - Add a field at the end of its struct, with `#[serde(default)]`. An older reader skips the field, and a newer reader
+//!   gives it its default in older data. The field may have `skip_serializing_if`.
+//! - Never reorder or remove fields, and never change a tag. Fields and variants may be renamed.
+//! - An older reader rejects a new variant, so write one only after the services that read it have been upgraded.
 
+mod reader;
 mod writer;
 
 use bytes::Bytes;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 
+use reader::Reader;
 use writer::Writer;
 
 /// The first byte of every message and stored record.
 pub const FORMAT: u8 = 1;
 /// Above that of the deepest flow's plan, and low enough that damaged data cannot overflow a stack.
-pub(crate) const DEPTH_MAX: usize = 256;
+const DEPTH_MAX: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -24,7 +31,7 @@ pub enum DecodeError {
     #[error("the data is empty")]
     Empty,
     #[error("the data is damaged or from a newer release: {0}")]
-    Malformed(#[from] rmp_serde::decode::Error),
+    Malformed(#[from] reader::Error),
 }
 
 pub fn encode(value: &(impl Serialize + ?Sized)) -> Bytes {
@@ -61,18 +68,23 @@ pub(crate) fn encode_for_hash(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    let mut reader = rmp_serde::Deserializer::from_read_ref(body(bytes)?);
-    reader.set_max_depth(DEPTH_MAX);
-    Ok(T::deserialize(&mut reader)?)
+    Ok(T::deserialize(&mut reader(bytes)?)?)
+}
+
+/// Writes a variant's two fields as an array, which is the only form of that variant that release 0.1.0 reads. Remove
+/// the attribute that names this function when the variant gains a field; later releases read both forms.
+pub fn pair<S: Serializer>(first: &impl Serialize, second: &impl Serialize, writer: S) -> Result<S::Ok, S::Error> {
+    (first, second).serialize(writer)
 }
 
 pub(crate) fn append(buffer: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     value.serialize(&mut Writer(buffer)).expect("writing to memory cannot fail");
 }
 
-pub(crate) fn body(bytes: &[u8]) -> Result<&[u8], DecodeError> {
+/// Checks the format, and returns a reader of the values that follow it.
+pub(crate) fn reader(bytes: &[u8]) -> Result<Reader<'_>, DecodeError> {
     match bytes.split_first() {
-        Some((&FORMAT, body)) => Ok(body),
+        Some((&FORMAT, body)) => Ok(Reader::new(body)),
         Some((&format, _)) => Err(DecodeError::UnknownFormat(format)),
         None => Err(DecodeError::Empty),
     }
@@ -118,6 +130,19 @@ mod tests {
             let expected = Newer::Record { renamed_id: 7, pause: PAUSE, note: None, nested: Vec::new() };
             assert_eq!(decode::<Newer>(&bytes).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn fields_out_of_order_are_refused_and_not_given_defaults() {
+        #[derive(Debug, Default, Serialize, Deserialize)]
+        #[serde(default)]
+        struct Record {
+            first: u8,
+            second: u8,
+        }
+        let map_of_two = 0x82;
+        assert!(decode::<Record>(&[FORMAT, map_of_two, 0, 5, 1, 6]).is_ok());
+        assert!(decode::<Record>(&[FORMAT, map_of_two, 1, 6, 0, 5]).is_err());
     }
 
     #[test]

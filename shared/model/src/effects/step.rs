@@ -24,9 +24,12 @@ pub struct StepEffects {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum End {
+    #[serde(rename = "Completed")]
     Completed,
     /// The step failed, or its run ended first.
+    #[serde(rename = "WithoutResult")]
     WithoutResult,
+    #[serde(rename = "Undone")]
     Undone,
 }
 

@@ -16,8 +16,11 @@ const REPORTED_MAX: usize = 10;
 pub enum Changes {
     /// The run began under a release that did not keep track.
     #[default]
+    #[serde(rename = "Untracked")]
     Untracked,
+    #[serde(rename = "None")]
     None,
+    #[serde(rename = "Some")]
     Some,
 }
 

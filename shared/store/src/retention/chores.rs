@@ -15,8 +15,11 @@ const SPAN_MICROS: i64 = 600_000_000;
 /// A chore has the time of its cause and its queue adds the wait, so a new retention also holds for what is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Queue {
+    #[serde(rename = "Payloads")]
     Payloads = 0,
+    #[serde(rename = "Runs")]
     Runs = 1,
+    #[serde(rename = "Soon")]
     Soon = 2,
 }
 
@@ -35,16 +38,24 @@ impl Queue {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Task {
+    #[serde(rename = "Payload")]
     Payload(RunId),
+    #[serde(rename = "Run")]
     Run(RunId),
+    #[serde(rename = "Letter")]
     Letter(Name, Cursor),
+    #[serde(rename = "Cell")]
     Cell(Digest, Position),
     /// The end of a hold on a blob.
+    #[serde(rename = "Release")]
     Release(Hold, BlobRef),
     /// A chunk that is new, or has lost a holder.
+    #[serde(rename = "Suspect")]
     Suspect(ChunkId),
     /// One that had no holder at that time.
+    #[serde(rename = "Orphan")]
     Orphan(ChunkId, Timestamp),
+    #[serde(rename = "Prune")]
     Prune(Stripe),
 }
 
