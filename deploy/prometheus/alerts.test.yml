@@ -107,11 +107,12 @@ tests:
           - exp_labels: { severity: warning, shard: "0" }
             exp_annotations: { summary: The store is over a minute behind shard 0 }
 
-  - name: unrecorded bytes near the limit, counted once for a shard
+  - name: unrecorded bytes near the limit, counted for each shard by itself
     interval: 1m
     input_series:
       - { series: 'stepwell_unrecorded_bytes{shard="0", instance="a"}', values: 150000000x3 210000000x5 }
       - { series: 'stepwell_unrecorded_bytes{shard="0", instance="b"}', values: 150000000x3 stale }
+      - { series: 'stepwell_unrecorded_bytes{shard="1", instance="a"}', values: 150000000x9 }
     alert_rule_test:
       - { eval_time: 3m, alertname: StepwellUnrecordedNearLimit, exp_alerts: [] }
       - eval_time: 5m

@@ -66,7 +66,7 @@ groups:
 
       # 256 MiB is the default of STEPWELL_MAX_UNRECORDED_BYTES.
       - alert: StepwellUnrecordedNearLimit
-        expr: sum(max by (shard) (stepwell_unrecorded_bytes)) > 0.75 * 256 * 1024 * 1024
+        expr: max(stepwell_unrecorded_bytes) > 0.75 * 256 * 1024 * 1024
         for: 1m
         labels: { severity: critical }
         annotations: { summary: Unrecorded history is near the limit at which starts are refused }
