@@ -1,4 +1,4 @@
-//! Carrying a caller's action out once, however often it is asked for.
+//! Carries out a caller's action exactly once, however often it is requested.
 
 use stepwell_model::action::{Act, Acted, Action, Evidence, Idempotency, NotDone, Wanted};
 use stepwell_model::{Arrival, Digest, Event, Name, Receipt, RunId, Topic};
@@ -6,11 +6,13 @@ use stepwell_model::{Arrival, Digest, Event, Name, Receipt, RunId, Topic};
 use crate::Decider;
 use crate::start::Cause;
 
-/// Asks for what `evidence` has once more, since all of it must be of one position, and for `more`.
+/// Returns a rejection that asks the sender to look up `more`. It also asks again for everything in `lookup_result`,
+/// because all of a lookup result must be read at one journal position.
 pub(crate) fn look_up(evidence: &Evidence, more: Wanted) -> NotDone {
     NotDone::LookUp(evidence.subjects().and(more))
 }
 
+/// Returns the value that a lookup result has for `key`, or `None` if the key was not looked up.
 pub(crate) fn found<'a, K: PartialEq, V>(pairs: &'a [(K, V)], key: &K) -> Option<&'a V> {
     pairs.iter().find(|(other, _)| other == key).map(|(_, value)| value)
 }
@@ -18,7 +20,7 @@ pub(crate) fn found<'a, K: PartialEq, V>(pairs: &'a [(K, V)], key: &K) -> Option
 impl Decider<'_> {
     pub(crate) fn act(&mut self, mut act: Act) -> Result<Acted, NotDone> {
         let (key, id, batch) = (act.key, act.id, act.batch);
-        // Before the receipt, which a holder of an old URL must not see either.
+        // This check comes first, because a caller with an old URL must not see the idempotency record either.
         if let Action::Webhook { workflow, seen, .. } = &act.action {
             self.check_webhook(&act.organization, workflow, *seen)?;
         }
@@ -36,7 +38,8 @@ impl Decider<'_> {
             }
             None => {
                 batch.map(|batch| self.running_batch(&act.organization, batch)).transpose()?;
-                // A dead letter can be replayed only once, for as long as it is kept.
+                // A dead letter can be replayed only once, so this record must last as long as the dead letter is
+                // retained.
                 let lasting = matches!(act.action, Action::Replay { .. });
                 let receipt = Receipt { fingerprint, kept_until, ..self.perform(act)? };
                 self.leave_receipt(key, &receipt, lasting);
@@ -100,7 +103,8 @@ impl Decider<'_> {
         }
     }
 
-    /// `id` is that of the run that the action would begin.
+    /// Returns the idempotency record for `key`, if there is one. Asks for a lookup if memory and `lookup_result`
+    /// together cannot tell. `id` is the id of the run that the action would start.
     pub(crate) fn earlier_receipt(
         &self,
         key: Digest,

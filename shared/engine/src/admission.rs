@@ -1,4 +1,4 @@
-//! Putting runs into the lines that apply to them, and letting them through as there is room.
+//! Puts runs into the admission queues that apply to them, and admits them when there is room.
 
 use stepwell_model::action::NotDone;
 use stepwell_model::{
@@ -11,7 +11,7 @@ use crate::start::Cause;
 use crate::{Decider, State, pace};
 
 impl State {
-    /// Limits are those of the published version, so that a deploy changes them for runs that wait.
+    /// Returns the published definition. Limits come from it, so that a deploy also changes them for queued runs.
     fn declared(&self, organization: &str, workflow: &str) -> Option<&Definition> {
         self.catalog.published(organization, workflow).map(|version| &version.definition)
     }
@@ -26,7 +26,7 @@ impl State {
         Some(limit.get())
     }
 
-    /// The first that applies to the run after `passed`.
+    /// Returns the first gate after `passed` that applies to the run.
     fn next_gate(&self, run: &Run, passed: Option<Gate>) -> Option<Gate> {
         let (declared, paused) = (
             self.declared(&run.organization, &run.workflow)?,
@@ -44,7 +44,7 @@ impl State {
         gates.into_iter().find(|(gate, applies)| *applies && Some(*gate) > passed).map(|(gate, _)| gate)
     }
 
-    /// From when a run could pass the gate, unless it has to wait for something else than time.
+    /// Returns the earliest time at which a run can leave the queue, or `None` if it must wait for more than time.
     fn opens_at(&self, line: &LineId) -> Option<Timestamp> {
         match line.gate {
             _ if self.catalog.is_paused(&line.organization, &line.workflow) => None,
@@ -74,7 +74,8 @@ impl State {
 }
 
 impl Decider<'_> {
-    /// For a run that has just become ready, from the stand `before`.
+    /// Puts a run that has just become ready into its first queue, if any applies. `before` is the admission state that
+    /// the run had until now.
     pub(crate) fn line_up(&mut self, id: RunId, before: Stand, is_new: bool) {
         let gate = self.state.next_gate(self.run(id), (!is_new).then_some(Gate::Throttle));
         if let Some(gate) = gate.filter(|gate| *gate != Gate::Organization || !before.has_organization_place) {
@@ -82,12 +83,13 @@ impl Decider<'_> {
         }
     }
 
-    /// Unlike [`Self::extend`], this puts a run that becomes ready into no line.
+    /// Appends an admission event to the history. Unlike [`Self::extend`], this never queues a run that becomes ready.
     fn mark(&mut self, id: RunId, kind: FactKind) {
         self.emit(Event::Run { id, index: self.run(id).length, facts: vec![Fact { at: self.context.now, kind }] });
     }
 
-    /// Every decision ends with this, so between decisions no line has room for its first run.
+    /// Moves runs out of every dirty queue that has room. Every decision ends with this, so between decisions no queue
+    /// has room for its first run.
     pub(crate) fn admit(&mut self) {
         while let Some(line) = self.state.indexes.lines.stirred.pop_first() {
             while let Some((id, opens_at)) = self.state.indexes.lines.first(&line).zip(self.state.opens_at(&line)) {
@@ -112,9 +114,10 @@ impl Decider<'_> {
         }
     }
 
-    /// After a change of limits or a pause, so that it holds at once for all runs that no executor has.
+    /// Queues runs again after a change of limits or a pause, so that the change applies at once to all runs that no
+    /// executor holds.
     ///
-    /// A run that has not begun goes back to the first gate of its workflow, if that is among `tightened`.
+    /// A run whose code has not started goes back to the first gate, if its workflow is in `tightened`.
     pub(crate) fn line_up_again(&mut self, organization: &Name, tightened: &[Name]) {
         let moves =
             self.state.indexes.organizations.get(organization).into_iter().flat_map(|open| &open.all).filter_map(
@@ -163,7 +166,7 @@ impl Decider<'_> {
         })
     }
 
-    /// For a run that is to begin now. `freed` is one whose end makes way for it.
+    /// Refuses a run that would start now if its queues are full. `freed` is a run that will end to make way for it.
     pub(crate) fn check_lines(
         &self,
         workflow: &Name,

@@ -1,4 +1,4 @@
-//! Doing what a step asks.
+//! Carries out step commands, which are what a step asks the scheduler to do.
 
 use stepwell_model::action::{Evidence, NotDone, Target, start_key};
 use stepwell_model::{
@@ -11,7 +11,7 @@ use crate::broadcast::among_tests;
 use crate::children::ChildOrder;
 use crate::start::Cause;
 
-/// The error that a step throws for a refusal.
+/// Returns the error that a step throws when its command is refused.
 pub(crate) fn refused(refusal: Refusal) -> Box<Failure> {
     let mut properties = serde_json::json!({ "code": refusal.code });
     refusal.run.iter().for_each(|run| properties["runId"] = serde_json::json!(run));
@@ -20,7 +20,7 @@ pub(crate) fn refused(refusal: Refusal) -> Box<Failure> {
 }
 
 impl Decider<'_> {
-    /// The ask is the last fact of the run's history.
+    /// Carries out a step command, which must be the last event in the run's history.
     pub(crate) fn serve_ask(&mut self, id: RunId, step: StepId, ask: Ask, evidence: Evidence) {
         let Some(run) = self.state.open_run(id) else { return };
         let (organization, test, place) = (run.organization.clone(), run.is_test(), run.length - 1);
@@ -45,7 +45,8 @@ impl Decider<'_> {
                 Ok(None)
             }
             Ask::Event { pattern, until } => Ok(self.await_event(id, &step, pattern, until)),
-            // Refused here and not where the step is called, so that a run which once got away with it still replays.
+            // The empty key is refused here and not where the step is called, so that a run in which it was once
+            // accepted still replays.
             Ask::Child { launch, key, .. } if key == Some(start_key(&organization, &launch.workflow, b"")) => {
                 Err(Refusal::empty_key().into())
             }
@@ -79,7 +80,7 @@ impl Decider<'_> {
         }
     }
 
-    /// A test run reaches only test runs.
+    /// Returns the target to use for a signal. A test run can reach only other test runs.
     fn within_reach(&self, target: Target, test: bool, organization: &Name) -> Result<Target, NotDone> {
         match target {
             Target::WorkflowId(id) if test => Ok(Target::WorkflowId(for_tests(&id))),

@@ -1,4 +1,4 @@
-//! The records of batches. An ingress does their work, a page at a time.
+//! The records of batches. An ingress does the work of a batch, one page of runs at a time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use stepwell_model::{BatchJob, BatchOrder, BatchStatus, Code, Event, Name, Refus
 use crate::Decider;
 use crate::start::Cause;
 
-/// Of one organization. The oldest that has ended makes room for a new one.
+/// The most batches that are retained per organization. The oldest ended batch makes room for a new one.
 const KEPT_MAX: usize = 100;
-/// Then another ingress may take the batch.
+/// After this long without progress, another ingress may take the batch over.
 const ABANDONED_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -76,7 +76,8 @@ impl Decider<'_> {
         Ok(id)
     }
 
-    /// After a rebuild, a batch would reset or re-run again the runs that it got to in the time that is unknown.
+    /// Stops the batches that make new runs. After a rebuild, such a batch would reset or rerun a second time the runs
+    /// that it handled during the unknown period.
     pub(crate) fn stop_repeating_batches(&mut self, why: &str) {
         let mut running = Vec::from_iter(self.state.batches.0.values().cloned());
         running.retain(|job| job.status == BatchStatus::Running && job.order.action.makes_new_runs());
@@ -86,7 +87,7 @@ impl Decider<'_> {
         }
     }
 
-    /// In the same commit as the action, so that the count is exact through any crash.
+    /// Counts an action in its batch. This is in the same commit as the action, so the count is exact after a crash.
     pub(crate) fn count_in_batch(&mut self, id: RunId) {
         let job = &self.state.batches.0[&id];
         self.change_batch(BatchJob { done: job.done + 1, ..job.clone() });

@@ -1,4 +1,4 @@
-//! An event: it fires the triggers that listen to it, and ends the waits that it matches.
+//! Delivers a published event: fires the triggers that listen to it, and ends the waits that it matches.
 
 use stepwell_model::action::NotDone;
 use stepwell_model::{Answer, Broadcast, Document, Event, MIB, Name, Timestamp, for_tests};
@@ -7,19 +7,21 @@ use crate::Decider;
 use crate::firing::Reach;
 use crate::start::{Cause, overloaded};
 
-/// Of the copies of one event's values. Beyond it, they go by reference.
+/// The most bytes that all copies of one event's values may take. Larger values must be passed by reference.
 const COPIED_BYTES_MAX: usize = MIB;
-/// Up to this, a copy costs less than to have each run fetch it.
+/// Up to this size, copying a body costs less than having each run fetch it.
 const SHORT_BYTES: usize = 256;
 const KEPT_BYTES_MAX: usize = 256 * MIB;
 
-/// Under which the events of test runs are kept for looking back. No subject has a space.
+/// Returns the name under which an event from a test run is retained for looking back. It cannot collide with a real
+/// name, because no subject has a space.
 pub(crate) fn among_tests(event: &str) -> Name {
     format!("{} ", for_tests(event)).into()
 }
 
 impl Decider<'_> {
-    /// Does all of it, or nothing. One from a test run starts nothing, and reaches only other test runs.
+    /// Delivers the event to all its receivers, or to none. An event from a test run starts no run, and reaches only
+    /// other test runs.
     pub(crate) fn broadcast(
         &mut self,
         event: &Name,
@@ -46,7 +48,7 @@ impl Decider<'_> {
 
         let (at, woken) = (self.context.now.max(Timestamp(listening.newest.0 + 1)), waits.len() as u32);
         if kept {
-            // So that a run which it starts cannot look back on it.
+            // The clock advances so that a run which this event starts cannot also find it by looking back.
             self.context.now = at;
             let event = if test { among_tests(event) } else { event.clone() };
             let (organization, body) = (organization.clone(), body.clone());

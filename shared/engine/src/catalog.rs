@@ -11,7 +11,7 @@ use stepwell_model::{
 use crate::versions::Key;
 
 const PAGE_LENGTH: usize = 40;
-/// Schedules' inputs and schemas can make a definition large.
+/// A page is also limited in bytes, because schemas and the inputs of schedules can make a definition large.
 const PAGE_BYTES: usize = 256 * 1024;
 const LISTED_VERSIONS_MAX: usize = 1000;
 
@@ -26,15 +26,15 @@ struct Organization {
     workflows: BTreeMap<Name, Workflow>,
     /// The workflows whose published version triggers on a topic.
     listeners: HashMap<Name, BTreeSet<Name>>,
-    /// Those whose draft may be waiting for a trigger.
+    /// The workflows whose draft may be waiting for a trigger.
     testing: BTreeSet<Name>,
-    /// Otherwise the end of a run need not look for triggers.
+    /// Whether any workflow has had an error or run-finished trigger. If not, the end of a run need not look for one.
     has_watched_ends: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Workflow {
-    /// Each with when it was added.
+    /// The versions by id, each with the time at which it was added.
     versions: HashMap<Name, (Version, Timestamp)>,
     published: Option<Published>,
     pub paused: bool,
@@ -56,7 +56,7 @@ impl Workflow {
         &self.versions[&self.controls.draft].0
     }
 
-    /// The version whose triggers fire.
+    /// Returns the version whose triggers fire.
     pub fn triggered(&self) -> Option<&Version> {
         self.published().filter(|_| !self.controls.off)
     }
@@ -88,7 +88,7 @@ impl Catalog {
         Some(&self.workflow(organization, workflow)?.versions.get(id)?.0)
     }
 
-    /// Those that are neither published nor a draft, each with its code.
+    /// Returns the versions that are neither published nor a draft, each with its code.
     pub fn superseded(&self) -> impl Iterator<Item = (Key, Program)> {
         self.organizations.iter().flat_map(|(organization, found)| {
             found.workflows.iter().flat_map(move |(name, workflow)| {
@@ -99,7 +99,7 @@ impl Catalog {
         })
     }
 
-    /// Whether they are off or not.
+    /// Returns the workflows whose published version triggers on the topic, including workflows that are turned off.
     pub fn listeners(&self, organization: &str, topic: &str) -> impl Iterator<Item = (&Name, &Workflow)> {
         let found = self.organizations.get(organization);
         let names = found.and_then(|found| found.listeners.get(topic)).into_iter().flatten();
@@ -140,7 +140,8 @@ impl Catalog {
         self.shards.iter().map(|(name, &shard)| stepwell_model::Organization { name: name.clone(), shard }).collect()
     }
 
-    /// A new organization goes to the shard that has the fewest, and stays there. Nothing for one that has a shard.
+    /// Chooses the shard with the fewest organizations for a new organization, which then stays there. Returns `None`
+    /// if the organization already has a shard.
     pub fn place(&self, name: &Name, shards: Shard) -> Option<stepwell_model::Organization> {
         (!self.shards.contains_key(name)).then(|| {
             let shard = (0..shards).min_by_key(|shard| self.shards.values().filter(|taken| *taken == shard).count());
@@ -152,7 +153,7 @@ impl Catalog {
         self.shards.insert(organization.name, organization.shard);
     }
 
-    /// For applying an event of the commit at `position`.
+    /// Returns a workflow to modify, and records that the commit at `position` changed it.
     pub fn changed(&mut self, organization: &str, name: &str, position: Position) -> &mut Workflow {
         let workflow = self.organizations.get_mut(organization).and_then(|found| found.workflows.get_mut(name));
         let workflow = workflow.expect("a workflow has a version before anything else");

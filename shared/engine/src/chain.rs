@@ -1,4 +1,4 @@
-//! The run that follows another: by continue-as-new, a workflow retry or a tick of its cron.
+//! Decides which run follows another, through continue-as-new, a workflow retry or a tick of its cron.
 
 use stepwell_model::{
     Acceptance, Cancel, Changes, Ending, Inheritance, Keeps, Memo, Run, RunId, Source, Terms, Timestamp,
@@ -6,6 +6,7 @@ use stepwell_model::{
 
 use crate::Decider;
 
+/// The next run of a chain, before it is accepted.
 pub(crate) struct Successor {
     pub id: RunId,
     pub acceptance: Acceptance,
@@ -14,7 +15,7 @@ pub(crate) struct Successor {
 }
 
 impl Decider<'_> {
-    /// When the workflow's retry policy would begin the next attempt, if nothing else spoke against that.
+    /// Returns when the workflow's retry policy would start the next attempt, without regard to side effects.
     fn retry_time(&self, run: &Run, ending: &Ending) -> Option<Timestamp> {
         let (Ending::Failed(error) | Ending::TimedOut(error)) = ending else { return None };
         if error.code.leaves_doubt() || run.ties().cancel != Cancel::NotAsked {
@@ -24,7 +25,7 @@ impl Decider<'_> {
         Some(self.context.now + pause).filter(|at| is_in_time(run, *at))
     }
 
-    /// Adds to the run's error why its retry policy is not followed, if a change stands in the way.
+    /// Adds to the run's error why it is not retried, if a retry could repeat a side effect.
     pub(crate) fn explain_withheld_retry(&self, run: &Run, mut ending: Ending) -> Ending {
         if self.retry_time(run, &ending).is_some()
             && let Some(change) = run.change_against_retry()
@@ -95,7 +96,7 @@ impl Decider<'_> {
     }
 }
 
-/// Whether the chain's `executionTimeout` is still running at that time.
+/// Returns whether `at` is within the chain's `executionTimeout`.
 fn is_in_time(run: &Run, at: Timestamp) -> bool {
     let terms = run.terms();
     terms.options.execution_timeout.is_none_or(|span| at < terms.chain_began.unwrap_or(run.started_at) + span.0)

@@ -1,4 +1,5 @@
-//! Applying a filter or a schema: here if the value is here, and otherwise by the sender of the command.
+//! Applies a filter or a schema. The engine checks an inline value itself, and asks the command's sender to check a
+//! value that is passed by reference.
 
 use stepwell_model::action::{NotDone, Wanted};
 use stepwell_model::{Check, Examination, Value};
@@ -6,7 +7,7 @@ use stepwell_model::{Check, Examination, Value};
 use crate::act::{found, look_up};
 use crate::start::Cause;
 
-/// The inner error says why the value does not pass.
+/// Checks a value. The outer error asks the sender to do the check, and the inner error says why the value fails.
 pub(crate) fn judge(check: &Check, input: &Value, cause: &Cause) -> Result<Result<(), String>, NotDone> {
     match (input, cause.trigger.as_ref().filter(|_| matches!(check, Check::Filter(_)))) {
         (Value::Inline(input), None) => Ok(stepwell_checks::judge(check, input, None)),

@@ -1,4 +1,5 @@
-//! A child's changes count towards the step that awaits it, and a parent that runs that step again does not repeat them.
+//! Tracks the side effects of child runs. They count towards the step that awaits the child, and a parent that runs
+//! that step again does not repeat them.
 
 use stepwell_model::action::NotDone;
 use stepwell_model::{
@@ -9,18 +10,18 @@ use crate::Decider;
 use crate::children::own_children;
 use crate::start::Cause;
 
-/// What to do for a call that an earlier run of the parent has made too.
+/// What to do about a call that an earlier run of the parent has also made.
 pub(crate) enum Repeat {
     /// The earlier child has no bearing on this call.
     Afresh,
-    /// A new child begins with nothing from this one, which must not be reset afterwards.
+    /// A new child starts and inherits nothing from this earlier child, which must not be reset afterwards.
     Replace(RunId),
     /// This run has done the work or is doing it, perhaps after a person reset the earlier child.
     Await(RunId),
     TakeOver(Takeover),
 }
 
-/// A new child goes on from an earlier one, with its idempotency keys and its record of effects.
+/// A new child continues from an earlier child, with its idempotency keys and its record of side effects.
 #[derive(Clone)]
 pub(crate) struct Takeover {
     pub inheritance: Inheritance,
@@ -36,7 +37,7 @@ impl Decider<'_> {
     ) -> Result<Repeat, NotDone> {
         let standing = loop {
             let standing = match self.standing(earlier.from, &cause.evidence) {
-                // Its record has expired, and no change on it would have held the new child back.
+                // The earlier child's record has expired, and no side effect on it would have stopped the new child.
                 Err(NotDone::Refused(_)) if earlier.is_of_unchanged_child() || earlier.resend => {
                     return Ok(Repeat::Afresh);
                 }
@@ -51,7 +52,7 @@ impl Decider<'_> {
                 None => Redos::default(),
             };
             let Some(later) = redos.reset.or(redos.rerun) else { break standing };
-            // The parent has not heard what the later run has done.
+            // The parent has not been told what the later run has done.
             if earlier.is_of_unchanged_child() {
                 earlier.keeps = Keeps::Changes;
             }
@@ -82,14 +83,15 @@ impl Decider<'_> {
         Ok(Repeat::TakeOver(Takeover { inheritance: earlier, has_continued: standing.has_continued }))
     }
 
-    /// Puts what a child has changed into the history of a run that awaits it.
+    /// Records a child's side effects in the history of a run that awaits the child.
     pub(crate) fn report_effects(&mut self, awaiter: &Awaiter, child: RunId, own: bool, report: EffectsReport) {
         if report != EffectsReport::default() {
             self.register_child(awaiter, child, own, report);
         }
     }
 
-    /// For a run that is about to end. It will not hear what comes of the changes that its children have in flight.
+    /// Records the side effects that the children of an ending run have in flight, because the run will never learn
+    /// their outcomes.
     pub(crate) fn note_effects_of_open_children(&mut self, parent: RunId) {
         let mut calls = Vec::new();
         for pending in &self.run(parent).ties().pending {
@@ -105,15 +107,16 @@ impl Decider<'_> {
         }
     }
 
-    /// For a step whose wait is about to end before its child does, so that the child's own report would come too late.
+    /// Reports the side effects of a child whose parent is about to stop waiting for it. The child's own report would
+    /// come too late.
     pub(crate) fn report_abandoned_child(&mut self, awaiter: &Awaiter, child: RunId) {
         let mut report = self.effects_of_open_child(child);
-        // A child whose code has started may still make changes while it cleans up.
+        // A child whose code has started may still cause side effects while it cleans up.
         report.changed |= self.run(child).claims > 0;
         self.report_effects(awaiter, child, true, report);
     }
 
-    /// What an open run and the open runs below it have changed so far.
+    /// Returns the side effects so far of an open run and of its open descendants.
     fn effects_of_open_child(&self, child: RunId) -> EffectsReport {
         let mut report = EffectsReport::default();
         let mut unvisited = vec![child];

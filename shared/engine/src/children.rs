@@ -1,4 +1,4 @@
-//! Runs that a step starts, and telling the steps that await a run how it ended.
+//! Starts child runs, and reports how a run ended to the steps that await it.
 
 use stepwell_model::action::{Evidence, NotDone, Standing, Wanted};
 use stepwell_model::{
@@ -13,7 +13,7 @@ use crate::start::{Cause, Plan};
 
 const AWAITERS_MAX: usize = 10_000;
 
-/// What a `step.call` or a `step.start` asks for.
+/// The parameters of a `step.call` or a `step.start`.
 pub(crate) struct ChildOrder {
     pub launch: Launch,
     pub key: Option<Digest>,
@@ -22,7 +22,7 @@ pub(crate) struct ChildOrder {
 }
 
 impl Decider<'_> {
-    /// Gives no answer while the child is awaited.
+    /// Starts or finds the child, and returns the step's answer. Returns `None` if the step must wait for the child.
     pub(crate) fn start_child(
         &mut self,
         parent: RunId,
@@ -44,7 +44,7 @@ impl Decider<'_> {
                 Repeat::Replace(child) => replaced = Some(child),
                 Repeat::Await(child) => existing = Some((child, true)),
                 Repeat::TakeOver(takeover) => {
-                    // As a reset does, it goes on with work that already had the workflow id.
+                    // Like a reset, the new child continues work that already had the workflow id.
                     launch.options.reuse = Some(ReusePolicy::AllowDuplicate);
                     replaced = Some(takeover.inheritance.from);
                     cause.takes_over = Some(takeover);
@@ -96,12 +96,12 @@ impl Decider<'_> {
         Ok(None)
     }
 
-    /// Looks in the scheduler's memory first, and otherwise asks for the store's record.
+    /// Returns a run's summary from the scheduler's memory, or else asks for a lookup of the stored record.
     pub(crate) fn standing(&self, id: RunId, evidence: &Evidence) -> Result<Standing, NotDone> {
         if let Some(run) = self.state.run(id) {
             return Ok(run.standing());
         }
-        // Evidence can be older than the expiry of a run, whose output is then about to be deleted.
+        // A lookup result can predate the expiry of a run, whose output is then about to be deleted.
         let is_kept = |run: &Standing| self.context.limits.retention.keeps_run(run.ended_at, self.context.now);
         match found(&evidence.runs, &id).map(|run| run.clone().filter(is_kept)) {
             Some(Some(standing)) if standing.ending.is_some() => Ok(standing),
@@ -122,7 +122,7 @@ impl Decider<'_> {
         self.register(awaiter.run, Pending { step: awaiter.step.clone(), until: None, what });
     }
 
-    /// Whether `one` is `other`, or awaits it through any number of runs.
+    /// Returns whether `one` is `other`, or awaits it through any number of runs.
     fn waits_for(&self, one: RunId, other: RunId) -> bool {
         self.is_or_is_awaited_by(other, |run| run.id == one)
     }
@@ -139,7 +139,7 @@ impl Decider<'_> {
         false
     }
 
-    /// Those that still wait, each with whether the run is its own child.
+    /// Returns the steps that still await the run, each with whether that step started the run as its own child.
     pub(crate) fn awaiters<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = (Awaiter, bool)> + 'a {
         run.ties().awaiters.iter().filter_map(|awaiter| {
             match self.state.open_run(awaiter.run)?.ties().pending_for(&awaiter.step)?.what {
@@ -150,7 +150,7 @@ impl Decider<'_> {
     }
 }
 
-/// The awaited runs that `parent` began.
+/// Returns the runs that `parent` started and still awaits.
 pub(crate) fn own_children(parent: &Run) -> Vec<RunId> {
     let children = parent.ties().pending.iter().filter_map(|pending| match pending.what {
         Awaited::Child { run, own: true, .. } => Some(run),
@@ -159,7 +159,7 @@ pub(crate) fn own_children(parent: &Run) -> Vec<RunId> {
     children.collect()
 }
 
-/// Whether a run that follows such an ending does the same piece of work, and so is awaited in its place.
+/// Returns whether the successor of a run with this ending does the same work, and so is awaited instead.
 pub(crate) fn hands_on(ending: &Ending) -> bool {
     !matches!(ending, Ending::Completed(_))
 }
@@ -172,7 +172,7 @@ pub(crate) fn outcome(child: RunId, ending: &Ending) -> Outcome {
     let message = format!("run {child} ended as {status}: {}", cause.message);
     let properties =
         serde_json::json!({ "runId": child, "status": status, "code": cause.code, "errorName": cause.name });
-    // It must stay known all the way up, so that no parent is retried by itself.
+    // A code that says the outcome is unknown must reach every ancestor, so that none is retried automatically.
     let code = if cause.code.leaves_doubt() { cause.code } else { Code::ChildFailed };
     let failure = Failure::new(code, "ChildFailedError", message).with_causes_of(cause);
     Err(Box::new(failure.with_details(None, Some(properties.to_string()))))

@@ -1,11 +1,12 @@
-//! Giving a run to an executor, and taking it from one that has stopped.
+//! Grants a run to an executor, and takes it back from an executor that has stopped.
 
 use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
 use stepwell_model::{Code, Ending, FactKind, Failure, Phase, RunId};
 
 use crate::{Decider, read};
 
-/// After this many stops in a row a run executes alone, so that one more is known to be its own doing.
+/// After losing this many holders in a row, a run executes exclusively. If its executor stops again, the run is known
+/// to be the cause.
 const STOPS_BEFORE_ALONE: u32 = 2;
 
 impl Decider<'_> {
@@ -15,9 +16,9 @@ impl Decider<'_> {
         let is_of_pool = self.state.pool_of(&run.organization) == claim.pool;
         match run.phase {
             Phase::Ready if number == run.claims + 1 => {}
-            // The same claim again: its answer was lost.
+            // The holder has repeated its claim, because the reply was lost.
             Phase::Claimed { holder, .. } if holder == claim.holder => return self.grant(id, claim.from),
-            // A redelivery is only a suspicion. The holder's silence is the verdict.
+            // A redelivery only suggests that the holder has stopped. The run moves only if the holder is silent.
             Phase::Claimed { holder, .. } if number <= run.claims => {
                 if !(self.context.is_silent)(holder.executor) {
                     return if number == run.claims { Claimed::StillHeld } else { Claimed::Gone };

@@ -1,4 +1,4 @@
-//! What an operator does to a run: stopping it, pausing it and releasing it.
+//! An operator's actions on a run: cancel, terminate, pause, resume and release.
 
 use stepwell_model::action::{Control, NotDone, Target};
 use stepwell_model::{Code, Ending, FactKind, Failure, RunId};

@@ -1,4 +1,4 @@
-//! Keeping events that could not be used, and trying them again.
+//! Stores events that could not be used as dead letters, and replays them.
 
 use stepwell_model::action::{NotDone, Target};
 use stepwell_model::{
@@ -9,7 +9,7 @@ use crate::Decider;
 use crate::firing::Reach;
 use crate::start::Cause;
 
-/// A policy of the workflow's own has said that the work is done or under way.
+/// Returns whether the workflow's own id policy refused the start, because the work is done or under way.
 pub(crate) fn is_duplicate(refusal: &Refusal) -> bool {
     matches!(refusal.code, Code::WorkflowIdInUse | Code::WorkflowIdReused)
 }
@@ -40,7 +40,8 @@ impl Decider<'_> {
         })
     }
 
-    /// One for each workflow, so that a replay starts none again that has taken the event.
+    /// Stores a dead letter for each workflow that refused the event. They are separate so that a replay does not start
+    /// a workflow again that accepted the event.
     pub(crate) fn keep_refused(&mut self, event: &Name, body: &Value, reach: &Reach, cause: &Cause) {
         for (workflow, refusal) in reach.refusals.iter().filter(|(_, refusal)| !is_duplicate(refusal)) {
             self.keep_letter(event, body, Some(workflow.clone()), refusal.clone(), cause);
@@ -55,7 +56,7 @@ impl Decider<'_> {
         Refusal::new(Code::NoWorkflowTriggered, message)
     }
 
-    /// Either a reset of the run that left the signal unread gets it, or a replay does, and never both.
+    /// Replays an unread signal. Either a replay delivers the signal or a reset of its run does, but never both.
     pub(crate) fn replay_signal(
         &mut self,
         id: RunId,

@@ -1,9 +1,10 @@
-//! Calls that wait for each other in a circle through concurrency limits. One of them fails, so that the others go on.
+//! Detects calls that wait for each other in a cycle through concurrency limits. One of the calls fails, so that the
+//! others can continue.
 //!
-//! A run is *stuck* if it waits for nothing but stuck runs, or for a place in a stuck line. A line is stuck if so many
-//! of its places are held by stuck runs that none will come free. Anything else can move on by itself, such as a run
-//! with a timer, and so is never taken for a deadlock. Each run that may have become stuck is looked at once the
-//! decision is made, so no circle lasts from one decision to the next.
+//! A run is *stuck* if it waits only for stuck runs, or for a slot in a stuck queue. A queue is stuck if stuck runs
+//! hold so many of its slots that no slot will become free. Anything else, such as a run with a timer, can make
+//! progress by itself and is never mistaken for a deadlock. Every run that may have become stuck is checked at the end
+//! of the decision, so no cycle lasts from one decision to the next.
 
 use std::collections::VecDeque;
 
@@ -15,7 +16,7 @@ use crate::ending::{Stop, cancelled};
 use crate::lines::{LineId, Stand};
 use crate::{Decider, State};
 
-/// A longer circle is described only this far.
+/// The most runs of a cycle that the error message names.
 const DESCRIBED_MAX: usize = 24;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,19 +25,19 @@ enum Node {
     Line(LineId),
 }
 
-/// What a node waits for. It can move on once `needed` of them can.
+/// The nodes that a node waits for. It can make progress once `needed` of them can.
 struct Waits {
     on: Vec<Node>,
     needed: usize,
 }
 
 impl State {
-    /// Nothing if it can move on by itself.
+    /// Returns what a node waits for, or `None` if it can make progress by itself.
     fn waits_of(&self, node: &Node) -> Option<Waits> {
         match node {
             Node::Line(line) => {
                 let (holders, limit) = (self.indexes.lines.calling_holders(line)?, self.limit(line)? as usize);
-                // There are more holders than places after a deploy has lowered the limit.
+                // There can be more holders than slots after a deploy has lowered the limit.
                 let needed = holders.len().checked_sub(limit)? + 1;
                 Some(Waits { on: holders.iter().map(|id| Node::Run(*id)).collect(), needed })
             }
@@ -59,12 +60,13 @@ impl State {
         }
     }
 
-    /// Gives the stuck nodes that `root` reaches, unless it can move on. `free` has nodes that are known to be able to,
-    /// and gets those that are found. Most runs can move on, so this stops as soon as that is known of `root`.
+    /// Returns the stuck nodes that `root` reaches, or `None` if `root` can make progress. `free` holds the nodes that
+    /// are known to be able to make progress, and this function adds to it. Most runs are not stuck, so the search
+    /// stops as soon as `root` is known to be free.
     fn stuck_from(&self, root: &Node, free: &mut HashSet<Node>) -> Option<HashMap<Node, Waits>> {
         let mut stuck = HashMap::<Node, Waits>::default();
         let mut waiters = HashMap::<Node, Vec<Node>>::default();
-        // Each with the node that waits for it.
+        // Each entry pairs a node with the node that waits for it.
         let mut unvisited = vec![(root.clone(), None)];
         while let Some((node, waiter)) = unvisited.pop() {
             waiters.entry(node.clone()).or_default().extend(waiter);
@@ -98,7 +100,7 @@ impl State {
     }
 }
 
-/// The runs on the shortest way from `root` back to itself, beginning with it.
+/// Returns the runs on the shortest path from `root` back to itself, starting with `root`.
 fn circle_through(root: &Node, stuck: &HashMap<Node, Waits>) -> Option<Vec<RunId>> {
     let (mut came_from, mut unvisited) = (HashMap::<&Node, &Node>::default(), VecDeque::from([root]));
     while !came_from.contains_key(root) {
@@ -122,14 +124,14 @@ fn is_in_line(run: &Run) -> bool {
 }
 
 impl Decider<'_> {
-    /// Gives whether it has failed a call.
+    /// Fails one call that is part of a deadlock. Returns whether there was such a call.
     pub(crate) fn break_deadlock(&mut self) -> bool {
         let mut free = HashSet::default();
         while let Some(id) = self.state.indexes.lines.maybe_stuck.pop_last() {
             let root = Node::Run(id);
             let circle = self.state.stuck_from(&root, &mut free).and_then(|stuck| circle_through(&root, &stuck));
             if circle.is_some_and(|circle| self.fail_call_in(circle)) {
-                // It may be on another circle too.
+                // The run may be part of another cycle too.
                 self.state.indexes.lines.maybe_stuck.insert(id);
                 return true;
             }
@@ -137,7 +139,8 @@ impl Decider<'_> {
         false
     }
 
-    /// The circle begins with the run that has closed it, so the first call into a line is that run's, or is for it.
+    /// Fails the first call in the cycle whose child is queued, and returns whether there was one. The cycle starts
+    /// with the run that closed it, so that run is either the caller or the child of that call.
     fn fail_call_in(&mut self, mut circle: Vec<RunId>) -> bool {
         let Some(first) = circle.iter().position(|id| is_in_line(self.run(*id))) else { return false };
         let length = circle.len();
@@ -181,8 +184,8 @@ impl Decider<'_> {
         )
     }
 
-    /// Whether a call into this line could be part of a circle. Such a call must not wait outside a line that is full,
-    /// where nothing would show that it can never get in.
+    /// Returns whether a call into this queue could be part of a cycle. Such a call must enter the queue even if it is
+    /// full, because the deadlock could not be detected while the call waited outside.
     pub(crate) fn may_close_circle(&self, caller: RunId, line: &LineId) -> bool {
         let has_limited_place = |run: &Run| {
             Stand::of(run).has_workflow_place && self.state.limit(&LineId::of(run, Gate::Workflow)).is_some()

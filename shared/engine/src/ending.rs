@@ -1,4 +1,4 @@
-//! The end of a run, and all that follows from it: for its children, its parents and its chain.
+//! Ends a run, and handles the consequences for its children, its parents and its chain.
 
 use stepwell_model::{Answer, Arrival, Awaited, Cancel, Code, Ending, FactKind, Failure, Pending, RunId};
 
@@ -6,7 +6,8 @@ use crate::Decider;
 use crate::chain::Successor;
 use crate::children::{hands_on, outcome, own_children};
 
-/// A list of these stands in for recursion, since awaited runs can be nested without limit.
+/// A pending request to stop a run. A work list of these replaces recursion, because awaited runs can be nested without
+/// limit.
 pub(crate) enum Stop {
     End(Ending, Option<Box<Successor>>),
     Cancel(Box<Failure>),
@@ -29,7 +30,8 @@ impl Decider<'_> {
         if self.run(id).ties().undoable { self.interrupt(id, Arrival::Stop(ending)) } else { self.end(id, ending) }
     }
 
-    /// Those that it only awaits go on without it.
+    /// Cancels the children that `parent` started and awaits. For any other run that it awaits, only the wait fails,
+    /// and that run continues.
     pub(crate) fn cancel_children(&mut self, parent: RunId) {
         let why = given_up_by(parent);
         let is_shared = |pending: &&Pending| matches!(pending.what, Awaited::Child { own: false, .. });
@@ -54,7 +56,8 @@ impl Decider<'_> {
         }
     }
 
-    /// Lifts a pause, or nothing would come of it until someone thought of that.
+    /// Delivers a message that stops the run. A paused run is resumed, or the message would have no effect until
+    /// someone resumed it.
     fn interrupt(&mut self, id: RunId, arrival: Arrival) {
         let ties = self.run(id).ties();
         let (paused, is_repeat) = (ties.paused, ties.cancel == Cancel::Asked && matches!(arrival, Arrival::Cancel(_)));
@@ -78,7 +81,7 @@ impl Decider<'_> {
                     let failure = Failure::new(Code::Terminated, "Terminated", why);
                     left.push((child, Stop::End(Ending::Terminated(Box::new(failure)), None)));
                 }
-                // A second cancel would cut its clean-up short.
+                // A second cancellation would cut the child's cleanup short.
                 _ if self.state.run(child).is_some_and(|child| child.ties().cancel != Cancel::NotAsked) => {}
                 _ => left.push((child, Stop::Cancel(cancelled(why)))),
             }
@@ -108,7 +111,7 @@ impl Decider<'_> {
         for (awaiter, own) in awaiters {
             let mut report = self.run(id).effects_report();
             if heir.is_some() && !continued {
-                // The retry or the reset inherits these, and reports those that it does not settle.
+                // The retry or the reset inherits the unknown effects, and reports any that it does not resolve.
                 report.unknown.clear();
             }
             self.report_effects(&awaiter, id, own, report);

@@ -1,4 +1,4 @@
-//! The triggers that listen to a topic: which of them fire, and the runs that they start or signal.
+//! Decides which of the triggers on a topic fire, and starts or signals their runs.
 
 use stepwell_model::action::{NotDone, Wanted};
 use stepwell_model::{
@@ -9,35 +9,37 @@ use crate::Decider;
 use crate::checks::judge;
 use crate::start::{Cause, Plan};
 
+/// A trigger rule that has matched an event, with the start or the signal that follows from it.
 pub(crate) struct Firing {
     pub launch: Launch,
-    /// Otherwise it only signals an open run.
+    /// Whether the rule may start a run. If not, it only signals an open run.
     starts: bool,
-    /// For the run, if it has been given one already.
+    /// The id for the new run, if it has already been chosen.
     pub id: Option<RunId>,
 }
 
 #[derive(Default)]
 pub(crate) struct Firings {
     pub list: Vec<Firing>,
-    /// A workflow's filters passed the event over.
+    /// Whether the filters of some workflow rejected the event.
     pub filtered: bool,
 }
 
-/// What came of an event.
+/// The result of delivering an event.
 #[derive(Default)]
 pub(crate) struct Reach {
     pub receipt: Receipt,
-    /// To a new run, or as a signal.
+    /// Whether the event started a run or was delivered as a signal.
     pub delivered: bool,
-    /// A run may yet look back on it, under this time.
+    /// The time under which the event is retained, if a run may still look back on it.
     pub kept: Option<Timestamp>,
     pub filtered: bool,
-    /// Each with the workflow that refused it.
+    /// The refusals, each with the workflow that refused the event.
     pub refusals: Vec<(Name, Refusal)>,
 }
 
-/// Gathers what several decisions want, so that the sender is asked once.
+/// Returns the successful results, or else all their lookup requests merged, so that the sender is asked only once.
+/// Other rejections are dropped.
 fn all_informed<T>(results: impl Iterator<Item = Result<T, NotDone>>) -> Result<Vec<T>, NotDone> {
     let (mut wanted, mut values) = (None::<Wanted>, Vec::new());
     for result in results {
@@ -51,7 +53,8 @@ fn all_informed<T>(results: impl Iterator<Item = Result<T, NotDone>>) -> Result<
 }
 
 impl Decider<'_> {
-    /// Of published versions first, and then of drafts that listen. `may_fire` is given each workflow's name.
+    /// Returns the triggers that fire, first for published versions and then for listening drafts. `may_fire` selects
+    /// workflows by name.
     pub(crate) fn firings(
         &self,
         topic: &Name,
@@ -69,7 +72,7 @@ impl Decider<'_> {
         Ok(Firings { filtered: all.iter().any(Option::is_none), list: all.into_iter().flatten().collect() })
     }
 
-    /// Makes sure that [`Self::fire_all`] will lack neither evidence nor room.
+    /// Checks that [`Self::fire_all`] will have all the lookup results and the capacity that it needs.
     pub(crate) fn prepare_firings(&self, firings: &Firings, cause: &Cause) -> Result<(), NotDone> {
         let plans = all_informed(firings.list.iter().map(|firing| self.plan_firing(firing, cause)))?;
         match plans.iter().any(|plan| matches!(plan, Plan::Begin { .. })) {
@@ -81,7 +84,7 @@ impl Decider<'_> {
     pub(crate) fn fire_all(&mut self, Firings { list, filtered }: Firings, cause: &Cause) -> Reach {
         let mut reach = Reach { filtered, ..Reach::default() };
         for firing in list {
-            // Anew, since two of the workflows may share an id.
+            // The firing is planned again, because two of the workflows may share a workflow id.
             let (plan, Firing { launch, id, .. }) = (self.plan_firing(&firing, cause), firing);
             match plan {
                 Ok(plan) => {
@@ -102,7 +105,8 @@ impl Decider<'_> {
         reach
     }
 
-    /// For a caller that is told of a refusal. `id` is for the production run, if one begins.
+    /// Fires the trigger of one workflow, and returns a refusal to the caller instead of storing a dead letter. `id` is
+    /// the id for the production run, if one starts.
     pub(crate) fn fire_one(
         &mut self,
         id: RunId,
@@ -139,7 +143,8 @@ impl Decider<'_> {
     }
 }
 
-/// By the first rule that lets the event through. `test_run` is given for a draft, which only ever starts a run.
+/// Returns the firing of the first rule that accepts the event. `test_run` is set for a draft, whose rules only ever
+/// start a run.
 fn firing(
     version: &Version,
     test_run: Option<RunId>,

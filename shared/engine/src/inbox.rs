@@ -1,4 +1,5 @@
-//! What reaches a run from outside. It waits in the history until a holder gives it to the code.
+//! Delivers inbox messages, which reach a run from outside. A message waits in the history until the run's holder
+//! passes it to the code.
 
 use stepwell_model::action::{NotDone, Target, Wanted};
 use stepwell_model::{
@@ -11,7 +12,7 @@ use crate::act::{found, look_up};
 use crate::start::Cause;
 
 impl Decider<'_> {
-    /// The store is needed only to tell a run that has ended from one that never was.
+    /// Returns the open run that `target` names. The store is needed only to tell an ended run from an unknown one.
     pub(crate) fn open_target(
         &self,
         target: &Target,

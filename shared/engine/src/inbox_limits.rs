@@ -1,4 +1,4 @@
-//! Refusing a signal or an update for which a run has no room, so that no sender can end a run by sending too much.
+//! Refuses a signal or an update for which a run has no room, so that no sender can end a run by flooding it.
 
 use stepwell_model::{Code, InboxSize, Refusal, Run, RunId, Signal, Update};
 
@@ -11,7 +11,7 @@ const HEADROOM_FACTOR: u64 = 1000;
 impl Decider<'_> {
     pub(crate) fn check_room_for_signal(&self, id: RunId, signal: &Signal) -> Result<(), Refusal> {
         let (run, limit) = (self.run(id), self.context.limits.signals_per_run);
-        // The unread ones include those that it inherits, or a chain that reads slowly would gather ever more.
+        // The unread signals include inherited ones. Otherwise a chain that reads slowly would collect ever more.
         if run.ties().signals >= limit || run.unread_signals().count >= limit {
             return Err(no_room(run, "signalsPerRun", limit.into()));
         }
@@ -26,7 +26,7 @@ impl Decider<'_> {
         self.check_room_in_history(run, InboxSize::of(&update.name, &update.body))
     }
 
-    /// A message is in the history twice: when it arrives, and when the code is given it.
+    /// Checks the history limits. A message counts twice: once when it arrives, and once when the code receives it.
     fn check_room_in_history(&self, run: &Run, new: InboxSize) -> Result<(), Refusal> {
         let limits = self.context.limits;
         let to_read = run.unread_signals().plus(run.ties().inbox.updates).plus(new);

@@ -1,4 +1,4 @@
-//! What is derived from the open runs as they change.
+//! Indexes and counts that are derived from the open runs, and updated as the runs change.
 
 use std::collections::BTreeSet;
 
@@ -20,24 +20,25 @@ pub(crate) struct Indexes {
     pub counts: Counts,
 }
 
-/// Of one organization.
+/// The open runs of one organization.
 #[derive(Default)]
 pub(crate) struct OpenRuns {
-    /// In the order of lists.
+    /// All open runs, in the order in which they are listed.
     pub all: BTreeSet<Cursor>,
     pub approvals: BTreeSet<(Timestamp, FactId)>,
-    /// Those that may yet wait for an event.
+    /// The number of runs that may still wait for an event.
     pub listeners: usize,
     pub queued: usize,
 }
 
+/// The number of open runs in each state, and the size of the data that the store does not have yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counts {
-    /// For their first executor, and for nothing else.
+    /// The number of runs that wait only for their first executor.
     pub queued: usize,
     pub in_line: usize,
     pub running: usize,
-    /// Delayed runs too, since they need no executor yet.
+    /// The number of sleeping runs. It includes delayed runs, because they need no executor yet.
     pub sleeping: usize,
     pub held: usize,
     pub unrecorded_bytes: usize,
@@ -55,9 +56,9 @@ fn count(count: &mut usize, present: bool) {
     *count = if present { *count + 1 } else { *count - 1 };
 }
 
-/// Each adds a thing, or takes it out again.
+/// Each method adds entries if `present` is true, and removes them otherwise.
 impl Indexes {
-    /// What stays the same while the run is open.
+    /// Indexes the properties that stay the same while the run is open.
     pub fn open(&mut self, run: &Run, present: bool) {
         let open = self.organizations.entry(run.organization.clone()).or_default();
         set(&mut open.all, run.cursor(), present);
@@ -66,7 +67,7 @@ impl Indexes {
         }
     }
 
-    /// What any fact may change.
+    /// Indexes the properties that any history event may change.
     pub fn phase(&mut self, run: &Run, present: bool) {
         self.schedules.count(run, present);
         let status = run.status();

@@ -1,4 +1,4 @@
-//! API keys. A revoked one is remembered, so that nothing can add it again.
+//! API keys. A revoked key is remembered, so that nothing can add it again.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use stepwell_model::{ApiKey, Code, Digest, Event, Name, Refusal, Role, Shard};
 
 use crate::{Decider, State};
 
-/// So that their list fits in a message.
+/// This limit keeps the list of an organization's keys within one message.
 const PER_ORGANIZATION_MAX: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Keys {
     all: HashMap<Digest, ApiKey>,
-    /// By organization and id.
+    /// The hashes of the keys, by organization and key id.
     ids: HashMap<Name, BTreeMap<Name, Digest>>,
     revoked: HashSet<Digest>,
 }
@@ -65,14 +65,14 @@ impl Decider<'_> {
         }
     }
 
-    /// Gives the key as it is kept, which for a repeat is the first.
+    /// Creates a key and returns it as stored. A repeated request returns the key that the first request created.
     pub(crate) fn create_key(&mut self, key: ApiKey) -> Result<ApiKey, Refusal> {
         let (keys, hash) = (&self.state.keys, key.hash);
         if !keys.is_known(hash) && keys.valid_in(&key.organization).count() >= PER_ORGANIZATION_MAX {
             let message = format!("limit keysPerOrganization={PER_ORGANIZATION_MAX} was reached; revoke some");
             return Err(Refusal::new(Code::InvalidRequest, message));
         }
-        // A request with an idempotency key gives the same secret again, whatever else it asks for.
+        // A request with the same idempotency key produces the same secret, even if its other fields differ.
         if keys.all.get(&hash).is_some_and(|first| {
             *first != ApiKey { created_at: first.created_at, unconfirmed: first.unconfirmed, ..key.clone() }
         }) {

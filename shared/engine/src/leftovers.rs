@@ -1,7 +1,8 @@
-//! The signals that a run leaves unread when its chain ends. They begin the next run, or become dead letters.
+//! Handles the signals that a run leaves unread when its chain ends. They start the next run, or become dead letters.
 //!
-//! The end of the run and the note of its leftovers are one commit, and so is each later step with the note's change.
-//! So any ingress may do the work, or several at once, and a new leader carries on where the last one stopped.
+//! The record of the unread signals is written in the commit that ends the run, and each later step updates the record
+//! in its own commit. So any ingress may do the work, or several at once, and a new leader continues where the last
+//! leader stopped.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -17,13 +18,13 @@ use stepwell_model::{
 use crate::Decider;
 use crate::start::Cause;
 
-/// Keeps an answer within one message.
+/// This limit keeps a reply within one message.
 const PAGE_LENGTH: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct AllLeftovers {
     by_run: BTreeMap<(Name, RunId), Leftovers>,
-    /// By organization and workflow id, the run whose signals the next run with that id inherits.
+    /// The run whose signals the next run with a workflow id inherits, by organization and workflow id.
     due: HashMap<(Name, String), RunId>,
 }
 
@@ -62,7 +63,8 @@ impl AllLeftovers {
 }
 
 impl Decider<'_> {
-    /// For a run that is about to end. `next` has the terms of the run that takes its place, if one does.
+    /// Passes on the unread signals of a run that is about to end. `next` holds the start parameters of its successor,
+    /// if it has one.
     pub(crate) fn hand_signals_over(&mut self, id: RunId, next: Option<&mut Terms>) {
         let run = self.run(id);
         let (ties, mut size) = (run.ties(), run.signals_to_hand_over());
@@ -71,13 +73,13 @@ impl Decider<'_> {
                 // A reset also copies the signals that were read, and their results.
                 size.bytes = size.bytes.max(run.size.bytes / 2);
                 size.blob_bytes = size.blob_bytes.max(run.size.blob_bytes / 2);
-                // So that no later reset of the same run gets the unread ones as well.
+                // This record keeps a later reset of the same run from getting the unread signals too.
                 self.leave_receipt(UnreadSignal::mark(id), &Receipt::default(), true);
             }
             terms.inherited_signals.size = size;
             return;
         }
-        // Nothing of a test run may start a production run or stand among its dead letters.
+        // A test run's signals must neither start a production run nor appear among production's dead letters.
         if run.is_test() || (ties.unread_signals == 0 && !ties.inheriting) {
             return;
         }
@@ -96,8 +98,8 @@ impl Decider<'_> {
         self.emit(Event::Leftovers(Box::new(leftovers)));
     }
 
-    /// For a run that is about to begin. Whatever has started it, it gets the signals that wait for the next run of its
-    /// workflow id, and gets them before its own. That keeps them in order without holding any sender up.
+    /// Makes a run that is about to start inherit the signals that wait for the next run of its workflow id, whatever
+    /// started it. The run gets them before its own signals, which preserves their order without blocking any sender.
     pub(crate) fn adopt_leftovers(&mut self, acceptance: &Acceptance, terms: &mut Terms) {
         let Some(leftovers) = self.state.leftovers.due_for(acceptance).filter(|_| terms.inherits.is_none()) else {
             return;
@@ -107,7 +109,8 @@ impl Decider<'_> {
         self.emit(Event::Leftovers(Box::new(Leftovers { next_run: NextRun::Settled, ..leftovers.clone() })));
     }
 
-    /// For a reset of the run `old`, which has ended. It must be the last thing that can refuse the reset `id`.
+    /// Decides which signals the reset `id` inherits from the ended run `old`. This writes a record, so nothing may
+    /// refuse the reset afterwards.
     pub(crate) fn signals_for_reset(
         &mut self,
         id: RunId,
@@ -115,7 +118,7 @@ impl Decider<'_> {
         acceptance: &Acceptance,
         evidence: &Evidence,
     ) -> Result<WhichSignals, NotDone> {
-        // A run inherits from only one other. In a moment it is known whether a next run needs the workflow id.
+        // A run can inherit from only one run. It will soon be known whether a next run needs the workflow id.
         if self.state.leftovers.due_for(acceptance).is_some() {
             return Err(NotDone::Later);
         }
@@ -156,7 +159,7 @@ impl Decider<'_> {
         evidence: Evidence,
     ) -> Result<(), NotDone> {
         let next_run = match first.map(|(start, input)| self.start_from_signal(&leftovers, *start, input, evidence)) {
-            // The new run has adopted them.
+            // The new run has adopted the signals.
             Some(Ok(())) => return Ok(()),
             Some(Err(NotDone::Refused(refusal))) if refusal.code.is_about_room() => return Err(NotDone::Later),
             Some(Err(NotDone::Refused(refusal))) => {
@@ -186,7 +189,7 @@ impl Decider<'_> {
             return Err(Refusal::new(Code::WorkflowOff, message).into());
         }
         let mut launch = Launch { workflow_id: workflow_id.clone(), ..Launch::new(workflow, input) };
-        // Only a run that inherits them may count as their next run.
+        // Only a run that inherits the signals may count as their next run.
         launch.options.conflict = Some(stepwell_model::ConflictPolicy::Fail);
         let cause = Cause { lineage: lineage.clone(), ..Cause::of_topic(organization, &event, trigger, evidence) };
         self.launch(self.new_id(), launch, &cause).map(drop)
@@ -216,7 +219,7 @@ impl Decider<'_> {
             workflow: Some(workflow),
             signal: Some(Box::new(unread)),
         })));
-        // Dead letters are listed and replayed by their times, and these must keep their order.
+        // Dead letters are listed and replayed in order of time, so each signal needs a later time than the last.
         self.context.now.0 += 1;
     }
 }

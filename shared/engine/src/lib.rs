@@ -1,7 +1,12 @@
 //! The scheduler's rules, with no I/O, no clock and no async.
 //!
-//! A [`Decider`] turns a command or the passing of time into events. It changes the state only by applying each of
-//! them, and [`State::apply`] reads no settings, so whoever applies the same journal has the same state.
+//! A [`Decider`] turns a scheduler command, or the passing of time, into journal events. It changes the [`State`] only
+//! by applying those events, and [`State::apply`] reads no settings. So every process that applies the same journal has
+//! the same state.
+//!
+//! Start reading at [`Decider::decide`]. Each folder covers one subject and adds that subject's methods to [`Decider`]
+//! and [`State`]. The engine cannot read the store. When a decision needs stored data, it rejects the command with a
+//! lookup request, and the sender repeats the command with the lookup result.
 
 mod act;
 mod admission;
@@ -67,27 +72,29 @@ pub use tick::Due;
 /// What a decision depends on besides the state.
 pub struct Context<'a> {
     pub now: Timestamp,
-    /// Of the commit that the events will be in.
+    /// The position of the commit that will hold the journal events.
     pub position: Position,
     pub limits: &'a Limits,
-    /// Whether an executor has been silent during time in which the scheduler could have heard it.
+    /// Returns whether an executor has been silent during a time in which the scheduler could receive its messages.
     pub is_silent: &'a dyn Fn(NodeId) -> bool,
-    /// For the ids and seeds of new runs.
+    /// The source of randomness for the ids and seeds of new runs.
     pub random: &'a dyn Fn() -> Digest,
-    /// New runs must wait a moment for the store.
+    /// Whether new runs must wait a moment for the store to catch up.
     pub holds_starts: bool,
 }
 
-/// All the events of one call must reach the journal together or not at all.
+/// Makes decisions and applies them to the state. All the journal events of one call must reach the journal together or
+/// not at all.
 pub struct Decider<'a> {
     pub state: &'a mut State,
     pub context: Context<'a>,
-    /// Is given each event just before it is applied.
+    /// Receives each journal event just before it is applied.
     pub journal: &'a mut dyn FnMut(&Event, &State),
 }
 
 impl Decider<'_> {
-    /// The reply may be sent once the events, and all before them, are synced.
+    /// Carries out a command. The caller may send the reply once the command's journal events, and all earlier ones,
+    /// are synced.
     pub fn decide(&mut self, command: Command) -> Reply {
         let state = &*self.state;
         let reply = match command {
@@ -160,29 +167,33 @@ impl Decider<'_> {
         }
     }
 
+    /// Writes an event to the journal and applies it to the state.
     pub fn emit(&mut self, event: Event) {
         (self.journal)(&event, self.state);
         self.state.apply(event, self.context.position);
     }
 
-    /// Does nothing to a run that has ended, as one may have in the course of the same decision.
+    /// Appends events to a run's history, and puts the run into an admission queue if they make it ready. Does nothing
+    /// if the run has ended, which may have happened earlier in the same decision.
     fn extend(&mut self, id: RunId, facts: Vec<Fact>) {
         let Some(run) = self.state.open_run(id).filter(|_| !facts.is_empty()) else { return };
         let (index, before, was_delayed) = (run.length, lines::Stand::of(run), matches!(run.phase, Phase::Delayed(_)));
         let was_ready = self.state.wants_executor(run);
         self.emit(Event::Run { id, index, facts });
         let run = self.run(id);
-        // One that is paused goes into its line when it is resumed, but it must not get past the first gates meanwhile.
+        // A paused run enters its queue when it is resumed. But a run whose delay has just ended enters it even while
+        // paused, or it would bypass the first admission gates.
         if run.phase == Phase::Ready && !was_ready && (was_delayed || !run.ties().paused) {
             self.line_up(id, before, was_delayed);
         }
     }
 
+    /// Appends events with the current time to a run's history.
     fn note(&mut self, id: RunId, kinds: impl IntoIterator<Item = FactKind>) {
         self.extend(id, kinds.into_iter().map(|kind| Fact { at: self.context.now, kind }).collect());
     }
 
-    /// One that this decision has seen already.
+    /// Returns a run that this decision has already seen.
     fn run(&self, id: RunId) -> &Run {
         self.state.run(id).expect("no run is forgotten during a decision")
     }

@@ -5,7 +5,7 @@ use stepwell_model::{Code, Ending, Failure, HistorySize, RunId};
 use crate::Decider;
 
 impl Decider<'_> {
-    /// Gives whether the run was terminated.
+    /// Terminates the run if its history exceeds a limit. Returns whether it did.
     pub(crate) fn enforce_limits(&mut self, id: RunId) -> bool {
         let Some((limit, value)) = self.exceeded_limit(self.run(id).size) else { return false };
         let failure =
@@ -14,7 +14,7 @@ impl Decider<'_> {
         true
     }
 
-    /// The name and the value of a limit that a history of this size is past.
+    /// Returns the name and the value of a limit that a history of this size exceeds.
     pub(crate) fn exceeded_limit(&self, size: HistorySize) -> Option<(&'static str, u64)> {
         let limits = self.context.limits;
         let all = [

@@ -1,4 +1,5 @@
-//! Who holds a place and who waits for one. It is all derived from the runs' records, so no place can leak.
+//! Tracks which runs hold a concurrency slot and which are queued for one. All of this is derived from the runs'
+//! records, so no slot can leak.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use stepwell_ambient::HashMap;
 use stepwell_model::{Gate, Name, Phase, Run, RunId, Timestamp, WaitingOn};
 
-/// An organization's own line has no workflow and no key.
+/// Identifies an admission queue. The queue for an organization's own limit has no workflow and no key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LineId {
     pub organization: Name,
@@ -15,35 +16,36 @@ pub(crate) struct LineId {
     pub key: Name,
 }
 
-/// Runs that have begun come first, and then it goes by priority and by arrival.
+/// The sort key within a queue. Runs whose code has started come first, then higher priorities, then older runs.
 type Ticket = (bool, Reverse<i32>, Timestamp, RunId);
 
 const FIRST_TICKET: Ticket = (false, Reverse(i32::MAX), Timestamp(i64::MIN), RunId::from_bytes([0; 16]));
 
-/// All that the lines need to know of a run's phase.
+/// Everything that the admission queues need to know about a run's phase.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Stand {
     pub has_workflow_place: bool,
     pub has_organization_place: bool,
-    /// A run that is paused itself steps out of its line, and comes back to the same place.
+    /// The gate at which the run is queued. A paused run leaves its queue, and later returns to the same position.
     pub gate: Option<Gate>,
-    /// It is suspended, and one of its steps awaits another run.
+    /// Whether the run is suspended while one of its steps awaits another run.
     pub is_calling: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Lines {
-    /// All lines end to end, in a tree that knows each entry's rank.
+    /// The entries of all queues, one queue after another, in a tree that knows each entry's rank.
     waiting: indexset::BTreeSet<(LineId, Ticket)>,
     by_age: BTreeSet<(Timestamp, RunId)>,
     workflow_places: HashMap<(Name, Name, Name), u32>,
     organization_places: HashMap<Name, u32>,
-    /// Lines whose first run may be able to go on now, and those for which that will be so at some time.
+    /// The queues whose first run may be admissible now.
     pub stirred: BTreeSet<LineId>,
+    /// The queues that wait for a throttle, each with the time at which it opens.
     pub throttled: BTreeSet<(Timestamp, LineId)>,
-    /// The holders of each workflow's places that await other runs. Only those can be part of a deadlock.
+    /// The slot holders that await other runs, by queue. Only these holders can be part of a deadlock.
     calling_holders: BTreeMap<LineId, BTreeSet<RunId>>,
-    /// Runs that may have closed a circle of waits in this decision.
+    /// The runs that may have closed a cycle of waits in this decision.
     pub maybe_stuck: BTreeSet<RunId>,
 }
 
@@ -90,7 +92,7 @@ fn entry(run: &Run, gate: Gate) -> (LineId, Ticket) {
     )
 }
 
-/// The least name that sorts after `name`.
+/// Returns the smallest name that sorts after `name`.
 fn after(name: &Name) -> Name {
     format!("{name}\0").into()
 }
@@ -106,7 +108,8 @@ fn count<K: std::hash::Hash + Eq>(counts: &mut HashMap<K, u32>, key: K, taken: b
 }
 
 impl Lines {
-    /// Call it after each fact that may change the run's stand, so that its ticket is still the same.
+    /// Updates the queues and slots for a run. Call this after every history event that may change the run's admission
+    /// state, while the run's sort key is still the same.
     pub fn moved(&mut self, run: &Run, before: Stand, now: Stand) {
         if before.gate != now.gate {
             if let Some(gate) = before.gate {
@@ -153,7 +156,7 @@ impl Lines {
         }
     }
 
-    /// Of one organization, or of all.
+    /// Marks the queues of one organization as dirty, or the queues of all organizations for `None`.
     pub fn stir_all(&mut self, organization: Option<&Name>) {
         let mut rank = organization.map_or(0, |name| self.start_of(name, &Name::default()));
         while let Some((line, _)) =
@@ -161,7 +164,7 @@ impl Lines {
         {
             rank += self.length(line);
             self.stirred.insert(line.clone());
-            // Its limit may be lower now.
+            // The queue's limit may have been lowered, which can cause a deadlock.
             self.maybe_stuck.extend(self.calling_holders.get(line).into_iter().flatten());
         }
     }

@@ -1,6 +1,6 @@
-//! The steps that wait for events, and the events of the last minute, each found by a hash of the fields that matter.
+//! Indexes the steps that wait for events, and the events of the last minute, by a hash of the matched fields.
 //!
-//! So an event costs one look for each set of paths in use, however many steps wait.
+//! So an event costs one hash lookup for each set of paths in use, however many steps wait.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use stepwell_model::{Broadcast, Digest, Document, LOOK_BACK, Name, Pattern, RunI
 /// An organization and an event's name.
 type Topic = (Name, Name);
 type Paths = Vec<Name>;
-/// By the hash of the values that each wants.
+/// The waiting steps, ordered by the hash of the values that each step waits for.
 type Waits = BTreeSet<(Digest, RunId, StepId)>;
 
 #[derive(Default)]
@@ -19,14 +19,14 @@ pub(crate) struct Listening {
     kept: BTreeMap<Timestamp, Broadcast>,
     kept_by_topic: HashMap<Topic, Kept>,
     pub kept_bytes: usize,
-    /// Of the newest event that was given a time.
+    /// The time of the newest event that was retained.
     pub newest: Timestamp,
 }
 
 #[derive(Default)]
 struct Kept {
     times: BTreeSet<Timestamp>,
-    /// Caches, which are brought up to date when a step looks back.
+    /// These indexes are caches, which are brought up to date when a step looks back.
     indexes: HashMap<Paths, Index>,
 }
 
@@ -77,7 +77,7 @@ impl Listening {
         self.kept.insert(broadcast.at, broadcast);
     }
 
-    /// The oldest event after `after` that matches and is not among those `heard`.
+    /// Returns the oldest matching event after `after` that the run has not received yet.
     pub fn look_back(
         &mut self,
         organization: &Name,

@@ -1,4 +1,4 @@
-//! Creating an organization, and its NATS credentials.
+//! Creates organizations, and sets their NATS credentials.
 
 use stepwell_ambient::HashMap;
 use stepwell_model::access::{CreateOrganization, NATS_ACCOUNTS, NatsUser, SetNatsPassword};
@@ -6,7 +6,7 @@ use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Refusal};
 
 use crate::Decider;
 
-/// Each with the position of its last change.
+/// The NATS user of each organization, with the position of its last change.
 #[derive(Default)]
 pub(crate) struct NatsUsers(HashMap<Name, (NatsUser, Position)>);
 
@@ -19,7 +19,7 @@ impl NatsUsers {
         self.0.insert(user.organization.clone(), (user, position));
     }
 
-    /// In the account that the organization has, or else in the next free one.
+    /// Returns the organization's user with a new password, in its current account or else in the next free account.
     fn with_password(&self, organization: Name, password_hash: Digest) -> Result<NatsUser, Refusal> {
         let account = self.get(&organization).map_or(self.0.len() as u32, |user| user.account);
         if account >= NATS_ACCOUNTS {
@@ -30,7 +30,7 @@ impl NatsUsers {
 }
 
 impl Decider<'_> {
-    /// Gives its first key as it is kept.
+    /// Creates an organization, and returns its first key as stored.
     pub(crate) fn create_organization(&mut self, create: CreateOrganization) -> Result<ApiKey, Refusal> {
         let CreateOrganization { first_key, password_hash } = create;
         let name = &first_key.organization;

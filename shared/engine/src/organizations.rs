@@ -10,7 +10,7 @@ use crate::{Decider, State};
 
 #[derive(Default)]
 pub(crate) struct Organizations {
-    /// Each with the position of its last change.
+    /// The settings of each organization that has any, with the position of their last change.
     set: HashMap<Name, (OrganizationSettings, Position)>,
     unset: OrganizationSettings,
 }
@@ -32,7 +32,8 @@ impl State {
 }
 
 impl Decider<'_> {
-    /// Nothing if it has no limits. One that the settings have lost since it was given counts as the standard one.
+    /// Returns the organization's plan, or `None` if the plan has no limits. A plan that has been removed from the
+    /// settings counts as the standard plan.
     pub(crate) fn plan_of(&self, organization: &str) -> Option<Box<Plan>> {
         let (plans, name) = (&self.context.limits.plans, self.state.organizations.get(organization).plan.as_ref());
         let plan = name.and_then(|name| plans.get(name)).or_else(|| plans.get(&STANDARD_PLAN))?;

@@ -1,4 +1,4 @@
-//! Spacing things out: the starts of a throttled workflow, and the tries of steps with a rate limit.
+//! Rate limiters, which space out the starts of a throttled workflow and the attempts of rate-limited steps.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use stepwell_model::{Digest, Event, Timestamp};
 use crate::Decider;
 use crate::lines::LineId;
 
-/// A timer that fires this late costs no turn, or high rates could not be reached.
+/// A timer may fire this late without losing a rate-limit slot. Otherwise high rates could not be reached.
 const SLACK: Duration = Duration::from_millis(2);
 
-/// Only keys whose next turn is yet to come.
+/// The time of the next free rate-limit slot for each key. A key is forgotten once that time has passed.
 #[derive(Default)]
 pub(crate) struct Paces {
     next: HashMap<Digest, Timestamp>,
@@ -44,7 +44,7 @@ pub(crate) fn throttle_key(LineId { organization, workflow, key, .. }: &LineId) 
 }
 
 impl Decider<'_> {
-    /// Gives the time of the key's next free turn, and takes it.
+    /// Reserves the key's next free rate-limit slot, and returns its time.
     pub(crate) fn take_turn(&mut self, key: Digest, spacing: Duration) -> Timestamp {
         let (at, free) = (self.context.now, self.state.paces.next(key));
         let turn = if free + SLACK >= at { free } else { at };

@@ -1,6 +1,6 @@
-//! The tasks that wait for workers and those that workers hold, derived from the runs' records.
+//! The tasks that wait for workers and the tasks that workers hold, derived from the runs' records.
 //!
-//! When a worker was last heard is not in the journal. A new leader gives every worker its whole time anew.
+//! The journal does not record when a worker was last heard from, so a new leader restarts every heartbeat timeout.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -12,17 +12,18 @@ use stepwell_model::{Digest, FactId, Name, Run, Timestamp};
 
 use crate::indexes::set;
 
-/// An ingress repeats a waiting poll every two seconds.
+/// How long a worker counts as present after it was heard from. An ingress repeats a waiting poll every two seconds.
 const PRESENT_FOR: Duration = Duration::from_secs(10);
-/// Longer than a poll can wait.
+/// How long a finished poll is remembered. This is longer than a poll can wait.
 const SPENT_FOR: Duration = Duration::from_secs(45);
 
 /// An organization, and the [key](Environment::queue_key) of one of its queues.
 pub(crate) type QueueId = (Name, Name);
-/// With the place of its order.
+/// The sort key of a waiting task: its priority, its time, and the history event with its step command.
 type Ticket = (Reverse<i32>, Timestamp, FactId);
 
-/// It follows from the run and is not stored, so the tasks that an earlier release queued are kept apart too.
+/// Returns a task's queue. The environment is derived from the run and not stored, so the tasks that an earlier release
+/// queued are separated by environment too.
 pub(crate) fn queue_of(run: &Run, task: &OpenTask) -> QueueId {
     (run.organization.clone(), Environment::of(run).queue_key(&task.queue))
 }
@@ -30,7 +31,7 @@ pub(crate) fn queue_of(run: &Run, task: &OpenTask) -> QueueId {
 #[derive(Default)]
 pub(crate) struct Queues {
     all: BTreeMap<QueueId, Queue>,
-    /// Each with when its worker was last heard, and how long it may be silent.
+    /// For each lease, when its worker was last heard from and how long the worker may be silent.
     leases: HashMap<FactId, (Timestamp, Duration)>,
     by_poll: BTreeSet<(Digest, FactId)>,
     spent_polls: HashSet<Digest>,
@@ -39,7 +40,7 @@ pub(crate) struct Queues {
 
 #[derive(Default)]
 struct Queue {
-    /// By workflow, since those of a paused one stay where they are.
+    /// The waiting tasks, grouped by workflow so that the tasks of a paused workflow can be skipped.
     waiting: BTreeMap<Name, BTreeSet<Ticket>>,
     running: usize,
     heard_at: Option<Timestamp>,
@@ -103,7 +104,7 @@ impl Queues {
         self.spent_order.extend(self.spent_polls.insert(poll).then_some((now, poll)));
     }
 
-    /// Silence counts from `hearing_since` at the earliest.
+    /// Returns the leases whose workers have been silent too long. Silence counts from `hearing_since` at the earliest.
     pub fn silent(&self, hearing_since: Timestamp, now: Timestamp) -> BTreeSet<FactId> {
         let is_silent =
             |(heard_at, allowed): &(Timestamp, Duration)| now.since(hearing_since.max(*heard_at)) > *allowed;
@@ -114,7 +115,7 @@ impl Queues {
         self.all.get(queue).is_some_and(|queue| queue.has_worker(now))
     }
 
-    /// From that organization on, each with its own.
+    /// Returns the statistics of each queue with its organization, starting at the organization `from`.
     pub fn stands(&self, from: Name, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
         self.all.range((from, Name::default())..).map(move |((organization, key), queue)| {
             let (environment, name) = Environment::split_queue_key(key);
@@ -138,7 +139,7 @@ impl Queues {
     }
 }
 
-/// Looks only at the first of each priority.
+/// Returns the time of the oldest task. It needs to read only the first task of each priority.
 fn oldest(tickets: &BTreeSet<Ticket>) -> Option<Timestamp> {
     let next = |(priority, _, id): &&Ticket| tickets.range((*priority, Timestamp(i64::MAX), *id)..).next();
     std::iter::successors(tickets.first(), next).map(|(_, since, _)| *since).min()

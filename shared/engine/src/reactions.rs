@@ -7,7 +7,7 @@ use crate::Decider;
 use crate::start::Cause;
 
 impl Decider<'_> {
-    /// For a run that has just ended, and whose work no other takes over.
+    /// Fires the triggers that watch a run which has just ended, and whose work no successor takes over.
     pub(crate) fn react_to_end(&mut self, id: RunId) {
         let run = self.run(id);
         let watched = self.state.catalog.may_watch_ends(&run.organization);

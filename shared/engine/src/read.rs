@@ -1,4 +1,4 @@
-//! Answers about runs that the scheduler holds.
+//! Answers queries about the runs in the scheduler's memory.
 
 use std::ops::Bound;
 
@@ -9,7 +9,7 @@ use stepwell_model::{Awaited, DEFAULT_POOL, FactId, Name, Run, RunId, Timestamp,
 
 use crate::State;
 
-/// So that one list holds no commit up.
+/// This limit keeps a single list request from delaying a commit.
 const SCANNED_MAX: usize = 20_000;
 const LISTED_MAX: usize = 200;
 
@@ -53,7 +53,7 @@ pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, Fa
     of_run.as_ref().unwrap_or(&open.approvals).range(older).rev().filter(is_wanted).take(get.limit).copied().collect()
 }
 
-/// The scheduler adds what only it has seen.
+/// Returns the engine's part of an overview. The scheduler adds the fields that only it knows.
 pub(crate) fn overview(state: &State, organization: Name) -> Overview {
     let pool = state.organizations.get(&organization).pool.clone().unwrap_or(DEFAULT_POOL);
     let queued = state.indexes.organizations.get(&organization).map_or(0, |open| open.queued);
@@ -61,7 +61,7 @@ pub(crate) fn overview(state: &State, organization: Name) -> Overview {
 }
 
 impl State {
-    /// For each organization, how many runs have not begun and are not delayed.
+    /// Returns, for each organization, the number of runs whose code has not started and that are not delayed.
     pub fn queued(&self) -> impl Iterator<Item = (&Name, usize)> {
         self.indexes.organizations.iter().map(|(organization, open)| (organization, open.queued))
     }

@@ -1,4 +1,4 @@
-//! What becomes of open runs when a shard was rebuilt from the store, and some of its past is unknown.
+//! Decides what happens to open runs when a shard has been rebuilt from the store and part of its past is unknown.
 
 use stepwell_model::{
     Code, Ending, Event, FactKind, Failure, NeedsRelease, Phase, Rebuild, Restore, Run, RunId, Timestamp,
@@ -7,10 +7,10 @@ use stepwell_model::{
 use crate::Decider;
 
 impl Decider<'_> {
-    /// Must be committed before the shard does anything else.
+    /// Prepares the state for a new leader. The result must be committed before the shard does anything else.
     pub fn settle(&mut self) {
         self.settle_rebuild();
-        // When a throttle next opens is not in the journal.
+        // The journal does not record when a throttled queue next opens, so all queues are checked again.
         self.state.indexes.lines.stir_all(None);
         self.finish_decision();
     }
@@ -32,7 +32,7 @@ impl Decider<'_> {
         } else {
             self.settle_after_data_loss(open, rebuild, &unknown);
         }
-        // A restore pauses workflows with no decision.
+        // A restore pauses workflows outside any decision, so their runs have not been queued yet.
         for organization in Vec::from_iter(self.state.indexes.organizations.keys().cloned()) {
             self.line_up_again(&organization, &[]);
         }
@@ -46,14 +46,14 @@ impl Decider<'_> {
         if may_have_gone_on && !run.needs_release() {
             self.note(id, [FactKind::NeedsRelease(NeedsRelease { same_keys: true })]);
         }
-        // Its executor belongs to the original, so the requests that it had in flight are unknown here.
+        // The run's executor belongs to the original installation, so its requests in flight are unknown here.
         if is_claimed {
             self.note(id, [FactKind::HolderLost]);
         }
     }
 
     fn settle_after_data_loss(&mut self, open: Vec<RunId>, rebuild: Rebuild, unknown: &str) {
-        // All are judged before any is ended, since an end wakes other runs.
+        // All runs are classified before any is ended, because ending a run wakes other runs.
         let (mut handed_back, mut doubtful) = (Vec::new(), Vec::new());
         for id in open {
             let run = self.run(id);
@@ -71,7 +71,7 @@ impl Decider<'_> {
     }
 }
 
-/// Whether only time could have moved it on, and that time had not come.
+/// Returns whether the run waited only for a timer that was not yet due at `time`.
 fn slept_until(run: &Run, time: Timestamp) -> bool {
     let only_time = match &run.phase {
         Phase::Delayed(_) => true,

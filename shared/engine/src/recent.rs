@@ -1,7 +1,8 @@
-//! What the scheduler remembers for a while after the store has it: receipts, and the last runs of workflow ids.
+//! Entries that the scheduler remembers for a while after the store has them: idempotency records, and the last run of
+//! each workflow id.
 //!
-//! A sender's evidence covers the journal up to some position. This memory covers all that is newer, or says that it
-//! cannot.
+//! A sender's lookup result covers the journal up to some position. This memory either covers everything newer, or
+//! reports that it cannot.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,14 +10,14 @@ use std::time::Duration;
 use stepwell_ambient::HashMap;
 use stepwell_model::{Position, Timestamp};
 
-/// Long enough that a sender's evidence is nearly always still good when its command arrives.
+/// This is long enough that a sender's lookup result is nearly always still valid when its command arrives.
 const KEPT_FOR: Duration = Duration::from_secs(5);
 
 pub(crate) struct Recent<K, V> {
-    /// With the position from which it may be forgotten.
+    /// Each value has the position that the store must reach before the value may be forgotten.
     entries: HashMap<K, (V, Position)>,
     order: VecDeque<(Position, Timestamp, K)>,
-    /// Of the newest entry that was dropped.
+    /// The position of the newest entry that was dropped.
     forgotten: Position,
 }
 
@@ -31,7 +32,7 @@ impl<K, V> Recent<K, V> {
         Self { entries: HashMap::default(), order: VecDeque::new(), forgotten }
     }
 
-    /// Whether what the store had at `checked` is all there is to know of a key that is not here.
+    /// Returns whether a lookup at position `checked` is still valid for a key that is not in this memory.
     pub fn follows_on(&self, checked: Position) -> bool {
         checked >= self.forgotten
     }

@@ -1,4 +1,4 @@
-//! Resets and re-runs.
+//! Resets and reruns. The runs that they make are called derived runs.
 
 use stepwell_model::action::{Evidence, NotDone, Redo, Standing};
 use stepwell_model::{
@@ -12,18 +12,19 @@ use crate::start::{Cause, in_use, replaced_by};
 use crate::{Decider, State};
 
 impl State {
-    /// The answer is `None` if only the store can tell.
+    /// Returns the runs that were derived from `run`, or `None` if only the store can tell.
     pub(crate) fn recent_redos(&self, run: RunId) -> Option<Redos> {
         match self.receipts.get(&Redo::mark(run)) {
             Some(receipt) => Some(receipt.redos.unwrap_or_default()),
-            // The end of this run is not in the store yet, so neither is any receipt that came after it.
+            // The end of this run is not in the store yet, so neither is any idempotency record that came after it.
             None => self.run(run).filter(|run| !run.is_open()).map(|_| Redos::default()),
         }
     }
 }
 
 impl Decider<'_> {
-    /// A reset takes the place of a run that is still open. A re-run goes beside it, unless they would share an id.
+    /// Resets or reruns a run. A reset replaces a run that is still open. A rerun executes beside it, and is refused if
+    /// the two would share a workflow id.
     pub(crate) fn redo(&mut self, id: RunId, redo: Redo, cause: &Cause) -> Result<Receipt, NotDone> {
         let Redo { run: old, mut acceptance, memo, version, keeps, ended_at, resend } = redo;
         // The sender has checked this too, but the store may have deleted what it read before its command got here.
@@ -61,7 +62,7 @@ impl Decider<'_> {
         }
         let earlier = *acceptance.terms.take().unwrap_or_default();
         let (declared, input) = (&current.definition, acceptance.source.input.clone());
-        // An input that travels by reference cannot be read here.
+        // An input that is passed by reference cannot be read here, so the old run's keys are the fallback.
         let keys =
             self.line_keys(declared, &Document { value: input, outline: None }, cause).unwrap_or(earlier.keys.clone());
         let keys = match earlier.test || (replaces && earlier.keys.unlined) {
@@ -71,7 +72,7 @@ impl Decider<'_> {
         self.check_lines(&acceptance.workflow, &keys, replaces.then_some(old), cause)?;
         let mut terms =
             Terms { given: earlier.given, keys, test: earlier.test, lineage: earlier.lineage, ..Terms::default() };
-        // A cron goes on in the run that followed the old one, and must not go on twice.
+        // A cron schedule continues in the old run's successor, and must not continue twice.
         terms.given.cron.take_if(|_| !replaces);
         match keeps {
             None => {
@@ -109,7 +110,7 @@ impl Decider<'_> {
 
     pub(crate) fn redos_of(&self, run: RunId, evidence: &Evidence) -> Result<Redos, NotDone> {
         let Some(receipt) = self.earlier_receipt(Redo::mark(run), None, evidence)? else { return Ok(Redos::default()) };
-        // Earlier releases did not say which of the two it was, and a reset is the one that allows less.
+        // Earlier releases did not record whether it was a reset or a rerun. A reset is assumed, as it allows less.
         Ok(receipt.redos.unwrap_or(Redos { reset: receipt.runs.first().copied(), rerun: None }))
     }
 
@@ -140,7 +141,8 @@ impl Decider<'_> {
     }
 }
 
-/// Only the latest run of a piece of work has the record of all its changes, so only that one can be reset.
+/// Checks that a run may be reset. Only the latest run of a piece of work may, because only that run has the record of
+/// all the work's side effects.
 fn check_reset(old: RunId, standing: &Standing, redos: Redos, keeps: &Keeps, resend: bool) -> Result<(), Refusal> {
     let already = |how: &str, later: RunId, remedy: &str| {
         Err(Refusal::new(Code::AlreadyReset, format!("run {old} {how} run {later}; {remedy}")).about(later))

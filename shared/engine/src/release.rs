@@ -1,4 +1,5 @@
-//! After a restore, a run may have gone on in the original. Its changes wait until a person releases it.
+//! After a restore, a run may have continued in the original installation. So its side effects wait until a person
+//! releases the run.
 
 use stepwell_model::{Arrival, Code, FactKind, NeedsRelease, Refusal, RunId, Timestamp};
 
@@ -14,7 +15,8 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// A run that had ended before the backup may have been reset in the original too.
+    /// Makes a reset wait for a release if its old run ended before the restore, because that run may have been reset
+    /// in the original installation too.
     pub(crate) fn hold_reset_of_restored(&mut self, reset: RunId, old_run_ended_at: Timestamp) {
         let restore = self.state.restore.filter(|restore| !restore.original_stopped);
         if restore.and_then(|restore| restore.settled_at).is_some_and(|restored_at| old_run_ended_at < restored_at) {
@@ -22,8 +24,8 @@ impl Decider<'_> {
         }
     }
 
-    /// The end of the run `ended` has started the run `started`. The original may have done the same, but would have
-    /// given that run other idempotency keys.
+    /// Passes the need for a release from the run `ended` to the run `started`, which its end has started. The original
+    /// installation may have started the same work, but with other idempotency keys.
     pub(crate) fn pass_on_need_of_release(&mut self, ended: RunId, started: RunId) {
         if self.run(ended).needs_release() && self.run(started).claims == 0 {
             self.note(started, [FactKind::NeedsRelease(NeedsRelease { same_keys: false })]);

@@ -1,4 +1,4 @@
-//! Taking facts from a run's holder, in order and without gaps.
+//! Accepts history events from a run's holder, in order and without gaps.
 
 use stepwell_model::command::{Report, Reported};
 use stepwell_model::{Answer, Awaited, Ending, Event, Fact, FactKind, Phase, RunId, StateKey, StateWrite, StepFact};
@@ -34,7 +34,7 @@ impl Decider<'_> {
         };
         match release {
             _ if !run.is_open() => return Reported::NotHolder,
-            // Nothing follows from the end of most runs, and one event is cheaper than two.
+            // The end of most runs has no consequences, and one journal event is cheaper than two.
             Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() && is_within_limits() => {
                 plain.push(Fact { at: self.context.now, kind: FactKind::Ended(ending) });
                 self.extend(id, plain);
@@ -60,7 +60,7 @@ impl Decider<'_> {
         Reported::Committed
     }
 
-    /// Facts gather in `plain` until one comes from which something follows.
+    /// Handles one reported event. Events collect in `buffered` until an event needs the scheduler to act.
     fn take_fact(&mut self, id: RunId, mut fact: Fact, plain: &mut Vec<Fact>) {
         match &mut fact.kind {
             FactKind::Step(step, StepFact::Asked { ask, evidence }) => {

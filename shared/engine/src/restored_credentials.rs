@@ -1,4 +1,4 @@
-//! Confirming credentials that came from a backup.
+//! Confirms credentials that were restored from a backup.
 
 use stepwell_model::access::{ConfirmCredential, Credential, NatsUser};
 use stepwell_model::{ApiKey, Event};
@@ -6,7 +6,8 @@ use stepwell_model::{ApiKey, Event};
 use crate::Decider;
 
 impl Decider<'_> {
-    /// It does nothing to one that has been confirmed, revoked or replaced meanwhile, so a late copy is harmless.
+    /// Confirms a credential. Does nothing if the credential has already been confirmed, revoked or replaced, so a late
+    /// copy of the command is harmless.
     pub(crate) fn confirm_credential(&mut self, ConfirmCredential { organization, credential }: ConfirmCredential) {
         match credential {
             Credential::ApiKey(hash) => {

@@ -1,4 +1,4 @@
-//! The runs that the scheduler holds. One that only waits is kept encoded, in less than half the memory.
+//! The runs in the scheduler's memory. A run that only waits is stored encoded, in less than half the space.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, OnceLock};
@@ -6,21 +6,22 @@ use std::sync::{Mutex, OnceLock};
 use stepwell_ambient::HashMap;
 use stepwell_model::{Fact, Phase, Run, RunId, codec};
 
+/// A run in decoded form.
 pub(crate) struct HotRun {
     pub run: Run,
-    /// The end of its history, which is not known to be in the store.
+    /// The newest events of the run's history, which are not known to be in the store.
     pub tail: VecDeque<Fact>,
 }
 
 #[derive(Default)]
 pub(crate) struct Runs {
     slots: HashMap<RunId, Slot>,
-    /// Packed ones that a reader has unpacked since the last tidying.
+    /// The packed runs that a reader has unpacked since the last call of `drop_read_copies`.
     read: Mutex<Vec<RunId>>,
 }
 
 struct Slot {
-    /// Empty unless it is current.
+    /// The encoded run. It is empty unless it is up to date.
     packed: Box<[u8]>,
     unpacked: OnceLock<Box<HotRun>>,
 }
@@ -64,7 +65,7 @@ impl Runs {
         slot.unpacked.get_mut().map(|hot| &mut **hot)
     }
 
-    /// For one whose tail is gone. Gives it if it has ended, and so is forgotten.
+    /// Packs or removes a run whose whole history is in the store. Returns the run if it has ended and was removed.
     pub fn put_away(&mut self, id: RunId) -> Option<Box<HotRun>> {
         let slot = self.slots.get_mut(&id)?;
         let hot = slot.unpacked.get_mut()?;
@@ -78,7 +79,7 @@ impl Runs {
         None
     }
 
-    /// Drops what was unpacked only to be read.
+    /// Drops the decoded copies of runs that were unpacked only to be read.
     pub fn tidy(&mut self) {
         for id in std::mem::take(self.read.get_mut().expect("pushing does not panic")) {
             if let Some(slot) = self.slots.get_mut(&id).filter(|slot| !slot.packed.is_empty()) {

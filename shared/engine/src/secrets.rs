@@ -1,4 +1,4 @@
-//! Organizations' secrets, which are encrypted all the while that the core has them.
+//! Organizations' secrets. The engine only ever has them in encrypted form.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use stepwell_model::{Code, Event, MIB, Name, Phase, Position, Refusal, Timestamp
 use crate::{Decider, State};
 
 const PER_ORGANIZATION_MAX: usize = 1000;
-/// An organization's former values are kept for masking up to these limits.
+/// An organization's former values are retained for masking, up to these limits.
 const RETIRED_MAX: usize = 5000;
 const RETIRED_BYTES_MAX: usize = 2 * MIB;
 const PAGE_BYTES: usize = 256 * 1024;
@@ -18,13 +18,13 @@ const PAGE_BYTES: usize = 256 * 1024;
 #[derive(Default)]
 pub(crate) struct Secrets {
     organizations: HashMap<Name, OfOrganization>,
-    /// Of the last change in any organization.
+    /// The position of the last change in any organization.
     changed_in: Option<Position>,
 }
 
 #[derive(Default)]
 struct OfOrganization {
-    /// By name, each with the position of its last change. A deleted one stays to fence late commands.
+    /// The secrets by name, each with the position of its last change. A deleted secret stays to fence late commands.
     current: BTreeMap<Name, (Secret, Position)>,
     /// Values that were replaced or deleted, by name and by the time at which they were set. Runs may still hold them.
     retired: BTreeMap<(Name, Timestamp), Secret>,
@@ -62,8 +62,8 @@ impl Secrets {
         }
     }
 
-    /// The former value to forget, if there are too many. It is the oldest of the secret that has the most, so that a
-    /// token which is replaced every hour does not push out the one former value of another secret.
+    /// Returns the former value to forget, if there are too many. It is the oldest value of the secret that has the
+    /// most, so that a token which is replaced every hour does not push out the only former value of another secret.
     fn surplus(&self, organization: &str) -> Option<&Secret> {
         let retired = &self.organizations.get(organization)?.retired;
         if retired.len() <= RETIRED_MAX && retired.values().map(size).sum::<usize>() <= RETIRED_BYTES_MAX {
@@ -78,17 +78,17 @@ impl Secrets {
 }
 
 impl State {
-    /// The position of the last change to any secret of the shard, if it has had one.
+    /// Returns the position of the last change to any secret of the shard, if there has been a change.
     pub fn secrets_changed_in(&self) -> Option<Position> {
         self.secrets.changed_in
     }
 
-    /// None if the organization has never had a secret.
+    /// Returns the position of the last change to the organization's secrets, or `None` if it has never had a secret.
     pub fn own_secrets_changed_in(&self, organization: &str) -> Option<Position> {
         self.secrets.organizations.get(organization).map(|own| own.changed_in)
     }
 
-    /// Present and former values, encrypted, and ordered by name and time.
+    /// Returns the current and former values, encrypted, and ordered by name and time.
     pub fn secret_values(&self, organization: &str) -> Vec<&Secret> {
         let Some(own) = self.secrets.organizations.get(organization) else { return Vec::new() };
         let current = own.current.values().map(|(secret, _)| secret).filter(|secret| secret.sealed.is_some());
@@ -121,7 +121,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    /// Gives the time of the change.
+    /// Sets or deletes a secret, and returns the time of the change.
     pub(crate) fn set_secret(&mut self, change: SetSecret) -> Result<Timestamp, Refusal> {
         let (SetSecret { organization, name, sealed, seen }, secrets) = (change, &self.state.secrets);
         let exists = match secrets.get(&organization, &name) {
@@ -140,7 +140,7 @@ impl Decider<'_> {
         }
         let mut at = self.context.now;
         if let Some((previous, _)) = secrets.get(&organization, &name).cloned() {
-            // Its time tells one value of a secret from another, so it must rise even if the clock does not.
+            // The time distinguishes the values of a secret, so it must increase even if the clock does not.
             at = at.max(Timestamp(previous.at.0 + 1));
             if exists {
                 self.emit(Event::SecretRetired(Box::new(previous)));

@@ -1,4 +1,4 @@
-//! Starting a run, under the policies of its workflow id.
+//! Starts a run, subject to the policies of its workflow id.
 
 use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::time::Span;
@@ -13,7 +13,7 @@ use crate::act::{found, look_up};
 use crate::checks::judge;
 use crate::lines::Stand;
 
-/// Who wants a run, and what they know of the store.
+/// Who or what causes a start or another action, and what its sender has looked up in the store.
 pub(crate) struct Cause {
     pub organization: Name,
     pub origin: Origin,
@@ -23,7 +23,7 @@ pub(crate) struct Cause {
     pub parent: Option<RunId>,
     pub awaited_by: Option<RunId>,
     pub lineage: Lineage,
-    /// It has no caller to tell that a line is full, so it waits there all the same.
+    /// Whether the run is queued even if its queue is full, because there is no caller to refuse.
     pub parks: bool,
     pub evidence: Evidence,
     pub takes_over: Option<crate::child_effects::Takeover>,
@@ -66,7 +66,7 @@ pub(crate) fn in_use(workflow_id: &str, open: RunId) -> Refusal {
 }
 
 impl Decider<'_> {
-    /// `id` is for the run, if one begins.
+    /// Plans a start and carries it out. `id` is the id for the new run, if one starts.
     pub(crate) fn launch(&mut self, id: RunId, launch: Launch, cause: &Cause) -> Result<Receipt, NotDone> {
         let plan = self.plan(&launch, cause)?;
         if matches!(plan, Plan::Begin { .. }) {
@@ -75,6 +75,7 @@ impl Decider<'_> {
         Ok(self.carry_out(id, plan, launch, cause))
     }
 
+    /// Decides what a start will do, without changing anything.
     pub(crate) fn plan(&self, launch: &Launch, cause: &Cause) -> Result<Plan, NotDone> {
         let Cause { organization, evidence, .. } = cause;
         let declared = &self.current_version(organization, &launch.workflow, launch.test)?.definition;
@@ -83,13 +84,13 @@ impl Decider<'_> {
                 true => LineKeys::UNLINED,
                 false => self.line_keys(declared, &launch.input, cause)?,
             };
-            // One that begins later waits then, however full the line is.
+            // A run that starts later is queued at that time, however full the queue is.
             if launch.delay.is_none() && launch.options.cron.is_none() {
                 self.check_lines(&launch.workflow, &keys, instead_of, cause)?;
             }
             Ok(Plan::Begin { workflow_id, instead_of, keys })
         };
-        // A signal for a run that is open is no input.
+        // The input is checked only if a run starts, because a signal for an open run is not an input.
         let check_input =
             || match declared.input_schema.as_ref().map(|schema| judge(schema, &launch.input.value, cause)) {
                 Some(judged) => Ok::<_, NotDone>(judged?.map_err(|why| Refusal::new(Code::InvalidInput, why))?),
@@ -100,7 +101,7 @@ impl Decider<'_> {
             (Some(given), _) => given.clone(),
             (None, Some(template)) => match template.render(&launch.input) {
                 Ok(id) => id,
-                // The schema is likely to say it better.
+                // If the input also fails the schema, that error is likely to be clearer.
                 Err(why) => return check_input().and(Err(Refusal::new(Code::InvalidRequest, why).into())),
             },
             (None, None) => return begin(None, None),
@@ -114,7 +115,7 @@ impl Decider<'_> {
         let workflow_id = if launch.test { for_tests(&workflow_id) } else { workflow_id };
         // A start that brings a signal is for the open run, if there is one.
         let conflict = launch.options.conflict.or(launch.signal.as_ref().map(|_| ConflictPolicy::UseExisting));
-        // One tries the same input again and again.
+        // People test with the same input again and again, so a test run replaces the previous test run.
         let is_trial = launch.test && cause.parent.is_none();
         let conflict = conflict.or(is_trial.then_some(ConflictPolicy::TerminateExisting));
         let reuse = launch.options.reuse.or(declared.options.reuse.filter(|_| !launch.test)).unwrap_or_default();
@@ -213,7 +214,7 @@ impl Decider<'_> {
         receipt
     }
 
-    /// Adds to the terms what the version declares.
+    /// Writes the first events of a new run, after adding what its version declares to the start parameters.
     pub(crate) fn accept(&mut self, id: RunId, mut acceptance: Acceptance, mut terms: Terms, memo: Memo) {
         self.use_version(&acceptance);
         self.adopt_leftovers(&acceptance, &mut terms);
@@ -233,7 +234,7 @@ impl Decider<'_> {
             .chain((!memo.is_empty()).then_some(FactKind::Memo(memo)))
             .chain(pins.map(FactKind::Pinned));
         self.emit(Event::Run { id, index: 0, facts: kinds.map(|kind| Fact { at: self.context.now, kind }).collect() });
-        // So that runs which one decision begins keep their order.
+        // The clock advances so that the runs which one decision starts stay in order.
         self.context.now.0 += 1;
         if is_due {
             self.line_up(id, Stand::default(), !continues);
@@ -241,7 +242,7 @@ impl Decider<'_> {
         }
     }
 
-    /// For a new run.
+    /// Checks that the shard has capacity for a new run.
     pub(crate) fn check_room(&self, cause: &Cause) -> Result<(), NotDone> {
         let limit = self.context.limits.queued_runs;
         if self.state.counts().queued >= limit {
@@ -252,11 +253,11 @@ impl Decider<'_> {
             return Err(overloaded(format!("runsParkedPerOrg={parked} was reached by runs in lines")));
         }
         self.check_memory()?;
-        // To hold a child up would only add to its parent's history.
+        // Delaying a child would only add to its parent's history.
         if self.context.holds_starts && cause.parent.is_none() { Err(NotDone::Later) } else { Ok(()) }
     }
 
-    /// For anything that comes from outside.
+    /// Refuses new input from outside while too much data waits for the store.
     pub(crate) fn check_memory(&self) -> Result<(), NotDone> {
         let limit = self.context.limits.unrecorded_bytes;
         match self.state.counts().unrecorded_bytes >= limit {

@@ -1,4 +1,4 @@
-//! What the scheduler knows: open runs, and whatever is not in the store yet.
+//! The scheduler's state: the open runs, the catalog, and whatever is not in the store yet.
 
 use std::collections::VecDeque;
 
@@ -15,6 +15,7 @@ use crate::lines::Stand;
 use crate::recent::Recent;
 use crate::writes::Writes;
 
+/// Everything that the scheduler of one shard holds in memory. It can be rebuilt from a snapshot and the journal.
 #[derive(Default)]
 pub struct State {
     pub(crate) catalog: Catalog,
@@ -34,14 +35,14 @@ pub struct State {
     pub(crate) unheard: crate::unheard::Unheard,
     pub(crate) leftovers: crate::leftovers::AllLeftovers,
     pub(crate) rebuild: Option<Rebuild>,
-    /// The latest. It outlasts its rebuild, which a later loss of NATS's data replaces.
+    /// The latest restore. It is separate from `rebuild`, which is replaced if NATS later loses its data.
     pub(crate) restore: Option<stepwell_model::Restore>,
-    /// How many facts each commit added to a run's tail, and their weight, oldest first.
+    /// The number of events that each commit added to a run's tail, and their size in bytes, oldest first.
     unrecorded: VecDeque<(Position, RunId, usize, usize)>,
 }
 
 impl State {
-    /// Empty, and about to be loaded with a whole snapshot as of `position`.
+    /// Returns an empty state, into which the caller loads a whole snapshot as of `position`.
     pub fn after(position: Position) -> Self {
         let mut state = Self { receipts: Recent::after(position), ..Self::default() };
         state.workflow_ids.closed = Recent::after(position);
@@ -65,7 +66,7 @@ impl State {
         snapshot.schedules.into_values().flatten().for_each(|schedule| self.indexes.schedules.put(*schedule));
     }
 
-    /// `position` is that of the commit that holds the event.
+    /// Applies a journal event. `position` is the position of the commit that holds the event.
     pub fn apply(&mut self, event: Event, position: Position) {
         match event {
             Event::Run { id, index, facts } => self.apply_facts(id, index, facts, position),
@@ -126,13 +127,13 @@ impl State {
 
     fn apply_facts(&mut self, id: RunId, index: u32, facts: Vec<Fact>, position: Position) {
         if let Some(first) = facts.first().filter(|_| index == 0) {
-            // A run is its own receipt, which spares most starts an event and a row.
+            // A run serves as its own idempotency record, which saves most starts a journal event and a row.
             self.receipts.remember(id.into(), Receipt::of(id, true), first.at, position);
             let run = Run::begin(id, first).expect("a history begins with its acceptance");
             self.index(&run);
             self.runs.insert(run);
         }
-        // After a write that was cut short, a snapshot can have a run as it is further on in the journal, or closed.
+        // After an interrupted write, a snapshot can hold a run as it is later in the journal, or even closed.
         let Some(hot) = self.runs.get_mut(id).filter(|hot| hot.run.length <= index) else { return };
         let (run, indexes) = (&mut hot.run, &mut self.indexes);
         assert!(run.is_open() && run.length == index, "facts at {index} do not follow on {run:?}");
@@ -177,7 +178,7 @@ impl State {
         self.indexes.listening.forget(now);
         self.paces.forget(now);
         self.indexes.queues.forget(now);
-        // Only a standby has any, and it stirs them all when it takes the lead.
+        // Only a standby has entries here, and it marks all queues as dirty when it becomes the leader.
         self.indexes.lines.stirred.clear();
         self.indexes.lines.maybe_stuck.clear();
         self.indexes.counts.unrecorded_bytes -= self.writes.forget(recorded);
@@ -201,7 +202,7 @@ impl State {
         self.run(id).filter(|run| run.is_open())
     }
 
-    /// Nothing if only the store can tell.
+    /// Returns the run that `target` names, or `None` if only the store can tell.
     pub fn find(&self, organization: &Name, target: &Target) -> Option<&Run> {
         let id = match target {
             Target::Run(id) => *id,
@@ -210,27 +211,28 @@ impl State {
         self.run(id).filter(|run| run.organization == *organization)
     }
 
-    /// Open runs, and closed ones that are not in the store yet, in no order.
+    /// Returns the open runs and the closed runs that are not in the store yet, in no particular order.
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.runs.all()
     }
 
-    /// Among them are all that are ready or claimed. It is much quicker than [`Self::runs`] if many wait.
+    /// Returns a subset of the runs that includes all ready and claimed runs. This is much faster than [`Self::runs`]
+    /// if many runs wait.
     pub fn active_runs(&self) -> impl Iterator<Item = &Run> {
         self.runs.unpacked()
     }
 
-    /// Whether the run should be given to an executor now.
+    /// Returns whether the run should be dispatched to an executor now.
     pub fn wants_executor(&self, run: &Run) -> bool {
         run.phase == Phase::Ready && !run.ties().paused
     }
 
-    /// With the reason why it waits.
+    /// Returns a copy of the run for an ingress, with the reason why the run waits.
     pub fn shown(&self, run: &Run, now: Timestamp) -> Box<Run> {
         Box::new(Run { holdup: self.holdup(run), task: self.task_stand(run, now), ..run.clone().shown() })
     }
 
-    /// Since when the run that has been in a line longest could have run.
+    /// Returns the time at which the run that has been queued longest became due.
     pub fn oldest_in_line(&self) -> Option<Timestamp> {
         self.indexes.lines.oldest()
     }
@@ -248,7 +250,7 @@ impl State {
         self.indexes.counts
     }
 
-    /// When a tick next has something to do.
+    /// Returns the time at which a tick next has work to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
         let throttled = self.indexes.lines.throttled.first().map(|(due, _)| *due);
         self.indexes

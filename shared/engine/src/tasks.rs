@@ -1,4 +1,4 @@
-//! Giving tasks to workers, and taking their reports. The run's holder decides whether another try follows.
+//! Leases tasks to workers, and accepts their reports. The run's holder decides whether another attempt follows.
 
 use stepwell_model::task::{
     Lease, OpenTask, QueueStand, TakeTasks, TakenTask, TakenTasks, TaskOrder, TaskReport, TaskStand,
@@ -12,7 +12,8 @@ use crate::ending::cancelled;
 use crate::queues::queue_of;
 use crate::{Decider, State};
 
-/// So that the answer to a poll fits in a message, and in an ingress's memory once its inputs are fetched.
+/// These limits keep the reply to a poll within one message, and within an ingress's memory once the ingress has
+/// fetched the inputs.
 const POLLED_BYTES_MAX: u64 = 256 * 1024;
 const INPUT_BYTES_MAX: u64 = 16 * MIB as u64;
 const LISTED_QUEUES_MAX: usize = 1000;
@@ -61,7 +62,7 @@ impl State {
         Some(Box::new(TaskStand { queue: task.queue.clone(), queue_has_worker, worker }))
     }
 
-    /// Those of all organizations, each with its own.
+    /// Returns the task queues of all organizations, each with its organization.
     pub fn all_queues(&self, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
         self.indexes.queues.stands(Name::default(), now)
     }
@@ -73,7 +74,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    /// `place` is that of the order in the history.
+    /// Puts a task into its queue. `index` is the index of the task's step command in the history.
     pub(crate) fn queue_task(&mut self, id: RunId, step: StepId, order: TaskOrder, place: u32) {
         let input_bytes =
             if let Value::Blob(blob) = order.input { blob.bytes } else { order.input.inline_bytes() as u64 };
@@ -134,7 +135,7 @@ impl Decider<'_> {
         TakenTasks { tasks, more }
     }
 
-    /// Gives whether the worker is asked to stop.
+    /// Handles a worker's report, and returns whether the worker is asked to stop.
     pub(crate) fn report_task(&mut self, organization: &Name, id: FactId, report: TaskReport) -> Result<bool, Refusal> {
         let held = self.state.leased(id).filter(|(run, ..)| run.organization == *organization);
         let (run, pending, task) = held.ok_or_else(|| Refusal::lease_expired(id))?;
@@ -157,7 +158,8 @@ impl Decider<'_> {
         Ok(is_cancelled)
     }
 
-    /// Those of the run, or of one step. One that a worker has may be changing something, so it ends by itself.
+    /// Cancels the tasks of the run, or only the task of one step. A leased task may be causing a side effect, so its
+    /// worker is only asked to stop.
     pub(crate) fn cancel_tasks(&mut self, id: RunId, only: Option<&StepId>) {
         let chosen = tasks_of(self.run(id)).filter(|(pending, _)| only.is_none_or(|step| *step == pending.step));
         for (step, mut task) in chosen.map(|(pending, task)| (pending.step.clone(), task.clone())).collect::<Vec<_>>() {
@@ -178,7 +180,8 @@ impl Decider<'_> {
         self.answer(id, step, Answer::Outcome(Err(cancelled("no worker had begun the task".to_owned()))));
     }
 
-    /// The scheduler could have heard workers without a break since that time.
+    /// Ends the attempts whose workers have missed their heartbeats. The scheduler has been able to receive heartbeats
+    /// without a break since `hearing_since`.
     pub fn lose_silent_workers(&mut self, hearing_since: Timestamp) {
         for id in
             self.state.indexes.queues.silent(hearing_since, self.context.now).into_iter().take(crate::tick::RUNS_MAX)

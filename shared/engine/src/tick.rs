@@ -1,4 +1,4 @@
-//! What happens because time passed.
+//! Handles the passing of time: timers, deadlines and silent executors.
 
 use stepwell_model::time::format_duration;
 use stepwell_model::{
@@ -7,19 +7,20 @@ use stepwell_model::{
 
 use crate::Decider;
 
-/// Keeps room in each commit for commands, however many runs are due at once.
+/// This limit leaves room in each commit for commands, however many runs are due at once.
 pub(crate) const RUNS_MAX: usize = 512;
 
 /// What a tick looks for.
 #[derive(Clone, Copy)]
 pub enum Due {
     Timers,
-    /// Reads every run, so it is for when an executor has gone silent. Redelivery usually moves its runs first.
+    /// Runs whose holder is silent. This scans all active runs, so use it only when an executor has gone silent.
+    /// Redelivery usually moves that executor's runs first.
     SilentHolders,
 }
 
 impl Decider<'_> {
-    /// Deals with a bounded number of runs and schedules, and gives whether there were any.
+    /// Handles a bounded number of due runs and schedules, and returns whether there were any.
     pub fn tick(&mut self, due: Due) -> bool {
         let is_lost = |run: &&Run| matches!(run.phase, Phase::Claimed { holder, .. } if (self.context.is_silent)(holder.executor));
         let timers = self.state.indexes.timers.iter().take_while(|(due, _)| *due <= self.context.now);
@@ -68,7 +69,8 @@ impl Decider<'_> {
             .collect();
         expired.sort_by_key(|pending| pending.until);
         for Pending { step, until, what } in expired {
-            // Its own time, so that after a downtime the code still gets this and its sleeps in the right order.
+            // The message carries the time at which the wait expired, so that after downtime the code still sees
+            // expired waits and sleeps in the right order.
             let at = until.unwrap_or(now);
             let answer = match what {
                 Awaited::Approval { .. } => {

@@ -1,4 +1,4 @@
-//! Turning a trigger message into an event, or into a dead letter, exactly once.
+//! Turns a trigger message into a published event, or into a dead letter, exactly once.
 
 use stepwell_model::action::NotDone;
 use stepwell_model::command::{Trigger, Triggered};
@@ -24,7 +24,7 @@ impl Decider<'_> {
                     self.emit(take);
                     return Ok(Triggered::Repeated);
                 }
-                // Its publisher cannot be told any more, so it is kept where a person can see it and replay it.
+                // The publisher can no longer be told, so the message becomes a dead letter that a person can replay.
                 Err(reused) => fault = fault.or(Some(reused)),
             }
         }
@@ -67,8 +67,9 @@ impl Decider<'_> {
     }
 }
 
-/// A stream that went back in time along with the journal gives new messages the sequences of ones that were taken. So
-/// those from after the last recorded moment are counted apart.
+/// Returns the time that identifies the message's series of sequence numbers. A stream that was rolled back along with
+/// the journal reuses the sequence numbers of messages that were already consumed. So the messages that were published
+/// after the last recorded moment count as a separate series.
 fn counting_since(state: &State, Trigger { organization, message, published_at, .. }: &Trigger) -> Timestamp {
     let Some(rebuild) = state.rebuild else { return message.stream };
     let known = state.triggers_taken.range(..=(organization.clone(), *published_at)).next_back();

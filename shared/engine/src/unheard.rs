@@ -1,4 +1,5 @@
-//! Trigger messages that only a run which looks back could use. Each becomes a dead letter if none does in time.
+//! Trigger messages that matched nothing, but that a run may still find by looking back. Each message becomes a dead
+//! letter if no run finds it in time.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +7,10 @@ use stepwell_model::{DeadLetter, Event, LOOK_BACK, Timestamp};
 
 use crate::Decider;
 
-/// Keeps a commit small.
+/// This limit keeps a commit small.
 const LETTERS_MAX: usize = 8;
 
-/// By the times of their broadcasts.
+/// The pending dead letters, by the time of their event's broadcast.
 #[derive(Default)]
 pub(crate) struct Unheard(BTreeMap<Timestamp, Box<DeadLetter>>);
 
@@ -33,7 +34,7 @@ impl Decider<'_> {
         }
     }
 
-    /// Gives whether there were any.
+    /// Turns the unmatched events whose time is up into dead letters. Returns whether there were any.
     pub(crate) fn give_up_unheard(&mut self) -> bool {
         let now = self.context.now;
         let due = self.state.unheard.0.iter().take_while(|(at, _)| **at + LOOK_BACK <= now).take(LETTERS_MAX);

@@ -1,11 +1,11 @@
-//! Dropping the versions that are neither published nor a draft, once all their runs have expired.
+//! Drops the versions that are neither published nor a draft, once all their runs have expired.
 
 use stepwell_ambient::HashMap;
 use stepwell_model::{Acceptance, Event, Name, Run, Timestamp, Usage, VersionUse};
 
 use crate::{Decider, State};
 
-/// Keeps a commit small.
+/// This limit keeps a commit small.
 const CHANGES_MAX: usize = 256;
 
 /// An organization, a workflow and a version.
@@ -13,7 +13,8 @@ pub(crate) type Key = (Name, Name, Name);
 
 #[derive(Default)]
 pub(crate) struct Uses {
-    /// Closed ones count until they are recorded, since they would be open again if the journal were lost.
+    /// The number of runs of each version. A closed run counts until it is recorded, because it would be open again if
+    /// the journal were lost.
     runs: HashMap<Key, usize>,
     idle_since: HashMap<Key, Timestamp>,
 }
@@ -52,7 +53,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    /// For a run that is about to begin.
+    /// Marks the version of a run that is about to start as in use.
     pub(crate) fn use_version(&mut self, Acceptance { organization, workflow, version, .. }: &Acceptance) {
         let key = (organization.clone(), workflow.clone(), version.clone());
         if self.state.uses.idle_since.contains_key(&key) {
@@ -60,7 +61,8 @@ impl Decider<'_> {
         }
     }
 
-    /// Reads every version, so it is for now and then.
+    /// Marks unused versions as idle, and drops expired versions. This reads every version, so call it only
+    /// occasionally.
     pub fn retire_versions(&mut self) {
         let (uses, now, retention) = (&self.state.uses, self.context.now, self.context.limits.retention);
         let unused =

@@ -8,7 +8,7 @@ use crate::start::Cause;
 use crate::{Decider, State};
 
 impl State {
-    /// That of the version which a request would start.
+    /// Returns the webhook of the version that a request would start.
     fn declared_webhook(&self, organization: &str, name: &str) -> Option<&Webhook> {
         let workflow = self.catalog.workflow(organization, name)?;
         let versions = [workflow.triggered(), Some(workflow.draft()), workflow.published()];
@@ -29,7 +29,7 @@ impl State {
 }
 
 impl Decider<'_> {
-    /// Refuses a request that was checked against what has changed since.
+    /// Refuses a request if the URL, secret or workflow has changed since the ingress checked it at position `seen`.
     pub(crate) fn check_webhook(&self, organization: &Name, workflow: &Name, seen: Position) -> Result<(), Refusal> {
         // An ingress that has outlived the restore may still remember the URL.
         if self.state.catalog.workflow(organization, workflow).is_some_and(|it| it.controls.webhook_unconfirmed) {
@@ -49,7 +49,7 @@ impl Decider<'_> {
         body: &Document,
         cause: Cause,
     ) -> Result<Receipt, NotDone> {
-        // Its caller is told when the line is full, as that of any HTTP start is.
+        // A webhook's caller is refused when the queue is full, like the caller of any other HTTP start.
         self.fire_one(id, (&Topic::Webhook(workflow).name(), workflow), body, &Cause { parks: false, ..cause })
     }
 }

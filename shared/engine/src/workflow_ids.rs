@@ -5,7 +5,7 @@ use stepwell_model::{Digest, Position, Run, RunId, Status, Timestamp};
 
 use crate::recent::Recent;
 
-/// By digest, which is smaller than most ids.
+/// The runs are keyed by a digest, which is smaller than most workflow ids.
 #[derive(Default)]
 pub(crate) struct WorkflowIds {
     open: HashMap<Digest, RunId>,
@@ -21,7 +21,7 @@ fn key_of(run: &Run) -> Option<Digest> {
 }
 
 impl WorkflowIds {
-    /// With its status if it has ended.
+    /// Returns the latest run with the workflow id, and its status if it has ended.
     pub fn latest(&self, organization: &str, workflow_id: &str) -> Option<(RunId, Option<Status>)> {
         let key = key(organization, workflow_id);
         let closed = || self.closed.get(&key).map(|(run, status)| (*run, Some(*status)));

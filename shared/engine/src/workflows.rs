@@ -10,7 +10,7 @@ use stepwell_model::{
 use crate::Decider;
 use crate::catalog::{Workflow, topics_of};
 
-/// So that an event's receipt fits in a message.
+/// This limit keeps an event's idempotency record within one message.
 const WORKFLOWS_PER_EVENT_MAX: usize = 500;
 
 impl Decider<'_> {
@@ -18,7 +18,7 @@ impl Decider<'_> {
         self.state.catalog.workflow(organization, name).ok_or_else(|| Refusal::no_such_workflow(name))
     }
 
-    /// The version that a new run gets.
+    /// Returns the version that a new run gets.
     pub(crate) fn current_version(&self, organization: &str, name: &str, test: bool) -> Result<&Version, Refusal> {
         let workflow = self.workflow(organization, name)?;
         let message = || format!("{name:?} has only a draft; publish it, or start a test run");
@@ -36,7 +36,7 @@ impl Decider<'_> {
         });
         for Version { id, definition, .. } in &versions {
             self.check_unchanged(&organization, &definition.name, seen)?;
-            // It may have been dropped, and its code with it, since the sender read it.
+            // The version and its code may have been dropped since the sender read it.
             if !as_draft && catalog.version(&organization, &definition.name, id).is_none() {
                 return Err(Refusal::no_such_version(&definition.name, id));
             }
@@ -71,7 +71,7 @@ impl Decider<'_> {
         });
     }
 
-    /// Gives whether its limits have changed.
+    /// Publishes a version, and returns whether that changed the workflow's concurrency limit or throttle.
     fn publish(&mut self, organization: &Name, version: &Version) -> bool {
         let (workflow, old) =
             (&version.definition.name, self.state.catalog.published(organization, &version.definition.name));
@@ -148,7 +148,7 @@ impl Decider<'_> {
         }
     }
 
-    /// Keeps a late copy of a command from undoing a newer one.
+    /// Refuses a change if the workflow has changed since `seen`, so that a late command cannot undo a newer one.
     pub(crate) fn check_unchanged(&self, organization: &str, workflow: &str, seen: Position) -> Result<(), Refusal> {
         match self.state.catalog.workflow(organization, workflow) {
             Some(found) if found.changed_in > seen => Err(Refusal::changed_meanwhile(format_args!("{workflow:?}"))),

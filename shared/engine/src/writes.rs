@@ -1,22 +1,22 @@
-//! Changes to `state` that the store may not have yet. The values themselves are only there.
+//! Changes to workflows' key-value state that the store may not have yet. The values themselves are only in the store.
 
 use std::collections::VecDeque;
 
 use stepwell_ambient::HashMap;
 use stepwell_model::{Change, Digest, Position, StateKey};
 
-/// So that an answer fits in a message.
+/// This limit keeps a reply within one message.
 const CHANGES_MAX: usize = 10_000;
 
 #[derive(Default)]
 pub(crate) struct Writes {
-    /// One for each commit. Only the first can be a `Set`, since nothing before that matters.
+    /// The changes to each key, at most one per commit. Only the first can be a `Set`, which makes earlier ones moot.
     by_key: HashMap<Digest, VecDeque<(Position, Change)>>,
     order: VecDeque<(Position, Digest, usize)>,
 }
 
 impl Writes {
-    /// Gives the bytes that it holds until it is recorded.
+    /// Remembers a change, and returns the number of bytes that it takes until it is recorded.
     pub fn apply(&mut self, key: &StateKey, change: Change, position: Position) -> usize {
         let (cell, bytes) = (key.cell(), change.weight());
         let changes = self.by_key.entry(cell).or_default();
@@ -35,7 +35,7 @@ impl Writes {
         (changes.map_or(0, VecDeque::len) <= CHANGES_MAX).then(|| changes.into_iter().flatten().cloned().collect())
     }
 
-    /// Gives the bytes that are free again.
+    /// Drops the changes that the store has, and returns the number of bytes freed.
     pub fn forget(&mut self, recorded: Position) -> usize {
         let mut freed = 0;
         while let Some((_, cell, bytes)) = self.order.pop_front_if(|(position, ..)| *position <= recorded) {

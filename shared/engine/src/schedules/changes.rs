@@ -1,4 +1,4 @@
-//! What deploys, operators and rebuilds do to schedules.
+//! Applies deploys, operators' actions and rebuilds to schedules.
 
 use stepwell_model::action::NotDone;
 use stepwell_model::{Event, Name, Rebuild, Receipt, RunId, Schedule, ScheduleId, ScheduleOrder};
@@ -8,7 +8,7 @@ use crate::Decider;
 use crate::start::Cause;
 
 impl Decider<'_> {
-    /// Emits a change to the catalog, and what follows from it for schedules.
+    /// Emits a change to the catalog, and updates the schedules that it affects.
     pub(crate) fn change_catalog(&mut self, event: Event) {
         let (follow, organization, workflow): (fn(&mut Self, &Name, &Name), _, _) = match &event {
             Event::VersionPublished { organization, workflow, .. } => {
@@ -57,21 +57,21 @@ impl Decider<'_> {
         }
     }
 
-    /// `unknown` says which stretch of the past is lost, and why.
+    /// Skips the ticks of the period that a rebuild lost. `unknown` describes that period, and why it was lost.
     pub(crate) fn settle_schedules(&mut self, rebuild: Rebuild, unknown: &str) {
         let reason = format!("{unknown}; ticks may have run in that time");
         for mut schedule in self.state.indexes.schedules.all.values().cloned().collect::<Vec<_>>() {
             if !schedule.paused {
                 schedule.skip_until(rebuild.at, &reason);
             }
-            // The original may be running still, and its ticks must not pile up here.
+            // The original installation may still be running, and the ticks that it runs must not pile up here.
             schedule.restored |=
                 rebuild.restored && self.state.catalog.is_paused(&schedule.organization, &schedule.workflow);
             self.change_schedule(schedule);
         }
     }
 
-    /// `run` is for the run that a firing begins.
+    /// Pauses, resumes or fires a schedule. `run` is the id for the run that a firing starts.
     pub(crate) fn order_schedule(
         &mut self,
         run: RunId,

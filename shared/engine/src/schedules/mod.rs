@@ -1,4 +1,5 @@
-//! The records of schedules, and when each is next due.
+//! Schedules. This file has their records and timers, `ticking` runs or skips the ticks that are due, and `changes`
+//! applies deploys, operators' actions and rebuilds.
 
 mod changes;
 mod ticking;
@@ -10,16 +11,16 @@ use stepwell_model::{CatchUp, Name, Origin, Run, Schedule, ScheduleId, Status, T
 
 use crate::indexes::set;
 
-/// Even the largest fit in a message.
+/// A page of this many schedules fits in a message, even if they are of the largest size.
 const PAGE_LENGTH: usize = 24;
 
 #[derive(Default)]
 pub(crate) struct Schedules {
     all: BTreeMap<ScheduleId, Schedule>,
     timers: BTreeSet<(Timestamp, ScheduleId)>,
-    /// Those whose tick waits for evidence, with the workflow id that it is about.
+    /// The schedules whose tick waits for a lookup result, each with the workflow id to look up.
     uninformed: BTreeMap<ScheduleId, String>,
-    /// How many runs of each are queued, if any is.
+    /// The number of queued runs of each schedule that has any.
     queued: HashMap<ScheduleId, usize>,
 }
 
@@ -40,7 +41,7 @@ impl Schedules {
         self.all.remove(id);
     }
 
-    /// Adds a run as it is now, or takes it out again.
+    /// Counts a run in its current status if `present` is true, and removes it from the count otherwise.
     pub fn count(&mut self, run: &Run, present: bool) {
         if run.origin != Origin::Schedule || run.status() != Status::Queued {
             return;
@@ -61,7 +62,8 @@ impl Schedules {
         }
     }
 
-    /// With `all`, a tick waits for the run before it to leave the line, which keeps them in order with no polling.
+    /// Returns whether the schedule may tick. With `catchUp: all`, a tick waits for the previous run to leave the
+    /// queue, which keeps the runs in order without polling.
     fn may_tick(&self, id: &ScheduleId, schedule: &Schedule) -> bool {
         schedule.is_ticking() && !(schedule.rule.catch_up == CatchUp::All && self.queued.contains_key(id))
     }
@@ -80,7 +82,7 @@ impl Schedules {
         self.onwards(&first).take_while(|schedule| schedule.workflow == *workflow).cloned().collect()
     }
 
-    /// To the last of its organization.
+    /// Returns the schedules from `from` to the last schedule of its organization.
     fn onwards(&self, from: &ScheduleId) -> impl Iterator<Item = &Schedule> {
         let later = self.all.range(from..).map(|(_, schedule)| schedule);
         later.take_while(|schedule| schedule.organization == from.organization)

@@ -1,4 +1,4 @@
-//! Running or skipping the ticks that are due.
+//! Runs or skips the ticks that are due.
 
 use std::time::Duration;
 
@@ -13,17 +13,17 @@ use crate::Decider;
 use crate::act::found;
 use crate::start::{Cause, in_use};
 
-/// Keeps room in each commit for commands and runs' timers, however many schedules are due at once.
+/// This limit leaves room in each commit for commands and runs' timers, however many schedules are due at once.
 const SCHEDULES_MAX: usize = 32;
-/// Of the missed ticks that `all` runs.
+/// The most missed ticks that `catchUp: all` runs.
 const OWED_MAX: usize = 1000;
 /// A tick that is later than this was missed.
 const GRACE: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Keeps the longest pause within [`GRACE`].
+/// This limit keeps the longest backoff within [`GRACE`].
 const DOUBLINGS_MAX: u32 = 4;
 
-/// What starts a run of a schedule.
+/// The parameters for starting one run of a schedule.
 pub(super) struct Firing {
     pub run: RunId,
     pub scheduled_at: Timestamp,
@@ -33,7 +33,7 @@ pub(super) struct Firing {
 }
 
 impl Decider<'_> {
-    /// Deals with one tick each of a bounded number of schedules, and gives whether there were any.
+    /// Handles one tick each of a bounded number of due schedules, and returns whether there were any.
     pub(crate) fn tick_schedules(&mut self) -> bool {
         let timers = self.state.indexes.schedules.timers.iter().take_while(|(due, _)| *due <= self.context.now);
         let due: Vec<ScheduleId> = timers.map(|(_, id)| id.clone()).take(SCHEDULES_MAX).collect();
@@ -63,7 +63,8 @@ impl Decider<'_> {
     fn take_tick(&mut self, id: &ScheduleId, evidence: Evidence) {
         let (schedules, now) = (&self.state.indexes.schedules, self.context.now);
         let mut schedule = schedules.all[id].clone();
-        // An earlier tick of this commit may have queued a run of it, and a new leader's clock may be behind.
+        // An earlier tick of this commit may have queued a run of this schedule, and a new leader's clock may be
+        // behind.
         if !schedules.may_tick(id, &schedule) || schedule.next > now {
             return;
         }
@@ -83,7 +84,7 @@ impl Decider<'_> {
         self.emit(Event::Schedule(Box::new(schedule)));
     }
 
-    /// `tries` have met a hitch in a row.
+    /// Starts the run of the next tick, skips the tick, or backs off. `attempts` counts the blocked attempts in a row.
     fn run_tick(&mut self, schedule: &mut Schedule, tries: u32, evidence: Evidence) {
         let tick = schedule.next;
         let firing = Firing { run: self.new_id(), scheduled_at: tick, by_hand: false, trace: None, evidence };
@@ -136,7 +137,7 @@ impl Decider<'_> {
     }
 }
 
-/// Moves on to the oldest due tick that may run.
+/// Advances the schedule to the oldest due tick that may run.
 fn pass_over_missed(schedule: &mut Schedule, now: Timestamp) {
     let (tick, reason) = match (schedule.rule.catch_up, &schedule.hitch) {
         (CatchUp::All, _) if schedule.next <= schedule.owed_until => return,

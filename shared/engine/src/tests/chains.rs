@@ -9,7 +9,7 @@ impl Core {
         self.act(Action::Control(Target::Run(id), control, None)).unwrap();
     }
 
-    /// Gives the child.
+    /// Returns the child's id.
     pub(super) fn call(&mut self, parent: RunId, options: &str) -> RunId {
         self.execute(
             parent,
@@ -53,7 +53,7 @@ fn retries_wait_longer_each_time_and_stop_at_their_limits() {
 
 #[test]
 fn each_timeout_counts_its_own_time() {
-    // It waits 10 s in line, executes for 10, sleeps for 10, executes for 10, and then continues as new.
+    // The run is queued for 10 s, executes for 10, sleeps for 10, executes for 10, and then continues as new.
     for (timeout, expected) in [("runTimeout", 25), ("activeTimeout", 65), ("executionTimeout", 25)] {
         let mut shard = Core::new();
         let mut run = shard.launch("w", &format!(r#"{{"{timeout}": "25s"}}"#));

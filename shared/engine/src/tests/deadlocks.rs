@@ -16,7 +16,7 @@ impl Core {
         shard
     }
 
-    /// Suspends the run in a call, with `change` made to its wait. Gives the child, if there is one.
+    /// Suspends the run in a call, with `change` applied to its wait. Returns the child, if there is one.
     fn call_with(&mut self, caller: RunId, workflow: &str, options: &str, change: fn(&mut Wait)) -> Option<RunId> {
         let ask = Ask::Child { launch: launch(workflow, options), key: None, awaited: true, repeats: None };
         self.execute(caller, &[asked("call", ask)]);
@@ -35,7 +35,7 @@ impl Core {
         self.call_with(caller, workflow, options, |_| {}).unwrap()
     }
 
-    /// The message with which the run's call has failed.
+    /// Returns the message with which the run's call has failed.
     fn deadlock_of(&self, run: RunId) -> Option<String> {
         self.arrivals(run).into_iter().find_map(|arrival| match arrival {
             Arrival::Answer(_, Answer::Outcome(Err(error))) if error.code == Code::Deadlock => Some(error.message),
@@ -53,7 +53,7 @@ fn the_call_that_closes_a_circle_fails_and_names_it() {
     let mut shard = Core::with_limits(&[("a", "1"), ("b", "1"), ("c", "1")]);
     let [a, b, c] = ["a", "b", "c"].map(|workflow| shard.launch(workflow, "{}"));
     let of_a = shard.call_of(a, "b", "{}");
-    // This one goes through a workflow with no limit.
+    // This cycle goes through a workflow with no limit.
     let between = shard.call_of(b, "w", "{}");
     let of_b = shard.call_of(between, "c", "{}");
     let of_c = shard.call_of(c, "a", "{}");
@@ -163,7 +163,7 @@ fn full_lines_do_not_hide_a_circle() {
     let mut shard = Core::with_limits(&[("a", "1"), ("b", "1")]);
     shard.limits.waiting_per_workflow = 1;
     let [a, b, ..] = ["a", "b", "a", "b"].map(|workflow| shard.launch(workflow, "{}"));
-    // The line is full, so the step is told to ask again, and sets a timer for that.
+    // The queue is full, so the step is told to try again, and sets a timer for that.
     assert_eq!(shard.call_with(a, "b", "{}", |wait| wait.until = Some(Timestamp(1_000_000))), None);
     shard.call_of(b, "a", "{}");
     shard.pass(2);

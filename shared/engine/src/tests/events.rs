@@ -11,14 +11,14 @@ impl Core {
         shard
     }
 
-    /// Gives how many waits it ended.
+    /// Returns the number of waits that the event ended.
     fn emit(&mut self, body: &'static str) -> u32 {
         self.pass(1);
         let action = Action::Emit { event: "paid".into(), body: Document::new(body.into()), trigger: Value::null() };
         self.act(action).unwrap().receipt.woken
     }
 
-    /// Each answered step, with its event's body.
+    /// Returns each answered step, with its event's body.
     fn heard(&self, run: RunId) -> Vec<String> {
         let describe = |arrival| match arrival {
             Arrival::Answer(step, Answer::Event(_, Value::Inline(body))) => {

@@ -1,4 +1,4 @@
-//! The room in a run's inbox, and the steps by which its leftovers are dealt with.
+//! Tests of the room in a run's inbox, and of the steps that handle its unread signals.
 
 use super::*;
 
@@ -23,7 +23,7 @@ impl Core {
         (shard, run)
     }
 
-    /// Gives the code of the refusal.
+    /// Returns the code of the refusal.
     fn signal_cart(&mut self, signal: Signal) -> Option<Code> {
         refusal(self.act(Action::Signal(Target::WorkflowId("cart".into()), signal)))
     }
@@ -85,7 +85,7 @@ fn a_run_has_room_to_read_all_that_it_was_sent_and_so_has_the_next() {
         if continues {
             shard.execute(run, &[continued()]);
             run = shard.get(run).ties().next_run.unwrap();
-            // These come before the new run has copied anything.
+            // These signals arrive before the new run has copied anything.
             let more = fill(&mut shard);
             let kept = FactKind::Kept(Box::new(FactKind::Arrived(Box::new(Arrival::Signal(signal.clone())))));
             shard.execute(run, &[vec![kept; count], vec![FactKind::Inherited]].concat());
@@ -109,7 +109,7 @@ fn whatever_starts_the_next_run_it_alone_inherits_the_leftovers() {
     let next = shard.launch("cart", "{}");
     assert_eq!(shard.get(next).inherits_from(), Some(old));
     shard.execute(next, &[FactKind::Inherited, COMPLETED]);
-    // An ingress that is late starts no other.
+    // A late ingress does not start a second run.
     shard.settle_leftovers(old, LeftoverStep::Begin(Some((signal.start.unwrap(), Document::new("1".into())))));
     let last = shard.launch("cart", "{}");
     assert_eq!(shard.get(last).inherits_from(), None);

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// A run with two steps that have large results. If it `completes`, it does so in the same report.
+/// Executes a run with two steps that have large results. If it `completes`, it does so in the same report.
 fn lived(limits: Limits, completes: bool) -> Run {
     let mut shard = Core { limits, ..Core::new() };
     let run = shard.launch("w", "{}");

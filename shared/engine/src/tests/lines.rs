@@ -163,7 +163,7 @@ fn only_an_organizations_own_pool_gets_its_runs() {
     }
 }
 
-/// Counts, from the runs alone, those that have a workflow's place by key, and the organization's under no key.
+/// Counts, from the runs alone, the holders of a workflow's slots by key, and of the organization's under no key.
 fn places(shard: &Core) -> BTreeMap<Option<Name>, u32> {
     let mut places = BTreeMap::new();
     for run in shard.state.runs().filter(|run| run.is_open()) {
@@ -219,7 +219,7 @@ proptest! {
                 _ => shard.pass(1),
             }
 
-            // Runs that began under a higher limit go on, but none joins them.
+            // Runs that started under a higher limit continue, but no run joins them.
             let now = places(&shard);
             for (key, count) in &now {
                 prop_assert!(*count <= limits[usize::from(key.is_none())].max(before.get(key).copied().unwrap_or(0)), "{key:?}");

@@ -1,4 +1,4 @@
-//! The core, driven as the scheduler drives it.
+//! Tests that drive the engine as the scheduler does. This file has the test harness.
 
 mod chains;
 mod claims;
@@ -35,7 +35,7 @@ struct Core {
     silent: HashSet<NodeId>,
     holds_starts: bool,
     journal: Vec<Vec<u8>>,
-    /// How many commits the store has.
+    /// The number of commits that the store has.
     recorded: usize,
 }
 
@@ -57,7 +57,7 @@ fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
     }
 }
 
-/// From the JSON of a workflow's options, which is also its id.
+/// Returns a version with these JSON options. The JSON also serves as the version's id.
 fn declared(json: &str) -> Version {
     Version { definition: Definition::parse(json).unwrap(), ..version("", json, &[]) }
 }
@@ -98,7 +98,7 @@ fn failed(code: Code) -> FactKind {
     FactKind::Ended(Ending::Failed(Box::new(Failure::new(code, "Error", ""))))
 }
 
-/// From the JSON of a start's options.
+/// Returns a start with these JSON options.
 fn launch(workflow: &str, options: &str) -> Box<Launch> {
     let text = options.as_bytes().to_vec().into();
     let options: StartOptions = parse_options(str::from_utf8(std::ops::Deref::deref(&text)).unwrap()).unwrap();
@@ -112,14 +112,14 @@ fn refusal<T>(reply: Result<T, NotDone>) -> Option<Code> {
 const COMPLETED: FactKind = FactKind::Ended(Ending::Completed(None));
 
 impl Core {
-    /// With the workflow `w`, which triggers on `e`.
+    /// Returns a shard with the workflow `w`, which triggers on the event `e`.
     fn new() -> Self {
         let mut shard = Self::default();
         shard.deploy(vec![version("w", "v1", &["e"])]).unwrap();
         shard
     }
 
-    /// In one commit.
+    /// Runs `work` as one commit.
     fn decide<T>(&mut self, work: impl FnOnce(&mut Decider) -> T) -> T {
         let mut buffer = CommitBuffer::default();
         let context = Context {
@@ -143,7 +143,7 @@ impl Core {
         codec::decode(&codec::encode(&self.decide(|decider| decider.decide(request.into())))).unwrap()
     }
 
-    /// As an ingress does it.
+    /// Sends an action as an ingress does, and repeats it with any lookup results that the engine asks for.
     fn submit(&mut self, mut act: Act) -> Result<Acted, NotDone> {
         loop {
             match self.send(act.clone()) {
@@ -153,7 +153,7 @@ impl Core {
         }
     }
 
-    /// As the recorder would answer.
+    /// Answers a lookup request as the recorder would.
     fn look_up(&self, wanted: Wanted) -> Evidence {
         let mut store = State::default();
         let events = self.commits().into_iter().take(self.recorded).flat_map(|commit| commit.events);
@@ -242,14 +242,15 @@ impl Core {
         assert!(self.send(self.start_of(run)).unwrap().receipt.created);
     }
 
-    /// It takes a microsecond, as a real decision does. Runs of one instant would be in line by their random ids.
+    /// Starts a run and advances the clock by a microsecond, as a real decision does. Otherwise runs of the same
+    /// instant would be queued in the order of their random ids.
     fn launch(&mut self, workflow: &str, options: &str) -> RunId {
         let run = self.act(Action::Start(launch(workflow, options))).unwrap().receipt.runs[0];
         self.now.0 += 1;
         run
     }
 
-    /// Claims the run unless it is held, and reports these.
+    /// Claims the run unless it is already claimed, and reports the given events.
     fn execute(&mut self, id: RunId, facts: &[FactKind]) {
         let dispatch = Dispatch { shard: 0, run: id, claim: self.get(id).claims + 1 };
         let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
@@ -274,7 +275,7 @@ impl Core {
         history
     }
 
-    /// All that has reached the run.
+    /// Returns all the inbox messages that the run has received.
     fn arrivals(&self, run: RunId) -> Vec<Arrival> {
         self.history(run)
             .into_iter()
@@ -302,7 +303,7 @@ impl Core {
         }
     }
 
-    /// As the holder that [`Self::claim`] makes of the same two numbers.
+    /// Reports as the holder that [`Self::claim`] makes from the same claim and executor numbers.
     fn report(&mut self, run: u8, (claim, executor): (u32, u64), offset: u32, facts: &[FactKind]) -> Reported {
         self.send(self.report_of(
             run_id(run),
@@ -326,7 +327,7 @@ impl Core {
     }
 }
 
-/// What the recorder stores for a stretch of commits, when the store has runs as they are after `stored` commits.
+/// Returns what the recorder stores for a range of commits, when the store has the runs as of `stored` commits.
 fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -> Snapshot {
     let (mut records, mut changes) = (State::default(), Snapshot::default());
     commits[..stored]
@@ -342,7 +343,7 @@ fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -
     changes
 }
 
-/// From stored snapshots, oldest first.
+/// Loads a state from stored snapshots, which are given oldest first.
 fn load(parts: impl DoubleEndedIterator<Item = Snapshot>, position: Position) -> State {
     let (mut state, mut merger) = (State::after(position), Merger::default());
     for part in parts.rev() {

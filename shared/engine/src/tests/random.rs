@@ -99,7 +99,7 @@ proptest! {
             prop_assert_eq!(counts.queued + counts.in_line + counts.running + counts.sleeping + counts.held, open.len());
             let timed = open.values().filter(|run| run.wakes_at().is_some() || run.deadline().is_some());
             prop_assert_eq!(state.indexes.timers.len(), timed.count());
-            // No parent waits for a run that will not tell it.
+            // No parent waits for a run that will not report to it.
             for (parent, pending) in open.values().flat_map(|run| run.ties().pending.iter().map(|pending| (run.id, pending))) {
                 if let Awaited::Child { run, .. } = pending.what {
                     let awaiter = Awaiter { run: parent, step: pending.step.clone() };
@@ -118,7 +118,7 @@ proptest! {
         }
         prop_assert_eq!(open_runs(&replayed), open_runs(&world.shard.state));
 
-        // A snapshot that is merged from overlapping stretches, some with runs as they are further on, comes out the same.
+        // A snapshot that is merged from overlapping ranges, some with runs in a later state, comes out the same.
         let commits = world.shard.commits();
         let (first, second) = (cuts.0.index(commits.len()), cuts.1.index(commits.len()));
         let (early, late) = (first.min(second), first.max(second));

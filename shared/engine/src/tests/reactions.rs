@@ -8,7 +8,7 @@ impl Core {
         shard
     }
 
-    /// Ends every run that is ready, until none is. Gives their workflows, by name within each wave.
+    /// Ends every ready run, until none is left. Returns their workflows, sorted by name within each wave.
     fn end_all(&mut self, ending: &FactKind) -> String {
         let mut waves = Vec::new();
         loop {
@@ -61,6 +61,6 @@ fn only_the_last_attempt_of_a_production_run_is_an_error() {
     (0..2).for_each(|_| _ = shard.launch("w", r#"{"retry": {"maximumAttempts": 2}}"#));
     assert_eq!(shard.end_all(&failed(Code::StepFailed)), "w w w");
     shard.pass(2);
-    // Both at once, since they wait in no line.
+    // Both runs start at once, because they skip the admission queues.
     assert_eq!(shard.end_all(&failed(Code::StepFailed)), "w w, alert alert");
 }

@@ -10,7 +10,8 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
     if let Some(FactKind::Suspended(wait)) = &mut signalled {
         wait.signals = true;
     }
-    // The workflow, whether it was claimed, its last fact; its status after a loss, and after a restore.
+    // Each case has the workflow, whether the run was claimed, its last event, and its status after a loss of data and
+    // after a restore.
     for (workflow, claimed, last, lost, restored) in [
         ("w", false, None, Failed, Queued),
         ("w", true, None, Failed, Running),

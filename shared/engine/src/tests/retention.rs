@@ -1,11 +1,11 @@
-//! Versions that nothing refers to, and doing expired runs again.
+//! Tests of unused versions, and of resets and reruns of expired runs.
 
 use super::*;
 
 const DAY_SECONDS: u64 = 24 * 60 * 60;
 
 impl Core {
-    /// Gives whether `v1` is still there, which a scheduler that starts from the store must see alike.
+    /// Returns whether `v1` still exists, and checks that a scheduler which starts from the store agrees.
     fn retires_after(&mut self, days: u64) -> bool {
         self.pass(days * DAY_SECONDS);
         self.record();

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_deploy_keeps_replaces_or_stops_a_timer() {
     let (named, unnamed) = (r#"{"name": "s", "every": "10s"}"#, r#"{"every": "10s"}"#);
-    // The triggers at first and from second 15; the runs until second 40.
+    // Each case has the triggers at first, the triggers from second 15, and the runs until second 40.
     for (before, after, expected) in [
         (named, named, &[10, 20, 30, 40][..]),
         (unnamed, r#"{"every": "22s"}, {"every": "10s"}"#, &[10, 20, 30, 37, 40]),

@@ -17,7 +17,7 @@ fn order(name: &str, order: ScheduleOrder) -> Action {
 }
 
 impl Core {
-    /// With one schedule of `w`, named `s`, that has these fields.
+    /// Returns a shard whose workflow `w` has one schedule, named `s`, with these fields.
     fn scheduled(fields: &str) -> Self {
         let mut shard = Self::default();
         shard.declare(&format!(r#""triggers": [{{"name": "s", {fields}}}]"#));
@@ -48,7 +48,7 @@ impl Core {
         ready.collect::<Vec<_>>().into_iter().for_each(|id| self.execute(id, &[COMPLETED]));
     }
 
-    /// Goes on to `time` with every timer on time, and executors that keep up. One that is overdue fires at once.
+    /// Advances to `time`, with every timer on time and executors that keep up. An overdue timer fires at once.
     fn live_until(&mut self, time: Timestamp) {
         self.work();
         while let Some(due) = self.state.next_timer().filter(|due| *due <= time) {
@@ -66,7 +66,7 @@ impl Core {
         self.live_until(time);
     }
 
-    /// As a new leader, from a snapshot of the first `stored` commits and the journal after it.
+    /// Loads the state as a new leader does, from a snapshot of the first `stored` commits and the journal after it.
     pub(super) fn fail_over(&mut self, stored: usize) {
         let commits = self.commits();
         let parts =
@@ -77,7 +77,7 @@ impl Core {
         }
     }
 
-    /// Each run that was accepted, with its `run.trigger`.
+    /// Returns each run that was accepted, with its `run.trigger`.
     fn accepted(&self) -> Vec<(Acceptance, serde_json::Value)> {
         let events = self.commits().into_iter().flat_map(|commit| commit.events);
         let facts = events.flat_map(|event| if let Event::Run { facts, .. } = event { facts } else { vec![] });
@@ -89,7 +89,7 @@ impl Core {
         facts.filter_map(with_trigger).collect()
     }
 
-    /// The seconds that runs were scheduled at, in the order of their starts.
+    /// Returns the seconds at which runs were scheduled, in the order of their starts.
     fn ran(&self) -> Vec<u64> {
         self.accepted().iter().map(|(_, trigger)| scheduled_at(trigger)).collect()
     }

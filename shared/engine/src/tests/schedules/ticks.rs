@@ -1,4 +1,4 @@
-//! Which ticks run.
+//! Tests of which ticks run.
 
 use super::*;
 
@@ -31,7 +31,7 @@ fn a_daily_time_in_the_changed_hour_runs_once_a_day_through_failovers() {
 
 #[test]
 fn missed_ticks_follow_the_policy_and_the_next_is_on_time() {
-    // The day on which the engine is back; the days of the runs until day 12; how many ticks are skipped.
+    // Each case has the day on which the engine is back, the days of the runs until day 12, and the skipped ticks.
     for (catch_up, back, days, skipped) in [
         ("latest", 4, &[3, 6, 9, 12][..], 0),
         ("latest", 10, &[9, 12], 2),
@@ -142,7 +142,7 @@ fn a_reuse_policy_is_judged_on_evidence_from_the_store() {
     let mut earlier = Evidence::default();
     for tick in [100, 200] {
         shard.live_until(second(tick));
-        // The second time it says that no run has had the id, which is out of date.
+        // The second lookup result says that no run has had the id, which is out of date.
         let wanted = shard.send(inform(earlier));
         assert_eq!(wanted.workflow_ids, ["one"]);
         earlier = shard.look_up(wanted);
