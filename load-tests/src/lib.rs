@@ -1,4 +1,4 @@
-//! What the benchmarks and the drills share.
+//! Code that the benchmarks and the drills share.
 
 pub mod over_http;
 pub mod sample;
@@ -15,14 +15,15 @@ pub const WORKLOADS: [(&str, &str); 4] = [
     ("each.flow.yaml", include_str!("../workflows/each.flow.yaml")),
 ];
 
-/// `stepwell dev` with the workloads, in a folder under `data`.
+/// Starts `stepwell dev` with the workloads, in a folder under `data`.
 pub async fn dev(data: &Path, store_url: Option<String>, arguments: &[String]) -> anyhow::Result<Dev> {
     let files = WORKLOADS.map(|(name, text)| (name.to_owned(), text.to_owned())).into();
-    let (arguments, parent) = (arguments.to_vec(), Some(data.to_owned()));
+    let arguments = arguments.to_vec();
+    let parent = Some(data.to_owned());
     Ok(Dev::start(DevOptions { binary: binary()?, files, arguments, store_url, parent }).await)
 }
 
-/// The engine, which is built beside these programs.
+/// Returns the path of the engine's binary, which is built beside these programs.
 pub fn binary() -> anyhow::Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("stepwell"))
 }
@@ -31,14 +32,16 @@ pub fn cql_node(data: &Path) -> anyhow::Result<Node> {
     Node::start(Options { parent: Some(data.to_owned()), ..Options::default() })
 }
 
-/// NATS servers, and these services on the CQL node or else on SQLite, with the workloads deployed.
+/// Starts the NATS servers and `services`, and deploys the workloads. The store is `node`, or SQLite if there is no
+/// node.
 pub async fn topology(
     data: &Path,
     nats_servers: usize,
     node: Option<&Node>,
     services: &[&str],
 ) -> anyhow::Result<Cluster> {
-    let (store_url, parent) = (node.map(|node| node.url("stepwell")), Some(data.to_owned()));
+    let store_url = node.map(|node| node.url("stepwell"));
+    let parent = Some(data.to_owned());
     let mut cluster =
         Cluster::prepare(ClusterOptions { binary: binary()?, nats_servers, store_url, parent, arguments: Vec::new() })
             .await;
@@ -47,6 +50,6 @@ pub async fn topology(
     Ok(cluster)
 }
 
-/// As the compose file has them, with a second ingress.
+/// The services of the compose file, with a second ingress.
 pub const TWO_OF_EACH: [&str; 8] =
     ["recorder", "recorder", "scheduler", "scheduler", "executor", "executor", "ingress", "ingress"];

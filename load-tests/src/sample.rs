@@ -1,4 +1,4 @@
-//! What is asked of the engine, and what came of it.
+//! Describes a load on the engine, and the measurements that result from it.
 
 use std::time::Duration;
 
@@ -7,30 +7,38 @@ use stepwell_testbed::{Api, until};
 
 pub const HEADER: &str = "workload  over  callers      runs    runs/s    p50 ms    p99 ms  recorder lag ms";
 
-/// Between the inputs of two runs, so that a miscounted result cannot pass as another run's.
+/// The distance between the inputs of two runs, so that a miscounted result cannot pass as another run's result.
 pub const SPACING: u64 = 1000;
 
 #[derive(Clone)]
 pub struct Load {
     pub workflow: String,
-    /// What a run adds to its input.
+    /// The number that a run adds to its input.
     pub adds: u64,
-    /// Where its steps post, and how many milliseconds the answers take.
+    /// The URL that the steps post to, and the delay of its responses in milliseconds.
     pub sink: Option<(String, u64)>,
     pub pad: String,
     pub callers: usize,
     pub duration: Duration,
-    /// Runs a second, if not as many as the engine takes.
+    /// The number of runs to start each second, or `None` for as many as the engine accepts.
     pub rate: Option<f64>,
-    /// The number of its first run.
+    /// The number of the first run.
     pub first: u64,
 }
 
 impl Load {
-    /// Of `steps3`, as it is compared with other engines.
-    pub fn usual(duration: Duration) -> Self {
-        let (workflow, pad) = ("steps3".into(), "x".repeat(180));
-        Self { workflow, adds: 3, sink: None, pad, callers: 512, duration, rate: None, first: 0 }
+    /// Returns the load of `steps3` that is used for comparisons with other engines.
+    pub fn standard(duration: Duration) -> Self {
+        Self {
+            workflow: "steps3".into(),
+            adds: 3,
+            sink: None,
+            pad: "x".repeat(180),
+            callers: 512,
+            duration,
+            rate: None,
+            first: 0,
+        }
     }
 
     pub fn input(&self, number: u64) -> String {
@@ -40,15 +48,15 @@ impl Load {
     }
 }
 
-/// Of runs whose results were all correct.
+/// The timings of runs whose results were all correct.
 pub struct Timings {
     pub latencies: Vec<Duration>,
-    /// From the first start to the last result.
+    /// The time from the first start to the last result.
     pub elapsed: Duration,
 }
 
 impl Timings {
-    /// Runs a second.
+    /// Returns the number of runs per second.
     pub fn rate(&self) -> f64 {
         self.latencies.len() as f64 / self.elapsed.as_secs_f64()
     }
@@ -56,25 +64,25 @@ impl Timings {
 
 pub struct Sample {
     pub timings: Timings,
-    /// The worst that was seen.
+    /// The largest recorder lag that was observed.
     pub recorder_lag: Duration,
 }
 
-/// Checks afterwards that the recorder has stored every run.
+/// Works like [`watch`], and checks afterwards that the recorder has stored every run.
 pub async fn measure(
     api: &Api,
     scheduler: &Api,
     drive: impl Future<Output = anyhow::Result<Timings>>,
 ) -> anyhow::Result<Sample> {
-    let began = stepwell_model::Timestamp::now();
+    let started_at = stepwell_model::Timestamp::now();
     let sample = watch(scheduler, drive).await?;
-    let (stored, completed) =
-        (api.mapped_runs(&format!("status=completed&since={began}"), drop).await.len(), sample.timings.latencies.len());
+    let stored = api.mapped_runs(&format!("status=completed&since={started_at}"), drop).await.len();
+    let completed = sample.timings.latencies.len();
     ensure!(stored == completed, "{completed} runs completed and {stored} are stored");
     Ok(sample)
 }
 
-/// Watches the recorder meanwhile.
+/// Awaits `drive`, and samples the recorder's lag meanwhile.
 pub async fn watch(scheduler: &Api, drive: impl Future<Output = anyhow::Result<Timings>>) -> anyhow::Result<Sample> {
     let mut lag = 0.0_f64;
     let watch = async {
@@ -108,26 +116,26 @@ impl Sample {
     }
 }
 
-/// A percentile.
+/// Returns a percentile of `sorted`, in milliseconds.
 pub fn millis_at(sorted: &[Duration], percent: usize) -> f64 {
     sorted[(sorted.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
 }
 
-/// Of a few calls, one at a time, in milliseconds.
+/// Makes `count` calls, one at a time, and returns their median duration in milliseconds.
 pub async fn median(count: usize, call: impl AsyncFnMut(usize) -> anyhow::Result<()>) -> anyhow::Result<f64> {
     Ok(millis_at(&times(count, call).await?, 50))
 }
 
-/// Of calls one at a time, sorted.
+/// Makes `count` calls, one at a time, and returns their durations, sorted.
 pub async fn times(
     count: usize,
     mut call: impl AsyncFnMut(usize) -> anyhow::Result<()>,
 ) -> anyhow::Result<Vec<Duration>> {
     let mut times = Vec::new();
     for number in 0..count {
-        let began = std::time::Instant::now();
+        let started_at = std::time::Instant::now();
         call(number).await?;
-        times.push(began.elapsed());
+        times.push(started_at.elapsed());
     }
     times.sort_unstable();
     Ok(times)
@@ -137,9 +145,10 @@ pub fn mebibytes(bytes: u64) -> u64 {
     bytes >> 20
 }
 
-/// Waits for as long as more runs complete.
+/// Waits until `count` runs have completed. It times out only if runs stop completing.
 pub async fn completed(scheduler: &Api, count: usize) {
-    let (series, mut done) = ("stepwell_runs_finished_total{status=\"completed\"}", 0.0);
+    let series = "stepwell_runs_finished_total{status=\"completed\"}";
+    let mut done = 0.0;
     while done < count as f64 {
         done = until("more runs complete", async || scheduler.metric(series).await.filter(|now| *now > done)).await;
     }

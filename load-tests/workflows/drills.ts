@@ -17,7 +17,7 @@ const keyed = (step: Steps, order: Order, kind: string, body?: string) =>
 
 const pay = async (step: Steps, order: Order) => {
   const paid = await step.run("pay", () => post(order, "pay"), { backoff: "200ms", timeout: "15s" }).catch((error) => {
-    // A clock that jumps can end the try after its answer has come.
+    // A clock that jumps can time out the attempt after its response has arrived.
     if (error instanceof OutcomeUnknown || error.name === "TimeoutError") return "unknown";
     throw error;
   });
@@ -25,20 +25,21 @@ const pay = async (step: Steps, order: Order) => {
   await keyed(step, order, "receipt", String(paid));
 };
 
-// One request that must never be repeated, and one that may be.
+// This workflow sends one request that must never be repeated, and one request that may be repeated.
 export const payment = workflow<Order>({ name: "payment", triggers: [{ event: "payment" }] }, ({ input, step, run }) => {
   run.upsertMemo({ name: input.name });
   return pay(step, input);
 });
 
-// The ledger sees how many are between their first request and their last.
+// The ledger sees how many runs are between their first request and their last request.
 export const guarded = workflow<Order>({ name: "guarded", concurrency: 5 }, async ({ input, step, run }) => {
   run.upsertMemo({ name: input.name });
   await keyed(step, input, "enter");
   await pay(step, input);
 });
 
-// It computes for long, since those who offer ten times what is served, and NATS's syncs of that, share the cores.
+// This workflow computes for a long time, because the cores are shared with callers that offer ten times what is
+// served, and with NATS, which syncs all of those triggers.
 export const heavy = workflow<{ n: number }>({ name: "heavy", triggers: [{ event: "heavy" }] }, ({ input, step }) =>
   step.run("compute", () => {
     let sum = 0;

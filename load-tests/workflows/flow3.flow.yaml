@@ -1,4 +1,5 @@
-# As `steps3`. The declared id gives a run by webhook or NATS the work that one by the API has.
+# This flow does the same as `steps3`. The declared id gives a run that is started by webhook or NATS the same work as a
+# run that is started through the API.
 triggers:
   - webhook: {}
   - event: flow3

@@ -6,7 +6,7 @@ interface Input {
   sink?: string;
 }
 
-// Each takes a number, and gives it back with 1 added for each step.
+// Each workflow accepts a number, and returns it with 1 added for each step.
 const define = (name: string, body: (input: Input, step: Steps) => Promise<number>) =>
   workflow<Input>({ name, triggers: [{ event: name }] }, ({ input, step }) => body(input, step));
 

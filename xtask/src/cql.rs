@@ -1,4 +1,4 @@
-//! CQL servers for people and for tests.
+//! Starts CQL servers for developers and for tests.
 
 use std::env;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ impl TestServer {
             return Ok(None);
         }
         let node = Node::start(Options::default())?;
-        // Ctrl-C then ends only the tests, and this process lives to remove the node's folder.
+        // With this handler, Ctrl-C ends only the tests, and this process survives to remove the node's folder.
         signal_hook::flag::register(SIGINT, Arc::default())?;
         Ok(Some(Self { url: node.url(KEYSPACE), _node: Some(node) }))
     }

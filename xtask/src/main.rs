@@ -1,4 +1,4 @@
-//! Chores, run as `cargo xtask CHORE`.
+//! Development tasks, which are run as `cargo xtask TASK`.
 
 mod cql;
 mod dist;
@@ -19,21 +19,21 @@ cargo xtask dist               build a release archive for this kind of machine
 cargo xtask bench [ARGUMENTS]  build for speed and run the benchmarks; --help lists them
 cargo xtask drill [ARGUMENTS]  build for speed and run the failure drills; --help lists them
 cargo xtask simulate [ARGUMENTS]  build for speed and run the simulator; --help lists its options";
-/// The end-to-end tests that depend most on the store. All of them twice would take too long.
+/// The end-to-end tests that depend most on the store. Running every test on both stores would take too long.
 const ON_BOTH_STORES: &str = "api:: backups:: identity:: outages:: retention:: state:: values::";
 const INSTALL_PACKAGES: &str = "npm ci --no-audit --no-fund";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let Some((chore, arguments)) = arguments.split_first() else { bail!("name a chore:\n{USAGE}") };
-    match chore.as_str() {
+    let Some((task, arguments)) = arguments.split_first() else { bail!("name a chore:\n{USAGE}") };
+    match task.as_str() {
         "test" => test(arguments),
         "cql" => cql::serve(),
         "lint" => lint(),
         "dist" => dist::build(),
-        "bench" | "drill" => load_test(chore, arguments),
-        "simulate" => finish(&mut in_simulator("cargo run --release --locked --", arguments)),
-        _ => bail!("there is no chore {chore:?}:\n{USAGE}"),
+        "bench" | "drill" => load_test(task, arguments),
+        "simulate" => run_to_success(&mut in_simulator("cargo run --release --locked --", arguments)),
+        _ => bail!("there is no chore {task:?}:\n{USAGE}"),
     }
 }
 
@@ -52,16 +52,18 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
         command.env(sdks::VARIABLE, &sdks);
         command
     };
-    finish(&mut test("cargo test --locked --no-fail-fast --"))?;
+    run_to_success(&mut test("cargo test --locked --no-fail-fast --"))?;
     if server.is_some() {
-        let mut again = test("cargo test --locked --test e2e --");
-        again.args(ON_BOTH_STORES.split(' ').filter(|_| arguments.is_empty()));
-        finish(again.env("STEPWELL_TEST_STORE", "cql"))?;
+        let mut on_cql = test("cargo test --locked --test e2e --");
+        if arguments.is_empty() {
+            on_cql.args(ON_BOTH_STORES.split(' '));
+        }
+        run_to_success(on_cql.env("STEPWELL_TEST_STORE", "cql"))?;
     } else {
         eprintln!("SKIPPED: all tests of the CQL store, and the end-to-end tests on it");
     }
     drop(server);
-    finish(&mut in_simulator("cargo test --locked --", arguments))?;
+    run_to_success(&mut in_simulator("cargo test --locked --", arguments))?;
     if released.is_none() {
         eprintln!("SKIPPED: the upgrade from the last release, whose commit is not in this copy's Git history");
     }
@@ -76,7 +78,7 @@ fn test(arguments: &[String]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The sandbox's tests run real packages.
+/// Installs the npm packages that the sandbox's tests run. Returns `false` if npm is missing.
 fn install_packages_if_possible() -> anyhow::Result<bool> {
     if command("npm --version", &[]).output().is_err() {
         ensure!(std::env::var_os("CI").is_none(), "CI must test real npm packages, but npm is missing");
@@ -90,10 +92,11 @@ fn load_test(program: &str, arguments: &[String]) -> anyhow::Result<()> {
     run("cargo build --release --locked --bin stepwell --bin", &[program.to_owned()])?;
     let mut command = Command::new(target()?.join("release").join(program));
     if arguments.iter().any(|argument| argument == "tasks3") {
-        let (python, has_npm) = (python::python_if_possible()?, install_packages_if_possible()?);
+        let python = python::python_if_possible()?;
+        let has_npm = install_packages_if_possible()?;
         command.env(sdks::VARIABLE, sdks::install(&target()?, "release", python.as_deref(), has_npm)?);
     }
-    finish(command.args(arguments).current_dir(root()))
+    run_to_success(command.args(arguments).current_dir(root()))
 }
 
 fn target() -> anyhow::Result<PathBuf> {
@@ -104,7 +107,7 @@ fn lint() -> anyhow::Result<()> {
     run("cargo fmt --all --check", &[])?;
     let clippy = "cargo clippy --all-targets --locked -- --deny warnings";
     run(clippy, &[])?;
-    finish(&mut in_simulator(clippy, &[]))?;
+    run_to_success(&mut in_simulator(clippy, &[]))?;
     run(INSTALL_PACKAGES, &[])?;
     run("npm run lint", &[])?;
     python::lint()
@@ -114,15 +117,16 @@ fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-fn run(line: &str, more: &[String]) -> anyhow::Result<()> {
-    finish(&mut command(line, more))
+fn run(line: &str, extra_arguments: &[String]) -> anyhow::Result<()> {
+    run_to_success(&mut command(line, extra_arguments))
 }
 
-fn command(line: &str, more: &[String]) -> Command {
+fn command(line: &str, extra_arguments: &[String]) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).args(more).current_dir(root());
-    // `cargo run` sets these, and build scripts that watch them would run again at each change of caller.
+    command.args(words).args(extra_arguments).current_dir(root());
+    // `cargo run` sets these variables. Build scripts that watch them would rerun whenever Cargo is called alternately
+    // by this program and by hand.
     for (name, _) in
         std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
     {
@@ -132,13 +136,13 @@ fn command(line: &str, more: &[String]) -> Command {
 }
 
 /// Cargo finds the simulator's compiler flag only when it runs in the simulator's folder.
-fn in_simulator(line: &str, more: &[String]) -> Command {
-    let mut command = command(line, more);
+fn in_simulator(line: &str, extra_arguments: &[String]) -> Command {
+    let mut command = command(line, extra_arguments);
     command.current_dir(root().join("simulator"));
     command
 }
 
-fn finish(command: &mut Command) -> anyhow::Result<()> {
+fn run_to_success(command: &mut Command) -> anyhow::Result<()> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let status = command.status().with_context(|| format!("cannot run `{line}`"))?;

@@ -1,14 +1,15 @@
-//! A Python with linters, and with others' libraries against which the product is tested.
+//! Sets up a Python environment with the linters, and with the third-party libraries that the product is tested
+//! against.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context as _;
 
-use crate::{finish, root};
+use crate::{root, run_to_success};
 
 pub const VARIABLE: &str = "STEPWELL_TEST_PYTHON";
-/// Not every system has time zones of its own.
+/// The list includes `tzdata`, because not every system has its own time zone database.
 const PACKAGES: [&str; 9] = [
     "httpx==0.29.0",
     "mcp==2.4.1",
@@ -21,7 +22,7 @@ const PACKAGES: [&str; 9] = [
     "tzdata==2025.2",
 ];
 
-/// Nothing if it cannot be had, which in CI is an error.
+/// Returns the environment's Python, or `None` if it cannot be installed. In CI, that failure is an error.
 pub fn python_if_possible() -> anyhow::Result<Option<PathBuf>> {
     match install() {
         Ok(python) => Ok(Some(python)),
@@ -36,9 +37,9 @@ pub fn python_if_possible() -> anyhow::Result<Option<PathBuf>> {
 fn install() -> anyhow::Result<PathBuf> {
     let folder = stepwell_tools::user_cache().context("there is no cache folder")?.join("python");
     let python = folder.join("bin/python");
-    // Tells a whole environment from one that was cut short, or whose Python is gone.
+    // Running pip detects an environment whose creation was interrupted, or whose Python is gone.
     if !Command::new(&python).args(["-m", "pip", "--version"]).output().is_ok_and(|output| output.status.success()) {
-        finish(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&folder))?;
+        run_to_success(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&folder))?;
     }
     pip(&python, &[&["install"][..], &PACKAGES].concat()).map(|()| python)
 }
@@ -55,5 +56,5 @@ pub fn lint() -> anyhow::Result<()> {
 }
 
 fn module(python: &Path, arguments: &[&str]) -> anyhow::Result<()> {
-    finish(Command::new(python).arg("-m").args(arguments).current_dir(root()))
+    run_to_success(Command::new(python).arg("-m").args(arguments).current_dir(root()))
 }

@@ -1,17 +1,18 @@
-//! The binary of the last release, which the upgrade test runs beside today's services.
+//! Builds the binary of the last release, which the upgrade test runs beside the current services.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 
-use crate::{command, finish};
+use crate::{command, run_to_success};
 
-/// Names the binary for the tests.
+/// The environment variable that passes the binary's path to the tests.
 pub const VARIABLE: &str = "STEPWELL_TEST_RELEASED";
 const COMMIT: &str = "d4a4674";
 
-/// Builds the binary from the repository's history, once for each machine. Returns `None` in a copy without that history.
+/// Builds the binary from the repository's history, once on each machine. Returns `None` in a copy without that
+/// history.
 pub fn binary_if_possible() -> Result<Option<PathBuf>> {
     let cache = stepwell_tools::user_cache().context("there is no cache folder")?;
     let binary = cache.join(format!("stepwell-{COMMIT}"));
@@ -32,7 +33,9 @@ pub fn binary_if_possible() -> Result<Option<PathBuf>> {
 fn build(source: &Path) -> Result<()> {
     fs::create_dir_all(source)?;
     let archive = source.join("source.tar");
-    finish(command("git archive --output", &[]).arg(&archive).arg(COMMIT))?;
-    finish(command("tar -xf", &[]).arg(&archive).current_dir(source))?;
-    finish(command("cargo build --locked --target-dir target", &[]).env("CARGO_INCREMENTAL", "0").current_dir(source))
+    run_to_success(command("git archive --output", &[]).arg(&archive).arg(COMMIT))?;
+    run_to_success(command("tar -xf", &[]).arg(&archive).current_dir(source))?;
+    run_to_success(
+        command("cargo build --locked --target-dir target", &[]).env("CARGO_INCREMENTAL", "0").current_dir(source),
+    )
 }

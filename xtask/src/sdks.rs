@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 
-use crate::{command, finish, root};
+use crate::{command, root, run_to_success};
 
-/// Names a folder with a program for each SDK that could be installed, named after its language.
+/// The environment variable that passes a folder to the tests. The folder has one program for each SDK that could be
+/// installed, named after the SDK's language.
 pub const VARIABLE: &str = "STEPWELL_TEST_SDKS";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// `profile` is Cargo's.
+/// Installs the SDKs, and returns the folder with their programs. `profile` is the Cargo profile for the Rust SDK.
 pub fn install(target: &Path, profile: &str, python: Option<&Path>, has_npm: bool) -> anyhow::Result<PathBuf> {
     let folder = target.join("sdks");
     fs::remove_dir_all(&folder).ok();
@@ -29,23 +30,29 @@ pub fn install(target: &Path, profile: &str, python: Option<&Path>, has_npm: boo
 }
 
 fn rust(target: &Path, profile: &str) -> anyhow::Result<PathBuf> {
-    finish(&mut command("cargo package --quiet --locked --no-verify --allow-dirty --package stepwell-sdk", &[]))?;
-    let (packages, name) = (target.join("package"), format!("stepwell-sdk-{VERSION}"));
-    // With new times, or Cargo would not see a change.
-    finish(command("tar -xmf", &[format!("{name}.crate")]).current_dir(&packages))?;
-    // TLS would take minutes to build again.
+    run_to_success(&mut command(
+        "cargo package --quiet --locked --no-verify --allow-dirty --package stepwell-sdk",
+        &[],
+    ))?;
+    let packages = target.join("package");
+    let name = format!("stepwell-sdk-{VERSION}");
+    // `-m` sets new modification times, without which Cargo would not notice a change.
+    run_to_success(command("tar -xmf", &[format!("{name}.crate")]).current_dir(&packages))?;
+    // The default features are off, because TLS would take minutes to build again.
     let mut build =
         command("cargo build --quiet --no-default-features --example driver --profile", &[profile.to_owned()]);
     let built = target.join("sdk-build");
-    finish(build.env("CARGO_TARGET_DIR", &built).env("CARGO_PROFILE_DEV_DEBUG", "0").current_dir(packages.join(name)))?;
+    run_to_success(
+        build.env("CARGO_TARGET_DIR", &built).env("CARGO_PROFILE_DEV_DEBUG", "0").current_dir(packages.join(name)),
+    )?;
     Ok(built.join(if profile == "dev" { "debug" } else { profile }).join("examples/driver"))
 }
 
 fn typescript(folder: &Path) -> anyhow::Result<PathBuf> {
-    finish(command("npm pack --silent ./sdk/typescript --pack-destination", &[]).arg(folder))?;
+    run_to_success(command("npm pack --silent ./sdk/typescript --pack-destination", &[]).arg(folder))?;
     fs::write(folder.join("package.json"), "{}")?;
     let package = format!("./stepwell-{VERSION}.tgz");
-    finish(command("npm install --silent --no-audit --no-fund", &[package]).current_dir(folder))?;
+    run_to_success(command("npm install --silent --no-audit --no-fund", &[package]).current_dir(folder))?;
     fs::copy(root().join("sdk/scenarios/driver.mjs"), folder.join("driver.mjs"))?;
     Ok(folder.join("driver.mjs"))
 }

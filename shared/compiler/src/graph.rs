@@ -1,18 +1,19 @@
-//! Joins compiled files by their imports, to find the entries, their problems and what they are made of.
+//! Links compiled files by their imports, to find the entries, their problems and the files that they consist of.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Index;
 
-use stepwell_model::bundle::{Bundle, Place, Problem, Sources};
+use stepwell_model::bundle::{Bundle, Problem, Sources};
 
-use crate::linkage::{At, Import};
+use crate::linkage::{Import, TextAtOffset};
 use crate::paths::{self, Kind, SDK, TEST_KIT};
 use crate::unit::{Outcome, Unit};
-use crate::{limits, places};
+use crate::{limits, locations};
 
 /// An index into the graph's files, which are sorted by path.
 pub type FileId = usize;
 
+/// The import graph of a project, including the files of its packages.
 pub struct Graph<'a> {
     files: Vec<File<'a>>,
 }
@@ -21,16 +22,18 @@ pub struct File<'a> {
     pub path: &'a str,
     kind: Kind,
     pub unit: Unit,
-    /// One for each of the unit's imports.
+    /// The target of each of the unit's imports, in the same order.
     targets: Vec<Target>,
     importers: Vec<FileId>,
 }
 
+/// What an import resolves to.
 pub enum Target {
     Sdk,
     File(FileId),
+    /// The import cannot be resolved. The string is the reason, for the user.
     Refused(String),
-    /// A package's file that cannot be loaded, with the first cause.
+    /// A package's file that cannot be loaded. The string describes the root cause.
     Unusable(String),
 }
 
@@ -45,8 +48,9 @@ impl File<'_> {
         self.unit.linkage.imports.iter().zip(&self.targets)
     }
 
-    /// A broken file's imports may be for types only, so they are not followed.
-    fn sure_imports(&self) -> impl Iterator<Item = (&Import, &Target)> {
+    /// Returns the imports that certainly remain at run time. It returns none for a file that failed to compile,
+    /// because that file's imports may be for types only.
+    fn runtime_imports(&self) -> impl Iterator<Item = (&Import, &Target)> {
         self.imports().filter(|_| self.unit.is_compiled())
     }
 
@@ -54,22 +58,24 @@ impl File<'_> {
         !paths::is_packaged(self.path)
     }
 
-    fn problem(&self, flaw: At) -> Problem {
-        let place = Some(places::locate(&self.unit.text, flaw.offset));
-        let line = |place: Place| self.unit.text.lines().nth(place.line as usize - 1).map(str::to_owned);
-        Problem { text: place.and_then(line), ..Problem::new(self.path, place, flaw.text) }
+    fn problem(&self, error: TextAtOffset) -> Problem {
+        let location = locations::locate(&self.unit.text, error.offset);
+        let source_line = self.unit.text.lines().nth(location.line as usize - 1).map(str::to_owned);
+        Problem { text: source_line, ..Problem::new(self.path, Some(location), error.text) }
     }
 
-    /// A flaw of a package's file, for a user who has never seen that file.
-    fn blame(&self, flaw: At) -> String {
-        format!("package {:?} fails at {}", paths::package_of(self.path), self.problem(flaw))
+    /// Describes an error in a package's file. The text names the package, because the user has never seen that file.
+    fn describe_package_error(&self, error: TextAtOffset) -> String {
+        format!("package {:?} fails at {}", paths::package_of(self.path), self.problem(error))
     }
 
+    /// Returns whether this is a project script that failed to parse, and that might otherwise have been an entry or a
+    /// part of an entry.
     fn may_hide_workflows(&self) -> bool {
         let mentions_sdk = || {
-            ['"', '\'', '`']
-                .iter()
-                .any(|q| [SDK, TEST_KIT].iter().any(|name| self.unit.text.contains(&format!("{q}{name}{q}"))))
+            ['"', '\'', '`'].iter().any(|quote| {
+                [SDK, TEST_KIT].iter().any(|name| self.unit.text.contains(&format!("{quote}{name}{quote}")))
+            })
         };
         let is_unparsed_script = self.kind != Kind::Json && matches!(self.unit.outcome, Outcome::BadSyntax);
         self.is_own() && is_unparsed_script && (!self.importers.is_empty() || mentions_sdk())
@@ -85,7 +91,10 @@ impl<'a> Index<FileId> for Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    /// Given an importer's path, `link` answers with the path that an import leads to, or the reason against it.
+    /// Compiles every source file and resolves its imports.
+    ///
+    /// `link` resolves the imports that involve packages. It receives the importer's path and the import, and returns
+    /// the target's path, the reason why the import is refused, or `None` if it knows of no link.
     pub fn new(sources: &'a Sources, mut link: impl FnMut(&str, &Import) -> Option<Result<String, String>>) -> Self {
         let code = sources.iter().filter(|(path, _)| !path.starts_with(Bundle::GENERATED));
         let known: Vec<_> = code.filter_map(|(path, text)| Some((path.as_str(), Kind::of(path)?, text))).collect();
@@ -107,29 +116,39 @@ impl<'a> Graph<'a> {
                     specifier => paths::resolve(path, specifier, find).map_or_else(Target::Refused, Target::File),
                 }
             }));
-            targets.iter().filter_map(Target::file).for_each(|target| importers[target].push(id));
+            for target in targets.iter().filter_map(Target::file) {
+                importers[target].push(id);
+            }
             files.push(File { path, kind, unit, targets, importers: Vec::new() });
         }
-        files.iter_mut().zip(importers).for_each(|(file, importers)| file.importers = importers);
+        for (file, importers) in files.iter_mut().zip(importers) {
+            file.importers = importers;
+        }
         let mut graph = Graph { files };
-        graph.cut_off_unusable();
+        graph.mark_unusable();
         graph
     }
 
-    /// A package's file is unusable if it has a flaw, or cannot load without something that is refused or unusable.
-    /// That matters only where a project's file cannot load without it.
-    fn cut_off_unusable(&mut self) {
+    /// Marks the imports of unusable package files. A package's file is unusable if it has an error, or if it cannot
+    /// load without an import that is refused or unusable. That is reported only where a project's file cannot load
+    /// without the unusable file.
+    fn mark_unusable(&mut self) {
         let mut pending = VecDeque::new();
         for (id, file) in self.files.iter_mut().enumerate().filter(|(_, file)| !file.is_own()) {
-            let mut cause = file.unit.linkage.flaws.first().map(|flaw| file.blame(flaw.clone()));
+            let mut cause = file.unit.linkage.errors.first().map(|error| file.describe_package_error(error.clone()));
             for (index, import) in file.unit.linkage.imports.iter().enumerate() {
                 if let Target::Refused(why) = &file.targets[index] {
-                    let why = file.blame(At { offset: import.specifier.offset, text: why.clone() });
-                    cause = cause.or_else(|| (!import.optional).then(|| why.clone()));
+                    let why = file
+                        .describe_package_error(TextAtOffset { offset: import.specifier.offset, text: why.clone() });
+                    if cause.is_none() && !import.optional {
+                        cause = Some(why.clone());
+                    }
                     file.targets[index] = Target::Unusable(why);
                 }
             }
-            pending.extend(cause.map(|cause| (id, cause)));
+            if let Some(cause) = cause {
+                pending.push_back((id, cause));
+            }
         }
         while let Some((unusable, cause)) = pending.pop_front() {
             for id in std::mem::take(&mut self.files[unusable].importers) {
@@ -138,83 +157,88 @@ impl<'a> Graph<'a> {
                 for (import, target) in importer.unit.linkage.imports.iter().zip(&mut importer.targets) {
                     if target.file() == Some(unusable) {
                         *target = Target::Unusable(cause.clone());
-                        pending.extend((!is_own && !import.optional).then(|| (id, cause.clone())));
+                        if !is_own && !import.optional {
+                            pending.push_back((id, cause.clone()));
+                        }
                     }
                 }
             }
         }
     }
 
-    /// Packages have no say in this, as they are read only for the entries.
+    /// Returns the project's files that import the SDK, directly or through other files of the project. The files of
+    /// packages do not count, because they are read only once the entries are known.
     pub fn entries(&self) -> BTreeSet<FileId> {
         let direct = self.select(|file| file.is_own() && file.targets.iter().any(|to| matches!(to, Target::Sdk)));
-        reach(direct, |id| self.files[id].importers.iter().copied().filter(|id| self.files[*id].is_own()))
+        reachable(direct, |id| self.files[id].importers.iter().copied().filter(|id| self.files[*id].is_own()))
     }
 
-    /// Finds the problems of the files that matter to workflows.
+    /// Returns the problems of the project files that workflows use or may use.
     pub fn check(&self, entries: &BTreeSet<FileId>) -> Result<(), Vec<Problem>> {
-        let suspects = self.with_imports(entries.iter().copied().chain(self.select(File::may_hide_workflows)));
-        let problems: Vec<_> = suspects
+        let relevant = self.with_imports(entries.iter().copied().chain(self.select(File::may_hide_workflows)));
+        let problems: Vec<_> = relevant
             .into_iter()
             .map(|id| &self.files[id])
             .filter(|file| file.is_own())
-            .flat_map(|file| self.flaws(file).into_iter().map(|flaw| file.problem(flaw)))
+            .flat_map(|file| self.errors(file).into_iter().map(|error| file.problem(error)))
             .take(limits::MAX_PROBLEMS)
             .collect();
         if problems.is_empty() { Ok(()) } else { Err(problems) }
     }
 
-    fn flaws(&self, file: &File) -> BTreeSet<At> {
-        let mut flaws = BTreeSet::from_iter(file.unit.linkage.flaws.iter().cloned());
-        for (import, target) in file.sure_imports() {
+    fn errors(&self, file: &File) -> BTreeSet<TextAtOffset> {
+        let mut errors = BTreeSet::from_iter(file.unit.linkage.errors.iter().cloned());
+        for (import, target) in file.runtime_imports() {
             match target {
                 Target::Sdk => {}
                 Target::Unusable(_) if import.optional => {}
                 Target::Refused(why) | Target::Unusable(why) => {
-                    flaws.extend([At { offset: import.specifier.offset, text: why.clone() }])
+                    errors.insert(TextAtOffset { offset: import.specifier.offset, text: why.clone() });
                 }
                 Target::File(id) => {
                     let missing = import.names.iter().filter(|name| !self.may_export(*id, &name.text));
-                    flaws.extend(missing.map(|name| not_exported(&self.files[*id], name)));
+                    errors.extend(missing.map(|name| not_exported(&self.files[*id], name)));
                 }
             }
         }
-        flaws
+        errors
     }
 
+    /// Returns `false` only if the file certainly does not export `name`.
     fn may_export(&self, id: FileId, name: &str) -> bool {
-        // `export *` passes on all but the default.
-        let passed_on = |id: FileId| {
+        // `export *` re-exports everything except the default export.
+        let reexported = |id: FileId| {
             let imports = self.files[id].imports().filter(move |(import, _)| import.exports_all && name != "default");
             imports.map(|(_, target)| target.file())
         };
-        reach([id], |id| passed_on(id).flatten()).into_iter().any(|id| {
+        reachable([id], |id| reexported(id).flatten()).into_iter().any(|id| {
             let unit = &self.files[id].unit;
             let is_unknown = !unit.is_compiled() || unit.is_common_js();
-            is_unknown || unit.linkage.exports.contains(name) || passed_on(id).any(|file| file.is_none())
+            is_unknown || unit.linkage.exports.contains(name) || reexported(id).any(|file| file.is_none())
         })
     }
 
+    /// Returns `roots` and every file that they import, directly or indirectly.
     pub fn with_imports(&self, roots: impl IntoIterator<Item = FileId>) -> BTreeSet<FileId> {
-        reach(roots, |id| self.files[id].sure_imports().filter_map(|(_, target)| target.file()))
+        reachable(roots, |id| self.files[id].runtime_imports().filter_map(|(_, target)| target.file()))
     }
 
-    fn select(&self, wanted: impl Fn(&File<'a>) -> bool) -> impl Iterator<Item = FileId> {
-        (0..self.files.len()).filter(move |id| wanted(&self.files[*id]))
+    fn select(&self, predicate: impl Fn(&File<'a>) -> bool) -> impl Iterator<Item = FileId> {
+        (0..self.files.len()).filter(move |id| predicate(&self.files[*id]))
     }
 }
 
-fn not_exported(file: &File, name: &At) -> At {
+fn not_exported(file: &File, name: &TextAtOffset) -> TextAtOffset {
     let remedy = match file.kind {
         Kind::Json => "a JSON file has only a default export",
         _ if !file.is_own() => "check the name or, if it is a type, mark it with \"type\" here",
         _ => "export it there or, if it is a type, mark it with \"type\" here",
     };
-    At { offset: name.offset, text: format!("{} does not export {:?}; {remedy}", file.path, name.text) }
+    TextAtOffset { offset: name.offset, text: format!("{} does not export {:?}; {remedy}", file.path, name.text) }
 }
 
-/// The roots and all that `next` leads to from them.
-pub fn reach<I: Iterator<Item = FileId>>(
+/// Returns `roots` and every file that can be reached from them by following `next`.
+pub fn reachable<I: Iterator<Item = FileId>>(
     roots: impl IntoIterator<Item = FileId>,
     next: impl Fn(FileId) -> I,
 ) -> BTreeSet<FileId> {

@@ -4,10 +4,10 @@ mod bundling;
 mod graph;
 mod limits;
 mod linkage;
+mod locations;
 mod misnamed;
 mod packages;
 mod paths;
-mod places;
 mod project;
 #[cfg(test)]
 mod tests;
@@ -23,14 +23,15 @@ pub use project::{is_test, read_own_files, read_own_files_with_tests};
 
 use crate::packages::links::{self, Link};
 
-/// Makes one bundle for each flow, and for each script that imports `stepwell` at run time, directly or through other files of
-/// the project.
+/// Returns one bundle for each flow, and one for each script that imports `stepwell` at run time, directly or through
+/// other files of the project.
 ///
-/// Deeply nested source text can overflow the stack, so untrusted sources belong in a process of their own.
+/// Deeply nested source text can overflow the stack, so compile untrusted sources in a separate process.
 pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
     limits::check(sources.len(), sources.values().map(String::len).sum()).map_err(|problem| vec![problem])?;
     let bad_paths = sources.keys().filter_map(|path| paths::check(path).err());
-    // Only a caller of the API can send these, and it would not hear otherwise that they do nothing.
+    // Only a direct caller of the API can send misnamed files, and that caller would not otherwise learn that the files
+    // are ignored.
     let unread = sources.iter().filter(|(path, _)| paths::Kind::of(path).is_none());
     let misnamed = unread.filter_map(|(path, text)| misnamed::check(path, text));
     let refused: Vec<_> = bad_paths.chain(misnamed).take(limits::MAX_PROBLEMS).collect();
@@ -42,10 +43,11 @@ pub fn compile(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
         .collect();
     results.push(compile_scripts(sources));
     let problems = results.iter().filter_map(|result| result.as_ref().err()).flatten();
-    match problems.take(limits::MAX_PROBLEMS).cloned().collect::<Vec<_>>() {
-        problems if problems.is_empty() => Ok(results.into_iter().flatten().flatten().collect()),
-        problems => Err(problems),
+    let problems: Vec<Problem> = problems.take(limits::MAX_PROBLEMS).cloned().collect();
+    if !problems.is_empty() {
+        return Err(problems);
     }
+    Ok(results.into_iter().flatten().flatten().collect())
 }
 
 fn compile_scripts(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
@@ -61,7 +63,7 @@ fn compile_scripts(sources: &Sources) -> Result<Vec<Bundle>, Vec<Problem>> {
     bundling::bundles(&graph, &links, &entries).map_err(|problem| vec![problem])
 }
 
-/// The file that a problem of the whole project names.
+/// The file name that is reported for a problem of the whole project.
 const WHOLE_PROJECT: &str = ".";
 
 fn problem(file: impl ToString, message: impl ToString) -> Problem {

@@ -1,13 +1,14 @@
-//! How large a project may be.
+//! Limits on the size of a project.
 
 use stepwell_model::bundle::Problem;
 
 use crate::{WHOLE_PROJECT, problem};
 
 pub const MAX_FILES: usize = 5_000;
-/// For the texts of all files together.
+/// The limit on the total size of all source files.
 pub const MAX_BYTES: usize = 8 << 20;
-/// For the texts of all bundles together. Each holds its own copy of shared files, which multiplies them.
+/// The limit on the total size of all bundles. Each bundle holds its own copy of a shared file, so this total can be
+/// many times the size of the sources.
 pub const MAX_BUNDLED_BYTES: usize = 128 << 20;
 pub const MAX_PATH_BYTES: usize = 1024;
 pub const MAX_PROBLEMS: usize = 100;
@@ -27,13 +28,13 @@ pub fn check(files: usize, bytes: usize) -> Result<(), Problem> {
     Err(problem(WHOLE_PROJECT, message))
 }
 
-/// Takes the length of each file once for every bundle that holds it.
+/// Checks the total size of all bundles. `lengths` yields each file's length once for every bundle that holds the file.
 pub fn check_bundled(lengths: impl Iterator<Item = usize>) -> Result<(), Problem> {
     // Even an empty module takes memory.
-    const LEAST_BYTES: usize = 512;
+    const MIN_MODULE_BYTES: usize = 512;
     let mut total = 0;
     for length in lengths {
-        total += length.max(LEAST_BYTES);
+        total += length.max(MIN_MODULE_BYTES);
         if total > MAX_BUNDLED_BYTES {
             let message = format!(
                 "the workflow files, each counted with all that it imports, exceed {} MiB; \

@@ -1,11 +1,11 @@
-//! What a path in a project may look like, and which file an import stands for.
+//! Validates the paths of a project's files, and resolves relative imports.
 
 use stepwell_model::bundle::{Bundle, Problem, is_flow};
 
 use crate::limits::MAX_PATH_BYTES;
 use crate::problem;
 
-/// The two modules that are not files of the project.
+/// The SDK and its test kit are the two modules that the sandbox provides, so they are not files of the project.
 pub const SDK: &str = "stepwell";
 pub const TEST_KIT: &str = "stepwell/test";
 pub const AMONG_OWN: &str =
@@ -52,7 +52,7 @@ pub fn is_packaged(path: &str) -> bool {
     path.starts_with(Bundle::PACKAGES)
 }
 
-/// Whether only the user's machine can tell where an import leads.
+/// Returns whether the import can be resolved only on the user's machine.
 pub fn needs_link(importer: &str, specifier: &str) -> bool {
     is_packaged(importer) || !(is_relative(specifier) || is_absolute(specifier))
 }
@@ -65,27 +65,28 @@ fn is_absolute(specifier: &str) -> bool {
     specifier.starts_with('/') || specifier.contains("://")
 }
 
-/// The `name` or `@scope/name` that a specifier begins with.
+/// Returns the `name` or `@scope/name` that a specifier starts with.
 pub fn package_name(specifier: &str) -> Option<&str> {
     let slashes = usize::from(specifier.starts_with('@'));
     let end = specifier.match_indices('/').nth(slashes).map_or(specifier.len(), |(at, _)| at);
     Some(&specifier[..end]).filter(|name| !name.is_empty() && !name.starts_with(['.', '#']))
 }
 
-/// The name of the package that holds the file at `path`.
+/// Returns the name of the package that holds the file at `path`.
 pub fn package_of(path: &str) -> &str {
     let folder = path.strip_prefix(Bundle::PACKAGES).and_then(package_name).unwrap_or(path);
     folder.rsplit_once('@').map_or(folder, |(name, _)| name)
 }
 
-/// TypeScript is imported by the name that it would have as JavaScript.
+/// Returns the TypeScript path for a JavaScript path, because a TypeScript file is imported by the name that it would
+/// have as JavaScript.
 pub fn as_typescript(path: &str) -> Option<String> {
     let swap = |old, new| Some(format!("{}{new}", path.strip_suffix(old)?));
     swap(".js", ".ts").or_else(|| swap(".mjs", ".mts"))
 }
 
-/// For an import that needs no link. Offers `find` each path that `specifier` may stand for, best first. An error is a
-/// message for the user.
+/// Resolves an import that needs no link. It calls `find` with each path that `specifier` may refer to, best first, and
+/// returns the first match. An error is a message for the user.
 pub fn resolve<T>(importer: &str, specifier: &str, find: impl Fn(&str) -> Option<T>) -> Result<T, String> {
     if is_absolute(specifier) {
         return Err(format!(
@@ -116,7 +117,7 @@ pub fn resolve<T>(importer: &str, specifier: &str, find: impl Fn(&str) -> Option
     found.or_else(|| with_extension(&parts.join("/"))).ok_or_else(|| format!("cannot find {specifier:?} {AMONG_OWN}"))
 }
 
-/// Why an import that needs a link has none.
+/// Returns a message that explains why an import that needs a link has none.
 pub fn why_unlinked(importer: &str, specifier: &str) -> String {
     if specifier.starts_with("node:") || nodejs_built_in_modules::is_nodejs_builtin_module(specifier) {
         let remedy = if is_packaged(importer) { "a package that runs in browsers or workers" } else { "Web APIs" };

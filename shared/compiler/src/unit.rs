@@ -1,4 +1,4 @@
-//! Compiles one file, knowing nothing of the others.
+//! Compiles one file, independently of all other files.
 
 use std::path::Path;
 
@@ -14,25 +14,26 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use stepwell_model::bundle::Place;
 
-use crate::linkage::{At, Import, Linkage};
+use crate::linkage::{Import, Linkage, TextAtOffset};
+use crate::locations;
 use crate::packages;
 use crate::paths::{self, Kind};
-use crate::places;
 
+/// One source file and the result of compiling it.
 pub struct Unit {
-    /// The source, with no byte order mark and only `\n` for line ends.
+    /// The source text, without a byte order mark and with every line ending normalized to `\n`.
     pub text: String,
     pub outcome: Outcome,
     pub linkage: Linkage,
 }
 
-/// Unless a file is compiled, its exports are unknown and its imports are a guess.
+/// The result of compiling a file. If compilation failed, the file's exports are unknown and its imports are a guess.
 pub enum Outcome {
     Compiled {
         code: String,
-        places: Vec<(Place, Place)>,
+        source_map: Vec<(Place, Place)>,
     },
-    /// A package's file that is still to be wrapped, with the imports that go after the wrapper.
+    /// A package's CommonJS file that still has to be wrapped. `globals` holds the imports that follow the wrapper.
     CommonJs {
         body: String,
         globals: String,
@@ -67,13 +68,13 @@ fn script(path: &str, source_type: SourceType, text: &str) -> (Outcome, Linkage)
     let options = ParseOptions { parse_regular_expression: true, ..ParseOptions::default() };
     let parsed = Parser::new(&allocator, text, source_type).with_options(options).parse();
     if !parsed.diagnostics.is_empty() {
-        return (Outcome::BadSyntax, salvage(text, &parsed.module_record, &parsed.diagnostics));
+        return (Outcome::BadSyntax, linkage_of_broken_file(text, &parsed.module_record, &parsed.diagnostics));
     }
     let mut program = parsed.program;
 
     let analysed = SemanticBuilder::new_compiler().with_enum_eval(true).build(&program);
     if !analysed.diagnostics.is_empty() {
-        return (Outcome::BadSemantics, salvage(text, &parsed.module_record, &analysed.diagnostics));
+        return (Outcome::BadSemantics, linkage_of_broken_file(text, &parsed.module_record, &analysed.diagnostics));
     }
     let scoping = analysed.semantic.into_scoping();
     let undefined = undefined_exports(&parsed.module_record, &scoping);
@@ -82,8 +83,8 @@ fn script(path: &str, source_type: SourceType, text: &str) -> (Outcome, Linkage)
     options.env.module = Module::Esm;
     let transformed = Transformer::new(&allocator, Path::new(path), &options).build_with_scoping(scoping, &mut program);
     let mut linkage = Linkage::take_from(&mut program);
-    // Its warnings count too: each stands for output that would misbehave.
-    linkage.flaws.extend(transformed.diagnostics.iter().map(flaw).chain(undefined));
+    // The transformer's warnings count as errors, because each warning means that the output would misbehave.
+    linkage.errors.extend(transformed.diagnostics.iter().map(error_from_diagnostic).chain(undefined));
 
     let options = CodegenOptions {
         comments: CommentOptions::disabled(),
@@ -93,47 +94,57 @@ fn script(path: &str, source_type: SourceType, text: &str) -> (Outcome, Linkage)
     let printed = Codegen::new().with_options(options).build(&program);
     let tokens = printed.map.iter().flat_map(|map| map.get_tokens());
     let pairs = tokens.map(|at| [(at.get_dst_line(), at.get_dst_col()), (at.get_src_line(), at.get_src_col())]);
-    let places = places::from_source_map(&printed.code, pairs);
-    (Outcome::Compiled { code: printed.code, places }, linkage)
+    let source_map = locations::from_source_map(&printed.code, pairs);
+    (Outcome::Compiled { code: printed.code, source_map }, linkage)
 }
 
-/// The semantic check finds these in JavaScript only.
-fn undefined_exports(record: &ModuleRecord, scoping: &Scoping) -> Vec<At> {
+/// Returns an error for each export of an undefined name. The semantic check of oxc finds such exports only in
+/// JavaScript, not in TypeScript.
+fn undefined_exports(record: &ModuleRecord, scoping: &Scoping) -> Vec<TextAtOffset> {
     let undefined = record.local_export_entries.iter().filter_map(|entry| match &entry.local_name {
         ExportLocalName::Name(local) if !entry.is_type && scoping.get_root_binding(local.name.into()).is_none() => {
-            Some(At::new(local.span, format!("{:?} is exported but not defined in this file", local.name.as_str())))
+            Some(TextAtOffset::new(
+                local.span,
+                format!("{:?} is exported but not defined in this file", local.name.as_str()),
+            ))
         }
         _ => None,
     });
     undefined.collect()
 }
 
-/// Keeps the imports that the parser saw, so that a broken workflow file is reported and not taken for a bystander.
-fn salvage(text: &str, record: &ModuleRecord, diagnostics: &[OxcDiagnostic]) -> Linkage {
+/// Returns the errors and the imports that the parser saw. With its imports, a broken workflow file is reported rather
+/// than mistaken for an unrelated file.
+fn linkage_of_broken_file(text: &str, record: &ModuleRecord, diagnostics: &[OxcDiagnostic]) -> Linkage {
     let declared = record.requested_modules.iter().filter_map(|(specifier, requests)| {
         let request = requests.iter().find(|request| !request.is_type)?;
-        Some(At::new(request.span, specifier))
+        Some(TextAtOffset::new(request.span, specifier))
     });
     let dynamic = record.dynamic_imports.iter().map(|import| import.module_request);
-    let dynamic = dynamic.map(|span| At::new(span, span.source_text(text).trim_matches(['"', '\'', '`'])));
+    let dynamic = dynamic.map(|span| TextAtOffset::new(span, span.source_text(text).trim_matches(['"', '\'', '`'])));
     let imports = declared.chain(dynamic).map(Import::of);
-    Linkage { imports: imports.collect(), flaws: diagnostics.iter().map(flaw).collect(), ..Linkage::default() }
+    Linkage {
+        imports: imports.collect(),
+        errors: diagnostics.iter().map(error_from_diagnostic).collect(),
+        ..Linkage::default()
+    }
 }
 
-pub fn flaw(diagnostic: &OxcDiagnostic) -> At {
-    // Without a primary label, the last is the offender and the others are what it clashes with.
+pub fn error_from_diagnostic(diagnostic: &OxcDiagnostic) -> TextAtOffset {
+    // If no label is primary, the last label marks the offending code, and the others mark what it conflicts with.
     let label = diagnostic.labels.iter().max_by_key(|label| (label.primary(), label.offset()));
     let mut text = diagnostic.message.to_string();
     if let Some(help) = &diagnostic.help {
         text = format!("{}. {}", text.trim_end_matches('.'), Vec::from_iter(help.split_whitespace()).join(" "));
     }
-    At { offset: label.map_or(0, |label| label.offset()), text }
+    TextAtOffset { offset: label.map_or(0, |label| label.offset()), text }
 }
 
 fn json(path: &str, text: &str) -> (Outcome, Linkage) {
     match serde_json::from_str::<&RawValue>(text) {
         Ok(_) => {
-            // As an object literal, a "__proto__" key would set the prototype.
+            // The text goes through `JSON.parse`, because in an object literal a "__proto__" key would set the
+            // prototype.
             let value = format!("JSON.parse({})", Value::from(text));
             if paths::is_packaged(path) {
                 let body = format!("module.exports = {value};");
@@ -141,15 +152,15 @@ fn json(path: &str, text: &str) -> (Outcome, Linkage) {
             }
             let code = format!("export default {value};\n");
             let linkage = Linkage { exports: ["default".into()].into(), ..Linkage::default() };
-            (Outcome::Compiled { code, places: Vec::new() }, linkage)
+            (Outcome::Compiled { code, source_map: Vec::new() }, linkage)
         }
         Err(error) => {
             let lines_before = text.split_inclusive('\n').take(error.line().saturating_sub(1));
             let offset = lines_before.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
             let cause = error.to_string();
             let cause = cause.split(" at line ").next().unwrap_or_default();
-            let flaw = At { offset: offset as u32, text: format!("not valid JSON: {cause}") };
-            (Outcome::BadSyntax, Linkage { flaws: vec![flaw], ..Linkage::default() })
+            let syntax_error = TextAtOffset { offset: offset as u32, text: format!("not valid JSON: {cause}") };
+            (Outcome::BadSyntax, Linkage { errors: vec![syntax_error], ..Linkage::default() })
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The server's configuration, and the part of it that outlives a run.
+//! Writes the server's configuration, and stores the port and the passwords across restarts.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,13 +20,14 @@ const ACCESS_FILE: &str = "access.json";
 /// A user and the subjects that it may use. An empty list allows nothing.
 #[derive(Clone, Debug)]
 pub struct User {
-    /// Letters, digits, `-`, `_` and `.`, which need no escaping in a URL.
+    /// The name may contain letters, digits, `-`, `_` and `.`, which need no escaping in a URL.
     pub name: String,
     pub publish: Vec<String>,
     pub subscribe: Vec<String>,
 }
 
-/// All that is in a URL, kept so that clients can reconnect after a restart.
+/// The port and the passwords that make up the clients' URLs. They are stored so that clients can reconnect after a
+/// restart.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Access {
     pub port: Option<u16>,
@@ -34,7 +35,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// Gives new users a password.
+    /// Loads the stored port and passwords, and generates a password for each new user.
     pub fn load(dir: &Path, users: &[User]) -> Result<Access> {
         ensure!(!users.is_empty(), "nats-server needs at least one user: with none it would let anyone in");
         let path = dir.join(ACCESS_FILE);
@@ -65,7 +66,8 @@ impl Access {
     }
 }
 
-/// The server reads JSON too. It runs in `dir`, so no path needs to be quoted.
+/// Writes the configuration file as JSON, which nats-server also accepts. The server runs in `dir`, so no path needs to
+/// be quoted.
 pub fn write(dir: &Path, users: &[User], tenants: Option<&Tenants>, access: &Access) -> Result<()> {
     let mut config = settings(users.iter().map(|user| (user, access.password(&user.name))), tenants);
     config["host"] = HOST.into();
@@ -73,21 +75,23 @@ pub fn write(dir: &Path, users: &[User], tenants: Option<&Tenants>, access: &Acc
     write_secret(dir, FILE, &config)
 }
 
-/// What every server needs, wherever it runs, for these users and their passwords.
+/// Returns the settings that every server needs, wherever it runs, for these users and their passwords.
 pub fn settings<'a>(users: impl Iterator<Item = (&'a User, &'a str)>, tenants: Option<&Tenants>) -> Value {
     let users = users.map(|(user, password)| {
         json!({
             "user": user.name,
             "password": password,
-            "permissions": { "publish": only(&user.publish), "subscribe": only(&user.subscribe) },
+            "permissions": { "publish": allow_only(&user.publish), "subscribe": allow_only(&user.subscribe) },
         })
     });
-    // Only the system account can ask whether the servers sync, and list and close connections. It has no user, and
-    // lends those requests out. Every account has a list of its own connections under the usual name.
+    // Only the system account can ask whether the servers sync their writes, and can list and close connections. That
+    // account has no user, so it exports those requests to the main account. CONNZ is imported under another subject,
+    // because under the usual subject every account lists only its own connections.
     let (syncs, kick) = ("$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.SERVER.*.KICK");
-    let lent = [(syncs, syncs), (kick, kick), ("$SYS.REQ.SERVER.PING.CONNZ", "$SYS.LENT.CONNZ")];
-    let exports = lent.map(|(subject, _)| json!({ "service": subject, "response_type": "stream" }));
-    let imports = lent.map(|(subject, to)| json!({ "service": { "account": "SYSTEM", "subject": subject }, "to": to }));
+    let shared_requests = [(syncs, syncs), (kick, kick), ("$SYS.REQ.SERVER.PING.CONNZ", "$SYS.LENT.CONNZ")];
+    let exports = shared_requests.map(|(subject, _)| json!({ "service": subject, "response_type": "stream" }));
+    let imports = shared_requests
+        .map(|(subject, to)| json!({ "service": { "account": "SYSTEM", "subject": subject }, "to": to }));
     let mut settings = json!({
         "max_payload": 8 << 20,
         "jetstream": { "sync_interval": "always" },
@@ -97,16 +101,18 @@ pub fn settings<'a>(users: impl Iterator<Item = (&'a User, &'a str)>, tenants: O
             MAIN_ACCOUNT: { "jetstream": "enabled", "imports": imports, "users": Vec::from_iter(users) },
         },
     });
-    tenants.inspect(|tenants| tenants.add_to(&mut settings));
+    if let Some(tenants) = tenants {
+        tenants.add_to(&mut settings);
+    }
     settings
 }
 
-fn only(subjects: &[String]) -> Value {
-    // To the server, an empty allow list means no restriction.
+fn allow_only(subjects: &[String]) -> Value {
+    // The server treats an empty allow list as no restriction.
     if subjects.is_empty() { json!({ "deny": [">"] }) } else { json!({ "allow": subjects }) }
 }
 
-/// Replaces a file atomically. Temporary files are readable by their owner only.
+/// Replaces a file atomically. Only its owner can read the file, because it starts as a temporary file.
 fn write_secret(dir: &Path, name: &str, content: &impl Serialize) -> Result<()> {
     let path = dir.join(name);
     let bytes = serde_json::to_vec_pretty(content)?;

@@ -1,4 +1,4 @@
-//! Installs nats-server with Go, or from its makers' release archive.
+//! Installs nats-server with Go, or from the official release archive.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File, Permissions};
@@ -26,8 +26,9 @@ impl Installer<'_> {
     pub const OFFICIAL: Installer<'static> =
         Installer { go: "go", releases: "https://github.com/nats-io/nats-server/releases/download" };
 
-    /// Returns the binary in `dir`, which the first of any number of callers installs.
-    pub async fn provide(&self, dir: &Path) -> Result<PathBuf> {
+    /// Returns the path of the binary in `dir`, and installs the binary if it is missing. Among concurrent callers,
+    /// only the first installs it.
+    pub async fn ensure_installed(&self, dir: &Path) -> Result<PathBuf> {
         let binary = dir.join(BINARY);
         if binary.is_file() {
             return Ok(binary);
@@ -50,6 +51,7 @@ impl Installer<'_> {
         Ok(binary)
     }
 
+    /// Builds the binary into `dir` with `go install`, and returns whether that succeeded.
     async fn build(&self, dir: &Path) -> bool {
         let mut go = Command::new(self.go);
         go.args(["install", &format!("github.com/nats-io/nats-server/v2@v{VERSION}")]).env("GOBIN", dir);

@@ -23,7 +23,7 @@ pub use locate::locate;
 use supervisor::Supervisor;
 pub use tenants::Tenants;
 
-/// A nats-server on the loopback interface that is started again whenever it dies. Dropping this kills it.
+/// A nats-server on the loopback interface that is restarted whenever it dies. Dropping this value kills the server.
 pub struct Server {
     access: Access,
     port: u16,
@@ -31,14 +31,15 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns when JetStream is ready. Only one `Server` at a time, in any process, may use `dir`.
+    /// Starts the server, and returns when JetStream is ready. Only one `Server` at a time, in any process, may use
+    /// `dir`.
     ///
-    /// The passwords and, unless something else has taken it, the port are those of the last start in `dir`.
+    /// The server reuses the passwords of the last start in `dir`. It also reuses the port, unless that port is taken.
     pub async fn start(binary: &Path, dir: &Path, users: &[User], tenants: Option<&Tenants>) -> Result<Server> {
         fs::create_dir_all(dir)
             .and_then(|()| fs::set_permissions(dir, Permissions::from_mode(0o700)))
             .with_context(|| format!("cannot make {} a private folder for nats-server", dir.display()))?;
-        let lock = orphan::claim(dir).await?;
+        let lock = orphan::acquire_lock(dir).await?;
         let mut access = Access::load(dir, users)?;
         config::write(dir, users, tenants, &access)?;
 
@@ -49,7 +50,7 @@ impl Server {
         Ok(Server { access, port, supervisor })
     }
 
-    /// `nats://user:password@127.0.0.1:port`. Panics unless `user` was given to `start`.
+    /// Returns `nats://user:password@127.0.0.1:port`. Panics unless `user` was passed to `start`.
     pub fn url(&self, user: &str) -> String {
         format!("nats://{user}:{}@{}:{}", self.access.password(user), config::HOST, self.port)
     }

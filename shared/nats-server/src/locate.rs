@@ -10,9 +10,10 @@ use tokio::process::Command;
 use crate::install::{BINARY, Installer, VERSION};
 
 /// Earlier releases can lose acknowledged messages in a power cut, even when told to sync every write.
-const OLDEST: (u32, u32) = (2, 15);
+const MIN_VERSION: (u32, u32) = (2, 15);
 
-/// Takes nats-server from `PATH` if it is recent enough, else from the user's cache, installing it there if need be.
+/// Returns the nats-server on `PATH` if it is recent enough. Otherwise returns the binary in the user's cache, after
+/// installing it there if necessary.
 pub async fn locate() -> Result<PathBuf> {
     if let Some(binary) = search(&env::var_os("PATH").unwrap_or_default()).await {
         return Ok(binary);
@@ -20,8 +21,8 @@ pub async fn locate() -> Result<PathBuf> {
     let cache = stepwell_tools::user_cache()
         .context("there is no cache folder to install nats-server in; set HOME or XDG_CACHE_HOME")?;
     let dir = cache.join(format!("{BINARY}-{VERSION}"));
-    Installer::OFFICIAL.provide(&dir).await.with_context(|| {
-        let (major, minor) = OLDEST;
+    Installer::OFFICIAL.ensure_installed(&dir).await.with_context(|| {
+        let (major, minor) = MIN_VERSION;
         format!("cannot install nats-server in {}; put nats-server {major}.{minor} or newer on PATH", dir.display())
     })
 }
@@ -40,5 +41,5 @@ pub async fn search(path: &OsStr) -> Option<PathBuf> {
 
 fn is_recent(version_line: &str) -> bool {
     let mut numbers = version_line.trim().trim_start_matches("nats-server: v").split('.').map(str::parse);
-    matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= OLDEST)
+    matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= MIN_VERSION)
 }

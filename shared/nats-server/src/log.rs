@@ -1,4 +1,4 @@
-//! Keeps the server's output: in two files of bounded size, and the last lines in memory for error messages.
+//! Stores the server's output in two files of bounded size, and holds the last lines in memory for error messages.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -19,7 +19,7 @@ impl Log {
     }
 
     pub fn push(&mut self, line: &str) {
-        // A full disk must not end supervision, and the tail still tells what happened.
+        // A full disk must not end supervision, and the lines in memory still show what happened.
         let _ = self.append(line);
         if self.tail.len() == TAIL_LINES {
             self.tail.pop_front();
@@ -36,7 +36,7 @@ impl Log {
         Ok(())
     }
 
-    pub fn quote(&self) -> String {
+    pub fn describe_tail(&self) -> String {
         let lines: String = self.tail.iter().map(|line| format!("\n  {line}")).collect();
         format!("the end of {}:{lines}", self.path.display())
     }

@@ -1,4 +1,4 @@
-//! Starts, watches and ends the nats-server process.
+//! Starts, watches and stops the nats-server process.
 
 use std::fs::File;
 use std::io;
@@ -14,7 +14,7 @@ use tokio::process::{Child, ChildStderr, Command};
 use crate::log::Log;
 use crate::{config, orphan};
 
-/// Marks a failure to start that another port would cure.
+/// Marks a failure to start that another port would fix.
 #[derive(Debug)]
 pub struct PortTaken;
 
@@ -37,29 +37,33 @@ impl Process {
         Process { binary, log: Log::new(&dir), dir, lock, running: None }
     }
 
-    /// Returns the port once the server is ready. Without one to use, the server picks a free one itself.
+    /// Starts the server, and returns its port once it is ready. If `port` is `None`, the server picks a free port.
     ///
-    /// There is no deadline, as loading a large store takes long.
+    /// There is no deadline, because loading a large store takes a long time.
     pub async fn launch(&mut self, port: Option<u16>) -> Result<u16> {
         self.spawn(port).with_context(|| format!("cannot run {}", self.binary.display()))?;
         self.log = Log::new(&self.dir);
-        let (mut bound, mut taken) = (None, false);
+        let mut bound_port = None;
+        let mut port_taken = false;
         while let Some(line) = self.next_line().await {
             if line.contains("Listening for client connections on") {
-                bound = line.rsplit(':').next().and_then(|port| port.parse().ok());
+                bound_port = line.rsplit(':').next().and_then(|port| port.parse().ok());
             } else if line.ends_with("Server is ready") {
-                return bound.with_context(|| format!("nats-server did not tell its port; {}", self.log.quote()));
+                return bound_port
+                    .with_context(|| format!("nats-server did not tell its port; {}", self.log.describe_tail()));
             }
-            taken |= line.contains("Error listening on port");
+            if line.contains("Error listening on port") {
+                port_taken = true;
+            }
         }
-        let error = anyhow!("nats-server failed to start {}", self.exit().await);
-        Err(if taken { error.context(PortTaken) } else { error })
+        let error = anyhow!("nats-server failed to start {}", self.wait_for_exit().await);
+        Err(if port_taken { error.context(PortTaken) } else { error })
     }
 
-    /// Waits until the server is gone, and tells how it ended.
-    pub async fn exit(&mut self) -> String {
+    /// Waits until the server has exited, and returns a description of how it ended.
+    pub async fn wait_for_exit(&mut self) -> String {
         while let Some(line) = self.next_line().await {
-            // After one failed write, as to a full disk, it refuses all others until it is started again.
+            // After one failed write, such as to a full disk, the server refuses all writes until it is restarted.
             if line.contains("ritical write error") || line.contains("will be DISABLED") {
                 self.signal(Signal::KILL);
             }
@@ -67,25 +71,26 @@ impl Process {
         let Some((child, _)) = &mut self.running else { return String::new() };
         let status = child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
         self.running = None;
-        orphan::forget_pid(&self.dir);
-        format!("({status}); {}", self.log.quote())
+        orphan::remove_pid_file(&self.dir);
+        format!("({status}); {}", self.log.describe_tail())
     }
 
-    pub async fn end(&mut self, grace: Duration) {
+    /// Asks the server to shut down, and kills it if it still runs after `grace`.
+    pub async fn stop(&mut self, grace: Duration) {
         if !grace.is_zero() {
             self.signal(Signal::TERM);
-            if tokio::time::timeout(grace, self.exit()).await.is_ok() {
+            if tokio::time::timeout(grace, self.wait_for_exit()).await.is_ok() {
                 return;
             }
             tracing::warn!("nats-server did not shut down within {grace:?}; killing it");
         }
         self.signal(Signal::KILL);
-        self.exit().await;
+        self.wait_for_exit().await;
     }
 
     fn signal(&self, signal: Signal) {
         if let Some(pid) = self.running.as_ref().and_then(|(child, _)| Pid::from_raw(child.id()? as i32)) {
-            // The child is not reaped yet, so this fails only if it is dead already.
+            // The child has not been reaped yet, so this call fails only if the child is already dead.
             let _ = kill_process(pid, signal);
         }
     }

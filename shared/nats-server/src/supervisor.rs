@@ -1,6 +1,6 @@
 //! Keeps the server running.
 //!
-//! This has a thread of its own because Linux sends the parent-death signal when the spawning thread ends, and a
+//! The supervisor has its own thread, because Linux sends the parent-death signal when the spawning thread ends, and a
 //! runtime's threads may come and go.
 
 use std::thread::{self, JoinHandle};
@@ -12,26 +12,26 @@ use tokio::sync::oneshot;
 use crate::process::{PortTaken, Process};
 
 const GRACE: Duration = Duration::from_secs(10);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MIN_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 pub struct Supervisor {
-    /// A message asks for a graceful end; hanging up, for an immediate one.
+    /// Sending a message requests a graceful shutdown. Dropping the sender kills the server immediately.
     stop: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Supervisor {
-    /// Returns the port too, which is another than `port` if that is taken.
+    /// Starts the server, and returns the supervisor and the actual port, which differs from `port` if that is taken.
     pub async fn start(mut process: Process, port: Option<u16>) -> Result<(Supervisor, u16)> {
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = oneshot::channel();
         let supervise = async move {
             let graceful = tokio::select! {
                 () = keep_running(&mut process, port, report) => false,
-                order = stopped => order.is_ok(),
+                request = stopped => request.is_ok(),
             };
-            process.end(if graceful { GRACE } else { Duration::ZERO }).await;
+            process.stop(if graceful { GRACE } else { Duration::ZERO }).await;
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = thread::Builder::new().name("nats-server".into()).spawn(move || runtime.block_on(supervise))?;
@@ -56,7 +56,7 @@ impl Drop for Supervisor {
     }
 }
 
-/// Returns only if the first start fails.
+/// Starts the server, and restarts it whenever it exits. Returns only if the first start fails.
 async fn keep_running(process: &mut Process, port: Option<u16>, report: oneshot::Sender<Result<u16>>) {
     let launched = match (process.launch(port).await, port) {
         (Err(error), Some(port)) if error.is::<PortTaken>() => {
@@ -71,17 +71,17 @@ async fn keep_running(process: &mut Process, port: Option<u16>, report: oneshot:
         return;
     }
 
-    let mut pause = SHORTEST_PAUSE;
+    let mut backoff = MIN_BACKOFF;
     loop {
         let ready_at = Instant::now();
-        let mut cause = format!("nats-server ended {}", process.exit().await);
-        if ready_at.elapsed() > LONGEST_PAUSE {
-            pause = SHORTEST_PAUSE;
+        let mut cause = format!("nats-server ended {}", process.wait_for_exit().await);
+        if ready_at.elapsed() > MAX_BACKOFF {
+            backoff = MIN_BACKOFF;
         }
         loop {
-            tracing::warn!("starting nats-server again in {pause:?}: {cause}");
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            tracing::warn!("starting nats-server again in {backoff:?}: {cause}");
+            tokio::time::sleep(backoff).await;
+            backoff = MAX_BACKOFF.min(backoff * 2);
             match process.launch(port).await {
                 Ok(_) => break,
                 Err(error) => cause = format!("{error:#}"),

@@ -1,4 +1,5 @@
-//! Accounts that keep clients from hearing each other's replies, and the service that admits users to them.
+//! Configures the accounts that keep clients from receiving each other's replies, and the auth callout that admits
+//! users to those accounts.
 
 use serde_json::{Value, json};
 
@@ -6,14 +7,15 @@ use crate::config::MAIN_ACCOUNT;
 
 #[derive(Clone, Debug)]
 pub struct Tenants {
-    /// The public key of whoever answers when the server asks about a user that it does not know.
+    /// The public key of the auth callout service, which the server asks about every user that it does not know.
     pub issuer: String,
-    /// For the users that it admits.
+    /// The accounts for the users that the auth callout admits.
     pub accounts: Vec<String>,
-    /// Known users that each get an account to themselves.
+    /// The configured users that each get an account of their own.
     pub apart: Vec<String>,
-    /// What all of those accounts can send to the main one, and hear from it. Users' permissions narrow that.
+    /// The subjects on which all of these accounts can send to the main account. A user's permissions narrow them.
     pub sends: String,
+    /// The subjects on which all of these accounts can receive from the main account. A user's permissions narrow them.
     pub hears: String,
 }
 
@@ -21,9 +23,9 @@ impl Tenants {
     pub(crate) fn add_to(&self, settings: &mut Value) {
         let main = &mut settings["accounts"][MAIN_ACCOUNT];
         let users = main["users"].as_array_mut().expect("the main account has users");
-        // These are never asked about, and so can connect while nobody answers.
+        // These users bypass the auth callout, so they can connect while that service is down.
         let known: Vec<Value> = users.iter().map(|user| user["user"].clone()).collect();
-        let apart: Vec<Value> =
+        let isolated: Vec<Value> =
             users.extract_if(.., |user| self.apart.iter().any(|name| user["user"] == *name)).collect();
         main["exports"] = json!([{ "service": self.sends }, { "stream": self.hears }]);
 
@@ -34,7 +36,7 @@ impl Tenants {
         for name in &self.accounts {
             settings["accounts"][name] = json!({ "imports": imports });
         }
-        for user in &apart {
+        for user in &isolated {
             let name = user["user"].as_str().expect("a user has a name");
             settings["accounts"][name] = json!({ "imports": imports, "users": [user] });
         }

@@ -19,7 +19,7 @@ memtable_flush_writers: 2
 concurrent_reads: 8
 concurrent_counter_writes: 2
 concurrent_materialized_view_writes: 2
-# Off the heap, because each table of each keyspace takes a megabyte from its first write.
+# Memtables are off the heap, because each table of each keyspace takes a megabyte from its first write.
 memtable_allocation_type: offheap_objects
 memtable_offheap_space: 512MiB
 key_cache_size: 0MiB

@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 
 const VERSION: &str = "5.0.9";
 
-/// Can a node be started here? If not, why.
+/// Checks whether a node can be started on this machine. An error says why not.
 pub fn available() -> Result<(), String> {
     let check = || {
         jdk()?;
@@ -19,21 +19,21 @@ pub fn available() -> Result<(), String> {
     check().map_err(|error| error.to_string())
 }
 
-/// The home of a JDK on which Cassandra runs.
+/// Returns the home folder of a JDK that can run Cassandra.
 pub fn jdk() -> Result<PathBuf> {
-    let named = env::var_os("JAVA_HOME").map(PathBuf::from);
-    let of_path = on_path("java").filter_map(|java| Some(java.canonicalize().ok()?.parent()?.parent()?.to_owned()));
+    let from_java_home = env::var_os("JAVA_HOME").map(PathBuf::from);
+    let from_path = on_path("java").filter_map(|java| Some(java.canonicalize().ok()?.parent()?.parent()?.to_owned()));
     let installed = fs::read_dir("/usr/lib/jvm").into_iter().flatten().flatten().map(|entry| entry.path());
-    let suits = |home: &PathBuf| {
+    let is_suitable = |home: &PathBuf| {
         let release = fs::read_to_string(home.join("release")).unwrap_or_default();
         home.join("bin/java").exists()
             && ["17", "11"].iter().any(|major| release.contains(&format!("JAVA_VERSION=\"{major}")))
     };
-    let home = named.into_iter().chain(of_path).chain(installed).find(suits);
+    let home = from_java_home.into_iter().chain(from_path).chain(installed).find(is_suitable);
     home.context("Cassandra needs JDK 17 or 11; install one, or point JAVA_HOME at it")
 }
 
-/// The folder with the jars.
+/// Returns the folder with Cassandra's jars, and fetches the jars with Maven if they are missing.
 pub fn jars(jdk: &Path) -> Result<PathBuf> {
     let jars = cache()?;
     let parent = jars.parent().expect("the cache is in a folder");
@@ -56,8 +56,8 @@ pub fn jars(jdk: &Path) -> Result<PathBuf> {
 pub fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    let said = [output.stdout, output.stderr].concat();
-    ensure!(output.status.success(), "{program} failed ({}):\n{}", output.status, String::from_utf8_lossy(&said));
+    let printed = [output.stdout, output.stderr].concat();
+    ensure!(output.status.success(), "{program} failed ({}):\n{}", output.status, String::from_utf8_lossy(&printed));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! A local Apache Cassandra node. It stands in for ScyllaDB in tests, because Maven can fetch it and it needs only Java.
+//! A local Apache Cassandra node. It replaces ScyllaDB in tests, because Maven can fetch it and it needs only Java.
 
 mod install;
 mod node;
@@ -10,15 +10,16 @@ use std::io::Write as _;
 pub use install::available;
 pub use node::{Node, Options};
 
-/// Fetches what a node needs, unless that has been done.
+/// Fetches the jars that a node needs, unless they are already cached.
 pub fn install() -> anyhow::Result<()> {
     install::jars(&install::jdk()?).map(drop)
 }
 
-/// The variable with the URL of a server on which tests may create keyspaces.
+/// The environment variable that holds the URL of a server on which tests may create keyspaces.
 pub const SERVER_VARIABLE: &str = "STEPWELL_TEST_SCYLLA";
 
-/// A URL with a keyspace of its own on the tests' server. Without a server, the test is [`skip`]ped.
+/// Returns a URL with a new keyspace name on the test server. If there is no server, it calls [`skip`] and returns
+/// `None`.
 pub fn test_url() -> Option<String> {
     let Ok(server) = env::var(SERVER_VARIABLE) else {
         skip(&format!("{SERVER_VARIABLE} names no server; `cargo xtask test` starts one"));
@@ -27,7 +28,8 @@ pub fn test_url() -> Option<String> {
     Some(with_keyspace(&server, &format!("test_{:016x}", rand::random::<u64>())))
 }
 
-/// Says that the calling test does not run, where a passing test's output is seen too. In CI it panics instead.
+/// Reports that the calling test is skipped. It writes directly to standard error, so that the line is visible even
+/// though the test passes. In CI it panics instead.
 pub fn skip(why: &str) {
     assert!(env::var_os("CI").is_none(), "CI must not skip this test: {why}");
     let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or("a test"));

@@ -1,4 +1,4 @@
-//! One node, from its folder to its end.
+//! Configures, starts and stops one node.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -18,15 +18,15 @@ const CERTIFICATE: &str = "certificate.pem";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Demand a password and TLS.
+    /// Whether the node requires a password and TLS.
     pub secure: bool,
-    /// Where the node's folder goes, instead of among the system's temporary files.
+    /// The folder in which the node's folder is created. The default is the system's temporary folder.
     pub parent: Option<PathBuf>,
 }
 
-/// Dropping it kills the node and removes its data.
+/// A running Cassandra node. Dropping this value kills the node and removes its data.
 pub struct Node {
-    // Before the folder, so that it is dropped first.
+    // This field comes before `folder`, so that the process is killed before its folder is removed.
     process: Process,
     folder: TempDir,
     port: u16,
@@ -34,7 +34,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// Returns when the node answers queries.
+    /// Starts a node, and returns when it answers queries.
     pub fn start(options: Options) -> Result<Self> {
         let parent = std::path::absolute(options.parent.unwrap_or_else(std::env::temp_dir))?;
         fs::create_dir_all(&parent)?;
@@ -48,17 +48,17 @@ impl Node {
         Ok(node)
     }
 
-    /// With the credentials and the certificate, if the node is secure.
+    /// Returns the URL of `keyspace`. For a secure node, the URL includes the credentials and the certificate.
     pub fn url(&self, keyspace: &str) -> String {
-        let place = format!("127.0.0.1:{}/{keyspace}", self.port);
+        let address = format!("127.0.0.1:{}/{keyspace}", self.port);
         if self.secure {
-            format!("scylla://cassandra:cassandra@{place}?ca={}", self.folder.path().join(CERTIFICATE).display())
+            format!("scylla://cassandra:cassandra@{address}?ca={}", self.folder.path().join(CERTIFICATE).display())
         } else {
-            format!("scylla://{place}")
+            format!("scylla://{address}")
         }
     }
 
-    /// The process's id, which a restart changes.
+    /// Returns the process id, which changes with each restart.
     pub fn id(&self) -> u32 {
         self.process.child.id()
     }
@@ -68,7 +68,7 @@ impl Node {
         self.process.kill();
     }
 
-    /// On the same port and with the same data. A node that still runs is killed first.
+    /// Restarts the node on the same port and with the same data. A node that still runs is killed first.
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
         self.process = launch(self.folder.path())?;
@@ -91,7 +91,7 @@ impl Node {
     }
 }
 
-/// Gives the port for clients.
+/// Writes the node's configuration into `folder`, and returns the port for clients.
 fn configure(folder: &Path, secure: bool) -> Result<u16> {
     let [port, storage_port] = free_ports()?;
     let mut settings = include_str!("../conf/cassandra.yaml")
@@ -109,7 +109,8 @@ fn configure(folder: &Path, secure: bool) -> Result<u16> {
     Ok(port)
 }
 
-/// From below the range that systems hand out by themselves, where no other socket takes them during a (re)start.
+/// Returns two free ports below the system's ephemeral range, so that no other socket takes them during a start or a
+/// restart.
 fn free_ports() -> Result<[u16; 2]> {
     let pairs = std::iter::repeat_with(|| rand::random_range(5_000..16_000) * 2).map(|port| [port, port + 1]);
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();

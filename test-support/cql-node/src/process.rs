@@ -7,26 +7,27 @@ use std::sync::mpsc;
 
 pub struct Process {
     pub child: Child,
-    /// Linux sends the parent-death signal when the spawning thread ends. That thread lives as long as this does.
-    _keeps_thread: mpsc::Sender<()>,
+    /// Linux sends the parent-death signal when the spawning thread ends. That thread lives until this sender is
+    /// dropped.
+    _keep_thread_alive: mpsc::Sender<()>,
 }
 
 impl Process {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         stepwell_tools::die_with_this_thread(&mut command);
-        // Ctrl-C is for the owner, which then cleans up.
+        // Ctrl-C must reach only the owner, which then cleans up.
         command.process_group(0);
-        let (give, spawned) = mpsc::channel();
-        let (keeps_thread, dropped) = mpsc::channel();
+        let (send_child, spawned) = mpsc::channel();
+        let (keep_thread_alive, dropped) = mpsc::channel();
         std::thread::spawn(move || {
-            let _ = give.send(command.spawn());
+            let _ = send_child.send(command.spawn());
             let _ = dropped.recv();
         });
-        Ok(Self { child: spawned.recv().map_err(io::Error::other)??, _keeps_thread: keeps_thread })
+        Ok(Self { child: spawned.recv().map_err(io::Error::other)??, _keep_thread_alive: keep_thread_alive })
     }
 
     pub fn kill(&mut self) {
-        // These fail only for a process that is gone already.
+        // These calls fail only if the process is already gone.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

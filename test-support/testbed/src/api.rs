@@ -27,7 +27,7 @@ impl Api {
         self.request(Method::POST, path)
     }
 
-    /// The status and the body.
+    /// Sends the request, and returns the status and the JSON body.
     pub async fn send(request: RequestBuilder) -> (u16, Value) {
         let response = request.send().await.expect("the API answers");
         (response.status().as_u16(), response.json().await.expect("the answer is JSON"))
@@ -44,17 +44,17 @@ impl Api {
         serde_json::from_str(&self.text(path).await).expect("the answer is JSON")
     }
 
-    /// A GET that may be refused.
+    /// Sends a GET, and returns the status and the body even if the request is refused.
     pub async fn read(&self, path: &str) -> (u16, Value) {
         Self::send(self.request(Method::GET, path)).await
     }
 
-    /// A POST that may be refused.
+    /// Sends a POST, and returns the status and the body even if the request is refused.
     pub async fn act(&self, path: &str, body: Value) -> (u16, Value) {
         Self::send(self.post(path).json(&body)).await
     }
 
-    /// As [`Self::act`], with an `Idempotency-Key`.
+    /// Sends a POST with an `Idempotency-Key`, and returns the status and the body even if the request is refused.
     pub async fn act_once(&self, path: &str, key: &str, body: Value) -> (u16, Value) {
         Self::send(self.post(path).header("Idempotency-Key", key).json(&body)).await
     }
@@ -65,12 +65,12 @@ impl Api {
         assert_eq!(status, 200, "{answer}");
     }
 
-    /// Gives the run's id.
+    /// Starts a run, and returns its id.
     pub async fn start(&self, workflow: &str, input: Value) -> String {
         self.start_with(workflow, json!({ "input": input })).await
     }
 
-    /// As [`Self::start`], with the whole body of the request.
+    /// Works like [`Self::start`], but `options` is the whole body of the request.
     pub async fn start_with(&self, workflow: &str, options: Value) -> String {
         let (status, run) = self.act(&format!("/v1/workflows/{workflow}/runs"), options).await;
         assert_eq!(status, 202, "{run}");
@@ -82,21 +82,21 @@ impl Api {
         assert_eq!(status, 202, "{answer}");
     }
 
-    /// Gives `runIds` and `woken`.
+    /// Publishes an event, and returns the response, which has `runIds` and `woken`.
     pub async fn emit(&self, event: &str, body: Value) -> Value {
         let (status, answer) = self.act(&format!("/v1/events/{event}"), body).await;
         assert_eq!(status, 202, "{answer}");
         answer
     }
 
-    /// Waits for the run, which must complete.
+    /// Waits for the run, which must complete, and returns its output.
     pub async fn output(&self, id: &str) -> Value {
         let mut run = self.ended(id).await;
         assert_eq!(run["status"], "completed", "{run}");
         run["output"].take()
     }
 
-    /// Gives the run once it is suspended in that step.
+    /// Waits until the run is suspended in `step`, and returns the run.
     pub async fn waits_in(&self, id: &str, step: &str) -> Value {
         let waiting = async || {
             let run = self.get(&format!("/v1/runs/{id}")).await;
@@ -106,7 +106,7 @@ impl Api {
         until(&format!("run {id} waits in {step}"), waiting).await
     }
 
-    /// Gives the run at its end.
+    /// Waits until the run has ended, and returns the run.
     pub async fn ended(&self, id: &str) -> Value {
         let ended = async || {
             Some(self.get(&format!("/v1/runs/{id}?wait=5s")).await).filter(|run| run["finishedAt"].is_string())
@@ -123,30 +123,32 @@ impl Api {
         until(&format!("run {id} is {status}"), reached).await
     }
 
-    /// One of a run's lists: `steps`, `timeline`, `logs` or `egress`.
+    /// Returns one of a run's lists: `steps`, `timeline`, `logs` or `egress`.
     pub async fn list(&self, id: &str, list: &str) -> Vec<Value> {
         let answer = self.get(&format!("/v1/runs/{id}/{list}")).await;
         let items = answer.as_object().and_then(|fields| fields.values().find_map(Value::as_array));
         items.expect("the answer has a list").clone()
     }
 
-    /// Every run that matches the query, newest first.
+    /// Returns every run that matches the query, newest first.
     pub async fn runs(&self, query: &str) -> Vec<Value> {
         self.mapped_runs(query, |run| run).await
     }
 
-    /// As [`Self::runs`], for more than would fit in memory whole.
-    pub async fn mapped_runs<T>(&self, query: &str, keep: impl Fn(Value) -> T) -> Vec<T> {
-        let (mut runs, mut cursor) = (Vec::new(), String::new());
+    /// Works like [`Self::runs`], but passes each run through `extract`, for results that would not fit in memory
+    /// whole.
+    pub async fn mapped_runs<T>(&self, query: &str, extract: impl Fn(Value) -> T) -> Vec<T> {
+        let mut runs = Vec::new();
+        let mut cursor = String::new();
         loop {
             let mut page = self.get(&format!("/v1/runs?limit=1000&cursor={cursor}&{query}")).await;
-            runs.extend(page["runs"].as_array_mut().expect("the answer has runs").drain(..).map(&keep));
+            runs.extend(page["runs"].as_array_mut().expect("the answer has runs").drain(..).map(&extract));
             let Some(next) = page["nextCursor"].as_str() else { return runs };
             cursor = next.to_owned();
         }
     }
 
-    /// The value of one series, such as `stepwell_steps_total{outcome="failed"}`.
+    /// Returns the value of one metric series, such as `stepwell_steps_total{outcome="failed"}`.
     pub async fn metric(&self, series: &str) -> Option<f64> {
         self.text("/metrics").await.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }

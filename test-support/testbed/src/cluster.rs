@@ -1,4 +1,5 @@
-//! The production topology as processes: what `stepwell bootstrap` sets up, with TLS and a user for each service.
+//! Runs the production topology as processes, as `stepwell bootstrap` sets it up, with TLS and a NATS user for each
+//! service.
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -15,37 +16,37 @@ use crate::{Api, Process, Ran, until};
 pub struct ClusterOptions {
     pub binary: PathBuf,
     pub nats_servers: usize,
-    /// In place of SQLite.
+    /// The store to use instead of SQLite.
     pub store_url: Option<String>,
-    /// For `stepwell bootstrap`.
+    /// Extra arguments for `stepwell bootstrap`.
     pub arguments: Vec<String>,
-    /// Where the folder is made.
+    /// The folder in which the cluster's folder is created.
     pub parent: Option<PathBuf>,
 }
 
-/// One process, which can be started again on the same ports.
+/// One process of a cluster, which can be restarted on the same ports.
 pub struct Member {
     /// `nats`, or the name of a service.
     pub kind: String,
     pub process: Process,
-    /// Its metrics and health, or NATS's monitoring.
+    /// A client for the service's metrics and health endpoints, or for the monitoring endpoint of NATS.
     pub monitor: Api,
-    /// An ingress's address.
+    /// The address of the HTTP API, if the member is an ingress.
     url: String,
     pub command: Command,
-    /// Each has its own once the program is [isolated](crate::machine::isolate), but for recorders, which stay with
-    /// the store.
+    /// The member's network namespace. Once the program is [isolated](crate::machine::isolate), every member has its
+    /// own, except for recorders, which stay with the store.
     pub machine: Option<Machine>,
 }
 
 pub struct Cluster {
     pub members: Vec<Member>,
-    /// The program of the processes that are added from now on.
+    /// The binary for the processes that are added from now on.
     pub binary: PathBuf,
     pub folder: TempDir,
 }
 
-/// Below the ports that the system hands out by itself, so that none is taken while its process is down.
+/// Returns a free port below the system's ephemeral range, so that nothing takes the port while its process is down.
 pub fn free_port() -> u16 {
     static TRIED: AtomicU32 = AtomicU32::new(0);
     let next = || 10_000 + ((std::process::id() * 500 + TRIED.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
@@ -73,7 +74,7 @@ impl Member {
 }
 
 impl Cluster {
-    /// With NATS started, the store migrated, and no service yet.
+    /// Returns a cluster in which NATS is started and the store is migrated, but no service runs yet.
     pub async fn prepare(options: ClusterOptions) -> Self {
         let mut cluster =
             Self { members: Vec::new(), binary: options.binary, folder: crate::folder(options.parent.as_deref()) };
@@ -106,15 +107,19 @@ impl Cluster {
 
     /// Starts these services, and returns once every process is ready.
     pub async fn start(&mut self, kinds: &[&str]) {
-        kinds.iter().for_each(|kind| _ = self.add(kind, &[]));
+        for kind in kinds {
+            self.add(kind, &[]);
+        }
         self.ready().await;
     }
 
-    /// Gives its place among the members.
+    /// Starts one service, and returns its index in `members`.
     pub fn add(&mut self, kind: &str, arguments: &[&str]) -> usize {
         let machine = (is_isolated() && kind != "recorder").then(Machine::new);
-        let (mut command, host) = (self.command_on(&machine, &self.binary), address(&machine));
-        let (monitor, listen) = (free_port(), format!("{host}:{}", free_port()));
+        let mut command = self.command_on(&machine, &self.binary);
+        let host = address(&machine);
+        let monitor = free_port();
+        let listen = format!("{host}:{}", free_port());
         let config = if kind == "all" { "admin/all.toml".to_owned() } else { format!("{kind}/stepwell.toml") };
         command.args([
             "serve",
@@ -138,8 +143,8 @@ impl Cluster {
         monitor: u16,
         url: String,
     ) -> usize {
-        let (process, monitor) =
-            (Process::spawn(&mut command), Api::new(&format!("http://{}:{monitor}", address(&machine)), ""));
+        let process = Process::spawn(&mut command);
+        let monitor = Api::new(&format!("http://{}:{monitor}", address(&machine)), "");
         self.members.push(Member { kind: kind.to_owned(), process, monitor, url, command, machine });
         self.members.len() - 1
     }
@@ -155,17 +160,18 @@ impl Cluster {
         }
     }
 
-    /// Places among the members.
+    /// Returns the indexes of all members of this kind.
     pub fn all(&self, kind: &str) -> Vec<usize> {
         (0..self.members.len()).filter(|index| self.members[*index].kind == kind).collect()
     }
 
-    /// The one among those places that has a series at 1, such as `stepwell_shard_leader{shard="0"}`.
-    pub async fn with_flag(&self, places: &[usize], series: &str) -> usize {
+    /// Waits until one of the members at `indexes` reports the value 1 for a metric series, such as
+    /// `stepwell_shard_leader{shard="0"}`, and returns that member's index.
+    pub async fn with_flag(&self, indexes: &[usize], series: &str) -> usize {
         let find = async || {
-            for &place in places {
-                if self.members[place].monitor.metric(series).await == Some(1.0) {
-                    return Some(place);
+            for &index in indexes {
+                if self.members[index].monitor.metric(series).await == Some(1.0) {
+                    return Some(index);
                 }
             }
             None
@@ -181,7 +187,7 @@ impl Cluster {
         self.with_flag(&self.all("recorder"), "stepwell_recorder_active{shard=\"0\"}").await
     }
 
-    /// What the first NATS server's monitoring says of a stream.
+    /// Returns what the first NATS server's monitoring endpoint reports about a stream.
     pub async fn stream(&self, name: &str) -> Value {
         let report = self.members[0].monitor.get("/jsz?consumers=true").await;
         let accounts = report["account_details"].as_array().into_iter().flatten();
@@ -189,7 +195,7 @@ impl Cluster {
         streams.find(|stream| stream["name"] == name).cloned().unwrap_or_default()
     }
 
-    /// The NATS server that leads a stream.
+    /// Returns the index of the NATS server that leads a stream.
     pub async fn stream_leader(&self, name: &str) -> usize {
         let number = async || {
             self.stream(name).await["cluster"]["leader"].as_str()?.strip_prefix("nats-")?.parse::<usize>().ok()
@@ -197,7 +203,7 @@ impl Cluster {
         until(&format!("{name} has a leader"), number).await - 1
     }
 
-    /// One for each ingress.
+    /// Returns one client for each ingress.
     pub fn apis(&self, organization: &str) -> Vec<Api> {
         let ingresses = self.members.iter().filter(|member| matches!(&*member.kind, "ingress" | "all"));
         ingresses.map(|member| Api::new(&member.url, &self.access(organization, "apiKey"))).collect()
@@ -220,7 +226,7 @@ impl Cluster {
             .to_owned()
     }
 
-    /// `stepwell`, in the cluster's folder.
+    /// Returns a command that runs `stepwell` in the cluster's folder.
     pub fn command(&self) -> Command {
         crate::command(&self.binary, self.folder.path())
     }
@@ -230,7 +236,7 @@ impl Cluster {
         machine.as_ref().map_or_else(|| crate::command(program, folder), |machine| machine.command(program, folder))
     }
 
-    /// A command with the settings of `admin` or of a service.
+    /// Runs `stepwell` with the settings of `admin` or of a service.
     pub async fn run(&self, settings: &str, arguments: &[&str]) -> Ran {
         let mut command = self.command();
         command.env("STEPWELL_CONFIG", format!("{settings}/stepwell.toml"));

@@ -1,4 +1,4 @@
-//! `stepwell dev` in a folder of its own.
+//! Runs `stepwell dev` in a temporary folder.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,9 +16,9 @@ pub struct DevOptions {
     /// The project's files and their text.
     pub files: Vec<(String, String)>,
     pub arguments: Vec<String>,
-    /// In place of SQLite. It is migrated first.
+    /// The store to use instead of SQLite. The store is migrated first.
     pub store_url: Option<String>,
-    /// Where the folder is made.
+    /// The folder in which the project's folder is created.
     pub parent: Option<PathBuf>,
 }
 
@@ -32,17 +32,22 @@ pub struct Dev {
 }
 
 impl Dev {
-    /// Returns once the project is deployed.
+    /// Starts `stepwell dev`, and returns once the project is deployed.
     pub async fn start(options: DevOptions) -> Self {
         let folder = crate::folder(options.parent.as_deref());
-        options.files.iter().for_each(|(name, text)| write(folder.path(), name, text));
+        for (name, text) in &options.files {
+            write(folder.path(), name, text);
+        }
         let (process, file, api) = launch(&options, folder.path()).await;
         Self { api, process, file, options, folder }
     }
 
-    /// Starts it again on the same data, after it was killed or stopped.
+    /// Restarts `stepwell dev` on the same data, after it was killed or stopped.
     pub async fn restart(&mut self) {
-        (self.process, self.file, self.api) = launch(&self.options, self.folder.path()).await;
+        let (process, file, api) = launch(&self.options, self.folder.path()).await;
+        self.process = process;
+        self.file = file;
+        self.api = api;
     }
 
     fn nats_process(&self) -> Pid {
@@ -50,22 +55,22 @@ impl Dev {
         pid.ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?)).expect("the server's id is on file")
     }
 
-    /// kill -9 of its NATS server.
+    /// Sends SIGKILL to the NATS server.
     pub fn kill_nats(&self) {
         kill_process(self.nats_process(), Signal::KILL).expect("the server is running");
     }
 
-    /// With its NATS server's.
+    /// Returns the resident memory of the process and its NATS server together.
     pub fn resident_bytes(&self) -> u64 {
         self.processes().map(crate::usage::resident_bytes).iter().sum()
     }
 
-    /// With its NATS server's.
+    /// Returns the proportional set size of the process and its NATS server together.
     pub fn proportional_bytes(&self) -> u64 {
         self.processes().map(crate::usage::proportional_bytes).iter().sum()
     }
 
-    /// With its NATS server's.
+    /// Returns the CPU time of the process and its NATS server together.
     pub fn cpu(&self) -> std::time::Duration {
         self.processes().map(crate::usage::cpu).iter().sum()
     }
@@ -79,12 +84,12 @@ impl Dev {
         write(self.folder.path(), name, text);
     }
 
-    /// `stepwell`, in the project's folder.
+    /// Returns a command that runs `stepwell` in the project's folder.
     pub fn command(&self) -> Command {
         command(&self.options.binary, self.folder.path())
     }
 
-    /// Returns once it takes work.
+    /// Starts a separate executor, and returns once it accepts work.
     pub async fn executor(&self, arguments: &[&str]) -> Process {
         let mut command = self.command();
         command.args(["serve", "executor"]).args(arguments).env("STEPWELL_NATS_URL", self.field("executorNatsUrl"));
@@ -97,14 +102,14 @@ impl Dev {
         self.file[name].as_str().expect("dev.json has the field")
     }
 
-    /// For playing one of the services.
+    /// Returns the NATS URL of `user`, so that a test can act as one of the services.
     pub fn nats_url(&self, user: &str) -> String {
         let access = std::fs::read(self.folder.path().join(".stepwell/nats/access.json")).expect("the file is there");
         let access: Value = serde_json::from_slice(&access).expect("the file is JSON");
         format!("nats://{user}:{}@127.0.0.1:{}", access["passwords"][user].as_str().unwrap_or_default(), access["port"])
     }
 
-    /// A stock client with the credentials for publishers.
+    /// Returns a plain NATS client with the credentials for publishers.
     pub async fn publisher(&self) -> jetstream::Context {
         crate::publisher(self.field("natsUrl"), None).await
     }
@@ -113,7 +118,7 @@ impl Dev {
 fn write(folder: &Path, name: &str, text: &str) {
     let path = folder.join(name);
     std::fs::create_dir_all(path.parent().expect("it is in the folder")).expect("a folder can be made");
-    // Whole or not at all, since the folder is watched.
+    // The file is replaced atomically, because the folder is watched.
     std::fs::write(folder.join(".new"), text)
         .and_then(|()| std::fs::rename(folder.join(".new"), path))
         .expect("a file can be written");

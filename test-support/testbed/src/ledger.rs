@@ -1,10 +1,10 @@
-//! The outside world, as an HTTP server that remembers every request.
+//! An HTTP server that plays the outside world, and records every request.
 //!
-//! The query says how it answers. `?do=hang,503,200` hangs on the first request to that path, answers the second
-//! with 503 and all later ones with 200. Other actions are `drop`, which closes the connection, and `gate`, which
-//! waits for [`Ledger::open_gate`]. `to` sets a `Location`, `delay` waits that many milliseconds, and `body` or
-//! `bytes` sets the body or its length. The usual answer is 200 with the body `1`. For code that makes its own URLs,
-//! [`Ledger::script`] stands in for the query.
+//! The query string says how the server responds. `?do=hang,503,200` hangs on the first request to that path, answers
+//! the second with 503 and all later requests with 200. Other actions are `drop`, which closes the connection, and
+//! `gate`, which waits for [`Ledger::open_gate`]. `to` sets a `Location`, `delay` waits that many milliseconds, and
+//! `body` or `bytes` sets the body or its length. The default response is 200 with the body `1`. For code that builds
+//! its own URLs, [`Ledger::script`] replaces the query string.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Ledger {
         Self { url, shared, _server: AbortOnDropHandle::new(server) }
     }
 
-    /// Answers requests to `path` as if their query had these as `do` and `body`.
+    /// Answers requests to `path` as if their query string had `actions` as `do` and `body` as `body`.
     pub fn script(&self, path: &str, actions: &str, body: &str) {
         let script = Script { r#do: Some(actions.to_owned()), body: Some(body.to_owned()), ..Script::default() };
         self.shared.scripts.lock().insert(path.to_owned(), script);
@@ -88,12 +88,12 @@ impl Ledger {
         self.shared.received.lock().get(path).cloned().unwrap_or_default()
     }
 
-    /// How many requests each path has had.
+    /// Returns the number of requests that each path has received.
     pub fn counts(&self) -> HashMap<String, usize> {
         self.shared.received.lock().iter().map(|(path, received)| (path.clone(), received.len())).collect()
     }
 
-    /// How many paths have had a request.
+    /// Returns the number of paths that have received a request.
     pub fn paths(&self) -> usize {
         self.shared.received.lock().len()
     }
@@ -121,10 +121,11 @@ async fn answer(
     body: Bytes,
 ) -> impl IntoResponse {
     let script = shared.scripts.lock().get(uri.path()).cloned().unwrap_or(script);
-    // Copies, since the originals would keep their connection's whole buffer.
+    // The headers and the body are copied, because the originals would keep their connection's whole buffer alive.
     let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).expect("it was valid");
     let headers = headers.iter().map(|(name, value)| (name.clone(), copy(value))).collect();
-    let (body, at) = (Bytes::copy_from_slice(&body), Instant::now());
+    let body = Bytes::copy_from_slice(&body);
+    let at = Instant::now();
     let earlier = {
         let mut received = shared.received.lock();
         let received = received.entry(uri.path().to_owned()).or_insert_with(|| Vec::with_capacity(1));
@@ -135,7 +136,7 @@ async fn answer(
     match action {
         "hang" => std::future::pending().await,
         "gate" => shared.gate.cancelled().await,
-        // Unwinding ends the connection's task, with no message.
+        // Unwinding ends the connection's task without printing a panic message.
         "drop" => std::panic::resume_unwind(Box::new(())),
         _ => {}
     }

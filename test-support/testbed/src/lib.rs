@@ -1,4 +1,4 @@
-//! Real Stepwell processes on loopback, for tests and benchmarks. What goes wrong here panics.
+//! Runs real Stepwell processes on loopback, for tests and benchmarks. The functions of this crate panic on failure.
 
 mod api;
 mod cluster;
@@ -21,27 +21,28 @@ pub use ledger::{Ledger, Received};
 pub use process::{Process, Ran};
 pub use rustix::process::Signal;
 
-/// Far longer than anything should take, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// This timeout is far longer than anything should take, even on a busy machine.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Asks until `look` finds something.
-pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
-    let began = Instant::now();
+/// Calls `poll` until it returns a value. Panics after a timeout, with `what` as the description of the condition.
+pub async fn until<T>(what: &str, mut poll: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = Instant::now();
     loop {
-        if let Some(found) = look().await {
+        if let Some(found) = poll().await {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200))).await;
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
+        tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200))).await;
     }
 }
 
-/// Installs it if need be, which can take longer than any test waits for a process.
+/// Returns the path of nats-server, and installs it if necessary. An installation can take longer than any test waits
+/// for a process.
 pub async fn nats_server() -> PathBuf {
     stepwell_nats_server::locate().await.expect("nats-server can be had")
 }
 
-/// A stock NATS client. `urls` has commas between servers.
+/// Connects a plain NATS client. `urls` is a comma-separated list of servers.
 pub async fn nats_client(
     urls: &str,
     authority: Option<PathBuf>,
@@ -49,8 +50,10 @@ pub async fn nats_client(
     let servers: Vec<async_nats::ServerAddr> =
         urls.split(',').map(|url| url.parse().expect("the URL is valid")).collect();
     let (user, password) = servers[0].username().zip(servers[0].password()).expect("the URL has credentials");
-    let options = async_nats::ConnectOptions::with_user_and_password(user.to_owned(), password.to_owned());
-    let options = authority.into_iter().fold(options, async_nats::ConnectOptions::add_root_certificates);
+    let mut options = async_nats::ConnectOptions::with_user_and_password(user.to_owned(), password.to_owned());
+    if let Some(authority) = authority {
+        options = options.add_root_certificates(authority);
+    }
     options.connect(&servers).await
 }
 
@@ -58,12 +61,12 @@ async fn publisher(urls: &str, authority: Option<PathBuf>) -> async_nats::jetstr
     async_nats::jetstream::new(nats_client(urls, authority).await.expect("NATS takes the credentials"))
 }
 
-/// Among temporary files, which may be in memory, unless `parent` is given.
+/// Creates a temporary folder in `parent`, or else in the system's temporary folder, which may be in memory.
 fn folder(parent: Option<&Path>) -> TempDir {
     parent.map_or_else(TempDir::new, TempDir::new_in).expect("a folder can be made")
 }
 
-/// With none of the settings of whoever runs the tests.
+/// Returns a command that runs in `folder`, without any `STEPWELL_` variables of whoever runs the tests.
 pub fn command(binary: &Path, folder: &Path) -> Command {
     let mut command = Command::new(binary);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("STEPWELL_")) {

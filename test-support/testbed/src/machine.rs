@@ -1,20 +1,21 @@
-//! Network namespaces as machines that can be cut off. It takes Linux, `ip`, `unshare` and `nsenter`.
+//! Simulates machines that can be cut off from the network, with network namespaces. This needs Linux, `ip`, `unshare`
+//! and `nsenter`.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-/// The address of this process, which every machine reaches.
+/// The address of this process, which every machine can reach.
 pub const HUB: &str = "10.0.0.1";
-const MARK: &str = "TESTBED_IS_ISOLATED";
+const ISOLATED_VARIABLE: &str = "TESTBED_IS_ISOLATED";
 
 pub struct Machine {
     name: String,
     pub address: String,
 }
 
-/// Runs a line of plain words.
+/// Runs a command line, which is split at spaces without any quoting. Panics if the command fails.
 pub fn system(line: &str) {
     let mut words = line.split(' ');
     let status = Command::new(words.next().unwrap_or_default()).args(words).status();
@@ -22,18 +23,22 @@ pub fn system(line: &str) {
 }
 
 pub fn is_isolated() -> bool {
-    std::env::var_os(MARK).is_some()
+    std::env::var_os(ISOLATED_VARIABLE).is_some()
 }
 
-/// Starts this program anew, with a network and mounts of its own that touch nothing else and end with it.
+/// Re-executes this program in its own network and mount namespaces, which affect nothing else and end with the
+/// program.
 pub fn isolate() {
     if !is_isolated() {
-        let mut again = Command::new("unshare");
-        again.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user")).args(["--net", "--mount"]);
-        let error = again
+        let mut unshare = Command::new("unshare");
+        if !rustix::process::geteuid().is_root() {
+            unshare.arg("--map-root-user");
+        }
+        unshare.args(["--net", "--mount"]);
+        let error = unshare
             .arg(std::env::current_exe().expect("it has a path"))
             .args(std::env::args().skip(1))
-            .env(MARK, "1")
+            .env(ISOLATED_VARIABLE, "1")
             .exec();
         panic!("cannot run unshare: {error}");
     }
@@ -46,19 +51,21 @@ pub fn isolate() {
 
 impl Machine {
     pub(crate) fn new() -> Self {
-        static MADE: AtomicU8 = AtomicU8::new(2);
+        static NEXT_NUMBER: AtomicU8 = AtomicU8::new(2);
         assert!(is_isolated(), "machines are made only in a network of their own");
-        let number = MADE.fetch_add(1, Ordering::Relaxed);
+        let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
         let (name, address) = (format!("machine{number}"), format!("10.0.0.{number}"));
         system(&format!("ip netns add {name}"));
         system(&format!("ip link add name {name} up master hub type veth peer name cable netns {name}"));
-        for order in [&format!("address add {address}/24 dev cable"), "link set dev cable up", "link set dev lo up"] {
-            system(&format!("nsenter --net=/run/netns/{name} ip {order}"));
+        for arguments in [&format!("address add {address}/24 dev cable"), "link set dev cable up", "link set dev lo up"]
+        {
+            system(&format!("nsenter --net=/run/netns/{name} ip {arguments}"));
         }
         Self { name, address }
     }
 
-    /// Unplugged, its packets vanish, and nothing tells either side.
+    /// Connects or disconnects the machine. While it is disconnected, its packets are dropped and neither side is
+    /// notified.
     pub fn plug(&self, plugged: bool) {
         system(&format!("ip link set dev {} {}", self.name, if plugged { "master hub" } else { "nomaster" }));
     }

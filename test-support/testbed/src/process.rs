@@ -1,4 +1,4 @@
-//! A child process with its output in a file. It is killed when dropped.
+//! A child process whose output goes to a file. The process is killed when it is dropped.
 
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -28,12 +28,12 @@ impl Process {
         crate::usage::cpu(self.id())
     }
 
-    /// Standard output and standard error so far.
+    /// Returns what the process has written to standard output and standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap_or_default()).into_owned()
     }
 
-    /// Gives the first line that has `text`.
+    /// Waits until the process logs a line that contains `text`, and returns the first such line.
     pub async fn logged(&mut self, text: &str) -> String {
         until(&format!("the process logs {text:?}"), async || {
             let exited = self.child.try_wait().expect("the child is ours");
@@ -48,7 +48,7 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).expect("the child is ours");
     }
 
-    /// Returns once it is dead.
+    /// Kills the process, and returns once it is dead.
     pub fn kill(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();
@@ -78,7 +78,7 @@ impl Drop for Process {
     }
 }
 
-/// A command that has ended.
+/// The result and the output of a command that has ended.
 pub struct Ran {
     pub ok: bool,
     pub out: String,
@@ -88,9 +88,8 @@ pub struct Ran {
 impl Ran {
     pub async fn of(command: Command, arguments: &[&str]) -> Self {
         let output = tokio::process::Command::from(command).args(arguments).kill_on_drop(true).output();
-        let output = tokio::time::timeout(crate::PATIENCE, output)
-            .await
-            .unwrap_or_else(|_| panic!("{arguments:?} does not end"));
+        let output =
+            tokio::time::timeout(crate::TIMEOUT, output).await.unwrap_or_else(|_| panic!("{arguments:?} does not end"));
         let output = output.expect("the command can be started");
         let [out, err] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).expect("the output is text"));

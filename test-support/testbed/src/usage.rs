@@ -1,4 +1,4 @@
-//! What a process uses. Only Linux tells it.
+//! Reads the memory and the CPU time that a process uses. This works only on Linux.
 
 use std::time::Duration;
 
@@ -16,12 +16,13 @@ pub(crate) fn resident_bytes(process: u32) -> u64 {
     bytes(process, "status", "VmRSS:")
 }
 
-/// With only its share of the pages that others have too. It is slow to read for a large process.
+/// Returns the proportional set size, which counts only the process's share of shared pages. Reading it is slow for a
+/// large process.
 pub(crate) fn proportional_bytes(process: u32) -> u64 {
     bytes(process, "smaps_rollup", "Pss:")
 }
 
-/// In the process and in the kernel for it.
+/// Returns the sum of the process's user and system CPU time.
 pub(crate) fn cpu(process: u32) -> Duration {
     let line = read(process, "stat");
     let fields = line.rsplit(')').next().unwrap_or_default().split_whitespace();

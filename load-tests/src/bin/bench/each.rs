@@ -1,4 +1,4 @@
-//! Whether a flow's `forEach` takes time in proportion to its items.
+//! Measures whether a flow's `forEach` takes time in proportion to the number of its items.
 
 use anyhow::ensure;
 use serde_json::json;
@@ -13,7 +13,9 @@ pub async fn run(api: &Api) -> anyhow::Result<()> {
         for _ in 0..SAMPLES {
             let run = api.run("each", json!({ "factor": 2, "items": items })).await;
             ensure!(run["output"] == size * (size - 1), "{run}");
-            millis.extend(run["durationMs"].as_u64());
+            if let Some(duration) = run["durationMs"].as_u64() {
+                millis.push(duration);
+            }
         }
         millis.sort_unstable();
         println!("forEach over {size} items: {} ms, the median of {SAMPLES}", millis[SAMPLES / 2]);

@@ -1,4 +1,4 @@
-//! The time to start, and the memory when idle and with many sleeping runs. Memory includes NATS's.
+//! Measures the startup time, and the memory when idle and with many sleeping runs. The memory includes that of NATS.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -20,12 +20,13 @@ async fn one_run(api: &Api) -> anyhow::Result<()> {
 }
 
 pub async fn startup(data: &Path) -> anyhow::Result<()> {
-    let (mut times, mut sizes) = (Vec::new(), Vec::new());
+    let mut times = Vec::new();
+    let mut sizes = Vec::new();
     for _ in 0..STARTS {
-        let began = Instant::now();
+        let started_at = Instant::now();
         let dev = stepwell_load_tests::dev(data, None, &[]).await?;
         one_run(&dev.api).await?;
-        times.push(began.elapsed().as_millis());
+        times.push(started_at.elapsed().as_millis());
         tokio::time::sleep(SETTLE).await;
         sizes.push(mebibytes(dev.proportional_bytes()));
     }
@@ -37,16 +38,19 @@ pub async fn startup(data: &Path) -> anyhow::Result<()> {
 
 pub async fn sleepers(mut dev: Dev, count: usize) -> anyhow::Result<()> {
     let asleep = async |api: &Api| api.metric("stepwell_runs_open{shard=\"0\",status=\"sleeping\"}").await;
-    let (api, began) = (dev.api.clone(), Instant::now());
+    let api = dev.api.clone();
+    let started_at = Instant::now();
     let fill = async {
         let start = |number| api.start_with("sleeper", json!({ "workflowId": format!("sleeper-{number}") }));
         stream::iter(0..count).map(start).buffer_unordered(256).count().await;
         until("all are asleep", async || (asleep(&api).await == Some(count as f64)).then_some(())).await;
-        began.elapsed()
+        started_at.elapsed()
     };
     let (elapsed, peak) = with_peak(&dev, fill).await;
     let ((), later_peak) = with_peak(&dev, tokio::time::sleep(2 * SETTLE)).await;
-    let (rate, peak, size) = (count as f64 / elapsed.as_secs_f64(), peak.max(later_peak), dev.resident_bytes());
+    let rate = count as f64 / elapsed.as_secs_f64();
+    let peak = peak.max(later_peak);
+    let size = dev.resident_bytes();
     println!(
         "{count} runs fell asleep at {rate:.0} a second: {} MiB, and {} at most",
         mebibytes(size),
@@ -54,10 +58,10 @@ pub async fn sleepers(mut dev: Dev, count: usize) -> anyhow::Result<()> {
     );
 
     dev.process.kill();
-    let began = Instant::now();
+    let started_at = Instant::now();
     dev.restart().await;
     one_run(&dev.api).await?;
-    let elapsed = began.elapsed().as_secs_f64();
+    let elapsed = started_at.elapsed().as_secs_f64();
     let ((), peak) = with_peak(&dev, tokio::time::sleep(2 * SETTLE)).await;
     ensure!(asleep(&dev.api).await == Some(count as f64), "not all are asleep after the restart");
     for number in (0..count).step_by(count.div_ceil(1000)) {
@@ -68,6 +72,7 @@ pub async fn sleepers(mut dev: Dev, count: usize) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Runs `work`, and returns its result and the peak resident memory during that time.
 async fn with_peak<T>(dev: &Dev, work: impl Future<Output = T>) -> (T, u64) {
     let peak = Cell::new(0);
     let watch = async {

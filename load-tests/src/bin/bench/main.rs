@@ -1,9 +1,9 @@
-//! Benchmarks. `cargo xtask bench` builds the engine and runs this.
+//! Benchmarks. `cargo xtask bench` builds the engine and runs this program.
 
 mod each;
 mod footprint;
-mod line;
 mod over_nats;
+mod queue;
 mod shard;
 mod soak;
 mod waits;
@@ -25,22 +25,25 @@ use stepwell_load_tests::{TWO_OF_EACH, cql_node, dev, over_http, topology};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
+    /// The benchmarks to run
     #[arg(default_value = "steps3")]
     workloads: Vec<Workload>,
+    /// How runs are started, for the workloads that measure a rate
     #[arg(long, value_delimiter = ',', default_value = "http,nats")]
     over: Vec<Transport>,
-    /// For tasks3
+    /// The SDKs whose workers run tasks3
     #[arg(long, value_delimiter = ',', default_value = "rust,typescript,python")]
     sdk: Vec<String>,
+    /// The deployment to measure
     #[arg(long, default_value = "dev")]
     on: Stack,
-    /// Each has one start in flight
+    /// The number of concurrent callers, each with one start in flight
     #[arg(long, default_value_t = 512)]
     callers: usize,
-    /// For how long runs are started
+    /// For how many seconds runs are started
     #[arg(long, default_value_t = 10)]
     seconds: u64,
-    /// For sleepers
+    /// The number of runs for the sleepers workload
     #[arg(long, default_value_t = 1_000_000)]
     runs: usize,
     /// The length of the padding in each input
@@ -53,7 +56,7 @@ struct Options {
 
 impl Options {
     fn load(&self) -> Load {
-        Load { pad: "x".repeat(self.pad), callers: self.callers, ..Load::usual(Duration::from_secs(self.seconds)) }
+        Load { pad: "x".repeat(self.pad), callers: self.callers, ..Load::standard(Duration::from_secs(self.seconds)) }
     }
 }
 
@@ -61,7 +64,7 @@ impl Options {
 enum Workload {
     /// Three steps in a row
     Steps3,
-    /// The same as a flow
+    /// Three steps in a row, written as a flow
     Flow3,
     /// Three tasks in a row, through the worker of each SDK
     Tasks3,
@@ -71,7 +74,7 @@ enum Workload {
     Steps100,
     /// A hundred steps at once
     Fanout,
-    /// Three steps in a row, each with a keyed POST
+    /// Three steps in a row, each with a POST that has an idempotency key
     Http3,
     /// Long histories, children, signals, updates, queries, state, batches and events, over HTTP
     Waits,
@@ -83,7 +86,7 @@ enum Workload {
     Startup,
     /// The memory of many sleeping runs, and a restart with them
     Sleepers,
-    /// Four fifths of the peak rate of steps3, and then each filter of lists
+    /// A long run at four fifths of the peak rate of steps3, and then a list with each filter
     Soak,
     /// Large values, zod, long histories, deploys, the CLI, and many workflows and organizations
     Wide,
@@ -94,8 +97,8 @@ enum Workload {
 }
 
 impl Workload {
-    /// The others drive the engine in ways of their own.
-    fn is_a_rate(&self) -> bool {
+    /// Returns whether the workload measures runs per second. The other workloads drive the engine in their own ways.
+    fn measures_rate(&self) -> bool {
         matches!(self, Self::Steps3 | Self::Flow3 | Self::Tasks3 | Self::Steps100 | Self::Fanout | Self::Http3)
     }
 }
@@ -120,19 +123,20 @@ enum Stack {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    if options.workloads.iter().any(Workload::is_a_rate) {
+    if options.workloads.iter().any(Workload::measures_rate) {
         println!("{}", sample::HEADER);
     }
     for &workload in &options.workloads {
-        let (data, load) = (&options.data, options.load());
+        let data = &options.data;
+        let load = options.load();
         let node = || (options.on != Stack::Dev).then(|| cql_node(data)).transpose();
         let dev_on = async |node: &Option<Node>| dev(data, node.as_ref().map(|node| node.url("bench")), &[]).await;
-        let ways = match workload {
+        let variants = match workload {
             Workload::Tasks3 => options.sdk.iter().map(|sdk| (Transport::Http, Some(sdk.as_str()))).collect(),
-            _ if workload.is_a_rate() => options.over.iter().map(|transport| (*transport, None)).collect(),
+            _ if workload.measures_rate() => options.over.iter().map(|transport| (*transport, None)).collect(),
             _ => vec![(Transport::Http, None)],
         };
-        for way in ways {
+        for variant in variants {
             let node = node()?;
             match workload {
                 Workload::Startup => footprint::startup(data).await?,
@@ -152,12 +156,14 @@ async fn main() -> anyhow::Result<()> {
                 }
                 _ if options.on == Stack::Cluster => {
                     let cluster = topology(data, 3, node.as_ref(), &TWO_OF_EACH).await?;
-                    let (scheduler, nats) = (cluster.leader(0).await, cluster.publisher("default").await);
-                    measure(&options, workload, way, &cluster.api(), &cluster.members[scheduler].monitor, nats).await?;
+                    let scheduler = cluster.leader(0).await;
+                    let nats = cluster.publisher("default").await;
+                    measure(&options, workload, variant, &cluster.api(), &cluster.members[scheduler].monitor, nats)
+                        .await?;
                 }
                 _ => {
                     let dev = dev_on(&node).await?;
-                    measure(&options, workload, way, &dev.api, &dev.api, dev.publisher().await).await?;
+                    measure(&options, workload, variant, &dev.api, &dev.api, dev.publisher().await).await?;
                 }
             }
         }
@@ -176,10 +182,11 @@ async fn measure(
     match workload {
         Workload::Waits => return waits::run(api).await,
         Workload::Each => return each::run(api).await,
-        Workload::Line => return line::run(api, scheduler, &nats).await,
+        Workload::Line => return queue::run(api, scheduler, &nats).await,
         _ => {}
     }
-    let (sink, _worker) = (Ledger::start().await, sdk.map(|sdk| worker(api, sdk, options.callers)).transpose()?);
+    let sink = Ledger::start().await;
+    let _worker = sdk.map(|sdk| worker(api, sdk, options.callers)).transpose()?;
     let load = Load {
         workflow: format!("{workload:?}").to_lowercase(),
         adds: if matches!(workload, Workload::Steps3 | Workload::Flow3 | Workload::Http3 | Workload::Tasks3) {
@@ -197,8 +204,8 @@ async fn measure(
             Transport::Nats => over_nats::drive(api, scheduler, &nats, &load).await,
         }
     };
-    let way = sdk.map_or_else(|| format!("{transport:?}").to_uppercase(), str::to_owned);
-    println!("{}", sample::measure(api, scheduler, drive).await?.row(&load, &way));
+    let label = sdk.map_or_else(|| format!("{transport:?}").to_uppercase(), str::to_owned);
+    println!("{}", sample::measure(api, scheduler, drive).await?.row(&load, &label));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! A long time at four fifths of the peak rate, and then the lists of all those runs.
+//! Runs the engine for a long time at four fifths of its peak rate, and then measures lists over all of those runs.
 
 use std::time::Duration;
 
@@ -7,21 +7,22 @@ use stepwell_load_tests::over_http;
 use stepwell_load_tests::sample::{self, Load, mebibytes, median, millis_at};
 use stepwell_testbed::{Api, Dev};
 
-const STRETCHES: u32 = 10;
+const INTERVALS: u32 = 10;
 const PEAK_TIME: Duration = Duration::from_secs(10);
 
 pub async fn run(dev: &Dev, load: Load) -> anyhow::Result<()> {
     let peak = over_http::drive(&dev.api, &Load { duration: PEAK_TIME, ..load.clone() }).await?;
-    let (rate, first) = (Some(peak.rate() * 0.8), peak.latencies.len() as u64);
+    let rate = Some(peak.rate() * 0.8);
+    let first = peak.latencies.len() as u64;
     println!("the peak is {:.0} runs a second", peak.rate());
     println!("seconds   runs/s   p50 ms   p99 ms   recorder lag ms   MiB");
-    let mut load = Load { rate, first, duration: load.duration / STRETCHES, ..load };
-    for stretch in 1..=STRETCHES {
+    let mut load = Load { rate, first, duration: load.duration / INTERVALS, ..load };
+    for interval in 1..=INTERVALS {
         let sample = sample::watch(&dev.api, over_http::drive(&dev.api, &load)).await?;
         let [p50, p99] = [50, 99].map(|percent| millis_at(&sample.timings.latencies, percent));
         println!(
             "{:>7} {:>8.0} {p50:>8.1} {p99:>8.1} {:>17} {:>5}",
-            (load.duration * stretch).as_secs(),
+            (load.duration * interval).as_secs(),
             sample.timings.rate(),
             sample.recorder_lag.as_millis(),
             mebibytes(dev.resident_bytes())
@@ -34,21 +35,21 @@ pub async fn run(dev: &Dev, load: Load) -> anyhow::Result<()> {
 
 async fn lists(api: &Api, oldest: &str) -> anyhow::Result<()> {
     let run = api.get(&format!("/v1/workflow-ids/{oldest}")).await;
-    let [id, version, began, ended] =
+    let [id, version, started_at, ended] =
         ["id", "version", "startedAt", "finishedAt"].map(|field| run[field].as_str().unwrap_or_default());
     let found = format!(
         "limit=50 status=completed state=worked workflow=steps3 origin=api version={version} workflowId={oldest} \
-         since={began} until={ended}"
+         since={started_at} until={ended}"
     );
     let missing = format!(
         "status=failed status=sleeping state=held workflow=fanout origin=schedule errorCode=STEP_FAILED \
          parentRunId={id} version=0000000000000000 workflow=steps3&origin=schedule"
     );
-    for (queries, finds) in [(found, true), (missing, false)] {
+    for (queries, expects_runs) in [(found, true), (missing, false)] {
         for query in queries.split(' ') {
             let list = async |_| {
                 let page = api.get(&format!("/v1/runs?{query}")).await;
-                ensure!(page["runs"][0].is_object() == finds, "{query} gave {page}");
+                ensure!(page["runs"][0].is_object() == expects_runs, "{query} gave {page}");
                 Ok(())
             };
             println!("{:>8.1} ms  {query}", median(5, list).await?);

@@ -1,4 +1,4 @@
-//! What waits, children and batches cost, each at a small size and at a large one.
+//! Measures what waits, child workflows and batches cost, each at a small size and at a large size.
 
 use std::time::Instant;
 
@@ -74,14 +74,15 @@ async fn start_all(api: &Api, workflow: &str, inputs: std::ops::Range<usize>) ->
     ids
 }
 
-/// Their histories are in the store by then, as after any real wait.
+/// Starts one run for each input, and returns their ids once all of the runs are waiting. Their histories are in the
+/// store by then, as after any real wait.
 pub async fn waiting(api: &Api, workflow: &str, inputs: std::ops::Range<usize>) -> Vec<String> {
     let ids = start_all(api, workflow, inputs).await;
     api.get("/v1/runs?limit=1").await;
     ids
 }
 
-/// One call at a time. `call` gives whether its answer was right.
+/// Times `call`, one call at a time, and prints the percentiles. `call` returns whether its response was correct.
 pub async fn time(what: &str, mut call: impl AsyncFnMut(usize) -> bool) -> anyhow::Result<()> {
     let checked = async |number| {
         ensure!(call(number).await, "{what}: answer {number} is wrong");
@@ -97,12 +98,13 @@ async fn recover(api: &Api) -> anyhow::Result<()> {
     api.deploy(&[("waits.ts", &WORKFLOWS.replace("FAULTY = false", "FAULTY = true"))]).await;
     start_all(api, "fragile", 0..FAILURES).await;
     api.deploy(&[("waits.ts", WORKFLOWS)]).await;
-    let (began, filter) = (Instant::now(), json!({ "workflow": "fragile", "status": "failed" }));
-    let order = json!({ "action": "reset", "filter": filter, "version": "published", "rate": 1_000_000 });
-    let batch = format!("/v1/batches/{}", post(api, "/v1/batches", order).await["id"].as_str().unwrap_or_default());
+    let started_at = Instant::now();
+    let filter = json!({ "workflow": "fragile", "status": "failed" });
+    let request = json!({ "action": "reset", "filter": filter, "version": "published", "rate": 1_000_000 });
+    let batch = format!("/v1/batches/{}", post(api, "/v1/batches", request).await["id"].as_str().unwrap_or_default());
     until("the batch is done", async || (api.get(&batch).await["status"] == "completed").then_some(())).await;
     start_all(api, "fragile", 0..0).await;
-    let elapsed = began.elapsed();
+    let elapsed = started_at.elapsed();
     ensure!(api.runs("workflow=fragile&status=completed").await.len() == FAILURES, "not all runs were recovered");
     println!("a batch that resets {FAILURES} failed runs, with no limit on its rate: {} ms", elapsed.as_millis());
     Ok(())

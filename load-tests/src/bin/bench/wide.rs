@@ -1,4 +1,5 @@
-//! What is not a rate of small runs: large values, packages, computing, long histories, deploys, the CLI and many tenants.
+//! Measures everything other than the rate of small runs: large values, packages, computation, long histories, deploys,
+//! the CLI and many tenants.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -45,7 +46,7 @@ async fn payloads(api: &Api) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The package is the repository's own copy.
+/// Measures a workflow that imports zod. The package comes from the repository's own `node_modules`.
 async fn packages(dev: &Dev) -> anyhow::Result<()> {
     let project = dev.folder.path().join(".packaged");
     std::fs::create_dir_all(project.join("node_modules"))?;
@@ -57,13 +58,13 @@ async fn packages(dev: &Dev) -> anyhow::Result<()> {
         Ok(())
     };
     report("a deploy that imports zod", median(3, deploy).await?);
-    let load = Load { workflow: "packaged".into(), ..Load::usual(RATE_TIME) };
+    let load = Load { workflow: "packaged".into(), ..Load::standard(RATE_TIME) };
     let rate = over_http::drive(&dev.api, &load).await?.rate();
     println!("{rate:>9.0} /s  steps3 that checks its input with zod, in {} MiB", mebibytes(dev.resident_bytes()));
     Ok(())
 }
 
-/// The same source in a step and in Node, each by its own clock.
+/// Runs the same source code in a step and in Node. Each measures the time with its own clock.
 async fn computing(api: &Api) -> anyhow::Result<()> {
     let arithmetic = "let sum = 0; for (let n = 0; n < 2e7; n++) sum = (sum * 31 + n) % 1000003; return sum";
     let records = "return Array.from({ length: 2e5 }, (_, n) => ({ name: `user ${(n * 7919) % 200003}` }))
@@ -148,8 +149,8 @@ async fn many_workflows(api: &Api) -> anyhow::Result<()> {
 async fn many_organizations(dev: &Dev) -> anyhow::Result<()> {
     let mut apis = Vec::new();
     let create = async |number| {
-        let made = post(&dev.api, "/v1/orgs", json!({ "name": format!("org{number}") })).await;
-        apis.push(Api::new(&dev.api.url, made["apiKey"].as_str().unwrap_or_default()));
+        let created = post(&dev.api, "/v1/orgs", json!({ "name": format!("org{number}") })).await;
+        apis.push(Api::new(&dev.api.url, created["apiKey"].as_str().unwrap_or_default()));
         Ok(())
     };
     report("making each of 100 organizations", median(100, create).await?);
@@ -158,9 +159,10 @@ async fn many_organizations(dev: &Dev) -> anyhow::Result<()> {
     }
     let run = async |number: usize| echo(&apis[number % apis.len()], "own", &json!(number)).await;
     report("a run of each of those in turn", median(1000, run).await?);
-    let (before, began) = (dev.cpu(), Instant::now());
+    let before = dev.cpu();
+    let started_at = Instant::now();
     tokio::time::sleep(RATE_TIME).await;
-    let share = (dev.cpu() - before).div_duration_f64(began.elapsed()) * 100.0;
+    let share = (dev.cpu() - before).div_duration_f64(started_at.elapsed()) * 100.0;
     println!("{share:>9.1} %   of a core when all are idle, in {} MiB", mebibytes(dev.resident_bytes()));
     Ok(())
 }

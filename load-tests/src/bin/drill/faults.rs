@@ -1,4 +1,4 @@
-//! Faults in the production topology, under steady traffic.
+//! Injects faults into the production topology, under steady traffic.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,117 +12,137 @@ use stepwell_model::Timestamp;
 use stepwell_testbed::Signal;
 use tokio::time::sleep;
 
-use crate::stage::{Harm, Stage};
+use crate::environment::{Environment, Fault};
 
-/// Past every lease and every executor's allowed silence.
+/// This time is longer than every lease, and longer than an executor may stay silent.
 const DOWN_FOR: Duration = Duration::from_secs(9);
 const FAILOVER_MAX: Duration = Duration::from_secs(10);
 const STORM_MAX: Duration = Duration::from_secs(3600);
 
-pub async fn each_kind(mut stage: Stage) -> Result<()> {
+pub async fn each_kind(mut environment: Environment) -> Result<()> {
     println!("{:<30} accepting again after", "fault");
-    for fault in 0..7 + usize::from(stage.store.is_some()) {
-        let cluster = &stage.cluster;
-        let (name, harm) = match fault {
-            0 => ("kill an executor", Harm::Kill(cluster.all("executor")[0])),
-            1 => ("kill an ingress", Harm::Kill(cluster.all("ingress")[0])),
-            2 => ("kill the active recorder", Harm::Kill(cluster.active_recorder().await)),
-            3 => ("kill the leading scheduler", Harm::Kill(cluster.leader(0).await)),
-            4 => ("freeze the leading scheduler", Harm::Freeze(cluster.leader(0).await)),
-            5 => ("kill the journal's NATS server", Harm::Kill(cluster.stream_leader("JOURNAL_0").await)),
-            6 => ("kill WORK's NATS server", Harm::Kill(cluster.stream_leader("WORK").await)),
-            _ => ("kill the store", Harm::KillStore),
+    for index in 0..7 + usize::from(environment.store.is_some()) {
+        let cluster = &environment.cluster;
+        let (name, fault) = match index {
+            0 => ("kill an executor", Fault::Kill(cluster.all("executor")[0])),
+            1 => ("kill an ingress", Fault::Kill(cluster.all("ingress")[0])),
+            2 => ("kill the active recorder", Fault::Kill(cluster.active_recorder().await)),
+            3 => ("kill the leading scheduler", Fault::Kill(cluster.leader(0).await)),
+            4 => ("freeze the leading scheduler", Fault::Freeze(cluster.leader(0).await)),
+            5 => ("kill the journal's NATS server", Fault::Kill(cluster.stream_leader("JOURNAL_0").await)),
+            6 => ("kill WORK's NATS server", Fault::Kill(cluster.stream_leader("WORK").await)),
+            _ => ("kill the store", Fault::KillStore),
         };
-        let began = stage.inflict(harm);
+        let started_at = environment.inject(fault);
         sleep(DOWN_FOR).await;
-        stage.undo(harm)?;
-        stage.recovers().await;
-        let pause = stage.traffic.pause_after(began).await;
+        environment.undo(fault)?;
+        environment.wait_for_recovery().await;
+        let pause = environment.traffic.pause_after(started_at).await;
         println!("{name:<30} {:>6.1} s", pause.as_secs_f64());
         ensure!(pause <= FAILOVER_MAX || !name.contains("scheduler"), "that is over {FAILOVER_MAX:?}");
     }
-    stage.traffic.judge(None).await.map(drop)
+    environment.traffic.verify(None).await.map(drop)
 }
 
-/// Up to three parts are harmed at a time, and of those at most one NATS server.
-pub async fn storm(mut stage: Stage, seed: u64, faults: usize, runs: usize) -> Result<()> {
-    let (mut random, began) = (Xoshiro256PlusPlus::seed_from_u64(seed), Instant::now());
-    let (mut open, mut tally, mut count) = (Vec::<(Instant, Harm)>::new(), BTreeMap::<String, usize>::new(), 0);
-    while count < faults || stage.traffic.accepted() < runs {
-        ensure!(began.elapsed() < STORM_MAX, "the storm has not had its runs within {STORM_MAX:?}");
+/// Injects random faults. Up to three processes are affected at a time, and at most one of them is a NATS server.
+pub async fn storm(mut environment: Environment, seed: u64, faults: usize, runs: usize) -> Result<()> {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let started_at = Instant::now();
+    // Each active fault is paired with the time at which it is undone.
+    let mut active = Vec::<(Instant, Fault)>::new();
+    let mut counts_by_kind = BTreeMap::<String, usize>::new();
+    let mut count = 0;
+    while count < faults || environment.traffic.accepted() < runs {
+        ensure!(started_at.elapsed() < STORM_MAX, "the storm has not had its runs within {STORM_MAX:?}");
         sleep(Duration::from_millis(random.random_range(500..4000))).await;
-        for (_, harm) in Vec::from_iter(open.extract_if(.., |(until, _)| *until <= Instant::now())) {
-            stage.undo(harm)?;
+        for (_, fault) in Vec::from_iter(active.extract_if(.., |(until, _)| *until <= Instant::now())) {
+            environment.undo(fault)?;
         }
-        let members = &stage.cluster.members;
-        let victim = random.random_range(0..members.len());
-        let harms = [Harm::Kill(victim), Harm::Freeze(victim), Harm::CutOff(victim)];
-        let harm =
-            *harms[..2 + usize::from(members[victim].machine.is_some())].choose(&mut random).expect("there are some");
-        let harm = if stage.store.is_some() && random.random_ratio(1, 30) { Harm::KillStore } else { harm };
-        let kind = |harm: Harm| harm.victim().map_or("store", |victim| &members[victim].kind);
-        let is_taken =
-            |(_, other): &(_, Harm)| other.victim() == harm.victim() || [kind(*other), kind(harm)] == ["nats"; 2];
-        // The faults are spread over the runs.
-        if open.len() < 3 && !open.iter().any(is_taken) && stage.traffic.accepted() * faults >= runs * count {
-            let name = format!("{harm:?}");
-            *tally.entry(format!("{} {}", name.split('(').next().unwrap_or_default(), kind(harm))).or_default() += 1;
-            open.push((stage.inflict(harm) + Duration::from_millis(random.random_range(0..9000)), harm));
+        let members = &environment.cluster.members;
+        let target = random.random_range(0..members.len());
+        let candidates = [Fault::Kill(target), Fault::Freeze(target), Fault::CutOff(target)];
+        let fault = *candidates[..2 + usize::from(members[target].machine.is_some())]
+            .choose(&mut random)
+            .expect("there are some");
+        let fault = if environment.store.is_some() && random.random_ratio(1, 30) { Fault::KillStore } else { fault };
+        let kind = |fault: Fault| fault.target().map_or("store", |target| &members[target].kind);
+        let conflicts =
+            |(_, other): &(_, Fault)| other.target() == fault.target() || [kind(*other), kind(fault)] == ["nats"; 2];
+        // The last condition spreads the faults evenly over the runs.
+        if active.len() < 3 && !active.iter().any(conflicts) && environment.traffic.accepted() * faults >= runs * count
+        {
+            let name = format!("{fault:?}");
+            *counts_by_kind
+                .entry(format!("{} {}", name.split('(').next().unwrap_or_default(), kind(fault)))
+                .or_default() += 1;
+            active.push((environment.inject(fault) + Duration::from_millis(random.random_range(0..9000)), fault));
             count += 1;
             if count % 10 == 0 {
-                println!("{:>5} s: {count} faults, {} runs", began.elapsed().as_secs(), stage.traffic.accepted());
+                println!(
+                    "{:>5} s: {count} faults, {} runs",
+                    started_at.elapsed().as_secs(),
+                    environment.traffic.accepted()
+                );
             }
         }
     }
-    open.into_iter().try_for_each(|(_, harm)| stage.undo(harm))?;
-    stage.recovers().await;
-    println!("{count} faults: {tally:?}");
-    stage.traffic.judge(None).await.map(drop)
+    for (_, fault) in active {
+        environment.undo(fault)?;
+    }
+    environment.wait_for_recovery().await;
+    println!("{count} faults: {counts_by_kind:?}");
+    environment.traffic.verify(None).await.map(drop)
 }
 
-/// Gives when the servers were started again.
-async fn stop_nats(stage: &mut Stage, meanwhile: impl Future<Output = Result<()>>) -> Result<Instant> {
-    let harms = Vec::from_iter(stage.cluster.all("nats").into_iter().map(Harm::Kill));
-    harms.iter().for_each(|harm| _ = stage.inflict(*harm));
+/// Kills all NATS servers, awaits `meanwhile`, and restarts the servers. Returns the time of the restart.
+async fn stop_nats(environment: &mut Environment, meanwhile: impl Future<Output = Result<()>>) -> Result<Instant> {
+    let faults = Vec::from_iter(environment.cluster.all("nats").into_iter().map(Fault::Kill));
+    for fault in &faults {
+        environment.inject(*fault);
+    }
     meanwhile.await?;
-    harms.into_iter().try_for_each(|harm| stage.undo(harm))?;
-    let back = Instant::now();
-    stage.recovers().await;
-    Ok(back)
+    for fault in faults {
+        environment.undo(fault)?;
+    }
+    let restarted_at = Instant::now();
+    environment.wait_for_recovery().await;
+    Ok(restarted_at)
 }
 
-pub async fn outage(mut stage: Stage) -> Result<()> {
+pub async fn outage(mut environment: Environment) -> Result<()> {
     let wait = async {
         sleep(Duration::from_secs(120)).await;
         Ok(())
     };
-    let back = stop_nats(&mut stage, wait).await?;
-    println!("Runs were accepted {:.1?} after NATS was back.", stage.traffic.pause_after(back).await);
-    ensure!(stage.traffic.judge(None).await? == 0, "runs were restarted though no executor died");
+    let restarted_at = stop_nats(&mut environment, wait).await?;
+    println!("Runs were accepted {:.1?} after NATS was back.", environment.traffic.pause_after(restarted_at).await);
+    ensure!(environment.traffic.verify(None).await? == 0, "runs were restarted though no executor died");
     Ok(())
 }
 
-pub async fn wipe(mut stage: Stage) -> Result<()> {
-    let folder = stage.cluster.folder.path().join("nats-data");
-    stop_nats(&mut stage, async { Ok(std::fs::remove_dir_all(folder)?) }).await?;
-    let findings = stage.cluster.run("admin", &["doctor"]).await.out;
+pub async fn wipe(mut environment: Environment) -> Result<()> {
+    let folder = environment.cluster.folder.path().join("nats-data");
+    stop_nats(&mut environment, async { Ok(std::fs::remove_dir_all(folder)?) }).await?;
+    let findings = environment.cluster.run("admin", &["doctor"]).await.out;
     let report = findings.lines().find(|line| line.contains("lost its data")).context("doctor reports no loss")?;
     println!("{report}");
     let times: Vec<Timestamp> = report.split([' ', ';']).filter_map(|word| word.parse().ok()).collect();
-    stage.traffic.judge(Some(times[0]..times[1])).await.map(drop)
+    environment.traffic.verify(Some(times[0]..times[1])).await.map(drop)
 }
 
-pub async fn clock(mut stage: Stage) -> Result<()> {
+pub async fn clock(mut environment: Environment) -> Result<()> {
     let library = PathBuf::from(format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH));
     ensure!(library.exists(), "there is no {}; install Debian's faketime", library.display());
-    let (folder, mut clocks) = (stage.cluster.folder.path().to_owned(), Vec::new());
-    for place in stage.cluster.all("nats").len()..stage.cluster.members.len() {
-        let (member, file) = (&mut stage.cluster.members[place], folder.join(format!("clock-{place}")));
-        // The library shifts clocks of CPU time too, which must not go below zero.
+    let folder = environment.cluster.folder.path().to_owned();
+    let mut clocks = Vec::new();
+    for index in environment.cluster.all("nats").len()..environment.cluster.members.len() {
+        let member = &mut environment.cluster.members[index];
+        let file = folder.join(format!("clock-{index}"));
+        // The base offset is positive, because the library also shifts CPU-time clocks, which must not go below zero.
         std::fs::write(&file, "+20")?;
         member.command.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", &file);
         member.command.env("FAKETIME_CACHE_DURATION", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-        replace(&mut stage, place).await;
+        restart_gracefully(&mut environment, index).await;
         clocks.push(file);
     }
     for jump in ["+40", "+0"] {
@@ -131,27 +151,31 @@ pub async fn clock(mut stage: Stage) -> Result<()> {
             sleep(Duration::from_secs(3)).await;
             std::fs::write(file, "+20")?;
         }
-        stage.recovers().await;
+        environment.wait_for_recovery().await;
     }
-    ensure!(stage.traffic.judge(None).await? == 0, "runs were restarted though no executor died");
+    ensure!(environment.traffic.verify(None).await? == 0, "runs were restarted though no executor died");
     Ok(())
 }
 
-pub async fn rolling(mut stage: Stage) -> Result<()> {
-    for place in 0..stage.cluster.members.len() {
-        let began = Instant::now();
-        replace(&mut stage, place).await;
-        let pause = stage.traffic.longest_pause_since(began);
-        println!("{:<10} longest pause in accepting: {:.1} s", stage.cluster.members[place].kind, pause.as_secs_f64());
+pub async fn rolling(mut environment: Environment) -> Result<()> {
+    for index in 0..environment.cluster.members.len() {
+        let started_at = Instant::now();
+        restart_gracefully(&mut environment, index).await;
+        let pause = environment.traffic.longest_pause_since(started_at);
+        println!(
+            "{:<10} longest pause in accepting: {:.1} s",
+            environment.cluster.members[index].kind,
+            pause.as_secs_f64()
+        );
     }
-    ensure!(stage.traffic.judge(None).await? == 0, "runs were restarted though no executor died");
+    ensure!(environment.traffic.verify(None).await? == 0, "runs were restarted though no executor died");
     Ok(())
 }
 
-async fn replace(stage: &mut Stage, place: usize) {
-    let member = &mut stage.cluster.members[place];
+async fn restart_gracefully(environment: &mut Environment, index: usize) {
+    let member = &mut environment.cluster.members[index];
     member.process.signal(Signal::TERM);
     member.process.exit().await;
     member.restart();
-    stage.recovers().await;
+    environment.wait_for_recovery().await;
 }

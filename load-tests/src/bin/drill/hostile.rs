@@ -1,4 +1,4 @@
-//! Clients and workflows that misbehave, beside healthy runs on `stepwell dev` with its default limits.
+//! Runs misbehaving clients and workflows beside healthy runs, on `stepwell dev` with its default limits.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,7 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 
-/// With the codes that each may fail with. `URL` has a body with no end.
+/// Runaway workflow code, each with the error codes that it may fail with. `URL` is replaced by the address of a
+/// response whose body never ends.
 const RUNAWAYS: [(&str, &str); 14] = [
     ("for (;;);", "TASK_TIMEOUT"),
     ("for (;;) await null", "TASK_TIMEOUT"),
@@ -33,9 +34,10 @@ const RUNAWAYS: [(&str, &str); 14] = [
     ),
 ];
 
-/// Runs a healthy workflow again and again until `trouble` is over. Each must complete with no restart.
-async fn beside(dev: &Dev, trouble: impl Future<Output = Result<()>>) -> Result<()> {
-    let (mut latencies, mut memory) = (Vec::new(), 0);
+/// Runs a healthy workflow repeatedly until `trouble` is over. Each run must complete without a restart.
+async fn with_healthy_runs(dev: &Dev, trouble: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut latencies = Vec::new();
+    let mut memory = 0;
     let healthy = async {
         loop {
             let sent = Instant::now();
@@ -62,7 +64,8 @@ async fn beside(dev: &Dev, trouble: impl Future<Output = Result<()>>) -> Result<
 }
 
 pub async fn runaway(data: &Path) -> Result<()> {
-    let (dev, listener) = (dev(data, None, &[]).await?, TcpListener::bind("127.0.0.1:0").await?);
+    let dev = dev(data, None, &[]).await?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
     tokio::spawn(async move {
         while let Ok((mut socket, _)) = listener.accept().await {
@@ -74,20 +77,19 @@ pub async fn runaway(data: &Path) -> Result<()> {
         }
     });
     let fail = async |(code, expected): (&str, &str)| {
-        let (path, began) = (
-            format!("/v1/runs/{}?wait=30s", dev.api.start("evaluate", json!(code.replace("URL", &url))).await),
-            Instant::now(),
-        );
+        let id = dev.api.start("evaluate", json!(code.replace("URL", &url))).await;
+        let path = format!("/v1/runs/{id}?wait=30s");
+        let started_at = Instant::now();
         let mut run = json!({});
-        while run["finishedAt"].is_null() && began.elapsed() < Duration::from_secs(300) {
+        while run["finishedAt"].is_null() && started_at.elapsed() < Duration::from_secs(300) {
             run = dev.api.get(&path).await;
         }
         let found = run["error"]["code"].as_str().unwrap_or("nothing");
-        println!("{:>4} s {found:<16} {code:.90}", began.elapsed().as_secs());
+        println!("{:>4} s {found:<16} {code:.90}", started_at.elapsed().as_secs());
         ensure!(expected.contains(found) && run["restarts"] == 0, "{code} ended as {run}");
         Ok(())
     };
-    beside(&dev, async { futures_util::future::try_join_all(RUNAWAYS.map(fail)).await.map(drop) }).await
+    with_healthy_runs(&dev, async { futures_util::future::try_join_all(RUNAWAYS.map(fail)).await.map(drop) }).await
 }
 
 fn open_sockets(dev: &Dev) -> Result<usize> {
@@ -110,7 +112,9 @@ pub async fn stalls(data: &Path) -> Result<()> {
         ("never read 16 MB", 200, format!("GET /v1/runs/{large}/payload HTTP/1.1\r\n{key}\r\n\r\n")),
     ];
     let stall = async {
-        let (mut sockets, before, began) = (Vec::new(), open_sockets(&dev)?, Instant::now());
+        let mut sockets = Vec::new();
+        let before = open_sockets(&dev)?;
+        let started_at = Instant::now();
         for (what, count, request) in kinds {
             println!("{count} clients {what}");
             for _ in 0..count {
@@ -119,11 +123,11 @@ pub async fn stalls(data: &Path) -> Result<()> {
             }
         }
         while open_sockets(&dev)? > before + 20 {
-            ensure!(began.elapsed() < Duration::from_secs(200), "their connections stay open");
+            ensure!(started_at.elapsed() < Duration::from_secs(200), "their connections stay open");
             sleep(Duration::from_secs(1)).await;
         }
-        println!("The engine had closed them all after {} s.", began.elapsed().as_secs());
+        println!("The engine had closed them all after {} s.", started_at.elapsed().as_secs());
         Ok(())
     };
-    beside(&dev, stall).await
+    with_healthy_runs(&dev, stall).await
 }

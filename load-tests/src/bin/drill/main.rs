@@ -1,14 +1,15 @@
-//! Drills on real processes, judged from outside. `cargo xtask drill` builds the engine and runs this.
+//! Failure drills on real processes, which are checked from the outside. `cargo xtask drill` builds the engine and runs
+//! this program.
 
 mod disk;
+mod environment;
 mod faults;
 mod hostile;
+mod invariants;
 mod overload;
 mod retention;
 mod scaling;
-mod stage;
 mod traffic;
-mod verdict;
 
 use std::path::PathBuf;
 
@@ -16,27 +17,28 @@ use clap::{Parser, ValueEnum};
 use stepwell_load_tests::cql_node;
 use stepwell_testbed::machine;
 
-use stage::Stage;
+use environment::Environment;
 
-/// Runs the engine through faults and hostile use, and judges it from outside.
+/// Runs the engine through faults and hostile use, and checks its behaviour from the outside.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask drill")]
 struct Options {
+    /// The drills to run
     #[arg(default_value = "faults")]
     drills: Vec<Drill>,
-    /// Of the drills on three NATS servers and two of each service
+    /// The store for the drills that use three NATS servers and two of each service
     #[arg(long, default_value = "cql")]
     store: Store,
-    /// Starts a second, in those drills
+    /// The number of runs to start each second, in the drills that use that topology
     #[arg(long, default_value_t = 200)]
     rate: u32,
-    /// A storm goes on until it has had this many faults
+    /// A storm continues until it has injected this many faults
     #[arg(long, default_value_t = 20)]
     faults: usize,
-    /// And until this many runs were accepted
+    /// A storm also continues until this many runs were accepted
     #[arg(long, default_value_t = 0)]
     runs: usize,
-    /// Of a storm's choices
+    /// The seed for a storm's random choices
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// A folder on a real disk
@@ -72,11 +74,11 @@ enum Drill {
     Timers,
     /// Hold thousands of connections that stall
     Stalls,
-    /// Run code that loops, hoards and floods, beside healthy runs
+    /// Run code that loops forever, hoards memory and floods the log, beside healthy runs
     Runaway,
     /// Compare one executor with four, on steps that wait for slow requests
     Scaling,
-    /// See that the disk and the memory level off under a short retention
+    /// Check that disk and memory use level off under a short retention
     Retention,
 }
 
@@ -84,22 +86,24 @@ enum Drill {
 async fn main() -> anyhow::Result<()> {
     let Options { drills, store, rate, faults, runs, seed, data } = Options::parse();
     if drills.iter().any(|drill| matches!(drill, Drill::Storm | Drill::Disk)) {
-        // There is no way out from there.
+        // Everything is installed first, because the isolated network cannot reach the outside.
         stepwell_testbed::nats_server().await;
-        (store == Store::Cql && drills != [Drill::Disk]).then(stepwell_cql_node::install).transpose()?;
+        if store == Store::Cql && drills != [Drill::Disk] {
+            stepwell_cql_node::install()?;
+        }
         machine::isolate();
     }
     for drill in drills {
         println!("== {drill:?}");
         let node = || (store == Store::Cql).then(|| cql_node(&data)).transpose();
-        let stage = async || Stage::set(&data, node()?, rate).await;
+        let environment = async || Environment::start(&data, node()?, rate).await;
         match drill {
-            Drill::Faults => faults::each_kind(stage().await?).await?,
-            Drill::Storm => faults::storm(stage().await?, seed, faults, runs).await?,
-            Drill::Outage => faults::outage(stage().await?).await?,
-            Drill::Wipe => faults::wipe(stage().await?).await?,
-            Drill::Clock => faults::clock(stage().await?).await?,
-            Drill::Rolling => faults::rolling(stage().await?).await?,
+            Drill::Faults => faults::each_kind(environment().await?).await?,
+            Drill::Storm => faults::storm(environment().await?, seed, faults, runs).await?,
+            Drill::Outage => faults::outage(environment().await?).await?,
+            Drill::Wipe => faults::wipe(environment().await?).await?,
+            Drill::Clock => faults::clock(environment().await?).await?,
+            Drill::Rolling => faults::rolling(environment().await?).await?,
             Drill::Disk => disk::run().await?,
             Drill::Overload => overload::run(&data).await?,
             Drill::Timers => overload::timers(&data).await?,

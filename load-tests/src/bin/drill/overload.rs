@@ -1,4 +1,4 @@
-//! More work at once than `stepwell dev` can do.
+//! Offers `stepwell dev` more work at once than it can do.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,8 +12,8 @@ use stepwell_model::Timestamp;
 use stepwell_testbed::{Api, Dev};
 use tokio::time::sleep;
 
-const TIMES: f64 = 10.0;
-/// Long enough to fill the engine's queue, and then to stand at that limit.
+const OVERLOAD_FACTOR: f64 = 10.0;
+/// This time is long enough to fill the engine's queue, and then to stay at that limit.
 const OVERLOAD_FOR: Duration = Duration::from_secs(60);
 const QUEUE_LIMIT: &str = "--max-queued-runs=25000";
 const MEASURED_FOR: Duration = Duration::from_secs(20);
@@ -27,17 +27,20 @@ pub async fn run(data: &Path) -> Result<()> {
     for over_nats in [false, true] {
         let dev = dev(data, None, &[QUEUE_LIMIT.to_owned()]).await?;
         let duration = Duration::from_secs(10);
-        let load = Load { workflow: "heavy".into(), adds: 1, pad: String::new(), callers: 64, ..Load::usual(duration) };
+        let load =
+            Load { workflow: "heavy".into(), adds: 1, pad: String::new(), callers: 64, ..Load::standard(duration) };
         let timings = over_http::drive(&dev.api, &load).await?;
         let peak = timings.latencies.len() as f64 / timings.elapsed.as_secs_f64();
 
         let watch = async {
             sleep(OVERLOAD_FOR - MEASURED_FOR).await;
-            let (before, memory) = (completed(&dev.api).await, dev.resident_bytes());
+            let before = completed(&dev.api).await;
+            let memory = dev.resident_bytes();
             sleep(MEASURED_FOR).await;
             ((completed(&dev.api).await - before) / MEASURED_FOR.as_secs_f64(), [memory, dev.resident_bytes()])
         };
-        let ((offered, mut refusals), (served, memory)) = tokio::join!(offer(&dev, over_nats, peak * TIMES), watch);
+        let ((offered, mut refusals), (served, memory)) =
+            tokio::join!(offer(&dev, over_nats, peak * OVERLOAD_FACTOR), watch);
         refusals.sort_unstable();
         let [before, after] = memory.map(|bytes| bytes / 1_000_000);
         println!(
@@ -57,11 +60,13 @@ pub async fn run(data: &Path) -> Result<()> {
     Ok(())
 }
 
-/// At a fixed rate, whatever the answers. Gives the rate that it reached, and how long each 429 took.
+/// Starts runs at a fixed rate, whatever the responses are. Returns the rate that was reached, and the latency of each
+/// 429 response.
 async fn offer(dev: &Dev, over_nats: bool, rate: f64) -> (f64, Vec<Duration>) {
-    let (nats, began) = (dev.publisher().await, Instant::now());
+    let nats = dev.publisher().await;
+    let started_at = Instant::now();
     let start = async |number: u32| {
-        tokio::time::sleep_until((began + Duration::from_secs(1).mul_f64(f64::from(number) / rate)).into()).await;
+        tokio::time::sleep_until((started_at + Duration::from_secs(1).mul_f64(f64::from(number) / rate)).into()).await;
         let sent = Instant::now();
         if over_nats {
             let published = nats.publish("stepwell.trigger.default.heavy", r#"{"n":0}"#.into()).await;
@@ -72,14 +77,15 @@ async fn offer(dev: &Dev, over_nats: bool, rate: f64) -> (f64, Vec<Duration>) {
         assert!(matches!(status, 202 | 429), "a start got {status}");
         (status == 429).then(|| sent.elapsed())
     };
-    let numbers = (0..).take_while(|_| began.elapsed() < OVERLOAD_FOR);
+    let numbers = (0..).take_while(|_| started_at.elapsed() < OVERLOAD_FOR);
     let answers: Vec<_> = stream::iter(numbers).map(start).buffer_unordered(512).collect().await;
-    (answers.len() as f64 / began.elapsed().as_secs_f64(), answers.into_iter().flatten().collect())
+    (answers.len() as f64 / started_at.elapsed().as_secs_f64(), answers.into_iter().flatten().collect())
 }
 
 pub async fn timers(data: &Path) -> Result<()> {
     let dev = dev(data, None, &[]).await?;
-    let (api, due) = (&dev.api, Timestamp::now() + Duration::from_secs(45));
+    let api = &dev.api;
+    let due = Timestamp::now() + Duration::from_secs(45);
     stream::iter(0..TIMERS)
         .for_each_concurrent(256, async |_| drop(api.start("alarm", json!(due.millis())).await))
         .await;

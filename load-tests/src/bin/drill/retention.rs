@@ -1,4 +1,4 @@
-//! The disk and the memory of `stepwell dev`, under steady load with a short retention.
+//! Measures the disk and memory use of `stepwell dev`, under steady load with a short retention.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,7 +12,8 @@ const DURATION: Duration = Duration::from_secs(90);
 const SAMPLES: u32 = 18;
 const RUN_SECONDS: f64 = 10.0;
 const PAYLOAD_SECONDS: f64 = 5.0;
-/// Of the last third's peak over the middle third's. With nothing deleted it would be a half.
+/// The limit on how far the peak of the last third of the drill may exceed the peak of the middle third. If nothing
+/// were deleted, the growth would be 0.5.
 const GROWTH_MAX: f64 = 0.2;
 const COLUMNS: [&str; 3] = ["data folder", "of that, NATS", "memory"];
 
@@ -24,7 +25,7 @@ pub async fn run(data: &Path) -> anyhow::Result<()> {
         "--journal-keep=5s".into(),
     ];
     let dev = dev(data, None, &arguments).await?;
-    let load = |bytes, callers| Load { pad: "x".repeat(bytes), callers, ..Load::usual(DURATION) };
+    let load = |bytes, callers| Load { pad: "x".repeat(bytes), callers, ..Load::standard(DURATION) };
     let (small, large) = (load(200, 512), load(100_000, 2));
     let (small, large, samples) =
         tokio::try_join!(over_http::drive(&dev.api, &small), over_http::drive(&dev.api, &large), watch(&dev))?;
@@ -42,7 +43,8 @@ pub async fn run(data: &Path) -> anyhow::Result<()> {
 }
 
 async fn watch(dev: &Dev) -> anyhow::Result<Vec<[u64; 3]>> {
-    let (folder, mut samples) = (dev.folder.path().join(".stepwell"), Vec::new());
+    let folder = dev.folder.path().join(".stepwell");
+    let mut samples = Vec::new();
     println!("seconds {} (MB)", COLUMNS.map(|name| format!("{name:>14}")).concat());
     for number in 1..=SAMPLES {
         tokio::time::sleep(DURATION / SAMPLES).await;
@@ -54,7 +56,7 @@ async fn watch(dev: &Dev) -> anyhow::Result<Vec<[u64; 3]>> {
     Ok(samples)
 }
 
-/// Files come and go meanwhile.
+/// Returns the total size of the files below `folder`. Errors are ignored, because files come and go during the walk.
 fn bytes_in(folder: &Path) -> u64 {
     let size = |entry: std::fs::DirEntry| {
         entry.metadata().map_or(0, |found| if found.is_dir() { bytes_in(&entry.path()) } else { found.len() })

@@ -1,4 +1,4 @@
-//! Throughput against the number of executors, when slots are what runs wait for.
+//! Measures how throughput grows with the number of executors, when executor slots are the bottleneck.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,16 +8,17 @@ use stepwell_load_tests::sample::{self, Load};
 use stepwell_load_tests::{over_http, topology};
 use stepwell_testbed::Ledger;
 
-/// Few enough that four executors' worth of runs does not use up two cores.
+/// The slots are few enough that the runs of four executors do not saturate two cores.
 const SLOTS: usize = 64;
 const DELAY_MILLIS: u64 = 500;
 const GROWTH_MIN: f64 = 3.5;
 
 pub async fn run(data: &Path, node: Option<&Node>) -> anyhow::Result<()> {
-    let (mut cluster, sink) =
-        (topology(data, 3, node, &["recorder", "scheduler", "ingress"]).await?, Ledger::start().await);
+    let mut cluster = topology(data, 3, node, &["recorder", "scheduler", "ingress"]).await?;
+    let sink = Ledger::start().await;
     println!("Three POSTs of {DELAY_MILLIS} ms each, {SLOTS} slots an executor\nexecutors {}", sample::HEADER);
-    let (api, mut rates) = (cluster.api(), Vec::new());
+    let api = cluster.api();
+    let mut rates = Vec::new();
     for executors in [1, 2, 4] {
         while cluster.all("executor").len() < executors {
             cluster.add("executor", &["--executor-slots", &SLOTS.to_string()]);
@@ -30,7 +31,7 @@ pub async fn run(data: &Path, node: Option<&Node>) -> anyhow::Result<()> {
             sink,
             pad: String::new(),
             callers: 8 * SLOTS,
-            ..Load::usual(Duration::from_secs(20))
+            ..Load::standard(Duration::from_secs(20))
         };
         let sample =
             sample::measure(&api, &cluster.members[cluster.leader(0).await].monitor, over_http::drive(&api, &load))

@@ -1,4 +1,5 @@
-//! Where imports of and in packages lead. That is settled on the user's machine, and travels among the sources.
+//! Records what imports of packages, and imports inside packages, resolve to. They are resolved on the user's machine,
+//! and the result is uploaded as one of the source files.
 
 use std::collections::BTreeMap;
 
@@ -9,17 +10,17 @@ use crate::problem;
 
 pub const PATH: &str = "node_modules/.stepwell/links.json";
 
-/// By the path of the importing file.
+/// The links of each importing file, by the file's path.
 pub type Links = BTreeMap<String, FileLinks>;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct FileLinks {
-    /// Whether Node takes the file for an ES module. Such a file expects Node's default import of CommonJS, which is
+    /// Whether Node treats the file as an ES module. Such a file expects Node's default import of CommonJS, which is
     /// all of `module.exports`, whatever `__esModule` says.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub native: bool,
-    /// By specifier. A package that is not installed has no link.
+    /// The link for each specifier. A package that is not installed has no link.
     pub imports: BTreeMap<String, Link>,
 }
 
@@ -27,13 +28,14 @@ pub struct FileLinks {
 #[serde(rename_all = "camelCase")]
 pub enum Link {
     File(String),
-    /// With the reason, for the user.
+    /// The import is refused. The string is the reason, for the user.
     Refused(String),
 }
 
 impl FileLinks {
-    /// What a version's hash takes in. Reasons are left out, as a later release may word them differently.
-    pub fn essence(&self) -> impl Iterator<Item = &str> {
+    /// Returns the strings that go into a version's hash. The reasons for refusals are left out, because a later
+    /// release may word them differently.
+    pub fn hash_inputs(&self) -> impl Iterator<Item = &str> {
         let files = self.imports.iter().filter_map(|(specifier, link)| match link {
             Link::File(path) => Some([specifier.as_str(), path]),
             Link::Refused(_) => None,

@@ -10,7 +10,7 @@ fn sources(files: Files) -> Sources {
     files.iter().map(|(path, text)| (path.to_string(), text.to_string())).collect()
 }
 
-/// An entry `main.ts`, whose second line is `text`, with some other files.
+/// Returns a project with the entry `main.ts`, whose second line is `text`, and with the files in `others`.
 fn project(text: &str, others: Files) -> Sources {
     let mut all = sources(others);
     all.insert("main.ts".into(), format!("{SDK}\n{text}"));
@@ -85,7 +85,7 @@ fn relative_imports_resolve() {
 }
 
 #[test]
-fn types_go_and_modern_syntax_stays() {
+fn types_are_stripped_and_modern_syntax_is_preserved() {
     let cases = [
         ("const a: number = <any>1 satisfies number as 1", "const a = 1;"),
         ("export enum E { A, B = A + 5 }", "E[E[\"B\"] = 5] = \"B\""),
@@ -148,8 +148,8 @@ fn problems_of_an_entry() {
         ("export { T } from './lib'", "2:10", "if it is a type"),
         ("import { a } from './a.json'; a()", "2:10", "only a default export"),
     ];
-    for (text, place, part) in cases {
-        assert_problem(&project(text, &others), &format!("main.ts:{place}: "), part);
+    for (text, location, part) in cases {
+        assert_problem(&project(text, &others), &format!("main.ts:{location}: "), part);
     }
 }
 
@@ -242,17 +242,17 @@ fn limits_hold() {
 
 #[test]
 fn the_hash_follows_the_bundled_sources_only() {
-    let bundle = |path, text, bystander| main_bundle("import './lib'", &[(path, text), ("other.ts", bystander)]);
+    let bundle = |path, text, unrelated| main_bundle("import './lib'", &[(path, text), ("other.ts", unrelated)]);
     let clean = bundle("lib.ts", "f(`a\nb`);\ng()\n", "");
     assert_eq!(clean, bundle("lib.ts", "\u{feff}f(`a\r\nb`);\r\ng()\r\n", "changed"));
     assert_ne!(clean.source_hash, bundle("lib.ts", "f(`a\nb`);\ng()\n// note", "").source_hash);
     assert_ne!(clean.source_hash, bundle("lib.mts", "f(`a\nb`);\ng()\n", "").source_hash);
-    // Deployed versions depend on this staying as it is.
+    // This hash must never change, because deployed versions depend on it.
     assert_eq!(main_bundle("", &[]).source_hash, "dd8e8a0cdbf730be8ae6642b14ee947aba389fe6cb759f7729ccdedd61f42c2c");
 }
 
 #[test]
-fn generated_places_lead_to_the_source() {
+fn generated_locations_map_to_the_source() {
     let text = "interface T {\n  a: 1\n}\nfunction f(a: T): T {\n      first(a as T, 'ééé😀', second(), 1, 2, 3);\n}";
     let module = &main_bundle(text, &[]).modules["main.ts"];
     for (word, line, column) in [("first", 6, 7), ("second", 6, 30)] {
@@ -269,6 +269,9 @@ fn garbled_code_compiles_or_has_problems() {
     stepwell_fuzz::fuzz_text(&[source], |text| {
         let files = [("a.ts", text), ("b.ts", "export const b = 1;"), ("data.json", r#"{"a": 1}"#)];
         let compiled = crate::compile(&files.map(|(path, text)| (path.to_owned(), text.to_owned())).into());
-        compiled.inspect_err(|problems| assert!(!problems.is_empty())).is_ok()
+        if let Err(problems) = &compiled {
+            assert!(!problems.is_empty());
+        }
+        compiled.is_ok()
     });
 }

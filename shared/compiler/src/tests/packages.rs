@@ -1,4 +1,4 @@
-//! Finding packages on disk. The sandbox's tests run them.
+//! Tests of how packages are found on disk. The sandbox's tests cover running the packages.
 
 use std::path::Path;
 
@@ -10,11 +10,13 @@ use crate::{MAX_BYTES, add_packages, compile, read_own_files};
 
 type Files<'a> = &'a [(&'a str, &'a str)];
 
-/// The project is `app`, and `text` is the second line of its workflow file.
+/// Creates a folder with a project in `app`. `text` is the second line of the project's workflow file.
 fn folder(text: &str, files: Files) -> TempDir {
     let dir = TempDir::new().unwrap();
     write(&dir, "app/main.ts", format!("import 'stepwell';\n{text}"));
-    files.iter().for_each(|(path, text)| write(&dir, path, text));
+    for (path, text) in files {
+        write(&dir, path, text);
+    }
     dir
 }
 
@@ -189,7 +191,7 @@ fn a_wrong_import_of_a_package_is_explained() {
 }
 
 #[test]
-fn a_packages_code_keeps_its_places_and_loses_its_comments() {
+fn a_packages_code_keeps_its_source_locations_and_loses_its_comments() {
     let text = "#!/bin/node\n/**\n * Long.\n */\nexport const /* é */ a = 1; // Short.\nexport const b = 2;";
     let bundle = bundle(&folder("import 'p'", &[("node_modules/p/index.js", text)]));
     let module = &bundle.modules["node_modules/unnamed@0/index.js"];

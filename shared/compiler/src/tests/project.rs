@@ -36,8 +36,12 @@ fn only_sources_are_read() {
         "credentials.json",
         "data.json",
     ];
-    read.iter().for_each(|path| write(&dir, path, "import './deep/my data.json'"));
-    left_out.iter().for_each(|path| write(&dir, path, b"'credentials.json' \xff"));
+    for path in read {
+        write(&dir, path, "import './deep/my data.json'");
+    }
+    for path in left_out {
+        write(&dir, path, b"'credentials.json' \xff");
+    }
     assert_eq!(paths(dir.path()), read);
     assert_eq!(read_own_files(dir.path()).unwrap()["a.ts"], "import './deep/my data.json'");
 }
@@ -70,25 +74,30 @@ fn problems_name_the_cause() {
     assert!(problem(dir.path()).contains("more than 8 MiB"));
 
     write(&dir, "d/a.ts", "");
-    (0..MAX_FILES).for_each(|n| write(&dir, &format!("{n}.ts"), ""));
+    for n in 0..MAX_FILES {
+        write(&dir, &format!("{n}.ts"), "");
+    }
     assert!(problem(dir.path()).contains("more than 5000 source files"));
 }
 
 #[test]
-fn endings_are_read_in_any_case() {
+fn extensions_are_case_insensitive() {
     let dir = TempDir::new().unwrap();
     write(&dir, "a.TS", "import 'stepwell'; import data from './data.JSON'; export const n: number = data;");
     write(&dir, "data.JSON", "1");
     write(&dir, "B.Flow.YAML", "steps: []");
     write(&dir, "c.FLOW.Json", r#"{"steps": []}"#);
-    ["a.D.TS", "a.TEST.ts"].iter().for_each(|path| write(&dir, path, "import 'stepwell'"));
+    for path in ["a.D.TS", "a.TEST.ts"] {
+        write(&dir, path, "import 'stepwell'");
+    }
     let bundles = crate::compile(&read_own_files(dir.path()).unwrap()).unwrap();
     assert_eq!(Vec::from_iter(bundles.iter().map(|bundle| &bundle.entry)), ["B.Flow.YAML", "c.FLOW.Json", "a.TS"]);
 }
 
 #[test]
 fn a_file_that_looks_like_a_workflow_but_is_not_read_is_named() {
-    let (dir, script) = (TempDir::new().unwrap(), "import { workflow } from 'stepwell'");
+    let dir = TempDir::new().unwrap();
+    let script = "import { workflow } from 'stepwell'";
     let named = [
         ("a.cts", script),
         ("b.ts.txt", script),
@@ -108,7 +117,9 @@ fn a_file_that_looks_like_a_workflow_but_is_not_read_is_named() {
         ("x.flow.yaml.bak", "steps: []"),
         ("x.ts", script),
     ];
-    named.iter().chain(&others).for_each(|(path, text)| write(&dir, path, text));
+    for (path, text) in named.iter().chain(&others) {
+        write(&dir, path, text);
+    }
     let found = crate::misnamed_files(dir.path());
     assert_eq!(Vec::from_iter(found.iter().map(|problem| &problem.file)), named.map(|(path, _)| path));
     let sent = crate::compile(&[("c.tsx".to_owned(), script.to_owned())].into());

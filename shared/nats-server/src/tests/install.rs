@@ -31,7 +31,7 @@ fn sums(archive: &[u8]) -> String {
     format!("00  other.zip\n{}  {}\n", hex::encode(Sha256::digest(archive)), archive_name().unwrap())
 }
 
-/// Serves a release on the loopback interface. Returns its URL and the count of the archive's downloads.
+/// Serves a release on the loopback interface. Returns its URL and a counter of the archive's downloads.
 async fn serve(sums: String, archive: Option<Vec<u8>>) -> (String, Arc<AtomicUsize>) {
     let downloads = Arc::new(AtomicUsize::new(0));
     let mut routes = Router::new().route(&format!("/v{VERSION}/SHA256SUMS"), get(sums));
@@ -49,7 +49,8 @@ async fn serve(sums: String, archive: Option<Vec<u8>>) -> (String, Arc<AtomicUsi
     (url, downloads)
 }
 
-/// A child writes it: a file that is open here while another test forks would be too busy to run.
+/// Writes an executable script. A child process does the writing, because a file that is open in this process while
+/// another test forks could not be run ("text file busy").
 fn write_script(path: &Path, body: &str) {
     let write = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod +x "$0""#;
     assert!(Command::new("sh").args(["-c", write]).arg(path).arg(body).status().unwrap().success());
@@ -62,7 +63,7 @@ async fn many_callers_download_once_when_go_is_missing_or_fails() {
         let (releases, downloads) = serve(sums(&good), Some(good)).await;
         let dir = TempDir::new().unwrap();
         let installer = Installer { go, releases: &releases };
-        for binary in try_join_all((0..4).map(|_| installer.provide(dir.path()))).await.unwrap() {
+        for binary in try_join_all((0..4).map(|_| installer.ensure_installed(dir.path()))).await.unwrap() {
             assert_eq!(fs::read_to_string(&binary).unwrap(), "released");
             assert_eq!(fs::metadata(&binary).unwrap().permissions().mode() & 0o777, 0o755);
         }
@@ -71,12 +72,13 @@ async fn many_callers_download_once_when_go_is_missing_or_fails() {
 }
 
 #[tokio::test]
-async fn go_comes_first() {
+async fn go_install_is_preferred_to_a_download() {
     let (releases, _) = serve(String::new(), None).await;
     let dir = TempDir::new().unwrap();
     let go = dir.path().join("go");
     write_script(&go, r#"echo "$@" > "$GOBIN/nats-server""#);
-    let binary = Installer { go: go.to_str().unwrap(), releases: &releases }.provide(dir.path()).await.unwrap();
+    let binary =
+        Installer { go: go.to_str().unwrap(), releases: &releases }.ensure_installed(dir.path()).await.unwrap();
     assert_eq!(fs::read_to_string(binary).unwrap(), "install github.com/nats-io/nats-server/v2@v2.15.3\n");
 }
 
@@ -92,7 +94,7 @@ async fn a_bad_release_installs_nothing() {
     for (sums, archive, expected) in cases {
         let (releases, _) = serve(sums, archive).await;
         let dir = TempDir::new().unwrap();
-        let error = Installer { go: NO_GO, releases: &releases }.provide(dir.path()).await.unwrap_err();
+        let error = Installer { go: NO_GO, releases: &releases }.ensure_installed(dir.path()).await.unwrap_err();
         assert!(format!("{error:#}").contains(expected), "{error:#}");
         let left = Vec::from_iter(fs::read_dir(dir.path()).unwrap().map(|entry| entry.unwrap().file_name()));
         assert_eq!(left, ["install.lock"]);

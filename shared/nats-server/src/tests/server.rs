@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::log::{Log, MAX_FILE_BYTES};
-use crate::orphan::{PID_FILE, claim, recorded_pid};
+use crate::orphan::{PID_FILE, acquire_lock, recorded_pid};
 use crate::{Server, User, locate};
 
 fn user(name: &str, publish: &[&str], subscribe: &[&str]) -> User {
@@ -39,12 +39,12 @@ async fn connect(url: &str) -> Result<Client, ConnectError> {
     connect_with(ConnectOptions::new(), url).await
 }
 
-async fn soon<T>(future: impl Future<Output = T>) -> T {
+async fn within_a_minute<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(60), future).await.expect("waited for a minute")
 }
 
 async fn until<T>(mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
-    soon(async {
+    within_a_minute(async {
         loop {
             match attempt().await {
                 Some(value) => return value,
@@ -86,7 +86,7 @@ async fn only_users_get_in_and_only_to_their_subjects() {
     assert_eq!(client.server_info().max_payload, 8 << 20);
     let mut messages = client.subscribe("$open.a").await.unwrap();
     client.publish("$open.a", "hello".into()).await.unwrap();
-    assert_eq!(soon(messages.next()).await.unwrap().payload, "hello");
+    assert_eq!(within_a_minute(messages.next()).await.unwrap().payload, "hello");
 
     for (name, subject) in [("some", "closed"), ("none", "$open.a")] {
         let (sender, mut errors) = tokio::sync::mpsc::unbounded_channel();
@@ -98,9 +98,9 @@ async fn only_users_get_in_and_only_to_their_subjects() {
         });
         let client = connect_with(options, &server.url(name)).await.unwrap();
         client.publish(subject, "".into()).await.unwrap();
-        assert!(soon(errors.recv()).await.unwrap().contains("violation for publish"));
+        assert!(within_a_minute(errors.recv()).await.unwrap().contains("violation for publish"));
         let _subscription = client.subscribe(subject).await.unwrap();
-        assert!(soon(errors.recv()).await.unwrap().contains("violation for subscription"));
+        assert!(within_a_minute(errors.recv()).await.unwrap().contains("violation for subscription"));
     }
 }
 
@@ -145,7 +145,7 @@ async fn a_private_folder_keeps_the_url_and_data_between_runs() {
 }
 
 #[tokio::test]
-async fn a_taken_port_is_given_up() {
+async fn the_server_moves_when_its_port_is_taken() {
     let dir = TempDir::new().unwrap();
     let old = start(dir.path()).await.url("admin");
     let _squatter = until(async || TcpListener::bind(old.rsplit('@').next().unwrap()).ok()).await;
@@ -159,7 +159,7 @@ async fn a_taken_port_is_given_up() {
 }
 
 #[tokio::test]
-async fn two_run_side_by_side() {
+async fn two_servers_run_side_by_side() {
     let dirs = [TempDir::new().unwrap(), TempDir::new().unwrap()];
     let (one, two) = tokio::join!(start(dirs[0].path()), start(dirs[1].path()));
     store(&one.url("admin"), "one").await;
@@ -194,10 +194,10 @@ async fn the_server_outlives_the_thread_that_started_it() {
 }
 
 #[tokio::test]
-async fn a_recorded_pid_is_ended_only_while_it_holds_the_lock() {
+async fn a_recorded_pid_is_killed_only_while_it_holds_the_lock() {
     for holds_lock in [true, false] {
         let dir = TempDir::new().unwrap();
-        let stdin = if holds_lock { claim(dir.path()).await.unwrap().into() } else { Stdio::null() };
+        let stdin = if holds_lock { acquire_lock(dir.path()).await.unwrap().into() } else { Stdio::null() };
         let mut other = Command::new("sleep").arg("600").stdin(stdin).kill_on_drop(true).spawn().unwrap();
         let pid = other.id().unwrap();
         fs::write(dir.path().join(PID_FILE), pid.to_string()).unwrap();
@@ -209,14 +209,14 @@ async fn a_recorded_pid_is_ended_only_while_it_holds_the_lock() {
     }
 }
 
-/// Runs itself in a second process, to have a parent to kill.
+/// This test runs itself in a second process, so that it has a parent to kill.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn the_server_dies_with_its_parent() {
     const PARENT_DIR: &str = "STEPWELL_TEST_PARENT_DIR";
     if let Some(dir) = std::env::var_os(PARENT_DIR) {
         let _server = start(dir.as_ref()).await;
-        return soon(std::future::pending()).await;
+        return within_a_minute(std::future::pending()).await;
     }
     let dir = TempDir::new().unwrap();
     let mut parent = Command::new(std::env::current_exe().unwrap());
@@ -233,8 +233,10 @@ async fn the_server_dies_with_its_parent() {
 fn the_log_is_bounded() {
     let dir = TempDir::new().unwrap();
     let mut log = Log::new(dir.path());
-    (0..500).for_each(|n| log.push(&format!("{n:>10000}")));
+    for n in 0..500 {
+        log.push(&format!("{n:>10000}"));
+    }
     let bytes: u64 = fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!((MAX_FILE_BYTES..3 * MAX_FILE_BYTES).contains(&bytes));
-    assert!(log.quote().ends_with("499") && !log.quote().contains(" 400\n"));
+    assert!(log.describe_tail().ends_with("499") && !log.describe_tail().contains(" 400\n"));
 }

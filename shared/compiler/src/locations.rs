@@ -1,5 +1,5 @@
-//! Lines and columns. In source text columns count UTF-16 units, as editors do; in generated code they count bytes,
-//! as QuickJS does.
+//! Computes lines and columns. In source text, columns count UTF-16 units, as editors do. In generated code they count
+//! bytes, as QuickJS does.
 
 use stepwell_model::bundle::Place;
 
@@ -12,9 +12,10 @@ pub fn locate(text: &str, offset: u32) -> Place {
     }
 }
 
-/// Takes a source map's pairs of generated and source positions, which count lines and UTF-16 units from 0.
+/// Converts a source map's pairs of generated and source positions, which count lines and UTF-16 units from 0, into
+/// sorted pairs of source locations.
 pub fn from_source_map(code: &str, pairs: impl Iterator<Item = [(u32, u32); 2]>) -> Vec<(Place, Place)> {
-    // The byte offset of each UTF-16 unit, for the lines where the two differ.
+    // This table has the byte offset of each UTF-16 unit. It is empty for ASCII lines, where the two are equal.
     let offsets: Vec<Vec<u32>> = code
         .lines()
         .map(|line| if line.is_ascii() { "" } else { line })
@@ -23,13 +24,13 @@ pub fn from_source_map(code: &str, pairs: impl Iterator<Item = [(u32, u32); 2]>)
             units.map(|at| at as u32).collect()
         })
         .collect();
-    let place = |(line, column)| Place { line: line + 1, column: column + 1 };
-    let mut places: Vec<_> = pairs
+    let location = |(line, column)| Place { line: line + 1, column: column + 1 };
+    let mut locations: Vec<_> = pairs
         .map(|[(line, unit), source]| {
             let byte = offsets.get(line as usize).and_then(|line| line.get(unit as usize)).unwrap_or(&unit);
-            (place((line, *byte)), place(source))
+            (location((line, *byte)), location(source))
         })
         .collect();
-    places.sort();
-    places
+    locations.sort();
+    locations
 }

@@ -1,4 +1,5 @@
-//! What a long line costs: to those in it, to those who read it, and to other workflows.
+//! Measures what a long admission queue costs the queued runs, the clients that read queue positions, and other
+//! workflows.
 
 use std::time::Instant;
 
@@ -16,18 +17,18 @@ const TRIGGERS: usize = 50_000;
 pub async fn run(api: &Api, scheduler: &Api, nats: &jetstream::Context) -> anyhow::Result<()> {
     api.deploy(&[("waits.ts", WORKFLOWS)]).await;
     let publish = async |numbers: std::ops::Range<usize>| {
-        let one = async |number: usize| {
+        let publish_one = async |number: usize| {
             nats.publish("stepwell.trigger.default.limited", number.to_string().into()).await?.await
         };
-        stream::iter(numbers).map(one).buffer_unordered(64).try_for_each(async |_| Ok(())).await
+        stream::iter(numbers).map(publish_one).buffer_unordered(64).try_for_each(async |_| Ok(())).await
     };
-    let in_line = async || scheduler.metric("stepwell_line_runs{shard=\"0\"}").await.unwrap_or_default() as usize;
+    let queue_length = async || scheduler.metric("stepwell_line_runs{shard=\"0\"}").await.unwrap_or_default() as usize;
 
     post(api, "/v1/workflows/limited/pause", json!({})).await;
     for numbers in [0..10, 10..10_000] {
         let length = numbers.end;
         publish(numbers).await?;
-        until("all are in line", async || (in_line().await == length).then_some(())).await;
+        until("all are in line", async || (queue_length().await == length).then_some(())).await;
         let last =
             format!("/v1/runs/{}", api.get("/v1/runs?limit=1").await["runs"][0]["id"].as_str().unwrap_or_default());
         time(&format!("reading the last position in a line of {length}"), async |_| {
@@ -37,15 +38,16 @@ pub async fn run(api: &Api, scheduler: &Api, nats: &jetstream::Context) -> anyho
     }
 
     post(api, "/v1/workflows/limited/resume", json!({})).await;
-    let (began, mut times) = (Instant::now(), Vec::new());
-    let work_off = async {
+    let started_at = Instant::now();
+    let mut times = Vec::new();
+    let drain_queue = async {
         publish(10_000..TRIGGERS).await?;
         while api.get("/v1/runs?workflow=limited&status=queued&limit=1").await["runs"] != json!([]) {
             tokio::time::sleep(std::time::Duration::from_millis(250)).await;
         }
         anyhow::Ok(())
     };
-    let another = async {
+    let run_other_workflow = async {
         loop {
             let sent = Instant::now();
             ensure!(
@@ -55,8 +57,8 @@ pub async fn run(api: &Api, scheduler: &Api, nats: &jetstream::Context) -> anyho
             times.push(sent.elapsed());
         }
     };
-    tokio::select! { done = work_off => done?, failed = another => return failed };
-    let elapsed = began.elapsed();
+    tokio::select! { done = drain_queue => done?, failed = run_other_workflow => return failed };
+    let elapsed = started_at.elapsed();
 
     let all = async || Some(api.runs("workflow=limited&status=completed").await).filter(|runs| runs.len() >= TRIGGERS);
     let runs = until("all have ended", all).await;
