@@ -1,4 +1,4 @@
-//! As much of a NATS server as the services use: subjects, streams, work queues and the fence on appends.
+//! Simulates the parts of a NATS server that the services use: subjects, streams, work queues and fenced appends.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -13,8 +13,8 @@ use stepwell_bus::nats::{ConsumerState, Delivery, Stored, StreamState, Which};
 use stepwell_model::Timestamp;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::dice;
-use crate::network::{Line, Way};
+use crate::network::{Direction, LinkState};
+use crate::random;
 use crate::world::{World, elapsed, now};
 
 pub const PULL_EXPIRES: Duration = Duration::from_secs(1);
@@ -24,14 +24,14 @@ const ACKNOWLEDGEMENTS: &str = "$JS.ACK.";
 pub struct Broker {
     pub is_down: bool,
     pub subscriptions: Vec<Subscription>,
-    /// Requests, by their reply subjects.
+    /// The pending requests, by their reply subjects.
     pub inboxes: BTreeMap<Subject, Listener<Option<Bytes>>>,
     streams: BTreeMap<String, Stream>,
 }
 
 #[derive(Clone)]
 pub struct Listener<T> {
-    pub party: usize,
+    pub process: usize,
     pub sender: UnboundedSender<T>,
 }
 
@@ -46,22 +46,22 @@ struct Stream {
     created: Timestamp,
     messages: BTreeMap<u64, Stored>,
     last_sequence: u64,
-    /// Each work queue of the services has one, since there is one pool.
+    /// The stream's consumer. Each work queue has only one, because a simulation has only one pool.
     consumer: Option<Consumer>,
-    /// With whether each has had anything yet.
+    /// The readers that follow the stream, each with whether it has received a message yet.
     followers: Vec<(Listener<Delivery>, bool)>,
 }
 
 struct Consumer {
     created: Timestamp,
     ack_wait: Duration,
-    /// When each message that was delivered is due again.
+    /// When each delivered message is due for redelivery.
     delivered: BTreeMap<u64, Duration>,
-    /// With how many each still wants, and until when.
+    /// The pending pull requests, each with the number of messages that it still wants and the time when it expires.
     pulls: VecDeque<(Listener<Delivery>, usize, Duration)>,
 }
 
-/// The services' patterns have a wildcard only at the end.
+/// Returns whether `subject` matches `pattern`. The services' patterns have a wildcard only at the end.
 fn matches(pattern: &str, subject: &str) -> bool {
     pattern.strip_suffix(['*', '>']).map_or(pattern == subject, |prefix| subject.starts_with(prefix))
 }
@@ -88,8 +88,14 @@ impl Broker {
     }
 
     pub fn stream(&mut self, config: Config) -> StreamState {
-        let (messages, followers) = Default::default();
-        let new = Stream { config, created: now(), messages, last_sequence: 0, consumer: None, followers };
+        let new = Stream {
+            config,
+            created: now(),
+            messages: BTreeMap::new(),
+            last_sequence: 0,
+            consumer: None,
+            followers: Vec::new(),
+        };
         self.streams.entry(new.config.name.clone()).or_insert(new).state()
     }
 
@@ -97,10 +103,12 @@ impl Broker {
         Ok(self.named(name)?.state())
     }
 
-    /// With settings, it is made if it is not there.
+    /// Returns the state of the stream's consumer. If `config` is given, a missing consumer is created.
     pub fn consumer(&mut self, stream: &str, config: Option<&pull::Config>) -> Result<ConsumerState> {
         let Stream { consumer, messages, .. } = self.named(stream)?;
-        if let Some(&pull::Config { ack_wait, .. }) = config.filter(|_| consumer.is_none()) {
+        if let Some(&pull::Config { ack_wait, .. }) = config
+            && consumer.is_none()
+        {
             *consumer = Some(Consumer { created: now(), ack_wait, delivered: BTreeMap::new(), pulls: VecDeque::new() });
         }
         let Consumer { created, delivered, .. } = consumer.as_ref().context("consumer not found")?;
@@ -116,8 +124,8 @@ impl Broker {
         let messages = &self.named(stream)?.messages;
         Ok(match which {
             Which::Sequence(sequence) => messages.get(&sequence).cloned(),
-            // A replica that lags.
-            Which::LastSeen(_) if dice::one_in(50) => None,
+            // Simulates a replica that lags behind.
+            Which::LastSeen(_) if random::one_in(50) => None,
             Which::Last(subject) | Which::LastSeen(subject) => {
                 messages.values().rfind(|message| message.subject.as_str() == subject).cloned()
             }
@@ -129,64 +137,75 @@ impl Broker {
         Ok(())
     }
 
-    /// Whether triggers or large values still wait.
+    /// Returns whether any triggers or large values are still waiting.
     pub fn has_backlog(&self) -> bool {
-        let counts = |Config { storage, retention, .. }: &Config| {
+        let is_durable_queue = |Config { storage, retention, .. }: &Config| {
             *storage == StorageType::File && *retention == RetentionPolicy::WorkQueue
         };
-        self.streams.values().any(|stream| counts(&stream.config) && !stream.messages.is_empty())
+        self.streams.values().any(|stream| is_durable_queue(&stream.config) && !stream.messages.is_empty())
     }
 
-    /// As a client does whose heartbeats have failed.
-    pub fn stop_following(&mut self, party: usize) {
-        self.streams.values_mut().for_each(|stream| stream.followers.retain(|(it, _)| it.party != party));
+    /// Ends the process's reads of streams, as a client does when its heartbeats have failed.
+    pub fn stop_following(&mut self, process: usize) {
+        for stream in self.streams.values_mut() {
+            stream.followers.retain(|(listener, _)| listener.process != process);
+        }
     }
 
-    /// What was in memory is lost, or all.
+    /// Stops the server. Streams in memory are lost, and with `loses_disk` all streams are lost.
     pub fn stop(&mut self, loses_disk: bool) {
         self.is_down = true;
         self.streams.retain(|_, stream| !loses_disk && stream.config.storage == StorageType::File);
         for stream in self.streams.values_mut() {
             stream.followers.clear();
-            stream.consumer.iter_mut().for_each(|consumer| consumer.pulls.clear());
+            if let Some(consumer) = &mut stream.consumer {
+                consumer.pulls.clear();
+            }
         }
     }
 }
 
 impl World {
-    pub fn tell<T: Clone + 'static>(&mut self, Listener { party, sender }: Listener<T>, what: T) {
-        self.carry(party, Way::FromNats, move |_| drop(sender.send(what)));
+    pub fn deliver<T: Clone + 'static>(&mut self, Listener { process, sender }: Listener<T>, message: T) {
+        self.transmit(process, Direction::FromNats, move |_| drop(sender.send(message)));
     }
 
-    fn hears<T>(&self, listener: &Listener<T>) -> bool {
-        !listener.sender.is_closed() && !matches!(self.line(listener.party), Line::Dead | Line::Disconnected)
+    fn can_receive<T>(&self, listener: &Listener<T>) -> bool {
+        !listener.sender.is_closed()
+            && !matches!(self.link_state(listener.process), LinkState::Dead | LinkState::Disconnected)
     }
 
     pub fn publish(&mut self, subject: Subject, reply: Option<Subject>, payload: Bytes) {
         if let Some(inbox) = self.broker.inboxes.get(&subject) {
-            return self.tell(inbox.clone(), Some(payload));
+            return self.deliver(inbox.clone(), Some(payload));
         } else if let Some((stream, sequence)) =
-            subject.strip_prefix(ACKNOWLEDGEMENTS).and_then(|it| it.split_once('.'))
+            subject.strip_prefix(ACKNOWLEDGEMENTS).and_then(|rest| rest.split_once('.'))
         {
             return self.acknowledge(stream, sequence.parse().expect("the broker wrote it"), &payload);
         }
         self.store(subject.clone(), HeaderMap::new(), payload.clone()).ok();
-        self.broker.subscriptions.retain(|it| !it.listener.sender.is_closed());
+        self.broker.subscriptions.retain(|subscription| !subscription.listener.sender.is_closed());
         let all = self.broker.subscriptions.iter();
-        let mut hearers = Vec::from_iter(all.filter(|it| matches(&it.pattern, &subject) && self.hears(&it.listener)));
-        if hearers.first().is_some_and(|first| first.in_group) {
-            hearers = vec![dice::pick(&hearers)];
+        let mut recipients = Vec::from_iter(all.filter(|subscription| {
+            matches(&subscription.pattern, &subject) && self.can_receive(&subscription.listener)
+        }));
+        if recipients.first().is_some_and(|first| first.in_group) {
+            recipients = vec![random::pick(&recipients)];
         }
-        let hearers = Vec::from_iter(hearers.into_iter().map(|it| it.listener.clone()));
-        if let Some(inbox) = reply.as_ref().and_then(|it| self.broker.inboxes.get(it)).filter(|_| hearers.is_empty()) {
-            return self.tell(inbox.clone(), None);
+        let recipients = Vec::from_iter(recipients.into_iter().map(|subscription| subscription.listener.clone()));
+        if let Some(inbox) = reply.as_ref().and_then(|reply| self.broker.inboxes.get(reply))
+            && recipients.is_empty()
+        {
+            return self.deliver(inbox.clone(), None);
         }
         let length = payload.len();
         let message = Message { subject, reply, payload, headers: None, status: None, description: None, length };
-        hearers.into_iter().for_each(|listener| self.tell(listener, message.clone()));
+        for listener in recipients {
+            self.deliver(listener, message.clone());
+        }
     }
 
-    /// Gives whether a stream takes that subject.
+    /// Appends the message to the stream for its subject, and returns whether there is such a stream.
     pub fn store(&mut self, subject: Subject, headers: HeaderMap, payload: Bytes) -> Result<bool> {
         let mut streams = self.broker.streams.values_mut();
         let Some(stream) = streams.find(|stream| matches(&stream.config.subjects[0], &subject)) else {
@@ -198,14 +217,17 @@ impl World {
         let message = Stored { subject, sequence: stream.last_sequence, published: now(), headers, payload };
         stream.messages.insert(message.sequence, message.clone());
         stream.followers.retain(|(listener, _)| !listener.sender.is_closed());
-        let followers =
-            Vec::from_iter(stream.followers.iter_mut().map(|(it, had)| (it.clone(), std::mem::replace(had, true))));
+        let mut followers = Vec::new();
+        for (listener, has_received) in &mut stream.followers {
+            followers.push((listener.clone(), *has_received));
+            *has_received = true;
+        }
         let name = stream.config.name.clone();
-        self.audit(&name, &message);
-        for (listener, had) in followers {
-            self.tell(
+        self.audit_message(&name, &message);
+        for (listener, has_received) in followers {
+            self.deliver(
                 listener,
-                Delivery { message: message.clone(), reply: Subject::from_static("none"), is_first: !had },
+                Delivery { message: message.clone(), reply: Subject::from_static("none"), is_first: !has_received },
             );
         }
         self.serve(&name);
@@ -216,10 +238,10 @@ impl World {
         let stream = self.broker.named(stream)?;
         let earlier = Vec::from_iter(stream.messages.range(after + 1..).map(|(_, message)| message.clone()));
         stream.followers.push((listener.clone(), !earlier.is_empty()));
-        for (place, message) in earlier.into_iter().enumerate() {
-            self.tell(
+        for (index, message) in earlier.into_iter().enumerate() {
+            self.deliver(
                 listener.clone(),
-                Delivery { message, reply: Subject::from_static("none"), is_first: place == 0 },
+                Delivery { message, reply: Subject::from_static("none"), is_first: index == 0 },
             );
         }
         Ok(())
@@ -243,7 +265,8 @@ impl World {
             None if kind == b"+WPI" => consumer.ack_wait,
             None => {
                 consumer.delivered.remove(&sequence);
-                return drop(messages.remove(&sequence));
+                messages.remove(&sequence);
+                return;
             }
         };
         *due = elapsed() + delay;
@@ -255,7 +278,7 @@ impl World {
         self.after(delay, move |world| world.serve(&stream));
     }
 
-    /// Gives what is due to the pulls that wait, in turn.
+    /// Delivers the messages that are due to the pending pull requests, round robin.
     fn serve(&mut self, name: &str) {
         let now = elapsed();
         while let Ok(Stream { messages, consumer: Some(consumer), .. }) = self.broker.named(name) {
@@ -264,9 +287,10 @@ impl World {
             let Some(message) = messages.values().find(is_due).cloned() else { return };
             let Some((listener, count, until)) = consumer.pulls.pop_front() else { return };
             consumer.pulls.push_back((listener.clone(), count - 1, until));
-            let (ack_wait, reply) = (consumer.ack_wait, reply_for(name, message.sequence));
+            let ack_wait = consumer.ack_wait;
+            let reply = reply_for(name, message.sequence);
             consumer.delivered.insert(message.sequence, now + ack_wait);
-            self.tell(listener, Delivery { message, reply, is_first: false });
+            self.deliver(listener, Delivery { message, reply, is_first: false });
             self.serve_after(name, ack_wait);
         }
     }

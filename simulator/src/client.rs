@@ -1,4 +1,4 @@
-//! Calling the HTTP API as a careful program does, and checking each run that it answers with.
+//! Calls the HTTP API as a careful client would, and checks each run in a response against the journal.
 
 use anyhow::{Context as _, ensure};
 use axum::body::Body;
@@ -9,8 +9,8 @@ use stepwell_bus::Service;
 use stepwell_model::{RunId, label};
 use tower_service::Service as _;
 
-use crate::dice;
-use crate::parties::spawn_in;
+use crate::processes::spawn_in;
+use crate::random;
 use crate::world::{World, world};
 
 pub const ORGANIZATION: &str = "default";
@@ -24,9 +24,9 @@ pub async fn post(path: &str, body: Value) -> (u16, Value) {
     call("POST", path, body).await
 }
 
-/// Repeats it under one idempotency key, at any ingress, until the answer is a definite one.
+/// Sends a request, and retries it with the same idempotency key at any ingress until the response is definite.
 pub async fn call(method: &str, path: &str, body: Value) -> (u16, Value) {
-    let key = dice::below(u64::MAX);
+    let key = random::below(u64::MAX);
     loop {
         match once(method, path, Some(key), &body).await {
             Some((status, answer))
@@ -34,19 +34,25 @@ pub async fn call(method: &str, path: &str, body: Value) -> (u16, Value) {
             {
                 return (status, answer);
             }
-            _ => tokio::time::sleep(dice::time(1000) + std::time::Duration::from_millis(20)).await,
+            _ => tokio::time::sleep(random::duration(1000) + std::time::Duration::from_millis(20)).await,
         }
     }
 }
 
-/// Nothing if the connection broke.
+/// Sends a request once. Returns `None` if no ingress is up or the connection broke.
 pub async fn once(method: &str, path: &str, key: Option<u64>, body: &Value) -> Option<(u16, Value)> {
     let (ingress, api, commits) = world(|world| {
-        let ingress = Some(world.living(Service::Ingress)).filter(|all| !all.is_empty()).map(|all| dice::pick(&all))?;
-        Some((ingress, world.parties[ingress].api.clone(), world.books.commits))
+        let ingresses = world.live_processes(Service::Ingress);
+        if ingresses.is_empty() {
+            return None;
+        }
+        let ingress = random::pick(&ingresses);
+        Some((ingress, world.processes[ingress].api.clone(), world.audit.commits))
     })?;
-    let request = Request::builder().method(method).uri(path).header("authorization", format!("Bearer {KEY}"));
-    let request = key.into_iter().fold(request, |request, key| request.header("idempotency-key", key));
+    let mut request = Request::builder().method(method).uri(path).header("authorization", format!("Bearer {KEY}"));
+    if let Some(key) = key {
+        request = request.header("idempotency-key", key);
+    }
     let request = request.header("content-type", "application/json").header("host", "stepwell.test");
     let request =
         request.body(if body.is_null() { Body::empty() } else { body.to_string().into() }).expect("it is valid");
@@ -59,8 +65,8 @@ pub async fn once(method: &str, path: &str, key: Option<u64>, body: &Value) -> O
     tracing::debug!("{method} {path} at #{ingress}: {status} {:.300}", String::from_utf8_lossy(&answer));
     let answer = serde_json::from_slice(&answer).unwrap_or_default();
     world(|world| {
-        let verdict = world.check_answer(status, &answer, commits).with_context(|| format!("{method} {path}"));
-        world.judge(verdict);
+        let result = world.check_answer(status, &answer, commits).with_context(|| format!("{method} {path}"));
+        world.check(result);
     });
     Some((status, answer))
 }
@@ -70,19 +76,30 @@ pub fn id_of(run: &Value) -> Option<RunId> {
 }
 
 impl World {
-    /// The journal had `commits` when the request was sent.
+    /// Checks a response. `commits` is the number of commits that the journal had when the request was sent.
     fn check_answer(&self, status: u16, answer: &Value, commits: u64) -> anyhow::Result<()> {
-        // A step can finish or be undone between an operator's look at it and the reset that gives it an output.
+        // A step can finish or be undone after an operator has looked at it and before the reset that sets its output.
         let message = answer["error"]["message"].as_str().unwrap_or_default();
         let is_late = message.contains("can be given an output") || message.contains("was undone");
         ensure!(is_late || matches!(status, 200..300 | 404 | 409 | 422 | 429 | 503), "the answer is {status} {answer}");
-        let Some(id) = id_of(answer).filter(|_| !self.books.has_lost_data) else { return Ok(()) };
-        let book = self.books.runs.get(&id).with_context(|| format!("run {id} was answered before it was synced"))?;
-        let (told, known) = (&answer["status"], label(book.run.status()));
+        if self.audit.has_lost_data {
+            return Ok(());
+        }
+        let Some(id) = id_of(answer) else { return Ok(()) };
+        let audited =
+            self.audit.runs.get(&id).with_context(|| format!("run {id} was answered before it was synced"))?;
+        let answered = &answer["status"];
+        let journaled = label(audited.run.status());
         if answer["finishedAt"].is_string() {
-            ensure!(*told == *known, "run {id} was answered as {told}, and the journal has it as {known}");
+            ensure!(
+                *answered == *journaled,
+                "run {id} was answered as {answered}, and the journal has it as {journaled}"
+            );
         } else {
-            ensure!(book.ended_in.is_none_or(|end| end > commits), "run {id} was answered as {told} after its end");
+            ensure!(
+                audited.ended_in.is_none_or(|end| end > commits),
+                "run {id} was answered as {answered} after its end"
+            );
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A party's client of the made-up NATS.
+//! A simulated process's client for the simulated NATS server.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,8 +16,8 @@ use stepwell_bus::nats::{Consumer, ConsumerState, Deliveries, Delivery, Messages
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::broker::{Listener, PULL_EXPIRES, Subscription, reply_for};
-use crate::dice;
-use crate::network::{Line, Way};
+use crate::network::{Direction, LinkState};
+use crate::random;
 use crate::world::{World, world};
 
 #[derive(Clone, Copy)]
@@ -30,18 +30,18 @@ fn stream_of<T: Send + 'static>(mut receiver: UnboundedReceiver<T>) -> BoxStream
 impl Connection {
     fn listener<T>(self) -> (Listener<T>, UnboundedReceiver<T>) {
         let (sender, receiver) = unbounded_channel();
-        (Listener { party: self.0, sender }, receiver)
+        (Listener { process: self.0, sender }, receiver)
     }
 
-    /// A dead party's tasks stay here for good.
+    /// Sends a message to NATS. A task of a dead process blocks here forever.
     async fn send(self, arrive: impl FnOnce(&mut World) + Clone + Send + 'static) {
-        if world(|world| world.line(self.0) == Line::Dead) {
+        if world(|world| world.link_state(self.0) == LinkState::Dead) {
             future::pending::<()>().await;
         }
-        world(|world| world.carry(self.0, Way::ToNats, arrive));
+        world(|world| world.transmit(self.0, Direction::ToNats, arrive));
     }
 
-    /// A request to JetStream.
+    /// Makes a request to JetStream, which `serve` answers.
     async fn call<T: Clone + Send + 'static>(
         self,
         serve: impl Fn(&mut World) -> Result<T> + Clone + Send + 'static,
@@ -50,7 +50,7 @@ impl Connection {
         let _open = listener.sender.clone();
         self.send(move |world| {
             let answer = serve(world).map_err(|error| error.to_string());
-            world.tell(listener, answer);
+            world.deliver(listener, answer);
         })
         .await;
         let answer = tokio::time::timeout(REQUEST_TIMEOUT, answers.recv()).await.ok().flatten();
@@ -58,7 +58,8 @@ impl Connection {
     }
 
     async fn puller(self, stream: &str, config: Option<pull::Config>) -> Result<Box<dyn Consumer>> {
-        let (stream, name) = (stream.to_owned(), stream.to_owned());
+        let stream = stream.to_owned();
+        let name = stream.clone();
         let state = self.call(move |world| world.broker.consumer(&name, config.as_ref())).await?;
         Ok(Box::new(Puller { connection: self, stream, state }))
     }
@@ -67,7 +68,7 @@ impl Connection {
 #[async_trait]
 impl Nats for Connection {
     fn is_connected(&self) -> bool {
-        world(|world| world.line(self.0) != Line::Disconnected)
+        world(|world| world.link_state(self.0) != LinkState::Disconnected)
     }
 
     async fn apart(&self) -> Result<Arc<dyn Nats>> {
@@ -79,7 +80,7 @@ impl Nats for Connection {
         Ok(())
     }
 
-    /// At once and for good, since a client subscribes again by itself.
+    /// Subscribes immediately and permanently, because a real client resubscribes by itself after an outage.
     async fn subscribe(&self, pattern: Subject, group: Option<&str>) -> Result<Messages> {
         let (listener, messages) = self.listener();
         world(|world| world.broker.subscriptions.push(Subscription { pattern, in_group: group.is_some(), listener }));
@@ -87,7 +88,8 @@ impl Nats for Connection {
     }
 
     async fn request(&self, subject: Subject, payload: Bytes, timeout: Duration, _: Option<String>) -> Result<Bytes> {
-        let ((listener, mut answers), inbox) = (self.listener(), Subject::from(dice::below(u64::MAX).to_string()));
+        let (listener, mut answers) = self.listener();
+        let inbox = Subject::from(random::below(u64::MAX).to_string());
         world(|world| world.broker.inboxes.insert(inbox.clone(), listener));
         let reply = Some(inbox.clone());
         self.send(move |world| world.publish(subject, reply, payload)).await;
@@ -142,7 +144,8 @@ impl Nats for Connection {
     }
 
     async fn follow(&self, stream: &str, after: u64) -> Result<Deliveries> {
-        let (stream, (listener, deliveries)) = (stream.to_owned(), self.listener());
+        let stream = stream.to_owned();
+        let (listener, deliveries) = self.listener();
         self.call(move |world| world.follow(&stream, after, listener.clone())).await?;
         Ok(stream_of(deliveries).map(Ok).boxed())
     }
@@ -172,11 +175,12 @@ impl Consumer for Puller {
 
     async fn pull(&self, count: usize) -> Result<Deliveries> {
         ensure!(self.connection.is_connected(), "NATS is unreachable");
-        let (stream, (listener, deliveries), (refusals, refused)) =
-            (self.stream.clone(), self.connection.listener(), self.connection.listener());
+        let stream = self.stream.clone();
+        let (listener, deliveries) = self.connection.listener();
+        let (refusals, refused) = self.connection.listener();
         let pull = move |world: &mut World| {
             if world.pull(&stream, count, listener).is_err() {
-                world.tell(refusals, ());
+                world.deliver(refusals, ());
             }
         };
         self.connection.send(pull).await;

@@ -1,7 +1,8 @@
-//! What the outside world has booked, judged as a customer would judge it, with no knowledge of the engine's rules.
+//! Records the side effects that the outside world has carried out, and checks them as a customer would, with no
+//! knowledge of the engine's rules.
 //!
-//! A change may be booked once. It may come again under the key that it had, after it was refunded, or if a person has
-//! asked for that.
+//! A side effect may be booked once. It may be sent again with the same idempotency key, after it was refunded, or if a
+//! person has asked for that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,12 +10,12 @@ use anyhow::{Result, ensure};
 
 #[derive(Default)]
 pub struct Ledger {
-    /// By the job and the name of the change.
+    /// The accounts, by job and by the name of the side effect.
     accounts: BTreeMap<(String, String), Account>,
-    /// How often a person has allowed the changes of each job to be made again.
+    /// How often a person has allowed each job's side effects to be repeated.
     permissions: BTreeMap<String, usize>,
     refunded_charges: BTreeSet<u64>,
-    /// The changes that were booked with no key, and whose sender was told nothing definite.
+    /// The side effects that were booked without an idempotency key, and whose sender got no definite response.
     pub in_doubt: Vec<String>,
 }
 
@@ -25,8 +26,8 @@ struct Account {
     keys: BTreeSet<String>,
 }
 
-/// A job is one piece of work, however many runs it takes.
-pub struct Change<'a> {
+/// A side effect of a job. A job is one piece of work, however many runs it takes.
+pub struct SideEffect<'a> {
     pub job: &'a str,
     pub name: &'a str,
     pub key: Option<&'a str>,
@@ -37,8 +38,9 @@ impl Ledger {
         *self.permissions.entry(job.to_owned()).or_default() += 1;
     }
 
-    /// Returns whether the change is new, and not a repeat under a known key.
-    pub fn book(&mut self, Change { job, name, key }: Change) -> Result<bool> {
+    /// Books a side effect. Returns false if it is a repeat with a known idempotency key, and fails if it has been
+    /// booked too often.
+    pub fn book(&mut self, SideEffect { job, name, key }: SideEffect) -> Result<bool> {
         let permissions = self.permissions.get(job).copied().unwrap_or(0);
         let account = self.accounts.entry((job.to_owned(), name.to_owned())).or_default();
         if key.is_some_and(|key| !account.keys.insert(key.to_owned())) {
@@ -53,10 +55,10 @@ impl Ledger {
         Ok(true)
     }
 
-    /// `charge` is missing if the step that is undone had no result. `run` tells such refunds apart.
-    pub fn refund(&mut self, Change { job, name, key }: Change, charge: Option<u64>, run: &str) -> Result<()> {
+    /// Books a refund. `charge` is `None` if the step that is undone had no result, and `run` then tells refunds apart.
+    pub fn refund(&mut self, SideEffect { job, name, key }: SideEffect, charge: Option<u64>, run: &str) -> Result<()> {
         let refund = format!("the refund of {name} ({})", charge.map_or(run.to_owned(), |charge| charge.to_string()));
-        if self.book(Change { job, name: &refund, key })? {
+        if self.book(SideEffect { job, name: &refund, key })? {
             self.accounts.entry((job.to_owned(), name.to_owned())).or_default().refunds += 1;
             self.refunded_charges.extend(charge);
         }

@@ -1,27 +1,27 @@
-//! The real ingress, scheduler, executor and recorder on one thread, with made-up time, NATS, outside world and faults.
-//! All that happens follows from one seed.
+//! Runs the real ingress, scheduler, executor and recorder on one thread, with simulated time, NATS, outside world and
+//! faults. Everything that happens is determined by one seed.
 
 #[cfg(not(tokio_unstable))]
 compile_error!("the simulator needs `--cfg tokio_unstable`; run Cargo in its folder, and with RUSTFLAGS unset");
 
-mod books;
+mod audit;
 mod broker;
 mod callers;
 mod client;
 mod connection;
 mod deliveries;
-mod dice;
 mod faults;
+mod final_checks;
 mod ledger;
 mod network;
 mod operators;
 mod outside;
-mod parties;
 mod plans;
+mod processes;
 mod project;
+mod random;
 mod restore;
 mod simulation;
-mod verdict;
 mod worker;
 mod world;
 
@@ -37,26 +37,26 @@ use world::Tally;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// One in this many seeds is run twice, to see that it repeats exactly.
+/// One in this many seeds is run twice, to check that the simulation is deterministic.
 const REPEAT_EVERY: u64 = 32;
 
-/// Runs the engine through faults that follow from a seed, and checks its promises.
+/// Runs the engine under faults that are derived from a seed, and checks its guarantees.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask simulate")]
 struct Options {
     /// The first seed
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// How many seeds
+    /// The number of seeds to run
     #[arg(long, default_value_t = 1000)]
     count: u64,
     /// Run only the first seed, and print its faults, requests and journal
     #[arg(long)]
     trace: bool,
-    /// Stop after this many have failed
+    /// Stop after this many seeds have failed
     #[arg(long, default_value_t = 1)]
     failures: usize,
-    /// How many seeds run at once [default: one for each core]
+    /// The number of seeds that run in parallel [default: one for each core]
     #[arg(long)]
     threads: Option<usize>,
 }
@@ -73,25 +73,35 @@ fn main() -> anyhow::Result<()> {
     }
     let threads = threads.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
     let (tally, failed) = explore(seed..seed + if trace { 1 } else { count }, threads, failures);
-    tally.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
+    for (what, count) in &tally {
+        println!("{count:>12}  {what}");
+    }
     anyhow::ensure!(failed.is_empty(), "{}\nSee one again with --seed SEED --trace.", failed.join("\n"));
     Ok(())
 }
 
-/// Gives what happened in all, and what went wrong.
+/// Simulates `seeds`. Returns the combined counts of what happened, and the failures.
 fn explore(seeds: Range<u64>, threads: usize, failures_max: usize) -> (Tally, Vec<String>) {
-    let (next, tally, failed) = (AtomicU64::new(seeds.start), Mutex::new(Tally::new()), Mutex::new(Vec::new()));
+    let next = AtomicU64::new(seeds.start);
+    let tally = Mutex::new(Tally::new());
+    let failed = Mutex::new(Vec::new());
     let work = || {
-        while failed.lock().len() < failures_max
-            && let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed))
-        {
+        while failed.lock().len() < failures_max {
+            let seed = next.fetch_add(1, Relaxed);
+            if !seeds.contains(&seed) {
+                break;
+            }
             let mut outcome = simulation::run(seed);
             if seeds.end - seeds.start > 1 && seed % REPEAT_EVERY == 0 && simulation::run(seed) != outcome {
-                outcome.fault = Some("it went another way the second time".to_owned());
+                outcome.failure = Some("it went another way the second time".to_owned());
             }
-            failed.lock().extend(outcome.fault.map(|fault| format!("seed {seed}: {fault}")));
+            if let Some(failure) = outcome.failure {
+                failed.lock().push(format!("seed {seed}: {failure}"));
+            }
             let mut tally = tally.lock();
-            outcome.tally.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+            for (what, count) in outcome.tally {
+                *tally.entry(what).or_default() += count;
+            }
         }
     };
     std::thread::scope(|scope| {
@@ -126,6 +136,7 @@ fn the_first_seeds_pass_and_reach_each_kind_of_fault_and_step() {
         "signal replayed",
     ]
     .map(str::to_owned);
-    let missed = Vec::from_iter(faults.into_iter().chain(steps).chain(others).filter(|it| !tally.contains_key(&**it)));
+    let missed =
+        Vec::from_iter(faults.into_iter().chain(steps).chain(others).filter(|name| !tally.contains_key(&**name)));
     assert_eq!(missed, [""; 0]);
 }

@@ -1,4 +1,5 @@
-//! The world that workflows send requests to. It may carry a request out and still answer with an error, or not at all.
+//! Simulates the external service that workflows send requests to. It may carry out a request and still respond with an
+//! error, or not respond at all.
 
 use std::time::Duration;
 
@@ -9,20 +10,20 @@ use reqwest::{Request, Response};
 use serde_json::Value;
 use stepwell_executor::{Host, Job, Unanswered};
 
-use crate::dice;
-use crate::ledger::Change;
-use crate::network::Line;
+use crate::ledger::SideEffect;
+use crate::network::LinkState;
+use crate::random;
 use crate::world::{World, world};
 
-/// Of the executor that is this party.
-pub struct Surroundings(pub usize);
+/// The simulated threads and HTTP client of the executor with this process index.
+pub struct SimulatedHost(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Reaction {
     Unreachable,
-    /// Nothing is done, and the answer says so.
+    /// The request is not carried out, and the status says so.
     Refuses(u16),
-    /// Nothing is done, but the answer is one that a gateway also gives when something was.
+    /// The request is not carried out, but a gateway can return the same status for a request that was.
     Fails(u16),
     Works,
     WorksAndFails(u16),
@@ -32,17 +33,17 @@ enum Reaction {
 
 impl Reaction {
     fn draw() -> Self {
-        if !dice::one_in(world(|world| world.outside_fails_one_in)) {
+        if !random::one_in(world(|world| world.outside_fails_one_in)) {
             return Self::Works;
         }
-        let gateway = dice::pick(&[500, 502, 503, 504]);
-        dice::pick(&[
+        let gateway = random::pick(&[500, 502, 503, 504]);
+        random::pick(&[
             Self::Unreachable,
-            Self::Refuses(dice::pick(&[409, 429, 503])),
+            Self::Refuses(random::pick(&[409, 429, 503])),
             Self::Fails(gateway),
             Self::WorksAndFails(gateway),
             Self::WorksAndFails(gateway),
-            Self::WorksAndRedirects(dice::pick(&[301, 302, 303])),
+            Self::WorksAndRedirects(random::pick(&[301, 302, 303])),
             Self::WorksAndHangsUp,
         ])
     }
@@ -53,9 +54,9 @@ impl Reaction {
 }
 
 #[async_trait]
-impl Host for Surroundings {
+impl Host for SimulatedHost {
     fn compute(&self, job: Job, _: bool) {
-        let delay = if dice::one_in(8) { dice::time(300) } else { Duration::ZERO };
+        let delay = if random::one_in(8) { random::duration(300) } else { Duration::ZERO };
         tokio::spawn(async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
@@ -67,7 +68,7 @@ impl Host for Surroundings {
     async fn send(&self, mut request: Request) -> Result<Response, Unanswered> {
         let cause = "the connection broke".to_owned();
         let unanswered = |may_have_left| Err(Unanswered { may_have_left, was_turned_away: false, cause });
-        self.is_running().await;
+        self.wait_until_running().await;
         let reaction = Reaction::draw();
         if reaction == Reaction::Unreachable {
             return unanswered(false);
@@ -76,11 +77,11 @@ impl Host for Surroundings {
         tracing::debug!("{} {} arrives: {reaction:?}", request.method(), request.url().path());
         world(|world| {
             world.sender.send_replace(self.0);
-            let verdict = world.receive(&request, &body.to_bytes(), reaction);
-            world.judge(verdict);
+            let result = world.receive(&request, &body.to_bytes(), reaction);
+            world.check(result);
         });
-        dice::pause(4000).await;
-        self.is_running().await;
+        random::sleep(4000).await;
+        self.wait_until_running().await;
         let response = axum::http::Response::builder();
         let response = match reaction {
             Reaction::Unreachable | Reaction::WorksAndHangsUp => return unanswered(true),
@@ -93,12 +94,12 @@ impl Host for Surroundings {
     }
 }
 
-impl Surroundings {
-    async fn is_running(&self) {
+impl SimulatedHost {
+    async fn wait_until_running(&self) {
         loop {
-            match world(|world| world.line(self.0)) {
-                Line::Dead => std::future::pending().await,
-                Line::Frozen => tokio::time::sleep(Duration::from_millis(100)).await,
+            match world(|world| world.link_state(self.0)) {
+                LinkState::Dead => std::future::pending().await,
+                LinkState::Frozen => tokio::time::sleep(Duration::from_millis(100)).await,
                 _ => return,
             }
         }
@@ -106,21 +107,21 @@ impl Surroundings {
 }
 
 impl World {
-    /// A path is `/KIND/RUN/JOB/NAME`.
+    /// Checks a request and books its side effect. The path is `/KIND/RUN/JOB/NAME`.
     fn receive(&mut self, request: &Request, body: &[u8], reaction: Reaction) -> anyhow::Result<()> {
         self.count("request");
         let path = request.url().path();
         let [_, kind, run, job, name] = Vec::from_iter(path.split('/')).try_into().ok().context("a path is odd")?;
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
         if let Some((step, result)) = serde_json::from_value::<Option<(String, u64)>>(body["after"].clone())? {
-            let is_committed = self.books.result(run.parse()?, &step) == Some(result) || self.books.has_lost_data;
+            let is_committed = self.audit.result(run.parse()?, &step) == Some(result) || self.audit.has_lost_data;
             ensure!(is_committed, "{path} left before the result {result} of {step} was committed");
         }
         if request.method().is_safe() || !reaction.is_carried_out() || kind == "model" {
             return Ok(());
         }
         let key = request.headers().get("idempotency-key").map(|key| key.to_str()).transpose()?;
-        let change = Change { job, name, key };
+        let effect = SideEffect { job, name, key };
         match reaction {
             Reaction::WorksAndRedirects(_) => self.count("change redirected"),
             Reaction::WorksAndFails(_) => self.count("change answered with a 5xx"),
@@ -128,12 +129,12 @@ impl World {
         }
         if kind == "refund" {
             self.count("refund");
-            return self.ledger.refund(change, body["charge"].as_u64(), run);
+            return self.ledger.refund(effect, body["charge"].as_u64(), run);
         }
         if kind == "pay" && key.is_none() && matches!(reaction, Reaction::WorksAndFails(_) | Reaction::WorksAndHangsUp)
         {
             self.ledger.in_doubt.push(path.to_owned());
         }
-        self.ledger.book(change).map(drop)
+        self.ledger.book(effect).map(drop)
     }
 }

@@ -1,71 +1,76 @@
-//! Making up what a run is to do. `workflows/planned.ts` carries it out.
+//! Generates random plans, the lists of operations that `workflows/planned.ts` carries out.
 
 use serde_json::{Value, json};
 
-use crate::dice;
+use crate::random;
 
 pub const WORKFLOWS: [&str; 5] = ["free", "free", "limited", "keyed", "throttled"];
 
 const STEPS: &str = "compute large read pay pay library throws undoable undoable model flaky rated secret count sleep signal event approval \
                      task ping respond memo";
-const WITH_PLANS: &str = "call call start emit all all race";
+const NESTING_OPERATIONS: &str = "call call start emit all all race";
 
-/// Each simulation has only some kinds of deeds, so that those meet each other more often.
+/// Generates plans. Each simulation uses only some kinds of operations, so that those kinds interact more often.
 pub struct Planner {
     steps: Vec<&'static str>,
-    with_plans: Vec<&'static str>,
-    named: u64,
+    nesting_operations: Vec<&'static str>,
+    names_generated: u64,
 }
 
-pub fn deed(does: &str, name: &str, branches: Vec<Vec<Value>>) -> Value {
+pub fn operation(kind: &str, name: &str, branches: Vec<Vec<Value>>) -> Value {
     json!({
-        "does": does,
+        "does": kind,
         "name": name,
-        "ms": dice::millis(3000),
-        "variant": dice::one_in(2),
-        "keys": ([(); 2].map(|()| dice::pick(&["none", "none", "own", "random"]))),
-        "onError": dice::pick(&["ignore", "ignore", "throw", "wrap"]),
+        "ms": random::millis(3000),
+        "variant": random::one_in(2),
+        "keys": ([(); 2].map(|()| random::pick(&["none", "none", "own", "random"]))),
+        "onError": random::pick(&["ignore", "ignore", "throw", "wrap"]),
         "branches": branches,
     })
 }
 
 impl Planner {
     pub fn new() -> Self {
-        let some = |all: &'static str| all.split_whitespace().filter(|_| dice::one_in(2)).collect::<Vec<_>>();
-        Self { steps: [some(STEPS), vec!["pay"]].concat(), with_plans: some(WITH_PLANS), named: 0 }
+        let random_subset =
+            |all: &'static str| all.split_whitespace().filter(|_| random::one_in(2)).collect::<Vec<_>>();
+        Self {
+            steps: [random_subset(STEPS), vec!["pay"]].concat(),
+            nesting_operations: random_subset(NESTING_OPERATIONS),
+            names_generated: 0,
+        }
     }
 
     pub fn name(&mut self, kind: &str) -> String {
-        self.named += 1;
-        format!("{kind}-{}", self.named)
+        self.names_generated += 1;
+        format!("{kind}-{}", self.names_generated)
     }
 
-    /// Of a whole run.
+    /// Returns the plan of a whole run, which may end by failing or by continuing as new.
     pub fn run(&mut self, depth: u32) -> Vec<Value> {
-        let mut deeds = self.sequence(depth);
-        match dice::below(8) {
-            0 | 2 => deeds.push(deed("fail", "", Vec::new())),
-            1 if depth > 0 => deeds.push(deed("continue", "", vec![self.run(depth - 1)])),
+        let mut operations = self.sequence(depth);
+        match random::below(8) {
+            0 | 2 => operations.push(operation("fail", "", Vec::new())),
+            1 if depth > 0 => operations.push(operation("continue", "", vec![self.run(depth - 1)])),
             _ => {}
         }
-        deeds
+        operations
     }
 
     pub fn sequence(&mut self, depth: u32) -> Vec<Value> {
-        (0..=dice::below(4)).map(|_| self.one(depth)).collect()
+        (0..=random::below(4)).map(|_| self.random_operation(depth)).collect()
     }
 
-    fn one(&mut self, depth: u32) -> Value {
-        let has_plans = depth > 0 && !self.with_plans.is_empty() && dice::one_in(4);
-        let does = dice::pick(if has_plans { &self.with_plans } else { &self.steps });
-        let workflow = dice::pick(&WORKFLOWS);
-        let branches = match does {
-            "all" | "race" => (0..2 + dice::below(2)).map(|_| self.sequence(depth - 1)).collect(),
-            _ if has_plans => vec![self.run(depth - 1)],
+    fn random_operation(&mut self, depth: u32) -> Value {
+        let is_nesting = depth > 0 && !self.nesting_operations.is_empty() && random::one_in(4);
+        let kind = random::pick(if is_nesting { &self.nesting_operations } else { &self.steps });
+        let workflow = random::pick(&WORKFLOWS);
+        let branches = match kind {
+            "all" | "race" => (0..2 + random::below(2)).map(|_| self.sequence(depth - 1)).collect(),
+            _ if is_nesting => vec![self.run(depth - 1)],
             _ => Vec::new(),
         };
-        let mut deed = deed(does, &self.name(does), branches);
-        deed["workflow"] = workflow.into();
-        deed
+        let mut operation = operation(kind, &self.name(kind), branches);
+        operation["workflow"] = workflow.into();
+        operation
     }
 }

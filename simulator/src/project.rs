@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use stepwell_ingress::SigningKey;
 use stepwell_model::bundle::{Build, Sources};
 
-/// The concurrency of the workflow `limited`. That of `keyed` is 1 for each key.
-pub const LIMITED_TO: usize = 2;
+/// The concurrency limit of the workflow `limited`. The limit of `keyed` is 1 for each key.
+pub const CONCURRENCY_LIMIT: usize = 2;
 
 pub static SIGNING_KEY: LazyLock<SigningKey> =
     LazyLock::new(|| SigningKey::generate_seed().expect("a seed can be made").parse().expect("it is a seed"));
 
-/// A deploy's body. Editions differ only in their versions.
+/// Returns the body of a deploy request. Editions behave the same, and differ only in their versions.
 pub fn edition(number: u64) -> Value {
     let code = format!("{}\nexport const edition = {number};", include_str!("../workflows/planned.ts"));
     json!({ "files": {
@@ -24,7 +24,8 @@ pub fn edition(number: u64) -> Value {
     } })
 }
 
-/// Each edition is built once, on a thread of its own, so that no seed depends on having been the first.
+/// Returns the builds of `sources`. Each edition is built once, on its own thread, so that a seed behaves the same
+/// whether or not it was the first to need the build.
 pub fn built(sources: Sources) -> Vec<Build> {
     static BUILT: Mutex<BTreeMap<Sources, Vec<Build>>> = Mutex::new(BTreeMap::new());
     let build = |sources: &Sources| {

@@ -1,4 +1,4 @@
-//! Backing the store up while the engine works, and going back to that backup later.
+//! Backs up the store while the engine is working, and restores that backup later.
 
 use anyhow::{Context as _, Result};
 use rusqlite::Connection;
@@ -8,14 +8,15 @@ use stepwell_model::{Merger, OpenRuns, Position, SNAPSHOTS_OWNER, Snapshot, code
 use stepwell_store::Store;
 
 use crate::client::{get, post};
-use crate::network::Line;
-use crate::parties::Deployment;
+use crate::network::LinkState;
+use crate::processes::Cluster;
 use crate::world::{elapsed, world};
 
-/// A database in memory lasts as long as a connection to it.
+/// Keeps the backup alive, because an in-memory database lasts only as long as a connection to it.
 pub struct Backup(#[expect(dead_code, reason = "it is held, not read")] Connection);
 
-/// Any connection in the process finds a database in memory by its name.
+/// Returns the URI of an in-memory database. It includes the thread id, because any connection in the simulator can
+/// open such a database by its name.
 pub fn database(name: &str) -> String {
     let thread = format!("{:?}", std::thread::current().id()).replace(|c: char| !c.is_alphanumeric(), "");
     format!("file:/{thread}-{name}?vfs=memdb")
@@ -28,34 +29,39 @@ pub fn back_up() -> Result<Backup> {
     Ok(Backup(copy))
 }
 
-/// Everything that the original has done since the backup is unknown to the engine, but the ledger has it.
-pub async fn restore(original: &Deployment, _backup: Backup) -> Result<Deployment> {
+/// Kills the cluster and starts a new cluster from the backup. The new engine does not know what the original did after
+/// the backup, but the ledger does.
+pub async fn restore(original: &Cluster, _backup: Backup) -> Result<Cluster> {
     tracing::info!("the engine is restored from the backup");
     world(|world| {
-        for party in 0..world.parties.len() {
-            if world.parties[party].service != stepwell_bus::Service::Admin && world.line(party) != Line::Dead {
-                world.kill(party);
+        for process in 0..world.processes.len() {
+            if world.processes[process].service != stepwell_bus::Service::Admin
+                && world.link_state(process) != LinkState::Dead
+            {
+                world.kill(process);
             }
         }
         world.broker.stop(true);
-        world.books.has_lost_data = true;
-        world.books.executors_were_harmed = true;
-        world.books.wipes.push(elapsed());
+        world.audit.has_lost_data = true;
+        world.audit.executors_had_faults = true;
+        world.audit.wipes.push(elapsed());
         world.count("restore");
     });
     let store = stepwell_store::open(&format!("sqlite://{}", database("backup"))).await?;
     let checkpoint = store.checkpoint(0).await?;
-    world(|world| world.books.backed_up_to = Some(checkpoint.position));
+    world(|world| world.audit.backed_up_to = Some(checkpoint.position));
     let snapshot = whole_snapshot(&*store, checkpoint.position).await?;
     stepwell_recorder::restore_shard(&*store, 0, checkpoint, snapshot, false).await?;
     world(|world| {
         world.broker.is_down = false;
-        (0..world.parties.len()).for_each(|party| world.release(party));
+        for process in 0..world.processes.len() {
+            world.release(process);
+        }
     });
-    let deployment = Deployment { store, ..original.clone() };
-    deployment.start_all();
+    let cluster = Cluster { store, ..original.clone() };
+    cluster.start_all();
     resume_workflows().await;
-    Ok(deployment)
+    Ok(cluster)
 }
 
 pub async fn resume_workflows() {
@@ -66,7 +72,9 @@ pub async fn resume_workflows() {
 }
 
 async fn whole_snapshot(store: &dyn Store, position: Position) -> Result<Snapshot> {
-    let (all, mut merger, mut open_runs) = (store.snapshots(0).await?, Merger::default(), OpenRuns::new());
+    let all = store.snapshots(0).await?;
+    let mut merger = Merger::default();
+    let mut open_runs = OpenRuns::new();
     for part in snapshots_for(&all, position).iter().rev() {
         for blob in part.blobs() {
             let read = |chunk| async { store.chunk(chunk).await?.context("the backup lacks part of a snapshot") };

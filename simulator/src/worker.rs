@@ -1,10 +1,10 @@
-//! A worker for tasks, which now and then fails, dawdles or goes silent.
+//! Simulates a task worker that sometimes fails, is slow or goes silent.
 
 use serde_json::{Value, json};
 
 use crate::client::post;
-use crate::dice;
-use crate::ledger::Change;
+use crate::ledger::SideEffect;
+use crate::random;
 use crate::world::world;
 
 pub async fn run() {
@@ -19,24 +19,24 @@ pub async fn run() {
 async fn carry_out(task: Value) {
     let text = |field: &str| task[field].as_str().unwrap_or_default();
     let report = async |kind: &str, body| post(&format!("/v1/tasks/{}/{kind}", text("id")), body).await;
-    match dice::below(8) {
+    match random::below(8) {
         0 => return drop(report("release", json!({})).await),
         1 => return drop(report("fail", json!({ "error": { "message": "not this time" } })).await),
         _ => {}
     }
     let input = &task["input"];
     if input["idempotent"] != true {
-        let change = Change { job: input["job"].as_str().unwrap_or_default(), name: text("name"), key: None };
+        let effect = SideEffect { job: input["job"].as_str().unwrap_or_default(), name: text("name"), key: None };
         world(|world| {
-            let verdict = world.ledger.book(change).map(drop);
-            world.judge(verdict);
+            let result = world.ledger.book(effect).map(drop);
+            world.check(result);
         });
     }
-    for beat in 0..dice::below(3) {
-        dice::pause(2500).await;
+    for beat in 0..random::below(3) {
+        random::sleep(2500).await;
         report("heartbeat", json!({ "progress": beat })).await;
     }
-    if !dice::one_in(8) {
-        report("complete", json!({ "output": dice::below(1000) })).await;
+    if !random::one_in(8) {
+        report("complete", json!({ "output": random::below(1000) })).await;
     }
 }

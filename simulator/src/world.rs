@@ -1,4 +1,4 @@
-//! All that one simulation knows. It lives in its thread, so any part can reach it.
+//! The whole state of one simulation. It is thread-local, so that any part of the simulator can reach it.
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
@@ -10,11 +10,11 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::books::Books;
+use crate::audit::Audit;
 use crate::broker::Broker;
 use crate::ledger::Ledger;
 use crate::network::Network;
-use crate::parties::Party;
+use crate::processes::Process;
 
 /// How often each kind of thing has happened.
 pub type Tally = BTreeMap<Cow<'static, str>, u64>;
@@ -26,45 +26,45 @@ const EPOCH: Timestamp = Timestamp(1_893_456_000_000_000);
 pub struct World {
     pub network: Network,
     pub broker: Broker,
-    /// The dead stay, so that a place here names one life of one process.
-    pub parties: Vec<Party>,
-    pub books: Books,
+    /// Every process that was ever started. Dead processes stay in the list, so that an index is never reused.
+    pub processes: Vec<Process>,
+    pub audit: Audit,
     pub ledger: Ledger,
-    /// How rarely a request does not simply work.
+    /// One in this many requests to the outside world goes wrong.
     pub outside_fails_one_in: u64,
     /// Calls to the store wait until then.
     pub store_down_until: Duration,
-    /// The executor whose request has just arrived outside.
+    /// The executor whose request has just reached the outside world.
     pub sender: watch::Sender<usize>,
     pub tally: Tally,
-    /// The first promise that was broken.
-    pub fault: Option<String>,
+    /// The first invariant that was violated.
+    pub failure: Option<String>,
     pub failed: CancellationToken,
 }
 
 thread_local! {
     static WORLD: RefCell<World> = RefCell::default();
-    static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
+    static STARTED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-pub fn world<T>(change: impl FnOnce(&mut World) -> T) -> T {
-    WORLD.with_borrow_mut(change)
+pub fn world<T>(access: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(access)
 }
 
-pub fn begin() {
-    BEGAN.set(Some(Instant::now()));
+pub fn start() {
+    STARTED_AT.set(Some(Instant::now()));
 }
 
 pub fn end() -> World {
-    BEGAN.take();
+    STARTED_AT.take();
     WORLD.take()
 }
 
 pub fn elapsed() -> Duration {
-    BEGAN.get().map_or(Duration::ZERO, |began| began.elapsed())
+    STARTED_AT.get().map_or(Duration::ZERO, |started_at| started_at.elapsed())
 }
 
-/// The true time. A party's clock may be off.
+/// Returns the true time. A process's own clock may be skewed.
 pub fn now() -> Timestamp {
     EPOCH + elapsed()
 }
@@ -74,21 +74,22 @@ impl World {
         *self.tally.entry(what.into()).or_default() += 1;
     }
 
-    pub fn judge(&mut self, verdict: anyhow::Result<()>) {
-        if let Err(fault) = verdict {
-            tracing::error!("{fault:#}");
-            self.fault.get_or_insert_with(|| format!("at {:.3?}, {fault:#}", elapsed()));
+    /// Fails the simulation if `result` is an error.
+    pub fn check(&mut self, result: anyhow::Result<()>) {
+        if let Err(failure) = result {
+            tracing::error!("{failure:#}");
+            self.failure.get_or_insert_with(|| format!("at {:.3?}, {failure:#}", elapsed()));
             self.failed.cancel();
         }
     }
 }
 
-/// For the trace: the time, and whose line it is.
+/// Prefixes each line of the trace with the simulated time and the process that logged it.
 pub struct Clock;
 
 impl tracing_subscriber::fmt::time::FormatTime for Clock {
-    fn format_time(&self, line: &mut tracing_subscriber::fmt::format::Writer) -> std::fmt::Result {
-        let party = crate::parties::current().map(|party| format!("#{party}")).unwrap_or_default();
-        write!(line, "{:>8.3} {party:>3}", elapsed().as_secs_f64())
+    fn format_time(&self, writer: &mut tracing_subscriber::fmt::format::Writer) -> std::fmt::Result {
+        let process = crate::processes::current().map(|process| format!("#{process}")).unwrap_or_default();
+        write!(writer, "{:>8.3} {process:>3}", elapsed().as_secs_f64())
     }
 }

@@ -1,9 +1,9 @@
-// A workflow that events reach as signals. It reads a few, and ends in the way that its input says.
+// A workflow that receives events as signals. It reads a few of them, and then ends as its input specifies.
 
 import { type Context, workflow } from "stepwell";
 
 interface Item {
-  /** No other item of the simulation has it. */
+  /** A tag that is unique in the simulation. */
   item: string;
   key: number;
   reads: number;

@@ -1,78 +1,79 @@
-// Workflows that do what their input says. The simulator makes that up in `plans.rs`.
+// Workflows that carry out the plan in their input. The simulator generates the plans in `plans.rs`.
 
 import { CancelledError, type Context, type StepOptions, type Try, workflow } from "stepwell";
 
 interface Plan {
-  /** Only one run may begin with it. */
+  /** Identifies the start request. Only one run may start with this tag. */
   tag: string;
   key: number;
   /** The piece of work that a child or an emitted run is a part of. */
   job?: string;
   emitted?: boolean;
-  deeds: Deed[];
+  /** The operations to perform, in order. */
+  deeds: Operation[];
 }
 
 type Key = "none" | "own" | "random";
 
-interface Deed {
+interface Operation {
   does: string;
-  /** No other deed of the simulation has it. */
+  /** A name that is unique in the simulation. */
   name: string;
   ms: number;
-  /** What it means depends on the deed. */
+  /** Selects between two behaviours, which depend on the kind of operation. */
   variant: boolean;
   /** Which Idempotency-Key the step sends, and which its undo sends. */
   keys: [Key, Key];
   onError: "ignore" | "throw" | "wrap";
   workflow: string;
-  branches: Deed[][];
+  branches: Operation[][];
 }
 
-/** A step's name, and the number that it gave. */
+/** A step's name, and the number that the step returned. */
 type Result = [string, number];
 
 const draw = () => Math.floor(Math.random() * 1e9);
 
-async function follow({ input, step, run, state, secrets }: Context<Plan | null>) {
+async function followPlan({ input, step, run, state, secrets }: Context<Plan | null>) {
   const results: Record<string, number> = {};
   run.onQuery("results", () => results);
   run.onUpdate("draw", (name: string) => step.run(name, draw));
 
-  // It stays the same through retries and resets, and a re-run is a new one.
+  // The job stays the same through retries and resets. A rerun is a new job.
   const job = run.parentRunId || input?.emitted ? input?.job : run.firstRunId;
 
-  const begin = ({ does, name, ms, variant, keys, workflow, branches }: Deed, after?: Result): Promise<unknown> => {
+  const start = ({ does, name, ms, variant, keys, workflow, branches }: Operation, after?: Result): Promise<unknown> => {
     const options: StepOptions = { backoff: ms };
     const request = async (kind: string, init: RequestInit) => {
       const answer = await fetch(`http://outside.test/${kind}/${run.id}/${job}/${name}`, init);
       if (!answer.ok) throw new Error("the outside world refused");
       return draw();
     };
-    // `after` tells what the code had been given, which must be committed by the time the request arrives.
-    const change = (kind: string, key: Key, { idempotencyKey }: Try, charge?: number) =>
+    // `after` is the last result that the code received, which must be committed by the time the request arrives.
+    const sendEffect = (kind: string, key: Key, { idempotencyKey }: Try, charge?: number) =>
       request(kind, {
         method: ms % 3 ? "POST" : "PATCH",
         headers: key === "none" ? {} : { "Idempotency-Key": key === "own" ? idempotencyKey : crypto.randomUUID() },
         body: JSON.stringify({ after, charge }),
       });
-    const changeAndThrow = (kind: string) => async (attempt: Try) => {
-      const result = await change(kind, keys[0], attempt);
+    const sendEffectAndThrow = (kind: string) => async (attempt: Try) => {
+      const result = await sendEffect(kind, keys[0], attempt);
       if (variant && attempt.attempt === 1 && run.id === run.firstRunId) throw new Error("the answer cannot be parsed");
       return result;
     };
-    const undo = (charge: number | undefined, attempt: Try) => change("refund", keys[1], attempt, charge);
+    const undo = (charge: number | undefined, attempt: Try) => sendEffect("refund", keys[1], attempt, charge);
     const inner = { tag: `${run.id}/${name}`, key: ms % 2, job, deeds: branches[0] ?? [] };
     const retry = variant ? { maximumAttempts: 2, initialInterval: `${ms + 1}ms` } : undefined;
-    const deeds: Record<string, () => Promise<unknown>> = {
+    const operations: Record<string, () => Promise<unknown>> = {
       compute: () => step.run(name, () => (console.log(name), draw())),
       large: () => step.run(name, () => "x".repeat(40_000)),
       read: () => step.run(name, () => request("read", {}), options),
-      pay: () => step.run(name, (attempt) => change("pay", keys[0], attempt), options),
+      pay: () => step.run(name, (attempt) => sendEffect("pay", keys[0], attempt), options),
       library: () =>
-        step.run(name, (attempt) => change("pay", keys[0], attempt).catch(() => change("pay", keys[0], attempt)), options),
-      throws: () => step.run(name, changeAndThrow("pay"), options),
-      undoable: () => step.run(name, changeAndThrow("charge"), { ...options, undo }),
-      model: () => step.run(name, (attempt) => change("model", "none", attempt), { ...options, idempotent: true }),
+        step.run(name, (attempt) => sendEffect("pay", keys[0], attempt).catch(() => sendEffect("pay", keys[0], attempt)), options),
+      throws: () => step.run(name, sendEffectAndThrow("pay"), options),
+      undoable: () => step.run(name, sendEffectAndThrow("charge"), { ...options, undo }),
+      model: () => step.run(name, (attempt) => sendEffect("model", "none", attempt), { ...options, idempotent: true }),
       flaky: () => step.run(name, ({ attempt }) => (attempt > 1 ? draw() : Promise.reject(new Error("not yet"))), options),
       rated: () => step.run(name, draw, { rateLimit: { limit: 1, period: "300ms", key: "rated" } }),
       secret: () => step.run(name, async () => (await secrets.get("TOKEN")).length),
@@ -94,25 +95,25 @@ async function follow({ input, step, run, state, secrets }: Context<Plan | null>
       all: () => Promise.all(branches.map(perform)),
       race: () => Promise.race(branches.map(perform)),
     };
-    const deed = deeds[does];
-    if (!deed) throw new Error(`there is no deed ${does}`);
-    return deed();
+    const operation = operations[does];
+    if (!operation) throw new Error(`there is no deed ${does}`);
+    return operation();
   };
 
-  const perform = async (deeds: Deed[]) => {
+  const perform = async (operations: Operation[]) => {
     let last: Result | undefined;
-    for (const deed of deeds) {
-      if (deed.does === "fail") {
+    for (const operation of operations) {
+      if (operation.does === "fail") {
         // Some runs fail only the first time, so that their retries and resets get to complete.
-        if (deed.variant && run.id !== run.firstRunId) continue;
+        if (operation.variant && run.id !== run.firstRunId) continue;
         throw new Error("as planned");
       }
-      if (deed.does === "continue") await run.continueAsNew({ ...input, deeds: deed.branches[0] });
-      const result = await begin(deed, last).catch((error) => {
-        if (error instanceof CancelledError ? !deed.variant : deed.onError === "throw") throw error;
-        if (deed.onError === "wrap") throw new Error(deed.variant ? `as planned: ${error.message}` : "as planned");
+      if (operation.does === "continue") await run.continueAsNew({ ...input, deeds: operation.branches[0] });
+      const result = await start(operation, last).catch((error) => {
+        if (error instanceof CancelledError ? !operation.variant : operation.onError === "throw") throw error;
+        if (operation.onError === "wrap") throw new Error(operation.variant ? `as planned: ${error.message}` : "as planned");
       });
-      if (typeof result === "number") last = [deed.name, (results[deed.name] = result)];
+      if (typeof result === "number") last = [operation.name, (results[operation.name] = result)];
     }
   };
 
@@ -123,9 +124,9 @@ async function follow({ input, step, run, state, secrets }: Context<Plan | null>
 const stepDefaults = { retries: 2, timeout: "3s" };
 
 export default [
-  workflow({ name: "free", stepDefaults, triggers: [{ event: "free" }] }, follow),
-  workflow({ name: "limited", stepDefaults, triggers: [{ event: "limited" }], concurrency: 2 }, follow),
-  workflow({ name: "keyed", stepDefaults, triggers: [{ event: "keyed" }], concurrency: { limit: 1, key: "{input.key}" } }, follow),
-  workflow({ name: "throttled", stepDefaults, triggers: [{ event: "throttled" }], throttle: { limit: 1, period: "400ms" } }, follow),
-  workflow({ name: "ticking", stepDefaults, triggers: [{ name: "tick", every: "3s", catchUp: "all" }] }, follow),
+  workflow({ name: "free", stepDefaults, triggers: [{ event: "free" }] }, followPlan),
+  workflow({ name: "limited", stepDefaults, triggers: [{ event: "limited" }], concurrency: 2 }, followPlan),
+  workflow({ name: "keyed", stepDefaults, triggers: [{ event: "keyed" }], concurrency: { limit: 1, key: "{input.key}" } }, followPlan),
+  workflow({ name: "throttled", stepDefaults, triggers: [{ event: "throttled" }], throttle: { limit: 1, period: "400ms" } }, followPlan),
+  workflow({ name: "ticking", stepDefaults, triggers: [{ name: "tick", every: "3s", catchUp: "all" }] }, followPlan),
 ];

@@ -1,5 +1,7 @@
-//! A write that was cut short is normally made again from the journal. With the journal lost, whatever of it reached
-//! the store is taken as it is, and the checkpoint moves past it.
+//! Recovers from an interrupted write to the store after the journal has been lost.
+//!
+//! An interrupted write is normally repeated from the journal. Without the journal, the recorder accepts whatever part
+//! of the write reached the store, and moves the checkpoint past it.
 
 use std::sync::Arc;
 
@@ -10,7 +12,7 @@ use stepwell_store::{Batch, RunChange, Store, Upkeep};
 use crate::Recorder;
 use crate::snapshots::Writer;
 
-/// Gives whether there was one.
+/// Adopts an interrupted write after `checkpoint`, and returns whether there was such a write.
 pub(crate) async fn unfinished_write(recorder: &Recorder, shard: Shard, checkpoint: Checkpoint) -> Result<bool> {
     let mut parts = Vec::new();
     for part in recorder.store.snapshots(shard).await?.into_iter().filter(|part| part.position > checkpoint.position) {
@@ -19,7 +21,7 @@ pub(crate) async fn unfinished_write(recorder: &Recorder, shard: Shard, checkpoi
     adopt(&*recorder.store, shard, checkpoint, parts).await
 }
 
-/// `parts` name the runs that the write may have changed.
+/// Moves the checkpoint past `parts`, the partial snapshots that list the runs which the write may have changed.
 async fn adopt(
     store: &dyn Store,
     shard: Shard,
@@ -27,31 +29,39 @@ async fn adopt(
     parts: Vec<(Position, Snapshot)>,
 ) -> Result<bool> {
     let Some(position) = parts.last().map(|(position, _)| position.next()) else { return Ok(false) };
-    let (mut named, mut upkeep) = (Vec::<RunId>::new(), Upkeep::default());
+    let mut run_ids = Vec::<RunId>::new();
+    let mut upkeep = Upkeep::default();
     for (position, changes) in parts {
         upkeep.adopt(&changes, position, checkpoint.at);
-        named.extend(changes.open_runs.keys().chain(&changes.closed_runs));
+        run_ids.extend(changes.open_runs.keys().chain(&changes.closed_runs));
     }
-    named.sort();
-    named.dedup();
-    let (mut truth, mut runs) = (Snapshot::default(), Vec::new());
-    for (id, run) in named.iter().zip(store.runs(named.clone()).await?) {
+    run_ids.sort();
+    run_ids.dedup();
+    let mut corrections = Snapshot::default();
+    let mut runs = Vec::new();
+    for (id, run) in run_ids.iter().zip(store.runs(run_ids.clone()).await?) {
         let Some(mut run) = run else {
-            truth.closed_runs.push(*id);
+            corrections.closed_runs.push(*id);
             continue;
         };
-        // Facts are written before their run's record. Left there, they would mix with those of the next generation.
+        // History events are written before their run's record. If the record did not take them in, they would mix with
+        // the events of the next journal generation.
         let mut facts = Vec::new();
         while let page @ [_, ..] = &store.history(*id, run.length).await?[..] {
-            page.iter().for_each(|fact| run.apply(fact));
+            for fact in page {
+                run.apply(fact);
+            }
             facts.extend_from_slice(page);
         }
-        truth.note_run(&run);
-        runs.extend((!facts.is_empty()).then_some(RunChange { run, facts }));
+        corrections.note_run(&run);
+        if !facts.is_empty() {
+            runs.push(RunChange { run, facts });
+        }
     }
-    Writer::new(store, shard, position, false).finish(&codec::encode(&truth)).await?;
+    Writer::new(store, shard, position, false).finish(&codec::encode(&corrections)).await?;
     let checkpoint = Checkpoint { position, ..checkpoint };
-    store.write(Arc::new(Batch { shard, checkpoint, upkeep, runs, ..Batch::default() })).await.map(|()| true)
+    store.write(Arc::new(Batch { shard, checkpoint, upkeep, runs, ..Batch::default() })).await?;
+    Ok(true)
 }
 
 #[cfg(test)]
@@ -61,7 +71,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn facts_that_were_stored_without_their_record_are_taken_up() {
+    async fn history_events_stored_without_their_run_record_are_adopted() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("store");
         let store = stepwell_store::open(&format!("sqlite://{}", path.display())).await.unwrap();
@@ -78,22 +88,25 @@ mod tests {
         };
         let kinds = [FactKind::Accepted(Box::new(acceptance)), FactKind::Paused];
         let facts = Vec::from(kinds.map(|kind| Fact { at: Timestamp::now(), kind }));
-        let (id, unwritten) = (RunId::generate(), RunId::generate());
+        let id = RunId::generate();
+        let unwritten = RunId::generate();
         let [before, after] = [1, 2].map(|length| Run::of_history(id, &facts[..length]).unwrap());
         let runs = vec![RunChange { run: after.clone(), facts }];
         store.write(Arc::new(Batch { runs, ..Batch::default() })).await.unwrap();
-        // As CQL leaves it, which has no transactions.
+        // CQL has no transactions, so an interrupted write can leave the record behind its history.
         let database = rusqlite::Connection::open(&path).unwrap();
         database.execute("UPDATE runs SET length = 1, record = ?", [&codec::encode(&before)[..]]).unwrap();
 
-        let (mut changes, position) = (Snapshot::default(), Position::default().next());
-        [&after, &Run { id: unwritten, ..after.clone() }].into_iter().for_each(|run| changes.note_run(run));
+        let mut changes = Snapshot::default();
+        let position = Position::default().next();
+        changes.note_run(&after);
+        changes.note_run(&Run { id: unwritten, ..after.clone() });
         assert!(adopt(&*store, 0, Checkpoint::default(), vec![(position, changes)]).await.unwrap());
 
         assert_eq!(store.runs(vec![id]).await.unwrap(), [Some(after.clone())]);
         assert_eq!(store.checkpoint(0).await.unwrap().position, position.next());
         let chunk = store.snapshots(0).await.unwrap()[0].blob.chunks(&SNAPSHOTS_OWNER).next().unwrap();
-        let truth: Snapshot = codec::decode(&store.chunk(chunk).await.unwrap().unwrap()).unwrap();
-        assert_eq!((truth.open_runs, truth.closed_runs), ([(id, Box::new(after))].into(), vec![unwritten]));
+        let corrections: Snapshot = codec::decode(&store.chunk(chunk).await.unwrap().unwrap()).unwrap();
+        assert_eq!((corrections.open_runs, corrections.closed_runs), ([(id, Box::new(after))].into(), vec![unwritten]));
     }
 }

@@ -1,33 +1,33 @@
-//! Moving the chunks of large values from NATS to the store.
+//! Moves the chunks of large values from NATS to the store.
 
 use async_nats::jetstream::AckKind;
 use futures_util::StreamExt;
 use stepwell_bus::nats::Delivery;
 use stepwell_bus::{Patience, blobs};
 
-use crate::{Recorder, stored};
+use crate::{Recorder, retry_store};
 
 const CHUNKS_PER_WRITE: usize = 32;
 
 pub(crate) async fn run(recorder: &Recorder) -> anyhow::Result<()> {
-    let mut patience = Patience::new("move large values to the store");
+    let mut backoff = Patience::new("move large values to the store");
     loop {
-        let Err(error) = carry(recorder).await;
-        patience.pause(error).await;
+        let Err(error) = move_chunks(recorder).await;
+        backoff.pause(error).await;
     }
 }
 
-async fn carry(recorder: &Recorder) -> anyhow::Result<std::convert::Infallible> {
+async fn move_chunks(recorder: &Recorder) -> anyhow::Result<std::convert::Infallible> {
     let consumer = blobs::create(&recorder.bus).await?;
     loop {
-        let mut arrivals = consumer.pull(CHUNKS_PER_WRITE).await?.ready_chunks(CHUNKS_PER_WRITE);
-        while let Some(messages) = arrivals.next().await {
+        let mut batches = consumer.pull(CHUNKS_PER_WRITE).await?.ready_chunks(CHUNKS_PER_WRITE);
+        while let Some(messages) = batches.next().await {
             let messages = messages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
             let chunks = messages.iter().filter_map(|Delivery { message, .. }| {
                 Some((blobs::chunk_of(&message.subject)?, message.payload.clone()))
             });
             let chunks: Vec<_> = chunks.collect();
-            stored(|| recorder.store.write_chunks(chunks.clone())).await;
+            retry_store(|| recorder.store.write_chunks(chunks.clone())).await;
             for Delivery { reply, .. } in messages {
                 recorder.bus.nats.acknowledge(reply, AckKind::Ack).await?;
             }

@@ -1,4 +1,4 @@
-//! Hiding what has expired at once, and having the store delete it a little later.
+//! Hides expired data immediately, and has the store delete it a little later.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use stepwell_store::Swept;
 use stepwell_telemetry::{counter_by, gauge};
 use tokio::sync::watch;
 
-use crate::{Recorder, stored};
+use crate::{Recorder, retry_store};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 static DELETED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter_by("expired_total", "kind", &["run", "payload", "chunk"], "What was deleted from the store as expired")
@@ -22,19 +22,19 @@ static SWEPT_AT: LazyLock<Gauge> = LazyLock::new(|| {
     gauge("swept_timestamp_seconds", "The time up to which all that was due has been deleted from the store")
 });
 
-/// The scheduler's, so that a recorder with other settings never deletes what the scheduler counts on. Until one has
-/// answered, all is kept.
+/// The retention limits. They come from the scheduler, so that a recorder with different settings never deletes data
+/// that the scheduler relies on. Nothing expires until a scheduler has answered.
 #[derive(Default)]
 pub(crate) struct Expiry(watch::Sender<Option<Limits>>);
 
 impl Expiry {
-    pub async fn learn(&self, recorder: &Recorder) -> anyhow::Result<()> {
+    pub async fn poll_limits(&self, recorder: &Recorder) -> anyhow::Result<()> {
         let link = Links::new(&recorder.bus).to(0);
         loop {
             if let Ok(limits) = link.send(GetLimits).await {
                 self.0.send_replace(Some(limits));
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -51,21 +51,21 @@ impl Expiry {
     }
 }
 
-/// For all shards, since a large value does not tell which it belongs to.
+/// Deletes the expired data of all shards, because a large value does not record which shard it belongs to.
 pub(crate) async fn sweep(recorder: &Recorder) -> ! {
     LazyLock::force(&DELETED);
     LazyLock::force(&SWEPT_AT);
     loop {
-        if !stored(|| round(recorder)).await {
-            tokio::time::sleep(LOOK_EVERY).await;
+        if !retry_store(|| sweep_once(recorder)).await {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// Gives whether more is due.
-async fn round(recorder: &Recorder) -> anyhow::Result<bool> {
+/// Deletes one batch of expired data, and returns whether more is due.
+async fn sweep_once(recorder: &Recorder) -> anyhow::Result<bool> {
     let Some(Limits { retention, shards, .. }) = recorder.expiry.0.borrow().clone() else { return Ok(false) };
-    // Whatever is not recorded yet may refer to anything that was still kept at its time.
+    // A commit that is not recorded yet may refer to anything that was still retained when it was made.
     let mut recorded = Timestamp::now();
     for shard in 0..shards {
         recorded = recorded.min(recorder.store.checkpoint(shard).await?.at);

@@ -1,4 +1,4 @@
-//! Turning commits into rows, and into changes to the shard's snapshot.
+//! Turns commits into rows for the store, and into changes to the shard's snapshot.
 
 use std::collections::hash_map::Entry;
 
@@ -7,55 +7,59 @@ use stepwell_ambient::HashMap;
 use stepwell_model::{Checkpoint, Commit, Event, Fact, Position, Run, RunId, Shard, Snapshot};
 use stepwell_store::{Batch, RunChange};
 
-use crate::cells::Cells;
-use crate::{Recorder, stored};
+use crate::key_value::KvWrites;
+use crate::{Recorder, retry_store};
 
 pub(crate) async fn fold(
     recorder: &Recorder,
     shard: Shard,
     commits: Vec<(Position, Commit)>,
 ) -> anyhow::Result<(Batch, Snapshot)> {
-    let (mut batch, mut changes) = (Batch { shard, ..Batch::default() }, Snapshot::default());
-    // In the order of their first event, which for new runs is the order of the store's indexes.
+    let mut batch = Batch { shard, ..Batch::default() };
+    let mut changes = Snapshot::default();
+    // Runs are listed in the order of their first journal event, which for new runs is the order of the store's
+    // indexes.
     let mut histories: Vec<(RunId, u32, Vec<Fact>)> = Vec::new();
-    let mut places = HashMap::<RunId, usize>::default();
-    let mut cells = Cells::default();
+    let mut index_of_run = HashMap::<RunId, usize>::default();
+    let mut entries = KvWrites::default();
     for (position, commit) in commits {
         batch.checkpoint = Checkpoint { position, at: commit.at };
         for event in commit.events {
             batch.upkeep.note(&event, position, commit.at);
             match event {
-                Event::Run { id, index, facts } => match places.entry(id) {
-                    Entry::Occupied(place) => histories[*place.get()].2.extend(facts),
-                    Entry::Vacant(place) => {
-                        place.insert(histories.len());
+                Event::Run { id, index, facts } => match index_of_run.entry(id) {
+                    Entry::Occupied(entry) => histories[*entry.get()].2.extend(facts),
+                    Entry::Vacant(entry) => {
+                        entry.insert(histories.len());
                         histories.push((id, index, facts));
                     }
                 },
                 Event::DeadLetter(letter) => batch.dead_letters.push(*letter),
                 Event::Receipt { key, at, lasting, receipt } => {
-                    cells.receipt(key, position, (!lasting).then_some(at), receipt)
+                    entries.add_idempotency_record(key, position, (!lasting).then_some(at), receipt)
                 }
-                Event::State(key, change) => cells.change(key, position, change),
+                Event::State(key, change) => entries.add_state_change(key, position, change),
                 other => changes.note(&other),
             }
         }
     }
 
-    batch.cells = cells.finish(recorder).await;
-    let older: Vec<RunId> = histories.iter().filter(|(_, index, _)| *index > 0).map(|(id, ..)| *id).collect();
-    let mut known = stored(|| recorder.store.runs(older.clone())).await.into_iter();
+    batch.cells = entries.finish(recorder).await;
+    let existing_ids: Vec<RunId> = histories.iter().filter(|(_, index, _)| *index > 0).map(|(id, ..)| *id).collect();
+    let mut existing_runs = retry_store(|| recorder.store.runs(existing_ids.clone())).await.into_iter();
     for (id, index, facts) in histories {
-        let run = if index == 0 { Run::begin(id, &facts[0]) } else { known.next().flatten() };
+        let run = if index == 0 { Run::begin(id, &facts[0]) } else { existing_runs.next().flatten() };
         let mut run = run.with_context(|| format!("the store lacks run {id}, which the journal goes on with"))?;
         ensure!(
             run.length >= index,
             "the store has {} facts of run {id}, and the journal goes on at {index}",
             run.length
         );
-        // A write that was cut short may have stored some of them.
+        // An interrupted write may have stored some of these history events already.
         let facts: Vec<Fact> = facts.into_iter().skip((run.length - index) as usize).collect();
-        facts.iter().for_each(|fact| run.apply(fact));
+        for fact in &facts {
+            run.apply(fact);
+        }
         changes.note_run(&run);
         if !facts.is_empty() {
             batch.runs.push(RunChange { run, facts });

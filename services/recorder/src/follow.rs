@@ -1,4 +1,4 @@
-//! Following a shard's journal, many commits to a write.
+//! Follows a shard's journal, and stores many commits with each write.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -10,60 +10,69 @@ use stepwell_model::query::Progress;
 use stepwell_model::{Checkpoint, Commit, Position, Snapshot};
 use stepwell_telemetry::seconds_histogram;
 
-use crate::duty::Duty;
-use crate::licence::{Licence, RUN_OUT_AFTER};
+use crate::assignment::ShardAssignment;
+use crate::lease::{LEASE_EXPIRY_WAIT, Lease};
 use crate::snapshots::Writer;
 use crate::trim::Trimmer;
-use crate::{Recorder, adopt, fold, stored};
+use crate::{Recorder, adopt, fold, retry_store};
 
-/// Most runs begin and end within this, and so are written once. Nobody waits for it: readers cut it short.
+/// How long commits are collected for one write. Most runs start and end within this time, and so are written only
+/// once. It delays no reader, because a waiting reader ends the collection early.
 const GATHER_TIME: Duration = Duration::from_millis(200);
-/// Small enough that even a slow store shows progress every second or so.
+/// The size at which a write starts. It is small enough that even a slow store shows progress about every second.
 const GATHER_BYTES: usize = 1024 * 1024;
-const WHILE_LOST: Duration = Duration::from_millis(100);
+const LOST_JOURNAL_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 static WRITE_SECONDS: LazyLock<Histogram> =
     LazyLock::new(|| seconds_histogram("store_write_seconds", "Time of one write to the store"));
 
-pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> {
+pub(crate) async fn run(recorder: &Recorder, assignment: &ShardAssignment) -> anyhow::Result<()> {
     LazyLock::force(&WRITE_SECONDS);
-    let shard = duty.shard;
-    let tell = |checkpoint, journal_lost| {
-        duty.progress.send_replace(Some(Progress { shard, recorder: recorder.bus.node, checkpoint, journal_lost }));
+    let shard = assignment.shard;
+    let publish_progress = |checkpoint, journal_lost| {
+        assignment.progress.send_replace(Some(Progress {
+            shard,
+            recorder: recorder.bus.node,
+            checkpoint,
+            journal_lost,
+        }));
     };
-    // Another recorder may go on, trim and expire runs while this one is frozen or cut off from NATS.
-    let is_overtaken = async |checkpoint| stored(|| recorder.store.checkpoint(shard)).await != checkpoint;
-    let (sole, mut has_waited) = (recorder.settings.sole, false);
+    // Another recorder may advance the checkpoint, trim the journal and expire runs while this recorder is frozen or
+    // cut off from NATS.
+    let is_overtaken = async |checkpoint| retry_store(|| recorder.store.checkpoint(shard)).await != checkpoint;
+    let sole = recorder.settings.sole;
+    let mut has_waited = false;
     loop {
-        let mut checkpoint = stored(|| recorder.store.checkpoint(shard)).await;
+        let mut checkpoint = retry_store(|| recorder.store.checkpoint(shard)).await;
         let journal = Journal::open(&recorder.bus, shard).await;
-        let standing = journal.standing(checkpoint.position).await;
-        if !matches!(standing, Ok(Standing::Continues { .. })) && is_overtaken(checkpoint).await {
+        let continuity = journal.standing(checkpoint.position).await;
+        if !matches!(continuity, Ok(Standing::Continues { .. })) && is_overtaken(checkpoint).await {
             continue;
         }
-        let Standing::Continues { lineage, read, .. } = standing? else {
-            if !sole && !std::mem::replace(&mut has_waited, true) {
-                tokio::time::sleep(RUN_OUT_AFTER).await;
-            } else if !stored(|| adopt::unfinished_write(recorder, shard, checkpoint)).await {
-                tell(checkpoint, true);
-                tokio::time::sleep(WHILE_LOST).await;
+        let Standing::Continues { lineage: origin, read, .. } = continuity? else {
+            if !sole && !has_waited {
+                has_waited = true;
+                tokio::time::sleep(LEASE_EXPIRY_WAIT).await;
+            } else if !retry_store(|| adopt::unfinished_write(recorder, shard, checkpoint)).await {
+                publish_progress(checkpoint, true);
+                tokio::time::sleep(LOST_JOURNAL_RETRY_DELAY).await;
             }
             continue;
         };
         has_waited = false;
-        tell(checkpoint, false);
-        let mut licence = Licence::new(journal.clone(), sole);
-        let mut reader = journal.read_after(read, lineage);
+        publish_progress(checkpoint, false);
+        let mut lease = Lease::new(journal.clone(), sole);
+        let mut reader = journal.read_after(read, origin);
         let mut trimmer = Trimmer::new(read, recorder.settings.journal_keep);
         let broken = loop {
-            let (commits, bytes, broken) = gather(&mut reader, duty).await;
+            let (commits, bytes, broken) = gather(&mut reader, assignment).await;
             if !commits.is_empty() {
-                checkpoint = match write(recorder, duty, &mut licence, commits).await {
+                checkpoint = match write(recorder, assignment, &mut lease, commits).await {
                     Err(error) if error.is::<Broken>() => break Broken::Lost,
                     Err(_) if is_overtaken(checkpoint).await => break Broken::Taken,
                     written => written?,
                 };
-                tell(checkpoint, false);
+                publish_progress(checkpoint, false);
                 let journal = journal.clone();
                 trimmer.recorded(checkpoint.position, bytes, move |sequence| async move {
                     persist("trim the journal", || journal.trim(sequence)).await;
@@ -77,15 +86,18 @@ pub(crate) async fn run(recorder: &Recorder, duty: &Duty) -> anyhow::Result<()> 
             Broken::Gap { .. } if is_overtaken(checkpoint).await => {}
             Broken::Gap { .. } => anyhow::bail!("{broken}; the store lacks what it once had, so check its URL"),
             Broken::Unreadable(..) => return Err(broken.into()),
-            Broken::Lost | Broken::Taken => tokio::time::sleep(WHILE_LOST).await,
+            Broken::Lost | Broken::Taken => tokio::time::sleep(LOST_JOURNAL_RETRY_DELAY).await,
         }
     }
 }
 
-/// What was read before the journal broke off is given too.
-async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<(Position, Commit)>, usize, Option<Broken>) {
-    let (mut commits, mut bytes) = (Vec::new(), 0);
-    let mut enough = std::pin::pin!(async { tokio::time::timeout(GATHER_TIME, duty.hurry.notified()).await });
+/// Reads the commits for one write. Returns the commits, their size in bytes, and the error if the journal broke off.
+/// Commits that were read before the error are returned too.
+async fn gather(reader: &mut Reader, assignment: &ShardAssignment) -> (Vec<(Position, Commit)>, usize, Option<Broken>) {
+    let mut commits = Vec::new();
+    let mut bytes = 0;
+    let mut deadline =
+        std::pin::pin!(async { tokio::time::timeout(GATHER_TIME, assignment.reader_waiting.notified()).await });
     while bytes < GATHER_BYTES || commits.is_empty() {
         tokio::select! {
             biased;
@@ -96,7 +108,7 @@ async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<(Position, Commit)>, u
                 }
                 Err(broken) => return (commits, bytes, Some(broken)),
             },
-            _ = &mut enough, if !commits.is_empty() => break,
+            _ = &mut deadline, if !commits.is_empty() => break,
         }
     }
     (commits, bytes, None)
@@ -104,20 +116,26 @@ async fn gather(reader: &mut Reader, duty: &Duty) -> (Vec<(Position, Commit)>, u
 
 async fn write(
     recorder: &Recorder,
-    duty: &Duty,
-    licence: &mut Licence,
+    assignment: &ShardAssignment,
+    lease: &mut Lease,
     commits: Vec<(Position, Commit)>,
 ) -> anyhow::Result<Checkpoint> {
-    let (batch, changes) = fold::fold(recorder, duty.shard, commits).await?;
-    let (batch, _timer) = (Arc::new(batch), WRITE_SECONDS.start_timer());
-    // First, so that it names the runs of a write that is cut short.
+    let (batch, changes) = fold::fold(recorder, assignment.shard, commits).await?;
+    let batch = Arc::new(batch);
+    let _timer = WRITE_SECONDS.start_timer();
+    // The snapshot is written first, so that it lists the affected runs if the write is interrupted.
     if changes != Snapshot::default() {
         let bytes = stepwell_model::codec::encode(&changes);
-        licence.check(batch.checkpoint.position.sequence).await?;
-        stored(|| Writer::new(&*recorder.store, duty.shard, batch.checkpoint.position, false).finish(&bytes)).await;
+        lease.check(batch.checkpoint.position.sequence).await?;
+        retry_store(|| {
+            Writer::new(&*recorder.store, assignment.shard, batch.checkpoint.position, false).finish(&bytes)
+        })
+        .await;
     }
-    licence.check(batch.checkpoint.position.sequence).await?;
-    stored(|| recorder.store.write(batch.clone())).await;
-    recorder.traces.iter().for_each(|traces| traces.export(&batch));
+    lease.check(batch.checkpoint.position.sequence).await?;
+    retry_store(|| recorder.store.write(batch.clone())).await;
+    if let Some(traces) = &recorder.traces {
+        traces.export(&batch);
+    }
     Ok(batch.checkpoint)
 }

@@ -1,15 +1,15 @@
-//! The recorder: it copies the journals and large values into the store, and answers questions about them.
+//! The recorder copies the journals and large values into the store, and answers queries about them.
 //!
-//! One recorder works on a shard at a time, and all of them answer questions.
+//! Only one recorder works on a shard at a time, but every recorder answers queries.
 
 mod adopt;
-mod cells;
+mod assignment;
 mod chunks;
-mod duty;
 mod expiry;
 mod fold;
 mod follow;
-mod licence;
+mod key_value;
+mod lease;
 mod queries;
 mod restore;
 mod snapshots;
@@ -31,11 +31,11 @@ pub use restore::restore_shard;
 
 pub struct Settings {
     pub shards: Shard,
-    /// The caller knows that there is no other recorder.
+    /// Whether the caller guarantees that there is no other recorder.
     pub sole: bool,
-    /// How long the journal keeps what is in the store.
+    /// How long the journal retains commits that are already in the store.
     pub journal_keep: Duration,
-    /// An OTLP/HTTP collector.
+    /// The OTLP/HTTP collector that receives traces.
     pub otlp_endpoint: Option<reqwest::Url>,
 }
 
@@ -43,7 +43,7 @@ struct Recorder {
     bus: Bus,
     store: Arc<dyn Store>,
     settings: Settings,
-    duties: Vec<duty::Duty>,
+    assignments: Vec<assignment::ShardAssignment>,
     expiry: expiry::Expiry,
     traces: Option<traces::Exporter>,
 }
@@ -51,7 +51,7 @@ struct Recorder {
 static STORE_ERRORS: LazyLock<IntCounter> =
     LazyLock::new(|| counter("store_errors_total", "Calls to the store that failed"));
 
-/// Runs until `stop`, or until it meets a journal that it cannot use.
+/// Runs the recorder until `stop` is cancelled, or until it finds a journal that it cannot use.
 pub async fn run(
     bus: Bus,
     store: Arc<dyn Store>,
@@ -61,16 +61,17 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     STORE_ERRORS.reset();
     let traces = settings.otlp_endpoint.clone().map(traces::Exporter::start).transpose()?;
-    let duties = (0..settings.shards).map(duty::Duty::new).collect();
-    let recorder = Arc::new(Recorder { bus, store, settings, duties, expiry: expiry::Expiry::default(), traces });
-    let shards = future::try_join_all(recorder.duties.iter().map(|duty| duty.fulfil(&recorder)));
-    let (queries, limits) = (queries::serve(&recorder, &ready), recorder.expiry.learn(&recorder));
+    let assignments = (0..settings.shards).map(assignment::ShardAssignment::new).collect();
+    let recorder = Arc::new(Recorder { bus, store, settings, assignments, expiry: expiry::Expiry::default(), traces });
+    let shards = future::try_join_all(recorder.assignments.iter().map(|assignment| assignment.run(&recorder)));
+    let queries = queries::serve(&recorder, &ready);
+    let limits = recorder.expiry.poll_limits(&recorder);
     let record = async { tokio::try_join!(shards, queries, limits, chunks::run(&recorder)).map(drop) };
     // Stopping at any moment is safe: every write can be repeated.
     stop.run_until_cancelled(record).await.unwrap_or(Ok(()))
 }
 
 /// Calls the store until it succeeds.
-async fn stored<T, F: Future<Output = anyhow::Result<T>>>(mut call: impl FnMut() -> F) -> T {
+async fn retry_store<T, F: Future<Output = anyhow::Result<T>>>(mut call: impl FnMut() -> F) -> T {
     persist("use the store", || futures_util::TryFutureExt::inspect_err(call(), |_| STORE_ERRORS.inc())).await
 }

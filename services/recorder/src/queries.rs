@@ -1,4 +1,4 @@
-//! Answering the other services' questions from the store.
+//! Answers the other services' queries from the store.
 
 use std::sync::Arc;
 
@@ -16,26 +16,28 @@ use stepwell_model::{DeadLetter, Position, Run, Shard, codec};
 use stepwell_telemetry::Flag;
 use tokio::sync::Semaphore;
 
-use crate::duty::Duty;
-use crate::{Recorder, cells, snapshots};
+use crate::assignment::ShardAssignment;
+use crate::{Recorder, key_value, snapshots};
 
 const QUERIES_AT_ONCE: usize = 64;
-const CELLS_PER_PAGE: usize = 256;
+const KV_ENTRIES_PER_PAGE: usize = 256;
 
 pub(crate) async fn serve(recorder: &Arc<Recorder>, ready: &Flag) -> Result<()> {
     let mut messages = recorder.bus.nats.subscribe(subjects::queries("*").into(), Some("recorders")).await?;
     ready.set(true);
-    let room = Arc::new(Semaphore::new(QUERIES_AT_ONCE));
+    let permits = Arc::new(Semaphore::new(QUERIES_AT_ONCE));
     while let Some(message) = messages.next().await {
-        let (recorder, room) = (recorder.clone(), room.clone());
+        let recorder = recorder.clone();
+        let permits = permits.clone();
         let Some(inbox) = message.reply else { continue };
         tokio::spawn(async move {
             let from_executor = subjects::sender(&message.subject) == Some(Service::Executor);
             let answer = match codec::decode::<Query>(&message.payload) {
                 Ok(query) if !from_executor || query.is_open_to_executors() => {
-                    // Its sender gives up by then, so while the store is down nothing piles up here.
+                    // The sender is about to give up by then. The timeout keeps queries from piling up while the store
+                    // is down.
                     let answer = tokio::time::timeout(QUERY_TIMEOUT * 3 / 4, async {
-                        let _place = room.acquire().await;
+                        let _permit = permits.acquire().await;
                         answer(&recorder, query).await
                     });
                     answer.await.unwrap_or_else(|_| Err(anyhow::anyhow!("the store is down, or far behind")))
@@ -60,7 +62,7 @@ async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
             encode::<ReadProgress>(progress(recorder, shard, Position::default()).await?)
         }
         Query::ListSnapshots(ListSnapshots(shard)) => {
-            encode::<ListSnapshots>(snapshots::current(recorder, duty(recorder, shard)?.shard).await?)
+            encode::<ListSnapshots>(snapshots::current(recorder, assignment(recorder, shard)?.shard).await?)
         }
         Query::Diagnose(_) => encode::<Diagnose>(store.diagnose().await?),
         Query::ReadRun(ReadRun(id)) => {
@@ -69,49 +71,50 @@ async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
         }
         Query::ReadHistory(ReadHistory { run, from }) => encode::<ReadHistory>(store.history(run, from).await?),
         Query::ReadChunk(ReadChunk(chunk)) => encode::<ReadChunk>(store.chunk(chunk).await?),
-        Query::LookUp(LookUp { shard, organization, wanted }) => {
+        Query::LookUp(LookUp { shard, organization, wanted: requests }) => {
             let checked = progress(recorder, shard, Position::default()).await?.checkpoint.position;
-            encode::<LookUp>(cells::look_up(recorder, &organization, wanted, checked).await?)
+            encode::<LookUp>(key_value::look_up(recorder, &organization, requests, checked).await?)
         }
         Query::ReadCell(ReadCell(id)) => encode::<ReadCell>(store.cells(vec![id]).await?.pop().flatten()),
         Query::ListCells(ListCells(after)) => {
-            let cells = store.list_cells(after, CELLS_PER_PAGE).await?;
-            encode::<ListCells>(
-                stepwell_model::pieces(&cells, BATCH_BYTES, codec::length).next().unwrap_or_default().to_vec(),
-            )
+            let entries = store.list_cells(after, KV_ENTRIES_PER_PAGE).await?;
+            let first_page = stepwell_model::pieces(&entries, BATCH_BYTES, codec::length).next().unwrap_or_default();
+            encode::<ListCells>(first_page.to_vec())
         }
         Query::ListRuns(ListRuns { listing, filter }) => {
-            let Page { items, next } = store.list_runs(fresh(recorder, listing).await?, filter).await?;
+            let Page { items, next } = store.list_runs(wait_until_fresh(recorder, listing).await?, filter).await?;
             let items = items.into_iter().filter(|run| expiry.keeps_run(run)).map(Run::listed).collect();
             encode::<ListRuns>(Page { items, next }.fitting(Run::cursor))
         }
         Query::ListDeadLetters(ListDeadLetters(listing)) => {
-            let mut page = store.list_dead_letters(fresh(recorder, listing).await?).await?;
+            let mut page = store.list_dead_letters(wait_until_fresh(recorder, listing).await?).await?;
             page.items.retain(|letter| expiry.keeps_letter(letter));
             encode::<ListDeadLetters>(page.fitting(DeadLetter::cursor))
         }
     })
 }
 
-fn duty(recorder: &Recorder, shard: Shard) -> Result<&Duty> {
-    let wrong = || format!("a recorder knows of no shard {shard}; give it the schedulers' STEPWELL_SHARDS");
-    recorder.duties.get(shard as usize).with_context(wrong)
+fn assignment(recorder: &Recorder, shard: Shard) -> Result<&ShardAssignment> {
+    let unknown_shard = || format!("a recorder knows of no shard {shard}; give it the schedulers' STEPWELL_SHARDS");
+    recorder.assignments.get(shard as usize).with_context(unknown_shard)
 }
 
 /// Waits until the store has the shard's journal up to `position`.
 async fn progress(recorder: &Recorder, shard: Shard, position: Position) -> Result<Progress> {
-    let duty = duty(recorder, shard)?;
-    let mut changes = duty.progress.subscribe();
+    let assignment = assignment(recorder, shard)?;
+    let mut changes = assignment.progress.subscribe();
     loop {
         if let Some(progress) = changes.borrow_and_update().filter(|progress| progress.checkpoint.position >= position)
         {
             return Ok(progress);
         }
-        duty.hurry.notify_one();
+        assignment.reader_waiting.notify_one();
         changes.changed().await?;
     }
 }
 
-async fn fresh(recorder: &Recorder, listing: Listing) -> Result<Listing> {
-    progress(recorder, listing.fresh_to.0, listing.fresh_to.1).await.map(|_| listing)
+/// Waits until the store is as up to date as the listing requires, and then returns the listing.
+async fn wait_until_fresh(recorder: &Recorder, listing: Listing) -> Result<Listing> {
+    progress(recorder, listing.fresh_to.0, listing.fresh_to.1).await?;
+    Ok(listing)
 }

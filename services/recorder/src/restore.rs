@@ -1,4 +1,4 @@
-//! The last step of a restore: giving a shard its state, so that a scheduler goes on from the backup.
+//! The last step of a restore, which stores a shard's state so that a scheduler continues from the backup.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use stepwell_store::{Batch, Store};
 
 use crate::snapshots::save_whole_snapshot;
 
-/// `snapshot` is the shard's whole state at `checkpoint`, and the store has the shard's records up to there.
+/// Stores `snapshot`, the shard's whole state at `checkpoint`, with every workflow paused. The store must already have
+/// the shard's records up to that checkpoint.
 pub async fn restore_shard(
     store: &dyn Store,
     shard: Shard,
@@ -24,7 +25,8 @@ pub async fn restore_shard(
     store.write(Arc::new(batch)).await
 }
 
-/// The original may have gone on after the backup, and may be running still.
+/// Pauses every workflow, because the original installation may have continued after the backup and may still be
+/// running.
 fn pause_workflows(snapshot: &mut Snapshot) {
     let mut pauses = Vec::new();
     for event in snapshot.settings() {

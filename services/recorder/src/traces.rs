@@ -1,4 +1,4 @@
-//! Sending the spans of traced runs to an OTLP collector: one for the run, and one under it for each try of a step.
+//! Sends the spans of traced runs to an OTLP collector. Each run has a span, with a child span for each step attempt.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use stepwell_store::Batch;
 use tokio::sync::mpsc;
 
 const SPANS_PER_REQUEST: usize = 512;
-/// Traces are dropped rather than hold the records up.
+/// Spans beyond this number are dropped, so that a slow collector does not delay recording.
 const SPANS_WAITING_MAX: usize = 16 * 1024;
 
 pub(crate) struct Exporter(mpsc::Sender<Value>);
@@ -46,10 +46,10 @@ impl Exporter {
     }
 }
 
-/// Of a fact that ends one.
+/// Returns the span that this history event ends, if it ends a run or a step attempt.
 fn span(trace: Trace, run: &Run, fact: &Fact) -> Option<Value> {
     let root = SpanId::of_run(run.id);
-    let describe = |name: &str, id: SpanId, parent: SpanId, began: Timestamp, error: Option<&Failure>, detail| {
+    let describe = |name: &str, id: SpanId, parent: SpanId, start_time: Timestamp, error: Option<&Failure>, detail| {
         let nanos = |time: Timestamp| format!("{}000", time.0);
         json!({
             "traceId": trace.id(),
@@ -57,14 +57,14 @@ fn span(trace: Trace, run: &Run, fact: &Fact) -> Option<Value> {
             "parentSpanId": parent.to_string(),
             "name": name,
             "kind": 1,
-            "startTimeUnixNano": nanos(began),
+            "startTimeUnixNano": nanos(start_time),
             "endTimeUnixNano": nanos(fact.at),
             "attributes": attributes([("stepwell.run.id", run.id.to_string()), ("stepwell.workflow", run.workflow.to_string()), detail]),
-            // The code, since a message may hold users' data.
+            // Only the error code is sent, because a message may contain users' data.
             "status": error.map_or(json!({}), |error| json!({ "code": 2, "message": label(error.code) })),
         })
     };
-    let (step, attempt, began, error) = match &fact.kind {
+    let (step, attempt, start_time, error) = match &fact.kind {
         FactKind::Ended(_) => {
             let status = ("stepwell.run.status", label(run.status()));
             return Some(describe(&run.workflow, root, trace.parent, run.started_at, run.error(), status));
@@ -82,7 +82,7 @@ fn span(trace: Trace, run: &Run, fact: &Fact) -> Option<Value> {
         &step.name,
         id,
         root,
-        *began,
+        *start_time,
         error.map(|error| &**error),
         ("stepwell.step.attempt", attempt.to_string()),
     ))

@@ -1,4 +1,5 @@
-//! The runs that wait for one pool's executors. Organizations take turns, and so do the workflows of each.
+//! The runs that wait for one pool's executors. Organizations are served round robin, and so are the workflows of each
+//! organization.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -6,10 +7,12 @@ use std::collections::{BinaryHeap, VecDeque};
 use stepwell_model::{Name, Run, RunId, Timestamp};
 use tokio::time::Instant;
 
-/// Of one workflow, the greatest goes first.
+/// A run that is ready for an executor. Within a workflow, the greatest value is dispatched first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ready {
-    order: (bool, i32, Reverse<Timestamp>),
+    /// Runs that have been claimed before come first, then runs with a higher priority, then runs that were due
+    /// earlier.
+    rank: (bool, i32, Reverse<Timestamp>),
     pub run: RunId,
     pub claim: u32,
     pub since: Instant,
@@ -19,28 +22,29 @@ pub struct Ready {
 
 impl Ready {
     pub fn of(run: &Run) -> Self {
-        let order = (run.claims > 0, run.terms().options.priority.unwrap_or(0), Reverse(run.due_since()));
-        let (organization, workflow) = (run.organization.clone(), run.workflow.clone());
-        Self { order, run: run.id, claim: run.claims + 1, since: Instant::now(), organization, workflow }
+        let rank = (run.claims > 0, run.terms().options.priority.unwrap_or(0), Reverse(run.due_since()));
+        let organization = run.organization.clone();
+        let workflow = run.workflow.clone();
+        Self { rank, run: run.id, claim: run.claims + 1, since: Instant::now(), organization, workflow }
     }
 }
 
-/// Only those that have something waiting, with the next to be served first.
-type Turns<T> = VecDeque<(Name, T)>;
+/// The organizations or workflows that have waiting runs, with the next to be served at the front.
+type RoundRobin<T> = VecDeque<(Name, T)>;
 
 #[derive(Default)]
 pub struct Backlog {
-    organizations: Turns<Turns<BinaryHeap<Ready>>>,
+    organizations: RoundRobin<RoundRobin<BinaryHeap<Ready>>>,
     pub length: usize,
 }
 
-fn entry<'a, T: Default>(turns: &'a mut Turns<T>, name: &Name) -> &'a mut T {
-    let found = turns.iter().position(|(other, _)| other == name);
+fn entry<'a, T: Default>(queue: &'a mut RoundRobin<T>, name: &Name) -> &'a mut T {
+    let found = queue.iter().position(|(other, _)| other == name);
     if found.is_none() {
-        turns.push_back((name.clone(), T::default()));
+        queue.push_back((name.clone(), T::default()));
     }
-    let last = turns.len() - 1;
-    &mut turns[found.unwrap_or(last)].1
+    let last = queue.len() - 1;
+    &mut queue[found.unwrap_or(last)].1
 }
 
 impl Backlog {
@@ -54,12 +58,16 @@ impl Backlog {
         let (workflow, mut runs) = workflows.pop_front()?;
         let ready = runs.pop()?;
         self.length -= 1;
-        workflows.extend((!runs.is_empty()).then_some((workflow, runs)));
-        self.organizations.extend((!workflows.is_empty()).then_some((organization, workflows)));
+        if !runs.is_empty() {
+            workflows.push_back((workflow, runs));
+        }
+        if !workflows.is_empty() {
+            self.organizations.push_back((organization, workflows));
+        }
         Some(ready)
     }
 
-    /// Of the runs that are next in their workflows.
+    /// Returns since when the oldest run has waited, among the runs that are next in their workflows.
     pub fn oldest(&self) -> Option<Instant> {
         let workflows = self.organizations.iter().flat_map(|(_, workflows)| workflows);
         workflows.filter_map(|(_, runs)| runs.peek()).map(|ready| ready.since).min()
@@ -71,14 +79,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_backlog_goes_before_another() {
+    fn organizations_and_workflows_are_served_round_robin() {
         let mut backlog = Backlog::default();
         let waiting =
             [("a", "x", 0), ("a", "x", 0), ("a", "x", 7), ("a", "y", 0), ("a", "z", 0), ("b", "x", 0), ("b", "x", 0)];
         for (number, (organization, workflow, priority)) in (0..).zip(waiting) {
-            let (order, since) = ((false, priority, Reverse(Timestamp(number.into()))), Instant::now());
-            let (organization, workflow) = (organization.into(), workflow.into());
-            backlog.push(Ready { order, run: RunId::generate(), claim: number, since, organization, workflow });
+            backlog.push(Ready {
+                rank: (false, priority, Reverse(Timestamp(number.into()))),
+                run: RunId::generate(),
+                claim: number,
+                since: Instant::now(),
+                organization: organization.into(),
+                workflow: workflow.into(),
+            });
         }
         assert_eq!(
             std::iter::from_fn(|| backlog.pop()).map(|ready| ready.claim).collect::<Vec<_>>(),

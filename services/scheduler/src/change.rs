@@ -1,4 +1,4 @@
-//! What an event means for those outside the core.
+//! Works out what the leader must do about a journal event, such as dispatch a run or notify another service.
 
 use stepwell_engine::State;
 use stepwell_model::task::Environment;
@@ -7,50 +7,60 @@ use stepwell_model::{Awaited, Event, FactKind, Name, NodeId, RunId};
 use crate::watchers::holder;
 
 pub enum Change {
-    /// Its runs may be for another pool now.
+    /// The organization's settings changed, so its runs may belong to another pool now.
     Organization(Name),
     /// A secret of this organization was set or deleted.
     Secret(Name),
-    /// A queue of an organization has a new task.
-    Task(Name, Name),
+    /// A task queue has a new task.
+    Task { organization: Name, queue: Name },
     /// A run of an organization has ended with unread signals.
     Leftovers(Name),
     Run {
         id: RunId,
-        /// It may want an executor now, and has no dispatch.
+        /// Whether the run may need an executor now, and has no dispatch.
         readied: bool,
         ended: bool,
-        /// Its holder, if that must hear of this.
-        news_for: Option<NodeId>,
+        /// The executor that holds the run, if it must be notified of the change.
+        holder_to_notify: Option<NodeId>,
     },
 }
 
 impl Change {
-    /// Gives whether `earlier` now stands for both.
-    pub fn absorb(&mut self, earlier: &mut Self) -> bool {
+    /// Merges this change into `earlier` if both concern the same run, and returns whether it did.
+    pub fn merge_into(&mut self, earlier: &mut Self) -> bool {
         match (self, earlier) {
             (
-                Self::Run { id, readied, ended, news_for },
-                Self::Run { id: same, readied: was_readied, ended: had_ended, news_for: was_for },
-            ) if id == same => {
-                (*was_readied, *had_ended, *was_for) =
-                    (*was_readied || *readied, *had_ended || *ended, was_for.or(*news_for));
+                Self::Run { id, readied, ended, holder_to_notify },
+                Self::Run { id: earlier_id, readied: was_readied, ended: had_ended, holder_to_notify: earlier_holder },
+            ) if id == earlier_id => {
+                if *readied {
+                    *was_readied = true;
+                }
+                if *ended {
+                    *had_ended = true;
+                }
+                *earlier_holder = earlier_holder.or(*holder_to_notify);
                 true
             }
             _ => false,
         }
     }
 
-    /// `state` is from before the event.
+    /// Returns the change that `event` causes. `state` is the state before the event. `reported` is the run whose
+    /// holder sent the report that is being decided, if there is such a run.
     pub fn of(event: &Event, state: &State, reported: Option<RunId>) -> Option<Self> {
         let (id, facts) = match event {
             Event::Run { id, facts, .. } => (*id, facts),
             Event::OrganizationSet(organization, _) => return Some(Self::Organization(organization.clone())),
-            Event::Leftovers(it) if it.letters == 0 => return Some(Self::Leftovers(it.organization.clone())),
+            Event::Leftovers(unread) if unread.letters == 0 => {
+                return Some(Self::Leftovers(unread.organization.clone()));
+            }
             Event::SecretSet(secret) => return Some(Self::Secret(secret.organization.clone())),
             _ => return None,
         };
-        let (mut readied, mut ended, mut news) = (false, false, false);
+        let mut readied = false;
+        let mut ended = false;
+        let mut notify_holder = false;
         for fact in facts {
             match fact.kind {
                 FactKind::Accepted(_)
@@ -58,20 +68,32 @@ impl Change {
                 | FactKind::Woken
                 | FactKind::HandedBack
                 | FactKind::HolderLost => readied = true,
-                // Alone in its event.
+                // This history event is always the only entry of its journal event, so returning early skips nothing.
                 FactKind::Registered(ref pending)
                     if let Awaited::Task(task) = &pending.what
                         && task.lease.is_none() =>
                 {
                     let run = state.run(id)?;
-                    return Some(Self::Task(run.organization.clone(), Environment::of(run).queue_key(&task.queue)));
+                    return Some(Self::Task {
+                        organization: run.organization.clone(),
+                        queue: Environment::of(run).queue_key(&task.queue),
+                    });
                 }
-                FactKind::Resumed => (readied, news) = (true, true),
-                FactKind::Arrived(_) | FactKind::Paused => news = true,
-                FactKind::Ended(_) => (ended, news) = (true, news || reported != Some(id)),
+                FactKind::Resumed => {
+                    readied = true;
+                    notify_holder = true;
+                }
+                FactKind::Arrived(_) | FactKind::Paused => notify_holder = true,
+                FactKind::Ended(_) => {
+                    ended = true;
+                    if reported != Some(id) {
+                        notify_holder = true;
+                    }
+                }
                 _ => {}
             }
         }
-        Some(Self::Run { id, readied, ended, news_for: news.then(|| state.run(id).and_then(holder)).flatten() })
+        let holder_to_notify = if notify_holder { state.run(id).and_then(holder) } else { None };
+        Some(Self::Run { id, readied, ended, holder_to_notify })
     }
 }

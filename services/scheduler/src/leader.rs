@@ -1,4 +1,5 @@
-//! The loop around the pure core: commands in, one append in flight, and effects out once it is synced.
+//! The leader's event loop around the pure engine. It receives commands, keeps at most one append in flight, and
+//! performs a commit's effects once the commit is synced.
 
 use std::time::Duration;
 
@@ -24,36 +25,36 @@ use crate::dispatcher::Dispatcher;
 use crate::lease::Lease;
 use crate::liveness::{self, Liveness};
 use crate::metrics::{METRICS, Observation};
-use crate::notices::Notices;
-use crate::pace::Pace;
+use crate::notifications::Notifications;
 use crate::stamps::Stamps;
-use crate::standby::Lead;
+use crate::standby::Leadership;
+use crate::throttle::StartThrottle;
 use crate::watchers::Watchers;
 
-/// A commit ends with the command that takes it past this, and so is nearly always one record.
+/// A commit ends with the command that takes it past this size, and so is nearly always a single record.
 const COMMIT_BYTES: usize = 512 * 1024;
-/// Bounds the answers that wait for one commit.
+/// Limits the number of answers that wait for one commit.
 const BATCHES_PER_COMMIT: usize = 1024;
 
 struct Leader {
     bus: Bus,
     shard: Shard,
     journal: Journal,
-    lineage: Lineage,
+    origin: Lineage,
     lease: Lease,
     vault: stepwell_vault::Vault,
-    masks: crate::secrets::Masks,
+    maskers: crate::secrets::Maskers,
     limits: Limits,
-    /// Includes events that are not synced yet.
+    /// The shard's state, including journal events that are not synced yet.
     state: State,
     committed: Position,
-    /// The position that `gathering` will get.
+    /// The position that `pending_commit` will get.
     next: Position,
-    gathering: CommitBuffer,
-    held_back: Effects,
-    /// Empty between decisions, and kept for its memory.
+    pending_commit: CommitBuffer,
+    pending_effects: Effects,
+    /// A buffer that is empty between decisions, and is stored here to reuse its allocation.
     changes: Vec<Change>,
-    pace: Pace,
+    throttle: StartThrottle,
     stamps: Stamps,
     dispatcher: Dispatcher,
     liveness: Liveness,
@@ -61,40 +62,45 @@ struct Leader {
     watchers: Watchers,
 }
 
-/// What may be said once a commit is synced.
+/// The messages that may be sent once a commit is synced.
 #[derive(Default)]
 struct Effects {
     answers: Vec<(Subject, Vec<Bytes>)>,
     ready: Vec<Ready>,
-    notices: Notices,
+    notifications: Notifications,
 }
 
-/// Gives the effects that waited for it, when it began, and where it ends.
+/// An append in flight. It resolves to the effects that waited for it, its start time, and its last position.
 type Append = BoxFuture<'static, anyhow::Result<(Effects, Instant, Position)>>;
 
-/// Returns at `stop`, and fails if the lead is lost.
-pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &CancellationToken) -> anyhow::Result<()> {
-    let Lead { shard, journal, lineage, state, position, won_at } = lead;
+/// Leads the shard until `stop` is cancelled. Fails if this scheduler loses the leadership.
+pub(crate) async fn lead(
+    bus: &Bus,
+    lead: Leadership,
+    settings: &Settings,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let Leadership { shard, journal, origin, state, position, won_at } = lead;
     let mut leader = Leader {
         bus: bus.clone(),
         shard,
         journal,
-        lineage,
+        origin,
         lease: Lease::new(won_at, settings.sole),
         vault: settings.vault.clone(),
-        masks: Default::default(),
+        maskers: Default::default(),
         limits: settings.limits.clone(),
         dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
-        held_back: Effects {
+        pending_effects: Effects {
             ready: state.active_runs().filter(|run| state.wants_executor(run)).map(Ready::of).collect(),
             ..Effects::default()
         },
         changes: Vec::new(),
-        pace: Pace::default(),
+        throttle: StartThrottle::default(),
         stamps: Stamps::new(position),
         watchers: Watchers::new(&state),
-        gathering: CommitBuffer::default(),
+        pending_commit: CommitBuffer::default(),
         committed: position,
         next: position.next(),
         activities: Activities::new(Timestamp::now()),
@@ -106,7 +112,7 @@ pub(crate) async fn lead(bus: &Bus, lead: Lead, settings: &Settings, stop: &Canc
     if let Some(failed) = stop.run_until_cancelled(leader.serve(&mut append)).await {
         return failed;
     }
-    // Stopping at any moment would be safe. This only spares a standby its wait.
+    // Stopping at any moment would be safe. Resigning only saves a standby from waiting for the lease to expire.
     tokio::time::timeout(Duration::from_secs(2), leader.resign(append)).await.ok();
     Ok(())
 }
@@ -123,7 +129,7 @@ impl Leader {
             {
                 self.receive(message);
             }
-            // Here and not in the `select`, where a steady flow of commands would always come first.
+            // Timers fire here and not in the `select`, where a steady flow of commands would starve them.
             if self.has_room() && self.state.next_timer().is_some_and(|due| due <= Timestamp::now()) {
                 self.tick(Due::Timers, liveness::SILENT_AFTER);
             }
@@ -131,7 +137,7 @@ impl Leader {
                 *append = self.flush().await?;
             }
             let has_room = self.has_room();
-            let timer = self.state.next_timer().filter(|_| has_room).map(|due| due.since(Timestamp::now()));
+            let timer = if has_room { self.state.next_timer().map(|due| due.since(Timestamp::now())) } else { None };
             tokio::select! {
                 Some(synced) = OptionFuture::from(append.as_mut()) => {
                     *append = None;
@@ -144,15 +150,18 @@ impl Leader {
                         self.recorded(checkpoint.position);
                     }
                 }
-                _ = ticks.tick() => self.keep_house().await?,
+                _ = ticks.tick() => self.housekeeping().await?,
             }
         }
     }
 
-    async fn resign(&mut self, mut append: Option<Append>) -> anyhow::Result<()> {
+    async fn resign(&mut self, append: Option<Append>) -> anyhow::Result<()> {
         self.commit(Event::Lease(None));
-        while let Some(last) = if append.is_some() { append.take() } else { self.append() } {
-            self.synced(last.await?).await?;
+        if let Some(in_flight) = append {
+            self.synced(in_flight.await?).await?;
+        }
+        while let Some(next) = self.append() {
+            self.synced(next.await?).await?;
         }
         self.bus.nats.flush().await
     }
@@ -160,80 +169,91 @@ impl Leader {
     fn recorded(&mut self, position: Position) {
         let before = self.state.counts().unrecorded_bytes;
         self.state.forget(position, Timestamp::now());
-        self.pace.recorded(position, (before, self.state.counts().unrecorded_bytes), Instant::now());
+        let after = self.state.counts().unrecorded_bytes;
+        self.throttle.recorded(position, (before, after), Instant::now());
     }
 
     fn has_room(&self) -> bool {
-        self.gathering.bytes() < COMMIT_BYTES && self.held_back.answers.len() < BATCHES_PER_COMMIT
+        self.pending_commit.bytes() < COMMIT_BYTES && self.pending_effects.answers.len() < BATCHES_PER_COMMIT
     }
 
-    /// With nothing to append, all that the answers rest on is synced already, and the lease says that it is current.
+    /// Starts the next append, or performs the pending effects immediately if there is nothing to append. That is safe
+    /// because everything that the answers depend on is synced, and the lease shows that it is current.
     async fn flush(&mut self) -> anyhow::Result<Option<Append>> {
-        if self.gathering.bytes() == 0 && self.lease.has_run_out() {
+        if self.pending_commit.bytes() == 0 && self.lease.has_expired() {
             self.commit(Event::Lease(Some(self.bus.node)));
         }
         let append = self.append();
         if append.is_none() {
-            let effects = std::mem::take(&mut self.held_back);
-            self.release(effects).await?;
+            let effects = std::mem::take(&mut self.pending_effects);
+            self.perform_effects(effects).await?;
         }
         Ok(append)
     }
 
-    /// Of whatever has gathered.
+    /// Starts to append the pending commit. Returns `None` if the commit is empty.
     fn append(&mut self) -> Option<Append> {
-        let commit = std::mem::take(&mut self.gathering).finish(Timestamp::now())?;
-        let effects = std::mem::take(&mut self.held_back);
-        let (journal, lineage, position, began) = (self.journal.clone(), self.lineage, self.next, Instant::now());
+        let commit = std::mem::take(&mut self.pending_commit).finish(Timestamp::now())?;
+        let effects = std::mem::take(&mut self.pending_effects);
+        let journal = self.journal.clone();
+        let origin = self.origin;
+        let position = self.next;
+        let started_at = Instant::now();
         let end = position.plus(records_of(&commit) - 1);
         self.next = end.next();
         Some(Box::pin(async move {
-            journal.append(position.sequence, lineage, commit).await?;
-            Ok((effects, began, end))
+            journal.append(position.sequence, origin, commit).await?;
+            Ok((effects, started_at, end))
         }))
     }
 
-    async fn synced(&mut self, (effects, began, end): (Effects, Instant, Position)) -> anyhow::Result<()> {
-        METRICS.commit_seconds.observe(began.elapsed().as_secs_f64());
+    async fn synced(&mut self, (effects, started_at, end): (Effects, Instant, Position)) -> anyhow::Result<()> {
+        METRICS.commit_seconds.observe(started_at.elapsed().as_secs_f64());
         self.committed = end;
-        self.lease.renew(began);
-        self.pace.committed(self.committed, Instant::now());
-        self.release(effects).await
+        self.lease.renew(started_at);
+        self.throttle.committed(self.committed, Instant::now());
+        self.perform_effects(effects).await
     }
 
-    async fn release(&mut self, mut effects: Effects) -> anyhow::Result<()> {
+    async fn perform_effects(&mut self, mut effects: Effects) -> anyhow::Result<()> {
         for (inbox, replies) in effects.answers {
             let secrets_changed_in = self.state.secrets_changed_in();
             let answers = Answers { committed: self.committed, term: self.stamps.term, replies, secrets_changed_in };
             self.bus.nats.publish(inbox, codec::encode(&answers)).await?;
         }
-        self.dispatcher.offer(effects.ready, &self.state, &mut self.liveness, &mut effects.notices);
+        self.dispatcher.offer(effects.ready, &self.state, &mut self.liveness, &mut effects.notifications);
         self.dispatcher.publish(&self.state, &self.liveness).await?;
-        effects.notices.send(&self.bus).await
+        effects.notifications.send(&self.bus).await
     }
 
     fn receive(&mut self, message: Message) {
         let service = subjects::sender(&message.subject);
         if service == Some(Service::Scheduler) {
-            return self.liveness.heard_self();
+            self.liveness.saw_own_tick();
+            return;
         }
         let (Some(inbox), Ok(batch)) = (message.reply, codec::decode::<Batch>(&message.payload)) else {
-            return tracing::warn!(subject = %message.subject, "dropped a message that is not a batch of commands");
+            tracing::warn!(subject = %message.subject, "dropped a message that is not a batch of commands");
+            return;
         };
         if service == Some(Service::Ingress) {
-            self.liveness.heard_ingress();
+            self.liveness.saw_ingress();
         }
         let from_executor = service == Some(Service::Executor);
         if from_executor {
-            self.liveness.heard(batch.sender);
-            batch.offer.into_iter().for_each(|offer| self.liveness.offered(batch.sender, offer));
+            self.liveness.saw_executor(batch.sender);
+            if let Some(offer) = batch.offer {
+                self.liveness.offered(batch.sender, offer);
+            }
         }
         if !self.stamps.admit(batch.stamp) {
-            return self.held_back.answers.push((inbox, Vec::new()));
+            self.pending_effects.answers.push((inbox, Vec::new()));
+            return;
         }
-        let (mut replies, mut reply_bytes) = (Vec::with_capacity(batch.commands.len()), 0);
+        let mut replies = Vec::with_capacity(batch.commands.len());
+        let mut reply_bytes = 0;
         for command in &batch.commands {
-            if reply_bytes >= BATCH_BYTES || self.gathering.bytes() >= COMMIT_BYTES {
+            if reply_bytes >= BATCH_BYTES || self.pending_commit.bytes() >= COMMIT_BYTES {
                 break;
             }
             let command = codec::decode::<Command>(command).ok();
@@ -242,7 +262,7 @@ impl Leader {
             reply_bytes += reply.len();
             replies.push(reply);
         }
-        self.held_back.answers.push((inbox, replies));
+        self.pending_effects.answers.push((inbox, replies));
     }
 
     fn execute(&mut self, command: Command, sender: NodeId) -> Bytes {
@@ -251,8 +271,8 @@ impl Leader {
         if report.and_then(|report| report.facts.last()).is_some_and(|last| last.kind.releases()) {
             self.liveness.released(sender);
         }
-        let own = report.map(|report| report.run);
-        let mut reply = self.decide(liveness::SILENT_AFTER, own, |decider| decider.decide(command));
+        let reported = report.map(|report| report.run);
+        let mut reply = self.decide(liveness::SILENT_AFTER, reported, |decider| decider.decide(command));
         if let stepwell_model::command::Reply::GetOverview(overview) = &mut reply {
             overview.activity = self.activities.of(&overview.organization, Timestamp::now());
             overview.executors = self.liveness.of_pool(&overview.pool);
@@ -260,10 +280,10 @@ impl Leader {
         if let Some((run, watch)) = watched.filter(|(run, _)| self.state.run(*run).is_some_and(|run| run.is_open())) {
             self.watchers.add(run, sender, watch);
         }
-        codec::encode(&crate::secrets::open(&self.vault, reply))
+        codec::encode(&crate::secrets::decrypt_reply(&self.vault, reply))
     }
 
-    /// Gives whether there was anything to do.
+    /// Handles what is due, and returns whether there was anything to do.
     fn tick(&mut self, due: Due, silent_after: Duration) -> bool {
         self.decide(silent_after, None, |decider| decider.tick(due))
     }
@@ -272,7 +292,8 @@ impl Leader {
         self.decide(liveness::SILENT_AFTER, None, |decider| decider.emit(event));
     }
 
-    /// The holder of `reported` needs no telling that it has ended.
+    /// Runs `work` on the engine, adds its journal events to the pending commit, and queues their effects. `reported`
+    /// is the run that a report came for, whose holder needs no notification that the run has ended.
     fn decide<T>(
         &mut self,
         silent_after: Duration,
@@ -286,23 +307,26 @@ impl Leader {
             limits: &self.limits,
             is_silent: &|executor| self.liveness.silence(executor) >= silent_after,
             random: &Digest::random,
-            holds_starts: self.pace.holds_starts(self.state.counts().unrecorded_bytes, Instant::now()),
+            holds_starts: self.throttle.holds_starts(self.state.counts().unrecorded_bytes, Instant::now()),
         };
         let journal = &mut |event: &Event, state: &State| {
-            self.gathering.push(event);
+            self.pending_commit.push(event);
             METRICS.count(event, state);
             changes.extend(Change::of(event, state, reported));
         };
         let result = work(&mut Decider { state: &mut self.state, context, journal });
-        // Each is judged by the state as it is now, so one for a run is enough.
-        changes.dedup_by(Change::absorb);
-        changes.drain(..).for_each(|change| self.follow_up(change));
+        // Each change is handled against the current state, so one change for each run is enough.
+        changes.dedup_by(Change::merge_into);
+        for change in changes.drain(..) {
+            self.follow_up(change);
+        }
         self.changes = changes;
         result
     }
 
     fn follow_up(&mut self, change: Change) {
-        let (state, Effects { ready, notices, .. }) = (&self.state, &mut self.held_back);
+        let state = &self.state;
+        let Effects { ready, notifications, .. } = &mut self.pending_effects;
         match change {
             Change::Organization(organization) => {
                 for run in
@@ -313,27 +337,31 @@ impl Leader {
                 }
             }
             Change::Secret(organization) => {
-                self.masks.forget(&organization);
-                self.watchers.secrets_changed(self.shard, self.next, notices);
+                self.maskers.forget(&organization);
+                self.watchers.secrets_changed(self.shard, self.next, notifications);
             }
-            Change::Task(organization, queue) => self.watchers.has_tasks((organization, queue), notices),
-            Change::Leftovers(organization) => self.watchers.has_leftovers(organization, notices),
-            Change::Run { id, readied, ended, news_for } => {
+            Change::Task { organization, queue } => self.watchers.has_tasks((organization, queue), notifications),
+            Change::Leftovers(organization) => self.watchers.has_leftovers(organization, notifications),
+            Change::Run { id, readied, ended, holder_to_notify } => {
                 let Some(run) = state.run(id) else { return };
                 let wants_executor = state.wants_executor(run);
                 if readied || !wants_executor {
                     self.dispatcher.withdraw(id);
                 }
-                ready.extend((readied && wants_executor).then(|| Ready::of(run)));
-                if let Some(executor) =
-                    news_for.filter(|_| !matches!(run.phase, Phase::Ready | Phase::InLine(_) | Phase::Waiting(_)))
-                {
-                    self.watchers.tell_holder(executor, id, notices);
+                if readied && wants_executor {
+                    ready.push(Ready::of(run));
                 }
-                self.watchers.changed(run, state, notices);
+                if let Some(executor) = holder_to_notify
+                    && !matches!(run.phase, Phase::Ready | Phase::InLine(_) | Phase::Waiting(_))
+                {
+                    self.watchers.notify_holder(executor, id, notifications);
+                }
+                self.watchers.changed(run, state, notifications);
                 if ended {
-                    notices.announce(run, self.masks.of(&run.organization, state, &self.vault));
-                    if let Some(at) = run.ended_at().filter(|_| !run.is_test()) {
+                    notifications.announce(run, self.maskers.of(&run.organization, state, &self.vault));
+                    if let Some(at) = run.ended_at()
+                        && !run.is_test()
+                    {
                         self.activities.ended(&run.organization, run.status(), at);
                     }
                 }
@@ -341,34 +369,36 @@ impl Leader {
         }
     }
 
-    async fn keep_house(&mut self) -> anyhow::Result<()> {
+    async fn housekeeping(&mut self) -> anyhow::Result<()> {
         if self.bus.is_connected() {
             self.bus
                 .nats
                 .publish(subjects::commands(self.shard, Service::Scheduler.name()).into(), Bytes::new())
                 .await?;
-            self.watchers.remind(&self.state, &mut self.held_back.notices);
+            self.watchers.remind(&self.state, &mut self.pending_effects.notifications);
         }
         while self.liveness.any_given_up() && self.has_room() {
             if !self.tick(Due::SilentHolders, liveness::GIVEN_UP_AFTER) {
                 self.liveness.forget_given_up();
             }
         }
-        if let Some(since) = self.liveness.hearing_workers_since().filter(|_| self.has_room()) {
+        if let Some(since) = self.liveness.workers_reachable_since()
+            && self.has_room()
+        {
             self.decide(liveness::SILENT_AFTER, None, |decider| decider.lose_silent_workers(since));
         }
         if self.has_room() {
             self.decide(liveness::SILENT_AFTER, None, |decider| decider.retire_versions());
         }
-        // The store deletes by the time of the last commit, and a sole leader makes none for its lease.
-        if self.gathering.bytes() == 0 && self.lease.age() >= self.limits.retention.grace() / 4 {
+        // The store expires data by the time of the last commit, and a sole leader makes no commits to renew its lease.
+        if self.pending_commit.bytes() == 0 && self.lease.age() >= self.limits.retention.grace() / 4 {
             self.commit(Event::Lease(Some(self.bus.node)));
         }
         self.stamps.forget_old();
         self.dispatcher.find_lost(&self.state);
         self.activities.saw_queued(self.state.queued(), Timestamp::now());
-        let Self { state, dispatcher, liveness, pace, .. } = self;
-        METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, pace });
+        let Self { state, dispatcher, liveness, throttle, .. } = self;
+        METRICS.observe(self.shard, &Observation { state, dispatcher, liveness, throttle });
         Ok(())
     }
 }

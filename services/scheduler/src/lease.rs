@@ -1,15 +1,16 @@
-//! The lease on a shard, which is kept in its journal: each commit renews it.
+//! The leader's lease on a shard. The lease is stored in the shard's journal, and each commit renews it.
 //!
-//! A standby takes over by appending to a journal that has been quiet for long. Whether it wins is decided by the
-//! journal's fence alone. The times here only make sure that a leader which has been replaced, and does not know it
-//! yet, answers nothing from its own memory.
+//! A standby takes over by appending to a journal that has been idle for long enough. Only the journal's fencing
+//! decides whether it wins. The durations here just make sure that a leader which has been replaced, and does not know
+//! it yet, answers nothing from its own memory.
 
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// From the moment at which the leader began an append that succeeded. Then it commits again before it answers.
+/// How long the lease lasts, counted from the start of the leader's last successful append. After that, the leader
+/// commits again before it answers.
 const VALID_FOR: Duration = Duration::from_secs(1);
-/// From the moment at which a standby read that append.
+/// How long a standby waits before it takes over, counted from when it read the leader's last append.
 pub const TAKE_OVER_AFTER: Duration = Duration::from_secs(4);
 
 pub struct Lease {
@@ -22,15 +23,15 @@ impl Lease {
         Self { renewed, sole }
     }
 
-    pub fn renew(&mut self, append_began: Instant) {
-        self.renewed = append_began;
+    pub fn renew(&mut self, append_started_at: Instant) {
+        self.renewed = append_started_at;
     }
 
     pub fn age(&self) -> Duration {
         self.renewed.elapsed()
     }
 
-    pub fn has_run_out(&self) -> bool {
+    pub fn has_expired(&self) -> bool {
         !self.sole && self.age() >= VALID_FOR
     }
 }

@@ -1,6 +1,6 @@
-//! The scheduler: it makes every decision, and says nothing before the journal has it.
+//! The scheduler makes every decision, and reveals no decision before it is synced to the journal.
 //!
-//! For each shard it is either the leader or a standby that follows the journal.
+//! For each shard, a scheduler is either the leader or a standby that follows the journal.
 
 mod activity;
 mod backlog;
@@ -10,12 +10,12 @@ mod leader;
 mod lease;
 mod liveness;
 mod metrics;
-mod notices;
-mod pace;
+mod notifications;
 mod queue_metrics;
 mod secrets;
 mod stamps;
 mod standby;
+mod throttle;
 mod watchers;
 
 use futures_util::future;
@@ -32,11 +32,11 @@ use metrics::METRICS;
 pub struct Settings {
     pub limits: Limits,
     pub vault: stepwell_vault::Vault,
-    /// The caller knows that there is no other scheduler, so there is no lease to keep or to wait for.
+    /// Whether the caller guarantees that there is no other scheduler, so that there is no lease to renew or wait for.
     pub sole: bool,
 }
 
-/// Runs until `stop`, or until it meets a journal that it cannot use.
+/// Runs the scheduler until `stop` is cancelled, or until it finds a journal that it cannot use.
 pub fn run(
     bus: Bus,
     settings: Settings,
@@ -65,7 +65,8 @@ async fn serve(bus: Bus, shard: Shard, settings: Settings, ready: Flag, stop: Ca
         };
         METRICS.step_down(shard);
         ready.set(false);
-        // A deposed leader's state has events that never reached the journal, so it starts again from the store.
+        // A deposed leader's state includes events that never reached the journal, so the shard is reloaded from the
+        // store.
         match ended.map_err(anyhow::Error::downcast::<Broken>) {
             Ok(()) => return Ok(()),
             Err(Ok(unreadable @ Broken::Unreadable(..))) => return Err(unreadable.into()),

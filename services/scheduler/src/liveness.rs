@@ -1,8 +1,8 @@
-//! How long each executor has been silent, counting only time in which it could have been heard, and what room it
-//! has.
+//! Tracks each executor's free capacity and how long it has been silent. Silence counts only time during which the
+//! scheduler could have received the executor's messages.
 //!
-//! The scheduler sends ticks to itself by the same way that commands take. Silence grows only as those arrive, so an
-//! outage of NATS, a backlog or a frozen scheduler makes no executor look dead.
+//! The scheduler sends ticks to itself over the same path that commands take. Silence grows only as these ticks arrive,
+//! so a NATS outage, a backlog or a frozen scheduler does not make an executor look dead.
 
 use std::time::Duration;
 
@@ -15,42 +15,45 @@ use stepwell_model::{NodeId, Timestamp};
 use tokio::time::Instant;
 
 pub const TICK: Duration = Duration::from_millis(250);
-/// From then on, a redelivered dispatch moves a run to another executor.
+/// After this much silence, a redelivered dispatch moves a run to another executor.
 pub const SILENT_AFTER: Duration = Duration::from_secs(5);
-/// From then on, the scheduler dispatches the runs again itself: the dispatch may have been lost too.
+/// After this much silence, the scheduler itself dispatches the executor's runs again, because the original dispatch
+/// may have been lost too.
 pub const GIVEN_UP_AFTER: Duration = Duration::from_millis(6500);
-/// After a gap like this in the ticks, executors get time to reconnect.
+/// A gap this long between ticks resets every silence, so that executors get time to reconnect.
 const OUTAGE: Duration = Duration::from_secs(2);
 
-/// An ingress asks something of each shard every second.
+/// A gap this long counts as an outage of all ingresses, because each ingress sends every shard a command each second.
 const INGRESS_OUTAGE: Duration = Duration::from_secs(2);
 
 pub struct Liveness {
     silences: HashMap<NodeId, Duration>,
     offers: HashMap<NodeId, Offer>,
     last_tick: Instant,
-    /// Since when some ingress has been heard with no long break, and when last.
+    /// Since when messages from ingresses have arrived without an outage, and when the last message arrived.
     ingresses: Option<(Timestamp, Instant)>,
 }
 
 impl Liveness {
+    /// Starts to track every executor that holds a run in `state`.
     pub fn expecting(state: &State) -> Self {
         let holders =
             state.active_runs().filter_map(crate::watchers::holder).map(|executor| (executor, Duration::ZERO));
         Self { silences: holders.collect(), offers: HashMap::default(), last_tick: Instant::now(), ingresses: None }
     }
 
-    pub fn heard(&mut self, executor: NodeId) {
+    pub fn saw_executor(&mut self, executor: NodeId) {
         self.silences.insert(executor, Duration::ZERO);
     }
 
-    pub fn heard_ingress(&mut self) {
+    pub fn saw_ingress(&mut self) {
         let unbroken = self.ingresses.filter(|(_, last)| last.elapsed() < INGRESS_OUTAGE);
         self.ingresses = Some((unbroken.map_or_else(Timestamp::now, |(since, _)| since), Instant::now()));
     }
 
-    /// Workers are heard through an ingress. Nothing unless one has been heard just now.
-    pub fn hearing_workers_since(&self) -> Option<Timestamp> {
+    /// Returns since when workers have been able to reach the scheduler. Workers connect through an ingress, so this is
+    /// `None` unless an ingress has just sent a message.
+    pub fn workers_reachable_since(&self) -> Option<Timestamp> {
         self.ingresses.filter(|(_, last)| last.elapsed() < TICK * 2).map(|(since, _)| since)
     }
 
@@ -58,7 +61,8 @@ impl Liveness {
         self.offers.insert(executor, offer);
     }
 
-    /// It will have a slot more in a moment, and would say so only with its next batch.
+    /// Counts a slot as free because the executor has released a run. The executor itself would report the slot only
+    /// with its next batch.
     pub fn released(&mut self, executor: NodeId) {
         self.offers.entry(executor).and_modify(|offer| offer.free += 1);
     }
@@ -67,38 +71,41 @@ impl Liveness {
         self.offers.get(&executor).filter(|offer| offer.pool == pool && self.silence(executor) < 2 * HEARTBEAT)
     }
 
-    /// Counts one of its slots as taken, if it has one free.
-    pub fn take_room(&mut self, executor: NodeId, pool: &str) -> bool {
+    /// Reserves one of the executor's slots, and returns whether a slot was free.
+    pub fn reserve_slot(&mut self, executor: NodeId, pool: &str) -> bool {
         let has_room = self.offer(executor, pool).is_some_and(|offer| offer.free > 0);
-        self.offers.entry(executor).and_modify(|offer| offer.free -= usize::from(has_room));
+        if has_room {
+            self.offers.entry(executor).and_modify(|offer| offer.free -= 1);
+        }
         has_room
     }
 
-    /// How many dispatches the pool should have before it. The extra ones keep it busy until it is next heard.
-    pub fn room(&self, pool: &str) -> usize {
+    /// Returns how many dispatches the stream should hold for the pool. This is a few more than the free slots, to keep
+    /// the executors busy until they next report their capacity.
+    pub fn capacity(&self, pool: &str) -> usize {
         let offers = self.offers.keys().filter_map(|executor| self.offer(*executor, pool));
         offers.map(|offer| offer.free + offer.slots.div_ceil(8)).sum::<usize>().max(1)
     }
 
     pub fn of_pool(&self, pool: &str) -> Vec<Executor> {
         let described = |id: &NodeId| {
-            self.offer(*id, pool).map(|it| Executor {
+            self.offer(*id, pool).map(|offer| Executor {
                 id: id.to_string(),
-                slots: it.slots,
-                free: it.free.min(it.slots),
+                slots: offer.slots,
+                free: offer.free.min(offer.slots),
             })
         };
         let mut executors = Vec::from_iter(self.offers.keys().filter_map(described));
-        executors.sort_by(|one, other| one.id.cmp(&other.id));
+        executors.sort_by(|left, right| left.id.cmp(&right.id));
         executors
     }
 
-    pub fn heard_self(&mut self) {
-        self.listened(self.last_tick.elapsed());
+    pub fn saw_own_tick(&mut self) {
+        self.add_silence(self.last_tick.elapsed());
         self.last_tick = Instant::now();
     }
 
-    fn listened(&mut self, gap: Duration) {
+    fn add_silence(&mut self, gap: Duration) {
         for silence in self.silences.values_mut() {
             *silence = if gap >= OUTAGE { Duration::ZERO } else { *silence + gap.min(TICK * 2) };
         }
@@ -129,16 +136,22 @@ mod tests {
     #[test]
     fn only_time_spent_listening_counts() {
         let mut liveness = Liveness::expecting(&State::default());
-        liveness.heard(NodeId(1));
-        (0..19).for_each(|_| liveness.listened(TICK));
+        liveness.saw_executor(NodeId(1));
+        for _ in 0..19 {
+            liveness.add_silence(TICK);
+        }
         assert!(liveness.silence(NodeId(1)) < SILENT_AFTER);
 
-        liveness.listened(Duration::from_secs(120));
+        liveness.add_silence(Duration::from_secs(120));
         // The ticks that were sent during the outage arrive at once.
-        (0..480).for_each(|_| liveness.listened(Duration::from_micros(5)));
+        for _ in 0..480 {
+            liveness.add_silence(Duration::from_micros(5));
+        }
         assert!(liveness.silence(NodeId(1)) < TICK);
 
-        (0..20).for_each(|_| liveness.listened(TICK));
+        for _ in 0..20 {
+            liveness.add_silence(TICK);
+        }
         assert!(liveness.silence(NodeId(1)) >= SILENT_AFTER);
     }
 }

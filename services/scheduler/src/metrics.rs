@@ -1,4 +1,4 @@
-//! What the scheduler tells Prometheus and the log.
+//! The scheduler's Prometheus metrics, and the log lines that go with them.
 
 use std::sync::LazyLock;
 
@@ -10,33 +10,42 @@ use tokio::time::Instant;
 
 use crate::dispatcher::Dispatcher;
 use crate::liveness::Liveness;
-use crate::pace::Pace;
+use crate::throttle::StartThrottle;
 
 pub struct Observation<'a> {
     pub state: &'a State,
     pub dispatcher: &'a Dispatcher,
     pub liveness: &'a Liveness,
-    pub pace: &'a Pace,
+    pub throttle: &'a StartThrottle,
 }
 
 type Reading = fn(&Observation) -> f64;
 
-/// What only a shard's leader knows.
+/// The name, help text and reading of each gauge that only a shard's leader can report.
 const GAUGES: [(&str, &str, Reading); 9] = [
-    ("line_runs", "Runs that a limit or a paused workflow holds back", |seen| seen.state.counts().in_line as f64),
-    ("line_oldest_seconds", "The age of the oldest of those", |seen| {
-        seen.state.oldest_in_line().map_or(0.0, |since| stepwell_model::Timestamp::now().since(since).as_secs_f64())
+    ("line_runs", "Runs that a limit or a paused workflow holds back", |observed| {
+        observed.state.counts().in_line as f64
     }),
-    ("ready_runs", "Runs that wait for an executor", |seen| seen.dispatcher.backlog().0 as f64),
-    ("ready_oldest_seconds", "How long the oldest of those has waited", |seen| {
-        seen.dispatcher.backlog().1.as_secs_f64()
+    ("line_oldest_seconds", "The age of the oldest of those", |observed| {
+        observed.state.oldest_in_line().map_or(0.0, |since| stepwell_model::Timestamp::now().since(since).as_secs_f64())
     }),
-    ("unrecorded_bytes", "History that is not in the store yet", |seen| seen.state.counts().unrecorded_bytes as f64),
-    ("recorder_lag_commits", "Commits that are not in the store yet", |seen| seen.pace.commits_behind() as f64),
-    ("recorder_lag_seconds", "The age of the oldest of those", |seen| seen.pace.lag(Instant::now()).as_secs_f64()),
-    ("executors", "Executors that the shard hears", |seen| seen.liveness.executors() as f64),
-    ("data_loss_timestamp_seconds", "When the shard was last rebuilt after NATS lost its data", |seen| {
-        seen.state
+    ("ready_runs", "Runs that wait for an executor", |observed| observed.dispatcher.backlog().0 as f64),
+    ("ready_oldest_seconds", "How long the oldest of those has waited", |observed| {
+        observed.dispatcher.backlog().1.as_secs_f64()
+    }),
+    ("unrecorded_bytes", "History that is not in the store yet", |observed| {
+        observed.state.counts().unrecorded_bytes as f64
+    }),
+    ("recorder_lag_commits", "Commits that are not in the store yet", |observed| {
+        observed.throttle.commits_behind() as f64
+    }),
+    ("recorder_lag_seconds", "The age of the oldest of those", |observed| {
+        observed.throttle.lag(Instant::now()).as_secs_f64()
+    }),
+    ("executors", "Executors that the shard hears", |observed| observed.liveness.executors() as f64),
+    ("data_loss_timestamp_seconds", "When the shard was last rebuilt after NATS lost its data", |observed| {
+        observed
+            .state
             .last_rebuild()
             .filter(|rebuild| !rebuild.restored)
             .map_or(0.0, |rebuild| rebuild.at.millis() as f64 / 1e3)
@@ -85,11 +94,13 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 impl Metrics {
-    /// `state` is from before the event.
+    /// Counts a journal event. `state` is the state before the event.
     pub fn count(&self, event: &Event, state: &State) {
         match event {
             Event::Run { id, facts, .. } => {
-                facts.iter().for_each(|fact| self.count_fact(*id, &fact.kind));
+                for fact in facts {
+                    self.count_fact(*id, &fact.kind);
+                }
                 self.count_unknown_effects(*id, facts, state);
             }
             Event::DeadLetter(letter) => {
@@ -134,24 +145,21 @@ impl Metrics {
         }
     }
 
-    pub fn observe(&self, shard: Shard, seen: &Observation) {
-        crate::queue_metrics::show(shard, seen.state.all_queues(stepwell_model::Timestamp::now()));
-        let (shard, counts) = (shard.to_string(), seen.state.counts());
+    pub fn observe(&self, shard: Shard, observed: &Observation) {
+        crate::queue_metrics::show(shard, observed.state.all_queues(stepwell_model::Timestamp::now()));
+        let shard = shard.to_string();
+        let counts = observed.state.counts();
         self.leader.with_label_values(&[&shard]).set(1.0);
-        for (status, count) in OPEN_STATUSES.into_iter().zip([
-            counts.queued + counts.in_line,
-            counts.running,
-            counts.sleeping,
-            counts.held,
-        ]) {
+        let open_counts = [counts.queued + counts.in_line, counts.running, counts.sleeping, counts.held];
+        for (status, count) in OPEN_STATUSES.into_iter().zip(open_counts) {
             self.open_runs.with_label_values(&[&shard, status]).set(count as f64);
         }
         for (gauge, reading) in &self.gauges {
-            gauge.with_label_values(&[&shard]).set(reading(seen));
+            gauge.with_label_values(&[&shard]).set(reading(observed));
         }
     }
 
-    /// A standby's figures would be counted twice.
+    /// Removes the shard's gauges, which would otherwise be counted twice, for the new leader and for this standby.
     pub fn step_down(&self, shard: Shard) {
         crate::queue_metrics::show(shard, std::iter::empty());
         let shard = shard.to_string();

@@ -8,7 +8,8 @@ use stepwell_model::task::{Environment, QueueStand};
 use stepwell_model::{Name, Shard, Timestamp};
 use stepwell_telemetry::gauge_by;
 
-/// Of one shard, since workflows choose their names. Those with the most waiting tasks are shown.
+/// The most queues that one shard reports. There is a limit because workflows choose the names of queues. The queues
+/// with the most waiting tasks are reported.
 const QUEUES_MAX: usize = 200;
 
 type Reading = fn(&QueueStand) -> f64;
@@ -26,11 +27,12 @@ static GAUGES: LazyLock<[GaugeVec; 4]> =
     LazyLock::new(|| READINGS.map(|(name, help, _)| gauge_by(name, &["organization", "queue"], help)));
 static SHOWN: Mutex<BTreeMap<Shard, BTreeSet<[Name; 2]>>> = Mutex::new(BTreeMap::new());
 
-/// They take the place of those that the shard showed before.
+/// Sets the gauges of `queues`, and removes the gauges of any other queue that the shard reported before.
 pub fn show<'a>(shard: Shard, queues: impl Iterator<Item = (&'a Name, QueueStand)>) {
     // A test run that waits for a worker must not raise an alert or add production workers.
     let queues = queues.filter(|(_, queue)| queue.environment == Environment::Production);
-    let (mut queues, mut labels) = (Vec::from_iter(queues), BTreeSet::new());
+    let mut queues = Vec::from_iter(queues);
+    let mut labels = BTreeSet::new();
     queues.sort_by_key(|(_, queue)| std::cmp::Reverse(queue.waiting));
     for (organization, queue) in queues.iter().take(QUEUES_MAX) {
         for (gauge, (.., reading)) in GAUGES.iter().zip(READINGS) {
@@ -40,6 +42,8 @@ pub fn show<'a>(shard: Shard, queues: impl Iterator<Item = (&'a Name, QueueStand
     }
     let before = SHOWN.lock().expect("nothing panics with it").insert(shard, labels.clone()).unwrap_or_default();
     for gone in before.difference(&labels) {
-        GAUGES.iter().for_each(|gauge| drop(gauge.remove_label_values(gone)));
+        for gauge in GAUGES.iter() {
+            gauge.remove_label_values(gone).ok();
+        }
     }
 }

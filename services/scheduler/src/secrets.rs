@@ -1,4 +1,4 @@
-//! Decrypting a secret on its way to a run's holder, and masking secrets in announcements. Neither is stored.
+//! Decrypts a secret on its way to a run's holder, and masks secrets in announcements. Neither result is stored.
 
 use stepwell_ambient::HashMap;
 use stepwell_engine::State;
@@ -7,20 +7,20 @@ use stepwell_model::access::{Secret, SecretRead};
 use stepwell_model::command::Reply;
 use stepwell_vault::{Masker, Vault};
 
-/// Any other reply stays as it is.
-pub(crate) fn open(vault: &Vault, reply: Reply) -> Reply {
+/// Decrypts the secret in a reply to `ReadSecret`. Any other reply is returned unchanged.
+pub(crate) fn decrypt_reply(vault: &Vault, reply: Reply) -> Reply {
     let Reply::ReadSecret(SecretRead::Sealed(secret)) = reply else { return reply };
-    let Secret { organization, name, sealed, .. } = *secret;
-    let value = sealed.and_then(|sealed| vault.open(&organization, &name, &sealed));
+    let Secret { organization, name, sealed: ciphertext, .. } = *secret;
+    let value = ciphertext.and_then(|ciphertext| vault.open(&organization, &name, &ciphertext));
     Reply::ReadSecret(value.map_or(SecretRead::Unreadable, SecretRead::Value))
 }
 
-/// Each organization's masker, made when a run first ends after its secrets have changed.
+/// A cache of each organization's masker, which is built when a run first ends after the secrets have changed.
 #[derive(Default)]
-pub(crate) struct Masks(HashMap<Name, Masker>);
+pub(crate) struct Maskers(HashMap<Name, Masker>);
 
-impl Masks {
-    /// None if the organization has never had a secret.
+impl Maskers {
+    /// Returns the organization's masker, or `None` if the organization has never had a secret.
     pub fn of(&mut self, organization: &Name, state: &State, vault: &Vault) -> Option<&Masker> {
         state.own_secrets_changed_in(organization)?;
         let make = || Masker::of_secrets(vault, &state.secret_values(organization));

@@ -1,7 +1,8 @@
-//! Taking no batch of commands after a later one of its link.
+//! Rejects a batch of commands that arrives after a later batch from the same link.
 //!
-//! A claim that was refused as a repeat could otherwise be granted later, to a holder that will never know. What an
-//! earlier leader has taken is unknown, so a link must first have heard from this one.
+//! Otherwise a claim that was refused as a duplicate could be granted later, to a holder that would never find out.
+//! This leader does not know which batches an earlier leader accepted, so it accepts a batch only if the link has
+//! already learned the current term.
 
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use stepwell_bus::link::Stamp;
 use stepwell_model::{Digest, Position};
 use tokio::time::Instant;
 
-/// Far longer than NATS holds a message for a connection that is silent.
-const KEPT_FOR: Duration = Duration::from_secs(3600);
+/// How long a link is remembered. This is far longer than NATS holds a message for a silent connection.
+const RETAINED_FOR: Duration = Duration::from_secs(3600);
 
 pub struct Stamps {
     pub term: Position,
@@ -25,20 +26,25 @@ impl Stamps {
 
     pub fn admit(&mut self, Stamp { link, number, term }: Stamp) -> bool {
         let is_new = term == self.term && self.latest.get(&link).is_none_or(|(latest, _)| number > *latest);
-        self.latest.extend(is_new.then(|| (link, (number, Instant::now()))));
+        if is_new {
+            self.latest.insert(link, (number, Instant::now()));
+        }
         is_new
     }
 
     pub fn forget_old(&mut self) {
-        self.latest.retain(|_, (_, at)| at.elapsed() < KEPT_FOR);
+        self.latest.retain(|_, (_, at)| at.elapsed() < RETAINED_FOR);
     }
 }
 
 #[test]
-fn late_and_repeated_batches_and_those_for_another_leader_are_not_taken() {
-    let (term, earlier) = (Position::default().plus(9), Position::default().plus(2));
-    let (mut stamps, [one, other]) = (Stamps::new(term), [Digest::random(), Digest::random()]);
+fn late_batches_duplicates_and_batches_for_another_leader_are_rejected() {
+    let term = Position::default().plus(9);
+    let earlier = Position::default().plus(2);
+    let mut stamps = Stamps::new(term);
+    let one = Digest::random();
+    let other = Digest::random();
     let batches = [(one, 4, earlier), (one, 6, term), (one, 5, term), (one, 6, term), (other, 1, term), (one, 7, term)];
-    let taken = batches.map(|(link, number, term)| stamps.admit(Stamp { link, number, term }));
-    assert_eq!(taken, [false, true, false, false, true, true]);
+    let accepted = batches.map(|(link, number, term)| stamps.admit(Stamp { link, number, term }));
+    assert_eq!(accepted, [false, true, false, false, true, true]);
 }

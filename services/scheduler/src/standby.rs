@@ -1,4 +1,4 @@
-//! Loading a shard from the store, following its journal, and taking the lead when nobody has it.
+//! Loads a shard from the store, follows its journal, and becomes the leader when the shard has none.
 
 use futures_util::StreamExt;
 use stepwell_bus::journal::{Broken, Journal, Lineage, Standing};
@@ -11,91 +11,103 @@ use tokio::time::Instant;
 
 use crate::lease::TAKE_OVER_AFTER;
 
-pub(crate) struct Lead {
+/// What a standby hands to the leader's loop once it has won a shard.
+pub(crate) struct Leadership {
     pub shard: Shard,
     pub journal: Journal,
-    pub lineage: Lineage,
+    pub origin: Lineage,
     pub state: State,
-    /// Of the commit that won it.
+    /// The position of the commit that won the leadership.
     pub position: Position,
     pub won_at: Instant,
 }
 
-pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &Flag) -> anyhow::Result<Lead> {
+pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &Flag) -> anyhow::Result<Leadership> {
     let mut progress = bus.nats.subscribe(subjects::progress(shard).into(), None).await?;
-    let (journal, mut state, Start { lineage, read: mut position, mut end }) = load(bus, shard).await?;
-    let mut reader = journal.read_after(position, lineage);
-    // Whether there is a lease is known from the last record, and the store may have had that one already.
-    let (mut vacant, mut heard, mut recorded) = (end.sequence == 0, Instant::now(), Position::default());
+    let (journal, mut state, Start { origin, read: mut position, mut end }) = load(bus, shard).await?;
+    let mut reader = journal.read_after(position, origin);
+    // Only the last record shows whether a lease is held, and the snapshot may already include that record. So the
+    // shard counts as vacant at first only if its journal is empty.
+    let mut vacant = end.sequence == 0;
+    let mut last_record_at = Instant::now();
+    let mut recorded = Position::default();
     loop {
         ready.set(position >= end);
         let take_over = async {
             if !sole && !vacant {
-                tokio::time::sleep_until(heard + TAKE_OVER_AFTER).await;
+                tokio::time::sleep_until(last_record_at + TAKE_OVER_AFTER).await;
             }
         };
         tokio::select! {
             biased;
             Some(message) = progress.next() => {
-                recorded = codec::decode(&message.payload).map_or(recorded, |told: Progress| told.checkpoint.position);
+                if let Ok(Progress { checkpoint, .. }) = codec::decode(&message.payload) {
+                    recorded = checkpoint.position;
+                }
                 state.forget(recorded, Timestamp::now());
             }
             record = reader.next() => {
                 let record = record?;
-                (position, heard) = (record.position, Instant::now());
+                position = record.position;
+                last_record_at = Instant::now();
                 let events = record.commit.map_or_else(Vec::new, |commit| commit.events);
                 vacant = events.last() == Some(&Event::Lease(None));
-                events.into_iter().for_each(|event| state.apply(event, position));
+                for event in events {
+                    state.apply(event, position);
+                }
                 state.forget(recorded, Timestamp::now());
             }
             () = take_over, if position >= end => {
                 let won_at = Instant::now();
                 end = position.next();
-                match append(&journal, end, lineage, &[Event::Lease(Some(bus.node))]).await {
+                match append(&journal, end, origin, &[Event::Lease(Some(bus.node))]).await {
                     Err(Broken::Taken) => continue,
                     other => other?,
                 }
                 if !sole {
                     tracing::info!(shard, "took the lead");
                 }
-                return Ok(Lead { shard, journal, lineage, state, position: end, won_at });
+                return Ok(Leadership { shard, journal, origin, state, position: end, won_at });
             }
         }
     }
 }
 
 struct Start {
-    lineage: Lineage,
+    origin: Lineage,
     read: Position,
     end: Position,
 }
 
 async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)> {
-    let mut patience = Patience::new(format!("load shard {shard}"));
+    let mut backoff = Patience::new(format!("load shard {shard}"));
     loop {
-        let ask = || persist("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard)));
-        let (checkpoint, parts) = ask().await;
+        let list_snapshots = || persist("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard)));
+        let (checkpoint, parts) = list_snapshots().await;
         let journal = Journal::open(bus, shard).await;
-        let standing = journal.standing(checkpoint.position).await;
-        // The store may have gone on while NATS was out of reach.
-        if standing.is_err() && ask().await.0 != checkpoint {
+        let continuity = journal.standing(checkpoint.position).await;
+        // The store may have advanced while NATS was unreachable.
+        if continuity.is_err() && list_snapshots().await.0 != checkpoint {
             continue;
         }
-        let attempt = match standing? {
-            Standing::Continues { lineage, read, end } => match read_state(bus, &parts, checkpoint.position).await {
-                Ok(state) => return Ok((journal, state, Start { lineage, read, end })),
-                Err(error) => Err(error),
-            },
-            Standing::Lost(lineage) => begin_generation(bus, shard, &journal, lineage, checkpoint).await,
+        let attempt = match continuity? {
+            Standing::Continues { lineage: origin, read, end } => {
+                match read_state(bus, &parts, checkpoint.position).await {
+                    Ok(state) => return Ok((journal, state, Start { origin, read, end })),
+                    Err(error) => Err(error),
+                }
+            }
+            Standing::Lost(origin) => start_generation(bus, shard, &journal, origin, checkpoint).await,
         };
         if let Err(error) = attempt {
-            patience.pause(error).await;
+            backoff.pause(error).await;
         }
     }
 }
 
 async fn read_state(bus: &Bus, parts: &[SnapshotRef], position: Position) -> anyhow::Result<State> {
-    let (mut reader, mut state) = (snapshots::Reader::new(bus, parts), Box::new(State::after(position)));
+    let mut reader = snapshots::Reader::new(bus, parts);
+    let mut state = Box::new(State::after(position));
     while let Some(runs) = reader.next_runs().await? {
         state = stepwell_ambient::blocking(move || {
             state.load_runs(runs);
@@ -107,22 +119,25 @@ async fn read_state(bus: &Bus, parts: &[SnapshotRef], position: Position) -> any
     Ok(*state)
 }
 
-async fn begin_generation(
+/// Starts a new journal generation from the store's checkpoint, after NATS lost its data or a backup was restored.
+async fn start_generation(
     bus: &Bus,
     shard: Shard,
     journal: &Journal,
-    lineage: Lineage,
+    origin: Lineage,
     checkpoint: Checkpoint,
 ) -> anyhow::Result<()> {
-    // Until the recorder says so, it may still be storing commits that it read before the loss.
+    // Until the recorder confirms the loss, it may still be storing commits that it read earlier.
     let progress = records::ask(bus, ReadProgress(shard)).await?;
     anyhow::ensure!(
         progress.journal_lost && progress.checkpoint == checkpoint,
         "the recorder is not done with the lost journal"
     );
-    let (recorded_until, at, restored) = (checkpoint.at, Timestamp::now(), checkpoint.position.is_restored());
+    let recorded_until = checkpoint.at;
+    let at = Timestamp::now();
+    let restored = checkpoint.position.is_restored();
     let events = [Event::Rebuilt(Rebuild { recorded_until, at, restored, settled: false }), Event::Lease(None)];
-    append(journal, lineage.start, lineage, &events).await?;
+    append(journal, origin.start, origin, &events).await?;
     if restored {
         tracing::info!(shard, "going on from a backup made at {recorded_until}; its workflows are paused");
     } else {
@@ -134,8 +149,10 @@ async fn begin_generation(
     Ok(())
 }
 
-async fn append(journal: &Journal, position: Position, lineage: Lineage, events: &[Event]) -> Result<(), Broken> {
+async fn append(journal: &Journal, position: Position, origin: Lineage, events: &[Event]) -> Result<(), Broken> {
     let mut commit = CommitBuffer::default();
-    events.iter().for_each(|event| commit.push(event));
-    journal.append(position.sequence, lineage, commit.finish(Timestamp::now()).expect("there are events")).await
+    for event in events {
+        commit.push(event);
+    }
+    journal.append(position.sequence, origin, commit.finish(Timestamp::now()).expect("there are events")).await
 }

@@ -1,7 +1,8 @@
-//! Who must be told when a run changes: ingresses whose callers or workers wait, and the executor that holds it.
+//! Tracks who must be notified when a run changes: the ingresses whose callers or workers are waiting, and the executor
+//! that holds the run.
 //!
-//! An ingress asks again from time to time, in case the scheduler or the message was lost. A holder is told again and
-//! again until it has read the news.
+//! An ingress repeats its request from time to time, in case the scheduler or the notification was lost. A holder is
+//! notified repeatedly until it has read the new history.
 
 use std::time::Duration;
 
@@ -12,16 +13,17 @@ use stepwell_model::command::{Command, GetRun, Notice, Tidings, Watch};
 use stepwell_model::{Name, NodeId, Phase, Position, Run, RunId, Shard, Timestamp};
 use tokio::time::Instant;
 
-use crate::notices::Notices;
+use crate::notifications::Notifications;
 
 const POLLER_GONE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Watchers {
     ingresses: HashMap<RunId, Vec<(NodeId, Watch)>>,
-    unheard: HashSet<(NodeId, RunId)>,
-    /// By organization and queue, with when one last asked.
+    /// The holders that have not read their run's new history events yet.
+    holders_behind: HashSet<(NodeId, RunId)>,
+    /// For each organization and task queue, the ingresses that poll it and the time of the last poll.
     pollers: HashMap<(Name, Name), (HashSet<NodeId>, Instant)>,
-    /// By organization, the ingress that last asked for its leftovers.
+    /// For each organization, the ingress that last requested its unread signals.
     settlers: HashMap<Name, NodeId>,
 }
 
@@ -30,18 +32,19 @@ pub fn holder(run: &Run) -> Option<NodeId> {
 }
 
 impl Watchers {
-    /// The last leader may have had news for any holder.
+    /// Plans to notify the current holders, because the previous leader may have had notifications pending for them.
     pub fn new(state: &State) -> Self {
         let held = state.active_runs().filter(|run| run.ties.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
         Self {
             ingresses: HashMap::default(),
-            unheard: held.collect(),
+            holders_behind: held.collect(),
             pollers: HashMap::default(),
             settlers: HashMap::default(),
         }
     }
 
-    /// Call it before the command is decided. A start gives the run that it may begin.
+    /// Notes what the command's sender waits for, and returns the run that it wants to watch. For a start, that is the
+    /// run which the command may create. Call this before the command is decided.
     pub fn before(&mut self, command: &Command, sender: NodeId, state: &State) -> Option<(RunId, Watch)> {
         match command {
             Command::Act(Act { id, watch: true, .. }) => Some((*id, Watch::Answer)),
@@ -50,9 +53,9 @@ impl Watchers {
             }
             Command::TakeTasks(take) => {
                 let pollers = self.pollers.entry((take.organization.clone(), take.queue.clone()));
-                let (ingresses, asked_at) = pollers.or_insert_with(|| (HashSet::default(), Instant::now()));
+                let (ingresses, polled_at) = pollers.or_insert_with(|| (HashSet::default(), Instant::now()));
                 ingresses.insert(sender);
-                *asked_at = Instant::now();
+                *polled_at = Instant::now();
                 None
             }
             Command::GetLeftovers(get) => {
@@ -60,7 +63,7 @@ impl Watchers {
                 None
             }
             Command::GetHistory(get) => {
-                self.unheard.remove(&(sender, get.run));
+                self.holders_behind.remove(&(sender, get.run));
                 None
             }
             _ => None,
@@ -74,14 +77,14 @@ impl Watchers {
         }
     }
 
-    pub fn changed(&mut self, run: &Run, state: &State, notices: &mut Notices) {
+    pub fn changed(&mut self, run: &Run, state: &State, notifications: &mut Notifications) {
         let Some(watchers) = self.ingresses.get_mut(&run.id) else { return };
         for (ingress, _) in watchers.extract_if(.., |(_, watch)| watch.is_due(run)) {
-            // Most have nothing to explain or to leave out, and are not copied for that.
+            // A closed run, which is the usual case, has nothing to add or leave out, so it is sent without a copy.
             if run.is_open() {
-                notices.tell_ingress(ingress, Tidings::Run(&state.shown(run, Timestamp::now())))
+                notifications.notify_ingress(ingress, Tidings::Run(&state.shown(run, Timestamp::now())))
             } else {
-                notices.tell_ingress(ingress, Tidings::Run(run))
+                notifications.notify_ingress(ingress, Tidings::Run(run))
             }
         }
         if watchers.is_empty() {
@@ -89,37 +92,40 @@ impl Watchers {
         }
     }
 
-    /// An ingress that waits for a run may get it before its link next hears from the scheduler.
-    pub fn secrets_changed(&self, shard: Shard, position: Position, notices: &mut Notices) {
+    /// Notifies the ingresses that wait for a run, because they may receive the run before the next reply on their link
+    /// tells them that the secrets have changed.
+    pub fn secrets_changed(&self, shard: Shard, position: Position, notifications: &mut Notifications) {
         let waiting: HashSet<NodeId> = self.ingresses.values().flatten().map(|(ingress, _)| *ingress).collect();
         for ingress in waiting {
-            notices.tell_ingress(ingress, Tidings::SecretsChanged(shard, position));
+            notifications.notify_ingress(ingress, Tidings::SecretsChanged(shard, position));
         }
     }
 
-    pub fn has_tasks(&mut self, queue: (Name, Name), notices: &mut Notices) {
+    pub fn has_tasks(&mut self, queue: (Name, Name), notifications: &mut Notifications) {
         for ingress in self.pollers.remove(&queue).into_iter().flat_map(|(ingresses, _)| ingresses) {
-            notices.tell_ingress(ingress, Tidings::Tasks(queue.0.clone(), queue.1.clone()));
+            notifications.notify_ingress(ingress, Tidings::Tasks(queue.0.clone(), queue.1.clone()));
         }
     }
 
-    /// One ingress is enough, and it need not be told again before it has asked.
-    pub fn has_leftovers(&mut self, organization: Name, notices: &mut Notices) {
+    /// Notifies one ingress, which is enough. It needs no further notification until it has requested the signals
+    /// again.
+    pub fn has_leftovers(&mut self, organization: Name, notifications: &mut Notifications) {
         if let Some(ingress) = self.settlers.remove(&organization) {
-            notices.tell_ingress(ingress, Tidings::Leftovers(organization));
+            notifications.notify_ingress(ingress, Tidings::Leftovers(organization));
         }
     }
 
-    pub fn tell_holder(&mut self, executor: NodeId, run: RunId, notices: &mut Notices) {
-        self.unheard.insert((executor, run));
-        notices.tell_executor(executor, Notice::News(run));
+    pub fn notify_holder(&mut self, executor: NodeId, run: RunId, notifications: &mut Notifications) {
+        self.holders_behind.insert((executor, run));
+        notifications.notify_executor(executor, Notice::News(run));
     }
 
-    /// One that has lost its run is told a last time. It would also learn from its next report.
-    pub fn remind(&mut self, state: &State, notices: &mut Notices) {
-        self.pollers.retain(|_, (_, asked_at)| asked_at.elapsed() < POLLER_GONE_AFTER);
-        self.unheard.retain(|&(executor, run)| {
-            notices.tell_executor(executor, Notice::News(run));
+    /// Repeats the pending notifications to holders. An executor that has lost its run is notified one last time,
+    /// although it would also find out from its next report.
+    pub fn remind(&mut self, state: &State, notifications: &mut Notifications) {
+        self.pollers.retain(|_, (_, polled_at)| polled_at.elapsed() < POLLER_GONE_AFTER);
+        self.holders_behind.retain(|&(executor, run)| {
+            notifications.notify_executor(executor, Notice::News(run));
             state.run(run).and_then(holder) == Some(executor)
         });
     }

@@ -1,5 +1,5 @@
-//! What differs from one execution to the next, besides the clocks: random numbers, the order of hash tables, and when
-//! other threads finish. The services take these from here, so that the simulator can make them follow from a seed.
+//! The sources of nondeterminism other than clocks: random numbers, the iteration order of hash tables, and the timing
+//! of other threads. The services get these from this crate, so that the simulator can derive them from a seed.
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -23,9 +23,11 @@ thread_local! {
     static SIMULATION: RefCell<Option<Simulation>> = const { RefCell::new(None) };
 }
 
-/// From now on, all of it follows from `seed` on this thread. `delay` says how long each [`blocking`] job takes.
+/// Makes this crate deterministic on the current thread, based on `seed`. `delay` returns how long each [`blocking`]
+/// job takes.
 pub fn simulate(seed: u64, delay: impl Fn() -> Duration + 'static) {
-    let (random, delay) = (Xoshiro256PlusPlus::seed_from_u64(seed), std::rc::Rc::new(delay));
+    let random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let delay = std::rc::Rc::new(delay);
     SIMULATION.set(Some(Simulation { random, cpu: Duration::ZERO, delay }));
 }
 
@@ -33,7 +35,7 @@ fn simulated<T>(read: impl FnOnce(&mut Simulation) -> T) -> Option<T> {
     SIMULATION.with_borrow_mut(|simulation| simulation.as_mut().map(read))
 }
 
-/// Fit for secrets, outside a simulation.
+/// Fills `bytes` with random data. Outside a simulation, the data is cryptographically secure.
 pub fn fill_random(bytes: &mut [u8]) {
     simulated(|simulation| simulation.random.fill_bytes(bytes)).unwrap_or_else(|| rand::fill(bytes));
 }
@@ -44,7 +46,8 @@ pub fn random<const BYTES: usize>() -> [u8; BYTES] {
     bytes
 }
 
-/// In a simulation, a stand-in for clocks that measure computing. Each look takes a little time, and a few take long.
+/// Returns the simulated CPU time, or `None` outside a simulation. Each call advances the time a little, and a few
+/// calls advance it a lot.
 pub fn simulated_cpu() -> Option<Duration> {
     simulated(|simulation| {
         simulation.cpu += Duration::from_micros(if simulation.random.next_u32() % 64 == 0 { 6000 } else { 20 });
@@ -52,7 +55,7 @@ pub fn simulated_cpu() -> Option<Duration> {
     })
 }
 
-/// Runs `job` where it may block. It goes on even if the handle is dropped.
+/// Runs `job` on a thread where it may block. The job continues even if the handle is dropped.
 pub fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     let Some(delay) = simulated(|simulation| simulation.delay.clone()).map(|delay| delay()) else {
         return tokio::task::spawn_blocking(job);
@@ -65,6 +68,7 @@ pub fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> 
     })
 }
 
+/// Builds hashers with a random seed, or with a fixed seed in a simulation.
 #[derive(Clone, Debug)]
 pub struct Hashing(SeedableRandomState);
 

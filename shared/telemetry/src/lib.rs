@@ -12,9 +12,10 @@ use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, TextEncoder};
 use tracing_subscriber::EnvFilter;
 
-/// Logs go to standard error. `filter` is a level, or directives such as `info,stepwell_executor=debug`.
+/// Sends logs to standard error. `filter` is a level, or directives such as `info,stepwell_executor=debug`.
 pub fn init_logs(filter: &str, json: bool) -> Result<(), tracing_subscriber::filter::ParseError> {
-    // The clients of NATS and the database report each reconnect attempt; the services say what it means for them.
+    // The NATS and database clients log each attempt to reconnect. They are silenced because the services log what an
+    // outage means for them.
     let filter = EnvFilter::try_new(format!("async_nats=off,scylla=off,{filter}"))?;
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
@@ -26,7 +27,7 @@ pub fn init_logs(filter: &str, json: bool) -> Result<(), tracing_subscriber::fil
     Ok(())
 }
 
-/// Whether a process should be given work: each of its parts holds a flag, and all must be set.
+/// Tracks whether a process is ready for work. Each part of the process holds a flag, and all flags must be set.
 #[derive(Clone, Default)]
 pub struct Readiness(Arc<Mutex<Vec<Flag>>>);
 
@@ -34,7 +35,7 @@ pub struct Readiness(Arc<Mutex<Vec<Flag>>>);
 pub struct Flag(Arc<AtomicBool>);
 
 impl Readiness {
-    /// It begins unset.
+    /// Adds a flag, which is unset at first.
     pub fn flag(&self) -> Flag {
         self.0.lock().push_mut(Flag::default()).clone()
     }
@@ -56,7 +57,7 @@ impl Flag {
     }
 }
 
-/// `/metrics`.
+/// Returns a router that serves `/metrics`.
 pub fn metrics() -> Router {
     let metrics = async || match TextEncoder::new().encode_to_string(&prometheus::gather()) {
         Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
@@ -65,11 +66,14 @@ pub fn metrics() -> Router {
     Router::new().route("/metrics", get(metrics))
 }
 
-/// `/healthz` and `/readyz`.
+/// Returns a router that serves `/healthz` and `/readyz`.
 pub fn health(readiness: Readiness) -> Router {
-    let ready = async move || match readiness.is_ready() {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+    let ready = async move || {
+        if readiness.is_ready() {
+            (StatusCode::OK, "ready\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+        }
     };
     Router::new().route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
 }
@@ -88,11 +92,13 @@ pub fn counter(name: &str, help: &str) -> IntCounter {
     register(IntCounter::with_opts(options(name, help)))
 }
 
-/// `label` must have few values. Those given start at 0, since a series that appears with its first event hides that
-/// event from `rate`.
+/// Registers a counter with one label, which must have few values. The series for `values` start at 0, because `rate`
+/// misses the first event of a series that only appears with that event.
 pub fn counter_by(name: &str, label: &str, values: &[&str], help: &str) -> IntCounterVec {
     let counter = register(IntCounterVec::new(options(name, help), &[label]));
-    values.iter().for_each(|value| drop(counter.with_label_values(&[value])));
+    for value in values {
+        counter.with_label_values(&[value]);
+    }
     counter
 }
 
@@ -104,7 +110,7 @@ pub fn gauge_by(name: &str, labels: &[&str], help: &str) -> GaugeVec {
     register(GaugeVec::new(options(name, help), labels))
 }
 
-/// With buckets from 100 µs to about half a minute.
+/// Registers a histogram with buckets from 100 µs to about half a minute.
 pub fn seconds_histogram(name: &str, help: &str) -> Histogram {
     let buckets = prometheus::exponential_buckets(0.0001, 2.0, 19).expect("the buckets are valid");
     register(Histogram::with_opts(HistogramOpts::from(options(name, help)).buckets(buckets)))

@@ -1,15 +1,17 @@
-//! Other programs that Stepwell installs and runs: where they are kept, and their end with their owner.
+//! Support for the external programs that Stepwell installs and runs: where they are stored, and how they are stopped
+//! when their parent ends.
 
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
+/// Returns Stepwell's folder in the user's cache directory.
 pub fn user_cache() -> Option<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     Some(cache.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("stepwell"))
 }
 
-/// The child is killed when the thread that spawns it ends.
+/// Arranges for the child process to be killed when the thread that spawns it ends.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "only the child can ask for this")]
 pub fn die_with_this_thread(command: &mut Command) {
@@ -20,13 +22,13 @@ pub fn die_with_this_thread(command: &mut Command) {
     let parent = getpid();
     let request = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        // No signal comes for a parent that died before the request.
+        // The kernel sends no signal if the parent died before the request.
         if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
     };
     // SAFETY: between fork and exec the closure only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(request) };
 }
 
-/// Only Linux can do it.
+/// Does nothing, because only Linux has a parent-death signal.
 #[cfg(not(target_os = "linux"))]
 pub fn die_with_this_thread(_: &mut Command) {}

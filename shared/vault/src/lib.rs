@@ -1,4 +1,4 @@
-//! The key under which organizations' secrets are stored. Only the ingress and the scheduler have it.
+//! Encrypts and masks organizations' secrets. Only the ingress and the scheduler have the key.
 
 mod masker;
 mod records;
@@ -11,6 +11,7 @@ use aws_lc_rs::hmac;
 pub use masker::Masker;
 pub use records::Reader;
 
+/// The master key, from which a separate key is derived for each secret.
 #[derive(Clone)]
 pub struct Vault([u8; 32]);
 
@@ -23,27 +24,28 @@ impl FromStr for Vault {
 }
 
 impl Vault {
-    /// As [`FromStr`] reads it.
+    /// Returns a new random key in the format that [`FromStr`] parses.
     pub fn generate_key() -> String {
         hex::encode(rand::random::<[u8; 32]>())
     }
 
-    /// Gives a nonce, and then the encrypted value with its tag.
+    /// Encrypts a secret. Returns a nonce, followed by the ciphertext and its authentication tag.
     pub fn seal(&self, organization: &str, name: &str, value: &str) -> Vec<u8> {
         let mut bytes = value.as_bytes().to_vec();
         let nonce = self.cipher(organization, name).seal_in_place_append_tag(Aad::empty(), &mut bytes);
         [&nonce.expect("a value is far below the cipher's limit").as_ref()[..], &bytes].concat()
     }
 
-    /// Nothing if it was sealed under another key, organization or name, or has been changed.
-    pub fn open(&self, organization: &str, name: &str, sealed: &[u8]) -> Option<String> {
-        let (nonce, rest) = sealed.split_first_chunk::<NONCE_LEN>()?;
+    /// Decrypts a secret. Returns `None` if it was encrypted for another key, organization or name, or has been
+    /// modified.
+    pub fn open(&self, organization: &str, name: &str, encrypted: &[u8]) -> Option<String> {
+        let (nonce, rest) = encrypted.split_first_chunk::<NONCE_LEN>()?;
         let mut bytes = rest.to_vec();
         let value = self.cipher(organization, name).open_in_place(Nonce::from(nonce), Aad::empty(), &mut bytes).ok()?;
         String::from_utf8(value.to_vec()).ok()
     }
 
-    /// Bytes that are the same for the same parts, and that nobody can work out without the key.
+    /// Derives bytes that are always the same for the same purpose and parts, and cannot be computed without the key.
     pub fn derive(&self, purpose: &str, parts: &[&[u8]]) -> [u8; 32] {
         let mut context = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.0));
         for part in [purpose.as_bytes()].iter().chain(parts) {
@@ -53,7 +55,8 @@ impl Vault {
         context.sign().as_ref().try_into().expect("SHA-256 gives 32 bytes")
     }
 
-    /// A key for each secret binds the value to its place, and keeps random nonces far from colliding.
+    /// Returns the cipher for one secret. A separate key binds the value to its organization and name, and makes a
+    /// collision of random nonces very unlikely.
     fn cipher(&self, organization: &str, name: &str) -> RandomizedNonceKey {
         let key = self.derive("secret", &[organization.as_bytes(), name.as_bytes()]);
         RandomizedNonceKey::new(&AES_256_GCM, &key).expect("the key has the cipher's length")
@@ -65,17 +68,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_opens_only_where_it_was_sealed() {
+    fn a_value_decrypts_only_with_its_own_key_organization_and_name() {
         let [vault, other] = [(); 2].map(|()| Vault::generate_key().parse::<Vault>().unwrap());
-        let mut sealed = vault.seal("ab", "c", "välue");
-        assert_eq!(vault.open("ab", "c", &sealed).as_deref(), Some("välue"));
-        assert_ne!(vault.seal("ab", "c", "välue"), sealed);
+        let mut encrypted = vault.seal("ab", "c", "välue");
+        assert_eq!(vault.open("ab", "c", &encrypted).as_deref(), Some("välue"));
+        assert_ne!(vault.seal("ab", "c", "välue"), encrypted);
         for (vault, organization, name) in
             [(&other, "ab", "c"), (&vault, "x", "c"), (&vault, "ab", "x"), (&vault, "a", "bc")]
         {
-            assert_eq!(vault.open(organization, name, &sealed), None, "{organization} {name}");
+            assert_eq!(vault.open(organization, name, &encrypted), None, "{organization} {name}");
         }
-        sealed[NONCE_LEN] ^= 1;
-        assert_eq!([vault.open("ab", "c", &sealed), vault.open("ab", "c", &[0])], [None, None]);
+        encrypted[NONCE_LEN] ^= 1;
+        assert_eq!([vault.open("ab", "c", &encrypted), vault.open("ab", "c", &[0])], [None, None]);
     }
 }

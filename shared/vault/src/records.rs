@@ -1,4 +1,4 @@
-//! Masking secrets in the JSON that the engine shows. Every byte that is not part of a secret stays as it is.
+//! Masks secrets in the JSON that the engine shows. Every byte that is not part of a secret stays unchanged.
 
 use bytes::Bytes;
 use stepwell_model::{JsonTokens, json_string};
@@ -7,7 +7,8 @@ use crate::Masker;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reader {
-    /// Whoever can deploy can read any secret anyway. They see values as they are, which debugging needs.
+    /// A reader who can deploy, and so could read any secret anyway. Such a reader sees inputs and outputs unmasked,
+    /// which debugging needs.
     Trusted,
     Untrusted,
 }
@@ -18,15 +19,15 @@ enum Treatment {
     Keep,
 }
 
-/// What to do with all that lies in a field of a record. None for a field that the engine fills, such as an id, a
-/// status or a list of records: a secret that happens to be "failed" must not change a run's status.
+/// Returns how to treat everything inside a field of a record. Returns `None` for a field that the engine fills, such
+/// as an id, a status or a list of records: a secret that happens to be "failed" must not change a run's status.
 fn treatment(field: &[u8], reader: Reader) -> Option<Treatment> {
     match (field, reader) {
         (b"message" | b"stack" | b"url" | b"properties" | b"comment" | b"lastSkip", _) => Some(Treatment::Mask),
         (b"input" | b"output" | b"response" | b"memo" | b"attributes" | b"data" | b"progress" | b"body", _) => {
             Some(if reader == Reader::Trusted { Treatment::Keep } else { Treatment::Mask })
         }
-        // Names that code chooses.
+        // Workflow code chooses these names, so they may contain secrets.
         (
             b"name" | b"step" | b"waitingStep" | b"workflowId" | b"waitingKey" | b"queue" | b"worker" | b"method",
             Reader::Untrusted,
@@ -35,13 +36,13 @@ fn treatment(field: &[u8], reader: Reader) -> Option<Treatment> {
     }
 }
 
-/// These are a text in some records, and a record in others.
+/// Returns whether the field holds a string in some records and a nested record in others.
 fn is_text_or_record(field: &[u8]) -> bool {
     matches!(field, b"error" | b"reason" | b"cause")
 }
 
 impl Masker {
-    /// For JSON that a workflow has made, such as the answer to a query.
+    /// Masks JSON that a workflow produced, such as the answer to a query.
     pub fn mask_value(&self, json: Bytes, reader: Reader) -> Bytes {
         match reader {
             Reader::Trusted => json,
@@ -49,23 +50,24 @@ impl Masker {
         }
     }
 
-    /// For JSON of the API's own, such as a run or a list of steps.
+    /// Masks JSON whose structure the API defines, such as a run or a list of steps.
     pub fn mask_record(&self, json: Bytes, reader: Reader) -> Bytes {
         self.mask_json(json, reader, None)
     }
 
     /// `current` is the treatment of the value that the next token belongs to.
     fn mask_json(&self, json: Bytes, reader: Reader, mut current: Option<Treatment>) -> Bytes {
-        let (mut masked, mut copied) = (Vec::new(), 0);
+        let mut masked = Vec::new();
+        let mut copied = 0;
         // How deep the next token lies inside the value that is being treated.
         let mut depth = 0_usize;
         let mut previous: &[u8] = b"";
-        for place in JsonTokens::new(&json) {
-            let token = &json[place.clone()];
+        for range in JsonTokens::new(&json) {
+            let token = &json[range.clone()];
             let Some(treated) = current else {
                 if token == b":" {
                     let field = json_string(previous).unwrap_or_default();
-                    let is_text = json[place.end..].trim_ascii_start().starts_with(b"\"");
+                    let is_text = json[range.end..].trim_ascii_start().starts_with(b"\"");
                     current = if is_text && is_text_or_record(&field) {
                         Some(Treatment::Mask)
                     } else {
@@ -83,9 +85,9 @@ impl Masker {
                 // A number that holds a secret becomes a string.
                 _ => {
                     if let Some(text) = self.mask_text(&json_string(token).unwrap_or(token.into())) {
-                        masked.extend(&json[copied..place.start]);
+                        masked.extend(&json[copied..range.start]);
                         serde_json::to_writer(&mut masked, &text).expect("writing to memory cannot fail");
-                        copied = place.end;
+                        copied = range.end;
                     }
                 }
             }

@@ -1,7 +1,7 @@
-//! Which recorder works on a shard.
+//! Decides which recorder works on a shard.
 //!
-//! The one that does announces its progress, and another takes over when that stops. Two at once would only do the same
-//! work twice, since writes can be repeated in any order, so nothing more than this is needed to keep them apart.
+//! The active recorder announces its progress, and another recorder takes over when the announcements stop. No lock is
+//! needed: writes can be repeated in any order, so two active recorders would only do the same work twice.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -23,36 +23,40 @@ const TAKE_OVER_AFTER: Duration = Duration::from_secs(2);
 static ACTIVE: LazyLock<GaugeVec> =
     LazyLock::new(|| gauge_by("recorder_active", &["shard"], "Whether this recorder works on the shard"));
 
-pub(crate) struct Duty {
+/// A recorder's view of one shard, on which it is either active or a standby.
+pub(crate) struct ShardAssignment {
     pub shard: Shard,
-    /// Our own, or the latest that was heard.
+    /// This recorder's own progress, or the latest progress that another recorder announced.
     pub progress: watch::Sender<Option<Progress>>,
-    /// A reader is waiting for the checkpoint to move.
-    pub hurry: Notify,
+    /// Notified when a reader is waiting for the checkpoint to advance.
+    pub reader_waiting: Notify,
 }
 
-impl Duty {
+impl ShardAssignment {
     pub fn new(shard: Shard) -> Self {
-        Self { shard, progress: watch::Sender::new(None), hurry: Notify::new() }
+        Self { shard, progress: watch::Sender::new(None), reader_waiting: Notify::new() }
     }
 
-    pub async fn fulfil(&self, recorder: &Recorder) -> anyhow::Result<()> {
-        let (me, active) = (recorder.bus.node, ACTIVE.with_label_values(&[self.shard.to_string()]));
+    /// Stands by while another recorder is active, and records the shard otherwise. If two recorders are active, the
+    /// recorder with the lower node id continues.
+    pub async fn run(&self, recorder: &Recorder) -> anyhow::Result<()> {
+        let own_node = recorder.bus.node;
+        let active = ACTIVE.with_label_values(&[self.shard.to_string()]);
         let mut announcements = recorder.bus.nats.subscribe(subjects::progress(self.shard).into(), None).await?;
         loop {
             while !recorder.settings.sole
-                && let Ok(heard) = tokio::time::timeout(TAKE_OVER_AFTER, hear(&mut announcements)).await
+                && let Ok(announced) = tokio::time::timeout(TAKE_OVER_AFTER, next_progress(&mut announcements)).await
             {
-                self.progress.send_replace(Some(heard));
+                self.progress.send_replace(Some(announced));
             }
             active.set(1.0);
-            let rival = async { while hear(&mut announcements).await.recorder >= me {} };
+            let outranked = async { while next_progress(&mut announcements).await.recorder >= own_node {} };
             tokio::select! {
                 failed = follow::run(recorder, self) => return failed,
                 failed = self.announce(recorder) => return failed,
                 never = snapshots::compact(recorder, self.shard) => never,
                 never = expiry::sweep(recorder), if self.shard == 0 => never,
-                () = rival => active.set(0.0),
+                () = outranked => active.set(0.0),
             }
         }
     }
@@ -61,7 +65,9 @@ impl Duty {
         let mut changes = self.progress.subscribe();
         loop {
             let own = changes.borrow_and_update().filter(|progress| progress.recorder == recorder.bus.node);
-            if let Some(progress) = own.filter(|_| recorder.bus.is_connected()) {
+            if let Some(progress) = own
+                && recorder.bus.is_connected()
+            {
                 recorder.bus.nats.publish(subjects::progress(self.shard).into(), codec::encode(&progress)).await?;
             }
             tokio::time::timeout(ANNOUNCE_EVERY, changes.changed()).await.ok();
@@ -69,7 +75,8 @@ impl Duty {
     }
 }
 
-async fn hear(announcements: &mut Messages) -> Progress {
+/// Waits for the next announcement of progress.
+async fn next_progress(announcements: &mut Messages) -> Progress {
     while let Some(message) = announcements.next().await {
         if let Ok(progress) = codec::decode(&message.payload) {
             return progress;

@@ -1,4 +1,4 @@
-//! The services as processes: each has its own tasks, its own clock and its own way to NATS.
+//! Runs the services as simulated processes. Each process has its own tasks, clock and connection to NATS.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -17,29 +17,29 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
-use crate::network::{Line, Socket};
-use crate::outside::Surroundings;
+use crate::network::{LinkState, Socket};
+use crate::outside::SimulatedHost;
 use crate::world::{World, now, world};
-use crate::{client, dice, project};
+use crate::{client, project, random};
 
-pub struct Party {
+pub struct Process {
     pub service: Service,
     pub socket: Socket,
     /// How many microseconds its clock is ahead.
     pub skew: i64,
-    /// An ingress's, once it serves.
+    /// The HTTP API of an ingress, once it is serving.
     pub api: Option<Router>,
-    /// As SIGTERM.
+    /// Cancelling this token has the effect of SIGTERM.
     pub stop: CancellationToken,
     pub death: CancellationToken,
 }
 
-/// What all parties of a simulation are started with.
+/// The store and settings that all processes of a simulation share.
 #[derive(Clone)]
-pub struct Deployment {
+pub struct Cluster {
     pub store: Arc<dyn Store>,
     pub limits: Limits,
-    /// As `stepwell dev`: one scheduler and one recorder, with no lease.
+    /// Whether there is one scheduler and one recorder with no lease, as in `stepwell dev`.
     pub sole: bool,
 }
 
@@ -52,26 +52,29 @@ pub fn current() -> Option<usize> {
     CURRENT.get()
 }
 
-/// A task belongs to the party whose task spawned it, and sees that party's clock.
+/// Installs hooks so that each task belongs to the process that spawned it, and sees that process's clock.
 pub fn follow_tasks(runtime: &mut tokio::runtime::Builder) {
     OWNERS.take();
     CURRENT.take();
     runtime.on_task_spawn(|task| {
-        OWNERS.with_borrow_mut(|owners| owners.extend(current().map(|party| (task.id(), party))))
+        if let Some(process) = current() {
+            OWNERS.with_borrow_mut(|owners| owners.insert(task.id(), process));
+        }
     });
     runtime.on_task_terminate(|task| _ = OWNERS.with_borrow_mut(|owners| owners.remove(&task.id())));
     runtime.on_before_task_poll(|task| {
         CURRENT.set(OWNERS.with_borrow(|owners| owners.get(&task.id()).copied()));
-        Timestamp(now().0 + current().map_or(0, |party| world(|world| world.parties[party].skew))).stop_clock();
+        Timestamp(now().0 + current().map_or(0, |process| world(|world| world.processes[process].skew))).stop_clock();
     });
 }
 
-/// Gives nothing if the party dies first.
+/// Spawns `work` as a task of the process. The task returns `None` if the process dies first.
 pub fn spawn_in<T: Send + 'static>(
-    party: usize,
+    process: usize,
     work: impl Future<Output = T> + Send + 'static,
 ) -> JoinHandle<Option<T>> {
-    let (death, before) = (world(|world| world.parties[party].death.clone()), CURRENT.replace(Some(party)));
+    let death = world(|world| world.processes[process].death.clone());
+    let before = CURRENT.replace(Some(process));
     let task = tokio::spawn(async move {
         tokio::select! {
             biased;
@@ -84,52 +87,63 @@ pub fn spawn_in<T: Send + 'static>(
 }
 
 impl World {
-    /// With a way to NATS, and nothing running.
-    pub fn add_party(&mut self, service: Service) -> usize {
-        let (socket, stop, death) = Default::default();
-        self.parties.push(Party { service, socket, skew: 0, api: None, stop, death });
-        self.parties.len() - 1
+    /// Adds a process that has a connection to NATS but no tasks, and returns its index.
+    pub fn add_process(&mut self, service: Service) -> usize {
+        self.processes.push(Process {
+            service,
+            socket: Socket::default(),
+            skew: 0,
+            api: None,
+            stop: CancellationToken::new(),
+            death: CancellationToken::new(),
+        });
+        self.processes.len() - 1
     }
 
-    pub fn living(&self, service: Service) -> Vec<usize> {
-        let lives = |party: &Party| party.service == service && party.socket.line != Line::Dead;
-        (0..self.parties.len()).filter(|party| lives(&self.parties[*party])).collect()
+    pub fn live_processes(&self, service: Service) -> Vec<usize> {
+        let lives = |process: &Process| process.service == service && process.socket.link_state != LinkState::Dead;
+        (0..self.processes.len()).filter(|process| lives(&self.processes[*process])).collect()
     }
 
-    /// Its tasks that nothing aborts go on, but reach nobody.
-    pub fn kill(&mut self, party: usize) {
-        self.set_line(party, Line::Dead);
-        self.broker.stop_following(party);
-        self.parties[party].death.cancel();
-        self.parties[party].api = None;
+    /// Kills a process. Any of its tasks that are not aborted keep running, but cannot reach anything.
+    pub fn kill(&mut self, process: usize) {
+        self.set_link_state(process, LinkState::Dead);
+        self.broker.stop_following(process);
+        self.processes[process].death.cancel();
+        self.processes[process].api = None;
     }
 }
 
-impl Deployment {
+impl Cluster {
     pub fn start_all(&self) {
         for service in [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress] {
-            let is_alone = self.sole && matches!(service, Service::Recorder | Service::Scheduler);
-            (0..if is_alone { 1 } else { dice::pick(&[1, 2]) }).for_each(|_| self.start(service));
+            let is_sole = self.sole && matches!(service, Service::Recorder | Service::Scheduler);
+            let instances = if is_sole { 1 } else { random::pick(&[1, 2]) };
+            for _ in 0..instances {
+                self.start(service);
+            }
         }
     }
 
     pub fn start(&self, service: Service) {
-        let party = world(|world| world.add_party(service));
-        tracing::info!("#{party} is a new {}", service.name());
-        let work = self.serve(party, service);
-        spawn_in(party, async move {
+        let process = world(|world| world.add_process(service));
+        tracing::info!("#{process} is a new {}", service.name());
+        let work = self.serve(process, service);
+        spawn_in(process, async move {
             let result = work.await.with_context(|| format!("a {} has ended", service.name()));
             world(|world| {
-                world.judge(result);
-                world.kill(party);
+                world.check(result);
+                world.kill(process);
             });
         });
     }
 
-    fn serve(&self, party: usize, service: Service) -> BoxFuture<'static, anyhow::Result<()>> {
+    fn serve(&self, process: usize, service: Service) -> BoxFuture<'static, anyhow::Result<()>> {
         let Self { store, limits, sole } = self.clone();
-        let (bus, readiness) = (Bus::over(Arc::new(Connection(party)), service), Readiness::default());
-        let (stop, ready) = (world(|world| world.parties[party].stop.clone()), readiness.flag());
+        let bus = Bus::over(Arc::new(Connection(process)), service);
+        let readiness = Readiness::default();
+        let stop = world(|world| world.processes[process].stop.clone());
+        let ready = readiness.flag();
         let vault = "7".repeat(64).parse().expect("it is a key");
         match service {
             Service::Recorder => {
@@ -144,11 +158,11 @@ impl Deployment {
             Service::Executor => {
                 let settings = stepwell_executor::Settings {
                     pool: DEFAULT_POOL,
-                    slots: dice::pick(&[1, 2, 4, 64]),
-                    drain_timeout: dice::time(8000),
+                    slots: random::pick(&[1, 2, 4, 64]),
+                    drain_timeout: random::duration(8000),
                     egress_allow: None,
                     sandbox_bytes: None,
-                    host: Some(Arc::new(Surroundings(party))),
+                    host: Some(Arc::new(SimulatedHost(process))),
                 };
                 stepwell_executor::run(bus, settings, ready, stop).boxed()
             }
@@ -156,7 +170,7 @@ impl Deployment {
                 let key = ApiKey::new(ApiKey::hash(client::KEY), client::ORGANIZATION.into(), Role::Admin);
                 let settings = stepwell_ingress::Settings {
                     builder: Box::new(|sources, _| std::future::ready(Ok(project::built(sources))).boxed()),
-                    waiting_callers: dice::pick(&[1, 1000]),
+                    waiting_callers: random::pick(&[1, 1000]),
                     public_url: None,
                     first_keys: vec![ApiKey { platform_admin: true, ..key }],
                     vault,
@@ -164,7 +178,7 @@ impl Deployment {
                 };
                 let stopping = stop.clone();
                 let serve = move |api| async move {
-                    world(|world| world.parties[party].api = Some(api));
+                    world(|world| world.processes[process].api = Some(api));
                     stopping.cancelled().await;
                 };
                 stepwell_ingress::run(bus, settings, ready, stop, serve).boxed()
