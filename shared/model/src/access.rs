@@ -1,18 +1,19 @@
-//! Keys, NATS users and secrets: what is kept of them, and the commands about them.
+//! API keys, NATS users and secrets: their stored records, and the commands that read and change them.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{ApiKey, Code, Digest, Holder, Name, Position, Refusal, RunId, Timestamp};
 
-/// NATS's settings have this many accounts for organizations, since none can be added while it runs.
+/// The number of accounts that the NATS configuration reserves for organizations. Accounts cannot be added while NATS
+/// is running.
 pub const NATS_ACCOUNTS: u32 = 256;
 
-/// An organization's NATS credentials from the API.
+/// The NATS credentials that the API has issued to an organization.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NatsUser {
     pub organization: Name,
-    /// Below [`NATS_ACCOUNTS`]. No other organization ever has it.
+    /// The account's number, which is below [`NATS_ACCOUNTS`]. No other organization ever gets the same number.
     pub account: u32,
     pub password_hash: Digest,
     /// The password came from a backup, and does not work until an admin confirms it.
@@ -30,16 +31,16 @@ impl NatsUser {
 pub struct Secret {
     pub organization: Name,
     pub name: Name,
-    /// Encrypted. Nothing once it is deleted.
+    /// The encrypted value, or `None` once the secret is deleted.
     pub sealed: Option<Bytes>,
     pub at: Timestamp,
 }
 
-/// For shard 0. Unlike [`crate::command::AddKey`], it is held to the limit on keys.
+/// Asks shard 0 to create an API key. Unlike `AddKey`, this command enforces the limit on the number of keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateKey(pub ApiKey);
 
-/// For shard 0.
+/// Asks shard 0 to revoke an API key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RevokeKey {
     pub organization: Name,
@@ -47,32 +48,33 @@ pub struct RevokeKey {
     pub by_platform_admin: bool,
 }
 
-/// For shard 0: an organization's keys that are not revoked, oldest first.
+/// Asks shard 0 for an organization's API keys that are not revoked, oldest first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetKeys(pub Name);
 
-/// For shard 0.
+/// Asks shard 0 to create an organization.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateOrganization {
-    /// It names the organization.
+    /// The organization's first API key, which also supplies the organization's name.
     pub first_key: ApiKey,
     pub password_hash: Digest,
 }
 
-/// For shard 0.
+/// Asks shard 0 to set an organization's NATS password.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetNatsPassword {
     pub organization: Name,
     pub password_hash: Digest,
-    /// As in [`crate::command::SetOrganization`].
+    /// The shard's position as the sender knew it, so that a late copy of the command cannot undo a newer change.
     pub seen: Position,
 }
 
-/// For shard 0.
+/// Asks shard 0 for an organization's NATS user.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetNatsUser(pub Name);
 
-/// Lets a restored credential work again. A webhook's is for the organization's shard, and the others for shard 0.
+/// Lets a restored credential work again. The command goes to the organization's shard for a webhook URL, and to shard
+/// 0 for any other credential.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConfirmCredential {
     pub organization: Name,
@@ -81,10 +83,10 @@ pub struct ConfirmCredential {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Credential {
-    /// With its hash.
+    /// The API key with this hash.
     #[serde(rename = "ApiKey")]
     ApiKey(Digest),
-    /// With its workflow.
+    /// The webhook URL of this workflow.
     #[serde(rename = "WebhookUrl")]
     WebhookUrl(Name),
     #[serde(rename = "NatsPassword")]
@@ -95,34 +97,34 @@ pub enum Credential {
 pub struct SetSecret {
     pub organization: Name,
     pub name: Name,
-    /// Nothing deletes it.
+    /// The encrypted value, or `None` to delete the secret.
     pub sealed: Option<Bytes>,
-    /// As in [`crate::command::SetOrganization`].
+    /// The shard's position as the sender knew it, so that a late copy of the command cannot undo a newer change.
     pub seen: Position,
 }
 
-/// An organization's secrets by name, each with the time at which it was set.
+/// Asks for the names of an organization's secrets, each with the time at which the secret was set.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetSecretNames(pub Name);
 
-/// A page of every value that an organization's secrets have or have had, so that an ingress can mask them.
-/// The reply is None if none has changed after `since`.
+/// Asks for a page of the current and past values of an organization's secrets, so that an ingress can mask them. The
+/// reply is `None` if no secret has changed after `since`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetSecretValues {
     pub organization: Name,
     pub since: Position,
-    /// The name and time of the last value of the page before. A value keeps both when it is replaced.
+    /// The name and time of the last value on the previous page. A value keeps its name and time when it is replaced.
     pub after: Option<(Name, Timestamp)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SecretValues {
-    /// Encrypted, and ordered by name and time.
+    /// The encrypted values, ordered by name and time.
     pub values: Vec<Secret>,
     pub more: bool,
 }
 
-/// The organization is the run's, so that the sender cannot choose it.
+/// Asks for a secret's value on behalf of a run. The organization comes from the run, so the sender cannot choose it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadSecret {
     pub run: RunId,
@@ -132,14 +134,14 @@ pub struct ReadSecret {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SecretRead {
-    /// From the core, which has no key. The scheduler opens it before it answers.
+    /// The engine returns this variant, because it has no key. The scheduler decrypts the secret before it replies.
     #[serde(rename = "Sealed")]
     Sealed(Box<Secret>),
     #[serde(rename = "Value")]
     Value(String),
     #[serde(rename = "Missing")]
     Missing,
-    /// It was encrypted under another key.
+    /// The secret was encrypted with a different key.
     #[serde(rename = "Unreadable")]
     Unreadable,
     #[serde(rename = "NotHolder")]

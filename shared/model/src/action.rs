@@ -1,7 +1,8 @@
-//! What callers have done to runs, exactly once, and how the scheduler learns what only the store knows.
+//! The actions that callers take, such as a start or a signal, and the lookups in the store that those actions need.
 //!
-//! The scheduler reads no store. When it needs an old record, it says which, and the sender asks again with
-//! [`Evidence`]. That carries a position: the scheduler remembers all that is newer, or asks for newer evidence.
+//! The scheduler carries out each action exactly once, and reads no store. When it needs an old record, it rejects the
+//! command with a `LookupRequest`, and the sender repeats the command with a `LookupResult`. The result carries a
+//! journal position. The scheduler either remembers everything after that position, or asks for a newer lookup.
 
 use std::fmt;
 
@@ -12,35 +13,37 @@ use crate::{
     Position, Receipt, Refusal, Run, RunId, Signal, Status, Timestamp, Trace, Update, Value, VersionChoice,
 };
 
+/// Asks the scheduler to carry out an action exactly once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Act {
     pub organization: Name,
-    /// For the run or the batch that it makes.
+    /// The id to give to the run or the batch that the action creates.
     pub id: RunId,
-    /// A repeat with this key gets the first receipt. Without one of the caller's, it is `id`.
+    /// The idempotency key. A repeat with this key gets the first result. If the caller gave no key, this is `id`.
     pub key: Digest,
     pub evidence: Evidence,
     pub origin: crate::Origin,
-    /// Who the caller is.
+    /// The caller's name.
     pub by: Name,
     pub trace: Option<Trace>,
-    /// It counts towards this batch, and is refused once that has stopped.
+    /// The batch that the action counts towards. The action is refused once that batch has stopped.
     pub batch: Option<RunId>,
-    /// Tell the sender when the run `id` has an answer.
+    /// Whether to notify the sender when the run `id` responds or ends.
     pub watch: bool,
     pub action: Action,
     #[serde(default, skip_serializing_if = "Idempotency::is_unset")]
     pub idempotency: Idempotency,
 }
 
-/// How a repeat of a request is known, besides by its key.
+/// What the scheduler uses, besides the main key, to recognize a repeat of a request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Idempotency {
-    /// A later request with one of its keys and another fingerprint is refused.
+    /// The hash of the request's content. A later request with the same key and another fingerprint is refused.
     pub fingerprint: Option<Fingerprint>,
-    /// A request can be identified in several ways, such as by a header and by a CloudEvent's id. Each marks a repeat.
+    /// Further keys, any of which marks a repeat. A request can be identified in several ways, such as by a header and
+    /// by a CloudEvent's id.
     pub other_keys: Vec<Digest>,
-    /// Set if the keys must be honoured for longer than the usual day.
+    /// When the keys expire, if they must be honoured for longer than the usual day.
     pub kept_until: Option<Timestamp>,
 }
 
@@ -56,7 +59,7 @@ impl Act {
     }
 }
 
-/// All or none.
+/// Deploys several workflow versions atomically.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Deploy {
     pub versions: Vec<crate::Version>,
@@ -66,6 +69,7 @@ pub struct Deploy {
     pub seen: Position,
 }
 
+/// What a caller asks the scheduler to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     #[serde(rename = "Start")]
@@ -92,12 +96,13 @@ pub enum Action {
     Schedule { workflow: Name, name: Name, order: crate::ScheduleOrder },
     #[serde(rename = "Workflow")]
     Workflow(Name, crate::WorkflowOrder),
-    /// `seen` is from when the sender read the URL and the signature's secret that it has checked the request against.
+    /// A webhook request. `seen` is the position at which the sender read the URL and the signing secret that it
+    /// checked the request against.
     #[serde(rename = "Webhook")]
     Webhook { workflow: Name, body: Document, trigger: Value, seen: Position },
     #[serde(rename = "Task")]
     Task(FactId, crate::task::TaskReport),
-    /// Of a dead letter. The act's key is the letter's mark.
+    /// Replays a dead letter. The request's idempotency key is `DeadLetter::replay_key`.
     #[serde(rename = "Replay")]
     Replay {
         event: Name,
@@ -123,34 +128,36 @@ pub enum Control {
     Release,
 }
 
-/// A re-run or a reset.
+/// A request to reset or rerun a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Redo {
     pub run: RunId,
     pub acceptance: Acceptance,
     pub memo: Memo,
     pub version: VersionChoice,
-    /// Nothing for a re-run.
+    /// What a reset inherits from the run, or `None` for a rerun.
     pub keeps: Option<Keeps>,
     /// When the run ended, or was last seen open.
     pub ended_at: Timestamp,
-    /// The person accepts that changes may be made again.
+    /// Whether the user accepts that side effects may be repeated.
     #[serde(default)]
     pub resend: bool,
 }
 
 impl Redo {
-    /// The key of a receipt that stays as long as the run, and names the runs that were made from it.
+    /// Returns the key of the idempotency record that names the runs derived from `run`. That record is retained for as
+    /// long as the run.
     pub fn mark(run: RunId) -> Digest {
         Digest::from(run).derive(&[b"done again"])
     }
 }
 
+/// The run that an action is aimed at.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
     #[serde(rename = "Run")]
     Run(RunId),
-    /// Its latest run.
+    /// The latest run with this workflow id.
     #[serde(rename = "WorkflowId")]
     WorkflowId(String),
 }
@@ -164,24 +171,25 @@ impl fmt::Display for Target {
     }
 }
 
+/// The result of an action that was carried out, either now or by an earlier request with the same key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Acted {
     pub receipt: Receipt,
-    /// The receipt's first, if the scheduler has it.
+    /// The first run that the idempotency record names, if the scheduler has that run.
     pub run: Option<Box<Run>>,
 }
 
-/// Why nothing has changed.
+/// Why the scheduler did not carry out a command. Nothing has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum NotDone {
     #[serde(rename = "Refused")]
     Refused(Refusal),
     #[serde(rename = "LookUp")]
     LookUp(Wanted),
-    /// So many runs want a copy of a value that it must be sent by reference.
+    /// So many runs need a copy of a value that the sender must send the value by reference.
     #[serde(rename = "ByReference")]
     ByReference,
-    /// There is no room now.
+    /// The scheduler has no capacity now, and the sender should try again later.
     #[serde(rename = "Later")]
     Later,
 }
@@ -192,13 +200,14 @@ impl From<Refusal> for NotDone {
     }
 }
 
+/// The records that the sender of a command must look up in the store, and the checks that it must make.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Wanted {
     pub receipts: Vec<Digest>,
     pub workflow_ids: Vec<String>,
     pub runs: Vec<RunId>,
     pub examination: Option<Box<crate::Examination>>,
-    /// To be handed back.
+    /// The results of earlier checks, which the sender must include when it repeats the command.
     pub judgements: Vec<crate::Judgement>,
 }
 
@@ -213,7 +222,7 @@ impl Wanted {
         add(&mut self.runs, other.runs);
         add(&mut self.judgements, other.judgements);
         match (&mut self.examination, other.examination) {
-            // The rest is asked for next time, so that each question fits in a message.
+            // The remaining checks are requested next time, so that each request fits in a message.
             (Some(own), Some(more)) if own.checks.len() < 8 => add(&mut own.checks, more.checks),
             (own, more) => *own = own.take().or(more),
         }
@@ -221,46 +230,48 @@ impl Wanted {
     }
 }
 
-/// What the store had.
+/// What the store returned for a `LookupRequest`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
-    /// It covers the journal at least up to here.
+    /// The store had recorded the journal at least up to this position.
     pub checked: Position,
     pub receipts: Vec<(Digest, Option<Receipt>)>,
-    /// The latest run of each.
+    /// The latest run of each workflow id.
     pub workflow_ids: Vec<(String, Option<(RunId, Status)>)>,
     pub runs: Vec<(RunId, Option<Standing>)>,
     pub judgements: Vec<crate::Judgement>,
 }
 
 impl Evidence {
-    /// For a key that was made after `checked`, and so cannot be in the journal up to there.
-    pub fn of_new(key: Digest, checked: Position) -> Self {
-        Self { checked, receipts: vec![(key, None)], ..Self::default() }
+    /// Returns the result for a key that was generated after `position`. Such a key cannot be in the journal up to that
+    /// position, so no lookup is needed.
+    pub fn of_new(key: Digest, position: Position) -> Self {
+        Self { checked: position, receipts: vec![(key, None)], ..Self::default() }
     }
 
+    /// Returns the request that makes the same lookups again.
     pub fn subjects(&self) -> Wanted {
-        fn firsts<A: Clone, B>(pairs: &[(A, B)]) -> Vec<A> {
-            pairs.iter().map(|(first, _)| first.clone()).collect()
+        fn keys_of<A: Clone, B>(pairs: &[(A, B)]) -> Vec<A> {
+            pairs.iter().map(|(key, _)| key.clone()).collect()
         }
         Wanted {
-            receipts: firsts(&self.receipts),
-            workflow_ids: firsts(&self.workflow_ids),
-            runs: firsts(&self.runs),
+            receipts: keys_of(&self.receipts),
+            workflow_ids: keys_of(&self.workflow_ids),
+            runs: keys_of(&self.runs),
             examination: None,
             judgements: self.judgements.clone(),
         }
     }
 }
 
-/// All that a parent, a reset or a re-run needs to know of a run.
+/// Everything that a parent, a reset or a rerun needs to know about a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     pub ending: Option<Ending>,
     pub next: Option<RunId>,
     #[serde(default)]
     pub ended_at: Option<Timestamp>,
-    /// `next` does the same piece of work, unlike the next tick of a cron.
+    /// Whether `next` continues the same piece of work, as opposed to being the next tick of a cron.
     #[serde(default)]
     pub is_taken_over: bool,
     #[serde(default)]
@@ -271,9 +282,10 @@ pub struct Standing {
     pub has_continued: bool,
     #[serde(default)]
     pub effects: crate::EffectsReport,
-    /// Each of these two names such a change, if the run has one.
+    /// A description of a side effect whose outcome is unknown, if the run has such an effect.
     #[serde(default)]
     pub unknown_effect: Option<String>,
+    /// A description of a side effect of an undo that is not known to have succeeded, if the run has such an effect.
     #[serde(default)]
     pub undo_in_doubt: Option<String>,
 }
@@ -308,12 +320,13 @@ impl Run {
     }
 }
 
-/// What an `Idempotency-Key` is known by. `scope` keeps one key apart on different requests.
+/// Returns the digest that identifies an `Idempotency-Key`. `scope` separates uses of the same key for different kinds
+/// of request.
 pub fn idempotency_key(organization: &str, scope: &str, key: &[u8]) -> Digest {
     Digest::of(&[b"idempotency key", organization.as_bytes(), scope.as_bytes(), key])
 }
 
-/// The same for a start over HTTP and from a step.
+/// Returns the digest of a start's idempotency key, which is the same for a start over HTTP and a start from a step.
 pub fn start_key(organization: &str, workflow: &str, key: &[u8]) -> Digest {
     idempotency_key(organization, &format!("start {workflow}"), key)
 }

@@ -1,4 +1,4 @@
-//! A run's end, as others are told of it.
+//! The message that announces the end of a run to subscribers.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -17,7 +17,7 @@ struct Announcement<'a> {
     status: Status,
     finished_at: Timestamp,
     next_run_id: Option<RunId>,
-    /// Left out if it travels by reference.
+    /// The run's output, which is left out if it travels by reference.
     output: Option<&'a RawValue>,
     error: Option<AnnouncedError<'a>>,
 }
@@ -30,8 +30,12 @@ struct AnnouncedError<'a> {
 }
 
 impl Run {
-    /// JSON text. Nothing while it is open, or if it is a test run.
+    /// Returns the announcement as JSON text, or `None` if the run is still open or is a test run.
     pub fn announcement(&self) -> Option<Bytes> {
+        if self.is_test() {
+            return None;
+        }
+        let finished_at = self.ended_at()?;
         let output =
             if let Some(Value::Inline(json)) = self.output() { serde_json::from_slice(json).ok() } else { None };
         let announcement = Announcement {
@@ -40,10 +44,10 @@ impl Run {
             version: &self.version,
             workflow_id: self.workflow_id.as_deref(),
             status: self.status(),
-            finished_at: self.ended_at().filter(|_| !self.is_test())?,
+            finished_at,
             next_run_id: self.ties().next_run,
             output,
-            error: (self.error()).map(|error| AnnouncedError {
+            error: self.error().map(|error| AnnouncedError {
                 code: error.code,
                 name: &error.name,
                 message: &error.message,

@@ -1,4 +1,4 @@
-//! What a step asks of the scheduler, and what reaches a run from outside.
+//! The commands that steps issue to the scheduler, and the messages that reach a run from outside.
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,12 +14,13 @@ use crate::{
     Timestamp, Value, WaitingOn, check_event_name, check_length, check_workflow_name, parse_options,
 };
 
-/// A step that is not code. The holder ends sleeps and waits for signals by itself; the scheduler answers the others.
+/// The command that a step issues when it runs no code of its own. The claim's holder completes sleeps and signal waits
+/// by itself, and the scheduler answers all other commands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ask {
     #[serde(rename = "Sleep")]
     Sleep { until: Timestamp },
-    /// The step's name is the signal's.
+    /// Waits for the signal that has the step's name.
     #[serde(rename = "Signal")]
     Signal { until: Option<Timestamp> },
     #[serde(rename = "Event")]
@@ -31,7 +32,7 @@ pub enum Ask {
         launch: Box<Launch>,
         key: Option<Digest>,
         awaited: bool,
-        /// An earlier run made this call too, and the new child takes over from the one that it had.
+        /// Set if an earlier run made the same call. The new child then inherits from the earlier run's child.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         repeats: Option<Box<crate::Inheritance>>,
     },
@@ -39,25 +40,24 @@ pub enum Ask {
     Emit { event: Name, body: Document },
     #[serde(rename = "Send")]
     Send { target: Target, signal: Signal },
-    /// One try.
+    /// One attempt at a task.
     #[serde(rename = "Task")]
     Task(Box<TaskOrder>),
 }
 
 const MESSAGE_BYTES_MAX: usize = 4096;
 
-/// Values are JSON text. An error says what the step was given wrongly.
+/// The constructors take values as JSON text. Their errors say which argument of the step is wrong.
 impl Ask {
     pub fn approval(message: Option<String>, data: Option<Bytes>, until: Option<Timestamp>) -> Result<Self, String> {
         let message = message.filter(|message| !message.is_empty());
-        message
-            .as_ref()
-            .map(|message| check_length("an approval's message", message, MESSAGE_BYTES_MAX))
-            .transpose()?;
+        if let Some(message) = &message {
+            check_length("an approval's message", message, MESSAGE_BYTES_MAX)?;
+        }
         Ok(Self::Approval { message, data: data.map(Value::Inline), until })
     }
 
-    /// `options` are those of a start.
+    /// Builds the command that starts a child run. `options` is the JSON text of the start options.
     pub fn child(
         organization: &str,
         workflow: &str,
@@ -66,13 +66,13 @@ impl Ask {
         now: Timestamp,
     ) -> Result<Self, String> {
         check_workflow_name(workflow)?;
-        let given: StartOptions = parse_options(str::from_utf8(options).map_err(|error| error.to_string())?)?;
-        if given.test {
+        let parsed: StartOptions = parse_options(str::from_utf8(options).map_err(|error| error.to_string())?)?;
+        if parsed.test {
             return Err("a child is a test run if its parent is one, and only then".to_owned());
         }
-        let key = given.idempotency_key.as_ref().map(|key| start_key(organization, workflow, key.as_bytes()));
+        let key = parsed.idempotency_key.as_ref().map(|key| start_key(organization, workflow, key.as_bytes()));
         let fingerprint = key.map(|_| crate::Fingerprint::of_start(options));
-        let launch = Launch { fingerprint, ..given.launch(workflow.into(), options, now)? };
+        let launch = Launch { fingerprint, ..parsed.launch(workflow.into(), options, now)? };
         Ok(Self::Child { launch: Box::new(launch), key, awaited, repeats: None })
     }
 
@@ -103,7 +103,7 @@ impl Ask {
         }
     }
 
-    /// The value whose fields the scheduler may have to read.
+    /// Returns the value whose fields the scheduler may have to read.
     pub fn document_mut(&mut self) -> Option<&mut Document> {
         match self {
             Self::Child { launch, .. } => Some(&mut launch.input),
@@ -114,7 +114,7 @@ impl Ask {
 }
 
 impl StepKind {
-    /// Nothing for a step that keeps its run on the executor.
+    /// Returns what a step of this kind waits for, or `None` if such a step keeps its run on the executor.
     pub fn waits_on(self) -> Option<WaitingOn> {
         match self {
             Self::Sleep => Some(WaitingOn::Timer),
@@ -128,6 +128,7 @@ impl StepKind {
     }
 }
 
+/// A message that reaches a run from outside. The scheduler appends it to the run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Arrival {
     #[serde(rename = "Signal")]
@@ -138,10 +139,10 @@ pub enum Arrival {
     Answer(StepId, Answer),
     #[serde(rename = "Cancel")]
     Cancel(Box<Failure>),
-    /// The run has undos, which must run before it ends.
+    /// The run must end this way, but only after its undos have run.
     #[serde(rename = "Stop")]
     Stop(crate::Ending),
-    /// A person lets a restored run make its changes.
+    /// A user allows a restored run to have side effects again.
     #[serde(rename = "Release")]
     Release,
 }
@@ -153,37 +154,38 @@ pub struct Update {
     pub body: Value,
 }
 
+/// The scheduler's answer to a step command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     #[serde(rename = "Outcome")]
     Outcome(Outcome),
-    /// With the time that tells the event from all others.
+    /// A published event matched. Its time distinguishes the event from all others.
     #[serde(rename = "Event")]
     Event(Timestamp, Value),
     #[serde(rename = "Decided")]
     Decided(Verdict),
-    /// The try may begin at this time.
+    /// The rate limit lets the attempt start at this time.
     #[serde(rename = "Turn")]
     Turn(Timestamp),
-    /// Nothing was done, and the step must ask again.
+    /// Nothing was done, and the step must issue its command again.
     #[serde(rename = "Again")]
     Again(NotDone),
-    /// A task's worker says that its try has failed.
+    /// A task's worker reports that the attempt has failed.
     #[serde(rename = "Threw")]
     Threw(Box<Failure>, Retry),
-    /// Nobody knows how the try ended: its worker went silent, or its time ran out.
+    /// The outcome of a task's attempt is unknown, because its worker went silent or the attempt timed out.
     #[serde(rename = "Lost")]
     Lost { worker: Name, timed_out: bool },
 }
 
 impl Answer {
-    /// The step's outcome, if the answer is one.
+    /// Returns the step's outcome, if this answer completes the step.
     pub fn outcome(&self) -> Option<Outcome> {
         match self {
             Self::Outcome(outcome) => Some(outcome.clone()),
             Self::Event(_, body) => Some(Ok(Some(body.clone()))),
-            Self::Decided(verdict) => {
-                let json = serde_json::to_vec(verdict).expect("a verdict is plain data");
+            Self::Decided(result) => {
+                let json = serde_json::to_vec(result).expect("an approval's result is plain data");
                 Some(Ok(Some(Value::Inline(json.into()))))
             }
             Self::Turn(_) | Self::Again(_) | Self::Threw(..) | Self::Lost { .. } => None,
@@ -191,7 +193,7 @@ impl Answer {
     }
 }
 
-/// Its JSON is what `step.approval` gives.
+/// The result of an approval, as `step.approval` returns it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub decision: Decision,
@@ -220,15 +222,16 @@ pub struct Pending {
 pub enum Awaited {
     #[serde(rename = "Event")]
     Event(Pattern),
-    /// `place` is that of the ask in the history.
+    /// An approval. `index` is the index of the step's command in the history.
     #[serde(rename = "Approval")]
     Approval { since: Timestamp, place: u32 },
-    /// A run that this one did not begin is not stopped along with it.
+    /// A child run. `own` is false if this run did not start the child, which is then not stopped along with this run.
     #[serde(rename = "Child")]
     Child {
         run: RunId,
         own: bool,
-        /// The child is registered once more as it ends, if it has changed something. Earlier releases left this out.
+        /// The child's side effects. A child that has any is registered once more when it ends. Earlier releases left
+        /// this field out.
         #[serde(default)]
         effects: Option<Box<crate::EffectsReport>>,
     },
@@ -236,14 +239,14 @@ pub enum Awaited {
     Task(Box<OpenTask>),
 }
 
-/// A step of another run that waits for this one's end.
+/// A step of another run that waits for this run to end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Awaiter {
     pub run: RunId,
     pub step: StepId,
 }
 
-/// A place in a run's history. It names an approval, or a task's lease.
+/// Identifies one event in a run's history. It also serves as the id of an approval or of a task's lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FactId {
     pub run: RunId,
@@ -260,7 +263,7 @@ impl FromStr for FactId {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let (run, place) = text.split_once('_').ok_or(())?;
-        Ok(Self { run: run.parse().map_err(drop)?, place: place.parse().map_err(drop)? })
+        let (run, index) = text.split_once('_').ok_or(())?;
+        Ok(Self { run: run.parse().map_err(drop)?, place: index.parse().map_err(drop)? })
     }
 }

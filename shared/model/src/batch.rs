@@ -1,4 +1,4 @@
-//! One action on every run that matches a filter.
+//! Batches, which apply one action to every run that matches a filter.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 use crate::query::{Cursor, RunFilter};
 use crate::{Name, NodeId, RunId, Timestamp};
 
+/// What a batch does, and to which runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BatchOrder {
     pub action: BatchAction,
     pub filter: RunFilter,
     pub version: VersionChoice,
-    /// Runs a second.
+    /// The number of runs to process per second.
     pub rate: u32,
     pub reason: Option<String>,
-    /// A reset or a re-run may repeat changes whose effect is unknown.
+    /// Whether a reset or a rerun may repeat side effects whose outcome is unknown.
     #[serde(default)]
     pub resend: bool,
 }
@@ -43,23 +44,24 @@ pub enum VersionChoice {
     Published,
 }
 
+/// A batch and its progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BatchJob {
     pub id: RunId,
     pub organization: Name,
-    /// Its filter ends at `started_at`, so that the batch does not feed on its own runs.
+    /// What the batch does. The filter ends at `started_at`, so that the batch does not match runs that it has created.
     pub order: BatchOrder,
     pub by: Name,
     pub status: BatchStatus,
     pub started_at: Timestamp,
     pub changed_at: Timestamp,
-    /// The ingress that works on it.
+    /// The ingress that works on the batch.
     pub worker: Option<NodeId>,
-    /// All newer runs are dealt with.
+    /// How far the batch has come. All runs that are newer than this cursor have been processed.
     pub cursor: Option<Cursor>,
     pub looked_at: u64,
     pub done: u64,
-    /// Why the latest run that was left alone was.
+    /// The reason why the most recently skipped run was skipped.
     pub last_skip: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Workflow code on its way from a project folder to a sandbox.
+//! The forms that workflow code takes between a project folder and a sandbox.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Definition;
 
-/// A project's files, by their path from its root with `/` between folders. Those of npm packages, and where
-/// imports lead among them, are below [`Bundle::PACKAGES`].
+/// A project's files, keyed by their path from the project's root with `/` between folders. The files of npm packages,
+/// and the targets of the imports among them, are below [`Bundle::PACKAGES`].
 pub type Sources = BTreeMap<String, String>;
 
 /// One file that may export workflows, and all that it imports, as plain JavaScript.
@@ -17,30 +17,31 @@ pub type Sources = BTreeMap<String, String>;
 pub struct Bundle {
     pub entry: String,
     pub modules: BTreeMap<String, Module>,
-    /// SHA-256 of the paths and source texts, in hex. It does not depend on the compiler's release.
+    /// The SHA-256 hash of the paths and source texts, in hex. The hash does not depend on the compiler's release.
     pub source_hash: String,
-    /// Then the entry has the flow's expressions and code.
+    /// Set if the workflow is a flow. The entry module then holds the flow's expressions and code.
     pub flow: Option<FlowFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FlowFile {
     pub text: String,
-    /// What the interpreter follows, encoded. So a version means the same even if later releases read the text anew.
+    /// The encoded plan that the interpreter follows. It is stored so that a version keeps its meaning even if a later
+    /// release parses the text differently.
     pub plan: bytes::Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Module {
     pub code: String,
-    /// The path that each import stands for. `stepwell` is not listed.
+    /// The path that each import resolves to. `stepwell` is not listed.
     pub imports: BTreeMap<String, String>,
-    /// Pairs of a place in `code` and the place in the source that it came from, sorted. There are none where
-    /// `code` has the source's lines.
+    /// Sorted pairs of a location in `code` and the source location that it came from. The list is empty if `code` has
+    /// the same lines as the source.
     pub places: Vec<(Place, Place)>,
 }
 
-/// A line and a column, both from 1.
+/// A line and a column, both counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     pub line: u32,
@@ -48,9 +49,9 @@ pub struct Place {
 }
 
 impl Bundle {
-    /// How the paths of packages' files begin.
+    /// The prefix of the paths of packages' files.
     pub const PACKAGES: &str = "node_modules/";
-    /// How the paths of modules begin that the compiler makes up, and nobody has the source of.
+    /// The prefix of the paths of modules that the compiler generates, which have no source file.
     pub const GENERATED: &str = "node_modules/.stepwell/";
 }
 
@@ -59,7 +60,7 @@ impl Module {
         if self.places.is_empty() {
             return Some(generated);
         }
-        let after = self.places.partition_point(|(place, _)| *place <= generated);
+        let after = self.places.partition_point(|(location, _)| *location <= generated);
         Some(self.places.get(after.checked_sub(1)?)?.1)
     }
 }
@@ -78,7 +79,7 @@ pub struct Problem {
     #[serde(flatten)]
     pub place: Option<Place>,
     pub message: String,
-    /// The line at `place`.
+    /// The text of the line that has the problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }
@@ -89,12 +90,12 @@ impl Problem {
     }
 }
 
-/// Whether the file at this path is a flow.
+/// Returns whether the file at this path is a flow.
 pub fn is_flow(path: &str) -> bool {
     flow_stem(path).is_some()
 }
 
-/// A flow's path without its ending, which may be in any case.
+/// Returns a flow's path without its extension, which may be in upper or lower case. Returns `None` for other files.
 pub fn flow_stem(path: &str) -> Option<&str> {
     if path.starts_with(Bundle::PACKAGES) {
         return None;
@@ -111,7 +112,7 @@ impl fmt::Display for Problem {
             None => write!(f, "{}: {}", self.file, self.message),
         }?;
         let Some((text, Place { line, column })) = self.text.as_ref().zip(self.place) else { return Ok(()) };
-        // Only the part around the place, since a line of JSON can be a whole file.
+        // Only the text around the column is shown, because one line of JSON can be a whole file.
         let cut = (column as usize).saturating_sub(80);
         let shown: String = text.chars().skip(cut).take(140).map(|c| if c.is_control() { ' ' } else { c }).collect();
         write!(f, "\n{line:>5} | {shown}\n      | {:>1$}", "^", column as usize - cut)

@@ -1,4 +1,4 @@
-//! Organizations, and the workflows that they have set up.
+//! Organizations, and the workflows that they have deployed.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,37 +11,37 @@ pub struct Organization {
     pub shard: crate::Shard,
 }
 
-/// What a platform admin has set for an organization. It is kept on the organization's own shard.
+/// The settings that a platform admin has chosen for an organization. They are stored on the organization's own shard.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct OrganizationSettings {
-    /// Of runs that execute at once.
+    /// The largest number of runs that may execute at once.
     pub concurrency: Option<std::num::NonZeroU32>,
-    /// Unset for `standard`.
+    /// The organization's plan. The default is `standard`.
     pub plan: Option<Name>,
-    /// The executors that take its runs. Unset for `default`.
+    /// The pool of executors that execute the organization's runs. The default is `default`.
     pub pool: Option<Name>,
 }
 
 /// One immutable version of a workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Version {
-    /// Derived from the source text, so the same content is the same version.
+    /// The id is derived from the source text, so the same content is the same version.
     pub id: Name,
     pub code: Program,
     pub definition: Definition,
 }
 
-/// What a workflow declares of itself.
+/// The name, triggers and options that a workflow declares.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     pub name: Name,
     pub triggers: Vec<TriggerRule>,
-    /// Its code may change nothing outside, so running it again is always safe.
+    /// Whether the workflow's code may have no side effects, which makes running it again always safe.
     pub read_only: bool,
     pub workflow_id: Option<Template>,
     pub options: RunOptions,
-    /// Its code may wait for events.
+    /// Whether the workflow's code may wait for events.
     pub listens: bool,
     #[serde(default)]
     pub concurrency: Option<crate::Concurrency>,
@@ -51,17 +51,17 @@ pub struct Definition {
     pub schedules: Vec<crate::ScheduleRule>,
     pub description: Option<String>,
     pub input_schema: Option<Check>,
-    /// It has a trigger for this too.
+    /// The workflow's webhook, for which `triggers` also has a rule.
     pub webhook: Option<crate::Webhook>,
     pub is_flow: bool,
-    /// Of the names of a flow's steps that have no id, which go by their places.
+    /// A hash of the names of a flow's steps that have no id. Such steps are named after their positions in the flow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unnamed_steps: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step_defaults: Option<StepDefaults>,
 }
 
-/// Options for each step and task of a workflow that does not set them itself.
+/// The default options for a workflow's steps and tasks, each of which may override them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StepDefaults {
@@ -80,11 +80,11 @@ pub enum Program {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TriggerRule {
-    /// The name of a [`crate::Topic`].
+    /// The name of the [`crate::Topic`] that the trigger listens to.
     pub event: Name,
-    /// The event goes to the run with the workflow's id as this signal.
+    /// If this is set, the event is sent as this signal to the run that has the workflow id.
     pub signal: Option<Name>,
-    /// And starts that run if it is not open.
+    /// Whether to start that run if it is not open.
     #[serde(default)]
     pub start: bool,
     pub filter: Option<Check>,
@@ -96,14 +96,14 @@ pub struct Published {
     pub at: Timestamp,
 }
 
-/// What is set for a workflow, whichever its version.
+/// The settings of a workflow that apply to all its versions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Controls {
     /// The version that was deployed last, which test runs execute.
     pub draft: Name,
-    /// Its triggers do not fire.
+    /// Whether the workflow's triggers are turned off.
     pub off: bool,
-    /// The secret part of its webhook's URL.
+    /// The secret part of the webhook's URL.
     pub webhook_token: Option<Digest>,
     pub listening: Option<Listening>,
     /// The token came from a backup, and does not work until an admin confirms it.
@@ -111,7 +111,7 @@ pub struct Controls {
     pub webhook_unconfirmed: bool,
 }
 
-/// The next trigger of the draft starts a test run with this id.
+/// A draft that is listening: the next time one of its triggers fires, a test run with this id starts.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Listening {
@@ -119,12 +119,12 @@ pub struct Listening {
     pub until: Timestamp,
 }
 
-/// A workflow as the scheduler tells of it.
+/// A workflow as the scheduler reports it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deployed {
     pub published: Option<Published>,
     pub draft: Version,
-    /// Runs are accepted, and wait.
+    /// Whether the workflow is paused. New runs are still accepted, and they wait.
     pub paused: bool,
     pub controls: Controls,
 }
@@ -135,10 +135,10 @@ pub enum WorkflowOrder {
     SetOff(bool),
     #[serde(rename = "SetPaused")]
     SetPaused(bool),
-    /// With no time, it stops listening.
+    /// Makes the draft listen for this long. `None` makes the draft stop listening.
     #[serde(rename = "Listen")]
     Listen(Option<std::time::Duration>),
-    /// With no JSON text, the step is not pinned any more.
+    /// Pins a step's output to this JSON text. `None` removes the pin.
     #[serde(rename = "Pin")]
     Pin(String, Option<bytes::Bytes>),
     #[serde(rename = "ReplaceWebhookUrl")]

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Failure, shorten};
 
-/// Of all the causes of one failure together. `js/causes.js` of the sandbox has the same bound.
+/// The limit on the total number of causes of one failure. The sandbox's `js/causes.js` has the same limit.
 const COUNT_MAX: usize = 16;
 const TEXT_BYTES_MAX: usize = 1024;
-/// Once the causes have this many bytes, further ones keep only their name and message.
+/// Once the causes take this many bytes, further causes keep only their name and message.
 const DETAILS_BYTES_MAX: usize = 8 * 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,37 +18,37 @@ pub struct Causes {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
-    /// The error's class. Any value can be a cause, and one that is not an error has no name.
+    /// The error's class. Any value can be a cause, and a value that is not an error has no name.
     pub name: Option<String>,
-    /// For a value that is not an error, its JSON text.
+    /// The error's message, or the JSON text of a value that is not an error.
     pub message: String,
-    /// Only the frames, with no heading.
+    /// The stack's frames, without a heading.
     pub stack: Option<String>,
-    /// As in [`Failure::properties`].
+    /// The error's own properties, as in [`Failure::properties`].
     pub properties: Option<String>,
     pub causes: Causes,
 }
 
-/// What has been kept so far.
+/// How much of the limits the causes have used so far.
 #[derive(Default)]
-struct Kept {
+struct BudgetUsed {
     count: usize,
     bytes: usize,
 }
 
 impl Failure {
-    /// Keeps as much of them as the bounds allow.
+    /// Attaches as much of `causes` as the limits allow.
     pub fn with_causes(self, causes: Causes) -> Self {
-        let causes = causes.bounded(&mut Kept::default());
+        let causes = causes.bounded(&mut BudgetUsed::default());
         Self { causes: (causes != Causes::default()).then(|| Box::new(causes)), ..self }
     }
 
-    /// For a failure that stands for `other`, and quotes its message.
+    /// Copies the causes of `other`, for a failure that wraps `other` and quotes its message.
     pub fn with_causes_of(self, other: &Failure) -> Self {
         Self { causes: other.causes.clone(), ..self }
     }
 
-    /// The name, message, frames and causes, on several lines.
+    /// Returns the name, message, stack frames and causes, on several lines.
     pub fn explanation(&self) -> String {
         let mut text = format!("{}: {}", self.name, self.message);
         push_frames(&mut text, self.stack.as_deref());
@@ -64,10 +64,10 @@ impl Causes {
         self.cause.as_deref_mut().into_iter().chain(&mut self.errors)
     }
 
-    fn bounded(self, kept: &mut Kept) -> Self {
+    fn bounded(self, used: &mut BudgetUsed) -> Self {
         Self {
-            cause: self.cause.and_then(|cause| cause.bounded(kept)).map(Box::new),
-            errors: self.errors.into_iter().filter_map(|error| error.bounded(kept)).collect(),
+            cause: self.cause.and_then(|cause| cause.bounded(used)).map(Box::new),
+            errors: self.errors.into_iter().filter_map(|error| error.bounded(used)).collect(),
         }
     }
 
@@ -88,18 +88,22 @@ impl Causes {
 }
 
 impl Cause {
-    fn bounded(mut self, kept: &mut Kept) -> Option<Self> {
-        if kept.count == COUNT_MAX {
+    fn bounded(mut self, used: &mut BudgetUsed) -> Option<Self> {
+        if used.count == COUNT_MAX {
             return None;
         }
-        let has_room = kept.bytes < DETAILS_BYTES_MAX;
+        let has_room = used.bytes < DETAILS_BYTES_MAX;
         self.name = self.name.map(|name| shorten(name, 256));
         self.message = shorten(self.message, TEXT_BYTES_MAX);
-        self.stack = self.stack.filter(|_| has_room).map(|stack| shorten(stack, TEXT_BYTES_MAX));
-        self.properties = self.properties.filter(|json| has_room && json.len() <= TEXT_BYTES_MAX);
-        kept.count += 1;
-        kept.bytes += self.own_weight();
-        self.causes = self.causes.bounded(kept);
+        if !has_room {
+            self.stack = None;
+            self.properties = None;
+        }
+        self.stack = self.stack.map(|stack| shorten(stack, TEXT_BYTES_MAX));
+        self.properties = self.properties.filter(|json| json.len() <= TEXT_BYTES_MAX);
+        used.count += 1;
+        used.bytes += self.own_weight();
+        self.causes = self.causes.bounded(used);
         Some(self)
     }
 

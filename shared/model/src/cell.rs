@@ -1,16 +1,17 @@
-//! Small records that are found by a hash: the values of `state`, and the receipts of what must be done only once.
+//! Key-value entries, which are small records that the store finds by a hash. An entry holds either a value of `state`
+//! or an idempotency record.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Fingerprint, Name, Position, RunId, Timestamp};
 
-/// Of two with the same id, the one of the later position stands.
+/// A key-value entry. If two entries have the same id, the entry with the later position wins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cell {
     pub id: Digest,
     pub position: Position,
-    /// From then on it may be dropped.
+    /// The time from which the store may delete the entry.
     pub expires: Option<Timestamp>,
     pub content: Content,
 }
@@ -19,36 +20,38 @@ pub struct Cell {
 pub enum Content {
     #[serde(rename = "Receipt")]
     Receipt(Receipt),
-    /// A deleted value keeps its cell, whose position keeps a repeated write from bringing it back.
+    /// A value of `state`. A deleted value keeps its entry, whose position stops a repeated write from bringing the
+    /// value back.
     #[serde(rename = "State")]
     State(StateKey, Option<Bytes>),
 }
 
-/// What came of an action.
+/// The stored result of an action, with which the scheduler answers a repeat of the request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
-    /// Those that it began or acted on.
+    /// The runs that the action started or acted on.
     pub runs: Vec<RunId>,
     pub created: bool,
-    /// The waits that an event ended.
+    /// The number of waits that a published event ended.
     pub woken: u32,
-    /// Where in its run's history an update arrived.
+    /// The index at which an update arrived in its run's history.
     pub place: u32,
-    /// Of the request, if the caller gave it a key.
+    /// The request's fingerprint, if the caller gave an idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<Fingerprint>,
-    /// Set if it must be kept for longer than the usual day.
+    /// When the record expires, if it must be retained for longer than the usual day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_until: Option<Timestamp>,
-    /// Only in the receipt that marks a run as done again: the runs that were made from it.
+    /// The runs that were derived from a run. Only the record under `ResetOrRerun::record_key` has this field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redos: Option<Redos>,
 }
 
+/// The runs that a reset or a rerun has created from a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Redos {
     pub reset: Option<RunId>,
-    /// The latest, if there are several.
+    /// The latest rerun, if there are several.
     pub rerun: Option<RunId>,
 }
 
@@ -79,10 +82,10 @@ pub struct StateWrite {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
-    /// JSON text, or nothing to delete the key.
+    /// Sets the key to this JSON text. `None` deletes the key.
     #[serde(rename = "Set")]
     Set(Option<Bytes>),
-    /// What is not a number counts as 0.
+    /// Adds to the key's value. A value that is not a number counts as 0.
     #[serde(rename = "Add")]
     Add(f64),
 }
@@ -98,7 +101,7 @@ impl Change {
         }
     }
 
-    /// One change that does both.
+    /// Returns a single change that has the effect of this change followed by `later`.
     pub fn then(&self, later: &Self) -> Self {
         match (self, later) {
             (Self::Add(first), Self::Add(second)) => Self::Add((first + second).clamp(f64::MIN, f64::MAX)),
@@ -112,9 +115,9 @@ impl Change {
     }
 }
 
-/// The value of a key, given its cell and the changes that the cell may not have had yet, oldest first.
-pub fn state_value(cell: Option<Cell>, changes: &[(Position, Change)]) -> Option<Bytes> {
-    let (stored_at, stored) = match cell {
+/// Returns the current value of a key. `changes` are the changes that its stored entry may lack, oldest first.
+pub fn state_value(entry: Option<Cell>, changes: &[(Position, Change)]) -> Option<Bytes> {
+    let (stored_at, stored) = match entry {
         Some(Cell { position, content: Content::State(_, json), .. }) => (Some(position), json),
         _ => (None, None),
     };

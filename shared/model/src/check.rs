@@ -1,10 +1,10 @@
-//! What a workflow demands of a value before a run begins.
+//! The checks that a value must pass before it starts a run.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Name, Value};
 
-/// Each is its source text, which a deploy has found to be sound.
+/// A check, held as source text that was validated when the workflow was deployed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Check {
     /// A trigger's `if`.
@@ -29,7 +29,7 @@ impl Check {
     }
 }
 
-/// Checks that the sender of a command must make, because their value travels by reference.
+/// Checks that the sender of a command must make for the scheduler, because the value travels by reference.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Examination {
     pub checks: Vec<Check>,
@@ -37,5 +37,5 @@ pub struct Examination {
     pub trigger: Option<Value>,
 }
 
-/// A check's id, and why the value does not pass it.
+/// A check's id and its result. An error says why the value does not pass.
 pub type Judgement = (Digest, Result<(), String>);

@@ -1,4 +1,4 @@
-//! What the scheduler is asked, and what it answers. Any command may arrive twice or late, and is harmless then.
+//! The commands that the scheduler accepts, and its replies. Any command may arrive twice or late without doing harm.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ macro_rules! commands {
         #[derive(Clone, Debug, Serialize, Deserialize)]
         pub enum Command { $(#[serde(rename = $tag)] $name($name),)* }
 
-        /// Encoded without its variant, since the sender knows what it asked.
+        /// A reply is encoded without its variant, because the sender knows which command it sent.
         #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(untagged)]
         #[expect(clippy::large_enum_variant, reason = "a reply is encoded at once")]
@@ -91,7 +91,8 @@ commands! {
 }
 
 impl Command {
-    /// Executors run users' code, so they act only through the runs that they hold.
+    /// Returns whether an executor may send this command. Executors run users' code, so they may act only through the
+    /// runs that they hold.
     pub fn is_open_to_executors(&self) -> bool {
         matches!(
             self,
@@ -105,35 +106,36 @@ impl Command {
     }
 }
 
+/// Delivers a message from an organization's trigger stream to the scheduler.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trigger {
     pub organization: Name,
     pub message: TriggerMessage,
-    /// By NATS's clock.
+    /// When the message was published, by the clock of NATS.
     pub published_at: Timestamp,
     pub event: Name,
     pub body: Document,
     pub trigger: Value,
-    /// Of its message id.
+    /// The digest of the message id, if the message has an id.
     pub key: Option<Digest>,
     pub evidence: Evidence,
     pub trace: Option<Trace>,
     /// What the ingress found wrong with the message.
     pub fault: Option<Refusal>,
-    /// Set if it has a key.
+    /// The fingerprint of the message's content, which is set if `key` is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<crate::Fingerprint>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Triggered {
-    /// It began a run, or reached one.
+    /// The message started a run or reached a run.
     #[serde(rename = "Started")]
     Started,
-    /// It came before, or its workflow id did.
+    /// The message, or the workflow id that it leads to, is a duplicate.
     #[serde(rename = "Repeated")]
     Repeated,
-    /// The `if` of each trigger passed it over.
+    /// The `if` of every trigger filtered the message out.
     #[serde(rename = "Filtered")]
     Filtered,
     #[serde(rename = "DeadLetter")]
@@ -144,18 +146,18 @@ pub enum Triggered {
 pub struct SetOrganization {
     pub organization: Name,
     pub settings: crate::OrganizationSettings,
-    /// The shard's position as the sender knew it, so that a late copy cannot undo a newer change.
+    /// The shard's position as the sender knew it, so that a late copy of the command cannot undo a newer change.
     pub seen: Position,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetOrganization(pub Name);
 
-/// For shard 0. It also adds the key's organization, if that is new.
+/// Asks shard 0 to add an API key, and also the key's organization if that is new.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AddKey(pub ApiKey);
 
-/// A message of the WORK stream: a run wants an executor.
+/// A message on the WORK stream, which says that a run needs an executor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dispatch {
     pub shard: Shard,
@@ -164,14 +166,15 @@ pub struct Dispatch {
     pub claim: u32,
 }
 
+/// An executor's request to become the holder of a dispatched run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
     pub pool: Name,
     pub dispatch: Dispatch,
     pub holder: Holder,
-    /// The executor runs nothing else.
+    /// Whether the executor offers exclusive execution, which means that it runs nothing else.
     pub alone: bool,
-    /// The executor has read the history up to here.
+    /// The executor has already read the history up to this index.
     pub from: u32,
 }
 
@@ -179,10 +182,10 @@ pub struct Claim {
 pub enum Claimed {
     #[serde(rename = "Granted")]
     Granted(Grant),
-    /// Its holder is not known to be dead. The dispatch should come round again.
+    /// The run's holder is not known to be dead. The dispatch should be delivered again later.
     #[serde(rename = "StillHeld")]
     StillHeld,
-    /// The run may be what stops executors: claim this dispatch with nothing else running.
+    /// The run may be what crashes executors. The executor must claim this dispatch for exclusive execution.
     #[serde(rename = "OnlyAlone")]
     OnlyAlone(Dispatch),
     /// The dispatch is out of date.
@@ -192,7 +195,7 @@ pub enum Claimed {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
-    /// Its number.
+    /// The claim's number.
     pub claim: u32,
     pub code: Program,
     pub read_only: bool,
@@ -201,22 +204,23 @@ pub struct Grant {
     pub step_defaults: Option<crate::StepDefaults>,
 }
 
-/// Part of the end of a history, which only the scheduler may have yet.
+/// A page from the end of a history, which the store may not have yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HistoryPage {
-    /// Of the whole history.
+    /// The length of the whole history.
     pub length: u32,
-    /// The place of the first of `facts`. Those before it are in the store, or were not asked for.
+    /// The index of the first of `events`. Earlier history events are in the store, or were not requested.
     pub index: u32,
     pub facts: Vec<Fact>,
 }
 
+/// The history events that a claim's holder asks the scheduler to append to a run's history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub run: RunId,
-    /// The fence: it is different for every claim.
+    /// The fencing token, which is different for every claim.
     pub holder: Holder,
-    /// How many facts were reported before these under this claim.
+    /// The number of history events that were reported earlier under this claim.
     pub offset: u32,
     pub facts: Vec<Fact>,
 }
@@ -225,15 +229,15 @@ pub struct Report {
 pub enum Reported {
     #[serde(rename = "Committed")]
     Committed,
-    /// The sender does not hold the run any more, and must stop.
+    /// The sender no longer holds the run, and must stop.
     #[serde(rename = "NotHolder")]
     NotHolder,
-    /// An earlier report is missing, or this one has facts that a holder cannot report.
+    /// An earlier report is missing, or this report has history events that a holder may not report.
     #[serde(rename = "Invalid")]
     Invalid,
 }
 
-/// Gives nothing for a run that is closed and in the store.
+/// Asks for a run's record. The reply is `None` for a run that is closed and already in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetRun {
     pub organization: Name,
@@ -241,12 +245,12 @@ pub struct GetRun {
     pub watch: Option<Watch>,
 }
 
-/// When to send the run to the ingress that asked, once.
+/// When the scheduler should send a run to the ingress that asked for it. Each watch fires once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Watch {
     #[serde(rename = "End")]
     End,
-    /// At its end, or when it responds.
+    /// The watch fires when the run responds or ends.
     #[serde(rename = "Answer")]
     Answer,
     #[serde(rename = "Change")]
@@ -254,7 +258,7 @@ pub enum Watch {
 }
 
 impl Watch {
-    /// For a run that has just changed.
+    /// Returns whether the watch fires for `run`, which has just changed.
     pub fn is_due(self, run: &Run) -> bool {
         !run.is_open() || self == Self::Change || (self == Self::Answer && run.ties().responded.is_some())
     }
@@ -266,7 +270,7 @@ pub struct GetHistory {
     pub from: u32,
 }
 
-/// What an executor says of itself with each batch of commands.
+/// The pool and capacity that an executor reports with each batch of commands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
     pub pool: Name,
@@ -274,41 +278,41 @@ pub struct Offer {
     pub free: usize,
 }
 
-/// What the scheduler tells one executor. Any of it may be lost, and is made up for then.
+/// A notification from the scheduler to one executor. Any notification may be lost, and the system recovers from that.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
-    /// Something was added to the history of a run that it holds.
+    /// The history of a run that the executor holds has new events.
     #[serde(rename = "News")]
     News(RunId),
-    /// A run that it last had wants an executor.
+    /// A run that this executor held last needs an executor again.
     #[serde(rename = "Resume")]
     Resume(Dispatch),
 }
 
-/// What the scheduler tells one ingress, which asks again from time to time anyway.
+/// A notification from the scheduler to one ingress. The ingress also polls, so a notification may be lost.
 #[derive(Serialize, Deserialize)]
 pub enum Tidings<R> {
     #[serde(rename = "Run")]
     Run(R),
-    /// A queue of an organization has tasks.
+    /// A task queue of an organization has tasks.
     #[serde(rename = "Tasks")]
     Tasks(Name, Name),
-    /// A run of an organization has ended with unread signals.
+    /// A run of this organization has ended with unread signals.
     #[serde(rename = "Leftovers")]
     Leftovers(Name),
-    /// A secret of the shard has changed at this position, so the runs that follow may hold its value.
+    /// A secret of the shard changed at this position, so the runs that are sent afterwards may contain its value.
     #[serde(rename = "SecretsChanged")]
     SecretsChanged(Shard, Position),
 }
 
-/// For any executor: replay a run, and give the answer to one of its queries.
+/// Asks any executor to replay a run and answer one of the run's queries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Inspect {
     pub shard: Shard,
     pub run: RunId,
     pub code: Program,
     pub name: Name,
-    /// JSON text.
+    /// The query's argument as JSON text.
     pub argument: Option<String>,
 }
 
@@ -319,11 +323,11 @@ pub struct GetVersion {
     pub version: Name,
 }
 
-/// The changes to a key that the store may lack, oldest first. Nothing if they are too many for now.
+/// Asks for the changes to a key that the store may lack, oldest first. The reply is `None` while there are too many.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetState(pub StateKey);
 
-/// Open ones, newest first.
+/// Asks for the open approvals, newest first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetApprovals {
     pub organization: Name,
@@ -333,14 +337,15 @@ pub struct GetApprovals {
     pub limit: usize,
 }
 
-/// Newest first.
+/// Asks for an organization's batches, newest first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetBatches {
     pub organization: Name,
     pub only_running: bool,
 }
 
-/// Takes a batch that nobody works on, or says how far the work has come. Gives the batch if the sender should go on.
+/// Claims a batch that no ingress is working on, or reports progress on a batch. The reply has the batch if the sender
+/// should continue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AdvanceBatch {
     pub organization: Name,
@@ -352,17 +357,18 @@ pub struct AdvanceBatch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BatchPage {
     pub from: Option<Cursor>,
-    /// Nothing at the end.
+    /// Where the next page starts, or `None` after the last page.
     pub next: Option<Cursor>,
     pub runs: u64,
     pub last_skip: Option<String>,
 }
 
-/// A page of one organization's schedules, from this one on.
+/// Asks for a page of one organization's schedules, starting at this schedule.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetSchedules(pub crate::ScheduleId);
 
-/// Brings evidence to the ticks that a reuse policy holds up. Gives what such ticks still want.
+/// Supplies a lookup result to the schedule ticks that a reuse policy blocks. The reply has the lookups that blocked
+/// ticks still need.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InformTicks {
     pub organization: Name,
@@ -372,32 +378,34 @@ pub struct InformTicks {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetKey(pub Digest);
 
-/// The newest of a workflow, each with when it was first deployed. This and the next two name its organization and it.
+/// Asks for the newest versions of an organization's workflow, each with the time when it was first deployed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetVersions(pub Name, pub Name);
 
+/// Asks for the pinned step outputs of an organization's workflow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetPins(pub Name, pub Name);
 
+/// Asks for the webhook of an organization's workflow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetWebhook(pub Name, pub Name);
 
-/// What a request is checked against.
+/// What an ingress checks a webhook request against.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenWebhook {
     pub token: Digest,
     pub webhook: crate::Webhook,
-    /// The signature's, if it is set.
+    /// The encrypted signing secret, if that secret is set.
     pub sealed_secret: Option<bytes::Bytes>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,
 }
 
-/// For shard 0.
+/// Asks shard 0 which shard an organization is on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetShard(pub Name);
 
-/// A page of workflows, by name.
+/// Asks for a page of an organization's workflows, ordered by name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetWorkflows {
     pub organization: Name,
@@ -410,15 +418,16 @@ pub struct GetLimits;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetOpenRuns(pub ListRuns);
 
-/// For shard 0.
+/// Asks shard 0 for all organizations.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetOrganizations;
 
-/// The latest.
+/// Asks for the shard's latest rebuild.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetRebuild;
 
-/// The resets and re-runs that were made from each of these runs. The answer is `None` where only the store can tell.
+/// Asks for the resets and reruns that were derived from each of these runs. The reply has `None` for a run that must
+/// be looked up in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetRedos {
     pub runs: Vec<RunId>,

@@ -1,4 +1,4 @@
-//! Times that recur.
+//! Cron expressions, and the search for their ticks in a time zone.
 
 use croner::JobType;
 use croner::parser::{CronParser, FixedTimeRule, Year};
@@ -18,10 +18,12 @@ pub struct Cron {
 
 impl Cron {
     pub fn new(expression: &str, timezone: Option<&str>, now: Timestamp) -> Result<Self, String> {
-        let [expression, timezone] =
-            [expression, timezone.unwrap_or("UTC")].map(|text| shorten(text.into(), 256).into());
-        let cron = Self { expression, timezone };
-        cron.after(now).map(|_| cron)
+        let cron = Self {
+            expression: shorten(expression.into(), 256).into(),
+            timezone: shorten(timezone.unwrap_or("UTC").into(), 256).into(),
+        };
+        cron.after(now)?;
+        Ok(cron)
     }
 
     pub fn after(&self, time: Timestamp) -> Result<Timestamp, String> {
@@ -33,7 +35,8 @@ impl Cron {
         let Self { expression, timezone } = self;
         let zone =
             TimeZone::get(timezone).map_err(|_| format!("{timezone:?} is not a time zone such as \"Europe/Oslo\""))?;
-        // As in a crontab, either day field is enough unless one begins with a star, be it `*/2`.
+        // As in a crontab, a day needs to match only one of the two day fields, unless either field starts with a star
+        // (`*/2` included).
         let mut days = expression.split_whitespace().rev().step_by(2).take(2);
         let parser = CronParser::builder()
             .dom_and_dow(days.any(|field| field.starts_with('*')))
@@ -53,8 +56,8 @@ pub(crate) struct Calendar {
     zone: TimeZone,
 }
 
-/// A fixed time that the clocks skip fires just after the gap. `croner` leaves such a tick out if the gap ends on a day
-/// that the expression does not name, so both searches also look at the clock changes which `croner` has passed.
+/// A fixed time that the clocks skip fires just after the gap. `croner` omits such a tick if the gap ends on a day that
+/// the expression does not name, so both searches also check the clock changes that `croner` has passed over.
 impl Calendar {
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         let start = self.second_of(time);
@@ -79,10 +82,11 @@ impl Calendar {
         changes.find(|change| self.skips_a_tick(*change))
     }
 
-    /// Whether the expression names a time that the clocks jump over at this change.
+    /// Returns whether the expression names a time that the clocks jump over at this change.
     fn skips_a_tick(&self, change: jiff::Timestamp) -> bool {
         let Ok(before) = change.checked_sub(SECOND) else { return false };
-        let (from, to) = (self.zone.to_datetime(before), self.zone.to_datetime(change));
+        let from = self.zone.to_datetime(before);
+        let to = self.zone.to_datetime(change);
         from < to && self.pattern.find_next_occurrence(&from, false).is_ok_and(|next| next < to)
     }
 

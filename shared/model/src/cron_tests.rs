@@ -1,4 +1,4 @@
-//! Cron times: at chosen clock changes, and over a whole year against the independent `cronsim`.
+//! Tests of cron ticks at chosen clock changes, and over a whole year against the independent library `cronsim`.
 
 use std::process::Command;
 
@@ -55,7 +55,7 @@ fn a_fixed_time_in_a_gap_that_ends_on_another_day_fires_just_after_it() {
     }
 }
 
-/// The last three change by half an hour, at the end of a day, and at its start.
+/// In the last three zones, the clocks change by half an hour, at the end of a day, and at the start of a day.
 const ZONES: [&str; 5] =
     ["America/New_York", "Europe/Berlin", "Australia/Lord_Howe", "America/Santiago", "America/Havana"];
 const EXPRESSIONS: [&str; 28] = [
@@ -100,8 +100,9 @@ def times(expression):
 print(json.dumps([times(expression) for expression in expressions]))
 ";
 
-/// It steps by whole hours, and so passes these times after a change of half an hour: 2:00, 6:10 and 6:10 on the clock.
-const LOST_BY_CRONSIM: [(&str, &str, &str); 3] = [
+/// `cronsim` steps by whole hours, so it misses these ticks after a clock change of half an hour. Their local times are
+/// 2:00, 6:10 and 6:10.
+const MISSED_BY_CRONSIM: [(&str, &str, &str); 3] = [
     ("Australia/Lord_Howe", "0 */2 * * *", "2024-04-06T15:30:00.000Z"),
     ("Australia/Lord_Howe", "10 */6 * * *", "2024-04-06T19:40:00.000Z"),
     ("Australia/Lord_Howe", "10 */6 * * *", "2024-10-05T19:10:00.000Z"),
@@ -130,10 +131,13 @@ fn a_year_of_ticks_agrees_with_cronsim() {
             }
             let theirs: Vec<_> = theirs.into_iter().map(at).collect();
             for (whose, one, other) in [("ours", &ours, &theirs), ("theirs", &theirs, &ours)] {
-                let lone = one.iter().filter(|tick| other.binary_search(tick).is_err());
-                differences.extend(lone.map(|tick| format!("{zone} {expression} {tick} {whose}")));
+                let unmatched = one.iter().filter(|tick| other.binary_search(tick).is_err());
+                differences.extend(unmatched.map(|tick| format!("{zone} {expression} {tick} {whose}")));
             }
         }
     }
-    assert_eq!(differences, LOST_BY_CRONSIM.map(|(zone, expression, tick)| format!("{zone} {expression} {tick} ours")));
+    assert_eq!(
+        differences,
+        MISSED_BY_CRONSIM.map(|(zone, expression, tick)| format!("{zone} {expression} {tick} ours"))
+    );
 }

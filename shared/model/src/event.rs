@@ -1,4 +1,4 @@
-//! The journal's contents.
+//! The contents of a shard's journal: journal events, and the commits that group them.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,19 +9,21 @@ use crate::{
     Timestamp, Value, Version,
 };
 
+/// A change to the scheduler's state, as the journal records it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
-    /// A scheduler takes or renews the lead of the shard, which fences the one before it, or gives the lead up.
+    /// A scheduler takes or renews its lease as the shard's leader, which fences the previous leader. `None` means that
+    /// the leader steps down.
     #[serde(rename = "Lease")]
     Lease(Option<NodeId>),
-    /// Once as the first event of a generation, and once more when its runs are settled.
+    /// The shard was rebuilt. This is the first event of a generation, and is written again when the runs are settled.
     #[serde(rename = "Rebuilt")]
     Rebuilt(Rebuild),
     #[serde(rename = "OrganizationAdded")]
     OrganizationAdded(Organization),
     #[serde(rename = "WorkflowPaused")]
     WorkflowPaused { organization: Name, workflow: Name, paused: bool },
-    /// Facts about one run; `index` is the place of the first in its history.
+    /// Appends events to one run's history. `index` is the index of the first of them.
     #[serde(rename = "Run")]
     Run { id: RunId, index: u32, facts: Vec<Fact> },
     #[serde(rename = "VersionAdded")]
@@ -32,36 +34,37 @@ pub enum Event {
     VersionUse(crate::VersionUse),
     #[serde(rename = "KeyAdded")]
     KeyAdded(Box<ApiKey>),
-    /// The key with this hash.
+    /// The API key with this hash was revoked.
     #[serde(rename = "KeyRevoked")]
     KeyRevoked(Digest),
     #[serde(rename = "NatsUserSet")]
     NatsUserSet(crate::access::NatsUser),
     #[serde(rename = "SecretSet")]
     SecretSet(Box<crate::access::Secret>),
-    /// A trigger message was dealt with, so a redelivery of it does nothing.
+    /// A trigger message was processed, so a redelivery of the message does nothing.
     #[serde(rename = "TriggerTaken")]
     TriggerTaken { organization: Name, message: TriggerMessage },
     #[serde(rename = "DeadLetter")]
     DeadLetter(Box<DeadLetter>),
-    /// An action was carried out, so a repeat of it does nothing.
+    /// An action was carried out, so a repeat of its request does nothing.
     #[serde(rename = "Receipt")]
     Receipt {
         key: Digest,
         at: Timestamp,
-        /// Otherwise it is honoured for a day.
+        /// Whether the record is exempt from the usual expiry after a day.
         lasting: bool,
         receipt: Receipt,
     },
-    /// An event is kept for runs to look back on.
+    /// A published event is retained, so that a wait that starts shortly afterwards can still match it.
     #[serde(rename = "Broadcast")]
     Broadcast(Box<Broadcast>),
-    /// What becomes of the broadcast of this time unless a run looks back on it, or nothing once that is settled.
+    /// Sets the dead letter that the broadcast of this time becomes unless a later wait matches the broadcast. `None`
+    /// means that the broadcast is settled.
     #[serde(rename = "Unheard")]
     Unheard(Timestamp, Option<Box<DeadLetter>>),
     #[serde(rename = "Leftovers")]
     Leftovers(Box<crate::Leftovers>),
-    /// Each signal that the run left unread is with the next run or a dead letter now.
+    /// Each signal that the run left unread has now gone to the next run or become a dead letter.
     #[serde(rename = "LeftoversSettled")]
     LeftoversSettled { organization: Name, run: RunId },
     #[serde(rename = "State")]
@@ -70,7 +73,7 @@ pub enum Event {
     Batch(Box<BatchJob>),
     #[serde(rename = "BatchDropped")]
     BatchDropped(RunId),
-    /// What is spaced under this key may not happen again before `next`.
+    /// A slot of the rate limit with this key was taken. The next slot is not before `next`.
     #[serde(rename = "Paced")]
     Paced { key: Digest, at: Timestamp, next: Timestamp },
     #[serde(rename = "Schedule")]
@@ -81,20 +84,23 @@ pub enum Event {
     OrganizationSet(Name, crate::OrganizationSettings),
     #[serde(rename = "WorkflowSet")]
     WorkflowSet { organization: Name, workflow: Name, controls: crate::Controls },
-    /// All of them, by the names of their steps.
+    /// Replaces all the pinned outputs of a workflow, which are keyed by step name.
     #[serde(rename = "OutputsPinned")]
     OutputsPinned { organization: Name, workflow: Name, pins: crate::Memo },
-    /// A secret's value was replaced or deleted, and is kept so that it stays masked. With no value, it is forgotten.
+    /// A secret's value was replaced or deleted, and is retained so that it stays masked. An event without a value
+    /// drops the retained value.
     #[serde(rename = "SecretRetired")]
     SecretRetired(Box<crate::access::Secret>),
-    /// `stepwell restore` puts it into the snapshot, and the scheduler repeats it once it has dealt with the open runs.
+    /// The shard was restored from a backup. `stepwell restore` puts this event into the snapshot, and the scheduler
+    /// writes it again once it has settled the open runs.
     #[serde(rename = "Restored")]
     Restored(Restore),
 }
 
+/// A published event that is retained for waits that start shortly afterwards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Broadcast {
-    /// No other of the shard has it.
+    /// The broadcast's time, which is unique within the shard.
     pub at: Timestamp,
     pub organization: Name,
     pub event: Name,
@@ -103,33 +109,34 @@ pub struct Broadcast {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
-    /// The operator has said that the original did nothing after the backup was made.
+    /// Whether the operator has confirmed that the original cluster did nothing after the backup was made.
     pub original_stopped: bool,
     #[serde(default)]
     pub settled_at: Option<Timestamp>,
 }
 
-/// The shard's journal was gone, and its state was taken from the store.
+/// Records that the shard's journal was lost, and that its state was rebuilt from the store.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rebuild {
-    /// Whatever happened between these times is unknown.
+    /// The time up to which the store had the journal. Whatever happened between this time and `at` is unknown.
     pub recorded_until: Timestamp,
     pub at: Timestamp,
-    /// The store was restored from a backup. Otherwise NATS lost its data.
+    /// True if the store was restored from a backup, and false if NATS lost its data.
     pub restored: bool,
-    /// Each run that may have gone on in that time has been dealt with.
+    /// Whether each run that may have advanced during the unknown time has been settled.
     pub settled: bool,
 }
 
-/// A message in an organization's trigger stream.
+/// Identifies a message in an organization's trigger stream.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TriggerMessage {
-    /// Since when the stream has counted like this. One that NATS has lost, whole or in part, uses sequences again.
+    /// When the stream's current numbering started. A stream that NATS has lost, wholly or in part, reuses sequence
+    /// numbers.
     pub stream: Timestamp,
     pub sequence: u64,
 }
 
-/// An event that could not be used.
+/// A published event or a signal that could not be delivered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeadLetter {
     pub id: RunId,
@@ -140,24 +147,24 @@ pub struct DeadLetter {
     /// The message's bytes, which need not be JSON.
     pub body: Value,
     pub trigger: Value,
-    /// The one that refused it. Others may have taken it.
+    /// The workflow that refused the event. Other workflows may have accepted it.
     pub workflow: Option<Name>,
-    /// Set if it is a signal that a run has left unread.
+    /// Set if the dead letter is a signal that a run left unread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signal: Option<Box<crate::UnreadSignal>>,
 }
 
 impl DeadLetter {
-    /// The key of the receipt of its replay.
+    /// Returns the key of the idempotency record for the replay of this dead letter.
     pub fn mark(id: RunId) -> Digest {
         Digest::from(id).derive(&[b"replayed"])
     }
 }
 
-/// Events that reach the journal together or not at all.
+/// Journal events that reach the journal together or not at all.
 #[derive(Debug)]
 pub struct Commit {
-    /// No event in it was decided later.
+    /// The commit's time. No event in the commit was decided later.
     pub at: Timestamp,
     pub events: Vec<Event>,
 }
@@ -188,6 +195,9 @@ impl CommitBuffer {
     }
 
     pub fn finish(self, now: Timestamp) -> Option<Bytes> {
-        (!self.0.is_empty()).then(|| [&codec::encode(&now)[..], &self.0].concat().into())
+        if self.0.is_empty() {
+            return None;
+        }
+        Some([&codec::encode(&now)[..], &self.0].concat().into())
     }
 }

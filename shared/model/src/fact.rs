@@ -1,4 +1,4 @@
-//! A run's history: the facts about it, in order.
+//! A run's history: the events that happened to the run, in order.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use crate::{
     Update, Value,
 };
 
+/// One entry in a run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fact {
     pub at: Timestamp,
@@ -17,20 +18,20 @@ pub struct Fact {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FactKind {
-    // Written by the scheduler.
+    // The scheduler writes the following events.
     #[serde(rename = "Accepted")]
     Accepted(Box<Acceptance>),
     #[serde(rename = "Claimed")]
     Claimed(Holder),
     #[serde(rename = "Woken")]
     Woken,
-    /// The holder went silent, perhaps in the middle of steps.
+    /// The claim's holder went silent, perhaps in the middle of steps.
     #[serde(rename = "HolderLost")]
     HolderLost,
-    /// It is in the run's inbox. The code gets it when the holder records that.
+    /// A message has reached the run's inbox. The code receives the message when the holder records a result for it.
     #[serde(rename = "Arrived")]
     Arrived(Box<Arrival>),
-    /// The scheduler will answer a step. It takes the place of an earlier entry for that step.
+    /// The scheduler will answer a step. This entry replaces any earlier entry for the same step.
     #[serde(rename = "Registered")]
     Registered(Box<Pending>),
     #[serde(rename = "AwaitedBy")]
@@ -39,28 +40,28 @@ pub enum FactKind {
     Paused,
     #[serde(rename = "Resumed")]
     Resumed,
-    /// The run is about to end, and this one takes its place.
+    /// The run is about to end, and the run with this id is its successor.
     #[serde(rename = "Followed")]
     Followed(RunId),
-    /// The run is about to end, and its unread signals will begin the next run or become dead letters.
+    /// The run is about to end, and its unread signals will start the next run or become dead letters.
     #[serde(rename = "SignalsLeft")]
     SignalsLeft,
     #[serde(rename = "Lined")]
     Lined(crate::Gate),
-    /// It has passed the last of the gates.
+    /// The run has passed the last admission gate.
     #[serde(rename = "Admitted")]
     Admitted,
-    /// In a test run, steps of these names give this JSON text and do nothing.
+    /// In a test run, the steps with these names return this JSON text and do not execute.
     #[serde(rename = "Pinned")]
     Pinned(Memo),
     /// The JSON that a task's worker has sent with a heartbeat.
     #[serde(rename = "Progress")]
     Progress(StepId, bytes::Bytes),
-    /// The run may have done more than its history shows, so its changes wait until a person releases it.
+    /// The run may have done more than its history shows, so its side effects wait until a user releases the run.
     #[serde(rename = "NeedsRelease")]
     NeedsRelease(crate::NeedsRelease),
 
-    // Reported by the holder.
+    // The claim's holder reports the following events.
     #[serde(rename = "Step")]
     Step(StepId, StepFact),
     #[serde(rename = "Log")]
@@ -69,42 +70,42 @@ pub enum FactKind {
     Request(Box<RequestRecord>),
     #[serde(rename = "Update")]
     Update(Box<UpdateFact>),
-    /// Of the first `calls` calls of steps, those that are unfinished will throw.
+    /// The cancellation has reached the code. Any unfinished step among the first `calls` step calls will throw.
     #[serde(rename = "CancelSeen")]
     CancelSeen { calls: u32 },
-    /// The code has called a step with an undo, so the run cannot simply be stopped any more.
+    /// The code has called a step that has an undo, so the run can no longer simply be stopped.
     #[serde(rename = "Undoable")]
     Undoable,
-    /// The code is over, and the undos among its first `calls` calls come before this ending.
+    /// The code has finished. The undos among its first `calls` step calls run before the run gets this ending.
     #[serde(rename = "Unwinding")]
     Unwinding { ending: Ending, calls: u32 },
-    /// Taken over from an earlier run.
+    /// A history event that was copied from an earlier run.
     #[serde(rename = "Kept")]
     Kept(Box<FactKind>),
-    /// Nothing more is taken over.
+    /// The run has copied everything that it inherits.
     #[serde(rename = "Inherited")]
     Inherited,
-    /// CPU time under this claim, if the run has a limit on that.
+    /// The CPU time used under this claim. It is recorded only if the run has a limit on CPU time.
     #[serde(rename = "Computed")]
     Computed(std::time::Duration),
-    /// The code was given the secret of this name, so later holders must mask it too.
+    /// The code has read the secret with this name, so later holders must mask that secret too.
     #[serde(rename = "SecretRead")]
     SecretRead(Name),
     #[serde(rename = "Suspended")]
     Suspended(Wait),
-    /// The holder gave the run up between steps.
+    /// The holder released its claim between steps.
     #[serde(rename = "HandedBack")]
     HandedBack,
 
-    // Written by either.
-    /// Fields that are set or, with null, removed.
+    // Either the scheduler or the holder writes the following events.
+    /// Sets fields of the memo. A null value removes its field.
     #[serde(rename = "Memo")]
     Memo(Memo),
     #[serde(rename = "Ended")]
     Ended(Ending),
 }
 
-/// All that a run starts from.
+/// Everything that a run starts from. This is the content of the first event in its history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Acceptance {
     pub organization: Name,
@@ -115,7 +116,7 @@ pub struct Acceptance {
     pub origin_ref: Name,
     pub source: Source,
     pub trace: Option<crate::Trace>,
-    /// Most runs have only the default ones.
+    /// The start parameters, or `None` if they are all defaults, as they are for most runs.
     pub terms: Option<Box<Terms>>,
 }
 
@@ -125,13 +126,13 @@ impl Acceptance {
     }
 }
 
-/// What the code is given.
+/// The values that a run's code starts with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub input: Value,
     /// What code sees as `run.trigger`.
     pub trigger: Option<Value>,
-    /// Of the run's idempotency keys, and of its random numbers outside steps.
+    /// The seed of the run's idempotency keys, and of its random numbers outside steps.
     pub seed: Digest,
 }
 
@@ -148,61 +149,68 @@ pub enum Origin {
     Rerun,
 }
 
+/// Identifies a claim on a run, and the executor that holds the claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
     pub executor: NodeId,
-    /// Tells a repeat of one claim from another claim by the same executor.
+    /// Distinguishes a repeat of a claim from another claim by the same executor.
     pub ticket: u64,
-    /// Which answers the executor's sandbox gives to code. A run keeps those of its first claim, so that it replays
-    /// the same way after an upgrade. Executors of 0.1.0 say nothing, which reads as 0.
+    /// The edition of the behaviour that the executor's sandbox shows to code. A run keeps the edition of its first
+    /// claim, so that it replays the same way after an upgrade. Executors of 0.1.0 send no edition, which reads as 0.
     #[serde(default)]
     pub edition: u8,
 }
 
 impl Holder {
-    /// Raise it with each change to the sandbox that could make a replay take another path.
+    /// The current edition. Raise it with each change to the sandbox that could make a replay take another path.
     pub const EDITION: u8 = 1;
 }
 
+/// A history event about one step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StepFact {
-    /// Left out for a try that ends before anything could have seen it running.
+    /// An attempt has started. This event is left out if the attempt ends before anything could have seen it running.
     #[serde(rename = "TryStarted")]
     TryStarted { attempt: u32 },
-    /// Committed before a changing request leaves. Among kept facts, it is a change of an earlier run.
+    /// The intent to have a side effect, which is committed before the request is sent. As an inherited event, it
+    /// records a side effect of an earlier run.
     #[serde(rename = "EffectBegun")]
     EffectBegun(crate::SideEffect),
-    /// Only in histories from earlier releases: a request never left, or got an error status.
+    /// A request was never sent, or got an error status. Only histories from earlier releases have this event.
     #[serde(rename = "EffectRefused")]
     EffectRefused { key: Option<Digest> },
     #[serde(rename = "TryFailed")]
     TryFailed { attempt: u32, started_at: Timestamp, error: Box<Failure>, retry_at: Timestamp, busy_micros: u64 },
-    /// A step that is not code began, or asks again. `evidence` is for the scheduler, and is not stored.
+    /// The step has issued its command, for the first time or again. `lookup_result` is for the scheduler, and is not
+    /// stored.
     #[serde(rename = "Asked")]
     Asked { ask: Box<Ask>, evidence: Option<Box<Evidence>> },
-    /// The next try is under a rate limit, and must be given its time.
+    /// The next attempt is under a rate limit, and needs a rate-limit slot from the scheduler.
     #[serde(rename = "TurnAsked")]
     TurnAsked { key: Digest, spacing: std::time::Duration },
     #[serde(rename = "Finished")]
     Finished(Finish),
-    /// Its task is to be cancelled, while the run goes on.
+    /// The step's task must be cancelled, while the run continues.
     #[serde(rename = "Withdrawn")]
     Withdrawn,
-    /// Only among kept facts: an earlier run undid the step, whose requests had carried keys with these hashes.
+    /// An earlier run undid the step, whose requests had carried keys with these hashes. This occurs only as an
+    /// inherited event.
     #[serde(rename = "Undone")]
     Undone { keys: Vec<Digest> },
 }
 
-/// The order of these facts is the order in which the code gets results.
+/// The result of a step. The code receives results in the order in which the history has them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finish {
     pub kind: StepKind,
     pub attempt: u32,
     pub started_at: Timestamp,
     pub outcome: Outcome,
-    /// Time with any try running that no earlier fact has counted, so that steps side by side count once.
+    /// The time during which any attempt was running and that no earlier history event has counted. Steps that run
+    /// concurrently therefore count once.
     pub busy_micros: u64,
-    /// The scheduler takes these out, and commits them beside the fact.
+    /// The step's writes to `state`. The scheduler removes them from the history event, and journals them in the same
+    /// commit.
     pub writes: Vec<StateWrite>,
 }
 
@@ -223,12 +231,12 @@ pub enum StepKind {
     Task,
 }
 
-/// `Ok(None)` is JavaScript's `undefined`, or a wait that timed out.
+/// How a step or an update ended. `Ok(None)` is JavaScript's `undefined`, or a wait that timed out.
 pub type Outcome = Result<Option<Value>, Box<Failure>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum UpdateFact {
-    /// Its handler begins at this place among the results.
+    /// The update was accepted. Its handler starts at this point in the order of results.
     #[serde(rename = "Accepted")]
     Accepted(Update),
     #[serde(rename = "Rejected")]
@@ -237,7 +245,7 @@ pub enum UpdateFact {
     Finished(Digest, Outcome),
 }
 
-/// The try of a step that did something.
+/// Identifies one attempt at a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TryId {
     pub step: StepId,
@@ -246,7 +254,7 @@ pub struct TryId {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogLine {
-    /// None for code outside steps.
+    /// The attempt that logged the line, or `None` for code outside steps.
     pub source: Option<TryId>,
     pub level: Level,
     pub message: String,
@@ -261,6 +269,7 @@ pub enum Level {
     Error,
 }
 
+/// The record of an HTTP request that a step has sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RequestRecord {
     pub source: TryId,
@@ -271,36 +280,38 @@ pub struct RequestRecord {
     pub error: Option<String>,
     pub request_bytes: u64,
     pub response_bytes: u64,
-    /// Counts the run's requests from 1, and links the records of one request. Earlier releases left it 0.
+    /// The request's number in its run, from 1, which links the records of one request. Earlier releases left it 0.
     #[serde(default)]
     pub number: u32,
-    /// What came of a changing request.
+    /// The outcome of the request's side effect, if the request has a side effect.
     #[serde(default)]
     pub effect: Option<crate::EffectStatus>,
-    /// This only says that a request which changes nothing is about to leave. Another record tells of its end.
+    /// Whether this record only says that a request without a side effect is about to be sent. Another record describes
+    /// how the request ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_start: bool,
 }
 
+/// What a suspended run waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
     pub on: WaitingOn,
-    /// The step that `on` is about.
+    /// The name of the step that `on` refers to.
     pub step: Name,
-    /// The first of the holder's own timers.
+    /// When the earliest of the holder's own timers fires.
     pub until: Option<Timestamp>,
-    /// How many arrivals the holder knew of. With more, the run wakes at once.
+    /// The number of inbox messages that the holder knew of. If the inbox has more, the run wakes at once.
     pub seen: u32,
-    /// Whether a signal is worth waking for.
+    /// Whether a signal should wake the run.
     pub signals: bool,
-    /// This executor is asked first to resume it. It may have the run in its cache.
+    /// The executor that is asked first to resume the run, because it may have the run in its cache.
     pub kept_by: Option<NodeId>,
-    /// `signals` is set only because the code has a handler for updates. No step waits for a signal.
+    /// Whether `signals` is set only because the code has an update handler, while no step waits for a signal.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_updates: bool,
 }
 
-/// A run that waits for several things shows the first of these.
+/// What a run waits for. A run that waits for several things shows the one that comes first in this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum WaitingOn {
@@ -314,11 +325,12 @@ pub enum WaitingOn {
     Retry,
 }
 
+/// How a run ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     #[serde(rename = "Completed")]
     Completed(Option<Value>),
-    /// With the next run's input.
+    /// The run continued as new. The value is the next run's input.
     #[serde(rename = "ContinuedAsNew")]
     ContinuedAsNew(Value),
     #[serde(rename = "Failed")]
@@ -343,7 +355,7 @@ impl Ending {
 }
 
 impl FactKind {
-    /// Whether a holder may report it.
+    /// Returns whether a claim's holder may report this event.
     pub fn is_reportable(&self) -> bool {
         !matches!(
             self,
@@ -366,12 +378,12 @@ impl FactKind {
         )
     }
 
-    /// Whether the holder lets go of the run by reporting it.
+    /// Returns whether reporting this event ends the holder's claim.
     pub fn releases(&self) -> bool {
         matches!(self, Self::Suspended(_) | Self::HandedBack | Self::Ended(_))
     }
 
-    /// The fact itself, whichever run it first happened to.
+    /// Returns the original event if this event is inherited, and otherwise the event itself.
     pub fn unwrapped(&self) -> &Self {
         if let Self::Kept(kind) = self { kind } else { self }
     }

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Causes, RunId, shorten};
 
-/// Each has a row in `docs/errors.md`.
+/// An error code. `docs/errors.md` explains each code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
-    // Of steps and runs.
+    // These codes are for failures of steps and runs.
     StepFailed,
     StepTimeout,
     WorkflowFailed,
@@ -34,7 +34,7 @@ pub enum Code {
     Deadlock,
     PlanLimit,
     ExpressionFailed,
-    // Of requests and trigger messages.
+    // These codes are for refusals of requests and trigger messages.
     InvalidJson,
     InvalidRequest,
     InvalidWorkflow,
@@ -87,17 +87,18 @@ pub enum Code {
 }
 
 impl Code {
-    /// Whether the same request would be taken once there is room.
+    /// Returns whether the same request would be accepted once there is capacity.
     pub fn is_about_room(self) -> bool {
         matches!(self, Self::Overloaded | Self::RunsWaitingLimit)
     }
 
-    /// Whether something may have been changed outside with no record of it.
+    /// Returns whether a failure with this code may have left a side effect that is not recorded.
     pub fn leaves_doubt(self) -> bool {
         matches!(self, Self::OutcomeUnknown | Self::ProgressUnknown | Self::WorkerStopped)
     }
 }
 
+/// The error with which a step or a run failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub code: Code,
@@ -115,7 +116,8 @@ impl Failure {
     const TEXT_BYTES_MAX: usize = 8 * 1024;
 
     pub fn new(code: Code, name: &str, message: impl Into<String>) -> Self {
-        let (name, message) = (shorten(name.to_owned(), 256), shorten(message.into(), Self::TEXT_BYTES_MAX));
+        let name = shorten(name.to_owned(), 256);
+        let message = shorten(message.into(), Self::TEXT_BYTES_MAX);
         Self { code, name, message, stack: None, properties: None, causes: None }
     }
 
@@ -127,7 +129,7 @@ impl Failure {
         }
     }
 
-    /// The one wording for reaching a limit.
+    /// Builds the failure for a limit that was reached, so that all limits have the same wording.
     pub fn limit(code: Code, limit: &str, value: impl Display, what: impl Display) -> Self {
         Self::new(code, "LimitError", format!("limit {limit}={value} was reached: {what}"))
     }
@@ -138,7 +140,7 @@ impl Failure {
     }
 }
 
-/// What an error itself asks for.
+/// How an error asks for its step to be retried.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Retry {
     #[serde(rename = "AsUsual")]
@@ -147,18 +149,18 @@ pub enum Retry {
     At(crate::Timestamp),
     #[serde(rename = "Never")]
     Never,
-    /// Never, and the run fails too.
+    /// The step is not retried, and the run fails too.
     #[serde(rename = "Fatal")]
     Fatal,
 }
 
-/// A request that changed nothing, and why.
+/// The reason why a request was refused. A refused request changes nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub code: Code,
     pub message: String,
-    /// The run that stands in the way.
+    /// The run that caused the refusal.
     pub run: Option<RunId>,
 }
 

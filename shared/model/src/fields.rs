@@ -1,4 +1,4 @@
-//! Reading single fields of users' values: for ids that are made from an input, and for matching events.
+//! Reads single fields of users' values, to build ids from an input and to match events.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -18,7 +18,7 @@ const SHORT_BYTES: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Document {
     pub value: Value,
-    /// JSON to read in place of the value.
+    /// The JSON from which fields are read, if they cannot be read from the value itself.
     pub outline: Option<Bytes>,
 }
 
@@ -27,14 +27,15 @@ impl Document {
         Self { outline: (json.len() > INLINE_BYTES_MAX).then(|| outline(&json)), value: Value::Inline(json) }
     }
 
-    /// Call it before a small value is made a reference.
+    /// Copies an inline value into `outline`, so that its fields stay readable. Call this before replacing a small
+    /// value with a reference.
     pub fn keep_readable(&mut self) {
         if let (Value::Inline(json), None) = (&self.value, &self.outline) {
             self.outline = Some(json.clone());
         }
     }
 
-    /// `path` has dots between names, and numbers for places in arrays.
+    /// Returns the field at `path`, which has dots between names and uses numbers as array indexes.
     fn field(&self, path: &str) -> Option<&RawValue> {
         let inline = if let Value::Inline(json) = &self.value { Some(json) } else { None };
         let mut found: &RawValue = serde_json::from_slice(self.outline.as_ref().or(inline)?).ok()?;
@@ -55,17 +56,24 @@ fn members(json: &RawValue) -> Option<BTreeMap<String, &RawValue>> {
     serde_json::from_str(json.get()).ok()
 }
 
-/// The short fields outside arrays, by path, as many from the top down as fit in a message.
+/// Returns a JSON object of the short fields outside arrays, keyed by path. It takes the shallowest fields first, and
+/// as many as fit in a message.
 fn outline(json: &[u8]) -> Bytes {
-    let (mut fields, mut bytes) = (BTreeMap::new(), 0);
+    let mut fields = BTreeMap::new();
+    let mut bytes = 0;
     let mut objects = VecDeque::from_iter(serde_json::from_slice(json).ok().map(|root| (String::new(), root, 1)));
-    while let Some((prefix, object, depth)) = objects.pop_front().filter(|_| bytes < INLINE_BYTES_MAX) {
+    while bytes < INLINE_BYTES_MAX
+        && let Some((prefix, object, depth)) = objects.pop_front()
+    {
         for (name, value) in members(object).into_iter().flatten() {
-            let (path, text) = (format!("{prefix}{name}"), value.get());
+            let path = format!("{prefix}{name}");
+            let text = value.get();
             if path.len() > PATH_BYTES_MAX || text.starts_with('[') {
                 continue;
             } else if text.starts_with('{') {
-                objects.extend((depth < DEPTH_MAX).then(|| (path + ".", value, depth + 1)));
+                if depth < DEPTH_MAX {
+                    objects.push_back((path + ".", value, depth + 1));
+                }
             } else if text.len() <= SHORT_BYTES && bytes < INLINE_BYTES_MAX {
                 bytes += path.len() + text.len() + 4;
                 fields.insert(path, value);
@@ -75,7 +83,8 @@ fn outline(json: &[u8]) -> Bytes {
     serde_json::to_vec(&fields).expect("the fields are JSON").into()
 }
 
-/// The same text for the same string, number, boolean or null, however it was written.
+/// Returns a text that is the same for equal strings, numbers, booleans or nulls, however they were written. Returns
+/// `None` for an object or an array.
 fn canonical(json: &RawValue) -> Option<String> {
     let text = json.get();
     match text.as_bytes()[0] {
@@ -91,19 +100,17 @@ fn canonical(json: &RawValue) -> Option<String> {
 
 fn check_path(path: &str) -> Result<(), String> {
     let parts = path.split('.');
-    match path.len() <= PATH_BYTES_MAX
-        && parts.clone().count() <= DEPTH_MAX
-        && parts.clone().all(|part| !part.is_empty())
+    if path.len() <= PATH_BYTES_MAX && parts.clone().count() <= DEPTH_MAX && parts.clone().all(|part| !part.is_empty())
     {
-        true => Ok(()),
-        false => Err(format!(
-            "{:?} is not a path such as \"order.id\", of at most {DEPTH_MAX} names and {PATH_BYTES_MAX} bytes",
-            shorten(path.to_owned(), PATH_BYTES_MAX)
-        )),
+        return Ok(());
     }
+    Err(format!(
+        "{:?} is not a path such as \"order.id\", of at most {DEPTH_MAX} names and {PATH_BYTES_MAX} bytes",
+        shorten(path.to_owned(), PATH_BYTES_MAX)
+    ))
 }
 
-/// The events that a step waits for: those of one name whose fields at `paths` have certain values.
+/// Selects the events that a step waits for, by their name and by the values of their fields at `paths`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pattern {
     pub event: Name,
@@ -112,11 +119,11 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// `wanted` is a JSON object of paths and values.
-    pub fn new(event: &str, wanted: &str) -> Result<Self, String> {
+    /// Builds a pattern. `match_json` is a JSON object that maps paths to values.
+    pub fn new(event: &str, match_json: &str) -> Result<Self, String> {
         check_event_name(event)?;
         let fields: BTreeMap<Name, &RawValue> =
-            serde_json::from_str(wanted).map_err(|_| "match must be an object, such as { \"order.id\": 7 }")?;
+            serde_json::from_str(match_json).map_err(|_| "match must be an object, such as { \"order.id\": 7 }")?;
         if fields.len() > MATCHED_FIELDS_MAX {
             return Err(format!("limit matchedFields={MATCHED_FIELDS_MAX} was reached by {} fields", fields.len()));
         }
@@ -127,7 +134,7 @@ impl Pattern {
         Ok(Self { event: event.into(), paths: fields.into_keys().collect(), values })
     }
 
-    /// What `values` must be for a pattern with these paths to match `body`.
+    /// Returns the digest that `values` must have for a pattern with these paths to match `body`.
     pub fn values_in(body: &Document, paths: &[Name]) -> Option<Digest> {
         digest(paths.iter().map(|path| body.field(path)))
     }
@@ -138,7 +145,7 @@ fn digest<'a>(values: impl Iterator<Item = Option<&'a RawValue>>) -> Option<Dige
     Some(Digest::of(&texts.iter().map(String::as_bytes).collect::<Vec<_>>()))
 }
 
-/// A workflow id or a key, with fields of the input in it, such as `order-{input.orderId}`.
+/// A workflow id or a key that contains fields of the input, such as `order-{input.orderId}`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Template(String);
@@ -148,7 +155,9 @@ impl TryFrom<String> for Template {
 
     fn try_from(text: String) -> Result<Self, String> {
         let template = Self(text);
-        template.fill(|path| check_path(path).map(|()| "x".to_owned())).map(|_| template)
+        // Filling in a placeholder for each field checks the syntax and the paths.
+        template.fill(|path| check_path(path).map(|()| "x".to_owned()))?;
+        Ok(template)
     }
 }
 
@@ -172,7 +181,8 @@ impl Template {
             id += &field(path)?;
             id += rest;
         }
-        check_length("what a template gives", &id, 1000).map(|()| id)
+        check_length("what a template gives", &id, 1000)?;
+        Ok(id)
     }
 }
 
@@ -180,14 +190,14 @@ impl Template {
 mod tests {
     use super::*;
 
-    /// Small, and so large that it is read through its outline.
+    /// Returns a small document, and a document so large that it is read through its outline.
     fn documents(fields: &str) -> [Document; 2] {
         [0, 50_000].map(|bytes| Document::new(format!(r#"{{"a": "{}", {fields}}}"#, "x".repeat(bytes)).into()))
     }
 
     #[test]
     fn events_match_by_value_and_type() {
-        for (wanted, fields, expected) in [
+        for (match_json, fields, expected) in [
             (r#"{}"#, r#""b": 1"#, true),
             (r#"{"order.id": 7, "paid": true}"#, r#""paid": true, "order": {"id": 7.0}"#, true),
             (r#"{"name": "é"}"#, r#""name": "\u00e9""#, true),
@@ -195,7 +205,7 @@ mod tests {
             (r#"{"id": null}"#, r#""other": null"#, false),
             (r#"{"id": 9007199254740992}"#, r#""id": 9007199254740993"#, false),
         ] {
-            let pattern = Pattern::new("e", wanted).unwrap();
+            let pattern = Pattern::new("e", match_json).unwrap();
             for body in documents(fields) {
                 assert_eq!(Pattern::values_in(&body, &pattern.paths) == Some(pattern.values), expected, "{fields}");
             }

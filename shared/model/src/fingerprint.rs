@@ -1,4 +1,4 @@
-//! Telling a repeat of a request from another request that has the same idempotency key.
+//! Fingerprints, which distinguish a repeat of a request from a different request with the same idempotency key.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,19 @@ use serde_json::value::RawValue;
 
 use crate::{Code, Digest, JsonTokens, Receipt, Refusal, json_string};
 
-/// The members of objects that lie deeper are taken in their written order, so that no body can overflow the stack.
+/// The members of objects that are nested deeper than this stay in their written order, so that no body can overflow
+/// the stack.
 const SORTED_DEPTH_MAX: usize = 64;
 
-/// A hash of what a request says. Receipts store it, so the way in which it is computed must never change.
+/// A hash of a request's content. Idempotency records store the hash, so the way it is computed must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint(Digest);
 
 impl Fingerprint {
-    /// White space, the escapes in strings and the order of an object's members make no difference. Numbers count as
-    /// they are written, since two that are equal as floats can be different ids.
+    /// Hashes JSON text. White space, the escapes in strings and the order of an object's members make no difference.
+    /// Numbers count as they are written, because two numbers that are equal as floats can be different ids.
     pub fn of_json(json: &[u8]) -> Self {
-        let mut tokens = JsonTokens::new(json).map(|place| &json[place]);
+        let mut tokens = JsonTokens::new(json).map(|range| &json[range]);
         let mut canonical = Vec::new();
         while let Some(token) = tokens.next() {
             write_value(token, &mut tokens, 0, &mut canonical);
@@ -26,27 +27,30 @@ impl Fingerprint {
         Self(Digest::of(&[&canonical]))
     }
 
-    /// For an object in which a field that is null means the same as one that is missing.
+    /// Hashes an object in which a null field means the same as a missing field.
     pub fn of_fields(json: &[u8], is_ignored: impl Fn(&str) -> bool) -> Self {
         let json = if json.trim_ascii().is_empty() { b"{}" } else { json };
         let Ok(fields) = serde_json::from_slice::<BTreeMap<String, Option<&RawValue>>>(json) else {
             return Self::of_json(json);
         };
-        let mut all = Self::of_json(b"{}");
+        let mut fingerprint = Self::of_json(b"{}");
         for (name, value) in fields {
-            if let Some(value) = value.filter(|_| !is_ignored(&name)) {
-                all = all.and(name.as_bytes()).and(Self::of_json(value.get().as_bytes()).0.as_bytes());
+            if let Some(value) = value
+                && !is_ignored(&name)
+            {
+                fingerprint = fingerprint.and(name.as_bytes()).and(Self::of_json(value.get().as_bytes()).0.as_bytes());
             }
         }
-        all
+        fingerprint
     }
 
-    /// For the options of a start, over HTTP or from a step. Whether it is a test is part of its key already.
+    /// Hashes the options of a start, whether it comes over HTTP or from a step. `test` is ignored, because it is
+    /// already part of the idempotency key.
     pub fn of_start(options: &[u8]) -> Self {
         Self::of_fields(options, |name| matches!(name, "idempotencyKey" | "test"))
     }
 
-    /// For an event, over HTTP or NATS.
+    /// Hashes a published event, whether it comes over HTTP or over NATS.
     pub fn of_event(name: &str, body: &[u8]) -> Self {
         Self::of_json(body).and(name.as_bytes())
     }
@@ -113,8 +117,8 @@ fn write_text(text: &[u8], out: &mut Vec<u8>) {
 }
 
 impl Receipt {
-    /// Refuses a request that has this receipt's key and is not a repeat. A receipt that has no fingerprint, as those
-    /// of earlier releases do not, answers every request with its key.
+    /// Refuses a request that has this record's key but different content. A record without a fingerprint, such as a
+    /// record from an earlier release, accepts every request with its key as a repeat.
     pub fn check_repeat(&self, request: Option<Fingerprint>) -> Result<(), Refusal> {
         match (self.fingerprint, request) {
             (Some(first), Some(request)) if first != request => {

@@ -1,6 +1,6 @@
-//! Bytes that a release has stored must mean the same to every later one.
+//! Tests that the bytes which a release has stored mean the same to every later release.
 //!
-//! Never edit a file in `schemas/samples`. When a type gains a field, give it its default in the values here.
+//! Never edit a file in `schemas/samples`. When a type gains a field, give the field its default in the values here.
 
 use std::time::Duration;
 
@@ -26,8 +26,8 @@ fn check<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(name: &s
     check_across_releases(value);
 }
 
-/// Today's bytes must be read by today's reader and by that of release 0.1.0. Today's reader must also read them after
-/// a later release has added a field to every struct.
+/// Checks that both the current reader and the reader of release 0.1.0 can read the current encoding. The current
+/// reader must also read it after a later release has added a field to every struct.
 #[track_caller]
 fn check_across_releases<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(value: T) {
     let bytes = codec::encode(&value);
@@ -44,9 +44,15 @@ fn check_across_releases<T: Serialize + DeserializeOwned + PartialEq + std::fmt:
 
 fn add_field_to_every_struct(value: &mut rmpv::Value) {
     match value {
-        rmpv::Value::Array(items) => items.iter_mut().for_each(add_field_to_every_struct),
+        rmpv::Value::Array(items) => {
+            for item in items {
+                add_field_to_every_struct(item);
+            }
+        }
         rmpv::Value::Map(entries) => {
-            entries.iter_mut().for_each(|(_, value)| add_field_to_every_struct(value));
+            for (_, value) in entries.iter_mut() {
+                add_field_to_every_struct(value);
+            }
             if entries.first().is_some_and(|(key, _)| key.as_u64() == Some(0)) {
                 let added = rmpv::Value::Array(vec!["added".into(), rmpv::Value::Map(vec![(0.into(), 1.5.into())])]);
                 entries.push((100.into(), added));
@@ -63,11 +69,14 @@ fn blob() -> BlobRef {
 }
 
 fn history() -> Vec<Fact> {
-    let (key, step) = (Some(Digest::of(&[b"key"])), StepId { name: "step".into(), occurrence: 2, undo: false });
+    let key = Some(Digest::of(&[b"key"]));
+    let step = StepId { name: "step".into(), occurrence: 2, undo: false };
     let error =
         Failure::new(Code::StepFailed, "Error", "message").with_details(Some("stack".into()), Some("{}".into()));
-    let (error, source) = (Box::new(error), TryId { step: step.clone(), attempt: 3 });
-    let (other, signal) = (RunId::from_bytes([2; 16]), Signal::new("signal".into(), Value::null()));
+    let error = Box::new(error);
+    let source = TryId { step: step.clone(), attempt: 3 };
+    let other = RunId::from_bytes([2; 16]);
+    let signal = Signal::new("signal".into(), Value::null());
     let terms = Terms {
         has_continued: false,
         given: options(),
@@ -112,7 +121,8 @@ fn history() -> Vec<Fact> {
         effect: None,
         is_start: false,
     };
-    let (pattern, memo) = (Pattern::new("event", r#"{"a.b": 1}"#).unwrap(), Memo::from([("a".to_owned(), "1".into())]));
+    let pattern = Pattern::new("event", r#"{"a.b": 1}"#).unwrap();
+    let memo = Memo::from([("a".to_owned(), "1".into())]);
     let launch = Launch {
         workflow_id: Some("child".into()),
         options: options(),
@@ -121,7 +131,7 @@ fn history() -> Vec<Fact> {
         signal: Some(signal.clone()),
         ..Launch::new("workflow".into(), Document::new("1".into()))
     };
-    let asks = [
+    let commands = [
         Ask::Sleep { until: AT },
         Ask::Signal { until: None },
         Ask::Event { pattern: pattern.clone(), until: Some(AT) },
@@ -149,9 +159,9 @@ fn history() -> Vec<Fact> {
         StepFact::Undone { keys: key.into_iter().collect() },
     ];
     let update = Update { id: Digest::of(&[b"update"]), name: "update".into(), body: Value::null() };
-    let examination = Examination { checks: vec![Check::Filter("input".into())], input: Value::null(), trigger: None };
-    let wanted = Wanted {
-        examination: Some(Box::new(examination)),
+    let checks = Examination { checks: vec![Check::Filter("input".into())], input: Value::null(), trigger: None };
+    let lookup_request = Wanted {
+        examination: Some(Box::new(checks)),
         judgements: vec![(update.id, Err("why".into()))],
         receipts: key.into_iter().collect(),
         workflow_ids: vec!["id".into()],
@@ -166,9 +176,9 @@ fn history() -> Vec<Fact> {
             comment: Some("no".into()),
             at: AT,
         }),
-        Answer::Again(NotDone::LookUp(wanted)),
+        Answer::Again(NotDone::LookUp(lookup_request)),
     ];
-    let arrivals = [
+    let messages = [
         Arrival::Signal(signal),
         Arrival::Update(update.clone()),
         Arrival::Cancel(error.clone()),
@@ -193,10 +203,11 @@ fn history() -> Vec<Fact> {
         signals: true,
         kept_by: Some(NodeId(2)),
     };
-    let (heartbeat, timeout) = (Duration::from_secs(1), Duration::from_secs(2));
-    let order = task::TaskOrder::new("queue", None, Some(heartbeat)).unwrap();
-    let order =
-        task::TaskOrder { timeout, attempt: 3, idempotency_key: "key".into(), progress: Some("4".into()), ..order };
+    let heartbeat = Duration::from_secs(1);
+    let timeout = Duration::from_secs(2);
+    let spec = task::TaskOrder::new("queue", None, Some(heartbeat)).unwrap();
+    let spec =
+        task::TaskOrder { timeout, attempt: 3, idempotency_key: "key".into(), progress: Some("4".into()), ..spec };
     let lease = Some(task::Lease { place: 2, since: AT, poll: other.into(), worker: "worker".into(), cancelled: true });
     let open = task::OpenTask {
         idempotent: false,
@@ -229,7 +240,7 @@ fn history() -> Vec<Fact> {
         FactKind::Unwinding { ending: Ending::Cancelled(error.clone()), calls: 2 },
         FactKind::Kept(Box::new(FactKind::Woken)),
         FactKind::Inherited,
-        FactKind::Step(step.clone(), StepFact::Asked { ask: Box::new(Ask::Task(Box::new(order))), evidence: None }),
+        FactKind::Step(step.clone(), StepFact::Asked { ask: Box::new(Ask::Task(Box::new(spec))), evidence: None }),
         FactKind::Registered(Box::new(Pending {
             step: step.clone(),
             until: None,
@@ -254,15 +265,15 @@ fn history() -> Vec<Fact> {
         Ending::Terminated(error.clone()),
         Ending::Failed(error),
     ];
-    let asked = asks.map(|ask| StepFact::Asked { ask: Box::new(ask), evidence: None });
+    let issued = commands.map(|command| StepFact::Asked { ask: Box::new(command), evidence: None });
     let kinds = [FactKind::Accepted(Box::new(acceptance))]
         .into_iter()
-        .chain(asked.into_iter().chain(steps).map(|fact| FactKind::Step(step.clone(), fact)))
+        .chain(issued.into_iter().chain(steps).map(|fact| FactKind::Step(step.clone(), fact)))
         .chain(
             answers
                 .map(|answer| Arrival::Answer(step.clone(), answer))
                 .into_iter()
-                .chain(arrivals)
+                .chain(messages)
                 .map(Box::new)
                 .map(FactKind::Arrived),
         )
@@ -313,7 +324,9 @@ fn schedule() -> Schedule {
 }
 
 fn events() -> Vec<Event> {
-    let (id, organization, workflow) = (RunId::from_bytes([1; 16]), Name::from("organization"), Name::from("workflow"));
+    let id = RunId::from_bytes([1; 16]);
+    let organization = Name::from("organization");
+    let workflow = Name::from("workflow");
     let triggers = vec![TriggerRule {
         event: "event".into(),
         signal: Some("signal".into()),
@@ -369,7 +382,9 @@ fn events() -> Vec<Event> {
     };
     let document = Document { value: Value::Blob(blob()), outline: Some("{}".into()) };
     let broadcast = Broadcast { at: AT, organization: organization.clone(), event: "event".into(), body: document };
-    let (reason, body, trigger) = (Refusal::new(Code::InvalidJson, "why"), Value::Blob(blob()), Value::null());
+    let reason = Refusal::new(Code::InvalidJson, "why");
+    let body = Value::Blob(blob());
+    let trigger = Value::null();
     let listening = Some(Listening { run_id: id, until: AT });
     let controls = Controls {
         draft: "version".into(),
@@ -456,29 +471,34 @@ fn format_1_is_read() {
     let mut run = Run::begin(RunId::from_bytes([1; 16]), &history[0]).unwrap();
     let records = history.iter().map(|fact| {
         run.apply(fact);
-        // How facts are weighed may change.
+        // The sizes are fixed here, because the way history events are weighed may change.
         let mut record = Run { size: HistorySize { events: 1, bytes: 2, blob_bytes: 3 }, ..run.clone() };
         // The release that wrote the samples kept no summary of effects, and no counts of the inbox.
-        (record.changes, record.effects) = (Changes::Untracked, None);
+        record.changes = Changes::Untracked;
+        record.effects = None;
         record.ties_mut().inbox = InboxCounts::default();
         record
     });
     let records: Vec<Run> = records.collect();
-    let (open, closed) = (&records[records.len() - 6], &records[records.len() - 1]);
+    let open = &records[records.len() - 6];
+    let closed = &records[records.len() - 1];
     check("runs", [&records[0], &records[29], &records[32], open, closed].map(Run::clone));
 
     let mut snapshot = Snapshot::default();
-    events().iter().for_each(|event| snapshot.note(event));
-    [open, closed].into_iter().for_each(|run| snapshot.note_run(run));
+    for journal_event in &events() {
+        snapshot.note(journal_event);
+    }
+    snapshot.note_run(open);
+    snapshot.note_run(closed);
     check("snapshot", snapshot);
 
     let position = Position { generation: 1, sequence: 2 };
     let reference = SnapshotRef { position, whole: true, blob: blob(), pages: Vec::new() };
     check("positions", (Checkpoint { position, at: AT }, reference));
-    let cell = |content| Cell { id: state_key().cell(), position, expires: Some(AT), content };
-    check("cells", [Content::State(state_key(), Some("1".into())), Content::Receipt(Receipt::default())].map(cell));
-    let places = vec![(Place { line: 1, column: 2 }, Place { line: 3, column: 4 })];
-    let module = Module { code: "code".into(), imports: [("./b".into(), "b.ts".into())].into(), places };
+    let entry = |value| Cell { id: state_key().cell(), position, expires: Some(AT), content: value };
+    check("cells", [Content::State(state_key(), Some("1".into())), Content::Receipt(Receipt::default())].map(entry));
+    let source_map = vec![(Place { line: 1, column: 2 }, Place { line: 3, column: 4 })];
+    let module = Module { code: "code".into(), imports: [("./b".into(), "b.ts".into())].into(), places: source_map };
     check(
         "bundle",
         Bundle {

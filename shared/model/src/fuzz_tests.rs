@@ -1,4 +1,4 @@
-//! No input makes a parser panic, and what one takes survives being written and read again.
+//! Tests that no input makes a parser panic, and that a value which a parser accepts can be written and read again.
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
@@ -18,13 +18,17 @@ use crate::*;
 const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
 
 fn decodes<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {
-    codec::decode::<T>(bytes).inspect(|value| drop(codec::decode::<T>(&codec::encode(value)).unwrap())).is_ok()
+    let Ok(value) = codec::decode::<T>(bytes) else { return false };
+    codec::decode::<T>(&codec::encode(&value)).unwrap();
+    true
 }
 
 fn parses<T: FromStr + Display + Debug>(text: &str) -> bool {
-    let again =
-        |value: &T| assert_eq!(value.to_string().parse::<T>().ok().map(|it| it.to_string()), Some(value.to_string()));
-    text.parse::<T>().inspect(again).is_ok()
+    let Ok(value) = text.parse::<T>() else { return false };
+    let written = value.to_string();
+    let reparsed = written.parse::<T>().ok();
+    assert_eq!(reparsed.map(|value| value.to_string()), Some(written));
+    true
 }
 
 #[test]
@@ -42,11 +46,15 @@ fn times_and_ids() {
     fuzz_text(&["2030-01-31T09:00:00.123+01:00", "1969-01-01T00:00:00Z"], parses::<Timestamp>);
     fuzz_text(&[&Cursor { at: NOW, id: RunId::from_bytes([7; 16]) }.to_string()], parses::<Cursor>);
     fuzz_text(&["500ms", "1h 30m", "1.5s", "2 years"], |text| {
-        let again = |time: &_| assert_eq!(parse_duration(&format_duration(*time).to_string()), Ok(*time));
-        parse_duration(text).inspect(again).inspect(|time| assert!(NOW + *time >= NOW)).is_ok()
+        let Ok(duration) = parse_duration(text) else { return false };
+        assert_eq!(parse_duration(&format_duration(duration).to_string()), Ok(duration));
+        assert!(NOW + duration >= NOW);
+        true
     });
     fuzz_text(&["00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"], |text| {
-        Trace::parse(text).inspect(|trace| assert!(text.to_lowercase().contains(&trace.id()))).is_some()
+        let Some(trace) = Trace::parse(text) else { return false };
+        assert!(text.to_lowercase().contains(&trace.id()));
+        true
     });
 }
 
@@ -54,7 +62,9 @@ fn times_and_ids() {
 fn cron_expressions() {
     fuzz_text(&["*/5 9-17 * * MON-FRI", "30 0 2 L 1,7 *", "@daily", "0 0 * * 5#2"], |text| {
         let tick = Cron::new(text, Some("Europe/Oslo"), NOW).and_then(|cron| cron.after(NOW));
-        tick.inspect(|tick| assert!(*tick > NOW)).is_ok()
+        let Ok(tick) = tick else { return false };
+        assert!(tick > NOW);
+        true
     });
 }
 
@@ -75,10 +85,13 @@ fn options() {
 #[test]
 fn fields_of_values() {
     const JSON: &str = r#"{"order": {"id": 7.0, "name": "\u00e9"}, "items": [1, {"a": null}]}"#;
-    let (template, input) = ("o-{input.order.id}-{ input.items.0 }", Document::new(JSON.into()));
-    fuzz_text(&[template], |text| Template::try_from(text.to_owned()).and_then(|it| it.render(&input)).is_ok());
+    let template = "o-{input.order.id}-{ input.items.0 }";
+    let input = Document::new(JSON.into());
+    fuzz_text(&[template], |text| {
+        Template::try_from(text.to_owned()).and_then(|template| template.render(&input)).is_ok()
+    });
     fuzz_text(&[r#"{"order.id": 7, "items.1.a": null}"#], |text| Pattern::new("e", text).is_ok());
-    // A large value is read through its outline, which must say the same.
+    // A large value is read through its outline, which must give the same fields.
     let paths = ["order.id".into(), "order.name".into()];
     fuzz_text(&[JSON], |text| {
         let [small, large] =

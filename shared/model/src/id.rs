@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::{Name, Timestamp};
 
-/// Sorts by the time at which it was made.
+/// The id of a run. Ids sort by the time at which they were created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct RunId(pub Uuid);
 
@@ -24,7 +24,7 @@ impl RunId {
         Self(uuid::Builder::from_unix_timestamp_millis(time.millis() as u64, random).into_uuid())
     }
 
-    /// The millisecond in which it was made.
+    /// Returns the millisecond in which the id was created.
     pub fn time(self) -> Timestamp {
         Timestamp((self.0.as_u128() >> 80) as i64 * 1000)
     }
@@ -48,7 +48,7 @@ impl FromStr for RunId {
     }
 }
 
-/// One life of one service's process.
+/// Identifies one process of a service. The process gets a new id each time it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 
@@ -64,22 +64,22 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// 128 bits: the start of a SHA-256 hash, or random ones.
+/// 128 bits that are either the start of a SHA-256 hash or random.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(Uuid);
 
 impl Digest {
-    /// Each part is hashed with its length, so that no two lists of parts give the same digest.
+    /// Hashes a list of parts. Each part is hashed with its length, so that different lists give different digests.
     pub fn of(parts: &[&[u8]]) -> Self {
-        Self::continuing(Sha256::new(), parts)
+        Self::hash_parts(Sha256::new(), parts)
     }
 
-    /// A digest that tells nothing about this one.
+    /// Returns a new digest, from which this digest cannot be recovered.
     pub fn derive(&self, parts: &[&[u8]]) -> Self {
-        Self::continuing(Sha256::new_with_prefix(self.as_bytes()), parts)
+        Self::hash_parts(Sha256::new_with_prefix(self.as_bytes()), parts)
     }
 
-    fn continuing(mut hasher: Sha256, parts: &[&[u8]]) -> Self {
+    fn hash_parts(mut hasher: Sha256, parts: &[&[u8]]) -> Self {
         for part in parts {
             hasher.update((part.len() as u64).to_le_bytes());
             hasher.update(part);
@@ -95,7 +95,7 @@ impl Digest {
         self.0.as_bytes()
     }
 
-    /// In the shape of a random UUID, which is what some APIs demand of an idempotency key.
+    /// Returns the digest in the form of a random UUID, which some APIs require of an idempotency key.
     pub fn to_uuid(self) -> Uuid {
         uuid::Builder::from_random_bytes(*self.as_bytes()).into_uuid()
     }
@@ -117,9 +117,9 @@ impl fmt::Display for Digest {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StepId {
     pub name: Name,
-    /// How many times the run has called this name, from 1.
+    /// How many times the run has called a step with this name, counted from 1.
     pub occurrence: u32,
-    /// It is not that step, but the one that undoes it.
+    /// Whether this id names the step's undo, and not the step itself.
     pub undo: bool,
 }
 
@@ -128,12 +128,12 @@ impl StepId {
         Self { undo: true, ..self.clone() }
     }
 
-    /// The step itself, also if this is the id of its undo.
+    /// Returns the id of the step itself, even if this is the id of its undo.
     pub fn of_step(&self) -> Self {
         Self { undo: false, ..self.clone() }
     }
 
-    /// Names the step in a message.
+    /// Returns the words that name the step in a message.
     pub fn describe(&self) -> String {
         let undo = if self.undo { "the undo of " } else { "" };
         match self.occurrence {
@@ -143,27 +143,29 @@ impl StepId {
     }
 }
 
-/// A journal with one leading scheduler. An organization lives on one; shard 0 also knows which, and all API keys.
+/// The number of a shard, which is a journal with one leading scheduler. Each organization lives on one shard. Shard 0
+/// also holds all API keys, and knows which shard each organization is on.
 pub type Shard = u32;
 
 /// How much of a shard's journal is in the store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub position: Position,
-    /// When that commit was made.
+    /// When the commit at `position` was made.
     pub at: Timestamp,
 }
 
-/// A place in a shard's journal.
+/// A position in a shard's journal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
-    /// Goes up when the journal is lost and the shard is rebuilt from the store.
+    /// The generation goes up when the journal is lost and the shard is rebuilt from the store.
     pub generation: u32,
     pub sequence: u64,
 }
 
 impl Position {
-    /// The checkpoint of a store that was restored from a backup of this position. No journal has it.
+    /// Returns the checkpoint of a store that was restored from a backup taken at this position. No journal contains
+    /// the returned position.
     pub fn restored(self) -> Self {
         Self { generation: self.generation + 1, sequence: 0 }
     }

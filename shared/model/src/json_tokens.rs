@@ -1,9 +1,10 @@
-//! Splitting JSON text into tokens, for work that must leave every digit as it was written and take any depth.
+//! Splits JSON text into tokens, for work that must keep every digit as it was written and accept any depth.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-/// Gives the place of each string, punctuation mark, number and literal. It does not check that they form valid JSON.
+/// Yields the byte range of each string, punctuation mark, number and literal. The iterator does not check that the
+/// tokens form valid JSON.
 pub struct JsonTokens<'a> {
     text: &'a [u8],
     next: usize,
@@ -15,12 +16,12 @@ impl<'a> JsonTokens<'a> {
     }
 
     fn end_of_string(&self, opening_quote: usize) -> usize {
-        let mut place = opening_quote + 1;
-        while place < self.text.len() {
-            match self.text[place] {
-                b'"' => return place + 1,
-                b'\\' => place += 2,
-                _ => place += 1,
+        let mut index = opening_quote + 1;
+        while index < self.text.len() {
+            match self.text[index] {
+                b'"' => return index + 1,
+                b'\\' => index += 2,
+                _ => index += 1,
             }
         }
         self.text.len()
@@ -46,8 +47,8 @@ impl Iterator for JsonTokens<'_> {
     }
 }
 
-/// The bytes that a string token stands for, or None for any other token. They are not UTF-8 if the string has half
-/// of a surrogate pair.
+/// Returns the bytes that a string token stands for, or `None` for any other token. The bytes are not UTF-8 if the
+/// string has half of a surrogate pair.
 pub fn json_string(token: &[u8]) -> Option<Cow<'_, [u8]>> {
     let inside = token.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
     if !inside.contains(&b'\\') {

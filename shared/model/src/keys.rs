@@ -15,13 +15,13 @@ pub struct ApiKey {
     pub owner: Option<Name>,
     #[serde(default)]
     pub name: Option<Name>,
-    /// It may manage organizations, and keys like itself.
+    /// Whether the key may manage organizations and other platform admin keys.
     #[serde(default)]
     pub platform_admin: bool,
-    /// Set by the scheduler.
+    /// When the key was created. The scheduler sets this field.
     #[serde(default)]
     pub created_at: Option<Timestamp>,
-    /// It came from a backup, and does not work until an admin confirms it.
+    /// The key came from a backup, and does not work until an admin confirms it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,
 }
@@ -50,22 +50,22 @@ impl ApiKey {
         }
     }
 
-    /// How records name whoever uses it.
+    /// Returns the name under which records show the key's user.
     pub fn actor(&self) -> Name {
         self.owner.clone().unwrap_or_else(|| self.id.clone())
     }
 
-    /// A fast hash is enough, because secrets are random and long.
+    /// Hashes a key's secret. A fast hash is enough, because secrets are random and long.
     pub fn hash(secret: &str) -> Digest {
         Digest::of(&[b"api key", secret.as_bytes()])
     }
 }
 
-/// Each role may do all that the ones before it may.
+/// What an API key may do. Each role may do everything that the roles before it may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
-    /// For programs that take tasks. It may not even read runs.
+    /// The role for workers, which take tasks. It may not even read runs.
     Worker,
     Viewer,
     Operator,

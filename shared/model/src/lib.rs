@@ -1,4 +1,4 @@
-//! The vocabulary of Stepwell: what services say to each other, and what they store.
+//! The types that all parts of Stepwell share: the messages between services, and the records that they store.
 //!
 //! Before you change a type that is stored or sent, read the rules in [`codec`].
 
@@ -101,16 +101,16 @@ pub use value::*;
 pub use webhook::*;
 pub use weight::*;
 
-/// A short text that is cheap to copy: the name of an organization, a workflow, a step and the like.
+/// A short text that is cheap to copy, such as the name of an organization, a workflow or a step.
 pub type Name = smol_str::SmolStr;
 
 /// The organization that `stepwell dev` serves.
 pub const DEFAULT_ORGANIZATION: Name = Name::new_inline("default");
 
-/// The executors of every organization that has none of its own.
+/// The executor pool of every organization that has no pool of its own.
 pub const DEFAULT_POOL: Name = Name::new_inline("default");
 
-/// The text by which the API knows a variant without fields, such as a status.
+/// Returns the text that the API shows for a variant without fields, such as a status.
 pub fn label(variant: impl serde::Serialize) -> String {
     match serde_json::to_value(variant) {
         Ok(serde_json::Value::String(text)) => text,

@@ -1,4 +1,4 @@
-//! Settings that every service must agree on. The scheduler holds them and tells the others.
+//! The settings that every service must agree on. The scheduler holds them and sends them to the other services.
 
 use std::time::Duration;
 
@@ -8,26 +8,27 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub shards: crate::Shard,
-    /// Of an input, a step's output and a run's output.
+    /// The largest size of an input, a step's output or a run's output.
     pub value_bytes: usize,
     pub sandbox_bytes: usize,
-    /// CPU time of one stretch of workflow code between steps.
+    /// The limit on the CPU time of one stretch of workflow code between steps.
     pub task_timeout: Duration,
     pub dispatch_cpu: Duration,
     pub history_events: u32,
     pub history_bytes: u64,
-    /// Of all the values of one run that travel by reference.
+    /// The limit on the total size of one run's values that travel by reference.
     pub history_blob_bytes: u64,
     pub signals_per_run: u32,
     pub updates_per_run: u32,
-    /// Accepted runs that wait only for their first executor.
+    /// The limit on accepted runs that wait only for their first executor.
     pub queued_runs: usize,
-    /// In lines. Beyond these only triggers are taken, up to the last.
+    /// The limit on a workflow's runs in admission queues. Beyond this limit or `waiting_per_organization`, only
+    /// triggers are accepted, up to `parked_per_organization`.
     pub waiting_per_workflow: usize,
     pub waiting_per_organization: usize,
     pub parked_per_organization: usize,
     pub plans: std::collections::BTreeMap<crate::Name, crate::Plan>,
-    /// Of history that the scheduler holds because it is not in the store yet.
+    /// The limit on the history that the scheduler holds because the store does not have it yet.
     pub unrecorded_bytes: usize,
     /// Addresses that `fetch` may reach although they are not public.
     pub egress_allow: Vec<IpNet>,
@@ -63,7 +64,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// From a fifth of any limit on a history, a run had better continue as new.
+    /// Returns whether a run should continue as new, which is so once it has used a fifth of any limit on its history.
     pub fn suggests_continuing(&self, events: u32, bytes: u64, signals: u32, updates: u32) -> bool {
         events >= self.history_events / 5
             || bytes >= self.history_bytes / 5

@@ -1,4 +1,4 @@
-//! The limits that make runs wait their turn.
+//! The concurrency limits and rate limits that make runs wait in admission queues.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub enum WhenFull {
     Refuse,
 }
 
-/// `limit` in each `period`, evenly spaced, for each key.
+/// A rate limit, which allows `limit` evenly spaced starts in each `period` for each key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object such as { limit: 10, period: \"1s\" }")]
 pub struct Rate<Key> {
@@ -41,29 +41,30 @@ impl<Key> Rate<Key> {
     }
 }
 
-/// The places where a run can wait, in the order in which it passes them. Past the first, it has its workflow's place.
+/// The admission gates at which a run can wait, in the order in which the run passes them. A run that has passed the
+/// first gate holds a concurrency slot of its workflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Gate {
-    /// For a place, or for its workflow to be resumed.
+    /// The run waits for a concurrency slot, or for its workflow to be resumed.
     #[serde(rename = "Workflow")]
     Workflow,
     #[serde(rename = "Throttle")]
     Throttle,
-    /// Its workflow was paused after it had its place.
+    /// The workflow was paused after the run got its concurrency slot.
     #[serde(rename = "Paused")]
     Paused,
     #[serde(rename = "Organization")]
     Organization,
 }
 
-/// Which of its workflow's lines and limits a run belongs to.
+/// The keys that select which of its workflow's admission queues and limits a run belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LineKeys {
     pub concurrency: Name,
     pub throttle: Name,
-    /// It takes no place, since a run that awaits it has one under the same limit.
+    /// Whether the run needs no concurrency slot, because a run that awaits it holds a slot under the same limit.
     pub exempt: bool,
-    /// Only a pause holds it up. It is exempt too.
+    /// Whether the run skips the admission queues, so that only a pause blocks it. Such a run is also `exempt`.
     pub unlined: bool,
 }
 
@@ -72,12 +73,12 @@ impl LineKeys {
         Self { concurrency: Name::new_inline(""), throttle: Name::new_inline(""), exempt: true, unlined: true };
 }
 
-/// Why a run that could go on does not.
+/// Why a run that is otherwise ready is blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holdup {
     pub reason: WaitingFor,
     pub limit: Option<u32>,
-    /// 1 is next.
+    /// The run's position in its admission queue, where 1 is next.
     pub position: Option<u32>,
 }
 

@@ -1,6 +1,6 @@
-//! What each kind of name may be.
+//! The rules for each kind of name.
 
-/// Workflow names go into URL paths and NATS subjects as they are.
+/// Checks a workflow name, which goes into URL paths and NATS subjects without escaping.
 pub fn check_workflow_name(name: &str) -> Result<(), String> {
     check_dotted("a workflow name", name, "-_")
 }
@@ -9,25 +9,25 @@ pub(crate) fn check_schedule_name(name: &str) -> Result<(), String> {
     check_dotted("a schedule's name", name, "-_")
 }
 
-/// An organization's name is one token of a NATS subject, and part of a stream's name.
+/// Checks an organization's name, which is one token of a NATS subject and part of a stream's name.
 pub fn check_organization_name(name: &str) -> Result<(), String> {
     check_token("an organization name", name)
 }
 
-/// So is a pool's.
+/// Checks a pool's name, which is one token of a NATS subject and part of a stream's name.
 pub fn check_pool_name(name: &str) -> Result<(), String> {
     check_token("a pool's name", name)
 }
 
 fn check_token(what: &str, name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    match (1..=48).contains(&name.len()) && name.chars().all(allowed) {
-        true => Ok(()),
-        false => Err(format!("{name:?} is not {what}: use 1 to 48 of a-z, 0-9 and -")),
+    if (1..=48).contains(&name.len()) && name.chars().all(allowed) {
+        return Ok(());
     }
+    Err(format!("{name:?} is not {what}: use 1 to 48 of a-z, 0-9 and -"))
 }
 
-/// An event name is the end of a NATS subject.
+/// Checks an event name, which forms the end of a NATS subject.
 pub fn check_event_name(name: &str) -> Result<(), String> {
     check_dotted("an event name", name, "-_/:")
 }
@@ -48,16 +48,17 @@ pub fn check_step_name(name: &str) -> Result<(), String> {
     check_length("a step's name", name, 256)
 }
 
-/// A signal has the name of the step that waits for it. Queries and updates follow the same rule.
+/// Checks the name of a signal, a query or an update. A signal has the name of the step that waits for it, so the rule
+/// is the same as for steps.
 pub fn check_signal_name(name: &str) -> Result<(), String> {
     check_length("the name of a signal, query or update", name, 256)
 }
 
 pub fn check_length(what: &str, text: &str, bytes_max: usize) -> Result<(), String> {
-    match (1..=bytes_max).contains(&text.len()) {
-        true => Ok(()),
-        false => Err(format!("{what} must have 1 to {bytes_max} bytes, not {}", text.len())),
+    if (1..=bytes_max).contains(&text.len()) {
+        return Ok(());
     }
+    Err(format!("{what} must have 1 to {bytes_max} bytes, not {}", text.len()))
 }
 
 fn check_dotted(what: &str, name: &str, punctuation: &str) -> Result<(), String> {

@@ -19,7 +19,8 @@ const TRIGGERS_MAX: usize = 20;
 const DESCRIPTION_BYTES_MAX: usize = 2000;
 const SCHEMA_BYTES_MAX: usize = 32 * 1024;
 
-/// Serde cannot flatten a struct into one that refuses unknown fields.
+/// Declares a struct that also has the fields of the run options. A macro is needed because Serde cannot flatten a
+/// struct into a struct that refuses unknown fields.
 macro_rules! with_run_options {
     ($(#[$attribute:meta])* $visibility:vis struct $name:ident$(<$life:lifetime>)? { $($fields:tt)* }) => {
         #[derive(Deserialize)]
@@ -39,15 +40,23 @@ macro_rules! with_run_options {
 
         impl$(<$life>)? $name$(<$life>)? {
             fn run_options(&self) -> Result<RunOptions, String> {
-                let Self { retry, execution_timeout, run_timeout, active_timeout, task_timeout, priority, .. } = *self;
-                let (conflict, reuse, cron) = (self.conflict_policy, self.reuse_policy, None);
-                checked(RunOptions { conflict, reuse, retry, cron, execution_timeout, run_timeout, active_timeout, task_timeout, priority })
+                check_run_options(RunOptions {
+                    conflict: self.conflict_policy,
+                    reuse: self.reuse_policy,
+                    retry: self.retry,
+                    cron: None,
+                    execution_timeout: self.execution_timeout,
+                    run_timeout: self.run_timeout,
+                    active_timeout: self.active_timeout,
+                    task_timeout: self.task_timeout,
+                    priority: self.priority,
+                })
             }
         }
     };
 }
 
-fn checked(options: RunOptions) -> Result<RunOptions, String> {
+fn check_run_options(options: RunOptions) -> Result<RunOptions, String> {
     let retry = options.retry.unwrap_or_default();
     let spans = [
         ("executionTimeout", options.execution_timeout),
@@ -95,11 +104,13 @@ struct SignalOptions<'a> {
 }
 
 impl StartOptions<'_> {
-    /// `text` is what the options were read from.
+    /// Validates the options and converts them to a `StartSpec`. `text` must be the buffer that they were parsed from.
     pub fn launch(self, workflow: Name, text: &Bytes, now: Timestamp) -> Result<Launch, String> {
         let json = |raw: Option<&RawValue>| raw.map_or("null".into(), |raw| text.slice_ref(raw.get().as_bytes()));
         let mut options = self.run_options()?;
-        self.workflow_id.as_deref().map(check_workflow_id).transpose().map_err(|why| format!("workflowId: {why}"))?;
+        if let Some(id) = &self.workflow_id {
+            check_workflow_id(id).map_err(|why| format!("workflowId: {why}"))?;
+        }
         options.cron = match (self.cron, self.timezone) {
             (Some(cron), zone) => Some(Box::new(Cron::new(&cron, zone.as_deref(), now)?)),
             (None, Some(_)) => return Err("timezone has a meaning only with cron".to_owned()),
@@ -108,15 +119,16 @@ impl StartOptions<'_> {
         let memo = memo_of(self.memo.unwrap_or_default());
         check_memo(&memo)?;
         let signal = self.signal.map(|SignalOptions { name, body }| Signal::new(name, Value::Inline(json(body))));
-        signal.as_ref().map(|signal| check_signal_name(&signal.name)).transpose()?;
-        let (input, workflow_id, delay) = (Document::new(json(self.input)), self.workflow_id, self.delay);
+        if let Some(signal) = &signal {
+            check_signal_name(&signal.name)?;
+        }
         Ok(Launch {
             workflow,
-            input,
-            workflow_id,
+            input: Document::new(json(self.input)),
+            workflow_id: self.workflow_id,
             options,
             memo,
-            delay,
+            delay: self.delay,
             signal,
             test: self.test,
             unlined: false,
@@ -125,7 +137,7 @@ impl StartOptions<'_> {
     }
 }
 
-/// Copied, since a memo outlives the request that it came in.
+/// Builds a memo from its fields. The values are copied, because a memo outlives the request that carried it.
 pub fn memo_of(fields: BTreeMap<String, &RawValue>) -> Memo {
     fields.into_iter().map(|(name, json)| (name, Bytes::copy_from_slice(json.get().as_bytes()))).collect()
 }
@@ -148,20 +160,20 @@ with_run_options! {
 
 impl Definition {
     pub fn parse(json: &str) -> Result<Self, String> {
-        let given: WorkflowOptions = parse_options(json)?;
-        check_workflow_name(&given.name)?;
-        if given.triggers.len() > TRIGGERS_MAX {
-            return Err(format!("limit triggersPerWorkflow={TRIGGERS_MAX} was reached by {}", given.triggers.len()));
+        let declared: WorkflowOptions = parse_options(json)?;
+        check_workflow_name(&declared.name)?;
+        if declared.triggers.len() > TRIGGERS_MAX {
+            return Err(format!("limit triggersPerWorkflow={TRIGGERS_MAX} was reached by {}", declared.triggers.len()));
         }
-        let Rules { triggers, schedules, webhook } = Rules::of(&given.name, &given.triggers)?;
-        let reuses = given.reuse_policy.is_none_or(|policy| policy == ReusePolicy::AllowDuplicate);
+        let Rules { triggers, schedules, webhook } = Rules::of(&declared.name, &declared.triggers)?;
+        let allows_reuse = declared.reuse_policy.is_none_or(|policy| policy == ReusePolicy::AllowDuplicate);
         for TriggerRule { event, signal, start, .. } in &triggers {
-            // Such a policy needs the store, and the end of a run has no sender that could ask it.
-            if Topic::of(event).is_about_an_end() && !reuses {
+            // Such a policy needs a lookup in the store, and the end of a run has no sender that could make the lookup.
+            if Topic::of(event).is_about_an_end() && !allows_reuse {
                 return Err("a workflow with an error or runFinished trigger cannot have a reusePolicy".into());
             }
             match signal {
-                Some(_) if given.workflow_id.is_none() => {
+                Some(_) if declared.workflow_id.is_none() => {
                     return Err(
                         "a trigger with a signal needs the workflow's workflowId, to know whom to send it".into()
                     );
@@ -171,19 +183,23 @@ impl Definition {
                 None => {}
             }
         }
-        let options = given.run_options()?;
-        let step_defaults = given.step_defaults;
+        let options = declared.run_options()?;
+        let step_defaults = declared.step_defaults;
         if step_defaults.and_then(|defaults| defaults.timeout).is_some_and(|timeout| timeout.0.is_zero()) {
             return Err("stepDefaults.timeout must be longer than zero; leave it out for the default".into());
         }
-        let WorkflowOptions { name, read_only, workflow_id, concurrency, throttle, description, .. } = given;
-        description.as_ref().map(|text| check_length("description", text, DESCRIPTION_BYTES_MAX)).transpose()?;
-        let input_schema = given.input_schema.map(|schema| schema.to_string());
-        input_schema.as_ref().map(|json| check_length("inputSchema", json, SCHEMA_BYTES_MAX)).transpose()?;
+        let WorkflowOptions { name, read_only, workflow_id, concurrency, throttle, description, .. } = declared;
+        if let Some(text) = &description {
+            check_length("description", text, DESCRIPTION_BYTES_MAX)?;
+        }
+        let input_schema = declared.input_schema.map(|schema| schema.to_string());
+        if let Some(json) = &input_schema {
+            check_length("inputSchema", json, SCHEMA_BYTES_MAX)?;
+        }
         let concurrency =
-            concurrency.map(|given| if given.is_number() { serde_json::json!({ "limit": given }) } else { given });
+            concurrency.map(|value| if value.is_number() { serde_json::json!({ "limit": value }) } else { value });
         let concurrency =
-            concurrency.map(|given| parse_options(&given.to_string()).map_err(|why| format!("concurrency: {why}")));
+            concurrency.map(|value| parse_options(&value.to_string()).map_err(|why| format!("concurrency: {why}")));
         if throttle.as_ref().is_some_and(|throttle| throttle.period.0.is_zero()) {
             return Err("throttle.period must be longer than zero".into());
         }
@@ -207,7 +223,8 @@ impl Definition {
     }
 }
 
-/// For JSON that was made from code, where a line and a column would mean nothing.
+/// Parses options from JSON that was generated from code. Errors leave out the line and column, which would mean
+/// nothing to the user.
 pub fn parse_options<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
         let message = error.to_string();

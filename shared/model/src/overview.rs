@@ -1,4 +1,4 @@
-//! How an organization's work is going.
+//! An overview of an organization's executors and recent activity.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,10 +12,11 @@ pub struct GetOverview(pub Name);
 pub struct Overview {
     pub organization: Name,
     pub pool: Name,
-    /// Runs that have not begun and are not delayed.
+    /// The number of runs that have not started and are not delayed.
     pub queued: usize,
     pub executors: Vec<Executor>,
-    /// Each half minute of the last hour, oldest first. It begins anew when another scheduler takes the lead.
+    /// The activity in each half minute of the last hour, oldest first. The list starts again when another scheduler
+    /// becomes the leader.
     pub activity: Vec<Activity>,
 }
 
@@ -29,10 +30,10 @@ pub struct Executor {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
     pub at: Timestamp,
-    /// Without test runs.
+    /// The number of runs that finished, not counting test runs.
     pub finished: u64,
-    /// Among those.
+    /// The number of finished runs that failed.
     pub failed: u64,
-    /// The most that were seen.
+    /// The largest number of queued runs that was seen.
     pub queued: usize,
 }

@@ -1,4 +1,4 @@
-//! Named sets of limits on a run, one of which each organization has.
+//! Plans, which are named sets of limits on a run. Each organization has one plan.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,14 +10,15 @@ use crate::time::Span;
 
 pub const STANDARD_PLAN: Name = Name::new_inline("standard");
 
-/// What is unset has no limit, or only that of the engine's settings.
+/// The limits on each run. Where a field is unset, only the limit in the engine's settings applies, if there is such a
+/// limit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Plan {
     pub run_lifetime_hours: Option<f64>,
-    /// Of code. Replays, retries and waits do not count.
+    /// The limit on steps that run code. Replays, retries and waits do not count.
     pub steps_per_run: Option<u32>,
-    /// The start, and each resume after a wait.
+    /// The limit on dispatches. The start counts as a dispatch, and so does each resume after a wait.
     pub dispatches_per_run: Option<u32>,
     pub cpu_per_dispatch: Option<Span>,
     pub cpu_per_run: Option<Span>,

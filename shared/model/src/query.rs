@@ -1,4 +1,4 @@
-//! What the recorder is asked.
+//! The queries that the recorder answers.
 
 use std::fmt;
 use std::str::FromStr;
@@ -57,21 +57,21 @@ impl Query {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadProgress(pub Shard);
 
-/// What the recorder that works on a shard announces, twice a second and after each write.
+/// The progress that a shard's recorder announces, twice a second and after each write.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub shard: Shard,
     pub recorder: NodeId,
     pub checkpoint: Checkpoint,
-    /// The journal does not go on from the checkpoint, and nothing more of it will be stored.
+    /// Whether the journal fails to continue from the checkpoint. If so, nothing more of that journal will be stored.
     pub journal_lost: bool,
 }
 
-/// Those that make up the shard's state at its checkpoint.
+/// Asks for the snapshots that make up the shard's state at its checkpoint.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListSnapshots(pub Shard);
 
-/// Is the store set up to keep what it is given?
+/// Asks whether the store is configured to store data durably.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diagnose;
 
@@ -79,14 +79,14 @@ pub struct Diagnose;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub ok: bool,
-    /// What was found and, if it is not fine, what to do.
+    /// What was found and, if there is a problem, what to do about it.
     pub message: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadRun(pub RunId);
 
-/// One page of facts.
+/// Asks for one page of a run's history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadHistory {
     pub run: RunId,
@@ -96,7 +96,7 @@ pub struct ReadHistory {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadChunk(pub ChunkId);
 
-/// For several commands of one organization at once.
+/// Makes the lookups for several commands of one organization at once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LookUp {
     pub shard: Shard,
@@ -107,11 +107,11 @@ pub struct LookUp {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadCell(pub Digest);
 
-/// Some of all cells, in the store's own order, from after this one. None at the end.
+/// Asks for the next key-value entries after this id, in the store's own order. The answer is empty at the end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListCells(pub Option<Digest>);
 
-/// The runs come without their outputs.
+/// Asks for a page of runs. The runs in the answer have no outputs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListRuns {
     pub listing: Listing,
@@ -121,13 +121,13 @@ pub struct ListRuns {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListDeadLetters(pub Listing);
 
-/// A page of an organization's records, newest first.
+/// Selects a page of an organization's records, newest first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listing {
     pub organization: Name,
     pub limit: usize,
     pub cursor: Option<Cursor>,
-    /// The answer waits until the store has that journal up to there.
+    /// The recorder answers only once the store has this shard's journal up to this position.
     pub fresh_to: (Shard, Position),
 }
 
@@ -198,7 +198,7 @@ impl RunFilter {
 }
 
 impl Listing {
-    /// The page begins just below this. Nothing on it is from `until` or later.
+    /// Returns the exclusive upper bound of the page. No record on the page is from `until` or later.
     pub fn upper_bound(&self, until: Option<Timestamp>) -> Cursor {
         let until = Cursor { at: until.unwrap_or(Timestamp(i64::MAX)), id: RunId::from_bytes([0; 16]) };
         self.cursor.map_or(until, |cursor| cursor.min(until))
@@ -208,17 +208,17 @@ impl Listing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// A search for something rare may give up with few items or none, and go on from here.
+    /// Where the next page starts. A search for something rare may return few items or none, and continue from here.
     pub next: Option<Cursor>,
 }
 
 impl<T> Page<T> {
-    /// `items` has one more than `limit` if there is another page.
+    /// Builds a page. The caller passes more than `limit` items if there is another page.
     pub fn of(items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
         Self { items, next: None }.cut(limit, cursor)
     }
 
-    /// Ends it early if it would not fit in a message.
+    /// Shortens the page if it would not fit in a message.
     pub fn fitting(self, cursor: impl Fn(&T) -> Cursor) -> Self
     where
         T: Serialize,
@@ -249,7 +249,7 @@ impl DeadLetter {
     }
 }
 
-/// The last record that a page has looked at.
+/// Identifies the last record that was examined for a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
     pub at: Timestamp,

@@ -1,4 +1,4 @@
-//! What a run tells a caller that waits, before its end.
+//! The response that a run sends to a waiting caller before the run ends.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +7,12 @@ use serde_json::value::RawValue;
 
 use crate::parse_options;
 
-/// The ingress sets the framing. A cookie would be set for the API's own host.
+/// The headers that a run may not set. The ingress controls the framing, and a cookie would be set for the API's own
+/// host.
 const RESERVED_HEADERS: [&str; 6] =
     ["connection", "content-length", "content-security-policy", "set-cookie", "transfer-encoding", "upgrade"];
 
-/// Its JSON is the result of a `respond` step.
+/// An HTTP response, parsed from the JSON result of a `respond` step.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object such as { status: 200, body }")]
 pub struct Response<'a> {

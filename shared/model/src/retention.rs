@@ -1,4 +1,4 @@
-//! How long what has ended is kept.
+//! How long ended runs and their payloads are retained.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use crate::{Code, Ending, FactKind, Name, Phase, Program, Refusal, Run, RunId, T
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Both count from a run's end.
+/// The retention periods, which both count from a run's end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Retention {
     pub runs: Duration,
-    /// Of dead letters too. It is never the longer one.
+    /// How long payloads and dead letters are retained. This is never longer than `runs`.
     pub payloads: Duration,
 }
 
@@ -23,7 +23,8 @@ impl Default for Retention {
 }
 
 impl Retention {
-    /// How long the store waits before each stage of a deletion, for readers and commands that are under way.
+    /// Returns how long the store waits before each stage of a deletion, so that readers and commands in progress can
+    /// finish.
     pub fn grace(&self) -> Duration {
         (self.payloads / 10).clamp(Duration::from_secs(2), DAY / 24)
     }
@@ -50,10 +51,10 @@ pub struct VersionUse {
 pub enum Usage {
     #[serde(rename = "Busy")]
     Busy,
-    /// Each of its runs had ended by then.
+    /// All runs of the version had ended by this time.
     #[serde(rename = "Idle")]
     Idle(Timestamp),
-    /// They have all expired, and it lets go of this code.
+    /// All runs of the version have expired, so the version releases its reference to this code.
     #[serde(rename = "Dropped")]
     Dropped(Program),
 }
@@ -63,19 +64,20 @@ impl Run {
         if let Phase::Ended { at, .. } = self.phase { Some(at) } else { None }
     }
 
-    /// The run whose history a replay of this one still needs.
+    /// Returns the earlier run whose history a replay of this run still needs.
     pub fn inherits_from(&self) -> Option<RunId> {
-        self.terms().inherits.as_ref().filter(|_| self.ties().inheriting).map(|inherits| inherits.from)
+        let inherits = self.terms().inherits.as_ref()?;
+        if self.ties().inheriting { Some(inherits.from) } else { None }
     }
 }
 
 impl Value {
-    /// What is left in the place of an expired payload. No JSON text is empty.
+    /// The value that replaces an expired payload. It is unambiguous, because JSON text is never empty.
     pub const EXPIRED: Self = Self::Inline(bytes::Bytes::new());
 }
 
 impl FactKind {
-    /// Whether its values are a payload: the run's own, or the copy of the next run's.
+    /// Returns whether the event's values are a payload: either the run's own, or the copy of the next run's payload.
     pub fn has_payload(&self) -> bool {
         matches!(self, Self::Accepted(_) | Self::Ended(Ending::ContinuedAsNew(_)))
     }

@@ -1,4 +1,4 @@
-//! A run's record: its history folded into one value. The scheduler and the recorder fold it with the same code.
+//! A run's record, which is its history folded into one value. The scheduler and the recorder share this code.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use crate::{
     Value, Wait,
 };
 
+/// The current state of a run, derived from its history by [`Run::apply`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub id: RunId,
@@ -22,49 +23,51 @@ pub struct Run {
     pub started_at: Timestamp,
     pub first_started_at: Option<Timestamp>,
     pub claimed_at: Option<Timestamp>,
-    /// How often it was claimed.
+    /// The number of times that the run was claimed.
     pub claims: u32,
     pub restarts: u32,
-    /// Holders lost since a step last finished.
+    /// The number of holders that were lost since a step last finished.
     pub stops_in_a_row: u32,
-    /// Facts in its history.
+    /// The number of events in the run's history.
     pub length: u32,
     pub size: HistorySize,
     pub spent: Spent,
     pub trace: Option<crate::Trace>,
-    /// The executor that is asked first to resume it.
+    /// The executor that is asked first to resume the run.
     pub kept_by: Option<NodeId>,
-    /// Most runs have neither of these.
+    /// The start parameters, or `None` if they are all defaults. Most runs have neither this field nor the next.
     pub terms: Option<Box<Terms>>,
     pub ties: Option<Box<Ties>>,
-    /// Set only in the scheduler's answers. A ready run without it waits for a free executor.
+    /// Why the run is blocked. This is set only in the scheduler's replies, where a ready run without a reason waits
+    /// for a free executor.
     pub holdup: Option<crate::Holdup>,
-    /// How often it was woken after a wait.
+    /// The number of times that the run was woken after a wait.
     #[serde(default)]
     pub resumes: u32,
-    /// Like `holdup`.
+    /// The state of the task that the run waits for. This is set only in the scheduler's replies.
     pub task: Option<Box<crate::task::TaskStand>>,
     #[serde(default)]
     pub changes: crate::Changes,
-    /// The changes that no step's result accounts for. Most runs have none.
+    /// The side effects that no step's result accounts for. Most runs have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effects: Option<Box<crate::Effects>>,
 }
 
+/// Where a run is in its lifecycle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
-    /// Begins at this time.
+    /// The run starts at this time.
     #[serde(rename = "Delayed")]
     Delayed(Timestamp),
     #[serde(rename = "InLine")]
     InLine(crate::Gate),
-    /// Waits for an executor.
+    /// The run waits for an executor.
     #[serde(rename = "Ready")]
     Ready,
     #[serde(rename = "Claimed")]
     Claimed {
         holder: Holder,
-        /// Facts accepted under this claim.
+        /// The number of history events that were accepted under this claim.
         reported: u32,
     },
     #[serde(rename = "Waiting")]
@@ -86,7 +89,7 @@ impl HistorySize {
         if matches!(fact.kind, FactKind::Log(_) | FactKind::Request(_)) {
             return;
         }
-        // A step is one event however many facts its requests took, and a wait is that step.
+        // A step counts as one event however many history events its requests took. A wait counts as its step.
         if matches!(fact.kind.unwrapped(), FactKind::Step(_, StepFact::Finished(_) | StepFact::TryFailed { .. })) {
             self.events += 1;
         }
@@ -99,26 +102,27 @@ impl HistorySize {
     }
 }
 
+/// The limit that a run exceeds when its deadline passes.
 #[derive(Clone, Copy, Debug)]
 pub enum Deadline {
-    /// With its name.
+    /// A timeout, with the name of its option.
     Timeout(&'static str, Duration),
-    /// Of its plan, in hours.
+    /// The lifetime that the run's plan allows, in hours.
     Lifetime(f64),
 }
 
-/// Microseconds, up to `until`.
+/// How a run has spent its time up to `until`, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spent {
     pub until: Timestamp,
     pub on_executors: u64,
-    /// Part of that.
+    /// The part of `on_executors` during which a step was running.
     pub in_steps: u64,
     pub waiting: u64,
 }
 
 impl Run {
-    /// The run before any fact is applied, if `first` is an acceptance.
+    /// Returns the record before any history event is applied, or `None` if `first` is not an acceptance.
     pub fn begin(id: RunId, first: &Fact) -> Option<Self> {
         let FactKind::Accepted(acceptance) = &first.kind else { return None };
         let terms = acceptance.terms.as_deref();
@@ -152,7 +156,7 @@ impl Run {
         };
         if let Some(inherits) = terms.and_then(|terms| terms.inherits.as_ref()) {
             run.ties_mut().inheriting = true;
-            // Even if it ends before it has copied them, the changes of the earlier run count as its own.
+            // The earlier run's side effects count as this run's own, even if this run ends before it has copied them.
             if inherits.keeps != crate::Keeps::UnreadSignals {
                 run.changes = crate::Changes::Some;
             }
@@ -165,25 +169,30 @@ impl Run {
 
     pub fn of_history(id: RunId, history: &[Fact]) -> Option<Self> {
         let mut run = Self::begin(id, history.first()?)?;
-        history.iter().for_each(|fact| run.apply(fact));
+        for fact in history {
+            run.apply(fact);
+        }
         Some(run)
     }
 
     pub fn apply(&mut self, fact: &Fact) {
         self.length += 1;
         self.size.add(fact);
-        // Only these have the scheduler's time, and only they change what the time is spent on.
+        // Only these events have a time from the scheduler's clock, and only they change what the time is spent on.
         if fact.kind.releases() || !fact.kind.is_reportable() {
             self.spent = self.spent_until(fact.at);
         }
-        if let Phase::Claimed { reported, .. } = &mut self.phase {
-            *reported += u32::from(fact.kind.is_reportable());
+        if let Phase::Claimed { reported, .. } = &mut self.phase
+            && fact.kind.is_reportable()
+        {
+            *reported += 1;
         }
         self.tie(fact);
         self.apply_effects(&fact.kind);
         match &fact.kind {
             FactKind::Claimed(holder) => {
-                (self.phase, self.kept_by) = (Phase::Claimed { holder: *holder, reported: 0 }, None);
+                self.phase = Phase::Claimed { holder: *holder, reported: 0 };
+                self.kept_by = None;
                 self.claims += 1;
                 self.claimed_at = Some(fact.at);
                 self.first_started_at.get_or_insert(fact.at);
@@ -193,10 +202,18 @@ impl Run {
                 self.restarts += 1;
                 self.stops_in_a_row += 1;
             }
-            FactKind::Woken => (self.phase, self.resumes) = (Phase::Ready, self.resumes + u32::from(self.claims > 0)),
+            FactKind::Woken => {
+                self.phase = Phase::Ready;
+                if self.claims > 0 {
+                    self.resumes += 1;
+                }
+            }
             FactKind::HandedBack | FactKind::Admitted => self.phase = Phase::Ready,
             FactKind::Lined(gate) => self.phase = Phase::InLine(*gate),
-            FactKind::Suspended(wait) => (self.phase, self.kept_by) = (Phase::Waiting(wait.clone()), wait.kept_by),
+            FactKind::Suspended(wait) => {
+                self.phase = Phase::Waiting(wait.clone());
+                self.kept_by = wait.kept_by;
+            }
             FactKind::Ended(Ending::ContinuedAsNew(_)) => {
                 self.phase = Phase::Ended { at: fact.at, ending: Ending::ContinuedAsNew(Value::null()) };
             }
@@ -212,9 +229,10 @@ impl Run {
         }
     }
 
-    /// If nothing changes until `time`.
+    /// Returns the time that the run will have spent by `time` if its phase does not change.
     pub fn spent_until(&self, time: Timestamp) -> Spent {
-        let (mut spent, micros) = (self.spent, time.since(self.spent.until).as_micros() as u64);
+        let mut spent = self.spent;
+        let micros = time.since(spent.until).as_micros() as u64;
         match self.phase {
             Phase::Claimed { .. } => spent.on_executors += micros,
             Phase::Waiting(_) => spent.waiting += micros,
@@ -230,21 +248,27 @@ impl Run {
         self.terms.as_deref().unwrap_or_else(|| &NONE)
     }
 
-    /// Since when it could have run.
+    /// Returns the earliest time at which the run was allowed to start.
     pub fn due_since(&self) -> Timestamp {
         self.terms().not_before.unwrap_or(self.started_at)
     }
 
-    /// The first of its timeouts, and when it is reached.
+    /// Returns the run's earliest deadline, and the limit that sets it.
     pub fn deadline(&self) -> Option<(Timestamp, Deadline)> {
-        let terms = self.terms.as_deref().filter(|_| !self.ties().ending_decided)?;
-        let (options, on_executors) = (&terms.options, self.spent.on_executors as i64);
-        let executing =
-            matches!(self.phase, Phase::Claimed { .. }).then_some(Timestamp(self.spent.until.0 - on_executors));
+        let terms = self.terms.as_deref()?;
+        if self.ties().ending_decided {
+            return None;
+        }
+        let options = &terms.options;
+        // The active timeout counts as if all the run's time on executors had been one unbroken stretch.
+        let active_since = match self.phase {
+            Phase::Claimed { .. } => Some(Timestamp(self.spent.until.0 - self.spent.on_executors as i64)),
+            _ => None,
+        };
         let timeouts = [
             (Some(terms.chain_began.unwrap_or(self.started_at)), "executionTimeout", options.execution_timeout),
             (Some(self.due_since()), "runTimeout", options.run_timeout),
-            (executing, "activeTimeout", options.active_timeout),
+            (active_since, "activeTimeout", options.active_timeout),
         ];
         let timeouts = timeouts
             .into_iter()
@@ -256,7 +280,7 @@ impl Run {
         timeouts.chain(lifetime).min_by_key(|(due, _)| *due)
     }
 
-    /// When time alone ends its wait, or one of its waits.
+    /// Returns the earliest time at which a delay, a timer or a timeout ends one of the run's waits.
     pub fn wakes_at(&self) -> Option<Timestamp> {
         let own = match &self.phase {
             Phase::Delayed(until) => Some(*until),
@@ -267,7 +291,7 @@ impl Run {
         pending.filter_map(|pending| pending.until).chain(own).min()
     }
 
-    /// As it is sent to an ingress, small enough for a message.
+    /// Returns the record as it is sent to an ingress, small enough for a message.
     pub fn shown(mut self) -> Self {
         if let (Some(until), Phase::Waiting(wait)) = (self.wakes_at(), &mut self.phase) {
             wait.until = Some(until);
@@ -281,7 +305,7 @@ impl Run {
         self
     }
 
-    /// As lists give it.
+    /// Returns the record as lists show it, without its output.
     pub fn listed(mut self) -> Self {
         if let Phase::Ended { ending: Ending::Completed(output), .. } = &mut self.phase {
             *output = None;

@@ -1,4 +1,4 @@
-//! Schedules: what a workflow declares, and how far each has come.
+//! Schedules: the rules that a workflow declares, and the progress of each schedule.
 
 use bytes::Bytes;
 use schemars::JsonSchema;
@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use crate::time::Span;
 use crate::{Code, Cron, Name, Refusal, RunId, Ticks, Timestamp, shorten};
 
-const SKIPS_KEPT: usize = 5;
-/// The record is journaled whole at each tick.
+const SKIPS_MAX: usize = 5;
+/// Reasons are kept short, because the whole record is journaled at each tick.
 const REASON_BYTES_MAX: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScheduleRule {
-    /// No other of the workflow has it.
+    /// The schedule's name, which is unique within its workflow.
     pub name: Name,
     pub rhythm: Rhythm,
-    /// JSON text.
+    /// The input of each run, as JSON text.
     pub input: Bytes,
     pub catch_up: CatchUp,
 }
@@ -29,7 +29,7 @@ pub enum Rhythm {
     Every(Span),
 }
 
-/// Which missed ticks run.
+/// Which missed ticks still start a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum CatchUp {
@@ -69,27 +69,28 @@ pub struct Schedule {
     pub organization: Name,
     pub workflow: Name,
     pub rule: ScheduleRule,
-    /// The first tick that has neither run nor been skipped. It moves in the same commit as that happens.
+    /// The first tick that has neither run nor been skipped. This field advances in the same commit that runs or skips
+    /// the tick.
     pub next: Timestamp,
-    /// With [`CatchUp::All`], the ticks up to here were found to be within the cap.
+    /// With [`CatchUp::All`], the ticks up to this time were found to be within the limit on missed ticks.
     pub owed_until: Timestamp,
     pub paused: bool,
-    /// It came from a backup, and stands still until its workflow is resumed.
+    /// The schedule came from a backup, and does not tick until its workflow is resumed.
     pub restored: bool,
     pub hitch: Option<Hitch>,
     pub last_run: Option<ScheduledRun>,
     pub skipped: u64,
-    /// Newest first.
+    /// The most recent skips, newest first.
     pub skips: Vec<Skip>,
 }
 
-/// Why the next tick is due and has not run.
+/// Why the next tick has not run although it is due.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hitch {
     pub reason: String,
     pub tries: u32,
     pub retry_at: Timestamp,
-    /// A workflow id whose past only the store knows.
+    /// A workflow id whose earlier runs must be looked up in the store.
     pub look_up: Option<String>,
 }
 
@@ -100,28 +101,42 @@ pub struct ScheduledRun {
     pub scheduled_at: Timestamp,
 }
 
-/// Ticks in a row that did not run.
+/// Consecutive ticks that did not run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skip {
     pub first: Timestamp,
     pub last: Timestamp,
     pub ticks: u64,
-    /// Otherwise there were more than `ticks`.
+    /// Whether `ticks` is exact. If it is not, more ticks than that were skipped.
     pub exact: bool,
     pub reason: String,
 }
 
 impl Schedule {
-    /// Its first tick is the first after `now`.
+    /// Creates a schedule whose first tick is the earliest tick after `now`.
     pub fn new(organization: Name, workflow: Name, rule: ScheduleRule, now: Timestamp) -> Self {
         let next = Ticks::new(&rule.rhythm, now).after(now);
-        let (owed_until, paused, restored, hitch, last_run, skipped, skips) = Default::default();
-        Self { organization, workflow, rule, next, owed_until, paused, restored, hitch, last_run, skipped, skips }
+        Self {
+            organization,
+            workflow,
+            rule,
+            next,
+            owed_until: Timestamp::default(),
+            paused: false,
+            restored: false,
+            hitch: None,
+            last_run: None,
+            skipped: 0,
+            skips: Vec::new(),
+        }
     }
 
     pub fn id(&self) -> ScheduleId {
-        let (organization, workflow) = (self.organization.clone(), self.workflow.clone());
-        ScheduleId { organization, workflow, name: self.rule.name.clone() }
+        ScheduleId {
+            organization: self.organization.clone(),
+            workflow: self.workflow.clone(),
+            name: self.rule.name.clone(),
+        }
     }
 
     pub fn ticks(&self) -> Ticks {
@@ -132,16 +147,19 @@ impl Schedule {
         !self.paused && !self.restored && self.next < Timestamp::MAX
     }
 
-    /// Gives up the ticks that are due by `time`, if there are any.
+    /// Skips the ticks that are due by `time`, if there are any.
     pub fn skip_until(&mut self, time: Timestamp, reason: &str) {
         if self.next > time {
             return;
         }
         let ticks = self.ticks();
-        let (last, (count, exact)) = (ticks.latest(time), ticks.count(time));
+        let last = ticks.latest(time);
+        let (count, exact) = ticks.count(time);
         let reason = shorten(reason.to_owned(), REASON_BYTES_MAX);
         self.skips.insert(0, Skip { first: self.next, last, ticks: count, exact, reason });
-        self.skips.truncate(SKIPS_KEPT);
-        (self.next, self.skipped, self.hitch) = (ticks.after(time), self.skipped + count, None);
+        self.skips.truncate(SKIPS_MAX);
+        self.next = ticks.after(time);
+        self.skipped += count;
+        self.hitch = None;
     }
 }

@@ -1,7 +1,8 @@
-//! What the scheduler knows of a run's inbox, and the signals that a run leaves unread when it ends.
+//! What the scheduler knows about a run's inbox, and the signals that a run leaves unread when it ends.
 //!
-//! The scheduler has only the size of an inbox. So when a run ends with unread signals and its chain ends too, it notes
-//! [`Leftovers`] in the same commit. An ingress reads the run's history and tells the scheduler what they are.
+//! The scheduler has only the size of an inbox. So when a run ends with unread signals and its chain ends too, the
+//! scheduler records `UnreadSignals` in the same commit. An ingress then reads the run's history and sends the signals
+//! to the scheduler.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use crate::{Arrival, Digest, Document, FactKind, Finish, Name, Run, RunId, StepF
 pub struct Signal {
     pub name: Name,
     pub body: Value,
-    /// Set if it comes from a trigger with `start`. If it is left unread, it begins the next run.
+    /// Set if the signal comes from a trigger with `start`. If such a signal is left unread, it starts the next run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Box<SignalStart>>,
 }
@@ -30,12 +31,12 @@ pub struct SignalStart {
     pub event: Name,
     /// What code sees as `run.trigger`.
     pub trigger: Value,
-    /// A run has had the signal's body as its input.
+    /// Whether a run has already had the signal's body as its input.
     pub was_input: bool,
     pub passed_on: PassedOn,
 }
 
-/// Whether an earlier run has left the signal unread, and where it stood among the signals of that run.
+/// Whether an earlier run left the signal unread and, if so, whether it was the first of that run's signals.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PassedOn {
     #[serde(rename = "Never")]
@@ -55,7 +56,7 @@ pub struct InboxSize {
 }
 
 impl InboxSize {
-    /// Covers the facts that a wait adds to the history besides its value.
+    /// The allowance for the history events that a wait adds besides its value.
     const OVERHEAD_BYTES: usize = 300;
 
     pub fn of(name: &str, body: &Value) -> Self {
@@ -80,18 +81,18 @@ impl InboxSize {
     }
 }
 
-/// Folded from a run's history, like the rest of its record.
+/// The sizes of what is in a run's inbox. They are folded from the run's history, like the rest of its record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InboxCounts {
-    /// The unread signals. A record from an older release lacks those that came before the upgrade.
+    /// The unread signals. A record from an older release lacks the signals that arrived before the upgrade.
     signals: InboxSize,
     /// An estimate of the trigger data that the unread signals carry.
     trigger_bytes: u64,
-    /// The signals that it has copied from an earlier run so far.
+    /// The signals that the run has copied from an earlier run so far.
     copied: InboxSize,
     /// The updates that the code has neither accepted nor rejected yet.
     pub updates: InboxSize,
-    /// It has had a signal from a trigger with `start`.
+    /// Whether the run has received a signal from a trigger with `start`.
     pub has_had_starts: bool,
 }
 
@@ -104,7 +105,7 @@ impl InboxCounts {
 /// Which signals a run copies from the run that it inherits from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InheritedSignals {
-    /// An upper bound, for which room is kept until they are copied.
+    /// An upper bound on the size of the signals. This much room is reserved until they are copied.
     pub size: InboxSize,
     pub which: WhichSignals,
 }
@@ -117,15 +118,15 @@ impl InheritedSignals {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum WhichSignals {
-    /// All that no other run has taken.
+    /// All signals that no other run has inherited.
     #[default]
     #[serde(rename = "All")]
     All,
-    /// Those that begin the next run. This is that run.
+    /// The signals that start the next run, which is this run.
     #[serde(rename = "FromTriggers")]
     FromTriggers,
-    /// Only those that the old run has read. It is for a reset that comes after another, or after one of the old run's
-    /// dead letters was replayed.
+    /// Only the signals that the earlier run has read. This is for a reset that follows another reset, or that follows
+    /// the replay of one of the earlier run's dead letters.
     #[serde(rename = "Read")]
     Read,
 }
@@ -176,7 +177,7 @@ impl Run {
         }
     }
 
-    /// The signals that it inherits and has yet to copy into its history.
+    /// Returns the size of the signals that the run inherits and has yet to copy into its history.
     pub fn signals_to_copy(&self) -> InboxSize {
         if self.ties().inheriting {
             self.terms().inherited_signals.size.minus(self.ties().inbox.copied)
@@ -185,76 +186,77 @@ impl Run {
         }
     }
 
-    /// The signals that its code has yet to read, whether they are copied or not.
+    /// Returns the size of the signals that the run's code has yet to read, whether or not they have been copied.
     pub fn unread_signals(&self) -> InboxSize {
         let ties = self.ties();
         InboxSize { count: ties.unread_signals, ..ties.inbox.signals }.plus(self.signals_to_copy())
     }
 
-    /// The room that those would take in the history of a run that inherits them.
+    /// Returns the room that the unread signals would take in the history of a run that inherits them.
     pub fn signals_to_hand_over(&self) -> InboxSize {
         self.unread_signals().plus(InboxSize { bytes: self.ties().inbox.trigger_bytes, ..InboxSize::default() })
     }
 }
 
-/// A run has ended with signals that may be unread, and they have not all been dealt with yet.
+/// Records that a run has ended with signals that may be unread, and that have not all been settled yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Leftovers {
     pub organization: Name,
     pub run: RunId,
     pub workflow: Name,
     pub workflow_id: Option<String>,
-    /// The next run has it too, so that error and run-finished triggers cannot loop through it.
+    /// The next run gets this ancestry too, so that error and run-finished triggers cannot loop through that run.
     pub lineage: crate::Lineage,
     pub size: InboxSize,
     pub next_run: NextRun,
-    /// How many dead letters have been made of them.
+    /// The number of signals that have become dead letters so far.
     pub letters: u32,
 }
 
-/// What has become of the leftover signals that should begin the next run.
+/// What has become of the unread signals that should start the next run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum NextRun {
-    /// The first run that gets the workflow id inherits them, whoever starts it.
+    /// The next run that gets the workflow id inherits the signals, whoever starts that run.
     #[serde(rename = "Due")]
     Due,
-    /// A run has inherited them, or there are none.
+    /// A run has inherited the signals, or there are no such signals.
     #[serde(rename = "Settled")]
     Settled,
-    /// They become dead letters, for this reason.
+    /// The signals become dead letters, for this reason.
     #[serde(rename = "Refused")]
     Refused(crate::Refusal),
 }
 
-/// What a dead letter that was an unread signal has besides its body.
+/// The details of a dead letter that was an unread signal, apart from its body.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UnreadSignal {
     pub name: Name,
-    /// The run that did not read it.
+    /// The run that did not read the signal.
     pub run: RunId,
     pub workflow_id: Option<String>,
-    /// It came from a trigger with `start`, which a replay fires again.
+    /// Whether the signal came from a trigger with `start`. A replay fires that trigger again.
     pub starts: bool,
-    /// A reset of that run takes it along, unless a replay comes first.
+    /// Whether a reset of the run inherits the signal, unless the dead letter is replayed first.
     pub goes_with_reset: bool,
 }
 
 impl UnreadSignal {
-    /// The key of the receipt that says which came first, a reset of the run or a replay of one of its dead letters.
-    /// The receipt of a reset has `created` set.
+    /// Returns the key of the idempotency record that says which came first: a reset of the run, or a replay of one of
+    /// its dead letters. The record of a reset has `created` set.
     pub fn mark(run: RunId) -> Digest {
         Digest::from(run).derive(&[b"unread signals"])
     }
 }
 
-/// A page of an organization's leftovers, in the order of their runs.
+/// Asks for a page of an organization's `UnreadSignals` records, ordered by run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetLeftovers {
     pub organization: Name,
     pub after: Option<RunId>,
 }
 
-/// Takes the leftovers of a run one step further. Gives them as they are then, or nothing once they are dealt with.
+/// Takes the next step in settling a run's unread signals. The reply has the updated record, or `None` once all the
+/// signals are settled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SettleLeftovers {
     pub organization: Name,
@@ -265,10 +267,11 @@ pub struct SettleLeftovers {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LeftoverStep {
-    /// Begins the next run with this input, if any signal is for one.
+    /// Starts the next run with this input. `None` means that no signal starts a run.
     #[serde(rename = "Begin")]
     Begin(Option<(Box<SignalStart>, Document)>),
-    /// Makes dead letters. It counts only if `from` letters have been made so far, so that a repeat does nothing.
+    /// Creates dead letters. The step applies only if exactly `from` dead letters have been created so far, so that a
+    /// repeat does nothing.
     #[serde(rename = "Letters")]
     Letters { from: u32, letters: Vec<LeftoverLetter>, is_last: bool },
 }

@@ -1,8 +1,8 @@
-//! A shard's state as the store keeps it.
+//! A shard's state as the store holds it.
 //!
-//! With each write the recorder stores what that stretch of the journal did to the state, and from time to time it
-//! merges those changes into a whole snapshot. So the store always has the state at its checkpoint, and a scheduler
-//! starts from that in the same way after a restart, after NATS has lost its data, and after a restore.
+//! With each write, the recorder stores what that stretch of the journal did to the state, and from time to time it
+//! merges those changes into a whole snapshot. So the store always has the state at its checkpoint. A scheduler starts
+//! from that state in the same way after a restart, after NATS has lost its data, and after a restore.
 
 use std::collections::BTreeMap;
 
@@ -15,13 +15,15 @@ use crate::{BatchJob, BlobRef, Broadcast, Event, LOOK_BACK, Name, Position, Run,
 /// The owner of snapshots' chunks. No organization can have this name.
 pub const SNAPSHOTS_OWNER: Name = Name::new_inline("~snapshots");
 
+/// Says where a stored snapshot is, and which journal position it covers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SnapshotRef {
     pub position: Position,
-    /// Otherwise it has only changes.
+    /// True if the snapshot has the whole state, and false if it has only changes.
     pub whole: bool,
     pub blob: BlobRef,
-    /// Each is a [`Snapshot`] with more of its open runs, so that nobody needs to decode all of them at once.
+    /// Further parts of the snapshot. Each page is a [`Snapshot`] with more open runs, so that no reader has to decode
+    /// all runs at once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pages: Vec<BlobRef>,
 }
@@ -36,35 +38,37 @@ impl SnapshotRef {
     }
 }
 
-/// Every value is absolute, so changes of overlapping stretches can be merged in the order of their ends.
+/// A shard's state, or the changes to it during a stretch of the journal. Every value is absolute, so the changes of
+/// overlapping stretches can be merged in the order of their end positions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// The latest event about each thing that is not a run, in an order in which they can be applied.
+    /// The latest journal event about each thing that is not a run, in an order in which the events can be applied.
     settings: BTreeMap<(u8, Name, Name, Name), Event>,
     pub open_runs: OpenRuns,
     pub closed_runs: Vec<RunId>,
     pub triggers_taken: TriggersTaken,
     pub broadcasts: BTreeMap<Timestamp, Broadcast>,
-    /// Nothing for one that was dropped.
+    /// The batches by id. `None` marks a batch that was dropped.
     pub batches: BTreeMap<RunId, Option<BatchJob>>,
-    /// When each key was last paced, and until when.
+    /// For each rate limit's key, when a slot was last taken and when the next slot is free.
     #[serde(default)]
     pub paces: HashMap<crate::Digest, (Timestamp, Timestamp)>,
-    /// Nothing for one that was dropped.
+    /// The schedules by id. `None` marks a schedule that was dropped.
     #[serde(default)]
     pub schedules: BTreeMap<crate::ScheduleId, Option<Box<crate::Schedule>>>,
-    /// Likewise, by the times of their broadcasts.
+    /// The dead letters that unmatched broadcasts will become, by broadcast time. `None` marks a settled broadcast.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unheard: BTreeMap<Timestamp, Option<Box<crate::DeadLetter>>>,
 }
 
 pub type OpenRuns = BTreeMap<RunId, Box<Run>>;
 
-/// By organization and stream. Sequences are taken nearly in order, so each set stays a few ranges.
+/// The sequence numbers of the processed trigger messages, by organization and stream. Messages are processed nearly in
+/// order, so each set stays at a few ranges.
 pub type TriggersTaken = BTreeMap<(Name, Timestamp), RangeInclusiveSet<u64>>;
 
 impl Snapshot {
-    /// Runs are not learned from their events, but by [`Self::note_run`].
+    /// Applies a journal event. Events about runs are ignored, because runs are added by `apply_run`.
     pub fn note(&mut self, event: &Event) {
         let none = Name::default;
         let key = match event {
@@ -81,7 +85,7 @@ impl Snapshot {
             }
             Event::VersionUse(VersionUse { organization, workflow, version, usage }) => {
                 let key = |rank| (rank, organization.clone(), workflow.clone(), version.clone());
-                // It takes the place of the version too, and a merge leaves both out.
+                // This event also replaces the event that added the version, and a merge leaves both entries out.
                 if let Usage::Dropped(_) = usage {
                     self.settings.insert(key(2), event.clone());
                 }
@@ -102,15 +106,37 @@ impl Snapshot {
             Event::Restored(_) => (9, none(), none(), none()),
             Event::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();
-                return taken.insert(message.sequence..=message.sequence);
+                taken.insert(message.sequence..=message.sequence);
+                return;
             }
-            Event::Broadcast(broadcast) => return drop(self.broadcasts.insert(broadcast.at, (**broadcast).clone())),
-            Event::Unheard(at, letter) => return drop(self.unheard.insert(*at, letter.clone())),
-            Event::Batch(job) => return drop(self.batches.insert(job.id, Some((**job).clone()))),
-            Event::Paced { key, at, next } => return self.paces.extend([(*key, (*at, *next))]),
-            Event::BatchDropped(id) => return drop(self.batches.insert(*id, None)),
-            Event::Schedule(schedule) => return drop(self.schedules.insert(schedule.id(), Some(schedule.clone()))),
-            Event::ScheduleDropped(id) => return drop(self.schedules.insert(id.clone(), None)),
+            Event::Broadcast(broadcast) => {
+                self.broadcasts.insert(broadcast.at, (**broadcast).clone());
+                return;
+            }
+            Event::Unheard(at, letter) => {
+                self.unheard.insert(*at, letter.clone());
+                return;
+            }
+            Event::Batch(job) => {
+                self.batches.insert(job.id, Some((**job).clone()));
+                return;
+            }
+            Event::Paced { key, at, next } => {
+                self.paces.insert(*key, (*at, *next));
+                return;
+            }
+            Event::BatchDropped(id) => {
+                self.batches.insert(*id, None);
+                return;
+            }
+            Event::Schedule(schedule) => {
+                self.schedules.insert(schedule.id(), Some(schedule.clone()));
+                return;
+            }
+            Event::ScheduleDropped(id) => {
+                self.schedules.insert(id.clone(), None);
+                return;
+            }
             Event::Run { .. } | Event::DeadLetter(_) | Event::Lease(_) | Event::Receipt { .. } | Event::State(..) => {
                 return;
             }
@@ -126,7 +152,7 @@ impl Snapshot {
         }
     }
 
-    /// All but the runs.
+    /// Merges everything except the runs from a later snapshot.
     fn merge(&mut self, later: Self) {
         for (key, event) in later.settings {
             match event {
@@ -161,33 +187,37 @@ impl Snapshot {
     }
 }
 
-/// Merges snapshots from the newest to the oldest, so that it can pass each open run on as it comes, and keeps none.
+/// Merges snapshots from the newest to the oldest, so that it can return each open run at once and hold none in memory.
 #[derive(Default)]
 pub struct Merger {
-    /// Runs whose latest record has come.
-    settled: HashSet<RunId>,
-    rests: Vec<Snapshot>,
+    /// The runs whose latest record has been seen.
+    seen_runs: HashSet<RunId>,
+    /// The snapshots so far, newest first, with their runs removed.
+    without_runs: Vec<Snapshot>,
 }
 
 impl Merger {
-    /// Gives those of its runs that are open in the end. Nothing older comes after the parts of a `whole` one.
+    /// Adds the next older snapshot, and returns its open runs that no newer snapshot has replaced or closed. No older
+    /// snapshot may follow the parts of a `whole` snapshot.
     pub fn take(&mut self, mut earlier: Snapshot, whole: bool) -> OpenRuns {
         let mut runs = std::mem::take(&mut earlier.open_runs);
-        self.settled.extend(std::mem::take(&mut earlier.closed_runs));
-        runs.retain(|id, _| if whole { !self.settled.contains(id) } else { self.settled.insert(*id) });
-        self.rests.push(earlier);
+        self.seen_runs.extend(std::mem::take(&mut earlier.closed_runs));
+        runs.retain(|id, _| if whole { !self.seen_runs.contains(id) } else { self.seen_runs.insert(*id) });
+        self.without_runs.push(earlier);
         runs
     }
 
-    /// All but the runs.
+    /// Returns the merged state without the runs.
     pub fn finish(self) -> Snapshot {
         let mut whole = Snapshot::default();
-        self.rests.into_iter().rev().for_each(|later| whole.merge(later));
+        for later in self.without_runs.into_iter().rev() {
+            whole.merge(later);
+        }
         whole
     }
 }
 
-/// Of all a shard's snapshots, oldest first, those that make up its state at `position`.
+/// Returns the snapshots that make up a shard's state at `position`. `all` has the shard's snapshots, oldest first.
 pub fn snapshots_for(all: &[SnapshotRef], position: Position) -> &[SnapshotRef] {
     let known = &all[..all.partition_point(|snapshot| snapshot.position <= position)];
     &known[known.iter().rposition(|snapshot| snapshot.whole).unwrap_or(0)..]

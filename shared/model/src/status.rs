@@ -78,7 +78,7 @@ impl Run {
         }
     }
 
-    /// Whether the run has come to a change that it may not make until a person releases it.
+    /// Returns whether the run has reached a side effect that must wait until a user releases the run.
     pub fn waits_for_release(&self) -> bool {
         let Phase::Waiting(wait) = &self.phase else { return false };
         let is_held_task = |pending: &Pending| matches!(&pending.what, Awaited::Task(task) if self.holds_back(task));

@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub const PROGRESS_BYTES_MAX: usize = 16 * 1024;
-const HEARTBEAT: Duration = Duration::from_secs(30);
+const HEARTBEAT_DEFAULT: Duration = Duration::from_secs(30);
 const HEARTBEAT_MIN: Duration = Duration::from_secs(1);
 
 /// Which runs' tasks a worker takes. Each queue exists once in each environment.
@@ -28,7 +28,8 @@ impl Environment {
         if run.is_test() { Self::Test } else { Self::Production }
     }
 
-    /// The name under which the scheduler keeps the queue. No queue of a user can have the prefix of test queues.
+    /// Returns the name under which the scheduler holds the queue. A user's queue name cannot have the prefix of test
+    /// queues.
     pub fn queue_key(self, queue: &Name) -> Name {
         match self {
             Self::Production => queue.clone(),
@@ -36,7 +37,7 @@ impl Environment {
         }
     }
 
-    /// The reverse of [`Self::queue_key`].
+    /// Reverses [`Self::queue_key`].
     pub fn split_queue_key(key: &Name) -> (Self, Name) {
         match key.strip_prefix(TEST_PREFIX) {
             Some(queue) => (Self::Test, queue.into()),
@@ -45,42 +46,50 @@ impl Environment {
     }
 }
 
-/// What a worker is given for one try.
+/// What a worker receives for one attempt at a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskOrder {
     pub queue: Name,
     pub input: Value,
-    /// How long its worker may be silent.
+    /// How long the worker may be silent.
     pub heartbeat: Duration,
-    /// From when a worker takes it.
+    /// How long the attempt may take, counted from when a worker takes the task.
     pub timeout: Duration,
     pub attempt: u32,
     pub idempotency_key: String,
-    /// The JSON that an earlier try last reported.
+    /// The JSON that an earlier attempt last reported.
     pub progress: Option<Bytes>,
-    /// The step declares that it is safe to repeat.
+    /// Whether the step declares that it is safe to repeat.
     #[serde(default)]
     pub idempotent: bool,
 }
 
 impl TaskOrder {
-    /// The context fills in what belongs to a try.
+    /// Creates the spec of a task. The run context later fills in the fields that belong to an attempt.
     pub fn new(queue: &str, input: Option<Bytes>, heartbeat: Option<Duration>) -> Result<Self, String> {
         crate::check_queue_name(queue)?;
         if heartbeat.is_some_and(|time| time < HEARTBEAT_MIN) {
             return Err("a task's heartbeat must be at least 1s".to_owned());
         }
-        let (timeout, attempt, idempotency_key, progress, idempotent) = Default::default();
-        let (input, heartbeat) = (input.map_or_else(Value::null, Value::Inline), heartbeat.unwrap_or(HEARTBEAT));
-        Ok(Self { queue: queue.into(), input, heartbeat, timeout, attempt, idempotency_key, progress, idempotent })
+        Ok(Self {
+            queue: queue.into(),
+            input: input.map_or_else(Value::null, Value::Inline),
+            heartbeat: heartbeat.unwrap_or(HEARTBEAT_DEFAULT),
+            timeout: Duration::ZERO,
+            attempt: 0,
+            idempotency_key: String::new(),
+            progress: None,
+            idempotent: false,
+        })
     }
 }
 
-/// What the scheduler keeps of a try. Its order stays in the history, so a long queue takes little memory.
+/// What the scheduler holds about an attempt at a task. The task's spec stays in the history, so a long queue takes
+/// little memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenTask {
     pub queue: Name,
-    /// Of the order.
+    /// The index of the task's spec in the history.
     pub place: u32,
     pub since: Timestamp,
     pub input_bytes: u64,
@@ -91,9 +100,10 @@ pub struct OpenTask {
     pub idempotent: bool,
 }
 
+/// A worker's lease on a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
-    /// Where the history first has it.
+    /// The index of the history event that first recorded the lease.
     pub place: u32,
     pub since: Timestamp,
     pub poll: Digest,
@@ -101,22 +111,23 @@ pub struct Lease {
     pub cancelled: bool,
 }
 
-/// A repeat of a poll gets the tasks that the poll has, and no others. So none is lost with an answer.
+/// Polls a task queue for a worker. A repeat of a poll gets the tasks that the poll already has and no others, so a
+/// lost reply loses no task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TakeTasks {
     pub organization: Name,
-    /// From [`Environment::queue_key`].
+    /// The queue's key, from [`Environment::queue_key`].
     pub queue: Name,
     pub worker: Name,
     pub poll: Digest,
-    /// With none, the poll is over.
+    /// The largest number of tasks to take. A count of 0 ends the poll.
     pub count: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TakenTasks {
     pub tasks: Vec<TakenTask>,
-    /// The queue has more.
+    /// Whether the queue has more tasks.
     pub more: bool,
 }
 
@@ -129,7 +140,7 @@ pub struct TakenTask {
     pub test: bool,
     pub trace: Option<Trace>,
     pub deadline: Timestamp,
-    /// Or its place, if only the store has it.
+    /// The task's spec, or the spec's index in the history if only the store has the spec.
     pub order: Result<Box<TaskOrder>, u32>,
 }
 
@@ -142,14 +153,14 @@ pub struct ReportTask {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TaskReport {
-    /// With the JSON of its progress.
+    /// The worker is still working. The value is the JSON text of its progress.
     #[serde(rename = "Heartbeat")]
     Heartbeat(Option<Bytes>),
     #[serde(rename = "Completed")]
     Completed(Value),
     #[serde(rename = "Failed")]
     Failed(Box<Failure>, Retry),
-    /// The worker has not begun it, and never will.
+    /// The worker has not started the task, and never will.
     #[serde(rename = "Released")]
     Released,
 }
@@ -165,20 +176,20 @@ pub struct QueueStand {
     pub waiting: usize,
     pub running: usize,
     pub oldest_waiting_since: Option<Timestamp>,
-    /// Whether a worker has polled it or reported within 10 seconds, or holds one of its tasks.
+    /// Whether a worker has polled the queue or reported within the last 10 seconds, or holds one of the queue's tasks.
     pub has_worker: bool,
     #[serde(default)]
     pub environment: Environment,
 }
 
-/// Of the task that a run waits for.
+/// The state of the task that a run waits for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "AwaitedTask")]
 pub struct TaskStand {
     pub queue: Name,
     pub queue_has_worker: bool,
-    /// The one that has taken it.
+    /// The worker that has taken the task.
     pub worker: Option<Name>,
 }
 
@@ -190,7 +201,7 @@ impl Refusal {
 }
 
 impl crate::Run {
-    /// Whether this task of the run stays out of its queue until a person releases the run.
+    /// Returns whether this task of the run stays out of its queue until a user releases the run.
     pub fn holds_back(&self, task: &OpenTask) -> bool {
         self.needs_release() && task.lease.is_none() && !task.idempotent
     }

@@ -1,4 +1,4 @@
-//! The terms on which a run is started, and where it stands in a chain.
+//! The parameters with which a run is started, including its links to the other runs in its chain.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use crate::time::Span;
 use crate::{Cron, Document, Name, RunId, Signal, StepId, Timestamp};
 
-/// Each field's JSON text.
+/// A memo maps the name of each field to the field's JSON text.
 pub type Memo = BTreeMap<String, Bytes>;
 
 /// The longest `activeTimeout` of a flow.
 pub const FLOW_ACTIVE_MAX: Duration = Duration::from_secs(3600);
 pub const MEMO_BYTES_MAX: usize = 40 * 1024;
 
-/// Applies a change, in which null removes a field.
+/// Applies a change to a memo. A null value removes its field.
 pub fn merge_memo(memo: &mut Memo, change: &Memo) {
     memo.extend(change.clone());
     memo.retain(|_, json| json != "null");
@@ -30,7 +30,7 @@ pub fn check_memo(memo: &Memo) -> Result<(), String> {
     }
 }
 
-/// A start, as a caller or a parent asks for it.
+/// The start of a run, as a caller or a parent run requests it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub workflow: Name,
@@ -39,44 +39,54 @@ pub struct Launch {
     pub options: RunOptions,
     pub memo: Memo,
     pub delay: Option<Span>,
-    /// For the run that the start gives, be it new or not.
+    /// A signal to send to the run that the start returns, whether that run is new or not.
     pub signal: Option<Signal>,
-    /// For a test run.
+    /// Whether to start a test run.
     pub test: bool,
-    /// The run waits in no line.
+    /// Whether the run skips the admission queues.
     pub unlined: bool,
-    /// Of a step's options, if they have an idempotency key.
+    /// The fingerprint of a step's start options, if they have an idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<crate::Fingerprint>,
 }
 
 impl Launch {
     pub fn new(workflow: Name, input: Document) -> Self {
-        let (workflow_id, options, memo, delay, signal, test, unlined) = Default::default();
-        Self { workflow, input, workflow_id, options, memo, delay, signal, test, unlined, fingerprint: None }
+        Self {
+            workflow,
+            input,
+            workflow_id: None,
+            options: RunOptions::default(),
+            memo: Memo::new(),
+            delay: None,
+            signal: None,
+            test: false,
+            unlined: false,
+            fingerprint: None,
+        }
     }
 }
 
-/// What a start leaves unset comes from the workflow.
+/// The options of a run. An option that a start leaves unset comes from the workflow.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunOptions {
     pub conflict: Option<ConflictPolicy>,
     pub reuse: Option<ReusePolicy>,
     pub retry: Option<RetryPolicy>,
     pub cron: Option<Box<Cron>>,
-    /// Of the chain.
+    /// The timeout for the whole chain of runs.
     pub execution_timeout: Option<Span>,
     pub run_timeout: Option<Span>,
-    /// Of the time that it spends on executors.
+    /// The limit on the time that the run spends on executors.
     pub active_timeout: Option<Span>,
     pub task_timeout: Option<Span>,
-    /// The higher goes first.
+    /// A run with a higher priority goes first.
     #[serde(default)]
     pub priority: Option<i32>,
 }
 
 impl RunOptions {
-    /// Those that matter after the start, with `defaults` for the unset ones.
+    /// Returns the options that still matter after the start. Unset options are taken from `defaults`.
     pub fn lasting(&self, defaults: &Self) -> Self {
         Self {
             conflict: None,
@@ -92,7 +102,7 @@ impl RunOptions {
     }
 }
 
-/// For when an open run has the workflow id.
+/// What a start does when an open run already has the workflow id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConflictPolicy {
@@ -102,7 +112,7 @@ pub enum ConflictPolicy {
     TerminateExisting,
 }
 
-/// For when only closed runs had it.
+/// What a start does when only closed runs have had the workflow id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReusePolicy {
@@ -119,12 +129,12 @@ pub struct RetryPolicy {
     #[serde(alias = "coefficient")]
     pub backoff_coefficient: Option<f64>,
     pub maximum_interval: Option<Span>,
-    /// The first one included. Unset or 0 means no limit.
+    /// The largest number of attempts, including the first. There is no limit if this is unset or 0.
     pub maximum_attempts: Option<u32>,
 }
 
 impl RetryPolicy {
-    /// The pause after `attempt`, if another may follow.
+    /// Returns the backoff after `attempt`, or `None` if no further attempt is allowed.
     pub fn pause_after(&self, attempt: u32) -> Option<Duration> {
         let first = self.initial_interval.map_or(Duration::from_secs(1), |span| span.0);
         let longest = self.maximum_interval.map_or(first.saturating_mul(100), |span| span.0);
@@ -134,48 +144,49 @@ impl RetryPolicy {
     }
 }
 
-/// Fixed when a run is accepted.
+/// The parameters that are fixed when a run is accepted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
-    /// As the start gave them, so that a later link gets its own version's defaults.
+    /// The options as the start gave them, so that a later run in the chain gets the defaults of its own version.
     pub given: RunOptions,
     pub options: RunOptions,
-    /// Each is unset where it would be the run itself.
+    /// The first run of the chain. This field and the next three are unset where they would refer to the run itself.
     pub first_run: Option<RunId>,
     pub original_run: Option<RunId>,
     pub previous_run: Option<RunId>,
     pub chain_began: Option<Timestamp>,
-    /// One less than its `attempt`.
+    /// The number of retries before this run, which is one less than the run's `attempt`.
     pub retries: u32,
     pub not_before: Option<Timestamp>,
     pub parent: Option<RunId>,
     pub inherits: Option<Inheritance>,
-    /// Its code may wait for events, so they must be kept for it to look back on.
+    /// Whether the run's code may wait for events. If so, recent events must be retained for its waits to match.
     pub listens: bool,
-    /// It follows a continue-as-new, and so has its place already.
+    /// Whether the run follows a continue-as-new, and so already has its concurrency slot.
     #[serde(default)]
     pub continues: bool,
     #[serde(default)]
     pub keys: crate::LineKeys,
-    /// Its organization's, unless that has no limits.
+    /// The organization's plan, unless that plan has no limits.
     #[serde(default)]
     pub plan: Option<Box<crate::Plan>>,
-    /// It executes a draft, apart from production.
+    /// Whether this is a test run, which executes a draft and is isolated from production.
     pub test: bool,
     pub lineage: crate::Lineage,
     #[serde(default, skip_serializing_if = "crate::InheritedSignals::is_default")]
     pub inherited_signals: crate::InheritedSignals,
-    /// Its input comes from a continue-as-new, either directly or through retries and resets.
+    /// Whether the run's input comes from a continue-as-new, either directly or through retries and resets.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_continued: bool,
 }
 
-/// What the first holder copies from an earlier run's history, which the scheduler does not have.
+/// What a run inherits from an earlier run's history. The first holder copies it, because the scheduler does not have
+/// that history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Inheritance {
     pub from: RunId,
     pub keeps: Keeps,
-    /// A person has said that the steps which run again may repeat their changes.
+    /// Whether a user has allowed the steps that run again to repeat their side effects.
     #[serde(default)]
     pub resend: bool,
 }
@@ -185,37 +196,38 @@ impl Inheritance {
         self.resend || self.keeps == Keeps::Results(None)
     }
 
-    /// Whether this names a child that reported no change to its parent. Any other child starts again with nothing but
-    /// its keys only if a person has asked for a resend.
+    /// Returns whether `from` is a child run that reported no side effect to its parent. For any other child, the scope
+    /// is `Keys` only if a user has asked for a resend.
     pub fn is_of_unchanged_child(&self) -> bool {
         self.keeps == Keeps::Keys && !self.resend
     }
 }
 
-/// Which results a run keeps. All but the first also keep the record of effects, and which steps were undone.
+/// Which results a run inherits. Every scope except `UnreadSignals` also inherits the record of side effects, and which
+/// steps were undone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Keeps {
     #[serde(rename = "UnreadSignals")]
     UnreadSignals,
-    /// For a retry: the results up to the last change that was made, so that no change is made twice.
+    /// A retry inherits the results up to the last side effect, so that no side effect happens twice.
     #[serde(rename = "Undos")]
     Changes,
-    /// For a reset: the results before this step. With no step, it is how earlier releases stored a resend.
+    /// A reset inherits the results before this step. `None` is how earlier releases stored a resend.
     #[serde(rename = "Results")]
     Results(Option<StepId>),
-    /// For a reset that names no step: all results but those of the steps that made the run fail.
+    /// A reset that names no step inherits all results, except the results of the steps that made the run fail.
     #[serde(rename = "ResultsAndChanges")]
     UpToFailure,
-    /// As `UpToFailure`, with this JSON text as the output of this step.
+    /// The run inherits as with `UpToFailure`, and this step gets this JSON text as its output.
     #[serde(rename = "Resolved")]
     Resolved(StepId, Bytes),
-    /// No result, but the same idempotency keys.
+    /// The run inherits no result, but uses the same idempotency keys.
     #[serde(rename = "Keys")]
     Keys,
 }
 
 impl Keeps {
-    /// Whether it is for a reset, which reads the signals of the earlier run again.
+    /// Returns whether this is the scope of a reset, which reads the earlier run's signals again.
     pub fn has_results(&self) -> bool {
         matches!(self, Self::Results(_) | Self::UpToFailure | Self::Resolved(..))
     }

@@ -1,10 +1,10 @@
-//! Test runs have names of their own for whatever runs share, so that they never meet production.
+//! Test runs use their own names for everything that runs share, so that they never affect production.
 
 use crate::{Acceptance, Digest, Name, Run, StateKey, Terms};
 
-/// How the workflow ids of test runs begin.
+/// The prefix of the workflow ids of test runs.
 pub const TEST_PREFIX: &str = "~test~";
-/// Of all the pinned outputs of one workflow.
+/// The limit on the total size of one workflow's pinned outputs.
 pub const PINS_BYTES_MAX: usize = 256 * 1024;
 
 pub fn for_tests(name: &str) -> String {
@@ -12,7 +12,7 @@ pub fn for_tests(name: &str) -> String {
 }
 
 impl Digest {
-    /// A key as a run of that kind uses it.
+    /// Returns the key for a test run or a production run, so that the two environments never share a key.
     pub fn kept_apart(self, test: bool) -> Self {
         if test { self.derive(&[b"test"]) } else { self }
     }

@@ -1,61 +1,62 @@
-//! Finding a schedule's ticks, in a time that does not grow with how many have passed.
+//! Finds a schedule's ticks, in a time that does not grow with the number of ticks that have passed.
 
 use std::iter::successors;
 
 use crate::cron::Calendar;
 use crate::{Rhythm, Timestamp};
 
-/// A cron expression's ticks can only be counted one by one.
+/// Counting stops here, because a cron expression's ticks can only be counted one by one.
 const COUNTED_MAX: usize = 1000;
 
-/// The ticks of a rhythm from `first` on. No method takes a time before that.
+/// The ticks of a cadence, starting at `first`. The times passed to its methods must not be before `first`.
 pub struct Ticks {
     first: Timestamp,
-    pace: Pace,
+    source: Pace,
 }
 
 enum Pace {
     Micros(i64),
-    /// Nothing if this release cannot read what another accepted, such as a time zone that is gone.
+    /// The calendar is `None` if this release cannot parse what another release accepted, such as a time zone that no
+    /// longer exists.
     Calendar(Option<Box<Calendar>>),
 }
 
 impl Ticks {
     pub fn new(rhythm: &Rhythm, first: Timestamp) -> Self {
-        let pace = match rhythm {
+        let source = match rhythm {
             Rhythm::Every(span) => Pace::Micros((Timestamp(0) + span.0).0),
             Rhythm::Cron(cron) => Pace::Calendar(cron.calendar().ok().map(Box::new)),
         };
-        Self { first, pace }
+        Self { first, source }
     }
 
-    /// [`Timestamp::MAX`] if there is none.
+    /// Returns the first tick after `time`, or [`Timestamp::MAX`] if there is no such tick.
     pub fn after(&self, time: Timestamp) -> Timestamp {
-        let next = match &self.pace {
+        let next = match &self.source {
             Pace::Micros(micros) => Some(Timestamp(self.latest(time).0 + micros)),
             Pace::Calendar(calendar) => calendar.as_ref().and_then(|calendar| calendar.after(time)),
         };
         next.map_or(Timestamp::MAX, |next| next.min(Timestamp::MAX))
     }
 
-    /// At or before `time`.
+    /// Returns the latest tick at or before `time`.
     pub fn latest(&self, time: Timestamp) -> Timestamp {
-        let latest = match &self.pace {
+        let latest = match &self.source {
             Pace::Micros(micros) => Some(Timestamp(time.0 - (time.0 - self.first.0) % micros)),
             Pace::Calendar(calendar) => calendar.as_ref().and_then(|calendar| calendar.at_or_before(time)),
         };
         latest.map_or(self.first, |latest| latest.max(self.first))
     }
 
-    /// The oldest of the last `count` at or before `time`.
+    /// Returns the oldest of the last `count` ticks at or before `time`.
     pub fn oldest_of_last(&self, count: usize, time: Timestamp) -> Timestamp {
         let before = |tick: &Timestamp| (*tick > self.first).then(|| self.latest(tick.just_before()));
         successors(Some(self.latest(time)), before).take(count).last().unwrap_or(self.first)
     }
 
-    /// Of those at or before `time`, and whether that is all of them.
+    /// Returns the number of ticks at or before `time`, and whether that number is exact.
     pub fn count(&self, time: Timestamp) -> (u64, bool) {
-        if let Pace::Micros(micros) = self.pace {
+        if let Pace::Micros(micros) = self.source {
             return (((time.0 - self.first.0) / micros + 1) as u64, true);
         }
         let count = self.all().take_while(|tick| *tick <= time).take(COUNTED_MAX + 1).count();

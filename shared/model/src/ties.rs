@@ -1,4 +1,5 @@
-//! What ties a run to callers and to other runs. Like the rest of its record, it is folded from its history.
+//! The changing state of a run, such as its pending steps and the runs that await it. Like the rest of the run's
+//! record, this state is folded from the history.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,36 +11,38 @@ use crate::{
     StepKind, Timestamp, UpdateFact, merge_memo,
 };
 
-/// How long before a wait begins an event may have come, and still count.
+/// How long before the start of a wait an event may have been published and still match.
 pub const LOOK_BACK: Duration = Duration::from_secs(60);
 
+/// The part of a run's record that most runs never need. It is allocated on first use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ties {
     pub memo: Memo,
     pub pending: Vec<Pending>,
     pub awaiters: Vec<Awaiter>,
+    /// Whether another run already awaited this run before its first claim.
     pub was_awaited: bool,
-    /// The recent events that it was given, so that looking back gives none twice.
+    /// The times of the recent events that the run has received, so that no event is delivered to the run twice.
     pub heard: BTreeSet<Timestamp>,
     pub arrivals: u32,
     pub signals: u32,
     pub unread_signals: u32,
     pub updates: u32,
-    /// Of its latest approval.
+    /// The decision on the run's latest approval.
     pub decision: Option<Decision>,
     pub paused: bool,
     pub cancel: Cancel,
     pub undoable: bool,
-    /// Its ending is decided, and only undos are left.
+    /// Whether the run's ending is decided, so that only undos are left.
     pub ending_decided: bool,
     pub has_undone: bool,
     pub failed_undos: u32,
-    /// It has yet to copy from the run before it.
+    /// Whether the run has yet to copy what it inherits from an earlier run.
     pub inheriting: bool,
-    /// Kept if a retry or a tick will need it.
+    /// The run's input, which is retained if a retry or a cron tick will need it.
     pub source: Option<Source>,
     pub next_run: Option<RunId>,
-    /// Where in its history it first answered its caller.
+    /// The index of the history event with which the run first responded to its caller.
     pub responded: Option<u32>,
     #[serde(default, skip_serializing_if = "crate::InboxCounts::is_empty")]
     pub inbox: crate::InboxCounts,
@@ -64,7 +67,10 @@ impl Ties {
     fn arrive(&mut self, arrival: &Arrival, at: Timestamp) {
         self.arrivals += 1;
         match arrival {
-            Arrival::Signal(_) => (self.signals, self.unread_signals) = (self.signals + 1, self.unread_signals + 1),
+            Arrival::Signal(_) => {
+                self.signals += 1;
+                self.unread_signals += 1;
+            }
             Arrival::Cancel(_) => self.cancel = Cancel::Asked,
             Arrival::Stop(_) => self.ending_decided = true,
             Arrival::Answer(_, Answer::Event(event, _)) => {
@@ -73,14 +79,14 @@ impl Ties {
                 }
                 self.heard.insert(*event);
             }
-            Arrival::Answer(_, Answer::Decided(verdict)) => self.decision = Some(verdict.decision),
+            Arrival::Answer(_, Answer::Decided(result)) => self.decision = Some(result.decision),
             Arrival::Answer(..) | Arrival::Update(_) | Arrival::Release => {}
         }
     }
 }
 
 impl FactKind {
-    /// The step whose entry among the pending ones, if it has one, ends with this fact.
+    /// Returns the step whose pending entry this history event removes, if the step has such an entry.
     pub fn settles(&self) -> Option<&StepId> {
         match self {
             Self::Step(step, StepFact::Finished(_)) => Some(step),
@@ -114,7 +120,7 @@ impl Run {
         self.count_inbox(kind);
         match (kind, kind.unwrapped()) {
             (FactKind::Arrived(arrival), _) => self.ties_mut().arrive(arrival, *at),
-            // Only signals are kept, and the limit is on those that a run is sent itself.
+            // The only inherited messages are signals. They do not count towards the limit on signals sent to this run.
             (_, FactKind::Arrived(_)) => self.ties_mut().unread_signals += 1,
             (_, FactKind::Step(_, StepFact::Finished(Finish { kind, outcome, .. }))) => match (kind, outcome) {
                 (StepKind::WaitForSignal, Ok(Some(_))) => {
@@ -132,7 +138,9 @@ impl Run {
             (FactKind::Registered(pending), _) => self.ties_mut().pending.push((**pending).clone()),
             (FactKind::AwaitedBy(awaiter), _) => {
                 self.ties_mut().awaiters.push(awaiter.clone());
-                self.ties_mut().was_awaited |= self.claims == 0;
+                if self.claims == 0 {
+                    self.ties_mut().was_awaited = true;
+                }
             }
             (FactKind::Memo(change), _) => merge_memo(&mut self.ties_mut().memo, change),
             (FactKind::Paused, _) => self.ties_mut().paused = true,
@@ -147,10 +155,13 @@ impl Run {
         }
     }
 
-    /// Drops what only the scheduler needs of an open run.
+    /// Drops the state that only the scheduler needs, and only while the run is open.
     pub(crate) fn untie(&mut self) {
         if let Some(ties) = &mut self.ties {
-            (ties.pending, ties.awaiters, ties.heard, ties.source) = Default::default();
+            ties.pending = Vec::new();
+            ties.awaiters = Vec::new();
+            ties.heard = BTreeSet::new();
+            ties.source = None;
         }
     }
 }

@@ -19,14 +19,14 @@ thread_local! {
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// The start of the year 9999. Sums stop here, so that every time can be written as RFC 3339.
+    /// The start of the year 9999. Addition saturates here, so that every time can be written as RFC 3339.
     pub const MAX: Self = Self(253_370_764_800_000_000);
 
     pub fn now() -> Self {
         STOPPED_AT.get().unwrap_or_else(|| Self(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
     }
 
-    /// Makes this the time on this thread, until it is set again. Users' tests skip time so.
+    /// Freezes this thread's clock at this time, until the clock is set again. Users' tests skip time this way.
     pub fn stop_clock(self) {
         STOPPED_AT.set(Some(self));
     }
@@ -43,7 +43,8 @@ impl Timestamp {
         self.0 / 1000
     }
 
-    /// Zero if `earlier` is later, as it can be between two machines' clocks.
+    /// Returns the time since `earlier`. The result is zero if `earlier` is later, which can happen between two
+    /// machines' clocks.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
@@ -102,29 +103,31 @@ pub struct Span(pub Duration);
 
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match serializer.is_human_readable() {
-            true => serializer.collect_str(&format_duration(self.0)),
-            false => self.0.serialize(serializer),
+        if serializer.is_human_readable() {
+            serializer.collect_str(&format_duration(self.0))
+        } else {
+            self.0.serialize(serializer)
         }
     }
 }
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match deserializer.is_human_readable() {
-            true => parse_duration(&String::deserialize(deserializer)?).map(Self).map_err(de::Error::custom),
-            false => Duration::deserialize(deserializer).map(Self),
+        if deserializer.is_human_readable() {
+            parse_duration(&String::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
+        } else {
+            Duration::deserialize(deserializer).map(Self)
         }
     }
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    // The library reads "10M" as months, which is rarely what its writer meant.
+    // The library reads "10M" as ten months, which is rarely what the user meant.
     let ambiguous = text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|_| !ambiguous)
-        .ok_or_else(|| format!("{text:?} is not a duration such as \"500ms\", \"10m\" or \"3d\""))
+    match humantime::parse_duration(text) {
+        Ok(duration) if !ambiguous => Ok(duration),
+        _ => Err(format!("{text:?} is not a duration such as \"500ms\", \"10m\" or \"3d\"")),
+    }
 }
 
 pub fn format_duration(duration: Duration) -> impl fmt::Display {

@@ -1,16 +1,17 @@
-//! What a trigger listens to. Webhooks and the ends of runs go the way of events, under names that no event can have.
+//! Topics, which are what triggers listen to. Webhook requests and the ends of runs are routed like published events,
+//! under names that no event can have.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
-/// In place of a workflow's name.
+/// The name that a trigger uses to match every workflow.
 pub const ANY_WORKFLOW: &str = "*";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topic<'a> {
     Event(&'a str),
-    /// Each of these has a workflow's name.
+    /// This variant and the next two hold a workflow's name.
     Webhook(&'a str),
     Error(&'a str),
     RunFinished(&'a str),
@@ -26,7 +27,7 @@ impl<'a> Topic<'a> {
         }
     }
 
-    /// The key that declares such a trigger, and its value.
+    /// Returns the key that declares a trigger for this topic, and the key's value.
     pub fn parts(self) -> (&'static str, &'a str) {
         match self {
             Self::Event(event) => ("event", event),
@@ -36,7 +37,8 @@ impl<'a> Topic<'a> {
         }
     }
 
-    /// Neither a NATS subject nor an event's name has a space.
+    /// Returns the topic's name. The names of topics that are not events contain a space, which neither a NATS subject
+    /// nor an event's name can have.
     pub fn name(self) -> Name {
         match (self, self.parts()) {
             (Self::Event(event), _) => event.into(),
@@ -44,9 +46,12 @@ impl<'a> Topic<'a> {
         }
     }
 
-    /// Of the runs that it starts.
+    /// Returns the `origin_ref` of the runs that this topic starts.
     pub fn origin_ref(self) -> Name {
-        if let Self::Event(event) = self { event } else { self.parts().0 }.into()
+        match self {
+            Self::Event(event) => event.into(),
+            _ => self.parts().0.into(),
+        }
     }
 
     pub fn is_about_an_end(self) -> bool {
@@ -54,12 +59,14 @@ impl<'a> Topic<'a> {
     }
 }
 
-/// The ends of runs that a run stems from, through any children and events. It keeps such triggers out of circles.
+/// The ended runs that led to a run through triggers, including by way of child runs and events. The ancestry keeps
+/// error and run-finished triggers from looping.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
-    /// Of the runs on the way, from the first that ended. None of them is started by a later end.
+    /// The workflows of the runs along the way, starting with the first run that ended. The end of a later run starts
+    /// none of these workflows.
     pub workflows: Vec<Name>,
-    /// One of the triggers was for any workflow.
+    /// Whether one of the triggers along the way matched every workflow.
     pub caught_by_any: bool,
 }
 

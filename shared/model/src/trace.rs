@@ -12,19 +12,26 @@ pub struct Trace {
     pub sampled: bool,
 }
 
-/// Derived from what it stands for, so that an executor and the recorder name a span alike without talking.
+/// A span's id. It is derived from the run or the attempt, so that an executor and the recorder compute the same id
+/// without communicating.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpanId(u64);
 
 impl Trace {
-    /// A faulty `traceparent` is ignored, as the standard asks.
+    /// Parses a `traceparent` header. An invalid header is ignored, as the standard requires.
     pub fn parse(header: &str) -> Option<Self> {
         let mut fields = header.trim().split('-');
         let mut field = |length: usize| {
             let text = fields.next().filter(|text| text.len() == length)?;
-            text.bytes().all(|digit| digit.is_ascii_hexdigit()).then(|| u128::from_str_radix(text, 16).ok())?
+            if !text.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+                return None;
+            }
+            u128::from_str_radix(text, 16).ok()
         };
-        let (version, id, parent, flags) = (field(2)?, field(32)?, field(16)?, field(2)?);
+        let version = field(2)?;
+        let id = field(32)?;
+        let parent = field(16)?;
+        let flags = field(2)?;
         let valid = version != 0xff && id != 0 && parent != 0 && (version > 0 || fields.next().is_none());
         valid.then_some(Self {
             id: ((id >> 64) as u64, id as u64),
@@ -70,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_valid_header_is_taken() {
+    fn only_a_valid_header_is_accepted() {
         let (id, span) = ("0123456789abcdef00000000000000a1", "00f0000000000007");
         let header = format!("00-{id}-{span}-01");
         assert_eq!(Trace::parse(&header).map(|trace| trace.header(trace.parent)), Some(header));

@@ -1,4 +1,4 @@
-//! A workflow's triggers as users write them, sorted into rules for topics and schedules.
+//! Parses a workflow's triggers as users write them, and sorts them into rules for topics and for schedules.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 const INTERVAL_MIN: Duration = Duration::from_secs(1);
-/// So that a workflow with every trigger it may have still fits in a deploy.
+/// A schedule's input is limited so that a workflow with the largest allowed number of triggers still fits in a deploy.
 const INPUT_BYTES_MAX: usize = 8 * 1024;
 const FILTER_BYTES_MAX: usize = 1000;
 const WATCHED_MAX: usize = 20;
@@ -57,10 +57,10 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub fn of(workflow: &str, given: &[TriggerOptions]) -> Result<Self, String> {
+    pub fn of(workflow: &str, triggers: &[TriggerOptions]) -> Result<Self, String> {
         let mut rules = Self::default();
-        for (place, trigger) in given.iter().enumerate() {
-            rules.add(workflow, trigger).map_err(|why| format!("triggers[{place}]: {why}"))?;
+        for (index, trigger) in triggers.iter().enumerate() {
+            rules.add(workflow, trigger).map_err(|why| format!("triggers[{index}]: {why}"))?;
         }
         Ok(rules)
     }
@@ -68,13 +68,18 @@ impl Rules {
     fn add(&mut self, workflow: &str, trigger: &TriggerOptions) -> Result<(), String> {
         trigger.check_fields()?;
         let topics = match trigger {
-            TriggerOptions { event: Some(event), .. } => check_event_name(event).map(|()| vec![Topic::Event(event)])?,
+            TriggerOptions { event: Some(event), .. } => {
+                check_event_name(event)?;
+                vec![Topic::Event(event)]
+            }
             TriggerOptions { error: Some(watched), .. } => watched.names(workflow)?.map(Topic::Error).collect(),
             TriggerOptions { run_finished: Some(watched), .. } => {
                 watched.names(workflow)?.map(Topic::RunFinished).collect()
             }
             TriggerOptions { webhook: Some(webhook), .. } => {
-                webhook.signature.as_ref().map(|signature| check_secret_name(&signature.secret)).transpose()?;
+                if let Some(signature) = &webhook.signature {
+                    check_secret_name(&signature.secret)?;
+                }
                 if self.webhook.replace(webhook.clone()).is_some() {
                     return Err("a workflow can have only one webhook".to_owned());
                 }
@@ -89,7 +94,9 @@ impl Rules {
                 Vec::new()
             }
         };
-        trigger.r#if.as_ref().map(|filter| check_length("if", filter, FILTER_BYTES_MAX)).transpose()?;
+        if let Some(filter) = &trigger.r#if {
+            check_length("if", filter, FILTER_BYTES_MAX)?;
+        }
         self.triggers.extend(topics.into_iter().map(|topic| TriggerRule {
             event: topic.name(),
             signal: trigger.signal.clone(),
@@ -118,20 +125,22 @@ impl Watched {
 
 impl TriggerOptions {
     fn check_fields(&self) -> Result<(), String> {
-        let (cron, every) = (self.cron.is_some(), self.every.is_some());
+        let cron = self.cron.is_some();
+        let every = self.every.is_some();
         let others = [self.event.is_some(), self.webhook.is_some(), self.error.is_some(), self.run_finished.is_some()];
-        if others.into_iter().chain([cron, every]).filter(|given| *given).count() != 1 {
+        if others.into_iter().chain([cron, every]).filter(|is_set| *is_set).count() != 1 {
             return Err("a trigger needs exactly one of event, webhook, cron, every, error and runFinished".to_owned());
         }
-        let (ticks, topics) = (cron || every, "event, webhook, error or runFinished");
+        let is_schedule = cron || every;
+        let topics = "event, webhook, error or runFinished";
         let misplaced = [
-            ("if", self.r#if.is_some() && ticks, topics),
-            ("signal", self.signal.is_some() && ticks, topics),
-            ("start", self.start.is_some() && ticks, topics),
+            ("if", self.r#if.is_some() && is_schedule, topics),
+            ("signal", self.signal.is_some() && is_schedule, topics),
+            ("start", self.start.is_some() && is_schedule, topics),
             ("timezone", self.timezone.is_some() && !cron, "cron"),
-            ("name", self.name.is_some() && !ticks, "cron or every"),
-            ("input", self.input.is_some() && !ticks, "cron or every"),
-            ("catchUp", self.catch_up.is_some() && !ticks, "cron or every"),
+            ("name", self.name.is_some() && !is_schedule, "cron or every"),
+            ("input", self.input.is_some() && !is_schedule, "cron or every"),
+            ("catchUp", self.catch_up.is_some() && !is_schedule, "cron or every"),
         ];
         match misplaced.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
             Some((field, _, kind)) => Err(format!("{field} has a meaning only with {kind}")),
@@ -143,7 +152,7 @@ impl TriggerOptions {
         let (kind, rhythm) = match self.every {
             Some(span) if span.0 < INTERVAL_MIN => return Err("every must be at least 1s".to_owned()),
             Some(span) => ("every", Rhythm::Every(span)),
-            // With no year field, an expression that has one time has more for ever, so no clock is needed.
+            // With no year field, an expression that has one tick has more for ever, so the current time is not needed.
             None => {
                 let expression = self.cron.as_deref().unwrap_or_default();
                 ("cron", Rhythm::Cron(Cron::new(expression, self.timezone.as_deref(), Timestamp(0))?))
@@ -153,7 +162,8 @@ impl TriggerOptions {
         if input.len() > INPUT_BYTES_MAX {
             return Err(format!("limit scheduleInputBytes={INPUT_BYTES_MAX} was reached by {} bytes", input.len()));
         }
-        // By its content and not its place, so that it stays the same schedule when its neighbours change.
+        // The default name comes from the schedule's content and not from its index, so that the schedule keeps its
+        // identity when other triggers change.
         let content = || Digest::of(&[&codec::encode_for_hash(&rhythm), input.as_bytes()]);
         let derived = || format!("{kind}-{:.6}", content().to_string());
         let name = self.name.clone().unwrap_or_else(|| derived().into());

@@ -8,6 +8,7 @@ use crate::Digest;
 /// A longer value travels by reference, so that every message and journal record stays small.
 pub const INLINE_BYTES_MAX: usize = 32 * 1024;
 
+/// A user's value, held either as its JSON text or as a reference to a blob with that text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     #[serde(rename = "Inline")]
@@ -29,7 +30,7 @@ impl Value {
     }
 }
 
-/// Immutable bytes of one organization, kept in pieces of [`BlobRef::CHUNK_BYTES`].
+/// A reference to immutable bytes of one organization, which are stored in chunks of [`BlobRef::CHUNK_BYTES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlobRef {
     pub id: Digest,
@@ -40,18 +41,15 @@ impl BlobRef {
     pub const CHUNK_BYTES: usize = 512 * 1024;
 
     pub fn chunks(self, organization: &crate::Name) -> impl Iterator<Item = ChunkId> + use<> {
-        let (organization, count) = (organization.clone(), self.bytes.div_ceil(Self::CHUNK_BYTES as u64) as u32);
+        let organization = organization.clone();
+        let count = self.bytes.div_ceil(Self::CHUNK_BYTES as u64) as u32;
         (0..count).map(move |index| ChunkId { organization: organization.clone(), blob: self.id, index })
     }
 
     pub fn split(id: Digest, organization: &crate::Name, bytes: &Bytes) -> (Self, Vec<(ChunkId, Bytes)>) {
         let blob = Self { id, bytes: bytes.len() as u64 };
-        (
-            blob,
-            blob.chunks(organization)
-                .zip(bytes.chunks(Self::CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk)))
-                .collect(),
-        )
+        let chunks = bytes.chunks(Self::CHUNK_BYTES).map(|chunk| bytes.slice_ref(chunk));
+        (blob, blob.chunks(organization).zip(chunks).collect())
     }
 }
 
@@ -62,7 +60,7 @@ pub struct ChunkId {
     pub index: u32,
 }
 
-/// Cuts `text` to about `bytes_max`, marking the cut.
+/// Shortens `text` to about `bytes_max` bytes, and appends a note of how much was cut.
 pub fn shorten(mut text: String, bytes_max: usize) -> String {
     if text.len() > bytes_max {
         let cut = text.len() - text.floor_char_boundary(bytes_max);
@@ -73,7 +71,7 @@ pub fn shorten(mut text: String, bytes_max: usize) -> String {
     text
 }
 
-/// Splits `items` for messages: each piece ends with the item that takes it to `bytes`.
+/// Splits `items` into pieces for messages. Each piece ends with the item that brings its weight to `bytes`.
 pub fn pieces<T>(items: &[T], bytes: usize, weight: impl Fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
     let mut rest = items;
     std::iter::from_fn(move || {
@@ -87,7 +85,7 @@ pub fn pieces<T>(items: &[T], bytes: usize, weight: impl Fn(&T) -> usize) -> imp
     })
 }
 
-/// What code sees as `run.trigger` in a run that a step's event started.
+/// Returns what code sees as `run.trigger` in a run that was started by an event that a step emitted.
 pub fn trigger_of(event: &str) -> Value {
     Value::Inline(serde_json::json!({ "event": event, "headers": {} }).to_string().into())
 }

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use crate::Name;
 use crate::time::Span;
 
-/// Of a request's body.
+/// The largest size of a webhook request's body.
 pub const WEBHOOK_BYTES_MAX: usize = 5 * crate::MIB;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "{} or an object such as { signature: { scheme, secret } }")]
 pub struct Webhook {
     pub signature: Option<Signature>,
-    /// For a caller that does not say how long it waits.
+    /// How long to wait for the run's response if the caller does not specify a time.
     pub wait: Option<Span>,
 }
 
@@ -27,7 +27,7 @@ pub struct Signature {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Scheme {
-    /// Standard Webhooks.
+    /// The scheme of the Standard Webhooks specification.
     Standard,
     Github,
     Stripe,

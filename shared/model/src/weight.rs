@@ -1,14 +1,14 @@
-//! How much room a fact takes, and which of users' values it holds.
+//! How much room a history event takes, and which user values it holds.
 
 use crate::{
     Answer, Arrival, Ask, Document, Ending, Fact, FactKind, Failure, Finish, Signal, SignalStart, StepFact, Update,
     UpdateFact, Value, codec,
 };
 
-/// A page ends with the fact that takes it past this weight.
+/// A page ends with the history event that brings it to this weight.
 pub const PAGE_BYTES: usize = 128 * 1024;
 
-/// Takes as many of `facts` as go into one message.
+/// Takes as many of `events` as fit in one message.
 pub fn page(facts: &mut impl Iterator<Item = Fact>) -> Vec<Fact> {
     let (mut page, mut bytes) = (Vec::new(), 0);
     while bytes < PAGE_BYTES
@@ -21,10 +21,10 @@ pub fn page(facts: &mut impl Iterator<Item = Fact>) -> Vec<Fact> {
 }
 
 impl Fact {
-    /// Roughly the fact's size in a message, and never much less.
+    /// Estimates the event's size in a message. The estimate is never much too low.
     pub fn weight(&self) -> usize {
         let inline = |value: &Option<Value>| value.as_ref().map_or(0, Value::inline_bytes);
-        // The facts that every run has are weighed by hand, which is many times faster.
+        // The events that every run has are estimated from their fields, which is many times faster than encoding them.
         80 + match &self.kind {
             FactKind::Claimed(_) | FactKind::Woken | FactKind::Lined(_) | FactKind::Admitted => 0,
             FactKind::Accepted(accepted) if accepted.terms.is_none() => {
@@ -42,7 +42,8 @@ impl Fact {
     }
 }
 
-/// One body for `&` and `&mut`. No fact has more than two values.
+/// Defines the methods that return the user values, once for `&` and once for `&mut`. No history event has more than
+/// two values.
 macro_rules! values {
     ($name:ident, $pair:ident, $($mut:tt)?) => {
         impl Ask {
@@ -55,7 +56,7 @@ macro_rules! values {
                     Self::Emit { body: Document { value, .. }, .. }
                     | Self::Send { signal: Signal { body: value, .. }, .. }
                     | Self::Approval { data: Some(value), .. } => [Some(value), None],
-                    Self::Task(order) => [Some(&$($mut)? order.input), None],
+                    Self::Task(spec) => [Some(&$($mut)? spec.input), None],
                     _ => [None, None],
                 }
             }
@@ -68,8 +69,8 @@ macro_rules! values {
         impl FactKind {
             fn $pair(&$($mut)? self) -> [Option<&$($mut)? Value>; 2] {
                 let value = match self {
-                    Self::Kept(kept) => return kept.$pair(),
-                    Self::Step(_, StepFact::Asked { ask, .. }) => return ask.$pair(),
+                    Self::Kept(original) => return original.$pair(),
+                    Self::Step(_, StepFact::Asked { ask: command, .. }) => return command.$pair(),
                     Self::Accepted(accepted) => {
                         return [Some(&$($mut)? accepted.source.input), (&$($mut)? accepted.source.trigger).into()];
                     }

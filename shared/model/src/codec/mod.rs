@@ -4,8 +4,8 @@
 //! variant is known by the tag in its `#[serde(rename = "…")]`. An enum of the API, such as a status, is stored under
 //! the labels that the API shows. These rules keep old data and old processes working:
 //!
-//! - Add a field at the end of its struct, with `#[serde(default)]`. An older reader skips the field, and a newer reader
-//!   gives it its default in older data. The field may have `skip_serializing_if`.
+//! - Add a field at the end of its struct, with `#[serde(default)]`. An older reader skips the field, and a newer
+//!   reader gives it its default in older data. The field may have `skip_serializing_if`.
 //! - Never reorder or remove fields, and never change a tag. Fields and variants may be renamed.
 //! - An older reader rejects a new variant, so write one only after the services that read it have been upgraded.
 
@@ -21,7 +21,8 @@ use writer::Writer;
 
 /// The first byte of every message and stored record.
 pub const FORMAT: u8 = 1;
-/// Above that of the deepest flow's plan, and low enough that damaged data cannot overflow a stack.
+/// The limit on nesting. It is higher than the deepest flow's plan needs, and low enough that damaged data cannot
+/// overflow a stack.
 const DEPTH_MAX: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +42,7 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> Bytes {
     buffer.into()
 }
 
-/// Of the encoded value.
+/// Returns the length of the encoded value in bytes, without the format byte.
 pub fn length(value: &impl Serialize) -> usize {
     struct Counter(usize);
 

@@ -79,7 +79,7 @@ impl<'de> Reader<'de> {
         self.take(length)
     }
 
-    /// Reads the header of an array or a map. The caller must [`Items::finish`] it.
+    /// Reads the header of an array or a map. The caller must call [`Items::finish`] on the result.
     fn open(&mut self, is_map: bool) -> Result<Items<'_, 'de>> {
         let length =
             if is_map { decode::read_map_len(&mut self.input) } else { decode::read_array_len(&mut self.input) };
@@ -197,7 +197,9 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
             return Err(expected("one variant"));
         }
         let value = visitor.visit_enum(Variant { reader: self, has_content })?;
-        self.depth -= usize::from(has_content);
+        if has_content {
+            self.depth -= 1;
+        }
         Ok(value)
     }
 }

@@ -1,7 +1,8 @@
 //! Writes MessagePack as `rmp_serde` does, except that a struct becomes a map from field numbers to values.
 //!
 //! `rmp_serde` can write a struct as an array, which a reader with fewer fields rejects, or as a map of field names,
-//! which is large and ties stored data to Rust names. Its reader takes numbers as keys, but its writer cannot make them.
+//! which is large and ties stored data to Rust names. Its reader accepts numbers as keys, but its writer cannot produce
+//! them.
 
 use std::io::Write;
 

@@ -1,7 +1,7 @@
-//! The record of what each step of a run may have changed outside.
+//! The record of the side effects that each step of a run may have had.
 //!
-//! [`Effects::apply`] derives it from the run's history, and nothing else does. Retries, undos, resets, re-runs, batches,
-//! children and restores all ask this record before they let a change be made again.
+//! Only [`Effects::apply`] derives the record, from the run's history. Retries, undos, resets, reruns, batches, child
+//! runs and restores all consult the record before they let a side effect be repeated.
 
 mod side_effect;
 mod step;
@@ -20,19 +20,22 @@ pub use summary::{Changes, EffectsReport};
 
 use crate::{Arrival, Ask, Awaited, FactKind, StepFact, StepId, StepKind};
 
+/// The side effects of a run, by step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Effects {
-    /// A step and its undo have an entry each. Steps that never began a change have none.
+    /// A step and its undo have an entry each. A step that never started a side effect has no entry.
     steps: BTreeMap<StepId, StepEffects>,
     /// Set while the run may have done more than its history shows, as after a restore.
     needs_release: Option<NeedsRelease>,
-    /// How many changes a summary had no room for, and that are still in flight or unknown.
+    /// The number of side effects that did not fit in a summary, and that are still in flight or unknown.
     unlisted: u32,
 }
 
+/// Marks a run whose side effects must wait until a user releases the run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NeedsRelease {
-    /// Whatever was sent unseen had this run's idempotency keys, so a change under one of those is safe to send.
+    /// Whether any unrecorded requests carried this run's idempotency keys. If so, a request with one of those keys is
+    /// safe to send.
     pub same_keys: bool,
 }
 
@@ -47,7 +50,7 @@ impl Effects {
 
     pub fn apply(&mut self, fact: &FactKind) {
         match fact.unwrapped() {
-            // A wait that a reset has kept says only when it began.
+            // A wait that was inherited in a reset records only when the wait started.
             FactKind::Step(_, StepFact::Asked { .. }) if matches!(fact, FactKind::Kept(_)) => {}
             FactKind::Step(step, fact) => self.apply_step_fact(step, fact),
             FactKind::Request(record) => {
@@ -74,9 +77,17 @@ impl Effects {
                 _ => {}
             },
             FactKind::NeedsRelease(needs_release) => self.needs_release = Some(*needs_release),
-            // Nobody is left to see the answers to the requests that were in flight.
-            FactKind::HolderLost | FactKind::Inherited => self.steps.values_mut().for_each(StepEffects::lose_requests),
-            FactKind::Ended(_) => self.steps.values_mut().for_each(StepEffects::run_ended),
+            // No executor is left to receive the responses to the requests that were in flight.
+            FactKind::HolderLost | FactKind::Inherited => {
+                for step in self.steps.values_mut() {
+                    step.lose_requests();
+                }
+            }
+            FactKind::Ended(_) => {
+                for step in self.steps.values_mut() {
+                    step.run_ended();
+                }
+            }
             _ => {}
         }
     }
@@ -84,21 +95,22 @@ impl Effects {
     fn apply_step_fact(&mut self, id: &StepId, fact: &StepFact) {
         match fact {
             StepFact::EffectBegun(effect) => self.entry(id).add(effect.clone()),
-            StepFact::Asked { ask, .. } => match **ask {
-                Ask::Child { awaited: true, .. } => self.entry(id).child_asked(),
+            StepFact::Asked { ask: command, .. } => match **command {
+                Ask::Child { awaited: true, .. } => self.entry(id).child_called(),
                 Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. } => {
-                    self.entry(id).add(SideEffect::of(ask.kind()))
+                    self.entry(id).add(SideEffect::of(command.kind()))
                 }
                 _ => {}
             },
-            StepFact::Finished(finish) => {
-                if finish.has_unknown_outcome() {
+            StepFact::Finished(result) => {
+                if result.has_unknown_outcome() {
+                    // An unknown outcome needs an entry, even if the step recorded no side effect.
                     self.entry(id);
                 }
                 if let Some(step) = self.steps.get_mut(id) {
-                    step.finished(finish);
+                    step.finished(result);
                 }
-                if finish.kind == StepKind::Undo && finish.outcome.is_ok() && self.of(id).unknown().next().is_none() {
+                if result.kind == StepKind::Undo && result.outcome.is_ok() && self.of(id).unknown().next().is_none() {
                     self.steps.remove(id);
                     self.entry(&id.of_step()).mark_undone();
                 }
@@ -129,7 +141,7 @@ impl Effects {
         self.needs_release
     }
 
-    /// A change that the step's undo has made or may have made, although the undo is not known to have worked.
+    /// Returns a side effect that the step's undo has had or may have had, if the undo is not known to have succeeded.
     /// The step then counts neither as done nor as undone.
     pub fn undo_in_doubt(&self, step: &StepId) -> Option<&SideEffect> {
         self.of(&step.of_undo()).changes().next()

@@ -1,4 +1,4 @@
-//! One change that a step has begun: a request, a task, an event, a signal or a child run.
+//! One side effect that a step has started: a request, a task, an event, a signal or a child run.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,28 +12,30 @@ pub struct SideEffect {
     /// The request's method and URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
-    /// Links a request to the record of its end. It is 0 for other changes, and in histories from earlier releases.
+    /// The number that links a request to the record of its end. It is 0 for other side effects, and in histories from
+    /// earlier releases.
     #[serde(default)]
     pub number: u32,
     #[serde(default, skip_serializing_if = "EffectStatus::is_in_flight")]
     pub status: EffectStatus,
-    /// The step declares that it is safe to repeat.
+    /// Whether the step declares that it is safe to repeat.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub idempotent: bool,
-    /// The kind of step that made the change, unless it is a request of the step itself.
+    /// The kind of step that had the side effect, or `None` for a request that the step's own code sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<StepKind>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub http_status: Option<u16>,
-    /// The child run of a `step.call`, and how another child would take over from it.
+    /// The child run of a `step.call`, and what another child would inherit from that run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub child: Option<Box<Inheritance>>,
-    /// How the step failed in an earlier run. It fails that way again if this change keeps it from running.
+    /// How the step failed in an earlier run. The step fails the same way again if this side effect keeps it from
+    /// running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Box<Failure>>,
 }
 
-/// The later of two statuses is the one that says more about what must not be repeated.
+/// What is known about the outcome of a side effect. The statuses are ordered by how strongly they forbid a repeat.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum EffectStatus {
@@ -46,7 +48,7 @@ pub enum EffectStatus {
 }
 
 impl EffectStatus {
-    /// What the answer to a changing request says about its effect.
+    /// Returns what the HTTP response to a request with a side effect says about that effect.
     pub fn of_answer(status: u16, has_retry_after: bool) -> Self {
         match status {
             200..=299 | 301..=303 => Self::Applied,
@@ -67,7 +69,8 @@ impl SideEffect {
         Self { kind: Some(kind), ..Self::default() }
     }
 
-    /// Whether doing it again is harmless. A child's own record guards what that child has done.
+    /// Returns whether repeating the side effect is harmless. A child run counts as repeatable, because the child's own
+    /// record guards what the child has done.
     pub fn is_repeatable(&self) -> bool {
         self.key.is_some() || self.idempotent || self.child.is_some()
     }
@@ -76,7 +79,7 @@ impl SideEffect {
         self.request.as_deref()?.split_once(' ')
     }
 
-    /// Says what is known of the change, as in "POST https://… got no answer".
+    /// Describes what is known about the side effect, as in "POST https://… got no answer".
     pub fn describe(&self) -> String {
         let what = match (&self.request, self.kind) {
             (Some(request), _) => request,

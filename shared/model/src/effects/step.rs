@@ -1,4 +1,4 @@
-//! The changes of one step or one undo, over all its attempts.
+//! The side effects of one step or one undo, over all its attempts.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +13,9 @@ pub struct StepEffects {
     in_flight: Vec<SideEffect>,
     /// One entry for each idempotency key that was sent, even if its request was refused.
     keyed: BTreeMap<Digest, SideEffect>,
-    /// One of the changes with no key that took effect. Knowing of more would change no decision.
+    /// One of the applied side effects that had no key. Recording more of them would change no decision.
     applied: Option<SideEffect>,
-    /// The changes with no key whose effect is unknown.
+    /// The side effects that had no key and whose outcome is unknown.
     unknown: Vec<SideEffect>,
     child: Option<SideEffect>,
     has_sent_unkeyed: bool,
@@ -34,13 +34,14 @@ enum End {
 }
 
 impl Finish {
-    /// A child's unknown effects are reported one by one, so the error that it hands up does not count.
+    /// Returns whether the step failed because its outcome is unknown. A child run reports its unknown side effects
+    /// individually, so an error that comes from a child does not count.
     pub(super) fn has_unknown_outcome(&self) -> bool {
         self.kind != StepKind::Call && self.outcome.as_ref().is_err_and(|error| error.code == Code::OutcomeUnknown)
     }
 }
 
-/// What the record is asked.
+/// These methods read the record.
 impl StepEffects {
     pub(super) const NONE: Self = Self {
         in_flight: Vec::new(),
@@ -52,30 +53,31 @@ impl StepEffects {
         end: None,
     };
 
-    /// Every entry, with those that no repeat may ignore first.
+    /// Returns every entry, starting with the entries that most strictly forbid a repeat.
     pub fn entries(&self) -> impl Iterator<Item = &SideEffect> {
         let unkeyed = self.unknown.iter().chain(&self.applied);
         unkeyed.chain(&self.in_flight).chain(self.keyed.values()).chain(&self.child)
     }
 
-    /// The changes that have taken effect or may have, unless the step was undone.
+    /// Returns the side effects that were applied or may have been. A step that was undone has none.
     pub fn changes(&self) -> impl Iterator<Item = &SideEffect> {
         self.entries().filter(|effect| effect.status != EffectStatus::None && !self.is_undone())
     }
 
-    /// A change that running the step again would repeat.
+    /// Returns a side effect that running the step again would duplicate.
     pub fn unrepeatable(&self) -> Option<&SideEffect> {
         self.changes().find(|effect| !effect.is_repeatable())
     }
 
-    /// The changes that somebody has to look into. A keyed one counts once no attempt is left to repeat it.
+    /// Returns the side effects that a user has to investigate. A side effect with a key counts only once no attempt is
+    /// left to repeat it.
     pub fn unknown(&self) -> impl Iterator<Item = &SideEffect> {
         self.changes().filter(|effect| {
             effect.status == EffectStatus::Unknown && !effect.idempotent && (effect.key.is_none() || self.end.is_some())
         })
     }
 
-    /// Whether the step has sent a request with this key before. No key counts as one key.
+    /// Returns whether the step has sent a request with this key before. `None` stands for any request without a key.
     pub fn has_sent(&self, key: Option<Digest>) -> bool {
         match key {
             Some(key) => self.keyed.contains_key(&key) || self.in_flight.iter().any(|effect| effect.key == Some(key)),
@@ -91,7 +93,7 @@ impl StepEffects {
         self.child.as_ref()?.child.as_deref()
     }
 
-    /// The entry of a child that has ended without making a change.
+    /// Returns the entry of a child run that has ended without any side effect.
     pub fn unchanged_child(&self) -> Option<&SideEffect> {
         self.child.as_ref().filter(|child| child.status == EffectStatus::None)
     }
@@ -109,20 +111,26 @@ impl StepEffects {
     }
 }
 
-/// How facts change it.
+/// These methods apply history events to the record.
 impl StepEffects {
     pub(super) fn add(&mut self, effect: SideEffect) {
         if effect.idempotent && effect.status == EffectStatus::InFlight {
-            // Newer code may declare a step idempotent, and then what it sent in an earlier run needs no looking into.
+            // Newer code may declare a step idempotent. What the step sent in an earlier run then needs no
+            // investigation.
             self.unknown.clear();
-            self.applied.iter_mut().for_each(|applied| applied.idempotent = true);
+            if let Some(applied) = &mut self.applied {
+                applied.idempotent = true;
+            }
         }
-        self.has_sent_unkeyed |= effect.key.is_none();
+        if effect.key.is_none() {
+            self.has_sent_unkeyed = true;
+        }
         match (effect.status, effect.key) {
             _ if effect.child.is_some() => self.child = Some(effect),
             (EffectStatus::InFlight, _) => self.in_flight.push(effect),
             (status, Some(key)) => {
-                // An answer to a repeat settles the key if it is a success, and says nothing of the original otherwise.
+                // A successful response to a repeat settles the key. Any other response says nothing about the original
+                // request.
                 let earlier = self.keyed.get(&key).map(|earlier| earlier.status);
                 if status == EffectStatus::Applied || earlier.is_none_or(|earlier| earlier == EffectStatus::None) {
                     self.keyed.insert(key, effect);
@@ -156,7 +164,8 @@ impl StepEffects {
         }
     }
 
-    /// Earlier releases did not number requests. They recorded each refusal, and all others worked if their attempt ended.
+    /// Settles the requests of earlier releases, which did not number requests. Those releases recorded each refusal,
+    /// and every other request counts as applied once its attempt has ended.
     pub(super) fn settle_unnumbered(&mut self, fact: &StepFact) {
         let StepFact::EffectRefused { key } = fact else {
             return self.settle_all(EffectStatus::Applied, |effect| effect.kind.is_none());
@@ -167,7 +176,7 @@ impl StepEffects {
         }
     }
 
-    /// A task can change something only while a worker has it.
+    /// Records a change in a task's lease. A task can have a side effect only while a worker holds it.
     pub(super) fn task_changed(&mut self, task: &OpenTask) {
         self.in_flight.clear();
         if task.lease.is_some() {
@@ -175,13 +184,14 @@ impl StepEffects {
         }
     }
 
-    /// The child that answers this call reports again whatever is still unknown.
-    pub(super) fn child_asked(&mut self) {
+    /// Records that the step has called a child run. The child will report again any side effect that is still unknown.
+    pub(super) fn child_called(&mut self) {
         self.unknown.clear();
         self.keyed.clear();
     }
 
-    /// Earlier releases made no reports, so a child without one counts as having changed something.
+    /// Records a child run's report. Earlier releases made no reports, so a child without a report counts as having had
+    /// a side effect.
     pub(super) fn child_changed(&mut self, run: RunId, own: bool, report: Option<&EffectsReport>) {
         for effect in report.iter().flat_map(|report| &report.unknown) {
             self.add(SideEffect { kind: Some(StepKind::Call), ..effect.clone() });
@@ -206,7 +216,8 @@ impl StepEffects {
         };
         self.settle_all(status, |effect| effect.kind.is_some());
         if let Answer::Outcome(outcome) = answer {
-            // The child has ended without reporting a change. It stays on record, since a person may yet reset it.
+            // The child has ended without reporting a side effect. Its entry stays, because a user may still reset the
+            // child.
             if let Some(child) = self.child.as_mut().filter(|child| child.status == EffectStatus::InFlight) {
                 child.status = EffectStatus::None;
             }
@@ -216,17 +227,18 @@ impl StepEffects {
         }
     }
 
-    pub(super) fn finished(&mut self, finish: &Finish) {
-        if !finish.has_unknown_outcome() {
+    pub(super) fn finished(&mut self, result: &Finish) {
+        if !result.has_unknown_outcome() {
             self.settle_all(EffectStatus::Applied, |effect| effect.kind.is_none());
         }
         self.settle_all(EffectStatus::Unknown, |_| true);
-        self.end = Some(if finish.outcome.is_ok() { End::Completed } else { End::WithoutResult });
+        self.end = Some(if result.outcome.is_ok() { End::Completed } else { End::WithoutResult });
 
-        // The step was stopped in the middle of its changes, or lost its key. Either way nothing may repeat it.
-        if finish.has_unknown_outcome() && self.unknown.is_empty() {
-            let unnamed =
-                SideEffect { kind: Some(finish.kind).filter(|kind| *kind == StepKind::Task), ..SideEffect::default() };
+        // The step was stopped in the middle of its side effects, or lost its key. In either case it must not be
+        // repeated.
+        if result.has_unknown_outcome() && self.unknown.is_empty() {
+            let kind = if result.kind == StepKind::Task { Some(StepKind::Task) } else { None };
+            let unnamed = SideEffect { kind, ..SideEffect::default() };
             let example = self.unknown().chain(self.changes()).next().cloned().unwrap_or(unnamed);
             if let Some(key) = example.key {
                 self.keyed.remove(&key);
@@ -248,10 +260,11 @@ impl StepEffects {
         self.end.get_or_insert(End::WithoutResult);
     }
 
-    /// Drops what the scheduler never asks about. Returns whether anything is left.
+    /// Drops the entries that the scheduler never needs. Returns whether any side effect is left.
     pub(super) fn summarize(&mut self, is_undo: bool) -> bool {
         self.child = None;
-        // Any change of an undo that has not worked leaves its step in doubt.
+        // An undo keeps its entries, because any side effect of an undo that has not succeeded leaves its step in
+        // doubt.
         if self.end.is_some() && !is_undo {
             self.keyed.retain(|_, effect| effect.status == EffectStatus::Unknown && !effect.idempotent);
             let is_completed = self.is_completed();
@@ -260,7 +273,7 @@ impl StepEffects {
         self.changes().next().is_some()
     }
 
-    /// Makes room in a summary. A key that is forgotten here can only make a later repeat look unknown.
+    /// Makes room in a summary. Forgetting a key is safe, because it can only make a later repeat look unknown.
     pub(super) fn forget_answered_keys(&mut self) {
         self.keyed.retain(|_, effect| effect.status == EffectStatus::Unknown);
     }

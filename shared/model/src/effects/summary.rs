@@ -1,20 +1,20 @@
-//! The part of a run's effects that stays on its record, so that the scheduler and lists need no history.
+//! The summary of side effects that stays on a run's record, so that the scheduler and lists need no history.
 //!
-//! It is the same record, less the changes that a step's result accounts for, and of bounded size.
+//! A summary is an `Effects` of bounded size, without the side effects that a step's result accounts for.
 
 use serde::{Deserialize, Serialize};
 
 use super::{EffectStatus, Effects, SideEffect};
 use crate::{Answer, Arrival, Code, Fact, FactKind, Run, StepFact, StepId, StepKind};
 
-/// A run's record travels in one message.
+/// The summary is limited because a run's record must fit in one message.
 const SUMMARY_BYTES_MAX: usize = 128 * 1024;
 const REPORTED_MAX: usize = 10;
 
-/// Whether a run has begun any change at all.
+/// Whether a run has started any side effect at all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Changes {
-    /// The run began under a release that did not keep track.
+    /// The run started under a release that did not track side effects.
     #[default]
     #[serde(rename = "Untracked")]
     Untracked,
@@ -24,16 +24,16 @@ pub enum Changes {
     Some,
 }
 
-/// What a child run tells the step that awaits it.
+/// What a child run reports about its side effects to the step that awaits it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EffectsReport {
     pub changed: bool,
-    /// The first few of its unknown effects.
+    /// The first few of the child's side effects whose outcome is unknown.
     pub unknown: Vec<SideEffect>,
 }
 
 impl FactKind {
-    /// The step whose effects this fact can change, if it is about one step.
+    /// Returns the step whose side effects this history event can change, if the event is about a single step.
     fn effect_step(&self) -> Option<&StepId> {
         match self.unwrapped() {
             Self::Step(step, _) => Some(step),
@@ -44,27 +44,27 @@ impl FactKind {
         }
     }
 
-    fn begins_change(&self) -> bool {
+    fn starts_side_effect(&self) -> bool {
         match self.unwrapped() {
             Self::Step(_, StepFact::EffectBegun(_)) | Self::NeedsRelease(_) => true,
-            Self::Step(_, StepFact::Asked { ask, .. }) => ask.kind().reaches_outside(),
-            Self::Step(_, StepFact::Finished(finish)) => finish.has_unknown_outcome(),
+            Self::Step(_, StepFact::Asked { ask: command, .. }) => command.kind().reaches_outside(),
+            Self::Step(_, StepFact::Finished(result)) => result.has_unknown_outcome(),
             _ => false,
         }
     }
 }
 
 impl StepKind {
-    /// Whether a step of this kind is a change in itself, which the scheduler or a worker carries out.
+    /// Returns whether a step of this kind is itself a side effect, which the scheduler or a worker carries out.
     pub fn reaches_outside(self) -> bool {
         matches!(self, Self::Call | Self::Start | Self::Emit | Self::Signal | Self::Task)
     }
 }
 
 impl Effects {
-    /// Applies a fact to a summary, which is `None` while it is empty.
+    /// Applies a history event to a summary. An empty summary is `None`.
     pub fn summarize(summary: &mut Option<Box<Self>>, fact: &FactKind) {
-        if summary.is_none() && !fact.begins_change() && !matches!(fact, FactKind::Registered(_)) {
+        if summary.is_none() && !fact.starts_side_effect() && !matches!(fact, FactKind::Registered(_)) {
             return;
         }
         let effects = summary.get_or_insert_default();
@@ -88,11 +88,14 @@ impl Effects {
         }
     }
 
-    /// A change that finds no room is only counted, until its request is known to have ended well.
+    /// Returns whether the summary has room for this history event. A side effect that does not fit is only counted in
+    /// `unlisted`, until the outcome of its request is known.
     fn has_room_for(&mut self, fact: &FactKind) -> bool {
         match fact.unwrapped() {
             FactKind::Step(_, StepFact::EffectBegun(effect)) if self.weight() >= SUMMARY_BYTES_MAX => {
-                self.steps.values_mut().for_each(super::StepEffects::forget_answered_keys);
+                for step in self.steps.values_mut() {
+                    step.forget_answered_keys();
+                }
                 let has_room = self.weight() < SUMMARY_BYTES_MAX;
                 if !has_room && matches!(effect.status, EffectStatus::InFlight | EffectStatus::Unknown) {
                     self.unlisted += 1;
@@ -125,7 +128,7 @@ fn describe(step: &StepId, effect: &SideEffect) -> String {
 
 impl Run {
     pub(crate) fn apply_effects(&mut self, fact: &FactKind) {
-        if self.changes == Changes::None && fact.begins_change() {
+        if self.changes == Changes::None && fact.starts_side_effect() {
             self.changes = Changes::Some;
         }
         Effects::summarize(&mut self.effects, fact);
@@ -139,11 +142,12 @@ impl Run {
         self.effects.iter().flat_map(|effects| effects.unknown())
     }
 
-    /// How many more unknown effects of its own the run would have after these facts. A child's are counted there.
+    /// Returns how many unknown side effects these history events would add to the run. The side effects of a child run
+    /// are counted for the child, and not here.
     pub fn new_unknown_effects(&self, facts: &[Fact]) -> usize {
         let may_leave_unknown = |fact: &Fact| match &fact.kind {
             FactKind::Request(record) => record.effect == Some(EffectStatus::Unknown),
-            FactKind::Step(_, StepFact::Finished(finish)) => finish.outcome.is_err(),
+            FactKind::Step(_, StepFact::Finished(result)) => result.outcome.is_err(),
             FactKind::Arrived(arrival) => matches!(**arrival, Arrival::Answer(_, Answer::Lost { .. })),
             FactKind::HolderLost | FactKind::Ended(_) => self.effects.is_some(),
             _ => false,
@@ -155,16 +159,17 @@ impl Run {
             let unknown = summary.iter().flat_map(|effects| effects.unknown());
             unknown.filter(|(_, effect)| effect.kind != Some(StepKind::Call)).count()
         };
-        let (mut summary, mut new) = (self.effects.clone(), 0);
+        let mut summary = self.effects.clone();
+        let mut added = 0;
         for fact in facts {
             let before = count(&summary);
             Effects::summarize(&mut summary, &fact.kind);
-            new += count(&summary).saturating_sub(before);
+            added += count(&summary).saturating_sub(before);
         }
-        new
+        added
     }
 
-    /// Whether the run has ended with unknown effects that its record cannot name.
+    /// Returns whether the run has ended with unknown side effects that its record cannot name.
     pub fn has_unnamed_effects(&self) -> bool {
         let by_error = match self.error().map(|error| error.code) {
             Some(Code::ProgressUnknown) => true,
@@ -178,7 +183,7 @@ impl Run {
         self.unknown_effects().next().is_some() || self.has_unnamed_effects()
     }
 
-    /// Names one of the unknown effects, for which a re-run is refused.
+    /// Describes one of the unknown side effects. Such a side effect is a reason to refuse a rerun.
     pub fn first_unknown_effect(&self) -> Option<String> {
         match self.unknown_effects().next() {
             Some((step, effect)) => Some(describe(step, effect)),
@@ -186,13 +191,14 @@ impl Run {
         }
     }
 
-    /// Names a change of an undo that is not known to have worked, for which a reset is refused.
+    /// Describes a side effect of an undo that is not known to have succeeded, which is a reason to refuse a reset.
     pub fn undo_in_doubt(&self) -> Option<String> {
         let mut undos = self.effect_steps().filter(|(step, _)| step.undo);
         undos.find_map(|(step, effects)| Some(describe(step, effects.changes().next()?)))
     }
 
-    /// Names a change that a retry of the workflow could neither repeat safely nor pass over by keeping its result.
+    /// Describes a side effect that a retry of the workflow could neither repeat safely nor skip by inheriting its
+    /// result.
     pub fn change_against_retry(&self) -> Option<String> {
         let unrepeatable =
             self.effect_steps().find_map(|(step, effects)| Some(describe(step, effects.unrepeatable()?)));
@@ -205,7 +211,8 @@ impl Run {
         self.effects.as_ref().is_some_and(|effects| effects.needs_release.is_some())
     }
 
-    /// A run that is still open is about to be stopped, so its changes in flight count as unknown.
+    /// Returns the report for the run's parent. A run that is still open is about to be stopped, so its side effects in
+    /// flight count as unknown.
     pub fn effects_report(&self) -> EffectsReport {
         let in_flight = self.effect_steps().flat_map(|(_, effects)| effects.changes());
         let in_flight = in_flight.filter(|effect| effect.status == EffectStatus::InFlight && !effect.is_repeatable());
