@@ -8,56 +8,16 @@
 //! and [`State`]. The engine cannot read the store. When a decision needs stored data, it rejects the command with a
 //! lookup request, and the sender repeats the command with the lookup result.
 
-mod act;
+mod actions;
 mod admission;
-mod asks;
-mod batches;
-mod broadcast;
 mod catalog;
-mod chain;
-mod checks;
-mod child_effects;
-mod children;
-mod claim;
-mod control;
-mod dead_letters;
-mod deadlocks;
-mod ending;
-mod firing;
-mod inbox;
-mod inbox_limits;
-mod indexes;
-mod keys;
-mod leftovers;
-mod limits;
-mod lines;
-mod listening;
-mod nats_users;
 mod organizations;
-mod pace;
-mod queues;
-mod reactions;
-mod read;
-mod rebuild;
-mod recent;
-mod redo;
-mod release;
-mod report;
-mod restored_credentials;
+mod recovery;
 mod runs;
 mod schedules;
-mod secrets;
-mod start;
 mod state;
 mod tasks;
-mod tick;
-mod trigger;
-mod unheard;
-mod versions;
-mod webhooks;
-mod workflow_ids;
-mod workflows;
-mod writes;
+mod triggers;
 
 #[cfg(test)]
 mod tests;
@@ -65,9 +25,12 @@ mod tests;
 use stepwell_model::command::{Command, Reply};
 use stepwell_model::{Digest, Event, Fact, FactKind, Limits, NodeId, Phase, Position, Run, RunId, Timestamp};
 
-pub use indexes::Counts;
+use crate::admission::queues::AdmissionState;
+use crate::state::queries;
+
+pub use runs::timers::Due;
 pub use state::State;
-pub use tick::Due;
+pub use state::indexes::Counts;
 
 /// What a decision depends on besides the state.
 pub struct Context<'a> {
@@ -98,14 +61,14 @@ impl Decider<'_> {
     pub fn decide(&mut self, command: Command) -> Reply {
         let state = &*self.state;
         let reply = match command {
-            Command::Act(act) => Reply::Act(self.act(act)),
-            Command::Trigger(trigger) => Reply::Trigger(self.take_trigger(trigger)),
+            Command::Act(request) => Reply::Act(self.handle_action(request)),
+            Command::Trigger(trigger) => Reply::Trigger(self.handle_trigger(trigger)),
             Command::Claim(claim) => Reply::Claim(self.claim(claim)),
             Command::Report(report) => Reply::Report(self.report(report)),
             Command::TakeTasks(take) => Reply::TakeTasks(self.take_tasks(take)),
-            Command::ReportTask(it) => Reply::ReportTask(self.report_task(&it.organization, it.id, it.report)),
+            Command::ReportTask(task) => Reply::ReportTask(self.report_task(&task.organization, task.id, task.report)),
             Command::GetQueues(get) => Reply::GetQueues(state.queues(&get.0, self.context.now)),
-            Command::GetOverview(get) => Reply::GetOverview(read::overview(state, get.0)),
+            Command::GetOverview(get) => Reply::GetOverview(queries::overview(state, get.0)),
             Command::AdvanceBatch(advance) => Reply::AdvanceBatch(self.advance_batch(advance)),
             Command::SetOrganization(change) => Reply::SetOrganization(self.set_organization(change)),
             Command::GetOrganization(get) => Reply::GetOrganization(state.organizations.get(&get.0).clone()),
@@ -130,9 +93,9 @@ impl Decider<'_> {
             Command::GetRun(get) => {
                 Reply::GetRun(state.find(&get.organization, &get.target).map(|run| state.shown(run, self.context.now)))
             }
-            Command::GetHistory(get) => Reply::GetHistory(read::history(state, get.run, get.from)),
+            Command::GetHistory(get) => Reply::GetHistory(queries::history(state, get.run, get.from)),
             Command::GetState(get) => Reply::GetState(state.writes.since_recorded(&get.0)),
-            Command::GetApprovals(get) => Reply::GetApprovals(read::approvals(state, &get)),
+            Command::GetApprovals(get) => Reply::GetApprovals(queries::approvals(state, &get)),
             Command::GetBatches(get) => Reply::GetBatches(state.batches.list(&get)),
             Command::GetSchedules(get) => Reply::GetSchedules(state.indexes.schedules.page(&get.0)),
             Command::InformTicks(inform) => Reply::InformTicks(self.inform_ticks(inform)),
@@ -142,7 +105,7 @@ impl Decider<'_> {
                 Reply::GetVersion(state.catalog.version(&get.organization, &get.workflow, &get.version).cloned())
             }
             Command::GetKey(get) => Reply::GetKey(state.key(get.0)),
-            Command::GetOpenRuns(get) => Reply::GetOpenRuns(read::open_runs(state, &get.0, self.context.now)),
+            Command::GetOpenRuns(get) => Reply::GetOpenRuns(queries::open_runs(state, &get.0, self.context.now)),
             Command::GetOrganizations(_) => Reply::GetOrganizations(state.catalog.organizations()),
             Command::GetRedos(get) => Reply::GetRedos(get.runs.iter().map(|run| state.recent_redos(*run)).collect()),
             Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
@@ -151,7 +114,9 @@ impl Decider<'_> {
                 let workflow = state.catalog.workflow(&get.0, &get.1);
                 Reply::GetVersions(workflow.map(|workflow| workflow.newest_versions()).unwrap_or_default())
             }
-            Command::GetPins(get) => Reply::GetPins(state.catalog.workflow(&get.0, &get.1).map(|it| it.pins.clone())),
+            Command::GetPins(get) => {
+                Reply::GetPins(state.catalog.workflow(&get.0, &get.1).map(|workflow| workflow.pins.clone()))
+            }
             Command::GetWebhook(get) => Reply::GetWebhook(state.webhook(&get.0, &get.1)),
             Command::GetShard(get) => Reply::GetShard(state.catalog.shard_of(&get.0)),
             Command::GetLimits(_) => Reply::GetLimits(self.context.limits.clone()),
@@ -176,15 +141,20 @@ impl Decider<'_> {
     /// Appends events to a run's history, and puts the run into an admission queue if they make it ready. Does nothing
     /// if the run has ended, which may have happened earlier in the same decision.
     fn extend(&mut self, id: RunId, facts: Vec<Fact>) {
-        let Some(run) = self.state.open_run(id).filter(|_| !facts.is_empty()) else { return };
-        let (index, before, was_delayed) = (run.length, lines::Stand::of(run), matches!(run.phase, Phase::Delayed(_)));
+        let Some(run) = self.state.open_run(id) else { return };
+        if facts.is_empty() {
+            return;
+        }
+        let index = run.length;
+        let before = AdmissionState::of(run);
+        let was_delayed = matches!(run.phase, Phase::Delayed(_));
         let was_ready = self.state.wants_executor(run);
         self.emit(Event::Run { id, index, facts });
         let run = self.run(id);
         // A paused run enters its queue when it is resumed. But a run whose delay has just ended enters it even while
         // paused, or it would bypass the first admission gates.
         if run.phase == Phase::Ready && !was_ready && (was_delayed || !run.ties().paused) {
-            self.line_up(id, before, was_delayed);
+            self.enqueue(id, before, was_delayed);
         }
     }
 

@@ -5,27 +5,32 @@ use stepwell_model::{Event, Name, Rebuild, Receipt, RunId, Schedule, ScheduleId,
 
 use super::ticking::Firing;
 use crate::Decider;
-use crate::start::Cause;
+use crate::runs::start::Cause;
 
 impl Decider<'_> {
     /// Emits a change to the catalog, and updates the schedules that it affects.
     pub(crate) fn change_catalog(&mut self, event: Event) {
-        let (follow, organization, workflow): (fn(&mut Self, &Name, &Name), _, _) = match &event {
+        match &event {
             Event::VersionPublished { organization, workflow, .. } => {
-                (Self::declare_schedules, organization.clone(), workflow.clone())
+                let organization = organization.clone();
+                let workflow = workflow.clone();
+                self.emit(event);
+                self.declare_schedules(&organization, &workflow);
             }
             Event::WorkflowPaused { organization, workflow, paused: false } => {
-                (Self::release_restored, organization.clone(), workflow.clone())
+                let organization = organization.clone();
+                let workflow = workflow.clone();
+                self.emit(event);
+                self.release_restored(&organization, &workflow);
             }
-            _ => return self.emit(event),
-        };
-        self.emit(event);
-        follow(self, &organization, &workflow);
+            _ => self.emit(event),
+        }
     }
 
     fn declare_schedules(&mut self, organization: &Name, workflow: &Name) {
         let published = self.current_version(organization, workflow, false).expect("it was just published");
-        let (rules, now) = (published.definition.schedules.clone(), self.context.now);
+        let rules = published.definition.schedules.clone();
+        let now = self.context.now;
         let mut before = self.state.indexes.schedules.of_workflow(organization, workflow);
         for rule in rules {
             let old = before.extract_if(.., |old| old.rule.name == rule.name).next();
@@ -44,7 +49,9 @@ impl Decider<'_> {
                 }
             }
         }
-        before.into_iter().for_each(|removed| self.emit(Event::ScheduleDropped(removed.id())));
+        for removed in before {
+            self.emit(Event::ScheduleDropped(removed.id()));
+        }
     }
 
     fn release_restored(&mut self, organization: &Name, workflow: &Name) {
@@ -65,24 +72,26 @@ impl Decider<'_> {
                 schedule.skip_until(rebuild.at, &reason);
             }
             // The original installation may still be running, and the ticks that it runs must not pile up here.
-            schedule.restored |=
-                rebuild.restored && self.state.catalog.is_paused(&schedule.organization, &schedule.workflow);
+            if rebuild.restored && self.state.catalog.is_paused(&schedule.organization, &schedule.workflow) {
+                schedule.restored = true;
+            }
             self.change_schedule(schedule);
         }
     }
 
     /// Pauses, resumes or fires a schedule. `run` is the id for the run that a firing starts.
-    pub(crate) fn order_schedule(
+    pub(crate) fn apply_schedule_change(
         &mut self,
         run: RunId,
         (workflow, name): (Name, Name),
-        order: ScheduleOrder,
+        change: ScheduleOrder,
         Cause { organization, trace, evidence, .. }: Cause,
     ) -> Result<Receipt, NotDone> {
-        let (id, now) = (ScheduleId { organization, workflow, name }, self.context.now);
+        let id = ScheduleId { organization, workflow, name };
+        let now = self.context.now;
         let mut schedule = self.state.indexes.schedules.all.get(&id).ok_or_else(|| id.not_found())?.clone();
         let mut receipt = Receipt::default();
-        match order {
+        match change {
             ScheduleOrder::Pause if !schedule.paused => {
                 schedule.skip_until(now, "the schedule was paused first");
                 schedule.paused = true;
@@ -95,8 +104,7 @@ impl Decider<'_> {
             }
             ScheduleOrder::Pause | ScheduleOrder::Resume => {}
             ScheduleOrder::Fire => {
-                receipt =
-                    self.fire(&mut schedule, Firing { run, scheduled_at: now, by_hand: true, trace, evidence })?;
+                receipt = self.fire(&mut schedule, Firing { run, scheduled_at: now, manual: true, trace, evidence })?;
             }
         }
         self.change_schedule(schedule);

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use stepwell_ambient::HashMap;
 use stepwell_model::{CatchUp, Name, Origin, Run, Schedule, ScheduleId, Status, Timestamp};
 
-use crate::indexes::set;
+use crate::state::indexes::set;
 
 /// A page of this many schedules fits in a message, even if they are of the largest size.
 const PAGE_LENGTH: usize = 24;
@@ -19,7 +19,7 @@ pub(crate) struct Schedules {
     all: BTreeMap<ScheduleId, Schedule>,
     timers: BTreeSet<(Timestamp, ScheduleId)>,
     /// The schedules whose tick waits for a lookup result, each with the workflow id to look up.
-    uninformed: BTreeMap<ScheduleId, String>,
+    awaiting_lookup: BTreeMap<ScheduleId, String>,
     /// The number of queued runs of each schedule that has any.
     queued: HashMap<ScheduleId, usize>,
 }
@@ -29,7 +29,7 @@ impl Schedules {
         let id = schedule.id();
         self.remove(&id);
         if let Some(workflow_id) = schedule.hitch.as_ref().and_then(|hitch| hitch.look_up.clone()) {
-            self.uninformed.insert(id.clone(), workflow_id);
+            self.awaiting_lookup.insert(id.clone(), workflow_id);
         }
         self.all.insert(id.clone(), schedule);
         self.timer(&id, true);
@@ -37,7 +37,7 @@ impl Schedules {
 
     pub fn remove(&mut self, id: &ScheduleId) {
         self.timer(id, false);
-        self.uninformed.remove(id);
+        self.awaiting_lookup.remove(id);
         self.all.remove(id);
     }
 
@@ -46,12 +46,15 @@ impl Schedules {
         if run.origin != Origin::Schedule || run.status() != Status::Queued {
             return;
         }
-        let (organization, workflow) = (run.organization.clone(), run.workflow.clone());
+        let organization = run.organization.clone();
+        let workflow = run.workflow.clone();
         let id = ScheduleId { organization, workflow, name: run.origin_ref.clone() };
         self.timer(&id, false);
         let before = self.queued.remove(&id).unwrap_or(0);
         let after = if present { before + 1 } else { before - 1 };
-        self.queued.extend((after > 0).then(|| (id.clone(), after)));
+        if after > 0 {
+            self.queued.insert(id.clone(), after);
+        }
         self.timer(&id, true);
     }
 

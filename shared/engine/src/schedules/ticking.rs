@@ -10,8 +10,8 @@ use stepwell_model::{
 };
 
 use crate::Decider;
-use crate::act::found;
-use crate::start::{Cause, in_use};
+use crate::actions::lookups::found;
+use crate::runs::start::{Cause, in_use};
 
 /// This limit leaves room in each commit for commands and runs' timers, however many schedules are due at once.
 const SCHEDULES_MAX: usize = 32;
@@ -19,7 +19,7 @@ const SCHEDULES_MAX: usize = 32;
 const OWED_MAX: usize = 1000;
 /// A tick that is later than this was missed.
 const GRACE: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// This limit keeps the longest backoff within [`GRACE`].
 const DOUBLINGS_MAX: u32 = 4;
 
@@ -27,7 +27,7 @@ const DOUBLINGS_MAX: u32 = 4;
 pub(super) struct Firing {
     pub run: RunId,
     pub scheduled_at: Timestamp,
-    pub by_hand: bool,
+    pub manual: bool,
     pub trace: Option<Trace>,
     pub evidence: Evidence,
 }
@@ -37,7 +37,9 @@ impl Decider<'_> {
     pub(crate) fn tick_schedules(&mut self) -> bool {
         let timers = self.state.indexes.schedules.timers.iter().take_while(|(due, _)| *due <= self.context.now);
         let due: Vec<ScheduleId> = timers.map(|(_, id)| id.clone()).take(SCHEDULES_MAX).collect();
-        due.iter().for_each(|id| self.take_tick(id, Evidence::default()));
+        for id in &due {
+            self.handle_tick(id, Evidence::default());
+        }
         !due.is_empty()
     }
 
@@ -45,7 +47,7 @@ impl Decider<'_> {
         let first = ScheduleId { organization, ..ScheduleId::default() };
         let waiting = |decider: &Self| -> Vec<(ScheduleId, String)> {
             let schedules = &decider.state.indexes.schedules;
-            (schedules.uninformed.range(&first..))
+            (schedules.awaiting_lookup.range(&first..))
                 .take_while(|(id, _)| id.organization == first.organization)
                 .filter(|(id, _)| schedules.may_tick(id, &schedules.all[*id]))
                 .map(|(id, workflow_id)| (id.clone(), workflow_id.clone()))
@@ -54,14 +56,15 @@ impl Decider<'_> {
         };
         for (id, workflow_id) in waiting(self) {
             if found(&evidence.workflow_ids, &workflow_id).is_some() {
-                self.take_tick(&id, evidence.clone());
+                self.handle_tick(&id, evidence.clone());
             }
         }
         Wanted { workflow_ids: waiting(self).into_iter().map(|(_, id)| id).collect(), ..Wanted::default() }
     }
 
-    fn take_tick(&mut self, id: &ScheduleId, evidence: Evidence) {
-        let (schedules, now) = (&self.state.indexes.schedules, self.context.now);
+    fn handle_tick(&mut self, id: &ScheduleId, evidence: Evidence) {
+        let schedules = &self.state.indexes.schedules;
+        let now = self.context.now;
         let mut schedule = schedules.all[id].clone();
         // An earlier tick of this commit may have queued a run of this schedule, and a new leader's clock may be
         // behind.
@@ -69,7 +72,7 @@ impl Decider<'_> {
             return;
         }
         let tries = schedule.hitch.as_ref().map_or(0, |hitch| hitch.tries);
-        pass_over_missed(&mut schedule, now);
+        skip_missed(&mut schedule, now);
         let tick = schedule.next;
         let due = schedule.hitch.as_ref().map_or(tick, |hitch| hitch.retry_at);
         if self.state.catalog.workflow(&id.organization, &id.workflow).is_some_and(|workflow| workflow.controls.off) {
@@ -87,18 +90,19 @@ impl Decider<'_> {
     /// Starts the run of the next tick, skips the tick, or backs off. `attempts` counts the blocked attempts in a row.
     fn run_tick(&mut self, schedule: &mut Schedule, tries: u32, evidence: Evidence) {
         let tick = schedule.next;
-        let firing = Firing { run: self.new_id(), scheduled_at: tick, by_hand: false, trace: None, evidence };
-        let not_done = match self.fire(schedule, firing) {
+        let firing = Firing { run: self.new_id(), scheduled_at: tick, manual: false, trace: None, evidence };
+        let rejection = match self.fire(schedule, firing) {
             Ok(Receipt { created: true, .. }) => {
-                (schedule.next, schedule.hitch) = (schedule.ticks().after(tick), None);
+                schedule.next = schedule.ticks().after(tick);
+                schedule.hitch = None;
                 return;
             }
             Ok(Receipt { runs, .. }) => {
                 in_use(self.run(runs[0]).workflow_id.as_deref().unwrap_or_default(), runs[0]).into()
             }
-            Err(not_done) => not_done,
+            Err(rejection) => rejection,
         };
-        let (reason, look_up) = match not_done {
+        let (reason, look_up) = match rejection {
             NotDone::Refused(refusal) if refusal.code == Code::Overloaded => (refusal.message, None),
             // Otherwise a declared workflow id would let only the first of the missed ticks run.
             NotDone::Refused(refusal)
@@ -109,12 +113,12 @@ impl Decider<'_> {
                 (refusal.message, None)
             }
             NotDone::Refused(refusal) => return schedule.skip_until(tick, &refusal.message),
-            NotDone::LookUp(mut wanted) => {
-                ("the reusePolicy needs an answer from the store".to_owned(), wanted.workflow_ids.pop())
+            NotDone::LookUp(mut request) => {
+                ("the reusePolicy needs an answer from the store".to_owned(), request.workflow_ids.pop())
             }
             NotDone::Later | NotDone::ByReference => ("the store is behind".to_owned(), None),
         };
-        let retry_at = self.context.now + FIRST_PAUSE * (1 << tries.min(DOUBLINGS_MAX));
+        let retry_at = self.context.now + FIRST_BACKOFF * (1 << tries.min(DOUBLINGS_MAX));
         schedule.hitch = Some(Hitch { reason, tries: tries.saturating_add(1), retry_at, look_up });
     }
 
@@ -124,8 +128,9 @@ impl Decider<'_> {
     }
 
     pub(super) fn fire(&mut self, schedule: &mut Schedule, firing: Firing) -> Result<Receipt, NotDone> {
-        let (Firing { run, scheduled_at, by_hand, trace, evidence }, rule) = (firing, &schedule.rule);
-        let trigger = serde_json::json!({ "schedule": rule.name, "scheduledAt": scheduled_at, "manual": by_hand });
+        let Firing { run, scheduled_at, manual, trace, evidence } = firing;
+        let rule = &schedule.rule;
+        let trigger = serde_json::json!({ "schedule": rule.name, "scheduledAt": scheduled_at, "manual": manual });
         let cause = Cause::new(&schedule.organization, Origin::Schedule, rule.name.clone(), evidence);
         let cause = Cause { trace, trigger: Some(Value::Inline(trigger.to_string().into())), ..cause };
         let launch = Launch::new(schedule.workflow.clone(), Document::new(rule.input.clone()));
@@ -138,7 +143,7 @@ impl Decider<'_> {
 }
 
 /// Advances the schedule to the oldest due tick that may run.
-fn pass_over_missed(schedule: &mut Schedule, now: Timestamp) {
+fn skip_missed(schedule: &mut Schedule, now: Timestamp) {
     let (tick, reason) = match (schedule.rule.catch_up, &schedule.hitch) {
         (CatchUp::All, _) if schedule.next <= schedule.owed_until => return,
         (CatchUp::All, _) => {

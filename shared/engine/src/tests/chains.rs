@@ -34,10 +34,12 @@ fn retries_wait_longer_each_time_and_stop_at_their_limits() {
         let mut shard = Core::new();
         let first = shard.launch("w", options);
         shard.deploy(vec![version("w", "v2", &[])]).unwrap();
-        let (mut run, mut found) = (first, Vec::new());
+        let mut run = first;
+        let mut found = Vec::new();
         shard.execute(run, &[failed(ending)]);
         while let Some(next) = shard.next(run) {
-            (run, shard.now) = (next, shard.state.next_timer().unwrap());
+            run = next;
+            shard.now = shard.state.next_timer().unwrap();
             shard.tick(Due::Timers);
             found.push(shard.now.0 / 1_000_000);
             let link = shard.get(run);

@@ -42,7 +42,7 @@ fn reports_are_taken_once_and_in_order() {
 }
 
 #[test]
-fn the_third_stop_in_a_row_fails_a_run_and_happens_alone() {
+fn the_third_stop_in_a_row_fails_a_run_and_happens_in_exclusive_execution() {
     for (finishes_a_step, status) in [(false, Status::Failed), (true, Status::Running)] {
         let mut shard = Core::new();
         shard.silent.extend([1, 2, 3].map(NodeId));

@@ -49,7 +49,7 @@ impl Core {
 }
 
 #[test]
-fn the_call_that_closes_a_circle_fails_and_names_it() {
+fn the_call_that_closes_a_cycle_fails_and_names_it() {
     let mut shard = Core::with_limits(&[("a", "1"), ("b", "1"), ("c", "1")]);
     let [a, b, c] = ["a", "b", "c"].map(|workflow| shard.launch(workflow, "{}"));
     let of_a = shard.call_of(a, "b", "{}");
@@ -59,15 +59,15 @@ fn the_call_that_closes_a_circle_fails_and_names_it() {
     let of_c = shard.call_of(c, "a", "{}");
     assert_eq!(shard.deadlocked([a, b, between, c]), [false, false, false, true]);
     let message = shard.deadlock_of(c).unwrap();
-    let places = [c, of_c, a, of_a, b, between, of_b].map(|run| message.find(&run.to_string()).unwrap());
-    assert!(places.is_sorted() && message.contains("concurrency=1"), "{message}");
+    let offsets = [c, of_c, a, of_a, b, between, of_b].map(|run| message.find(&run.to_string()).unwrap());
+    assert!(offsets.is_sorted() && message.contains("concurrency=1"), "{message}");
     assert_eq!([of_c, c].map(|run| shard.get(run).status()), [Status::Cancelled, Status::Running]);
     shard.execute(c, &[COMPLETED]);
     assert_eq!(shard.get(of_b).phase, Phase::Ready);
 }
 
 #[test]
-fn a_circle_is_closed_only_when_no_holder_of_a_place_can_finish() {
+fn a_cycle_is_closed_only_when_no_holder_of_a_slot_can_finish() {
     let mut shard = Core::with_limits(&[("a", "2"), ("b", "2")]);
     let runs = ["a", "b", "a", "b"].map(|workflow| shard.launch(workflow, "{}"));
     for (run, other) in runs.into_iter().zip(["b", "a", "b", "a"]) {
@@ -78,10 +78,11 @@ fn a_circle_is_closed_only_when_no_holder_of_a_place_can_finish() {
 }
 
 #[test]
-fn only_the_places_of_one_key_count() {
+fn only_the_slots_of_one_key_count() {
     let keyed = r#"{"limit": 1, "key": "{input.key}"}"#;
     let mut shard = Core::with_limits(&[("a", keyed), ("b", keyed)]);
-    let (one, two) = (r#"{"input": {"key": 1}}"#, r#"{"input": {"key": 2}}"#);
+    let one = r#"{"input": {"key": 1}}"#;
+    let two = r#"{"input": {"key": 2}}"#;
     let [a1, a2, b1] = [("a", one), ("a", two), ("b", one)].map(|(workflow, input)| shard.launch(workflow, input));
     shard.call_of(a1, "b", one);
     shard.call_of(b1, "a", two);
@@ -108,7 +109,7 @@ fn a_holder_that_something_else_can_wake_is_not_stuck() {
 }
 
 #[test]
-fn a_deploy_that_lowers_a_limit_can_close_a_circle() {
+fn a_deploy_that_lowers_a_limit_can_close_a_cycle() {
     let mut shard = Core::with_limits(&[("a", "2"), ("b", "1")]);
     let [a, sleeper, b] = ["a", "a", "b"].map(|workflow| shard.launch(workflow, "{}"));
     shard.execute(sleeper, &[asleep(None, 0)]);
@@ -122,7 +123,7 @@ fn a_deploy_that_lowers_a_limit_can_close_a_circle() {
 }
 
 #[test]
-fn a_child_that_is_delayed_or_retried_closes_its_circle_when_it_comes_to_the_line() {
+fn a_child_that_is_delayed_or_retried_closes_its_cycle_when_it_comes_to_the_queue() {
     for options in [r#"{"delay": "1s"}"#, r#"{"retry": {"initialInterval": "1s"}}"#] {
         let mut shard = Core::with_limits(&[("a", "1"), ("b", "1")]);
         let a = shard.launch("a", "{}");
@@ -159,7 +160,7 @@ fn a_call_that_fails_in_a_deadlock_has_the_changes_of_its_child_on_record() {
 }
 
 #[test]
-fn full_lines_do_not_hide_a_circle() {
+fn full_queues_do_not_hide_a_cycle() {
     let mut shard = Core::with_limits(&[("a", "1"), ("b", "1")]);
     shard.limits.waiting_per_workflow = 1;
     let [a, b, ..] = ["a", "b", "a", "b"].map(|workflow| shard.launch(workflow, "{}"));

@@ -6,8 +6,8 @@ impl Core {
         self.act(Action::Deploy(deploy)).unwrap();
     }
 
-    fn order(&mut self, order: WorkflowOrder) -> Result<Acted, NotDone> {
-        self.act(Action::Workflow("w".into(), order))
+    fn change(&mut self, change: WorkflowOrder) -> Result<Acted, NotDone> {
+        self.act(Action::Workflow("w".into(), change))
     }
 
     fn open(&self) -> Vec<(&str, bool)> {
@@ -19,7 +19,7 @@ impl Core {
 }
 
 #[test]
-fn a_test_run_takes_no_place_and_no_workflow_id() {
+fn a_test_run_takes_no_slot_and_no_workflow_id() {
     let mut shard = Core::default();
     let limits = r#""concurrency": 1, "throttle": {"limit": 1, "period": "1h"}, "reusePolicy": "reject_duplicate""#;
     shard.deploy(vec![declared(&format!(r#"{{"name": "w", "workflowId": "one", {limits}}}"#))]).unwrap();
@@ -45,7 +45,9 @@ fn a_test_run_reaches_only_test_runs() {
         [r#"{"workflowId": "id"}"#, r#"{"workflowId": "id", "test": true}"#, r#"{"test": true}"#]
             .map(|options| shard.launch("w", options));
     let wait = asked("wait", Ask::Event { pattern: Pattern::new("e", "{}").unwrap(), until: None });
-    [production, other].into_iter().for_each(|run| shard.execute(run, std::slice::from_ref(&wait)));
+    for run in [production, other] {
+        shard.execute(run, std::slice::from_ref(&wait));
+    }
     let signal = |target| Ask::Send { target, signal: Signal::new("go".into(), Value::null()) };
     let asks = [
         Ask::emit("e", None).unwrap(),
@@ -60,12 +62,13 @@ fn a_test_run_reaches_only_test_runs() {
 
 #[test]
 fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
-    let (mut shard, minute) = (Core::new(), || WorkflowOrder::Listen(Some(Duration::from_secs(60))));
+    let mut shard = Core::new();
+    let minute = || WorkflowOrder::Listen(Some(Duration::from_secs(60)));
     shard.draft(version("w", "v2", &["e"]));
-    assert_eq!(refusal(shard.order(minute())), Some(Code::WorkflowLive));
-    shard.order(WorkflowOrder::SetOff(true)).unwrap();
-    let promised = shard.order(minute()).unwrap().receipt.runs[0];
-    shard.order(WorkflowOrder::Pin("step".into(), Some("1".into()))).unwrap();
+    assert_eq!(refusal(shard.change(minute())), Some(Code::WorkflowLive));
+    shard.change(WorkflowOrder::SetOff(true)).unwrap();
+    let promised = shard.change(minute()).unwrap().receipt.runs[0];
+    shard.change(WorkflowOrder::Pin("step".into(), Some("1".into()))).unwrap();
     shard.fail_over(shard.commits().len());
     assert_eq!(
         [1, 2].map(|sequence| shard.send(shard.trigger_of(sequence, "e")).unwrap()),
@@ -73,7 +76,7 @@ fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
     );
     assert_eq!((shard.open(), shard.get(promised).length), (vec![("v2", true)], 2));
 
-    shard.order(minute()).unwrap();
+    shard.change(minute()).unwrap();
     shard.pass(60);
     assert_eq!(shard.send(shard.trigger_of(3, "e")), Ok(Triggered::DeadLetter));
 }
@@ -82,9 +85,9 @@ fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
 fn a_workflow_that_is_off_skips_its_ticks() {
     let mut shard = Core::default();
     shard.deploy(vec![declared(r#"{"name": "w", "triggers": [{"every": "10s", "catchUp": "all"}]}"#)]).unwrap();
-    shard.order(WorkflowOrder::SetOff(true)).unwrap();
+    shard.change(WorkflowOrder::SetOff(true)).unwrap();
     shard.pass(35);
-    shard.order(WorkflowOrder::SetOff(false)).unwrap();
+    shard.change(WorkflowOrder::SetOff(false)).unwrap();
     shard.pass(1);
     assert_eq!(shard.open().len(), 0);
     shard.pass(5);
@@ -94,7 +97,9 @@ fn a_workflow_that_is_off_skips_its_ticks() {
 #[test]
 fn a_draft_is_kept_however_long_it_is_unused() {
     let mut shard = Core::new();
-    ["v2", "v3"].into_iter().for_each(|id| shard.draft(version("w", id, &[])));
+    for id in ["v2", "v3"] {
+        shard.draft(version("w", id, &[]));
+    }
     for _ in 0..2 {
         shard.decide(|decider| decider.retire_versions());
         shard.pass(40 * 24 * 3600);

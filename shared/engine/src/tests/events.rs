@@ -1,7 +1,7 @@
 use super::*;
 
-fn waiting(name: &str, wanted: &str, until: Option<Timestamp>) -> FactKind {
-    asked(name, Ask::Event { pattern: Pattern::new("paid", wanted).unwrap(), until })
+fn waiting(name: &str, fields: &str, until: Option<Timestamp>) -> FactKind {
+    asked(name, Ask::Event { pattern: Pattern::new("paid", fields).unwrap(), until })
 }
 
 impl Core {
@@ -19,7 +19,7 @@ impl Core {
     }
 
     /// Returns each answered step, with its event's body.
-    fn heard(&self, run: RunId) -> Vec<String> {
+    fn received(&self, run: RunId) -> Vec<String> {
         let describe = |arrival| match arrival {
             Arrival::Answer(step, Answer::Event(_, Value::Inline(body))) => {
                 format!("{} {}", step.name, str::from_utf8(&body).unwrap())
@@ -42,37 +42,39 @@ fn a_wait_looks_back_a_minute_to_its_runs_start_and_takes_each_event_once() {
     shard.pass(0);
     shard.emit(r#"{"n":1}"#);
     shard.pass(61);
-    [r#"{"n":2}"#, r#"{"n":3}"#].into_iter().for_each(|body| _ = shard.emit(body));
+    for body in [r#"{"n":2}"#, r#"{"n":3}"#] {
+        shard.emit(body);
+    }
     shard.execute(run, &[waiting("a", r#"{"n": 3}"#, None), waiting("b", "{}", None), waiting("c", "{}", None)]);
     assert_eq!(shard.emit(r#"{"n":4}"#), 1);
     shard.execute(run, &[waiting("d", "{}", None)]);
-    assert_eq!(shard.heard(run), ["early expired", r#"a {"n":3}"#, r#"b {"n":2}"#, r#"c {"n":4}"#]);
+    assert_eq!(shard.received(run), ["early expired", r#"a {"n":3}"#, r#"b {"n":2}"#, r#"c {"n":4}"#]);
 
     shard.record();
-    assert_eq!(shard.state.indexes.listening.kept_bytes, 0);
+    assert_eq!(shard.state.indexes.event_waits.retained_bytes, 0);
 }
 
 #[test]
 fn an_event_wakes_the_waits_that_match_and_no_expired_one() {
     let mut shard = Core::with_listener();
-    let runs = [r#"{"id": 1}"#, r#"{"id": 2}"#, r#"{"id": 1, "ok": true}"#].map(|wanted| {
+    let runs = [r#"{"id": 1}"#, r#"{"id": 2}"#, r#"{"id": 1, "ok": true}"#].map(|fields| {
         let run = shard.launch("listener", "{}");
         shard.execute(
             run,
-            &[waiting("first", wanted, Some(Timestamp(1))), waiting("second", wanted, None), asleep(None, 1)],
+            &[waiting("first", fields, Some(Timestamp(1))), waiting("second", fields, None), asleep(None, 1)],
         );
         run
     });
     assert_eq!(shard.emit(r#"{"id":1,"ok":true}"#), 2);
     let both = ["first expired", r#"second {"id":1,"ok":true}"#];
-    assert_eq!(runs.map(|run| shard.heard(run)), [&both[..], &both[..1], &both]);
+    assert_eq!(runs.map(|run| shard.received(run)), [&both[..], &both[..1], &both]);
 
     shard.act(Action::Control(Target::Run(runs[1]), Control::Terminate, None)).unwrap();
     assert_eq!(shard.emit(r#"{"id":2}"#), 0);
 }
 
 #[test]
-fn a_run_that_suspends_with_an_arrival_unseen_wakes_again() {
+fn a_run_that_suspends_with_an_inbox_message_unseen_wakes_again() {
     for (seen, expected) in [(0, Status::Running), (1, Status::Sleeping)] {
         let mut shard = Core::new();
         let run = shard.launch("w", "{}");
@@ -100,7 +102,9 @@ fn changes_to_state_count_once_wherever_the_store_stands() {
         for (forgotten, stored) in (0..=made).flat_map(|stored| (0..=stored).map(move |forgotten| (forgotten, stored)))
         {
             let mut state = State::default();
-            (0..made).for_each(|index| state.apply(Event::State(key.clone(), changes[index].clone()), at(index + 1)));
+            for index in 0..made {
+                state.apply(Event::State(key.clone(), changes[index].clone()), at(index + 1));
+            }
             state.forget(at(forgotten), Timestamp(0));
             let cell = stored.checked_sub(1).map(|index| Cell {
                 id: key.cell(),

@@ -87,8 +87,8 @@ fn a_run_has_room_to_read_all_that_it_was_sent_and_so_has_the_next() {
             run = shard.get(run).ties().next_run.unwrap();
             // These signals arrive before the new run has copied anything.
             let more = fill(&mut shard);
-            let kept = FactKind::Kept(Box::new(FactKind::Arrived(Box::new(Arrival::Signal(signal.clone())))));
-            shard.execute(run, &[vec![kept; count], vec![FactKind::Inherited]].concat());
+            let inherited = FactKind::Kept(Box::new(FactKind::Arrived(Box::new(Arrival::Signal(signal.clone())))));
+            shard.execute(run, &[vec![inherited; count], vec![FactKind::Inherited]].concat());
             count += more;
         }
         assert_eq!(shard.signal_cart(Signal::new("stop".into(), Value::null())), None);
@@ -98,7 +98,7 @@ fn a_run_has_room_to_read_all_that_it_was_sent_and_so_has_the_next() {
 }
 
 #[test]
-fn whatever_starts_the_next_run_it_alone_inherits_the_leftovers() {
+fn whatever_starts_the_next_run_it_alone_inherits_the_unread_signals() {
     let (mut shard, old) = Core::with_cart(Limits::default());
     shard.send(shard.trigger_of(1, "item")).unwrap();
     let Arrival::Signal(signal) = shard.arrivals(old).remove(0) else { unreachable!() };
@@ -121,7 +121,8 @@ fn each_page_of_dead_letters_is_taken_once_through_repeats_and_failovers() {
     assert_eq!([1, 2].map(|bytes| shard.signal_cart(item(bytes))), [None; 2]);
     shard.control(run, Control::Cancel);
     for from in [0, 0, 1, 0, 1] {
-        let (signal, reason) = (item(from as usize + 1), Refusal::new(Code::SignalUnread, ""));
+        let signal = item(from as usize + 1);
+        let reason = Refusal::new(Code::SignalUnread, "");
         let letters = vec![LeftoverLetter { signal, reason, goes_with_reset: true }];
         shard.settle_leftovers(run, LeftoverStep::Letters { from, letters, is_last: from == 1 });
         shard.fail_over(shard.journal.len());

@@ -1,21 +1,21 @@
 //! Tests that drive the engine as the scheduler does. This file has the test harness.
 
+mod admission;
 mod chains;
 mod claims;
 mod deadlocks;
 mod drafts;
 mod events;
-mod identity;
+mod history_limits;
 mod inboxes;
-mod limits;
-mod lines;
 mod random;
-mod reactions;
 mod rebuilds;
 mod retention;
+mod run_ends;
 mod schedules;
 mod secrets;
 mod starts;
+mod workflow_ids;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -49,7 +49,8 @@ fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
         .iter()
         .map(|event| TriggerRule { event: (*event).into(), signal: None, start: false, filter: None })
         .collect();
-    let (read_only, listens) = (workflow == "reader", workflow == "listener");
+    let read_only = workflow == "reader";
+    let listens = workflow == "listener";
     Version {
         id: id.into(),
         code,
@@ -67,7 +68,8 @@ fn step(name: &str) -> StepId {
 }
 
 fn step_done() -> FactKind {
-    let (kind, started_at) = (StepKind::Run, Timestamp(0));
+    let kind = StepKind::Run;
+    let started_at = Timestamp(0);
     FactKind::Step(
         step("step"),
         StepFact::Finished(Finish { kind, attempt: 1, started_at, outcome: Ok(None), busy_micros: 0, writes: vec![] }),
@@ -144,29 +146,31 @@ impl Core {
     }
 
     /// Sends an action as an ingress does, and repeats it with any lookup results that the engine asks for.
-    fn submit(&mut self, mut act: Act) -> Result<Acted, NotDone> {
+    fn submit(&mut self, mut action_request: Act) -> Result<Acted, NotDone> {
         loop {
-            match self.send(act.clone()) {
-                Err(NotDone::LookUp(wanted)) => act.evidence = self.look_up(wanted),
+            match self.send(action_request.clone()) {
+                Err(NotDone::LookUp(lookup_request)) => action_request.evidence = self.look_up(lookup_request),
                 reply => return reply,
             }
         }
     }
 
     /// Answers a lookup request as the recorder would.
-    fn look_up(&self, wanted: Wanted) -> Evidence {
+    fn look_up(&self, lookup_request: Wanted) -> Evidence {
         let mut store = State::default();
         let events = self.commits().into_iter().take(self.recorded).flat_map(|commit| commit.events);
-        events.for_each(|event| store.apply(event, Position::default()));
+        for event in events {
+            store.apply(event, Position::default());
+        }
         let latest = |id: &String| {
             store.find(&DEFAULT_ORGANIZATION, &Target::WorkflowId(id.clone())).map(|run| (run.id, run.status()))
         };
         Evidence {
             checked: Position::default().plus(self.recorded),
-            receipts: wanted.receipts.into_iter().map(|key| (key, store.receipts.get(&key).cloned())).collect(),
-            workflow_ids: wanted.workflow_ids.iter().map(|id| (id.clone(), latest(id))).collect(),
-            judgements: wanted.judgements,
-            runs: wanted.runs.into_iter().map(|id| (id, store.run(id).map(Run::standing))).collect(),
+            receipts: lookup_request.receipts.into_iter().map(|key| (key, store.receipts.get(&key).cloned())).collect(),
+            workflow_ids: lookup_request.workflow_ids.iter().map(|id| (id.clone(), latest(id))).collect(),
+            judgements: lookup_request.judgements,
+            runs: lookup_request.runs.into_iter().map(|id| (id, store.run(id).map(Run::standing))).collect(),
         }
     }
 
@@ -185,20 +189,22 @@ impl Core {
 
     /// Lets the recorder catch up, and enough time pass for everything to be forgotten that can be.
     fn record(&mut self) {
-        (self.now, self.recorded) = (self.now + Duration::from_secs(61), self.journal.len());
+        self.now = self.now + Duration::from_secs(61);
+        self.recorded = self.journal.len();
         self.state.forget(self.position, self.now);
     }
 
     fn deploy(&mut self, versions: Vec<Version>) -> Result<(), Refusal> {
         let deploy = Deploy { as_draft: true, as_published: true, versions, seen: self.position };
-        self.act(Action::Deploy(deploy)).map(drop).map_err(|not_done| match not_done {
+        self.act(Action::Deploy(deploy)).map(drop).map_err(|rejection| match rejection {
             NotDone::Refused(refusal) => refusal,
             other => panic!("{other:?}"),
         })
     }
 
     fn act_of(&self, id: RunId, action: Action) -> Act {
-        let (organization, evidence) = (DEFAULT_ORGANIZATION, Evidence::of_new(id.into(), self.position));
+        let organization = DEFAULT_ORGANIZATION;
+        let evidence = Evidence::of_new(id.into(), self.position);
         Act {
             origin: Origin::Api,
             organization,
@@ -329,11 +335,11 @@ impl Core {
 
 /// Returns what the recorder stores for a range of commits, when the store has the runs as of `stored` commits.
 fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -> Snapshot {
-    let (mut records, mut changes) = (State::default(), Snapshot::default());
-    commits[..stored]
-        .iter()
-        .flat_map(|commit| &commit.events)
-        .for_each(|event| records.apply(event.clone(), Position::default()));
+    let mut records = State::default();
+    let mut changes = Snapshot::default();
+    for event in commits[..stored].iter().flat_map(|commit| &commit.events) {
+        records.apply(event.clone(), Position::default());
+    }
     for event in commits[stretch].iter().flat_map(|commit| &commit.events) {
         match event {
             Event::Run { id, .. } => changes.note_run(records.run(*id).unwrap()),
@@ -345,7 +351,8 @@ fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -
 
 /// Loads a state from stored snapshots, which are given oldest first.
 fn load(parts: impl DoubleEndedIterator<Item = Snapshot>, position: Position) -> State {
-    let (mut state, mut merger) = (State::after(position), Merger::default());
+    let mut state = State::after(position);
+    let mut merger = Merger::default();
     for part in parts.rev() {
         state.load_runs(merger.take(codec::decode(&codec::encode(&part)).unwrap(), false));
     }

@@ -36,8 +36,8 @@ impl World {
             (0, _) => self.send(shard.act_of(run_id(turn), Action::Start(launch))),
             (1, _) => self.send(shard.trigger_of(detail % 16, "e")),
             (11, Some(run)) => {
-                let (target, control) =
-                    (Target::Run(run.id), [Control::Cancel, Control::Terminate, Control::Pause, Control::Resume]);
+                let target = Target::Run(run.id);
+                let control = [Control::Cancel, Control::Terminate, Control::Pause, Control::Resume];
                 let action = match control.get(usize::from(detail % 6)) {
                     Some(control) => Action::Control(target, *control, None),
                     None => Action::Signal(target, Signal::new("go".into(), Value::null())),
@@ -56,7 +56,8 @@ impl World {
                 });
             }
             (4 | 5 | 12, Some(run @ Run { id, phase: Phase::Claimed { reported, holder }, .. })) => {
-                let (until, name) = (Some(shard.now + Duration::from_secs(1)), &turn.to_string());
+                let until = Some(shard.now + Duration::from_secs(1));
+                let name = &turn.to_string();
                 let facts = [
                     step_done(),
                     asleep(until, run.ties().arrivals),
@@ -92,7 +93,8 @@ proptest! {
         world.shard.deploy(vec![version("listener", "v1", &[])]).unwrap();
         for (turn, action) in moves.into_iter().enumerate() {
             world.play(turn as u8, action);
-            let (state, open) = (&world.shard.state, open_runs(&world.shard.state));
+            let state = &world.shard.state;
+            let open = open_runs(&world.shard.state);
             let ids: Vec<_> = open.values().filter_map(|run| run.workflow_id.as_ref()).collect();
             prop_assert_eq!(ids.len(), ids.iter().collect::<BTreeSet<_>>().len());
             let counts = state.counts();
@@ -109,7 +111,8 @@ proptest! {
         }
 
         // Applying asserts that every run is accepted once, and that nothing follows its end.
-        let (mut replayed, mut triggers) = (State::default(), BTreeSet::new());
+        let mut replayed = State::default();
+        let mut triggers = BTreeSet::new();
         for event in world.shard.commits().into_iter().flat_map(|commit| commit.events) {
             if let Event::TriggerTaken { message, .. } = &event {
                 prop_assert!(triggers.insert(message.sequence));
@@ -120,8 +123,10 @@ proptest! {
 
         // A snapshot that is merged from overlapping ranges, some with runs in a later state, comes out the same.
         let commits = world.shard.commits();
-        let (first, second) = (cuts.0.index(commits.len()), cuts.1.index(commits.len()));
-        let (early, late) = (first.min(second), first.max(second));
+        let first = cuts.0.index(commits.len());
+        let second = cuts.1.index(commits.len());
+        let early = first.min(second);
+        let late = first.max(second);
         let parts = [changes(&commits, 0..early, early), changes(&commits, early / 2..(early + late) / 2, late)];
         let mut loaded = load(parts.into_iter(), Position::default());
         for event in commits.into_iter().skip((early + late) / 2).flat_map(|commit| commit.events) {
@@ -129,7 +134,7 @@ proptest! {
         }
         prop_assert_eq!(open_runs(&loaded), open_runs(&replayed));
         let derived = |state: &State| {
-            let waits = state.indexes.listening.matching(&DEFAULT_ORGANIZATION, &"e".into(), &Document::new("1".into()));
+            let waits = state.indexes.event_waits.matching(&DEFAULT_ORGANIZATION, &"e".into(), &Document::new("1".into()));
             let approvals = Vec::from_iter(state.indexes.organizations.values().flat_map(|open| open.approvals.clone()));
             let holder = |run: &&Run| Some(state.find(&run.organization, &Target::WorkflowId(run.workflow_id.clone()?))?.id);
             (state.indexes.timers.clone(), waits, approvals, Vec::from_iter(open_runs(state).values().map(holder)))

@@ -66,7 +66,9 @@ fn the_runs_of_a_paused_workflow_wait_and_say_so() {
     let pause = shard.act_of(run_id(9), Action::Workflow("w".into(), WorkflowOrder::SetPaused(true)));
     shard.send(pause.clone()).unwrap();
     shard.deploy(vec![version("w", "v2", &[])]).unwrap();
-    (1..=3).for_each(|run| shard.start(run));
+    for run in 1..=3 {
+        shard.start(run);
+    }
     assert_eq!(shard.claim(1, 1, 1, false), Claimed::Gone);
 
     let mut listing =

@@ -25,7 +25,8 @@ impl Core {
             |event| if let Event::Run { id, mut facts, .. } = event { Some((id, facts.remove(0))) } else { None };
         let found = self.commits().into_iter().flat_map(|commit| commit.events).find_map(first);
         let Some((run, Fact { kind: FactKind::Accepted(acceptance), .. })) = found else { panic!("no run began") };
-        let (memo, version) = Default::default();
+        let memo = Memo::default();
+        let version = VersionChoice::default();
         self.act(Action::Redo(Box::new(Redo {
             run,
             acceptance: *acceptance,

@@ -26,7 +26,8 @@ fn only_the_current_holder_reads_a_secret() {
 
 #[test]
 fn a_late_copy_does_not_bring_a_deleted_secret_back() {
-    let (mut shard, set) = (Core::new(), change(Some("sealed"), Position::default()));
+    let mut shard = Core::new();
+    let set = change(Some("sealed"), Position::default());
     assert_eq!(shard.send(set.clone()), shard.send(set.clone()));
     shard.send(change(None, Position::default().plus(1000))).unwrap();
     assert_eq!(shard.send(set).unwrap_err().code, Code::ConcurrentChange);

@@ -19,7 +19,8 @@ fn a_repeated_start_is_known_however_late_it_comes() {
 #[test]
 fn nothing_crosses_between_organizations() {
     let mut shard = Core::new();
-    let (run, other) = (shard.launch("w", r#"{"workflowId": "a"}"#), Name::from("other"));
+    let run = shard.launch("w", r#"{"workflowId": "a"}"#);
+    let other = Name::from("other");
     assert_eq!(
         refusal(shard.send(Act { organization: other.clone(), ..shard.start_of(2) })),
         Some(Code::WorkflowNotFound)
@@ -73,7 +74,8 @@ fn a_trigger_starts_each_listener_once() {
 fn what_becomes_of_a_trigger() {
     let mut shard = Core::new();
     shard.deploy((0..40).map(|index| version(&format!("many{index}"), "v1", &["many"])).collect()).unwrap();
-    let (key, fault) = (Some(Digest::of(&[b"id"])), Some(Refusal::new(Code::InvalidJson, "")));
+    let key = Some(Digest::of(&[b"id"]));
+    let fault = Some(Refusal::new(Code::InvalidJson, ""));
     let large = Document::new(vec![b'1'; INLINE_BYTES_MAX].into());
     let keyed = |sequence, key: Option<Digest>, found| {
         let evidence = Evidence { receipts: vec![(key.unwrap(), found)], ..Evidence::default() };
@@ -111,12 +113,13 @@ fn a_run_keeps_its_version_and_a_late_deploy_undoes_nothing() {
 }
 
 #[test]
-fn a_receipt_with_no_fingerprint_answers_any_request_with_its_key() {
+fn an_idempotency_record_with_no_fingerprint_answers_any_request_with_its_key() {
     use stepwell_model::Fingerprint;
     use stepwell_model::action::Idempotency;
 
     for (first, expected) in [(None, None), (Some("1"), Some(Code::IdempotencyKeyReused))] {
-        let (mut shard, key) = (Core::new(), Digest::random());
+        let mut shard = Core::new();
+        let key = Digest::random();
         let mut start = |run, body: Option<&str>| {
             let fingerprint = body.map(|json| Fingerprint::of_json(json.as_bytes()));
             let idempotency = Idempotency { fingerprint, ..Idempotency::default() };

@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn a_deploy_keeps_replaces_or_stops_a_timer() {
-    let (named, unnamed) = (r#"{"name": "s", "every": "10s"}"#, r#"{"every": "10s"}"#);
+    let named = r#"{"name": "s", "every": "10s"}"#;
+    let unnamed = r#"{"every": "10s"}"#;
     // Each case has the triggers at first, the triggers from second 15, and the runs until second 40.
     for (before, after, expected) in [
         (named, named, &[10, 20, 30, 40][..]),
@@ -32,30 +33,30 @@ fn a_pause_outlasts_deploys_and_its_ticks_never_run() {
     for (every, expected) in [("10s", [10, 50]), ("12s", [10, 51])] {
         let mut shard = Core::scheduled(r#""every": "10s", "catchUp": "all""#);
         shard.live_until(second(15));
-        shard.act(order("s", ScheduleOrder::Pause)).unwrap();
+        shard.act(schedule_action("s", ScheduleOrder::Pause)).unwrap();
         shard.declare(&format!(r#""triggers": [{{"name": "s", "every": "{every}", "catchUp": "all"}}]"#));
         shard.live_until(second(45));
-        shard.act(order("s", ScheduleOrder::Resume)).unwrap();
+        shard.act(schedule_action("s", ScheduleOrder::Resume)).unwrap();
         shard.live_until(second(55));
         assert_eq!((shard.ran(), shard.schedule().skipped), (expected.to_vec(), 0));
     }
 }
 
 #[test]
-fn late_copies_of_orders_do_nothing() {
+fn late_copies_of_changes_do_nothing() {
     let mut shard = Core::scheduled(r#""every": "100s""#);
-    let [pause, fire] =
-        [ScheduleOrder::Pause, ScheduleOrder::Fire].map(|what| shard.act_of(RunId::generate(), order("s", what)));
+    let [pause, fire] = [ScheduleOrder::Pause, ScheduleOrder::Fire]
+        .map(|what| shard.act_of(RunId::generate(), schedule_action("s", what)));
     shard.submit(pause.clone()).unwrap();
     let fired = shard.submit(fire.clone()).unwrap().receipt;
-    shard.act(order("s", ScheduleOrder::Resume)).unwrap();
+    shard.act(schedule_action("s", ScheduleOrder::Resume)).unwrap();
     shard.work();
     shard.record();
     shard.submit(pause).unwrap();
     assert_eq!(shard.submit(fire).unwrap().receipt, fired);
     shard.live_until(second(100));
     assert_eq!((shard.ran(), &shard.accepted()[0].1["manual"]), (vec![0, 100], &true.into()));
-    assert_eq!(refusal(shard.act(order("other", ScheduleOrder::Fire))), Some(Code::ScheduleNotFound));
+    assert_eq!(refusal(shard.act(schedule_action("other", ScheduleOrder::Fire))), Some(Code::ScheduleNotFound));
 }
 
 #[test]

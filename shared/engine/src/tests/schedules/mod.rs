@@ -12,8 +12,8 @@ fn second(second: u64) -> Timestamp {
     Timestamp(0) + Duration::from_secs(second)
 }
 
-fn order(name: &str, order: ScheduleOrder) -> Action {
-    Action::Schedule { workflow: "w".into(), name: name.into(), order }
+fn schedule_action(name: &str, change: ScheduleOrder) -> Action {
+    Action::Schedule { workflow: "w".into(), name: name.into(), order: change }
 }
 
 impl Core {
@@ -45,7 +45,9 @@ impl Core {
     /// Completes every run that wants an executor.
     fn work(&mut self) {
         let ready = self.state.runs().filter(|run| self.state.wants_executor(run)).map(|run| run.id);
-        ready.collect::<Vec<_>>().into_iter().for_each(|id| self.execute(id, &[COMPLETED]));
+        for id in ready.collect::<Vec<_>>() {
+            self.execute(id, &[COMPLETED]);
+        }
     }
 
     /// Advances to `time`, with every timer on time and executors that keep up. An overdue timer fires at once.
@@ -71,9 +73,12 @@ impl Core {
         let commits = self.commits();
         let parts =
             [0..stored / 2, stored / 2..stored].map(|stretch| super::changes(&commits, stretch.clone(), stretch.end));
-        (self.state, self.recorded) = (super::load(parts.into_iter(), Position::default().plus(stored)), stored);
-        for (place, commit) in commits.into_iter().enumerate().skip(stored) {
-            commit.events.into_iter().for_each(|event| self.state.apply(event, Position::default().plus(place + 1)));
+        self.state = super::load(parts.into_iter(), Position::default().plus(stored));
+        self.recorded = stored;
+        for (index, commit) in commits.into_iter().enumerate().skip(stored) {
+            for event in commit.events {
+                self.state.apply(event, Position::default().plus(index + 1));
+            }
         }
     }
 

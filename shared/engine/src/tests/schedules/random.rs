@@ -19,7 +19,8 @@ proptest! {
 
     #[test]
     fn every_tick_runs_once_or_is_counted_as_skipped(moves in prop::collection::vec((0..9u8, 0..30u64), 1..50)) {
-        let (mut shard, mut changing) = (Core::default(), None);
+        let mut shard = Core::default();
+        let mut changing = None;
         shard.declare(&triggers(changing));
         for (action, amount) in moves {
             let before = shard.accepted().len();

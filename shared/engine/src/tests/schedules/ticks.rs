@@ -78,7 +78,9 @@ fn a_tick_is_skipped_while_a_run_is_queued_but_not_while_it_runs() {
     let mut shard = Core::scheduled(r#""every": "10s""#);
     shard.pass(10);
     shard.fail_over(shard.journal.len());
-    (0..7).for_each(|_| shard.pass(10));
+    for _ in 0..7 {
+        shard.pass(10);
+    }
     let Schedule { skipped, skips, last_run, .. } = shard.schedule();
     assert_eq!((skipped, skips.len(), skips[0].first), (7, 5, second(80)));
     assert!(skips[0].reason.contains("still queued"));
@@ -97,7 +99,9 @@ fn a_refused_tick_is_skipped_with_the_reason() {
         let mut shard = Core::default();
         shard.declare(&format!(r#"{options}, "triggers": [{{"every": "10s"}}]"#));
         shard.pass(10);
-        shard.schedule().last_run.inspect(|run| shard.execute(run.id, &[step_done()]));
+        if let Some(run) = shard.schedule().last_run {
+            shard.execute(run.id, &[step_done()]);
+        }
         shard.pass(10);
         let Schedule { skips, next, .. } = shard.schedule();
         assert_eq!((&shard.ran()[..], skips[0].first, next), (ran, second(20), second(30)));
@@ -123,11 +127,13 @@ fn a_tick_that_meets_overload_is_tried_again_without_spinning() {
     for catch_up in ["latest", "all", "none"] {
         for store_is_behind in [false, true] {
             let mut shard = Core::scheduled(&format!(r#""every": "100s", "catchUp": "{catch_up}""#));
-            (shard.holds_starts, shard.limits.queued_runs) = (store_is_behind, usize::from(store_is_behind));
+            shard.holds_starts = store_is_behind;
+            shard.limits.queued_runs = usize::from(store_is_behind);
             shard.live_until(second(160));
             let tries = shard.schedule().hitch.unwrap().tries;
             assert!(shard.ran().is_empty() && (10..25).contains(&tries), "{tries}");
-            (shard.holds_starts, shard.limits.queued_runs) = (false, 1);
+            shard.holds_starts = false;
+            shard.limits.queued_runs = 1;
             shard.live_until(second(165));
             assert_eq!((shard.ran(), shard.schedule().hitch), (vec![100], None), "{catch_up}");
         }
@@ -135,7 +141,7 @@ fn a_tick_that_meets_overload_is_tried_again_without_spinning() {
 }
 
 #[test]
-fn a_reuse_policy_is_judged_on_evidence_from_the_store() {
+fn a_reuse_policy_is_decided_on_a_lookup_from_the_store() {
     let mut shard = Core::default();
     shard.declare(r#""workflowId": "one", "reusePolicy": "reject_duplicate", "triggers": [{"every": "100s"}]"#);
     let inform = |evidence| InformTicks { organization: DEFAULT_ORGANIZATION, evidence };
@@ -143,10 +149,12 @@ fn a_reuse_policy_is_judged_on_evidence_from_the_store() {
     for tick in [100, 200] {
         shard.live_until(second(tick));
         // The second lookup result says that no run has had the id, which is out of date.
-        let wanted = shard.send(inform(earlier));
-        assert_eq!(wanted.workflow_ids, ["one"]);
-        earlier = shard.look_up(wanted);
-        (0..2).for_each(|_| assert_eq!(shard.send(inform(earlier.clone())), Wanted::default()));
+        let lookup_request = shard.send(inform(earlier));
+        assert_eq!(lookup_request.workflow_ids, ["one"]);
+        earlier = shard.look_up(lookup_request);
+        for _ in 0..2 {
+            assert_eq!(shard.send(inform(earlier.clone())), Wanted::default());
+        }
         shard.work();
         shard.record();
     }

@@ -1,0 +1,35 @@
+//! An operator's actions on a run: cancel, terminate, pause, resume and release.
+
+use stepwell_model::action::{Control, NotDone, Target};
+use stepwell_model::{Code, Ending, FactKind, Failure, RunId};
+
+use crate::Decider;
+use crate::runs::ending::{Stop, cancelled};
+use crate::runs::start::Cause;
+
+impl Decider<'_> {
+    pub(crate) fn control(
+        &mut self,
+        target: &Target,
+        control: Control,
+        reason: Option<String>,
+        cause: &Cause,
+    ) -> Result<RunId, NotDone> {
+        let id = self.open_target(target, cause)?;
+        let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        let message = |verb| format!("{verb} by {}{reason}", cause.origin_ref);
+        let paused = self.run(id).ties().paused;
+        match control {
+            Control::Cancel => self.stop(vec![(id, Stop::Cancel(cancelled(message("cancelled"))))]),
+            Control::Terminate => {
+                let failure = Failure::new(Code::Terminated, "Terminated", message("terminated"));
+                self.end(id, Ending::Terminated(Box::new(failure)));
+            }
+            Control::Pause if !paused => self.note(id, [FactKind::Paused]),
+            Control::Resume if paused => self.note(id, [FactKind::Resumed]),
+            Control::Pause | Control::Resume => {}
+            Control::Release => self.release(id)?,
+        }
+        Ok(id)
+    }
+}
