@@ -1,11 +1,11 @@
-# Stepwell on one host: `docker compose up --detach --build --wait`.
+# Runs Stepwell on one host. Start it with `docker compose up --detach --build --wait`.
 name: stepwell
 
 x-logging: &logging
-  driver: local # Rotates, unlike the default.
+  driver: local # This driver rotates logs, unlike the default driver.
 
 x-confined: &confined
-  # Secrets have mode 0600, so whatever reads them runs as the user that `bootstrap` writes them as.
+  # Secret files have mode 0600, so every container that reads them runs as the user that `bootstrap` runs as.
   user: "10001:10001"
   read_only: true
   cap_drop: [ALL]
@@ -23,7 +23,7 @@ x-bootstrapped: &bootstrapped
 
 x-on-nats: &on-nats
   <<: *bootstrapped
-  # Not `service_healthy`: the services wait for NATS themselves, and two of its nodes are enough.
+  # The condition is not `service_healthy`, because the services wait for NATS themselves and need only two nodes.
   nats-1: { condition: service_started }
   nats-2: { condition: service_started }
   nats-3: { condition: service_started }
@@ -31,7 +31,7 @@ x-on-nats: &on-nats
 x-stepwell: &stepwell
   <<: *confined
   image: stepwell:local
-  pull_policy: never # `bootstrap` builds it.
+  pull_policy: never # The `bootstrap` service builds the image.
   init: true
   tmpfs: [/tmp]
 
@@ -41,7 +41,7 @@ x-service: &service
   stop_grace_period: 20s
   depends_on: *on-nats
   deploy: { replicas: 2 }
-  ulimits: { nofile: 65536 } # A waiting caller, or a run's open request, holds a socket.
+  ulimits: { nofile: 65536 } # Each waiting caller, and each open request of a run, holds a socket.
   healthcheck:
     <<: *probe
     test: [CMD, curl, --fail, --silent, --show-error, "http://127.0.0.1:7401/readyz"]
@@ -60,7 +60,7 @@ x-nats: &nats
     test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
 
 services:
-  # Writes each part's secrets into a volume of its own, and keeps those that exist.
+  # Writes each component's secrets into a separate volume. Existing secrets are left as they are.
   bootstrap:
     <<: *stepwell
     build: .
@@ -78,7 +78,7 @@ services:
       - recorder-secrets:/etc/stepwell/recorder
       - nats-secrets:/etc/stepwell/nats
       - grafana-secrets:/etc/stepwell/grafana
-      # Mounted only to take their owner from this image. The NATS image would leave them to root.
+      # These are mounted only so that they get their owner from this image. With the NATS image, root would own them.
       - nats-1-data:/data/nats-1
       - nats-2-data:/data/nats-2
       - nats-3-data:/data/nats-3
@@ -104,9 +104,10 @@ services:
   scylla:
     image: scylladb/scylla:2026.3.4
     command:
-      # By default a write is acknowledged up to 10 s before it is synced, and the journal forgets what is recorded.
+      # By default, Scylla acknowledges a write up to 10 s before syncing it. That could lose data, because the journal
+      # drops events once they are recorded.
       - --commitlog-sync=batch
-      # Without these it takes the whole machine, and insists on a tuned XFS disk.
+      # Without these options, Scylla uses the whole machine and requires a tuned XFS disk.
       - --smp=${SCYLLA_CORES:-1}
       - --memory=${SCYLLA_MEMORY:-1G}
       - --overprovisioned=1
@@ -122,7 +123,8 @@ services:
       timeout: 15s
       start_period: 5m
 
-  # Also for `docker compose run --rm migrate restore /backups/FILE`, since `admin` cannot reach the database.
+  # This service also restores backups, since `admin` cannot reach the database:
+  # `docker compose run --rm migrate restore /backups/FILE`.
   migrate:
     <<: *stepwell
     command: [migrate]
@@ -140,7 +142,7 @@ services:
     environment:
       <<: *environment
       STEPWELL_CONFIG: /etc/stepwell/ingress/stepwell.toml
-    # A host port takes one container. For more, give a range, and put a load balancer in front of it:
+    # Only one container can bind a host port. For more replicas, set a port range and put a load balancer in front:
     # `INGRESS_PORTS=7400-7402 docker compose up --detach --scale ingress=3`.
     deploy: { replicas: 1 }
     ports: ["127.0.0.1:${INGRESS_PORTS:-7400}:7400"]
@@ -152,7 +154,7 @@ services:
     environment:
       <<: *environment
       STEPWELL_CONFIG: /etc/stepwell/scheduler/stepwell.toml
-      STEPWELL_EGRESS_ALLOW: # Passed on if it is set.
+      STEPWELL_EGRESS_ALLOW: # The host's value is passed on if it is set.
     volumes: ["scheduler-secrets:/etc/stepwell/scheduler:ro"]
 
   executor:
@@ -161,10 +163,10 @@ services:
     environment:
       <<: *environment
       STEPWELL_CONFIG: /etc/stepwell/executor/stepwell.toml
-    stop_grace_period: 10m15s # Its running steps get 10 minutes, and then it has to hand its runs back.
+    stop_grace_period: 10m15s # Running steps get 10 minutes, and then the executor has to release its claims.
     depends_on:
       <<: *on-nats
-      scheduler: { condition: service_started } # So that `stop` leaves a scheduler up for the drain.
+      scheduler: { condition: service_started } # This makes `stop` keep a scheduler up while executors drain.
     volumes: ["executor-secrets:/etc/stepwell/executor:ro"]
 
   recorder:
@@ -173,14 +175,15 @@ services:
     environment:
       <<: *environment
       STEPWELL_CONFIG: /etc/stepwell/recorder/stepwell.toml
-      STEPWELL_OTLP_ENDPOINT: # Passed on if it is set.
+      STEPWELL_OTLP_ENDPOINT: # The host's value is passed on if it is set.
     depends_on:
       <<: *on-nats
       migrate: { condition: service_completed_successfully }
     networks: [default, store]
     volumes: ["recorder-secrets:/etc/stepwell/recorder:ro"]
 
-  # `docker compose run --rm admin doctor`. It depends on nothing, so that a diagnosis starts nothing.
+  # Runs admin commands, such as `docker compose run --rm admin doctor`. It has no dependencies, so that a diagnosis
+  # starts no other service.
   admin:
     <<: *stepwell
     profiles: [admin]
@@ -192,7 +195,7 @@ services:
   prometheus:
     <<: *confined
     image: prom/prometheus:v3.13.4
-    user: nobody # The owner of the image's data folder. It reads no secrets.
+    user: nobody # This user owns the image's data folder. Prometheus reads no secrets.
     restart: unless-stopped
     stop_grace_period: 30s
     networks: [default, dashboards]
@@ -205,8 +208,8 @@ services:
   grafana:
     <<: *confined
     image: grafana/grafana:13.3.1
-    user: "10001:0" # In place of 472, to read its password. The image's data folders are open to any user.
-    read_only: false # It keeps its bundled plugins, Prometheus among them, outside the volume.
+    user: "10001:0" # This replaces user 472, so that Grafana can read its password. Any user can write its data.
+    read_only: false # Grafana stores its bundled plugins, including Prometheus, outside the volume.
     environment:
       GF_SECURITY_ADMIN_PASSWORD__FILE: /etc/stepwell/grafana/admin-password
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/queues.json

@@ -2,7 +2,7 @@ import { NonRetryableError, workflow } from "stepwell";
 import { get, post } from "./service.ts";
 
 interface Question {
-  /** The base URL of an API with `/chat/completions`. The secret MODEL_KEY is its key. */
+  /** The base URL of an API that has `/chat/completions`. The secret MODEL_KEY holds its API key. */
   modelApi: string;
   model: string;
   /** The base URL of the shop's service. */
@@ -30,7 +30,7 @@ const TOOLS = [
   { name: "refund_order", description: "Pays an order back, if a person agrees", parameters: ORDER },
 ].map((definition) => ({ type: "function", function: definition }));
 
-// Each answer of the model and each tool call is a step, so after a crash the conversation goes on where it was.
+// Each model call and each tool call is a step, so after a crash the conversation continues where it stopped.
 export default workflow<Question>({ name: "agent" }, async ({ input, step, secrets }) => {
   async function useTool({ function: call }: ToolCall): Promise<unknown> {
     const { order } = JSON.parse(call.arguments);
@@ -45,9 +45,10 @@ export default workflow<Question>({ name: "agent" }, async ({ input, step, secre
 
   const messages: Message[] = [{ role: "user", content: input.text }];
   for (let turn = 0; turn < TURNS_MAX; turn++) {
-    // A model call is a POST, and a POST that got a 5xx or no answer is not sent again unless its step is `idempotent`.
-    // Asking twice only costs tokens, so this step says that it is. The refund above relies on its key instead.
-    const answer = await step.run("think", async () => ask(input, await secrets.get("MODEL_KEY"), messages), {
+    // A model call is a POST, and a POST that got a 5xx or no response is not retried unless its step is `idempotent`.
+    // Repeating this call only costs tokens, so the step sets that option. The refund above relies on its idempotency
+    // key instead.
+    const answer = await step.run("think", async () => callModel(input, await secrets.get("MODEL_KEY"), messages), {
       idempotent: true,
     });
     messages.push(answer);
@@ -64,15 +65,16 @@ export default workflow<Question>({ name: "agent" }, async ({ input, step, secre
   throw new Error(`the model had no answer after ${TURNS_MAX} turns`);
 });
 
-async function ask({ modelApi, model }: Question, key: string, messages: Message[]): Promise<Message> {
+async function callModel({ modelApi, model }: Question, key: string, messages: Message[]): Promise<Message> {
   const response = await fetch(`${modelApi}/chat/completions`, {
     method: "POST",
     headers: { Authorization: `Bearer ${key}`, "Content-Type": "application/json" },
     body: JSON.stringify({ model, messages, tools: TOOLS, stream: true }),
   });
   if (!response.ok) {
-    const mayPass = response.status === 429 || response.status >= 500;
-    throw new (mayPass ? Error : NonRetryableError)(`the model's API answered ${response.status}`);
+    const problem = `the model's API answered ${response.status}`;
+    if (response.status === 429 || response.status >= 500) throw new Error(problem);
+    throw new NonRetryableError(problem);
   }
 
   const answer: Message = { role: "assistant", content: "" };
@@ -89,7 +91,7 @@ async function ask({ modelApi, model }: Question, key: string, messages: Message
   throw new Error("the model's answer broke off");
 }
 
-/** The data of server-sent events, as they arrive. */
+/** Yields the data of each server-sent event as it arrives. */
 async function* events(body: ReadableStream<Uint8Array>): AsyncGenerator<string> {
   const decoder = new TextDecoder();
   let rest = "";

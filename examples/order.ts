@@ -9,7 +9,8 @@ interface Order {
   amount: number;
 }
 
-// A message on `stepwell.trigger.<organization>.order.placed` starts it, and a second one for the order starts nothing.
+// A message on `stepwell.trigger.<organization>.order.placed` starts a run. A second message for the same order starts
+// nothing, because of the workflow id and the reuse policy.
 export default workflow<Order>(
   {
     name: "order",
@@ -18,8 +19,8 @@ export default workflow<Order>(
     reusePolicy: "reject_duplicate",
   },
   async ({ input: { api, order, items, amount }, step }) => {
-    // If the run fails or is cancelled, the undos run, newest first. They go by the order, since a step whose
-    // outcome is unknown is undone with no result.
+    // If the run fails or is cancelled, the undo functions run, newest first. They use the order's id and not the
+    // step's result, because a step whose outcome is unknown is undone without a result.
     await step.run("reserve", ({ idempotencyKey }) => post(`${api}/reservations`, idempotencyKey, { order, items }), {
       undo: (_, { idempotencyKey }) => post(`${api}/releases`, idempotencyKey, { order }),
     });

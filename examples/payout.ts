@@ -1,20 +1,21 @@
 import { ChildFailedError, RefusedError, workflow } from "stepwell";
 import { get, post } from "./service.ts";
 
-// A merchant has one payout a day, whoever starts it and however often. Only one that did not work can start again.
+// A merchant gets one payout a day, however often the workflow is started. Only a failed payout can start again.
 export const payout = workflow<{ api: string; merchant: string; day: string }>(
   { name: "payout", workflowId: "payout-{input.merchant}-{input.day}", reusePolicy: "allow_duplicate_failed_only" },
   async ({ input: { api, merchant, day }, step, run }) => {
     const { amount } = await step.run("load balance", () =>
       get<{ amount: number }>(`${api}/balances?${new URLSearchParams({ merchant, day })}`),
     );
-    // The step's own key would differ in a second run, and a run that failed may have paid. The workflow id is the same.
+    // The idempotency key is the workflow id, which stays the same in a second run. The step's own key would differ,
+    // and the failed run may already have paid.
     const transfer = await step.run("transfer", () => post(`${api}/transfers`, run.workflowId!, { merchant, day, amount }));
     return transfer.id;
   },
 );
 
-// Start it once, and it runs every night:
+// Start this workflow once, and it runs every night:
 //   POST /v1/workflows/payouts/runs  { "input": { "api": "https://bank.example" }, "cron": "0 2 * * *" }
 export const payouts = workflow<{ api: string }>(
   { name: "payouts", workflowId: "payouts-{input.api}" },

@@ -6,13 +6,13 @@ interface Request {
   chargeId: string;
 }
 
-/** In cents. */
+/** Refunds above this amount, in cents, need an approval. */
 const APPROVAL_ABOVE = 50_000;
 
 export default workflow<Request>(
   { name: "refund", triggers: [{ event: "refund.requested" }] },
   async ({ input, step }) => {
-    // It only reads, so it runs again after an error or a crash.
+    // This step only reads, so it is retried after an error or a crash.
     const charge = await step.run("load charge", async () => {
       const answer = await fetch(`${input.api}/charges/${encodeURIComponent(input.chargeId)}`);
       if (answer.status === 404) throw new FatalError(`there is no charge ${input.chargeId}`);
@@ -26,7 +26,7 @@ export default workflow<Request>(
       if (decision !== "approved") return { refund: null, decision };
     }
 
-    // The key makes a repeat harmless, so this runs again too.
+    // The idempotency key makes a repeat harmless, so this step is retried too.
     const refund = await step.run("refund", async ({ idempotencyKey }) => {
       const answer = await fetch(`${input.api}/refunds`, {
         method: "POST",
@@ -36,7 +36,7 @@ export default workflow<Request>(
       return (await checked(answer).json()) as { id: string };
     });
 
-    // This service takes no key, so a message that may have gone out is not sent again.
+    // This service accepts no idempotency key, so a message that may have been sent is not sent again.
     try {
       await step.run("notify", async () => {
         checked(await fetch(`${input.api}/messages`, { method: "POST", body: new URLSearchParams({ to: charge.email }) }));

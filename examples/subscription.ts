@@ -7,12 +7,12 @@ interface Subscription {
   customer: string;
   seats: number;
   period?: Duration;
-  /** How many were sent so far. */
+  /** The number of invoices sent so far. */
   invoices?: number;
 }
 
-// It lives for years as a chain of runs, so address it by `/v1/workflow-ids/subscription-CUSTOMER`, followed by
-// `/queries/status`, `/updates/seats` or `/signals/cancel`.
+// A subscription lasts for years as a chain of runs, so address it by its workflow id:
+// `/v1/workflow-ids/subscription-CUSTOMER`, followed by `/queries/status`, `/updates/seats` or `/signals/cancel`.
 export default workflow<Subscription>(
   { name: "subscription", workflowId: "subscription-{input.customer}" },
   async ({ input, step, run }) => {
@@ -20,14 +20,15 @@ export default workflow<Subscription>(
     let { seats, invoices = 0 } = input;
 
     run.onQuery("status", () => ({ seats, invoices }));
-    run.onUpdate<number>("seats", (wanted) => (seats = wanted), {
-      validate: (wanted) => Number.isInteger(wanted) && wanted > 0,
+    run.onUpdate<number>("seats", (count) => (seats = count), {
+      validate: (count) => Number.isInteger(count) && count > 0,
     });
-    // One wait serves every round, since a wait that has lost a race stays open.
+    // All billing periods share one wait, because a wait that loses a `Promise.race` stays open.
     const cancelled = step.waitForSignal("cancel").then(() => true);
 
     do {
-      // Made outside the step, so that every try sends the same, even if an update comes between them.
+      // The invoice is built outside the step, so that every attempt sends the same body even if an update arrives
+      // between attempts.
       const invoice = { customer, seats, number: invoices + 1 };
       await step.run("invoice", ({ idempotencyKey }) => post(`${api}/invoices`, idempotencyKey, invoice));
       invoices++;

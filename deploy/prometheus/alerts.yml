@@ -4,7 +4,8 @@
 groups:
   - name: scaling
     rules:
-      # With no executor the divisor is 1, so that waiting runs still ask for one. With no leader there is no value.
+      # With no executor the divisor is 1, so that waiting runs still show demand for an executor. With no leader, the
+      # ratio has no value.
       - record: stepwell:executor_demand:ratio
         expr: |
           ((sum(stepwell_executor_slots_busy) or vector(0)) + sum(max by (shard) (stepwell_ready_runs)))
@@ -71,7 +72,7 @@ groups:
         labels: { severity: critical }
         annotations: { summary: Unrecorded history is near the limit at which starts are refused }
 
-      # `for` is longer than the window, so that one error does not fire it.
+      # `for` is longer than the window, so that a single error does not fire the alert.
       - alert: StepwellStoreErrors
         expr: sum(rate(stepwell_store_errors_total[2m])) > 0
         for: 3m
@@ -84,15 +85,15 @@ groups:
         labels: { severity: warning }
         annotations: { summary: Over 1% of commits take more than half a second }
 
-      # Other codes are the caller's mistakes.
+      # The other codes mean that the caller made a mistake.
       - alert: StepwellRefusingRequests
         expr: sum by (code) (rate(stepwell_http_refusals_total{code=~"OVERLOADED|UNAVAILABLE"}[2m])) > 0
         for: 3m
         labels: { severity: critical }
         annotations: { summary: "Requests keep being refused with {{ $labels.code }}" }
 
-  # `increase` misses what a process counted before its first scrape, and after a crash that is when these things
-  # happen. So the `unless` clauses add the counters that are new.
+  # `increase` misses what a process counted before its first scrape, and these events tend to happen just then, after a
+  # crash. So the `unless` clauses add the counters that are new.
   - name: outcomes
     rules:
       - alert: StepwellDataLoss
@@ -130,7 +131,7 @@ groups:
         labels: { severity: warning }
         annotations: { summary: Triggers were kept as dead letters and started no run }
 
-      # The floor keeps a few failures on an idle engine quiet.
+      # The minimum count keeps a few failures on an idle engine from firing the alert.
       - alert: StepwellRunsFailing
         expr: |
           sum(rate(stepwell_runs_finished_total{status="failed"}[10m]))

@@ -17,7 +17,7 @@ worker = Worker("database", concurrency=4)
 def save_contacts(task: Task) -> int:
     with closing(sqlite3.connect(sys.argv[1], timeout=30)) as database:
         database.execute(SCHEMA)
-        # A retry goes on from where the last try was known to be.
+        # A retry continues from the progress that the previous attempt last reported.
         for start in range(task.progress or 0, len(task.input), ROWS_PER_COMMIT):
             if task.cancelled.is_set():
                 raise NonRetryableError(f"it was cancelled after {start} contacts")

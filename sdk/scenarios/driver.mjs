@@ -1,4 +1,4 @@
-// The TypeScript SDK's part in the scenarios of cli/tests/e2e/sdks.rs.
+// Drives the TypeScript SDK in the scenarios of cli/tests/e2e/sdks.rs.
 
 import { argv } from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -44,7 +44,10 @@ async function perform(client, operation, name, value) {
     }
     case "list": {
       const ids = [];
-      for await (const run of client.listRuns({ workflow: name })) if (ids.push(run.id) === value) break;
+      for await (const run of client.listRuns({ workflow: name })) {
+        ids.push(run.id);
+        if (ids.length === value) break;
+      }
       return ids;
     }
   }

@@ -1,4 +1,4 @@
-"""The Python SDK's part in the scenarios of cli/tests/e2e/sdks.rs."""
+"""Drives the Python SDK in the scenarios of cli/tests/e2e/sdks.rs."""
 
 import asyncio
 import json
@@ -60,9 +60,9 @@ async def hold(task):
     return "done"
 
 
-async def run(workflow, given):
+async def run(workflow, input):
     async with stepwell.AsyncClient() as client:
-        return await client.run(workflow, given)
+        return await client.run(workflow, input)
 
 
 def perform(client, operation, name, value):

@@ -7,13 +7,14 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx
 
 from . import _operations
-from ._exchange import Exchange, carry_out, carry_out_async
+from ._exchange import Exchange, run_exchange, run_exchange_async
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def connection(url: str | None, api_key: str | None) -> dict[str, Any]:
+    """Returns the arguments for an httpx client."""
     url = url or os.environ.get("STEPWELL_URL") or "http://127.0.0.1:7400"
     if not url.startswith(("http://", "https://")):
         raise ValueError(f"the URL must be like http://127.0.0.1:7400, not {url}")
@@ -28,7 +29,7 @@ def connection(url: str | None, api_key: str | None) -> dict[str, Any]:
 
 def _blocking(operation: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client", P], T]:
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return carry_out(self._http, operation(*args, **kwargs))
+        return run_exchange(self._http, operation(*args, **kwargs))
 
     method.__doc__ = operation.__doc__
     return method
@@ -36,14 +37,14 @@ def _blocking(operation: Callable[P, Exchange[T]]) -> Callable[Concatenate["Clie
 
 def _awaited(operation: Callable[P, Exchange[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await carry_out_async(self._http, operation(*args, **kwargs))
+        return await run_exchange_async(self._http, operation(*args, **kwargs))
 
     method.__doc__ = operation.__doc__
     return method
 
 
 class Client:
-    """The defaults are those of STEPWELL_URL and STEPWELL_API_KEY."""
+    """A blocking client. `url` defaults to STEPWELL_URL, and `api_key` defaults to STEPWELL_API_KEY."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
         self._http = httpx.Client(**connection(url, api_key))
@@ -71,7 +72,7 @@ class Client:
 
 
 class AsyncClient:
-    """As `Client`, for asyncio."""
+    """An asyncio client, with the same arguments and methods as `Client`."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
         self._http = httpx.AsyncClient(**connection(url, api_key))

@@ -1,4 +1,4 @@
-"""What the client raises, and what a task may raise."""
+"""The errors that the client raises, and the errors that a task may raise."""
 
 from typing import Any
 
@@ -6,30 +6,32 @@ from ._records import Duration, Run
 
 
 class StepwellError(Exception):
-    pass
+    """The base class of the errors that the client raises."""
 
 
 class Unreachable(StepwellError):
-    """No answer came, so a change may or may not have been made."""
+    """The engine did not respond, so the request may or may not have taken effect."""
 
 
 class ApiError(StepwellError):
-    """The engine refused, with a code such as "RUN_NOT_FOUND"."""
+    """The engine rejected the request, with a code such as "RUN_NOT_FOUND"."""
 
     def __init__(self, code: str, message: str, run_id: str | None = None) -> None:
         super().__init__(code, message, run_id)
-        self.code, self.message, self.run_id = code, message, run_id
+        self.code = code
+        self.message = message
+        self.run_id = run_id
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
 
 class AlreadyStarted(ApiError):
-    """The run `run_id` has the workflow id."""
+    """No run was started, because the run `run_id` already has the workflow id."""
 
 
 class RunFailed(StepwellError):
-    """The run ended without an output."""
+    """The run ended without completing, so it has no output."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -40,21 +42,21 @@ class RunFailed(StepwellError):
 
 
 class NonRetryableError(Exception):
-    """Raised in a task, it fails the step with no more tries."""
+    """Raise this in a task to fail the step without further attempts."""
 
 
 class RetryAfterError(Exception):
-    """Raised in a task, it sets the time of the next try."""
+    """Raise this in a task to fail the attempt and set the delay before the next attempt."""
 
     def __init__(self, message: str, after: Duration) -> None:
         super().__init__(message)
         self.after = after
 
 
-def refusal(error: dict[str, Any]) -> ApiError:
+def api_error(error: dict[str, Any]) -> ApiError:
     kind = AlreadyStarted if error["code"] in ("WORKFLOW_ID_IN_USE", "WORKFLOW_ID_REUSED") else ApiError
     return kind(error["code"], error["message"], error.get("runId"))
 
 
-def may_pass(error: StepwellError) -> bool:
+def is_transient(error: StepwellError) -> bool:
     return not isinstance(error, ApiError) or error.code in ("UNAVAILABLE", "OVERLOADED")

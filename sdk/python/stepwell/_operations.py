@@ -1,4 +1,4 @@
-"""What a client can do."""
+"""The client's operations, which the blocking and the async client share."""
 
 import math
 import time
@@ -37,23 +37,28 @@ def _pages(name: str, query: dict[str, Any], limit: float) -> Exchange[list[Any]
 
 
 def start(workflow: str, input: Any = None, **options: Unpack[StartOptions]) -> Exchange[Run]:
-    """Gives the run once it is accepted, or raises `AlreadyStarted`."""
+    """Starts a run and returns it once the engine has accepted it, or raises `AlreadyStarted`."""
     return _start(workflow, input, options, {})
 
 
 def run(workflow: str, input: Any = None, **options: Unpack[StartOptions]) -> Exchange[Any]:
-    """Starts a run and gives its output, or raises `RunFailed`."""
-    begun = yield from _start(workflow, input, options, {"wait": f"{_WAIT_SECONDS_MAX}s"})
-    return begun.output if begun.status == "completed" else (yield from result(begun))
+    """Starts a run, waits for it and returns its output. Raises `RunFailed` if the run does not complete."""
+    started = yield from _start(workflow, input, options, {"wait": f"{_WAIT_SECONDS_MAX}s"})
+    if started.status == "completed":
+        return started.output
+    return (yield from result(started))
 
 
 def get(run: Target) -> Exchange[Run]:
-    """Gives the run as it is now."""
+    """Returns the run's current state."""
     return Run.parse((yield from call(_path(run))))
 
 
 def wait(run: Target, timeout: float = math.inf) -> Exchange[Run]:
-    """Gives the run at its end, after any retries and continuations, or raises `TimeoutError` after so many seconds."""
+    """Waits for the run to end, and returns it.
+
+    The wait follows retries and continuations to the last run. Raises `TimeoutError` after `timeout` seconds.
+    """
     until = time.monotonic() + timeout
     while True:
         seconds = max(0, min(until - time.monotonic(), _WAIT_SECONDS_MAX))
@@ -64,12 +69,12 @@ def wait(run: Target, timeout: float = math.inf) -> Exchange[Run]:
         if not seen.has_ended:
             if time.monotonic() >= until:
                 raise TimeoutError(f"run {seen.id} is still {seen.status}")
-            # A busy engine answers without waiting.
+            # A busy engine responds without waiting, so the client pauses before it asks again.
             yield 0.1
 
 
 def result(run: Target, timeout: float = math.inf) -> Exchange[Any]:
-    """As `wait`, but gives the output or raises `RunFailed`."""
+    """Waits like `wait`, and returns the run's output. Raises `RunFailed` if the run does not complete."""
     ended = yield from wait(run, timeout)
     if ended.status != "completed":
         raise RunFailed(ended)
@@ -77,22 +82,22 @@ def result(run: Target, timeout: float = math.inf) -> Exchange[Any]:
 
 
 def signal(run: Target, name: str, body: Any = None) -> Exchange[None]:
-    """Returns once the signal is in the run's inbox."""
+    """Sends a signal to the run, and returns once the signal is in the run's inbox."""
     yield from call(_path(run, "signals", name), encode(body))
 
 
 def cancel(run: Target, reason: str | None = None) -> Exchange[Run]:
-    """Asks the run's code to stop."""
+    """Requests cancellation of the run. The run's code can catch the cancellation and clean up."""
     return Run.parse((yield from call(_path(run, "cancel"), encode({"reason": reason}))))
 
 
 def list_runs(limit: int = 100, **filter: Unpack[Filter]) -> Exchange[list[Run]]:
-    """Newest first, and without their outputs."""
+    """Returns up to `limit` runs that match the filter, newest first and without their outputs."""
     return [Run.parse(item) for item in (yield from _pages("runs", api_fields(filter), limit))]
 
 
 def approvals(run_id: str | None = None) -> Exchange[list[Approval]]:
-    """The open ones of a run, or of all runs."""
+    """Returns the open approvals of one run, or of all runs if `run_id` is None."""
     return [Approval.parse(item) for item in (yield from _pages("approvals", {"runId": run_id}, math.inf))]
 
 
@@ -102,8 +107,10 @@ def _decide(approval: Approval | str, decision: str, comment: str | None) -> Exc
 
 
 def approve(approval: Approval | str, comment: str | None = None) -> Exchange[Approval]:
+    """Approves an open approval, and returns it."""
     return _decide(approval, "approved", comment)
 
 
 def reject(approval: Approval | str, comment: str | None = None) -> Exchange[Approval]:
+    """Rejects an open approval, and returns it."""
     return _decide(approval, "rejected", comment)

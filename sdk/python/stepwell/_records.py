@@ -1,4 +1,4 @@
-"""What the API gives and takes."""
+"""The types that the API accepts and returns."""
 
 import json
 from dataclasses import dataclass, field
@@ -6,18 +6,20 @@ from datetime import timedelta
 from typing import Any, Literal, Self, TypedDict
 
 Duration = str | timedelta
-"""Text is such as "500ms", "10m" or "3d"."""
+"""A timedelta, or text such as "500ms", "10m" or "3d"."""
 
 
 @dataclass(frozen=True)
 class WorkflowId:
-    """Stands for the latest run with this workflow id."""
+    """Refers to the latest run with this workflow id."""
 
     value: str
 
 
 @dataclass(frozen=True)
 class Failure:
+    """The error that a run ended with."""
+
     code: str
     name: str
     message: str
@@ -26,6 +28,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Run:
+    """A run of a workflow, as it was when the API returned it."""
+
     id: str
     workflow: str
     status: str
@@ -36,7 +40,7 @@ class Run:
     has_ended: bool
     next_run_id: str | None
     fields: dict[str, Any] = field(repr=False)
-    """All that the API gave."""
+    """All the fields that the API returned."""
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
@@ -57,6 +61,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Approval:
+    """A run's request for a person's decision, made with `step.approval`."""
+
     id: str
     run_id: str
     name: str
@@ -66,12 +72,13 @@ class Approval:
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
-        message, data = fields.get("message"), fields.get("data")
+        message = fields.get("message")
+        data = fields.get("data")
         return cls(fields["id"], fields["runId"], fields["name"], fields["status"], message, data)
 
 
 Target = str | Run | WorkflowId
-"""Text is a run's id."""
+"""A run, a run's id as a string, or a workflow id."""
 
 
 class RetryPolicy(TypedDict, total=False):
@@ -114,12 +121,12 @@ def duration_text(duration: Duration) -> str:
 
 
 def api_fields(options: Any) -> dict[str, Any]:
-    """Options by the API's names. Users' own values stay as they are."""
+    """Converts options to the API's names and formats. The user's own values, such as a memo, are not changed."""
     fields = {}
     for name, value in options.items():
         first, *rest = name.split("_")
-        given = duration_text(value) if isinstance(value, timedelta) else value
-        fields[first + "".join(map(str.title, rest))] = api_fields(given) if name == "retry" else given
+        converted = duration_text(value) if isinstance(value, timedelta) else value
+        fields[first + "".join(map(str.title, rest))] = api_fields(converted) if name == "retry" else converted
     return fields
 
 

@@ -1,4 +1,4 @@
-"""Telling the engine about tasks. Reports that come while others are under way go together."""
+"""Reports the outcomes of tasks to the engine. Reports that arrive while a request is in flight are batched."""
 
 import asyncio
 import math
@@ -7,18 +7,18 @@ from collections import deque
 
 import httpx
 
-from ._errors import ApiError, NonRetryableError, RetryAfterError, StepwellError, may_pass, refusal
-from ._exchange import call, carry_out_async
+from ._errors import ApiError, NonRetryableError, RetryAfterError, StepwellError, api_error, is_transient
+from ._exchange import call, run_exchange_async
 from ._records import duration_text, encode
 from ._task import Task
 
 _BATCH_LENGTH_MAX = 250
-_ALONE_FROM_BYTES = 16 * 1024
+_UNBATCHED_BYTES_MIN = 16 * 1024
 
 
-def failure(error: BaseException) -> str:
+def failure_fields(error: BaseException) -> str:
     texts = {"name": type(error).__name__, "message": str(error), "stack": "".join(traceback.format_exception(error))}
-    # The engine keeps no more than this, and takes only valid Unicode.
+    # The engine stores at most this much text, and accepts only valid Unicode.
     fields: dict[str, object] = {name: text[:8192].encode(errors="replace").decode() for name, text in texts.items()}
     fields["retry"] = not isinstance(error, NonRetryableError)
     fields["retryAfter"] = duration_text(error.after) if isinstance(error, RetryAfterError) else None
@@ -31,23 +31,24 @@ class Reports:
         self._waiting: deque[tuple[str, asyncio.Future[ApiError | None]]] = deque()
         self._sender: asyncio.Task[None] | None = None
 
-    async def heartbeat(self, task: Task, patience: float = 0) -> bool:
-        """Gives whether the task should stop."""
-        noted, timeout = task._noted, max(task._heartbeat_seconds / 3, 1)
-        body = "{}" if noted == task._reported else f'{{"progress":{noted}}}'
-        exchange = call(["tasks", task.id, "heartbeat"], body, key="", patience=patience, timeout=timeout)
+    async def heartbeat(self, task: Task, retry_for: float = 0) -> bool:
+        """Sends a heartbeat with any new progress, and returns whether the task should stop."""
+        latest_progress = task._latest_progress
+        timeout = max(task._heartbeat_seconds / 3, 1)
+        body = "{}" if latest_progress == task._reported_progress else f'{{"progress":{latest_progress}}}'
+        exchange = call(["tasks", task.id, "heartbeat"], body, key="", retry_for=retry_for, timeout=timeout)
         try:
-            answer = await carry_out_async(self._http, exchange)
+            answer = await run_exchange_async(self._http, exchange)
         except StepwellError as error:
-            return not may_pass(error)
-        task._reported = noted
+            return not is_transient(error)
+        task._reported_progress = latest_progress
         return bool(answer["cancelRequested"])
 
     async def send(self, task: Task, fields: str) -> ApiError | None:
-        """Gives the refusal, if it is refused for good."""
+        """Sends a report, and retries it after transient errors. Returns the error if the engine rejects the report."""
         report = f'{{"id":"{task.id}",{fields}}}'
         while True:
-            if len(report) >= _ALONE_FROM_BYTES:
+            if len(report) >= _UNBATCHED_BYTES_MIN:
                 [refused] = await self._post([report])
             else:
                 answer = asyncio.get_running_loop().create_future()
@@ -55,7 +56,7 @@ class Reports:
                 if self._sender is None or self._sender.done():
                     self._sender = asyncio.create_task(self._send_waiting())
                 refused = await answer
-            if refused is None or not may_pass(refused):
+            if refused is None or not is_transient(refused):
                 return refused
             await asyncio.sleep(0.5)
 
@@ -67,10 +68,10 @@ class Reports:
                     answer.set_result(refused)
 
     async def _post(self, reports: list[str]) -> list[ApiError | None]:
-        # A repeat needs no key: it finds the lease gone, and changes nothing.
-        exchange = call(["tasks", "reports"], f'{{"reports":[{",".join(reports)}]}}', key="", patience=math.inf)
+        # No idempotency key is needed: a repeated report finds the lease gone, and changes nothing.
+        exchange = call(["tasks", "reports"], f'{{"reports":[{",".join(reports)}]}}', key="", retry_for=math.inf)
         try:
-            results = (await carry_out_async(self._http, exchange))["results"]
+            results = (await run_exchange_async(self._http, exchange))["results"]
         except ApiError as error:
             return [error for _ in reports]
-        return [refusal(result["error"]) if "error" in result else None for result in results]
+        return [api_error(result["error"]) if "error" in result else None for result in results]

@@ -1,4 +1,4 @@
-"""Taking tasks from a queue and running their functions."""
+"""The worker, which polls a queue for tasks and runs their functions."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,10 @@ from typing import Any, Literal, TypeVar
 import httpx
 
 from ._client import connection
-from ._errors import NonRetryableError, StepwellError, may_pass
-from ._exchange import call, carry_out_async
+from ._errors import NonRetryableError, StepwellError, is_transient
+from ._exchange import call, run_exchange_async
 from ._records import encode
-from ._reports import Reports, failure
+from ._reports import Reports, failure_fields
 from ._task import Task
 
 Function = TypeVar("Function", bound=Callable[[Task], Any])
@@ -28,9 +28,13 @@ _POLL_LENGTH_MAX = 1000
 
 
 class Worker:
-    """Plain functions run in threads. Async ones run in the event loop, and must not block it: it sends heartbeats.
+    """Polls a queue for tasks and runs their functions.
 
-    With `environment="test"` it takes only the tasks of test runs. By default it takes only those of production runs.
+    Plain functions run in threads. Async functions run in the event loop and must not block it, because the loop also
+    sends the heartbeats.
+
+    With `environment="test"`, the worker receives only the tasks of test runs. By default it receives only the tasks of
+    production runs.
     """
 
     def __init__(
@@ -45,14 +49,15 @@ class Worker:
     ) -> None:
         if concurrency < 1:
             raise ValueError("concurrency must be at least 1")
-        self._queue, self._concurrency = queue, concurrency
+        self._queue = queue
+        self._concurrency = concurrency
         self._name = name or f"{socket.gethostname()}:{os.getpid()}"
         self._environment = environment
         self._connection = connection(url, api_key)
         self._functions: dict[str, Callable[[Task], Any]] = {}
 
     def task(self, name: str) -> Callable[[Function], Function]:
-        """Decorates the function for `step.task(name)`."""
+        """Returns a decorator that registers the function for `step.task(name)`."""
 
         def register(function: Function) -> Function:
             self._functions[name] = function
@@ -61,10 +66,15 @@ class Worker:
         return register
 
     def run(self) -> None:
-        """Serves until SIGINT or SIGTERM, and then finishes the tasks that it has. A second signal ends it at once."""
+        """Runs tasks until SIGINT or SIGTERM, and then finishes the tasks in progress.
+
+        A second signal ends the process at once.
+        """
 
         async def serve_until_signal() -> None:
-            stop, loop, signals = asyncio.Event(), asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
+            stop = asyncio.Event()
+            loop = asyncio.get_running_loop()
+            signals = (signal.SIGINT, signal.SIGTERM)
 
             def on_signal(*_: object) -> None:
                 loop.call_soon_threadsafe(stop.set)
@@ -78,18 +88,23 @@ class Worker:
         asyncio.run(serve_until_signal())
 
     async def serve(self, stop: asyncio.Event) -> None:
-        """Serves until `stop` is set, and then finishes the tasks that it has."""
+        """Runs tasks until `stop` is set, and then finishes the tasks in progress."""
         threads = ThreadPoolExecutor(self._concurrency)
         async with httpx.AsyncClient(**self._connection) as http:
             try:
-                await _Shift(self, http, threads).work(stop)
+                await _Session(self, http, threads).work(stop)
             finally:
                 threads.shutdown(wait=False)
 
 
-class _Shift:
+class _Session:
+    """The state of one call of `Worker.serve`."""
+
     def __init__(self, worker: Worker, http: httpx.AsyncClient, threads: ThreadPoolExecutor) -> None:
-        self.worker, self.http, self.threads, self.reports = worker, http, threads, Reports(http)
+        self.worker = worker
+        self.http = http
+        self.threads = threads
+        self.reports = Reports(http)
         self.running: set[asyncio.Task[None]] = set()
         self.has_room = asyncio.Event()
         self.poll_key = str(uuid.uuid4())
@@ -102,20 +117,21 @@ class _Shift:
         finally:
             for wait in waits:
                 wait.cancel()
-            # The poll that was broken off may have taken some.
+            # The interrupted poll may have leased tasks. Repeating it with the same key returns them, so that they can
+            # be released.
             with contextlib.suppress(StepwellError):
-                for task in await self.poll(0, patience=0):
+                for task in await self.poll(0, retry_for=0):
                     await self.reports.send(task, '"type":"release"')
             await asyncio.gather(*self.running)
 
-    async def poll(self, count: int, patience: float) -> list[Task]:
+    async def poll(self, count: int, retry_for: float) -> list[Task]:
         fields = {"queue": self.worker._queue, "worker": self.worker._name, "max": count}
-        # An engine that is not upgraded yet refuses the field, so the default is left out.
+        # An older engine rejects this field, so the default value is not sent.
         if self.worker._environment != "production":
             fields["environment"] = self.worker._environment
         body = encode(fields)
-        exchange = call(["tasks", "poll"], body, query={"wait": "30s"}, key=self.poll_key, patience=patience)
-        return [Task(task) for task in (await carry_out_async(self.http, exchange))["tasks"]]
+        exchange = call(["tasks", "poll"], body, query={"wait": "30s"}, key=self.poll_key, retry_for=retry_for)
+        return [Task(task) for task in (await run_exchange_async(self.http, exchange))["tasks"]]
 
     async def take_tasks(self) -> None:
         while True:
@@ -125,35 +141,37 @@ class _Shift:
             try:
                 tasks = await self.poll(min(self.worker._concurrency - len(self.running), _POLL_LENGTH_MAX), 5)
             except StepwellError as error:
-                if not may_pass(error):
+                if not is_transient(error):
                     raise
                 log.warning("still trying to poll the queue %s: %s", self.worker._queue, error)
                 continue
             self.poll_key = str(uuid.uuid4())
             for task in tasks:
-                begun = asyncio.create_task(self.carry_out(task))
-                self.running.add(begun)
-                begun.add_done_callback(self.free)
+                started = asyncio.create_task(self.run_task(task))
+                self.running.add(started)
+                started.add_done_callback(self.on_task_done)
 
-    def free(self, ended: asyncio.Task[None]) -> None:
+    def on_task_done(self, ended: asyncio.Task[None]) -> None:
         self.running.discard(ended)
         self.has_room.set()
 
-    async def carry_out(self, task: Task) -> None:
+    async def run_task(self, task: Task) -> None:
         function = self.worker._functions.get(task.name, _missing)
         attempt = asyncio.create_task(self.attempt(task, function))
-        heart = asyncio.create_task(self.keep_alive(task, attempt if inspect.iscoroutinefunction(function) else None))
+        heartbeats = asyncio.create_task(
+            self.keep_alive(task, attempt if inspect.iscoroutinefunction(function) else None)
+        )
         try:
             refused = await self.reports.send(task, await attempt)
             if refused is not None and refused.code != "LEASE_EXPIRED":
-                refused = await self.reports.send(task, failure(NonRetryableError(refused.message)))
+                refused = await self.reports.send(task, failure_fields(NonRetryableError(refused.message)))
             if refused is not None:
                 log.warning("the report on the task %s of run %s was refused: %s", task.name, task.run_id, refused)
         finally:
-            heart.cancel()
+            heartbeats.cancel()
 
     async def attempt(self, task: Task, function: Callable[[Task], Any]) -> str:
-        """Gives the fields of its report."""
+        """Runs the task's function, and returns the JSON fields of the report on its outcome."""
         try:
             if inspect.iscoroutinefunction(function):
                 output = await function(task)
@@ -166,9 +184,9 @@ class _Shift:
         # A `sys.exit` in a task's library must not end the other tasks.
         except (Exception, asyncio.CancelledError, SystemExit) as error:  # noqa: BLE001
             task.cancelled.set()
-            if task._noted != task._reported:
+            if task._latest_progress != task._reported_progress:
                 await self.reports.heartbeat(task, math.inf)
-            return failure(error)
+            return failure_fields(error)
 
     async def keep_alive(self, task: Task, attempt: asyncio.Task[str] | None) -> None:
         while True:

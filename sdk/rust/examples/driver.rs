@@ -1,4 +1,4 @@
-//! The Rust SDK's part in the scenarios of cli/tests/e2e/sdks.rs.
+//! Drives the Rust SDK in the scenarios of cli/tests/e2e/sdks.rs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -49,18 +49,18 @@ async fn work(client: Client, concurrency: usize, environment: Environment) -> R
 }
 
 async fn perform(client: &Client, operation: &str, name: &str, value: Value) -> Result<Value, Error> {
-    let (target, text) = (Target::WorkflowId(name), value.as_str());
+    let target = Target::WorkflowId(name);
+    let text = value.as_str();
     let approval = async || Ok::<_, Error>(client.approvals(Some(&client.get(target).await?.id)).await?.remove(0).id);
     Ok(match operation {
         "run" => client.run(name, &value, StartOptions::default()).await?,
         "start" => {
-            let (workflow_id, run_timeout) = (Some(name.to_owned()), Some(Duration::from_secs(300)));
-            json!(
-                client
-                    .start("evaluate", &value, StartOptions { workflow_id, run_timeout, ..Default::default() })
-                    .await?
-                    .id
-            )
+            let options = StartOptions {
+                workflow_id: Some(name.to_owned()),
+                run_timeout: Some(Duration::from_secs(300)),
+                ..Default::default()
+            };
+            json!(client.start("evaluate", &value, options).await?.id)
         }
         "result" => client.wait(target).await?.output()?,
         "signal" => json!(client.signal(target, "go", &value).await?),
@@ -76,7 +76,8 @@ async fn perform(client: &Client, operation: &str, name: &str, value: Value) -> 
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (client, arguments) = (Client::from_env()?, Vec::from_iter(std::env::args()));
+    let client = Client::from_env()?;
+    let arguments = Vec::from_iter(std::env::args());
     if arguments[1] == "worker" {
         let is_for_tests = arguments.get(3).is_some_and(|environment| environment == "test");
         let environment = if is_for_tests { Environment::Test } else { Environment::Production };

@@ -1,4 +1,4 @@
-//! What the API gives and takes.
+//! The types that the API accepts and returns.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::Error;
 
+/// A run of a workflow, as it was when the API returned it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -28,7 +29,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Of a run that has ended.
+    /// Returns the output of a run that has ended, or [`Error::RunFailed`] if the run has not completed.
     pub fn output<T: DeserializeOwned>(self) -> Result<T, Error> {
         if self.status != "completed" {
             return Err(Error::RunFailed(Box::new(self)));
@@ -37,6 +38,7 @@ impl Run {
     }
 }
 
+/// The error that a run ended with.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Failure {
     pub code: String,
@@ -45,6 +47,7 @@ pub struct Failure {
     pub stack: Option<String>,
 }
 
+/// A run's request for a person's decision, made with `step.approval`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -57,10 +60,12 @@ pub struct Approval {
     pub data: Option<Value>,
 }
 
+/// Identifies the run that a request is for.
 #[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {
+    /// The run with this id.
     Run(&'a str),
-    /// Its latest run.
+    /// The latest run with this workflow id.
     WorkflowId(&'a str),
 }
 
@@ -83,12 +88,12 @@ impl<'a> Target<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct StartOptions {
     pub workflow_id: Option<String>,
-    /// Starts with one key within 24 hours share one run.
+    /// Starts that use the same key within 24 hours return the same run.
     pub idempotency_key: Option<String>,
     pub conflict_policy: Option<ConflictPolicy>,
     pub reuse_policy: Option<ReusePolicy>,
     pub memo: Option<Value>,
-    /// `{ "name": …, "body": … }`, for the run that is open or started.
+    /// A signal, as `{ "name": …, "body": … }`, for the open run with the workflow id or else for the new run.
     pub signal: Option<Value>,
     #[serde(serialize_with = "as_text")]
     pub delay: Option<Duration>,
@@ -100,10 +105,11 @@ pub struct StartOptions {
     #[serde(serialize_with = "as_text")]
     pub run_timeout: Option<Duration>,
     pub priority: Option<i32>,
-    /// Runs the draft.
+    /// Whether to start a test run, which runs the workflow's draft.
     pub test: bool,
 }
 
+/// What a start does when an open run has the same workflow id.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConflictPolicy {
@@ -112,6 +118,7 @@ pub enum ConflictPolicy {
     TerminateExisting,
 }
 
+/// Whether a start may reuse a workflow id that only closed runs have.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReusePolicy {

@@ -1,4 +1,4 @@
-//! Telling the engine about tasks. Reports that come while others are under way go together.
+//! Reports the outcomes of tasks to the engine. Reports that arrive while a request is in flight are batched.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,12 +11,13 @@ use crate::connection::send;
 use crate::{Client, Error, Refusal, Task, TaskError};
 
 const BATCH_LENGTH_MAX: usize = 250;
-const ALONE_FROM_BYTES: usize = 16 * 1024;
+const UNBATCHED_BYTES_MIN: usize = 16 * 1024;
 
 pub(crate) enum Report {
-    /// With the output's JSON.
+    /// The task succeeded, with this JSON text as its output.
     Complete(String),
     Fail(TaskError),
+    /// The worker returns the task to the queue without having started it.
     Release,
 }
 
@@ -49,20 +50,29 @@ impl Reports {
         reports
     }
 
-    /// It tells the task if that should stop.
-    pub async fn heartbeat(&self, task: &Task, patience: Duration) {
-        let noted = task.shared.borrow().unreported.clone();
-        let body = noted.as_ref().map_or("{}".to_owned(), |json| format!(r#"{{"progress":{json}}}"#));
+    /// Sends a heartbeat with any new progress, and marks the task as cancelled if it should stop.
+    pub async fn heartbeat(&self, task: &Task, retry_for: Duration) {
+        let progress = task.shared.borrow().unreported.clone();
+        let body = progress.as_ref().map_or("{}".to_owned(), |json| format!(r#"{{"progress":{json}}}"#));
         let timeout = Duration::from_millis((task.heartbeat_ms / 3).max(1000));
         let request = self.client.0.request(&["tasks", &task.id, "heartbeat"], Some(body));
-        let answer: Result<Outcome, Error> = async { send(request?.timeout(timeout), patience).await }.await;
+        let answer: Result<Outcome, Error> = async { send(request?.timeout(timeout), retry_for).await }.await;
+        let should_stop = match &answer {
+            Ok(outcome) => outcome.cancel_requested,
+            Err(error) => !error.is_transient(),
+        };
         task.shared.send_modify(|shared| {
-            shared.is_cancelled |= answer.as_ref().map_or_else(|error| !error.may_pass(), |it| it.cancel_requested);
-            shared.unreported.take_if(|now| answer.is_ok() && noted.is_some_and(|sent| Arc::ptr_eq(now, &sent)));
+            if should_stop {
+                shared.is_cancelled = true;
+            }
+            // The task may have set newer progress in the meantime, which still has to be reported.
+            if let (Ok(_), Some(sent)) = (&answer, &progress) {
+                shared.unreported.take_if(|latest| Arc::ptr_eq(latest, sent));
+            }
         });
     }
 
-    /// Gives the refusal, if it is refused for good.
+    /// Sends a report, and retries it after transient errors. Returns the error if the engine rejects the report.
     pub async fn send(&self, id: &str, report: Report) -> Option<Refusal> {
         let text = match report {
             Report::Complete(output) => format!(r#"{{"id":"{id}","type":"complete","output":{output}}}"#),
@@ -70,14 +80,14 @@ impl Reports {
             Report::Release => json!({ "id": id, "type": "release" }).to_string(),
         };
         loop {
-            let refusal = if text.len() >= ALONE_FROM_BYTES {
+            let refusal = if text.len() >= UNBATCHED_BYTES_MIN {
                 post(&self.client, std::slice::from_ref(&text)).await.pop()?
             } else {
                 let (sender, answer) = oneshot::channel();
                 self.waiting.send((text.clone(), sender)).ok()?;
                 answer.await.ok()?
             };
-            if !refusal.as_ref()?.may_pass() {
+            if !refusal.as_ref()?.is_transient() {
                 return refusal;
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -90,7 +100,7 @@ async fn post(client: &Client, reports: &[String]) -> Vec<Option<Refusal>> {
     struct Answer {
         results: Vec<Outcome>,
     }
-    // A repeat needs no key: it finds the lease gone, and changes nothing.
+    // No idempotency key is needed: a repeated report finds the lease gone, and changes nothing.
     let request = client.0.request(&["tasks", "reports"], Some(format!(r#"{{"reports":[{}]}}"#, reports.join(","))));
     let refusal = match async { send(request?, Duration::MAX).await }.await {
         Ok(Answer { results }) => return results.into_iter().map(|result| result.error).collect(),

@@ -1,4 +1,4 @@
-//! A task as its function sees it, and how it fails.
+//! The task that a task's function receives, and the error that the function can return.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -12,9 +12,10 @@ use tokio::sync::watch;
 use crate::records::as_text;
 
 const PROGRESS_BYTES_MAX: usize = 16 * 1024;
-/// The engine keeps no more.
+/// The engine stores at most this much of a message.
 const MESSAGE_LENGTH_MAX: usize = 8192;
 
+/// The fields of a task, as the engine sent them to the worker.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Order {
@@ -22,7 +23,7 @@ pub struct Order {
     pub name: String,
     pub(crate) input: Box<RawValue>,
     pub attempt: u32,
-    /// The same on every try.
+    /// A key that is the same for every attempt of the step.
     pub idempotency_key: String,
     progress: Option<Box<RawValue>>,
     pub(crate) heartbeat_ms: u64,
@@ -34,13 +35,14 @@ pub struct Order {
     pub traceparent: Option<String>,
 }
 
-/// Clones are handles of the same task.
+/// One attempt of a `step.task`, as a worker's function receives it. Clones refer to the same task.
 #[derive(Clone)]
 pub struct Task {
     order: Arc<Order>,
     pub(crate) shared: watch::Sender<Shared>,
 }
 
+/// The state that a task's function shares with the heartbeat loop.
 #[derive(Default)]
 pub(crate) struct Shared {
     pub is_cancelled: bool,
@@ -60,12 +62,12 @@ impl Task {
         Self { order: Arc::new(order), shared: watch::Sender::default() }
     }
 
-    /// What an earlier try last reported.
+    /// Returns the progress that an earlier attempt last reported.
     pub fn progress<T: DeserializeOwned>(&self) -> serde_json::Result<Option<T>> {
         self.order.progress.as_ref().map(|json| serde_json::from_str(json.get())).transpose()
     }
 
-    /// It goes with the next heartbeat or failure, and the next try gets it.
+    /// Records progress, which is sent with the next heartbeat or failure. The next attempt receives it.
     pub fn set_progress(&self, progress: &impl Serialize) -> Result<(), TaskError> {
         let json = to_raw_value(progress)?;
         if json.get().len() > PROGRESS_BYTES_MAX {
@@ -75,17 +77,19 @@ impl Task {
         Ok(())
     }
 
-    /// Whether the run is cancelled or the lease is lost.
+    /// Returns whether the run is cancelled or the lease is lost.
     pub fn is_cancelled(&self) -> bool {
         self.shared.borrow().is_cancelled
     }
 
+    /// Waits until the run is cancelled or the lease is lost.
     pub async fn cancelled(&self) {
         self.shared.subscribe().wait_for(|shared| shared.is_cancelled).await.ok();
     }
 }
 
-/// `?` makes one from any error, and the step's options decide whether another try follows.
+/// The failure of an attempt. `?` converts any error to a `TaskError`, and the step's options then decide whether the
+/// task is retried.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskError {
@@ -96,12 +100,12 @@ pub struct TaskError {
 }
 
 impl TaskError {
-    /// Fails the step with no more tries.
+    /// Returns an error that fails the step without further attempts.
     pub fn non_retryable(message: impl ToString) -> Self {
         Self { retry: false, ..message.to_string().into() }
     }
 
-    /// Sets the time of the next try.
+    /// Returns an error that fails the attempt and sets the delay before the next attempt.
     pub fn retry_after(message: impl ToString, after: Duration) -> Self {
         Self { retry_after: Some(after), ..message.to_string().into() }
     }

@@ -1,4 +1,4 @@
-//! Taking tasks from a queue and running their functions.
+//! The worker, which polls a queue for tasks and runs their functions.
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -16,10 +16,10 @@ use crate::{Client, Error, Order, Task, TaskError};
 
 const POLL_LENGTH_MAX: usize = 1000;
 
-/// It gives the output's JSON.
+/// A call of a task's function, which resolves to the output as JSON text.
 type Attempt = Pin<Box<dyn Future<Output = Result<String, TaskError>> + Send>>;
 
-/// Which runs' tasks a worker takes.
+/// Selects whether a worker receives the tasks of production runs or of test runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Environment {
     #[default]
@@ -27,6 +27,7 @@ pub enum Environment {
     Test,
 }
 
+/// Polls a queue for tasks and runs their functions.
 pub struct Worker {
     client: Client,
     queue: String,
@@ -49,22 +50,24 @@ impl Worker {
         }
     }
 
-    /// How many tasks it has at once. The default is 16.
+    /// Sets how many tasks the worker runs at once. The default is 16.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency, ..self }
     }
 
-    /// With [`Environment::Test`] it takes only the tasks of test runs. By default it takes none of those.
+    /// Sets the environment. With [`Environment::Test`], the worker receives only the tasks of test runs. By default it
+    /// receives only the tasks of production runs.
     pub fn environment(self, environment: Environment) -> Self {
         Self { environment, ..self }
     }
 
-    /// For runs and errors to show.
+    /// Sets the worker's name, which is shown in runs and errors.
     pub fn name(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
     }
 
-    /// The function for `step.task(name)`. It must not block the runtime, which sends the heartbeats.
+    /// Registers the function for `step.task(name)`. The function must not block the runtime, which also sends the
+    /// heartbeats.
     pub fn task<Input, Output, Work>(
         mut self,
         name: &str,
@@ -79,29 +82,32 @@ impl Worker {
         let erased = move |task: Task| -> Attempt {
             let function = function.clone();
             Box::pin(async move {
-                let unfit = |what, why| TaskError::non_retryable(format!("the {what}: {why}"));
-                let input =
-                    serde_json::from_str(task.input.get()).map_err(|why| unfit("input does not fit the task", why))?;
+                let invalid = |what, why| TaskError::non_retryable(format!("the {what}: {why}"));
+                let input = serde_json::from_str(task.input.get())
+                    .map_err(|why| invalid("input does not fit the task", why))?;
                 serde_json::to_string(&function(task, input).await?)
-                    .map_err(|why| unfit("output of the task is not JSON", why))
+                    .map_err(|why| invalid("output of the task is not JSON", why))
             })
         };
         self.functions.insert(name.to_owned(), Box::new(erased));
         self
     }
 
-    /// Serves until `stop`, and then finishes the tasks that it has.
+    /// Runs tasks until `stop` resolves, and then finishes the tasks in progress.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         if self.concurrency == 0 {
             return Err(Error::Invalid("concurrency must be at least 1".to_owned()));
         }
-        let (reports, mut running, mut key) = (Arc::new(Reports::new(self.client.clone())), JoinSet::new(), new_key());
+        let reports = Arc::new(Reports::new(self.client.clone()));
+        let mut running = JoinSet::new();
+        let mut key = new_key();
         let result = tokio::select! {
             biased;
             () = stop => Ok(()),
             error = self.take_tasks(&reports, &mut running, &mut key) => Err(error),
         };
-        // The poll that was broken off may have taken some.
+        // The interrupted poll may have leased tasks. Repeating it with the same key returns them, so that they can be
+        // released.
         for order in self.poll(&key, 0, Duration::ZERO).await.unwrap_or_default() {
             reports.send(&order.id, Report::Release).await;
         }
@@ -109,18 +115,18 @@ impl Worker {
         result
     }
 
-    async fn poll(&self, key: &str, count: usize, patience: Duration) -> Result<Vec<Order>, Error> {
+    async fn poll(&self, key: &str, count: usize, retry_for: Duration) -> Result<Vec<Order>, Error> {
         #[derive(Deserialize)]
         struct Taken {
             tasks: Vec<Order>,
         }
         let mut body = json!({ "queue": self.queue, "worker": self.name, "max": count });
-        // An engine that is not upgraded yet refuses the field, so the default is left out.
+        // An older engine rejects this field, so the default value is not sent.
         if self.environment == Environment::Test {
             body["environment"] = "test".into();
         }
         let request = self.client.0.request(&["tasks", "poll"], Some(body.to_string()))?.query(&[("wait", "30s")]);
-        send(request.header("idempotency-key", key), patience).await.map(|Taken { tasks }| tasks)
+        send(request.header("idempotency-key", key), retry_for).await.map(|Taken { tasks }| tasks)
     }
 
     async fn take_tasks(&self, reports: &Arc<Reports>, running: &mut JoinSet<()>, key: &mut String) -> Error {
@@ -133,10 +139,10 @@ impl Worker {
                 Ok(orders) => {
                     *key = new_key();
                     for task in orders.into_iter().map(Task::new) {
-                        running.spawn(carry_out(reports.clone(), self.attempt(task.clone()), task));
+                        running.spawn(run_task(reports.clone(), self.attempt(task.clone()), task));
                     }
                 }
-                Err(error) if error.may_pass() => {
+                Err(error) if error.is_transient() => {
                     tracing::warn!("still trying to poll the queue {}: {error}", self.queue)
                 }
                 Err(error) => return error,
@@ -154,7 +160,7 @@ impl Worker {
     }
 }
 
-async fn carry_out(reports: Arc<Reports>, attempt: Attempt, task: Task) {
+async fn run_task(reports: Arc<Reports>, attempt: Attempt, task: Task) {
     let keep_alive = async {
         loop {
             tokio::time::sleep(Duration::from_millis((task.heartbeat_ms / 3).min(10_000))).await;
@@ -162,7 +168,7 @@ async fn carry_out(reports: Arc<Reports>, attempt: Attempt, task: Task) {
         }
     };
     let work = async {
-        // In a task of its own, so that a panic is a failure like another.
+        // The attempt runs in a Tokio task of its own, so that a panic is reported like any other failure.
         let result = tokio::spawn(attempt).await.unwrap_or_else(|panic| Err(panic.into()));
         if result.is_err() && task.shared.borrow().unreported.is_some() {
             Box::pin(reports.heartbeat(&task, Duration::MAX)).await;

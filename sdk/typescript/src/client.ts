@@ -1,4 +1,4 @@
-// Starting runs, and acting on them.
+// The client, which starts runs and acts on them.
 
 // eslint-disable-next-line @typescript-eslint/triple-slash-reference -- No import reaches an ambient module.
 /// <reference path="../workflow.d.ts" preserve="true" />
@@ -11,12 +11,13 @@ import { Connection, type ConnectionOptions, durationText, encode } from "./conn
 export { AlreadyStartedError, ApiError, type ConnectionOptions, UnreachableError } from "./connection.js";
 
 export interface StartOptions extends WorkflowStartOptions {
-  /** Runs the draft. */
+  /** Whether to start a test run, which runs the workflow's draft. */
   test?: boolean;
 }
 
 export type State = "queued" | "running" | "held" | "worked" | "failed" | "cancelled";
 
+/** A run of a workflow, as it was when the API returned it. */
 export interface Run<Output = unknown> {
   id: string;
   workflow: string;
@@ -31,7 +32,7 @@ export interface Run<Output = unknown> {
   [field: string]: unknown;
 }
 
-/** An error that explains another. A value that is not an error has no name, and its message is its JSON text. */
+/** The cause of an error. A cause that is not an Error has no name, and its message is its JSON text. */
 export interface Cause {
   name?: string;
   message: string;
@@ -40,6 +41,7 @@ export interface Cause {
   errors?: Cause[];
 }
 
+/** A run's request for a person's decision, made with `step.approval`. */
 export interface Approval {
   id: string;
   runId: string;
@@ -49,7 +51,7 @@ export interface Approval {
   data?: unknown;
 }
 
-/** A run, its id, or a workflow id for its latest run. */
+/** A run, a run's id, or a workflow id, which refers to the latest run with that id. */
 export type Target = string | { id: string } | { workflowId: string };
 
 export interface Filter {
@@ -62,11 +64,11 @@ export interface Filter {
 }
 
 export interface WaitOptions {
-  /** Ends the wait, and not the run. */
+  /** Aborts the wait. The run is not affected. */
   signal?: AbortSignal;
 }
 
-/** The run ended without an output. */
+/** The run ended without completing, so it has no output. */
 export class RunFailedError extends Error {
   override name = "RunFailedError";
 
@@ -77,10 +79,13 @@ export class RunFailedError extends Error {
 
 const WAIT = { wait: "30s" };
 
-const pathOf = (run: Target): string[] =>
-  typeof run === "string" ? ["runs", run] : "id" in run ? ["runs", run.id] : ["workflow-ids", run.workflowId];
+function pathOf(run: Target): string[] {
+  if (typeof run === "string") return ["runs", run];
+  if ("id" in run) return ["runs", run.id];
+  return ["workflow-ids", run.workflowId];
+}
 
-/** The API takes durations only as text. */
+/** Converts the durations among the options to text, the only form that the API accepts. */
 const withDurations = (options: object): object =>
   Object.fromEntries(
     Object.entries(options).map(([name, value]) => [
@@ -89,6 +94,7 @@ const withDurations = (options: object): object =>
     ]),
   );
 
+/** A client of Stepwell's HTTP API. */
 export class Client {
   readonly #connection: Connection;
 
@@ -96,62 +102,66 @@ export class Client {
     this.#connection = new Connection(options);
   }
 
-  /** Gives the run once it is accepted, or throws an `AlreadyStartedError`. */
+  /** Starts a run and returns it once the engine has accepted it, or throws an `AlreadyStartedError`. */
   start(workflow: string, input?: unknown, options: StartOptions = {}): Promise<Run> {
     return this.#start(workflow, input, options, {});
   }
 
-  /** Starts a run and gives its output, or throws a `RunFailedError`. */
+  /** Starts a run, waits for it and returns its output. Throws a `RunFailedError` if the run does not complete. */
   async run<Output = unknown>(workflow: string, input?: unknown, options: StartOptions = {}): Promise<Output> {
     const run = await this.#start(workflow, input, options, WAIT);
     return run.status === "completed" ? (run.output as Output) : this.result(run);
   }
 
+  /** Returns the run's current state. */
   get<Output = unknown>(run: Target): Promise<Run<Output>> {
     return this.#connection.call(pathOf(run));
   }
 
-  /** Gives the run at its end, after any retries and continuations. */
+  /** Waits for the run to end, and returns it. The wait follows retries and continuations to the last run. */
   async wait<Output = unknown>(run: Target, { signal }: WaitOptions = {}): Promise<Run<Output>> {
     for (;;) {
       const seen = await this.#connection.call<Run<Output>>(pathOf(run), { query: WAIT, signal });
       if (seen.status === "completed" || (seen.finishedAt && !seen.nextRunId)) return seen;
       run = seen.nextRunId ?? seen.id;
-      // A busy engine answers without waiting.
+      // A busy engine responds without waiting, so the client pauses before it asks again.
       if (!seen.finishedAt) await sleep(100);
     }
   }
 
-  /** As `wait`, but gives the output or throws a `RunFailedError`. */
+  /** Waits like `wait`, and returns the run's output. Throws a `RunFailedError` if the run does not complete. */
   async result<Output = unknown>(run: Target, options?: WaitOptions): Promise<Output> {
     const ended = await this.wait(run, options);
     if (ended.status !== "completed") throw new RunFailedError(ended);
     return ended.output as Output;
   }
 
+  /** Sends a signal to the run, and returns once the signal is in the run's inbox. */
   async signal(run: Target, name: string, body?: unknown): Promise<void> {
     await this.#connection.call([...pathOf(run), "signals", name], { body: encode(body) });
   }
 
-  /** Asks the run's code to stop. */
+  /** Requests cancellation of the run. The run's code can catch the cancellation and clean up. */
   cancel(run: Target, reason?: string): Promise<Run> {
     return this.#connection.call([...pathOf(run), "cancel"], { body: encode({ reason }) });
   }
 
-  /** Newest first, and without their outputs. */
+  /** Yields the runs that match the filter, newest first and without their outputs. */
   listRuns(filter: Filter = {}): AsyncGenerator<Run> {
     return this.#pages("runs", filter);
   }
 
-  /** The open ones of a run, or of all runs. */
+  /** Yields the open approvals of one run, or of all runs if `runId` is absent. */
   approvals(runId?: string): AsyncGenerator<Approval> {
     return this.#pages("approvals", { runId });
   }
 
+  /** Approves an open approval, and returns it. */
   approve(approvalId: string, comment?: string): Promise<Approval> {
     return this.#connection.call(["approvals", approvalId], { body: encode({ decision: "approved", comment }) });
   }
 
+  /** Rejects an open approval, and returns it. */
   reject(approvalId: string, comment?: string): Promise<Approval> {
     return this.#connection.call(["approvals", approvalId], { body: encode({ decision: "rejected", comment }) });
   }

@@ -4,13 +4,13 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 
 export interface ConnectionOptions {
-  /** The default is STEPWELL_URL, or else http://127.0.0.1:7400. */
+  /** The engine's URL. The default is STEPWELL_URL, or else http://127.0.0.1:7400. */
   url?: string;
   /** The default is STEPWELL_API_KEY. */
   apiKey?: string;
 }
 
-/** No answer came, so a change may or may not have been made. */
+/** The engine did not respond, so the request may or may not have taken effect. */
 export class UnreachableError extends Error {
   override name = "UnreachableError";
 }
@@ -21,7 +21,7 @@ export interface Refusal {
   runId?: string;
 }
 
-/** The engine refused, with a code such as "RUN_NOT_FOUND". */
+/** The engine rejected the request, with a code such as "RUN_NOT_FOUND". */
 export class ApiError extends Error {
   override name = "ApiError";
   readonly code: string;
@@ -34,20 +34,20 @@ export class ApiError extends Error {
   }
 }
 
-/** The run `runId` has the workflow id. */
+/** No run was started, because the run `runId` already has the workflow id. */
 export class AlreadyStartedError extends ApiError {
   override name = "AlreadyStartedError";
   declare readonly runId: string;
 }
 
-export const mayPass = (error: unknown): boolean =>
+export const isTransient = (error: unknown): boolean =>
   error instanceof UnreachableError ||
   (error instanceof ApiError && ["UNAVAILABLE", "OVERLOADED"].includes(error.code));
 
 export const durationText = (duration: string | number): string =>
   typeof duration === "number" ? `${Math.max(0, Math.ceil(duration))}ms` : duration;
 
-/** Refuses what `JSON.stringify` would damage in silence. */
+/** Returns a value's JSON text. Throws for a value that `JSON.stringify` would silently damage. */
 export function encode(value: unknown): string {
   return JSON.stringify(value ?? null, (key, part: unknown) => {
     const isLost = [Map, Set, Function, Promise, Error, RegExp, ArrayBuffer].some((kind) => part instanceof kind);
@@ -60,12 +60,13 @@ export function encode(value: unknown): string {
 }
 
 interface Call {
-  /** With one it is a POST, which acts once however often it is sent. */
+  /** A request with a body is a POST, whose idempotency key makes it take effect only once. */
   body?: string;
   query?: object;
-  /** Null sends none. */
+  /** The idempotency key, which is random by default. With null, no key is sent. */
   key?: string | null;
-  patienceMs?: number;
+  /** How long the request is retried after its first transient error. */
+  retryForMs?: number;
   timeoutMs?: number;
   signal?: AbortSignal;
 }
@@ -82,8 +83,8 @@ export class Connection {
   }
 
   async call<T>(path: string[], call: Call = {}): Promise<T> {
-    const { body, query = {}, key = randomUUID(), patienceMs = 60_000, timeoutMs = 60_000, signal } = call;
-    // URLs resolve dots, even escaped ones, so these would lead to another route.
+    const { body, query = {}, key = randomUUID(), retryForMs = 60_000, timeoutMs = 60_000, signal } = call;
+    // URL parsers resolve dot segments, even escaped ones, so these parts would lead to another route.
     if (path.some((part) => /^\.{0,2}$/.test(part)))
       throw new TypeError('a name or an id cannot be empty, "." or ".."');
     const url = new URL(`${this.#url}/v1/${path.map(encodeURIComponent).join("/")}`);
@@ -96,8 +97,8 @@ export class Connection {
         return (await send(url, request, timeoutMs, signal)) as T;
       } catch (error) {
         signal?.throwIfAborted();
-        giveUpAt ??= performance.now() + patienceMs;
-        if (!mayPass(error) || performance.now() >= giveUpAt) throw error;
+        giveUpAt ??= performance.now() + retryForMs;
+        if (!isTransient(error) || performance.now() >= giveUpAt) throw error;
       }
       await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal });
     }
@@ -106,7 +107,7 @@ export class Connection {
 
 async function send(url: URL, request: RequestInit, timeoutMs: number, signal?: AbortSignal): Promise<unknown> {
   signal?.throwIfAborted();
-  // Not `AbortSignal.any`, which in Node 20 leaks on a signal that lives long.
+  // This avoids `AbortSignal.any`, which in Node 20 leaks memory on a long-lived signal.
   const attempt = new AbortController();
   const abort = (): void => attempt.abort();
   const timer = setTimeout(abort, timeoutMs);
@@ -114,7 +115,8 @@ async function send(url: URL, request: RequestInit, timeoutMs: number, signal?: 
   let status, text;
   try {
     const response = await fetch(url, { ...request, redirect: "manual", signal: attempt.signal });
-    [status, text] = [response.status, await response.text()];
+    status = response.status;
+    text = await response.text();
   } catch (cause) {
     throw new UnreachableError(`${url.origin} did not answer`, { cause });
   } finally {
@@ -126,15 +128,15 @@ async function send(url: URL, request: RequestInit, timeoutMs: number, signal?: 
     answer = JSON.parse(text);
     if (status < 300) return answer;
   } catch {
-    // It is reported below.
+    // A body that is not JSON is reported below.
   }
-  const refusal = answer?.error?.code === undefined ? foreign(status, text) : answer.error;
-  throw new (["WORKFLOW_ID_IN_USE", "WORKFLOW_ID_REUSED"].includes(refusal.code) ? AlreadyStartedError : ApiError)(
-    refusal,
-  );
+  const refusal = answer?.error?.code === undefined ? unexpectedResponse(status, text) : answer.error;
+  if (["WORKFLOW_ID_IN_USE", "WORKFLOW_ID_REUSED"].includes(refusal.code)) throw new AlreadyStartedError(refusal);
+  throw new ApiError(refusal);
 }
 
-const foreign = (status: number, text: string): Refusal => ({
+/** Describes a response that did not come from Stepwell, such as a proxy's error page. */
+const unexpectedResponse = (status: number, text: string): Refusal => ({
   code: [429, 502, 503, 504].includes(status) ? "UNAVAILABLE" : `HTTP_${status}`,
   message: `the answer, with the status ${status}, is not Stepwell's: ${text.slice(0, 200)}`,
 });

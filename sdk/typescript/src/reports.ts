@@ -1,17 +1,17 @@
-// Telling the engine about tasks. Reports that come while others are under way go together.
+// Reports the outcomes of tasks to the engine. Reports that arrive while a request is in flight are batched.
 
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
-import { ApiError, type Connection, type Refusal, mayPass } from "./connection.js";
+import { ApiError, type Connection, type Refusal, isTransient } from "./connection.js";
 import { type Lease, NonRetryableError, RetryAfterError } from "./task.js";
 
 const BATCH_LENGTH_MAX = 250;
-const ALONE_FROM_LENGTH = 16 * 1024;
+const UNBATCHED_LENGTH_MIN = 16 * 1024;
 
-/** The engine takes a task's causes as part of its stack. */
+/** Formats an error's causes as text, because the engine accepts a task's causes only as part of its stack. */
 function causes(error: Error, seen = new Set<unknown>([error])): string {
   const errors: unknown[] = error instanceof AggregateError ? error.errors : [];
-  const labelled = errors.map((one, index): [string, unknown] => [`Error ${index + 1}`, one]);
+  const labelled = errors.map((inner, index): [string, unknown] => [`Error ${index + 1}`, inner]);
   if (error.cause !== undefined) labelled.push(["Caused by", error.cause]);
   let text = "";
   for (const [label, cause] of labelled) {
@@ -24,9 +24,9 @@ function causes(error: Error, seen = new Set<unknown>([error])): string {
   return text;
 }
 
-export function failure(thrown: unknown): string {
+export function failureFields(thrown: unknown): string {
   const error = thrown instanceof Error ? thrown : new Error(typeof thrown === "string" ? thrown : inspect(thrown));
-  // The engine keeps no more than this, and takes only valid Unicode.
+  // The engine stores at most this much text, and accepts only valid Unicode.
   const [name, message, stack] = [error.name, error.message, `${error.stack}${causes(error)}`].map((text) =>
     String(text).slice(0, 8192).toWellFormed(),
   );
@@ -41,26 +41,28 @@ export class Reports {
 
   constructor(private readonly connection: Connection) {}
 
-  /** Gives whether the task should stop. */
-  async heartbeat(lease: Lease, patienceMs = 0): Promise<boolean> {
-    const { noted, reported, task } = lease;
-    const body = noted === reported ? "{}" : `{"progress":${noted}}`;
-    const call = { body, key: null, patienceMs, timeoutMs: Math.max(1000, Math.min(task.heartbeatMs / 3, 60_000)) };
+  /** Sends a heartbeat with any new progress, and returns whether the task should stop. */
+  async heartbeat(lease: Lease, retryForMs = 0): Promise<boolean> {
+    const { latestProgress, reportedProgress, task } = lease;
+    const body = latestProgress === reportedProgress ? "{}" : `{"progress":${latestProgress}}`;
+    const call = { body, key: null, retryForMs, timeoutMs: Math.max(1000, Math.min(task.heartbeatMs / 3, 60_000)) };
     try {
       const answer = await this.connection.call<{ cancelRequested: boolean }>(["tasks", task.id, "heartbeat"], call);
-      lease.reported = noted;
+      lease.reportedProgress = latestProgress;
       return answer.cancelRequested;
     } catch (error) {
-      return !mayPass(error);
+      return !isTransient(error);
     }
   }
 
-  /** Gives the refusal, if it is refused for good. */
+  /** Sends a report, and retries it after transient errors. Returns the error if the engine rejects the report. */
   async send(id: string, fields: string): Promise<ApiError | undefined> {
     const report = `{"id":"${id}",${fields}}`;
-    for (; ; await sleep(500)) {
-      const refusal = report.length >= ALONE_FROM_LENGTH ? (await this.#post([report]))[0] : await this.#queue(report);
-      if (!mayPass(refusal)) return refusal;
+    for (;;) {
+      const refusal =
+        report.length >= UNBATCHED_LENGTH_MIN ? (await this.#post([report]))[0] : await this.#queue(report);
+      if (!isTransient(refusal)) return refusal;
+      await sleep(500);
     }
   }
 
@@ -81,8 +83,8 @@ export class Reports {
   }
 
   async #post(reports: string[]): Promise<(ApiError | undefined)[]> {
-    // A repeat needs no key: it finds the lease gone, and changes nothing.
-    const call = { body: `{"reports":[${reports.join()}]}`, key: null, patienceMs: Infinity };
+    // No idempotency key is needed: a repeated report finds the lease gone, and changes nothing.
+    const call = { body: `{"reports":[${reports.join()}]}`, key: null, retryForMs: Infinity };
     try {
       const { results } = await this.connection.call<{ results: { error?: Refusal }[] }>(["tasks", "reports"], call);
       return results.map(({ error }) => error && new ApiError(error));

@@ -1,15 +1,15 @@
-// A task as its function sees it, and the errors that it may throw.
+// The task that a task's function receives, and the errors that the function may throw.
 
 import { durationText, encode } from "./connection.js";
 
 const PROGRESS_BYTES_MAX = 16 * 1024;
 
-/** Thrown in a task, it fails the step with no more tries. */
+/** Throw this in a task to fail the step without further attempts. */
 export class NonRetryableError extends Error {
   override name = "NonRetryableError";
 }
 
-/** Thrown in a task, it sets the time of the next try. */
+/** Throw this in a task to fail the attempt and set the delay before the next attempt. */
 export class RetryAfterError extends Error {
   override name = "RetryAfterError";
   readonly retryAfter: string;
@@ -21,14 +21,15 @@ export class RetryAfterError extends Error {
   }
 }
 
+/** The fields of a task, as the engine sent them to the worker. */
 export interface Order<Input = unknown> {
   readonly id: string;
   readonly name: string;
   readonly input: Input;
   readonly attempt: number;
-  /** The same on every try. */
+  /** A key that is the same for every attempt of the step. */
   readonly idempotencyKey: string;
-  /** What an earlier try last reported. */
+  /** The progress that an earlier attempt last reported. */
   readonly progress?: unknown;
   readonly heartbeatMs: number;
   readonly deadline: string;
@@ -39,19 +40,20 @@ export interface Order<Input = unknown> {
   readonly traceparent?: string;
 }
 
+/** One attempt of a `step.task`, as a worker's function receives it. */
 export interface Task<Input = unknown> extends Order<Input> {
   /** Fires when the run is cancelled or the lease is lost. */
   readonly signal: AbortSignal;
-  /** It goes with the next heartbeat or failure, and the next try gets it. */
+  /** Records progress, which is sent with the next heartbeat or failure. The next attempt receives it. */
   setProgress(progress: unknown): void;
 }
 
-/** The worker's side of a task. */
+/** The worker's state for a task that it has leased. */
 export class Lease {
   readonly stop = new AbortController();
   readonly task: Task;
-  noted?: string;
-  reported?: string;
+  latestProgress?: string;
+  reportedProgress?: string;
 
   constructor(order: Order) {
     const setProgress = (progress: unknown): void => {
@@ -59,7 +61,7 @@ export class Lease {
       if (Buffer.byteLength(json) > PROGRESS_BYTES_MAX) {
         throw new RangeError(`progress can have ${PROGRESS_BYTES_MAX} bytes of JSON`);
       }
-      this.noted = json;
+      this.latestProgress = json;
     };
     this.task = { ...order, signal: this.stop.signal, setProgress };
   }

@@ -1,45 +1,50 @@
-// An error's `cause` and `errors`, on their way to and from the record. It is loaded when an error has any.
-import { fieldsOf, rebuild, text } from "./errors.js";
+// Encodes an error's `cause` and `errors` for the history, and restores them. This module is loaded only when an error
+// has causes.
+import { fieldsOf, rebuild, tryText } from "./errors.js";
 import { host } from "./host.js";
 
 /** @typedef {{ cause?: Cause | null, errors: Cause[] }} Causes */
 
 /**
  * @typedef {object} Cause
- * @property {string | null} [name] a value that is not an error has none, and its message is its JSON text
+ * @property {string | null} [name] Absent for a value that is not an error, whose message is then its JSON text.
  * @property {string} message
  * @property {string | null} [stack]
  * @property {string | null} [properties]
  * @property {Causes} causes
  */
 
-/** The record keeps 16. One of them may have to say that there were more. */
+/** The history stores 16 causes. The last may be needed for a note that more causes were left out. */
 const COUNT_MAX = 15;
 /** @type {Causes} */
 const NONE = { errors: [] };
 
-/** @param {Error} outermost */
+/**
+ * Returns the tree of an error's causes, without cycles and cut off after `COUNT_MAX` causes.
+ * @param {Error} outermost
+ */
 export function causesOf(outermost) {
-  let room = COUNT_MAX;
+  let remaining = COUNT_MAX;
   /** @type {Set<unknown>} */
   const ancestors = new Set();
 
   /** @type {(value: unknown) => Cause | undefined} */
-  function one(value) {
-    if (ancestors.has(value) || room < 0) return undefined;
-    if (room-- === 0) return { message: JSON.stringify("more causes were left out"), causes: NONE };
-    return value instanceof Error ? { ...fieldsOf(value), causes: all(value) } : { message: json(value), causes: NONE };
+  function encodeCause(value) {
+    if (ancestors.has(value) || remaining < 0) return undefined;
+    if (remaining-- === 0) return { message: JSON.stringify("more causes were left out"), causes: NONE };
+    if (value instanceof Error) return { ...fieldsOf(value), causes: encodeCauses(value) };
+    return { message: json(value), causes: NONE };
   }
 
   /** @type {(error: any) => Causes} */
-  function all(error) {
+  function encodeCauses(error) {
     ancestors.add(error);
     try {
       const { cause } = error;
       const errors = "suppressed" in error ? [error.error, error.suppressed] : error.errors;
       return {
-        cause: cause === undefined ? undefined : one(cause),
-        errors: Array.isArray(errors) ? errors.slice(0, COUNT_MAX + 1).flatMap((value) => one(value) ?? []) : [],
+        cause: cause === undefined ? undefined : encodeCause(cause),
+        errors: Array.isArray(errors) ? errors.slice(0, COUNT_MAX + 1).flatMap((item) => encodeCause(item) ?? []) : [],
       };
     } catch {
       // A getter threw, which must not hide the error itself.
@@ -49,16 +54,17 @@ export function causesOf(outermost) {
     }
   }
 
-  return all(outermost);
+  return encodeCauses(outermost);
 }
 
 /**
- * What JSON would not show, such as a Response or a cycle, becomes the string that `console.log` prints.
+ * Returns a value's JSON text. A value that JSON cannot represent, such as a Response or a cycle, becomes the string
+ * that `console.log` would print.
  * @param {unknown} value
  */
 function json(value) {
-  const exact = text(() => host.load("json.js").encode(value, () => "a cause"));
-  return exact ?? JSON.stringify(text(() => host.load("web/format.js").format([value])) ?? "it cannot be shown");
+  const exact = tryText(() => host.load("json.js").encode(value, () => "a cause"));
+  return exact ?? JSON.stringify(tryText(() => host.load("web/format.js").format([value])) ?? "it cannot be shown");
 }
 
 /** @type {(error: Error, causes: Causes) => Error} */
@@ -78,7 +84,7 @@ function restore({ name, causes, ...rest }) {
   try {
     return JSON.parse(rest.message);
   } catch {
-    // It was shortened, or a mask has broken it.
+    // The JSON text was truncated, or masking a secret made it invalid.
     return rest.message;
   }
 }

@@ -1,4 +1,4 @@
-// `workflow()`, and finding the workflows that a module exports.
+// Implements `workflow()`, and finds the workflows that a module exports.
 import { host } from "./host.js";
 import { optionsJson } from "./json.js";
 import { checkObject } from "./options.js";
@@ -6,8 +6,9 @@ import { checkObject } from "./options.js";
 /**
  * @typedef {object} Definition
  * @property {string} name
- * @property {string} options JSON
- * @property {string} site the stack at its definition, which tells a re-export from a namesake
+ * @property {string} options The options as JSON text.
+ * @property {string} site The stack at the definition, which distinguishes a re-export from a second workflow with
+ *   the same name.
  * @property {(context: object) => unknown} handler
  */
 
@@ -15,11 +16,12 @@ import { checkObject } from "./options.js";
 const definitions = new WeakMap();
 
 /**
- * @param {unknown} given
+ * @param {unknown} rawOptions
  * @param {Definition["handler"]} handler
  */
-export function workflow(given, handler) {
-  const options = optionsJson(checkObject(given, "the options of a workflow"), () => "the options of a workflow");
+export function workflow(rawOptions, handler) {
+  const what = "the options of a workflow";
+  const options = optionsJson(checkObject(rawOptions, what), () => what);
   host.checkDefinition(options);
   const { name } = JSON.parse(options);
   if (typeof handler !== "function") throw new TypeError(`workflow "${name}" needs a function as its second argument`);
@@ -29,7 +31,7 @@ export function workflow(given, handler) {
 }
 
 /**
- * An export may be a workflow or an array of them.
+ * Returns the definitions of a module's workflows. An export may be a workflow or an array of workflows.
  * @param {Record<string, any>} exports
  */
 export const exportedBy = (exports) => Object.values(exports).flat().flatMap((value) => definitions.get(value) ?? []);

@@ -1,4 +1,4 @@
-// The globals: a clock and random numbers that repeat on replay, and Web APIs that load when first used.
+// Sets up the globals: a clock and random numbers that repeat on replay, and Web APIs that load on first use.
 import { host } from "./host.js";
 
 const now = () => host.now();
@@ -20,11 +20,12 @@ const define = (name, value) => Object.defineProperty(globalThis, name, { value,
 define("Date", ReplayedDate);
 define("performance", { timeOrigin: 0, now });
 define("self", globalThis);
-// Its callbacks would run at moments that a replay cannot repeat.
+// A FinalizationRegistry's callbacks would run at moments that a replay cannot repeat.
 Reflect.deleteProperty(globalThis, "FinalizationRegistry");
 
 /**
- * QuickJS's own locale methods ignore their arguments, and differ from Node's even without any.
+ * Replaces a locale method, because QuickJS's own ignore their arguments, and differ from Node's even without
+ * arguments.
  * @param {any} prototype
  * @param {string} name
  * @param {string} replacement an export of `locale.js`
@@ -53,16 +54,17 @@ replaceLocaleMethod(String.prototype, "toLocaleUpperCase", "toUpperCase");
 replaceLocaleMethod(String.prototype, "toLocaleLowerCase", "toLowerCase");
 
 /**
+ * Defines a global that a built-in module exports. Unless `eager` is set, the module loads on the global's first use.
  * @param {string} name
- * @param {string} path of the module that exports it
- * @param {boolean} atOnce
+ * @param {string} path the path of the module that exports the global
+ * @param {boolean} eager
  */
-export function provide(name, path, atOnce) {
+export function provide(name, path, eager) {
   const load = () => {
     const value = host.load(path)[name];
     define(name, value);
     return value;
   };
-  if (atOnce) load();
+  if (eager) load();
   else Object.defineProperty(globalThis, name, { get: load, set: define.bind(null, name), configurable: true });
 }

@@ -1,4 +1,4 @@
-// The error classes, and errors on their way to and from the record.
+// Defines the error classes, encodes errors for the history, and restores them.
 import { host } from "./host.js";
 import { mask } from "./mask.js";
 import { milliseconds } from "./options.js";
@@ -14,7 +14,8 @@ export class RefusedError extends Error {}
 export class RetryAfterError extends Error {
   /**
    * @param {string} message
-   * @param {string | number | Date | null} retryAfter also a Retry-After header, or null for the usual pause
+   * @param {string | number | Date | null} retryAfter a duration, a date, a Retry-After header, or null for the
+   *   usual backoff
    * @param {ErrorOptions} [options]
    */
   constructor(message, retryAfter, options) {
@@ -23,14 +24,18 @@ export class RetryAfterError extends Error {
   }
 }
 
-/** @param {string | number | Date} when */
+/**
+ * Returns the time of the next attempt, in milliseconds since 1970.
+ * @param {string | number | Date} when
+ */
 function timeOf(when) {
   if (when instanceof Date) return +when;
   if (typeof when === "string" && when.endsWith(" GMT") && Date.parse(when)) return Date.parse(when);
-  return Date.now() + (typeof when === "string" && /^\d+$/.test(when) ? +when * 1000 : milliseconds(when, "retryAfter"));
+  const isSeconds = typeof when === "string" && /^\d+$/.test(when);
+  return Date.now() + (isSeconds ? +when * 1000 : milliseconds(when, "retryAfter"));
 }
 
-const own = {
+const stepwellClasses = {
   CancelledError,
   ChildFailedError,
   FatalError,
@@ -40,13 +45,14 @@ const own = {
   RefusedError,
   RetryAfterError,
 };
-for (const [name, { prototype }] of Object.entries(own)) {
+for (const [name, { prototype }] of Object.entries(stepwellClasses)) {
   Object.defineProperty(prototype, "name", { value: name, writable: true, configurable: true });
 }
 /** @type {Record<string, { prototype: Error }>} */
-const classes = { ...own, TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError };
+const classes = { ...stepwellClasses, TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError };
 
 /**
+ * An error in the form that the history stores.
  * @typedef {object} Failure
  * @property {string} code
  * @property {string} name
@@ -57,15 +63,16 @@ const classes = { ...own, TypeError, RangeError, SyntaxError, ReferenceError, UR
  */
 
 /**
- * A step's error keeps its code and its trace when the workflow lets it through.
+ * The errors that the engine has delivered, so that a step's error keeps its code and stack trace when the workflow
+ * does not catch it.
  * @type {WeakMap<object, Failure>}
  */
 const delivered = new WeakMap();
 
 /** @param {any} thrown */
-export const isOfStep = (thrown) => delivered.has(thrown);
+export const isStepError = (thrown) => delivered.has(thrown);
 
-/** @param {string} json a Failure */
+/** @param {string} json a `Failure` as JSON text */
 export function decodeError(json) {
   /** @type {Failure} */
   const failure = JSON.parse(json);
@@ -75,7 +82,7 @@ export function decodeError(json) {
   return error;
 }
 
-/** @param {Omit<Failure, "code">} recorded whose stack has no heading */
+/** @param {Omit<Failure, "code">} recorded a failure whose stack has only frames, without the "Name: message" line */
 export function rebuild({ name, message, stack, properties }) {
   const error = new Error(message);
   if (Object.hasOwn(classes, name)) Object.setPrototypeOf(error, classes[name].prototype);
@@ -84,8 +91,11 @@ export function rebuild({ name, message, stack, properties }) {
   return Object.defineProperties(error, { name: { value: name, ...hidden }, stack: { value: stack ?? "", ...hidden } });
 }
 
-/** @type {[Function, string | undefined, string][]} */
-const treatments = [
+/**
+ * The error classes that affect retries, each with its error code and retry behaviour.
+ * @type {[Function, string | undefined, string][]}
+ */
+const RETRY_RULES = [
   [FatalError, "FATAL_ERROR", "fatal"],
   [OutcomeUnknown, "OUTCOME_UNKNOWN", "never"],
   [InvalidValueError, "INVALID_VALUE", "never"],
@@ -95,13 +105,13 @@ const treatments = [
 
 /**
  * @param {any} thrown
- * @param {string} usualCode
- * @returns {string} JSON, whatever was thrown
+ * @param {string} defaultCode the code for an error that has none of its own
+ * @returns {string} JSON text, whatever was thrown
  */
-export function encodeError(thrown, usualCode) {
-  const [, code, retry] = treatments.find(([kind]) => thrown instanceof kind) ?? [];
+export function encodeError(thrown, defaultCode) {
+  const [, code, retry] = RETRY_RULES.find(([kind]) => thrown instanceof kind) ?? [];
   return JSON.stringify({
-    code: code ?? delivered.get(thrown)?.code ?? usualCode,
+    code: code ?? delivered.get(thrown)?.code ?? defaultCode,
     ...fieldsOf(thrown),
     causes: mayHaveCauses(thrown) ? host.load("causes.js").causesOf(thrown) : undefined,
     retry,
@@ -114,10 +124,10 @@ const mayHaveCauses = (thrown) =>
   thrown instanceof Error && ("cause" in thrown || "errors" in thrown || "suppressed" in thrown);
 
 /**
- * Masks what `read` gives, and gives nothing if it throws.
+ * Returns the result of `read` as text, masked and truncated. Returns undefined if `read` throws.
  * @type {(read: () => unknown, hide?: typeof mask) => string | undefined}
  */
-export function text(read, hide = mask) {
+export function tryText(read, hide = mask) {
   try {
     const value = read();
     return value === undefined ? undefined : hide(String(value)).slice(0, 16_384).toWellFormed();
@@ -129,12 +139,12 @@ export function text(read, hide = mask) {
 /** @param {any} thrown */
 export function fieldsOf(thrown) {
   const isError = thrown instanceof Error;
-  const message = text(() => (isError || typeof thrown?.message === "string" ? thrown.message : describe(thrown)));
+  const message = tryText(() => (isError || typeof thrown?.message === "string" ? thrown.message : describe(thrown)));
   return {
-    name: (isError && text(() => nameOf(thrown))) || "Error",
+    name: (isError && tryText(() => nameOf(thrown))) || "Error",
     message: message ?? "something was thrown that cannot be shown",
-    stack: isError ? text(() => thrown.stack) : undefined,
-    properties: isError ? text(() => plainProperties(thrown), String) : undefined,
+    stack: isError ? tryText(() => thrown.stack) : undefined,
+    properties: isError ? tryText(() => plainProperties(thrown), String) : undefined,
   };
 }
 
@@ -142,7 +152,7 @@ export function fieldsOf(thrown) {
 const describe = (thrown) => (typeof thrown === "object" ? JSON.stringify(thrown) : String(thrown));
 
 /**
- * A subclass that sets no name inherits that of its parent, which says less.
+ * Returns an error's name. A subclass that sets no name inherits its parent's, so the class name is more informative.
  * @param {Error} error
  */
 function nameOf(error) {
@@ -151,14 +161,15 @@ function nameOf(error) {
 }
 
 /**
- * Such as `status` or `code`. Objects stay behind: a client's error may hold its whole request, credentials included.
+ * Returns the JSON text of an error's primitive properties, such as `status` or `code`. Objects are left out, because
+ * an HTTP client's error may hold its whole request, including credentials.
  * @param {Error} error
  */
 function plainProperties(error) {
   const plain = Object.entries(error).filter(
     ([key, value]) => !["name", "message", "stack"].includes(key) && /^(string|number|boolean)$/.test(typeof value),
   );
-  // One by one, since a mask over the JSON text could break it.
+  // Each key and value is masked separately, because masking the JSON text could make it invalid.
   const masked = plain.map((entry) => entry.map((part) => (mask(`${part}`) === `${part}` ? part : mask(`${part}`))));
   return plain.length === 0 ? undefined : JSON.stringify(Object.fromEntries(masked));
 }

@@ -1,16 +1,19 @@
-// The expressions and code steps of a flow. The interpreter, in Rust, decides when they run.
+// Evaluates the expressions and code steps of a flow. The interpreter, which is in Rust, decides when they run.
 import { encodeError } from "./errors.js";
 import { host } from "./host.js";
 import { encode } from "./json.js";
-import { become } from "./owner.js";
+import { setOwner } from "./owner.js";
 import { state } from "./state.js";
 
-/** @typedef {(string | number | undefined)[]} Given JSON text, or the identity of a kept value */
+/** @typedef {(string | number | undefined)[]} Arguments Each argument is JSON text, or the id of a cached value. */
 
 /** @type {((...values: unknown[]) => unknown)[]} */
 let snippets = [];
-/** @type {Map<number, unknown>} */
-const kept = new Map();
+/**
+ * The values that are already parsed, by id.
+ * @type {Map<number, unknown>}
+ */
+const cache = new Map();
 const { parse } = JSON;
 
 /** @param {Record<string, any>} exports of the entry module */
@@ -18,14 +21,17 @@ export function adoptFlow(exports) {
   snippets = exports.snippets;
 }
 
-/** @type {(identity: number, json: string, unused: number[]) => void} */
-export function keep(identity, json, unused) {
-  for (const other of unused) kept.delete(other);
-  kept.set(identity, parse(json));
+/**
+ * Caches a parsed value under an id, and drops the cached values that are no longer used.
+ * @type {(id: number, json: string, unused: number[]) => void}
+ */
+export function keep(id, json, unused) {
+  for (const other of unused) cache.delete(other);
+  cache.set(id, parse(json));
 }
 
 /**
- * Fields are copied when they are first read, so that a small part of a large value stays cheap.
+ * Copies a value. Each field is copied on its first read, so that using a small part of a large value stays cheap.
  * @param {any} value
  * @returns {unknown}
  */
@@ -45,22 +51,28 @@ function copy(value) {
   return own;
 }
 
-/** @type {(number: number, given: Given, mutates: boolean) => unknown} */
-function apply(number, given, mutates) {
-  const values = given.map((one) => {
-    if (typeof one === "number") return mutates ? copy(kept.get(one)) : kept.get(one);
-    return one === undefined ? one : parse(one);
+/**
+ * Calls a snippet. If the snippet may mutate its arguments, it gets copies of the cached values.
+ * @type {(number: number, args: Arguments, mutates: boolean) => unknown}
+ */
+function apply(number, args, mutates) {
+  const values = args.map((argument) => {
+    if (typeof argument === "number") return mutates ? copy(cache.get(argument)) : cache.get(argument);
+    return argument === undefined ? argument : parse(argument);
   });
   return snippets[number](state, ...values);
 }
 
-/** @type {() => unknown} */
+/**
+ * Returns the last expression's value, or throws its error.
+ * @type {() => unknown}
+ */
 let outcome;
 
-/** @type {(number: number, given: Given, mutates: boolean) => void} */
-export function evaluate(number, given, mutates) {
+/** @type {(number: number, args: Arguments, mutates: boolean) => void} */
+export function evaluate(number, args, mutates) {
   try {
-    const value = apply(number, given, mutates);
+    const value = apply(number, args, mutates);
     outcome = () => value;
   } catch (error) {
     outcome = () => {
@@ -69,7 +81,7 @@ export function evaluate(number, given, mutates) {
   }
 }
 
-/** The JSON text of what the last expression gave, and why it gave nothing. */
+/** Returns the JSON text of the last expression's value, or else undefined and an error message. */
 export function evaluated() {
   try {
     return [encode(outcome(), () => "its value")];
@@ -78,11 +90,11 @@ export function evaluated() {
   }
 }
 
-/** @type {(handle: number, number: number, given: Given, mutates: boolean) => Promise<void>} */
-export async function executeCode(handle, number, given, mutates) {
-  become(handle);
+/** @type {(handle: number, number: number, args: Arguments, mutates: boolean) => Promise<void>} */
+export async function executeCode(handle, number, args, mutates) {
+  setOwner(handle);
   try {
-    host.returned(encode(await apply(number, given, mutates), () => "what the code returned"));
+    host.returned(encode(await apply(number, args, mutates), () => "what the code returned"));
   } catch (error) {
     host.threw(encodeError(error, "STEP_FAILED"));
   }

@@ -1,4 +1,4 @@
-// The engine's native functions. Only built-in modules can import this.
+// Exposes the engine's native functions. Only built-in modules can import this module.
 
 /** @import { Natives } from "./natives.js" */
 /** @import { WebNatives } from "./web/natives.js" */
@@ -15,5 +15,5 @@ natives.load = (/** @type {string} */ path) => {
   return loaded.get(path);
 };
 
-// Frozen, because a native that was collected could not be brought back by restoring the heap.
+// The object is frozen, because restoring the heap could not bring back a native function that was garbage-collected.
 export const host = Object.freeze(natives);

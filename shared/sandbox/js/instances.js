@@ -1,5 +1,5 @@
-// What JSON would lose of an object that is not plain. An instance whose data is all in public fields loses only its
-// methods, and calling one of those fails loudly, so it may be stored.
+// Finds the data that JSON would lose from an object that is not plain. An instance whose data is all in public fields
+// may be stored: it loses only its methods, and calling a missing method fails loudly.
 
 /** @typedef {{ what: string, key?: string | symbol }} Loss */
 
@@ -9,13 +9,15 @@
  * @property {boolean} hasMethods
  */
 
-/** A use of a private member that is not a call. */
+/** Matches a use of a private member that is not a call. */
 const PRIVATE_FIELD = /\bthis\.(#[\p{ID_Continue}$]+)(?![\p{ID_Continue}$]|\s*\()/u;
-/** A regular expression's match has these, and is nearly always wanted as a list. */
-const OF_MATCHES = ["index", "input"];
+/**
+ * A regular expression's match has these properties. They may be lost, since a match is nearly always used as a list.
+ */
+const MATCH_PROPERTIES = ["index", "input"];
 
 /** @type {WeakMap<object, Inheritance>} */
-const known = new WeakMap();
+const inheritanceCache = new WeakMap();
 
 /**
  * @param {any} object
@@ -29,7 +31,9 @@ export function findLoss(object) {
   /** @param {string | symbol} key */
   const holdsData = (key) => object[key] !== undefined && typeof object[key] !== "function";
   if (Array.isArray(object)) {
-    const key = Object.keys(object).find((key) => !/^\d+$/.test(key) && !OF_MATCHES.includes(key) && holdsData(key));
+    const key = Object.keys(object).find(
+      (key) => !/^\d+$/.test(key) && !MATCH_PROPERTIES.includes(key) && holdsData(key),
+    );
     return key === undefined ? undefined : { what: "an array's named property", key };
   }
   const keys = Reflect.ownKeys(object);
@@ -37,7 +41,7 @@ export function findLoss(object) {
   const isHidden = (key) => typeof key === "symbol" || !Object.prototype.propertyIsEnumerable.call(object, key);
   const key = keys.find((key) => isHidden(key) && holdsData(key));
   if (key !== undefined) return { what: `a hidden property of ${className(object)}`, key };
-  // Then its state is in a closure or a WeakMap, which is also what private fields are compiled to.
+  // Such an instance has its state in a closure or a WeakMap. Compilers also turn private fields into WeakMaps.
   if (keys.length === 0 && hasMethods) return { what: `an instance of ${className(object)} with no public fields` };
   return undefined;
 }
@@ -47,7 +51,7 @@ function inheritanceOf(prototype) {
   if (prototype === null || prototype === Object.prototype || prototype === Array.prototype) {
     return { data: [], hasMethods: false };
   }
-  const cached = known.get(prototype);
+  const cached = inheritanceCache.get(prototype);
   if (cached) return cached;
 
   const parent = inheritanceOf(Object.getPrototypeOf(prototype));
@@ -58,12 +62,12 @@ function inheritanceOf(prototype) {
     else if (typeof value === "function") own.hasMethods ||= key !== "constructor";
     else if (enumerable && value !== undefined) own.data.push({ what: "an inherited property", key });
   }
-  // Nothing but a class's text shows its private fields.
+  // Only a class's source text reveals its private fields.
   const type = Object.getOwnPropertyDescriptor(prototype, "constructor")?.value;
   const field = typeof type === "function" ? PRIVATE_FIELD.exec(Function.prototype.toString.call(type)) : null;
   if (field) own.data.push({ what: `the private field ${field[1]} of ${className(prototype)}` });
   own.data.push(...parent.data);
-  known.set(prototype, own);
+  inheritanceCache.set(prototype, own);
   return own;
 }
 

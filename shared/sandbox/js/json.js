@@ -1,4 +1,4 @@
-// Values that are stored. JSON is their form, and what JSON would silently damage is refused.
+// Encodes values as JSON for storage, and rejects a value that JSON would silently damage.
 import { InvalidValueError } from "./errors.js";
 import { host } from "./host.js";
 
@@ -10,7 +10,7 @@ const LISTED_LENGTH_MAX = 10_000;
 
 /**
  * @param {unknown} value
- * @param {() => string} describe says whose value it is
+ * @param {() => string} describe returns a name for the value, for the error message
  * @returns {string | undefined}
  */
 export function encode(value, describe) {
@@ -19,13 +19,15 @@ export function encode(value, describe) {
     if (!flaw) return stringify(value);
     throw new TypeError(`${flaw.what} at ${["$", ...flaw.path.reverse()].join("")}`);
   } catch (error) {
-    const why = error instanceof RangeError ? "too deep a nesting" : error instanceof Error ? error.message : error;
-    throw new InvalidValueError(`${describe()} cannot be stored as JSON: ${why}`);
+    let reason = error;
+    if (error instanceof RangeError) reason = "too deep a nesting";
+    else if (error instanceof Error) reason = error.message;
+    throw new InvalidValueError(`${describe()} cannot be stored as JSON: ${reason}`);
   }
 }
 
 /**
- * Options as the HTTP API takes them, where a duration cannot be a number of milliseconds.
+ * Encodes options for the HTTP API. The API accepts durations only as text, so numbers get the unit "ms".
  * @param {Record<string, any>} options
  * @param {() => string} describe
  */
@@ -38,13 +40,14 @@ export function optionsJson(options, describe) {
       Object.entries(fields).map(([key, value]) => {
         if (key === "retry" || key === "throttle") return [key, within(value)];
         if (key === "triggers" && Array.isArray(value)) return [key, value.map(within)];
-        return [key, typeof value === "number" && /^(delay|every|period)$|Timeout$|Interval$/.test(key) ? `${Math.ceil(value)}ms` : value];
+        const needsUnit = typeof value === "number" && /^(delay|every|period)$|Timeout$|Interval$/.test(key);
+        return [key, needsUnit ? `${Math.ceil(value)}ms` : value];
       }),
     );
   return /** @type {string} */ (encode(withUnits(options), describe));
 }
 
-/** @typedef {{ what: string, path: string[] }} Flaw the path is from the inside out */
+/** @typedef {{ what: string, path: string[] }} Flaw A part that JSON would damage. Its path is innermost first. */
 
 /**
  * @param {any} value

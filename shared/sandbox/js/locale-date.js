@@ -1,4 +1,4 @@
-// Dates as Node writes them in en-US and UTC, with digits only.
+// Formats dates as Node does in en-US and UTC. Only numeric fields are supported.
 import { checkOptions, localeOf, unsupported } from "./locale-request.js";
 
 const DIGITS = ["numeric", "2-digit"];
@@ -25,19 +25,23 @@ const twoDigits = (number) => String(number).padStart(2, "0").slice(-2);
 
 /**
  * @param {string} method
- * @param {string[][]} usual the groups of fields that it shows unless the options name any of their fields
+ * @param {string[][]} defaults the groups of fields to show if the options name none of their fields
  * @returns {(date: Date, locales?: unknown, options?: any) => string}
  */
 const formatter =
-  (method, usual) =>
+  (method, defaults) =>
   (date, locales, options = {}) => {
     if (Number.isNaN(Date.prototype.getTime.call(date))) return "Invalid Date";
     if (!["en", "en-us"].includes(localeOf(locales))) throw unsupported(method, `the locale "${locales}"`);
     checkOptions(method, options, OPTIONS);
 
     const widths = Object.fromEntries([...DATE, ...TIME].map((name) => [name, options[name]]));
-    if (!usual.flat().some((name) => widths[name])) usual.flat().forEach((name) => (widths[name] = "numeric"));
-    const [hasDate, hasTime] = [DATE, TIME].map((group) => group.some((name) => widths[name]));
+    const defaultFields = defaults.flat();
+    if (!defaultFields.some((name) => widths[name])) {
+      for (const name of defaultFields) widths[name] = "numeric";
+    }
+    const hasDate = DATE.some((name) => widths[name]);
+    const hasTime = TIME.some((name) => widths[name]);
     if ((hasDate && !DATE.every((name) => widths[name])) || (hasTime && !(widths.hour && widths.minute))) {
       throw unsupported(method, "a part of a date or of a time");
     }

@@ -1,10 +1,11 @@
-// Decimal numbers as Node writes them in English.
+// Formats decimal numbers as Node does in English.
 import { checkOptions, localeOf, unsupported } from "./locale-request.js";
 
 const METHOD = "toLocaleString";
 const LIKE_ENGLISH = /^(en(-(us|gb|ca|au|nz|ie))?|ja(-jp)?|ko(-kr)?|zh(-(cn|tw))?)$/;
-/** These write a whole number below 1,000 as English does. */
-const WITH_LATIN_DIGITS = /^(en|de|fr|es|it|pt|nl|sv|da|nb|no|fi|pl|cs|sk|hu|ro|ru|uk|tr|el|he|hi|id|vi|th)(-[a-z]{2})?$/;
+/** These locales write a whole number below 1,000 as English does. */
+const WITH_LATIN_DIGITS =
+  /^(en|de|fr|es|it|pt|nl|sv|da|nb|no|fi|pl|cs|sk|hu|ro|ru|uk|tr|el|he|hi|id|vi|th)(-[a-z]{2})?$/;
 const COUNTS = Array.from({ length: 21 }, (_, count) => count);
 const OPTIONS = {
   minimumFractionDigits: COUNTS,
@@ -51,14 +52,15 @@ function inEnglish(number, options) {
 }
 
 /**
- * The number times 10 to the power of `places`, rounded half up. Node rounds the decimal text, so 1.005 gives 1.01,
- * where `toFixed` rounds the binary value and gives 1.00.
+ * Returns the number times 10 to the power of `places`, rounded half up. Node rounds the decimal text, so 1.005 becomes
+ * 1.01, whereas `toFixed` rounds the binary value to 1.00.
  * @type {(decimal: string, places: number) => bigint}
  */
 function scaled(decimal, places) {
   const [mantissa, exponent = "0"] = decimal.split("e");
   const [whole, fraction = ""] = mantissa.split(".");
-  const [digits, shift] = [BigInt(whole + fraction), Number(exponent) - fraction.length + places];
+  const digits = BigInt(whole + fraction);
+  const shift = Number(exponent) - fraction.length + places;
   const factor = 10n ** BigInt(Math.abs(shift));
   return shift >= 0 ? digits * factor : (digits + factor / 2n) / factor;
 }

@@ -1,4 +1,4 @@
-// The arguments of the locale methods, and the error for those that the sandbox cannot honour.
+// Checks the arguments of the locale methods, and creates the error for arguments that the sandbox does not support.
 import { NonRetryableError } from "./errors.js";
 
 /** @type {(method: string, what: string) => Error} */
@@ -8,7 +8,7 @@ export const unsupported = (method, what) =>
   );
 
 /**
- * The first of the locales, in lower case. With none it is Node's usual one.
+ * Returns the first of the locales, in lower case. The default is en-US, as it usually is in Node.
  * @param {any} locales
  */
 export function localeOf(locales) {
@@ -19,7 +19,7 @@ export function localeOf(locales) {
 }
 
 /**
- * Throws for an option with a value that is not among those allowed for it. Like Node, it ignores unknown options.
+ * Throws if an option has a value that is not allowed for it. Unknown options are ignored, as they are in Node.
  * @param {string} method
  * @param {any} options
  * @param {Record<string, unknown[]>} allowed

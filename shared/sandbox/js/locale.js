@@ -1,4 +1,4 @@
-// The locale methods. Each gives the answer that Node gives in en-US and UTC, or throws.
+// Implements the locale methods. Each method returns what Node returns in en-US and UTC, or throws.
 import { host } from "./host.js";
 import { checkOptions, localeOf, unsupported } from "./locale-request.js";
 
@@ -18,11 +18,11 @@ const COMPARE_OPTIONS = {
 export const formatList = (list, locales, options) =>
   Array.from(list, (item) => item?.toLocaleString(locales, options) ?? "").join(",");
 
-/** @type {(one: unknown, other: unknown, locales?: unknown, options?: any) => number} */
-export function compare(one, other, locales, options) {
+/** @type {(left: unknown, right: unknown, locales?: unknown, options?: any) => number} */
+export function compare(left, right, locales, options) {
   if (options !== undefined) checkOptions("localeCompare", options, COMPARE_OPTIONS);
   const locale = locales === undefined ? "en-us" : localeOf(locales);
-  const order = host.collate(`${one}`.toWellFormed(), `${other}`.toWellFormed(), locale, options ?? {});
+  const order = host.collate(`${left}`.toWellFormed(), `${right}`.toWellFormed(), locale, options ?? {});
   if (typeof order !== "number") throw unsupported("localeCompare", `the locale "${locales}"`);
   return order;
 }
@@ -34,7 +34,8 @@ const languageOf = (locales) => localeOf(locales).split("-")[0];
 
 /** @type {(value: unknown, locales?: unknown) => string} */
 export function toUpperCase(value, locales) {
-  const [text, language] = [`${value}`, languageOf(locales)];
+  const text = `${value}`;
+  const language = languageOf(locales);
   if (language === "tr" || language === "az") return text.replaceAll("i", "İ").toUpperCase();
   if (
     (language === "el" && /\p{Script=Greek}\p{M}/u.test(text.normalize("NFD"))) ||
@@ -47,7 +48,8 @@ export function toUpperCase(value, locales) {
 
 /** @type {(value: unknown, locales?: unknown) => string} */
 export function toLowerCase(value, locales) {
-  const [text, language] = [`${value}`, languageOf(locales)];
+  const text = `${value}`;
+  const language = languageOf(locales);
   if (language === "tr" || language === "az") return text.replace(/İ|I\u0307/g, "i").replaceAll("I", "ı").toLowerCase();
   if (language === "lt" && /[IJĮ]\p{M}|[ÌÍĨ]/u.test(text)) {
     throw unsupported("toLocaleLowerCase", `these accents in the locale "${locales}"`);

@@ -1,4 +1,4 @@
-// Hiding secrets in text that is about to be shortened, after which a part of one could not be recognized.
+// Masks secrets in text that is about to be truncated. Afterwards, a secret that was cut could not be recognized.
 import { host } from "./host.js";
 
 /** @param {string} text */

@@ -1,7 +1,11 @@
-// Implemented in src/natives.rs, asks.rs and run.rs. Times are milliseconds since 1970, and durations are milliseconds.
+// The native functions, which `src` implements in Rust. Times are milliseconds since 1970, and durations are
+// milliseconds.
 
 export interface Natives {
-  /** Calls are numbered in order. Each throws if the step is called wrongly. */
+  /**
+   * Each `call` function registers a step call and returns its number. Calls are numbered in order. The functions throw
+   * if the step is called wrongly.
+   */
   callRun(
     name: string,
     options?: {
@@ -11,7 +15,7 @@ export interface Natives {
       backoff?: number;
       timeout?: number;
       rateLimit?: string;
-      /** For a step that a worker carries out. */
+      /** This is set for a step that a worker runs. */
       task?: { queue: string; input?: string; heartbeat?: number };
     },
   ): number;
@@ -24,31 +28,32 @@ export interface Natives {
   callEmit(name: string, event: string, body?: string): number;
   callSignal(name: string, id: string, isRunId: boolean, signal: string, body?: string): number;
   callRespond(name: string, response: string): number;
+  /** Notifies the engine that an attempt has read its abort signal. */
   signalTaken(handle: number): void;
-  /** The try whose code is running has ended with this JSON text, or with this encoded error. */
+  /** These report that the running attempt has ended with this JSON text, or with this encoded error. */
   returned(json?: string): void;
   threw(error: string): void;
-  /** The workflow's function has. */
+  /** These report that the workflow's function has ended with this JSON text, or with this encoded error. */
   completed(json?: string): void;
   failed(error: string): void;
-  /** Asks for `resume` to be called on behalf of this try. */
+  /** Asks the engine to call `resume` on behalf of this attempt. */
   defer(owner: number): void;
 
   continueAsNew(json?: string): void;
   upsertMemo(json: string): void;
-  /** The history's events and bytes, and 1 if continuing as new is suggested. */
+  /** Returns the history's event count, its size in bytes, and 1 if continuing as new is suggested. */
   growth(): [number, number, number];
   onUpdate(name: string): void;
-  /** A query or a validator has, with this JSON text or this encoded error. */
+  /** Reports that a query handler or an update validator has ended with this JSON text, or with this encoded error. */
   answered(json?: string, error?: string): void;
   updated(id: string, json?: string, error?: string): void;
 
   stepKey(call: number): string;
   namedKey(name: string): string;
-  /** Then the code must get the answers that 0.1.0 gave. */
+  /** Returns whether the run started on 0.1.0, in which case its code must get the results that 0.1.0 returned. */
   beganOnFirstRelease(): boolean;
-  /** Gives nothing for a locale that it cannot read. */
-  collate(one: string, other: string, locale: string, options: object): number | undefined;
+  /** Compares two strings. Returns undefined for a locale that cannot be parsed. */
+  collate(left: string, right: string, locale: string, options: object): number | undefined;
   logRejection(error: string): void;
   now(): number;
   random(): number;
@@ -57,27 +62,30 @@ export interface Natives {
 
   startTimer(milliseconds: number): number;
   request(method: string, url: string, headers: [string, string][], body: Uint8Array | undefined, redirect: string): number;
-  /** As `request` with the arguments of `fetch`. It sends nothing unless they are all plain, and plainly valid. */
+  /**
+   * Works like `request`, but accepts the arguments of `fetch`. Unless they are all plain values and clearly valid, it
+   * sends nothing and returns undefined.
+   */
   requestPlainly(input: unknown, init: unknown): number | undefined;
-  /** A response's body, if all of it has come. */
+  /** Returns a response's body if the whole body has arrived. */
   takeBody(operation: number): Uint8Array | undefined;
   read(operation: number, all: boolean): void;
   cancel(operation: number): void;
   readSecret(name: string): number;
   /** Hides the secrets that the run has read. */
   mask(text: string): string;
-  /** Whether the run has read any. */
+  /** Returns whether the run has read any secret. */
   hasSecrets(): boolean;
   readState(key: string): number;
-  /** With no JSON text, it deletes the key. */
+  /** Sets a key, or deletes the key if `json` is absent. */
   setState(key: string, json?: string): void;
   addToState(key: string, delta: number): void;
 
-  /** Each throws a TypeError that says what is wrong. */
+  /** These two throw a TypeError that says what is wrong. */
   parseDuration(text: string): number;
   checkDefinition(json: string): void;
 
-  /** A built-in module's exports. `load` remembers what `importNow` gave. */
+  /** These return a built-in module's exports. `load` caches the result of `importNow`. */
   importNow(path: string): unknown;
   // eslint-disable-next-line @typescript-eslint/no-explicit-any
   load(path: string): any;

@@ -1,31 +1,37 @@
-// Work that the engine does for a step: timers, HTTP requests and reads of state and secrets. Each is refused outside a step.
+// Starts I/O operations for a step: timers, HTTP requests, and reads of state and secrets. The engine rejects these
+// operations outside a step.
 import { host } from "./host.js";
 
 /**
  * @typedef {object} Head
  * @property {number} status
  * @property {string} statusText
- * @property {string} url after redirects
+ * @property {string} url The URL after redirects.
  * @property {boolean} redirected
- * @property {string} headers a line for each name, in lower case, and one for its value
+ * @property {string} headers Two lines for each header: its name in lower case, and then its value.
  */
 
 /**
+ * An HTTP request in progress.
  * @typedef {object} Exchange
  * @property {Promise<Head>} head
- * @property {() => Promise<Uint8Array | null>} read the body's next piece, or null at its end; one call at a time
- * @property {() => Promise<Uint8Array>} readAll the rest of the body
- * @property {() => void} abort gives the request up; promises that are still open never settle
+ * @property {() => Promise<Uint8Array | null>} read Returns the body's next chunk, or null at the end. Calls must not
+ *   overlap.
+ * @property {() => Promise<Uint8Array>} readAll Returns the rest of the body.
+ * @property {() => void} abort Abandons the request. Pending promises never settle.
  */
 
 /** @type {Map<number, { resolve: (value: any) => void, reject: (error: Error) => void }>} */
 const waiting = new Map();
 
-/** @param {number} id */
-export const answerTo = (id) => new Promise((resolve, reject) => waiting.set(id, { resolve, reject }));
+/**
+ * Returns a promise of an operation's next result.
+ * @param {number} id
+ */
+export const resultOf = (id) => new Promise((resolve, reject) => waiting.set(id, { resolve, reject }));
 
 /**
- * Called by the engine when an operation has news.
+ * Settles an operation's promise. The engine calls this when the operation has a result.
  * @param {number} id
  * @param {unknown} value
  * @param {string} [failure]
@@ -39,7 +45,7 @@ export function answer(id, value, failure) {
 
 /**
  * @param {number} milliseconds
- * @param {() => void} callback what it throws fails the step
+ * @param {() => void} callback An error that the callback throws fails the step.
  * @returns {number}
  */
 export function startTimer(milliseconds, callback) {
@@ -48,7 +54,7 @@ export function startTimer(milliseconds, callback) {
   return id;
 }
 
-/** @param {number} id of a timer or a request; an unknown one is ignored */
+/** @param {number} id The id of a timer or a request. An unknown id is ignored. */
 export function cancel(id) {
   if (waiting.delete(id)) host.cancel(id);
 }
@@ -64,18 +70,18 @@ export function cancel(id) {
  */
 export function send({ method, url, headers, body, redirect }) {
   const id = host.request(method, url, headers, body, redirect);
-  return { head: answerTo(id), ...downloadOf(id) };
+  return { head: resultOf(id), ...downloadOf(id) };
 }
 
 /**
- * @param {number} id of a request
+ * @param {number} id a request's id
  * @returns {Omit<Exchange, "head">}
  */
 export function downloadOf(id) {
   /** @param {boolean} all */
   const read = async (all) => {
     host.read(id, all);
-    return answerTo(id);
+    return resultOf(id);
   };
   return {
     read: () => read(false),

@@ -1,4 +1,4 @@
-// Checks on what workflow code passes to the engine.
+// Validates the arguments that workflow code passes to the engine.
 import { host } from "./host.js";
 
 /**
@@ -12,17 +12,17 @@ export function milliseconds(duration, what) {
 }
 
 /**
- * An option that was ignored could be a limit that its author relies on.
+ * Rejects unknown options, because an option that is silently ignored could be a limit that its author relies on.
  * @param {unknown} options
  * @param {string[]} known
  * @param {string} what
  * @returns {Record<string, unknown>}
  */
 export function checkKeys(options, known, what) {
-  const given = checkObject(options, `the options of ${what}`);
-  const unknown = Object.entries(given).find(([key, value]) => value !== undefined && !known.includes(key));
+  const object = checkObject(options, `the options of ${what}`);
+  const unknown = Object.entries(object).find(([key, value]) => value !== undefined && !known.includes(key));
   if (unknown) throw new TypeError(`${what} has no option "${unknown[0]}"; it takes ${known.join(", ")}`);
-  return given;
+  return object;
 }
 
 /**

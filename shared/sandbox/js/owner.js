@@ -1,15 +1,17 @@
-// Whose code is running: the workflow's, or that of one try of a step.
+// Tracks the owner of the running code: either the workflow, or one attempt of a step.
 //
-// The engine runs one owner's code at a time, until no promise job is left. That alone would go wrong when steps share
-// a promise, such as a cached token: one step would carry on as the other, and its requests would be marked on the
-// wrong step. So a reaction that a step registers waits for a turn of that step's own.
+// The engine runs one owner's code at a time, until no promise job is left. That is not enough when steps share a
+// promise, such as a cached token: one step's code would continue under the other's name, and the effect intents of its
+// requests would be recorded for the wrong step. So a promise reaction that a step registers is deferred until the
+// engine runs that step again.
 import { host } from "./host.js";
 
+/** The owner of code outside steps. Any other owner is the handle of an attempt. */
 export const WORKFLOW = 0;
 let current = WORKFLOW;
 
 /** @param {number} owner */
-export function become(owner) {
+export function setOwner(owner) {
   current = owner;
 }
 
@@ -17,11 +19,17 @@ export function become(owner) {
 let deferred = [];
 let nextDeferred = 0;
 
-/** @param {number} owner of the oldest deferred reaction */
+/**
+ * Runs the oldest deferred reaction on behalf of its owner.
+ * @param {number} owner of the oldest deferred reaction
+ */
 export function resume(owner) {
   current = owner;
   const reaction = deferred[nextDeferred++];
-  if (nextDeferred === deferred.length) [deferred, nextDeferred] = [[], 0];
+  if (nextDeferred === deferred.length) {
+    deferred = [];
+    nextDeferred = 0;
+  }
   reaction();
 }
 
@@ -29,6 +37,7 @@ const NativePromise = Promise;
 const nativeThen = Promise.prototype.then;
 
 /**
+ * Wraps a reaction so that it runs only while `owner` is the current owner.
  * @param {number} owner
  * @param {(value: unknown) => unknown} reaction
  * @returns {(value: unknown) => unknown}
@@ -62,7 +71,7 @@ function then(fulfilled, rejected) {
   );
 }
 
-// `await` goes around `then` for a promise whose constructor is Promise itself, so steps are shown a stand-in.
+// `await` bypasses `then` for a promise whose constructor is Promise itself, so steps see a stand-in constructor.
 /** @param {ConstructorParameters<PromiseConstructor>[0]} executor */
 function StandIn(executor) {
   return new NativePromise(executor);

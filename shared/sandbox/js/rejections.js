@@ -1,18 +1,18 @@
-// Rejections that nothing handles. Each gets a line in the run's logs, since nothing else would show it.
-import { CancelledError, encodeError, isOfStep } from "./errors.js";
+// Writes unhandled rejections to the run's logs, since nothing else would show them.
+import { CancelledError, encodeError, isStepError } from "./errors.js";
 import { host } from "./host.js";
 
 /** @type {Map<unknown, unknown>} */
-const recent = new Map();
+const recentRejections = new Map();
 /**
- * Workflows often await a step long after it has failed, so these count only once the run ends.
+ * Workflows often await a step long after it has failed, so step errors count as unhandled only when the run ends.
  * @type {Map<unknown, unknown>}
  */
-const ofSteps = new Map();
+const stepRejections = new Map();
 
 /** @type {(promise: unknown, reason: unknown, isHandled: boolean) => void} */
 export function trackRejection(promise, reason, isHandled) {
-  const reasons = isOfStep(reason) ? ofSteps : recent;
+  const reasons = isStepError(reason) ? stepRejections : recentRejections;
   if (isHandled) reasons.delete(promise);
   else reasons.set(promise, reason);
 }
@@ -22,15 +22,15 @@ function report(reasons) {
   const distinct = new Set(reasons.values());
   reasons.clear();
   for (const reason of distinct) {
-    // A cancel rejects every step that is under way, and the code awaits only one of them.
+    // Cancellation rejects every step in progress, and the code awaits only one of those steps.
     if (!(reason instanceof CancelledError)) host.logRejection(encodeError(reason, "WORKFLOW_FAILED"));
   }
 }
 
-export const reportRejections = () => report(recent);
+export const reportRejections = () => report(recentRejections);
 
-/** For the end of a run, after which nothing can be logged. */
+/** Reports step errors too. This must be called before a run ends, since nothing can be logged afterwards. */
 export function reportAllRejections() {
-  if (recent.size > 0) report(recent);
-  if (ofSteps.size > 0) report(ofSteps);
+  if (recentRejections.size > 0) report(recentRejections);
+  if (stepRejections.size > 0) report(stepRejections);
 }

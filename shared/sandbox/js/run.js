@@ -1,4 +1,4 @@
-// The `run` object, with the handlers of queries and updates.
+// Implements the `run` object, and calls the handlers of queries and updates.
 import { encodeError } from "./errors.js";
 import { host } from "./host.js";
 import { encode } from "./json.js";
@@ -13,8 +13,8 @@ const queries = new Map();
 const updates = new Map();
 const { parse } = JSON;
 
-/** What each run's object inherits. None of it uses `this`, so it can be destructured. */
-export const common = Object.freeze({
+/** The prototype of every `run` object. No member uses `this`, so the object can be destructured. */
+export const runPrototype = Object.freeze({
   get historyLength() {
     return host.growth()[0];
   },
@@ -51,7 +51,7 @@ export const common = Object.freeze({
 });
 
 /** @type {(kind: string, name: string, known: Map<string, unknown>) => string} */
-const lacks = (kind, name, known) =>
+const notFoundMessage = (kind, name, known) =>
   `the run has no ${kind} named "${name}"; it has ${[...known.keys()].join(", ") || "none so far"}`;
 
 /**
@@ -61,8 +61,9 @@ const lacks = (kind, name, known) =>
 export async function query(name, json) {
   const handler = queries.get(name);
   try {
-    if (!handler) throw new Error(lacks("query", name, queries));
-    host.answered(encode(await handler(json === undefined ? undefined : parse(json)), () => `the answer of query "${name}"`));
+    if (!handler) throw new Error(notFoundMessage("query", name, queries));
+    const result = await handler(json === undefined ? undefined : parse(json));
+    host.answered(encode(result, () => `the answer of query "${name}"`));
   } catch (error) {
     host.answered(undefined, encodeError(error, handler ? "QUERY_FAILED" : "QUERY_NOT_FOUND"));
   }
@@ -72,7 +73,7 @@ export async function query(name, json) {
 export async function validate(name, json) {
   try {
     const entry = updates.get(name);
-    if (!entry) throw new Error(lacks("update", name, updates));
+    if (!entry) throw new Error(notFoundMessage("update", name, updates));
     if ((await entry.validate?.call(undefined, parse(json))) === false) throw new Error("its validator gave false");
     host.answered();
   } catch (error) {

@@ -1,4 +1,4 @@
-// What the engine calls. After each call it runs promise jobs until none is left.
+// Exports the functions that the engine calls. After each call, the engine runs promise jobs until none is left.
 import * as calls from "./calls.js";
 import { exportedBy } from "./definitions.js";
 import { encodeError } from "./errors.js";
@@ -6,7 +6,7 @@ import { adoptFlow } from "./flow.js";
 import { host } from "./host.js";
 import { encode } from "./json.js";
 import { answer as answerOperation } from "./operations.js";
-import { become, WORKFLOW } from "./owner.js";
+import { setOwner, WORKFLOW } from "./owner.js";
 import { reportAllRejections } from "./rejections.js";
 import * as handlers from "./run.js";
 import { secrets } from "./secrets.js";
@@ -36,7 +36,7 @@ export async function adopt(loading) {
   }
 }
 
-/** Why the entry module gave no workflows, as an encoded error. */
+/** Returns the encoded error that kept the entry module from loading, or undefined if the module has loaded. */
 export function loadFailure() {
   if (workflows) return undefined;
   return loadError ?? encodeError("the module awaits a promise that nothing can settle", "NEVER_SETTLES");
@@ -45,12 +45,13 @@ export function loadFailure() {
 export const describe = () => JSON.stringify(workflows);
 
 /**
+ * Runs the workflow's function, and reports its outcome to the engine.
  * @param {string} input JSON
- * @param {string} description JSON of the run
+ * @param {string} description the fields of the `run` object, as JSON
  */
 export async function start(input, description) {
   try {
-    const run = Object.setPrototypeOf(parse(description), handlers.common);
+    const run = Object.setPrototypeOf(parse(description), handlers.runPrototype);
     const definition = workflows?.find((definition) => definition.name === run.workflow);
     if (!definition) throw new Error(`the module no longer exports "${run.workflow}": a workflow's name must be constant`);
     const output = await definition.handler.call(undefined, { input: parse(input), step, run, state, secrets });
@@ -66,7 +67,7 @@ export async function start(input, description) {
 const asWorkflow =
   (enter) =>
   (...values) => {
-    become(WORKFLOW);
+    setOwner(WORKFLOW);
     enter(...values);
   };
 
@@ -76,25 +77,25 @@ export const update = asWorkflow(handlers.update);
 
 /** @type {typeof calls.deliver} */
 export function deliver(call, json, error) {
-  become(WORKFLOW);
+  setOwner(WORKFLOW);
   calls.deliver(call, json, error);
 }
 
 /** @type {(call: number, handle: number, attempt: number) => void} */
 export function execute(call, handle, attempt) {
-  become(handle);
+  setOwner(handle);
   calls.execute(call, handle, attempt);
 }
 
 /** @type {typeof calls.abort} */
 export function abort(handle, reason) {
-  become(handle);
+  setOwner(handle);
   calls.abort(handle, reason);
 }
 
 /** @type {(owner: number, operation: number, value: unknown, failure?: string) => void} */
 export function answer(owner, operation, value, failure) {
-  become(owner);
+  setOwner(owner);
   try {
     answerOperation(operation, value, failure);
   } catch (error) {

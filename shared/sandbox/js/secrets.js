@@ -1,13 +1,13 @@
-// The `secrets` object.
+// Implements the `secrets` object.
 import { NonRetryableError } from "./errors.js";
 import { host } from "./host.js";
-import { answerTo } from "./operations.js";
+import { resultOf } from "./operations.js";
 import { checkText } from "./options.js";
 
 export const secrets = Object.freeze({
   /** @param {unknown} name */
   async get(name) {
-    const reading = answerTo(host.readSecret(checkText(name, "a secret's name")));
+    const reading = resultOf(host.readSecret(checkText(name, "a secret's name")));
     try {
       return await reading;
     } catch (error) {

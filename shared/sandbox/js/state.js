@@ -1,7 +1,7 @@
-// The `state` object.
+// Implements the `state` object.
 import { host } from "./host.js";
 import { encode } from "./json.js";
-import { answerTo } from "./operations.js";
+import { resultOf } from "./operations.js";
 import { checkText } from "./options.js";
 
 const { parse } = JSON;
@@ -11,7 +11,7 @@ const checked = (key) => checkText(key, "a key of state");
 
 export const state = Object.freeze({
   /** @param {unknown} key */
-  get: async (key) => parse(await answerTo(host.readState(checked(key)))),
+  get: async (key) => parse(await resultOf(host.readState(checked(key)))),
   /** @type {(key: unknown, value: unknown) => Promise<void>} */
   set: async (key, value) => host.setState(checked(key), encode(value, () => `the state "${key}"`)),
   /** @param {unknown} key */
@@ -19,8 +19,8 @@ export const state = Object.freeze({
   /** @type {(key: unknown, by?: number) => Promise<number>} */
   async increment(key, by = 1) {
     if (!Number.isFinite(by)) throw new TypeError(`state.increment takes a finite number, not ${String(by)}`);
-    const reading = answerTo(host.readState(checked(key)));
-    // Before the read is back, so that it counts even if the step does not wait.
+    const reading = resultOf(host.readState(checked(key)));
+    // The increment is registered before the read returns, so that it counts even if the step does not await it.
     host.addToState(checked(key), by);
     const before = parse(await reading) ?? 0;
     if (typeof before !== "number") throw new TypeError(`the state "${key}" is not a number, so it cannot be incremented`);

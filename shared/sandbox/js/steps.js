@@ -1,4 +1,4 @@
-// The `step` object.
+// Implements the `step` object.
 import { call, undos } from "./calls.js";
 import { host } from "./host.js";
 import { encode, optionsJson } from "./json.js";
@@ -7,7 +7,7 @@ import { checkFunction, checkKeys, checkObject, checkText, milliseconds } from "
 /** @type {(duration: unknown, what: string) => number | undefined} */
 const optionalMilliseconds = (duration, what) => (duration === undefined ? undefined : milliseconds(duration, what));
 
-const OF_TRIES = ["retries", "backoff", "timeout", "idempotent", "undo", "rateLimit"];
+const ATTEMPT_OPTIONS = ["retries", "backoff", "timeout", "idempotent", "undo", "rateLimit"];
 
 /**
  * @param {string} name
@@ -16,23 +16,25 @@ const OF_TRIES = ["retries", "backoff", "timeout", "idempotent", "undo", "rateLi
  */
 function registerRun(name, body, options) {
   if (typeof body !== "function") throw new TypeError(`step "${name}" needs a function as its second argument`);
-  return options === undefined ? host.callRun(name) : registerTries(name, checkKeys(options, OF_TRIES, `step "${name}"`));
+  if (options === undefined) return host.callRun(name);
+  return registerAttempts(name, checkKeys(options, ATTEMPT_OPTIONS, `step "${name}"`));
 }
 
 /** @type {(name: string, options: unknown) => number} */
 function registerTask(name, options) {
-  const given = checkKeys(options, ["queue", "input", "heartbeat", ...OF_TRIES], `step "${name}"`);
-  const input = encode(given.input, () => `the input of step "${name}"`);
-  const heartbeat = optionalMilliseconds(given.heartbeat, "heartbeat");
-  return registerTries(name, given, { queue: checkText(given.queue, "a task's queue"), input, heartbeat });
+  const checked = checkKeys(options, ["queue", "input", "heartbeat", ...ATTEMPT_OPTIONS], `step "${name}"`);
+  const input = encode(checked.input, () => `the input of step "${name}"`);
+  const heartbeat = optionalMilliseconds(checked.heartbeat, "heartbeat");
+  return registerAttempts(name, checked, { queue: checkText(checked.queue, "a task's queue"), input, heartbeat });
 }
 
 /**
+ * Registers a step that runs in attempts, which is a `step.run` or a `step.task`. Returns the call's number.
  * @param {string} name
  * @param {Record<string, unknown>} options
  * @param {{ queue: string, input?: string, heartbeat?: number }} [task]
  */
-function registerTries(name, { retries, backoff, timeout, idempotent, undo, rateLimit }, task) {
+function registerAttempts(name, { retries, backoff, timeout, idempotent, undo, rateLimit }, task) {
   if (retries !== undefined && !(Number.isInteger(retries) && Number(retries) >= 0)) {
     throw new TypeError(`retries must be a whole number from 0, not ${String(retries)}`);
   }
@@ -62,11 +64,11 @@ function instant(time) {
 /** @type {(name: string, options: unknown) => number} */
 function registerEventWait(name, options) {
   const { event = name, match = {}, timeout } = checkKeys(options, ["event", "match", "timeout"], `step "${name}"`);
-  // JSON would leave it out, and the wait would take any run's event.
+  // JSON would drop an undefined field, and the wait would then match an event that is meant for any run.
   const unset = Object.entries(checkObject(match, "match")).find(([, value]) => value === undefined);
   if (unset) throw new TypeError(`step "${name}" cannot match "${unset[0]}" with undefined`);
-  const wanted = /** @type {string} */ (encode(match, () => `the match of step "${name}"`));
-  return host.callWaitForEvent(name, checkText(event, "event"), wanted, optionalMilliseconds(timeout, "timeout"));
+  const matchJson = /** @type {string} */ (encode(match, () => `the match of step "${name}"`));
+  return host.callWaitForEvent(name, checkText(event, "event"), matchJson, optionalMilliseconds(timeout, "timeout"));
 }
 
 /** @type {(name: string, options: unknown) => number} */
@@ -81,9 +83,9 @@ const child =
   (awaited) =>
   (name, workflow, input, options = {}) =>
     call(name, () => {
-      const given = checkObject(options, `the options of step "${name}"`);
-      if ("input" in given) throw new TypeError(`step "${name}" takes the input as its third argument`);
-      const json = optionsJson({ ...given, input }, () => `the start of step "${name}"`);
+      const checked = checkObject(options, `the options of step "${name}"`);
+      if ("input" in checked) throw new TypeError(`step "${name}" takes the input as its third argument`);
+      const json = optionsJson({ ...checked, input }, () => `the start of step "${name}"`);
       return host.callChild(name, checkText(workflow?.name ?? workflow, "a workflow's name"), json, awaited);
     });
 
@@ -93,7 +95,8 @@ const RUN_ID = /^[\da-f]{8}-[\da-f]{4}-7[\da-f]{3}-[\da-f]{4}-[\da-f]{12}$/;
 function registerSignal(name, target, signal, body) {
   const named = typeof target === "string" ? { [RUN_ID.test(target) ? "runId" : "workflowId"]: target } : target;
   const { runId, workflowId } = checkKeys(named, ["runId", "workflowId"], `the target of step "${name}"`);
-  const [id, json] = [checkText(runId ?? workflowId, "a signal's target"), encode(body, () => `the body of step "${name}"`)];
+  const id = checkText(runId ?? workflowId, "a signal's target");
+  const json = encode(body, () => `the body of step "${name}"`);
   return host.callSignal(name, id, runId !== undefined, checkText(signal, "a signal's name"), json);
 }
 
@@ -123,12 +126,18 @@ export const step = Object.freeze({
   start: child(false),
   /** @type {(name: string, event: unknown, body?: unknown) => Promise<unknown>} */
   emit: (name, event, body) =>
-    call(name, () => host.callEmit(name, checkText(event, "an event's name"), encode(body, () => `the body of step "${name}"`))),
+    call(name, () => {
+      const eventName = checkText(event, "an event's name");
+      return host.callEmit(name, eventName, encode(body, () => `the body of step "${name}"`));
+    }),
   /** @type {(name: string, target: unknown, signal: unknown, body?: unknown) => Promise<unknown>} */
   signal: (name, target, signal, body) => call(name, () => registerSignal(name, target, signal, body)),
   /** @type {(name: string, response?: unknown) => Promise<unknown>} */
   respond: (name, response = {}) =>
-    call(name, () => host.callRespond(name, /** @type {string} */ (encode(response, () => `the response of step "${name}"`)))).then(() => {}),
+    call(name, () => {
+      const json = /** @type {string} */ (encode(response, () => `the response of step "${name}"`));
+      return host.callRespond(name, json);
+    }).then(() => {}),
   /** @param {string} name */
   idempotencyKey: (name) => host.namedKey(checkText(name, "a key's name")),
 });

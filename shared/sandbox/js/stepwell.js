@@ -1,4 +1,4 @@
-// What workflows import. `sdk/typescript/workflow.d.ts` describes it.
+// Workflows import this module as "stepwell". Its types are in `sdk/typescript/workflow.d.ts`.
 export { workflow } from "./definitions.js";
 export {
   CancelledError,

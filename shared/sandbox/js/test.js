@@ -1,3 +1,3 @@
-// What users' tests import. `sdk/typescript/workflow.d.ts` describes it.
+// Users' tests import this module as "stepwell/test". Its types are in `sdk/typescript/workflow.d.ts`.
 export { expect } from "./expect.js";
 export { test } from "./trial.js";

@@ -4,7 +4,7 @@ const show = (value) =>
     return item === undefined ? "(undefined)" : item;
   });
 
-/** Compares as JSON, with typed arrays as lists. */
+/** Compares two values as JSON, with typed arrays as lists. */
 export function equal(actual, expected) {
   if (show(actual) !== show(expected)) throw new Error(`expected ${show(expected)}, got ${show(actual)}`);
 }
@@ -13,7 +13,7 @@ export function same(actual, expected) {
   if (!Object.is(actual, expected)) throw new Error(`expected the very value ${expected}, got ${actual}`);
 }
 
-/** Gives the error that `action` throws. */
+/** Asserts that `action` throws an error with this name, and returns the error. */
 export function throws(name, action) {
   try {
     action();
@@ -24,7 +24,7 @@ export function throws(name, action) {
   throw new Error(`expected a ${name} from ${action}`);
 }
 
-/** Gives the error that `promise` rejects with. */
+/** Asserts that `promise` rejects with an error with this name, and returns the error. */
 export async function rejects(name, promise) {
   const [{ status, reason }] = await Promise.allSettled([promise]);
   if (status !== "rejected" || reason.name !== name) throw new Error(`expected a ${name}, got ${reason ?? status}`);

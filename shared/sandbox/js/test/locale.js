@@ -1,4 +1,4 @@
-// Calls of the locale methods. They run in the sandbox and in Node, and `src/tests/locale.rs` compares the answers.
+// These calls of the locale methods run in the sandbox and in Node, and `src/tests/locale.rs` compares the results.
 
 const dates = ["2027-07-01T02:30Z", "2027-12-25T12:05:09Z", "2000-01-01T00:00Z", "0005-03-04", "-000001-03-04", "no"];
 const numbers = [0, -0, 7, 999, 1000, -1234567.891, 0.1 + 0.2, 1.005, 1.0005, 999.9996, -1e-7, 1e21, 1.5e300, NaN];

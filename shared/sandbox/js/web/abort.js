@@ -1,22 +1,22 @@
 // AbortController and AbortSignal.
 import { startTimer } from "../operations.js";
 import { Event, EventTarget } from "./events.js";
-import { INTERNAL, refuseOutsiders, tag } from "./idl.js";
+import { INTERNAL, requireInternal, tag } from "./idl.js";
 
 /** @type {(signal: AbortSignal, reason: unknown) => void} */
 let abort;
 
 export class AbortSignal extends EventTarget {
-  /** @type {unknown} undefined until the signal aborts, and never after */
+  /** @type {unknown} The reason is undefined exactly until the signal aborts. */
   #reason;
-  /** @type {AbortSignal[]} made from this one by `any` */
+  /** @type {AbortSignal[]} The signals that `any` has derived from this signal. */
   #followers = [];
   /** @type {((event: Event) => unknown) | null} */
   #onabort = null;
 
   /** @param {symbol} key */
   constructor(key) {
-    refuseOutsiders(key);
+    requireInternal(key);
     super();
   }
 
@@ -79,12 +79,12 @@ export class AbortSignal extends EventTarget {
     abort = (signal, reason = new DOMException("This operation was aborted", "AbortError")) => {
       // All followers are marked before any listener runs. The loop also visits the signals that it adds.
       const affected = new Set([signal]);
-      for (const each of affected) {
-        if (each.aborted) affected.delete(each);
-        else each.#reason = reason;
-        for (const follower of each.#followers.splice(0)) affected.add(follower);
+      for (const target of affected) {
+        if (target.aborted) affected.delete(target);
+        else target.#reason = reason;
+        for (const follower of target.#followers.splice(0)) affected.add(follower);
       }
-      for (const each of affected) each.dispatchEvent(new Event("abort"));
+      for (const target of affected) target.dispatchEvent(new Event("abort"));
     };
   }
 }

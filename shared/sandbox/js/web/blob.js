@@ -4,7 +4,7 @@ import { concat } from "./bytes.js";
 import { isObject, tag, viewOf, wellFormed, withoutBom } from "./idl.js";
 
 /**
- * The blob's own bytes, which must not be changed.
+ * Returns the blob's own bytes, which the caller must not change.
  * @type {(blob: Blob) => Uint8Array}
  */
 export let blobBytes;

@@ -1,4 +1,5 @@
-// Bodies as streams, apart from body.js so that most requests never load the stream classes.
+// Converts bodies to and from streams. This is separate from body.js so that most requests never load the stream
+// classes.
 import { concat } from "./bytes.js";
 import { ReadableStream, isDisturbed } from "./streams.js";
 
@@ -20,21 +21,24 @@ export function toStream(content) {
   );
 }
 
-/** The stream of a body that was read without one. */
-export function spent() {
+/** Returns an already consumed stream, for a body that was read without a stream. */
+export function consumedStream() {
   const stream = new ReadableStream();
   stream.getReader().cancel();
   return stream;
 }
 
-/** @param {AsyncIterable<unknown>} source given by a user as a body */
+/** @param {AsyncIterable<unknown>} source a body that the user passed */
 export function adopt(source) {
   if (!(source instanceof ReadableStream)) return ReadableStream.from(source);
   if (source.locked || isDisturbed(source)) throw new TypeError("The body's stream is locked or has been read");
   return source;
 }
 
-/** @param {ReadableStream} stream stays locked */
+/**
+ * Reads a stream to its end, and returns its bytes. The stream stays locked.
+ * @param {ReadableStream} stream stays locked
+ */
 export async function drain(stream) {
   const reader = stream.getReader();
   const pieces = [];

@@ -1,4 +1,4 @@
-// What Request and Response share. A body becomes a stream only when someone asks for one.
+// Implements the body that Request and Response share. A body becomes a stream only when the user asks for a stream.
 import { host } from "../host.js";
 import { tagOf, viewOf, withoutBom } from "./idl.js";
 
@@ -40,7 +40,7 @@ function encode(body) {
 }
 
 /**
- * Turns what a user gave as a body into content, and gives `headers` its type unless they have one.
+ * Converts a user's body to content, and sets the content type in `headers` unless it is already set.
  * @param {unknown} body
  * @param {Headers} headers
  */
@@ -62,19 +62,19 @@ export function readWhole(content) {
 /** @param {Uint8Array} bytes */
 const textOf = (bytes) => withoutBom(host.decodeUtf8(bytes, false));
 
-const NOTHING = new Uint8Array();
+const NO_BYTES = new Uint8Array();
 
 /** @type {(body: Body, content: Content | null) => void} */
 export let setContent;
 
 /**
- * Hands the content over, which leaves the body used.
+ * Returns the content, and marks the body as used.
  * @type {(body: Body) => Content | null}
  */
 export let takeContent;
 
 /**
- * Content that can be read apart from the body's own.
+ * Returns a copy of the content that can be read independently of the body.
  * @type {(body: Body) => Content | null}
  */
 export let copyContent;
@@ -86,7 +86,7 @@ export class Body {
 
   get body() {
     if (this.#content !== null && !isStream(this.#content)) {
-      this.#content = this.#taken ? streams().spent() : streams().toStream(this.#content);
+      this.#content = this.#taken ? streams().consumedStream() : streams().toStream(this.#content);
     }
     return this.#content;
   }
@@ -142,8 +142,8 @@ export class Body {
       const content = body.#unread();
       if (content === null) return null;
       body.#taken = true;
-      // A body that outlives its reading should not keep the bytes alive.
-      if (content instanceof Uint8Array) body.#content = NOTHING;
+      // A body that outlives the read should not keep the bytes in memory.
+      if (content instanceof Uint8Array) body.#content = NO_BYTES;
       return content;
     };
     copyContent = (body) => {

@@ -4,10 +4,10 @@ import { tagOf } from "./idl.js";
 const ERRORS = [EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
 
 /** @param {string} what */
-const refusal = (what) => new DOMException(`${what} cannot be cloned`, "DataCloneError");
+const cloneError = (what) => new DOMException(`${what} cannot be cloned`, "DataCloneError");
 
 /**
- * Unlike an assignment, this treats `__proto__` as any other name.
+ * Defines a property. Unlike an assignment, this treats `__proto__` like any other name.
  * @param {object} target
  * @param {string} key
  * @param {unknown} value
@@ -17,12 +17,12 @@ const define = (target, key, value, enumerable) =>
   Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
 
 /**
- * A copy that lacks the values which could lead back to the original.
+ * Returns a copy without the nested values, which could refer back to the original.
  * @param {any} value
  * @param {Map<unknown, unknown>} copies
  * @returns {object}
  */
-function shell(value, copies) {
+function emptyCopy(value, copies) {
   if (Array.isArray(value)) return new Array(value.length);
   if (value instanceof DOMException) return new DOMException(value.message, value.name);
   if (value instanceof Error) return new (ERRORS.find((type) => type.name === value.name) ?? Error)(value.message);
@@ -43,7 +43,7 @@ function shell(value, copies) {
     case "RegExp":
       return new RegExp(value.source, value.flags);
     case "ArrayBuffer":
-      if (value.detached) throw refusal("A detached ArrayBuffer");
+      if (value.detached) throw cloneError("A detached ArrayBuffer");
       return value.slice(0);
     case "BigInt":
     case "Boolean":
@@ -55,20 +55,20 @@ function shell(value, copies) {
     case "File":
       return new /** @type {typeof import("./blob.js")} */ (host.load("web/blob.js")).File([value], value.name, value);
     default:
-      throw refusal(`A ${kind}`);
+      throw cloneError(`A ${kind}`);
   }
 }
 
 /**
  * @param {any} value
- * @param {Map<unknown, unknown>} copies of the objects met so far
+ * @param {Map<unknown, unknown>} copies the copies of the objects visited so far
  * @returns {unknown}
  */
 function clone(value, copies) {
-  if (typeof value === "symbol") throw refusal("A Symbol");
+  if (typeof value === "symbol") throw cloneError("A Symbol");
   if (Object(value) !== value) return value;
   if (copies.has(value)) return copies.get(value);
-  const copy = shell(value, copies);
+  const copy = emptyCopy(value, copies);
   copies.set(value, copy);
   if (copy instanceof Map) for (const [key, item] of [...value]) copy.set(clone(key, copies), clone(item, copies));
   else if (copy instanceof Set) for (const item of [...value]) copy.add(clone(item, copies));
@@ -87,7 +87,8 @@ function clone(value, copies) {
  */
 export function structuredClone(value, options) {
   const transfer = [...(options?.transfer ?? [])];
-  if (new Set(transfer).size < transfer.length || transfer.some((it) => !(it instanceof ArrayBuffer) || it.detached)) {
+  const isUntransferable = (/** @type {unknown} */ buffer) => !(buffer instanceof ArrayBuffer) || buffer.detached;
+  if (new Set(transfer).size < transfer.length || transfer.some(isUntransferable)) {
     throw new DOMException("Only ArrayBuffers can be transferred, and each only once", "DataCloneError");
   }
   const copy = clone(value, new Map());

@@ -15,7 +15,7 @@ let indent = "";
  * @param {string} text
  */
 function write(level, text) {
-  // A cut may have split a surrogate pair.
+  // Truncation may have split a surrogate pair.
   host.log(level, (indent ? indent + text.replaceAll("\n", `\n${indent}`) : text).toWellFormed());
 }
 

@@ -1,7 +1,7 @@
 // Random values, digests and HMAC.
 import { host } from "../host.js";
 import { requireBytes } from "./bytes.js";
-import { INTERNAL, isObject, refuseOutsiders, tag, tagOf } from "./idl.js";
+import { INTERNAL, isObject, requireInternal, tag, tagOf } from "./idl.js";
 
 const HASHES = ["SHA-1", "SHA-256", "SHA-384", "SHA-512"];
 const MAX_RANDOM_BYTES = 65536;
@@ -11,11 +11,11 @@ const MAX_RANDOM_BYTES = 65536;
  * @param {string[]} supported
  */
 function nameOf(algorithm, supported) {
-  const given = isObject(algorithm) ? algorithm.name : algorithm;
-  if (given === undefined) throw new TypeError("An algorithm's name is missing");
-  const name = `${given}`.toUpperCase();
+  const rawName = isObject(algorithm) ? algorithm.name : algorithm;
+  if (rawName === undefined) throw new TypeError("An algorithm's name is missing");
+  const name = `${rawName}`.toUpperCase();
   if (supported.includes(name)) return name;
-  throw new DOMException(`"${given}" is not supported here; use ${supported.join(", ")}`, "NotSupportedError");
+  throw new DOMException(`"${rawName}" is not supported here; use ${supported.join(", ")}`, "NotSupportedError");
 }
 
 /** @type {(algorithm: unknown, key: CryptoKey, usage: string, data: unknown) => ArrayBuffer} */
@@ -35,7 +35,7 @@ class CryptoKey {
    * @param {string[]} usages
    */
   constructor(key, secret, hash, extractable, usages) {
-    refuseOutsiders(key);
+    requireInternal(key);
     this.#secret = secret;
     this.#hash = hash;
     this.#extractable = extractable;
@@ -114,10 +114,10 @@ class SubtleCrypto {
    */
   async verify(algorithm, key, signature, data) {
     const expected = new Uint8Array(authenticate(algorithm, key, "verify", data));
-    const given = requireBytes(signature);
-    // No early exit: the time taken must not tell how much of a signature was right.
-    const difference = expected.reduce((bits, byte, index) => bits | (byte ^ given[index]), 0);
-    return given.length === expected.length && difference === 0;
+    const actual = requireBytes(signature);
+    // There is no early exit, because the time taken must not reveal how much of a signature was right.
+    const difference = expected.reduce((bits, byte, index) => bits | (byte ^ actual[index]), 0);
+    return actual.length === expected.length && difference === 0;
   }
 }
 
@@ -143,7 +143,7 @@ class Crypto {
 
   randomUUID() {
     const bytes = host.randomBytes(16);
-    // Version 4, variant 1.
+    // These bits mark the UUID as version 4, variant 1.
     bytes[6] = 0x40 | (bytes[6] & 0x0f);
     bytes[8] = 0x80 | (bytes[8] & 0x3f);
     return bytes.toHex().replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");

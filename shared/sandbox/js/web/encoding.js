@@ -4,10 +4,10 @@ import { concat, requireBytes } from "./bytes.js";
 import { tag, withoutBom } from "./idl.js";
 
 const LABELS = ["utf-8", "utf8", "unicode-1-1-utf-8", "unicode11utf8", "unicode20utf8", "x-unicode20utf8"];
-const NOTHING = new Uint8Array();
+const NO_BYTES = new Uint8Array();
 
 /**
- * The length of `bytes` without a character that is cut short at their end.
+ * Returns the length of `bytes` without an incomplete character at the end.
  * @param {Uint8Array} bytes
  */
 function wholeLength(bytes) {
@@ -47,7 +47,7 @@ export class TextDecoder {
   #fatal;
   #ignoreBOM;
   /** The start of a character that the next piece of the stream will finish. */
-  #held = NOTHING;
+  #pending = NO_BYTES;
   #atStart = true;
 
   /**
@@ -78,13 +78,13 @@ export class TextDecoder {
    * @param {unknown} [input]
    * @param {{ stream?: boolean } | null} [options]
    */
-  decode(input = NOTHING, options = null) {
+  decode(input = NO_BYTES, options = null) {
     const piece = requireBytes(input);
-    const bytes = this.#held.length > 0 ? concat([this.#held, piece]) : piece;
+    const bytes = this.#pending.length > 0 ? concat([this.#pending, piece]) : piece;
     const end = options?.stream ? wholeLength(bytes) : bytes.length;
     const text = host.decodeUtf8(bytes.subarray(0, end), this.#fatal);
     const atStart = this.#atStart;
-    this.#held = bytes.slice(end);
+    this.#pending = bytes.slice(end);
     this.#atStart = !options?.stream || (atStart && end === 0);
     if (text === undefined) throw new TypeError("The data is not valid UTF-8");
     return atStart && !this.#ignoreBOM ? withoutBom(text) : text;

@@ -1,8 +1,8 @@
-// The ordered list of named values that both URLSearchParams and FormData are.
+// Implements the ordered list of named values that URLSearchParams and FormData share.
 import { Pairs, wellFormed } from "./idl.js";
 
 /**
- * The list's own array, for its subclasses to change in place.
+ * Returns the list's own array, for subclasses to change in place.
  * @type {<Value>(list: EntryList<Value>) => [string, Value][]}
  */
 export let entriesOf;
@@ -20,7 +20,7 @@ export function retain(entries, keep) {
 }
 
 /**
- * Puts an entry in the place of the first of its name, or at the end, and drops the others of that name.
+ * Replaces the first entry with the same name and removes the rest, or appends the entry if the name is new.
  * @template Value
  * @param {[string, Value][]} entries
  * @param {[string, Value]} entry

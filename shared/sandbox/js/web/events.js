@@ -60,7 +60,7 @@ export class Event {
     this.#defaultPrevented = this.#cancelable;
   }
 
-  /** There is no further target to keep the event from. */
+  /** Does nothing, because an event never propagates to another target. */
   stopPropagation() {}
 
   stopImmediatePropagation() {
@@ -112,7 +112,8 @@ export class EventTarget {
       if (dispatch.stopped) break;
       if (listener.type === event.type && this.#listeners.has(listener)) this.#call(listener, event);
     }
-    dispatch.active = dispatch.stopped = false;
+    dispatch.active = false;
+    dispatch.stopped = false;
     return !event.defaultPrevented;
   }
 
@@ -127,7 +128,7 @@ export class EventTarget {
       if (typeof callback === "function") callback.call(this, event);
       else callback.handleEvent(event);
     } catch (error) {
-      // As in a browser: the other listeners still run, and the dispatcher sees nothing.
+      // As in a browser, the other listeners still run, and the dispatcher does not see the error.
       const { console } = /** @type {typeof import("./console.js")} */ (host.load("web/console.js"));
       console.error("An event listener threw", error);
     }

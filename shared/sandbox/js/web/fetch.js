@@ -1,5 +1,5 @@
 import { host } from "../host.js";
-import { answerTo, downloadOf, send } from "../operations.js";
+import { downloadOf, resultOf, send } from "../operations.js";
 import { readWhole, takeContent } from "./body.js";
 import { listHeaders } from "./headers.js";
 import { Request, signalOf } from "./request.js";
@@ -28,7 +28,7 @@ function unlessAborted(signal, start) {
 }
 
 /**
- * Ties an exchange to a signal until its body has ended. An abort between two reads frees the connection too.
+ * Lets a signal abort an exchange until its body has ended. An abort between two reads also frees the connection.
  * @param {Exchange} exchange
  * @param {AbortSignal} signal
  * @returns {Exchange}
@@ -70,8 +70,9 @@ function abortable(exchange, signal) {
  */
 export function fetch(input, init) {
   try {
+    // Simple requests take a fast path that creates no Request object.
     const id = host.requestPlainly(input, init);
-    return id === undefined ? fetchAnything(input, init) : answerTo(id).then((head) => responseTo(id, head));
+    return id === undefined ? fetchWithRequest(input, init) : resultOf(id).then((head) => responseTo(id, head));
   } catch (error) {
     return Promise.reject(error);
   }
@@ -85,7 +86,7 @@ function responseTo(id, head) {
 }
 
 /** @type {(...values: Parameters<typeof fetch>) => Promise<Response>} */
-async function fetchAnything(input, init) {
+async function fetchWithRequest(input, init) {
   const request = new Request(input, init);
   const signal = signalOf(request);
   const content = takeContent(request);

@@ -14,7 +14,7 @@ function toEntry(name, value, filename) {
     return [wellFormed(name), wellFormed(value)];
   }
   const keep = value instanceof File && filename === undefined;
-  // As the options, the blob passes on its type and, if it is a file, its time.
+  // The blob serves as the options, which passes on its type and, if it is a file, its modification time.
   return [wellFormed(name), keep ? value : new File([value], filename ?? "blob", value)];
 }
 

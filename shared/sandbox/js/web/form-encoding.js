@@ -38,18 +38,18 @@ export function encodeMultipart(form) {
 
 /**
  * @param {string} header a value such as `form-data; name="a"`
- * @param {string} wanted in lower case
+ * @param {string} parameterName the name in lower case
  */
-function parameter(header, wanted) {
+function parameter(header, parameterName) {
   for (const [, name, quoted, plain] of header.matchAll(/;\s*([\w*-]+)=(?:"([^"]*)"|([^;\s]*))/g)) {
-    if (name.toLowerCase() === wanted) return quoted ?? plain;
+    if (name.toLowerCase() === parameterName) return quoted ?? plain;
   }
   return undefined;
 }
 
 /**
  * @param {FormData} form
- * @param {Uint8Array} part from the end of one boundary to the start of the next
+ * @param {Uint8Array} part the bytes from the end of one boundary to the start of the next
  */
 function appendPart(form, part) {
   const headEnd = find(part, host.encodeUtf8("\r\n\r\n"), 0);

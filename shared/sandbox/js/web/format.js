@@ -2,7 +2,7 @@
 import { isObject } from "./idl.js";
 import { Inspector } from "./inspect.js";
 
-/** About how many characters one call may print. */
+/** The approximate number of characters that one call may print. */
 const ROOM = 16384;
 
 /**

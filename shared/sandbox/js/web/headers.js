@@ -19,7 +19,7 @@ function checkName(name) {
  */
 function checkValue(name, value) {
   let text = `${value}`;
-  // `trim()` would take more than HTTP's four kinds of white space.
+  // `trim()` would remove more than HTTP's four kinds of white space.
   let start = 0;
   let end = text.length;
   while (start < end && " \t\r\n".includes(text[start])) start++;
@@ -31,7 +31,7 @@ function checkValue(name, value) {
 }
 
 /**
- * Headers that cannot be changed, from names and values that are known to be valid, each on a line.
+ * Returns immutable headers. `lines` alternates between names and values, which must already be valid.
  * @type {(lines: string) => Headers}
  */
 export let frozenHeaders;
@@ -40,7 +40,7 @@ export let frozenHeaders;
 export let isFrozen;
 
 /**
- * The pairs, unsorted.
+ * Returns the name-value pairs, unsorted.
  * @type {(headers: Headers) => [string, string][]}
  */
 export let listHeaders;
@@ -126,7 +126,8 @@ export class Headers extends Pairs {
 
   static {
     frozenHeaders = (text) => {
-      const [headers, lines] = [new Headers(), text.split("\n")];
+      const headers = new Headers();
+      const lines = text.split("\n");
       for (let index = 1; index < lines.length; index += 2) headers.#add(lines[index - 1], lines[index]);
       headers.#frozen = true;
       return headers;

@@ -1,15 +1,15 @@
-// What the Web's interfaces have in common: tags, conversions of arguments, and iteration over pairs.
+// Helpers that the Web APIs share: string tags, argument conversions, and iteration over pairs.
 
-/** Passed to the constructors that only these modules may call. */
+/** This key is passed to the constructors that only built-in modules may call. */
 export const INTERNAL = Symbol();
 
 /** @param {unknown} key */
-export function refuseOutsiders(key) {
+export function requireInternal(key) {
   if (key !== INTERNAL) throw new TypeError("Illegal constructor");
 }
 
 /**
- * Gives each class its name as `Symbol.toStringTag`.
+ * Sets each class's `Symbol.toStringTag` to its name.
  * @param {...{ name: string, prototype: object }} classes
  */
 export function tag(...classes) {
@@ -19,7 +19,7 @@ export function tag(...classes) {
 }
 
 /**
- * Tells what an object is without loading the module of its class.
+ * Returns an object's string tag, which identifies its class without loading the class's module.
  * @param {unknown} value
  */
 export const tagOf = (value) => Object.prototype.toString.call(value).slice(8, -1);
@@ -37,7 +37,7 @@ export const wellFormed = (value) => `${value}`.toWellFormed();
 export const withoutBom = (text) => (text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
 
 /**
- * A view, not a copy, of a buffer's bytes. Undefined for any other value.
+ * Returns a view, not a copy, of a buffer's bytes. Returns undefined for any other value.
  * @param {unknown} value
  * @returns {Uint8Array | undefined}
  */

@@ -64,7 +64,7 @@ export class Inspector {
   /** @type {object[]} the objects that are being described, outermost first */
   #path = [];
 
-  /** @param {number} room about how many characters all descriptions together may take */
+  /** @param {number} room the approximate number of characters that all descriptions may use in total */
   constructor(room) {
     this.room = room;
   }
@@ -74,10 +74,10 @@ export class Inspector {
    * @param {string} text
    */
   take(text) {
-    // Short texts stay whole, since the note about a cut would be longer.
-    const kept = shorten(mask(text), Math.max(this.room, LINE_WIDTH));
-    this.room -= kept.length + 1;
-    return kept;
+    // Short texts are not truncated, since the note about the truncation would be longer.
+    const shortened = shorten(mask(text), Math.max(this.room, LINE_WIDTH));
+    this.room -= shortened.length + 1;
+    return shortened;
   }
 
   /**
@@ -126,7 +126,7 @@ export class Inspector {
   }
 
   /**
-   * The whole description of an object whose inside is of no interest.
+   * Returns the whole description of an object whose properties are not worth showing, or undefined for other objects.
    * @param {any} value
    * @param {string} kind
    */

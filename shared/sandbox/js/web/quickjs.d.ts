@@ -1,4 +1,4 @@
-// What QuickJS has beyond ECMAScript.
+// Declares the globals that QuickJS has beyond ECMAScript.
 
 declare class DOMException extends Error {
   constructor(message?: string, name?: string);

@@ -36,7 +36,7 @@ function checkMethod(method) {
 }
 
 /**
- * Unlike `request.signal`, makes no signal for a request that has none.
+ * Returns the request's signal or null. Unlike `request.signal`, this does not create a missing signal.
  * @type {(request: Request) => AbortSignal | null}
  */
 export let signalOf;

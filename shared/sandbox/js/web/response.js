@@ -21,7 +21,7 @@ export const forbidsBody = (status) => status === 204 || status === 205 || statu
 const localHead = (status, statusText = "") => ({ status, statusText, url: "", redirected: false, headers: "" });
 
 /**
- * A response whose headers cannot be changed, from a head that is known to be valid.
+ * Returns a response with immutable headers. The head must already be valid.
  * @type {(type: ResponseType, head: Head, content: Content | null) => Response}
  */
 export let frozenResponse;
@@ -31,7 +31,7 @@ export class Response extends Body {
   #type = "default";
   /** @type {Head} */
   #head;
-  /** @type {Headers | undefined} for a frozen response, made from the head on first use */
+  /** @type {Headers | undefined} A frozen response parses its headers from the head on first use. */
   #headers;
 
   /**

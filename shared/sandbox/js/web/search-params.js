@@ -3,13 +3,13 @@ import { EntryList, entriesOf, replace, retain } from "./entry-list.js";
 import { byName, isObject, pairsOf, tag, wellFormed } from "./idl.js";
 
 /**
- * Has `onChange` called after each change through the public methods.
+ * Registers `onChange`, which is called after each change through the public methods.
  * @type {(params: URLSearchParams, onChange: () => void) => void}
  */
 export let watch;
 
 /**
- * Replaces all entries, without telling the watcher.
+ * Replaces all entries without calling `onChange`.
  * @param {URLSearchParams} params
  * @param {string} query with or without its "?"
  */
@@ -21,7 +21,7 @@ export function reset(params, query) {
 
 /**
  * @param {unknown} name
- * @param {unknown} value undefined matches any
+ * @param {unknown} value the value to match, or undefined to match any value
  * @returns {(entry: [string, string]) => boolean}
  */
 function matcher(name, value) {

@@ -11,7 +11,7 @@
 /** @typedef {{ highWaterMark?: number, size?: (chunk: any) => number }} Strategy */
 
 /**
- * A promise whose rejection nobody has to handle.
+ * Returns a promise that does not count as unhandled if it is rejected.
  * @returns {PromiseWithResolvers<void>}
  */
 export function quietPromise() {
@@ -25,7 +25,7 @@ export class StreamState {
   status = "readable";
   /** @type {unknown} */
   failure;
-  /** Whether anyone has read or cancelled. */
+  /** Whether the stream has been read or cancelled. */
   disturbed = false;
   /** @type {PromiseWithResolvers<void> | undefined} the `closed` promise of the reader that holds the lock */
   lock;
@@ -35,7 +35,7 @@ export class StreamState {
   /** @type {PromiseWithResolvers<ReadResult>[]} */
   #reads = [];
   #closing = false;
-  /** Whether the source's `start` or `pull` is under way. */
+  /** Whether the source's `start` or `pull` is in progress. */
   #busy = true;
   #pullAgain = false;
   #source;
@@ -80,14 +80,14 @@ export class StreamState {
       this.#queue.push({ chunk, size });
       this.#queuedSize += size;
     }
-    this.#pullIfWanted();
+    this.#pullIfNeeded();
   }
 
   close() {
     this.#closing = true;
     if (this.#queue.length > 0) return;
     this.status = "closed";
-    this.#tellReader();
+    this.#notifyReader();
   }
 
   /** @param {unknown} failure */
@@ -96,7 +96,7 @@ export class StreamState {
     this.status = "errored";
     this.failure = failure;
     this.#queue = [];
-    this.#tellReader();
+    this.#notifyReader();
   }
 
   /** @param {unknown} reason */
@@ -120,31 +120,31 @@ export class StreamState {
       if (this.#closing) this.close();
     } else {
       this.#reads.push(read);
-      this.#tellReader();
+      this.#notifyReader();
     }
-    this.#pullIfWanted();
+    this.#pullIfNeeded();
     return read.promise;
   }
 
   acquire() {
-    this.refuseIfLocked();
+    this.throwIfLocked();
     const lock = (this.lock = quietPromise());
-    this.#tellReader();
+    this.#notifyReader();
     return lock.promise;
   }
 
-  /** @param {Error} error for the reads that are still waiting */
+  /** @param {Error} error the error with which pending reads are rejected */
   release(error) {
     this.#rejectReader(error);
     this.lock = undefined;
   }
 
-  refuseIfLocked() {
+  throwIfLocked() {
     if (this.lock) throw new TypeError("The stream is locked to a reader");
   }
 
-  /** Tells the reader of the stream's end, if that has come. */
-  #tellReader() {
+  /** Notifies the reader if the stream has closed or failed. */
+  #notifyReader() {
     if (this.status === "errored") this.#rejectReader(this.failure);
     if (this.status !== "closed") return;
     this.lock?.resolve();
@@ -169,7 +169,7 @@ export class StreamState {
     }
   }
 
-  #pullIfWanted() {
+  #pullIfNeeded() {
     if (!this.open || (this.#reads.length === 0 && this.#queuedSize >= this.#highWaterMark)) return;
     this.#pullAgain = this.#busy;
     if (this.#busy) return;
@@ -182,7 +182,7 @@ export class StreamState {
     Promise.resolve(work).then(
       () => {
         this.#busy = false;
-        if (this.#pullAgain) this.#pullIfWanted();
+        if (this.#pullAgain) this.#pullIfNeeded();
       },
       (error) => this.fail(error),
     );

@@ -1,5 +1,5 @@
 // ReadableStream with its default reader and controller.
-import { INTERNAL, refuseOutsiders, tag } from "./idl.js";
+import { INTERNAL, requireInternal, tag } from "./idl.js";
 import { StreamState, quietPromise } from "./stream-state.js";
 
 /** @import { ReadResult, Source, Strategy } from "./stream-state.js" */
@@ -20,7 +20,7 @@ export class ReadableStreamDefaultController {
    * @param {StreamState} state
    */
   constructor(key, state) {
-    refuseOutsiders(key);
+    requireInternal(key);
     this.#state = state;
   }
 
@@ -88,7 +88,7 @@ export class ReadableStream {
   #state;
 
   /**
-   * @param {Source} [source] one of type "bytes" is read like any other
+   * @param {Source} [source] A source of type "bytes" is read like any other source.
    * @param {Strategy} [strategy]
    */
   constructor(source = {}, strategy = {}) {
@@ -127,7 +127,7 @@ export class ReadableStream {
 
   /** @param {unknown} [reason] */
   async cancel(reason) {
-    this.#state.refuseIfLocked();
+    this.#state.throwIfLocked();
     await this.#state.cancel(reason);
   }
 
@@ -166,7 +166,7 @@ export class ReadableStream {
   }
 
   /**
-   * Not a generator: that would take the lock late, and ignore a `return()` before the first `next()`.
+   * This is not a generator, which would take the lock late and ignore a `return()` before the first `next()`.
    * @param {{ preventCancel?: boolean }} [options]
    * @returns {AsyncIterableIterator<any>}
    */

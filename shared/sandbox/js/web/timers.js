@@ -1,11 +1,11 @@
-// setTimeout, setInterval and their opposites.
+// Implements setTimeout, setInterval, clearTimeout and clearInterval.
 import { cancel, startTimer } from "../operations.js";
 
 /** @typedef {(...args: unknown[]) => unknown} Callback */
 
 /**
- * The operation that each timer waits for now. An interval has a new one each round, and `clearTimeout` must not
- * reach operations that are not timers.
+ * Maps each timer's id to the operation that it currently waits for. The ids are separate because an interval starts a
+ * new operation each round, and because `clearTimeout` must not cancel operations that are not timers.
  * @type {Map<number, number>}
  */
 const operations = new Map();
@@ -19,7 +19,7 @@ let lastId = 0;
  */
 function schedule(callback, delay, args, repeat) {
   if (typeof callback !== "function") throw new TypeError("A timer's callback must be a function");
-  // As elsewhere, a delay that does not fit in 31 bits counts as none.
+  // As in other runtimes, a delay that does not fit in 31 bits counts as no delay.
   const milliseconds = delay >= 1 && delay < 2 ** 31 ? Math.trunc(delay) : Number(repeat);
   const id = ++lastId;
   const arm = () => operations.set(id, startTimer(milliseconds, fire));

@@ -98,7 +98,7 @@ export class URL {
 
   /**
    * @param {UrlPart} part
-   * @param {string} value ignored if the part cannot take it
+   * @param {string} value The value is ignored if it is invalid for the part.
    */
   #set(part, value) {
     this.#href = host.withUrlPart(this.#current(), part, value) ?? this.#href;

@@ -5,7 +5,8 @@ const encode = (text) => new TextEncoder().encode(text);
 const hex = (buffer) => Array.from(new Uint8Array(buffer), (byte) => byte.toString(16).padStart(2, "0")).join("");
 const keyFor = (hash, usages) => subtle.importKey("raw", encode("key"), { name: "HMAC", hash }, false, usages);
 
-// Name, length, and how the digest and the HMAC of "stepwell" start, from OpenSSL.
+// Each row has a hash's name, its length, and the start of the digest and of the HMAC of "stepwell" according to
+// OpenSSL.
 const HASHES = [
   ["SHA-1", 20, "e8d992a60e0468e776324629fd018bb8", "d92a2c80641fb698eaf349a2276e696d"],
   ["SHA-256", 32, "73434bfe4a14f77eb6e70c3b1d8c434f", "0936d489854f62c7dfcb7880fa7023c2"],

@@ -10,14 +10,14 @@ async function settle() {
   for (let turn = 0; turn < 100; turn++) await null;
 }
 
-/** An endless stream of 1, 2, 3… and a record of what was asked of it. */
+/** Returns an endless stream of 1, 2, 3… and a record of the calls to its source. */
 function counter(strategy) {
   const seen = { pulls: 0, cancels: [] };
   const source = { pull: (queue) => queue.enqueue(++seen.pulls), cancel: (reason) => seen.cancels.push(reason) };
   return [new ReadableStream(source, strategy), seen];
 }
 
-/** A stream and its controller. */
+/** Returns a stream and its controller. */
 function manual(strategy) {
   let controller;
   return [new ReadableStream({ start: (given) => (controller = given) }, strategy), controller];

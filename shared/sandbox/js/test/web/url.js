@@ -23,7 +23,7 @@ export default {
     equal([url.href, url.pathname], ["queue://user@broker/a", "/a"]);
   },
   "a URL that trips the parser's assertions does not panic": async () => {
-    // Only debug builds assert, so either answer will do.
+    // The parser asserts only in debug builds, so either result is acceptable.
     equal(typeof URL.canParse("..", "file:///a/C:"), "boolean");
   },
   "invalid URLs": async () => {
