@@ -71,7 +71,7 @@ pub fn serve() -> anyhow::Result<()> {
     let job: Job = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;
     let work = move || match job {
         Job::Build(sources, limits) => {
-            let describe = |bundles| stepwell_sandbox::describe(bundles, &Arc::new(limits));
+            let describe = |bundles| stepwell_guests::describe(bundles, &Arc::new(limits));
             serde_json::to_vec(&stepwell_compiler::compile(&sources).and_then(describe))
         }
         Job::AddPackages(dir, own) => serde_json::to_vec(&stepwell_compiler::add_packages(&dir, &own)),

@@ -30,8 +30,7 @@ pub fn built(sources: Sources) -> Vec<Build> {
     let build = |sources: &Sources| {
         let sources = sources.clone();
         let build = move || {
-            stepwell_compiler::compile(&sources)
-                .and_then(|bundles| stepwell_sandbox::describe(bundles, &Arc::default()))
+            stepwell_compiler::compile(&sources).and_then(|bundles| stepwell_guests::describe(bundles, &Arc::default()))
         };
         let thread = std::thread::Builder::new().stack_size(stepwell_sandbox::THREAD_STACK_BYTES).spawn(build);
         thread.expect("a thread can be started").join().expect("it ends").expect("the workflows are sound")

@@ -8,7 +8,7 @@ use clap::Args;
 use serde::Serialize;
 use stepwell_compiler::is_test;
 use stepwell_model::bundle::Sources;
-use stepwell_testkit::{Project, Verdict};
+use stepwell_testkit::{Project, TestOutcome};
 
 use super::project::listed;
 use crate::{builder, output};
@@ -65,7 +65,7 @@ fn run(sources: &Sources, only: &str, json: bool) -> anyhow::Result<Vec<Outcome>
         for (index, name) in
             tests.names.iter().enumerate().filter(|(_, name)| name.contains(only) || file.contains(only))
         {
-            let (began, Verdict { failure, logs }) = (Instant::now(), tests.run(index));
+            let (began, TestOutcome { failure, logs }) = (Instant::now(), tests.run(index));
             let outcome = Outcome {
                 file: file.clone(),
                 name: name.clone(),

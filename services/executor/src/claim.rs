@@ -12,24 +12,18 @@ use stepwell_bus::persist;
 use stepwell_model::access::SecretRead;
 use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
 use stepwell_model::{Fact, FactKind, Holder, Timestamp, codec};
-use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
+use crate::cache::CachedRun;
 use crate::drive::Driver;
-use crate::guest::Guest;
+use crate::executor::Executor;
 use crate::held::acknowledge;
-use crate::kept::KeptRun;
+use crate::hosted::HostedRun;
+use crate::load;
 use crate::report::Reporter;
-use crate::stored::patiently;
-use crate::{Executor, load};
+use crate::stored::load_or_release;
 
 /// How soon a dispatch comes round again while its holder is only suspected.
 const ASK_AGAIN: Duration = Duration::from_millis(500);
-
-/// A run's place among the others in this process.
-pub(crate) enum Company {
-    Shared(#[expect(dead_code, reason = "it is held, not read")] OwnedRwLockReadGuard<()>),
-    Alone(OwnedRwLockWriteGuard<()>),
-}
 
 pub(crate) async fn handle(executor: &Arc<Executor>, Delivery { message, reply, .. }: Delivery) {
     let bus = &executor.bus;
@@ -48,46 +42,40 @@ pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Di
         ticket: executor.tickets.fetch_add(1, Relaxed),
         edition: Holder::EDITION,
     };
-    let (link, mut alone) = (executor.links.to(dispatch.shard), false);
-    let (mailbox, kept) = (executor.mailboxes.open(dispatch.run), executor.kept.take(dispatch.run));
-    let from = kept.as_ref().map_or(0, |kept| kept.read);
+    let (link, mut exclusive) = (executor.links.to(dispatch.shard), false);
+    let (mailbox, cached) = (executor.mailboxes.open(dispatch.run), executor.cache.take(dispatch.run));
+    let from = cached.as_ref().map_or(0, |cached| cached.read);
     loop {
-        let Some(company) = executor.draining.run_until_cancelled(join(executor, alone)).await else {
+        let Some(permit) = executor.draining.run_until_cancelled(executor.execution.acquire(exclusive)).await else {
             return AckKind::Nak(None);
         };
-        match persist("claim a run", || link.send(Claim { pool: executor.pool.clone(), dispatch, holder, alone, from }))
-            .await
+        match persist("claim a run", || {
+            link.send(Claim { pool: executor.pool.clone(), dispatch, holder, alone: exclusive, from })
+        })
+        .await
         {
             Claimed::Granted(grant) => {
                 let (mut reporter, claim) = (Reporter::new(link, dispatch.run, holder), grant.claim);
-                match patiently(executor, prepare(executor, &reporter, grant, kept)).await {
-                    Ok((guest, read, inherited)) => {
-                        let driver = Driver::new(executor, reporter, &guest, mailbox.bell.clone(), (claim, read));
-                        driver.run(guest, inherited, company).await;
+                match load_or_release(&executor.draining, prepare(executor, &reporter, grant, cached)).await {
+                    Ok((hosted, read, inherited)) => {
+                        let driver = Driver::new(executor, reporter, &hosted, mailbox.waker.clone(), (claim, read));
+                        driver.run(hosted, inherited, permit).await;
                     }
                     Err(last) => _ = reporter.send(vec![Fact { at: Timestamp::now(), kind: last }]).await,
                 }
                 return AckKind::Ack;
             }
-            Claimed::OnlyAlone(next) => (dispatch, alone) = (next, true),
+            Claimed::OnlyAlone(next) => (dispatch, exclusive) = (next, true),
             Claimed::StillHeld => return AckKind::Nak(Some(ASK_AGAIN)),
             Claimed::Gone => {
                 // The dispatch may be an old one, with the next yet to come.
-                kept.into_iter().for_each(|kept| executor.kept.put(dispatch.run, kept));
+                if let Some(cached) = cached {
+                    executor.cache.put(dispatch.run, cached);
+                }
                 return AckKind::Ack;
             }
         }
     }
-}
-
-async fn join(executor: &Executor, alone: bool) -> Company {
-    if !alone {
-        return Company::Shared(executor.company.clone().read_owned().await);
-    }
-    executor.wanting_solitude.fetch_add(1, Relaxed);
-    let guard = executor.company.clone().write_owned().await;
-    executor.wanting_solitude.fetch_sub(1, Relaxed);
-    Company::Alone(guard)
 }
 
 /// Also gives how much of the history was read, and the facts that the run inherits.
@@ -95,31 +83,31 @@ async fn prepare(
     executor: &Executor,
     reporter: &Reporter,
     grant: Grant,
-    kept: Option<KeptRun>,
-) -> Result<(Guest, u32, Vec<Fact>), Lost> {
+    cached: Option<CachedRun>,
+) -> Result<(HostedRun, u32, Vec<Fact>), Lost> {
     let (Reporter { link, run, .. }, mut page) = (reporter, Some(grant.history));
-    if let Some(KeptRun { mut guest, claim, read }) = kept {
+    if let Some(CachedRun { mut hosted, claim, read }) = cached {
         let since = load::history(executor, link, *run, read, page.take()).await?;
         let is_ours =
             |fact: &Fact| matches!(&fact.kind, FactKind::Suspended(wait) if wait.kept_by == Some(executor.bus.node));
         // Otherwise the history went another way than the code did.
         if claim + 1 == grant.claim && since.iter().any(is_ours) {
             let read = read + since.len() as u32;
-            guest.resume();
-            guest.context.lock().hear(since);
-            return Ok((guest, read, Vec::new()));
+            hosted.resume();
+            hosted.context.lock().receive(since);
+            return Ok((hosted, read, Vec::new()));
         }
-        guest.dismiss();
+        hosted.dismiss();
     }
     let history = load::history(executor, link, *run, 0, page).await?;
     let read = history.len() as u32;
-    let (guest, inherited) =
-        load::guest(executor, link, *run, history, (grant.code, grant.read_only, grant.step_defaults)).await?;
-    let names = guest.context.lock().secrets_read();
+    let (hosted, inherited) =
+        load::hosted_run(executor, link, *run, history, (grant.code, grant.read_only, grant.step_defaults)).await?;
+    let names = hosted.context.lock().secrets_read();
     for secret in join_all(names.into_iter().map(|name| reporter.secret(name))).await {
         if let SecretRead::Value(secret) = secret {
-            guest.context.lock().hide(&secret);
+            hosted.context.lock().hide(&secret);
         }
     }
-    Ok((guest, read, inherited))
+    Ok((hosted, read, inherited))
 }

@@ -1,35 +1,34 @@
-//! Driving one claimed run: turns of its code, reports to the scheduler, news from there, and its requests.
+//! Driving one claimed run: the time slices of its code, reports to the scheduler, notices from there, and its requests.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use stepwell_ambient::HashMap;
 use stepwell_bus::{persist, records};
-use stepwell_context::{Handle, Idle, Outbound, Output};
+use stepwell_context::{DriverHandle, Handle, Idle, Outbound, Output, SliceEnd};
 use stepwell_model::{Fact, FactKind, Name, Timestamp, WaitingOn};
-use stepwell_sandbox::{SharedContext, Turn};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::claim::Company;
+use crate::cache::{CACHED_FOR, CachedRun};
 use crate::egress::Exchange;
-use crate::guest::Guest;
-use crate::kept::{KEPT_FOR, KeptRun};
+use crate::exclusive::ExecutionPermit;
+use crate::executor::Executor;
+use crate::hosted::HostedRun;
 use crate::lease::{Confirmation, Lease};
-use crate::mail::Bell;
+use crate::load;
+use crate::mailboxes::RunWaker;
 use crate::report::{Reporter, Superseded};
-use crate::{Executor, load};
 
-/// During a long turn, what has happened so far is reported this often.
+/// During a long time slice, what has happened so far is reported this often.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// Code computes on ahead of its reports, but only this far.
 const REPORTS_IN_FLIGHT_MAX: usize = 8;
-/// Of one run. More wait their turn.
+/// This is for one run. Further requests wait.
 const REQUESTS_AT_ONCE: usize = 256;
 
 /// What follows from a commit.
@@ -46,8 +45,8 @@ pub(crate) struct Driver<'a> {
     executor: &'a Arc<Executor>,
     reporter: Reporter,
     organization: Name,
-    context: SharedContext,
-    bell: Arc<Bell>,
+    context: DriverHandle,
+    waker: Arc<RunWaker>,
     claim: u32,
     /// How much of the history it has read.
     read: u32,
@@ -63,18 +62,18 @@ impl<'a> Driver<'a> {
     pub fn new(
         executor: &'a Arc<Executor>,
         reporter: Reporter,
-        guest: &Guest,
-        bell: Arc<Bell>,
+        hosted: &HostedRun,
+        waker: Arc<RunWaker>,
         (claim, read): (u32, u32),
     ) -> Self {
-        let (context, commits, open) = (guest.context.clone(), FuturesOrdered::new(), HashMap::default());
+        let (context, commits, open) = (hosted.context.clone(), FuturesOrdered::new(), HashMap::default());
         let organization = context.lock().acceptance().organization.clone();
         Self {
             executor,
             reporter,
             organization,
             context,
-            bell,
+            waker,
             claim,
             read,
             commits,
@@ -84,56 +83,58 @@ impl<'a> Driver<'a> {
         }
     }
 
-    pub async fn run(mut self, guest: Guest, inherited: Vec<Fact>, company: Company) {
+    pub async fn run(mut self, hosted: HostedRun, inherited: Vec<Fact>, permit: ExecutionPermit) {
         self.report(inherited);
-        if self.drive(guest, company).await.is_err() {
+        if self.drive(hosted, permit).await.is_err() {
             tracing::debug!(run_id = %self.reporter.run, "stopped a run that this executor does not hold any more");
         }
     }
 
-    async fn drive(&mut self, mut guest: Guest, mut company: Company) -> Result<(), Superseded> {
+    async fn drive(&mut self, mut hosted: HostedRun, mut permit: ExecutionPermit) -> Result<(), Superseded> {
         let mut replay_cpu = Duration::ZERO;
         loop {
-            let turn = self.turn(&mut guest).await?;
-            if turn == Turn::Idle(Idle::Released) {
-                return self.release(guest).await;
+            let end = self.run_slice(&mut hosted).await?;
+            if end == SliceEnd::Idle(Idle::Released) {
+                return self.release(hosted).await;
             }
-            self.pass_on().await;
+            self.report_so_far().await;
             if !self.context.lock().has_finished_a_step() {
-                replay_cpu = guest.cpu();
-            } else if let Company::Alone(guard) = company {
+                replay_cpu = hosted.cpu();
+            } else if let ExecutionPermit::Exclusive(guard) = permit {
                 // The stops in a row are over only once the scheduler knows of the step.
                 self.settle(0).await?;
-                company = Company::Shared(guard.downgrade());
-            } else if guest.cpu().saturating_sub(replay_cpu) > self.context.lock().dispatch_cpu() / 10
-                || self.executor.wanting_solitude.load(Relaxed) > 0
+                permit = ExecutionPermit::Shared(guard.downgrade());
+            } else if hosted.cpu().saturating_sub(replay_cpu) > self.context.lock().dispatch_cpu() / 10
+                || self.executor.execution.has_exclusive_waiters()
             {
                 // Early, so that the next step has nearly the whole allowance.
                 self.context.lock().wind_down();
             }
             self.settle(REPORTS_IN_FLIGHT_MAX).await?;
-            match turn {
-                Turn::Idle(Idle::Until(due)) => self.wait(due).await?,
-                Turn::Idle(Idle::Needs(blob)) => guest.fetch(self.executor, blob).await,
+            match end {
+                SliceEnd::Idle(Idle::Until(due)) => self.wait(due).await?,
+                SliceEnd::Idle(Idle::Needs(blob)) => {
+                    hosted.fetch(&self.executor.values, &self.executor.bus, blob).await
+                }
                 _ => {}
             }
         }
     }
 
-    async fn turn(&mut self, guest: &mut Guest) -> Result<Turn, Superseded> {
+    async fn run_slice(&mut self, hosted: &mut HostedRun) -> Result<SliceEnd, Superseded> {
         if self.executor.draining.is_cancelled() {
             self.context.lock().wind_down();
         }
         self.catch_up().await?;
-        let mut turn = pin!(guest.turn(self.executor));
+        let mut slice = pin!(hosted.run_slice(&*self.executor.host, &self.executor.limits));
         loop {
             tokio::select! {
                 biased;
-                turn = &mut turn => return Ok(turn),
+                end = &mut slice => return Ok(end),
                 Some(commit) = self.commits.next() => self.send(commit?),
                 () = tokio::time::sleep(REPORT_EVERY) => {
                     self.catch_up().await?;
-                    self.pass_on().await;
+                    self.report_so_far().await;
                 }
             }
         }
@@ -141,7 +142,7 @@ impl<'a> Driver<'a> {
 
     /// Reads what the scheduler has added to the history, if it has said that there is something.
     async fn catch_up(&mut self) -> Result<(), Superseded> {
-        if !self.bell.take_news() {
+        if !self.waker.take_history_grew() {
             return Ok(());
         }
         let Reporter { link, run, .. } = &self.reporter;
@@ -150,39 +151,39 @@ impl<'a> Driver<'a> {
             return Err(Superseded);
         }
         self.read += facts.len() as u32;
-        self.context.lock().hear(facts);
+        self.context.lock().receive(facts);
         Ok(())
     }
 
     /// The run is in the cache before the scheduler hears of that, since it may wake at once.
-    async fn release(&mut self, guest: Guest) -> Result<(), Superseded> {
+    async fn release(&mut self, hosted: HostedRun) -> Result<(), Superseded> {
         let mut output = self.context.lock().take_output();
-        let is_soon = |until: Option<Timestamp>| until.is_none_or(|until| until < Timestamp::now() + KEPT_FOR);
+        let is_soon = |until: Option<Timestamp>| until.is_none_or(|until| until < Timestamp::now() + CACHED_FOR);
         match output.facts.last_mut().map(|last| &mut last.kind).filter(|_| !self.executor.draining.is_cancelled()) {
             Some(FactKind::Suspended(wait))
-                if guest.has_sandbox() && (wait.on < WaitingOn::Timer || is_soon(wait.until)) =>
+                if hosted.has_guest() && (wait.on < WaitingOn::Timer || is_soon(wait.until)) =>
             {
                 wait.kept_by = Some(self.executor.bus.node);
-                self.executor.kept.put(self.reporter.run, KeptRun { guest, claim: self.claim, read: self.read });
+                self.executor.cache.put(self.reporter.run, CachedRun { hosted, claim: self.claim, read: self.read });
             }
             // A worker answers soon, and a notice costs far less than a dispatch through WORK.
             Some(FactKind::Suspended(wait)) if wait.on == WaitingOn::Task => {
                 wait.kept_by = Some(self.executor.bus.node);
-                guest.dismiss();
+                hosted.dismiss();
             }
-            _ => guest.dismiss(),
+            _ => hosted.dismiss(),
         }
-        self.deal_with(output).await;
+        self.handle_output(output).await;
         self.settle(0).await
     }
 
-    async fn pass_on(&mut self) {
+    async fn report_so_far(&mut self) {
         let output = self.context.lock().take_output_so_far();
-        self.deal_with(output).await;
+        self.handle_output(output).await;
     }
 
     /// Reports the new facts, and holds the new requests back until those and all before them are committed.
-    async fn deal_with(&mut self, output: Output) {
+    async fn handle_output(&mut self, output: Output) {
         let Output { mut facts, preparations, requests, reads, secrets, abandoned, resumed } = output;
         abandoned.iter().for_each(|operation| drop(self.open.remove(operation)));
         resumed.iter().filter_map(|operation| self.open.get(operation)).for_each(|(_, room)| room.notify_one());
@@ -224,7 +225,7 @@ impl<'a> Driver<'a> {
         loop {
             tokio::select! {
                 Some(commit) = self.commits.next() => self.send(commit?),
-                () = self.bell.rung.notified() => return Ok(()),
+                () = self.waker.woken() => return Ok(()),
                 () = &mut timer => return Ok(()),
             }
         }
@@ -239,36 +240,36 @@ impl<'a> Driver<'a> {
             Cleared::Work { requests, reads } => (requests, reads),
         };
         for Outbound { operation, request } in requests {
-            let (executor, context, news) = (self.executor.clone(), self.context.clone(), self.bell.clone());
+            let (executor, context, waker) = (self.executor.clone(), self.context.for_transport(), self.waker.clone());
             let new =
-                || (Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), Arc::new(Lease::new(&self.reporter, news.clone())));
+                || (Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), Arc::new(Lease::new(&self.reporter, waker.clone())));
             let (room, lease) = self.outbound.get_or_insert_with(new).clone();
             if let Some(confirmation) = self.confirmation.take() {
                 lease.confirm(confirmation);
             }
-            let exchange = Exchange { operation, context, news, resumed: Arc::default(), lease };
+            let exchange = Exchange { operation, context, waker, resumed: Arc::default(), lease };
             self.spawn(operation, exchange.resumed.clone(), async move {
                 executor.egress.carry(request, exchange, &room).await
             });
         }
         for (operation, key) in reads {
-            let (bus, link, context, bell) =
-                (self.executor.bus.clone(), self.reporter.link.clone(), self.context.clone(), self.bell.clone());
+            let (bus, link, context, waker) =
+                (self.executor.bus.clone(), self.reporter.link.clone(), self.context.clone(), self.waker.clone());
             let key = context.lock().state_key(key);
             self.spawn(operation, Arc::default(), async move {
                 let json = persist("read a workflow's state", || records::state(&bus, &link, &key)).await;
                 context.lock().state_arrived(operation, json);
-                bell.rung.notify_one();
+                waker.wake();
             });
         }
     }
 
     fn read_secret(&mut self, operation: Handle, name: Name) {
-        let (read, context, bell) = (self.reporter.secret(name.clone()), self.context.clone(), self.bell.clone());
+        let (read, context, waker) = (self.reporter.secret(name.clone()), self.context.clone(), self.waker.clone());
         self.spawn(operation, Arc::default(), async move {
             let secret = read.await;
             context.lock().secret_arrived(operation, &name, secret, Timestamp::now());
-            bell.rung.notify_one();
+            waker.wake();
         });
     }
 

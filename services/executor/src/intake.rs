@@ -6,9 +6,9 @@ use async_nats::jetstream::AckKind;
 use futures_util::{FutureExt, StreamExt};
 use stepwell_bus::nats::Consumer;
 use stepwell_bus::{Patience, work};
-use tokio::sync::OwnedSemaphorePermit;
 
-use crate::{Executor, claim, metrics};
+use crate::executor::Executor;
+use crate::{claim, metrics};
 
 /// Leaves some of a burst to other executors.
 const PULL_MAX: usize = 256;
@@ -31,8 +31,8 @@ pub(crate) async fn run(executor: &Arc<Executor>) {
 async fn take(executor: &Arc<Executor>, consumer: &dyn Consumer) -> anyhow::Result<()> {
     let slots = &executor.slots;
     let room = || async {
-        // While a run is alone here, others are better off with another executor.
-        drop(executor.company.read().await);
+        // While a run executes exclusively here, other runs are better off with another executor.
+        executor.execution.until_shared().await;
         drop(slots.acquire().await);
     };
     while executor.draining.run_until_cancelled(room()).await.is_some() {
@@ -48,15 +48,4 @@ async fn take(executor: &Arc<Executor>, consumer: &dyn Consumer) -> anyhow::Resu
         }
     }
     Ok(())
-}
-
-impl Executor {
-    pub fn occupy(&self, slot: OwnedSemaphorePermit, run: impl Future<Output = ()> + Send + 'static) {
-        self.runs.spawn(async move {
-            metrics::BUSY_SLOTS.inc();
-            run.await;
-            metrics::BUSY_SLOTS.dec();
-            drop(slot);
-        });
-    }
 }

@@ -13,7 +13,7 @@ use stepwell_model::command::{Report, Reported};
 use stepwell_model::{Holder, RunId};
 use tokio::time::Instant;
 
-use crate::mail::Bell;
+use crate::mailboxes::RunWaker;
 use crate::report::Reporter;
 
 /// The scheduler takes a run away after 5 s of silence, counted from a time after the executor's last question.
@@ -34,20 +34,20 @@ pub(crate) struct Lease {
     link: Link,
     run: RunId,
     holder: Holder,
-    bell: Arc<Bell>,
+    waker: Arc<RunWaker>,
     latest: Mutex<Option<Confirmation>>,
     /// All the requests that wait share one question.
     asking: tokio::sync::Mutex<()>,
 }
 
 impl Lease {
-    pub fn new(reporter: &Reporter, bell: Arc<Bell>) -> Self {
+    pub fn new(reporter: &Reporter, waker: Arc<RunWaker>) -> Self {
         let Reporter { link, run, holder, .. } = reporter;
         Self {
             link: link.clone(),
             run: *run,
             holder: *holder,
-            bell,
+            waker,
             latest: Mutex::default(),
             asking: Default::default(),
         }
@@ -78,7 +78,7 @@ impl Lease {
             // The scheduler answers a repeat of the claim's first report only if the sender is still the holder.
             let repeat = || self.link.send(Report { run: self.run, holder: self.holder, offset: 0, facts: Vec::new() });
             if Box::pin(persist("confirm a claim", repeat)).await == Reported::NotHolder {
-                self.bell.tell_of_news();
+                self.waker.history_grew();
                 return std::future::pending().await;
             }
             self.confirm(Confirmation { asked_at, answered_at: Instant::now() });

@@ -1,41 +1,45 @@
 //! The executor: it claims runs, executes their code, and reports what happened. It keeps nothing but caches.
 
+mod cache;
 mod claim;
 mod drive;
 mod egress;
-mod guest;
+mod exclusive;
+mod executor;
 mod held;
 mod host;
+mod hosted;
 mod inspect;
 mod intake;
-mod kept;
 mod lease;
 mod load;
-mod mail;
+mod machine;
+mod mailboxes;
 mod metrics;
+mod notices;
 mod programs;
 mod report;
 mod stored;
 mod threads;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service, persist, subjects};
+use stepwell_model::Name;
 use stepwell_model::command::{GetLimits, Offer};
-use stepwell_model::{Limits, Name};
 use stepwell_telemetry::Flag;
-use tokio::sync::{RwLock, Semaphore};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 pub use host::{Host, Job, Unanswered};
+pub use threads::JAVASCRIPT_THREAD;
 
-/// The name of the threads on which a panic fails one run and nothing else.
-pub const JAVASCRIPT_THREAD: &str = "javascript";
+use executor::Executor;
 
 pub struct Settings {
     pub pool: Name,
@@ -48,28 +52,6 @@ pub struct Settings {
     pub sandbox_bytes: Option<usize>,
     /// In place of this machine.
     pub host: Option<Arc<dyn Host>>,
-}
-
-struct Executor {
-    bus: Bus,
-    links: Links,
-    pool: Name,
-    limits: Arc<Limits>,
-    host: Arc<dyn Host>,
-    programs: programs::Programs,
-    egress: egress::Egress,
-    held: held::Held,
-    kept: kept::Kept,
-    values: stored::Values,
-    mailboxes: mail::Mailboxes,
-    slots: Arc<Semaphore>,
-    runs: TaskTracker,
-    tickets: AtomicU64,
-    /// Runs share it. One that must execute alone takes it for itself.
-    company: Arc<RwLock<()>>,
-    /// How many runs wait for that.
-    wanting_solitude: AtomicUsize,
-    draining: CancellationToken,
 }
 
 /// Runs until `stop`, and then until its runs are handed back.
@@ -89,7 +71,7 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     let guard = egress::Guard(limits.egress_allow.as_slice().into());
     let host = match settings.host {
         Some(host) => host,
-        None => Arc::new(host::Machine { threads: threads::Threads::start(), client: egress::client(&guard)? }),
+        None => Arc::new(machine::Machine { threads: threads::Threads::start(), client: egress::client(&guard)? }),
     };
     let executor = Arc::new(Executor {
         bus,
@@ -99,20 +81,19 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         host,
         programs: programs::Programs::default(),
         held: held::Held::default(),
-        kept: kept::Kept::default(),
+        cache: cache::RunCache::default(),
         values: stored::Values::default(),
-        mailboxes: mail::Mailboxes::default(),
+        mailboxes: mailboxes::Mailboxes::default(),
         slots,
         pool: settings.pool,
         runs: TaskTracker::new(),
         tickets: AtomicU64::new(0),
-        company: Arc::default(),
-        wanting_solitude: AtomicUsize::new(0),
+        execution: exclusive::ExecutionLock::default(),
         draining: stop,
     });
     let _tasks = [
-        tokio::spawn(keep_house(executor.clone())),
-        tokio::spawn(mail::listen(executor.clone(), notices)),
+        tokio::spawn(maintain(executor.clone())),
+        tokio::spawn(notices::listen(executor.clone(), notices)),
         tokio::spawn(inspect::serve(executor.clone(), queries)),
     ]
     .map(AbortOnDropHandle::new);
@@ -135,11 +116,11 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     Ok(())
 }
 
-async fn keep_house(executor: Arc<Executor>) {
+async fn maintain(executor: Arc<Executor>) {
     loop {
         tokio::time::sleep(stepwell_bus::work::ACK_WAIT / 4).await;
         executor.held.keep_in_progress(&executor.bus).await;
-        executor.kept.shed();
+        executor.cache.shed();
         executor.programs.shed_unused();
     }
 }

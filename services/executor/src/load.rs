@@ -7,11 +7,11 @@ use stepwell_context::{RunContext, inheritance_due, inherited, with_inheritance}
 use stepwell_model::command::HistoryPage;
 use stepwell_model::{Fact, FactKind, Program, RunId, StepDefaults, Timestamp, Value};
 
-use crate::Executor;
-use crate::guest::Guest;
-use crate::stored::{self, fetch};
+use crate::executor::Executor;
+use crate::hosted::HostedRun;
+use crate::stored::fetch;
 
-/// From the place `from`. `page` is the scheduler's answer for that place, if it has been asked.
+/// Reads from the index `from`. `page` is the scheduler's answer for that index, if it has been asked.
 pub(crate) async fn history(
     executor: &Executor,
     link: &Link,
@@ -27,13 +27,13 @@ pub(crate) async fn history(
 }
 
 /// Also gives the inherited facts that the history lacked, which a holder must report before any other.
-pub(crate) async fn guest(
+pub(crate) async fn hosted_run(
     executor: &Executor,
     link: &Link,
     run: RunId,
     mut history: Vec<Fact>,
     (code, read_only, step_defaults): (Program, bool, Option<StepDefaults>),
-) -> Result<(Guest, Vec<Fact>), Lost> {
+) -> Result<(HostedRun, Vec<Fact>), Lost> {
     let lacking = if inheritance_due(&history).is_some() {
         Box::pin(inherit(executor, link, &history)).await?
     } else {
@@ -48,12 +48,12 @@ pub(crate) async fn guest(
     let acceptances = history.iter_mut().filter(|fact| matches!(fact.kind.unwrapped(), FactKind::Accepted(_)));
     for value in acceptances.flat_map(|fact| fact.kind.values_mut()).collect::<Vec<_>>() {
         if let Value::Blob(blob) = *value {
-            *value = Value::Inline(stored::value(executor, &organization, blob).await?);
+            *value = Value::Inline(executor.values.get(&executor.bus, &organization, blob).await?);
         }
     }
     let pool = executor.programs.get(&executor.bus, &organization, code).await?;
-    let context = RunContext::new(run, history, executor.limits.clone(), read_only).with_step_defaults(step_defaults);
-    Ok((Guest::new(context, pool), lacking))
+    let context = RunContext::new(run, history, executor.limits.clone(), read_only, step_defaults);
+    Ok((HostedRun::new(context, pool), lacking))
 }
 
 /// The run before may have ended before it had copied its own inheritance, and so on.

@@ -1,4 +1,4 @@
-//! The code of recently run versions, each with its idle sandboxes.
+//! The code of recently run versions, each with its idle guests.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -9,8 +9,10 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use stepwell_bus::blobs::Lost;
 use stepwell_bus::{Bus, blobs};
+use stepwell_context::{AttachedGuest, DriverHandle, Guest};
+use stepwell_guests::Program;
 use stepwell_model::{Failure, Limits, Name, Program as Code, codec};
-use stepwell_sandbox::{Program, Sandbox, SharedContext, Watch};
+use stepwell_sandbox::Watch;
 use tokio::sync::OnceCell;
 
 use crate::stored::fetch;
@@ -23,11 +25,23 @@ type Loading = Arc<OnceCell<Arc<Pool>>>;
 pub(crate) struct Programs(Mutex<LruCache<(Name, Code), Loading>>);
 
 pub(crate) struct Pool {
-    program: Arc<Program>,
+    program: Program,
     /// The last is used first, since its memory is in the processor's cache.
-    idle: Mutex<Vec<Sandbox>>,
+    idle: Mutex<Vec<IdleGuest>>,
     /// The fewest that were idle since the pool was last trimmed.
     unused: AtomicUsize,
+}
+
+struct IdleGuest {
+    guest: Box<dyn Guest>,
+    watch: Arc<Watch>,
+}
+
+/// A guest that serves a run.
+pub(crate) struct ActiveGuest {
+    pub attached: AttachedGuest,
+    /// Another thread stops the guest through this.
+    pub watch: Arc<Watch>,
 }
 
 impl Default for Programs {
@@ -57,7 +71,7 @@ impl Programs {
         for pool in pools {
             let mut idle = pool.idle.lock();
             let count = pool.unused.load(Relaxed).min(idle.len()).saturating_sub(1).div_ceil(8);
-            let shed: Vec<Sandbox> = idle.drain(..count).collect();
+            let shed: Vec<IdleGuest> = idle.drain(..count).collect();
             pool.unused.store(idle.len(), Relaxed);
             drop(idle);
             drop(shed);
@@ -66,28 +80,35 @@ impl Programs {
 }
 
 impl Pool {
-    /// May run the program's top-level code, so `running` is told the sandbox's watch before that.
+    /// May run the program's top-level code, so `running` is given the guest's watch before that.
     pub fn take(
         &self,
         limits: &Arc<Limits>,
-        run: &SharedContext,
+        run: &DriverHandle,
         running: impl Fn(&Arc<Watch>),
-    ) -> Result<Sandbox, Failure> {
+    ) -> Result<ActiveGuest, Failure> {
         let idle = {
             let mut idle = self.idle.lock();
             self.unused.fetch_min(idle.len().saturating_sub(1), Relaxed);
             idle.pop()
         };
-        let watch = idle.as_ref().map_or_else(Arc::default, |sandbox| sandbox.watch().clone());
-        running(&watch);
-        let mut sandbox = idle.map_or_else(|| Sandbox::new(&self.program, limits, watch), Ok)?;
-        sandbox.attach(run.clone());
-        Ok(sandbox)
+        let (guest, watch) = match idle {
+            Some(IdleGuest { guest, watch }) => {
+                running(&watch);
+                (guest, watch)
+            }
+            None => {
+                let watch = Arc::default();
+                running(&watch);
+                (self.program.new_guest(limits, watch.clone())?, watch)
+            }
+        };
+        Ok(ActiveGuest { attached: AttachedGuest::new(guest, run.clone()), watch })
     }
 
-    pub fn give_back(&self, sandbox: Sandbox) {
-        if let Some(sandbox) = sandbox.recycle() {
-            self.idle.lock().push(sandbox);
+    pub fn give_back(&self, ActiveGuest { attached, watch }: ActiveGuest) {
+        if let Some(guest) = attached.detach() {
+            self.idle.lock().push(IdleGuest { guest, watch });
         }
     }
 }

@@ -58,8 +58,8 @@ impl Reporter {
         let wanted: Vec<_> = preparations.iter().filter_map(|(_, preparation)| preparation.wanted.clone()).collect();
         let look_up = || evidence::look_up(bus, self.link.shard(), organization, &wanted);
         let mut found = Box::pin(persist("look records up for a run", look_up)).await.into_iter();
-        for (place, Preparation { wanted, by_reference }) in preparations {
-            let FactKind::Step(_, StepFact::Asked { ask, evidence }) = &mut facts[place].kind else { continue };
+        for (index, Preparation { wanted, by_reference }) in preparations {
+            let FactKind::Step(_, StepFact::Asked { ask, evidence }) = &mut facts[index].kind else { continue };
             *evidence = wanted.and_then(|_| found.next()).map(Box::new);
             if let Some(document) = ask.document_mut().filter(|_| by_reference) {
                 document.keep_readable();

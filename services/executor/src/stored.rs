@@ -8,14 +8,13 @@ use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
 use stepwell_bus::blobs::{self, Lost};
-use stepwell_bus::persist;
+use stepwell_bus::{Bus, persist};
 use stepwell_model::{BlobRef, Code, Ending, FactKind, Failure, Name};
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 
-use crate::Executor;
-
-/// Then a run gives its slot to one that needs no old records.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// After this time a run gives its slot to one that needs no old records.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(20);
 
 const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 const SHARED_BYTES_MAX: u64 = 256 * 1024;
@@ -31,12 +30,15 @@ impl Default for Values {
     }
 }
 
-pub(crate) async fn value(executor: &Executor, organization: &Name, blob: BlobRef) -> Result<Bytes, Lost> {
-    let shared = match blob.bytes <= SHARED_BYTES_MAX {
-        true => executor.values.0.lock().get_or_insert((organization.clone(), blob), Arc::default).clone(),
-        false => Arc::default(),
-    };
-    shared.get_or_try_init(|| Box::pin(fetch(|| blobs::get(&executor.bus, organization, blob)))).await.cloned()
+impl Values {
+    pub async fn get(&self, bus: &Bus, organization: &Name, blob: BlobRef) -> Result<Bytes, Lost> {
+        let shared = if blob.bytes <= SHARED_BYTES_MAX {
+            self.0.lock().get_or_insert((organization.clone(), blob), Arc::default).clone()
+        } else {
+            Arc::default()
+        };
+        shared.get_or_try_init(|| Box::pin(fetch(|| blobs::get(bus, organization, blob)))).await.cloned()
+    }
 }
 
 /// Tries until it succeeds, or what it reads is known to be lost.
@@ -46,12 +48,12 @@ pub(crate) async fn fetch<T, F: Future<Output = anyhow::Result<T>>>(mut read: im
     persist("read a run's records", attempt).await
 }
 
-/// Fails with the fact by which the run must be let go.
-pub(crate) async fn patiently<T>(
-    executor: &Executor,
+/// Waits for `load`. An error is the event with which the claim must be released.
+pub(crate) async fn load_or_release<T>(
+    draining: &CancellationToken,
     load: impl Future<Output = Result<T, Lost>>,
 ) -> Result<T, FactKind> {
-    match executor.draining.run_until_cancelled(tokio::time::timeout(PATIENCE, load)).await {
+    match draining.run_until_cancelled(tokio::time::timeout(LOAD_TIMEOUT, load)).await {
         Some(Ok(Ok(loaded))) => Ok(loaded),
         Some(Ok(Err(lost))) => Err(FactKind::Ended(Ending::Failed(Box::new(failure(&lost))))),
         Some(Err(_)) | None => Err(FactKind::HandedBack),

@@ -15,7 +15,10 @@ use parking_lot::Mutex;
 
 use crate::host::Job;
 
-/// Several turns' worth, so that a thread that was merely descheduled is seldom replaced.
+/// The name of the threads on which a panic fails one run and nothing else.
+pub const JAVASCRIPT_THREAD: &str = "javascript";
+
+/// This is several time slices long, so that a thread that was merely descheduled is seldom replaced.
 const BUSY_AFTER: Duration = Duration::from_millis(25);
 
 pub(crate) struct Threads {
@@ -25,12 +28,12 @@ pub(crate) struct Threads {
     supervisor: std::thread::Thread,
 }
 
-/// New runs and those that have begun take turns. In one line, each would wait behind all the new ones at every pause,
-/// with its sandbox, and they would all end together.
+/// New runs and those that have started are served round robin. In a single queue, a run would wait behind all the new
+/// ones after every time slice, holding its sandbox, and they would all end together.
 #[derive(Default)]
 struct Jobs {
-    lines: [VecDeque<Job>; 2],
-    turn: usize,
+    queues: [VecDeque<Job>; 2],
+    current: usize,
 }
 
 #[derive(Clone)]
@@ -41,8 +44,8 @@ struct Queue {
 
 impl Jobs {
     fn pop(&mut self) -> Option<Job> {
-        self.turn = if self.lines[1 - self.turn].is_empty() { self.turn } else { 1 - self.turn };
-        self.lines[self.turn].pop_front()
+        self.current = if self.queues[1 - self.current].is_empty() { self.current } else { 1 - self.current };
+        self.queues[self.current].pop_front()
     }
 }
 
@@ -70,7 +73,7 @@ impl Threads {
     }
 
     pub fn submit(&self, job: Job, has_begun: bool) {
-        self.jobs.lock().lines[usize::from(has_begun)].push_back(job);
+        self.jobs.lock().queues[usize::from(has_begun)].push_back(job);
         self.tokens.send(()).expect("the supervisor holds the queue");
         self.supervisor.unpark();
     }
@@ -103,9 +106,8 @@ fn supervise(queue: &Queue) {
 fn spawn(queue: &Queue) -> Option<Arc<Worker>> {
     let (worker, queue) = (Arc::new(Worker::default()), queue.clone());
     let this = worker.clone();
-    let builder = std::thread::Builder::new()
-        .name(crate::JAVASCRIPT_THREAD.into())
-        .stack_size(stepwell_sandbox::THREAD_STACK_BYTES);
+    let builder =
+        std::thread::Builder::new().name(JAVASCRIPT_THREAD.into()).stack_size(stepwell_sandbox::THREAD_STACK_BYTES);
     let spawned = builder.spawn(move || {
         #[cfg(target_os = "linux")]
         this.thread.get_or_init(rustix::thread::gettid);
@@ -132,11 +134,11 @@ impl Worker {
 }
 
 #[test]
-fn new_runs_and_those_that_have_begun_take_turns() {
+fn new_runs_and_started_runs_alternate() {
     let (mut jobs, (sender, order)) = (Jobs::default(), crossbeam_channel::unbounded());
-    for (line, name) in [(0, 'a'), (0, 'b'), (0, 'c'), (0, 'd'), (1, 'X'), (1, 'Y')] {
+    for (queue_index, name) in [(0, 'a'), (0, 'b'), (0, 'c'), (0, 'd'), (1, 'X'), (1, 'Y')] {
         let sender = sender.clone();
-        jobs.lines[line].push_back(Box::new(move || sender.send(name).unwrap()));
+        jobs.queues[queue_index].push_back(Box::new(move || sender.send(name).unwrap()));
     }
     std::iter::from_fn(|| jobs.pop()).for_each(|job| job());
     assert_eq!(String::from_iter(order.try_iter()), "XaYbcd");

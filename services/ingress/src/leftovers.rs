@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
 use stepwell_bus::{blobs, evidence, persist, records};
-use stepwell_context::{SignalFate, SortedSignal, inheritance_due, next_input, sort_signals, with_inheritance};
+use stepwell_context::{SignalOutcome, SortedSignal, inheritance_due, next_input, sort_signals, with_inheritance};
 use stepwell_model::action::{Evidence, NotDone};
 use stepwell_model::{
     Code, Document, Fact, FactKind, GetLeftovers, LeftoverLetter, LeftoverStep, Leftovers, Name, NextRun, PAGE_BYTES,
@@ -142,14 +142,14 @@ async fn send(ingress: &Ingress, tenant: &Tenant, run: RunId, step: LeftoverStep
 /// Nothing for a signal that was read, or that the next run has.
 fn letter(leftovers: &Leftovers, history: &[Fact], sorted: &SortedSignal) -> Option<LeftoverLetter> {
     let (run, signal) = (leftovers.run, sorted.signal);
-    let why = match (sorted.fate, &leftovers.next_run) {
-        (SignalFate::NextRun { .. }, NextRun::Refused(reason)) => {
+    let why = match (sorted.outcome, &leftovers.next_run) {
+        (SignalOutcome::NextRun { .. }, NextRun::Refused(reason)) => {
             return Some(LeftoverLetter { signal: signal.clone(), reason: reason.clone(), goes_with_reset: false });
         }
-        (SignalFate::Read | SignalFate::NextRun { .. }, _) => return None,
-        (SignalFate::Unread, _) => "",
-        (SignalFate::NeverRead, _) => "; an earlier run had left it unread too, so no further run is started for it",
-        (SignalFate::UsedAsInput, _) => {
+        (SignalOutcome::Read | SignalOutcome::NextRun { .. }, _) => return None,
+        (SignalOutcome::Unread, _) => "",
+        (SignalOutcome::NeverRead, _) => "; an earlier run had left it unread too, so no further run is started for it",
+        (SignalOutcome::UsedAsInput, _) => {
             "; it was the input of a run that may have changed something, so no further run is started for it"
         }
     };

@@ -35,7 +35,7 @@ pub(crate) struct Step {
     pub place: Place,
     pub slot: Slot,
     pub condition: Option<SnippetId>,
-    /// Of all but work, whose tries have their own.
+    /// Of all but work, whose attempts have their own.
     pub timeout: Option<Template>,
     pub action: Action,
     /// With the slot of `error`. Nothing to stop.
@@ -47,7 +47,7 @@ pub(crate) enum Action {
     /// Places among the flow's works. The slot is that of the undo's `result`.
     Work {
         work: usize,
-        options: Tries,
+        options: AttemptOptions,
         undo: Option<(Slot, usize)>,
     },
     Delay(Template),
@@ -108,7 +108,7 @@ pub(crate) enum Case {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Tries {
+pub(crate) struct AttemptOptions {
     pub timeout: Duration,
     pub retries: u32,
     pub backoff: Option<Duration>,
@@ -119,7 +119,7 @@ pub(crate) struct Tries {
     pub retries_by_default: bool,
 }
 
-/// What a try does.
+/// What an attempt does.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub step: Name,

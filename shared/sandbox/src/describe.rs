@@ -19,14 +19,20 @@ struct Exported {
 }
 
 /// A workflow that several files export belongs to the smallest bundle, so that it changes as seldom as it can.
-pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Build>, Vec<Problem>> {
+///
+/// `declared` returns a bundle's workflow if that is defined outside its JavaScript. The JavaScript must still load.
+pub fn describe(
+    mut bundles: Vec<Bundle>,
+    limits: &Arc<Limits>,
+    declared: impl Fn(&Bundle) -> Option<Definition>,
+) -> Result<Vec<Build>, Vec<Problem>> {
     bundles.sort_by_key(|bundle| bundle.modules.len());
     let (mut builds, mut problems) = (Vec::new(), Vec::new());
     let mut sites = BTreeMap::new();
     for bundle in bundles {
-        let program = Program::new(bundle).expect("this release has just made the bundle");
+        let program = Program::new(bundle);
         let mut workflows = Vec::new();
-        let definitions = evaluate(&program, limits).unwrap_or_else(|problem| {
+        let definitions = evaluate(&program, limits, declared(&program.bundle)).unwrap_or_else(|problem| {
             // A faulty file is reported by every entry that imports it.
             if !problems.contains(&problem) {
                 problems.push(problem);
@@ -56,7 +62,11 @@ pub fn describe(mut bundles: Vec<Bundle>, limits: &Arc<Limits>) -> Result<Vec<Bu
     if problems.is_empty() { Ok(builds) } else { Err(problems) }
 }
 
-fn evaluate(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Vec<(Definition, String)>, Problem> {
+fn evaluate(
+    program: &Arc<Program>,
+    limits: &Arc<Limits>,
+    declared: Option<Definition>,
+) -> Result<Vec<(Definition, String)>, Problem> {
     let unplaced = |failure: Failure| problem_at(program, "", failure.message);
     let mut sandbox = Sandbox::empty(program, limits, Arc::default()).map_err(unplaced)?;
     let loaded = sandbox.load_alone();
@@ -66,8 +76,8 @@ fn evaluate(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Vec<(Definit
     loaded.map_err(|error| {
         problem_at(program, error.stack.as_deref().unwrap_or_default(), format!("{}: {}", error.name, error.message))
     })?;
-    if let Some(flow) = &program.flow {
-        return Ok(vec![(flow.definition.clone(), program.bundle.entry.clone())]);
+    if let Some(definition) = declared {
+        return Ok(vec![(definition, program.bundle.entry.clone())]);
     }
     let json = sandbox.context.with(|ctx| call::<String>(&ctx, "describe", ()).unwrap_or_default());
     let exported: Vec<Exported> = serde_json::from_str(&json)

@@ -43,7 +43,7 @@ impl Watch {
     }
 
     /// For a sandbox that a kill has not stopped. Its thread is abandoned as soon as it touches the heap again.
-    pub fn condemn(&self) {
+    pub fn revoke(&self) {
         self.kill();
         self.heap.get().inspect(|heap| heap.revoke());
     }
@@ -97,11 +97,11 @@ impl Watch {
 pub(crate) enum Stretch {
     #[default]
     Workflow,
-    /// Of a flow, on this line of its file.
+    /// A snippet that is an expression, on this line of the user's source.
     Expression {
         line: u32,
     },
-    Try {
+    Attempt {
         deadline: Timestamp,
     },
 }
@@ -110,7 +110,7 @@ pub(crate) enum Stretch {
 #[derive(Default)]
 pub(crate) struct Meter {
     spent: Duration,
-    turn_began: Duration,
+    slice_started_at: Duration,
     stretch: Stretch,
     /// Set at the first look, since most stretches end before it and reading the clock is a system call.
     stretch_began: Option<Duration>,
@@ -132,12 +132,12 @@ pub(crate) fn uptime() -> Duration {
 }
 
 impl Meter {
-    pub fn begin_turn(&mut self) {
-        self.turn_began = thread_cpu();
+    pub fn start_slice(&mut self) {
+        self.slice_started_at = thread_cpu();
     }
 
-    pub fn end_turn(&mut self) {
-        self.spent += thread_cpu().saturating_sub(self.turn_began);
+    pub fn end_slice(&mut self) {
+        self.spent += thread_cpu().saturating_sub(self.slice_started_at);
     }
 
     pub fn reset(&mut self, allowance: CpuAllowance) {
@@ -157,12 +157,12 @@ impl Meter {
         (std::mem::replace(&mut self.stretch, stretch), std::mem::replace(&mut self.stretch_began, began))
     }
 
-    /// Whether to interrupt the code. A try past its deadline is only that; anything else sets `failure`.
+    /// Whether to interrupt the code. An attempt past its deadline is only that; anything else sets `failure`.
     pub fn is_over(&mut self, limits: &Limits) -> bool {
         let cpu = thread_cpu();
         let stretch_cpu = cpu.saturating_sub(*self.stretch_began.get_or_insert(cpu));
         let allowance = self.allowance.unwrap_or(CpuAllowance::per_dispatch(limits.dispatch_cpu));
-        if self.spent + cpu.saturating_sub(self.turn_began) > allowance.time {
+        if self.spent + cpu.saturating_sub(self.slice_started_at) > allowance.time {
             self.failure.get_or_insert_with(|| allowance.failure("the code computed for that long"));
         }
         let task_timeout = self.task_timeout.unwrap_or(limits.task_timeout);
@@ -177,7 +177,7 @@ impl Meter {
                     Failure::limit(Code::CpuLimit, "expressionTime", format_duration(EXPRESSION_TIME), what)
                 });
             }
-            Stretch::Try { deadline } if Timestamp::now() > deadline => {
+            Stretch::Attempt { deadline } if Timestamp::now() > deadline => {
                 self.interrupts += 1;
                 if self.interrupts > INTERRUPTS_MAX {
                     let message = "a step kept computing after its timeout and could not be stopped alone";

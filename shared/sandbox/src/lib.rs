@@ -1,15 +1,15 @@
-//! Runs workflow code in QuickJS, as the guest of a [`stepwell_context::RunContext`].
+//! Runs workflow code in QuickJS, as a [`stepwell_context::Guest`].
 //!
 //! A [`Sandbox`] serves one run at a time, of one [`Program`]. Its whole JavaScript heap is one block of memory, and
 //! between runs that block is overwritten with a copy taken before the first. So nothing can carry over from run to
 //! run, and a run starts with its modules already loaded.
 
 mod arguments;
-mod asks;
 mod collation;
+mod commands;
 mod describe;
-mod flow;
 mod guard;
+mod guest;
 mod heap;
 mod loader;
 mod natives;
@@ -19,10 +19,10 @@ mod requests;
 mod run;
 mod sandbox;
 mod script;
+mod snippets;
 mod thread_clock;
 mod thrown;
 mod trap;
-mod turn;
 mod web;
 
 #[cfg(test)]
@@ -31,11 +31,11 @@ mod tests;
 pub use describe::describe;
 pub use guard::Watch;
 pub use program::Program;
-pub use sandbox::{Sandbox, SharedContext};
+pub use sandbox::Sandbox;
 pub use script::Script;
+pub use snippets::{Argument, Snippet, SnippetRunner};
 pub use thread_clock::ThreadClock;
-pub use trap::Net;
-pub use turn::Turn;
+pub use trap::CrashGuard;
 
 /// A thread that calls into a sandbox needs at least this much stack.
 pub const THREAD_STACK_BYTES: usize = 16 * 1024 * 1024;

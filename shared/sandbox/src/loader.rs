@@ -49,7 +49,10 @@ const MODULES: &[(&str, &str)] = modules![
 
 static BUILT_IN_BYTECODE: LazyLock<Bytecode> = LazyLock::new(Bytecode::default);
 
-pub(crate) struct Modules(pub Arc<Program>, pub Arc<Watch>);
+pub(crate) struct Modules {
+    pub program: Arc<Program>,
+    pub watch: Arc<Watch>,
+}
 
 impl Resolver for Modules {
     fn resolve<'js>(
@@ -59,7 +62,7 @@ impl Resolver for Modules {
         name: &str,
         _: Option<ImportAttributes<'js>>,
     ) -> Result<String> {
-        let bundle = &self.0.bundle;
+        let bundle = &self.program.bundle;
         let resolved = if let Some(importer) = base.strip_prefix(BUILT_IN) {
             // Built-in modules are at most one folder deep.
             let folder = if importer.starts_with("web/") { "web/" } else { "" };
@@ -93,7 +96,10 @@ impl Loader for Modules {
                 let found = MODULES.iter().chain(web::MODULES).find(|(known, _)| *known == path);
                 (found.map(|(_, source)| *source), &*BUILT_IN_BYTECODE)
             }
-            None => (self.0.bundle.modules.get(&name[USER.len()..]).map(|module| &*module.code), &self.0.bytecode),
+            None => (
+                self.program.bundle.modules.get(&name[USER.len()..]).map(|module| &*module.code),
+                &self.program.bytecode,
+            ),
         };
         let cached = cache.lock().get(name).cloned();
         if let Some(bytecode) = cached {
@@ -104,7 +110,7 @@ impl Loader for Modules {
         let module = Module::declare(ctx.clone(), name, source.ok_or_else(|| Error::new_loading(name))?)?;
         let bytecode = module.write(WriteOptions { strip_source: name.starts_with(BUILT_IN), ..Default::default() })?;
         // QuickJS says nothing when it had no memory for part of it.
-        if !self.1.is_killed() {
+        if !self.watch.is_killed() {
             cache.lock().entry(name.to_owned()).or_insert(bytecode.into());
         }
         Ok(module)

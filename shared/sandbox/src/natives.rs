@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
-use stepwell_context::{Owner, RunContext, StepOptions, outside_step};
+use stepwell_context::{GuestMessage, Handle, Operation, Owner, StepCall, StepOptions, WorkflowApi, outside_step};
 use stepwell_model::task::TaskOrder;
 use stepwell_model::time::parse_duration;
 use stepwell_model::{Change, Definition, Level, Timestamp, parse_options};
@@ -33,7 +33,7 @@ pub(crate) use native;
 pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     install_steps(host, sandbox)?;
     install_operations(host, sandbox)?;
-    crate::asks::install(host, sandbox)?;
+    crate::commands::install(host, sandbox)?;
     crate::requests::install(host, sandbox)?;
     crate::run::install(host, sandbox)?;
     crate::rejections::install(host, sandbox)?;
@@ -56,7 +56,7 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
         let given = options.0.flatten();
         let own = given.as_ref().map(OwnOptions::read).transpose()?.unwrap_or_default();
         let task = given.map(|given| given.get::<_, Option<Object>>("task")).transpose()?.flatten();
-        let task = task.as_ref().map(task_order).transpose()?;
+        let task = task.as_ref().map(task_spec).transpose()?;
         inner.call(&ctx, "a step", |run, owner, now| {
             let rate = own.rate_limit.as_deref().map(parse_options).transpose();
             let rate = rate.map_err(|why| format!("the rateLimit of step {:?}: {why}", name.get()))?;
@@ -70,34 +70,35 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
                 undo: own.undo,
                 rate_limit: rate.map(|rate| run.rate_limit(&rate, &name.get())),
             };
-            match task {
-                Some(order) => run.call_task(owner, &name.get(), order, options, now),
-                None => run.call_run(owner, &name.get(), options, now),
-            }
+            let step = match task {
+                Some(spec) => StepCall::Task { spec, options },
+                None => StepCall::Run { options },
+            };
+            run.call_step(owner, &name.get(), step, now)
         })
     });
     native!(host, sandbox as inner, "signalTaken", move |handle: u32| {
-        inner.tell(|run, _, _| run.signal_taken(handle));
+        inner.send(|_| GuestMessage::AbortSignalTaken { handle });
     });
     native!(host, sandbox as inner, "returned", move |json: Maybe<Text<'js>>| {
-        let json = json_bytes(json);
-        inner.tell_of_try(|run, handle, now| run.try_returned(handle, json, now));
+        let output = json_bytes(json);
+        inner.send_for_attempt(|handle| GuestMessage::AttemptReturned { handle, output });
     });
     native!(host, sandbox as inner, "threw", move |error: Text<'js>| {
         let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
-        inner.tell_of_try(|run, handle, now| run.try_threw(handle, thrown, now));
+        inner.send_for_attempt(|handle| GuestMessage::AttemptThrew { handle, thrown });
     });
     native!(host, sandbox as inner, "completed", move |json: Maybe<Text<'js>>| {
-        let json = json_bytes(json);
-        inner.tell(|run, _, now| run.complete(json, now));
+        let output = json_bytes(json);
+        inner.send(|_| GuestMessage::Completed { output });
     });
     native!(host, sandbox as inner, "failed", move |error: Text<'js>| {
         let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
-        inner.tell(|run, _, now| run.fail(thrown.failure, now));
+        inner.send(|_| GuestMessage::Failed(thrown.failure));
     });
     native!(host, sandbox as inner, "defer", move |owner: u32| inner.session.lock().deferred.push_back(owner));
     native!(host, sandbox as inner, "stepKey", move |ctx: Ctx<'js>, call: u32| {
-        let key = |run: &mut RunContext| run.step_key(call).ok_or("the key cannot be read after its step has ended");
+        let key = |run: &mut WorkflowApi| run.step_key(call).ok_or("the key cannot be read after its step has ended");
         inner.call(&ctx, "a key", |run, _, _| Ok(key(run)?))
     });
     native!(host, sandbox as inner, "namedKey", move |ctx: Ctx<'js>, name: Text<'js>| {
@@ -132,28 +133,34 @@ impl OwnOptions {
     }
 }
 
-fn task_order(given: &Object) -> Result<TaskOrder> {
+fn task_spec(given: &Object) -> Result<TaskOrder> {
     let (queue, heartbeat) = (given.get::<_, Text>("queue")?, given.get::<_, Option<f64>>("heartbeat")?);
-    let order = TaskOrder::new(&queue.get(), json_bytes(Opt(Some(given.get("input")?))), heartbeat.map(duration));
-    order.map_err(|why| Exception::throw_type(given.ctx(), &why))
+    let spec = TaskOrder::new(&queue.get(), json_bytes(Opt(Some(given.get("input")?))), heartbeat.map(duration));
+    spec.map_err(|why| Exception::throw_type(given.ctx(), &why))
 }
 
 fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "startTimer", move |ctx: Ctx<'js>, millis: f64| {
-        inner.call(&ctx, "a timer", |run, owner, now| run.start_timer(owner, duration(millis), now))
+        inner.call(&ctx, "a timer", |run, owner, now| {
+            run.start_operation(owner, Operation::Timer(duration(millis)), now)
+        })
     });
     native!(host, sandbox as inner, "cancel", move |operation: u32| {
-        inner.tell(|run, _, now| run.cancel_operation(operation, now));
+        inner.send(|_| GuestMessage::CancelOperation { operation });
     });
     native!(host, sandbox as inner, "readSecret", move |ctx: Ctx<'js>, name: Text<'js>| {
-        inner.call(&ctx, "a secret", |run, owner, _| run.read_secret(owner, &name.get()))
+        inner.call(&ctx, "a secret", |run, owner, now| {
+            run.start_operation(owner, Operation::ReadSecret { name: &name.get() }, now)
+        })
     });
-    native!(host, sandbox as inner, "hasSecrets", move || inner.tell(|run, _, _| run.has_secrets()) == Some(true));
+    native!(host, sandbox as inner, "hasSecrets", move || inner.with_run(|run, _, _| run.has_secrets()) == Some(true));
     native!(host, sandbox as inner, "mask", move |text: Text<'js>| {
-        inner.tell(|run, _, _| run.mask(text.get().into_owned())).unwrap_or_default()
+        inner.with_run(|run, _, _| run.mask(text.get().into_owned())).unwrap_or_default()
     });
     native!(host, sandbox as inner, "readState", move |ctx: Ctx<'js>, key: Text<'js>| {
-        inner.call(&ctx, "state", |run, owner, _| run.read_state(owner, &key.get()))
+        inner.call(&ctx, "state", |run, owner, now| {
+            run.start_operation(owner, Operation::ReadState { key: &key.get() }, now)
+        })
     });
     native!(host, sandbox as inner, "setState", move |ctx: Ctx<'js>, key: Text<'js>, json: Maybe<Text<'js>>| {
         inner.call(&ctx, "state", |run, owner, _| run.write_state(owner, &key.get(), Change::Set(json_bytes(json))))
@@ -166,10 +173,10 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 
 fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "now", move || {
-        inner.tell(|run, owner, now| run.clock(owner, now)).unwrap_or_else(Timestamp::now).millis() as f64
+        inner.with_run(|run, owner, now| run.clock(owner, now)).unwrap_or_else(Timestamp::now).millis() as f64
     });
     native!(host, sandbox as inner, "beganOnFirstRelease", move || {
-        inner.tell(|run, _, _| run.began_on_first_release()) == Some(true)
+        inner.with_run(|run, _, _| run.began_on_first_release()) == Some(true)
     });
     native!(host, sandbox as inner, "random", move || {
         let mut bytes = [0; 8];
@@ -191,27 +198,33 @@ fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<
         let text = text.get();
         let text = if text.contains("\n    at ") { inner.program.map_traces(&text) } else { text.into_owned() };
         inner.session.lock().printed.iter_mut().for_each(|printed| printed.push(text.clone()));
-        inner.tell(|run, owner, now| run.log(owner, level, text, now));
+        inner.send(|owner| GuestMessage::Log { owner, level, message: text });
     });
     Ok(())
 }
 
 impl Inner {
-    /// Gives nothing while modules are loaded ahead of any run.
-    pub(crate) fn tell<T>(&self, tell: impl FnOnce(&mut RunContext, Owner, Timestamp) -> T) -> Option<T> {
+    /// Calls the run's context. Returns `None` while modules are loaded ahead of any run.
+    pub(crate) fn with_run<T>(&self, work: impl FnOnce(&mut WorkflowApi, Owner, Timestamp) -> T) -> Option<T> {
         let mut session = self.session.lock();
         let Some(run) = &session.run else {
             session.needs_a_run = true;
             return None;
         };
         // What a killed sandbox says may be the result of an allocation that was refused.
-        (!self.watch.is_killed()).then(|| tell(&mut run.lock(), session.owner, Timestamp::now()))
+        (!self.watch.is_killed()).then(|| work(&mut run.lock(), session.owner, Timestamp::now()))
     }
 
-    fn tell_of_try(&self, tell: impl FnOnce(&mut RunContext, u32, Timestamp)) {
-        self.tell(|run, owner, now| {
-            if let Owner::Try(handle) = owner {
-                tell(run, handle, now);
+    /// `message` is told whose code is running.
+    pub(crate) fn send(&self, message: impl FnOnce(Owner) -> GuestMessage) {
+        self.with_run(|run, owner, now| run.send(message(owner), now));
+    }
+
+    /// Sends nothing unless an attempt's code is running.
+    fn send_for_attempt(&self, message: impl FnOnce(Handle) -> GuestMessage) {
+        self.with_run(|run, owner, now| {
+            if let Owner::Attempt(handle) = owner {
+                run.send(message(handle), now);
             }
         });
     }
@@ -221,14 +234,14 @@ impl Inner {
         &self,
         ctx: &Ctx,
         what: &str,
-        call: impl FnOnce(&mut RunContext, Owner, Timestamp) -> std::result::Result<T, String>,
+        call: impl FnOnce(&mut WorkflowApi, Owner, Timestamp) -> std::result::Result<T, String>,
     ) -> Result<T> {
-        let result = self.tell(call).unwrap_or_else(|| Err(outside_step(what, "")));
+        let result = self.with_run(call).unwrap_or_else(|| Err(outside_step(what, "")));
         result.map_err(|message| Exception::throw_message(ctx, &message))
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
-        self.tell(|run, owner, _| run.fill_random(owner, bytes))
+        self.with_run(|run, owner, _| run.fill_random(owner, bytes))
             .unwrap_or_else(|| stepwell_ambient::fill_random(bytes));
     }
 }

@@ -4,9 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use stepwell_flow::Flow;
 use stepwell_model::bundle::{Bundle, Module, Place};
-use stepwell_model::codec::{self, DecodeError};
 
 use crate::loader::{BUILT_IN, USER};
 use crate::web;
@@ -16,18 +14,16 @@ pub(crate) type Bytecode = Mutex<HashMap<String, Arc<[u8]>>>;
 
 pub struct Program {
     pub(crate) bundle: Bundle,
-    pub(crate) flow: Option<Arc<Flow>>,
     pub(crate) bytecode: Bytecode,
     /// For each of [`web::GLOBALS`], whether the code names it. Those are loaded before the snapshot, not in each run.
     pub(crate) mentions: Vec<bool>,
 }
 
 impl Program {
-    pub fn new(bundle: Bundle) -> Result<Arc<Self>, DecodeError> {
-        let flow = bundle.flow.as_ref().map(|file| codec::decode(&file.plan)).transpose()?;
+    pub fn new(bundle: Bundle) -> Arc<Self> {
         let mentioned = |name: &str| bundle.modules.values().any(|module| module.code.contains(name));
         let mentions = web::GLOBALS.iter().map(|(name, _)| mentioned(name)).collect();
-        Ok(Arc::new(Self { bundle, flow, bytecode: Bytecode::default(), mentions }))
+        Arc::new(Self { bundle, bytecode: Bytecode::default(), mentions })
     }
 
     /// Makes the stack traces in `text` show the user's own files and lines, and none of the engine's.

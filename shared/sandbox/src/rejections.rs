@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rquickjs::runtime::RejectionTracker;
 use rquickjs::{Ctx, Object, Result};
+use stepwell_context::GuestMessage;
 
 use crate::arguments::Text;
 use crate::natives::native;
@@ -13,7 +14,7 @@ use crate::thrown::Encoded;
 pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "logRejection", move |error: Text<'js>| {
         let reason = Encoded::parse(&error.get()).into_thrown(&inner.program).failure;
-        inner.tell(|run, owner, now| run.log_rejection(owner, &reason, now));
+        inner.send(|owner| GuestMessage::UnhandledRejection { owner, reason });
     });
     Ok(())
 }

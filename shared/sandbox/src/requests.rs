@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rquickjs::atom::PredefinedAtom;
 use rquickjs::function::Opt;
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray, Value};
-use stepwell_context::{Handle, Redirect, Request};
+use stepwell_context::{Handle, Operation, Redirect, Request};
 use url::Url;
 
 use crate::arguments::{Text, with_bytes};
@@ -48,18 +48,18 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         }
     );
     native!(host, sandbox as inner, "takeBody", move |ctx: Ctx<'js>, operation: u32| {
-        let body = inner.tell(|run, _, _| run.take_body(operation)).flatten();
+        let body = inner.with_run(|run, _, _| run.take_body(operation)).flatten();
         body.map(|body| TypedArray::<u8>::new_copy(ctx, body)).transpose()
     });
     native!(host, sandbox as inner, "read", move |ctx: Ctx<'js>, operation: u32, all: bool| {
-        inner.call(&ctx, "a response", |run, _, _| run.read(operation, all))
+        inner.call(&ctx, "a response", |run, _, _| run.read_body(operation, all))
     });
     Ok(())
 }
 
 fn send(ctx: &Ctx, inner: &Inner, request: Request) -> Result<Handle> {
     request.check_url().map_err(|message| Exception::throw_type(ctx, &message))?;
-    inner.call(ctx, "fetch", |run, owner, now| run.request(owner, request, now))
+    inner.call(ctx, "fetch", |run, owner, now| run.start_operation(owner, Operation::Fetch(request), now))
 }
 
 /// With what a getter threw, if one did.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rquickjs::{Ctx, Object, Result};
-use stepwell_context::Json;
+use stepwell_context::{GuestMessage, Json};
 use stepwell_model::{memo_of, parse_options};
 
 use crate::arguments::Text;
@@ -19,19 +19,21 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         inner.call(&ctx, "a run", |run, owner, now| run.upsert_memo(owner, memo_of(parse_options(&json.get())?), now))
     });
     native!(host, sandbox as inner, "growth", move |ctx: Ctx<'js>| {
-        let growth = inner.call(&ctx, "a run", |run, _, _| Ok(run.growth()))?;
-        Result::Ok(vec![f64::from(growth.events), growth.bytes as f64, f64::from(growth.suggests_continuing)])
+        let size = inner.call(&ctx, "a run", |run, _, _| Ok(run.history_size()))?;
+        Result::Ok(vec![f64::from(size.events), size.bytes as f64, f64::from(size.suggests_continuing)])
     });
     native!(host, sandbox as inner, "onUpdate", move |ctx: Ctx<'js>, name: Text<'js>| {
         inner.call(&ctx, "a run", |run, owner, _| run.on_update(owner, &name.get()))
     });
     native!(host, sandbox as inner, "answered", move |json: Maybe<Text<'js>>, error: Maybe<Text<'js>>| {
         let answer = inner.outcome(json, error);
-        inner.tell(|run, _, now| run.read_answer(answer, now));
+        inner.send(|_| GuestMessage::ReaderAnswered(answer));
     });
     native!(host, sandbox as inner, "updated", move |id: String, json: Maybe<Text<'js>>, error: Maybe<Text<'js>>| {
         let answer = inner.outcome(json, error);
-        id.parse().ok().and_then(|id| inner.tell(|run, _, now| run.update_ended(id, answer, now)));
+        if let Ok(id) = id.parse() {
+            inner.send(|_| GuestMessage::UpdateEnded { id, answer });
+        }
     });
     Ok(())
 }

@@ -3,11 +3,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rquickjs::function::IntoArgs;
 use rquickjs::{Context, Ctx, FromJs, Function, Module, Object, Runtime, qjs};
-use stepwell_context::{Owner, RunContext};
+use stepwell_context::{Owner, WorkflowHandle};
 use stepwell_model::{Code, Failure, Limits, MIB};
 
 use crate::guard::{Meter, Stretch, Watch};
@@ -16,8 +17,6 @@ use crate::loader::{self, Modules, USER};
 use crate::thrown::Encoded;
 use crate::{Program, THREAD_STACK_BYTES, natives, rejections, web};
 
-pub type SharedContext = Arc<Mutex<RunContext>>;
-
 /// A sandbox that has grown by more is not reused, so that its memory goes back to the system.
 const REUSABLE_GROWTH_BYTES: usize = 4 * MIB;
 
@@ -25,14 +24,15 @@ const REUSABLE_GROWTH_BYTES: usize = 4 * MIB;
 const FREQUENT: [&str; 4] = ["deliver", "execute", "answer", "start"];
 
 pub struct Sandbox {
-    /// Of the current run, if the program is a flow.
-    pub(crate) flow: Option<stepwell_flow::Interpreter>,
-    pub(crate) context: Context,
+    /// A [`crate::SnippetRunner`] shares this, and must be dropped before the heap is restored.
+    pub(crate) context: Arc<Context>,
     pub(crate) inner: Arc<Inner>,
     heap: Arc<Heap>,
     clean: Snapshot,
     /// Whether the bundle's modules are evaluated in `clean`.
     pub(crate) preloaded: bool,
+    /// When the current run's latest time slice started, if it has had one.
+    pub(crate) slice_started: Option<Duration>,
 }
 
 /// What the natives share with the sandbox.
@@ -45,10 +45,9 @@ pub(crate) struct Inner {
 
 /// All that Rust knows of the current run.
 pub(crate) struct Session {
-    pub run: Option<SharedContext>,
-    pub started: bool,
+    pub run: Option<WorkflowHandle>,
     pub owner: Owner,
-    /// Tries with a reaction that waits for a turn of their own.
+    /// Attempts with a promise reaction that must run separately, as their own code.
     pub deferred: VecDeque<u32>,
     pub meter: Meter,
     /// Code asked for the time, a random number or a log while there was no run.
@@ -60,14 +59,12 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    fn new(run: Option<SharedContext>) -> Self {
-        let (deferred, meter) = Default::default();
+    pub fn new(run: Option<WorkflowHandle>) -> Self {
         Self {
             run,
-            started: false,
             owner: Owner::Workflow,
-            deferred,
-            meter,
+            deferred: VecDeque::new(),
+            meter: Meter::default(),
             needs_a_run: false,
             has_rejections: false,
             printed: None,
@@ -100,7 +97,7 @@ impl Sandbox {
         let runtime =
             Runtime::new_with_alloc(HeapAllocator { heap: heap.clone(), watch: watch.clone() }).map_err(broken)?;
         runtime.set_max_stack_size(THREAD_STACK_BYTES / 4);
-        let modules = || Modules(program.clone(), watch.clone());
+        let modules = || Modules { program: program.clone(), watch: watch.clone() };
         runtime.set_loader(modules(), modules());
         let context = Context::full(&runtime).map_err(broken)?;
         let session = Mutex::new(Session::new(None));
@@ -112,63 +109,50 @@ impl Sandbox {
         runtime.set_interrupt_handler(Some(interrupt_handler(&context, inner.clone())));
         // SAFETY: no call into the runtime is under way.
         let clean = unsafe { heap.snapshot() };
-        Ok(Self { flow: None, context, inner, heap, clean, preloaded: false })
+        Ok(Self { context: Arc::new(context), inner, heap, clean, preloaded: false, slice_started: None })
     }
 
     fn take_snapshot(&mut self) {
         // Or every run could reach the threshold at the same point, and pay for a collection.
-        let threshold = self.used_bytes() * 3 / 2 + 2 * MIB;
+        let threshold = self.heap_bytes() * 3 / 2 + 2 * MIB;
         self.context.runtime().set_gc_threshold(threshold);
         // SAFETY: `&mut self` shows that no call into the runtime is under way.
         self.clean = unsafe { self.heap.snapshot() };
     }
 
     fn restore(&mut self) {
-        // It has a reference to the context, which QuickJS counts in the heap.
-        self.flow = None;
-        // SAFETY: the snapshot is of this heap, and no call is under way. The only values that Rust keeps are the
-        // context, the runtime module and its functions, all from before any snapshot.
+        assert!(Arc::get_mut(&mut self.context).is_some(), "a snippet runner has outlived its run");
+        // SAFETY: the snapshot is of this heap, and nothing else has the context, so no call is under way. The only
+        // values that Rust keeps are the context, the runtime module and its functions, all from before any snapshot.
         unsafe { self.heap.restore(&self.clean) };
         *self.inner.session.lock() = Session::new(None);
     }
 
-    /// For one that has waited while others ran.
-    pub(crate) fn warm(&mut self) {
-        // SAFETY: `&mut self` shows that no call into the runtime is under way.
-        unsafe { self.heap.warm() }
+    /// Prepares a sandbox that has waited while others ran.
+    pub(crate) fn warm(&self) {
+        // SAFETY: `with` holds the runtime's lock, so no other call into the runtime is under way.
+        self.context.with(|_| unsafe { self.heap.warm() });
     }
 
-    pub fn used_bytes(&mut self) -> usize {
-        // SAFETY: `&mut self` shows that no call into the runtime is under way.
-        unsafe { self.heap.used_bytes() }
+    pub(crate) fn heap_bytes(&self) -> usize {
+        // SAFETY: `with` holds the runtime's lock, so no other call into the runtime is under way.
+        self.context.with(|_| unsafe { self.heap.used_bytes() })
     }
 
     /// Evaluates the bundle with no run attached.
     pub(crate) fn load_alone(&mut self) -> Result<(), Box<Encoded>> {
-        self.inner.session.lock().meter.begin_turn();
+        self.inner.session.lock().meter.start_slice();
         self.context.with(|ctx| self.inner.load(&ctx))
     }
 
-    /// Gives the sandbox its run, whose code begins at the first turn.
-    pub fn attach(&mut self, run: SharedContext) {
-        let task_timeout = run.lock().acceptance().terms.as_ref().and_then(|terms| terms.options.task_timeout);
-        let mut session = Session::new(Some(run));
-        session.meter.task_timeout = task_timeout.map(|span| span.0);
-        *self.inner.session.lock() = session;
-        self.reset_cpu();
-    }
-
-    pub fn watch(&self) -> &Arc<Watch> {
-        &self.inner.watch
-    }
-
-    /// Wipes out the last run, and gives the sandbox back if it is worth keeping.
-    pub fn recycle(mut self) -> Option<Self> {
-        let reusable = !self.inner.watch.is_killed() && self.used_bytes() <= self.clean.bytes() + REUSABLE_GROWTH_BYTES;
-        reusable.then(|| {
+    /// Erases the last run if the sandbox is worth keeping, and returns whether it is.
+    pub(crate) fn recycle(&mut self) -> bool {
+        let is_reusable =
+            !self.inner.watch.is_killed() && self.heap_bytes() <= self.clean.bytes() + REUSABLE_GROWTH_BYTES;
+        if is_reusable {
             self.restore();
-            self
-        })
+        }
+        is_reusable
     }
 }
 
@@ -255,8 +239,19 @@ impl Inner {
 
     /// Runs `enter` and the promise jobs that follow from it, all as `owner`.
     pub fn stretch(&self, ctx: &Ctx, owner: Owner, stretch: Stretch, enter: impl FnOnce() -> rquickjs::Result<()>) {
+        self.stretch_with(ctx, enter, |_| (owner, stretch));
+    }
+
+    /// Does the same for a caller that needs the session to choose the owner and the stretch.
+    pub fn stretch_with(
+        &self,
+        ctx: &Ctx,
+        enter: impl FnOnce() -> rquickjs::Result<()>,
+        choose: impl FnOnce(&Session) -> (Owner, Stretch),
+    ) {
         {
             let mut session = self.session.lock();
+            let (owner, stretch) = choose(&session);
             session.owner = owner;
             session.meter.begin_stretch(stretch);
         }

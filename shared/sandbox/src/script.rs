@@ -21,7 +21,7 @@ impl Script {
     }
 
     /// Gives the JSON array of the messages that it has sent once it has nothing more to do.
-    pub fn tell(&mut self, json: &str) -> Result<String, Failure> {
+    pub fn send(&mut self, json: &str) -> Result<String, Failure> {
         let Sandbox { context, inner, .. } = &self.0;
         let sent = context.with(|ctx| {
             let trial = loader::built_in(&ctx, "trial.js")?;

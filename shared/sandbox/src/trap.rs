@@ -13,45 +13,45 @@ use std::sync::{Arc, OnceLock};
 use crate::{THREAD_STACK_BYTES, Watch};
 
 const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
-/// A multiple of any page size. It is more than a thread has used when it spreads a net, and than one frame.
+/// A multiple of any page size. It is more than a thread has used when it installs a guard, and than one frame.
 const MARGIN: usize = 256 * 1024;
 
 static EARLIER: OnceLock<[libc::sigaction; 2]> = OnceLock::new();
 
 thread_local! {
-    /// The watch of the thread's net, and about where its stack ends.
-    static SPREAD: Cell<Option<(*const Watch, usize)>> = const { Cell::new(None) };
+    /// The watch of the thread's crash guard, and about where its stack ends.
+    static GUARDED: Cell<Option<(*const Watch, usize)>> = const { Cell::new(None) };
 }
 
 pub(crate) enum Trap {
     Null,
     Overflow,
-    Condemned,
+    Revoked,
 }
 
 /// While it lives, a crash of its sandbox on this thread ends only the thread. See [`Watch::crash`].
-pub struct Net {
+pub struct CrashGuard {
     _watch: Arc<Watch>,
     _of_this_thread: std::marker::PhantomData<*const ()>,
 }
 
-impl Net {
+impl CrashGuard {
     /// The thread must have [`THREAD_STACK_BYTES`], nearly all of it unused, and nobody may wait for its end.
-    pub fn spread(watch: &Arc<Watch>) -> Self {
-        EARLIER.get_or_init(|| SIGNALS.map(install));
+    pub fn install(watch: &Arc<Watch>) -> Self {
+        EARLIER.get_or_init(|| SIGNALS.map(install_handler));
         let here = 0_u8;
-        SPREAD.set(Some((Arc::as_ptr(watch), (&raw const here).addr() - THREAD_STACK_BYTES)));
+        GUARDED.set(Some((Arc::as_ptr(watch), (&raw const here).addr() - THREAD_STACK_BYTES)));
         Self { _watch: watch.clone(), _of_this_thread: std::marker::PhantomData }
     }
 }
 
-impl Drop for Net {
+impl Drop for CrashGuard {
     fn drop(&mut self) {
-        SPREAD.set(None);
+        GUARDED.set(None);
     }
 }
 
-fn install(signal: c_int) -> libc::sigaction {
+fn install_handler(signal: c_int) -> libc::sigaction {
     // SAFETY: zeros are a valid `sigaction`, and `handle` has the signature that SA_SIGINFO asks for. Rust gives each
     // of its threads the second stack that SA_ONSTACK uses.
     unsafe {
@@ -63,15 +63,15 @@ fn install(signal: c_int) -> libc::sigaction {
 }
 
 extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    // SAFETY: the kernel passes a valid `info`, and a net keeps its watch alive for as long as it is in SPREAD.
-    let (address, spread) = unsafe { ((*info).si_addr().addr(), SPREAD.get().map(|(watch, end)| (&*watch, end))) };
-    if let Some((watch, stack_end)) = spread {
+    // SAFETY: the kernel passes a valid `info`, and a guard keeps its watch alive while it is in GUARDED.
+    let (address, guarded) = unsafe { ((*info).si_addr().addr(), GUARDED.get().map(|(watch, end)| (&*watch, end))) };
+    if let Some((watch, stack_end)) = guarded {
         let heap = watch.heap.get().map_or(0..0, |heap| heap.addresses());
         // SAFETY: as above. A wild pointer can be reported with no address, but then not as an unmapped one.
         let is_unmapped = unsafe { (*info).si_code } == 1;
         let trap = match address {
             ..4096 if is_unmapped => Some(Trap::Null),
-            _ if heap.contains(&address) => Some(Trap::Condemned),
+            _ if heap.contains(&address) => Some(Trap::Revoked),
             _ if address.abs_diff(stack_end) < MARGIN => Some(Trap::Overflow),
             _ => None,
         };

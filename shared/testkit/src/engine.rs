@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use stepwell_context::{Output, RunContext, inheritance_due, inherited};
+use stepwell_context::{
+    Action as GuestAction, AttachedGuest, DriverHandle, Guest, Idle, Output, RunContext, SliceEnd, inheritance_due,
+    inherited,
+};
 use stepwell_engine::{Context, Decider, State};
+use stepwell_guests::Program;
 use stepwell_model::action::{Act, Acted, Action, Deploy, Evidence, NotDone};
 use stepwell_model::bundle::Build;
 use stepwell_model::command::{Claim, Dispatch, GetState, Report, Reported, Request};
 use stepwell_model::*;
-use stepwell_sandbox::{Program, Sandbox, SharedContext, Turn};
 
 pub(crate) const HOLDER: Holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
 
 #[derive(Clone)]
 pub(crate) struct Loaded {
-    program: Arc<Program>,
+    program: Program,
     versions: Vec<Version>,
 }
 
@@ -35,11 +37,11 @@ impl From<Build> for Loaded {
     }
 }
 
-pub(crate) struct Guest {
-    pub sandbox: Sandbox,
-    pub context: SharedContext,
+pub(crate) struct HostedRun {
+    guest: AttachedGuest,
+    pub context: DriverHandle,
     read: usize,
-    /// When it wants its next turn.
+    /// When it wants its next time slice.
     pub due: Option<Timestamp>,
 }
 
@@ -49,13 +51,18 @@ pub(crate) struct Engine {
     pub histories: BTreeMap<RunId, Vec<Fact>>,
     /// These two are by version.
     loaded: BTreeMap<Name, Loaded>,
-    spare: BTreeMap<Name, Sandbox>,
+    spare: BTreeMap<Name, Box<dyn Guest>>,
 }
 
 impl Engine {
     pub fn new(limits: Arc<Limits>) -> Self {
-        let (state, histories, loaded, spare) = Default::default();
-        Self { state, limits, histories, loaded, spare }
+        Self {
+            state: State::default(),
+            limits,
+            histories: BTreeMap::new(),
+            loaded: BTreeMap::new(),
+            spare: BTreeMap::new(),
+        }
     }
 
     pub fn deploy(&mut self, loaded: &Loaded) {
@@ -124,73 +131,78 @@ impl Engine {
     }
 
     /// A run whose guest has something to do, or else one that wants to be claimed.
-    pub fn runnable<'a>(&self, mut guests: impl Iterator<Item = (&'a RunId, &'a Guest)>) -> Option<RunId> {
+    pub fn runnable<'a>(&self, mut guests: impl Iterator<Item = (&'a RunId, &'a HostedRun)>) -> Option<RunId> {
         let busy = guests.find(|(id, guest)| {
-            let has_news = || self.histories[id][guest.read..].iter().any(|fact| !fact.kind.is_reportable());
+            let has_messages = || self.histories[id][guest.read..].iter().any(|fact| !fact.kind.is_reportable());
             matches!(self.run(**id).phase, Phase::Claimed { .. })
-                && (guest.due.is_some_and(|due| due <= Timestamp::now()) || has_news())
+                && (guest.due.is_some_and(|due| due <= Timestamp::now()) || has_messages())
         });
         busy.map(|(id, _)| *id)
             .or_else(|| self.state.active_runs().find(|run| self.state.wants_executor(run)).map(|run| run.id))
     }
 
-    /// Claims the run if it is ready. `kept` is the guest of its last claim.
-    pub fn claim(&mut self, id: RunId, kept: Option<&Guest>) {
+    /// Claims the run if it is ready. `cached` is what its last claim has left.
+    pub fn claim(&mut self, id: RunId, cached: Option<&mut HostedRun>) {
         if self.run(id).phase == Phase::Ready {
             let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims + 1 };
             self.send(Claim { pool: DEFAULT_POOL, dispatch, holder: HOLDER, alone: true, from: 0 });
             if let Some(Inheritance { from, .. }) = inheritance_due(&self.histories[&id]) {
                 self.report(id, inherited(&self.histories[&id], &self.histories[from], Timestamp::now()));
             }
-            kept.inspect(|kept| kept.context.lock().resume()).inspect(|kept| kept.sandbox.reset_cpu());
+            if let Some(cached) = cached {
+                cached.guest.resume();
+            }
         }
     }
 
-    /// It replays the history so far.
-    pub fn guest(&mut self, id: RunId) -> Result<Guest, String> {
+    /// Makes a context and a guest that replay the history so far.
+    pub fn host(&mut self, id: RunId) -> Result<HostedRun, String> {
         let (history, version) = (self.histories[&id].clone(), self.run(id).version.clone());
         let Loaded { program, versions } = &self.loaded[&version];
         let definition = versions.iter().map(|it| &it.definition).find(|it| it.name == self.run(id).workflow);
         let (read, read_only) = (history.len(), definition.is_some_and(|it| it.read_only));
-        let context = RunContext::new(id, history, self.limits.clone(), read_only)
-            .with_step_defaults(definition.and_then(|it| it.step_defaults));
-        let new = || Sandbox::new(program, &self.limits, Arc::default());
-        let mut sandbox = self.spare.remove(&version).map_or_else(new, Ok).map_err(|failure| failure.message)?;
-        let context = Arc::new(Mutex::new(context));
-        sandbox.attach(context.clone());
-        Ok(Guest { sandbox, context, read, due: None })
+        let step_defaults = definition.and_then(|it| it.step_defaults);
+        let context = DriverHandle::new(RunContext::new(id, history, self.limits.clone(), read_only, step_defaults));
+        let new = || program.new_guest(&self.limits, Arc::default());
+        let guest = self.spare.remove(&version).map_or_else(new, Ok).map_err(|failure| failure.message)?;
+        Ok(HostedRun { guest: AttachedGuest::new(guest, context.clone()), context, read, due: None })
     }
 
-    pub fn dismiss(&mut self, id: RunId, guest: Guest) {
-        let version = self.run(id).version.clone();
-        self.spare.extend(guest.sandbox.recycle().map(|sandbox| (version, sandbox)));
+    pub fn dismiss(&mut self, id: RunId, hosted: HostedRun) {
+        if let Some(guest) = hosted.guest.detach() {
+            self.spare.insert(self.run(id).version.clone(), guest);
+        }
     }
 
-    /// `take` is one of the sandbox's ways to take a turn. The output is ready to be reported.
-    pub fn turn(&self, id: RunId, guest: &mut Guest, take: impl FnOnce(&mut Sandbox) -> Turn) -> (Turn, Output) {
-        guest.context.lock().hear(self.histories[&id][guest.read..].to_vec());
-        guest.read = self.histories[&id].len();
-        let (turn, cpu) = (take(&mut guest.sandbox), guest.sandbox.cpu());
-        let mut output = if turn == Turn::Idle(stepwell_context::Idle::Released) {
-            guest.context.lock().computed(cpu);
-            guest.context.lock().take_output()
+    /// Runs one time slice, and returns its output ready to be reported. `intercept` sees each action first.
+    pub fn run_slice(
+        &self,
+        id: RunId,
+        hosted: &mut HostedRun,
+        intercept: impl FnMut(GuestAction) -> Option<GuestAction>,
+    ) -> (SliceEnd, Output) {
+        hosted.context.lock().receive(self.histories[&id][hosted.read..].to_vec());
+        hosted.read = self.histories[&id].len();
+        let end = hosted.guest.run_slice_intercepted(intercept);
+        let mut output = if end == SliceEnd::Idle(Idle::Released) {
+            hosted.context.lock().take_output()
         } else {
-            guest.context.lock().take_output_so_far()
+            hosted.context.lock().take_output_so_far()
         };
-        for (place, preparation) in output.preparations.drain(..) {
-            if let FactKind::Step(_, StepFact::Asked { evidence, .. }) = &mut output.facts[place].kind {
+        for (index, preparation) in output.preparations.drain(..) {
+            if let FactKind::Step(_, StepFact::Asked { evidence, .. }) = &mut output.facts[index].kind {
                 let receipts = preparation.wanted.into_iter().flat_map(|wanted| wanted.receipts).map(|key| (key, None));
                 *evidence = Some(Box::new(Evidence { receipts: receipts.collect(), ..Evidence::default() }));
             }
         }
-        let asks = !(output.requests.is_empty() && output.reads.is_empty() && output.secrets.is_empty());
-        guest.due = match turn {
-            _ if asks => Some(Timestamp(0)),
-            Turn::Paused => Some(Timestamp(0)),
-            Turn::Idle(stepwell_context::Idle::Until(due)) => Some(due),
-            Turn::Idle(_) => None,
+        let has_io = !(output.requests.is_empty() && output.reads.is_empty() && output.secrets.is_empty());
+        hosted.due = match end {
+            _ if has_io => Some(Timestamp(0)),
+            SliceEnd::Paused => Some(Timestamp(0)),
+            SliceEnd::Idle(Idle::Until(due)) => Some(due),
+            SliceEnd::Idle(_) => None,
         };
-        (turn, output)
+        (end, output)
     }
 
     pub fn report(&mut self, run: RunId, facts: Vec<Fact>) {
@@ -201,18 +213,19 @@ impl Engine {
         }
     }
 
-    pub fn read_state(&mut self, context: &mut RunContext, reads: Vec<(u32, String)>) {
+    pub fn read_state(&mut self, context: &DriverHandle, reads: Vec<(u32, String)>) {
         for (operation, key) in reads {
-            let changes = self.send(GetState(context.state_key(key))).expect("no recorder takes state away");
-            context.state_arrived(operation, state_value(None, &changes));
+            let key = context.lock().state_key(key);
+            let changes = self.send(GetState(key)).expect("no recorder takes state away");
+            context.lock().state_arrived(operation, state_value(None, &changes));
         }
     }
 
     pub fn query(&mut self, id: RunId, name: &str, argument: Option<String>) -> Result<Option<Bytes>, String> {
-        let mut guest = self.guest(id)?;
-        guest.context.lock().inspect(name.into(), argument, self.run(id).is_open());
-        while guest.sandbox.turn() == Turn::Paused {}
-        let answer = guest.context.lock().take_inspection().ok_or("the query got no answer")?;
+        let mut hosted = self.host(id)?;
+        hosted.context.lock().inspect(name.into(), argument, self.run(id).is_open());
+        while hosted.guest.run_slice() == SliceEnd::Paused {}
+        let answer = hosted.context.lock().take_inspection().ok_or("the query got no answer")?;
         answer.map_err(|failure| failure.message)
     }
 }

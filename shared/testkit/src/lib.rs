@@ -1,11 +1,11 @@
 //! Runs users' tests: the real scheduler core and real sandboxes, with no servers, no store and no real time.
 
 mod engine;
+mod harness;
 mod leftovers;
-mod orders;
 mod replays;
+mod requests;
 mod script;
-mod stage;
 
 #[cfg(test)]
 mod tests;
@@ -13,13 +13,14 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stepwell_guests::describe;
 use stepwell_model::bundle::{Bundle, Problem};
 use stepwell_model::{Limits, Timestamp};
-use stepwell_sandbox::{Program, describe};
+use stepwell_sandbox::Program;
 
 use engine::{Engine, Loaded};
+use harness::Harness;
 use script::{Message, TestScript};
-use stage::Stage;
 
 /// A test's whole time, by the real clock.
 const TIME_MAX: Duration = Duration::from_secs(30);
@@ -37,7 +38,7 @@ pub struct TestFile<'a> {
     pub names: Vec<String>,
 }
 
-pub struct Verdict {
+pub struct TestOutcome {
     pub failure: Option<String>,
     /// By the test and by its runs.
     pub logs: Vec<String>,
@@ -51,7 +52,7 @@ impl Project {
     }
 
     pub fn open(&self, tests: Bundle) -> Result<TestFile<'_>, String> {
-        let program = Program::new(tests).expect("this release has just made the bundle");
+        let program = Program::new(tests);
         let names = TestScript::load(&program, &self.limits)?.names()?;
         Ok(TestFile { project: self, program, names })
     }
@@ -59,31 +60,31 @@ impl Project {
 
 impl TestFile<'_> {
     /// Each has an engine of its own, and the file loaded anew.
-    pub fn run(&self, index: usize) -> Verdict {
+    pub fn run(&self, index: usize) -> TestOutcome {
         let Project { limits, workflows, began } = self.project;
         began.stop_clock();
         let mut engine = Engine::new(limits.clone());
         workflows.iter().for_each(|loaded| engine.deploy(loaded));
         match TestScript::load(&self.program, limits) {
             Ok(script) => {
-                let mut stage = Stage::new(engine, script);
-                Verdict { failure: play(&mut stage, index).err(), logs: stage.script.take_logs() }
+                let mut harness = Harness::new(engine, script);
+                TestOutcome { failure: run_test(&mut harness, index).err(), logs: harness.script.take_logs() }
             }
-            Err(failure) => Verdict { failure: Some(failure), logs: Vec::new() },
+            Err(failure) => TestOutcome { failure: Some(failure), logs: Vec::new() },
         }
     }
 }
 
-fn play(stage: &mut Stage, index: usize) -> Result<(), String> {
-    stage.script.begin(index)?;
+fn run_test(harness: &mut Harness, index: usize) -> Result<(), String> {
+    harness.script.begin(index)?;
     loop {
-        match stage.script.next().ok_or("the test awaits a promise that nothing can settle")? {
-            Message::Ended(outcome) => return outcome.map(drop).map_err(|error| stage.script.explain(&error)),
-            Message::Order(order) => {
-                let answer = stage.obey(order);
+        match harness.script.next().ok_or("the test awaits a promise that nothing can settle")? {
+            Message::Ended(outcome) => return outcome.map(drop).map_err(|error| harness.script.explain(&error)),
+            Message::Request(request) => {
+                let answer = harness.handle(request);
                 // No `catch` in the test may hide it.
-                stage.check()?;
-                stage.script.reply(answer)?;
+                harness.check()?;
+                harness.script.reply(answer)?;
             }
             Message::Answer(_) => {}
         }

@@ -54,8 +54,8 @@ impl Path {
 fn outline(ending: &Ending) -> String {
     match ending {
         Ending::Completed(None) => "returned nothing".to_owned(),
-        Ending::Completed(Some(value)) => format!("returned {}", crate::stage::text_of(value)),
-        Ending::ContinuedAsNew(input) => format!("continued with {}", crate::stage::text_of(input)),
+        Ending::Completed(Some(value)) => format!("returned {}", crate::harness::text_of(value)),
+        Ending::ContinuedAsNew(input) => format!("continued with {}", crate::harness::text_of(input)),
         other => format!("failed with {:?}", other.error().map_or("", |error| &error.message)),
     }
 }

@@ -10,7 +10,7 @@ use stepwell_context::{Request, Thrown};
 use stepwell_model::{Failure, Limits, TryId};
 use stepwell_sandbox::{Program, Script};
 
-use crate::orders::Order;
+use crate::requests::TestRequest;
 
 /// JSON text, or an encoded error.
 type Outcome = Result<Option<String>, String>;
@@ -18,7 +18,8 @@ type Outcome = Result<Option<String>, String>;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Message {
-    Order(Order),
+    #[serde(rename = "order")]
+    Request(TestRequest),
     /// Of a mock.
     Answer(Outcome),
     Ended(Outcome),
@@ -58,16 +59,16 @@ impl TestScript {
     }
 
     pub fn begin(&mut self, index: usize) -> Result<(), String> {
-        self.tell(json!({ "run": index }))
+        self.send(json!({ "run": index }))
     }
 
     pub fn next(&mut self) -> Option<Message> {
         self.unread.pop_front()
     }
 
-    /// To its oldest order.
+    /// Answers the test's oldest request.
     pub fn reply(&mut self, answer: Result<String, String>) -> Result<(), String> {
-        self.tell(answer.map_or_else(|error| json!({ "error": error }), |json| json!({ "ok": json })))
+        self.send(answer.map_or_else(|error| json!({ "error": error }), |json| json!({ "ok": json })))
     }
 
     pub fn explain(&self, encoded: &str) -> String {
@@ -107,8 +108,8 @@ impl TestScript {
         [std::mem::take(&mut self.logs), self.script.take_printed()].concat()
     }
 
-    fn tell(&mut self, message: Value) -> Result<(), String> {
-        let sent = self.script.tell(&message.to_string()).map_err(explain)?;
+    fn send(&mut self, message: Value) -> Result<(), String> {
+        let sent = self.script.send(&message.to_string()).map_err(explain)?;
         let sent: Vec<Message> =
             serde_json::from_str(&sent).map_err(|error| format!("an argument is not as expected: {error}"))?;
         self.unread.extend(sent);
@@ -117,9 +118,9 @@ impl TestScript {
 
     /// An outer error ends the test.
     fn ask(&mut self, message: Value) -> Result<Result<Option<String>, Thrown>, String> {
-        self.tell(message)?;
-        let place = self.unread.iter().position(|message| matches!(message, Message::Answer(_)));
-        let Some(Message::Answer(outcome)) = place.and_then(|place| self.unread.remove(place)) else {
+        self.send(message)?;
+        let index = self.unread.iter().position(|message| matches!(message, Message::Answer(_)));
+        let Some(Message::Answer(outcome)) = index.and_then(|index| self.unread.remove(index)) else {
             return Err("a mock must answer by itself: it cannot await the test, or what the test asks of the engine"
                 .to_owned());
         };

@@ -41,7 +41,7 @@ pub(crate) fn decoded(response: Response) -> Response {
     parts.headers.remove(CONTENT_ENCODING);
     parts.headers.remove(CONTENT_LENGTH);
 
-    let mut pieces = body.into_data_stream().map_err(|error| io::Error::other(super::cause(error))).boxed();
+    let mut pieces = body.into_data_stream().map_err(|error| io::Error::other(super::errors::cause(error))).boxed();
     if encodings.len() > LAYERS_MAX {
         let message = format!("it has {} content encodings, and at most {LAYERS_MAX} are decoded", encodings.len());
         pieces = stream::iter([Err(io::Error::other(message))]).boxed();

@@ -1,6 +1,7 @@
 //! Carrying the requests that workflow code makes.
 
 mod encoding;
+mod errors;
 mod gate;
 mod guard;
 mod redirect;
@@ -11,16 +12,17 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Response, Url};
-use stepwell_context::{Handle, Head, Redirect, Request};
+use stepwell_context::{Handle, Head, Redirect, Request, TransportHandle};
 use stepwell_model::{EffectStatus, Timestamp};
-use stepwell_sandbox::SharedContext;
 use tokio::sync::{Notify, Semaphore};
-
-pub(crate) use encoding::decoded;
-pub(crate) use guard::Guard;
 
 use crate::host::Host;
 use crate::lease::Lease;
+use crate::mailboxes::RunWaker;
+
+pub(crate) use encoding::decoded;
+pub(crate) use errors::cause;
+pub(crate) use guard::Guard;
 
 const REDIRECTS_MAX: usize = 20;
 /// The client sets these itself. Taken from code, they could make one request look like two.
@@ -35,8 +37,8 @@ pub(crate) struct Egress {
 /// The way back to the run that made a request.
 pub(crate) struct Exchange {
     pub operation: Handle,
-    pub context: SharedContext,
-    pub news: Arc<crate::mail::Bell>,
+    pub context: TransportHandle,
+    pub waker: Arc<RunWaker>,
     /// There is room for more of the body.
     pub resumed: Arc<Notify>,
     pub lease: Arc<Lease>,
@@ -61,14 +63,14 @@ pub(crate) fn client(guard: &Guard) -> reqwest::Result<Client> {
 impl Egress {
     pub async fn carry(&self, request: Request, exchange: Exchange, room: &Semaphore) {
         let Exchange { operation, context, lease, .. } = &exchange;
-        let place = room.acquire().await;
+        let permit = room.acquire().await;
         lease.until_fresh().await;
         if !context.lock().may_leave(*operation) {
             return;
         }
         let mut effect = EffectStatus::None;
         let result = self.fetch(request, lease, &mut effect).await;
-        drop(place);
+        drop(permit);
         match result {
             Ok((head, response)) => {
                 context.lock().head_arrived(*operation, head, effect, Timestamp::now());
@@ -78,7 +80,7 @@ impl Egress {
                 context.lock().request_failed(*operation, format!("fetch failed: {error}"), effect, Timestamp::now())
             }
         }
-        exchange.news.rung.notify_one();
+        exchange.waker.wake();
     }
 
     /// Follows redirects by hand: the guard must see each, and a failure after one must not look like a request that
@@ -137,7 +139,7 @@ impl Egress {
 impl Exchange {
     async fn relay(&self, mut response: Response) {
         let end = loop {
-            // A short body is usually here already, and then the code gets it with the head in one turn.
+            // A short body is usually here already, and then the code gets it with the head in one time slice.
             let piece = match response.chunk().now_or_never() {
                 Some(piece) => piece,
                 None => {
@@ -160,8 +162,8 @@ impl Exchange {
     }
 
     fn wake(&self) {
-        if self.context.lock().has_news() {
-            self.news.rung.notify_one();
+        if self.context.lock().should_wake_driver() {
+            self.waker.wake();
         }
     }
 }
@@ -197,9 +199,4 @@ fn head(response: &Response, redirected: bool) -> Head {
         redirected,
         headers: response.headers().iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
     }
-}
-
-/// The outer layers only say that a request failed.
-pub(crate) fn cause(error: reqwest::Error) -> String {
-    anyhow::Error::new(error.without_url()).root_cause().to_string()
 }

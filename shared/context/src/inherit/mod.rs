@@ -5,6 +5,7 @@
 
 mod plan;
 mod results;
+pub(crate) mod unread;
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
@@ -12,9 +13,9 @@ use stepwell_model::{
     StepFact, StepId, StepKind, Timestamp, UpdateFact, Value,
 };
 
-use crate::unread::inherited_signals;
 use plan::Plan;
 use results::{step_facts, with_pending_results};
+use unread::inherited_signals;
 
 /// Unless the history has it all.
 pub fn inheritance_due(history: &[Fact]) -> Option<&Inheritance> {
@@ -124,13 +125,13 @@ fn kept_results(plan: &Plan) -> Vec<Fact> {
     let first_claim = claims.min_by_key(|fact| fact.at).filter(|_| plan.cut > 0);
     let unwrapped = |fact: &Fact| Fact { at: fact.at, kind: fact.kind.unwrapped().clone() };
     let mut facts = Vec::from_iter(first_claim.map(unwrapped));
-    for (place, fact) in plan.earlier.iter().enumerate() {
+    for (index, fact) in plan.earlier.iter().enumerate() {
         match fact.kind.unwrapped() {
             FactKind::Step(step, StepFact::Finished(_)) if plan.keeps(step) => {
                 facts.extend(plan.effects_of_kept(step).map(|effect| effect_fact(step, effect, fact.at)));
                 facts.push(unwrapped(fact));
             }
-            FactKind::Update(update) if place < plan.cut && !matches!(**update, UpdateFact::Rejected(..)) => {
+            FactKind::Update(update) if index < plan.cut && !matches!(**update, UpdateFact::Rejected(..)) => {
                 facts.push(unwrapped(fact));
             }
             FactKind::SecretRead(_) => facts.push(unwrapped(fact)),
@@ -162,10 +163,10 @@ fn open_waits(plan: &Plan) -> Vec<Fact> {
         }
     }
     let (mut facts, mut seen) = (Vec::new(), HashSet::default());
-    for (place, at, step, fact) in step_facts(plan.earlier) {
+    for (index, at, step, fact) in step_facts(plan.earlier) {
         if let StepFact::Asked { ask, .. } = fact
             && ask.until().is_some()
-            && place <= plan.cut
+            && index <= plan.cut
             && ends.get(step).is_none_or(|error| *error == Some(Code::Cancelled))
             && seen.insert(step)
         {

@@ -6,8 +6,8 @@ use stepwell_model::{Arrival, Fact, FactKind, Finish, Keeps, Outcome, StepFact, 
 
 /// Each with its place in the history and its time.
 pub(super) fn step_facts(history: &[Fact]) -> impl DoubleEndedIterator<Item = (usize, Timestamp, &StepId, &StepFact)> {
-    history.iter().enumerate().filter_map(|(place, fact)| match fact.kind.unwrapped() {
-        FactKind::Step(step, step_fact) => Some((place, fact.at, step, step_fact)),
+    history.iter().enumerate().filter_map(|(index, fact)| match fact.kind.unwrapped() {
+        FactKind::Step(step, step_fact) => Some((index, fact.at, step, step_fact)),
         _ => None,
     })
 }

@@ -79,8 +79,8 @@ impl Reader<'_> {
     }
 
     fn parallel(&mut self, slot: Slot, branches: &Node) -> Result<Action, Fault> {
-        let branches = branches.list()?.iter().enumerate().map(|(place, branch)| {
-            self.names.within.push(Container::Branch(slot, place));
+        let branches = branches.list()?.iter().enumerate().map(|(index, branch)| {
+            self.names.within.push(Container::Branch { parallel: slot, index });
             let steps = self.branch(branch);
             self.names.within.pop();
             steps

@@ -12,7 +12,7 @@ use crate::plan::{INPUT, KEY, RUN, SECRETS, Slot};
 pub(super) enum Container {
     ForEach(String),
     While(Slot),
-    Branch(Slot, usize),
+    Branch { parallel: Slot, index: usize },
 }
 
 #[derive(Default)]
@@ -125,13 +125,14 @@ fn shared_length(one: &[Container], other: &[Container]) -> usize {
 
 /// Each item of a `forEach` begins afresh, so the `while` must be inside any that holds both.
 fn repeats(step: &[Container], reader: &[Container]) -> bool {
-    let loops = step[..shared_length(step, reader)].iter().rfind(|it| !matches!(it, Container::Branch(..)));
+    let loops = step[..shared_length(step, reader)].iter().rfind(|it| !matches!(it, Container::Branch { .. }));
     matches!(loops, Some(Container::While(_)))
 }
 
 fn check_apart(id: &str, step: &[Container], reader: &[Container]) -> Result<(), String> {
     let shared = shared_length(step, reader);
-    if let (Some(Container::Branch(one, _)), Some(Container::Branch(other, _))) = (step.get(shared), reader.get(shared))
+    if let (Some(Container::Branch { parallel: one, .. }), Some(Container::Branch { parallel: other, .. })) =
+        (step.get(shared), reader.get(shared))
         && one == other
     {
         return Err(format!(

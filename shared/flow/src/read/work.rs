@@ -1,4 +1,4 @@
-//! The steps that do work in tries: `http`, `code`, `set`, `task` and `fail`.
+//! The steps that do work in attempts: `http`, `code`, `set`, `task` and `fail`.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::fields::Fields;
 use super::script::Role;
 use super::steps::{duration, open};
 use super::yaml::{Kind, Node};
-use crate::plan::{Action, Encoding, Http, Job, Piece, Template, Tries, Work};
+use crate::plan::{Action, AttemptOptions, Encoding, Http, Job, Piece, Template, Work};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TIMEOUT_MAX: Duration = Duration::from_secs(600);
@@ -27,7 +27,7 @@ impl Reader<'_> {
         value: &Node,
         fields: &mut Fields,
     ) -> Result<Action, Fault> {
-        let (work, options) = (self.work(id, kind, value, fields)?, tries(fields, self.step_defaults)?);
+        let (work, options) = (self.work(id, kind, value, fields)?, attempt_options(fields, self.step_defaults)?);
         self.names.has_read_through(id);
         let undo = fields.take("undo").map(|node| {
             let (mut fields, result) = (Fields::of(node, "undo")?, self.names.add_variable("result"));
@@ -117,7 +117,7 @@ fn statuses_of(node: &Node) -> Result<(u16, u16), Fault> {
     bound("0").zip(bound("9")).ok_or_else(|| node.fault("expected a status such as 404 or 4xx here"))
 }
 
-fn tries(fields: &mut Fields, defaults: StepDefaults) -> Result<Tries, Fault> {
+fn attempt_options(fields: &mut Fields, defaults: StepDefaults) -> Result<AttemptOptions, Fault> {
     let timeout = fields.take("timeout").map(|node| match duration(node)? {
         time if time.is_zero() || time > TIMEOUT_MAX => {
             Err(node.fault("the timeout of work must be above zero, and at most 600s"))
@@ -128,7 +128,7 @@ fn tries(fields: &mut Fields, defaults: StepDefaults) -> Result<Tries, Fault> {
         fields.take("rateLimit").map(|node| parse_options(&node.json().to_string()).map_err(|why| placed(node, &why)));
     let retries = fields.take("retries").map(|node| node.whole_number("retries", 0..=RETRIES_MAX)).transpose()?;
     let idempotent = fields.take("idempotent").map(Node::boolean).transpose()?;
-    Ok(Tries {
+    Ok(AttemptOptions {
         timeout: timeout.transpose()?.or(defaults.timeout.map(|span| span.0)).unwrap_or(TIMEOUT),
         retries: retries.or(defaults.retries).unwrap_or(0),
         backoff: fields.take("backoff").map(duration).transpose()?.or(defaults.backoff.map(|span| span.0)),
@@ -143,6 +143,6 @@ pub(super) fn step_defaults(root: &Node) -> Result<StepDefaults, Fault> {
     let Some(node) = root.get("stepDefaults").map(|entry| &entry.value).filter(|node| !node.json().is_null()) else {
         return Ok(StepDefaults::default());
     };
-    tries(&mut Fields::of(node, "stepDefaults")?, StepDefaults::default())?;
+    attempt_options(&mut Fields::of(node, "stepDefaults")?, StepDefaults::default())?;
     parse_options(&node.json().to_string()).map_err(|why| placed(node, &why))
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_channel::oneshot;
 use parking_lot::Mutex;
-use stepwell_context::{Call, RunContext};
+use stepwell_context::{Call, GuestMessage, WorkflowApi};
 use stepwell_model::{Failure, Timestamp};
 
 use super::Machine;
@@ -61,17 +61,21 @@ impl<'a> Group<'a> {
     pub fn halt(&self, machine: &Machine) {
         self.halted.store(true, Relaxed);
         let open = std::mem::take(&mut *self.open.lock());
-        machine.tell(|context, now| open.into_iter().for_each(|call| context.withdraw(call, now)));
+        machine.with_context(|context, now| {
+            for call in open {
+                context.send(GuestMessage::WithdrawStep { call }, now);
+            }
+        });
     }
 }
 
 impl Machine {
     pub(super) fn call(
         &self,
-        call: impl FnOnce(&mut RunContext, Timestamp) -> Result<Call, String>,
+        call: impl FnOnce(&mut WorkflowApi, Timestamp) -> Result<Call, String>,
     ) -> Result<Call, String> {
         let mut called = Err(String::new());
-        self.tell(|context, now| called = call(context, now));
+        self.with_context(|context, now| called = call(context, now));
         called
     }
 

@@ -9,7 +9,7 @@ use super::{Machine, Scope};
 use crate::json::{Joiner, Json, check_size};
 use crate::plan::{Action, Case, Step, Template};
 
-/// A loop whose steps are all skipped never gives the context a turn.
+/// A loop whose steps are all skipped never returns to the context.
 const CHECK_LIMITS_EVERY: usize = 16;
 
 impl Machine {

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use stepwell_context::{Head, News, Redirect, Request, Retry, Thrown};
+use stepwell_context::{Head, IoResult, Operation, Redirect, Request, Retry, Thrown};
 use stepwell_model::{Timestamp, content, shorten};
-use url::{Url, form_urlencoded};
 
+use super::attempts::failed;
 use super::markup::Markup;
 use super::render::Renderer;
-use super::tries::failed;
 use super::{Machine, faulty};
 use crate::json::{Joiner, Json};
 use crate::plan::{Encoding, Http, Piece, Template};
+use url::{Url, form_urlencoded};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const SHOWN_BODY_BYTES: usize = 2000;
@@ -26,15 +26,17 @@ impl Machine {
         // A query often holds a key.
         let what = format!("{} {}", request.method, request.url.split('?').next().unwrap_or_default());
         let broken = |why| failed("TypeError", format!("{what} failed: {why}"), Retry::AsUsual);
-        let (operation, head) = match self.operation(|context, now| context.request(render.owner, request, now)).await?
+        let (operation, head) = match self
+            .operation(|context, now| context.start_operation(render.owner, Operation::Fetch(request), now))
+            .await?
         {
-            (operation, News::Head(head)) => (operation, head),
-            (_, News::Failed(why)) => return Err(broken(why)),
+            (operation, IoResult::Head(head)) => (operation, head),
+            (_, IoResult::Failed(why)) => return Err(broken(why)),
             (_, other) => unreachable!("a response does not begin with {other:?}"),
         };
-        let body = match self.operation(|context, _| context.read(operation, true).map(|()| operation)).await?.1 {
-            News::Body(body) => body,
-            News::Failed(why) => return Err(broken(why)),
+        let body = match self.operation(|context, _| context.read_body(operation, true).map(|()| operation)).await?.1 {
+            IoResult::Body(body) => body,
+            IoResult::Failed(why) => return Err(broken(why)),
             _ => Vec::new(),
         };
         let mut headers = BTreeMap::<&str, String>::new();

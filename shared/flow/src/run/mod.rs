@@ -1,16 +1,16 @@
 //! Following a plan.
 //!
-//! The flow is a future, and so is each try. Nothing but the context's actions moves them on, so a replay, which gets
+//! The flow is a future, and so is each attempt. Nothing but the context's actions moves them on, so a replay, which gets
 //! the same actions in the same order, takes the same path.
 
-mod asks;
+mod attempts;
 mod calls;
+mod commands;
 mod containers;
 mod http;
 mod markup;
 mod render;
 mod steps;
-mod tries;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use bytes::Bytes;
 use futures_channel::oneshot::Sender;
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
-use stepwell_context::{Action, Call, Handle, News, Owner, RunContext, Thrown};
+use stepwell_context::{Action, Call, Handle, IoResult, Owner, Thrown, WorkflowApi, WorkflowHandle};
 use stepwell_model::{Code, Failure, Timestamp, Value};
 
 use crate::json::Json;
@@ -42,7 +42,7 @@ pub struct Evaluation<'a> {
 pub trait Host: Send + Sync {
     /// Gives JSON text or `undefined`, or says why there is neither.
     fn evaluate(&self, expression: Evaluation) -> Result<Option<Bytes>, String>;
-    /// The code itself tells the context how its try ends.
+    /// The code itself tells the context how its attempt ends.
     fn execute(&self, code: Evaluation);
     /// Looks at the limits, which costs a system call.
     fn check_limits(&self);
@@ -56,7 +56,7 @@ type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 struct Machine {
     flow: Arc<Flow>,
-    context: Arc<Mutex<RunContext>>,
+    context: WorkflowHandle,
     host: Box<dyn Host>,
     value_bytes: usize,
     open: Mutex<Open>,
@@ -66,7 +66,7 @@ struct Machine {
 struct Open {
     results: HashMap<Call, Sender<stepwell_context::Json>>,
     /// By operation.
-    news: HashMap<Handle, Sender<News>>,
+    operations: HashMap<Handle, Sender<IoResult>>,
     /// Each is a place among the flow's works, with what it sees.
     works: HashMap<Call, (usize, Scope)>,
     /// Likewise, with the slots that get the result.
@@ -86,12 +86,12 @@ pub struct Interpreter {
     machine: Arc<Machine>,
     flow: Option<Task>,
     woken: Arc<Woken>,
-    tries: HashMap<Handle, Task>,
+    attempts: HashMap<Handle, Task>,
 }
 
 impl Interpreter {
     /// Goes as far as the first step.
-    pub fn start(flow: Arc<Flow>, context: Arc<Mutex<RunContext>>, host: Box<dyn Host>, value_bytes: usize) -> Self {
+    pub fn start(flow: Arc<Flow>, context: WorkflowHandle, host: Box<dyn Host>, value_bytes: usize) -> Self {
         let mut scope = vec![None; flow.is_read.len()];
         {
             let context = context.lock();
@@ -103,12 +103,12 @@ impl Interpreter {
         let machine = Arc::new(Machine { flow, context, host, value_bytes, open: Mutex::default() });
         let own = machine.clone();
         let flow: Task = Box::pin(async move { own.run(scope).await });
-        let mut interpreter = Self { machine, flow: Some(flow), woken: Arc::default(), tries: HashMap::default() };
-        interpreter.go_on();
+        let mut interpreter = Self { machine, flow: Some(flow), woken: Arc::default(), attempts: HashMap::default() };
+        interpreter.poll_flow();
         interpreter
     }
 
-    /// Gives back what is for the JavaScript of a code step.
+    /// Returns the action if it is for the JavaScript of a code step.
     pub fn act(&mut self, action: Action) -> Option<Action> {
         let mut open = self.machine.open.lock();
         match action {
@@ -116,20 +116,20 @@ impl Interpreter {
                 open.works.remove(&call);
                 open.results.remove(&call)?.send(outcome).ok()?;
                 drop(open);
-                self.go_on();
+                self.poll_flow();
             }
             Action::Execute { call, handle, .. } => {
                 let ((work, scope), machine) = (open.works.get(&call)?.clone(), self.machine.clone());
                 drop(open);
-                self.go_on_with(handle, Box::pin(async move { machine.attempt(call, handle, work, scope).await }));
+                self.poll_attempt(handle, Box::pin(async move { machine.attempt(call, handle, work, scope).await }));
             }
-            Action::Answer { owner, operation, news } if let Some(waiting) = open.news.remove(&operation) => {
+            Action::Answer { owner, operation, result } if let Some(waiting) = open.operations.remove(&operation) => {
                 drop(open);
-                waiting.send(news).ok()?;
-                let task = self.tries.remove(&owner)?;
-                self.go_on_with(owner, task);
+                waiting.send(result).ok()?;
+                let task = self.attempts.remove(&owner)?;
+                self.poll_attempt(owner, task);
             }
-            Action::Abort { handle, .. } => drop(self.tries.remove(&handle)),
+            Action::Abort { handle, .. } => drop(self.attempts.remove(&handle)),
             Action::Undo { call, of, result } => {
                 let (work, mut scope, slots) = open.undos.remove(&of)?;
                 slots.into_iter().for_each(|slot| scope[slot] = result.clone().map(Json::new));
@@ -140,7 +140,7 @@ impl Interpreter {
         None
     }
 
-    fn go_on(&mut self) {
+    fn poll_flow(&mut self) {
         let waker = Waker::from(self.woken.clone());
         loop {
             self.woken.0.store(false, Relaxed);
@@ -151,24 +151,24 @@ impl Interpreter {
         }
     }
 
-    /// A try waits for one thing at a time, and is polled when that has come.
-    fn go_on_with(&mut self, handle: Handle, mut task: Task) {
+    /// An attempt waits for one thing at a time, and is polled when that has come.
+    fn poll_attempt(&mut self, handle: Handle, mut task: Task) {
         if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            self.tries.insert(handle, task);
+            self.attempts.insert(handle, task);
         }
     }
 }
 
 impl Machine {
     /// A limit that was reached makes whatever comes after it meaningless, and has its own report.
-    fn tell(&self, tell: impl FnOnce(&mut RunContext, Timestamp)) {
+    fn with_context(&self, work: impl FnOnce(&mut WorkflowApi, Timestamp)) {
         if !self.host.has_stopped() {
-            tell(&mut self.context.lock(), Timestamp::now());
+            work(&mut self.context.lock(), Timestamp::now());
         }
     }
 }
 
-/// Of what the flow's own text asks for, and so not worth another try.
+/// Of what the flow's own text asks for, and so not worth another attempt.
 fn faulty(message: String) -> Thrown {
     Thrown {
         failure: Failure::new(Code::ExpressionFailed, "ExpressionError", message),

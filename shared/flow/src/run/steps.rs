@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Either, select};
 use serde_json::{Map, json};
-use stepwell_context::{Owner, StepOptions};
+use stepwell_context::{GuestMessage, Owner, StepCall, StepOptions};
 use stepwell_model::bundle::Place;
 use stepwell_model::task::TaskOrder;
 use stepwell_model::time::{format_duration, parse_duration};
@@ -15,7 +15,7 @@ use super::calls::{Exit, Group, Outcome};
 use super::render::Renderer;
 use super::{Machine, Scope, faulty};
 use crate::json::Json;
-use crate::plan::{Action, Job, KEY, Slot, Step, Tries};
+use crate::plan::{Action, AttemptOptions, Job, KEY, Slot, Step};
 
 impl Machine {
     pub(super) async fn run(&self, mut scope: Scope) {
@@ -26,10 +26,11 @@ impl Machine {
             Err(Exit::Failed(failure)) => Err(*failure),
             Err(Exit::Halted) => return,
         };
-        self.tell(|context, now| match output {
-            Ok(output) => context.complete(output.map(|output| output.text().clone()), now),
-            Err(failure) => context.fail(failure, now),
-        });
+        let message = match output {
+            Ok(output) => GuestMessage::Completed { output: output.map(|output| output.text().clone()) },
+            Err(failure) => GuestMessage::Failed(failure),
+        };
+        self.with_context(|context, now| context.send(message, now));
     }
 
     pub(super) fn render<'a>(&'a self, scope: &'a Scope) -> Renderer<'a> {
@@ -78,25 +79,26 @@ impl Machine {
     async fn work(
         &self,
         step: &Step,
-        (work, tries, undo): (usize, &Tries, Option<(Slot, usize)>),
+        (work, attempts, undo): (usize, &AttemptOptions, Option<(Slot, usize)>),
         scope: &mut Scope,
         group: &Group<'_>,
     ) -> Outcome {
         let task = self.task(&self.flow.works[work].job, scope).map_err(|why| self.fault(step, why))?;
         let call = self.call(|context, now| {
             let options = StepOptions {
-                retries: Some(tries.retries),
-                backoff: tries.backoff,
-                timeout: Some(tries.timeout),
-                idempotent: tries.idempotent,
+                retries: Some(attempts.retries),
+                backoff: attempts.backoff,
+                timeout: Some(attempts.timeout),
+                idempotent: attempts.idempotent,
                 // An `http` step is one request, so its retries cannot be meant for what comes after that has worked.
-                retries_after_change: !tries.retries_by_default && !matches!(self.flow.works[work].job, Job::Http(_)),
+                retries_after_change: !attempts.retries_by_default
+                    && !matches!(self.flow.works[work].job, Job::Http(_)),
                 undo: undo.is_some(),
-                rate_limit: tries.rate_limit.as_ref().map(|rate| context.rate_limit(rate, &step.id)),
+                rate_limit: attempts.rate_limit.as_ref().map(|rate| context.rate_limit(rate, &step.id)),
             };
             match task {
-                Some((name, order)) => context.call_task(Owner::Workflow, name, order, options, now),
-                None => context.call_run(Owner::Workflow, &step.id, options, now),
+                Some((name, spec)) => context.call_step(Owner::Workflow, name, StepCall::Task { spec, options }, now),
+                None => context.call_step(Owner::Workflow, &step.id, StepCall::Run { options }, now),
             }
         });
         let call = call.map_err(|why| self.fault(step, why))?;
@@ -108,7 +110,7 @@ impl Machine {
         self.result(call, group).await
     }
 
-    /// The name and the order, if the job is a task.
+    /// Returns the name and the spec, if the job is a task.
     fn task<'a>(&self, job: &'a Job, scope: &mut Scope) -> Result<Option<(&'a str, TaskOrder)>, String> {
         let Job::Task { name, queue, input, heartbeat } = job else { return Ok(None) };
         self.expect_call(name, scope);
@@ -137,7 +139,7 @@ impl Machine {
             }
             _ => {
                 self.expect_call(&step.id, scope);
-                self.ask(step, timeout, scope, group).await
+                self.command(step, timeout, scope, group).await
             }
         }
     }
@@ -153,7 +155,7 @@ impl Machine {
         let name = format!("{}: timeout", step.id);
         let timer = self.call(|context, now| {
             let until = context.start_of_wait(&name, now) + timeout;
-            context.call_ask(Owner::Workflow, &name, Ask::Sleep { until }, now)
+            context.call_step(Owner::Workflow, &name, StepCall::Command(Ask::Sleep { until }), now)
         });
         let (timer, inner) = (timer.map_err(|why| self.fault(step, why))?, group.inner());
         let (passing, work) =

@@ -7,7 +7,7 @@ fn describe(files: &[(&str, &str)]) -> Result<Vec<String>, Vec<String>> {
     let with_import: Vec<_> =
         files.iter().map(|(path, text)| (*path, format!("import {{ workflow }} from 'stepwell';\n{text}"))).collect();
     let files: Vec<_> = with_import.iter().map(|(path, text)| (*path, text.as_str())).collect();
-    let builds = on_big_stack(|| crate::describe(stepwell_compiler::compile(&sources(&files))?, &limits));
+    let builds = on_big_stack(|| crate::describe(stepwell_compiler::compile(&sources(&files))?, &limits, |_| None));
     let builds = builds.map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>())?;
     let named = builds
         .iter()

@@ -15,13 +15,12 @@ mod web;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde_json::Value as Json;
-use stepwell_context::{Head, Idle, Outbound, Request, RunContext};
+use stepwell_context::{AttachedGuest, DriverHandle, Head, Idle, Outbound, Request, RunContext, SliceEnd};
 use stepwell_model::bundle::Sources;
 use stepwell_model::*;
 
-use crate::{Program, Sandbox, SharedContext, THREAD_STACK_BYTES, Turn};
+use crate::{Program, Sandbox, THREAD_STACK_BYTES};
 
 /// What the world does with a request. When the script runs out, it answers 200.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +36,7 @@ enum Reply {
 struct Bench {
     program: Arc<Program>,
     limits: Limits,
-    sandbox: Option<Sandbox>,
+    sandbox: Option<Box<Sandbox>>,
     history: Vec<Fact>,
     script: VecDeque<Reply>,
     requests: Vec<Request>,
@@ -68,7 +67,7 @@ impl Bench {
 
     fn of_files(files: &[(&str, &str)]) -> Self {
         let bundles = stepwell_compiler::compile(&sources(files)).unwrap();
-        let program = Program::new(bundles.into_iter().find(|bundle| bundle.entry == "main.ts").unwrap()).unwrap();
+        let program = Program::new(bundles.into_iter().find(|bundle| bundle.entry == "main.ts").unwrap());
         let (history, script, requests) = Default::default();
         let mut bench = Self { program, limits: Limits::default(), sandbox: None, history, script, requests };
         bench.accept();
@@ -113,30 +112,31 @@ impl Bench {
         let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
         self.history.push(Fact { at: Timestamp::now(), kind: FactKind::Claimed(holder) });
         let limits = Arc::new(self.limits.clone());
-        let context = Arc::new(Mutex::new(RunContext::new(
+        let context = DriverHandle::new(RunContext::new(
             RunId::from_bytes([1; 16]),
             self.history.clone(),
             limits.clone(),
             false,
-        )));
+            None,
+        ));
         on_big_stack(|| {
-            let mut sandbox =
-                self.sandbox.take().unwrap_or_else(|| Sandbox::new(&self.program, &limits, Arc::default()).unwrap());
-            sandbox.attach(context.clone());
-            self.drive(&mut sandbox, &context);
-            self.sandbox = sandbox.recycle();
+            let new = || Box::new(Sandbox::new(&self.program, &limits, Arc::default()).unwrap());
+            let mut guest = AttachedGuest::new(self.sandbox.take().unwrap_or_else(new), context.clone());
+            self.drive(&mut guest, &context);
+            self.sandbox = guest.detach();
         });
         self.history.last().unwrap().kind.clone()
     }
 
-    fn drive(&mut self, sandbox: &mut Sandbox, context: &SharedContext) {
+    fn drive(&mut self, guest: &mut AttachedGuest<Sandbox>, context: &DriverHandle) {
+        let transport = context.for_transport();
         loop {
-            let turn = sandbox.turn();
+            let end = guest.run_slice();
             let output = context.lock().take_output();
             self.history.extend(output.facts);
             let quiet = output.requests.is_empty();
             for Outbound { operation, request } in output.requests {
-                let (context, now) = (&mut *context.lock(), Timestamp::now());
+                let (mut context, now) = (transport.lock(), Timestamp::now());
                 if !context.may_leave(operation) {
                     continue;
                 }
@@ -154,9 +154,9 @@ impl Bench {
                     Reply::Crash => return self.history.push(Fact { at: now, kind: FactKind::HolderLost }),
                 }
             }
-            match turn {
-                Turn::Idle(Idle::Released) => return,
-                Turn::Idle(Idle::Until(due)) if quiet => std::thread::sleep(due.since(Timestamp::now())),
+            match end {
+                SliceEnd::Idle(Idle::Released) => return,
+                SliceEnd::Idle(Idle::Until(due)) if quiet => std::thread::sleep(due.since(Timestamp::now())),
                 _ => {}
             }
         }

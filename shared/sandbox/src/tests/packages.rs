@@ -161,7 +161,7 @@ fn a_package_that_throws_as_it_loads_is_reported_at_the_users_import() {
         ("export const a = Buffer.from('')", "Buffer is not defined"),
     ] {
         let bundles = stepwell_compiler::compile(&with_package("\nimport 'p';", "", &[("index.js", text)])).unwrap();
-        let problem = on_big_stack(|| crate::describe(bundles, &Arc::default())).unwrap_err()[0].to_string();
+        let problem = on_big_stack(|| crate::describe(bundles, &Arc::default(), |_| None)).unwrap_err()[0].to_string();
         assert!(problem.starts_with("main.ts:2:8: ") && problem.contains(expected), "{problem}");
     }
 }

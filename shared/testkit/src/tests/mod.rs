@@ -16,15 +16,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value as Json;
-use stepwell_context::{Head, Idle, Outbound, RunContext};
+use stepwell_context::{Head, Idle, Outbound, SliceEnd, TransportApi};
 use stepwell_engine::Due;
+use stepwell_guests::describe;
 use stepwell_model::action::*;
 use stepwell_model::bundle::Bundle;
 use stepwell_model::command::*;
 use stepwell_model::*;
-use stepwell_sandbox::{Sandbox, THREAD_STACK_BYTES, Turn, describe};
+use stepwell_sandbox::THREAD_STACK_BYTES;
 
-use crate::engine::{Engine, Guest, HOLDER};
+use crate::engine::{Engine, HOLDER, HostedRun};
 
 /// Timers within this are waited for.
 const SOON: Duration = Duration::from_millis(500);
@@ -32,7 +33,7 @@ const SOON: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
     /// A sandbox goes on from claim to claim.
-    Kept,
+    Cached,
     Replayed,
     /// The executor also dies after each step, if no other is running.
     Crashing,
@@ -41,7 +42,7 @@ enum Mode {
 struct World {
     mode: Mode,
     engine: Engine,
-    guests: BTreeMap<RunId, Guest>,
+    guests: BTreeMap<RunId, HostedRun>,
     /// The path and the key of each.
     requests: Vec<(String, String)>,
 }
@@ -83,7 +84,7 @@ fn with_options(options: &str, body: &str, test: impl Fn(&mut World, RunId) + Sy
 
 /// `deploy` must give the world a workflow `w`.
 fn with_project(options: &str, deploy: impl Fn(&mut World) + Sync, test: impl Fn(&mut World, RunId) + Sync) {
-    for mode in [Mode::Kept, Mode::Replayed, Mode::Crashing] {
+    for mode in [Mode::Cached, Mode::Replayed, Mode::Crashing] {
         println!("{mode:?}");
         let engine = Engine::new(Arc::new(Limits { history_events: 200, ..Limits::default() }));
         let mut world = World { mode, engine, guests: BTreeMap::new(), requests: Vec::new() };
@@ -156,9 +157,9 @@ impl World {
 
     /// One turn, under a new claim if need be.
     fn execute(&mut self, id: RunId) {
-        self.engine.claim(id, self.guests.get(&id));
-        let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.guest(id).unwrap());
-        let (turn, mut output) = self.turn(id, &mut guest, Sandbox::turn);
+        self.engine.claim(id, self.guests.get_mut(&id));
+        let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.host(id).unwrap());
+        let (slice_end, mut output) = self.run_slice(id, &mut guest, Some);
         let is_end = |fact: &Fact| matches!(fact.kind, FactKind::Step(_, StepFact::Finished(_)));
         if let Some(last) = output.facts.iter().position(is_end).filter(|_| self.mode == Mode::Crashing)
             && last + 1 < output.facts.len()
@@ -179,10 +180,10 @@ impl World {
             return;
         }
         self.report(id, output.facts);
-        self.serve(&mut guest.context.lock(), output.requests);
-        self.read_state(&mut guest.context.lock(), output.reads);
-        let is_kept = self.mode == Mode::Kept && guest.context.lock().is_resumable();
-        if self.run(id).is_open() && (turn != Turn::Idle(Idle::Released) || is_kept) {
+        self.serve(&mut guest.context.for_transport().lock(), output.requests);
+        self.read_state(&guest.context, output.reads);
+        let is_cached = self.mode == Mode::Cached && guest.context.lock().is_resumable();
+        if self.run(id).is_open() && (slice_end != SliceEnd::Idle(Idle::Released) || is_cached) {
             self.guests.insert(id, guest);
         }
     }
@@ -201,7 +202,7 @@ impl World {
         !running.is_empty()
     }
 
-    fn serve(&mut self, context: &mut RunContext, requests: Vec<Outbound>) {
+    fn serve(&mut self, context: &mut TransportApi, requests: Vec<Outbound>) {
         for Outbound { operation, request } in requests {
             if !context.may_leave(operation) {
                 continue;

@@ -1,0 +1,82 @@
+//! The limits of a run's plan that only its holder can see reached: steps, and CPU time.
+
+use std::time::Duration;
+
+use stepwell_model::time::format_duration;
+use stepwell_model::{Code, FactKind, Failure};
+
+use crate::RunContext;
+
+/// What the run has used under all its claims so far.
+#[derive(Default)]
+pub(crate) struct Usage {
+    steps: u32,
+    cpu: Duration,
+}
+
+impl Usage {
+    pub fn add_step(&mut self) {
+        self.steps += 1;
+    }
+
+    pub fn add_cpu(&mut self, cpu: Duration) {
+        self.cpu += cpu;
+    }
+}
+
+/// How long the code may compute under this claim, and which limit says so.
+#[derive(Clone, Copy)]
+pub struct CpuAllowance {
+    pub time: Duration,
+    name: &'static str,
+    value: Duration,
+}
+
+impl CpuAllowance {
+    pub fn per_dispatch(time: Duration) -> Self {
+        Self { time, name: "cpuPerDispatch", value: time }
+    }
+
+    pub fn failure(&self, what: &str) -> Failure {
+        Failure::limit(Code::CpuLimit, self.name, format_duration(self.value), what)
+    }
+}
+
+impl RunContext {
+    /// Undos get to run even when the run's own time is used up.
+    pub(crate) fn cpu_allowance(&self) -> CpuAllowance {
+        let per_dispatch = CpuAllowance::per_dispatch(self.run.dispatch_cpu());
+        let per_run = self.run.plan().and_then(|plan| plan.cpu_per_run).filter(|_| !self.undos.is_unwinding());
+        let per_run = per_run.map(|span| CpuAllowance {
+            time: span.0.saturating_sub(self.usage.cpu),
+            name: "cpuPerRun",
+            value: span.0,
+        });
+        per_run.filter(|left| left.time < per_dispatch.time).unwrap_or(per_dispatch)
+    }
+
+    /// Records what the claim has cost, after it has been released. Only a plan that limits the total needs this.
+    pub(crate) fn record_cpu(&mut self, cpu: Duration) {
+        let is_limited = self.run.plan().is_some_and(|plan| plan.cpu_per_run.is_some());
+        if is_limited && self.outbox.insert_before_release(FactKind::Computed(cpu)) {
+            self.usage.add_cpu(cpu);
+        }
+    }
+
+    /// Counts a step that is about to have its first attempt, unless the run may not go on.
+    pub(crate) fn count_step(&mut self) -> Result<(), Failure> {
+        let Some(plan) = self.run.plan() else { return Ok(()) };
+        if let Some(limit) = plan.steps_per_run.filter(|limit| self.usage.steps >= *limit) {
+            return Err(Failure::limit(
+                Code::PlanLimit,
+                "stepsPerRun",
+                limit,
+                "the run has more steps than its plan allows",
+            ));
+        } else if self.cpu_allowance().time.is_zero() {
+            return Err(self.cpu_allowance().failure("the code has computed for that long"));
+        }
+        self.usage.add_step();
+        Ok(())
+    }
+}

@@ -1,0 +1,26 @@
+//! Giving one step up while the run goes on, as a flow does when another branch fails or a timeout passes.
+
+use stepwell_model::{Code, FactKind, Failure, StepFact, Timestamp};
+
+use crate::{Call, RunContext};
+
+impl RunContext {
+    /// The call is still settled as any other: a running attempt may end by itself, and all else ends now.
+    pub(crate) fn withdraw(&mut self, call: Call, now: Timestamp) {
+        let Some(step) = self.steps.get_mut(call) else { return };
+        let is_about_to_end = step.kind.waits_on().is_none() && step.awaits_scheduler();
+        if step.progress.task_sent_at.is_some() {
+            step.withdrawn = true;
+            let fact = FactKind::Step(step.id.clone(), StepFact::Withdrawn);
+            return self.record(fact, now);
+        } else if is_about_to_end || self.attempts.calls().any(|(_, running)| running == call) {
+            step.withdrawn = true;
+            return;
+        }
+        self.commands.unqueue(step.kind, call);
+        self.steps.remove_startable(call);
+        let why = Failure::new(Code::Cancelled, "CancelledError", "the flow had no more use for this step");
+        let failure = self.failure_when_given_up(call, "it was given up").unwrap_or(why);
+        self.finish(call, Err(Box::new(failure)), now);
+    }
+}

@@ -1,0 +1,250 @@
+//! Executing runs for one test, with its mocks in place of the world and a clock that moves only when it says so.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use stepwell_context::{Action, DriverHandle, GuestMessage, Head, Idle, Outbound, Output, SliceEnd, Thrown};
+use stepwell_engine::Due;
+use stepwell_model::access::SecretRead;
+use stepwell_model::task::{GetQueues, ReportTask, TakeTasks, TaskReport};
+use stepwell_model::{DEFAULT_ORGANIZATION, Digest, EffectStatus, FactKind, Name, RunId, Timestamp, TryId, Value};
+
+use crate::TIME_MAX;
+use crate::engine::{Engine, HostedRun};
+use crate::replays::Path;
+use crate::script::TestScript;
+
+struct ActiveRun {
+    hosted: HostedRun,
+    path: Path,
+    /// It hands its run back as soon as it can, so that a replay takes over.
+    is_leaving: bool,
+}
+
+pub(crate) struct Harness {
+    pub engine: Engine,
+    pub script: TestScript,
+    pub mocked_steps: BTreeSet<Name>,
+    pub secrets: BTreeMap<Name, String>,
+    active: BTreeMap<RunId, ActiveRun>,
+    /// Of each run's last sandbox.
+    earlier: BTreeMap<RunId, Path>,
+    /// It ends the test.
+    fault: Option<String>,
+    began: Instant,
+}
+
+pub(crate) fn text_of(value: &Value) -> Cow<'_, str> {
+    let Value::Inline(json) = value else { unreachable!("nothing here stores a value apart") };
+    String::from_utf8_lossy(json)
+}
+
+impl Harness {
+    pub fn new(engine: Engine, script: TestScript) -> Self {
+        Self {
+            engine,
+            script,
+            mocked_steps: BTreeSet::new(),
+            secrets: BTreeMap::new(),
+            active: BTreeMap::new(),
+            earlier: BTreeMap::new(),
+            fault: None,
+            began: Instant::now(),
+        }
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        self.fault.clone().map_or(Ok(()), Err)
+    }
+
+    /// Lets the runs do all that they can with no time passing.
+    pub fn settle(&mut self) -> Result<(), String> {
+        while self.fault.is_none() {
+            self.active.retain(|id, _| self.engine.run(*id).is_open());
+            // So that what happens later has a later time.
+            (Timestamp::now() + Duration::from_micros(1)).stop_clock();
+            let has_more = self.engine.decide(|decider| decider.tick(Due::Timers)) | self.engine.settle_leftovers();
+            let outcome =
+                match self.engine.runnable(self.active.iter().map(|(id, active_run)| (id, &active_run.hosted))) {
+                    _ if self.began.elapsed() > TIME_MAX => {
+                        Err(format!("the runs are still going after {} s", TIME_MAX.as_secs()))
+                    }
+                    Some(id) => self.execute(id).map(|()| true),
+                    None => self.serve_tasks(),
+                };
+            if outcome == Ok(false) && !has_more {
+                break;
+            }
+            self.fault = outcome.err();
+        }
+        self.check()
+    }
+
+    /// Goes to the next time at which something is due, unless that is after `until`. Gives whether it did.
+    pub fn advance(&mut self, until: Timestamp) -> Result<bool, String> {
+        let timers =
+            self.active.values().filter_map(|active_run| active_run.hosted.due).chain(self.engine.state.next_timer());
+        let Some(due) = timers.min().filter(|due| *due <= until) else { return Ok(false) };
+        due.max(Timestamp::now()).stop_clock();
+        self.settle().map(|()| true)
+    }
+
+    fn execute(&mut self, id: RunId) -> Result<(), String> {
+        self.engine.claim(id, self.active.get_mut(&id).map(|active_run| &mut active_run.hosted));
+        let mut active_run = match self.active.remove(&id) {
+            Some(active_run) => active_run,
+            None => ActiveRun { hosted: self.engine.host(id)?, path: Path::default(), is_leaving: false },
+        };
+        let (end, mut output) = self.run_slice(id, &mut active_run)?;
+        let is_released = end == SliceEnd::Idle(Idle::Released);
+        if let Some(last) = output.facts.last_mut()
+            && let FactKind::Ended(ending) = &last.kind
+        {
+            active_run.path.ending = Some(ending.clone());
+            // The replay gets to end it.
+            if active_run.is_leaving {
+                last.kind = FactKind::HandedBack;
+            }
+        }
+        for fact in &output.facts {
+            if let FactKind::Log(line) = &fact.kind {
+                self.script.log(format!("{}: {}", self.engine.run(id).workflow, line.message));
+            }
+        }
+        self.engine.report(id, std::mem::take(&mut output.facts));
+        self.serve(&active_run.hosted.context, output)?;
+        if is_released {
+            self.release(id, active_run)
+        } else {
+            self.active.insert(id, active_run);
+            Ok(())
+        }
+    }
+
+    fn run_slice(
+        &mut self,
+        id: RunId,
+        ActiveRun { hosted, path, is_leaving }: &mut ActiveRun,
+    ) -> Result<(SliceEnd, Output), String> {
+        let (Self { engine, script, mocked_steps, earlier, .. }, mut fault) = (self, Ok(()));
+        let earlier = earlier.get(&id);
+        let (driver, workflow) = (hosted.context.clone(), hosted.context.for_workflow());
+        driver.lock().trace();
+        let intercept = |action: Action| {
+            match action {
+                Action::Deliver { .. } | Action::Update { .. } => {
+                    let mut context = driver.lock();
+                    path.marks.push(context.trace().len());
+                    // A running attempt cannot move to another guest.
+                    if context.has_finished_a_step()
+                        && !context.has_running_attempts()
+                        && path.is_due_for_replay(earlier)
+                    {
+                        *is_leaving = true;
+                        context.wind_down();
+                    }
+                }
+                Action::Execute { handle, .. } => {
+                    let id = driver.lock().attempt_id(handle);
+                    if !id.step.undo && mocked_steps.contains(&id.step.name) {
+                        let send = |message| workflow.lock().send(message, Timestamp::now());
+                        match script.mock_step(&id, None) {
+                            Ok(Ok(output)) => send(GuestMessage::AttemptReturned { handle, output }),
+                            Ok(Err(thrown)) => send(GuestMessage::AttemptThrew { handle, thrown }),
+                            Err(why) => fault = Err(why),
+                        }
+                        return None;
+                    }
+                }
+                _ => {}
+            }
+            Some(action)
+        };
+        let taken = engine.run_slice(id, hosted, intercept);
+        fault.map(|()| taken)
+    }
+
+    fn release(&mut self, id: RunId, ActiveRun { hosted, mut path, is_leaving }: ActiveRun) -> Result<(), String> {
+        let (earlier, run, is_first) = (self.earlier.get(&id), self.engine.run(id), path.calls.is_empty());
+        path.calls.extend_from_slice(&hosted.context.lock().trace()[path.calls.len()..]);
+        if let Some(earlier) = earlier.filter(|_| is_first) {
+            path.compare(earlier).map_err(|how| format!("the workflow {:?} {how}", run.workflow))?;
+        }
+        if run.is_open() && !is_leaving && !path.is_due_for_replay(earlier) && hosted.context.lock().is_resumable() {
+            self.active.insert(id, ActiveRun { hosted, path, is_leaving });
+            return Ok(());
+        }
+        // A replay for the sake of undos stops as soon as it knows them all.
+        let is_undoing = self.engine.histories[&id].iter().any(|fact| matches!(fact.kind, FactKind::Unwinding { .. }));
+        if is_undoing || !run.is_open() {
+            self.earlier.remove(&id);
+        } else {
+            self.earlier.insert(id, path);
+        }
+        self.engine.dismiss(id, hosted);
+        Ok(())
+    }
+
+    fn serve(&mut self, driver: &DriverHandle, Output { requests, reads, secrets, .. }: Output) -> Result<(), String> {
+        let (transport, now) = (driver.for_transport(), Timestamp::now());
+        for Outbound { operation, request } in requests {
+            let mut context = transport.lock();
+            if !context.may_leave(operation) {
+                continue;
+            }
+            match self.script.mock_fetch(&request)? {
+                Ok(response) => {
+                    let (body, status) = (response.body(), response.status);
+                    let head = Head { status, url: request.url, headers: response.headers, ..Head::default() };
+                    let effect = head.effect();
+                    context.head_arrived(operation, head, effect, now);
+                    context.body_arrived(operation, &body, now);
+                    context.body_ended(operation, Ok(()), now);
+                }
+                Err(thrown) => context.request_failed(operation, thrown.failure.message, EffectStatus::Unknown, now),
+            }
+        }
+        for (operation, name) in secrets {
+            let unset = || format!("the test has no secret {name:?}; give it one with t.setSecret");
+            driver.lock().secret_arrived(
+                operation,
+                &name,
+                SecretRead::Value(self.secrets.get(&name).cloned().ok_or_else(unset)?),
+                Timestamp::now(),
+            );
+        }
+        self.engine.read_state(driver, reads);
+        Ok(())
+    }
+
+    /// Gives whether there were any.
+    fn serve_tasks(&mut self) -> Result<bool, String> {
+        let (organization, mut served) = (DEFAULT_ORGANIZATION, false);
+        for queue in self.engine.send(GetQueues(organization.clone())).into_iter().filter(|queue| queue.waiting > 0) {
+            let (worker, poll) = ("test".into(), Digest::random());
+            let take = TakeTasks {
+                organization: organization.clone(),
+                queue: queue.environment.queue_key(&queue.name),
+                worker,
+                poll,
+                count: queue.waiting,
+            };
+            for task in self.engine.send(take).tasks {
+                let order = task.order.expect("no recorder takes an order away");
+                if !self.mocked_steps.contains(&task.step.name) {
+                    return Err(format!("no worker has the task {:?}; mock it with t.mockStep", task.step.name));
+                }
+                let (id, input) =
+                    (TryId { step: task.step, attempt: order.attempt }, text_of(&order.input).parse().ok());
+                let report = match self.script.mock_step(&id, input)? {
+                    Ok(json) => TaskReport::Completed(json.map_or_else(Value::null, Value::Inline)),
+                    Err(Thrown { failure, retry }) => TaskReport::Failed(Box::new(failure), retry),
+                };
+                self.engine.send(ReportTask { organization: organization.clone(), id: task.id, report }).ok();
+                served = true;
+            }
+        }
+        Ok(served)
+    }
+}

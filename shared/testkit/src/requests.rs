@@ -1,0 +1,204 @@
+//! What a test can ask of the engine.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::json;
+use stepwell_model::action::{Action, Control, NotDone, Target};
+use stepwell_model::command::{GetApprovals, GetRun};
+use stepwell_model::*;
+use stepwell_views::{RunView, raw};
+
+use crate::harness::{Harness, text_of};
+use crate::script::explain;
+
+/// JSON text, or the message of an error that the test may catch.
+type Answered = Result<String, String>;
+
+/// Users' values are JSON text. `js/trial.js` sends a variant with several fields as an array, so their order matters.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum TestRequest {
+    Start {
+        workflow: Name,
+        input: String,
+        options: String,
+    },
+    Emit {
+        event: Name,
+        body: String,
+    },
+    /// Milliseconds.
+    Skip(f64),
+    Secret {
+        name: Name,
+        value: String,
+    },
+    MockStep(Name),
+    OnRun {
+        run: RunId,
+        request: RunRequest,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) enum RunRequest {
+    Get,
+    Steps,
+    Result,
+    Cancel,
+    Decide { decision: Decision, step: Option<Name>, comment: Option<String> },
+    Signal { name: Name, body: String },
+    Update { name: Name, body: String },
+    Query { name: Name, argument: Option<String> },
+}
+
+fn done<T>(_: T) -> String {
+    "null".to_owned()
+}
+
+fn json_of(value: Option<&Value>) -> String {
+    value.map_or("null".into(), text_of).into_owned()
+}
+
+impl Harness {
+    pub fn handle(&mut self, request: TestRequest) -> Answered {
+        match request {
+            TestRequest::Start { workflow, input, options } => {
+                let text = Bytes::from(options);
+                let options: StartOptions = parse_options(str::from_utf8(&text).unwrap_or_default())?;
+                let launch = options.launch(workflow, &text, Timestamp::now())?;
+                let launch = Launch { input: Document::new(input.into()), ..launch };
+                Ok(json!(self.act(Action::Start(Box::new(launch)))?.runs[0]).to_string())
+            }
+            TestRequest::Emit { event, body } => {
+                check_event_name(&event)?;
+                let trigger = Value::Inline(json!({ "event": event, "headers": {} }).to_string().into());
+                Ok(json!(self.act(Action::Emit { event, body: Document::new(body.into()), trigger })?.runs).to_string())
+            }
+            TestRequest::Skip(millis) => {
+                let until = Timestamp::now() + Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(Duration::MAX);
+                // The code's clock shows whole milliseconds, so what is due within this one is due.
+                while self.advance(Timestamp(until.millis() * 1000 + 999))? {}
+                until.max(Timestamp::now()).stop_clock();
+                Ok(done(()))
+            }
+            TestRequest::Secret { name, value } => Ok(done(self.secrets.insert(name, value))),
+            TestRequest::MockStep(name) => Ok(done(self.mocked_steps.insert(name))),
+            TestRequest::OnRun { run, request } => self.on_run(run, request),
+        }
+    }
+
+    fn act(&mut self, action: Action) -> Result<Receipt, String> {
+        let acted = self.engine.submit(action).map_err(|not_done| match not_done {
+            NotDone::Refused(refusal) => format!("{}: {refusal}", label(refusal.code)),
+            _ => "a test cannot send so large a value to so many runs".to_owned(),
+        })?;
+        self.settle().map(|()| acted.receipt)
+    }
+
+    fn on_run(&mut self, first: RunId, request: RunRequest) -> Answered {
+        let id = self.engine.last(first);
+        let (target, value) = (Target::Run(id), |json: String| Value::Inline(json.into()));
+        match request {
+            RunRequest::Get => {
+                let get = GetRun { organization: DEFAULT_ORGANIZATION, target, watch: None };
+                let run = self.engine.send(get).expect("no recorder takes runs away");
+                let output = run.output().map(text_of);
+                let output = output.as_ref().and_then(|json| raw(json.as_bytes()).ok());
+                Ok(serde_json::to_string(&RunView { output, ..RunView::of(&run, &self.engine.limits) })
+                    .expect("it is plain data"))
+            }
+            RunRequest::Steps => {
+                let mut steps = stepwell_views::steps(id, &self.engine.histories[&id]);
+                for step in &mut steps {
+                    step.output = if let Some(Value::Inline(json)) = step.value { raw(json).ok() } else { None };
+                }
+                Ok(serde_json::to_string(&steps).expect("it is plain data"))
+            }
+            RunRequest::Result => self.result(id),
+            RunRequest::Cancel => self.act(Action::Control(target, Control::Cancel, None)).map(done),
+            RunRequest::Decide { decision, step, comment } => {
+                let approval = self.approval(id, step)?;
+                self.act(Action::Decide { approval, decision, comment }).map(done)
+            }
+            RunRequest::Signal { name, body } => {
+                self.act(Action::Signal(target, Signal::new(name, value(body)))).map(done)
+            }
+            RunRequest::Update { name, body } => {
+                self.update(id, Update { id: Digest::random(), name, body: value(body) })
+            }
+            RunRequest::Query { name, argument } => {
+                Ok(json_of(self.engine.query(id, &name, argument)?.map(Value::Inline).as_ref()))
+            }
+        }
+    }
+
+    /// Skips as much time as it takes.
+    fn result(&mut self, mut id: RunId) -> Answered {
+        loop {
+            let run = self.engine.run(id);
+            match (run.status(), run.ties().next_run, run.error().cloned()) {
+                (Status::Completed, ..) => return Ok(json_of(self.engine.run(id).output())),
+                (_, Some(next), _) => id = next,
+                (status, _, Some(error)) => {
+                    return Err(format!(
+                        "the run ended as {} with {}, {}",
+                        label(status),
+                        label(error.code),
+                        explain(error)
+                    ));
+                }
+                _ if self.advance(Timestamp::MAX)? => {}
+                _ => return Err(format!("the run will never end by itself: {}", self.holdup(id))),
+            }
+        }
+    }
+
+    fn holdup(&self, id: RunId) -> String {
+        match &self.engine.run(id).phase {
+            Phase::Waiting(wait) => format!("in step {:?}, it waits on: {}", wait.step, label(wait.on)),
+            _ => format!("it is {}", label(self.engine.run(id).status())),
+        }
+    }
+
+    fn approval(&mut self, id: RunId, step: Option<Name>) -> Result<FactId, String> {
+        let get = GetApprovals {
+            organization: DEFAULT_ORGANIZATION,
+            run: Some(id),
+            include_test: true,
+            before: None,
+            limit: usize::MAX,
+        };
+        let mut open = self.engine.send(get).into_iter().map(|(_, approval)| approval).rev();
+        let is_wanted = |approval: &FactId| match &self.engine.histories[&id][approval.place as usize].kind {
+            FactKind::Step(asking, _) => step.as_ref().is_none_or(|name| *name == asking.name),
+            _ => false,
+        };
+        open.find(is_wanted).ok_or_else(|| format!("the run has no such open approval: {}", self.holdup(id)))
+    }
+
+    fn update(&mut self, id: RunId, update: Update) -> Answered {
+        let wanted = update.id;
+        self.act(Action::Update(Target::Run(id), update))?;
+        loop {
+            let answer = self.engine.histories[&id].iter().rev().find_map(|fact| match &fact.kind {
+                FactKind::Update(fact) => match &**fact {
+                    UpdateFact::Finished(id, Ok(value)) if *id == wanted => Some(Ok(json_of(value.as_ref()))),
+                    UpdateFact::Finished(id, Err(why)) | UpdateFact::Rejected(id, why) if *id == wanted => {
+                        Some(Err(why.message.clone()))
+                    }
+                    _ => None,
+                },
+                _ => None,
+            });
+            match answer {
+                Some(answer) => return answer,
+                None if self.engine.run(id).is_open() && self.advance(Timestamp::MAX)? => {}
+                None => return Err(format!("the update will never be answered: {}", self.holdup(id))),
+            }
+        }
+    }
+}
