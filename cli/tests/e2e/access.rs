@@ -9,9 +9,9 @@ use stepwell_testbed::{Api, Ran};
 use crate::checks::{fields, refusal, restart_from_the_store, text};
 use crate::{SERVICES, cluster, dev, pluck};
 
-/// Gives a client with the new key, and the key's id.
-async fn key(admin: &Api, wanted: Value) -> (Api, String) {
-    let (status, key) = admin.act("/v1/keys", wanted).await;
+/// Creates an API key. Returns a client that uses the key, and the key's id.
+async fn create_key(admin: &Api, request: Value) -> (Api, String) {
+    let (status, key) = admin.act("/v1/keys", request).await;
     assert_eq!(status, 201, "{key}");
     (Api::new(&admin.url, text(&key["apiKey"])), text(&key["id"]).to_owned())
 }
@@ -20,7 +20,7 @@ async fn revoke(api: &Api, id: &str) -> (u16, Value) {
     Api::send(api.request(Method::DELETE, &format!("/v1/keys/{id}"))).await
 }
 
-/// The status, and the body of a refusal. `name` goes into the path's first parameter.
+/// Calls the route with `name` as the first path parameter. Returns the status, and the body if the request is refused.
 async fn try_route(api: &Api, route: &Route, name: &str) -> (u16, String) {
     let mut names = [name, "a"].into_iter();
     let path: Vec<_> =
@@ -41,7 +41,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     let api = &dev.api;
     let mut holders = Vec::new();
     for role in [Role::Worker, Role::Viewer, Role::Operator, Role::Developer, Role::Admin] {
-        holders.push((role, key(api, json!({ "owner": "ada", "role": role })).await));
+        holders.push((role, create_key(api, json!({ "owner": "ada", "role": role })).await));
     }
     let stranger = Api::new(&api.url, text(&api.act("/v1/orgs", json!({ "name": "other" })).await.1["apiKey"]));
     let run = api
@@ -60,7 +60,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     api.start("evaluate", json!("await step.task('t', { queue: 'q', heartbeat: '10m' })")).await;
     let task = text(&api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0]["id"]).to_owned();
 
-    // For each collection, something that the organization has, and something that nobody has.
+    // Each collection has two samples: a name that exists in the organization, and a name that exists nowhere.
     let no_run = "00000000-0000-7000-8000-000000000000";
     let no_approval = approval.replace(&run, no_run);
     let samples = |collection: &str| match collection {
@@ -77,7 +77,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
         "orgs" => ["default", "missing"],
         _ => panic!("add samples for /v1/{collection}"),
     };
-    // Their parameter names nothing that must exist.
+    // The path parameter of these routes does not have to name something that exists.
     let makes = ["POST /v1/events/{*name}", "PUT /v1/secrets/{name}"];
 
     for route in routes() {
@@ -118,7 +118,8 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
                 try_route(&stranger, &route, missing).await,
                 "{what}"
             );
-            // Or the sample would prove nothing. No run has the query.
+            // The owner must be able to read the sample, or the check above would prove nothing. Queries are left out
+            // because the sample run has no such query.
             if route.method == Method::GET && !route.path.contains("/queries/") {
                 assert_eq!(try_route(api, &route, own).await.0, 200, "{what}");
             }
@@ -144,12 +145,12 @@ async fn a_revoked_key_stops_at_every_ingress_and_does_not_come_back() {
     let first_id = text(&first.get("/v1/keys").await["keys"][0]["id"]).to_owned();
     assert_eq!(refusal(&revoke(&first, &first_id).await), (409, "LAST_ADMIN_KEY"));
 
-    let (admin, _) = key(&first, json!({ "owner": "ada", "role": "admin" })).await;
+    let (admin, _) = create_key(&first, json!({ "owner": "ada", "role": "admin" })).await;
     let platform = json!({ "owner": "bob", "role": "admin", "platformAdmin": true });
     assert_eq!(refusal(&admin.act("/v1/keys", platform.clone()).await), (403, "FORBIDDEN"));
     assert_eq!(refusal(&revoke(&admin, &first_id).await), (403, "FORBIDDEN"));
 
-    let (successor, _) = key(&first, platform).await;
+    let (successor, _) = create_key(&first, platform).await;
     successor.get("/v1/orgs").await;
     elsewhere.get("/v1/workflows").await;
     assert_eq!(revoke(&successor, &first_id).await.0, 200);

@@ -41,6 +41,7 @@ export default [
 "#;
 const DIGITS: &str = "9007199254740993123";
 
+/// Runs CLI commands against a `stepwell dev` process.
 struct Cli(Dev);
 
 impl Cli {
@@ -50,24 +51,24 @@ impl Cli {
         Self(dev)
     }
 
-    /// The arguments are the words of `line`, and then `rest` as they are.
-    async fn with(&self, line: &str, rest: &[&str]) -> Ran {
+    /// Runs the CLI. Its arguments are `line` split at spaces, followed by `rest` unchanged.
+    async fn run_with(&self, line: &str, rest: &[&str]) -> Ran {
         Ran::of(self.0.command(), &[&line.split(' ').collect::<Vec<_>>(), rest].concat()).await
     }
 
     async fn run(&self, line: &str) -> Ran {
-        self.with(line, &[]).await
+        self.run_with(line, &[]).await
     }
 
     async fn json(&self, line: &str) -> Value {
-        let ran = self.with(line, &["--json"]).await;
+        let ran = self.run_with(line, &["--json"]).await;
         ran.succeeded();
         ran.json()
     }
 
-    /// Gives the id that the command prints.
-    async fn begin(&self, line: &str, rest: &[&str]) -> String {
-        let ran = self.with(&format!("{line} --no-wait"), rest).await;
+    /// Runs the command with `--no-wait` and returns the id that it prints.
+    async fn run_no_wait(&self, line: &str, rest: &[&str]) -> String {
+        let ran = self.run_with(&format!("{line} --no-wait"), rest).await;
         ran.succeeded();
         ran.out.trim().to_owned()
     }
@@ -83,11 +84,13 @@ impl Cli {
 
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
 }
 
 #[tokio::test]
-async fn runs_take_messages_and_can_be_stopped() {
+async fn runs_receive_messages_and_can_be_stopped() {
     let cli = Cli::start().await;
     let api = &cli.0.api;
 
@@ -119,14 +122,14 @@ async fn runs_take_messages_and_can_be_stopped() {
     cli.run("show box").await.prints("undo book");
     cli.run("signal box go").await.fails(&format!("[RUN_CLOSED]\nSee: stepwell show {id}"));
 
-    let id = cli.begin("run inbox --delay 1h", &[]).await;
+    let id = cli.run_no_wait("run inbox --delay 1h", &[]).await;
     cli.run("runs --status queued").await.prints("its start is delayed until");
-    cli.with("terminate", &[&id]).await.prints("was terminated");
+    cli.run_with("terminate", &[&id]).await.prints("was terminated");
     cli.run("run inbox --id box --signal go --signal-input -7").await.prints("-7");
     cli.run("run inbox --id box --reuse-policy reject_duplicate").await.fails("WORKFLOW_ID_REUSED");
     cli.run("run inbox --run-timeout 50ms").await.fails("the run timed out");
 
-    let id = cli.begin("run payment", &[]).await;
+    let id = cli.run_no_wait("run payment", &[]).await;
     api.reaches(&id, "sleeping").await;
     cli.run("emit shop/order.paid [1]").await.prints("triggered 0 runs and ended 1 wait");
     assert_eq!(api.ended(&id).await["output"], json!([1]));
@@ -136,18 +139,18 @@ async fn runs_take_messages_and_can_be_stopped() {
 
     let names = [".", "..", "a/../b c", "%2e%2e", "tab\tü?#\\ 🦀", "01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"];
     for name in names {
-        let id = cli.begin("run inbox", &["--id", name]).await;
-        cli.with("signal", &[name, "go"]).await.prints(&id);
-        cli.with("logs -f", &[name]).await.prints("heard");
-        cli.with("show", &[name]).await.prints(&format!("Run          {id}"));
+        let id = cli.run_no_wait("run inbox", &["--id", name]).await;
+        cli.run_with("signal", &[name, "go"]).await.prints(&id);
+        cli.run_with("logs -f", &[name]).await.prints("heard");
+        cli.run_with("show", &[name]).await.prints(&format!("Run          {id}"));
     }
     for name in ["", "nobody", "01b8b1c2-7e10-7c3a-9d52-000000000000"] {
-        cli.with("cancel", &[name]).await.fails("[RUN_NOT_FOUND]\nSee: stepwell runs");
+        cli.run_with("cancel", &[name]).await.fails("[RUN_NOT_FOUND]\nSee: stepwell runs");
     }
 }
 
 #[tokio::test]
-async fn following_goes_through_approvals_chains_and_broken_connections() {
+async fn following_a_run_continues_through_approvals_chains_and_broken_connections() {
     let cli = Cli::start().await;
     let api = &cli.0.api;
 
@@ -158,26 +161,26 @@ async fn following_goes_through_approvals_chains_and_broken_connections() {
         Some(ids.map(str::to_owned).collect::<Vec<_>>()).filter(|ids| ids.len() == 2)
     })
     .await;
-    let other = cli.begin(r#"run ask --input ["other"]"#, &[]).await;
+    let other = cli.run_no_wait(r#"run ask --input ["other"]"#, &[]).await;
     api.reaches(&other, "held").await;
-    cli.with("show", &[&other]).await.prints("held, other waits for a person's approval");
+    cli.run_with("show", &[&other]).await.prints("held, other waits for a person's approval");
     cli.run("approvals").await.prints(r"other: Pay \u001b[2J?");
     assert_eq!(cli.json("approvals --run both").await["approvals"].as_array().unwrap().len(), 2);
     cli.run("approve both").await.fails("has 2 open approvals");
-    cli.with("approve --comment fine", &[&offered[0]]).await.prints("is approved");
-    cli.with("reject", &[&offered[0]]).await.fails("APPROVAL_DECIDED");
+    cli.run_with("approve --comment fine", &[&offered[0]]).await.prints("is approved");
+    cli.run_with("reject", &[&offered[0]]).await.fails("APPROVAL_DECIDED");
     assert_eq!(cli.json("reject both").await["id"], offered[1]);
     assert!(following.exit().await.success());
     assert_has(&following.log(), &[r"? legal: Pay \u001b[2J?", r#""comment":"fine""#, r#""decision":"rejected""#]);
     cli.run("show both").await.prints("Decision     rejected");
     cli.run("approve both").await.fails("has no open approval");
     cli.run("approve nobody").await.fails("stepwell approvals");
-    cli.with("approve", &[&other]).await.prints("is approved");
+    cli.run_with("approve", &[&other]).await.prints("is approved");
 
     let counted = cli.run("run countdown --input 2 --id count").await;
     assert_eq!((&*counted.out, counted.err.matches("Continued as run").count()), ("\"zero\"\n", 2));
     assert_has(&cli.run("show count").await.out, &["First run", "Previous run", "ms in steps"]);
-    cli.begin("run countdown --input 3 --id count", &[]).await;
+    cli.run_no_wait("run countdown --input 3 --id count", &[]).await;
     let mut logs = cli.spawn("logs count -f");
     logs.logged("at 3").await;
     cli.run("signal count go").await.succeeded();
@@ -185,25 +188,25 @@ async fn following_goes_through_approvals_chains_and_broken_connections() {
     let retried = cli.run(r#"run order --id thrice --retry {"maximumAttempts":3,"initialInterval":"10ms"}"#).await;
     retried.fails("Attempt 2 failed: no stamps");
     cli.run("show thrice").await.prints("Attempt      3");
-    // Neither a tick that works nor one that fails is followed by the next.
-    let tick = async |line| cli.with(line, &["--cron", "* * * * * *", "--timezone", "Asia/Tokyo"]).await;
+    // The command does not follow a cron run to its next tick, whether the run completes or fails.
+    let tick = async |line| cli.run_with(line, &["--cron", "* * * * * *", "--timezone", "Asia/Tokyo"]).await;
     let (worked, failed) = tokio::join!(tick("run echo --input 4"), tick("run order"));
     worked.prints("4");
     failed.fails("Its next tick is run");
 
     let parent = cli.json("run parent --id elder --idempotency-key once").await["id"].as_str().unwrap().to_owned();
-    assert_eq!(cli.begin("run parent --id elder --idempotency-key once", &[]).await, parent);
+    assert_eq!(cli.run_no_wait("run parent --id elder --idempotency-key once", &[]).await, parent);
     let children = cli.json("runs --parent elder").await["runs"].as_array().unwrap().clone();
     assert_eq!(crate::pluck(&children, &["workflow", "parentRunId"]), json!([["echo", parent]]));
-    cli.with("show", &[children[0]["id"].as_str().unwrap()]).await.prints(&format!("Parent       {parent}"));
+    cli.run_with("show", &[children[0]["id"].as_str().unwrap()]).await.prints(&format!("Parent       {parent}"));
 
     let relay = Relay::to(&api.url).await;
-    let id = cli.begin("run inbox", &[]).await;
+    let id = cli.run_no_wait("run inbox", &[]).await;
     let mut logs = cli.spawn(&format!("logs {id} -f --url {} --api-key {}", relay.url, api.key));
     logs.logged("listening").await;
     relay.cut();
     logs.logged("trying again").await;
-    cli.with("signal", &[&id, "go"]).await.succeeded();
+    cli.run_with("signal", &[&id, "go"]).await.succeeded();
     assert!(logs.exit().await.success());
     assert_eq!(["listening", "heard"].map(|line| logs.log().matches(line).count()), [1, 1]);
 }
@@ -246,19 +249,19 @@ async fn runs_are_repeated_one_by_one_and_in_batches() {
     slow.signal(Signal::INT);
     assert!(!slow.exit().await.success());
     assert_has(&slow.log(), &[&format!("stepwell batches stop {batch}")]);
-    cli.with("batches show", &[&batch]).await.prints("Status       running");
-    cli.with("batches stop", &[&batch]).await.prints("Status       stopped");
-    cli.with("batches stop", &[&batch]).await.fails("BATCH_ENDED");
+    cli.run_with("batches show", &[&batch]).await.prints("Status       running");
+    cli.run_with("batches stop", &[&batch]).await.prints("Status       stopped");
+    cli.run_with("batches stop", &[&batch]).await.fails("BATCH_ENDED");
 
     let query = r#"workflow = "inbox""#;
-    let batch = cli.begin("batches terminate --reason tidy", &["--query", query]).await;
+    let batch = cli.run_no_wait("batches terminate --reason tidy", &["--query", query]).await;
     until("it ends", async || (api.get(&format!("/v1/batches/{batch}")).await["status"] == "completed").then_some(()))
         .await;
-    cli.with("runs --status terminated --query", &[query]).await.prints("tidy");
+    cli.run_with("runs --status terminated --query", &[query]).await.prints("tidy");
     assert_has(&cli.run("batches").await.out, &[&batch, query]);
 }
 
-/// Passes connections on to the engine, and can break them.
+/// A TCP proxy in front of the engine, whose connections a test can break.
 struct Relay {
     url: String,
     connections: Arc<Mutex<JoinSet<()>>>,

@@ -70,8 +70,9 @@ async fn a_workflow_is_a_tool_whose_calls_name_their_agent() {
     assert_eq!(refusal(&api.act(&path, json!({ "input": {} })).await), (400, "INVALID_INPUT"));
 }
 
-/// It looks an order up, refunds it, and then tells what the tools gave. Each answer comes in pieces of five bytes.
-fn model_answer(messages: &[Value]) -> Body {
+/// Returns the response of a fake model, which looks up an order, refunds it, and then reports the tools' results. Each
+/// response is streamed in chunks of five bytes.
+fn model_response(messages: &[Value]) -> Body {
     let call = |name: &str| {
         let piece = |function: Value| json!({ "tool_calls": [{ "index": 0, "id": name, "function": function }] });
         vec![piece(json!({ "name": name, "arguments": "{\"ord" })), piece(json!({ "arguments": "er\": 7}" }))]
@@ -93,13 +94,13 @@ fn model_answer(messages: &[Value]) -> Body {
 }
 
 #[tokio::test]
-async fn the_agent_example_goes_on_after_a_crash_without_asking_again() {
+async fn the_agent_example_continues_after_a_crash_without_asking_the_model_again() {
     let (mut dev, shop, asked) = (dev(&[]).await, Ledger::start().await, Arc::new(Mutex::new(0)));
     let (listener, count) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), asked.clone());
     let model_api = format!("http://{}", listener.local_addr().unwrap());
     let answer = async move |Json(request): Json<Value>| {
         *count.lock().unwrap() += 1;
-        model_answer(request["messages"].as_array().unwrap())
+        model_response(request["messages"].as_array().unwrap())
     };
     tokio::spawn(
         axum::serve(listener, Router::new().route("/chat/completions", axum::routing::post(answer))).into_future(),

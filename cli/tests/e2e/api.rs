@@ -25,7 +25,7 @@ async fn a_caller_gets_the_result_or_the_run() {
         (409, &json!("WORKFLOW_ID_IN_USE"), &open["id"])
     );
 
-    // What was answered is in the very next list.
+    // A run that the API has returned appears in the very next list.
     assert_eq!(pluck(&dev.api.runs("workflowId=a").await, &["id"]), json!([[open["id"]], [run["id"]]]));
     let page = dev.api.get("/v1/runs?limit=1&status=").await;
     let next = dev.api.get(&format!("/v1/runs?limit=1&cursor={}", page["nextCursor"].as_str().unwrap())).await;
@@ -51,7 +51,8 @@ async fn an_idempotency_key_starts_one_run() {
         .await
         .1
     };
-    // Two different requests race for the key. The repeats of the winner get its answer, and the others are refused.
+    // Two different requests race for the key. Repeats of the winner get its response, and the other requests are
+    // refused.
     let answers = futures_util::future::join_all((0..20).map(|number| start(&dev.api, number % 2))).await;
     let winner = usize::from(answers[0]["id"].is_null());
     let run = &answers[winner];

@@ -59,7 +59,7 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     cluster.run("recorder", &["restore", file]).await.fails("the store is in use");
     cluster.start(&SERVICES).await;
 
-    // The original's key works too, once it is confirmed.
+    // The API key of the original system works too, once it is confirmed.
     assert_eq!(cluster.api().act("/v1/restored-credentials/confirm", json!({ "all": true })).await.0, 200);
     let api = Api::new(&cluster.api().url, &dev.api.key);
     assert!(everything(&api).await == before);

@@ -2,7 +2,7 @@ import { type Context, FatalError, workflow } from "stepwell";
 
 const FIXED = false;
 
-// The input says how it ends.
+// The input says how the run ends.
 async function job({ input, step }: Context) {
   const key = await step.run("key", ({ idempotencyKey }) => idempotencyKey);
   if (input === "wait") await step.waitForSignal("go");
@@ -21,7 +21,7 @@ export default [
     await step.run("convert", convert, { retries: 0 });
   }),
 
-  // A name for each check, so that no batch meets another's runs.
+  // Each check has its own workflow name, so that no batch matches the runs of another check.
   ...["cancel", "terminate", "rerun", "paced", "skips", "doubtful", "child"].map((name) => workflow({ name }, job)),
   workflow({ name: "parent" }, ({ step }) => step.call("child", "child", "fatal")),
 ];

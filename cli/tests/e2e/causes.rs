@@ -1,4 +1,4 @@
-//! What explains an error reaches the API and the command line, without secrets.
+//! The causes of an error reach the API and the command line, with secrets masked.
 
 use serde_json::{Value, json};
 use stepwell_testbed::Ran;

@@ -1,10 +1,10 @@
-//! For tests in which many checks share one `dev`.
+//! Shared helpers, mostly for tests in which many checks use one `stepwell dev` process.
 
 use serde_json::Value;
 use stepwell_model::Timestamp;
 use stepwell_testbed::{Api, Dev, until};
 
-/// Runs the functions at once, each with the argument. One that fails does not hide the others.
+/// Runs the checks concurrently, and passes the argument to each. A check that fails does not hide other failures.
 macro_rules! side_by_side {
     ($argument:expr => $($check:ident),+ $(,)?) => {{
         use futures_util::FutureExt;
@@ -16,14 +16,15 @@ macro_rules! side_by_side {
 }
 pub(crate) use side_by_side;
 
-/// With these workflows besides the usual ones.
+/// Starts `stepwell dev`, and deploys `source` in addition to the usual workflows.
 pub async fn dev_with(source: &str) -> Dev {
     let dev = crate::dev(&[]).await;
     dev.api.deploy(&[("checks.ts", source)]).await;
     dev
 }
 
-/// Kills it once the store has everything, so that the next scheduler has no closed run in its memory.
+/// Kills and restarts the engine once the store has caught up with the journal, so that the new scheduler has no closed
+/// run in memory.
 pub async fn restart_from_the_store(dev: &mut Dev) {
     until("the store has everything", async || {
         dev.api.get("/v1/runs?limit=1").await;
@@ -34,7 +35,8 @@ pub async fn restart_from_the_store(dev: &mut Dev) {
     dev.restart().await;
 }
 
-/// Publishes to NATS, and gives what the engine counted the message as. Nothing else may publish meanwhile.
+/// Publishes a trigger to NATS, and returns the outcome under which the engine counted it. The outcome is read from
+/// metrics, so nothing else may publish meanwhile.
 pub async fn publish(dev: &Dev, event: &str, body: Value) -> &'static str {
     let outcomes = ["started", "duplicate", "filtered", "dead_letter"];
     let counts = async || {
@@ -52,7 +54,7 @@ pub async fn webhook_url(api: &Api, workflow: &str) -> String {
     text(&api.get(&format!("/v1/workflows/{workflow}")).await["webhookUrl"]).to_owned()
 }
 
-/// Gives them once there are that many, and all have ended.
+/// Waits until exactly `count` runs match the query and all of them have ended. Returns the runs.
 pub async fn ended_runs(api: &Api, query: &str, count: usize) -> Vec<Value> {
     let enough = async || Some(api.runs(query).await).filter(|runs| runs.len() >= count);
     let runs = until(&format!("there are {count} runs with {query}"), enough).await;
@@ -60,12 +62,12 @@ pub async fn ended_runs(api: &Api, query: &str, count: usize) -> Vec<Value> {
     futures_util::future::join_all(runs.iter().map(|run| api.ended(text(&run["id"])))).await
 }
 
-/// The status and the error's code.
+/// Returns the status and the error code of a response.
 pub fn refusal((status, answer): &(u16, Value)) -> (u16, &str) {
     (*status, answer["error"]["code"].as_str().unwrap_or_default())
 }
 
-/// These fields of the object.
+/// Returns the values of the named fields as a JSON array.
 pub fn fields(object: &Value, names: &[&str]) -> Value {
     names.iter().map(|name| object[name].clone()).collect()
 }
@@ -81,7 +83,8 @@ pub fn millis_between(earlier: &Value, later: &Value) -> u64 {
     later.rounded_millis_since(earlier)
 }
 
-/// With the libraries and the SDK that `cargo xtask test` installs. Nothing if the test must be skipped.
+/// Returns a command for the Python in which `cargo xtask test` has installed the libraries and the SDK, or `None` if
+/// the test must be skipped.
 pub fn python() -> Option<std::process::Command> {
     let python = std::env::var_os("STEPWELL_TEST_PYTHON").map(std::process::Command::new);
     if python.is_none() {
@@ -90,7 +93,7 @@ pub fn python() -> Option<std::process::Command> {
     python
 }
 
-/// Tells the command where the API is.
+/// Passes the API's URL and key to the command in its environment.
 pub fn connected(mut command: std::process::Command, api: &Api) -> std::process::Command {
     command.env("STEPWELL_URL", &api.url).env("STEPWELL_API_KEY", &api.key).env("NO_PROXY", "*");
     command

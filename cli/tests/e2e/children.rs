@@ -9,7 +9,7 @@ use crate::pluck;
 
 const WORKFLOWS: &str = include_str!("children.ts");
 
-/// The id of a workflow id's latest run, once that is waiting.
+/// Waits until the latest run of the workflow id is waiting, and returns the run's id.
 async fn waiting(api: &Api, workflow_id: &str) -> String {
     let id = async || {
         let (_, run) = api.read(&format!("/v1/workflow-ids/{workflow_id}")).await;
@@ -18,7 +18,7 @@ async fn waiting(api: &Api, workflow_id: &str) -> String {
     until(&format!("{workflow_id} waits"), id).await
 }
 
-/// What each of the calls gave or threw.
+/// Makes the calls from a parent run, and returns what each call returned or threw.
 async fn call(api: &Api, calls: Value) -> Value {
     api.output(&api.start("calls", calls).await).await
 }
@@ -29,7 +29,7 @@ async fn control(api: &Api, id: &str, action: &str) {
 }
 
 #[tokio::test]
-async fn a_parent_learns_whatever_becomes_of_its_children() {
+async fn a_parent_receives_every_outcome_of_its_children() {
     let dev = dev_with(WORKFLOWS).await;
     side_by_side!(&dev.api =>
         each_end_of_a_child_settles_the_call,
@@ -41,7 +41,7 @@ async fn a_parent_learns_whatever_becomes_of_its_children() {
         the_end_of_a_parent_reaches_only_the_children_that_it_awaits,
         large_inputs_and_outputs_pass,
         a_step_sends_its_event_or_signal_once,
-        a_signal_that_no_open_run_takes_is_refused,
+        a_signal_without_an_open_run_to_receive_it_is_refused,
     );
 }
 
@@ -101,7 +101,7 @@ async fn refused_and_replaced_children_settle_the_call(api: &Api) {
     assert_eq!(api.output(&first).await, json!([terminated, terminated]));
     let successor = waiting(api, "contested").await;
 
-    // One that only joined the wait does not take the child with it.
+    // Cancelling a parent that only joined an existing child does not cancel the child.
     let joiner = api.start("calls", json!([with("use_existing")])).await;
     api.waits_in(&joiner, "call").await;
     control(api, &joiner, "cancel").await;
@@ -173,9 +173,9 @@ async fn a_step_sends_its_event_or_signal_once(api: &Api) {
     assert!(reporters.len() == 1 && api.output(text(&reporters[0]["id"])).await == body);
 }
 
-async fn a_signal_that_no_open_run_takes_is_refused(api: &Api) {
+async fn a_signal_without_an_open_run_to_receive_it_is_refused(api: &Api) {
     let closed = api.ended(&api.start_with("double", json!({ "workflowId": "closed" })).await).await["id"].take();
-    // A list waits for the store, and then the scheduler may forget the run.
+    // A list waits until the store has the run, and after that the scheduler may drop the run from memory.
     api.runs("workflowId=closed").await;
     let refusals = api.output(&api.start("misdirected", json!([closed, "closed", "nobody"])).await).await;
     assert_eq!(
@@ -211,7 +211,7 @@ async fn calls_with_one_idempotency_key_share_a_run_also_one_that_only_the_store
 }
 
 #[tokio::test]
-async fn children_beyond_those_that_can_wait_at_once_take_their_turn() {
+async fn children_beyond_the_limit_on_open_waits_start_later() {
     let dev = dev_with(WORKFLOWS).await;
     let parent = dev.api.start("brood", json!(2050)).await;
     assert_eq!(dev.api.output(&parent).await, 2050);

@@ -17,12 +17,12 @@ const fibonacci = define("fibonacci", async ({ input, step }) => {
 export default [
   fibonacci,
 
-  // Makes the calls of its input side by side.
+  // Makes the calls in its input concurrently.
   define("calls", ({ input, step }) =>
     Promise.all(input.map(({ to, input, ...options }) => step.call("call", to, input, options).catch(describe))),
   ),
 
-  // Open until it is told how to end.
+  // Stays open until a signal says how to end.
   define("gate", async ({ step, run }) => {
     const ending = await step.waitForSignal("end");
     if (ending === "fail") throw new Error("told to fail");
@@ -32,7 +32,7 @@ export default [
   define("double", ({ input }) => input * 2),
   define("second-try", ({ run }) => (run.attempt < 2 ? Promise.reject(new Error("not yet")) : run.parentRunId)),
 
-  // Keeps its executor for about as long as the child takes, so that the child ends before, as or after it suspends.
+  // Stays on its executor for about as long as the child takes, so the child ends before, as or after the run suspends.
   define("racer", async ({ input, step }) => {
     const work = step.run("work", () => new Promise((end) => setTimeout(end, input)));
     return (await Promise.all([step.call("child", "double", input), work]))[0];

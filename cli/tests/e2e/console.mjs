@@ -1,4 +1,4 @@
-// What a person does in the console, for console.rs. Every page that is reached is also checked by axe.
+// Browser tests of the console, which console.rs runs. Each page that they reach is also checked by axe.
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";

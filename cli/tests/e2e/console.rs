@@ -81,11 +81,11 @@ async fn runs_are_counted_by_state_under_a_filter() {
 /// Runs a group of the tests in `console.mjs`.
 async fn in_a_browser(group: &str) {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-    let chromium =
-        std::env::split_paths(&std::env::var_os("PATH").unwrap()).map(|it| it.join("chromium")).find(|it| it.exists());
-    let Some(chromium) =
-        chromium.filter(|_| std::path::Path::new(folder).join("node_modules/playwright-core").exists())
-    else {
+    let chromium = std::env::split_paths(&std::env::var_os("PATH").unwrap())
+        .map(|directory| directory.join("chromium"))
+        .find(|path| path.exists());
+    let has_playwright = std::path::Path::new(folder).join("node_modules/playwright-core").exists();
+    let (Some(chromium), true) = (chromium, has_playwright) else {
         return stepwell_cql_node::skip("`chromium` is not on the PATH, or the npm packages are not installed");
     };
     let (mut dev, ledger) = (dev(&[]).await, Ledger::start().await);

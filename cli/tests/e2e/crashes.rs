@@ -58,7 +58,7 @@ async fn a_frozen_executor_is_fenced_out() {
 
     ledger.open_gate();
     frozen.signal(Signal::CONT);
-    // A graceful stop waits until it has let go of the run.
+    // A graceful stop waits until the executor has dropped the run.
     frozen.signal(Signal::TERM);
     assert!(frozen.exit().await.success());
     assert_eq!(ledger.received("/change").len(), 1);
@@ -107,7 +107,7 @@ async fn killing_everything_under_load_loses_no_accepted_run() {
     let (mut dev, ledger) = (dev(&[]).await, Ledger::start().await);
     let (api, nats) = (dev.api.clone(), dev.publisher().await);
     let input = |name: &str| json!([{ "url": format!("{}/{name}", ledger.url), "method": "POST" }, { "url": format!("{}/", ledger.url) }]);
-    // Each caller goes on until its first failure, and gives the names of its accepted runs.
+    // Each caller continues until its first failure, and returns the names of its accepted runs.
     let call = async |caller: usize| {
         let mut accepted = Vec::new();
         for name in (0..2000).map(|number| format!("{caller}-{number}")) {
@@ -193,11 +193,11 @@ async fn a_run_sleeps_through_a_restart_and_a_redeploy() {
 }
 
 #[tokio::test]
-async fn runs_carry_on_when_nats_is_killed() {
+async fn runs_continue_when_nats_is_killed() {
     let (dev, ledger) = (dev(&["--no-executor"]).await, Ledger::start().await);
     let _executor = dev.executor(&["--executor-slots", "1"]).await;
     let running = in_progress(&dev.api, &ledger).await;
-    // Its dispatch is in NATS's memory.
+    // The dispatch of this run is only in NATS's memory, so the kill loses it.
     let queued = dev.api.start("echo", json!(1)).await;
     dev.kill_nats();
     finishes_undisturbed(&dev.api, &ledger, &running).await;

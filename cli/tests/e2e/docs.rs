@@ -25,7 +25,7 @@ fn assert_listed<'a>(page_name: &str, names: impl Iterator<Item = &'a str>) {
 
 #[test]
 fn every_error_code_is_explained() {
-    // The error for an unknown variant lists them all.
+    // Serde's error for an unknown variant lists all the variants.
     let listed = serde_json::from_str::<stepwell_model::Code>("\"?\"").unwrap_err().to_string();
     assert_listed("errors", listed.split('`').skip(3).step_by(2));
 }
@@ -49,16 +49,18 @@ async fn every_metric_is_explained() {
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let files = [root.join("docs"), root].into_iter().flat_map(|folder| folder.read_dir().unwrap());
-    let pages = files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "md"));
+    let pages = files
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
-/// Each with its language.
+/// Returns the language and the code of each fenced code block.
 fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
 }
 
-/// A block that begins with its name is a whole file.
+/// Returns the file name from the block's opening comment. A block that has such a name is a whole file.
 fn file_name(code: &str) -> Option<&str> {
     let name = code.lines().next()?.strip_prefix(['/', '#'])?.trim_start_matches('/').trim();
     Some(name).filter(|name| !name.contains(' ') && [".ts", ".flow.yaml"].iter().any(|end| name.ends_with(end)))
@@ -87,7 +89,7 @@ fn fragments_are_well_formed() {
             let compiles = |code: String| {
                 let problems =
                     stepwell_compiler::compile(&[("a.ts".to_owned(), format!("import 'stepwell';{code}"))].into());
-                // What a fragment imports is not here.
+                // The files that a fragment imports do not exist here, so problems with imports are ignored.
                 problems
                     .err()
                     .into_iter()
@@ -117,17 +119,18 @@ fn links_lead_to_files_and_headings() {
     };
     for (path, page) in pages() {
         let prose = String::from_iter(page.split("```").step_by(2));
-        for link in prose.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|it| !it.contains("://"))
+        for link in
+            prose.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
         {
-            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let (file, fragment) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
-            let has_heading = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
-            let leads = if wanted.is_empty() {
+            let has_heading = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == fragment);
+            let resolves = if fragment.is_empty() {
                 target.exists()
             } else {
                 std::fs::read_to_string(target).is_ok_and(has_heading)
             };
-            assert!(leads, "{}: {link}", path.display());
+            assert!(resolves, "{}: {link}", path.display());
         }
     }
 }

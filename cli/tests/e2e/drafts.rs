@@ -10,7 +10,8 @@ async fn cli(dev: &Dev, line: &str) -> Ran {
     Ran::of(dev.command(), &line.split(' ').collect::<Vec<_>>()).await
 }
 
-/// Into a hidden folder, which `dev` does not deploy by itself.
+/// Deploys the file as a draft and returns the draft's version. The file goes into a hidden folder, which `dev` does
+/// not deploy by itself.
 async fn deploy_draft(dev: &Dev, name: &str, text: &str) -> String {
     dev.write(&format!(".{name}/{name}"), text);
     crate::checks::text(

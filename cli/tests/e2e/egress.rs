@@ -5,7 +5,7 @@ use stepwell_testbed::Ledger;
 
 use crate::dev;
 
-/// A loopback port that refuses connections for as long as the socket is kept.
+/// Returns a socket and the URL of its loopback port, which refuses connections until the socket is dropped.
 fn closed_port() -> (tokio::net::TcpSocket, String) {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -98,7 +98,7 @@ async fn a_body_larger_than_the_sandbox_can_be_streamed_but_not_held() {
 #[tokio::test]
 async fn the_refund_example_works() {
     let (dev, ledger) = (dev(&[]).await, Ledger::start().await);
-    // The example's paths land in the query, so all its requests get one answer, and the third is dropped.
+    // The example's paths end up in the query string, so all its requests get the same body, and the third is dropped.
     let api = format!("{}/api?do=200,200,drop&body={{\"amount\":5,\"id\":\"r1\",\"email\":\"a\"}}&path=", ledger.url);
     let run = dev.api.run("refund", json!({ "api": api, "chargeId": "c1" })).await;
     assert_eq!(run["output"], json!({ "refund": "r1", "notified": "perhaps" }));

@@ -1,11 +1,11 @@
-//! Several of each service, on a NATS cluster.
+//! Several instances of each service, on a NATS cluster.
 
 use serde_json::{Value, json};
 use stepwell_testbed::{Api, Ledger, Signal, until};
 
 use crate::{FILES, SERVICES, cluster};
 
-/// A run that has sent its first POST and waits for the answer, with another POST to come.
+/// Starts a run that makes two POSTs. Returns its id once it has sent the first POST and is waiting for the response.
 pub async fn in_progress(api: &Api, ledger: &Ledger) -> String {
     let post = |path: &str| json!({ "url": format!("{}/{path}", ledger.url), "method": "POST" });
     let id = api.start("requests", json!([post("first?do=gate"), post("second")])).await;
@@ -48,7 +48,7 @@ async fn a_standby_takes_over_from_a_killed_frozen_or_stopped_leader() {
 }
 
 #[tokio::test]
-async fn runs_go_on_when_a_nats_server_or_a_recorder_dies() {
+async fn runs_continue_when_a_nats_server_or_a_recorder_dies() {
     let (mut cluster, ledger) = (cluster(3, &[]).await, Ledger::start().await);
     cluster.start(&[&SERVICES[..], &["recorder", "ingress"]].concat()).await;
     let [one, other] = <[Api; 2]>::try_from(cluster.apis("default")).ok().unwrap();
@@ -96,7 +96,7 @@ async fn a_replicated_work_queue_delivers_a_backlog_once() {
 }
 
 #[tokio::test]
-async fn organizations_on_different_shards_are_served_apart() {
+async fn organizations_on_different_shards_are_served_separately() {
     let mut cluster = cluster(1, &["--shards", "2", "--organization", "other"]).await;
     cluster.start(&["all"]).await;
     let [first, second] = ["default", "other"].map(|organization| cluster.apis(organization).remove(0));
@@ -131,7 +131,7 @@ async fn a_scheduler_starts_from_the_store_after_the_journal_is_trimmed() {
     let (status, asleep) =
         Api::send(api.post("/v1/workflows/nap/runs").json(&json!({ "input": "1h", "workflowId": "kept" }))).await;
     assert_eq!(status, 202);
-    // Each of these puts 90 kB in the journal, and each list cuts a write of the recorder short.
+    // Each run adds 90 kB to the journal, and each list makes the recorder write early.
     for _ in 0..110 {
         futures_util::future::join_all([(); 2].map(|()| api.run("echo", json!("x".repeat(30_000))))).await;
         api.get("/v1/runs?limit=1").await;

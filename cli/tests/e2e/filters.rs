@@ -12,7 +12,7 @@ const WORKFLOWS: &str = r#"import { workflow } from "stepwell";
     export const lax = workflow({ name: "lax", triggers: [{ event: "order" }] }, () => null);
     export const picky = workflow({ name: "picky", triggers: [{ event: "cart", if: "input.lines.includes(7)" }] }, () => 7);"#;
 
-async fn letters(api: &Api) -> Vec<Value> {
+async fn dead_letters(api: &Api) -> Vec<Value> {
     api.get("/v1/dead-letters").await["deadLetters"].as_array().unwrap().clone()
 }
 
@@ -20,7 +20,7 @@ async fn letters(api: &Api) -> Vec<Value> {
 async fn filters_and_schemas_see_the_whole_value_on_every_path() {
     let dev = dev_with(WORKFLOWS).await;
     let api = &dev.api;
-    // The larger one travels by reference.
+    // The larger body is too large to be sent inline, so it is passed by reference.
     for (round, padding) in [0, 100_000].into_iter().enumerate() {
         let body = |line: Value| json!({ "padding": "x".repeat(padding), "lines": [1, line] });
         let in_code =
@@ -48,19 +48,20 @@ async fn filters_and_schemas_see_the_whole_value_on_every_path() {
         assert_eq!(publish(&dev, "order", body(json!("two"))).await, "dead_letter");
         api.emit("order", body(json!("two"))).await;
         assert_eq!(
-            pluck(&letters(api).await, &["event", "workflow"]),
+            pluck(&dead_letters(api).await, &["event", "workflow"]),
             json!(vec![["order", "strict"]; 2 * (round + 1)])
         );
     }
 }
 
 #[tokio::test]
-async fn a_dead_letter_is_replayed_once_and_only_for_those_who_missed_it() {
+async fn a_dead_letter_is_replayed_once_and_only_to_workflows_that_missed_it() {
     let mut dev = dev_with(WORKFLOWS).await;
     for (event, body) in [("order", json!({ "lines": ["one"] })), ("later", json!(1)), ("later", json!(2))] {
         assert_eq!(publish(&dev, event, body).await, "dead_letter");
     }
-    let ids: Vec<String> = letters(&dev.api).await.iter().rev().map(|letter| text(&letter["id"]).to_owned()).collect();
+    let ids: Vec<String> =
+        dead_letters(&dev.api).await.iter().rev().map(|letter| text(&letter["id"]).to_owned()).collect();
     let replay = async |api: &Api, id: &str, body| api.act(&format!("/v1/dead-letters/{id}/replay"), body).await;
     assert_eq!(refusal(&replay(&dev.api, &ids[0], json!({})).await), (400, "INVALID_INPUT"));
     assert_eq!(refusal(&replay(&dev.api, &ids[1], json!({})).await), (409, "NO_WORKFLOW_TRIGGERED"));
@@ -76,7 +77,7 @@ async fn a_dead_letter_is_replayed_once_and_only_for_those_who_missed_it() {
     Ran::of(dev.command(), &["dead-letters", "replay", "--event", "later"]).await.prints(&ids[2]);
     restart_from_the_store(&mut dev).await;
     assert_eq!(replay(&dev.api, &ids[0], json!({})).await, corrected);
-    assert_eq!(letters(&dev.api).await[2]["replayed"], corrected.1);
+    assert_eq!(dead_letters(&dev.api).await[2]["replayed"], corrected.1);
 
     assert_eq!(
         fields(&ended_runs(&dev.api, "workflow=strict", 1).await[0], &["output", "originRef"]),

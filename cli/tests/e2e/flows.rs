@@ -55,8 +55,11 @@ async fn a_payment_gets_its_receipt_or_is_reported((dev, ledger): (&Dev, &Ledger
     deliver("3", "payment.succeeded", "nobody").await;
     let report = ended_runs(api, "workflow=report-failure", 1).await.remove(0);
     assert_eq!(fields(&report, &["status", "origin", "originRef"]), json!(["completed", "trigger", "error"]));
-    let told = String::from_utf8(ledger.received("/chat").remove(0).body.into()).unwrap();
-    assert!(told.contains("payment-received failed in run") && told.contains("at input.email"), "{told}");
+    let chat_message = String::from_utf8(ledger.received("/chat").remove(0).body.into()).unwrap();
+    assert!(
+        chat_message.contains("payment-received failed in run") && chat_message.contains("at input.email"),
+        "{chat_message}"
+    );
 }
 
 async fn an_expense_needs_approval((dev, ledger): (&Dev, &Ledger)) {
@@ -137,7 +140,7 @@ async fn a_killed_executor_repeats_only_the_steps_that_are_safe() {
 #[tokio::test]
 async fn flows_use_the_rest_of_the_engine() {
     let (dev, ledger) = (dev(&[]).await, Ledger::start().await);
-    side_by_side!((&dev, &ledger) => secrets_are_masked, a_sub_flow_waits_in_line_only_if_it_asks, large_values_pass, faults_are_shown);
+    side_by_side!((&dev, &ledger) => secrets_are_masked, a_sub_flow_queues_only_if_it_opts_in, large_values_pass, faults_are_shown);
 }
 
 async fn secrets_are_masked((dev, ledger): (&Dev, &Ledger)) {
@@ -159,7 +162,7 @@ steps:
     }
 }
 
-async fn a_sub_flow_waits_in_line_only_if_it_asks((dev, _): (&Dev, &Ledger)) {
+async fn a_sub_flow_queues_only_if_it_opts_in((dev, _): (&Dev, &Ledger)) {
     let parent = "steps: [call: single, { id: queued, call: { workflow: single, queue: true } }]";
     dev.api
         .deploy(&[
@@ -190,7 +193,7 @@ output: ${{ [steps.a.body.length, steps.b.error.name] }}"#;
 }
 
 async fn faults_are_shown((dev, _): (&Dev, &Ledger)) {
-    // A hidden folder, which `dev` does not deploy.
+    // The folder is hidden, so that `dev` does not deploy it.
     dev.write(".faulty/a.flow.yaml", "steps:\n  - id: one\n    set: 1\n  - set: ${{ steps.on }}\n");
     for command in ["check", "deploy"] {
         Ran::of(dev.command(), &[command, ".faulty"])

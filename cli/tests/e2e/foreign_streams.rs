@@ -6,7 +6,7 @@ use stepwell_testbed::{Cluster, Ran, until};
 
 use crate::cluster;
 
-/// With the rights of the recorder, which may make any stream.
+/// Connects to JetStream with the credentials of the recorder, which may create any stream.
 async fn jetstream_of(cluster: &Cluster) -> jetstream::Context {
     let settings = std::fs::read_to_string(cluster.folder.path().join("recorder/stepwell.toml")).unwrap();
     let url: url::Url = settings.parse::<toml::Table>().unwrap()["nats-url"].as_str().unwrap().parse().unwrap();
@@ -37,7 +37,7 @@ async fn serve_all(cluster: &Cluster, arguments: &[&str]) -> Ran {
 }
 
 #[tokio::test]
-async fn a_stream_with_a_name_or_a_subject_of_ours_is_refused_before_anything_is_made() {
+async fn a_stream_with_a_conflicting_name_or_subject_is_refused_before_anything_is_created() {
     for (name, subject, cause) in [
         ("BLOBS", "uploads.>", "a stream named BLOBS that is not Stepwell's"),
         ("JOURNAL_0", "ledger", "a stream named JOURNAL_0"),
@@ -68,7 +68,7 @@ async fn wrong_settings_leave_no_stream_and_unrelated_streams_are_no_obstacle() 
     assert_eq!(names(&nats).await, ["RESULTS"]);
 
     cluster.start(&["all"]).await;
-    // Now it finds its own streams.
+    // After a restart, the server finds its own streams and must accept them.
     cluster.members[1].restart();
     cluster.ready().await;
 }

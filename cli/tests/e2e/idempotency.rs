@@ -1,4 +1,4 @@
-//! A key answers a repeat of its request, and refuses any other request.
+//! A repeat of a request with an idempotency key gets the first response. Any other request with that key is refused.
 
 use aws_lc_rs::hmac;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ async fn a_key_with_another_body_is_refused() {
     let mut dev = dev(&[]).await;
     side_by_side!(&dev => on_every_route, in_a_body_and_a_step, on_webhooks, a_signed_delivery_starts_one_run);
     let publish = async |dev: &Dev, body: &'static str| {
-        // NATS drops a repeated Nats-Msg-Id for two minutes by itself, so the id here is that of a CloudEvent.
+        // NATS itself drops a repeated Nats-Msg-Id for two minutes, so this test uses the id of a CloudEvent.
         let mut headers = async_nats::HeaderMap::new();
         for (name, value) in [("ce-specversion", "1.0"), ("ce-id", "1"), ("ce-source", "shop"), ("ce-type", "paid")] {
             headers.insert(name, value);
@@ -38,9 +38,9 @@ async fn a_key_with_another_body_is_refused() {
     assert_eq!(refusal(&api.act_once("/v1/workflows/echo/runs", "k", json!({ "input": 3 })).await), REUSED);
     publish(&dev, r#"{ "amount": 10 }"#).await;
     publish(&dev, r#"{"amount":9999}"#).await;
-    let kept =
+    let find_dead_letters =
         async || api.get("/v1/dead-letters").await["deadLetters"].as_array().filter(|all| !all.is_empty()).cloned();
-    let letters = until("the other message is a dead letter", kept).await;
+    let letters = until("the other message is a dead letter", find_dead_letters).await;
     assert_eq!((letters.len(), text(&letters[0]["reason"]["code"])), (1, REUSED.1));
     let replay = format!("/v1/dead-letters/{}/replay", text(&letters[0]["id"]));
     assert_eq!(api.act(&replay, json!({})).await.0, 202);
@@ -93,7 +93,7 @@ async fn in_a_body_and_a_step(dev: &Dev) {
     let (api, path) = (&dev.api, "/v1/workflows/echo/runs");
     let first = api.start_with("echo", json!({ "input": 1, "idempotencyKey": "b", "workflowId": null })).await;
     assert_eq!(api.act_once(path, "b", json!({ "input": 1 })).await.1["id"], first);
-    // A client may add a header of its own to every call.
+    // The key in the body counts even beside a new key in the header, because a client may add a header to every call.
     let other = api.act_once(path, "fresh", json!({ "input": 2, "idempotencyKey": "b" })).await;
     assert_eq!((refusal(&other), text(&other.1["error"]["runId"])), (REUSED, &*first));
     assert_eq!(refusal(&api.act(path, json!({ "idempotencyKey": "" })).await), INVALID);
@@ -146,7 +146,7 @@ async fn a_signed_delivery_starts_one_run(dev: &Dev) {
         for unsigned in [&[("x-github-delivery", "2")][..], &[], &[("idempotency-key", "3")], &cloud_event] {
             assert_eq!(send(unsigned, r#"{"n":1}"#).await.1["id"], text(&first["id"]), "{scheme} {unsigned:?}");
         }
-        // The id of a replay is not used up, so it cannot keep a real delivery out.
+        // A replayed delivery does not use up its id, so it cannot block a real delivery with that id.
         assert_eq!(send(&[("x-github-delivery", "2")], r#"{"n":2}"#).await.1["created"], true);
         ended_runs(api, &format!("workflow={scheme}"), 2).await;
         if scheme == "stripe" {

@@ -10,12 +10,12 @@ use crate::{FILES, SERVICES, cluster, pluck};
 const WORKFLOWS: &str = include_str!("identity.ts");
 const GATE: &str = "/v1/workflows/gate/runs";
 
-/// Oldest first.
+/// Returns the runs of the workflow id, oldest first.
 async fn runs_of(api: &Api, workflow_id: &str) -> Vec<Value> {
     api.runs(&format!("workflowId={workflow_id}")).await.into_iter().rev().collect()
 }
 
-/// Ends the open `gate` run of a workflow id, and gives the run's id.
+/// Ends the open `gate` run of a workflow id, and returns the run's id.
 async fn end(api: &Api, workflow_id: &str, how: &str) -> Value {
     let (status, run) = api.act(&format!("/v1/workflow-ids/{workflow_id}/signals/end"), json!(how)).await;
     assert_eq!(status, 202, "{run}");
@@ -31,7 +31,7 @@ async fn concurrent_starts_through_two_ingresses_make_one_run() {
     for (workflow, option, policy, code) in [
         ("gate", "conflictPolicy", "fail", &["WORKFLOW_ID_IN_USE"][..]),
         ("gate", "conflictPolicy", "use_existing", &[""]),
-        // This run ends while the starts still come.
+        // This run ends while start requests are still arriving.
         ("echo", "reusePolicy", "reject_duplicate", &["WORKFLOW_ID_IN_USE", "WORKFLOW_ID_REUSED"]),
     ] {
         let (path, body) = (format!("/v1/workflows/{workflow}/runs"), json!({ "workflowId": policy, option: policy }));
@@ -65,7 +65,7 @@ async fn policies_and_keys_hold_also_when_only_the_store_knows_the_run() {
         assert_eq!(publish(&dev, event, large.clone()).await, "started");
         end(&dev.api, &format!("{event}-1"), how).await;
     }
-    // A request's own policy comes before the declared one.
+    // The policy in a request overrides the policy that the workflow declares.
     let open = dev.api.start_with("once", json!({ "input": large, "reusePolicy": "allow_duplicate" })).await;
     assert_eq!(end(&dev.api, "once-1", "fail").await, open);
     assert_eq!(publish(&dev, "mended", large.clone()).await, "started");
@@ -73,11 +73,11 @@ async fn policies_and_keys_hold_also_when_only_the_store_knows_the_run() {
 
     side_by_side!(&dev => reuse_over_http, reuse_by_triggers);
     restart_from_the_store(&mut dev).await;
-    side_by_side!(&dev => reuse_over_http, reuse_by_triggers, used_keys_give_their_first_answers);
+    side_by_side!(&dev => reuse_over_http, reuse_by_triggers, used_keys_return_their_first_responses);
 
     assert_eq!(refusal(&dev.api.act(GATE, json!({ "workflowId": "open" })).await), (409, "WORKFLOW_ID_IN_USE"));
     dev.api.start_with("gate", json!({ "workflowId": "worked" })).await;
-    // Now the latest has not completed, though an earlier one has.
+    // After this, the latest run has failed, although an earlier run has completed.
     end(&dev.api, "worked", "fail").await;
     dev.api.start_with("gate", json!({ "workflowId": "worked", "reusePolicy": "allow_duplicate_failed_only" })).await;
 }
@@ -120,7 +120,7 @@ async fn conflicts_of_triggers(dev: &Dev) {
         assert_eq!(refusal(&over_http), (409, "WORKFLOW_ID_IN_USE"));
     }
 
-    // As doubles, these two would be one.
+    // These two numbers would be equal as doubles.
     for id in [9_007_199_254_740_992_u64, 9_007_199_254_740_993] {
         assert_eq!(publish(dev, "plain", json!({ "order": { "id": id } })).await, "started");
         assert_eq!(runs_of(&dev.api, &format!("plain-{id}")).await.len(), 1);
@@ -160,7 +160,7 @@ async fn a_key_acts_once(Dev { api, .. }: &Dev) {
     let id = text(&answers[0].1["id"]);
     assert!(answers.iter().all(|(status, run)| *status == 202 && run["id"] == id), "{answers:?}");
 
-    // The refusal has not used the key up, and neither has the start, whose path is another.
+    // The refused signal has not used up the key. The start has not either, because its path is different.
     let answers = join_all((0..10).map(|_| api.act_once(signal, "k", json!("first")))).await;
     assert!(answers.iter().all(|(status, run)| *status == 202 && run["id"] == id), "{answers:?}");
     api.act_once(signal, "other", json!("second")).await;
@@ -173,7 +173,7 @@ async fn a_key_acts_once(Dev { api, .. }: &Dev) {
     assert!(answers.iter().all(|answer| *answer == expected), "{answers:?}");
 }
 
-async fn used_keys_give_their_first_answers(Dev { api, .. }: &Dev) {
+async fn used_keys_return_their_first_responses(Dev { api, .. }: &Dev) {
     for (path, body) in [
         ("/v1/workflows/pair/runs", json!({ "workflowId": "keyed" })),
         ("/v1/workflow-ids/keyed/signals/item", json!("first")),
@@ -191,7 +191,7 @@ async fn a_start_does_what_its_options_say() {
     let dev = dev_with(WORKFLOWS).await;
     bad_input_changes_nothing(&dev.api).await;
     side_by_side!(&dev.api =>
-        a_memo_is_shown_changed_and_handed_on,
+        a_memo_is_shown_changed_and_inherited,
         any_text_is_a_workflow_id,
         a_wait_on_a_workflow_id_follows_the_chain,
         a_retry_starts_from_the_top_with_the_same_keys,
@@ -255,7 +255,7 @@ async fn bad_input_changes_nothing(api: &Api) {
     assert_eq!(api.act_once(GATE, "bad", json!({})).await.1["created"], true);
 }
 
-async fn a_memo_is_shown_changed_and_handed_on(api: &Api) {
+async fn a_memo_is_shown_changed_and_inherited(api: &Api) {
     let memo = json!({ "customer": { "name": "Zoë", "id": u64::MAX }, "draft": true, "long": "x".repeat(35_000) });
     let id = api.start_with("noted", json!({ "workflowId": "noted", "memo": memo })).await;
     assert!(api.waits_in(&id, "go").await["memo"] == memo && runs_of(api, "noted").await[0]["memo"] == memo);

@@ -1,6 +1,6 @@
 import { type Context, type RunOptions, workflow } from "stepwell";
 
-// Open until it is told how to end.
+// Stays open until a signal says how to end.
 async function gate({ step }: Context) {
   const ending = await step.waitForSignal("end");
   if (ending === "fail") throw new Error("told to fail");
@@ -33,7 +33,7 @@ export default [
     return input > 0 ? run.continueAsNew(input - 1) : run.firstRunId;
   }),
 
-  // Works on the attempt that its input names.
+  // Fails until it reaches the attempt that its input names.
   workflow({ name: "stubborn" }, async ({ input, step, run }) => {
     const key = await step.run("key", ({ idempotencyKey }) => idempotencyKey);
     if (run.attempt < input) throw new Error(key);

@@ -1,4 +1,4 @@
-//! Limits that make runs wait, and fair use of executors.
+//! Limits that make runs queue, and fair use of executors.
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -16,10 +16,10 @@ async fn start(api: &Api, workflow: &str, body: Value) -> (u16, Value) {
     Api::send(api.post(&format!("/v1/workflows/{workflow}/runs")).json(&body)).await
 }
 
-const WHY: [&str; 4] = ["status", "waitingFor", "waitingLimit", "linePosition"];
+const WAITING_FIELDS: [&str; 4] = ["status", "waitingFor", "waitingLimit", "linePosition"];
 
 #[tokio::test]
-async fn a_line_keeps_its_limit_and_its_order_through_a_kill() {
+async fn a_queue_keeps_its_limit_and_its_order_through_a_kill() {
     let (mut dev, ledger) = (dev(&["--runs-waiting-per-workflow", "3"]).await, Ledger::start().await);
     let input = |name: &str| json!({ "url": format!("{}/{name}?do=gate", ledger.url) });
     let mut answers = Vec::new();
@@ -27,7 +27,7 @@ async fn a_line_keeps_its_limit_and_its_order_through_a_kill() {
         answers.push(start(&dev.api, "pair", json!({ "input": input(name), "priority": priority })).await);
     }
     assert_eq!(refusal(&answers.pop().unwrap()), (429, "RUNS_WAITING_LIMIT"));
-    assert_eq!(fields(&answers[3].1, &WHY), json!(["queued", "workflow", 2, 2]));
+    assert_eq!(fields(&answers[3].1, &WAITING_FIELDS), json!(["queued", "workflow", 2, 2]));
     let nats = dev.publisher().await;
     for _ in 0..20 {
         nats.publish("stepwell.trigger.default.pair", input("parked").to_string().into()).await.unwrap().await.unwrap();
@@ -43,9 +43,9 @@ async fn a_line_keeps_its_limit_and_its_order_through_a_kill() {
     let waiting = dev.api.runs("workflow=pair&status=queued").await;
     let positions: Vec<_> = waiting.iter().rev().map(|run| run["linePosition"].as_u64().unwrap()).collect();
     assert_eq!(positions, [2, 3, 1].into_iter().chain(4..=23).collect::<Vec<_>>());
-    let mut begun: Vec<_> = ledger.counts().into_keys().collect();
-    begun.sort();
-    assert_eq!(begun, ["/a", "/b"]);
+    let mut started_paths: Vec<_> = ledger.counts().into_keys().collect();
+    started_paths.sort();
+    assert_eq!(started_paths, ["/a", "/b"]);
 
     ledger.open_gate();
     let all = async || Some(dev.api.runs("workflow=pair&status=completed").await).filter(|runs| runs.len() == 25);
@@ -64,10 +64,10 @@ async fn a_line_keeps_its_limit_and_its_order_through_a_kill() {
 #[tokio::test]
 async fn each_limit_holds() {
     let dev = dev(&["--plans", r#"{"standard": {"stepsPerRun": 3}}"#]).await;
-    side_by_side!(&dev.api => a_full_key_refuses, starts_and_tries_are_spaced, a_workflow_calls_itself_under_a_limit_of_one, a_plan_counts_steps);
+    side_by_side!(&dev.api => a_concurrency_key_at_its_limit_refuses_starts, starts_and_attempts_are_rate_limited, a_workflow_calls_itself_under_a_limit_of_one, a_plan_counts_steps);
 }
 
-async fn a_full_key_refuses(api: &Api) {
+async fn a_concurrency_key_at_its_limit_refuses_starts(api: &Api) {
     let statuses =
         join_all(["a", "a", "a", "b"].map(|key| start(api, "strict", json!({ "input": { "key": key } })))).await;
     let mut found: Vec<_> = statuses.iter().map(refusal).collect();
@@ -75,13 +75,13 @@ async fn a_full_key_refuses(api: &Api) {
     assert_eq!(found, [(202, ""), (202, ""), (429, "CONCURRENCY_LIMIT"), (429, "CONCURRENCY_LIMIT")]);
 }
 
-async fn starts_and_tries_are_spaced(api: &Api) {
+async fn starts_and_attempts_are_rate_limited(api: &Api) {
     for workflow in ["spaced", "polite"] {
-        let began = stepwell_model::Timestamp::now().millis();
+        let started_at = stepwell_model::Timestamp::now().millis();
         let runs = join_all((0..5).map(|_| api.run(workflow, Value::Null))).await;
-        let mut times: Vec<_> = runs.iter().map(|run| run["output"].as_i64().unwrap() - began).collect();
+        let mut times: Vec<_> = runs.iter().map(|run| run["output"].as_i64().unwrap() - started_at).collect();
         times.sort_unstable();
-        assert!((0..).zip(&times).all(|(turn, time)| *time >= turn * 200 - 5), "{workflow}: {times:?}");
+        assert!((0..).zip(&times).all(|(slot, time)| *time >= slot * 200 - 5), "{workflow}: {times:?}");
     }
 }
 
@@ -119,7 +119,7 @@ async fn an_organization_has_its_own_limit_plan_and_pool() {
 
     let input = json!({ "url": format!("{}/acme", ledger.url) });
     let runs = [api.start("busy", input.clone()).await, api.start("busy", input).await];
-    let shown = async |run: &str| fields(&api.get(&format!("/v1/runs/{run}")).await, &WHY);
+    let shown = async |run: &str| fields(&api.get(&format!("/v1/runs/{run}")).await, &WAITING_FIELDS);
     assert_eq!(shown(&runs[1]).await, json!(["queued", "organization", 1, 1]));
     assert_eq!(dev.api.run("echo", json!(1)).await["output"], 1);
     assert_eq!(shown(&runs[0]).await, json!(["queued", null, null, null]));

@@ -1,4 +1,5 @@
-//! The product from outside: real processes, a real NATS server, and a ledger that sees every request.
+//! End-to-end tests, which use the product from outside: real processes, a real NATS server, and a ledger. The ledger
+//! is an HTTP server that records every request that workflows send to it.
 
 mod access;
 mod acting;
@@ -56,7 +57,7 @@ const FILES: [(&str, &str); 3] = [
 ];
 const SERVICES: [&str; 4] = ["recorder", "scheduler", "executor", "ingress"];
 
-/// A new keyspace if `STEPWELL_TEST_STORE` is `cql`. Otherwise the tests run on SQLite.
+/// Returns the URL of a new keyspace if `STEPWELL_TEST_STORE` is `cql`. Otherwise the tests run on SQLite.
 fn store_url() -> Option<String> {
     let on_cql = std::env::var("STEPWELL_TEST_STORE").is_ok_and(|store| store == "cql");
     on_cql.then(|| stepwell_cql_node::test_url().expect("STEPWELL_TEST_SCYLLA names a server"))
@@ -66,7 +67,7 @@ fn owned(words: &[&str]) -> Vec<String> {
     words.iter().map(|word| (*word).to_owned()).collect()
 }
 
-/// With no service yet. `arguments` are for `stepwell bootstrap`.
+/// Prepares a cluster in which no service is running yet. `arguments` are passed to `stepwell bootstrap`.
 async fn cluster(nats_servers: usize, arguments: &[&str]) -> Cluster {
     Cluster::prepare(ClusterOptions {
         binary: BINARY.into(),
@@ -78,7 +79,7 @@ async fn cluster(nats_servers: usize, arguments: &[&str]) -> Cluster {
     .await
 }
 
-/// With [`FILES`] deployed.
+/// Starts `stepwell dev` with [`FILES`] deployed.
 async fn dev(arguments: &[&str]) -> Dev {
     Dev::start(DevOptions {
         binary: BINARY.into(),
@@ -90,7 +91,7 @@ async fn dev(arguments: &[&str]) -> Dev {
     .await
 }
 
-/// These fields of each object.
+/// Returns a JSON array with one row for each object, which holds the values of the named fields.
 fn pluck(objects: &[serde_json::Value], fields: &[&str]) -> serde_json::Value {
     objects
         .iter()

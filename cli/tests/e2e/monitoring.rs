@@ -44,7 +44,7 @@ async fn every_dashboard_query_finds_data_in_a_real_prometheus() {
     api.start("evaluate", json!("await step.task('t', { queue: 'q' })")).await;
     let job = |name| {
         let targets: Vec<_> =
-            cluster.all(name).iter().map(|place| cluster.members[*place].monitor.url.replace("http://", "")).collect();
+            cluster.all(name).iter().map(|index| cluster.members[*index].monitor.url.replace("http://", "")).collect();
         json!({ "job_name": name, "static_configs": [{ "targets": targets }] })
     };
     let rules = std::fs::read_to_string(repository("deploy/prometheus/alerts.yml")).unwrap();
@@ -70,21 +70,22 @@ async fn every_dashboard_query_finds_data_in_a_real_prometheus() {
         queries.extend(targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m")));
     }
     assert!(queries.len() > 20);
-    // An alert on a metric that does not exist would stay quiet for ever.
+    // The metrics in the alert rules are queried too, because an alert on a metric that does not exist would never
+    // fire.
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     queries.extend(words.filter(|word| word.starts_with("stepwell_")).map(str::to_owned));
     let prometheus = Api::new(&format!("http://{address}"), "");
-    let ask = async |query: &str| {
+    let run_query = async |query: &str| {
         Api::send(prometheus.post("/api/v1/query").query(&[("query", query)])).await.1["data"]["result"].clone()
     };
     for query in queries {
         let found = async || {
             api.run("echo", json!(1)).await;
-            ask(&query).await.as_array()?.iter().any(|series| series["value"][1] != "NaN").then_some(())
+            run_query(&query).await.as_array()?.iter().any(|series| series["value"][1] != "NaN").then_some(())
         };
         until(&format!("{query} finds data"), found).await;
     }
-    assert_eq!(ask("ALERTS{alertstate=\"firing\"}").await, json!([]));
+    assert_eq!(run_query("ALERTS{alertstate=\"firing\"}").await, json!([]));
 }
 
 #[tokio::test]

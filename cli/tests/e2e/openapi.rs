@@ -1,4 +1,4 @@
-//! The API against its own document, with requests that `schemathesis` makes up.
+//! The API is checked against its OpenAPI document, with requests that `schemathesis` generates.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use crate::checks::{python, text};
 use crate::dev;
 
 #[tokio::test]
-async fn no_answer_is_an_error_of_the_server_or_differs_from_the_document() {
+async fn no_response_is_a_server_error_or_differs_from_the_document() {
     let Some(mut python) = python() else { return };
     let dev = dev(&[]).await;
     let api = &dev.api;
@@ -21,7 +21,7 @@ async fn no_answer_is_an_error_of_the_server_or_differs_from_the_document() {
         api.act("/v1/batches", json!({ "action": "cancel", "filter": { "workflow": "nap" } })).await.1["id"].take();
     crate::checks::publish(&dev, "unheard", json!(1)).await;
 
-    // With names that exist, so that successes are checked too.
+    // The path parameters name things that exist, so that successful responses are checked too.
     let mut settings = format!("[parameters]\n'path.run' = '{run}'\n'path.workflow_id' = 'mine'\n'path.part' = 'a'\n");
     let names = [
         ("workflows|schedules|tools", "sample"),

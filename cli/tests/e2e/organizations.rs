@@ -1,4 +1,4 @@
-//! Organizations that are made while the engine runs, and their NATS credentials.
+//! Organizations that are created while the engine runs, and their NATS credentials.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,9 +13,13 @@ use stepwell_testbed::{Api, Ran, nats_client, until};
 use crate::checks::{refusal, restart_from_the_store, text};
 use crate::{FILES, SERVICES, cluster, dev};
 
-/// Makes `acme` and `rival`, and gives the NATS URL that `acme` ends up with. `bystanders` are other NATS URLs, with
-/// that of `default` first.
-async fn credentials_reach_only_their_own(platform: &Api, bystanders: &[String], authority: Option<PathBuf>) -> String {
+/// Creates `acme` and `rival`, checks that their NATS credentials are isolated, and returns the final NATS URL of
+/// `acme`. `bystanders` are other NATS URLs, starting with the URL of `default`.
+async fn credentials_reach_only_their_own_organization(
+    platform: &Api,
+    bystanders: &[String],
+    authority: Option<PathBuf>,
+) -> String {
     let connect = async |url: &str| nats_client(url, authority.clone()).await;
     let (_, acme) = platform.act("/v1/orgs", json!({ "name": "acme" })).await;
     let (_, rival) = platform.act("/v1/orgs", json!({ "name": "rival" })).await;
@@ -38,9 +42,9 @@ async fn credentials_reach_only_their_own(platform: &Api, bystanders: &[String],
     let announced = tokio::time::timeout(Duration::from_secs(60), announcements.next()).await.unwrap().unwrap();
     let announced: Value = serde_json::from_slice(&announced.payload).unwrap();
     assert_eq!(announced["output"], json!({ "event": "trigger", "headers": {} }));
-    assert!(listeners.iter_mut().all(|(heard, _)| heard.next().now_or_never().is_none()));
+    assert!(listeners.iter_mut().all(|(subscription, _)| subscription.next().now_or_never().is_none()));
 
-    // Neither directly, nor as the reply to a message of its own.
+    // Another organization cannot trigger acme's workflows, either directly or through the reply to its own message.
     let rivals = listeners.pop().unwrap().1;
     rivals.publish("stepwell.trigger.acme.echo", "2".into()).await.unwrap();
     for (name, client) in [("rival", &rivals), ("default", &listeners[0].1)] {
@@ -67,7 +71,7 @@ async fn credentials_reach_only_their_own(platform: &Api, bystanders: &[String],
 #[tokio::test]
 async fn a_new_organization_of_dev_has_nats_to_itself() {
     let mut dev = dev(&[]).await;
-    let url = credentials_reach_only_their_own(&dev.api, &[dev.field("natsUrl").to_owned()], None).await;
+    let url = credentials_reach_only_their_own_organization(&dev.api, &[dev.field("natsUrl").to_owned()], None).await;
     restart_from_the_store(&mut dev).await;
     nats_client(&url, None).await.unwrap();
 }
@@ -78,7 +82,8 @@ async fn a_new_organization_of_a_cluster_has_nats_to_itself_and_its_settings_on_
     cluster.start(&SERVICES).await;
     let (api, bystanders) = (cluster.api(), ["default", "early"].map(|name| cluster.access(name, "natsUrl")));
     assert_eq!(cluster.apis("early")[0].read("/v1/orgs").await.0, 403);
-    credentials_reach_only_their_own(&api, &bystanders, Some(cluster.folder.path().join("admin/ca.pem"))).await;
+    credentials_reach_only_their_own_organization(&api, &bystanders, Some(cluster.folder.path().join("admin/ca.pem")))
+        .await;
 
     let orgs = async |arguments: &[&str]| {
         Ran::of(cluster.command(), &[&["orgs", "--json", "--url", &api.url, "--api-key", &api.key], arguments].concat())
@@ -102,7 +107,7 @@ async fn a_new_organization_of_a_cluster_has_nats_to_itself_and_its_settings_on_
 }
 
 #[tokio::test]
-async fn an_organization_whose_stream_nats_refuses_holds_up_no_other() {
+async fn an_organization_whose_stream_nats_refuses_blocks_no_other() {
     let dev = dev(&[]).await;
     let nats = async_nats::ConnectOptions::new().custom_inbox_prefix("_STEPWELL.ingress");
     let url: url::Url = dev.nats_url("ingress").parse().unwrap();
@@ -112,7 +117,8 @@ async fn an_organization_whose_stream_nats_refuses_holds_up_no_other() {
     nats.create_stream(jetstream::stream::Config { name: "IN_THE_WAY".into(), subjects, ..Default::default() })
         .await
         .unwrap();
-    // It comes before the other in the order of names. The answer waits for its stream.
+    // `acme` sorts before `rival`, so it could block it. The response waits for acme's stream, so the test waits only
+    // until the organization is listed.
     let refused = dev.api.act("/v1/orgs", json!({ "name": "acme" }));
     let listed = until("it is listed", async || (dev.api.read("/v1/orgs/acme").await.0 == 200).then_some(()));
     tokio::select! { _ = refused => {}, () = listed => {} }

@@ -16,7 +16,7 @@ async fn an_outage_of_nats_costs_no_restart() {
 
     cluster.members[0].process.kill();
     ledger.open_gate();
-    // The ingress gives up later than a silent executor would be given up.
+    // The ingress takes longer to give up than the scheduler normally waits for a silent executor.
     let (status, answer) = Api::send(api.post("/v1/workflows/echo/runs")).await;
     assert_eq!((status, &answer["error"]["code"]), (503, &json!("UNAVAILABLE")));
     assert!(ledger.received("/second").is_empty(), "a request left before the last result was committed");
@@ -66,7 +66,7 @@ async fn when_nats_loses_its_data_the_engine_rebuilds_and_says_what_is_unknown()
     assert!(output[0]["status"] == 200 && output[1].as_str().unwrap().contains("readOnly"), "{output}");
     assert_eq!(api.get(&format!("/v1/runs/{asleep}")).await["status"], "sleeping");
 
-    // The new stream counts from 1 again, and that is no redelivery.
+    // The new stream numbers its messages from 1 again, which must not be mistaken for a redelivery.
     assert_eq!(until("NATS takes triggers", async || publish("2").await).await.sequence, 1);
     echoed(2).await;
     assert_eq!(["/POST", "/PUT", "/GET", "/DELETE"].map(|path| ledger.received(path).len()), [1, 0, 2, 0]);
@@ -128,7 +128,7 @@ async fn runs_are_accepted_and_executed_while_the_store_is_down() {
     api.runs("").await;
 
     node.kill();
-    // No executor has loaded its code yet.
+    // No executor has loaded the code of this workflow yet.
     assert_eq!(api.run("hello", Value::Null).await["status"], "completed");
     let start = async || {
         Api::send(api.post("/v1/workflows/echo/runs?wait=30s").json(&json!({ "input": "x".repeat(20_000) }))).await

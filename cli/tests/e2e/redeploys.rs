@@ -15,7 +15,7 @@ fn parent(output: u32) -> String {
     )
 }
 
-async fn comes_to_give(dev: &Dev, workflow: &str, output: u32) {
+async fn wait_for_output(dev: &Dev, workflow: &str, output: u32) {
     let gives = async || {
         let exists = dev.api.read(&format!("/v1/workflows/{workflow}")).await.0 == 200;
         (exists && dev.api.run(workflow, Value::Null).await["output"] == output).then_some(())
@@ -38,24 +38,24 @@ async fn what_was_published_or_rolled_back_stays_until_its_own_files_change() {
     dev.write("w.flow.YAML", "steps: []\noutput: 1");
     dev.write("n.ts", "export default 1");
     dev.write("child.ts", CHILD);
-    comes_to_give(&dev, "child", 1).await;
+    wait_for_output(&dev, "child", 1).await;
     let first = dev.api.get("/v1/workflows/child").await["version"].clone();
     dev.write("n.ts", "export default 2");
-    comes_to_give(&dev, "child", 2).await;
+    wait_for_output(&dev, "child", 2).await;
     assert_eq!(dev.api.act("/v1/workflows/child/publish", json!({ "version": first })).await.0, 200);
     dev.api.deploy(&[("w.flow.YAML", "steps: []\noutput: 7")]).await;
 
     dev.write("parent.ts", &parent(1));
-    comes_to_give(&dev, "parent", 1).await;
+    wait_for_output(&dev, "parent", 1).await;
     assert_eq!(outputs(&dev).await, [1, 7]);
 
     stop(&mut dev).await;
     dev.write("parent.ts", &parent(2));
     dev.restart().await;
-    comes_to_give(&dev, "parent", 2).await;
+    wait_for_output(&dev, "parent", 2).await;
     assert_eq!(outputs(&dev).await, [1, 7]);
 
-    // The first release kept no such file.
+    // The first release did not write `deployed.json`, so `dev` must work without it.
     stop(&mut dev).await;
     std::fs::remove_file(dev.folder.path().join(".stepwell/deployed.json")).unwrap();
     dev.restart().await;
@@ -65,7 +65,7 @@ async fn what_was_published_or_rolled_back_stays_until_its_own_files_change() {
     dev.process.logged("To go back: stepwell publish w --version").await;
     assert_eq!(outputs(&dev).await, [1, 3]);
     dev.write("w.flow.YAML", "steps: []\noutput: 1");
-    comes_to_give(&dev, "w", 1).await;
+    wait_for_output(&dev, "w", 1).await;
 
     dev.write("other.flow.toml", "steps = []");
     dev.process.logged("other.flow.toml: it looks like a flow").await;

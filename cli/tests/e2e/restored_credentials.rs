@@ -11,8 +11,8 @@ const UNCONFIRMED: (u16, &str) = (401, "CREDENTIAL_UNCONFIRMED");
 const CONFIRM: &str = "/v1/restored-credentials/confirm";
 const HOOKED: &str = "triggers: [webhook: {}]\nsteps: []";
 
-/// The URL with the host and the port of another.
-fn moved(url: &str, to: &str) -> String {
+/// Returns `url` with the host and the port of `to`.
+fn with_address_of(url: &str, to: &str) -> String {
     let (old, mut new): (url::Url, url::Url) = (url.parse().unwrap(), to.parse().unwrap());
     new.set_path(old.path());
     new.set_username(old.username()).and_then(|()| new.set_password(old.password())).unwrap();
@@ -41,10 +41,10 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
 
     let deliver = async |cluster: &Cluster, hook: &str| {
         let api = cluster.api();
-        Api::send(api.http.post(moved(hook, &api.url))).await
+        Api::send(api.http.post(with_address_of(hook, &api.url))).await
     };
     let connects = async |cluster: &Cluster| {
-        let url = moved(text(&made["natsUrl"]), &cluster.access("default", "natsUrl"));
+        let url = with_address_of(text(&made["natsUrl"]), &cluster.access("default", "natsUrl"));
         nats_client(&url, Some(cluster.folder.path().join("admin/ca.pem"))).await.is_ok()
     };
     let cluster = restored(file, &[]).await;
@@ -71,7 +71,7 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
     assert_eq!(waiting.len(), 7, "{waiting:?}");
     let id_of = |field: &str, value: Value| text(&waiting.iter().find(|it| it[field] == value).unwrap()["id"]);
 
-    // The organization's own admin is let in, and decides about the rest.
+    // Once the key of the organization's own admin is confirmed, that admin decides about the other credentials.
     command(&platform, &["confirm", text(&made["keyId"]), "--organization", "acme"]).await;
     assert_eq!(refusal(&viewer.read("/v1/runs").await), UNCONFIRMED);
     assert_eq!(
@@ -88,7 +88,7 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
     assert_eq!(refusal(&viewer.read("/v1/runs").await), (401, "UNAUTHENTICATED"));
     assert!(connects(&cluster).await);
 
-    // An ordinary admin cannot bring back the key of a platform admin.
+    // An ordinary admin cannot confirm the key of a platform admin.
     command(&cluster.api(), &["confirm", id_of("owner", json!("admin"))]).await;
     let platform_key = json!({ "ids": [id_of("platformAdmin", json!(true))] });
     assert_eq!(refusal(&admin.act(CONFIRM, platform_key).await), (403, "FORBIDDEN"));
@@ -104,7 +104,7 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
 
 #[tokio::test]
 async fn dev_does_not_trust_its_own_key_after_a_restore() {
-    // It restores into a new store in the data folder, which a keyspace is not.
+    // The test restores into a new store in the data folder, which is not possible with a CQL keyspace.
     if crate::store_url().is_some() {
         return;
     }
@@ -117,7 +117,7 @@ async fn dev_does_not_trust_its_own_key_after_a_restore() {
     Ran::of(dev.command(), &["restore", "backup"]).await.succeeded();
     std::fs::write(data.join("api-key"), &old_key).unwrap();
     dev.restart().await;
-    // The mark outlasts a restart, although the old key was among the first keys.
+    // The old key stays unconfirmed after a restart, although it was one of the initial keys.
     restart_from_the_store(&mut dev).await;
     let old = Api::new(&dev.api.url, &old_key);
     assert_eq!(refusal(&old.read("/v1/runs").await), UNCONFIRMED);

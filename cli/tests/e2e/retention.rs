@@ -1,4 +1,4 @@
-//! What has ended expires, and nothing else does.
+//! Runs that have ended expire with their data, and nothing else does.
 
 use std::time::Duration;
 
@@ -25,20 +25,21 @@ fn after(run: &Value, seconds: u64) -> Timestamp {
     text(&run["finishedAt"]).parse::<Timestamp>().unwrap() + Duration::from_secs(seconds)
 }
 
-/// Every answer that came before `due` must be 200, and every one that was asked for after it `status`.
-async fn turns(api: &Api, path: &str, status: u16, due: Timestamp) {
-    let turned = async || {
+/// Polls `path` until it returns `status`. Every response received before `due` must be 200, and every request sent
+/// after `due` must get `status`.
+async fn assert_expires_at(api: &Api, path: &str, status: u16, due: Timestamp) {
+    let has_expired = async || {
         let (asked, (answer, _)) = (Timestamp::now(), api.read(path).await);
-        // The API gives times in milliseconds.
+        // The API reports times in milliseconds, so the comparison allows for rounding.
         let right = if answer == status { Timestamp::now() >= due } else { answer == 200 && asked.0 < due.0 + 2000 };
         assert!(right, "{path} gave {answer} at {asked}, and expires at {due}");
         (answer == status).then_some(())
     };
-    until(&format!("{path} gives {status}"), turned).await;
+    until(&format!("{path} gives {status}"), has_expired).await;
 }
 
 /// Waits until the store has been through every stage of deleting the run and its values.
-async fn swept(api: &Api, run: &Value) {
+async fn wait_until_swept(api: &Api, run: &Value) {
     let mut time = after(run, RUN_SECONDS);
     for _stage in 0..3 {
         let due = (time + Duration::from_secs(2)).0 as f64 / 1e6;
@@ -66,7 +67,7 @@ async fn a_payload_expires_and_then_its_run(dev: &Dev) {
     let once = json!({ "input": "private-words", "workflowId": "once", "reusePolicy": "reject_duplicate" });
     let run = api.ended(&api.start_with("brief", once.clone()).await).await;
     let path = format!("/v1/runs/{}", text(&run["id"]));
-    turns(api, &format!("{path}/payload"), 410, after(&run, PAYLOAD_SECONDS)).await;
+    assert_expires_at(api, &format!("{path}/payload"), 410, after(&run, PAYLOAD_SECONDS)).await;
 
     let (rerun, reset, query) = (format!("{path}/rerun"), format!("{path}/reset"), format!("{path}/queries/any"));
     let batch = json!({ "action": "rerun", "filter": { "workflowId": "once" }, "dryRun": true });
@@ -81,7 +82,7 @@ async fn a_payload_expires_and_then_its_run(dev: &Dev) {
     assert_eq!(refusal(&again), (409, "WORKFLOW_ID_REUSED"));
     assert!(batch.1.to_string().contains("its payload has expired"), "{batch:?}");
 
-    turns(api, &path, 404, after(&run, RUN_SECONDS)).await;
+    assert_expires_at(api, &path, 404, after(&run, RUN_SECONDS)).await;
     assert_eq!(api.runs("workflowId=once").await, [] as [Value; 0]);
     assert_eq!(api.read("/v1/workflow-ids/once").await.0, 404);
     api.start_with("brief", once).await;
@@ -92,7 +93,7 @@ async fn a_shared_value_outlives_its_first_run(dev: &Dev) {
     let ids = api.emit("shared", body.clone()).await["runIds"].take();
     let (first, patient) = (api.ended(text(&ids[0])).await, text(&ids[1]));
     assert_eq!(first["workflow"], "brief");
-    swept(api, &first).await;
+    wait_until_swept(api, &first).await;
     assert_eq!(api.read(&format!("/v1/runs/{}", text(&ids[0]))).await.0, 404);
     assert!(api.get(&format!("/v1/runs/{patient}/payload")).await == body);
     api.signal(patient, "go", json!(1)).await;
@@ -112,10 +113,10 @@ async fn an_open_run_inherits_from_an_expired_one_even_after_a_restore() {
     let mut dev = dev(RUN_SECONDS, PAYLOAD_SECONDS).await;
     let old = dev.api.start("mended", Value::Null).await;
     dev.api.waits_in(&old, "go").await;
-    let kept = text(&dev.api.list(&old, "steps").await[0]["output"])[..36].to_owned();
+    let inherited_output = text(&dev.api.list(&old, "steps").await[0]["output"])[..36].to_owned();
     assert_eq!(dev.api.act("/v1/workflows/mended/pause", json!({})).await.0, 200);
-    let heir = dev.api.act(&format!("/v1/runs/{old}/reset"), json!({})).await.1["id"].take();
-    swept(&dev.api, &dev.api.ended(&old).await).await;
+    let new_run = dev.api.act(&format!("/v1/runs/{old}/reset"), json!({})).await.1["id"].take();
+    wait_until_swept(&dev.api, &dev.api.ended(&old).await).await;
     assert_eq!(dev.api.read(&format!("/v1/runs/{old}")).await.0, 404);
 
     let file = dev.folder.path().join("backup");
@@ -126,12 +127,12 @@ async fn an_open_run_inherits_from_an_expired_one_even_after_a_restore() {
     cluster.start(&SERVICES).await;
     let api = cluster.api();
     assert_eq!(api.act("/v1/workflows/mended/resume", json!({})).await.0, 200);
-    api.signal(text(&heir), "go", json!(1)).await;
-    assert_eq!(api.output(text(&heir)).await, kept);
+    api.signal(text(&new_run), "go", json!(1)).await;
+    assert_eq!(api.output(text(&new_run)).await, inherited_output);
 }
 
 #[tokio::test]
-async fn the_code_of_an_unused_version_goes_and_can_be_deployed_again() {
+async fn the_code_of_an_unused_version_is_deleted_and_can_be_deployed_again() {
     let dev = dev(1, 1).await;
     dev.api.deploy(&[("retention.ts", &WORKFLOWS.replace("input.length", "0"))]).await;
     until("its code is deleted", async || (deleted(&dev.api, "chunk").await > 0.0).then_some(())).await;
@@ -159,7 +160,7 @@ async fn under_steady_load_the_store_levels_off() {
         bytes()
     };
     let (first, second) = (load().await, load().await);
-    // Each half writes 50 MB.
+    // Each of the two loads writes 50 MB.
     assert!(first > 10_000_000 && second < first + 20_000_000, "it grew from {first} to {second} bytes");
     assert!(deleted(&dev.api, "run").await > 500.0 && deleted(&dev.api, "chunk").await > 100.0);
 }

@@ -18,7 +18,7 @@ async fn runaway_code_fails_alone() {
         ("for (;;) 'x'.repeat(1e7).indexOf('y')", "CPU_LIMIT TASK_TIMEOUT"),
         ("for (;;) new Promise(() => { for (;;); })", "TASK_TIMEOUT"),
         ("/(a+)+$/.test('a'.repeat(60) + 'b')", "TASK_TIMEOUT"),
-        // QuickJS itself crashes on the next two, and never leaves the third.
+        // QuickJS itself crashes on the next two cases, and never returns from the third.
         ("let all; for (;;) all = { all, bound: Math.abs.bind(null, 1) }", "MEMORY_LIMIT TASK_TIMEOUT WORKFLOW_FAILED"),
         (
             "let it = [1].values(); for (let n = 0; n < 1e5; n++) it = it.drop(0); it.next()",
@@ -46,7 +46,7 @@ async fn runaway_code_fails_alone() {
 }
 
 #[tokio::test]
-async fn busy_code_holds_up_no_other_run() {
+async fn busy_code_blocks_no_other_run() {
     let dev = dev(&["--cpu-per-dispatch", "1h"]).await;
     let mut busy = Vec::new();
     for _ in 0..=std::thread::available_parallelism().unwrap().get() {

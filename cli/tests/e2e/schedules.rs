@@ -7,7 +7,7 @@ use stepwell_testbed::{Api, Dev, Ran, until};
 use crate::checks::{dev_with, fields, millis_between, refusal, side_by_side, text};
 use crate::{SERVICES, cluster};
 
-/// A module with a workflow for each of these options.
+/// Returns the source of a module that has one workflow for each of these options.
 fn source(options: &[&str]) -> String {
     let define = |options| {
         format!(
@@ -23,10 +23,10 @@ fn source(options: &[&str]) -> String {
 const ALL: &str = r#"name: "all", triggers: [{ name: "s", every: "1s", catchUp: "all", input: { n: 1 } }]"#;
 const LATEST: &str = r#"name: "latest", triggers: [{ name: "s", cron: "* * * * * *", timezone: "Europe/Oslo" }]"#;
 
-/// The outputs of its runs, oldest first, once a tick after this moment has run.
+/// Waits until a tick that is later than now has run, and returns the outputs of the workflow's runs, oldest first.
 async fn outputs(api: &Api, workflow: &str) -> Vec<Value> {
     let path = format!("/v1/schedules/{workflow}/s");
-    // The moment is taken under a leader, so that it comes after every tick that a failover has missed.
+    // This read waits for a leader, so that `now` is later than every tick that was missed during a failover.
     api.get(&path).await;
     let now = Timestamp::now();
     let is_later = |time: &str| time.parse::<Timestamp>().unwrap() > now;
@@ -41,7 +41,7 @@ async fn outputs(api: &Api, workflow: &str) -> Vec<Value> {
     outputs
 }
 
-/// In milliseconds, from each tick that ran to the next.
+/// Returns the milliseconds from each tick that ran to the next.
 fn gaps(outputs: &[Value]) -> Vec<u64> {
     outputs.windows(2).map(|pair| millis_between(&pair[0]["scheduledAt"], &pair[1]["scheduledAt"])).collect()
 }
@@ -154,7 +154,7 @@ async fn with_a_fault(dev: &Dev) {
     }
 }
 
-/// Together they are too large for one message.
+/// Deploys schedules that together are too large for one message, so they must be listed in pages.
 async fn in_pages(Dev { api, .. }: &Dev) {
     let triggers = r#"Array.from({ length: 15 }, (_, n) => ({ every: `${n + 1}h`, input: "x".repeat(8000) }))"#;
     for number in 0..10 {

@@ -34,15 +34,16 @@ async fn scenarios(language: &str) {
     let mut sdk = Sdk { driver, dev: dev(&["--listen", &format!("127.0.0.1:{}", free_port())]).await };
     sdk.starts_and_waits().await;
     sdk.acts_on_runs().await;
-    sdk.starts_once_although_an_answer_is_lost().await;
-    sdk.fails_steps_and_lives_on().await;
-    sdk.takes_test_tasks_only_if_it_asks().await;
-    sdk.keeps_its_lease_and_hears_of_a_cancel().await;
+    sdk.starts_once_although_a_response_is_lost().await;
+    sdk.fails_steps_and_keeps_running().await;
+    sdk.takes_test_tasks_only_if_it_opts_in().await;
+    sdk.keeps_its_lease_and_receives_a_cancel().await;
     sdk.finishes_its_tasks_before_it_stops().await;
     sdk.is_killed().await;
     sdk.outlasts_the_engine().await;
 }
 
+/// One language's driver program, and the engine that it calls.
 struct Sdk {
     driver: PathBuf,
     dev: Dev,
@@ -59,19 +60,19 @@ impl Sdk {
         self.call_at(&self.dev.api, operation, name, value).await
     }
 
-    /// The workflow evaluates `source`.
+    /// Starts a run that evaluates `source` through the SDK, and returns the run's id.
     async fn start(&self, workflow_id: &str, source: &str) -> String {
         text(&self.call("start", workflow_id, json!(source)).await["ok"]).to_owned()
     }
 
-    /// It takes two tasks at once.
+    /// Starts a worker that takes up to two tasks at once.
     async fn worker(&self) -> Process {
         Process::spawn(
             connected(Command::new(&self.driver), &with_role(&self.dev.api, "worker").await).args(["worker", "2"]),
         )
     }
 
-    /// Gives the run.
+    /// Starts a run whose only step is the task, and returns the run's id.
     async fn task(&self, name: &str, options: &str) -> String {
         self.dev
             .api
@@ -119,7 +120,7 @@ impl Sdk {
         assert_eq!(self.call("result", id, Value::Null).await, json!({ "runFailed": "cancelled" }));
     }
 
-    async fn starts_once_although_an_answer_is_lost(&self) {
+    async fn starts_once_although_a_response_is_lost(&self) {
         let (api, listener) = (&self.dev.api, TcpListener::bind("127.0.0.1:0").await.unwrap());
         let proxy = Api::new(&format!("http://{}", listener.local_addr().unwrap()), &api.key);
         let relay = async {
@@ -141,7 +142,7 @@ impl Sdk {
         assert_eq!(pluck(&api.runs("workflowId=once").await, &["id"]), json!([[answer["ok"]]]));
     }
 
-    async fn fails_steps_and_lives_on(&self) {
+    async fn fails_steps_and_keeps_running(&self) {
         let (api, _worker) = (&self.dev.api, self.worker().await);
         for (name, attempts, message) in [
             ("throw", 2, "card declined"),
@@ -155,7 +156,7 @@ impl Sdk {
             assert!(text(&error["message"]).contains(message), "{name}: {error}");
             assert_eq!(api.list(&run, "steps").await[0]["attempts"], attempts, "{name}");
         }
-        // The second try gives the progress of the first, which is its key.
+        // The second attempt returns the progress of the first attempt, which is its idempotency key.
         assert_eq!(text(&api.output(&self.task("flaky", "backoff: '1h'").await).await).len(), 36);
         let many = "const echo = (input) => step.task('echo', { queue: 'jobs', input });
                     const inputs = [...Array(50).keys(), 'é'.repeat(100_000)];
@@ -163,7 +164,7 @@ impl Sdk {
         assert_eq!(api.output(&api.start("evaluate", json!(many)).await).await, true);
     }
 
-    async fn takes_test_tasks_only_if_it_asks(&self) {
+    async fn takes_test_tasks_only_if_it_opts_in(&self) {
         let (api, _production) = (&self.dev.api, self.worker().await);
         let source = "return step.task('echo', { queue: 'jobs', input: 'test' })";
         let test = api.start_with("evaluate", json!({ "input": source, "test": true })).await;
@@ -174,7 +175,7 @@ impl Sdk {
         assert_eq!(api.output(&test).await, "test");
     }
 
-    async fn keeps_its_lease_and_hears_of_a_cancel(&self) {
+    async fn keeps_its_lease_and_receives_a_cancel(&self) {
         let (api, mut worker) = (&self.dev.api, self.worker().await);
         let long = self.task("hold", "input: 4500, heartbeat: '3s'").await;
         let endless = self.task("hold", "input: 600_000, heartbeat: '3s'").await;
@@ -195,12 +196,13 @@ impl Sdk {
             self.step_has(run, "status", "waiting").await;
         }
         let (third, mut worker) = (self.task("echo", "input: 3").await, self.worker().await);
-        // `running` would show before the worker has read its poll's answer, and then it would give the tasks back.
+        // The test waits for progress, because the status is `running` before the worker has read the response to its
+        // poll. A worker that was stopped then would release the tasks.
         self.step_has(&first[1], "progress", "held").await;
         worker.signal(Signal::TERM);
         assert!(worker.exit().await.success());
         assert_eq!([api.output(&first[0]).await, api.output(&first[1]).await], ["done", "done"]);
-        // It had no room for the third.
+        // The worker had no free slot for the third task.
         assert_eq!(pluck(&api.list(&third, "steps").await, &["status", "attempts"]), json!([["waiting", 1]]));
 
         let mut idle = self.worker().await;

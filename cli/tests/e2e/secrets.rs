@@ -1,4 +1,4 @@
-//! Secrets: steps can read them, and nothing else has them.
+//! Steps can read secrets, and the values appear nowhere else.
 
 use std::io::Read;
 use std::path::Path;
@@ -12,20 +12,21 @@ use crate::checks::{dev_with, fields, refusal, restart_from_the_store, text, web
 use crate::{SERVICES, cluster};
 
 const WORKFLOWS: &str = include_str!("secrets.ts");
-/// It begins with something that no escaping changes, and that a cut would leave behind.
+/// The secret's value. Its prefix is unchanged by any escaping, and would remain if the text were truncated.
 const PLANTED: &str = "PlantedQz7Kw \"a/b+c\"&=d'?";
-/// That beginning, and its base64 at each offset.
+/// The prefix of [`PLANTED`], and its base64 encoding at each of the three offsets.
 const TRACES: [&str; 4] = ["PlantedQz7Kw", "UGxhbnRlZFF6N0t3", "BsYW50ZWRRejdL", "QbGFudGVkUXo3S"];
 
 pub async fn set(api: &Api, name: &str, value: impl Into<Value>) -> (u16, Value) {
     Api::send(api.request(Method::PUT, &format!("/v1/secrets/{name}")).json(&json!({ "value": value.into() }))).await
 }
 
-/// Gives whether the bytes have the secret's name, which shows that the search looks where the secret is kept.
+/// Asserts that the bytes have no trace of the secret's value. Returns whether they contain the secret's name, which
+/// shows that the search covers where the secret is stored.
 #[track_caller]
-fn assert_clean(place: &str, bytes: &[u8]) -> bool {
+fn assert_clean(location: &str, bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    assert_eq!(TRACES.iter().find(|trace| text.contains(*trace)), None, "in {place}");
+    assert_eq!(TRACES.iter().find(|trace| text.contains(*trace)), None, "in {location}");
     text.contains("TOKEN")
 }
 
@@ -67,7 +68,7 @@ async fn a_planted_secret_reaches_its_step_and_nothing_else() {
     assert!(assert_all_clean(&dev.folder.path().join(".stepwell/nats/jetstream")));
     assert_all_clean(&dev.folder.path().join(".stepwell"));
 
-    // A restore needs the key.
+    // A restored system needs the key that encrypts secrets.
     let key = std::fs::read_to_string(dev.folder.path().join(".stepwell/secrets-key")).unwrap();
     dev.process.kill();
     let mut cluster = cluster(1, &[]).await;
@@ -151,7 +152,7 @@ async fn a_viewer_reads_no_secret_wherever_it_has_gone_and_after_it_is_replaced(
     let hook = dev.api.http.post(webhook_url(&dev.api, "repeats").await).json(PLANTED);
     assert_eq!(Api::send(hook).await.1["error"]["message"], "***");
 
-    // The next executor and the next ingress never learn the value from the secret itself.
+    // The secret is replaced and deleted, so the next executor and the next ingress cannot read the old value from it.
     set(&dev.api, "TOKEN", "the next value").await;
     Ran::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.succeeded();
     restart_from_the_store(&mut dev).await;
@@ -172,7 +173,7 @@ async fn a_viewer_reads_no_secret_wherever_it_has_gone_and_after_it_is_replaced(
     let answer = answer.unwrap().text().await.unwrap();
     assert!(!assert_clean("MCP", answer.as_bytes()) && answer.contains("isReal"), "{answer}");
 
-    // A developer sees values as they are, and logs masked. Another organization's secrets mask nothing.
+    // A developer sees values unmasked, but logs masked. The secrets of another organization mask nothing.
     assert_eq!(api.output(&id).await["token"], PLANTED);
     assert_eq!(api.list(&id, "logs").await[0]["message"], "later ***");
     assert_eq!(api.list(child, "logs").await[0]["message"], "given ***");
@@ -186,7 +187,7 @@ async fn a_secret_is_masked_from_the_moment_it_is_set() {
     let dev = dev_with(WORKFLOWS).await;
     let (api, operator) = (&dev.api, with_role(&dev.api, "operator").await);
     api.deploy(&[("sets.flow.yaml", "steps: [{ id: a, set: '${{ secrets.Z }}' }]\noutput: '${{ steps.a }}'")]).await;
-    // They take more than one page, and the one that is used comes last.
+    // These secrets fill more than one page, and the secret that the flow uses comes last.
     for number in 0..20 {
         set(api, &format!("LARGE_{number}"), format!("{number}{}", "x".repeat(16_000))).await;
     }

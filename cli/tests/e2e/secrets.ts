@@ -10,7 +10,7 @@ export default [
     throw new Error(token);
   }),
 
-  // Hands the secret to everything that takes a value, and logs it when it has been replaced.
+  // Passes the secret to everything that accepts a value, and logs it after it has been replaced.
   workflow({ name: "spreads" }, async ({ step, secrets, run }) => {
     const token = await step.run("read", () => secrets.get("TOKEN"));
     run.upsertMemo({ token });
@@ -30,7 +30,7 @@ export default [
     throw new Error(input);
   }),
 
-  // Puts the secret everywhere that is masked, and across each place at which a text is cut.
+  // Puts the secret everywhere that is masked, and across each point at which a text is truncated.
   workflow({ name: "careless" }, async ({ input, step, secrets }) => {
     let token = "";
     const use = async () => {

@@ -36,9 +36,9 @@ async fn services_wait_for_what_they_need_and_stop_cleanly() {
     let mut cluster = cluster(1, &[]).await;
     cluster.members[0].process.kill();
     for service in SERVICES.into_iter().rev() {
-        let place = cluster.add(service, &[]);
-        cluster.members[place].process.logged("will keep trying").await;
-        assert!(!cluster.members[place].is_ready().await);
+        let index = cluster.add(service, &[]);
+        cluster.members[index].process.logged("will keep trying").await;
+        assert!(!cluster.members[index].is_ready().await);
     }
     cluster.members[0].restart();
     cluster.ready().await;

@@ -1,4 +1,4 @@
-//! What the runs of a workflow share.
+//! The key-value state that the runs of a workflow share.
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use crate::checks::{dev_with, restart_from_the_store, side_by_side, text};
 
 pub const WORKFLOWS: &str = include_str!("state.ts");
 
-/// What these calls of `state` give in one step.
+/// Makes these calls on `state` in one step, and returns their results.
 pub async fn results(api: &Api, workflow: &str, calls: Value) -> Value {
     api.output(&api.start(workflow, json!({ "calls": calls })).await).await
 }
@@ -16,7 +16,7 @@ pub async fn results(api: &Api, workflow: &str, calls: Value) -> Value {
 #[tokio::test]
 async fn concurrent_increments_are_exact_through_a_kill() {
     let (mut dev, ledger) = (dev_with(WORKFLOWS).await, Ledger::start().await);
-    // The kill finds these with an increment that is not committed, and the others anywhere.
+    // The kill hits these runs while they have an uncommitted increment. It hits the other runs at any point.
     let held = json!([null, null, format!("{}/held?do=gate", ledger.url), null, null]);
     let mut ids = join_all((0..20).map(|_| dev.api.start("counter", held.clone()))).await;
     ledger.has_received("/held", 20).await;
@@ -38,8 +38,8 @@ async fn concurrent_increments_are_exact_through_a_kill() {
 async fn writes_commit_with_their_step_or_not_at_all() {
     let dev = dev_with(WORKFLOWS).await;
     side_by_side!(&dev.api =>
-        a_try_sees_its_own_writes,
-        a_try_that_fails_writes_nothing,
+        an_attempt_sees_its_own_writes,
+        an_attempt_that_fails_writes_nothing,
         another_run_sees_only_what_is_committed,
         workflows_share_no_keys,
         use_outside_a_step_throws,
@@ -47,7 +47,7 @@ async fn writes_commit_with_their_step_or_not_at_all() {
     );
 }
 
-async fn a_try_sees_its_own_writes(api: &Api) {
+async fn an_attempt_sees_its_own_writes(api: &Api) {
     let value = json!({ "é": [1, null], "long": "x".repeat(100_000) });
     let calls =
         json!([["get", "a/é"], ["set", "a/é", value], ["get", "a/é"], ["set", "n", 5], ["increment", "n", -1.5]]);
@@ -57,7 +57,7 @@ async fn a_try_sees_its_own_writes(api: &Api) {
     assert_eq!(results(api, "store", json!([["get", "a/é"], ["get", "n"]])).await, json!([null, 4.5]));
 }
 
-async fn a_try_that_fails_writes_nothing(api: &Api) {
+async fn an_attempt_that_fails_writes_nothing(api: &Api) {
     results(api, "store", json!([["set", "kept", 1]])).await;
     let calls = json!([["set", "lost", 1], ["delete", "kept"], ["increment", "tries"]]);
     let run = api.run("store", json!({ "calls": calls, "failures": 2, "retries": 1 })).await;

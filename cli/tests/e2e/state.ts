@@ -1,6 +1,6 @@
 import { type Context, workflow } from "stepwell";
 
-// Makes the calls of its input in one step, then asks for the URL if there is one, and gives what they gave.
+// Makes the calls in its input in one step, then fetches the URL if there is one, and returns the calls' results.
 const calls = ({ input, step, state }: Context) =>
   step.run(
     "calls",

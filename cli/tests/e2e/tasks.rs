@@ -19,7 +19,7 @@ async fn report(api: &Api, task: &Value, kind: &str, body: Value) -> (u16, Value
     api.act(&format!("/v1/tasks/{}/{kind}", text(&task["id"])), body).await
 }
 
-async fn queue_is(api: &Api, waiting: usize, running: usize) {
+async fn wait_for_queue_counts(api: &Api, waiting: usize, running: usize) {
     let is_so = async || {
         (fields(&api.get("/v1/tasks").await["queues"][0], &["waiting", "running"]) == json!([waiting, running]))
             .then_some(())
@@ -39,7 +39,7 @@ async fn curl_serves_a_task_and_the_run_says_what_it_waits_for() {
     );
     Ran::of(dev.command(), &["show", &run]).await.prints("no worker");
     let backlog = async || {
-        api.metric(r#"stepwell_tasks_waiting{organization="default",queue="q"}"#).await.filter(|it| *it == 1.0)
+        api.metric(r#"stepwell_tasks_waiting{organization="default",queue="q"}"#).await.filter(|count| *count == 1.0)
     };
     until("the metrics show the task", backlog).await;
 
@@ -82,7 +82,7 @@ async fn a_late_or_faulty_report_changes_nothing() {
     ] {
         assert_eq!(refusal(&report(api, task, kind, body).await), expected, "{kind}");
     }
-    // With a key, a repeat is told that it has worked.
+    // With an idempotency key, a repeated report succeeds too.
     for _ in 0..2 {
         assert_eq!(
             api.act_once(&format!("/v1/tasks/{}/complete", text(&task["id"])), "k", json!({ "output": 2 })).await.0,
@@ -98,7 +98,7 @@ async fn tasks_and_leases_outlast_a_restart_and_travel_in_batches() {
     let source = "const task = (length) => step.task('t', { queue: 'q', input: 'x'.repeat(length), heartbeat: '5m' });
                   return (await Promise.all([1, 2, 3, 3_000_000].map(task))).map((text) => text.length)";
     let run = dev.api.start("evaluate", json!(source)).await;
-    queue_is(&dev.api, 4, 0).await;
+    wait_for_queue_counts(&dev.api, 4, 0).await;
     let mut tasks = poll(&dev.api, 2).await;
     restart_from_the_store(&mut dev).await;
     let api = &dev.api;
@@ -115,16 +115,16 @@ async fn a_poll_with_a_key_can_be_repeated_and_ended() {
     let dev = dev(&[]).await;
     let api = &dev.api;
     api.start("evaluate", json!("await Promise.all([1, 2].map(() => step.task('t', { queue: 'q' })))")).await;
-    queue_is(api, 2, 0).await;
+    wait_for_queue_counts(api, 2, 0).await;
     let again = async |key, max| {
         api.act_once("/v1/tasks/poll", key, json!({ "queue": "q", "max": max })).await.1["tasks"].take()
     };
     let taken = again("a", 1).await;
     assert_eq!([again("a", 1).await, again("a", 0).await], [taken.clone(), taken.clone()]);
     assert_eq!([again("b", 0).await, again("b", 1).await], [json!([]), json!([])]);
-    queue_is(api, 1, 1).await;
+    wait_for_queue_counts(api, 1, 1).await;
     assert_eq!(report(api, &taken[0], "release", json!({})).await.0, 200);
-    queue_is(api, 2, 0).await;
+    wait_for_queue_counts(api, 2, 0).await;
 }
 
 #[tokio::test]

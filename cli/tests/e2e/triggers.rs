@@ -16,7 +16,7 @@ async fn publish(nats: &Context, event: &str, body: &[u8], id: Option<&str>) -> 
     nats.send_publish(format!("stepwell.trigger.default.{event}"), message).await.unwrap().await.unwrap()
 }
 
-/// Oldest first.
+/// Waits until `count` runs of the workflow have finished, and returns them, oldest first.
 async fn finished(api: &Api, workflow: &str, count: usize) -> Vec<Value> {
     let query = format!("workflow={workflow}");
     let runs =
@@ -42,7 +42,7 @@ async fn a_publish_starts_a_run() {
 }
 
 #[tokio::test]
-async fn an_unusable_message_is_kept_and_blocks_nothing() {
+async fn an_unusable_message_becomes_a_dead_letter_and_blocks_nothing() {
     let dev = dev(&["--max-step-output-bytes", "100"]).await;
     let nats = dev.publisher().await;
     for (event, body) in
@@ -82,7 +82,7 @@ async fn a_message_id_starts_one_run_after_nats_has_forgotten_it() {
 #[tokio::test]
 async fn a_redelivered_trigger_starts_one_run() {
     let mut dev = dev(&[]).await;
-    // Plays an ingress that dies between its commit and its acknowledgement of the stream's first message.
+    // The test acts as an ingress that commits the stream's first message and dies before it acknowledges the message.
     let bus = Bus::connect(&*dev.nats_url("ingress"), Service::Ingress).await.unwrap();
     let (_, stream) = stepwell_bus::triggers::create(&bus, "default").await.unwrap();
     let trigger = Trigger {
@@ -148,7 +148,7 @@ async fn nats_credentials_give_only_what_their_holder_needs() {
 }
 
 #[tokio::test]
-async fn headers_that_the_client_cannot_read_hold_nothing_up() {
+async fn headers_that_the_client_cannot_read_block_nothing() {
     use tokio::io::AsyncWriteExt;
 
     let dev = dev(&[]).await;

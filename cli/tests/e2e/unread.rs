@@ -1,4 +1,4 @@
-//! Signals and updates that a run has not taken when it ends, or has no room for, and calls that wait in a circle.
+//! Signals and updates that a run has not read when it ends or has no room for, and calls that deadlock.
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -46,8 +46,8 @@ const WORKFLOWS: &str = r#"import { workflow } from "stepwell";
     export const pong = calling("pong", "ping");
     const BROKEN = true;"#;
 
-/// Oldest first, once there are that many for the workflow id.
-async fn letters(api: &Api, workflow_id: &str, count: usize) -> Vec<Value> {
+/// Waits until the workflow id has at least `count` dead letters, and returns them, oldest first.
+async fn dead_letters(api: &Api, workflow_id: &str, count: usize) -> Vec<Value> {
     let enough = async || {
         let all = api.get("/v1/dead-letters?limit=1000").await["deadLetters"].as_array().unwrap().clone();
         let own = Vec::from_iter(all.into_iter().rev().filter(|letter| letter["workflowId"] == workflow_id));
@@ -68,7 +68,7 @@ async fn act(api: &Api, run: &str, verb: &str, body: Value) -> Value {
     answer
 }
 
-/// The run that has the workflow id after `old`.
+/// Waits for the run that follows `old` under the workflow id, and returns its id.
 async fn next_run(api: &Api, workflow_id: &str, old: &str) -> String {
     let other = async || {
         let run = api.get(&format!("/v1/workflow-ids/{workflow_id}")).await;
@@ -95,7 +95,7 @@ async fn a_thousand_events_are_handled_once_each_and_in_order_by_runs_that_take_
 }
 
 #[tokio::test]
-async fn at_every_end_signals_begin_the_next_run_or_become_dead_letters() {
+async fn however_a_run_ends_its_unread_signals_start_the_next_run_or_become_dead_letters() {
     let mut dev = dev_with(WORKFLOWS).await;
     for end in ["complete", "fail", "time out", "cancel", "terminate", "replace", "terminate twice"] {
         let (api, id) = (&dev.api, format!("gated-{}", end.replace(' ', "-")));
@@ -123,12 +123,12 @@ async fn at_every_end_signals_begin_the_next_run_or_become_dead_letters() {
         }
         let mut next = next_run(api, &id, &old).await;
         if end == "terminate twice" {
-            // It has copied nothing yet, since its workflow is paused.
+            // The next run has not copied any signal yet, because its workflow is paused.
             act(api, &next, "terminate", json!({})).await;
             next = next_run(api, &id, &next).await;
             pause("resume").await;
         }
-        let notes = letters(api, &id, 3).await;
+        let notes = dead_letters(api, &id, 3).await;
         assert_eq!(pluck(&notes, &["signal", "body", "runId"]), json!(["1", "2", "3"].map(|n| ["note", n, &old])));
         assert_eq!(notes[0]["reason"]["code"], "SIGNAL_UNREAD");
         for _ in 0..2 {
@@ -140,10 +140,10 @@ async fn at_every_end_signals_begin_the_next_run_or_become_dead_letters() {
         assert_eq!(output["items"], json!([1, 2, 3, 4]), "{end}");
         assert!(is_replaced || (output["input"] == 1 && output["trigger"] == "gated"), "{end}: {output}");
         // The replayed note was not read this time either.
-        assert_eq!(letters(api, &id, 4).await[3]["runId"], json!(next));
+        assert_eq!(dead_letters(api, &id, 4).await[3]["runId"], json!(next));
     }
     restart_from_the_store(&mut dev).await;
-    let unreplayed = letters(&dev.api, "gated-fail", 4).await.remove(0);
+    let unreplayed = dead_letters(&dev.api, "gated-fail", 4).await.remove(0);
     assert_eq!(refusal(&replay(&dev.api, &unreplayed).await), (409, "RUN_CLOSED"));
     Ran::of(dev.command(), &["dead-letters"]).await.prints("note");
 }
@@ -152,20 +152,20 @@ async fn at_every_end_signals_begin_the_next_run_or_become_dead_letters() {
 async fn a_signal_that_no_run_will_read_becomes_a_dead_letter() {
     let dev = dev_with(WORKFLOWS).await;
     let api = &dev.api;
-    // One that has changed something is not given the same input again.
+    // A run that has had a side effect (`busy`) is not started again with the same input.
     for (workflow, runs) in [("deaf", 2), ("busy", 1)] {
         assert_eq!(publish(&dev, workflow, json!({ "key": 1 })).await, "started");
-        let letter = letters(api, &format!("{workflow}-1"), 1).await.remove(0);
+        let letter = dead_letters(api, &format!("{workflow}-1"), 1).await.remove(0);
         assert!(text(&letter["reason"]["message"]).contains("no further run"), "{letter}");
         ended_runs(api, &format!("workflow={workflow}"), runs).await;
         assert_eq!(replay(api, &letter).await.0, 202);
-        letters(api, &format!("{workflow}-1"), 2).await;
+        dead_letters(api, &format!("{workflow}-1"), 2).await;
         ended_runs(api, &format!("workflow={workflow}"), 2 * runs).await;
     }
 
     let run = text(&api.emit("once", json!({ "key": 1 })).await["runIds"][0]).to_owned();
     api.signal(&run, "go", json!(null)).await;
-    assert_eq!(letters(api, "once-1", 1).await[0]["reason"]["code"], "WORKFLOW_ID_REUSED");
+    assert_eq!(dead_letters(api, "once-1", 1).await[0]["reason"]["code"], "WORKFLOW_ID_REUSED");
 }
 
 #[tokio::test]
@@ -177,7 +177,7 @@ async fn an_unread_signal_goes_to_a_reset_or_to_a_replay_but_not_to_both() {
         let run = api.start_with("mended", json!({ "workflowId": id })).await;
         api.signal(&run, "item", json!("unread")).await;
         api.signal(&run, "go", json!(null)).await;
-        failed.push((run, letters(api, id, 1).await.remove(0)));
+        failed.push((run, dead_letters(api, id, 1).await.remove(0)));
     }
     api.deploy(&[("checks.ts", &WORKFLOWS.replace("BROKEN = true", "BROKEN = false"))]).await;
     let reset =
@@ -186,7 +186,7 @@ async fn an_unread_signal_goes_to_a_reset_or_to_a_replay_but_not_to_both() {
     let (run, letter) = &failed[0];
     let new = reset(run).await;
     assert_eq!(api.output(&new).await, json!(["unread", null]));
-    assert_eq!(letters(api, "reset first", 1).await[0]["replayed"]["runIds"], json!([new]));
+    assert_eq!(dead_letters(api, "reset first", 1).await[0]["replayed"]["runIds"], json!([new]));
     assert_eq!(replay(api, letter).await.1["runIds"], json!([new]));
 
     let (run, letter) = &failed[1];
@@ -221,7 +221,7 @@ async fn a_burst_past_the_limit_is_refused_and_what_was_accepted_is_read() {
 }
 
 #[tokio::test]
-async fn the_caller_of_an_update_that_a_run_never_takes_is_told() {
+async fn the_caller_of_an_update_that_a_run_never_reads_gets_an_error() {
     let dev = dev_with(WORKFLOWS).await;
     let api = &dev.api;
     let run = api.start("ping", json!(true)).await;
@@ -246,6 +246,9 @@ async fn of_two_limited_workflows_that_call_each_other_the_second_call_fails() {
     api.waits_in(&ping, "call").await;
     api.signal(&pong, "go", json!(null)).await;
     let error = api.output(&pong).await;
-    assert!(["DEADLOCK: ", &ping, &pong, "\"ping\"", "\"pong\""].iter().all(|it| text(&error).contains(it)), "{error}");
+    assert!(
+        ["DEADLOCK: ", &ping, &pong, "\"ping\"", "\"pong\""].iter().all(|part| text(&error).contains(part)),
+        "{error}"
+    );
     assert_eq!(api.output(&ping).await, "called");
 }

@@ -13,7 +13,7 @@ use crate::checks::{dev_with, fields, millis_between, publish, refusal, restart_
 use crate::pluck;
 
 const WORKFLOWS: &str = include_str!("waits.ts");
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn signals_and_events_reach_their_waits_once() {
@@ -21,10 +21,10 @@ async fn signals_and_events_reach_their_waits_once() {
     side_by_side!(&dev =>
         an_event_sent_at_once_after_the_start_is_not_missed,
         a_wait_looks_back_no_further_than_its_run_and_gets_an_event_once,
-        an_expired_wait_swallows_nothing,
+        an_expired_wait_consumes_nothing,
         an_event_ends_only_the_waits_that_it_matches,
-        signals_follow_a_chain_that_keeps_handing_over,
-        a_signal_is_kept_whatever_an_open_run_is_doing,
+        signals_follow_a_chain_that_keeps_continuing_as_new,
+        a_signal_is_buffered_whatever_an_open_run_is_doing,
         large_bodies_and_numbers_arrive,
         a_start_with_a_signal_finds_or_makes_the_run,
         nats_messages_end_waits_and_arrive_as_signals,
@@ -52,7 +52,7 @@ async fn a_wait_looks_back_no_further_than_its_run_and_gets_an_event_once(Dev { 
     }
 }
 
-async fn an_expired_wait_swallows_nothing(Dev { api, .. }: &Dev) {
+async fn an_expired_wait_consumes_nothing(Dev { api, .. }: &Dev) {
     let waits = json!([{ "name": "brief", "event": "late", "timeout": "50ms" }, { "name": "late" }]);
     let id = api.start("waits", waits).await;
     assert_eq!(api.waits_in(&id, "late").await["waitingOn"], "event");
@@ -67,8 +67,8 @@ async fn an_expired_wait_swallows_nothing(Dev { api, .. }: &Dev) {
 }
 
 async fn an_event_ends_only_the_waits_that_it_matches(Dev { api, .. }: &Dev) {
-    let wanted = json!({ "order.id": 7, "lines.1": "b", "gift": null });
-    let id = api.start("waits", json!([{ "name": "shipped", "match": wanted }])).await;
+    let pattern = json!({ "order.id": 7, "lines.1": "b", "gift": null });
+    let id = api.start("waits", json!([{ "name": "shipped", "match": pattern }])).await;
     api.waits_in(&id, "shipped").await;
     let event = |id: Value, lines: [&str; 2]| json!({ "order": { "id": id }, "lines": lines, "gift": null });
     for other in [event(json!("7"), ["a", "b"]), event(json!(7), ["b", "a"]), json!(7)] {
@@ -78,7 +78,7 @@ async fn an_event_ends_only_the_waits_that_it_matches(Dev { api, .. }: &Dev) {
     assert_eq!(api.output(&id).await, json!([event(json!(7), ["a", "b"])]));
 }
 
-async fn signals_follow_a_chain_that_keeps_handing_over(Dev { api, .. }: &Dev) {
+async fn signals_follow_a_chain_that_keeps_continuing_as_new(Dev { api, .. }: &Dev) {
     api.start_with("relay", json!({ "workflowId": "relay", "input": [] })).await;
     let send = async |item: Value| {
         let (status, answer) = api.act("/v1/workflow-ids/relay/signals/item", item).await;
@@ -95,7 +95,7 @@ async fn signals_follow_a_chain_that_keeps_handing_over(Dev { api, .. }: &Dev) {
     assert_eq!(api.runs("workflowId=relay&status=continued_as_new").await.len(), 80 / 3);
 }
 
-async fn a_signal_is_kept_whatever_an_open_run_is_doing(Dev { api, .. }: &Dev) {
+async fn a_signal_is_buffered_whatever_an_open_run_is_doing(Dev { api, .. }: &Dev) {
     let ledger = Ledger::start().await;
     let sleeping = api.start("gather", Value::Null).await;
     let running = api.start("busy", json!(format!("{}/work?do=gate", ledger.url))).await;
@@ -200,7 +200,7 @@ async fn one_event_wakes_thousands_of_waits_and_survives_a_kill() {
         }
         ids
     };
-    // A commit has the name of each step that it wakes.
+    // A commit contains the name of each step that it wakes, so long names make the commit large.
     let (wide, deep) =
         (crowd("wide", 300, 1, "wait", 20_000).await, crowd("deep", 2, 2000, &"w".repeat(250), 20).await);
     assert_eq!(dev.api.emit("wide", json!({ "text": "x".repeat(20_000) })).await["woken"], 300);
@@ -208,7 +208,7 @@ async fn one_event_wakes_thousands_of_waits_and_survives_a_kill() {
         assert_eq!(dev.api.output(id).await, 1);
     }
 
-    // So that the next process has nothing but that commit to go by.
+    // The workflow is paused so that the next process has only that commit to recover from.
     dev.api.act("/v1/workflows/crowd/pause", json!({})).await;
     let (_, server) = Bus::connect_with_server(&*dev.nats_url("scheduler"), Service::Scheduler).await.unwrap();
     let journal_bytes = async || server.jetstream.get_stream("JOURNAL_0").await.unwrap().cached_info().state.bytes;
@@ -312,16 +312,16 @@ async fn an_approval_is_decided_once_also_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_run_can_be_asked_changed_and_followed() {
+async fn a_run_can_be_queried_updated_and_followed() {
     let dev = dev_with(WORKFLOWS).await;
     side_by_side!(&dev =>
         a_query_reads_an_open_or_closed_run_and_records_nothing,
         an_update_is_validated_runs_steps_and_acts_once_for_a_key,
         a_validator_sees_what_earlier_updates_did,
         a_slow_update_can_be_awaited_again,
-        updates_during_hand_overs_are_each_applied_once,
-        an_update_that_causes_a_hand_over_gets_its_answer,
-        a_stream_gives_the_history_in_order_and_ends,
+        updates_during_continue_as_new_are_each_applied_once,
+        an_update_that_causes_a_continue_as_new_gets_its_result,
+        a_stream_sends_the_history_in_order_and_ends,
         the_end_of_a_run_is_announced,
         timing_adds_up,
     );
@@ -386,7 +386,7 @@ async fn a_validator_sees_what_earlier_updates_did(Dev { api, .. }: &Dev) {
     let take = async |key: &str, wait: &str| {
         api.act_once(&format!("/v1/runs/{id}/updates/take?wait={wait}"), key, json!(7)).await
     };
-    // The pause makes the two reach the code together.
+    // The pause makes the two updates reach the workflow's code together.
     api.act(&format!("/v1/runs/{id}/pause"), json!({})).await;
     assert_eq!([take("first", "1ms").await.0, take("second", "1ms").await.0], [202, 202]);
     api.act(&format!("/v1/runs/{id}/resume"), json!({})).await;
@@ -410,28 +410,32 @@ async fn a_slow_update_can_be_awaited_again(Dev { api, .. }: &Dev) {
     assert_eq!(refusal(&slow("cut off", "30s").await), (409, "RUN_CLOSED"));
 }
 
-async fn updates_during_hand_overs_are_each_applied_once(Dev { api, .. }: &Dev) {
+async fn updates_during_continue_as_new_are_each_applied_once(Dev { api, .. }: &Dev) {
     api.start_with("tally", json!({ "workflowId": "tally", "input": [] })).await;
     let add = async |item: usize| {
-        let (status, place) = api.act_once("/v1/workflow-ids/tally/updates/add", &item.to_string(), json!(item)).await;
-        assert_eq!(status, 200, "{place}");
-        place.as_u64().unwrap() as usize
+        let (status, position) =
+            api.act_once("/v1/workflow-ids/tally/updates/add", &item.to_string(), json!(item)).await;
+        assert_eq!(status, 200, "{position}");
+        position.as_u64().unwrap() as usize
     };
-    let places: Vec<usize> = stream::iter(0..24).map(&add).buffered(4).collect().await;
-    assert_eq!(stream::iter(0..24).map(&add).buffered(4).collect::<Vec<_>>().await, places, "a repeat acts no more");
+    let positions: Vec<usize> = stream::iter(0..24).map(&add).buffered(4).collect().await;
+    assert_eq!(stream::iter(0..24).map(&add).buffered(4).collect::<Vec<_>>().await, positions, "a repeat acts no more");
     let items: Vec<usize> = serde_json::from_value(api.get("/v1/workflow-ids/tally/queries/items").await).unwrap();
     assert_eq!(items.len(), 24, "{items:?}");
-    assert!(places.iter().enumerate().all(|(item, place)| items[place - 1] == item), "{places:?} {items:?}");
+    assert!(
+        positions.iter().enumerate().all(|(item, position)| items[position - 1] == item),
+        "{positions:?} {items:?}"
+    );
 }
 
-async fn an_update_that_causes_a_hand_over_gets_its_answer(Dev { api, .. }: &Dev) {
+async fn an_update_that_causes_a_continue_as_new_gets_its_result(Dev { api, .. }: &Dev) {
     api.start_with("prompt-tally", json!({ "workflowId": "prompt", "input": [] })).await;
-    for place in 1..=2 {
-        assert_eq!(api.act("/v1/workflow-ids/prompt/updates/add", json!("item")).await, (200, json!(place)));
+    for position in 1..=2 {
+        assert_eq!(api.act("/v1/workflow-ids/prompt/updates/add", json!("item")).await, (200, json!(position)));
     }
 }
 
-/// The name, id and data of each server-sent event.
+/// Returns the name, id and data of each server-sent event.
 fn events_of(stream: &str) -> Vec<(String, u64, Value)> {
     let event = |block: &str| {
         let field = |name: &str| block.lines().find_map(|line| line.strip_prefix(name)).map(str::trim_start);
@@ -441,9 +445,9 @@ fn events_of(stream: &str) -> Vec<(String, u64, Value)> {
     stream.split("\n\n").filter_map(event).collect()
 }
 
-async fn a_stream_gives_the_history_in_order_and_ends(Dev { api, .. }: &Dev) {
+async fn a_stream_sends_the_history_in_order_and_ends(Dev { api, .. }: &Dev) {
     let id = api.start("talk", Value::Null).await;
-    let open = |query: &str| api.request(Method::GET, &format!("/v1/runs/{id}/stream{query}")).timeout(PATIENCE);
+    let open = |query: &str| api.request(Method::GET, &format!("/v1/runs/{id}/stream{query}")).timeout(TIMEOUT);
     let (mut response, mut bytes) = (open("").send().await.unwrap(), Vec::new());
     assert_eq!(response.headers()["content-type"], "text/event-stream");
     while !String::from_utf8_lossy(&bytes).contains("\"status\":\"sleeping\"") {
@@ -477,10 +481,11 @@ async fn a_stream_gives_the_history_in_order_and_ends(Dev { api, .. }: &Dev) {
 async fn the_end_of_a_run_is_announced(dev: &Dev) {
     let (api, nats) = (&dev.api, dev.publisher().await.client());
     let mut announcements = nats.subscribe("stepwell.finished.default.announced").await.unwrap();
-    // The server takes a connection's messages in order, so its answer to this shows that it has the subscription.
+    // NATS handles a connection's messages in order, so its reply to this request shows that the subscription is
+    // active.
     nats.request("stepwell.trigger.default.trigger", "null".into()).await.unwrap();
     let mut next = async || {
-        let message = tokio::time::timeout(PATIENCE, announcements.next()).await.unwrap().unwrap();
+        let message = tokio::time::timeout(TIMEOUT, announcements.next()).await.unwrap().unwrap();
         let announced: Value = serde_json::from_slice(&message.payload).unwrap();
         let run = api.get(&format!("/v1/runs/{}", text(&announced["id"]))).await;
         let shared = ["id", "workflow", "version", "workflowId", "status", "finishedAt", "nextRunId"];
@@ -515,7 +520,7 @@ async fn timing_adds_up(Dev { api, .. }: &Dev) {
     assert!(millis_between(&run["firstStartedAt"], &run["finishedAt"]).abs_diff(steps + waits + startup) <= 1, "{run}");
     assert!(millis_between(&run["startedAt"], &run["firstStartedAt"]).abs_diff(in_line) <= 1, "{run}");
 
-    // Steps side by side count once.
+    // The time during which steps run concurrently is counted once.
     let timeline = api.list(&id, "timeline").await;
     let asked = timeline.iter().find(|event| event["type"] == "stepWaiting").unwrap();
     assert!(steps <= millis_between(&run["firstStartedAt"], &asked["at"]) + 2, "{run}");

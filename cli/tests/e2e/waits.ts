@@ -9,7 +9,7 @@ async function gather({ step }: Context) {
   return items;
 }
 
-// Gives the items after the first update. Later updates go on adding to them.
+// Returns the items after the first update. Later updates continue to add to them.
 function tally({ input, run }: Context) {
   const items = [...input];
   run.onQuery("items", () => items);
@@ -46,7 +46,7 @@ export default [
     },
   ),
 
-  // One wait after another. Those with `signal` are for signals, and the rest for events.
+  // Performs the waits in order. An entry with `signal` waits for a signal, and any other entry waits for an event.
   define("waits", async ({ input, step }) => {
     const results = [];
     for (const { name, signal, ...options } of input) {
@@ -55,7 +55,7 @@ export default [
     return results;
   }),
 
-  // Hands over after every third signal.
+  // Continues as new after every third signal.
   define("relay", async ({ input, step, run }) => {
     const items = [...input];
     for (let count = 0; count < 3; count++) {

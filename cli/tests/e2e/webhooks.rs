@@ -12,7 +12,7 @@ use crate::{SERVICES, cluster, dev, pluck, secrets};
 
 const MIRROR: &str = "steps: []\noutput: { input: '${{ input }}', trigger: '${{ run.trigger }}' }";
 
-/// Gives the URL of a new flow whose output is its input and its trigger.
+/// Deploys a flow whose output is its input and its trigger, and returns the URL of its webhook.
 async fn mirror(api: &Api, name: &str, webhook: &str) -> String {
     api.deploy(&[(&format!("{name}.flow.yaml"), &format!("triggers: [webhook: {webhook}]\n{MIRROR}"))]).await;
     webhook_url(api, name).await
@@ -30,7 +30,7 @@ fn from_github(api: &Api, url: &str, secret: &str, body: &str) -> reqwest::Reque
 const GITHUB: &str = "{ wait: 30s, signature: { scheme: github, secret: HUB } }";
 
 #[tokio::test]
-async fn webhooks_take_what_senders_send() {
+async fn webhooks_accept_what_senders_send() {
     let dev = dev(&[]).await;
     side_by_side!(&dev => curl_sends_forms_and_files, python_libraries_are_understood, refusals_start_no_run, a_run_responds_early);
 }
@@ -84,8 +84,11 @@ async fn python_libraries_are_understood(dev: &Dev) {
     let publisher = dev.publisher().await;
     for message in sent["nats"].as_array().unwrap().iter().flat_map(|message| [message; 2]) {
         let mut headers = async_nats::HeaderMap::new();
-        let wanted = message["headers"].as_object().unwrap().iter().filter(|(name, _)| name.starts_with("ce-"));
-        wanted.for_each(|(name, value)| headers.insert(name.as_str(), text(value)));
+        let cloud_event_headers =
+            message["headers"].as_object().unwrap().iter().filter(|(name, _)| name.starts_with("ce-"));
+        for (name, value) in cloud_event_headers {
+            headers.insert(name.as_str(), text(value));
+        }
         let body = text(&message["body"]).to_owned().into();
         publisher
             .publish_with_headers("stepwell.trigger.default.com.example.ping", headers, body)
@@ -111,7 +114,7 @@ async fn refusals_start_no_run(dev: &Dev) {
         (from_github(api, &guessed, "key", "1"), (404, "NOT_FOUND")),
         (from_github(api, &url.replace("/default/", "/nobody/"), "key", "1"), (404, "NOT_FOUND")),
         (api.http.post(&url).body("1"), (401, "INVALID_SIGNATURE")),
-        // The signature comes first, and is of the bytes as they are.
+        // The signature is checked before the body is parsed, and covers the raw bytes.
         (from_github(api, &url, "other", "{broken"), (401, "INVALID_SIGNATURE")),
         (from_github(api, &url, "key", "{broken"), (400, "INVALID_JSON")),
         (api.http.post(&url).body(vec![0; WEBHOOK_BYTES_MAX + 1]), (413, "PAYLOAD_TOO_LARGE")),
@@ -160,7 +163,7 @@ async fn a_run_responds_early(dev: &Dev) {
 }
 
 #[tokio::test]
-async fn a_caller_that_cannot_wait_gets_the_id_and_a_full_line_refuses() {
+async fn a_caller_that_cannot_wait_gets_the_id_and_a_full_queue_refuses() {
     let dev = dev(&["--max-waiting-callers", "1", "--runs-waiting-per-workflow", "2"]).await;
     dev.api
         .deploy(&[("slow.flow.yaml", "triggers: [webhook: {}]\nconcurrency: 1\nsteps: [waitForSignal: go]\noutput: 1")])
@@ -184,7 +187,7 @@ async fn a_caller_that_cannot_wait_gets_the_id_and_a_full_line_refuses() {
 }
 
 #[tokio::test]
-async fn a_change_to_a_webhook_holds_at_once_at_every_ingress() {
+async fn a_change_to_a_webhook_applies_at_once_at_every_ingress() {
     let mut cluster = cluster(1, &[]).await;
     cluster.start(&[&SERVICES[..], &["ingress"]].concat()).await;
     let [api, elsewhere] = <[Api; 2]>::try_from(cluster.apis("default")).ok().unwrap();
@@ -192,7 +195,7 @@ async fn a_change_to_a_webhook_holds_at_once_at_every_ingress() {
     let statuses = async |url: &str| {
         let mut statuses = Vec::new();
         for secret in ["old", "new"] {
-            // A body that has come before would get the answer that it got then.
+            // Each body is new, because a repeated body would get the same response as the first time.
             let body = format!("\"{}\"", stepwell_model::Digest::random());
             statuses.push(Api::send(from_github(&api, url, secret, &body)).await.0);
         }

@@ -9,7 +9,7 @@ async function send({ url, keyed, ...init }, key?: string) {
   return { status: answer.status, text: await answer.text(), redirected: answer.redirected };
 }
 
-// One step for each request of the input.
+// Runs one step for each request in the input.
 async function requests({ input, step }: Context) {
   const results = [];
   for (const { options, ...request } of input) {

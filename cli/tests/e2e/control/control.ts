@@ -1,21 +1,21 @@
 import { type Context, NonRetryableError, workflow } from "stepwell";
 
-// A step that POSTs the results so far to the ledger's `/<name>`, with its key, unless a field says otherwise.
+// A step that POSTs the results so far to the ledger's `/<name>` with its idempotency key. The fields change that.
 interface Item {
   name: string;
-  /** How the ledger answers. */
+  /** How the ledger responds. */
   do?: string;
-  /** How the ledger answers at `/undo-<name>`, which is sent the step's result. */
+  /** How the ledger responds at `/undo-<name>`, which receives the step's result. */
   undo?: string;
-  /** `none`, which holds for its undo too, or the name to ask `step.idempotencyKey` for. */
+  /** The name to pass to `step.idempotencyKey`, or `none` to send no key from the step or its undo. */
   key?: string;
-  /** It passes its abort signal to `fetch`. */
+  /** The step passes its abort signal to `fetch`. */
   heeds?: boolean;
-  /** It reads `/before-<name>`, and waits for its abort signal before it sends. */
+  /** The step reads `/before-<name>`, and waits for its abort signal before it sends. */
   lingers?: boolean;
-  /** It throws after the answer. */
+  /** The step throws after it has received the response. */
   throws?: boolean;
-  /** The name of its error stands for its result. */
+  /** If the step fails, the name of its error is used as its result. */
   optional?: boolean;
   options?: object;
   sleep?: string;
@@ -26,9 +26,9 @@ interface Item {
 
 interface Plan {
   url: string;
-  /** Those in an inner array go side by side. */
+  /** The steps in an inner array run concurrently. */
   steps: (Item | Item[])[];
-  /** After an error, it sends the error's name to `/clean-up`, and then does this. */
+  /** After an error, the workflow sends the error's name to `/clean-up`, and then does this. */
   after?: "throw" | "wrap" | "return";
 }
 
@@ -77,10 +77,10 @@ export const plan = workflow<Plan>({ name: "plan" }, async (context) => {
   }
 });
 
-// Each round sends all that the code has seen outside steps, and waits for a signal. Null ends it.
+// Each round sends every value that the code has seen outside steps, and waits for a signal. Null ends the run.
 export const rounds = workflow<string>({ name: "rounds" }, async ({ input: url, step, run }) => {
   const seen = [];
-  // A replay does not restore what steps set, so this counts the steps since the last one.
+  // A replay does not restore variables that steps set, so this counts the steps since the last replay.
   let sinceReplay = 0;
   for (let round = 1; ; round++) {
     seen.push([Date.now(), Math.random(), crypto.randomUUID(), run.historyLength, run.historyBytes]);

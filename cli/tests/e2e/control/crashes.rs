@@ -3,8 +3,8 @@
 use super::*;
 
 #[tokio::test]
-async fn a_late_report_revives_no_run_and_brings_no_retry() {
-    let dev = engine(&["--no-executor"]).await;
+async fn a_late_report_neither_revives_nor_retries_a_run() {
+    let dev = dev_with_plan_workflow(&["--no-executor"]).await;
     let mut executor = dev.executor(&[]).await;
     let mut plans = Vec::new();
     for (action, status) in [("cancel", "cancelled"), ("terminate", "terminated")] {
@@ -14,13 +14,16 @@ async fn a_late_report_revives_no_run_and_brings_no_retry() {
             plans.push((Plan::start_with(&dev.api, steps, json!({ "retry": {} })).await, action, status));
         }
     }
-    // Its report would complete it.
+    // This run has only one step, so the executor's late report would complete the run.
     plans.push((Plan::start(&dev.api, json!([{ "name": "a", "do": "gate" }])).await, "terminate", "terminated"));
     future::join_all(plans.iter().map(|(plan, ..)| plan.has_sent("a"))).await;
 
-    // The answers reach the executor before the news does.
+    // The executor is frozen so that the ledger's responses reach it before the notification of the cancel or
+    // terminate.
     executor.signal(Signal::STOP);
-    plans.iter().for_each(|(plan, ..)| plan.ledger.open_gate());
+    for (plan, ..) in &plans {
+        plan.ledger.open_gate();
+    }
     let answers = future::join_all(plans.iter().map(|(plan, action, _)| plan.act(action))).await;
     executor.signal(Signal::CONT);
     dev.api.run("nap", json!("1500ms")).await;
@@ -38,8 +41,8 @@ async fn a_late_report_revives_no_run_and_brings_no_retry() {
 }
 
 #[tokio::test]
-async fn cancels_and_pauses_outlive_an_executor_and_a_run_that_stops_three_is_not_undone() {
-    let dev = engine(&["--no-executor"]).await;
+async fn cancels_and_pauses_outlive_an_executor_and_a_run_that_stops_three_executors_is_not_undone() {
+    let dev = dev_with_plan_workflow(&["--no-executor"]).await;
     let (api, mut doomed) = (&dev.api, dev.executor(&[]).await);
     let steps =
         json!([{ "name": "a", "undo": "200" }, { "name": "b", "do": "hang,200", "undo": "200" }, { "name": "c" }]);
@@ -73,17 +76,17 @@ async fn cancels_and_pauses_outlive_an_executor_and_a_run_that_stops_three_is_no
 }
 
 #[tokio::test]
-async fn a_cached_run_goes_on_the_same_after_its_executor_is_drained_or_killed() {
+async fn a_cached_run_continues_identically_after_its_executor_is_drained_or_killed() {
     const ROUNDS_EACH: usize = 6;
-    let dev = engine(&["--no-executor"]).await;
+    let dev = dev_with_plan_workflow(&["--no-executor"]).await;
     let (api, mut executor) = (&dev.api, dev.executor(&[]).await);
     let mut runs = Vec::new();
     for _ in 0..2 {
         let ledger = Ledger::start().await;
         runs.push((api.start("rounds", json!(ledger.url)).await, ledger));
     }
-    // Brings both runs to the wait of each round, and gives how many steps they have done since a replay.
-    let play = async |rounds: std::ops::RangeInclusive<usize>| {
+    // Advances both runs to the wait of each round, and returns how many steps each has executed since its last replay.
+    let run_rounds = async |rounds: std::ops::RangeInclusive<usize>| {
         let mut since_replay = Vec::new();
         for round in rounds {
             since_replay.clear();
@@ -102,8 +105,8 @@ async fn a_cached_run_goes_on_the_same_after_its_executor_is_drained_or_killed()
 
     let mut round = 0;
     for signal in [Signal::TERM, Signal::KILL, Signal::KILL] {
-        assert_eq!(play(round + 1..=round + 1).await, [1, 1]);
-        let cached = play(round + 2..=round + ROUNDS_EACH).await;
+        assert_eq!(run_rounds(round + 1..=round + 1).await, [1, 1]);
+        let cached = run_rounds(round + 2..=round + ROUNDS_EACH).await;
         assert!(cached.iter().all(|steps| *steps > 1), "the runs did not resume from the cache: {cached:?}");
         round += ROUNDS_EACH;
         let heir = dev.executor(&[]).await;
@@ -117,7 +120,7 @@ async fn a_cached_run_goes_on_the_same_after_its_executor_is_drained_or_killed()
     act(api, cancelled, "cancel").await;
     let ended = [api.ended(completed).await, api.ended(cancelled).await];
     assert_eq!(pluck(&ended, &["status", "restarts"]), json!([["completed", 0], ["cancelled", 0]]));
-    // The output comes from a replay of everything, and what each round sent mostly from the cache.
+    // The output comes from a full replay, whereas most rounds sent their values from the cached run.
     let (output, sent) = (ended[0]["output"].as_array().unwrap(), quiet.received("/round"));
     assert_eq!((sent.len(), undone.received("/round").len()), (round, round));
     for (index, request) in sent.iter().enumerate() {

@@ -1,27 +1,27 @@
-//! No path repeats a change that was applied or is unknown, as the other side's ledger sees it.
+//! Nothing repeats a side effect that was applied or whose outcome is unknown, as seen by the ledger that receives it.
 
 use super::*;
 use crate::batches::batch;
 
 #[tokio::test]
-async fn no_path_repeats_a_change() {
-    let dev = engine(&[]).await;
+async fn no_path_repeats_a_side_effect() {
+    let dev = dev_with_plan_workflow(&[]).await;
     let api = &dev.api;
     side_by_side!(api =>
         a_request_is_listed_while_it_is_under_way,
         a_gateway_error_is_not_repeated_by_an_undo_or_a_flow,
         a_workflow_retry_stops_at_an_unknown_effect,
-        a_failed_step_that_has_made_a_change_is_undone,
-        a_redirect_to_the_same_url_repeats_no_change,
-        only_one_of_two_resets_at_once_is_made,
+        a_failed_step_with_a_side_effect_is_undone,
+        a_redirect_to_the_same_url_repeats_no_side_effect,
+        only_one_of_two_concurrent_resets_succeeds,
         a_child_and_its_parent_are_both_reset,
-        batches_repeat_no_change,
+        batches_repeat_no_side_effect,
     );
 }
 
 #[tokio::test]
 async fn an_unknown_effect_is_shown_until_a_person_settles_it() {
-    let dev = engine(&[]).await;
+    let dev = dev_with_plan_workflow(&[]).await;
     let api = &dev.api;
     Plan::start(api, json!([{ "name": "refused", "do": "422", "key": "none" }])).await.ends("failed").await;
     let mut plan = Plan::start(api, json!([{ "name": "pay", "do": "504,200", "key": "none" }])).await;
@@ -39,7 +39,7 @@ async fn an_unknown_effect_is_shown_until_a_person_settles_it() {
     let counts = metrics.lines().filter(|line| line.starts_with("stepwell_unknown_effects_total"));
     assert_eq!(counts.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum::<f64>(), 1.0);
 
-    plan.redo("reset", json!({ "step": "pay", "output": "paid" })).await;
+    plan.reset_or_rerun("reset", json!({ "step": "pay", "output": "paid" })).await;
     let run = plan.ends("completed").await;
     assert!(run["unknownEffects"].as_array().is_none_or(Vec::is_empty), "{run}");
     plan.assert_sent("pay");
@@ -52,7 +52,7 @@ async fn an_executor_that_has_lost_its_claim_sends_nothing_that_was_waiting() {
             const send = (_, n) => fetch(`${input}/${n}?do=gate`, { method: 'POST', body: '1' });
             await Promise.all(Array.from({ length: 600 }, send));
         }));";
-    let (dev, ledger) = (engine(&["--no-executor"]).await, Ledger::start().await);
+    let (dev, ledger) = (dev_with_plan_workflow(&["--no-executor"]).await, Ledger::start().await);
     let api = &dev.api;
     api.deploy(&[("burst.ts", CODE)]).await;
     let mut frozen = dev.executor(&[]).await;
@@ -66,7 +66,7 @@ async fn an_executor_that_has_lost_its_claim_sends_nothing_that_was_waiting() {
     let arrived = ledger.counts();
     assert!(arrived.len() < 600, "some requests were still waiting to leave");
 
-    // The answers make room for the requests that wait.
+    // The responses free capacity for the requests that are waiting to be sent.
     ledger.open_gate();
     frozen.signal(Signal::CONT);
     frozen.signal(Signal::TERM);
@@ -122,7 +122,7 @@ async fn a_workflow_retry_stops_at_an_unknown_effect(api: &Api) {
     wrapped.assert_sent("pay clean-up");
 }
 
-async fn a_failed_step_that_has_made_a_change_is_undone(api: &Api) {
+async fn a_failed_step_with_a_side_effect_is_undone(api: &Api) {
     let threw = Plan::start(api, json!([{ "name": "pay", "key": "none", "throws": true, "undo": "200" }])).await;
     threw.ends("failed").await;
     threw.assert_sent("pay undo-pay");
@@ -137,7 +137,7 @@ async fn a_failed_step_that_has_made_a_change_is_undone(api: &Api) {
     refused.assert_sent("pay");
 }
 
-async fn a_redirect_to_the_same_url_repeats_no_change(api: &Api) {
+async fn a_redirect_to_the_same_url_repeats_no_side_effect(api: &Api) {
     for status in [301, 302, 307, 308] {
         let ledger = Ledger::start().await;
         let request = json!({ "url": format!("{}/a?do={status}&to=", ledger.url), "method": "PATCH" });
@@ -147,7 +147,7 @@ async fn a_redirect_to_the_same_url_repeats_no_change(api: &Api) {
     }
 }
 
-async fn only_one_of_two_resets_at_once_is_made(api: &Api) {
+async fn only_one_of_two_concurrent_resets_succeeds(api: &Api) {
     let mut plan = Plan::start(api, json!([{ "name": "pay", "do": "422,200", "key": "none" }])).await;
     plan.ends("failed").await;
     let path = format!("/v1/runs/{}/reset", plan.id);
@@ -172,7 +172,7 @@ async fn a_child_and_its_parent_are_both_reset(api: &Api) {
         if child_first {
             api.output(&id_of(&act(api, &child, "reset").await)).await;
         }
-        parent.redo("reset", json!({})).await;
+        parent.reset_or_rerun("reset", json!({})).await;
         assert_eq!(parent.ends("completed").await["output"], json!([["pay done"]]));
         let (_, refusal) = api.act(&format!("/v1/runs/{child}/reset"), json!({})).await;
         assert_eq!(refusal["error"]["code"], "ALREADY_RESET");
@@ -180,27 +180,27 @@ async fn a_child_and_its_parent_are_both_reset(api: &Api) {
     }
 }
 
-async fn batches_repeat_no_change(api: &Api) {
+async fn batches_repeat_no_side_effect(api: &Api) {
     let failed = async |id: &str, steps| {
         let plan = Plan::start_with(api, steps, json!({ "workflowId": id })).await;
         plan.ends("failed").await;
         until("it is listed", async || api.runs(&format!("workflowId={id}&status=failed")).await.pop()).await;
         plan
     };
-    let redo = async |action, id| batch(api, json!({ "action": action, "filter": { "workflowId": id } })).await;
+    let run_batch = async |action, id| batch(api, json!({ "action": action, "filter": { "workflowId": id } })).await;
 
     let lost = failed("lost", json!([{ "name": "pay", "do": "drop,200", "key": "none" }])).await;
-    assert_eq!([redo("rerun", "lost").await, redo("reset", "lost").await], [json!([0, 1]), json!([0, 1])]);
+    assert_eq!([run_batch("rerun", "lost").await, run_batch("reset", "lost").await], [json!([0, 1]), json!([0, 1])]);
     lost.assert_sent("pay");
 
     let steps = json!([{ "name": "pay", "key": "none", "undo": "drop,200" }, { "name": "last", "do": "422" }]);
     let refunded = failed("refunded", steps).await;
-    assert_eq!(redo("reset", "refunded").await, json!([0, 1]));
+    assert_eq!(run_batch("reset", "refunded").await, json!([0, 1]));
     refunded.assert_sent("pay last undo-pay");
 
     let child = json!({ "steps": [{ "name": "pay" }, { "name": "last", "do": "422,200" }] });
     let parent = failed("parent", json!([{ "name": "child", "child": child }])).await;
-    assert_eq!(redo("reset", "parent").await, json!([1, 0]));
+    assert_eq!(run_batch("reset", "parent").await, json!([1, 0]));
     api.output(text(&parent.run().await["resetRunId"])).await;
     parent.assert_sent("pay last last");
 }

@@ -1,4 +1,4 @@
-//! Acting on runs, tried on a workflow that follows a plan in its input.
+//! Actions on runs, tested on a workflow that follows a plan in its input.
 
 mod crashes;
 mod effects;
@@ -24,12 +24,12 @@ pub fn body(request: &Received) -> Value {
     serde_json::from_slice(&request.body).unwrap()
 }
 
-/// With options beside the input. Gives the run's id.
+/// Starts a run and returns its id. `body` holds the input and the start options.
 pub async fn start(api: &Api, workflow: &str, body: Value) -> String {
     id_of(&api.act(&format!("/v1/workflows/{workflow}/runs"), body).await.1)
 }
 
-/// Gives the run, which for a rerun or a reset is the new one.
+/// Performs the action and returns the run. For a rerun or a reset, it returns the new run.
 pub async fn act(api: &Api, id: &str, action: &str) -> Value {
     act_with(api, id, action, json!({})).await
 }
@@ -40,7 +40,7 @@ async fn act_with(api: &Api, id: &str, action: &str, body: Value) -> Value {
     run
 }
 
-async fn engine(arguments: &[&str]) -> Dev {
+async fn dev_with_plan_workflow(arguments: &[&str]) -> Dev {
     let dev = dev(arguments).await;
     dev.api.deploy(&[("control.ts", include_str!("control.ts"))]).await;
     dev
@@ -60,7 +60,8 @@ impl<'a> Plan<'a> {
 
     async fn start_with(api: &'a Api, steps: Value, mut options: Value) -> Self {
         let ledger = Ledger::start().await;
-        (options["input"]["url"], options["input"]["steps"]) = (json!(ledger.url), steps);
+        options["input"]["url"] = json!(ledger.url);
+        options["input"]["steps"] = steps;
         Self { api, ledger, id: start(api, "plan", options).await }
     }
 
@@ -68,14 +69,14 @@ impl<'a> Plan<'a> {
         act(self.api, &self.id, action).await
     }
 
-    /// The status and the code.
+    /// Attempts the action, and returns the status and the error code of the response.
     async fn refusal(&self, action: &str, body: Value) -> Value {
         let (status, answer) = self.api.act(&format!("/v1/runs/{}/{action}", self.id), body).await;
         json!([status, answer["error"]["code"]])
     }
 
-    /// Follows the new run from here on, and gives the old one's id.
-    async fn redo(&mut self, action: &str, body: Value) -> String {
+    /// Resets or reruns the run, and tracks the new run from here on. Returns the id of the old run.
+    async fn reset_or_rerun(&mut self, action: &str, body: Value) -> String {
         let new = id_of(&act_with(self.api, &self.id, action, body).await);
         std::mem::replace(&mut self.id, new)
     }
@@ -106,11 +107,13 @@ impl<'a> Plan<'a> {
         self.ledger.has_received(&format!("/{name}"), 1).await;
     }
 
-    /// All that the ledger has had, with spaces between, in any order.
+    /// Asserts that the ledger has received exactly these requests, in any order. `names` is separated by spaces.
     #[track_caller]
     fn assert_sent(&self, names: &str) {
         let mut expected = HashMap::new();
-        names.split_whitespace().for_each(|name| *expected.entry(format!("/{name}")).or_default() += 1);
+        for name in names.split_whitespace() {
+            *expected.entry(format!("/{name}")).or_default() += 1;
+        }
         assert_eq!(self.ledger.counts(), expected);
     }
 
@@ -124,7 +127,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Returns once the engine has carried a later run through a timer and a request, so what was due before has been done.
+/// Takes a new run through a timer and a request. By the time it completes, the engine has done any work that was due
+/// earlier, so a test can assert that something did not happen.
 async fn settle(api: &Api) {
     Plan::start(api, json!([{ "name": "nap", "sleep": "300ms" }, { "name": "a" }])).await.ends("completed").await;
 }

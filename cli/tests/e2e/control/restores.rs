@@ -1,4 +1,4 @@
-//! Runs from a backup, which the original may have carried on.
+//! Runs restored from a backup, which the original system may have continued since.
 
 use stepwell_testbed::{Cluster, Ran};
 
@@ -16,8 +16,8 @@ async fn restored(file: &str, options: &[&str]) -> Cluster {
 }
 
 #[tokio::test]
-async fn a_restored_run_makes_no_unkeyed_change_until_it_is_released() {
-    let mut dev = engine(&[]).await;
+async fn a_restored_run_has_no_unkeyed_side_effect_until_it_is_released() {
+    let mut dev = dev_with_plan_workflow(&[]).await;
     let steps = json!([{ "name": "go", "signal": true }, { "name": "keyed" }, { "name": "pay", "key": "none" }]);
     let mut plans = Vec::new();
     for _ in 0..3 {
@@ -53,8 +53,8 @@ async fn a_restored_run_makes_no_unkeyed_change_until_it_is_released() {
     let only_one = async || (api.runs("needsRelease=true&status=held").await.len() == 1).then_some(());
     until("one run is still held", only_one).await;
     batched.assert_sent("keyed");
-    let order = json!({ "action": "release", "filter": { "needsRelease": true, "status": "held" } });
-    assert_eq!(batch(api, order).await, json!([1, 0]));
+    let spec = json!({ "action": "release", "filter": { "needsRelease": true, "status": "held" } });
+    assert_eq!(batch(api, spec).await, json!([1, 0]));
     batched.ends("completed").await;
     batched.assert_sent("keyed pay");
 

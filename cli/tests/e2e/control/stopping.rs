@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn runs_are_cancelled_terminated_paused_and_undone() {
-    let dev = engine(&[]).await;
+    let dev = dev_with_plan_workflow(&[]).await;
     let api = &dev.api;
     side_by_side!(api =>
         cancel_makes_every_wait_throw,
@@ -14,13 +14,13 @@ async fn runs_are_cancelled_terminated_paused_and_undone() {
         cancel_waits_for_a_child,
         cancel_reaches_runs_that_are_delayed_or_paused,
         terminate_runs_no_more_code,
-        pause_lets_a_step_finish_and_begins_no_other,
+        pause_lets_a_step_finish_and_starts_no_other,
         pause_keeps_timers_and_signals,
-        undos_go_newest_first_and_past_a_failed_one,
+        undos_run_newest_first_and_continue_after_a_failure,
         undo_waits_for_a_running_step,
-        timeouts_undo,
-        an_ending_stands_while_undos_run,
-        the_first_of_racing_outcomes_stands,
+        timeouts_run_the_undos,
+        only_terminate_changes_the_outcome_while_undos_run,
+        the_first_of_racing_outcomes_wins,
     );
 }
 
@@ -57,7 +57,7 @@ async fn cancel_aborts_a_running_step(api: &Api) {
     plan.has_sent("a").await;
     plan.act("cancel").await;
     plan.ends("cancelled").await;
-    // The request may have taken effect.
+    // The step is undone because its request may have taken effect.
     plan.assert_sent("a undo-a");
     assert_eq!(plan.bodies("undo-a"), [Value::Null]);
 }
@@ -120,7 +120,7 @@ async fn terminate_runs_no_more_code(api: &Api) {
     assert_eq!(plan.steps(&["status", "recovery"]).await, json!([["completed", null], ["cancelled", "unknown"]]));
 }
 
-async fn pause_lets_a_step_finish_and_begins_no_other(api: &Api) {
+async fn pause_lets_a_step_finish_and_starts_no_other(api: &Api) {
     let plan = Plan::start(api, json!([{ "name": "a", "do": "gate" }, { "name": "b" }])).await;
     plan.has_sent("a").await;
     plan.act("pause").await;
@@ -148,7 +148,7 @@ async fn pause_keeps_timers_and_signals(api: &Api) {
     assert_eq!(plan.ends("completed").await["output"], json!([[7, null], "a done"]));
 }
 
-async fn undos_go_newest_first_and_past_a_failed_one(api: &Api) {
+async fn undos_run_newest_first_and_continue_after_a_failure(api: &Api) {
     let steps = json!([
         { "name": "a", "undo": "503,200" },
         { "name": "b", "undo": "503", "options": { "retries": 2 } },
@@ -185,7 +185,7 @@ async fn undo_waits_for_a_running_step(api: &Api) {
     assert_eq!(plan.bodies("undo-slow"), ["slow done"]);
 }
 
-async fn timeouts_undo(api: &Api) {
+async fn timeouts_run_the_undos(api: &Api) {
     let check = async |timeout: &str, last: Value, pauses: bool, sent: &str| {
         let options = json!({ timeout: "4s", "input": { "after": "return" } });
         let plan = Plan::start_with(api, json!([{ "name": "a", "undo": "503,200" }, last]), options).await;
@@ -208,7 +208,7 @@ async fn timeouts_undo(api: &Api) {
     );
 }
 
-async fn an_ending_stands_while_undos_run(api: &Api) {
+async fn only_terminate_changes_the_outcome_while_undos_run(api: &Api) {
     let check = async |options: Value, action: Option<&str>, status: &str, sent: &str| {
         let steps =
             json!([{ "name": "a", "undo": "200" }, { "name": "b", "undo": "gate" }, { "name": "c", "do": "422" }]);
@@ -231,7 +231,7 @@ async fn an_ending_stands_while_undos_run(api: &Api) {
     );
 }
 
-async fn the_first_of_racing_outcomes_stands(api: &Api) {
+async fn the_first_of_racing_outcomes_wins(api: &Api) {
     let race = async |lead: usize| {
         let plan = Plan::start(api, json!([{ "name": "a", "do": "gate" }])).await;
         plan.has_sent("a").await;

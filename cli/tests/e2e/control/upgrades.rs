@@ -8,7 +8,7 @@ use crate::{BINARY, FILES, store_url};
 const UPGRADE_ORDER: [&str; 4] = ["recorder", "scheduler", "ingress", "executor"];
 
 #[tokio::test]
-async fn runs_that_the_last_release_left_open_finish_and_repeat_no_change() {
+async fn runs_that_the_last_release_left_open_finish_and_repeat_no_side_effect() {
     let Some(released) = std::env::var_os("STEPWELL_TEST_RELEASED") else {
         return eprintln!("SKIPPED: `cargo xtask test` builds the last release and names it in STEPWELL_TEST_RELEASED");
     };
@@ -75,7 +75,7 @@ async fn runs_that_the_last_release_left_open_finish_and_repeat_no_change() {
     }
     for (id, ledger, status, sent) in ended {
         let mut plan = Plan { api, ledger, id };
-        plan.redo("reset", json!({})).await;
+        plan.reset_or_rerun("reset", json!({})).await;
         plan.ends(status).await;
         plan.assert_sent(sent);
     }
@@ -84,7 +84,7 @@ async fn runs_that_the_last_release_left_open_finish_and_repeat_no_change() {
     assert_eq!(api.output(&task).await, 3);
 }
 
-/// A run with each kind of step fails, is undone, is reset and completes.
+/// Checks that a run with each kind of step fails, is undone, is reset and completes.
 async fn new_runs_work(api: &Api) {
     let steps = json!([
         { "name": "keyed", "do": "503,200" },
@@ -97,7 +97,7 @@ async fn new_runs_work(api: &Api) {
     let mut plan = Plan::start(api, steps).await;
     api.signal(&plan.id, "go", json!(1)).await;
     plan.ends("failed").await;
-    plan.redo("reset", json!({})).await;
+    plan.reset_or_rerun("reset", json!({})).await;
     plan.ends("completed").await;
     plan.assert_sent("keyed keyed undone pay last undo-undone undone last");
     assert_eq!(plan.steps(&["status"]).await, json!(vec![["completed"]; 6]));
