@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+/// A JSON value that is cheap to clone.
 #[derive(Clone)]
 pub struct Json(Arc<Node>);
 
@@ -30,7 +31,7 @@ impl Json {
         &self.0.text
     }
 
-    /// The same for all its clones, and for no other value while one of them lives.
+    /// Returns a number that all clones of this value share, and that no other value has while one of the clones lives.
     pub fn identity(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
@@ -81,14 +82,18 @@ impl Json {
         !matches!(&self.text()[..], b"null" | b"false" | b"\"\"") && !is_zero()
     }
 
-    /// A string's content, and the JSON of anything else.
+    /// Returns the content of a string, or the JSON text of any other value.
     pub(crate) fn plain(&self) -> Cow<'_, str> {
-        let content = self.text().starts_with(b"\"").then(|| serde_json::from_slice::<String>(self.text()).ok());
-        content.flatten().map_or_else(|| String::from_utf8_lossy(self.text()), Cow::Owned)
+        if self.text().starts_with(b"\"")
+            && let Ok(content) = serde_json::from_slice::<String>(self.text())
+        {
+            return Cow::Owned(content);
+        }
+        String::from_utf8_lossy(self.text())
     }
 }
 
-/// Joins JSON texts into a list or an object, up to a size.
+/// Joins JSON texts into a list or an object, up to a size limit.
 pub(crate) struct Joiner {
     text: Vec<u8>,
     bytes_max: usize,
@@ -99,12 +104,15 @@ impl Joiner {
         Self { text: vec![opening], bytes_max }
     }
 
-    /// As in JSON, what has no value is left out of an object and is null in a list.
+    /// Adds a field, or an item if there is no `name`. As in `JSON.stringify`, an undefined value is left out of an
+    /// object and is null in a list.
     pub fn add(&mut self, name: Option<&str>, value: Option<&Json>) -> Result<(), String> {
         if name.is_some() && value.is_none() {
             return Ok(());
         }
-        self.text.extend((self.text.len() > 1).then_some(b','));
+        if self.text.len() > 1 {
+            self.text.push(b',');
+        }
         if let Some(name) = name {
             serde_json::to_writer(&mut self.text, name).expect("writing to memory cannot fail");
             self.text.push(b':');
@@ -120,8 +128,8 @@ impl Joiner {
 }
 
 pub(crate) fn check_size(bytes: usize, bytes_max: usize) -> Result<(), String> {
-    match bytes > bytes_max {
-        true => Err(format!("limit maxStepOutputBytes={bytes_max} was reached by a value of {bytes} bytes or more")),
-        false => Ok(()),
+    if bytes > bytes_max {
+        return Err(format!("limit maxStepOutputBytes={bytes_max} was reached by a value of {bytes} bytes or more"));
     }
+    Ok(())
 }

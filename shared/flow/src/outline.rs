@@ -1,4 +1,4 @@
-//! A flow's shape, for drawing it.
+//! Describes a flow's structure, so that it can be drawn.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -14,7 +14,7 @@ pub struct FlowStep {
     kind: &'static str,
     line: u32,
     condition: Option<String>,
-    /// The main thing that it is given, such as a URL.
+    /// The step's main argument, such as a URL.
     detail: Option<String>,
     branches: Vec<FlowBranch>,
 }
@@ -31,7 +31,7 @@ impl Flow {
     }
 
     fn outline_of(&self, steps: &[Step]) -> Vec<FlowStep> {
-        let drawn = |step: &Step| {
+        let outline_step = |step: &Step| {
             let (kind, detail) = self.summary(&step.action);
             let on_error = step
                 .on_error
@@ -48,7 +48,7 @@ impl Flow {
                 branches: branches.map(|(label, steps)| FlowBranch { label, steps: self.outline_of(steps) }).collect(),
             }
         };
-        steps.iter().map(drawn).collect()
+        steps.iter().map(outline_step).collect()
     }
 
     fn summary(&self, action: &Action) -> (&'static str, Option<String>) {
@@ -110,7 +110,7 @@ impl Flow {
         pieces.iter().map(shown).collect()
     }
 
-    /// Nothing for a list or an object that has expressions in it.
+    /// Returns the template as text, or `None` for a list or an object.
     fn text(&self, template: &Template) -> Option<String> {
         match template {
             Template::Literal(json) => {

@@ -1,4 +1,5 @@
-//! A flow as the interpreter follows it. It is stored with its version, under the rules of `stepwell_model`'s types.
+//! The plan, which is a flow as the interpreter executes it. The plan is stored with the workflow's version, so its
+//! types follow the same compatibility rules as the types of `stepwell_model`.
 
 use std::time::Duration;
 
@@ -7,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use stepwell_model::bundle::Place;
 use stepwell_model::{Definition, Name, Rate};
 
-/// Where a run keeps a variable, or the result of a step.
+/// The index in a run's scope of a variable or of a step's result.
 pub(crate) type Slot = usize;
-/// A place among the flow's snippets, and among the functions that its module exports.
+/// An index into the flow's snippets, and into the functions that its module exports.
 pub(crate) type SnippetId = usize;
 
 pub(crate) const INPUT: Slot = 0;
@@ -17,6 +18,7 @@ pub(crate) const RUN: Slot = 1;
 pub(crate) const KEY: Slot = 2;
 pub(crate) const SECRETS: Slot = 3;
 
+/// The plan of a flow.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Flow {
     pub definition: Definition,
@@ -35,23 +37,24 @@ pub(crate) struct Step {
     pub place: Place,
     pub slot: Slot,
     pub condition: Option<SnippetId>,
-    /// Of all but work, whose attempts have their own.
+    /// The timeout of any step but a work step, whose timeout is in its attempt options.
     pub timeout: Option<Template>,
     pub action: Action,
-    /// With the slot of `error`. Nothing to stop.
+    /// The slot of the variable `error`, and the steps that handle a failure. With `None`, the failure propagates.
     pub on_error: Option<(Slot, Vec<Step>)>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Action {
-    /// Places among the flow's works. The slot is that of the undo's `result`.
+    /// `work` is an index into the flow's works. `undo` has the slot of the variable `result`, and the index of the
+    /// undo's work.
     #[serde(rename = "Work")]
     Work { work: usize, options: AttemptOptions, undo: Option<(Slot, usize)> },
     #[serde(rename = "Delay")]
     Delay(Template),
     #[serde(rename = "DelayUntil")]
     DelayUntil(Template),
-    /// With no steps for a rejection, the flow goes on.
+    /// If `on_reject` is `None`, the flow continues after a rejection. Otherwise it runs those steps and completes.
     #[serde(rename = "Approval")]
     Approval { message: Option<Template>, data: Option<Template>, on_reject: Option<Vec<Step>> },
     #[serde(rename = "WaitForEvent")]
@@ -92,12 +95,12 @@ pub(crate) struct AttemptOptions {
     pub backoff: Option<Duration>,
     pub idempotent: bool,
     pub rate_limit: Option<Rate<String>>,
-    /// `retries` comes from the flow's `stepDefaults`.
+    /// Whether `retries` comes from the flow's `stepDefaults`.
     #[serde(default)]
     pub retries_by_default: bool,
 }
 
-/// What an attempt does.
+/// The work that each attempt of a step does.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub step: Name,
@@ -116,7 +119,7 @@ pub(crate) enum Job {
     Set(Template),
     #[serde(rename = "Fail")]
     Fail(Template),
-    /// A worker does it, under this name.
+    /// A worker executes the task, which has this name.
     #[serde(rename = "Task")]
     Task { name: Name, queue: Template, input: Option<Template>, heartbeat: Option<Duration> },
 }
@@ -128,7 +131,7 @@ pub(crate) struct Http {
     pub query: Option<Template>,
     pub headers: Vec<(String, Template)>,
     pub body: Option<(Encoding, Template)>,
-    /// Ranges of statuses besides 2xx.
+    /// The inclusive ranges of statuses that count as success, besides 2xx.
     pub accepted: Vec<(u16, u16)>,
 }
 
@@ -145,7 +148,7 @@ pub(crate) enum Encoding {
 /// A value with expressions in it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Template {
-    /// JSON text.
+    /// A constant, as JSON text.
     #[serde(rename = "Literal")]
     Literal(Bytes),
     #[serde(rename = "Expression")]
@@ -169,13 +172,14 @@ pub(crate) enum Piece {
 /// An expression, or the code of a step.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Snippet {
-    /// Its beginning, for errors.
+    /// The start of the snippet's source, for error messages.
     pub text: String,
     pub place: Place,
-    /// Its function's arguments.
+    /// The slots whose values are the arguments of the snippet's function.
     pub reads: Vec<Slot>,
-    /// If it only names a field. That is read with no JavaScript, and so keeps every digit of a number.
+    /// The slot and the field names, if the snippet only names a field. Such a field is read without JavaScript, and so
+    /// keeps every digit of a number.
     pub path: Option<(Slot, Vec<String>)>,
-    /// It may change what it is given.
+    /// Whether the snippet may mutate its arguments.
     pub mutates: bool,
 }

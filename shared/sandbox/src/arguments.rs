@@ -1,4 +1,4 @@
-//! Reads the natives' arguments.
+//! Reads the arguments of natives, which are the Rust functions that JavaScript calls.
 
 use std::borrow::Cow;
 

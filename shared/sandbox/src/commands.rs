@@ -1,4 +1,4 @@
-//! The natives for steps that are not code. `js/natives.d.ts` describes them.
+//! The natives for the steps that send a step command or a response and run no code. `js/natives.d.ts` describes them.
 
 use std::sync::Arc;
 
@@ -27,9 +27,9 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         host,
         sandbox as inner,
         "callWaitForEvent",
-        move |ctx: Ctx<'js>, name: Text<'js>, event: Text<'js>, wanted: Text<'js>, timeout: Maybe<f64>| {
+        move |ctx: Ctx<'js>, name: Text<'js>, event: Text<'js>, match_json: Text<'js>, timeout: Maybe<f64>| {
             inner.call_command(&ctx, &name, |_, now| {
-                Ok(Ask::Event { pattern: Pattern::new(&event.get(), &wanted.get())?, until: after(now, timeout) })
+                Ok(Ask::Event { pattern: Pattern::new(&event.get(), &match_json.get())?, until: after(now, timeout) })
             })
         }
     );
@@ -76,15 +76,17 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         move |ctx: Ctx<'js>,
               name: Text<'js>,
               id: Text<'js>,
-              of_run: bool,
+              is_run_id: bool,
               signal: Text<'js>,
               body: Maybe<Text<'js>>| {
             inner.call_command(&ctx, &name, |_, _| {
-                let (id, name) = (id.get(), signal.get());
+                let id = id.get();
+                let name = signal.get();
                 check_workflow_id(&id).and(check_signal_name(&name))?;
-                let target = match of_run {
-                    true => Target::Run(id.parse().map_err(|_| format!("{id:?} is not a run's id"))?),
-                    false => Target::WorkflowId(id.into_owned()),
+                let target = if is_run_id {
+                    Target::Run(id.parse().map_err(|_| format!("{id:?} is not a run's id"))?)
+                } else {
+                    Target::WorkflowId(id.into_owned())
                 };
                 Ok(Ask::Send { target, signal: Signal::new(name.into(), Value::Inline(or_null(body))) })
             })
@@ -99,6 +101,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 }
 
 impl Inner {
+    /// Calls a step with the step command that `make` builds from the time at which the step's wait starts.
     fn call_command(
         &self,
         ctx: &Ctx,

@@ -1,4 +1,4 @@
-//! Learning which workflows a project's bundles export, by evaluating them.
+//! Evaluates a project's bundles to find the workflows that they export.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -13,12 +13,14 @@ use crate::{Program, Sandbox};
 
 #[derive(Deserialize)]
 struct Exported {
-    /// JSON text.
+    /// The workflow's options, as JSON text.
     options: String,
+    /// The stack trace of the call that defined the workflow.
     site: String,
 }
 
-/// A workflow that several files export belongs to the smallest bundle, so that it changes as seldom as it can.
+/// Returns a build for each bundle that has workflows. A workflow that several files export belongs to the smallest
+/// bundle, so that its version changes as seldom as possible.
 ///
 /// `declared` returns a bundle's workflow if that is defined outside its JavaScript. The JavaScript must still load.
 pub fn describe(
@@ -27,7 +29,8 @@ pub fn describe(
     declared: impl Fn(&Bundle) -> Option<Definition>,
 ) -> Result<Vec<Build>, Vec<Problem>> {
     bundles.sort_by_key(|bundle| bundle.modules.len());
-    let (mut builds, mut problems) = (Vec::new(), Vec::new());
+    let mut builds = Vec::new();
+    let mut problems = Vec::new();
     let mut sites = BTreeMap::new();
     for bundle in bundles {
         let program = Program::new(bundle);
@@ -62,16 +65,17 @@ pub fn describe(
     if problems.is_empty() { Ok(builds) } else { Err(problems) }
 }
 
+/// Loads the program, and returns the definition of each workflow with the site at which it was defined.
 fn evaluate(
     program: &Arc<Program>,
     limits: &Arc<Limits>,
     declared: Option<Definition>,
 ) -> Result<Vec<(Definition, String)>, Problem> {
-    let unplaced = |failure: Failure| problem_at(program, "", failure.message);
-    let mut sandbox = Sandbox::empty(program, limits, Arc::default()).map_err(unplaced)?;
-    let loaded = sandbox.load_alone();
+    let without_location = |failure: Failure| problem_at(program, "", failure.message);
+    let mut sandbox = Sandbox::empty(program, limits, Arc::default()).map_err(without_location)?;
+    let loaded = sandbox.load_without_run();
     if let Some(failure) = sandbox.inner.failure() {
-        return Err(unplaced(failure));
+        return Err(without_location(failure));
     }
     loaded.map_err(|error| {
         problem_at(program, error.stack.as_deref().unwrap_or_default(), format!("{}: {}", error.name, error.message))
@@ -83,7 +87,7 @@ fn evaluate(
     let exported: Vec<Exported> = serde_json::from_str(&json)
         .map_err(|_| problem_at(program, "", "its workflows cannot be listed".to_owned()))?;
     let parse = |Exported { options, site }| {
-        let definition = Definition::parse(&options).and_then(|it| stepwell_checks::vet(&it).map(|()| it));
+        let definition = Definition::parse(&options).and_then(|parsed| stepwell_checks::vet(&parsed).map(|()| parsed));
         Ok((definition.map_err(|message| problem_at(program, &site, message))?, site))
     };
     exported.into_iter().map(parse).collect()
@@ -91,7 +95,7 @@ fn evaluate(
 
 fn problem_at(program: &Program, trace: &str, message: String) -> Problem {
     match program.origin(trace) {
-        Some((file, place)) => Problem::new(file, Some(place), message),
+        Some((file, location)) => Problem::new(file, Some(location), message),
         None => Problem::new(&program.bundle.entry, None, message),
     }
 }

@@ -1,4 +1,4 @@
-//! Stopping code that runs too long or takes too much memory.
+//! Stops code that runs too long or uses too much memory.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -13,46 +13,48 @@ use stepwell_model::{Code, Failure, Limits, MIB, Timestamp};
 use crate::heap::Heap;
 use crate::trap::Trap;
 
-/// Code that is still going after this many interrupts is catching them.
+/// Code that is still running after this many interrupts must be catching them.
 const INTERRUPTS_MAX: u32 = 64;
 const EXPRESSION_TIME: Duration = Duration::from_millis(100);
 const GRACE_ALLOCATIONS: u64 = 32;
 
-/// What another thread can see of, and do to, a sandbox that is running.
+/// A handle by which another thread can observe and stop a running sandbox.
 #[derive(Default)]
 pub struct Watch {
     pulse: AtomicU64,
     killed: AtomicBool,
     out_of_memory: AtomicBool,
-    /// Allocations that a killed sandbox may still make.
+    /// The number of allocations that a killed sandbox may still make.
     grace: AtomicU64,
     pub(crate) heap: OnceLock<Arc<Heap>>,
-    /// Why its thread was abandoned.
+    /// The fault for which the sandbox's thread was abandoned.
     pub(crate) trapped: OnceLock<Trap>,
 }
 
 impl Watch {
-    /// Changes as long as the sandbox looks at its limits. Some native functions never do.
+    /// Returns a counter that grows as long as the sandbox checks its limits. Some native functions never check them.
     pub fn pulse(&self) -> u64 {
         self.pulse.load(Relaxed)
     }
 
-    /// The sandbox stops as soon as it can, and cannot be used again.
+    /// Makes the sandbox stop as soon as it can. It cannot be used again.
     pub fn kill(&self) {
         self.killed.store(true, Relaxed);
     }
 
-    /// For a sandbox that a kill has not stopped. Its thread is abandoned as soon as it touches the heap again.
+    /// Stops a sandbox that a kill has not stopped. Its thread is abandoned as soon as it accesses the heap again.
     pub fn revoke(&self) {
         self.kill();
-        self.heap.get().inspect(|heap| heap.revoke());
+        if let Some(heap) = self.heap.get() {
+            heap.revoke();
+        }
     }
 
     pub fn is_abandoned(&self) -> bool {
         self.trapped.get().is_some()
     }
 
-    /// If its thread was abandoned, and so will never answer.
+    /// Returns the run's failure if the sandbox's thread was abandoned, and so will never respond.
     pub fn crash(&self, limits: &Limits) -> Option<Failure> {
         let failure = match self.trapped.get()? {
             Trap::Overflow => Failure::new(Code::WorkflowFailed, "RangeError", "Maximum call stack size exceeded"),
@@ -65,7 +67,8 @@ impl Watch {
         self.killed.load(Relaxed)
     }
 
-    /// For the error that ends its code, which can be caught unless it is made whole.
+    /// Allows a few more allocations for the error that ends the code. The code can catch that error unless QuickJS has
+    /// the memory to build all of it.
     pub(crate) fn grant_memory(&self) {
         self.grace.store(GRACE_ALLOCATIONS, Relaxed);
     }
@@ -74,11 +77,11 @@ impl Watch {
         !self.is_killed() || self.grace.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
-    pub(crate) fn beat(&self) {
+    pub(crate) fn record_heartbeat(&self) {
         self.pulse.fetch_add(1, Relaxed);
     }
 
-    /// Code can catch the error that this causes, but what the engine was doing at that moment is lost.
+    /// Kills the sandbox. Code can catch the out-of-memory error, but what QuickJS was doing at that moment is lost.
     pub(crate) fn ran_out_of_memory(&self) {
         self.out_of_memory.store(true, Relaxed);
         self.kill();
@@ -92,7 +95,8 @@ impl Watch {
     }
 }
 
-/// Whose code a stretch runs, which decides when it must stop.
+/// A stretch is one call into JavaScript, with the promise jobs that follow from it. The variant says whose code the
+/// stretch runs, which decides when it must stop.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Stretch {
     #[default]
@@ -106,19 +110,20 @@ pub(crate) enum Stretch {
     },
 }
 
-/// Counts CPU time, not time on the clock, so that a busy machine fails nobody.
+/// Enforces the time limits. It counts CPU time and not wall-clock time, so that a busy machine makes no run fail.
 #[derive(Default)]
-pub(crate) struct Meter {
+pub(crate) struct CpuMeter {
     spent: Duration,
     slice_started_at: Duration,
     stretch: Stretch,
-    /// Set at the first look, since most stretches end before it and reading the clock is a system call.
-    stretch_began: Option<Duration>,
+    /// The thread's CPU time at the stretch's first limit check. It is not read earlier, because most stretches end
+    /// before that check and reading the clock is a system call.
+    stretch_started_at: Option<Duration>,
     interrupts: u32,
-    /// The run's own.
+    /// The run's own task timeout, which overrides the one in the limits.
     pub task_timeout: Option<Duration>,
     allowance: Option<CpuAllowance>,
-    /// Why the run must fail.
+    /// The reason why the run must fail, once it has reached a limit.
     pub failure: Option<Failure>,
 }
 
@@ -126,12 +131,12 @@ fn thread_cpu() -> Duration {
     simulated_cpu().unwrap_or_else(|| clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default())
 }
 
-/// Much cheaper to read than the CPU time.
+/// Returns the monotonic time, which is much cheaper to read than the CPU time.
 pub(crate) fn uptime() -> Duration {
     simulated_cpu().unwrap_or_else(|| clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
 }
 
-impl Meter {
+impl CpuMeter {
     pub fn start_slice(&mut self) {
         self.slice_started_at = thread_cpu();
     }
@@ -141,26 +146,31 @@ impl Meter {
     }
 
     pub fn reset(&mut self, allowance: CpuAllowance) {
-        (self.spent, self.allowance) = (Duration::ZERO, Some(allowance));
+        self.spent = Duration::ZERO;
+        self.allowance = Some(allowance);
     }
 
     pub fn spent(&self) -> Duration {
         self.spent
     }
 
-    pub fn begin_stretch(&mut self, stretch: Stretch) {
-        (self.stretch, self.stretch_began, self.interrupts) = (stretch, None, 0);
+    pub fn start_stretch(&mut self, stretch: Stretch) {
+        self.stretch = stretch;
+        self.stretch_started_at = None;
+        self.interrupts = 0;
     }
 
-    /// Goes back to a stretch that another one came into the middle of.
-    pub fn swap_stretch(&mut self, (stretch, began): (Stretch, Option<Duration>)) -> (Stretch, Option<Duration>) {
-        (std::mem::replace(&mut self.stretch, stretch), std::mem::replace(&mut self.stretch_began, began))
+    /// Replaces the current stretch and its start time, and returns the old pair, so that the caller can restore the
+    /// pair after a nested stretch.
+    pub fn swap_stretch(&mut self, (stretch, started_at): (Stretch, Option<Duration>)) -> (Stretch, Option<Duration>) {
+        (std::mem::replace(&mut self.stretch, stretch), std::mem::replace(&mut self.stretch_started_at, started_at))
     }
 
-    /// Whether to interrupt the code. An attempt past its deadline is only that; anything else sets `failure`.
-    pub fn is_over(&mut self, limits: &Limits) -> bool {
+    /// Returns whether to interrupt the code. An attempt that is past its deadline is only interrupted, unless it keeps
+    /// running. Every other limit also sets `failure`.
+    pub fn should_interrupt(&mut self, limits: &Limits) -> bool {
         let cpu = thread_cpu();
-        let stretch_cpu = cpu.saturating_sub(*self.stretch_began.get_or_insert(cpu));
+        let stretch_cpu = cpu.saturating_sub(*self.stretch_started_at.get_or_insert(cpu));
         let allowance = self.allowance.unwrap_or(CpuAllowance::per_dispatch(limits.dispatch_cpu));
         if self.spent + cpu.saturating_sub(self.slice_started_at) > allowance.time {
             self.failure.get_or_insert_with(|| allowance.failure("the code computed for that long"));
@@ -168,7 +178,8 @@ impl Meter {
         let task_timeout = self.task_timeout.unwrap_or(limits.task_timeout);
         match self.stretch {
             Stretch::Workflow if stretch_cpu > task_timeout => {
-                let (limit, what) = (format_duration(task_timeout), "code outside steps ran for that long");
+                let limit = format_duration(task_timeout);
+                let what = "code outside steps ran for that long";
                 self.failure.get_or_insert_with(|| Failure::limit(Code::TaskTimeout, "taskTimeout", limit, what));
             }
             Stretch::Expression { line } if stretch_cpu > EXPRESSION_TIME => {

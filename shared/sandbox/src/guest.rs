@@ -13,8 +13,8 @@ use crate::sandbox::{Inner, Session, call};
 
 /// After this time other runs get the thread, at the next point between steps.
 const SLICE_TIME: Duration = Duration::from_millis(5);
-/// How long code of an attempt that is over, such as a listener to its abort signal, may run at a time.
-const AFTERLIFE: Duration = Duration::from_secs(1);
+/// How long the code of an attempt that has ended, such as a listener to its abort signal, may run at a time.
+const ENDED_ATTEMPT_TIME: Duration = Duration::from_secs(1);
 
 impl Guest for Sandbox {
     fn attach(&mut self, run: WorkflowHandle) {
@@ -61,7 +61,7 @@ impl Guest for Sandbox {
             };
         }
         let Some(handle) = inner.session.lock().deferred.pop_front() else { return GuestStatus::Ready };
-        self.context.with(|ctx| as_attempt(&ctx, inner, handle, || call(&ctx, "resume", (handle,))));
+        self.context.with(|ctx| run_as_attempt(&ctx, inner, handle, || call(&ctx, "resume", (handle,))));
         GuestStatus::Busy
     }
 
@@ -123,12 +123,12 @@ fn act(ctx: &Ctx, inner: &Inner, action: Action) {
             inner.stretch(ctx, Owner::Reader, Stretch::Workflow, || call(ctx, "query", (name.as_str(), argument)));
         }
         Action::Execute { call: number, handle, attempt } => {
-            as_attempt(ctx, inner, handle, || call(ctx, "execute", (number, handle, attempt)));
+            run_as_attempt(ctx, inner, handle, || call(ctx, "execute", (number, handle, attempt)));
         }
         Action::Abort { handle, reason } => {
-            as_attempt(ctx, inner, handle, || call(ctx, "abort", (handle, encoded(&reason))))
+            run_as_attempt(ctx, inner, handle, || call(ctx, "abort", (handle, encoded(&reason))))
         }
-        Action::Answer { owner, operation, result } => as_attempt(ctx, inner, owner, || {
+        Action::Answer { owner, operation, result } => run_as_attempt(ctx, inner, owner, || {
             let (value, failure) = match result {
                 IoResult::Head(head) => {
                     let object = Object::new(ctx.clone())?;
@@ -151,15 +151,15 @@ fn act(ctx: &Ctx, inner: &Inner, action: Action) {
 }
 
 /// Runs `enter` as the code of an attempt, which is interrupted at the attempt's deadline.
-pub(crate) fn as_attempt(ctx: &Ctx, inner: &Inner, handle: Handle, enter: impl FnOnce() -> rquickjs::Result<()>) {
+pub(crate) fn run_as_attempt(ctx: &Ctx, inner: &Inner, handle: Handle, enter: impl FnOnce() -> rquickjs::Result<()>) {
     inner.stretch_with(ctx, enter, |session| {
         let deadline = session.run.as_ref().and_then(|run| run.lock().deadline(handle));
-        let deadline = deadline.unwrap_or_else(|| Timestamp::now() + AFTERLIFE);
+        let deadline = deadline.unwrap_or_else(|| Timestamp::now() + ENDED_ATTEMPT_TIME);
         (Owner::Attempt(handle), Stretch::Attempt { deadline })
     });
 }
 
-/// JSON text on its way into a JavaScript string.
+/// JSON text that is passed to JavaScript as a string.
 pub(crate) struct Json(pub Bytes);
 
 impl<'js> IntoJs<'js> for Json {

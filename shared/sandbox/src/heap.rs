@@ -1,4 +1,4 @@
-//! A JavaScript heap that can be copied and put back, byte for byte.
+//! A JavaScript heap that can be copied and restored, byte for byte.
 //!
 //! It is one reservation of address space. The allocator's own state lies at its start, so that a copy of the used
 //! part is the whole state of a QuickJS runtime. That holds as long as no JavaScript value made after the copy owns
@@ -14,13 +14,13 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use crate::guard::Watch;
 
-/// Small, because unused space at the top is copied too.
+/// The heap grows in small steps, because a snapshot also copies the unused space at the top.
 const GROWTH_BYTES: usize = 8 * 1024;
 const STATE_BYTES: usize = size_of::<Dlmalloc<Space>>().next_multiple_of(4096);
-/// Before each block: its size, padded to keep the block aligned.
+/// The header before each block holds the block's size, padded to keep the block aligned.
 const HEADER_BYTES: usize = 16;
 const CACHE_LINE_BYTES: usize = 64;
-/// About what a core's own cache holds.
+/// This is about as much as a core's own cache holds.
 const WARMED_BYTES_MAX: usize = 1024 * 1024;
 
 pub(crate) struct Heap {
@@ -39,7 +39,7 @@ struct Space {
 // SAFETY: the pointer is to the reservation that holds this value, which any thread may use.
 unsafe impl Send for Space {}
 
-// SAFETY: `alloc` hands each byte of the reservation out once, and nothing is taken back.
+// SAFETY: `alloc` returns each byte of the reservation at most once, and no memory is ever freed.
 unsafe impl dlmalloc::Allocator for Space {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         let used = self.used.get();
@@ -66,7 +66,7 @@ unsafe impl dlmalloc::Allocator for Space {
         false
     }
 
-    /// Above the snapshot lies whatever the last run left.
+    /// The memory above a restored snapshot still holds what the last run wrote.
     fn allocates_zeros(&self) -> bool {
         false
     }
@@ -86,7 +86,7 @@ impl Heap {
         let space = Space { start: memory.as_mut_ptr(), used: Cell::new(STATE_BYTES), capacity };
         let mut allocator = Dlmalloc::new_with_allocator(space);
         assert!(allocator.set_granularity(GROWTH_BYTES));
-        // SAFETY: the reservation is page-aligned, and its first STATE_BYTES are kept for this.
+        // SAFETY: the reservation is page-aligned, and its first STATE_BYTES are reserved for the allocator.
         unsafe { memory.as_mut_ptr().cast::<Dlmalloc<Space>>().write(allocator) };
         Ok(Arc::new(Self { memory }))
     }
@@ -95,7 +95,7 @@ impl Heap {
         self.memory.as_ptr().addr()..self.memory.as_ptr().addr() + self.memory.len()
     }
 
-    /// Any access faults from now on.
+    /// Makes every later access to the heap cause a fault.
     pub fn revoke(&self) {
         // SAFETY: the range is this reservation, which holds nothing that is dropped.
         unsafe { libc::mprotect(self.memory.as_mut_ptr().cast(), self.memory.len(), libc::PROT_NONE) };
@@ -112,13 +112,14 @@ impl Heap {
         unsafe { (*self.allocator()).allocator().used.get() }
     }
 
-    /// Reads a small heap into the processor's cache. That is several times quicker than QuickJS's way through it, from
-    /// one pointer to the next. Prefetch instructions do far less, as the processor drops most of them.
+    /// Reads a small heap into the processor's cache. A sequential read is several times faster than letting QuickJS
+    /// load the heap by following pointers. Prefetch instructions help far less, because the processor drops most of
+    /// them.
     ///
     /// # Safety
     /// The runtime on this heap must not be in use.
     pub unsafe fn warm(&self) {
-        // SAFETY: as the caller promises, and the used part is mapped.
+        // SAFETY: the caller promises that the runtime is not in use, and the used part is mapped.
         unsafe {
             let used = Some(self.used_bytes()).filter(|used| *used <= WARMED_BYTES_MAX).unwrap_or(0);
             (0..used).step_by(CACHE_LINE_BYTES).for_each(|offset| _ = self.memory.as_ptr().add(offset).read_volatile());
@@ -147,16 +148,16 @@ impl Snapshot {
     }
 }
 
-/// QuickJS's way into a heap. The runtime's lock keeps calls apart.
+/// The allocator through which QuickJS uses a heap. The runtime's lock prevents concurrent calls.
 pub(crate) struct HeapAllocator {
     pub heap: Arc<Heap>,
     pub watch: Arc<Watch>,
 }
 
 impl HeapAllocator {
-    /// `old` is a block to move, or null.
+    /// Allocates `size` bytes, or returns null. `old` is the block to reallocate, or null for a new block.
     unsafe fn resize(&mut self, old: *mut u8, size: usize) -> *mut u8 {
-        // Refusing memory is how a native function that never looks up is made to stop.
+        // Refusing memory stops a native function that never checks for interrupts.
         if !self.watch.may_allocate() {
             return ptr::null_mut();
         }
@@ -178,7 +179,7 @@ impl HeapAllocator {
     }
 }
 
-// SAFETY: blocks are at least as large as asked, aligned to 16 bytes, and carry their size in front.
+// SAFETY: blocks are at least as large as requested, are aligned to 16 bytes, and have their size in a header.
 unsafe impl rquickjs::allocator::Allocator for HeapAllocator {
     fn alloc(&mut self, size: usize) -> *mut u8 {
         // SAFETY: there is no old block.

@@ -1,4 +1,4 @@
-//! Finding and compiling modules: the built-in ones, and those of the bundle.
+//! Resolves and compiles the built-in modules and the modules of the bundle.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,7 +9,7 @@ use rquickjs::{Ctx, Error, Module, Object, Result};
 use crate::program::{Bytecode, Program};
 use crate::{Watch, web};
 
-/// Module names begin with one of these, so that a user's file cannot pass as a built-in one.
+/// Every module name starts with one of these two prefixes, so that a user's file cannot pass as a built-in module.
 pub(crate) const BUILT_IN: &str = "stepwell:";
 pub(crate) const USER: &str = "project:";
 
@@ -109,7 +109,7 @@ impl Loader for Modules {
         }
         let module = Module::declare(ctx.clone(), name, source.ok_or_else(|| Error::new_loading(name))?)?;
         let bytecode = module.write(WriteOptions { strip_source: name.starts_with(BUILT_IN), ..Default::default() })?;
-        // QuickJS says nothing when it had no memory for part of it.
+        // QuickJS reports no error if it had no memory for part of the bytecode, so a killed sandbox must not cache it.
         if !self.watch.is_killed() {
             cache.lock().entry(name.to_owned()).or_insert(bytecode.into());
         }
@@ -117,7 +117,7 @@ impl Loader for Modules {
     }
 }
 
-/// A built-in module's exports, at once: an `import` would take promise jobs.
+/// Returns a built-in module's exports synchronously, whereas an `import` would need promise jobs.
 pub(crate) fn built_in<'js>(ctx: &Ctx<'js>, path: &str) -> Result<Object<'js>> {
     let source = format!("import * as all from './{path}'; export default all;");
     let (module, evaluation) = Module::declare(ctx.clone(), format!("{BUILT_IN}load"), source)?.eval()?;

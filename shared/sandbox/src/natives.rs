@@ -1,4 +1,5 @@
-//! The functions by which JavaScript calls the run's context. `js/natives.d.ts` describes them.
+//! The natives by which JavaScript calls the run's context. A native is a Rust function that JavaScript can call.
+//! `js/natives.d.ts` describes them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +15,12 @@ use stepwell_model::{Change, Definition, Level, Timestamp, parse_options};
 use crate::arguments::Text;
 use crate::loader;
 use crate::sandbox::Inner;
-use crate::thrown::Encoded;
+use crate::thrown::EncodedError;
 
 /// The most that `crypto.getRandomValues` may ask for.
 const RANDOM_BYTES_MAX: usize = 65_536;
 
+/// An argument that may be missing, `undefined` or `null`.
 pub(crate) type Maybe<T> = Opt<Option<T>>;
 
 /// Adds a native whose closure has the sandbox as `$inner`.
@@ -39,13 +41,15 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
     crate::rejections::install(host, sandbox)?;
     host.set("collate", Func::from(crate::collation::compare))?;
     install_environment(host, sandbox)?;
-    let refuse = |ctx: &Ctx, message: String| Exception::throw_type(ctx, &message);
+    let type_error = |ctx: &Ctx, message: String| Exception::throw_type(ctx, &message);
     let duration = move |ctx: Ctx<'js>, text: Text<'js>| {
-        parse_duration(&text.get()).map(|duration| duration.as_secs_f64() * 1000.0).map_err(|error| refuse(&ctx, error))
+        parse_duration(&text.get())
+            .map(|duration| duration.as_secs_f64() * 1000.0)
+            .map_err(|error| type_error(&ctx, error))
     };
     host.set("parseDuration", Func::from(duration))?;
     let check = move |ctx: Ctx<'js>, json: Text<'js>| {
-        Definition::parse(&json.get()).map(drop).map_err(|error| refuse(&ctx, error))
+        Definition::parse(&json.get()).map(drop).map_err(|error| type_error(&ctx, error))
     };
     host.set("checkDefinition", Func::from(check))?;
     host.set("importNow", Func::from(|ctx: Ctx<'js>, path: String| loader::built_in(&ctx, &path)))
@@ -53,9 +57,9 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 
 fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "callRun", move |ctx: Ctx<'js>, name: Text<'js>, options: Maybe<Object<'js>>| {
-        let given = options.0.flatten();
-        let own = given.as_ref().map(OwnOptions::read).transpose()?.unwrap_or_default();
-        let task = given.map(|given| given.get::<_, Option<Object>>("task")).transpose()?.flatten();
+        let object = options.0.flatten();
+        let own = object.as_ref().map(OwnOptions::read).transpose()?.unwrap_or_default();
+        let task = object.map(|object| object.get::<_, Option<Object>>("task")).transpose()?.flatten();
         let task = task.as_ref().map(task_spec).transpose()?;
         inner.call(&ctx, "a step", |run, owner, now| {
             let rate = own.rate_limit.as_deref().map(parse_options).transpose();
@@ -85,7 +89,7 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
         inner.send_for_attempt(|handle| GuestMessage::AttemptReturned { handle, output });
     });
     native!(host, sandbox as inner, "threw", move |error: Text<'js>| {
-        let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
+        let thrown = EncodedError::parse(&error.get()).into_thrown(&inner.program);
         inner.send_for_attempt(|handle| GuestMessage::AttemptThrew { handle, thrown });
     });
     native!(host, sandbox as inner, "completed", move |json: Maybe<Text<'js>>| {
@@ -93,7 +97,7 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
         inner.send(|_| GuestMessage::Completed { output });
     });
     native!(host, sandbox as inner, "failed", move |error: Text<'js>| {
-        let thrown = Encoded::parse(&error.get()).into_thrown(&inner.program);
+        let thrown = EncodedError::parse(&error.get()).into_thrown(&inner.program);
         inner.send(|_| GuestMessage::Failed(thrown.failure));
     });
     native!(host, sandbox as inner, "defer", move |owner: u32| inner.session.lock().deferred.push_back(owner));
@@ -115,28 +119,29 @@ struct OwnOptions {
     timeout: Option<std::time::Duration>,
     idempotent: Option<bool>,
     undo: bool,
-    /// JSON text.
+    /// The rate limit, as JSON text.
     rate_limit: Option<String>,
 }
 
 impl OwnOptions {
-    fn read(given: &Object) -> Result<Self> {
-        let number = |name| given.get::<_, Option<f64>>(name);
+    fn read(object: &Object) -> Result<Self> {
+        let number = |name| object.get::<_, Option<f64>>(name);
         Ok(Self {
             retries: number("retries")?.map(|retries| retries as u32),
             backoff: number("backoff")?.map(duration),
             timeout: number("timeout")?.map(duration),
-            idempotent: given.get("idempotent")?,
-            undo: given.get("undo")?,
-            rate_limit: given.get("rateLimit")?,
+            idempotent: object.get("idempotent")?,
+            undo: object.get("undo")?,
+            rate_limit: object.get("rateLimit")?,
         })
     }
 }
 
-fn task_spec(given: &Object) -> Result<TaskOrder> {
-    let (queue, heartbeat) = (given.get::<_, Text>("queue")?, given.get::<_, Option<f64>>("heartbeat")?);
-    let spec = TaskOrder::new(&queue.get(), json_bytes(Opt(Some(given.get("input")?))), heartbeat.map(duration));
-    spec.map_err(|why| Exception::throw_type(given.ctx(), &why))
+fn task_spec(object: &Object) -> Result<TaskOrder> {
+    let queue = object.get::<_, Text>("queue")?;
+    let heartbeat = object.get::<_, Option<f64>>("heartbeat")?;
+    let spec = TaskOrder::new(&queue.get(), json_bytes(Opt(Some(object.get("input")?))), heartbeat.map(duration));
+    spec.map_err(|why| Exception::throw_type(object.ctx(), &why))
 }
 
 fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
@@ -197,30 +202,32 @@ fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<
         };
         let text = text.get();
         let text = if text.contains("\n    at ") { inner.program.map_traces(&text) } else { text.into_owned() };
-        inner.session.lock().printed.iter_mut().for_each(|printed| printed.push(text.clone()));
+        if let Some(printed) = &mut inner.session.lock().printed {
+            printed.push(text.clone());
+        }
         inner.send(|owner| GuestMessage::Log { owner, level, message: text });
     });
     Ok(())
 }
 
 impl Inner {
-    /// Calls the run's context. Returns `None` while modules are loaded ahead of any run.
+    /// Calls the run's context. Returns `None` while modules are loaded ahead of any run, or if the sandbox is killed.
     pub(crate) fn with_run<T>(&self, work: impl FnOnce(&mut WorkflowApi, Owner, Timestamp) -> T) -> Option<T> {
         let mut session = self.session.lock();
         let Some(run) = &session.run else {
             session.needs_a_run = true;
             return None;
         };
-        // What a killed sandbox says may be the result of an allocation that was refused.
+        // What a killed sandbox reports may be the result of a refused allocation, so it must not reach the context.
         (!self.watch.is_killed()).then(|| work(&mut run.lock(), session.owner, Timestamp::now()))
     }
 
-    /// `message` is told whose code is running.
+    /// Sends a message to the run's context. `message` receives the owner of the code that is running.
     pub(crate) fn send(&self, message: impl FnOnce(Owner) -> GuestMessage) {
         self.with_run(|run, owner, now| run.send(message(owner), now));
     }
 
-    /// Sends nothing unless an attempt's code is running.
+    /// Sends a message about the attempt whose code is running. It sends nothing if no attempt's code is running.
     fn send_for_attempt(&self, message: impl FnOnce(Handle) -> GuestMessage) {
         self.with_run(|run, owner, now| {
             if let Owner::Attempt(handle) = owner {
@@ -229,7 +236,8 @@ impl Inner {
         });
     }
 
-    /// Throws the context's refusal.
+    /// Calls the run's context, and throws its error in JavaScript. `what` names the feature in the error that is
+    /// thrown when there is no run.
     pub(crate) fn call<T>(
         &self,
         ctx: &Ctx,

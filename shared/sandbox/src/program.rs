@@ -9,13 +9,15 @@ use stepwell_model::bundle::{Bundle, Module, Place};
 use crate::loader::{BUILT_IN, USER};
 use crate::web;
 
-/// Modules that this process has compiled. Bytecode is trusted like native code, so it never comes from elsewhere.
+/// The modules that this process has compiled. Bytecode is trusted like native code, so it never comes from elsewhere.
 pub(crate) type Bytecode = Mutex<HashMap<String, Arc<[u8]>>>;
 
+/// A bundle with its cached bytecode, which all sandboxes of the bundle share.
 pub struct Program {
     pub(crate) bundle: Bundle,
     pub(crate) bytecode: Bytecode,
-    /// For each of [`web::GLOBALS`], whether the code names it. Those are loaded before the snapshot, not in each run.
+    /// For each of [`web::GLOBALS`], whether the code names it. A global that is named is loaded before the snapshot,
+    /// and not in each run.
     pub(crate) mentions: Vec<bool>,
 }
 
@@ -36,8 +38,8 @@ impl Program {
                 return None;
             }
             Some(match self.frame(line) {
-                Some(Frame { before, file, place, after }) => {
-                    format!("{before}{file}:{}:{}{after}", place.line, place.column).into()
+                Some(Frame { before, file, location, after }) => {
+                    format!("{before}{file}:{}:{}{after}", location.line, location.column).into()
                 }
                 None => std::borrow::Cow::from(line),
             })
@@ -45,27 +47,27 @@ impl Program {
         lines.collect()
     }
 
-    /// The innermost place in the user's source that a trace from QuickJS names. While a package loads, none of the
-    /// user's code is on the stack, so then it is the import that led there.
+    /// Returns the innermost location in the user's source that a QuickJS stack trace names. While a package loads,
+    /// none of the user's code is on the stack, so the result is then the import that led to the package.
     pub(crate) fn origin(&self, trace: &str) -> Option<(String, Place)> {
         let mut frames = trace.lines().filter_map(|line| self.frame(line));
-        match frames.clone().find(|frame| is_own(frame.file)) {
-            Some(frame) => Some((frame.file.to_owned(), frame.place)),
+        match frames.clone().find(|frame| is_user_file(frame.file)) {
+            Some(frame) => Some((frame.file.to_owned(), frame.location)),
             None => self.import_of(frames.next_back()?.file),
         }
     }
 
-    /// An import in the user's source that leads to a package's file.
-    fn import_of(&self, wanted: &str) -> Option<(String, Place)> {
+    /// Returns the location of an import in the user's source that leads to a package's file.
+    fn import_of(&self, package_file: &str) -> Option<(String, Place)> {
         let modules = &self.bundle.modules;
         let mut seen = HashSet::new();
-        for (file, module) in modules.iter().filter(|(path, _)| is_own(path)) {
+        for (file, module) in modules.iter().filter(|(path, _)| is_user_file(path)) {
             for (specifier, target) in &module.imports {
                 let mut pending = vec![target];
                 while let Some(path) = pending.pop() {
-                    if path == wanted {
-                        return Some((file.clone(), place_of_import(module, specifier)?));
-                    } else if !is_own(path) && seen.insert(path) {
+                    if path == package_file {
+                        return Some((file.clone(), location_of_import(module, specifier)?));
+                    } else if !is_user_file(path) && seen.insert(path) {
                         pending.extend(modules.get(path)?.imports.values());
                     }
                 }
@@ -74,6 +76,7 @@ impl Program {
         None
     }
 
+    /// Parses a line of a stack trace, and maps its location to the source.
     fn frame<'a>(&self, line: &'a str) -> Option<Frame<'a>> {
         let (before, rest) = line.split_once(USER)?;
         let (file, module) = rest
@@ -81,25 +84,25 @@ impl Program {
             .find_map(|(end, _)| Some((&rest[..end], self.bundle.modules.get(&rest[..end])?)))?;
         let (line, rest) = rest[file.len() + 1..].split_once(':')?;
         let (column, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
-        let place = module.source_place(Place { line: line.parse().ok()?, column: column.parse().ok()? })?;
-        Some(Frame { before, file, place, after })
+        let location = module.source_place(Place { line: line.parse().ok()?, column: column.parse().ok()? })?;
+        Some(Frame { before, file, location, after })
     }
 }
 
-fn is_own(path: &str) -> bool {
+fn is_user_file(path: &str) -> bool {
     !path.starts_with(Bundle::PACKAGES)
 }
 
-fn place_of_import(module: &Module, specifier: &str) -> Option<Place> {
+fn location_of_import(module: &Module, specifier: &str) -> Option<Place> {
     let quoted = format!("{specifier:?}");
     let imports = module.code.lines().zip(1..).filter(|(text, _)| text.contains("import") || text.contains(" from "));
-    let mut places = imports.filter_map(|(text, line)| Some(Place { line, column: text.find(&quoted)? as u32 + 1 }));
-    module.source_place(places.next()?)
+    let mut locations = imports.filter_map(|(text, line)| Some(Place { line, column: text.find(&quoted)? as u32 + 1 }));
+    module.source_place(locations.next()?)
 }
 
 struct Frame<'a> {
     before: &'a str,
     file: &'a str,
-    place: Place,
+    location: Place,
     after: &'a str,
 }

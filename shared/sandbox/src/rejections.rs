@@ -1,4 +1,5 @@
-//! Promises that are rejected with no handler. `js/rejections.js` keeps them, since Rust may keep no JavaScript value.
+//! Reports promises that are rejected with no handler. `js/rejections.js` stores the promises, because Rust must not
+//! hold a JavaScript value across a restore of the heap.
 
 use std::sync::Arc;
 
@@ -9,17 +10,18 @@ use stepwell_context::GuestMessage;
 use crate::arguments::Text;
 use crate::natives::native;
 use crate::sandbox::{Inner, call};
-use crate::thrown::Encoded;
+use crate::thrown::EncodedError;
 
 pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "logRejection", move |error: Text<'js>| {
-        let reason = Encoded::parse(&error.get()).into_thrown(&inner.program).failure;
+        let reason = EncodedError::parse(&error.get()).into_thrown(&inner.program).failure;
         inner.send(|owner| GuestMessage::UnhandledRejection { owner, reason });
     });
     Ok(())
 }
 
-/// QuickJS calls it when a promise with no handler is rejected, and again if that promise gets one.
+/// Returns the callback that QuickJS calls when a promise with no handler is rejected, and again if that promise later
+/// gets a handler.
 pub(crate) fn tracker(inner: Arc<Inner>) -> RejectionTracker {
     Box::new(move |ctx, promise, reason, is_handled| {
         inner.session.lock().has_rejections = true;
@@ -29,7 +31,8 @@ pub(crate) fn tracker(inner: Arc<Inner>) -> RejectionTracker {
     })
 }
 
-/// Call it when no promise job is left, so that the code has had its chance to handle them.
+/// Logs the unhandled rejections. Call it when no promise job is left, so that the code has had its chance to handle
+/// them.
 pub(crate) fn report(ctx: &Ctx, inner: &Inner) {
     let has_rejections = std::mem::take(&mut inner.session.lock().has_rejections);
     if has_rejections && call::<()>(ctx, "reportRejections", ()).is_err() {

@@ -1,4 +1,4 @@
-//! The natives under `fetch`.
+//! The natives that implement `fetch`.
 
 use std::sync::Arc;
 
@@ -41,7 +41,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         sandbox as inner,
         "requestPlainly",
         move |ctx: Ctx<'js>, input: Value<'js>, init: Opt<Value<'js>>| {
-            match plain(input, init.0.filter(|init| !init.is_undefined())) {
+            match plain_request(input, init.0.filter(|init| !init.is_undefined())) {
                 Ok(request) => send(&ctx, &inner, request).map(Some),
                 Err(NotPlain(thrown)) => thrown.map_or(Ok(None), Err),
             }
@@ -62,7 +62,7 @@ fn send(ctx: &Ctx, inner: &Inner, request: Request) -> Result<Handle> {
     inner.call(ctx, "fetch", |run, owner, now| run.start_operation(owner, Operation::Fetch(request), now))
 }
 
-/// With what a getter threw, if one did.
+/// The arguments of `fetch` do not qualify for the fast path. The field holds the exception of a getter, if one threw.
 struct NotPlain(Option<rquickjs::Error>);
 
 impl From<rquickjs::Error> for NotPlain {
@@ -71,24 +71,25 @@ impl From<rquickjs::Error> for NotPlain {
     }
 }
 
-/// Most requests need none of `Request` and `Headers`, whose code costs more than all the rest of a step. Whatever
-/// would have to be converted, joined or refused is left to them.
-fn plain(input: Value, init: Option<Value>) -> std::result::Result<Request, NotPlain> {
-    let require = |holds: bool| if holds { Ok(()) } else { Err(NotPlain(None)) };
+/// Builds a request directly from plain arguments of `fetch`. Most requests do not need the classes `Request` and
+/// `Headers`, whose code costs more than all the rest of a step. Arguments that would have to be converted, joined or
+/// rejected are left to those classes.
+fn plain_request(input: Value, init: Option<Value>) -> std::result::Result<Request, NotPlain> {
+    let require = |condition: bool| if condition { Ok(()) } else { Err(NotPlain(None)) };
     let url = input.get::<Text>()?;
     require(url.get().starts_with("http") && !url.get().contains(['@', '#']))?;
     let url = Url::parse(&url.get()).map_err(|_| NotPlain(None))?.into();
     let mut request =
         Request { method: "GET".into(), url, headers: Vec::new(), body: None, redirect: Redirect::Follow };
     let Some(init) = init else { return Ok(request) };
-    for field in literal(init)?.props::<String, Value>() {
+    for field in object_literal(init)?.props::<String, Value>() {
         let (name, value) = field?;
         match &*name {
             _ if value.is_undefined() => {}
             "method" => request.method = value.get::<Text>()?.get().into(),
             "body" => request.body = Some(Bytes::copy_from_slice(value.get::<Text>()?.get().as_bytes())),
             "headers" => {
-                for header in literal(value)?.props::<String, Text>() {
+                for header in object_literal(value)?.props::<String, Text>() {
                     let (name, value) =
                         header.map(|(name, value)| (name.to_ascii_lowercase(), value.get().into_owned()))?;
                     require(!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'))?;
@@ -107,11 +108,12 @@ fn plain(input: Value, init: Option<Value>) -> std::result::Result<Request, NotP
     Ok(request)
 }
 
-/// An object as `{ … }` makes it: no instance of a class, and nothing to iterate.
-fn literal(value: Value) -> std::result::Result<Object, NotPlain> {
+/// Returns the value if it is like an object literal: it is not a proxy, not an instance of a class, and not iterable.
+fn object_literal(value: Value) -> std::result::Result<Object, NotPlain> {
     let object = value.into_object().filter(|object| !object.is_proxy());
-    let is_literal =
-        |object: &Object| object.get_prototype().is_none_or(|it| !it.is_proxy() && it.get_prototype().is_none());
+    let is_literal = |object: &Object| {
+        object.get_prototype().is_none_or(|prototype| !prototype.is_proxy() && prototype.get_prototype().is_none())
+    };
     let object = object.filter(is_literal).ok_or(NotPlain(None))?;
     if object.contains_key(PredefinedAtom::SymbolIterator)? { Err(NotPlain(None)) } else { Ok(object) }
 }

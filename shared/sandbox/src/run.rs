@@ -9,7 +9,7 @@ use stepwell_model::{memo_of, parse_options};
 use crate::arguments::Text;
 use crate::natives::{Maybe, json_bytes, native};
 use crate::sandbox::Inner;
-use crate::thrown::Encoded;
+use crate::thrown::EncodedError;
 
 pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
     native!(host, sandbox as inner, "continueAsNew", move |ctx: Ctx<'js>, input: Maybe<Text<'js>>| {
@@ -41,7 +41,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
 impl Inner {
     fn outcome(&self, json: Maybe<Text>, error: Maybe<Text>) -> Json {
         match error.0.flatten() {
-            Some(error) => Err(Box::new(Encoded::parse(&error.get()).into_thrown(&self.program).failure)),
+            Some(error) => Err(Box::new(EncodedError::parse(&error.get()).into_thrown(&self.program).failure)),
             None => Ok(json_bytes(json)),
         }
     }

@@ -1,4 +1,4 @@
-//! Making a sandbox, and making it as good as new between runs.
+//! Creates a sandbox, and restores it between runs.
 #![expect(unsafe_code, reason = "the heap is restored under QuickJS, and some of its calls have no safe binding")]
 
 use std::collections::VecDeque;
@@ -11,23 +11,25 @@ use rquickjs::{Context, Ctx, FromJs, Function, Module, Object, Runtime, qjs};
 use stepwell_context::{Owner, WorkflowHandle};
 use stepwell_model::{Code, Failure, Limits, MIB};
 
-use crate::guard::{Meter, Stretch, Watch};
+use crate::guard::{CpuMeter, Stretch, Watch};
 use crate::heap::{Heap, HeapAllocator, Snapshot};
 use crate::loader::{self, Modules, USER};
-use crate::thrown::Encoded;
+use crate::thrown::EncodedError;
 use crate::{Program, THREAD_STACK_BYTES, natives, rejections, web};
 
-/// A sandbox that has grown by more is not reused, so that its memory goes back to the system.
+/// A sandbox whose heap has grown by more than this is not reused, so that its memory goes back to the system.
 const REUSABLE_GROWTH_BYTES: usize = 4 * MIB;
 
-/// Exports of the runtime that are not looked up by name at each call.
-const FREQUENT: [&str; 4] = ["deliver", "execute", "answer", "start"];
+/// The exports of the runtime that are called so often that they are looked up once, and not by name at each call.
+const FREQUENT_EXPORTS: [&str; 4] = ["deliver", "execute", "answer", "start"];
 
+/// A QuickJS runtime with its own heap, which serves one run of a program at a time.
 pub struct Sandbox {
-    /// A [`crate::SnippetRunner`] shares this, and must be dropped before the heap is restored.
+    /// A [`crate::SnippetRunner`] shares this context, and must be dropped before the heap is restored.
     pub(crate) context: Arc<Context>,
     pub(crate) inner: Arc<Inner>,
     heap: Arc<Heap>,
+    /// The snapshot to which the heap is restored between runs.
     clean: Snapshot,
     /// Whether the bundle's modules are evaluated in `clean`.
     pub(crate) preloaded: bool,
@@ -35,7 +37,7 @@ pub struct Sandbox {
     pub(crate) slice_started: Option<Duration>,
 }
 
-/// What the natives share with the sandbox.
+/// The state that the natives share with the sandbox.
 pub(crate) struct Inner {
     pub program: Arc<Program>,
     pub limits: Arc<Limits>,
@@ -43,18 +45,19 @@ pub(crate) struct Inner {
     pub session: Mutex<Session>,
 }
 
-/// All that Rust knows of the current run.
+/// The state that Rust holds for the current run.
 pub(crate) struct Session {
     pub run: Option<WorkflowHandle>,
+    /// The owner of the code that is running.
     pub owner: Owner,
-    /// Attempts with a promise reaction that must run separately, as their own code.
+    /// The attempts that have a promise reaction which must run in a separate stretch, as the code of that attempt.
     pub deferred: VecDeque<u32>,
-    pub meter: Meter,
-    /// Code asked for the time, a random number or a log while there was no run.
+    pub meter: CpuMeter,
+    /// Whether code read the time, drew a random number or logged while there was no run.
     pub needs_a_run: bool,
-    /// A promise was rejected with no handler since that was last reported.
+    /// Whether a promise was rejected with no handler since the last report of rejections.
     pub has_rejections: bool,
-    /// What a script has logged.
+    /// The lines that a [`crate::Script`] has logged. It is `None` for a workflow.
     pub printed: Option<Vec<String>>,
 }
 
@@ -64,7 +67,7 @@ impl Session {
             run,
             owner: Owner::Workflow,
             deferred: VecDeque::new(),
-            meter: Meter::default(),
+            meter: CpuMeter::default(),
             needs_a_run: false,
             has_rejections: false,
             printed: None,
@@ -73,12 +76,13 @@ impl Session {
 }
 
 impl Sandbox {
-    /// Evaluates the program's modules, so it takes as long as they do. `watch` can stop that.
+    /// Creates a sandbox and evaluates the program's modules, which takes as long as their top-level code runs. `watch`
+    /// can stop that code.
     pub fn new(program: &Arc<Program>, limits: &Arc<Limits>, watch: Arc<Watch>) -> Result<Self, Failure> {
         let mut sandbox = Self::empty(program, limits, watch)?;
-        let loaded = sandbox.load_alone();
+        let loaded = sandbox.load_without_run();
         if sandbox.inner.watch.is_killed() {
-            return Err(sandbox.inner.failure().unwrap_or_else(|| broken("it was stopped")));
+            return Err(sandbox.inner.failure().unwrap_or_else(|| setup_failure("it was stopped")));
         }
         // Top-level code that reads the clock, draws a random number or logs must do so in each run.
         if loaded.is_ok() && !sandbox.inner.session.lock().needs_a_run {
@@ -90,20 +94,20 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// With the engine's own modules only.
+    /// Creates a sandbox in which only the built-in modules are loaded.
     pub(crate) fn empty(program: &Arc<Program>, limits: &Arc<Limits>, watch: Arc<Watch>) -> Result<Self, Failure> {
-        let heap = Heap::reserve(limits.sandbox_bytes).map_err(broken)?;
+        let heap = Heap::reserve(limits.sandbox_bytes).map_err(setup_failure)?;
         watch.heap.get_or_init(|| heap.clone());
-        let runtime =
-            Runtime::new_with_alloc(HeapAllocator { heap: heap.clone(), watch: watch.clone() }).map_err(broken)?;
+        let runtime = Runtime::new_with_alloc(HeapAllocator { heap: heap.clone(), watch: watch.clone() })
+            .map_err(setup_failure)?;
         runtime.set_max_stack_size(THREAD_STACK_BYTES / 4);
         let modules = || Modules { program: program.clone(), watch: watch.clone() };
         runtime.set_loader(modules(), modules());
-        let context = Context::full(&runtime).map_err(broken)?;
+        let context = Context::full(&runtime).map_err(setup_failure)?;
         let session = Mutex::new(Session::new(None));
         let inner = Arc::new(Inner { program: program.clone(), limits: limits.clone(), watch, session });
         context.with(|ctx| {
-            prepare(&ctx, &inner).map_err(|error| broken(rquickjs::CaughtError::from_error(&ctx, error)))
+            prepare(&ctx, &inner).map_err(|error| setup_failure(rquickjs::CaughtError::from_error(&ctx, error)))
         })?;
         runtime.set_host_promise_rejection_tracker(Some(rejections::tracker(inner.clone())));
         runtime.set_interrupt_handler(Some(interrupt_handler(&context, inner.clone())));
@@ -113,7 +117,8 @@ impl Sandbox {
     }
 
     fn take_snapshot(&mut self) {
-        // Or every run could reach the threshold at the same point, and pay for a collection.
+        // Without this headroom, every run could reach the threshold at the same point and pay for a garbage
+        // collection.
         let threshold = self.heap_bytes() * 3 / 2 + 2 * MIB;
         self.context.runtime().set_gc_threshold(threshold);
         // SAFETY: `&mut self` shows that no call into the runtime is under way.
@@ -128,7 +133,7 @@ impl Sandbox {
         *self.inner.session.lock() = Session::new(None);
     }
 
-    /// Prepares a sandbox that has waited while others ran.
+    /// Loads the heap into the processor's cache, for a sandbox that has waited while other sandboxes ran.
     pub(crate) fn warm(&self) {
         // SAFETY: `with` holds the runtime's lock, so no other call into the runtime is under way.
         self.context.with(|_| unsafe { self.heap.warm() });
@@ -140,12 +145,12 @@ impl Sandbox {
     }
 
     /// Evaluates the bundle with no run attached.
-    pub(crate) fn load_alone(&mut self) -> Result<(), Box<Encoded>> {
+    pub(crate) fn load_without_run(&mut self) -> Result<(), Box<EncodedError>> {
         self.inner.session.lock().meter.start_slice();
         self.context.with(|ctx| self.inner.load(&ctx))
     }
 
-    /// Erases the last run if the sandbox is worth keeping, and returns whether it is.
+    /// Restores the heap if the sandbox can be reused, and returns whether it can.
     pub(crate) fn recycle(&mut self) -> bool {
         let is_reusable =
             !self.inner.watch.is_killed() && self.heap_bytes() <= self.clean.bytes() + REUSABLE_GROWTH_BYTES;
@@ -157,23 +162,26 @@ impl Sandbox {
 }
 
 impl Drop for Sandbox {
-    /// QuickJS aborts on freeing a runtime in which an interrupt or a refused allocation has leaked something.
+    /// Restores the heap first, because QuickJS aborts when it frees a runtime in which an interrupt or a refused
+    /// allocation has leaked an object.
     fn drop(&mut self) {
         self.restore();
     }
 }
 
-pub(crate) fn broken(error: impl std::fmt::Display) -> Failure {
+pub(crate) fn setup_failure(error: impl std::fmt::Display) -> Failure {
     Failure::new(Code::WorkflowFailed, "SandboxError", format!("the sandbox could not be set up: {error}"))
 }
 
+/// Installs the natives, the runtime module and the Web API globals.
 fn prepare(ctx: &Ctx, inner: &Arc<Inner>) -> rquickjs::Result<()> {
     let host = Object::new(ctx.clone())?;
     natives::install(&host, inner)?;
     web::install(&host)?;
     ctx.globals().set("stepwellHost", host)?;
     let runtime = loader::built_in(ctx, "runtime.js")?;
-    let frequent = FREQUENT.iter().map(|name| runtime.get(*name)).collect::<rquickjs::Result<Vec<Function>>>()?;
+    let frequent =
+        FREQUENT_EXPORTS.iter().map(|name| runtime.get(*name)).collect::<rquickjs::Result<Vec<Function>>>()?;
     ctx.store_userdata(frequent).map_err(|_| rquickjs::Error::Unknown)?;
     ctx.store_userdata(runtime).map_err(|_| rquickjs::Error::Unknown)?;
     for (&(name, path), &mentioned) in web::GLOBALS.iter().zip(&inner.program.mentions) {
@@ -188,8 +196,8 @@ pub(crate) fn call<'js, T: FromJs<'js>>(
     name: &str,
     arguments: impl IntoArgs<'js>,
 ) -> rquickjs::Result<T> {
-    let function: Option<Function> = match FREQUENT.iter().position(|known| *known == name) {
-        Some(place) => ctx.userdata::<Vec<Function>>().map(|all| all[place].clone()),
+    let function: Option<Function> = match FREQUENT_EXPORTS.iter().position(|known| *known == name) {
+        Some(index) => ctx.userdata::<Vec<Function>>().map(|functions| functions[index].clone()),
         None => ctx.userdata::<Object>().map(|runtime| runtime.get(name)).transpose()?,
     };
     function.ok_or(rquickjs::Error::Unknown)?.call(arguments)
@@ -199,41 +207,44 @@ fn interrupt_handler(context: &Context, inner: Arc<Inner>) -> rquickjs::runtime:
     let runtime = context.get_runtime_ptr().expose_provenance();
     let mut starved = false;
     Box::new(move || {
-        let over = inner.must_stop();
+        let should_interrupt = inner.must_stop();
         if inner.watch.is_killed() {
-            // The Promise constructor swallows an interrupt, unless it has no memory to make a promise. And with no
-            // memory, an interrupt cannot be made uncatchable. One of the two gets through.
+            // The Promise constructor swallows an interrupt, unless it has no memory to make a promise. But with no
+            // memory, an interrupt cannot be made uncatchable. So interrupts alternate between having memory and having
+            // none, and one of the two kinds gets through.
             starved = !starved;
             inner.watch.grant_memory();
             // SAFETY: QuickJS calls this on the thread that is using the runtime, which owns this closure.
             unsafe { qjs::JS_SetMemoryLimit(std::ptr::with_exposed_provenance_mut(runtime), starved.into()) };
         }
-        over
+        should_interrupt
     })
 }
 
 impl Inner {
+    /// Checks the limits, and returns whether to interrupt the code. It kills the sandbox if the run must fail.
     pub fn must_stop(&self) -> bool {
-        self.watch.beat();
+        self.watch.record_heartbeat();
         let meter = &mut self.session.lock().meter;
-        let over = meter.is_over(&self.limits);
+        let should_interrupt = meter.should_interrupt(&self.limits);
         if meter.failure.is_some() {
             self.watch.kill();
         }
-        over || self.watch.is_killed()
+        should_interrupt || self.watch.is_killed()
     }
 
-    /// The limit that killed the sandbox, if one did.
+    /// Returns the failure for the limit that killed the sandbox, if a limit did.
     pub fn failure(&self) -> Option<Failure> {
         self.watch.memory_failure(&self.limits).or_else(|| self.session.lock().meter.failure.clone())
     }
 
-    pub fn load(&self, ctx: &Ctx) -> Result<(), Box<Encoded>> {
+    /// Evaluates the bundle's entry module.
+    pub fn load(&self, ctx: &Ctx) -> Result<(), Box<EncodedError>> {
         let entry = format!("{USER}{}", self.program.bundle.entry);
         self.stretch(ctx, Owner::Workflow, Stretch::Workflow, || call(ctx, "adopt", (Module::import(ctx, entry)?,)));
         match call::<Option<String>>(ctx, "loadFailure", ()) {
             Ok(None) => Ok(()),
-            failure => Err(Box::new(Encoded::parse(&failure.ok().flatten().unwrap_or_default()))),
+            failure => Err(Box::new(EncodedError::parse(&failure.ok().flatten().unwrap_or_default()))),
         }
     }
 
@@ -242,7 +253,7 @@ impl Inner {
         self.stretch_with(ctx, enter, |_| (owner, stretch));
     }
 
-    /// Does the same for a caller that needs the session to choose the owner and the stretch.
+    /// Works like [`Self::stretch`], for a caller that needs the session to choose the owner and the stretch.
     pub fn stretch_with(
         &self,
         ctx: &Ctx,
@@ -253,10 +264,11 @@ impl Inner {
             let mut session = self.session.lock();
             let (owner, stretch) = choose(&session);
             session.owner = owner;
-            session.meter.begin_stretch(stretch);
+            session.meter.start_stretch(stretch);
         }
-        self.watch.beat();
-        // The runtime's functions catch what code throws, so an exception here is an interrupt, and has its own report.
+        self.watch.record_heartbeat();
+        // The runtime's functions catch what code throws, so an exception here is an interrupt, which is reported
+        // elsewhere.
         if enter().is_err() {
             ctx.catch();
         }

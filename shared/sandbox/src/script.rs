@@ -1,4 +1,4 @@
-//! A user's test file, in a sandbox that has no run. It reaches the outside only by the messages of `js/trial.js`.
+//! Runs a user's test file in a sandbox that has no run. The file communicates only by the messages of `js/trial.js`.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use stepwell_context::{Owner, Thrown};
 use stepwell_model::{Failure, Limits};
 
 use crate::guard::Stretch;
-use crate::thrown::Encoded;
+use crate::thrown::EncodedError;
 use crate::{Program, Sandbox, loader};
 
 pub struct Script(Sandbox);
@@ -16,11 +16,14 @@ impl Script {
     pub fn load(program: &Arc<Program>, limits: &Arc<Limits>) -> Result<Self, Failure> {
         let mut sandbox = Sandbox::empty(program, limits, Arc::default())?;
         sandbox.inner.session.lock().printed = Some(Vec::new());
-        let loaded = sandbox.load_alone().map_err(|error| error.into_thrown(program).failure);
-        sandbox.inner.failure().map_or(loaded, Err).map(|()| Self(sandbox))
+        let loaded = sandbox.load_without_run().map_err(|error| error.into_thrown(program).failure);
+        if let Some(failure) = sandbox.inner.failure() {
+            return Err(failure);
+        }
+        loaded.map(|()| Self(sandbox))
     }
 
-    /// Gives the JSON array of the messages that it has sent once it has nothing more to do.
+    /// Sends a message to the script and runs it until it is idle. Returns the messages that it sent, as a JSON array.
     pub fn send(&mut self, json: &str) -> Result<String, Failure> {
         let Sandbox { context, inner, .. } = &self.0;
         let sent = context.with(|ctx| {
@@ -28,12 +31,12 @@ impl Script {
             inner.stretch(&ctx, Owner::Workflow, Stretch::Workflow, || trial.get::<_, Function>("hear")?.call((json,)));
             trial.get::<_, Function>("takeSent")?.call(())
         });
-        inner.failure().map_or(sent.map_err(crate::sandbox::broken), Err)
+        inner.failure().map_or(sent.map_err(crate::sandbox::setup_failure), Err)
     }
 
-    /// An error of one of its messages.
+    /// Decodes an error from one of the script's messages.
     pub fn thrown(&self, encoded: &str) -> Thrown {
-        Encoded::parse(encoded).into_thrown(&self.0.inner.program)
+        EncodedError::parse(encoded).into_thrown(&self.0.inner.program)
     }
 
     pub fn take_printed(&mut self) -> Vec<String> {

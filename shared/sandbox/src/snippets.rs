@@ -1,4 +1,4 @@
-//! Calling single functions of a program, for a guest that keeps the workflow's control flow outside JavaScript.
+//! Calls single functions of a program, for a guest that keeps the workflow's control flow outside JavaScript.
 //!
 //! The program's entry module exports the functions as the array `snippets`. `js/flow.js` is the other side.
 
@@ -12,10 +12,10 @@ use stepwell_model::Failure;
 use crate::Sandbox;
 use crate::arguments::Text;
 use crate::guard::Stretch;
-use crate::guest::{Json, as_attempt};
+use crate::guest::{Json, run_as_attempt};
 use crate::sandbox::{Inner, call};
 
-/// It must be dropped before its sandbox is detached or dropped.
+/// Calls the snippets of a sandbox's program. It must be dropped before its sandbox is detached or dropped.
 pub struct SnippetRunner {
     context: Arc<Context>,
     inner: Arc<Inner>,
@@ -25,9 +25,9 @@ pub struct SnippetRunner {
 pub struct Snippet {
     /// The function's index in `snippets`.
     pub index: usize,
-    /// Its line in the user's source, for errors.
+    /// The function's line in the user's source, for error messages.
     pub line: u32,
-    /// The function may change its arguments, so it must be given copies.
+    /// Whether the function may mutate its arguments, in which case it must receive copies.
     pub mutates: bool,
 }
 
@@ -55,13 +55,13 @@ impl Sandbox {
 
     /// Counts what the thread does from now on as workflow code, although it is not JavaScript.
     pub fn start_host_work(&mut self) {
-        self.inner.session.lock().meter.begin_stretch(Stretch::Workflow);
-        self.inner.watch.beat();
+        self.inner.session.lock().meter.start_stretch(Stretch::Workflow);
+        self.inner.watch.record_heartbeat();
     }
 }
 
 impl SnippetRunner {
-    /// Returns the JSON text of an expression's value or `undefined`, or else says why there is neither.
+    /// Returns an expression's value as JSON text, `None` if the value is `undefined`, or an error message.
     pub fn evaluate(
         &self,
         snippet: Snippet,
@@ -71,11 +71,11 @@ impl SnippetRunner {
         let mut outcome = Err("it could not be evaluated".to_owned());
         self.enter(|ctx| {
             self.inner.stretch(ctx, owner, Stretch::Workflow, || {
-                let arguments = pass(ctx, arguments)?;
-                // Neither reading its values nor writing its result counts towards its time.
-                self.inner.session.lock().meter.begin_stretch(Stretch::Expression { line: snippet.line });
+                let arguments = argument_array(ctx, arguments)?;
+                // Neither parsing the arguments nor serializing the result counts towards the expression's time limit.
+                self.inner.session.lock().meter.start_stretch(Stretch::Expression { line: snippet.line });
                 call::<()>(ctx, "evaluate", (snippet.index, arguments, snippet.mutates))?;
-                self.inner.session.lock().meter.begin_stretch(Stretch::Workflow);
+                self.inner.session.lock().meter.start_stretch(Stretch::Workflow);
                 let result: Array = call(ctx, "evaluated", ())?;
                 outcome = match result.get::<Option<Text>>(1)? {
                     Some(error) => Err(error.get().into_owned()),
@@ -90,8 +90,9 @@ impl SnippetRunner {
     /// Starts a function as the body of an attempt. The JavaScript tells the context how the attempt ends.
     pub fn execute(&self, snippet: Snippet, attempt: Handle, arguments: impl Iterator<Item = Argument>) {
         self.enter(|ctx| {
-            let enter = || call(ctx, "executeCode", (attempt, snippet.index, pass(ctx, arguments)?, snippet.mutates));
-            as_attempt(ctx, &self.inner, attempt, enter);
+            let enter =
+                || call(ctx, "executeCode", (attempt, snippet.index, argument_array(ctx, arguments)?, snippet.mutates));
+            run_as_attempt(ctx, &self.inner, attempt, enter);
         });
     }
 
@@ -112,8 +113,8 @@ impl SnippetRunner {
     }
 }
 
-/// Each element of the array is JSON text, the id of a cached value, or undefined.
-fn pass<'js>(ctx: &Ctx<'js>, arguments: impl Iterator<Item = Argument>) -> rquickjs::Result<Array<'js>> {
+/// Builds the array of a snippet's arguments. Each element is JSON text, the id of a cached value, or `undefined`.
+fn argument_array<'js>(ctx: &Ctx<'js>, arguments: impl Iterator<Item = Argument>) -> rquickjs::Result<Array<'js>> {
     let list = Array::new(ctx.clone())?;
     for (index, argument) in arguments.enumerate() {
         match argument {

@@ -8,7 +8,7 @@ use crate::Program;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Encoded {
+pub(crate) struct EncodedError {
     code: Code,
     pub name: String,
     pub message: String,
@@ -19,8 +19,8 @@ pub(crate) struct Encoded {
     retry_at: Option<f64>,
 }
 
-impl Encoded {
-    /// Code can replace the functions that did the encoding, so the text may be anything.
+impl EncodedError {
+    /// Parses an encoded error. User code can replace the functions that encode it, so the text may be anything.
     pub fn parse(json: &str) -> Self {
         serde_json::from_str(json).unwrap_or_else(|_| Self {
             code: Code::WorkflowFailed,
@@ -50,7 +50,7 @@ impl Encoded {
     }
 }
 
-/// With places in the user's source.
+/// Returns the frames of a stack trace with locations in the user's source, or `None` if no frame is left.
 fn frames(stack: Option<String>, program: &Program) -> Option<String> {
     Some(program.map_traces(&stack?).trim_end().to_owned()).filter(|frames| !frames.is_empty())
 }

@@ -1,8 +1,9 @@
-//! Giving up a thread that QuickJS has crashed or will not leave, so that the process goes on.
+//! Abandons a thread that QuickJS has crashed or will not leave, so that the process can continue.
 //!
-//! QuickJS follows a null pointer after some refused allocations, does not check the stack in every recursion, and has
-//! loops that look at no interrupt. All its state is in one heap, so nothing needs to be unwound: the thread ends where
-//! it is, and the memory of its heap and stack goes back to the system. Any other fault still ends the process.
+//! QuickJS dereferences a null pointer after some refused allocations, does not check the stack in every recursion, and
+//! has loops that never check for interrupts. All its state is in one heap, so nothing needs to be unwound: the thread
+//! ends where it is, and the memory of its heap and stack goes back to the system. Any other fault still ends the
+//! process.
 #![expect(unsafe_code, reason = "this is a signal handler")]
 
 use std::cell::Cell;
@@ -13,30 +14,34 @@ use std::sync::{Arc, OnceLock};
 use crate::{THREAD_STACK_BYTES, Watch};
 
 const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
-/// A multiple of any page size. It is more than a thread has used when it installs a guard, and than one frame.
+/// The margin is a multiple of any page size. It is larger than one stack frame, and larger than the stack that a
+/// thread has used when it installs a guard.
 const MARGIN: usize = 256 * 1024;
 
+/// The handlers that `SIGNALS` had before this module installed its own.
 static EARLIER: OnceLock<[libc::sigaction; 2]> = OnceLock::new();
 
 thread_local! {
-    /// The watch of the thread's crash guard, and about where its stack ends.
+    /// The watch of the thread's crash guard, and the approximate address at which the thread's stack ends.
     static GUARDED: Cell<Option<(*const Watch, usize)>> = const { Cell::new(None) };
 }
 
+/// The kind of fault for which a thread is abandoned.
 pub(crate) enum Trap {
     Null,
     Overflow,
     Revoked,
 }
 
-/// While it lives, a crash of its sandbox on this thread ends only the thread. See [`Watch::crash`].
+/// While the guard lives, a crash of its sandbox on this thread ends only the thread. See [`Watch::crash`].
 pub struct CrashGuard {
     _watch: Arc<Watch>,
     _of_this_thread: std::marker::PhantomData<*const ()>,
 }
 
 impl CrashGuard {
-    /// The thread must have [`THREAD_STACK_BYTES`], nearly all of it unused, and nobody may wait for its end.
+    /// Guards the current thread. The thread must have a stack of [`THREAD_STACK_BYTES`], nearly all of it unused, and
+    /// no other thread may join it.
     pub fn install(watch: &Arc<Watch>) -> Self {
         EARLIER.get_or_init(|| SIGNALS.map(install_handler));
         let here = 0_u8;
@@ -52,8 +57,8 @@ impl Drop for CrashGuard {
 }
 
 fn install_handler(signal: c_int) -> libc::sigaction {
-    // SAFETY: zeros are a valid `sigaction`, and `handle` has the signature that SA_SIGINFO asks for. Rust gives each
-    // of its threads the second stack that SA_ONSTACK uses.
+    // SAFETY: zeros are a valid `sigaction`, and `handle` has the signature that SA_SIGINFO requires. Rust gives each
+    // of its threads the alternate stack that SA_ONSTACK uses.
     unsafe {
         let [mut action, mut earlier]: [libc::sigaction; 2] = std::mem::zeroed();
         (action.sa_sigaction, action.sa_flags) = (handle as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
@@ -67,7 +72,8 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) 
     let (address, guarded) = unsafe { ((*info).si_addr().addr(), GUARDED.get().map(|(watch, end)| (&*watch, end))) };
     if let Some((watch, stack_end)) = guarded {
         let heap = watch.heap.get().map_or(0..0, |heap| heap.addresses());
-        // SAFETY: as above. A wild pointer can be reported with no address, but then not as an unmapped one.
+        // SAFETY: the kernel passes a valid `info`. A wild pointer can be reported with no address, but then its code
+        // does not say that the address is unmapped.
         let is_unmapped = unsafe { (*info).si_code } == 1;
         let trap = match address {
             ..4096 if is_unmapped => Some(Trap::Null),
@@ -82,11 +88,11 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) 
             abandon_thread();
         }
     }
-    // The fault comes again at once, to whoever had the signal before.
+    // The fault is not the sandbox's. It recurs as soon as this handler returns, and then reaches the previous handler.
     for (known, earlier) in
         SIGNALS.iter().zip(EARLIER.get().into_iter().flatten()).filter(|(known, _)| **known == signal)
     {
-        // SAFETY: it is what `sigaction` gave.
+        // SAFETY: `earlier` is the action that `sigaction` returned for this signal.
         unsafe { libc::sigaction(*known, earlier, std::ptr::null_mut()) };
     }
 }
@@ -96,7 +102,7 @@ fn release(range: Range<usize>) {
     unsafe { libc::madvise(std::ptr::without_provenance_mut(range.start), range.len(), libc::MADV_DONTNEED) };
 }
 
-/// With no destructor run, since they would call into QuickJS.
+/// Ends the thread without running destructors, because they would call into QuickJS.
 fn abandon_thread() -> ! {
     loop {
         // SAFETY: both calls may be made in a signal handler. The first ends only this thread.

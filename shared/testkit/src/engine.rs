@@ -1,4 +1,4 @@
-//! The scheduler's core, and what an executor does with it, in one thread.
+//! Runs the scheduler's core and the executor's side of its protocol in one thread.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,41 +17,46 @@ use stepwell_model::*;
 
 pub(crate) const HOLDER: Holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
 
+/// A bundle's program, with a version for each of its workflows.
 #[derive(Clone)]
-pub(crate) struct Loaded {
+pub(crate) struct LoadedProgram {
     program: Program,
     versions: Vec<Version>,
 }
 
-impl From<Build> for Loaded {
+impl From<Build> for LoadedProgram {
     fn from(Build { bundle, workflows }: Build) -> Self {
         let code = stepwell_model::Program::Script(BlobRef { id: Digest::random(), bytes: 0 });
-        // A schedule would start runs that no test has asked for.
-        let version = |it| Version {
+        // The schedules are removed, because they would start runs that no test has asked for.
+        let version = |definition| Version {
             id: Name::from(&bundle.source_hash),
             code,
-            definition: Definition { schedules: Vec::new(), ..it },
+            definition: Definition { schedules: Vec::new(), ..definition },
         };
         let versions = workflows.into_iter().map(version).collect();
         Self { versions, program: Program::new(bundle).expect("this release has just made the bundle") }
     }
 }
 
+/// A run's guest and context, as an executor would hold them.
 pub(crate) struct HostedRun {
     guest: AttachedGuest,
     pub context: DriverHandle,
-    read: usize,
-    /// When it wants its next time slice.
+    /// The number of history events that the context has received.
+    events_received: usize,
+    /// The time at which the run needs its next time slice.
     pub due: Option<Timestamp>,
 }
 
+/// The scheduler's state, with the complete history of every run.
 pub(crate) struct Engine {
     pub state: State,
     pub limits: Arc<Limits>,
     pub histories: BTreeMap<RunId, Vec<Fact>>,
-    /// These two are by version.
-    loaded: BTreeMap<Name, Loaded>,
-    spare: BTreeMap<Name, Box<dyn Guest>>,
+    /// The deployed programs, by version.
+    loaded: BTreeMap<Name, LoadedProgram>,
+    /// A guest that can be reused, by version.
+    spare_guests: BTreeMap<Name, Box<dyn Guest>>,
 }
 
 impl Engine {
@@ -61,19 +66,22 @@ impl Engine {
             limits,
             histories: BTreeMap::new(),
             loaded: BTreeMap::new(),
-            spare: BTreeMap::new(),
+            spare_guests: BTreeMap::new(),
         }
     }
 
-    pub fn deploy(&mut self, loaded: &Loaded) {
+    pub fn deploy(&mut self, loaded: &LoadedProgram) {
         self.loaded.insert(loaded.versions[0].id.clone(), loaded.clone());
-        let (versions, seen) = (loaded.versions.clone(), Position::default());
+        let versions = loaded.versions.clone();
+        let seen = Position::default();
         self.submit(Action::Deploy(Deploy { as_draft: true, as_published: true, versions, seen }))
             .expect("nothing competes");
     }
 
     pub fn decide<T>(&mut self, work: impl FnOnce(&mut Decider) -> T) -> T {
-        let (now, position, limits) = (Timestamp::now(), Position::default(), &*self.limits);
+        let now = Timestamp::now();
+        let position = Position::default();
+        let limits = &*self.limits;
         let context =
             Context { now, position, limits, is_silent: &|_| true, random: &Digest::random, holds_starts: false };
         let journal = &mut |event: &Event, _: &State| {
@@ -89,17 +97,16 @@ impl Engine {
         codec::decode(&codec::encode(&reply)).expect("a reply is of its request's type")
     }
 
-    /// The scheduler keeps everything, so the store that it asks about has nothing.
+    /// Submits an action. Nothing leaves the scheduler's state here, so every lookup in the store finds nothing.
     pub fn submit(&mut self, action: Action) -> Result<Acted, NotDone> {
-        let (id, organization, by, origin) = (RunId::generate(), DEFAULT_ORGANIZATION, "test".into(), Origin::Api);
-        let (key, evidence) = (id.into(), Evidence::of_new(id.into(), Position::default()));
-        let mut act = Act {
-            origin,
-            organization,
+        let id = RunId::generate();
+        let mut action_request = Act {
+            origin: Origin::Api,
+            organization: DEFAULT_ORGANIZATION,
             id,
-            key,
-            evidence,
-            by,
+            key: id.into(),
+            evidence: Evidence::of_new(id.into(), Position::default()),
+            by: "test".into(),
             trace: None,
             batch: None,
             watch: false,
@@ -107,11 +114,12 @@ impl Engine {
             idempotency: Default::default(),
         };
         loop {
-            match self.send(act.clone()) {
-                Err(NotDone::LookUp(wanted)) if wanted.examination.is_none() => {
-                    act.evidence.receipts = wanted.receipts.into_iter().map(|key| (key, None)).collect();
-                    act.evidence.workflow_ids = wanted.workflow_ids.into_iter().map(|id| (id, None)).collect();
-                    act.evidence.runs = wanted.runs.into_iter().map(|id| (id, None)).collect();
+            match self.send(action_request.clone()) {
+                Err(NotDone::LookUp(lookup)) if lookup.examination.is_none() => {
+                    action_request.evidence.receipts = lookup.receipts.into_iter().map(|key| (key, None)).collect();
+                    action_request.evidence.workflow_ids =
+                        lookup.workflow_ids.into_iter().map(|id| (id, None)).collect();
+                    action_request.evidence.runs = lookup.runs.into_iter().map(|id| (id, None)).collect();
                 }
                 reply => return reply,
             }
@@ -122,7 +130,7 @@ impl Engine {
         self.state.run(id).expect("no recorder takes runs away")
     }
 
-    /// The end of the chain.
+    /// Returns the last run of the chain that continues from this run.
     pub fn last(&self, mut id: RunId) -> RunId {
         while let Some(next) = self.run(id).ties().next_run {
             id = next;
@@ -130,10 +138,11 @@ impl Engine {
         id
     }
 
-    /// A run whose guest has something to do, or else one that wants to be claimed.
+    /// Returns a run whose guest has something to do, or else a run that waits to be claimed.
     pub fn runnable<'a>(&self, mut guests: impl Iterator<Item = (&'a RunId, &'a HostedRun)>) -> Option<RunId> {
         let busy = guests.find(|(id, guest)| {
-            let has_messages = || self.histories[id][guest.read..].iter().any(|fact| !fact.kind.is_reportable());
+            let has_messages =
+                || self.histories[id][guest.events_received..].iter().any(|fact| !fact.kind.is_reportable());
             matches!(self.run(**id).phase, Phase::Claimed { .. })
                 && (guest.due.is_some_and(|due| due <= Timestamp::now()) || has_messages())
         });
@@ -141,7 +150,7 @@ impl Engine {
             .or_else(|| self.state.active_runs().find(|run| self.state.wants_executor(run)).map(|run| run.id))
     }
 
-    /// Claims the run if it is ready. `cached` is what its last claim has left.
+    /// Claims the run if it is ready. `cached` is the guest that remains from the run's last claim.
     pub fn claim(&mut self, id: RunId, cached: Option<&mut HostedRun>) {
         if self.run(id).phase == Phase::Ready {
             let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims + 1 };
@@ -157,20 +166,26 @@ impl Engine {
 
     /// Makes a context and a guest that replay the history so far.
     pub fn host(&mut self, id: RunId) -> Result<HostedRun, String> {
-        let (history, version) = (self.histories[&id].clone(), self.run(id).version.clone());
-        let Loaded { program, versions } = &self.loaded[&version];
-        let definition = versions.iter().map(|it| &it.definition).find(|it| it.name == self.run(id).workflow);
-        let (read, read_only) = (history.len(), definition.is_some_and(|it| it.read_only));
-        let step_defaults = definition.and_then(|it| it.step_defaults);
+        let history = self.histories[&id].clone();
+        let version = self.run(id).version.clone();
+        let LoadedProgram { program, versions } = &self.loaded[&version];
+        let definition = versions
+            .iter()
+            .map(|version| &version.definition)
+            .find(|definition| definition.name == self.run(id).workflow);
+        let events_received = history.len();
+        let read_only = definition.is_some_and(|definition| definition.read_only);
+        let step_defaults = definition.and_then(|definition| definition.step_defaults);
         let context = DriverHandle::new(RunContext::new(id, history, self.limits.clone(), read_only, step_defaults));
         let new = || program.new_guest(&self.limits, Arc::default());
-        let guest = self.spare.remove(&version).map_or_else(new, Ok).map_err(|failure| failure.message)?;
-        Ok(HostedRun { guest: AttachedGuest::new(guest, context.clone()), context, read, due: None })
+        let guest = self.spare_guests.remove(&version).map_or_else(new, Ok).map_err(|failure| failure.message)?;
+        Ok(HostedRun { guest: AttachedGuest::new(guest, context.clone()), context, events_received, due: None })
     }
 
-    pub fn dismiss(&mut self, id: RunId, hosted: HostedRun) {
+    /// Detaches the guest from the run, and keeps the guest if it can be reused.
+    pub fn detach_guest(&mut self, id: RunId, hosted: HostedRun) {
         if let Some(guest) = hosted.guest.detach() {
-            self.spare.insert(self.run(id).version.clone(), guest);
+            self.spare_guests.insert(self.run(id).version.clone(), guest);
         }
     }
 
@@ -181,8 +196,8 @@ impl Engine {
         hosted: &mut HostedRun,
         intercept: impl FnMut(GuestAction) -> Option<GuestAction>,
     ) -> (SliceEnd, Output) {
-        hosted.context.lock().receive(self.histories[&id][hosted.read..].to_vec());
-        hosted.read = self.histories[&id].len();
+        hosted.context.lock().receive(self.histories[&id][hosted.events_received..].to_vec());
+        hosted.events_received = self.histories[&id].len();
         let end = hosted.guest.run_slice_intercepted(intercept);
         let mut output = if end == SliceEnd::Idle(Idle::Released) {
             hosted.context.lock().take_output()
@@ -191,7 +206,7 @@ impl Engine {
         };
         for (index, preparation) in output.preparations.drain(..) {
             if let FactKind::Step(_, StepFact::Asked { evidence, .. }) = &mut output.facts[index].kind {
-                let receipts = preparation.wanted.into_iter().flat_map(|wanted| wanted.receipts).map(|key| (key, None));
+                let receipts = preparation.wanted.into_iter().flat_map(|lookup| lookup.receipts).map(|key| (key, None));
                 *evidence = Some(Box::new(Evidence { receipts: receipts.collect(), ..Evidence::default() }));
             }
         }

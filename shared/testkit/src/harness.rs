@@ -1,4 +1,4 @@
-//! Executing runs for one test, with its mocks in place of the world and a clock that moves only when it says so.
+//! Executes the runs of one test. The test's mocks replace all I/O, and the clock moves only when the test moves it.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,14 +12,14 @@ use stepwell_model::{DEFAULT_ORGANIZATION, Digest, EffectStatus, FactKind, Name,
 
 use crate::TIME_MAX;
 use crate::engine::{Engine, HostedRun};
-use crate::replays::Path;
+use crate::replays::ExecutionTrace;
 use crate::script::TestScript;
 
 struct ActiveRun {
     hosted: HostedRun,
-    path: Path,
-    /// It hands its run back as soon as it can, so that a replay takes over.
-    is_leaving: bool,
+    trace: ExecutionTrace,
+    /// Whether the claim is released as soon as possible, so that a replay takes over.
+    is_releasing: bool,
 }
 
 pub(crate) struct Harness {
@@ -28,11 +28,11 @@ pub(crate) struct Harness {
     pub mocked_steps: BTreeSet<Name>,
     pub secrets: BTreeMap<Name, String>,
     active: BTreeMap<RunId, ActiveRun>,
-    /// Of each run's last sandbox.
-    earlier: BTreeMap<RunId, Path>,
-    /// It ends the test.
-    fault: Option<String>,
-    began: Instant,
+    /// The trace of each run's previous sandbox, with which a replay is compared.
+    earlier: BTreeMap<RunId, ExecutionTrace>,
+    /// An error that ends the test.
+    fatal_error: Option<String>,
+    started_at: Instant,
 }
 
 pub(crate) fn text_of(value: &Value) -> Cow<'_, str> {
@@ -49,25 +49,27 @@ impl Harness {
             secrets: BTreeMap::new(),
             active: BTreeMap::new(),
             earlier: BTreeMap::new(),
-            fault: None,
-            began: Instant::now(),
+            fatal_error: None,
+            started_at: Instant::now(),
         }
     }
 
     pub fn check(&self) -> Result<(), String> {
-        self.fault.clone().map_or(Ok(()), Err)
+        self.fatal_error.clone().map_or(Ok(()), Err)
     }
 
     /// Lets the runs do all that they can with no time passing.
     pub fn settle(&mut self) -> Result<(), String> {
-        while self.fault.is_none() {
+        while self.fatal_error.is_none() {
             self.active.retain(|id, _| self.engine.run(*id).is_open());
-            // So that what happens later has a later time.
+            // The clock advances slightly, so that what happens later has a later time.
             (Timestamp::now() + Duration::from_micros(1)).stop_clock();
-            let has_more = self.engine.decide(|decider| decider.tick(Due::Timers)) | self.engine.settle_leftovers();
+            let timers_fired = self.engine.decide(|decider| decider.tick(Due::Timers));
+            let had_unread_signals = self.engine.settle_leftovers();
+            let has_more = timers_fired || had_unread_signals;
             let outcome =
                 match self.engine.runnable(self.active.iter().map(|(id, active_run)| (id, &active_run.hosted))) {
-                    _ if self.began.elapsed() > TIME_MAX => {
+                    _ if self.started_at.elapsed() > TIME_MAX => {
                         Err(format!("the runs are still going after {} s", TIME_MAX.as_secs()))
                     }
                     Some(id) => self.execute(id).map(|()| true),
@@ -76,12 +78,13 @@ impl Harness {
             if outcome == Ok(false) && !has_more {
                 break;
             }
-            self.fault = outcome.err();
+            self.fatal_error = outcome.err();
         }
         self.check()
     }
 
-    /// Goes to the next time at which something is due, unless that is after `until`. Gives whether it did.
+    /// Advances the clock to the next time at which something is due, unless that time is after `until`. Returns
+    /// whether the clock advanced.
     pub fn advance(&mut self, until: Timestamp) -> Result<bool, String> {
         let timers =
             self.active.values().filter_map(|active_run| active_run.hosted.due).chain(self.engine.state.next_timer());
@@ -94,22 +97,22 @@ impl Harness {
         self.engine.claim(id, self.active.get_mut(&id).map(|active_run| &mut active_run.hosted));
         let mut active_run = match self.active.remove(&id) {
             Some(active_run) => active_run,
-            None => ActiveRun { hosted: self.engine.host(id)?, path: Path::default(), is_leaving: false },
+            None => ActiveRun { hosted: self.engine.host(id)?, trace: ExecutionTrace::default(), is_releasing: false },
         };
         let (end, mut output) = self.run_slice(id, &mut active_run)?;
         let is_released = end == SliceEnd::Idle(Idle::Released);
         if let Some(last) = output.facts.last_mut()
             && let FactKind::Ended(ending) = &last.kind
         {
-            active_run.path.ending = Some(ending.clone());
-            // The replay gets to end it.
-            if active_run.is_leaving {
+            active_run.trace.ending = Some(ending.clone());
+            // The claim is released instead, so that the replay ends the run and the two endings can be compared.
+            if active_run.is_releasing {
                 last.kind = FactKind::HandedBack;
             }
         }
         for fact in &output.facts {
-            if let FactKind::Log(line) = &fact.kind {
-                self.script.log(format!("{}: {}", self.engine.run(id).workflow, line.message));
+            if let FactKind::Log(log_line) = &fact.kind {
+                self.script.log(format!("{}: {}", self.engine.run(id).workflow, log_line.message));
             }
         }
         self.engine.report(id, std::mem::take(&mut output.facts));
@@ -125,23 +128,25 @@ impl Harness {
     fn run_slice(
         &mut self,
         id: RunId,
-        ActiveRun { hosted, path, is_leaving }: &mut ActiveRun,
+        ActiveRun { hosted, trace, is_releasing }: &mut ActiveRun,
     ) -> Result<(SliceEnd, Output), String> {
-        let (Self { engine, script, mocked_steps, earlier, .. }, mut fault) = (self, Ok(()));
+        let Self { engine, script, mocked_steps, earlier, .. } = self;
+        let mut fatal_error = Ok(());
         let earlier = earlier.get(&id);
-        let (driver, workflow) = (hosted.context.clone(), hosted.context.for_workflow());
+        let driver = hosted.context.clone();
+        let workflow = hosted.context.for_workflow();
         driver.lock().trace();
         let intercept = |action: Action| {
             match action {
                 Action::Deliver { .. } | Action::Update { .. } => {
                     let mut context = driver.lock();
-                    path.marks.push(context.trace().len());
+                    trace.calls_at_result.push(context.trace().len());
                     // A running attempt cannot move to another guest.
                     if context.has_finished_a_step()
                         && !context.has_running_attempts()
-                        && path.is_due_for_replay(earlier)
+                        && trace.is_due_for_replay(earlier)
                     {
-                        *is_leaving = true;
+                        *is_releasing = true;
                         context.wind_down();
                     }
                 }
@@ -152,7 +157,7 @@ impl Harness {
                         match script.mock_step(&id, None) {
                             Ok(Ok(output)) => send(GuestMessage::AttemptReturned { handle, output }),
                             Ok(Err(thrown)) => send(GuestMessage::AttemptThrew { handle, thrown }),
-                            Err(why) => fault = Err(why),
+                            Err(why) => fatal_error = Err(why),
                         }
                         return None;
                     }
@@ -161,33 +166,36 @@ impl Harness {
             }
             Some(action)
         };
-        let taken = engine.run_slice(id, hosted, intercept);
-        fault.map(|()| taken)
+        let slice = engine.run_slice(id, hosted, intercept);
+        fatal_error.map(|()| slice)
     }
 
-    fn release(&mut self, id: RunId, ActiveRun { hosted, mut path, is_leaving }: ActiveRun) -> Result<(), String> {
-        let (earlier, run, is_first) = (self.earlier.get(&id), self.engine.run(id), path.calls.is_empty());
-        path.calls.extend_from_slice(&hosted.context.lock().trace()[path.calls.len()..]);
-        if let Some(earlier) = earlier.filter(|_| is_first) {
-            path.compare(earlier).map_err(|how| format!("the workflow {:?} {how}", run.workflow))?;
+    fn release(&mut self, id: RunId, ActiveRun { hosted, mut trace, is_releasing }: ActiveRun) -> Result<(), String> {
+        let earlier = self.earlier.get(&id);
+        let run = self.engine.run(id);
+        let is_first = trace.calls.is_empty();
+        trace.calls.extend_from_slice(&hosted.context.lock().trace()[trace.calls.len()..]);
+        if is_first && let Some(earlier) = earlier {
+            trace.compare(earlier).map_err(|how| format!("the workflow {:?} {how}", run.workflow))?;
         }
-        if run.is_open() && !is_leaving && !path.is_due_for_replay(earlier) && hosted.context.lock().is_resumable() {
-            self.active.insert(id, ActiveRun { hosted, path, is_leaving });
+        if run.is_open() && !is_releasing && !trace.is_due_for_replay(earlier) && hosted.context.lock().is_resumable() {
+            self.active.insert(id, ActiveRun { hosted, trace, is_releasing });
             return Ok(());
         }
-        // A replay for the sake of undos stops as soon as it knows them all.
+        // A replay that only collects the undos stops as soon as it knows them all, so it cannot be compared.
         let is_undoing = self.engine.histories[&id].iter().any(|fact| matches!(fact.kind, FactKind::Unwinding { .. }));
         if is_undoing || !run.is_open() {
             self.earlier.remove(&id);
         } else {
-            self.earlier.insert(id, path);
+            self.earlier.insert(id, trace);
         }
-        self.engine.dismiss(id, hosted);
+        self.engine.detach_guest(id, hosted);
         Ok(())
     }
 
     fn serve(&mut self, driver: &DriverHandle, Output { requests, reads, secrets, .. }: Output) -> Result<(), String> {
-        let (transport, now) = (driver.for_transport(), Timestamp::now());
+        let transport = driver.for_transport();
+        let now = Timestamp::now();
         for Outbound { operation, request } in requests {
             let mut context = transport.lock();
             if !context.may_leave(operation) {
@@ -195,7 +203,8 @@ impl Harness {
             }
             match self.script.mock_fetch(&request)? {
                 Ok(response) => {
-                    let (body, status) = (response.body(), response.status);
+                    let body = response.body();
+                    let status = response.status;
                     let head = Head { status, url: request.url, headers: response.headers, ..Head::default() };
                     let effect = head.effect();
                     context.head_arrived(operation, head, effect, now);
@@ -218,25 +227,25 @@ impl Harness {
         Ok(())
     }
 
-    /// Gives whether there were any.
+    /// Executes the waiting tasks with the test's mocks, and returns whether there were any.
     fn serve_tasks(&mut self) -> Result<bool, String> {
-        let (organization, mut served) = (DEFAULT_ORGANIZATION, false);
+        let organization = DEFAULT_ORGANIZATION;
+        let mut served = false;
         for queue in self.engine.send(GetQueues(organization.clone())).into_iter().filter(|queue| queue.waiting > 0) {
-            let (worker, poll) = ("test".into(), Digest::random());
             let take = TakeTasks {
                 organization: organization.clone(),
                 queue: queue.environment.queue_key(&queue.name),
-                worker,
-                poll,
+                worker: "test".into(),
+                poll: Digest::random(),
                 count: queue.waiting,
             };
             for task in self.engine.send(take).tasks {
-                let order = task.order.expect("no recorder takes an order away");
+                let spec = task.order.expect("no recorder takes a task's spec away");
                 if !self.mocked_steps.contains(&task.step.name) {
                     return Err(format!("no worker has the task {:?}; mock it with t.mockStep", task.step.name));
                 }
-                let (id, input) =
-                    (TryId { step: task.step, attempt: order.attempt }, text_of(&order.input).parse().ok());
+                let id = TryId { step: task.step, attempt: spec.attempt };
+                let input = text_of(&spec.input).parse().ok();
                 let report = match self.script.mock_step(&id, input)? {
                     Ok(json) => TaskReport::Completed(json.map_or_else(Value::null, Value::Inline)),
                     Err(Thrown { failure, retry }) => TaskReport::Failed(Box::new(failure), retry),

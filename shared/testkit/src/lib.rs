@@ -2,10 +2,10 @@
 
 mod engine;
 mod harness;
-mod leftovers;
 mod replays;
 mod requests;
 mod script;
+mod unread_signals;
 
 #[cfg(test)]
 mod tests;
@@ -18,18 +18,19 @@ use stepwell_model::bundle::{Bundle, Problem};
 use stepwell_model::{Limits, Timestamp};
 use stepwell_sandbox::Program;
 
-use engine::{Engine, Loaded};
+use engine::{Engine, LoadedProgram};
 use harness::Harness;
 use script::{Message, TestScript};
 
-/// A test's whole time, by the real clock.
+/// The time limit of a whole test, by the real clock.
 const TIME_MAX: Duration = Duration::from_secs(30);
 
-/// A thread that uses it needs the sandbox's stack, and has its clock stopped.
+/// The workflows under test. A thread that uses a project needs a stack of the sandbox's size, and running a test stops
+/// that thread's clock.
 pub struct Project {
     limits: Arc<Limits>,
-    workflows: Vec<Loaded>,
-    began: Timestamp,
+    workflows: Vec<LoadedProgram>,
+    started_at: Timestamp,
 }
 
 pub struct TestFile<'a> {
@@ -40,15 +41,15 @@ pub struct TestFile<'a> {
 
 pub struct TestOutcome {
     pub failure: Option<String>,
-    /// By the test and by its runs.
+    /// The lines that the test and its runs have logged.
     pub logs: Vec<String>,
 }
 
 impl Project {
     pub fn new(workflows: Vec<Bundle>) -> Result<Self, Vec<Problem>> {
         let limits = Arc::new(Limits { dispatch_cpu: TIME_MAX, ..Limits::default() });
-        let workflows = describe(workflows, &limits)?.into_iter().map(Loaded::from).collect();
-        Ok(Self { limits, workflows, began: Timestamp(Timestamp::now().millis() * 1000) })
+        let workflows = describe(workflows, &limits)?.into_iter().map(LoadedProgram::from).collect();
+        Ok(Self { limits, workflows, started_at: Timestamp(Timestamp::now().millis() * 1000) })
     }
 
     pub fn open(&self, tests: Bundle) -> Result<TestFile<'_>, String> {
@@ -59,12 +60,14 @@ impl Project {
 }
 
 impl TestFile<'_> {
-    /// Each has an engine of its own, and the file loaded anew.
+    /// Runs one test. Each test has its own engine, and loads the file again.
     pub fn run(&self, index: usize) -> TestOutcome {
-        let Project { limits, workflows, began } = self.project;
-        began.stop_clock();
+        let Project { limits, workflows, started_at } = self.project;
+        started_at.stop_clock();
         let mut engine = Engine::new(limits.clone());
-        workflows.iter().for_each(|loaded| engine.deploy(loaded));
+        for loaded in workflows {
+            engine.deploy(loaded);
+        }
         match TestScript::load(&self.program, limits) {
             Ok(script) => {
                 let mut harness = Harness::new(engine, script);
@@ -76,13 +79,13 @@ impl TestFile<'_> {
 }
 
 fn run_test(harness: &mut Harness, index: usize) -> Result<(), String> {
-    harness.script.begin(index)?;
+    harness.script.start_test(index)?;
     loop {
         match harness.script.next().ok_or("the test awaits a promise that nothing can settle")? {
             Message::Ended(outcome) => return outcome.map(drop).map_err(|error| harness.script.explain(&error)),
             Message::Request(request) => {
                 let answer = harness.handle(request);
-                // No `catch` in the test may hide it.
+                // An error of the harness ends the test here, so that no `catch` in the test can hide it.
                 harness.check()?;
                 harness.script.reply(answer)?;
             }

@@ -1,48 +1,52 @@
-//! Comparing what a run's code does on a replay with what it did before.
+//! Compares what a run's code does on a replay with what it did before.
 
 use stepwell_model::{Ending, StepId};
 
-/// Up to so many results, a replay follows each. After that their number must double, which keeps the time linear.
-const EACH_UP_TO: usize = 200;
+/// Up to this many results, a replay follows each result. After that, the number of results must double between
+/// replays, which keeps the total time linear.
+const REPLAY_EACH_RESULT_UP_TO: usize = 200;
 
-/// What the code has done in one sandbox.
+/// The steps that the code has called in one sandbox, and how it ended.
 #[derive(Default)]
-pub(crate) struct Path {
+pub(crate) struct ExecutionTrace {
     pub calls: Vec<StepId>,
-    /// For each result that the code was given, how many calls it had made by then.
-    pub marks: Vec<usize>,
+    /// For each result that the code received, the number of calls that it had made by then.
+    pub calls_at_result: Vec<usize>,
     pub ending: Option<Ending>,
 }
 
-fn named(step: &StepId) -> String {
+fn describe_step(step: &StepId) -> String {
     match step.occurrence {
         1 => format!("step {:?}", step.name),
         occurrence => format!("step {:?} (occurrence {occurrence})", step.name),
     }
 }
 
-impl Path {
+impl ExecutionTrace {
     pub fn is_due_for_replay(&self, earlier: Option<&Self>) -> bool {
-        self.marks.len() <= EACH_UP_TO || earlier.is_none_or(|earlier| self.marks.len() >= 2 * earlier.marks.len())
+        self.calls_at_result.len() <= REPLAY_EACH_RESULT_UP_TO
+            || earlier.is_none_or(|earlier| self.calls_at_result.len() >= 2 * earlier.calls_at_result.len())
     }
 
-    /// `self` is the replay, which must have caught up.
+    /// Returns an error that describes the first difference. `self` is the replay, which must have caught up with
+    /// `earlier`.
     pub fn compare(&self, earlier: &Self) -> Result<(), String> {
-        let again = &self.calls[..self.marks.get(earlier.marks.len()).copied().unwrap_or(self.calls.len())];
-        let same = again.iter().zip(&earlier.calls).take_while(|(one, other)| one == other).count();
-        let difference = match (earlier.calls.get(same), again.get(same), &earlier.ending) {
+        let replayed =
+            &self.calls[..self.calls_at_result.get(earlier.calls_at_result.len()).copied().unwrap_or(self.calls.len())];
+        let same = replayed.iter().zip(&earlier.calls).take_while(|(one, other)| one == other).count();
+        let difference = match (earlier.calls.get(same), replayed.get(same), &earlier.ending) {
             (Some(first), Some(then), _) => {
-                format!("it called {} at first, and {} on resume", named(first), named(then))
+                format!("it called {} at first, and {} on resume", describe_step(first), describe_step(then))
             }
-            (Some(first), None, _) => format!("it called {} at first, but not on resume", named(first)),
-            (None, Some(then), _) => format!("it called {} on resume, but not at first", named(then)),
-            (None, None, Some(first)) if self.ending.as_ref().map(outline) != Some(outline(first)) => {
-                let then = self.ending.as_ref().map_or("did not end".to_owned(), outline);
-                format!("it {} at first, and {then} on resume", outline(first))
+            (Some(first), None, _) => format!("it called {} at first, but not on resume", describe_step(first)),
+            (None, Some(then), _) => format!("it called {} on resume, but not at first", describe_step(then)),
+            (None, None, Some(first)) if self.ending.as_ref().map(describe_ending) != Some(describe_ending(first)) => {
+                let then = self.ending.as_ref().map_or("did not end".to_owned(), describe_ending);
+                format!("it {} at first, and {then} on resume", describe_ending(first))
             }
             (None, None, _) => return Ok(()),
         };
-        let after = again[..same].last().map(|step| format!(" after {}", named(step))).unwrap_or_default();
+        let after = replayed[..same].last().map(|step| format!(" after {}", describe_step(step))).unwrap_or_default();
         Err(format!(
             "takes another path on resume{after}: {:.500}. Code outside steps must not depend on a variable that a \
              step sets, since a finished step does not run again; return the value from the step",
@@ -51,7 +55,7 @@ impl Path {
     }
 }
 
-fn outline(ending: &Ending) -> String {
+fn describe_ending(ending: &Ending) -> String {
     match ending {
         Ending::Completed(None) => "returned nothing".to_owned(),
         Ending::Completed(Some(value)) => format!("returned {}", crate::harness::text_of(value)),

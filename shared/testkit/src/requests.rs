@@ -1,4 +1,4 @@
-//! What a test can ask of the engine.
+//! The requests that a test can send to the engine.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ pub(crate) enum TestRequest {
         event: Name,
         body: String,
     },
-    /// Milliseconds.
+    /// Skips this many milliseconds.
     Skip(f64),
     Secret {
         name: Name,
@@ -55,7 +55,7 @@ pub(crate) enum RunRequest {
     Query { name: Name, argument: Option<String> },
 }
 
-fn done<T>(_: T) -> String {
+fn null_reply<T>(_: T) -> String {
     "null".to_owned()
 }
 
@@ -71,37 +71,42 @@ impl Harness {
                 let options: StartOptions = parse_options(str::from_utf8(&text).unwrap_or_default())?;
                 let launch = options.launch(workflow, &text, Timestamp::now())?;
                 let launch = Launch { input: Document::new(input.into()), ..launch };
-                Ok(json!(self.act(Action::Start(Box::new(launch)))?.runs[0]).to_string())
+                Ok(json!(self.submit_and_settle(Action::Start(Box::new(launch)))?.runs[0]).to_string())
             }
             TestRequest::Emit { event, body } => {
                 check_event_name(&event)?;
                 let trigger = Value::Inline(json!({ "event": event, "headers": {} }).to_string().into());
-                Ok(json!(self.act(Action::Emit { event, body: Document::new(body.into()), trigger })?.runs).to_string())
+                Ok(json!(
+                    self.submit_and_settle(Action::Emit { event, body: Document::new(body.into()), trigger })?.runs
+                )
+                .to_string())
             }
             TestRequest::Skip(millis) => {
                 let until = Timestamp::now() + Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(Duration::MAX);
-                // The code's clock shows whole milliseconds, so what is due within this one is due.
+                // The code's clock shows whole milliseconds, so everything that is due within the last millisecond
+                // counts as due.
                 while self.advance(Timestamp(until.millis() * 1000 + 999))? {}
                 until.max(Timestamp::now()).stop_clock();
-                Ok(done(()))
+                Ok(null_reply(()))
             }
-            TestRequest::Secret { name, value } => Ok(done(self.secrets.insert(name, value))),
-            TestRequest::MockStep(name) => Ok(done(self.mocked_steps.insert(name))),
+            TestRequest::Secret { name, value } => Ok(null_reply(self.secrets.insert(name, value))),
+            TestRequest::MockStep(name) => Ok(null_reply(self.mocked_steps.insert(name))),
             TestRequest::OnRun { run, request } => self.on_run(run, request),
         }
     }
 
-    fn act(&mut self, action: Action) -> Result<Receipt, String> {
-        let acted = self.engine.submit(action).map_err(|not_done| match not_done {
+    fn submit_and_settle(&mut self, action: Action) -> Result<Receipt, String> {
+        let result = self.engine.submit(action).map_err(|rejection| match rejection {
             NotDone::Refused(refusal) => format!("{}: {refusal}", label(refusal.code)),
             _ => "a test cannot send so large a value to so many runs".to_owned(),
         })?;
-        self.settle().map(|()| acted.receipt)
+        self.settle().map(|()| result.receipt)
     }
 
     fn on_run(&mut self, first: RunId, request: RunRequest) -> Answered {
         let id = self.engine.last(first);
-        let (target, value) = (Target::Run(id), |json: String| Value::Inline(json.into()));
+        let target = Target::Run(id);
+        let value = |json: String| Value::Inline(json.into());
         match request {
             RunRequest::Get => {
                 let get = GetRun { organization: DEFAULT_ORGANIZATION, target, watch: None };
@@ -119,13 +124,15 @@ impl Harness {
                 Ok(serde_json::to_string(&steps).expect("it is plain data"))
             }
             RunRequest::Result => self.result(id),
-            RunRequest::Cancel => self.act(Action::Control(target, Control::Cancel, None)).map(done),
+            RunRequest::Cancel => {
+                self.submit_and_settle(Action::Control(target, Control::Cancel, None)).map(null_reply)
+            }
             RunRequest::Decide { decision, step, comment } => {
                 let approval = self.approval(id, step)?;
-                self.act(Action::Decide { approval, decision, comment }).map(done)
+                self.submit_and_settle(Action::Decide { approval, decision, comment }).map(null_reply)
             }
             RunRequest::Signal { name, body } => {
-                self.act(Action::Signal(target, Signal::new(name, value(body)))).map(done)
+                self.submit_and_settle(Action::Signal(target, Signal::new(name, value(body)))).map(null_reply)
             }
             RunRequest::Update { name, body } => {
                 self.update(id, Update { id: Digest::random(), name, body: value(body) })
@@ -136,7 +143,7 @@ impl Harness {
         }
     }
 
-    /// Skips as much time as it takes.
+    /// Returns the run's result, and skips as much time as the run needs to end.
     fn result(&mut self, mut id: RunId) -> Answered {
         loop {
             let run = self.engine.run(id);
@@ -173,21 +180,21 @@ impl Harness {
             limit: usize::MAX,
         };
         let mut open = self.engine.send(get).into_iter().map(|(_, approval)| approval).rev();
-        let is_wanted = |approval: &FactId| match &self.engine.histories[&id][approval.place as usize].kind {
+        let is_for_step = |approval: &FactId| match &self.engine.histories[&id][approval.place as usize].kind {
             FactKind::Step(asking, _) => step.as_ref().is_none_or(|name| *name == asking.name),
             _ => false,
         };
-        open.find(is_wanted).ok_or_else(|| format!("the run has no such open approval: {}", self.holdup(id)))
+        open.find(is_for_step).ok_or_else(|| format!("the run has no such open approval: {}", self.holdup(id)))
     }
 
     fn update(&mut self, id: RunId, update: Update) -> Answered {
-        let wanted = update.id;
-        self.act(Action::Update(Target::Run(id), update))?;
+        let update_id = update.id;
+        self.submit_and_settle(Action::Update(Target::Run(id), update))?;
         loop {
             let answer = self.engine.histories[&id].iter().rev().find_map(|fact| match &fact.kind {
                 FactKind::Update(fact) => match &**fact {
-                    UpdateFact::Finished(id, Ok(value)) if *id == wanted => Some(Ok(json_of(value.as_ref()))),
-                    UpdateFact::Finished(id, Err(why)) | UpdateFact::Rejected(id, why) if *id == wanted => {
+                    UpdateFact::Finished(id, Ok(value)) if *id == update_id => Some(Ok(json_of(value.as_ref()))),
+                    UpdateFact::Finished(id, Err(why)) | UpdateFact::Rejected(id, why) if *id == update_id => {
                         Some(Err(why.message.clone()))
                     }
                     _ => None,

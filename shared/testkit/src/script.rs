@@ -1,4 +1,4 @@
-//! The engine's side of the messages with a test file.
+//! The engine's side of the message exchange with a test file.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ type Outcome = Result<Option<String>, String>;
 pub(crate) enum Message {
     #[serde(rename = "order")]
     Request(TestRequest),
-    /// Of a mock.
+    /// The outcome of a mock, or the list of the file's tests.
     Answer(Outcome),
     Ended(Outcome),
 }
@@ -54,11 +54,11 @@ impl TestScript {
     }
 
     pub fn names(&mut self) -> Result<Vec<String>, String> {
-        let json = self.ask(json!({ "list": true }))?.map_err(|thrown| explain(thrown.failure))?;
+        let json = self.call_script(json!({ "list": true }))?.map_err(|thrown| explain(thrown.failure))?;
         serde_json::from_str(&json.unwrap_or_default()).map_err(|error| error.to_string())
     }
 
-    pub fn begin(&mut self, index: usize) -> Result<(), String> {
+    pub fn start_test(&mut self, index: usize) -> Result<(), String> {
         self.send(json!({ "run": index }))
     }
 
@@ -75,14 +75,14 @@ impl TestScript {
         explain(self.script.thrown(encoded).failure)
     }
 
-    /// `input` is a task's.
+    /// Calls the mock of a step. Only a task has an `input`.
     pub fn mock_step(
         &mut self,
         TryId { step, attempt }: &TryId,
         input: Option<Value>,
     ) -> Result<Result<Option<Bytes>, Thrown>, String> {
         let step = json!({ "name": step.name, "occurrence": step.occurrence, "attempt": attempt, "input": input });
-        Ok(self.ask(json!({ "step": step }))?.map(|json| json.map(Bytes::from)))
+        Ok(self.call_script(json!({ "step": step }))?.map(|json| json.map(Bytes::from)))
     }
 
     pub fn mock_fetch(
@@ -90,11 +90,12 @@ impl TestScript {
         Request { method, url, headers, body, .. }: &Request,
     ) -> Result<Result<Response, Thrown>, String> {
         let body = body.as_ref().map(|bytes| String::from_iter(bytes.iter().copied().map(char::from)));
-        let json =
-            match self.ask(json!({ "fetch": { "method": method, "url": url, "headers": headers, "body": body } }))? {
-                Ok(json) => json.unwrap_or_default(),
-                Err(thrown) => return Ok(Err(thrown)),
-            };
+        let json = match self
+            .call_script(json!({ "fetch": { "method": method, "url": url, "headers": headers, "body": body } }))?
+        {
+            Ok(json) => json.unwrap_or_default(),
+            Err(thrown) => return Ok(Err(thrown)),
+        };
         let unmocked =
             || format!("nothing answers {method} {url}; mock it with t.mockFetch, or its step with t.mockStep");
         serde_json::from_str::<Option<Response>>(&json).ok().flatten().map(Ok).ok_or_else(unmocked)
@@ -116,8 +117,9 @@ impl TestScript {
         Ok(())
     }
 
-    /// An outer error ends the test.
-    fn ask(&mut self, message: Value) -> Result<Result<Option<String>, Thrown>, String> {
+    /// Sends a message that the script must answer at once. The outer error ends the test, and the inner error is what
+    /// a mock threw.
+    fn call_script(&mut self, message: Value) -> Result<Result<Option<String>, Thrown>, String> {
         self.send(message)?;
         let index = self.unread.iter().position(|message| matches!(message, Message::Answer(_)));
         let Some(Message::Answer(outcome)) = index.and_then(|index| self.unread.remove(index)) else {

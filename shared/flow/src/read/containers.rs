@@ -1,4 +1,4 @@
-//! The steps that hold other steps.
+//! Reads the steps that contain other steps.
 
 use super::Reader;
 use super::fault::Fault;
@@ -23,55 +23,60 @@ impl Reader<'_> {
         match kind {
             "switch" => self.switch(fields),
             "forEach" => self.for_each(id, fields),
-            "while" => self.repetition(slot, fields),
+            "while" => self.while_loop(slot, fields),
             _ => self.parallel(slot, value),
         }
     }
 
     fn switch(&mut self, fields: &mut Fields) -> Result<Action, Fault> {
         let value = fields.take("value").map(|node| self.computed(node)).transpose()?;
-        let (given, mut cases) = (fields.need("cases")?, Vec::new());
+        let cases_node = fields.require("cases")?;
+        let mut cases = Vec::new();
         if value.is_some() {
-            for case in given.map()? {
+            for case in cases_node.map()? {
                 cases.push((Case::Is(case.key.clone()), self.steps(&case.value)?));
             }
         } else {
-            for node in given.list()? {
+            for node in cases_node.list()? {
                 if matches!(cases.last(), Some((Case::Otherwise, _))) {
                     return Err(node.fault("this case is never reached, since the one before it has no `if`"));
                 }
                 let mut fields = Fields::of(node, "case")?;
                 let case = self.condition(fields.take("if"))?.map_or(Case::Otherwise, Case::If);
-                cases.push((case, self.steps(fields.need("steps")?)?));
+                cases.push((case, self.steps(fields.require("steps")?)?));
             }
         }
-        cases.extend(fields.take("default").map(|steps| Ok((Case::Otherwise, self.steps(steps)?))).transpose()?);
+        if let Some(steps) = fields.take("default") {
+            cases.push((Case::Otherwise, self.steps(steps)?));
+        }
         Ok(Action::Switch { value, cases })
     }
 
     fn for_each(&mut self, id: &str, fields: &mut Fields) -> Result<Action, Fault> {
-        let items = self.computed(fields.need("items")?)?;
+        let items = self.computed(fields.require("items")?)?;
         let name = fields.take("as").map_or(Ok("item"), variable_name)?;
         let parallelism =
             fields.take("parallelism").map_or(Ok(1), |node| node.whole_number("parallelism", 1..=PARALLELISM_MAX))?;
-        let (item, index) = (self.names.add_variable(name), self.names.add_variable("index"));
+        let item = self.names.add_variable(name);
+        let index = self.names.add_variable("index");
         self.names.within.push(Container::ForEach(id.to_owned()));
         Ok(Action::ForEach {
             items,
             item,
             index,
             parallelism: parallelism as usize,
-            steps: self.steps(fields.need("steps")?)?,
+            steps: self.steps(fields.require("steps")?)?,
         })
     }
 
-    fn repetition(&mut self, slot: Slot, fields: &mut Fields) -> Result<Action, Fault> {
+    fn while_loop(&mut self, slot: Slot, fields: &mut Fields) -> Result<Action, Fault> {
         let passes_max =
             fields.take("maxPasses").map_or(Ok(PASSES), |node| node.whole_number("maxPasses", 1..=PASSES_MAX))?;
         let index = self.names.add_variable("index");
         self.names.within.push(Container::While(slot));
         let before = self.condition(fields.take("condition"))?;
-        let (steps, until) = (self.steps(fields.need("steps")?)?, self.condition(fields.take("until"))?);
+        let steps = self.steps(fields.require("steps")?)?;
+        let until = self.condition(fields.take("until"))?;
         if before.is_none() && until.is_none() {
             return Err(Fault::new(fields.at, "`while` needs `condition` or `until`"));
         }
@@ -88,7 +93,7 @@ impl Reader<'_> {
         Ok(Action::Parallel(branches.collect::<Result<_, _>>()?))
     }
 
-    /// One step, or several: as a list, or under `steps`.
+    /// Reads a branch, which is a single step, a list of steps, or a mapping with the list under `steps`.
     fn branch(&mut self, node: &Node) -> Result<Vec<Step>, Fault> {
         match &node.kind {
             Kind::List(_) => self.steps(node),
@@ -102,8 +107,9 @@ fn variable_name(node: &Node) -> Result<&str, Fault> {
     let name = node.text()?;
     let is_taken = ["input", "run", "steps", "secrets", "state", "index", "idempotencyKey"].contains(&name);
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    match !is_taken && is_plain && analyze(&format!("let {name};"), Role::Code).is_ok() {
-        true => Ok(name),
-        false => Err(node.fault(format!("`{name}` cannot be a variable's name; choose a word such as `order`"))),
+    if !is_taken && is_plain && analyze(&format!("let {name};"), Role::Code).is_ok() {
+        Ok(name)
+    } else {
+        Err(node.fault(format!("`{name}` cannot be a variable's name; choose a word such as `order`")))
     }
 }

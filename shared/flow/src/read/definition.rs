@@ -1,4 +1,4 @@
-//! What a flow declares of itself. It is read as the options of a TypeScript workflow are.
+//! Reads a flow's workflow definition, in the same way as the options of a TypeScript workflow.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::yaml::{Kind, Node};
 
 const ACTIVE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// `options` are among those of `root`.
+/// Builds the definition from `options`, which are entries of `root`.
 pub(super) fn read<'a>(
     path: &str,
     root: &Node,
@@ -24,7 +24,7 @@ pub(super) fn read<'a>(
     let file_name = stepwell_model::bundle::flow_stem(path).and_then(|stem| stem.rsplit('/').next());
     options.entry("name").or_insert(file_name.into());
     let mut options = Value::Object(options);
-    // These templates are filled in by the scheduler, but a flow's writer knows only one way to write one.
+    // The scheduler renders these templates and has its own syntax, but a flow's author knows only `${{ }}`.
     for pointer in ["/workflowId", "/concurrency/key", "/throttle/key"] {
         if let Some(Value::String(template)) = options.pointer_mut(pointer) {
             *template = template.replace("${{", "{").replace("}}", "}");
@@ -32,32 +32,42 @@ pub(super) fn read<'a>(
     }
     for trigger in options.get_mut("triggers").and_then(Value::as_array_mut).into_iter().flatten() {
         for kind in ["webhook", "error", "runFinished"] {
-            trigger.get_mut(kind).filter(|value| value.is_null()).into_iter().for_each(|value| *value = json!({}));
+            if let Some(value) = trigger.get_mut(kind)
+                && value.is_null()
+            {
+                *value = json!({});
+            }
         }
     }
-    let mut definition = Definition::parse(&options.to_string()).map_err(|why| placed(root, &why))?;
-    stepwell_checks::vet(&definition).map_err(|why| placed(root, &why))?;
+    let mut definition = Definition::parse(&options.to_string()).map_err(|why| locate_error(root, &why))?;
+    stepwell_checks::vet(&definition).map_err(|why| locate_error(root, &why))?;
     if definition.options.active_timeout.get_or_insert(Span(ACTIVE_TIMEOUT)).0 > FLOW_ACTIVE_MAX {
-        return Err(placed(root, "activeTimeout: a flow's can be at most 1h"));
+        return Err(locate_error(root, "activeTimeout: a flow's can be at most 1h"));
     }
     Ok(Definition { is_flow: true, ..definition })
 }
 
-/// For an error of `parse_options`, which begins with the path of the fault, as in `triggers[0].evnt: …`.
-pub(super) fn placed(root: &Node, error: &str) -> Fault {
-    let (mut node, mut at) = (root, root.span.start);
+/// Finds the position in the file of an error of `parse_options`. Such an error starts with the path of the faulty
+/// option, as in `triggers[0].evnt: …`.
+pub(super) fn locate_error(root: &Node, error: &str) -> Fault {
+    let mut node = root;
+    let mut at = root.span.start;
     for part in error.split([':', ' ']).next().unwrap_or_default().split(['.', '[', ']']) {
         match (&node.kind, node.get(part)) {
-            (Kind::List(items), _) if let Some(item) = part.parse().ok().and_then(|place: usize| items.get(place)) => {
-                (node, at) = (item, item.span.start);
+            (Kind::List(items), _) if let Some(item) = part.parse().ok().and_then(|index: usize| items.get(index)) => {
+                node = item;
+                at = item.span.start;
             }
-            (_, Some(entry)) => (node, at) = (&entry.value, entry.at),
+            (_, Some(entry)) => {
+                node = &entry.value;
+                at = entry.at;
+            }
             _ => {}
         }
     }
     let mut quoted = error.split('`').skip(1).step_by(2);
     match (error.split_once(", expected ").filter(|(fault, _)| fault.contains("unknown ")), quoted.next()) {
-        (Some((fault, _)), Some(given)) => Fault::new(at, format!("{fault}{}", suggestion(given, quoted))),
+        (Some((fault, _)), Some(unknown)) => Fault::new(at, format!("{fault}{}", suggestion(unknown, quoted))),
         _ => Fault::new(at, error),
     }
 }

@@ -1,9 +1,10 @@
-//! What is wrong with a flow, and where.
+//! Errors in a flow's file, and their positions.
 
 use stepwell_model::bundle::{Place, Problem};
 
+/// An error in a flow's file.
 pub(super) struct Fault {
-    /// In bytes of the file.
+    /// The byte offset in the file.
     pub at: usize,
     pub message: String,
 }
@@ -14,11 +15,14 @@ impl Fault {
     }
 }
 
-/// The end of a message about a word that is not among `known`.
-pub(super) fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let plain = |word: &str| word.chars().take(64).filter(|c| !"-_ ".contains(*c)).collect::<String>().to_lowercase();
-    let (given, known) = (plain(given), Vec::from_iter(known));
-    let scored = known.iter().map(|word| (strsim::damerau_levenshtein(&given, &plain(word)), word));
+/// Returns the end of an error message about a word that is not in `known`. It names the closest known word, or else
+/// lists the known words.
+pub(super) fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let normalize =
+        |word: &str| word.chars().take(64).filter(|c| !"-_ ".contains(*c)).collect::<String>().to_lowercase();
+    let unknown = normalize(unknown);
+    let known = Vec::from_iter(known);
+    let scored = known.iter().map(|word| (strsim::damerau_levenshtein(&unknown, &normalize(word)), word));
     match scored.min().filter(|(distance, word)| *distance <= word.len().div_ceil(3)) {
         Some((_, word)) => format!("; did you mean `{word}`?"),
         None if known.is_empty() => String::new(),
@@ -51,23 +55,30 @@ impl<'a> File<'a> {
     }
 }
 
-/// Where the parts of a scalar's value are in the file. Quotes and indentation come between them.
-pub(super) struct Whereabouts(Vec<(usize, usize)>);
+/// Maps offsets in a scalar's value to offsets in the file, where quotes and indentation come between the lines. It
+/// holds both offsets for the start of each line.
+pub(super) struct ScalarOffsets(Vec<(usize, usize)>);
 
-impl Whereabouts {
+impl ScalarOffsets {
     pub fn new(file: &File, span: &std::ops::Range<usize>, value: &str) -> Self {
-        let (mut from, mut offset, mut is_lost) = (span.start, 0, false);
-        let places = value.split('\n').map(|line| {
-            let found = file.text.get(from..span.end).filter(|_| !is_lost).and_then(|rest| rest.find(line));
-            let place = (offset, from + found.unwrap_or(0));
-            (from, offset, is_lost) =
-                (place.1 + found.map_or(0, |_| line.len()), offset + line.len() + 1, found.is_none());
-            place
-        });
-        Self(places.collect())
+        let mut from = span.start;
+        let mut offset = 0;
+        // Once a line is not found in the file, all later lines map to the position where the search stopped.
+        let mut is_lost = false;
+        let mut line_starts = Vec::new();
+        for line in value.split('\n') {
+            let found = if is_lost { None } else { file.text.get(from..span.end).and_then(|rest| rest.find(line)) };
+            line_starts.push((offset, from + found.unwrap_or(0)));
+            match found {
+                Some(distance) => from += distance + line.len(),
+                None => is_lost = true,
+            }
+            offset += line.len() + 1;
+        }
+        Self(line_starts)
     }
 
-    /// Of the byte `offset` of the value.
+    /// Returns the offset in the file of the byte at `offset` in the value.
     pub fn at(&self, offset: usize) -> usize {
         let (line_offset, at) = self.0[self.0.partition_point(|(start, _)| *start <= offset) - 1];
         at + offset - line_offset

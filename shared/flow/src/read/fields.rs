@@ -1,4 +1,5 @@
-//! The keys of a mapping, checked against the JSON Schema that editors use, so that the two cannot drift apart.
+//! Reads the keys of a mapping. They are checked against the JSON Schema that editors use, so that the reader and the
+//! schema cannot drift apart.
 
 use std::sync::LazyLock;
 
@@ -11,13 +12,13 @@ pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../../../schemas/flow.schema.json")).expect("the schema is JSON")
 });
 
-/// `part` is one of the schema's definitions, or "flow".
+/// Returns the keys that the schema allows in `part`, which is one of the schema's definitions or "flow".
 pub(super) fn keys(part: &str) -> impl Iterator<Item = &'static str> + use<> {
     let definition = SCHEMA["definitions"].get(part).unwrap_or(&SCHEMA);
     definition["properties"].as_object().into_iter().flat_map(|properties| properties.keys().map(String::as_str))
 }
 
-/// Each is taken out as it is read. Whatever is left has no meaning there.
+/// The entries of a mapping. Each entry is removed as it is read, so an entry that remains has no meaning there.
 pub(super) struct Fields<'a> {
     pub at: usize,
     part: &'a str,
@@ -35,18 +36,19 @@ impl<'a> Fields<'a> {
         Ok(fields)
     }
 
-    /// From now on they are those of `part`.
+    /// Adds the entries of `node`, which must be keys of `part`. Later error messages name `part`.
     pub fn add_all(&mut self, node: &'a Node, part: &'a str) -> Result<(), Fault> {
         self.part = part;
         for Entry { key, at, value } in
             node.map()?.iter().filter(|entry| part != "flow" || !entry.key.starts_with("x-"))
         {
             if !keys(part).any(|known| known == key) {
-                let advice =
-                    match keys("step").any(|known| known == key) && !matches!(part, "flow" | "undo" | "stepDefaults") {
-                        true => format!("; it belongs to the step, so indent it as far as `{part}`"),
-                        false => suggestion(key, keys(part)),
-                    };
+                let is_step_key = keys("step").any(|known| known == key);
+                let advice = if is_step_key && !matches!(part, "flow" | "undo" | "stepDefaults") {
+                    format!("; it belongs to the step, so indent it as far as `{part}`")
+                } else {
+                    suggestion(key, keys(part))
+                };
                 return Err(Fault::new(*at, format!("{} has no key `{key}`{advice}", name_of(part))));
             }
             self.add(key, *at, value)?;
@@ -63,22 +65,22 @@ impl<'a> Fields<'a> {
     }
 
     pub fn take(&mut self, key: &str) -> Option<&'a Node> {
-        let place = self.entries.iter().position(|(other, ..)| *other == key)?;
-        Some(self.entries.remove(place).2)
+        let index = self.entries.iter().position(|(other, ..)| *other == key)?;
+        Some(self.entries.remove(index).2)
     }
 
-    pub fn need(&mut self, key: &str) -> Result<&'a Node, Fault> {
+    pub fn require(&mut self, key: &str) -> Result<&'a Node, Fault> {
         self.take(key).ok_or_else(|| Fault::new(self.at, format!("{} needs `{key}`", name_of(self.part))))
     }
 
-    /// The only one of these that is given, if any is.
+    /// Removes and returns the entry that has one of these keys, if there is any. It is an error if there are several.
     pub fn take_one_of(&mut self, keys: &[&str]) -> Result<Option<(&'a str, &'a Node)>, Fault> {
-        let given: Vec<_> = self.entries.extract_if(.., |(key, ..)| keys.contains(key)).collect();
-        match given[..] {
+        let present: Vec<_> = self.entries.extract_if(.., |(key, ..)| keys.contains(key)).collect();
+        match present[..] {
             [(one, ..), (other, at, _), ..] => {
                 Err(Fault::new(at, format!("`{other}` cannot be used along with `{one}`")))
             }
-            _ => Ok(given.first().map(|(key, _, value)| (*key, *value))),
+            _ => Ok(present.first().map(|(key, _, value)| (*key, *value))),
         }
     }
 

@@ -1,4 +1,4 @@
-//! From a flow's file to its bundle.
+//! Compiles a flow's file to a bundle.
 
 mod containers;
 mod definition;
@@ -26,28 +26,31 @@ use crate::plan::{Flow, Snippet, Work};
 
 const FILE_BYTES_MAX: usize = MIB / 2;
 const FAULTS_MAX: usize = 20;
-/// For the caller of a webhook whose flow responds.
+/// How long the caller of a webhook waits by default if the flow has a `respond` step.
 const RESPONSE_WAIT: Span = Span(std::time::Duration::from_secs(30));
 
+/// Builds the plan and the JavaScript module while it reads the steps.
 struct Reader<'a> {
     file: &'a File<'a>,
     names: names::Names,
     snippets: Vec<Snippet>,
     functions: snippets::Functions,
     works: Vec<Work>,
-    /// While a work is read, those that it needs.
+    /// The secrets that the work being read needs. It is `None` where secrets cannot be used.
     secrets: Option<BTreeSet<Name>>,
-    /// Whether what is being read belongs to one call of a step.
+    /// Whether the expressions being read belong to one call of a step, and so can use `idempotencyKey`.
     has_key: bool,
-    changes_something: bool,
+    has_side_effects: bool,
     step_defaults: stepwell_model::StepDefaults,
-    /// How many steps of each kind there are so far.
+    /// The number of steps of each kind so far.
     kinds: BTreeMap<String, usize>,
+    /// A digest of the generated ids of the steps that have no `id`.
     unnamed: Option<stepwell_model::Digest>,
     faults: Vec<Fault>,
 }
 
-/// Deeply nested JavaScript can overflow the stack, so an untrusted file belongs in a process of its own.
+/// Compiles a flow's file. Deeply nested JavaScript can overflow the stack, so an untrusted file must be compiled in a
+/// separate process.
 pub fn compile(path: &str, source: &str) -> Result<Bundle, Vec<Problem>> {
     if source.len() > FILE_BYTES_MAX {
         let message = format!("limit flowBytes={FILE_BYTES_MAX} was reached by {} bytes", source.len());
@@ -65,12 +68,9 @@ pub fn compile(path: &str, source: &str) -> Result<Bundle, Vec<Problem>> {
 }
 
 fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
-    // YAML would take a NaN or a word without quotes for text.
-    if let Some(Err(error)) = file
-        .path
-        .to_ascii_lowercase()
-        .ends_with(".json")
-        .then(|| serde_json::from_str::<&serde_json::value::RawValue>(file.text))
+    // A JSON file is checked as JSON first, because YAML would accept a NaN or an unquoted word as text.
+    if file.path.to_ascii_lowercase().ends_with(".json")
+        && let Err(error) = serde_json::from_str::<&serde_json::value::RawValue>(file.text)
     {
         let before: usize = file.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
         return Err(vec![Fault::new(
@@ -80,41 +80,44 @@ fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
     }
     let root = yaml::parse(file.text).map_err(|fault| vec![fault])?;
     let mut fields = Fields::of(&root, "flow").map_err(|fault| vec![fault])?;
-    let (snippets, works, secrets, has_key, changes_something, kinds, unnamed, faults) = Default::default();
-    let (names, functions) = (names::Names::new(), snippets::Functions::new());
     let step_defaults = work::step_defaults(&root).map_err(|fault| vec![fault])?;
     let mut reader = Reader {
         file,
         step_defaults,
-        names,
-        snippets,
-        functions,
-        works,
-        secrets,
-        has_key,
-        changes_something,
-        kinds,
-        unnamed,
-        faults,
+        names: names::Names::new(),
+        snippets: Vec::new(),
+        functions: snippets::Functions::new(),
+        works: Vec::new(),
+        secrets: None,
+        has_key: false,
+        has_side_effects: false,
+        kinds: BTreeMap::new(),
+        unnamed: None,
+        faults: Vec::new(),
     };
 
-    let steps = fields.need("steps").and_then(|steps| reader.steps(steps));
+    let steps = fields.require("steps").and_then(|steps| reader.steps(steps));
     let output = reader.optional(fields.take("output"));
     let definition = definition::read(file.path, &root, fields.take_rest());
-    let Reader { names, snippets, functions, works, changes_something, kinds, unnamed, mut faults, .. } = reader;
-    // A faulty step hides the steps inside it.
+    let Reader { names, snippets, functions, works, has_side_effects, kinds, unnamed, mut faults, .. } = reader;
+    // The steps inside a faulty step are never declared, so references to them would be reported wrongly.
     if faults.is_empty() {
-        faults.extend(names.check_early().take(FAULTS_MAX));
+        faults.extend(names.check_forward_references().take(FAULTS_MAX));
     }
     match (steps, output, definition) {
         (Ok(steps), Ok(output), Ok(mut definition)) if faults.is_empty() => {
-            definition.read_only |= !changes_something;
+            if !has_side_effects {
+                definition.read_only = true;
+            }
             definition.unnamed_steps = unnamed;
             definition.listens = kinds.contains_key("waitForEvent");
-            if let Some(webhook) = definition.webhook.as_mut().filter(|_| kinds.contains_key("respond")) {
+            if kinds.contains_key("respond")
+                && let Some(webhook) = &mut definition.webhook
+            {
                 webhook.wait.get_or_insert(RESPONSE_WAIT);
             }
-            let (file, is_read) = (file.path.to_owned(), names.is_read);
+            let file = file.path.to_owned();
+            let is_read = names.is_read;
             Ok((Flow { definition, file, steps, output, works, snippets, is_read }, functions.finish()))
         }
         (steps, output, definition) => {
@@ -124,7 +127,7 @@ fn read(file: &File) -> Result<(Flow, Module), Vec<Fault>> {
 }
 
 #[test]
-fn a_garbled_flow_compiles_or_has_its_problems_placed() {
+fn a_garbled_flow_compiles_or_has_problems_that_name_its_file() {
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/flows")).unwrap();
     let mut paths = Vec::from_iter(
         examples.map(|entry| entry.unwrap().path()).filter(|path| path.to_string_lossy().ends_with(".flow.yaml")),
@@ -133,7 +136,10 @@ fn a_garbled_flow_compiles_or_has_its_problems_placed() {
     let samples = Vec::from_iter(paths.iter().map(|path| std::fs::read(path).unwrap()));
     stepwell_fuzz::fuzz(&samples, |bytes| {
         let compiled = compile("f.flow.yaml", &String::from_utf8_lossy(bytes));
-        compiled.inspect_err(|problems| assert!(problems[0].to_string().starts_with("f.flow.yaml"))).is_ok()
+        if let Err(problems) = &compiled {
+            assert!(problems[0].to_string().starts_with("f.flow.yaml"));
+        }
+        compiled.is_ok()
     });
 }
 

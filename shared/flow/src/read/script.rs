@@ -1,4 +1,4 @@
-//! What a piece of JavaScript reads and may change, which is known without running it.
+//! Finds out what a piece of JavaScript reads and may mutate, without running it.
 
 use oxc::allocator::Allocator;
 use oxc::ast::AstKind;
@@ -9,6 +9,7 @@ use oxc::span::{GetSpan, SourceType};
 
 use super::fault::Fault;
 
+/// The names of the methods that may mutate an object.
 const MUTATORS: [&str; 14] = [
     "assign",
     "copyWithin",
@@ -34,7 +35,7 @@ pub(super) enum Role {
 }
 
 impl Role {
-    /// What goes around the text to make a function's body of it.
+    /// Returns the code that goes before and after the text to make it the body of a function.
     pub fn frame(self) -> (&'static str, &'static str) {
         match self {
             Self::Value => ("return (\n", "\n);"),
@@ -44,25 +45,26 @@ impl Role {
     }
 }
 
-/// A name that the text does not declare itself.
+/// A use of a name that the text does not declare itself.
 pub(super) struct Mention {
     pub name: String,
     pub at: usize,
-    /// `b`, for `a.b`, `a["b"]` and `a.get("b")`.
+    /// The member that is accessed, which is `b` for `a.b`, `a["b"]` and `a.get("b")`.
     pub member: Option<String>,
 }
 
 pub(super) struct Script {
     pub mentions: Vec<Mention>,
-    /// A name and its fields, if that is all the text is.
+    /// A variable's name and a chain of field names, if the text consists of nothing else.
     pub path: Option<Vec<String>>,
     pub mutates: bool,
 }
 
-/// Places are in bytes of `text`.
+/// Parses and analyzes a snippet. The positions in the result are byte offsets in `text`.
 pub(super) fn analyze(text: &str, role: Role) -> Result<Script, Fault> {
     let (before, after) = if role == Role::Code { ("async () => {\n", "\n}") } else { ("() => (\n", "\n)") };
-    let (source, allocator) = ([before, text, after].concat(), Allocator::default());
+    let source = [before, text, after].concat();
+    let allocator = Allocator::default();
     let within = |offset: u32| (offset as usize).saturating_sub(before.len()).min(text.len());
     let parsed = Parser::new(&allocator, &source, SourceType::mjs()).parse();
     let built = SemanticBuilder::new().with_check_syntax_error(true).with_build_nodes(true).build(&parsed.program);
@@ -72,25 +74,32 @@ pub(super) fn analyze(text: &str, role: Role) -> Result<Script, Fault> {
         return Err(Fault::new(at, why));
     }
     let function = match &parsed.program.body[..] {
-        [Statement::ExpressionStatement(only)] if let Expression::ArrowFunctionExpression(it) = &only.expression => it,
+        [Statement::ExpressionStatement(only)] if let Expression::ArrowFunctionExpression(arrow) = &only.expression => {
+            arrow
+        }
         _ => return Err(Fault::new(0, "its brackets do not match")),
     };
     let (nodes, scoping) = (built.semantic.nodes(), built.semantic.scoping());
     let mut script = Script { mentions: Vec::new(), path: function.get_expression().and_then(path), mutates: false };
     for node in nodes.iter() {
-        match node.kind() {
-            AstKind::IdentifierReference(it) if scoping.get_reference(it.reference_id()).symbol_id().is_none() => {
-                let (name, at) = (it.name.to_string(), within(it.span.start));
+        let mutates = match node.kind() {
+            AstKind::IdentifierReference(identifier)
+                if scoping.get_reference(identifier.reference_id()).symbol_id().is_none() =>
+            {
+                let name = identifier.name.to_string();
+                let at = within(identifier.span.start);
                 script.mentions.push(Mention { name, at, member: member(nodes, node.id()) });
+                false
             }
-            AstKind::AssignmentExpression(it) => script.mutates |= it.left.get_identifier_name().is_none(),
-            AstKind::UpdateExpression(it) => script.mutates |= it.argument.is_member_expression(),
-            AstKind::UnaryExpression(it) => script.mutates |= it.operator.is_delete(),
-            AstKind::StaticMemberExpression(it) => script.mutates |= MUTATORS.contains(&it.property.name.as_str()),
-            AstKind::CallExpression(it) => {
-                script.mutates |= matches!(it.callee, Expression::ComputedMemberExpression(_))
-            }
-            _ => {}
+            AstKind::AssignmentExpression(assignment) => assignment.left.get_identifier_name().is_none(),
+            AstKind::UpdateExpression(update) => update.argument.is_member_expression(),
+            AstKind::UnaryExpression(unary) => unary.operator.is_delete(),
+            AstKind::StaticMemberExpression(access) => MUTATORS.contains(&access.property.name.as_str()),
+            AstKind::CallExpression(call) => matches!(call.callee, Expression::ComputedMemberExpression(_)),
+            _ => false,
+        };
+        if mutates {
+            script.mutates = true;
         }
     }
     Ok(script)
@@ -99,7 +108,7 @@ pub(super) fn analyze(text: &str, role: Role) -> Result<Script, Fault> {
 fn member(nodes: &AstNodes, node: NodeId) -> Option<String> {
     let access = nodes.parent_node(node);
     let member =
-        access.kind().as_member_expression_kind().filter(|it| it.object().span() == nodes.kind(node).span())?;
+        access.kind().as_member_expression_kind().filter(|member| member.object().span() == nodes.kind(node).span())?;
     match (member.static_property_name()?.as_str(), nodes.parent_kind(access.id())) {
         ("get", AstKind::CallExpression(call)) if call.callee.span() == access.span() => {
             let Expression::StringLiteral(name) = call.arguments.first()?.as_expression()? else { return None };
@@ -117,10 +126,10 @@ fn path(expression: &Expression) -> Option<Vec<String>> {
     };
     let mut names = path(member.object())?;
     names.push(match member {
-        oxc::ast::ast::MemberExpression::ComputedMemberExpression(it)
-            if let Expression::NumericLiteral(place) = &it.expression =>
+        oxc::ast::ast::MemberExpression::ComputedMemberExpression(computed)
+            if let Expression::NumericLiteral(index) = &computed.expression =>
         {
-            place.value.to_string()
+            index.value.to_string()
         }
         _ => member.static_property_name()?.to_owned(),
     });

@@ -1,4 +1,4 @@
-//! Expressions and code: their checks, and the module of their functions.
+//! Checks expressions and code, and generates the JavaScript module that has a function for each.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,13 @@ use stepwell_model::bundle::{Module, Place};
 use stepwell_model::{check_secret_name, shorten};
 
 use super::Reader;
-use super::fault::{Fault, Whereabouts, suggestion};
+use super::fault::{Fault, ScalarOffsets, suggestion};
 use super::script::{Mention, Role, Script, analyze};
 use super::yaml::{Kind, Node};
 use crate::plan::{KEY, Piece, SECRETS, Slot, Snippet, SnippetId, Template};
 
 const SNIPPETS_MAX: usize = 5000;
-/// How many `}}` may be tried as an expression's end.
+/// How many occurrences of `}}` are tried as the end of an expression.
 const ENDS_MAX: usize = 16;
 const ERRORS: &str = "FatalError, NonRetryableError, RetryAfterError";
 const GLOBALS: &str = "AbortController AbortSignal AggregateError Array ArrayBuffer BigInt Blob Boolean DataView Date \
@@ -22,7 +22,7 @@ const GLOBALS: &str = "AbortController AbortSignal AggregateError Array ArrayBuf
     arguments atob btoa clearInterval clearTimeout console crypto decodeURI decodeURIComponent encodeURI \
     encodeURIComponent fetch isFinite isNaN parseFloat parseInt performance setInterval setTimeout structuredClone undefined";
 
-/// The module as it is written.
+/// The JavaScript module that is being generated.
 pub(super) struct Functions {
     code: String,
     lines: u32,
@@ -35,7 +35,7 @@ impl Functions {
         Self { code, lines: 1, places: Vec::new() }
     }
 
-    /// Each line stands for the place that `source` gives for its offset in `text`.
+    /// Appends `text`. Each line maps to the source location that `source` returns for the line's offset in `text`.
     fn write(&mut self, text: &str, source: impl Fn(usize) -> Place) {
         let mut offset = 0;
         for line in text.trim_end_matches('\n').split('\n') {
@@ -51,9 +51,9 @@ impl Functions {
     }
 }
 
-/// What a snippet's function is given.
+/// The variables and step results that a snippet's function receives.
 #[derive(Default)]
-struct Given {
+struct SnippetInputs {
     variables: BTreeMap<String, Slot>,
     steps: Option<BTreeMap<String, Slot>>,
 }
@@ -81,14 +81,17 @@ impl Reader<'_> {
 
     pub(super) fn named_templates(&mut self, node: Option<&Node>) -> Result<Vec<(String, Template)>, Fault> {
         let entries = node.map(Node::map).transpose()?.unwrap_or_default().iter();
-        (entries.map(|entry| match entry.key.contains("${{") {
-            true => Err(Fault::new(entry.at, "a key cannot hold an expression; make the whole object with one")),
-            false => Ok((entry.key.clone(), self.template(&entry.value)?)),
-        }))
-        .collect()
+        let mut templates = Vec::new();
+        for entry in entries {
+            if entry.key.contains("${{") {
+                return Err(Fault::new(entry.at, "a key cannot hold an expression; make the whole object with one"));
+            }
+            templates.push((entry.key.clone(), self.template(&entry.value)?));
+        }
+        Ok(templates)
     }
 
-    /// Where only a computed value makes sense, the `${{ }}` can be left out.
+    /// Reads a value that makes sense only if it is computed, so that the `${{ }}` can be left out.
     pub(super) fn computed(&mut self, node: &Node) -> Result<Template, Fault> {
         match &node.kind {
             Kind::Text(text) if !text.contains("${{") => self.bare(node, Role::Value).map(Template::Expression),
@@ -100,52 +103,62 @@ impl Reader<'_> {
         let Some(node) = node else { return Ok(None) };
         let text = node.text()?;
         let Some(start) = text.find("${{") else { return self.bare(node, Role::Condition).map(Some) };
-        let (id, end) = self.enclosed(text, start, Role::Condition, &Whereabouts::new(self.file, &node.span, text))?;
-        match text[..start].trim().is_empty() && text[end..].trim().is_empty() {
-            true => Ok(Some(id)),
-            false => {
-                Err(node.fault("this is text, which always counts as true; put the whole condition in one ${{ }}"))
-            }
+        let (id, end) =
+            self.enclosed(text, start, Role::Condition, &ScalarOffsets::new(self.file, &node.span, text))?;
+        if text[..start].trim().is_empty() && text[end..].trim().is_empty() {
+            Ok(Some(id))
+        } else {
+            Err(node.fault("this is text, which always counts as true; put the whole condition in one ${{ }}"))
         }
     }
 
+    /// Reads JavaScript that has no `${{ }}` around it.
     pub(super) fn bare(&mut self, node: &Node, role: Role) -> Result<SnippetId, Fault> {
-        let (text, what) = (node.text()?, if role == Role::Code { "code" } else { "expression" });
-        let whereabouts = Whereabouts::new(self.file, &node.span, text);
+        let text = node.text()?;
+        let what = if role == Role::Code { "code" } else { "expression" };
+        let offsets = ScalarOffsets::new(self.file, &node.span, text);
         let hint = if text.contains("${{") { "; in code, write input.name with no ${{ }} around it" } else { "" };
         let script = analyze(text, role).map_err(|fault| {
-            Fault::new(whereabouts.at(fault.at), format!("the {what} is broken: {}{hint}", fault.message))
+            Fault::new(offsets.at(fault.at), format!("the {what} is broken: {}{hint}", fault.message))
         })?;
-        self.snippet(text, role, script, &|offset| whereabouts.at(offset))
+        self.snippet(text, role, script, &|offset| offsets.at(offset))
     }
 
     pub(super) fn pieces(&mut self, node: &Node) -> Result<Vec<Piece>, Fault> {
         let text = node.text()?;
-        let (whereabouts, mut pieces, mut from) = (Whereabouts::new(self.file, &node.span, text), Vec::new(), 0);
+        let offsets = ScalarOffsets::new(self.file, &node.span, text);
+        let mut pieces = Vec::new();
+        let mut from = 0;
         while let Some(start) = text[from..].find("${{").map(|start| from + start) {
-            pieces.extend((start > from).then(|| Piece::Literal(text[from..start].to_owned())));
-            let (id, end) = self.enclosed(text, start, Role::Value, &whereabouts)?;
+            if start > from {
+                pieces.push(Piece::Literal(text[from..start].to_owned()));
+            }
+            let (id, end) = self.enclosed(text, start, Role::Value, &offsets)?;
             pieces.push(Piece::Expression(id));
             from = end;
         }
-        pieces.extend((from < text.len()).then(|| Piece::Literal(text[from..].to_owned())));
+        if from < text.len() {
+            pieces.push(Piece::Literal(text[from..].to_owned()));
+        }
         Ok(pieces)
     }
 
-    /// The expression whose `${{` is at `start`, and where it ends. It may have a `}}` of its own.
+    /// Reads the expression whose `${{` is at `start`, and returns it with the offset after its end. The expression may
+    /// itself contain a `}}`.
     fn enclosed(
         &mut self,
         text: &str,
         start: usize,
         role: Role,
-        whereabouts: &Whereabouts,
+        offsets: &ScalarOffsets,
     ) -> Result<(SnippetId, usize), Fault> {
-        let (from, mut first_fault) = (start + 3, None);
+        let from = start + 3;
+        let mut first_fault = None;
         let ends = (from..text.len()).filter(|at| text.as_bytes()[*at..].starts_with(b"}}"));
         for end in ends.take(ENDS_MAX) {
             match analyze(&text[from..end], role) {
                 Ok(script) => {
-                    let id = self.snippet(&text[from..end], role, script, &|offset| whereabouts.at(from + offset))?;
+                    let id = self.snippet(&text[from..end], role, script, &|offset| offsets.at(from + offset))?;
                     return Ok((id, end + 2));
                 }
                 Err(fault) => first_fault = first_fault.or(Some((fault, text[from..end].trim()))),
@@ -153,16 +166,16 @@ impl Reader<'_> {
         }
         Err(match first_fault {
             Some((Fault { at, message }, shown)) => {
-                Fault::new(whereabouts.at(from + at), format!("the expression `{shown}` is broken: {message}"))
+                Fault::new(offsets.at(from + at), format!("the expression `{shown}` is broken: {message}"))
             }
-            None => Fault::new(
-                whereabouts.at(start),
-                "this ${{ has no }}; if the value has a # or a comma, put it in quotes",
-            ),
+            None => {
+                Fault::new(offsets.at(start), "this ${{ has no }}; if the value has a # or a comma, put it in quotes")
+            }
         })
     }
 
-    /// `at` gives the place in the file of an offset in `text`.
+    /// Adds a snippet to the plan and its function to the module. `at` maps an offset in `text` to an offset in the
+    /// file.
     fn snippet(
         &mut self,
         text: &str,
@@ -173,19 +186,24 @@ impl Reader<'_> {
         if self.snippets.len() >= SNIPPETS_MAX {
             return Err(Fault::new(at(0), format!("limit expressionsPerFlow={SNIPPETS_MAX} was reached")));
         }
-        let mut given = Given::default();
-        script.mentions.iter().try_for_each(|mention| self.resolve(mention, at(mention.at), role, &mut given))?;
-        let steps = given.steps.iter().flatten();
-        let reads: Vec<Slot> = given.variables.values().chain(steps.map(|(_, slot)| slot)).copied().collect();
-        reads.iter().for_each(|slot| self.names.is_read[*slot] = true);
-        let path = script.path.filter(|_| role != Role::Code).and_then(|names| match &names[..] {
-            [steps, id, rest @ ..] if steps == "steps" => Some((*given.steps.as_ref()?.get(id)?, rest.to_vec())),
-            names => Some((*given.variables.get(&names[0])?, names[1..].to_vec())),
+        let mut inputs = SnippetInputs::default();
+        for mention in &script.mentions {
+            self.resolve(mention, at(mention.at), role, &mut inputs)?;
+        }
+        let steps = inputs.steps.iter().flatten();
+        let reads: Vec<Slot> = inputs.variables.values().chain(steps.map(|(_, slot)| slot)).copied().collect();
+        for slot in &reads {
+            self.names.is_read[*slot] = true;
+        }
+        let path = if role == Role::Code { None } else { script.path };
+        let path = path.and_then(|names| match &names[..] {
+            [steps, id, rest @ ..] if steps == "steps" => Some((*inputs.steps.as_ref()?.get(id)?, rest.to_vec())),
+            names => Some((*inputs.variables.get(&names[0])?, names[1..].to_vec())),
         });
 
         let place = self.file.place(at(text.len() - text.trim_start().len()));
         let (before, after) = role.frame();
-        self.functions.write(&format!("{}{before}", given.prologue()), |_| place);
+        self.functions.write(&format!("{}{before}", inputs.prologue()), |_| place);
         self.functions.write(text, |offset| self.file.place(at(offset)));
         self.functions.write(&format!("{}}},", after.trim_start()), |_| place);
         let text = shorten(text.trim().to_owned(), 200);
@@ -198,34 +216,37 @@ impl Reader<'_> {
         Mention { name, member, .. }: &Mention,
         at: usize,
         role: Role,
-        given: &mut Given,
+        inputs: &mut SnippetInputs,
     ) -> Result<(), Fault> {
         let refuse = |message: &str| Err(Fault::new(at, message));
         match (name.as_str(), self.names.variable(name), member) {
             ("steps", _, Some(id)) => {
-                _ = given.steps.get_or_insert_default().insert(id.clone(), self.names.step(id, at)?)
+                inputs.steps.get_or_insert_default().insert(id.clone(), self.names.step(id, at)?);
             }
-            ("steps", _, None) => given.steps.get_or_insert_default().extend(self.names.earlier_steps()),
+            ("steps", _, None) => inputs.steps.get_or_insert_default().extend(self.names.earlier_steps()),
             (_, Some(KEY), _) if !self.has_key => return refuse("only what a step does has an idempotencyKey"),
             (_, Some(SECRETS), None) => return refuse("name the secret in place, as in secrets.API_TOKEN"),
             (_, Some(slot), member) => {
-                if let Some(secret) = member.as_ref().filter(|_| slot == SECRETS) {
+                if slot == SECRETS
+                    && let Some(secret) = member
+                {
                     check_secret_name(secret).map_err(|why| Fault::new(at, why))?;
                     let Some(secrets) = &mut self.secrets else {
                         return refuse("secrets can be read only by http, code and set, since all else is recorded");
                     };
                     secrets.insert(secret.into());
                 }
-                given.variables.insert(name.clone(), slot);
+                inputs.variables.insert(name.clone(), slot);
             }
-            ("fetch" | "state", ..) if role == Role::Code => self.changes_something = true,
+            ("fetch" | "state", ..) if role == Role::Code => self.has_side_effects = true,
             ("fetch" | "state", ..) => return refuse(&format!("only a code step can use `{name}`")),
             _ if GLOBALS.split(' ').chain(ERRORS.split(", ")).any(|global| global == name) => {}
             _ => {
                 let known = self.names.variables.iter().map(|(name, _)| name.as_str()).chain(["steps"]);
-                let advice = match self.names.earlier_steps().any(|(id, _)| id == *name) {
-                    true => format!("; did you mean `steps.{name}`?"),
-                    false => suggestion(name, known),
+                let advice = if self.names.earlier_steps().any(|(id, _)| id == *name) {
+                    format!("; did you mean `steps.{name}`?")
+                } else {
+                    suggestion(name, known)
                 };
                 return refuse(&format!("`{name}` is not known here{advice}"));
             }
@@ -237,21 +258,21 @@ impl Reader<'_> {
 fn sole_expression(pieces: &[Piece]) -> Option<SnippetId> {
     match pieces {
         [Piece::Expression(only)] => Some(*only),
-        // A block of YAML ends with a line break.
+        // A YAML block scalar ends with a line break, which does not make the value a text.
         [Piece::Expression(only), Piece::Literal(rest)] if rest == "\n" => Some(*only),
         _ => None,
     }
 }
 
-impl Given {
-    /// The beginning of its function, which takes `state` and then what the snippet reads.
+impl SnippetInputs {
+    /// Returns the start of the snippet's function, which takes `state` and then the values that the snippet reads.
     fn prologue(&self) -> String {
         let count = self.steps.as_ref().map_or(0, BTreeMap::len);
-        let names = self.variables.keys().cloned().chain((0..count).map(|place| format!("$step{place}")));
+        let names = self.variables.keys().cloned().chain((0..count).map(|index| format!("$step{index}")));
         let mut code = format!("(state, {}) => {{ ", names.collect::<Vec<_>>().join(", "));
         if let Some(steps) = &self.steps {
             let fields =
-                steps.keys().enumerate().map(|(place, id)| format!("[{}]: $step{place}", serde_json::json!(id)));
+                steps.keys().enumerate().map(|(index, id)| format!("[{}]: $step{index}", serde_json::json!(id)));
             code += &format!("const steps = {{ {} }}; ", fields.collect::<Vec<_>>().join(", "));
         }
         if self.variables.contains_key("secrets") {

@@ -1,4 +1,4 @@
-//! What all steps have in common, and the steps that wait or reach other runs.
+//! Reads what all steps have in common, and the steps that wait or communicate with other runs.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::plan::{Action, Slot, Step, Template};
 
 const STEPS_MAX: usize = 1000;
 
-/// Each kind, with the option that its short form gives. One that has no options takes any value.
+/// Each kind of step, with the option that its short form sets. A kind that has no options accepts any value.
 const KINDS: [(&str, Option<&str>); 16] = [
     ("http", Some("url")),
     ("code", None),
@@ -33,8 +33,8 @@ const KINDS: [(&str, Option<&str>); 16] = [
     ("parallel", None),
 ];
 
-/// Finds the step's kind, and puts that kind's options among the step's own.
-pub(super) fn open<'a>(fields: &mut Fields<'a>, kinds: &[&str]) -> Result<(&'a str, &'a Node), Fault> {
+/// Finds the step's kind, and adds the options of that kind to the step's own fields. Returns the kind and its value.
+pub(super) fn take_kind<'a>(fields: &mut Fields<'a>, kinds: &[&str]) -> Result<(&'a str, &'a Node), Fault> {
     let missing = || format!("a step needs one of `{}`", kinds.join("`, `"));
     let (kind, value) = fields.take_one_of(kinds)?.ok_or_else(|| Fault::new(fields.at, missing()))?;
     match (KINDS.iter().find(|(other, _)| *other == kind).and_then(|(_, main)| *main), &value.kind) {
@@ -51,51 +51,55 @@ pub(super) fn duration(node: &Node) -> Result<Duration, Fault> {
 }
 
 impl Reader<'_> {
-    /// It notes the faults of single steps, and goes on.
+    /// Reads a list of steps. It records the fault of a single step and continues with the next step.
     pub(super) fn steps(&mut self, node: &Node) -> Result<Vec<Step>, Fault> {
         let mut steps = Vec::new();
         for node in node.list()? {
             if self.kinds.values().sum::<usize>() >= STEPS_MAX {
                 return Err(node.fault(format!("limit stepsPerFlow={STEPS_MAX} was reached")));
             }
-            let (within, variables) = (self.names.within.len(), self.names.variables.len());
+            let within = self.names.within.len();
+            let variables = self.names.variables.len();
             match self.step(node) {
                 Ok(step) => steps.push(step),
                 Err(fault) => self.faults.push(fault),
             }
             self.names.within.truncate(within);
             self.names.variables.truncate(variables);
-            (self.secrets, self.has_key) = (None, false);
+            self.secrets = None;
+            self.has_key = false;
         }
         Ok(steps)
     }
 
     fn step(&mut self, node: &Node) -> Result<Step, Fault> {
         let mut fields = Fields::of(node, "step")?;
-        let (kind, value) = open(&mut fields, &KINDS.map(|(kind, _)| kind))?;
+        let (kind, value) = take_kind(&mut fields, &KINDS.map(|(kind, _)| kind))?;
         let count = *self.kinds.entry(kind.to_owned()).and_modify(|count| *count += 1).or_insert(1);
         let id = fields.take("id").map(id).transpose()?.unwrap_or_else(|| {
             let name = format!("{kind} {count}");
             self.unnamed = Some(self.unnamed.unwrap_or(Digest::of(&[])).derive(&[name.as_bytes()]));
             name
         });
-        let (slot, place) = (self.names.declare(&id, fields.at)?, self.file.place(fields.at));
+        let slot = self.names.declare(&id, fields.at)?;
+        let place = self.file.place(fields.at);
         fields.take("description");
         let condition = self.condition(fields.take("if"))?;
 
-        let (within, variables) = (self.names.within.len(), self.names.variables.len());
+        let within = self.names.within.len();
+        let variables = self.names.variables.len();
         let is_work = matches!(kind, "http" | "code" | "set" | "fail" | "task");
         let takes_timeout = !is_work && !matches!(kind, "delay" | "emit" | "respond");
-        let timeout = takes_timeout.then(|| fields.take("timeout")).flatten();
+        let timeout = if takes_timeout { fields.take("timeout") } else { None };
         let timeout = timeout.map(|node| self.checked(node, |text| parse_duration(text).map(drop))).transpose()?;
         let action = match kind {
             _ if is_work => self.work_step(&id, kind, value, &mut fields)?,
             "switch" | "forEach" | "while" | "parallel" => self.container((&id, slot), kind, value, &mut fields)?,
-            _ => self.ask(&id, kind, &mut fields)?,
+            _ => self.command_step(&id, kind, &mut fields)?,
         };
         self.names.within.truncate(within);
         self.names.variables.truncate(variables);
-        self.names.has_read_through(&id);
+        self.names.mark_complete(&id);
         let on_error = fields.take("onError").map(|node| self.on_error(node)).transpose()?.flatten();
         fields.finish(kind)?;
         Ok(Step { id: id.into(), place, slot, condition, timeout, action, on_error })
@@ -104,11 +108,11 @@ impl Reader<'_> {
     fn on_error(&mut self, node: &Node) -> Result<Option<(Slot, Vec<Step>)>, Fault> {
         self.has_key = false;
         let slot = self.names.add_variable("error");
-        Ok(self.choice(node, "onError", ["stop", "continue"])?.map(|steps| (slot, steps)))
+        Ok(self.steps_or_keyword(node, "onError", ["stop", "continue"])?.map(|steps| (slot, steps)))
     }
 
-    /// A list of steps, or one of two words: for nothing, and for no steps.
-    fn choice(&mut self, node: &Node, key: &str, words: [&str; 2]) -> Result<Option<Vec<Step>>, Fault> {
+    /// Reads a list of steps or one of two words. The first word yields `None`, and the second yields an empty list.
+    fn steps_or_keyword(&mut self, node: &Node, key: &str, words: [&str; 2]) -> Result<Option<Vec<Step>>, Fault> {
         match node.scalar() {
             Some(word) if words.contains(&word) => Ok((word == words[1]).then(Vec::new)),
             Some(word) => Err(node.fault(format!(
@@ -119,7 +123,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Text, which must pass `check` now unless it has an expression.
+    /// Reads a text. If the text has no expression, it must pass `check` now.
     pub(super) fn checked(
         &mut self,
         node: &Node,
@@ -133,9 +137,11 @@ impl Reader<'_> {
         }
     }
 
-    fn ask(&mut self, id: &str, kind: &str, fields: &mut Fields) -> Result<Action, Fault> {
+    fn command_step(&mut self, id: &str, kind: &str, fields: &mut Fields) -> Result<Action, Fault> {
         self.has_key = true;
-        self.changes_something |= matches!(kind, "call" | "emit");
+        if matches!(kind, "call" | "emit") {
+            self.has_side_effects = true;
+        }
         Ok(match kind {
             "delay" => match fields.take_one_of(&["for", "until"])? {
                 Some(("for", time)) => Action::Delay(self.checked(time, |text| parse_duration(text).map(drop))?),
@@ -143,14 +149,16 @@ impl Reader<'_> {
                 None => return Err(Fault::new(fields.at, "`delay` needs a duration such as 10m, or `until`")),
             },
             "approval" => {
-                let (message, data) = (self.optional(fields.take("message"))?, self.optional(fields.take("data"))?);
-                self.names.has_read_through(id);
+                let message = self.optional(fields.take("message"))?;
+                let data = self.optional(fields.take("data"))?;
+                self.names.mark_complete(id);
                 self.has_key = false;
-                let on_reject = fields.take("onReject").map(|node| self.choice(node, "onReject", ["continue", "stop"]));
+                let on_reject =
+                    fields.take("onReject").map(|node| self.steps_or_keyword(node, "onReject", ["continue", "stop"]));
                 Action::Approval { message, data, on_reject: on_reject.unwrap_or(Ok(Some(Vec::new())))? }
             }
             "waitForEvent" => Action::WaitForEvent {
-                event: self.checked(fields.need("event")?, check_event_name)?,
+                event: self.checked(fields.require("event")?, check_event_name)?,
                 wanted: self.named_templates(fields.take("match"))?,
             },
             "waitForSignal" => {
@@ -163,7 +171,7 @@ impl Reader<'_> {
             }
             "call" => self.call(fields)?,
             "emit" => Action::Emit {
-                event: self.checked(fields.need("event")?, check_event_name)?,
+                event: self.checked(fields.require("event")?, check_event_name)?,
                 body: self.optional(fields.take("body"))?,
             },
             _ => Action::Respond {
@@ -175,26 +183,29 @@ impl Reader<'_> {
     }
 
     fn call(&mut self, fields: &mut Fields) -> Result<Action, Fault> {
-        let workflow = self.checked(fields.need("workflow")?, check_workflow_name)?;
+        let workflow = self.checked(fields.require("workflow")?, check_workflow_name)?;
         let [awaited, queues] = ["wait", "queue"].map(|key| fields.take(key).map(Node::boolean).transpose());
         let mut options = Vec::new();
         for (key, node) in super::fields::keys("call").filter_map(|key| Some((key, fields.take(key)?))) {
             let json = serde_json::json!({ key: node.json() }).to_string();
             if !json.contains("${{") {
                 stepwell_model::parse_options::<stepwell_model::StartOptions>(&json)
-                    .map_err(|why| super::definition::placed(node, &why))?;
+                    .map_err(|why| super::definition::locate_error(node, &why))?;
             }
             options.push((key.to_owned(), self.template(node)?));
         }
-        let (awaited, queues) = (awaited?.unwrap_or(true), queues?.unwrap_or(false));
+        let awaited = awaited?.unwrap_or(true);
+        let queues = queues?.unwrap_or(false);
         Ok(Action::Call { workflow, options: Template::Object(options), awaited, queues })
     }
 }
 
 fn id(node: &Node) -> Result<String, Fault> {
-    let (id, is_allowed) = (node.text()?, |c: char| c.is_alphanumeric() || "_- ".contains(c));
-    match (1..=128).contains(&id.len()) && id.chars().all(is_allowed) {
-        true => Ok(id.to_owned()),
-        false => Err(node.fault("an id has 1 to 128 letters, digits, _, - and spaces")),
+    let id = node.text()?;
+    let is_allowed = |c: char| c.is_alphanumeric() || "_- ".contains(c);
+    if (1..=128).contains(&id.len()) && id.chars().all(is_allowed) {
+        Ok(id.to_owned())
+    } else {
+        Err(node.fault("an id has 1 to 128 letters, digits, _, - and spaces"))
     }
 }

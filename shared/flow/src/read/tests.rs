@@ -9,7 +9,7 @@ fn flow(text: &str) -> Flow {
     codec::decode(&bundle.flow.unwrap().plan).unwrap()
 }
 
-/// `§` marks where the fault must be shown.
+/// Asserts that the flow is refused with this cause. A `§` in the text marks where the fault must be shown.
 #[track_caller]
 fn refused(marked: &str, cause: &str) {
     let text = marked.replace('§', "");
@@ -153,7 +153,7 @@ fn what_a_flow_declares_follows_from_its_steps() {
     }
 }
 
-/// It has every kind of step.
+/// A flow that has every kind of step.
 const SAMPLE: &str = include_str!("../../../../schemas/samples/format-1.flow.yaml");
 
 #[test]
@@ -165,7 +165,7 @@ fn a_stored_plan_is_read() {
 }
 
 #[test]
-fn the_schema_for_editors_takes_the_examples() {
+fn the_schema_for_editors_accepts_the_examples() {
     let validator = jsonschema::validator_for(&fields::SCHEMA).unwrap();
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/flows")).unwrap();
     let texts = examples.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap());

@@ -1,4 +1,4 @@
-//! The steps that do work in attempts: `http`, `code`, `set`, `task` and `fail`.
+//! Reads the work steps, which run in attempts: `http`, `code`, `set`, `task` and `fail`.
 
 use std::time::Duration;
 
@@ -6,17 +6,18 @@ use stepwell_model::task::TaskOrder;
 use stepwell_model::{StepDefaults, check_header, check_queue_name, parse_options};
 
 use super::Reader;
-use super::definition::placed;
+use super::definition::locate_error;
 use super::fault::{Fault, suggestion};
 use super::fields::Fields;
 use super::script::Role;
-use super::steps::{duration, open};
+use super::steps::{duration, take_kind};
 use super::yaml::{Kind, Node};
 use crate::plan::{Action, AttemptOptions, Encoding, Http, Job, Piece, Template, Work};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TIMEOUT_MAX: Duration = Duration::from_secs(600);
 const RETRIES_MAX: u32 = 5;
+/// The order matters: the first three methods have no side effect, and the first two have no body.
 const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
 
 impl Reader<'_> {
@@ -27,11 +28,13 @@ impl Reader<'_> {
         value: &Node,
         fields: &mut Fields,
     ) -> Result<Action, Fault> {
-        let (work, options) = (self.work(id, kind, value, fields)?, attempt_options(fields, self.step_defaults)?);
-        self.names.has_read_through(id);
+        let work = self.work(id, kind, value, fields)?;
+        let options = attempt_options(fields, self.step_defaults)?;
+        self.names.mark_complete(id);
         let undo = fields.take("undo").map(|node| {
-            let (mut fields, result) = (Fields::of(node, "undo")?, self.names.add_variable("result"));
-            let (kind, value) = open(&mut fields, &["http", "code"])?;
+            let mut fields = Fields::of(node, "undo")?;
+            let result = self.names.add_variable("result");
+            let (kind, value) = take_kind(&mut fields, &["http", "code"])?;
             let work = self.work(id, kind, value, &mut fields)?;
             fields.finish("undo").map(|()| (result, work))
         });
@@ -39,7 +42,8 @@ impl Reader<'_> {
     }
 
     fn work(&mut self, id: &str, kind: &str, value: &Node, fields: &mut Fields) -> Result<usize, Fault> {
-        (self.secrets, self.has_key) = (Some(Default::default()), true);
+        self.secrets = Some(Default::default());
+        self.has_key = true;
         let job = match kind {
             "http" => Job::Http(Box::new(self.http(fields)?)),
             "code" => Job::Code(self.bare(value, Role::Code)?),
@@ -53,10 +57,11 @@ impl Reader<'_> {
     }
 
     fn task(&mut self, id: &str, fields: &mut Fields) -> Result<Job, Fault> {
-        (self.secrets, self.changes_something) = (None, true);
+        self.secrets = None;
+        self.has_side_effects = true;
         let name = fields.take("name").map(Node::text).transpose()?.unwrap_or(id).into();
-        let (queue, input) =
-            (self.checked(fields.need("queue")?, check_queue_name)?, self.optional(fields.take("input"))?);
+        let queue = self.checked(fields.require("queue")?, check_queue_name)?;
+        let input = self.optional(fields.take("input"))?;
         let heartbeat = fields.take("heartbeat").map(|node| {
             let time = duration(node)?;
             TaskOrder::new("any", None, Some(time)).map(|_| time).map_err(|why| node.fault(why))
@@ -68,20 +73,26 @@ impl Reader<'_> {
         let body = fields.take_one_of(&["json", "form", "body"])?;
         let method = match fields.take("method") {
             Some(node) => {
-                let given = node.text()?.to_ascii_uppercase();
-                self.changes_something |= !METHODS[..3].contains(&given.as_str());
-                if let Some((key, body)) = body.filter(|_| METHODS[..2].contains(&given.as_str())) {
-                    return Err(body.fault(format!("a {given} request has no `{key}`; use `query`, or another method")));
+                let method_name = node.text()?.to_ascii_uppercase();
+                if !METHODS[..3].contains(&method_name.as_str()) {
+                    self.has_side_effects = true;
                 }
-                let unknown = || format!("`{given}` is not a method{}", suggestion(&given, METHODS));
-                self.checked(node, |_| METHODS.contains(&given.as_str()).then_some(()).ok_or_else(unknown))?
+                if METHODS[..2].contains(&method_name.as_str())
+                    && let Some((key, body)) = body
+                {
+                    return Err(
+                        body.fault(format!("a {method_name} request has no `{key}`; use `query`, or another method"))
+                    );
+                }
+                let unknown = || format!("`{method_name}` is not a method{}", suggestion(&method_name, METHODS));
+                self.checked(node, |_| if METHODS.contains(&method_name.as_str()) { Ok(()) } else { Err(unknown()) })?
             }
             None if let Some((key, body)) = body => {
                 return Err(body.fault(format!("with `{key}`, give a `method` such as POST")));
             }
             None => Template::Literal("\"GET\"".into()),
         };
-        let node = fields.need("url")?;
+        let node = fields.require("url")?;
         let url = self.pieces(node)?;
         match url.first() {
             Some(Piece::Literal(start)) if start.starts_with("http://") || start.starts_with("https://") => {}
@@ -98,7 +109,8 @@ impl Reader<'_> {
             Kind::List(statuses) => statuses.iter().map(statuses_of).collect(),
             _ => statuses_of(node).map(|range| vec![range]),
         });
-        let (query, headers) = (self.optional(fields.take("query"))?, self.headers(fields)?);
+        let query = self.optional(fields.take("query"))?;
+        let headers = self.headers(fields)?;
         Ok(Http { method, url, query, headers, body, accepted: accepted.transpose()?.unwrap_or_default() })
     }
 
@@ -124,8 +136,9 @@ fn attempt_options(fields: &mut Fields, defaults: StepDefaults) -> Result<Attemp
         }
         time => Ok(time),
     });
-    let rate_limit =
-        fields.take("rateLimit").map(|node| parse_options(&node.json().to_string()).map_err(|why| placed(node, &why)));
+    let rate_limit = fields
+        .take("rateLimit")
+        .map(|node| parse_options(&node.json().to_string()).map_err(|why| locate_error(node, &why)));
     let retries = fields.take("retries").map(|node| node.whole_number("retries", 0..=RETRIES_MAX)).transpose()?;
     let idempotent = fields.take("idempotent").map(Node::boolean).transpose()?;
     Ok(AttemptOptions {
@@ -138,11 +151,11 @@ fn attempt_options(fields: &mut Fields, defaults: StepDefaults) -> Result<Attemp
     })
 }
 
-/// A flow's `stepDefaults` have the same bounds as the options of its steps.
+/// Reads a flow's `stepDefaults`, which have the same bounds as the options of its steps.
 pub(super) fn step_defaults(root: &Node) -> Result<StepDefaults, Fault> {
     let Some(node) = root.get("stepDefaults").map(|entry| &entry.value).filter(|node| !node.json().is_null()) else {
         return Ok(StepDefaults::default());
     };
     attempt_options(&mut Fields::of(node, "stepDefaults")?, StepDefaults::default())?;
-    parse_options(&node.json().to_string()).map_err(|why| placed(node, &why))
+    parse_options(&node.json().to_string()).map_err(|why| locate_error(node, &why))
 }

@@ -1,4 +1,4 @@
-//! YAML, and so JSON, as a tree whose nodes know where they are.
+//! Parses YAML, and so also JSON, into a tree whose nodes know their position in the file.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -9,13 +9,13 @@ use serde_json::value::RawValue;
 use super::fault::Fault;
 
 const DEPTH_MAX: usize = 48;
-/// With each alias written out. A node counts as its text and a few bytes more.
+/// The size limit of the tree with each alias expanded. A node weighs as much as its text, plus `NODE_WEIGHT`.
 const WEIGHT_MAX: usize = 2 << 20;
 const NODE_WEIGHT: usize = 16;
 
 #[derive(Clone)]
 pub(super) struct Node {
-    /// In bytes of the file.
+    /// The node's byte range in the file.
     pub span: Range<usize>,
     pub kind: Kind,
 }
@@ -37,11 +37,11 @@ pub(super) struct Entry {
     pub value: Node,
 }
 
-type Placed<'a> = (Event<'a>, Range<usize>);
+type SpannedEvent<'a> = (Event<'a>, Range<usize>);
 
 struct Builder<'a> {
-    events: Box<dyn Iterator<Item = Result<Placed<'a>, Fault>> + 'a>,
-    /// Each with its weight and its height.
+    events: Box<dyn Iterator<Item = Result<SpannedEvent<'a>, Fault>> + 'a>,
+    /// The node of each anchor, with its weight and its height.
     anchors: HashMap<usize, (Node, usize, usize)>,
     weight: usize,
 }
@@ -60,7 +60,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
             Fault::new(at, format!("this is not valid YAML: {}{hint}", error.info()))
         })
     });
-    let frames = |event: &Event| {
+    let is_boundary = |event: &Event| {
         matches!(
             event,
             Event::StreamStart { .. }
@@ -69,7 +69,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
                 | Event::DocumentEnd { .. }
         )
     };
-    let events = Box::new(events.filter(move |event| !event.as_ref().is_ok_and(|(event, _)| frames(event))));
+    let events = Box::new(events.filter(move |event| !event.as_ref().is_ok_and(|(event, _)| is_boundary(event))));
     let mut builder = Builder { events, anchors: HashMap::new(), weight: 0 };
     let (root, _) = builder.node(0)?.ok_or_else(|| Fault::new(0, "the file is empty"))?;
     while let Some((other, _)) = builder.node(0)? {
@@ -81,10 +81,12 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
 }
 
 impl Builder<'_> {
-    /// With its height. Nothing at the end of what holds it.
+    /// Reads the next node, and returns it with its height. Returns `None` at the end of the enclosing collection or
+    /// file.
     fn node(&mut self, depth: usize) -> Result<Option<(Node, usize)>, Fault> {
         let Some((event, span)) = self.events.next().transpose()? else { return Ok(None) };
-        let (at, weight_before) = (span.start, self.weight);
+        let at = span.start;
+        let weight_before = self.weight;
         let (kind, height, anchor) = match event {
             Event::Scalar { tag: Some(tag), .. }
             | Event::SequenceStart { tag: Some(tag), .. }
@@ -125,7 +127,8 @@ impl Builder<'_> {
 
     fn children(&mut self, at: usize, depth: usize) -> Result<(Vec<Node>, usize), Fault> {
         self.weigh(at, 0, depth)?;
-        let (mut nodes, mut highest) = (Vec::new(), 0);
+        let mut nodes = Vec::new();
+        let mut highest = 0;
         while let Some((node, height)) = self.node(depth + 1)? {
             nodes.push(node);
             highest = highest.max(height);
@@ -148,7 +151,8 @@ impl Builder<'_> {
     }
 }
 
-/// Only what JSON would call a number is one, so `007`, `1_000` and `12:30` stay as they were typed.
+/// Interprets an unquoted scalar. Only a valid JSON number counts as a number, so `007`, `1_000` and `12:30` stay as
+/// they were typed.
 fn plain(text: &str) -> Kind {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Kind::Null,
@@ -162,18 +166,23 @@ fn plain(text: &str) -> Kind {
     }
 }
 
-/// From keys and values in turn.
+/// Builds the entries of a mapping from alternating keys and values.
 fn entries(nodes: Vec<Node>) -> Result<Vec<Entry>, Fault> {
-    let (mut nodes, mut own, mut merged, mut keys) = (nodes.into_iter(), Vec::new(), Vec::new(), HashSet::new());
+    let mut nodes = nodes.into_iter();
+    let mut own = Vec::new();
+    let mut merged = Vec::new();
+    let mut keys = HashSet::new();
     while let Some((key, mut value)) = nodes.next().zip(nodes.next()) {
-        let (at, why) = (key.span.start, "a key must be plain text; an expression is written ${{ like.this }}");
+        let at = key.span.start;
+        let why = "a key must be plain text; an expression is written ${{ like.this }}";
         let key = key.scalar().ok_or_else(|| key.fault(why))?.to_owned();
         if key == "<<" {
             for source in if let Kind::List(sources) = &value.kind { sources } else { std::slice::from_ref(&value) } {
                 merged.extend_from_slice(source.map()?);
             }
         } else if keys.insert(key.clone()) {
-            // What is left empty has the place of whatever comes next.
+            // The parser gives an empty value the position of whatever comes next, so the key's position is used
+            // instead.
             if matches!(value.kind, Kind::Null) {
                 value.span = at..at;
             }
@@ -232,7 +241,7 @@ impl Node {
         })
     }
 
-    /// With no expression in it evaluated.
+    /// Converts the node to JSON, without evaluating any expression in it.
     pub fn json(&self) -> serde_json::Value {
         match &self.kind {
             Kind::Null => serde_json::Value::Null,

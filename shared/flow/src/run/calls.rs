@@ -1,4 +1,4 @@
-//! Awaiting calls of the context, and giving up those of a container.
+//! Awaits calls of the context, and withdraws the calls of a container that stops.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
@@ -12,19 +12,20 @@ use stepwell_model::{Failure, Timestamp};
 use super::Machine;
 use crate::json::Json;
 
-/// Why steps did not go on to their end.
+/// The reason why a list of steps did not run to its end.
 pub(super) enum Exit {
     Failed(Box<Failure>),
-    /// A container around them has stopped for a reason of its own.
+    /// A container around the steps has stopped for a reason of its own.
     Halted,
-    /// The flow is over, with this output.
+    /// The flow has completed early, with this output.
     Complete(Option<Json>),
 }
 
 pub(super) type Outcome = Result<Option<Json>, Exit>;
 
 impl Exit {
-    /// The first reason stands, unless a later one says that something may have happened unseen.
+    /// Combines two reasons. The first reason wins, unless it is only `Halted`, or only the later reason says that a
+    /// side effect may have happened without being recorded.
     pub fn then(self, later: Self) -> Self {
         match (&self, &later) {
             (Self::Failed(first), _) if first.code.leaves_doubt() => self,
@@ -40,6 +41,7 @@ impl Exit {
 pub(super) struct Group<'a> {
     outer: Option<&'a Group<'a>>,
     halted: AtomicBool,
+    /// The calls that steps of this group, or of a group inside it, are waiting for.
     open: Mutex<BTreeSet<Call>>,
 }
 
@@ -48,16 +50,16 @@ impl<'a> Group<'a> {
         Self { outer: Some(self), ..Self::default() }
     }
 
-    /// Without the outermost, which is never halted.
-    fn and_outer(&self) -> impl Iterator<Item = &Group<'a>> {
+    /// Returns this group and the groups around it, except the outermost group, which is never halted.
+    fn with_ancestors(&self) -> impl Iterator<Item = &Group<'a>> {
         std::iter::successors(Some(self), |group| group.outer).filter(|group| group.outer.is_some())
     }
 
     pub fn is_halted(&self) -> bool {
-        self.and_outer().any(|group| group.halted.load(Relaxed))
+        self.with_ancestors().any(|group| group.halted.load(Relaxed))
     }
 
-    /// No step begins any more, and waits end. Work that is under way goes on, so that its outcome is known.
+    /// Prevents further steps from starting, and ends the waits. Running work continues, so that its outcome is known.
     pub fn halt(&self, machine: &Machine) {
         self.halted.store(true, Relaxed);
         let open = std::mem::take(&mut *self.open.lock());
@@ -70,6 +72,7 @@ impl<'a> Group<'a> {
 }
 
 impl Machine {
+    /// Calls the context. If a limit has stopped the run, it returns an empty error instead.
     pub(super) fn call(
         &self,
         call: impl FnOnce(&mut WorkflowApi, Timestamp) -> Result<Call, String>,
@@ -79,13 +82,18 @@ impl Machine {
         called
     }
 
-    /// It must be polled before the flow next waits.
+    /// Waits for the result of a call. The future must be polled before the flow next waits, because its first poll
+    /// registers it for the result.
     pub(super) async fn result(&self, call: Call, group: &Group<'_>) -> Outcome {
         let (sender, result) = oneshot::channel();
         self.open.lock().results.insert(call, sender);
-        group.and_outer().for_each(|group| _ = group.open.lock().insert(call));
+        for enclosing in group.with_ancestors() {
+            enclosing.open.lock().insert(call);
+        }
         let result = result.await;
-        group.and_outer().for_each(|group| _ = group.open.lock().remove(&call));
+        for enclosing in group.with_ancestors() {
+            enclosing.open.lock().remove(&call);
+        }
         match result.map_err(|_| Exit::Halted)? {
             Ok(json) => Ok(json.map(Json::new)),
             Err(failure) if group.is_halted() && !failure.code.leaves_doubt() => Err(Exit::Halted),

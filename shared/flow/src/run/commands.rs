@@ -1,4 +1,4 @@
-//! The steps that wait, or reach other runs or the caller.
+//! Executes the steps that wait, or that communicate with other runs or with the caller.
 
 use std::time::Duration;
 
@@ -20,14 +20,14 @@ impl Machine {
         scope: &mut Scope,
         group: &Group<'_>,
     ) -> Outcome {
-        let call = self.begin(step, timeout, scope).map_err(|why| self.fault(step, why))?;
+        let call = self.start_command(step, timeout, scope).map_err(|why| self.fault(step, why))?;
         let result = self.result(call, group).await?;
         match &step.action {
             Action::Approval { on_reject: Some(steps), .. }
                 if result
                     .as_ref()
                     .and_then(|approval| approval.get("decision"))
-                    .is_none_or(|it| it.plain() != "approved") =>
+                    .is_none_or(|decision| decision.plain() != "approved") =>
             {
                 scope[step.slot] = result.clone();
                 self.steps(steps, scope, group, false).await?;
@@ -38,9 +38,10 @@ impl Machine {
         }
     }
 
-    fn begin(&self, step: &Step, timeout: Option<Duration>, scope: &Scope) -> Result<Call, String> {
+    fn start_command(&self, step: &Step, timeout: Option<Duration>, scope: &Scope) -> Result<Call, String> {
         let name = if let Action::WaitForSignal(name) = &step.action { name } else { &step.id };
-        let (render, now) = (self.render(scope), self.context.lock().start_of_wait(name, Timestamp::now()));
+        let render = self.render(scope);
+        let now = self.context.lock().start_of_wait(name, Timestamp::now());
         let until = timeout.map(|timeout| now + timeout);
         let json = |template| Ok::<Option<Bytes>, String>(render.optional(template)?.map(|value| value.text().clone()));
         let command = match &step.action {
@@ -52,7 +53,7 @@ impl Machine {
             Action::WaitForEvent { event, wanted } => {
                 let mut fields = Joiner::new(b'{', self.value_bytes);
                 for (path, template) in wanted {
-                    // Left out, it would let any run's event through.
+                    // If the field were left out, the pattern would match an event that is meant for any other run.
                     let value =
                         render.value(template)?.ok_or_else(|| format!("the match for {path:?} has no value"))?;
                     fields.add(Some(path), Some(&value))?;
@@ -61,8 +62,8 @@ impl Machine {
             }
             Action::WaitForSignal(_) => Ask::Signal { until },
             Action::Call { workflow, options, awaited, queues } => {
-                let (workflow, options) =
-                    (render.text(workflow)?, render.value(options)?.expect("an object has a value"));
+                let workflow = render.text(workflow)?;
+                let options = render.value(options)?.expect("an object has a value");
                 let mut command = Ask::child(
                     &self.context.lock().acceptance().organization,
                     &workflow,

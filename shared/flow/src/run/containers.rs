@@ -1,4 +1,4 @@
-//! The steps that hold other steps.
+//! Executes the steps that contain other steps.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -9,7 +9,8 @@ use super::{Machine, Scope};
 use crate::json::{Joiner, Json, check_size};
 use crate::plan::{Action, Case, Step, Template};
 
-/// A loop whose steps are all skipped never returns to the context.
+/// A loop whose steps are all skipped never returns to the context, so loops check the limits themselves, once in this
+/// many passes.
 const CHECK_LIMITS_EVERY: usize = 16;
 
 impl Machine {
@@ -18,44 +19,49 @@ impl Machine {
         step: &Step,
         scope: &mut Scope,
         group: &Group<'_>,
-        is_wanted: bool,
+        needs_result: bool,
     ) -> Outcome {
         let fault = |why| self.fault(step, why);
         match &step.action {
             Action::Switch { value, cases } => {
                 let steps = self.choose(value, cases, scope).map_err(fault)?;
-                self.steps(steps, scope, group, is_wanted).await
+                self.steps(steps, scope, group, needs_result).await
             }
             Action::ForEach { items, item, index, parallelism, steps } => {
                 let list = self.render(scope).value(items).map_err(fault)?;
                 let items = list.as_ref().and_then(Json::items).ok_or_else(|| fault(not_a_list(&list)))?;
-                let branches = items.iter().enumerate().map(|(place, value)| {
-                    let mut own = scope.clone();
-                    (own[*item], own[*index]) = (Some(value.clone()), Some(Json::of(&place)));
-                    (&steps[..], own)
+                let branches = items.iter().enumerate().map(|(position, value)| {
+                    let mut branch_scope = scope.clone();
+                    branch_scope[*item] = Some(value.clone());
+                    branch_scope[*index] = Some(Json::of(&position));
+                    (&steps[..], branch_scope)
                 });
-                self.side_by_side(step, branches, *parallelism, group, is_wanted, drop).await
+                self.run_branches(step, branches, *parallelism, group, needs_result, drop).await
             }
             Action::Parallel(branches) => {
                 let before = scope.clone();
                 let branches = branches.iter().map(|steps| (&steps[..], before.clone()));
                 let identity = |value: &Option<Json>| value.as_ref().map(Json::identity);
-                let merge = |own: Scope| {
-                    let changed =
-                        own.into_iter().enumerate().filter(|(slot, value)| identity(value) != identity(&before[*slot]));
-                    changed.for_each(|(slot, value)| scope[slot] = value);
+                let merge = |branch_scope: Scope| {
+                    let changed = branch_scope
+                        .into_iter()
+                        .enumerate()
+                        .filter(|(slot, value)| identity(value) != identity(&before[*slot]));
+                    for (slot, value) in changed {
+                        scope[slot] = value;
+                    }
                 };
-                self.side_by_side(step, branches, usize::MAX, group, is_wanted, merge).await
+                self.run_branches(step, branches, usize::MAX, group, needs_result, merge).await
             }
             Action::While { before, until, index, passes_max, steps } => {
-                let holds = |condition: &Option<_>, scope: &Scope| {
-                    condition.map(|it| self.render(scope).holds(it)).transpose().map_err(fault)
+                let is_true = |condition: &Option<_>, scope: &Scope| {
+                    condition.map(|id| self.render(scope).is_true(id)).transpose().map_err(fault)
                 };
                 let mut result = None;
                 for pass in 0.. {
                     self.count_pass(pass as usize)?;
                     scope[*index] = Some(Json::of(&pass));
-                    if holds(before, scope)? == Some(false) {
+                    if is_true(before, scope)? == Some(false) {
                         break;
                     } else if pass == *passes_max {
                         let failure = Failure::limit(
@@ -64,10 +70,10 @@ impl Machine {
                             pass,
                             format!("step {:?} would go on", step.id),
                         );
-                        return Err(Exit::Failed(Box::new(self.placed(step.place, failure))));
+                        return Err(Exit::Failed(Box::new(self.with_location(step.place, failure))));
                     }
-                    result = self.steps(steps, scope, group, is_wanted).await?;
-                    if holds(until, scope)? == Some(true) {
+                    result = self.steps(steps, scope, group, needs_result).await?;
+                    if is_true(until, scope)? == Some(true) {
                         break;
                     }
                 }
@@ -86,8 +92,8 @@ impl Machine {
         let value = self.render(scope).optional(value)?;
         for (case, steps) in cases {
             let applies = match case {
-                Case::Is(wanted) => value.as_ref().is_some_and(|value| value.plain() == *wanted),
-                Case::If(condition) => self.render(scope).holds(*condition)?,
+                Case::Is(expected) => value.as_ref().is_some_and(|value| value.plain() == *expected),
+                Case::If(condition) => self.render(scope).is_true(*condition)?,
                 Case::Otherwise => true,
             };
             if applies {
@@ -97,50 +103,58 @@ impl Machine {
         Ok(&[])
     }
 
-    /// Gives the list of the branches' results. `ended` is given each branch's scope, whatever its outcome.
-    async fn side_by_side<'a>(
+    /// Runs up to `parallelism` branches at a time, and returns the list of their results. `on_branch_end` receives
+    /// each branch's scope, whatever the branch's outcome.
+    async fn run_branches<'a>(
         &self,
         step: &Step,
         branches: impl Iterator<Item = (&'a [Step], Scope)>,
-        at_once: usize,
+        parallelism: usize,
         group: &Group<'_>,
-        is_wanted: bool,
-        mut ended: impl FnMut(Scope),
+        needs_result: bool,
+        mut on_branch_end: impl FnMut(Scope),
     ) -> Outcome {
-        let (inner, mut branches) = (&group.inner(), branches.enumerate());
-        let (mut running, mut results, mut bytes, mut exit) = (FuturesUnordered::new(), Vec::new(), 0, None::<Exit>);
+        let inner = &group.inner();
+        let mut branches = branches.enumerate();
+        let mut running = FuturesUnordered::new();
+        let mut results = Vec::new();
+        let mut bytes = 0;
+        let mut exit: Option<Exit> = None;
         loop {
             while exit.is_none()
-                && running.len() < at_once
-                && let Some((place, (steps, mut scope))) = branches.next()
+                && running.len() < parallelism
+                && let Some((position, (steps, mut scope))) = branches.next()
             {
                 running.push(async move {
                     let outcome = async {
-                        self.count_pass(place).map(|()| self.steps(steps, &mut scope, inner, is_wanted))?.await
+                        self.count_pass(position).map(|()| self.steps(steps, &mut scope, inner, needs_result))?.await
                     };
-                    (place, outcome.await, scope)
+                    (position, outcome.await, scope)
                 });
             }
-            let Some((place, outcome, scope)) = running.next().await else { break };
-            ended(scope);
-            let kept = outcome.and_then(|result| {
-                let Some(result) = is_wanted.then_some(result) else { return Ok(()) };
+            let Some((position, outcome, scope)) = running.next().await else { break };
+            on_branch_end(scope);
+            let collected = outcome.and_then(|result| {
+                if !needs_result {
+                    return Ok(());
+                }
                 bytes += result.as_ref().map_or(0, |result| result.text().len());
-                results.push((place, result));
+                results.push((position, result));
                 check_size(bytes, self.value_bytes).map_err(|why| self.fault(step, why))
             });
-            if let Err(reason) = kept {
+            if let Err(reason) = collected {
                 inner.halt(self);
                 exit = Some(exit.unwrap_or(Exit::Halted).then(reason));
             }
         }
-        exit.map_or(Ok(()), Err)?;
-        results.sort_by_key(|(place, _)| *place);
+        if let Some(exit) = exit {
+            return Err(exit);
+        }
+        results.sort_by_key(|(position, _)| *position);
         let mut list = Joiner::new(b'[', self.value_bytes);
-        results
-            .iter()
-            .try_for_each(|(_, result)| list.add(None, result.as_ref()))
-            .map_err(|why| self.fault(step, why))?;
+        for (_, result) in &results {
+            list.add(None, result.as_ref()).map_err(|why| self.fault(step, why))?;
+        }
         Ok(Some(list.finish()))
     }
 

@@ -1,4 +1,4 @@
-//! The `http` step. Whatever an expression gives stays one value of the request.
+//! Executes the `http` step. The value of an expression is escaped, so that it cannot change the request's structure.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use stepwell_context::{Head, IoResult, Operation, Redirect, Request, Retry, Thrown};
 use stepwell_model::{Timestamp, content, shorten};
 
-use super::attempts::failed;
+use super::attempts::step_error;
 use super::markup::Markup;
 use super::render::Renderer;
-use super::{Machine, faulty};
+use super::{Machine, expression_error};
 use crate::json::{Joiner, Json};
 use crate::plan::{Encoding, Http, Piece, Template};
 use url::{Url, form_urlencoded};
@@ -21,22 +21,22 @@ const SHOWN_BODY_BYTES: usize = 2000;
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
 
 impl Machine {
-    pub(super) async fn exchange(&self, http: &Http, render: Renderer<'_>) -> Result<Json, Thrown> {
-        let request = request(http, render).map_err(faulty)?;
-        // A query often holds a key.
+    pub(super) async fn http_step(&self, http: &Http, render: Renderer<'_>) -> Result<Json, Thrown> {
+        let request = request(http, render).map_err(expression_error)?;
+        // Error messages leave out the query, because a query often contains an API key.
         let what = format!("{} {}", request.method, request.url.split('?').next().unwrap_or_default());
-        let broken = |why| failed("TypeError", format!("{what} failed: {why}"), Retry::AsUsual);
+        let network_error = |why| step_error("TypeError", format!("{what} failed: {why}"), Retry::AsUsual);
         let (operation, head) = match self
             .operation(|context, now| context.start_operation(render.owner, Operation::Fetch(request), now))
             .await?
         {
             (operation, IoResult::Head(head)) => (operation, head),
-            (_, IoResult::Failed(why)) => return Err(broken(why)),
+            (_, IoResult::Failed(why)) => return Err(network_error(why)),
             (_, other) => unreachable!("a response does not begin with {other:?}"),
         };
         let body = match self.operation(|context, _| context.read_body(operation, true).map(|()| operation)).await?.1 {
             IoResult::Body(body) => body,
-            IoResult::Failed(why) => return Err(broken(why)),
+            IoResult::Failed(why) => return Err(network_error(why)),
             _ => Vec::new(),
         };
         let mut headers = BTreeMap::<&str, String>::new();
@@ -44,9 +44,10 @@ impl Machine {
             headers.entry(name).and_modify(|all| all.extend([", ", value])).or_insert_with(|| value.clone());
         }
         if ![(200, 299)].iter().chain(&http.accepted).any(|(least, most)| (*least..=*most).contains(&head.status)) {
-            return Err(self.refusal(&what, &head, headers.get("retry-after"), &body));
+            return Err(self.status_error(&what, &head, headers.get("retry-after"), &body));
         }
-        let too_large = |why| failed("LimitError", format!("the answer to {what} is too large: {why}"), Retry::Never);
+        let too_large =
+            |why| step_error("LimitError", format!("the answer to {what} is too large: {why}"), Retry::Never);
         crate::json::check_size(body.len(), self.value_bytes).map_err(too_large)?;
         let body = Json::new(content::as_json(headers.get("content-type").map(String::as_str), &body.into()));
         let mut result = Joiner::new(b'{', self.value_bytes);
@@ -56,7 +57,14 @@ impl Machine {
         Ok(result.finish())
     }
 
-    fn refusal(&self, what: &str, Head { status, .. }: &Head, retry_after: Option<&String>, body: &[u8]) -> Thrown {
+    /// Returns the error for a response whose status is not accepted.
+    fn status_error(
+        &self,
+        what: &str,
+        Head { status, .. }: &Head,
+        retry_after: Option<&String>,
+        body: &[u8],
+    ) -> Thrown {
         let pause = retry_after.and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
         let retry = match (status, pause) {
             (408 | 425 | 429 | 500.., Some(pause)) => Retry::At(Timestamp::now() + pause.min(RETRY_AFTER_MAX)),
@@ -66,7 +74,8 @@ impl Machine {
         let body = shorten(self.context.lock().mask(String::from_utf8_lossy(body).into_owned()), SHOWN_BODY_BYTES);
         let shown =
             if body.trim().is_empty() { String::new() } else { format!(": {}", shorten(body.trim().to_owned(), 300)) };
-        let Thrown { failure, retry } = failed("HttpError", format!("{what} got the status {status}{shown}"), retry);
+        let Thrown { failure, retry } =
+            step_error("HttpError", format!("{what} got the status {status}{shown}"), retry);
         let body = serde_json::from_str(&body).unwrap_or(Value::String(body));
         Thrown {
             failure: failure.with_details(None, Some(json!({ "status": status, "body": body }).to_string())),
@@ -86,8 +95,10 @@ fn request(http: &Http, render: Renderer) -> Result<Request, String> {
         url.query_pairs_mut().extend_pairs(query);
     }
     let mut headers = render.headers(&http.headers)?;
-    // The transport takes each character for a byte.
-    headers.iter_mut().for_each(|(_, value)| *value = value.bytes().map(char::from).collect());
+    // The transport sends each character as one byte, so each byte of the UTF-8 becomes a character.
+    for (_, value) in &mut headers {
+        *value = value.bytes().map(char::from).collect();
+    }
     let body = http.body.as_ref().map(|(encoding, template)| {
         let declared = headers.iter().find(|(name, _)| name == "content-type");
         if let (Encoding::Text, Template::Text(pieces), Some((_, kind))) = (encoding, template, declared) {
@@ -120,22 +131,24 @@ fn request(http: &Http, render: Renderer) -> Result<Request, String> {
     request.check_url().map(|()| request)
 }
 
-/// Only an expression at the very beginning gives a URL, or the start of one.
+/// Builds the URL. Only an expression at the very start may supply a URL or a prefix of one. The values of all other
+/// expressions are percent-encoded.
 fn url(pieces: &[Piece], render: Renderer) -> Result<Url, String> {
     let mut text = String::new();
-    for (place, piece) in pieces.iter().enumerate() {
+    for (index, piece) in pieces.iter().enumerate() {
         match piece {
             Piece::Literal(literal) => text += literal,
             Piece::Expression(id) => {
-                let value = render.needed(*id)?;
+                let value = render.required_value(*id)?;
                 let plain = value.plain();
-                // No escape keeps these from changing the path.
+                // These values would change the path however they were escaped.
                 if value.is_nested() || (!text.contains('?') && matches!(&*plain, "" | "." | "..")) {
-                    return Err(
-                        render.blame(*id, "is empty, only dots, a list or an object, and so cannot be part of a URL")
-                    );
+                    return Err(render.error_message(
+                        *id,
+                        "is empty, only dots, a list or an object, and so cannot be part of a URL",
+                    ));
                 }
-                if place == 0 { text += &plain } else { text.extend(utf8_percent_encode(&plain, ESCAPED)) }
+                if index == 0 { text += &plain } else { text.extend(utf8_percent_encode(&plain, ESCAPED)) }
             }
         }
     }
@@ -144,7 +157,7 @@ fn url(pieces: &[Piece], render: Renderer) -> Result<Url, String> {
     Ok(url)
 }
 
-/// A field with no value is left out, and a list repeats its name.
+/// Returns the name-value pairs of a query or a form. A null field is left out, and a list yields a pair for each item.
 fn pairs(what: &str, object: Option<Json>) -> Result<Vec<(String, String)>, String> {
     let Some(object) = object.filter(|object| !object.is_null()) else { return Ok(Vec::new()) };
     let fields = object.fields().ok_or_else(|| format!("`{what}` must be an object"))?;

@@ -1,4 +1,5 @@
-//! A body that is written out as text, but is JSON, a form or XML. What an expression gives stays one value in it.
+//! Escapes values in a body that is written as text but is JSON, a form or XML, so that the value of an expression
+//! cannot change the body's structure.
 
 use serde::de::IgnoredAny;
 use url::form_urlencoded;
@@ -21,9 +22,10 @@ impl Markup {
         }
     }
 
-    /// Goes past some of the writer's own text.
-    pub fn follow(&mut self, literal: &str) {
-        let (Self::Json { in_string }, mut bytes) = (self, literal.bytes()) else { return };
+    /// Advances past literal text of the template, and tracks whether that text ends inside a JSON string.
+    pub fn advance(&mut self, literal: &str) {
+        let Self::Json { in_string } = self else { return };
+        let mut bytes = literal.bytes();
         while let Some(byte) = bytes.next() {
             match byte {
                 b'\\' => _ = bytes.next(),
@@ -38,16 +40,20 @@ impl Markup {
         match self {
             Self::Plain => *text += value,
             Self::Json { in_string: true } => {
-                text.extend(quoted().strip_prefix('"').and_then(|it| it.strip_suffix('"')))
+                text.extend(quoted().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')))
             }
-            // As from JSON.stringify.
+            // A value that is already JSON, such as a result of JSON.stringify, is inserted unchanged.
             Self::Json { .. } if serde_json::from_str::<IgnoredAny>(value).is_ok() => *text += value,
             Self::Json { .. } => *text += &quoted(),
             Self::Form => text.extend(form_urlencoded::byte_serialize(value.as_bytes())),
-            Self::Xml => value.chars().for_each(|character| match character {
-                '&' | '<' | '>' | '"' | '\'' => *text += &format!("&#{};", u32::from(character)),
-                _ => text.push(character),
-            }),
+            Self::Xml => {
+                for character in value.chars() {
+                    match character {
+                        '&' | '<' | '>' | '"' | '\'' => *text += &format!("&#{};", u32::from(character)),
+                        _ => text.push(character),
+                    }
+                }
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Following a plan.
+//! The interpreter, which executes a plan.
 //!
-//! The flow is a future, and so is each attempt. Nothing but the context's actions moves them on, so a replay, which gets
-//! the same actions in the same order, takes the same path.
+//! The flow is a future, and so is each attempt. Only the context's actions make these futures progress, so a replay,
+//! which receives the same actions in the same order, takes the same path.
 
 mod attempts;
 mod calls;
@@ -33,43 +33,46 @@ pub struct Evaluation<'a> {
     pub snippet: usize,
     pub line: u32,
     pub arguments: Vec<Option<&'a Json>>,
-    /// The function may change them, so it must be given copies.
+    /// Whether the function may mutate its arguments, in which case it must receive copies.
     pub mutates: bool,
     pub owner: Owner,
 }
 
-/// The JavaScript that a flow needs.
+/// Runs the JavaScript of a flow for the interpreter.
 pub trait Host: Send + Sync {
-    /// Gives JSON text or `undefined`, or says why there is neither.
+    /// Returns an expression's value as JSON text, `None` if the value is `undefined`, or an error message.
     fn evaluate(&self, expression: Evaluation) -> Result<Option<Bytes>, String>;
-    /// The code itself tells the context how its attempt ends.
+    /// Starts the code of a step. The code itself tells the context how its attempt ends.
     fn execute(&self, code: Evaluation);
-    /// Looks at the limits, which costs a system call.
+    /// Checks the run's limits, which costs a system call.
     fn check_limits(&self);
-    /// Whether one has been reached.
+    /// Returns whether the run has been stopped, for example because it reached a limit.
     fn has_stopped(&self) -> bool;
 }
 
-/// What a slot holds. Nothing is `undefined`.
+/// The value of each slot. `None` stands for `undefined`.
 type Scope = Vec<Option<Json>>;
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
+/// The state that the flow's future shares with the futures of its attempts.
 struct Machine {
     flow: Arc<Flow>,
     context: WorkflowHandle,
     host: Box<dyn Host>,
+    /// The size limit of a value.
     value_bytes: usize,
-    open: Mutex<Open>,
+    open: Mutex<InFlight>,
 }
 
+/// The calls and operations that are in progress.
 #[derive(Default)]
-struct Open {
+struct InFlight {
     results: HashMap<Call, Sender<stepwell_context::Json>>,
-    /// By operation.
+    /// The sender for the result of each operation.
     operations: HashMap<Handle, Sender<IoResult>>,
-    /// Each is a place among the flow's works, with what it sees.
+    /// For each call of a work step, the index into the flow's works and the scope that its attempts see.
     works: HashMap<Call, (usize, Scope)>,
-    /// Likewise, with the slots that get the result.
+    /// The same for each step's undo, with the slots that receive the step's result.
     undos: HashMap<Call, (usize, Scope, [Slot; 2])>,
 }
 
@@ -82,6 +85,7 @@ impl Wake for Woken {
     }
 }
 
+/// Executes the plan of a flow for one run.
 pub struct Interpreter {
     machine: Arc<Machine>,
     flow: Option<Task>,
@@ -90,7 +94,7 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    /// Goes as far as the first step.
+    /// Starts the flow, and runs it until it first waits for a step.
     pub fn start(flow: Arc<Flow>, context: WorkflowHandle, host: Box<dyn Host>, value_bytes: usize) -> Self {
         let mut scope = vec![None; flow.is_read.len()];
         {
@@ -108,7 +112,7 @@ impl Interpreter {
         interpreter
     }
 
-    /// Returns the action if it is for the JavaScript of a code step.
+    /// Handles an action of the context. Returns the action if it is meant for the JavaScript of a code step.
     pub fn act(&mut self, action: Action) -> Option<Action> {
         let mut open = self.machine.open.lock();
         match action {
@@ -119,7 +123,8 @@ impl Interpreter {
                 self.poll_flow();
             }
             Action::Execute { call, handle, .. } => {
-                let ((work, scope), machine) = (open.works.get(&call)?.clone(), self.machine.clone());
+                let (work, scope) = open.works.get(&call)?.clone();
+                let machine = self.machine.clone();
                 drop(open);
                 self.poll_attempt(handle, Box::pin(async move { machine.attempt(call, handle, work, scope).await }));
             }
@@ -132,7 +137,9 @@ impl Interpreter {
             Action::Abort { handle, .. } => drop(self.attempts.remove(&handle)),
             Action::Undo { call, of, result } => {
                 let (work, mut scope, slots) = open.undos.remove(&of)?;
-                slots.into_iter().for_each(|slot| scope[slot] = result.clone().map(Json::new));
+                for slot in slots {
+                    scope[slot] = result.clone().map(Json::new);
+                }
                 open.works.insert(call, (work, scope));
             }
             other => return Some(other),
@@ -144,14 +151,18 @@ impl Interpreter {
         let waker = Waker::from(self.woken.clone());
         loop {
             self.woken.0.store(false, Relaxed);
-            self.flow.take_if(|flow| flow.as_mut().poll(&mut Context::from_waker(&waker)).is_ready());
+            if let Some(flow) = &mut self.flow
+                && flow.as_mut().poll(&mut Context::from_waker(&waker)).is_ready()
+            {
+                self.flow = None;
+            }
             if self.flow.is_none() || !self.woken.0.load(Relaxed) {
                 return;
             }
         }
     }
 
-    /// An attempt waits for one thing at a time, and is polled when that has come.
+    /// Polls an attempt. It needs no waker, because it waits for one result at a time and is polled when that arrives.
     fn poll_attempt(&mut self, handle: Handle, mut task: Task) {
         if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
             self.attempts.insert(handle, task);
@@ -160,7 +171,8 @@ impl Interpreter {
 }
 
 impl Machine {
-    /// A limit that was reached makes whatever comes after it meaningless, and has its own report.
+    /// Calls `work` unless the run has been stopped. Whatever happens after a limit is reached is meaningless, and the
+    /// limit is reported elsewhere.
     fn with_context(&self, work: impl FnOnce(&mut WorkflowApi, Timestamp)) {
         if !self.host.has_stopped() {
             work(&mut self.context.lock(), Timestamp::now());
@@ -168,8 +180,8 @@ impl Machine {
     }
 }
 
-/// Of what the flow's own text asks for, and so not worth another attempt.
-fn faulty(message: String) -> Thrown {
+/// Returns an error that is caused by the flow's own source, and so is not retried.
+fn expression_error(message: String) -> Thrown {
     Thrown {
         failure: Failure::new(Code::ExpressionFailed, "ExpressionError", message),
         retry: stepwell_context::Retry::Never,

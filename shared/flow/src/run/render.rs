@@ -1,4 +1,4 @@
-//! Filling templates in.
+//! Renders templates.
 
 use stepwell_context::Owner;
 
@@ -7,7 +7,7 @@ use super::{Evaluation, Machine, Scope};
 use crate::json::{Joiner, Json, check_size};
 use crate::plan::{Piece, SnippetId, Template};
 
-/// An error is a message for the flow's writer.
+/// Renders templates in one scope. Its errors are messages for the flow's author.
 #[derive(Clone, Copy)]
 pub(super) struct Renderer<'a> {
     pub machine: &'a Machine,
@@ -17,9 +17,9 @@ pub(super) struct Renderer<'a> {
 
 impl<'a> Renderer<'a> {
     pub fn evaluation(self, snippet: SnippetId) -> Evaluation<'a> {
-        let known = &self.machine.flow.snippets[snippet];
-        let arguments = known.reads.iter().map(|slot| self.scope[*slot].as_ref()).collect();
-        Evaluation { snippet, line: known.place.line, arguments, mutates: known.mutates, owner: self.owner }
+        let compiled = &self.machine.flow.snippets[snippet];
+        let arguments = compiled.reads.iter().map(|slot| self.scope[*slot].as_ref()).collect();
+        Evaluation { snippet, line: compiled.place.line, arguments, mutates: compiled.mutates, owner: self.owner }
     }
 
     fn expression(self, id: SnippetId) -> Result<Option<Json>, String> {
@@ -30,24 +30,25 @@ impl<'a> Renderer<'a> {
             Some(value) => Ok(Some(value.clone())),
             None => match self.machine.host.evaluate(self.evaluation(id)) {
                 Ok(json) => Ok(json.map(Json::new)),
-                Err(why) => Err(self.blame(id, &format!("failed: {why}"))),
+                Err(why) => Err(self.error_message(id, &format!("failed: {why}"))),
             },
         }
     }
 
-    pub fn blame(self, id: SnippetId, what: &str) -> String {
+    pub fn error_message(self, id: SnippetId, what: &str) -> String {
         let snippet = &self.machine.flow.snippets[id];
         format!("`{}` on line {} {what}", snippet.text, snippet.place.line)
     }
 
-    pub fn holds(self, condition: SnippetId) -> Result<bool, String> {
+    pub fn is_true(self, condition: SnippetId) -> Result<bool, String> {
         Ok(self.expression(condition)?.is_some_and(|value| value.is_truthy()))
     }
 
-    /// For a place in text, where a missing value would go unnoticed.
-    pub fn needed(self, id: SnippetId) -> Result<Json, String> {
+    /// Evaluates an expression that must have a value, because it is part of a text, where a missing value would go
+    /// unnoticed.
+    pub fn required_value(self, id: SnippetId) -> Result<Json, String> {
         let value = self.expression(id)?.filter(|value| !value.is_null());
-        value.ok_or_else(|| self.blame(id, "has no value; if it may have none, give it one with ?? \"\""))
+        value.ok_or_else(|| self.error_message(id, "has no value; if it may have none, give it one with ?? \"\""))
     }
 
     pub fn value(self, template: &Template) -> Result<Option<Json>, String> {
@@ -57,12 +58,16 @@ impl<'a> Renderer<'a> {
             Template::Text(_) => Json::of(&self.text(template)?),
             Template::List(items) => {
                 let mut list = Joiner::new(b'[', self.machine.value_bytes);
-                items.iter().try_for_each(|item| list.add(None, self.value(item)?.as_ref()))?;
+                for item in items {
+                    list.add(None, self.value(item)?.as_ref())?;
+                }
                 list.finish()
             }
             Template::Object(fields) => {
                 let mut object = Joiner::new(b'{', self.machine.value_bytes);
-                fields.iter().try_for_each(|(name, field)| object.add(Some(name), self.value(field)?.as_ref()))?;
+                for (name, field) in fields {
+                    object.add(Some(name), self.value(field)?.as_ref())?;
+                }
                 object.finish()
             }
         }))
@@ -75,7 +80,7 @@ impl<'a> Renderer<'a> {
     pub fn text(self, template: &Template) -> Result<String, String> {
         match template {
             Template::Text(pieces) => self.joined(pieces, Markup::Plain),
-            Template::Expression(id) => Ok(self.needed(*id)?.plain().into_owned()),
+            Template::Expression(id) => Ok(self.required_value(*id)?.plain().into_owned()),
             other => Ok(self.value(other)?.map(|value| value.plain().into_owned()).unwrap_or_default()),
         }
     }
@@ -85,10 +90,10 @@ impl<'a> Renderer<'a> {
         for piece in pieces {
             match piece {
                 Piece::Literal(literal) => {
-                    markup.follow(literal);
+                    markup.advance(literal);
                     text += literal;
                 }
-                Piece::Expression(id) => markup.escape(&self.needed(*id)?.plain(), &mut text),
+                Piece::Expression(id) => markup.escape(&self.required_value(*id)?.plain(), &mut text),
             }
             check_size(text.len(), self.machine.value_bytes)?;
         }

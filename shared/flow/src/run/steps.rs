@@ -1,4 +1,4 @@
-//! What all steps have in common: their order, `if`, `timeout` and `onError`.
+//! Executes what all steps have in common: their order, `if`, `timeout` and `onError`.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use stepwell_model::{Ask, Code, Failure};
 
 use super::calls::{Exit, Group, Outcome};
 use super::render::Renderer;
-use super::{Machine, Scope, faulty};
+use super::{Machine, Scope, expression_error};
 use crate::json::Json;
 use crate::plan::{Action, AttemptOptions, Job, KEY, Slot, Step};
 
@@ -21,7 +21,7 @@ impl Machine {
     pub(super) async fn run(&self, mut scope: Scope) {
         let output = match self.steps(&self.flow.steps, &mut scope, &Group::default(), false).await {
             Ok(_) => (self.render(&scope).optional(&self.flow.output))
-                .map_err(|why| faulty(format!("the output of {}: {why}", self.flow.file)).failure),
+                .map_err(|why| expression_error(format!("the output of {}: {why}", self.flow.file)).failure),
             Err(Exit::Complete(output)) => Ok(output),
             Err(Exit::Failed(failure)) => Err(*failure),
             Err(Exit::Halted) => return,
@@ -37,21 +37,22 @@ impl Machine {
         Renderer { machine: self, scope, owner: Owner::Workflow }
     }
 
-    /// Gives the result of the last. Unless that `is_wanted` or is read by an expression, it may be left out.
+    /// Runs the steps in order, and returns the result of the last step. That result may be left out, unless
+    /// `needs_result` is set or an expression reads it.
     pub(super) fn steps<'a>(
         &'a self,
         steps: &'a [Step],
         scope: &'a mut Scope,
         group: &'a Group<'a>,
-        is_wanted: bool,
+        needs_result: bool,
     ) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            for (place, step) in steps.iter().enumerate() {
+            for (index, step) in steps.iter().enumerate() {
                 if group.is_halted() || self.host.has_stopped() {
                     return Err(Exit::Halted);
                 }
-                let is_wanted = self.flow.is_read[step.slot] || (is_wanted && place + 1 == steps.len());
-                scope[step.slot] = match self.step(step, scope, group, is_wanted).await {
+                let needs_result = self.flow.is_read[step.slot] || (needs_result && index + 1 == steps.len());
+                scope[step.slot] = match self.step(step, scope, group, needs_result).await {
                     Err(Exit::Failed(failure)) => self.recover(step, failure, scope, group).await?,
                     outcome => outcome?,
                 };
@@ -60,9 +61,12 @@ impl Machine {
         })
     }
 
-    async fn step(&self, step: &Step, scope: &mut Scope, group: &Group<'_>, is_wanted: bool) -> Outcome {
-        let (render, fault) = (self.render(scope), |why| self.fault(step, why));
-        if !step.condition.map_or(Ok(true), |condition| render.holds(condition)).map_err(fault)? {
+    async fn step(&self, step: &Step, scope: &mut Scope, group: &Group<'_>, needs_result: bool) -> Outcome {
+        let render = self.render(scope);
+        let fault = |why| self.fault(step, why);
+        if let Some(condition) = step.condition
+            && !render.is_true(condition).map_err(fault)?
+        {
             return Ok(None);
         }
         let timeout =
@@ -70,9 +74,9 @@ impl Machine {
         match (&step.action, timeout) {
             (Action::Work { work, options, undo }, _) => self.work(step, (*work, options, *undo), scope, group).await,
             (Action::Approval { .. } | Action::WaitForEvent { .. } | Action::WaitForSignal(_), _) | (_, None) => {
-                Box::pin(self.carry_out(step, timeout, scope, group, is_wanted)).await
+                Box::pin(self.execute_action(step, timeout, scope, group, needs_result)).await
             }
-            (_, Some(timeout)) => Box::pin(self.within(timeout, step, scope, group, is_wanted)).await,
+            (_, Some(timeout)) => Box::pin(self.execute_with_timeout(timeout, step, scope, group, needs_result)).await,
         }
     }
 
@@ -90,7 +94,8 @@ impl Machine {
                 backoff: attempts.backoff,
                 timeout: Some(attempts.timeout),
                 idempotent: attempts.idempotent,
-                // An `http` step is one request, so its retries cannot be meant for what comes after that has worked.
+                // An `http` step is a single request, so its retries cannot be meant for a failure that comes after the
+                // request has succeeded.
                 retries_after_change: !attempts.retries_by_default
                     && !matches!(self.flow.works[work].job, Job::Http(_)),
                 undo: undo.is_some(),
@@ -105,7 +110,9 @@ impl Machine {
         {
             let mut open = self.open.lock();
             open.works.insert(call, (work, scope.clone()));
-            open.undos.extend(undo.map(|(result, work)| (call, (work, scope.clone(), [result, step.slot]))));
+            if let Some((result_slot, undo_work)) = undo {
+                open.undos.insert(call, (undo_work, scope.clone(), [result_slot, step.slot]));
+            }
         }
         self.result(call, group).await
     }
@@ -113,62 +120,67 @@ impl Machine {
     /// Returns the name and the spec, if the job is a task.
     fn task<'a>(&self, job: &'a Job, scope: &mut Scope) -> Result<Option<(&'a str, TaskOrder)>, String> {
         let Job::Task { name, queue, input, heartbeat } = job else { return Ok(None) };
-        self.expect_call(name, scope);
+        self.set_next_step_key(name, scope);
         let render = self.render(scope);
         let input = render.optional(input)?.map(|input| input.text().clone());
         Ok(Some((name, TaskOrder::new(&render.text(queue)?, input, *heartbeat)?)))
     }
 
-    /// Gives expressions the key of the step that is about to be called.
-    fn expect_call(&self, name: &str, scope: &mut Scope) {
+    /// Sets `idempotencyKey` in the scope to the key of the step that is about to be called.
+    fn set_next_step_key(&self, name: &str, scope: &mut Scope) {
         scope[KEY] = self.flow.is_read[KEY].then(|| Json::of(&self.context.lock().next_step_key(name)));
     }
 
-    /// Any step but work. `timeout` is for the waits that take one by themselves.
-    async fn carry_out(
+    /// Executes any step but a work step. `timeout` is for the waits that have a timeout of their own.
+    async fn execute_action(
         &self,
         step: &Step,
         timeout: Option<Duration>,
         scope: &mut Scope,
         group: &Group<'_>,
-        is_wanted: bool,
+        needs_result: bool,
     ) -> Outcome {
         match &step.action {
             Action::Switch { .. } | Action::ForEach { .. } | Action::While { .. } | Action::Parallel(_) => {
-                self.container(step, scope, group, is_wanted).await
+                self.container(step, scope, group, needs_result).await
             }
             _ => {
-                self.expect_call(&step.id, scope);
+                self.set_next_step_key(&step.id, scope);
                 self.command(step, timeout, scope, group).await
             }
         }
     }
 
-    async fn within(
+    /// Executes a step while a durable timer runs, and halts the step if the timer fires first.
+    async fn execute_with_timeout(
         &self,
         timeout: Duration,
         step: &Step,
         scope: &mut Scope,
         group: &Group<'_>,
-        is_wanted: bool,
+        needs_result: bool,
     ) -> Outcome {
         let name = format!("{}: timeout", step.id);
         let timer = self.call(|context, now| {
             let until = context.start_of_wait(&name, now) + timeout;
             context.call_step(Owner::Workflow, &name, StepCall::Command(Ask::Sleep { until }), now)
         });
-        let (timer, inner) = (timer.map_err(|why| self.fault(step, why))?, group.inner());
-        let (passing, work) =
-            (pin!(self.result(timer, &inner)), pin!(self.carry_out(step, None, scope, &inner, is_wanted)));
-        match select(passing, work).await {
+        let timer = timer.map_err(|why| self.fault(step, why))?;
+        let inner = group.inner();
+        let timer_fired = pin!(self.result(timer, &inner));
+        let work = pin!(self.execute_action(step, None, scope, &inner, needs_result));
+        match select(timer_fired, work).await {
             Either::Left((Ok(_), work)) => {
                 inner.halt(self);
                 let message =
                     format!("step {:?} took longer than its timeout of {}", step.id, format_duration(timeout));
-                let late = Exit::Failed(Box::new(
-                    self.placed(step.place, Failure::new(Code::StepTimeout, "TimeoutError", message)),
+                let timed_out = Exit::Failed(Box::new(
+                    self.with_location(step.place, Failure::new(Code::StepTimeout, "TimeoutError", message)),
                 ));
-                Err(work.await.err().into_iter().fold(late, Exit::then))
+                match work.await {
+                    Ok(_) => Err(timed_out),
+                    Err(exit) => Err(timed_out.then(exit)),
+                }
             }
             Either::Left((Err(_), work)) => work.await,
             Either::Right((outcome, _)) => {
@@ -178,9 +190,12 @@ impl Machine {
         }
     }
 
+    /// Runs the step's `onError` steps. A cancellation or a fatal error cannot be handled.
     async fn recover(&self, step: &Step, failure: Box<Failure>, scope: &mut Scope, group: &Group<'_>) -> Outcome {
-        let handled = step.on_error.as_ref().filter(|_| !matches!(failure.code, Code::Cancelled | Code::FatalError));
-        let Some((slot, steps)) = handled else { return Err(Exit::Failed(failure)) };
+        if matches!(failure.code, Code::Cancelled | Code::FatalError) {
+            return Err(Exit::Failed(failure));
+        }
+        let Some((slot, steps)) = &step.on_error else { return Err(Exit::Failed(failure)) };
         let mut error: Map<_, _> =
             failure.properties.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
         let own = [("code", json!(failure.code)), ("name", json!(failure.name)), ("message", json!(failure.message))];
@@ -189,22 +204,26 @@ impl Machine {
             add_causes(&mut error, causes);
         }
         let result = Some(Json::of(&json!({ "error": error })));
-        (scope[*slot], scope[step.slot]) = (Some(Json::of(&error)), result.clone());
+        scope[*slot] = Some(Json::of(&error));
+        scope[step.slot] = result.clone();
         self.steps(steps, scope, group, false).await.map(|_| result)
     }
 
-    /// Of a step that could not even begin.
+    /// Returns the failure of a step that the flow's own source has caused, such as an expression that throws.
     pub(super) fn fault(&self, step: &Step, why: String) -> Exit {
-        Exit::Failed(Box::new(self.placed(step.place, faulty(format!("step {:?}: {why}", step.id)).failure)))
+        Exit::Failed(Box::new(
+            self.with_location(step.place, expression_error(format!("step {:?}: {why}", step.id)).failure),
+        ))
     }
 
-    pub(super) fn placed(&self, Place { line, column }: Place, failure: Failure) -> Failure {
+    /// Gives the failure a stack trace that points to a location in the flow's file.
+    pub(super) fn with_location(&self, Place { line, column }: Place, failure: Failure) -> Failure {
         let stack = format!("{}: {}\n    at {}:{line}:{column}", failure.name, failure.message, self.flow.file);
         Failure { stack: Some(stack), ..failure }
     }
 }
 
-/// Gives `error` its `cause` and `errors`, as code would see them.
+/// Adds the fields `cause` and `errors` to `error`, as JavaScript code would see them.
 fn add_causes(error: &mut Map<String, serde_json::Value>, causes: &stepwell_model::Causes) {
     let value = |cause: &stepwell_model::Cause| {
         let Some(name) = &cause.name else {

@@ -1,4 +1,4 @@
-//! What explains an error: its causes, and rejections that nothing handles.
+//! Tests of an error's causes, and of unhandled rejections.
 
 use serde_json::json;
 

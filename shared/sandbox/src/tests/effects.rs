@@ -1,4 +1,4 @@
-//! Which requests are sent again, and which never are.
+//! Tests of which requests are sent again, and which never are.
 
 use serde_json::json;
 
@@ -13,11 +13,14 @@ const HELPERS: &str = "
     const get = () => send('GET'), post = (key) => send('POST', key), random = () => crypto.randomUUID();";
 
 #[test]
-fn a_change_is_never_repeated_without_its_key() {
+fn a_side_effect_is_never_repeated_without_its_key() {
     const OK: Reply = Status(200);
     const UNKNOWN: &str = "OutcomeUnknown";
-    let (retries, safe, brief) = ("retries: 1", "idempotent: true", "timeout: 200");
-    /// The case, the step, its options, the world; the outcome, and how many requests were sent.
+    let retries = "retries: 1";
+    let safe = "idempotent: true";
+    let brief = "timeout: 200";
+    /// A row has the case's name, the step's code, its options, the scripted replies, the expected outcome, and the
+    /// expected number of requests.
     type Row<'a> = (&'a str, &'a str, &'a str, &'a [Reply], &'a str, usize);
     #[rustfmt::skip]
     let table: &[Row] = &[
@@ -123,7 +126,7 @@ fn steps_that_share_a_promise_keep_their_own_requests() {
 }
 
 #[test]
-fn a_run_that_ends_during_a_change_records_the_doubt() {
+fn a_run_that_ends_during_a_side_effect_records_an_unknown_outcome() {
     let body = format!("{HELPERS} await Promise.race([step.run('pay', () => post()), step.run('read', get)])");
     let mut bench = Bench::new(&body).answering(&[Hang]);
     bench.finish().unwrap();

@@ -1,4 +1,4 @@
-//! The parsers of the Web APIs, under garbled input.
+//! Fuzz tests of the parsers of the Web APIs.
 
 use std::cell::RefCell;
 
@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::*;
 
-/// `body` sees `bytes` and `text`. It may throw only errors named `refusal`, and `same` fails it.
+/// Runs `body` with each garbled input as `bytes` and `text`. The body may throw only errors whose name is `refusal`.
+/// It can call `same` to assert that two values are equal.
 fn fuzz(samples: &[&str], refusal: &str, body: &str) {
     let bench = RefCell::new(Bench::new(&format!(
         "const bytes = new Uint8Array(input), text = new TextDecoder().decode(bytes);

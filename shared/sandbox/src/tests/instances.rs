@@ -1,4 +1,4 @@
-//! Values that are not plain objects or arrays.
+//! Tests of values that are not plain objects or arrays.
 
 use serde_json::json;
 
@@ -46,7 +46,7 @@ fn an_instance_that_loses_no_data_is_stored() {
 }
 
 #[test]
-fn a_run_that_the_first_release_began_stores_what_it_did() {
-    let mut bench = Bench::new(&format!("{CLASSES} return new Cart()")).begun_on_first_release();
+fn a_run_started_by_the_first_release_stores_instances_as_that_release_did() {
+    let mut bench = Bench::new(&format!("{CLASSES} return new Cart()")).started_on_first_release();
     assert_eq!(bench.finish(), Ok(json!({ "items": [2, 3] })));
 }

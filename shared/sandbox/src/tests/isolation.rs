@@ -1,4 +1,4 @@
-//! What one run can do to the next, and to the process.
+//! Tests that a run cannot affect the next run or the process.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ fn runaway_code_is_stopped_and_cannot_catch_that() {
         ("for (;;) try { for (;;); } catch {} finally { continue }".to_owned(), Code::TaskTimeout, "taskTimeout"),
         ("for (;;) await 0".to_owned(), Code::TaskTimeout, "taskTimeout"),
         (
-            // It returns no promise, or the chain would reach the memory limit first.
+            // The callback returns no promise, because a growing chain of promises would reach the memory limit first.
             "const again = () => void Promise.resolve().then(again).catch(again); await new Promise(again)".to_owned(),
             Code::TaskTimeout,
             "taskTimeout",
@@ -55,7 +55,8 @@ fn runaway_code_is_stopped_and_cannot_catch_that() {
         (in_step(hog), Code::MemoryLimit, "scriptMemoryLimitMb=8"),
         (in_step("new ArrayBuffer(1e9)"), Code::MemoryLimit, "scriptMemoryLimitMb=8"),
     ] {
-        let (task_timeout, dispatch_cpu) = (Duration::from_millis(100), Duration::from_millis(400));
+        let task_timeout = Duration::from_millis(100);
+        let dispatch_cpu = Duration::from_millis(400);
         let limits = Limits { task_timeout, dispatch_cpu, sandbox_bytes: 8 * MIB, ..Limits::default() };
         let mut bench = Bench { limits, ..Bench::new(&body) };
         let failure = bench.finish().unwrap_err();

@@ -1,4 +1,4 @@
-//! Finding a project's workflows.
+//! Tests of finding a project's workflows.
 
 use super::*;
 
@@ -25,7 +25,7 @@ fn a_workflow_belongs_to_the_file_that_defines_it() {
 }
 
 #[test]
-fn a_faulty_definition_is_refused_with_its_place() {
+fn a_faulty_definition_is_refused_with_its_source_location() {
     for (text, expected) in [
         ("\nexport default workflow({ name: 'a b' }, () => 1)", "a.ts:3:16: TypeError: \"a b\" is not a workflow name"),
         (

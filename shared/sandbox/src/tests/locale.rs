@@ -1,4 +1,4 @@
-//! The locale methods give Node's answer, or an error.
+//! Tests that the locale methods return the same result as Node, or throw.
 
 use std::process::Command;
 
@@ -46,7 +46,7 @@ fn a_refusal_says_why_and_is_not_retried() {
 }
 
 #[test]
-fn a_run_that_the_first_release_began_keeps_its_answers() {
+fn a_run_started_by_the_first_release_keeps_the_results_of_that_release() {
     let body = format!("await step.sleep('s', 1); return [{DENVER}, (1234).toLocaleString(), 'a'.localeCompare('B')]");
-    assert_eq!(Bench::new(&body).begun_on_first_release().finish(), Ok(json!(["07/01/2027", "1234", 1])));
+    assert_eq!(Bench::new(&body).started_on_first_release().finish(), Ok(json!(["07/01/2027", "1234", 1])));
 }

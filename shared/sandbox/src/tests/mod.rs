@@ -1,4 +1,4 @@
-//! Workflows in a real sandbox with a real context, and a scripted world in place of the network and the scheduler.
+//! These tests run workflows in a real sandbox with a real context. A script replaces the network and the scheduler.
 
 mod causes;
 mod effects;
@@ -22,7 +22,7 @@ use stepwell_model::*;
 
 use crate::{Program, Sandbox, THREAD_STACK_BYTES};
 
-/// What the world does with a request. When the script runs out, it answers 200.
+/// The scripted outcome of a request. When the script runs out, every request gets a 200.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Reply {
     Status(u16),
@@ -33,6 +33,7 @@ enum Reply {
     Crash,
 }
 
+/// One run of a program, with its history and the requests that it has sent.
 struct Bench {
     program: Arc<Program>,
     limits: Limits,
@@ -51,7 +52,7 @@ fn on_big_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| builder.spawn_scoped(scope, work).unwrap().join().unwrap())
 }
 
-/// The module of a workflow with this body, which starts on line 3.
+/// Returns the module of a workflow with this body, which starts on line 3.
 fn module(top: &str, body: &str) -> String {
     let names = "workflow, FatalError, NonRetryableError, RetryAfterError, OutcomeUnknown, InvalidValueError";
     format!(
@@ -68,8 +69,14 @@ impl Bench {
     fn of_files(files: &[(&str, &str)]) -> Self {
         let bundles = stepwell_compiler::compile(&sources(files)).unwrap();
         let program = Program::new(bundles.into_iter().find(|bundle| bundle.entry == "main.ts").unwrap());
-        let (history, script, requests) = Default::default();
-        let mut bench = Self { program, limits: Limits::default(), sandbox: None, history, script, requests };
+        let mut bench = Self {
+            program,
+            limits: Limits::default(),
+            sandbox: None,
+            history: Vec::new(),
+            script: VecDeque::new(),
+            requests: Vec::new(),
+        };
         bench.accept();
         bench
     }
@@ -79,14 +86,14 @@ impl Bench {
         self
     }
 
-    /// As if an executor of 0.1.0 had begun the run.
-    fn begun_on_first_release(mut self) -> Self {
+    /// Extends the history as if an executor of release 0.1.0 had started the run.
+    fn started_on_first_release(mut self) -> Self {
         let claimed = FactKind::Claimed(Holder { executor: NodeId(2), ticket: 7, edition: 0 });
         self.history.extend([claimed, FactKind::HandedBack].map(|kind| Fact { at: Timestamp::now(), kind }));
         self
     }
 
-    /// Begins another run, in the same sandbox.
+    /// Starts another run in the same sandbox.
     fn accept(&mut self) {
         self.accept_with(Json::Null);
     }
@@ -107,7 +114,7 @@ impl Bench {
         self.history = vec![Fact { at: Timestamp::now(), kind: FactKind::Accepted(Box::new(acceptance)) }];
     }
 
-    /// One claim, until the run lets go or the executor dies. Gives the last fact.
+    /// Executes one claim, until the run is released or the executor dies. Returns the last history event.
     fn claim(&mut self) -> FactKind {
         let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
         self.history.push(Fact { at: Timestamp::now(), kind: FactKind::Claimed(holder) });
@@ -136,7 +143,8 @@ impl Bench {
             self.history.extend(output.facts);
             let quiet = output.requests.is_empty();
             for Outbound { operation, request } in output.requests {
-                let (mut context, now) = (transport.lock(), Timestamp::now());
+                let mut context = transport.lock();
+                let now = Timestamp::now();
                 if !context.may_leave(operation) {
                     continue;
                 }

@@ -1,4 +1,5 @@
-//! Workflows that import npm packages: small ones written here, and real ones from the repository's `node_modules`.
+//! Tests of workflows that import npm packages: small packages written here, and real packages from the repository's
+//! `node_modules`.
 
 use std::path::Path;
 
@@ -8,8 +9,8 @@ use super::*;
 
 type Files<'a> = &'a [(&'a str, &'a str)];
 
-/// `main` as a project in `dir`, with the packages that it reaches.
-fn gathered(dir: &Path, main: String) -> Sources {
+/// Returns the sources of a project in `dir` that consists of `main` and the packages that it imports.
+fn project_sources(dir: &Path, main: String) -> Sources {
     stepwell_compiler::add_packages(dir, &[("main.ts".to_owned(), main)].into()).0.unwrap()
 }
 
@@ -17,7 +18,7 @@ fn bench(sources: &Sources) -> Bench {
     Bench::of_files(&Vec::from_iter(sources.iter().map(|(path, text)| (&**path, &**text))))
 }
 
-/// `files` are those of the package `p`.
+/// Returns the sources of a project with the package `p`, which consists of `files`.
 fn with_package(top: &str, body: &str, files: Files) -> Sources {
     let dir = tempfile::tempdir().unwrap();
     let package = dir.path().join("node_modules/p");
@@ -25,18 +26,18 @@ fn with_package(top: &str, body: &str, files: Files) -> Sources {
     for (name, text) in [("package.json", r#"{ "name": "p", "version": "1" }"#)].iter().chain(files) {
         std::fs::write(package.join(name), text).unwrap();
     }
-    gathered(dir.path(), module(top, body))
+    project_sources(dir.path(), module(top, body))
 }
 
 fn with_real_packages(top: &str, body: &str) -> Option<Bench> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     if !root.join("node_modules").exists() {
         assert!(std::env::var_os("CI").is_none(), "CI must test real packages; run `npm ci`");
-        // Past the capture of a test's output.
+        // Writing to stderr directly bypasses the capture of a test's output.
         std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPING a test of real packages: run `npm ci`\n").unwrap();
         return None;
     }
-    Some(bench(&gathered(&root, module(top, body))))
+    Some(bench(&project_sources(&root, module(top, body))))
 }
 
 #[test]
@@ -146,10 +147,11 @@ fn an_optional_built_in_throws_only_when_it_is_reached() {
     let files = [("index.js", index), ("files.mjs", "import 'path'")];
     let output = bench(&with_package("import p from 'p';", body, &files)).finish().unwrap();
     assert_eq!(output[0], "MODULE_NOT_FOUND");
-    for (index, place, name) in [(1, "index.js:2:46", "fs"), (2, "files.mjs:1:8", "path"), (3, "index.js:4:38", "net")]
+    for (index, location, name) in
+        [(1, "index.js:2:46", "fs"), (2, "files.mjs:1:8", "path"), (3, "index.js:4:38", "net")]
     {
         let start =
-            format!("Error: package \"p\" fails at node_modules/p@1/{place}: cannot import \"{name}\": the sandbox");
+            format!("Error: package \"p\" fails at node_modules/p@1/{location}: cannot import \"{name}\": the sandbox");
         assert!(output[index].as_str().unwrap().starts_with(&start), "{}", output[index]);
     }
 }

@@ -1,4 +1,4 @@
-//! A resumed run takes the path that it took before.
+//! Tests that a resumed run takes the path that it took before.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn a_crash_at_any_point_changes_nothing_that_was_recorded() {
-    // It logs all that it sees, and returns all that it logged.
+    // The workflow logs every value that it sees, and returns all that it logged.
     let mut bench = Bench::new(
         "const seen = [], see = (value) => { seen.push(JSON.stringify(value)); console.log(seen.at(-1)) };
          const slow = (name, millis) => step.run(name, () => new Promise((done) => setTimeout(done, millis, Math.random())));

@@ -1,4 +1,4 @@
-//! Retries, errors and values.
+//! Tests of the retries, errors and values of steps.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn what_a_step_throws_decides_what_follows() {
-    for (thrown, options, tries, caught) in [
+    for (thrown, options, attempts, caught) in [
         ("new Error('m')", "", 6, "Error"),
         ("new TypeError('m')", "retries: 2", 3, "TypeError"),
         ("new (class Declined extends Error {})('m')", "retries: 0", 1, "Declined"),
@@ -20,7 +20,7 @@ fn what_a_step_throws_decides_what_follows() {
                  .catch((error) => [error.name, error.message, error instanceof Error])"
         ));
         assert_eq!(bench.finish(), Ok(json!([caught, "m", true])), "{thrown}");
-        assert_eq!(bench.messages(), (1..=tries).map(|attempt| attempt.to_string()).collect::<Vec<_>>(), "{thrown}");
+        assert_eq!(bench.messages(), (1..=attempts).map(|attempt| attempt.to_string()).collect::<Vec<_>>(), "{thrown}");
     }
 }
 
@@ -45,7 +45,7 @@ fn an_error_keeps_its_plain_properties() {
 }
 
 #[test]
-fn each_try_gets_its_timeout_and_an_abort_signal() {
+fn each_attempt_gets_its_timeout_and_an_abort_signal() {
     for stall in [
         "await new Promise(() => {})",
         "await new Promise((done) => setTimeout(done, 1e6))",
@@ -109,8 +109,8 @@ fn a_value_may_be_as_large_as_the_limit() {
 }
 
 #[test]
-fn steps_beyond_those_that_run_at_once_wait_their_turn() {
-    // The first 2,000 all wait for the last.
+fn steps_beyond_the_concurrency_limit_are_queued() {
+    // The first 2,000 steps all wait for the last step.
     let body = "const early = Array.from({ length: 2000 }, () => step.run('early', async () => await last));
                 const last = step.run('last', () => 7);
                 return [...new Set(await Promise.all(early))];";

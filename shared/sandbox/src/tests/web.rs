@@ -1,4 +1,4 @@
-//! The Web APIs. Most cases are in `js/test`.
+//! Tests of the Web APIs. Most cases are in `js/test`.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::*;
 
-/// Runs `body` with the file's cases as `cases`.
+/// Returns a bench whose workflow runs `body` with the file's cases as `cases`.
 fn bench(file: &str, body: &str) -> Bench {
     let read =
         |file| std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("js/test").join(file)).unwrap();
@@ -15,7 +15,7 @@ fn bench(file: &str, body: &str) -> Bench {
 }
 
 #[test]
-fn they_behave_as_in_browsers() {
+fn the_web_apis_behave_as_in_browsers() {
     let body = "return step.run('all', async () => {
         const failures = [];
         for (const [name, check] of Object.entries(cases)) await Promise.try(check).catch((error) => failures.push(`${name}: ${error}`));

@@ -1,4 +1,4 @@
-//! The Web APIs that workflows see: their JavaScript modules and the natives under them.
+//! The Web APIs that workflows see: their JavaScript modules and the natives that those modules call.
 //!
 //! A native keeps no state, and what it returns lives wholly in the QuickJS heap, because that heap is restored from a
 //! byte snapshot. `js/web/natives.d.ts` describes each one.

@@ -1,4 +1,4 @@
-//! URLs and query strings. JavaScript holds a URL as its text, so each call parses it anew.
+//! Parses URLs and query strings. JavaScript holds a URL as its text, so each call parses the URL again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -9,7 +9,7 @@ use url::{Url, form_urlencoded, quirks};
 use crate::arguments::Text;
 
 pub(super) fn parse<'js>(input: Text<'js>, base: Opt<Text<'js>>) -> Option<String> {
-    contained(|| {
+    catching_panics(|| {
         let url = match base.0 {
             Some(base) => Url::parse(&base.get()).ok()?.join(&input.get()),
             None => Url::parse(&input.get()),
@@ -19,11 +19,11 @@ pub(super) fn parse<'js>(input: Text<'js>, base: Opt<Text<'js>>) -> Option<Strin
 }
 
 pub(super) fn part<'js>(href: Text<'js>, name: Text<'js>) -> Option<String> {
-    contained(|| get_part(&href.get(), &name.get()))
+    catching_panics(|| get_part(&href.get(), &name.get()))
 }
 
 pub(super) fn with_part<'js>(href: Text<'js>, name: Text<'js>, value: Text<'js>) -> Option<String> {
-    contained(|| set_part(&href.get(), &name.get(), &value.get()))
+    catching_panics(|| set_part(&href.get(), &name.get(), &value.get()))
 }
 
 pub(super) fn parse_query<'js>(ctx: Ctx<'js>, query: Text<'js>) -> Result<Array<'js>> {
@@ -39,8 +39,8 @@ pub(super) fn escape_query(text: Text<'_>) -> String {
     form_urlencoded::byte_serialize(text.get().as_bytes()).collect()
 }
 
-/// Some odd `file:` URLs trip assertions in the `url` crate. They count as invalid.
-fn contained(work: impl FnOnce() -> Option<String>) -> Option<String> {
+/// Returns `None` if `work` panics. Some unusual `file:` URLs fail assertions in the `url` crate, and count as invalid.
+fn catching_panics(work: impl FnOnce() -> Option<String>) -> Option<String> {
     catch_unwind(AssertUnwindSafe(work)).ok()?
 }
 

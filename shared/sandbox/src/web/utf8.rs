@@ -1,4 +1,4 @@
-//! Strings to UTF-8 and back.
+//! Converts strings to UTF-8 and back.
 
 use rquickjs::{Ctx, Result, TypedArray};
 

@@ -25,7 +25,7 @@ fn every_wait_throws_and_clean_up_still_runs() {
 }
 
 #[test]
-fn code_that_handles_a_cancel_may_go_on_and_be_cancelled_again() {
+fn code_that_handles_a_cancel_may_continue_and_be_cancelled_again() {
     let body = "let seen = 0;
                 while (seen < 2) await step.waitForSignal('x').catch((error) => (seen += error instanceof CancelledError));
                 return seen";

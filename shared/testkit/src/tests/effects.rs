@@ -1,4 +1,4 @@
-//! No path sends a change again that has taken effect or may have.
+//! Tests that nothing repeats a side effect that has happened or may have happened.
 
 use serde_json::json;
 
@@ -13,7 +13,7 @@ fn unknown_effects(world: &World, run: RunId) -> Vec<String> {
 }
 
 #[test]
-fn a_workflow_is_not_retried_past_a_change_without_a_result() {
+fn a_workflow_is_not_retried_past_a_side_effect_without_a_result() {
     let wrapped = "await step.run('pay', () => post('gateway')).catch(() => { throw new Error('mine') })";
     let thrown = "await step.run('pay', async () => { await post('paid'); throw new Error('parsing') })";
     let in_a_child = r#"await step.call('c', 'child', "await step.run('pay', () => post('gateway')).catch(() => {})");
@@ -28,23 +28,23 @@ fn a_workflow_is_not_retried_past_a_change_without_a_result() {
 }
 
 #[test]
-fn a_timeout_during_a_change_is_not_retried() {
+fn a_timeout_during_a_side_effect_is_not_retried() {
     let options = r#"{"runTimeout": "300ms", "retry": {"initialInterval": "1ms", "maximumAttempts": 3}}"#;
     with_options(options, "await step.run('pay', () => post('hang'))", |world, run| {
         assert_eq!((world.run(run).status(), world.last(run), world.paths()), (Status::TimedOut, run, "hang".into()));
         assert_eq!(unknown_effects(world, run), ["step \"pay\" POST http://x/hang"]);
-        assert_eq!(world.try_redo(run, None, false).unwrap_err().code, Code::WouldRepeatChange);
+        assert_eq!(world.try_reset_or_rerun(run, None, false).unwrap_err().code, Code::WouldRepeatChange);
     });
 }
 
 #[test]
-fn a_workflow_retry_keeps_its_changes_and_what_led_to_them() {
+fn a_workflow_retry_inherits_its_side_effects_and_what_led_to_them() {
     let body = "const invoices = await step.run('list', () => ['a', 'b', 'refused-once'].slice(run.attempt - 1));
                 const go = await step.waitForSignal('go');
                 for (const invoice of invoices) await step.run('charge', () => post(invoice));
                 return [go, await step.run('attempt', () => run.attempt), await step.waitForSignal('go')]";
     with_options(RETRY, body, |world, run| {
-        world.ask(signal(run, "go", 1));
+        world.submit_only(signal(run, "go", 1));
         world.signal(run, "go", 2);
         assert_eq!(world.paths(), "a b refused-once refused-once");
         assert_eq!(world.output(world.last(run)), json!([1, 2, 2]));
@@ -52,7 +52,7 @@ fn a_workflow_retry_keeps_its_changes_and_what_led_to_them() {
 }
 
 #[test]
-fn a_workflow_with_no_changes_is_retried_from_the_top() {
+fn a_workflow_with_no_side_effects_is_retried_from_the_top() {
     let body = "const attempt = await step.run('read', () => run.attempt);
                 await step.run('model', () => post('model'), { idempotent: true });
                 const ready = await step.call('c', 'child', `return ${run.attempt} > 2`);
@@ -64,7 +64,7 @@ fn a_workflow_with_no_changes_is_retried_from_the_top() {
 }
 
 #[test]
-fn a_workflow_retry_repeats_an_unknown_change_only_under_its_key() {
+fn a_workflow_retry_repeats_an_unknown_side_effect_only_under_its_key() {
     let body = |key| format!("await step.run('pay', ({{ idempotencyKey }}) => post('gateway-once', {key}))");
     with_options(RETRY, &body("idempotencyKey"), |world, run| {
         assert_eq!((world.run(world.last(run)).status(), world.keys("gateway-once")), (Status::Completed, (2, 1)));
@@ -85,7 +85,7 @@ fn a_workflow_retry_does_not_start_signal_or_emit_again() {
 }
 
 #[test]
-fn a_step_that_has_changed_something_is_undone_however_it_ended() {
+fn a_step_that_had_a_side_effect_is_undone_however_it_ended() {
     for (code, options, paths) in [
         ("await post('paid'); throw new Error('parsing')", "", "paid refund"),
         ("await post('paid'); throw new Error('parsing')", "idempotent: true, retries: 0", "paid refund"),
@@ -110,20 +110,24 @@ fn a_step_whose_undo_is_unknown_counts_neither_as_done_nor_as_undone() {
                 return charge";
     with_options(RETRY, body, |world, run| {
         assert_eq!(unknown_effects(world, run), ["the undo of step \"pay\" POST http://x/gateway-once"]);
-        assert_eq!(world.try_redo(run, Some(Keeps::UpToFailure), false).unwrap_err().code, Code::WouldRepeatChange);
+        assert_eq!(
+            world.try_reset_or_rerun(run, Some(Keeps::UpToFailure), false).unwrap_err().code,
+            Code::WouldRepeatChange
+        );
         assert_eq!((world.last(run), world.paths()), (run, "paid gateway-once".into()));
         let second = world.resend(run);
         assert_eq!((world.output(second), world.paths()), (json!("paid"), "paid gateway-once paid".into()));
     });
     in_every_mode(body, |world, run| {
-        let second = world.try_redo(run, Some(Keeps::Resolved(step_named("pay"), "1".into())), false).unwrap();
+        let second =
+            world.try_reset_or_rerun(run, Some(Keeps::Resolved(step_named("pay"), "1".into())), false).unwrap();
         assert_eq!((world.output(second), world.paths()), (json!(1), "paid gateway-once".into()));
         assert_eq!(unknown_effects(world, second), [""; 0]);
     });
 }
 
 #[test]
-fn a_parent_that_calls_a_child_again_does_not_repeat_its_changes() {
+fn a_parent_that_calls_a_child_again_does_not_repeat_its_side_effects() {
     let work = "await step.run('mail', () => post('mail'));
                 await step.run('pay', async ({ idempotencyKey }) => { await post('pay', idempotencyKey); await post('refused-once') });
                 return input.length > 0";
@@ -150,7 +154,7 @@ fn a_parent_takes_the_result_of_a_child_that_a_person_has_resolved() {
         let second = world.reset(run, None);
         assert_eq!(unknown_effects(world, second), ["step \"c\" POST http://x/gateway"]);
         let child = world.state.runs().find(|child| child.terms().parent == Some(second)).unwrap().id;
-        world.try_redo(child, Some(Keeps::Resolved(step_named("pay"), "7".into())), false).unwrap();
+        world.try_reset_or_rerun(child, Some(Keeps::Resolved(step_named("pay"), "7".into())), false).unwrap();
         let third = world.reset(second, None);
         assert_eq!((world.output(third), world.paths()), (json!(7), "gateway".into()));
         assert_eq!(unknown_effects(world, third), [""; 0]);
@@ -170,12 +174,12 @@ fn a_resend_of_a_parent_sends_only_what_is_unknown_in_its_child() {
 }
 
 #[test]
-fn a_reset_from_an_earlier_step_stops_at_a_change_that_was_made() {
+fn a_reset_from_an_earlier_step_stops_at_a_side_effect_that_has_happened() {
     let body = "await step.run('read', () => 1); await step.run('pay', () => post('paid'))";
     in_every_mode(body, |world, run| {
         let second = world.reset(run, Some("read"));
         assert!(world.run(second).error().unwrap().message.contains("POST http://x/paid has taken effect"));
-        world.try_redo(second, Some(Keeps::Results(Some(step_named("read")))), true).unwrap();
+        world.try_reset_or_rerun(second, Some(Keeps::Results(Some(step_named("read")))), true).unwrap();
         assert_eq!(world.paths(), "paid paid");
     });
 }
@@ -232,7 +236,7 @@ impl World {
 }
 
 #[test]
-fn a_restored_run_waits_for_a_release_before_any_change_that_could_be_a_repeat() {
+fn a_restored_run_waits_for_a_release_before_any_side_effect_that_could_be_a_repeat() {
     for (change, path) in [
         ("await step.run('pay', () => post('paid'))", "paid"),
         ("await step.run('pay', () => post('paid', crypto.randomUUID()))", "paid"),

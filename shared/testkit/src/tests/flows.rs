@@ -1,10 +1,10 @@
-//! Flows, under every way of going on from claim to claim.
+//! Tests of flows, in every mode of continuing from one claim to the next.
 
 use serde_json::json;
 
 use super::*;
 
-/// Beside the workflow `child`, which evaluates its input.
+/// Runs a test of a flow, which is deployed beside the workflow `child`. That workflow evaluates its input.
 fn flow(input: Json, text: &str, test: impl Fn(&mut World, RunId) + Sync) {
     flow_of_raw(&input.to_string(), text, test);
 }
@@ -17,7 +17,7 @@ fn flow_of_raw(input: &str, text: &str, test: impl Fn(&mut World, RunId) + Sync)
     with_project(&format!(r#"{{"input": {input}}}"#), deploy, test);
 }
 
-fn gives(input: Json, text: &str, expected: Json) {
+fn returns(input: Json, text: &str, expected: Json) {
     flow(input, text, |world, run| assert_eq!(world.output(run), expected));
 }
 
@@ -84,7 +84,7 @@ output: ["${{ steps.a.body }}", "${{ steps.b.body.body }}", "${{ steps.b.status 
         "headers": { "x-name": format!("Ã© {hostile}"), "content-type": "application/json" },
         "body": json!({ "name": hostile }).to_string(),
     });
-    gives(json!({ "base": "http://x", "text": hostile }), text, json!([first, format!("name={in_form}"), 200]));
+    returns(json!({ "base": "http://x", "text": hostile }), text, json!([first, format!("name={in_form}"), 200]));
 
     let text =
         "steps: [http: { method: DELETE, url: 'http://x/users/${{ input.id }}', headers: { a: '${{ input.a }}' } }]";
@@ -114,7 +114,7 @@ output:
   - ${{ [steps.passed.error.status, steps.passed.error.message.split(":", 2).join()] }}
   - ${{ steps.note }}
   - ${{ steps.broken.error.code }}"#;
-    gives(
+    returns(
         json!({}),
         text,
         json!([429, [429, "GET http,//x/refused got the status 429"], "RangeError 3", "EXPRESSION_FAILED"]),
@@ -127,7 +127,7 @@ output:
 }
 
 #[test]
-fn every_try_has_the_same_condition_and_inputs() {
+fn every_attempt_has_the_same_condition_and_inputs() {
     let text = r#"
 steps:
   - { id: first, set: { go: true, n: 1 } }
@@ -157,7 +157,7 @@ steps:
         assert_eq!((world.paths().as_str(), world.run(run).status()), ("0 1 refused", Status::Failed))
     });
     let text = "steps: [{ id: all, while: { until: steps.n > 8, steps: [{ id: n, set: '${{ (steps.n ?? 1) * 2 }}' }] } }]\noutput: ${{ steps }}";
-    gives(Json::Null, text, json!({ "all": 16, "n": 16 }));
+    returns(Json::Null, text, json!({ "all": 16, "n": 16 }));
     fails(
         Json::Null,
         "steps: [while: { condition: true, maxPasses: 3, steps: [set: 1] }]",
@@ -184,7 +184,9 @@ output: ${{ steps.all }}"#;
     flow(json!([{ "kind": 1 }, { "kind": 2 }, { "kind": 1 }]), text, |world, run| {
         let asked = |fact: &&Fact| matches!(fact.kind, FactKind::Step(_, StepFact::Asked { .. }));
         assert_eq!(world.histories[&run].iter().filter(asked).count(), 2);
-        (7..10).for_each(|number| world.signal(run, "go", number));
+        for number in 7..10 {
+            world.signal(run, "go", number);
+        }
         assert_eq!(world.output(run), json!(["0: 7", "other", "2: 9"]));
     });
     fails(json!({}), "steps: [{ forEach: input, steps: [] }]", Code::ExpressionFailed, "they are an object");
@@ -199,7 +201,7 @@ steps:
 output: ${{ [steps.a, steps.b, input.list.length, input.list.at(0), input.o.n + 0] }}"#;
     for length in [3, 1000] {
         let input = json!({ "list": Vec::from_iter(1..=length), "o": { "n": 0 } });
-        gives(input, text, json!([length + 2, length, length, 1, 0]));
+        returns(input, text, json!([length + 2, length, length, 1, 0]));
     }
 }
 
@@ -282,7 +284,7 @@ steps:
   - { id: late, waitForEvent: paid.again, timeout: 1ms }
   - delay: { until: "2001-01-01T00:00:00Z" }
 output: ["${{ steps.paid.order.id }}", "${{ steps.late === null }}"]"#;
-    gives(json!(2), text, json!([2, true]));
+    returns(json!(2), text, json!([2, true]));
 }
 
 #[test]
@@ -317,7 +319,7 @@ fn a_value_in_a_body_that_is_written_as_text_stays_a_value() {
         let request =
             format!("{{ method: POST, url: 'http://x/', headers: {{ Content-Type: {kind} }}, body: '{body}' }}");
         let text = format!("steps: [{{ id: a, http: {request} }}]\noutput: ${{{{ steps.a.body.body }}}}");
-        gives(json!("\",<&="), &text, json!(expected));
+        returns(json!("\",<&="), &text, json!(expected));
     }
 }
 
@@ -330,12 +332,12 @@ steps:
     retries: 0
     onError: [{ id: b, set: 1 }]
 output: ${{ steps.a.error.cause }}"#;
-    gives(Json::Null, text, json!({ "name": "Error", "message": "inner", "cause": { "status": 502 } }));
+    returns(Json::Null, text, json!({ "name": "Error", "message": "inner", "cause": { "status": 502 } }));
 }
 
 #[test]
 fn a_locale_method_in_an_expression_gives_nodes_answer_or_fails() {
-    gives(json!(1234.5), "steps: []\noutput: ${{ input.toLocaleString() }}", json!("1,234.5"));
+    returns(json!(1234.5), "steps: []\noutput: ${{ input.toLocaleString() }}", json!("1,234.5"));
     let german = "steps: []\noutput: ${{ input.toLocaleString('de') }}";
     fails(json!(1234.5), german, Code::ExpressionFailed, "does not support the locale");
 }

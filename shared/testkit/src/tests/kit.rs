@@ -1,9 +1,9 @@
-//! What users' tests can do, and what they are told.
+//! Tests of what users' tests can do, and of the errors that they report.
 
 use super::{compile, on_big_stack};
 use crate::Project;
 
-/// Gives the failure of a test with that body, for a workflow `w` with this one.
+/// Runs a test with the body `test` against a workflow `w` with the body `workflow`, and returns the test's failure.
 fn failure(workflow: &str, test: &str) -> Option<String> {
     let workflow = format!(
         "import {{ workflow }} from 'stepwell';
@@ -15,8 +15,9 @@ fn failure(workflow: &str, test: &str) -> Option<String> {
          test('it', async (t) => {{ {test} }});"
     );
     on_big_stack(|| {
-        let (mut tests, workflows): (Vec<_>, _) =
-            compile(&[("w.ts", &workflow), ("w.test.ts", &test)]).into_iter().partition(|it| it.entry == "w.test.ts");
+        let (mut tests, workflows): (Vec<_>, _) = compile(&[("w.ts", &workflow), ("w.test.ts", &test)])
+            .into_iter()
+            .partition(|bundle| bundle.entry == "w.test.ts");
         Project::new(workflows).unwrap().open(tests.remove(0)).unwrap().run(0).failure
     })
 }

@@ -16,7 +16,7 @@ impl World {
 }
 
 #[test]
-fn only_first_tries_of_code_count_as_steps_and_undos_still_run() {
+fn only_first_attempts_of_code_count_as_steps_and_undos_still_run() {
     let body = "for (let done = 0; done < input; done++) {
                   await step.run('x', ({ attempt }) => { if (attempt < 2) throw new Error(); }, { backoff: 1, undo: () => post('undo') });
                   await step.sleep('nap', 1);
@@ -44,7 +44,7 @@ fn cpu_time_is_limited_for_a_dispatch_and_for_a_run() {
 }
 
 #[test]
-fn a_rate_limit_spaces_first_tries_and_retries_across_runs() {
+fn a_rate_limit_spaces_first_attempts_and_retries_across_runs() {
     let child = "return step.run('x', ({ attempt }) => { if (attempt < 2) throw new Error(); return Date.now(); },
                    { backoff: 0, rateLimit: { limit: 10, period: '1s', key: 'api' } })";
     let body = format!(

@@ -1,4 +1,4 @@
-//! Workflows in real sandboxes around the real core, with no servers and no store.
+//! These tests run workflows in real sandboxes against the real scheduler core, with no servers and no store.
 
 mod cancels;
 mod effects;
@@ -27,15 +27,16 @@ use stepwell_sandbox::THREAD_STACK_BYTES;
 
 use crate::engine::{Engine, HOLDER, HostedRun};
 
-/// Timers within this are waited for.
+/// `World::settle` waits for the timers that are due within this time.
 const SOON: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
-    /// A sandbox goes on from claim to claim.
+    /// A run keeps its sandbox from one claim to the next.
     Cached,
+    /// Each claim replays the run in a fresh sandbox.
     Replayed,
-    /// The executor also dies after each step, if no other is running.
+    /// As with `Replayed`, and the executor also dies after each step, if no other step is running.
     Crashing,
 }
 
@@ -43,7 +44,7 @@ struct World {
     mode: Mode,
     engine: Engine,
     guests: BTreeMap<RunId, HostedRun>,
-    /// The path and the key of each.
+    /// The path and the idempotency key of each request that was sent.
     requests: Vec<(String, String)>,
 }
 
@@ -71,9 +72,11 @@ fn on_big_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| builder.spawn_scoped(scope, work).unwrap().join().unwrap())
 }
 
-/// The workflow `w` has this body, and `child` evaluates its input. `post(path, key)` sends a request, which gets a 429
-/// if its path has "refused", a 504 if it has "gateway" and no answer if it has "hang". With "once" in the path, only the
-/// first request gets such a status. An answer's body tells of its request.
+/// Runs the test in every mode. The workflow `w` has this body, and `child` evaluates its input.
+///
+/// `post(path, key)` sends a request, which gets a 429 if its path contains "refused", a 504 if it contains "gateway",
+/// and no response if it contains "hang". With "once" in the path, only the first request gets such a status. The body
+/// of a response echoes its request.
 fn in_every_mode(body: &str, test: impl Fn(&mut World, RunId) + Sync) {
     with_options("{}", body, test);
 }
@@ -82,7 +85,7 @@ fn with_options(options: &str, body: &str, test: impl Fn(&mut World, RunId) + Sy
     with_project(options, |world| world.deploy(body), test);
 }
 
-/// `deploy` must give the world a workflow `w`.
+/// Runs the test in every mode. `deploy` must deploy a workflow `w`.
 fn with_project(options: &str, deploy: impl Fn(&mut World) + Sync, test: impl Fn(&mut World, RunId) + Sync) {
     for mode in [Mode::Cached, Mode::Replayed, Mode::Crashing] {
         println!("{mode:?}");
@@ -120,13 +123,13 @@ impl World {
         self.engine.deploy(&build.into());
     }
 
-    /// Without letting the runs react.
-    fn ask(&mut self, action: Action) -> RunId {
+    /// Submits an action without letting the runs react to it.
+    fn submit_only(&mut self, action: Action) -> RunId {
         self.submit(action).unwrap().receipt.runs.first().copied().unwrap_or_else(RunId::generate)
     }
 
     fn act(&mut self, action: Action) -> RunId {
-        let id = self.ask(action);
+        let id = self.submit_only(action);
         self.settle();
         id
     }
@@ -155,18 +158,19 @@ impl World {
         }
     }
 
-    /// One turn, under a new claim if need be.
+    /// Executes one time slice, under a new claim if necessary.
     fn execute(&mut self, id: RunId) {
         self.engine.claim(id, self.guests.get_mut(&id));
         let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.host(id).unwrap());
         let (slice_end, mut output) = self.run_slice(id, &mut guest, Some);
         let is_end = |fact: &Fact| matches!(fact.kind, FactKind::Step(_, StepFact::Finished(_)));
-        if let Some(last) = output.facts.iter().position(is_end).filter(|_| self.mode == Mode::Crashing)
+        if self.mode == Mode::Crashing
+            && let Some(last) = output.facts.iter().position(is_end)
             && last + 1 < output.facts.len()
-            && !self.has_other_tries(id, &output.facts[..=last])
+            && !self.has_other_attempts(id, &output.facts[..=last])
         {
             self.report(id, output.facts.drain(..=last).collect());
-            // Only this one's holder is silent.
+            // Another holder takes over the claim and releases it, so that only this run loses its holder.
             let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims };
             self.send(Claim {
                 pool: DEFAULT_POOL,
@@ -188,7 +192,7 @@ impl World {
         }
     }
 
-    fn has_other_tries(&self, id: RunId, new: &[Fact]) -> bool {
+    fn has_other_attempts(&self, id: RunId, new: &[Fact]) -> bool {
         let mut running = Vec::new();
         for fact in self.histories[&id].iter().chain(new) {
             match &fact.kind {
@@ -210,11 +214,14 @@ impl World {
             let key = request.headers.iter().find(|(name, _)| name == "idempotency-key").map(|(_, key)| key.clone());
             self.requests.push((request.url["http://x/".len()..].to_owned(), key.unwrap_or_default()));
             let times = self.requests.iter().filter(|(path, _)| request.url.ends_with(&format!("/{path}"))).count();
-            let status = match () {
-                _ if request.url.contains("once") && times > 1 => 200,
-                _ if request.url.contains("refused") => 429,
-                _ if request.url.contains("gateway") => 504,
-                _ => 200,
+            let status = if request.url.contains("once") && times > 1 {
+                200
+            } else if request.url.contains("refused") {
+                429
+            } else if request.url.contains("gateway") {
+                504
+            } else {
+                200
             };
             if !request.url.contains("hang") {
                 let head = Head { status, ..Head::default() };

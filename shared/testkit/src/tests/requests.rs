@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 
-/// `fetch` has a short way for plain arguments, which a `Request` never takes.
+/// `fetch` has a fast path for plain arguments, which a `Request` never takes.
 #[test]
 fn plain_arguments_send_what_a_request_would() {
     let body = r#"
@@ -36,7 +36,7 @@ fn a_spread_of_a_steps_context_keeps_its_key_and_signal() {
 }
 
 #[test]
-fn a_retry_after_header_sets_the_next_try() {
+fn a_retry_after_header_sets_the_time_of_the_next_attempt() {
     let body = "const at = (header) => new stepwell.RetryAfterError('', header).retryAt;
         return [at('2') - Date.now(), at('2m') - Date.now(), at('Thu, 01 Jan 1970 00:00:09 GMT'), await step.run('x', ({ attempt }) => {
           if (attempt < 2) throw new stepwell.RetryAfterError('', null);

@@ -7,11 +7,23 @@ pub(super) fn step_named(name: &str) -> StepId {
 }
 
 impl World {
-    pub(super) fn try_redo(&mut self, run: RunId, keeps: Option<Keeps>, resend: bool) -> Result<RunId, Refusal> {
+    pub(super) fn try_reset_or_rerun(
+        &mut self,
+        run: RunId,
+        scope: Option<Keeps>,
+        resend: bool,
+    ) -> Result<RunId, Refusal> {
         let FactKind::Accepted(acceptance) = self.histories[&run][0].kind.clone() else { panic!() };
-        let (memo, version, ended_at) = (Memo::new(), VersionChoice::Published, Timestamp::now());
-        let redo = Redo { run, acceptance: *acceptance, memo, version, keeps, ended_at, resend };
-        let acted = match self.submit(Action::Redo(Box::new(redo))) {
+        let request = Redo {
+            run,
+            acceptance: *acceptance,
+            memo: Memo::new(),
+            version: VersionChoice::Published,
+            keeps: scope,
+            ended_at: Timestamp::now(),
+            resend,
+        };
+        let acted = match self.submit(Action::Redo(Box::new(request))) {
             Err(NotDone::Refused(refusal)) => return Err(refusal),
             acted => acted.unwrap(),
         };
@@ -21,16 +33,16 @@ impl World {
 
     #[track_caller]
     pub(super) fn reset(&mut self, run: RunId, step: Option<&str>) -> RunId {
-        let keeps = step.map_or(Keeps::UpToFailure, |name| Keeps::Results(Some(step_named(name))));
-        self.try_redo(run, Some(keeps), false).unwrap()
+        let scope = step.map_or(Keeps::UpToFailure, |name| Keeps::Results(Some(step_named(name))));
+        self.try_reset_or_rerun(run, Some(scope), false).unwrap()
     }
 
     #[track_caller]
     pub(super) fn resend(&mut self, run: RunId) -> RunId {
-        self.try_redo(run, Some(Keeps::UpToFailure), true).unwrap()
+        self.try_reset_or_rerun(run, Some(Keeps::UpToFailure), true).unwrap()
     }
 
-    /// How often the path was sent, and with how many keys.
+    /// Returns how many requests were sent to the path, and how many distinct keys they had.
     pub(super) fn keys(&self, path: &str) -> (usize, usize) {
         let keys: Vec<_> = self.requests.iter().filter(|(other, _)| other == path).map(|(_, key)| key).collect();
         (keys.len(), keys.iter().collect::<std::collections::BTreeSet<_>>().len())
@@ -38,7 +50,7 @@ impl World {
 }
 
 #[test]
-fn a_reset_keeps_what_worked_and_repeats_what_failed() {
+fn a_reset_inherits_what_worked_and_repeats_what_failed() {
     let body = |path: &str| {
         format!(
             "const began = Date.now() + Math.random(), first = await step.waitForSignal('go');
@@ -50,7 +62,7 @@ fn a_reset_keeps_what_worked_and_repeats_what_failed() {
         )
     };
     in_every_mode(&body("refused"), |world, run| {
-        world.ask(signal(run, "go", 1));
+        world.submit_only(signal(run, "go", 1));
         world.signal(run, "go", 2);
         let again = world.reset(run, None);
         world.deploy(&body("b"));
@@ -77,13 +89,13 @@ fn keys_are_equal_after_a_reset_or_a_retry_unless_the_step_was_undone() {
         assert_eq!(keys(world), [(1, 1), (1, 1), (2, 2), (2, 2)]);
         world.reset(second, Some("named"));
         assert_eq!(keys(world), [(1, 1), (2, 1), (3, 3), (3, 3)]);
-        world.try_redo(run, None, false).unwrap();
+        world.try_reset_or_rerun(run, None, false).unwrap();
         assert_eq!(keys(world), [(2, 2), (3, 2), (4, 4), (4, 4)]);
     });
 }
 
 #[test]
-fn a_reset_repeats_a_change_in_doubt_only_when_told_to() {
+fn a_reset_repeats_an_unknown_side_effect_only_with_resend() {
     in_every_mode("await step.run('a', () => post('a')); await step.run('b', () => post('hang'))", |world, run| {
         let second = world.reset(run, None);
         assert_eq!((world.run(run).status(), world.paths()), (Status::Terminated, "a hang".into()));
@@ -96,7 +108,7 @@ fn a_reset_repeats_a_change_in_doubt_only_when_told_to() {
 }
 
 #[test]
-fn the_kept_steps_of_a_reset_are_undone_if_it_fails() {
+fn the_inherited_steps_of_a_reset_are_undone_if_it_fails() {
     let body = "await step.run('a', () => post('a'), { undo: (result) => post(`undo-${result}`) });
                 if (await step.waitForSignal('fail')) throw new Error()";
     in_every_mode(body, |world, run| {
@@ -111,13 +123,13 @@ fn a_run_is_reset_only_once_and_only_the_last_of_its_attempts() {
     let retry = r#"{"retry": {"initialInterval": "1ms", "maximumAttempts": 2}}"#;
     with_options(retry, "await step.run('pay', () => post('refused'))", |world, first| {
         let second = world.last(first);
-        let refusal = world.try_redo(first, Some(Keeps::UpToFailure), true).unwrap_err();
+        let refusal = world.try_reset_or_rerun(first, Some(Keeps::UpToFailure), true).unwrap_err();
         assert_eq!((refusal.code, refusal.run), (Code::AlreadyReset, Some(second)));
         let third = world.reset(second, None);
-        let refusal = world.try_redo(second, Some(Keeps::UpToFailure), false).unwrap_err();
+        let refusal = world.try_reset_or_rerun(second, Some(Keeps::UpToFailure), false).unwrap_err();
         assert_eq!((refusal.code, refusal.run), (Code::AlreadyReset, Some(third)));
-        let rerun = world.try_redo(third, None, false).unwrap();
-        assert_eq!(world.try_redo(third, Some(Keeps::UpToFailure), false).unwrap_err().run, Some(rerun));
+        let rerun = world.try_reset_or_rerun(third, None, false).unwrap();
+        assert_eq!(world.try_reset_or_rerun(third, Some(Keeps::UpToFailure), false).unwrap_err().run, Some(rerun));
     });
 }
 
@@ -141,7 +153,11 @@ fn a_reset_keeps_the_time_at_which_each_wait_ends() {
 #[test]
 fn a_reset_keeps_an_answer_that_the_code_had_not_seen_yet() {
     in_every_mode("return step.waitForEvent('paid')", |world, run| {
-        world.ask(Action::Emit { event: "paid".into(), body: Document::new("7".into()), trigger: Value::null() });
+        world.submit_only(Action::Emit {
+            event: "paid".into(),
+            body: Document::new("7".into()),
+            trigger: Value::null(),
+        });
         let second = world.reset(run, None);
         assert_eq!(world.output(second), json!(7));
     });

@@ -8,7 +8,9 @@ fn signals_are_read_in_order_and_an_expired_wait_takes_none() {
                 while (got.length < 5) got.push(await step.waitForSignal('go'));
                 return got";
     in_every_mode(body, |world, run| {
-        [1, 2].into_iter().for_each(|number| world.signal(run, "go", number));
+        for number in [1, 2] {
+            world.signal(run, "go", number);
+        }
         assert!(
             matches!(&world.run(run).phase, Phase::Waiting(Wait { on: WaitingOn::Signal, step, .. }) if step == "start")
         );
@@ -30,7 +32,7 @@ fn a_race_has_the_same_winner_after_a_pause_and_on_every_replay() {
             world.signal(run, "start", 0);
             world.control(run, Control::Pause);
             std::thread::sleep(Duration::from_millis(pause_before));
-            world.ask(signal(run, "go", "\"signal\""));
+            world.submit_only(signal(run, "go", "\"signal\""));
             std::thread::sleep(Duration::from_millis(950 - pause_before));
             let Phase::Ready = world.run(run).phase else { panic!() };
             world.control(run, Control::Resume);
@@ -45,7 +47,9 @@ fn unread_signals_and_the_memo_follow_a_continue_as_new() {
                 run.upsertMemo({ [got.length]: run.firstRunId === run.id, 2: null });
                 return got.length < 4 ? run.continueAsNew(got) : got";
     in_every_mode(body, |world, run| {
-        (1..=3).for_each(|number| _ = world.ask(signal(run, "go", number)));
+        for number in 1..=3 {
+            world.submit_only(signal(run, "go", number));
+        }
         world.settle();
         world.signal(world.last(run), "go", 4);
         assert_eq!(
@@ -114,8 +118,8 @@ fn children_settle_their_parents_wait() {
                   step.call('faulty', child, 1, { delay: 'soon' }).catch((error) => error.message.includes('delay')),
                 ])";
     in_every_mode(body, |world, run| {
-        let (failed, timed_out) =
-            (json!([true, false, "WORKFLOW_FAILED", "failed"]), json!([true, false, "TIMED_OUT", "timed_out"]));
+        let failed = json!([true, false, "WORKFLOW_FAILED", "failed"]);
+        let timed_out = json!([true, false, "TIMED_OUT", "timed_out"]);
         let refused = json!([false, true, "WORKFLOW_ID_IN_USE", null]);
         let reused = json!([false, true, "IDEMPOTENCY_KEY_REUSED", null]);
         assert_eq!(
@@ -165,7 +169,7 @@ fn a_query_sees_a_signal_that_the_run_has_not_taken_yet() {
     in_every_mode(
         "let last; run.onQuery('last', () => last); for (;;) last = await step.waitForSignal('go')",
         |world, run| {
-            world.ask(signal(run, "go", 7));
+            world.submit_only(signal(run, "go", 7));
             assert_eq!(world.query(run, "last"), Ok(json!(7)));
         },
     );
@@ -190,7 +194,7 @@ fn state_commits_with_a_steps_result_or_not_at_all() {
 #[test]
 fn a_step_that_found_the_engine_full_asks_again_after_any_replay() {
     in_every_mode("await step.waitForSignal('go'); return step.call('c', 'child', 'return 7')", |world, run| {
-        world.ask(signal(run, "go", 1));
+        world.submit_only(signal(run, "go", 1));
         let usual = std::mem::replace(&mut world.limits, Arc::new(Limits { queued_runs: 0, ..Limits::default() }));
         world.settle();
         world.limits = usual;
@@ -212,7 +216,7 @@ fn a_run_is_held_only_while_no_child_is_at_work() {
 }
 
 #[test]
-fn unread_signals_of_a_trigger_with_start_begin_the_next_run() {
+fn unread_signals_of_a_trigger_with_start_create_the_next_run() {
     let source = "import { workflow } from 'stepwell';
         export const w = workflow({ name: 'w' }, ({ step }) => Promise.all([1, 2, 3].map((n) => step.emit('e', 'item', n))));
         const triggers = [{ event: 'item', signal: 'item', start: true }];

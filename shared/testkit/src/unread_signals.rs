@@ -1,4 +1,4 @@
-//! Beginning the next run for the signals that a run has left unread, as an ingress does it.
+//! Starts the next run for the signals that a run has left unread, as an ingress does.
 
 use stepwell_context::{inheritance_due, next_input, sort_signals, with_inheritance};
 use stepwell_model::action::Evidence;
@@ -7,7 +7,8 @@ use stepwell_model::{DEFAULT_ORGANIZATION, Document, GetLeftovers, LeftoverStep,
 use crate::engine::Engine;
 
 impl Engine {
-    /// Gives whether there were any. A test has no list of dead letters, so none are made.
+    /// Settles the unread signals, and returns whether there were any. A test has no list of dead letters, so no dead
+    /// letters are made.
     pub fn settle_leftovers(&mut self) -> bool {
         let page = self.send(GetLeftovers { organization: DEFAULT_ORGANIZATION, after: None });
         for run in page.iter().map(|leftovers| leftovers.run) {
