@@ -14,19 +14,19 @@ const BYTES_MAX: usize = 128 * MIB;
 
 pub(crate) struct CachedRun {
     pub hosted: HostedRun,
-    /// The number of the claim under which it suspended.
+    /// The number of the claim under which the run suspended.
     pub claim: u32,
-    /// How much of its history it has read.
-    pub read: u32,
+    /// The number of history events that the run has read.
+    pub events_read: u32,
 }
 
 struct Entry {
     run: CachedRun,
     bytes: usize,
-    since: Instant,
+    cached_at: Instant,
 }
 
-/// With their bytes together.
+/// The cached runs, and their total size in bytes.
 pub(crate) struct RunCache(Mutex<(LruCache<RunId, Entry>, usize)>);
 
 impl Default for RunCache {
@@ -38,29 +38,35 @@ impl Default for RunCache {
 impl RunCache {
     pub fn put(&self, id: RunId, mut run: CachedRun) {
         drop(self.take(id));
-        let entry = Entry { bytes: run.hosted.bytes(), run, since: Instant::now() };
+        let entry = Entry { bytes: run.hosted.bytes(), run, cached_at: Instant::now() };
         {
             let (runs, bytes) = &mut *self.0.lock();
             *bytes += entry.bytes;
             runs.put(id, entry);
         }
-        self.shed();
+        self.evict();
     }
 
     pub fn take(&self, id: RunId) -> Option<CachedRun> {
         let (runs, bytes) = &mut *self.0.lock();
-        runs.pop(&id).inspect(|entry| *bytes -= entry.bytes).map(|entry| entry.run)
+        let entry = runs.pop(&id)?;
+        *bytes -= entry.bytes;
+        Some(entry.run)
     }
 
-    /// The oldest go first. One that is too large for the cache may stay alone, since it has the most to replay.
-    pub fn shed(&self) {
-        let oldest = || {
+    /// Evicts runs, oldest first, while the cache is too large or a run has expired. A single run that is too large for
+    /// the cache may stay, since it has the most to replay.
+    pub fn evict(&self) {
+        let next_to_evict = || {
             let (runs, bytes) = &*self.0.lock();
             let (id, entry) = runs.peek_lru()?;
-            ((*bytes > BYTES_MAX && runs.len() > 1) || entry.since.elapsed() > CACHED_FOR).then_some(*id)
+            let is_too_large = *bytes > BYTES_MAX && runs.len() > 1;
+            if is_too_large || entry.cached_at.elapsed() > CACHED_FOR { Some(*id) } else { None }
         };
-        while let Some(id) = oldest() {
-            self.take(id).into_iter().for_each(|run| run.hosted.dismiss());
+        while let Some(id) = next_to_evict() {
+            if let Some(run) = self.take(id) {
+                run.hosted.release_guest();
+            }
         }
     }
 }

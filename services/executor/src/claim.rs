@@ -1,4 +1,4 @@
-//! From a dispatch message to a claimed run with its whole history.
+//! Turns a dispatch message into a claimed run with its whole history.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,23 +16,23 @@ use stepwell_model::{Fact, FactKind, Holder, Timestamp, codec};
 use crate::cache::CachedRun;
 use crate::drive::Driver;
 use crate::executor::Executor;
-use crate::held::acknowledge;
 use crate::hosted::HostedRun;
 use crate::load;
 use crate::report::Reporter;
 use crate::stored::load_or_release;
+use crate::unacked::acknowledge;
 
-/// How soon a dispatch comes round again while its holder is only suspected.
-const ASK_AGAIN: Duration = Duration::from_millis(500);
+/// How soon a dispatch is redelivered while the run's holder is only suspected of having stopped.
+const REDELIVERY_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) async fn handle(executor: &Arc<Executor>, Delivery { message, reply, .. }: Delivery) {
     let bus = &executor.bus;
     let Ok(dispatch) = codec::decode::<Dispatch>(&message.payload) else {
         return acknowledge(bus, reply, AckKind::Term).await;
     };
-    if executor.held.insert(bus, dispatch, reply, message.sequence).await {
+    if executor.unacked.insert(bus, dispatch, reply, message.sequence).await {
         let ack = claim_and_execute(executor, dispatch).await;
-        executor.held.finish(bus, dispatch, ack).await;
+        executor.unacked.finish(bus, dispatch, ack).await;
     }
 }
 
@@ -42,9 +42,11 @@ pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Di
         ticket: executor.tickets.fetch_add(1, Relaxed),
         edition: Holder::EDITION,
     };
-    let (link, mut exclusive) = (executor.links.to(dispatch.shard), false);
-    let (mailbox, cached) = (executor.mailboxes.open(dispatch.run), executor.cache.take(dispatch.run));
-    let from = cached.as_ref().map_or(0, |cached| cached.read);
+    let link = executor.links.to(dispatch.shard);
+    let mut exclusive = false;
+    let mailbox = executor.mailboxes.open(dispatch.run);
+    let cached = executor.cache.take(dispatch.run);
+    let from = cached.as_ref().map_or(0, |cached| cached.events_read);
     loop {
         let Some(permit) = executor.draining.run_until_cancelled(executor.execution.acquire(exclusive)).await else {
             return AckKind::Nak(None);
@@ -55,20 +57,25 @@ pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Di
         .await
         {
             Claimed::Granted(grant) => {
-                let (mut reporter, claim) = (Reporter::new(link, dispatch.run, holder), grant.claim);
+                let mut reporter = Reporter::new(link, dispatch.run, holder);
+                let claim = grant.claim;
                 match load_or_release(&executor.draining, prepare(executor, &reporter, grant, cached)).await {
-                    Ok((hosted, read, inherited)) => {
-                        let driver = Driver::new(executor, reporter, &hosted, mailbox.waker.clone(), (claim, read));
+                    Ok((hosted, events_read, inherited)) => {
+                        let driver =
+                            Driver::new(executor, reporter, &hosted, mailbox.waker.clone(), claim, events_read);
                         driver.run(hosted, inherited, permit).await;
                     }
                     Err(last) => _ = reporter.send(vec![Fact { at: Timestamp::now(), kind: last }]).await,
                 }
                 return AckKind::Ack;
             }
-            Claimed::OnlyAlone(next) => (dispatch, exclusive) = (next, true),
-            Claimed::StillHeld => return AckKind::Nak(Some(ASK_AGAIN)),
+            Claimed::OnlyAlone(next) => {
+                dispatch = next;
+                exclusive = true;
+            }
+            Claimed::StillHeld => return AckKind::Nak(Some(REDELIVERY_DELAY)),
             Claimed::Gone => {
-                // The dispatch may be an old one, with the next yet to come.
+                // This dispatch may be stale, and the run's next dispatch may still arrive.
                 if let Some(cached) = cached {
                     executor.cache.put(dispatch.run, cached);
                 }
@@ -78,29 +85,31 @@ pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Di
     }
 }
 
-/// Also gives how much of the history was read, and the facts that the run inherits.
+/// Resumes the cached run, or loads the run from its history. Also returns the number of history events that were read,
+/// and the events that the run inherits.
 async fn prepare(
     executor: &Executor,
     reporter: &Reporter,
     grant: Grant,
     cached: Option<CachedRun>,
 ) -> Result<(HostedRun, u32, Vec<Fact>), Lost> {
-    let (Reporter { link, run, .. }, mut page) = (reporter, Some(grant.history));
-    if let Some(CachedRun { mut hosted, claim, read }) = cached {
-        let since = load::history(executor, link, *run, read, page.take()).await?;
-        let is_ours =
+    let Reporter { link, run, .. } = reporter;
+    let mut page = Some(grant.history);
+    if let Some(CachedRun { mut hosted, claim, events_read }) = cached {
+        let new_events = load::history(executor, link, *run, events_read, page.take()).await?;
+        let is_cached_here =
             |fact: &Fact| matches!(&fact.kind, FactKind::Suspended(wait) if wait.kept_by == Some(executor.bus.node));
-        // Otherwise the history went another way than the code did.
-        if claim + 1 == grant.claim && since.iter().any(is_ours) {
-            let read = read + since.len() as u32;
+        // The cached code matches the history only if this executor suspended the run under the previous claim.
+        if claim + 1 == grant.claim && new_events.iter().any(is_cached_here) {
+            let events_read = events_read + new_events.len() as u32;
             hosted.resume();
-            hosted.context.lock().receive(since);
-            return Ok((hosted, read, Vec::new()));
+            hosted.context.lock().receive(new_events);
+            return Ok((hosted, events_read, Vec::new()));
         }
-        hosted.dismiss();
+        hosted.release_guest();
     }
     let history = load::history(executor, link, *run, 0, page).await?;
-    let read = history.len() as u32;
+    let events_read = history.len() as u32;
     let (hosted, inherited) =
         load::hosted_run(executor, link, *run, history, (grant.code, grant.read_only, grant.step_defaults)).await?;
     let names = hosted.context.lock().secrets_read();
@@ -109,5 +118,5 @@ async fn prepare(
             hosted.context.lock().hide(&secret);
         }
     }
-    Ok((hosted, read, inherited))
+    Ok((hosted, events_read, inherited))
 }

@@ -1,4 +1,5 @@
-//! Driving one claimed run: the time slices of its code, reports to the scheduler, notices from there, and its requests.
+//! Drives one claimed run: the time slices of its code, its reports to the scheduler, the scheduler's notifications,
+//! and the run's requests.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -26,21 +27,22 @@ use crate::report::{Reporter, Superseded};
 
 /// During a long time slice, what has happened so far is reported this often.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
-/// Code computes on ahead of its reports, but only this far.
+/// The code may run ahead of its uncommitted reports, but only by this many reports.
 const REPORTS_IN_FLIGHT_MAX: usize = 8;
-/// This is for one run. Further requests wait.
+/// The most requests that one run sends at once. Further requests wait.
 const REQUESTS_AT_ONCE: usize = 256;
 
-/// What follows from a commit.
-enum Cleared {
-    /// The scheduler has taken a report, so the claim stood when that was sent.
+/// An item of the commit queue, once all the reports up to that item are committed.
+enum Committed {
+    /// The scheduler has accepted a report, so the claim was valid when the report was sent.
     Report { sent_at: Instant },
-    /// These were waiting for the reports before them.
+    /// These requests and reads were waiting for the reports before them.
     Work { requests: Vec<Outbound>, reads: Vec<(Handle, String)> },
 }
 
-type Commit = Pin<Box<dyn Future<Output = Result<Cleared, Superseded>> + Send>>;
+type Commit = Pin<Box<dyn Future<Output = Result<Committed, Superseded>> + Send>>;
 
+/// Connects the context of one claimed run to the scheduler, the store and the network.
 pub(crate) struct Driver<'a> {
     executor: &'a Arc<Executor>,
     reporter: Reporter,
@@ -48,13 +50,13 @@ pub(crate) struct Driver<'a> {
     context: DriverHandle,
     waker: Arc<RunWaker>,
     claim: u32,
-    /// How much of the history it has read.
-    read: u32,
+    /// The number of history events that the run has read.
+    events_read: u32,
     commits: FuturesOrdered<Commit>,
-    /// Requests and reads, each with the signal that there is room for more of its body.
-    open: HashMap<Handle, (AbortOnDropHandle<()>, Arc<Notify>)>,
+    /// The tasks of the open requests and reads, each with the signal that there is room for more of its body.
+    operations: HashMap<Handle, (AbortOnDropHandle<()>, Arc<Notify>)>,
     confirmation: Option<Confirmation>,
-    /// Most runs make no request, and need neither of these.
+    /// The limit on concurrent requests, and the lease. They are created on demand, because most runs make no request.
     outbound: Option<(Arc<Semaphore>, Arc<Lease>)>,
 }
 
@@ -64,9 +66,10 @@ impl<'a> Driver<'a> {
         reporter: Reporter,
         hosted: &HostedRun,
         waker: Arc<RunWaker>,
-        (claim, read): (u32, u32),
+        claim: u32,
+        events_read: u32,
     ) -> Self {
-        let (context, commits, open) = (hosted.context.clone(), FuturesOrdered::new(), HashMap::default());
+        let context = hosted.context.clone();
         let organization = context.lock().acceptance().organization.clone();
         Self {
             executor,
@@ -75,9 +78,9 @@ impl<'a> Driver<'a> {
             context,
             waker,
             claim,
-            read,
-            commits,
-            open,
+            events_read,
+            commits: FuturesOrdered::new(),
+            operations: HashMap::default(),
             confirmation: None,
             outbound: None,
         }
@@ -101,16 +104,16 @@ impl<'a> Driver<'a> {
             if !self.context.lock().has_finished_a_step() {
                 replay_cpu = hosted.cpu();
             } else if let ExecutionPermit::Exclusive(guard) = permit {
-                // The stops in a row are over only once the scheduler knows of the step.
-                self.settle(0).await?;
+                // The run stops being a suspect only once the scheduler knows that a step has finished.
+                self.wait_for_commits(0).await?;
                 permit = ExecutionPermit::Shared(guard.downgrade());
             } else if hosted.cpu().saturating_sub(replay_cpu) > self.context.lock().dispatch_cpu() / 10
                 || self.executor.execution.has_exclusive_waiters()
             {
-                // Early, so that the next step has nearly the whole allowance.
+                // The claim is released early, so that the next step has nearly the whole CPU allowance.
                 self.context.lock().wind_down();
             }
-            self.settle(REPORTS_IN_FLIGHT_MAX).await?;
+            self.wait_for_commits(REPORTS_IN_FLIGHT_MAX).await?;
             match end {
                 SliceEnd::Idle(Idle::Until(due)) => self.wait(due).await?,
                 SliceEnd::Idle(Idle::Needs(blob)) => {
@@ -131,7 +134,7 @@ impl<'a> Driver<'a> {
             tokio::select! {
                 biased;
                 end = &mut slice => return Ok(end),
-                Some(commit) = self.commits.next() => self.send(commit?),
+                Some(commit) = self.commits.next() => self.handle_commit(commit?),
                 () = tokio::time::sleep(REPORT_EVERY) => {
                     self.catch_up().await?;
                     self.report_so_far().await;
@@ -140,41 +143,44 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Reads what the scheduler has added to the history, if it has said that there is something.
+    /// Reads the events that the scheduler has added to the history, if it has sent a notification.
     async fn catch_up(&mut self) -> Result<(), Superseded> {
         if !self.waker.take_history_grew() {
             return Ok(());
         }
         let Reporter { link, run, .. } = &self.reporter;
-        let facts = load::history(self.executor, link, *run, self.read, None).await.map_err(|_| Superseded)?;
+        let facts = load::history(self.executor, link, *run, self.events_read, None).await.map_err(|_| Superseded)?;
         if facts.iter().any(|fact| matches!(fact.kind, FactKind::Ended(_) | FactKind::HolderLost)) {
             return Err(Superseded);
         }
-        self.read += facts.len() as u32;
+        self.events_read += facts.len() as u32;
         self.context.lock().receive(facts);
         Ok(())
     }
 
-    /// The run is in the cache before the scheduler hears of that, since it may wake at once.
+    /// Reports the last events of the claim. A suspended run is cached before the scheduler learns of the suspension,
+    /// since the run may wake at once.
     async fn release(&mut self, hosted: HostedRun) -> Result<(), Superseded> {
         let mut output = self.context.lock().take_output();
         let is_soon = |until: Option<Timestamp>| until.is_none_or(|until| until < Timestamp::now() + CACHED_FOR);
-        match output.facts.last_mut().map(|last| &mut last.kind).filter(|_| !self.executor.draining.is_cancelled()) {
+        match output.facts.last_mut().map(|last| &mut last.kind) {
+            _ if self.executor.draining.is_cancelled() => hosted.release_guest(),
             Some(FactKind::Suspended(wait))
                 if hosted.has_guest() && (wait.on < WaitingOn::Timer || is_soon(wait.until)) =>
             {
                 wait.kept_by = Some(self.executor.bus.node);
-                self.executor.cache.put(self.reporter.run, CachedRun { hosted, claim: self.claim, read: self.read });
+                let cached = CachedRun { hosted, claim: self.claim, events_read: self.events_read };
+                self.executor.cache.put(self.reporter.run, cached);
             }
-            // A worker answers soon, and a notice costs far less than a dispatch through WORK.
+            // A worker answers soon, and a notification costs far less than a dispatch through the WORK stream.
             Some(FactKind::Suspended(wait)) if wait.on == WaitingOn::Task => {
                 wait.kept_by = Some(self.executor.bus.node);
-                hosted.dismiss();
+                hosted.release_guest();
             }
-            _ => hosted.dismiss(),
+            _ => hosted.release_guest(),
         }
         self.handle_output(output).await;
-        self.settle(0).await
+        self.wait_for_commits(0).await
     }
 
     async fn report_so_far(&mut self) {
@@ -182,16 +188,24 @@ impl<'a> Driver<'a> {
         self.handle_output(output).await;
     }
 
-    /// Reports the new facts, and holds the new requests back until those and all before them are committed.
+    /// Reports the new events, and holds the new requests back until these events and all earlier events are committed.
     async fn handle_output(&mut self, output: Output) {
         let Output { mut facts, preparations, requests, reads, secrets, abandoned, resumed } = output;
-        abandoned.iter().for_each(|operation| drop(self.open.remove(operation)));
-        resumed.iter().filter_map(|operation| self.open.get(operation)).for_each(|(_, room)| room.notify_one());
+        for operation in &abandoned {
+            self.operations.remove(operation);
+        }
+        for operation in &resumed {
+            if let Some((_, has_room)) = self.operations.get(operation) {
+                has_room.notify_one();
+            }
+        }
         self.reporter.prepare(&self.executor.bus, &self.organization, &mut facts, preparations).await;
         self.report(facts);
-        secrets.into_iter().for_each(|(operation, name)| self.read_secret(operation, name));
+        for (operation, name) in secrets {
+            self.read_secret(operation, name);
+        }
         if !requests.is_empty() || !reads.is_empty() {
-            self.commits.push_back(Box::pin(async { Ok(Cleared::Work { requests, reads }) }));
+            self.commits.push_back(Box::pin(async { Ok(Committed::Work { requests, reads }) }));
         }
     }
 
@@ -201,60 +215,65 @@ impl<'a> Driver<'a> {
             let sent_at = Instant::now();
             let committed = self.reporter.send(stepwell_model::page(&mut facts));
             self.commits
-                .push_back(Box::pin(committed.map(move |committed| committed.map(|()| Cleared::Report { sent_at }))));
+                .push_back(Box::pin(committed.map(move |committed| committed.map(|()| Committed::Report { sent_at }))));
         }
     }
 
     /// Waits until at most `in_flight` reports are not committed.
-    async fn settle(&mut self, in_flight: usize) -> Result<(), Superseded> {
+    async fn wait_for_commits(&mut self, in_flight: usize) -> Result<(), Superseded> {
         while self.commits.len() > in_flight
             && let Some(commit) = self.commits.next().await
         {
-            self.send(commit?);
+            self.handle_commit(commit?);
         }
         while let Some(Some(commit)) = self.commits.next().now_or_never() {
-            self.send(commit?);
+            self.handle_commit(commit?);
         }
         Ok(())
     }
 
     /// Returns when the code may have something to do.
     async fn wait(&mut self, due: Timestamp) -> Result<(), Superseded> {
-        // Short enough to follow a clock that is set.
+        // The sleep is capped so that the run notices when the system clock is changed.
         let mut timer = pin!(tokio::time::sleep(due.since(Timestamp::now()).min(Duration::from_secs(10))));
         loop {
             tokio::select! {
-                Some(commit) = self.commits.next() => self.send(commit?),
+                Some(commit) = self.commits.next() => self.handle_commit(commit?),
                 () = self.waker.woken() => return Ok(()),
                 () = &mut timer => return Ok(()),
             }
         }
     }
 
-    fn send(&mut self, cleared: Cleared) {
-        let (requests, reads) = match cleared {
-            Cleared::Report { sent_at } => {
+    /// Notes that a report has confirmed the claim, or starts the requests and reads that waited for a commit.
+    fn handle_commit(&mut self, committed: Committed) {
+        let (requests, reads) = match committed {
+            Committed::Report { sent_at } => {
                 self.confirmation = Some(Confirmation { asked_at: sent_at, answered_at: Instant::now() });
                 return;
             }
-            Cleared::Work { requests, reads } => (requests, reads),
+            Committed::Work { requests, reads } => (requests, reads),
         };
         for Outbound { operation, request } in requests {
-            let (executor, context, waker) = (self.executor.clone(), self.context.for_transport(), self.waker.clone());
-            let new =
+            let executor = self.executor.clone();
+            let context = self.context.for_transport();
+            let waker = self.waker.clone();
+            let create =
                 || (Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), Arc::new(Lease::new(&self.reporter, waker.clone())));
-            let (room, lease) = self.outbound.get_or_insert_with(new).clone();
+            let (request_slots, lease) = self.outbound.get_or_insert_with(create).clone();
             if let Some(confirmation) = self.confirmation.take() {
                 lease.confirm(confirmation);
             }
             let exchange = Exchange { operation, context, waker, resumed: Arc::default(), lease };
             self.spawn(operation, exchange.resumed.clone(), async move {
-                executor.egress.carry(request, exchange, &room).await
+                executor.egress.execute_request(request, exchange, &request_slots).await
             });
         }
         for (operation, key) in reads {
-            let (bus, link, context, waker) =
-                (self.executor.bus.clone(), self.reporter.link.clone(), self.context.clone(), self.waker.clone());
+            let bus = self.executor.bus.clone();
+            let link = self.reporter.link.clone();
+            let context = self.context.clone();
+            let waker = self.waker.clone();
             let key = context.lock().state_key(key);
             self.spawn(operation, Arc::default(), async move {
                 let json = persist("read a workflow's state", || records::state(&bus, &link, &key)).await;
@@ -265,7 +284,9 @@ impl<'a> Driver<'a> {
     }
 
     fn read_secret(&mut self, operation: Handle, name: Name) {
-        let (read, context, waker) = (self.reporter.secret(name.clone()), self.context.clone(), self.waker.clone());
+        let read = self.reporter.secret(name.clone());
+        let context = self.context.clone();
+        let waker = self.waker.clone();
         self.spawn(operation, Arc::default(), async move {
             let secret = read.await;
             context.lock().secret_arrived(operation, &name, secret, Timestamp::now());
@@ -274,9 +295,9 @@ impl<'a> Driver<'a> {
     }
 
     fn spawn(&mut self, operation: Handle, resumed: Arc<Notify>, work: impl Future<Output = ()> + Send + 'static) {
-        if self.open.len() == self.open.capacity() {
-            self.open.retain(|_, (task, _)| !task.is_finished());
+        if self.operations.len() == self.operations.capacity() {
+            self.operations.retain(|_, (task, _)| !task.is_finished());
         }
-        self.open.insert(operation, (AbortOnDropHandle::new(tokio::spawn(work)), resumed));
+        self.operations.insert(operation, (AbortOnDropHandle::new(tokio::spawn(work)), resumed));
     }
 }

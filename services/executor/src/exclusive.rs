@@ -1,5 +1,5 @@
-//! Shared and exclusive execution. A run that is suspected of stopping its executors executes with no other run in the
-//! process, so that the next stop can be blamed on it and harms no other.
+//! Shared and exclusive execution. A run that is suspected of crashing its executors executes with no other run in the
+//! process, so that the next crash can be blamed on it and harms no other run.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;

@@ -1,4 +1,4 @@
-//! What all the runs of one executor share.
+//! The state that all the runs of one executor share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,12 +13,12 @@ use tokio_util::task::TaskTracker;
 use crate::cache::RunCache;
 use crate::egress::Egress;
 use crate::exclusive::ExecutionLock;
-use crate::held::Held;
 use crate::host::Host;
 use crate::mailboxes::Mailboxes;
 use crate::metrics;
 use crate::programs::Programs;
-use crate::stored::Values;
+use crate::stored::ValueCache;
+use crate::unacked::UnackedDispatches;
 
 pub(crate) struct Executor {
     pub bus: Bus,
@@ -28,9 +28,9 @@ pub(crate) struct Executor {
     pub host: Arc<dyn Host>,
     pub programs: Programs,
     pub egress: Egress,
-    pub held: Held,
+    pub unacked: UnackedDispatches,
     pub cache: RunCache,
-    pub values: Values,
+    pub values: ValueCache,
     pub mailboxes: Mailboxes,
     pub slots: Arc<Semaphore>,
     pub runs: TaskTracker,
@@ -40,7 +40,8 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    pub fn occupy(&self, slot: OwnedSemaphorePermit, run: impl Future<Output = ()> + Send + 'static) {
+    /// Spawns the task of a run, which holds `slot` until it ends.
+    pub fn spawn_run(&self, slot: OwnedSemaphorePermit, run: impl Future<Output = ()> + Send + 'static) {
         self.runs.spawn(async move {
             metrics::BUSY_SLOTS.inc();
             run.await;

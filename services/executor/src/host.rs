@@ -1,4 +1,4 @@
-//! What an executor takes from its machine. The simulator stands in for it.
+//! What an executor needs from its machine. The simulator has its own implementation.
 
 use async_trait::async_trait;
 use reqwest::{Request, Response};
@@ -7,16 +7,17 @@ pub type Job = Box<dyn FnOnce() + Send>;
 
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// Runs JavaScript, which may take any time. `has_begun` is of a run that has a sandbox already.
-    fn compute(&self, job: Job, has_begun: bool);
+    /// Runs JavaScript, which may take any amount of time. `has_started` is true for a run that already has a sandbox.
+    fn compute(&self, job: Job, has_started: bool);
 
-    /// It follows no redirect.
+    /// Sends a request, and follows no redirect.
     async fn send(&self, request: Request) -> Result<Response, Unanswered>;
 }
 
+/// The error of a request that got no response.
 pub struct Unanswered {
     pub may_have_left: bool,
-    /// An HTTP/2 server has said that it did not look at the request, as it does when it closes a connection.
+    /// An HTTP/2 server has said that it did not process the request, as it does when it closes a connection.
     pub was_turned_away: bool,
     pub cause: String,
 }

@@ -12,20 +12,20 @@ use stepwell_sandbox::{CrashGuard, ThreadClock, Watch};
 
 use crate::host::Host;
 use crate::programs::{ActiveGuest, Pool};
-use crate::stored::{self, Values};
+use crate::stored::{self, ValueCache};
 
 /// How often a time slice is checked for a call that does not return.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
-/// Of CPU time after a kill. Then the thread is given up.
-const STOP_TIME: Duration = Duration::from_secs(1);
-/// A replay that is cheaper than this is not worth a sandbox's memory.
-const REPLAY_WORTH_SPARING: Duration = Duration::from_millis(2);
-const STEPS_WORTH_SPARING: u32 = 8;
+/// How much CPU time a thread may still use after a kill. After that, the thread is abandoned.
+const KILL_GRACE: Duration = Duration::from_secs(1);
+/// A run whose replay is cheaper than this is not worth a sandbox's memory in the cache.
+const CACHE_MIN_REPLAY_CPU: Duration = Duration::from_millis(2);
+const CACHE_MIN_STEPS: u32 = 8;
 
 pub(crate) struct HostedRun {
     pub context: DriverHandle,
     pool: Arc<Pool>,
-    /// There is none before the first time slice, and none after the last unless it is worth caching.
+    /// This is `None` before the first time slice, and after the last slice unless the guest is worth caching.
     guest: Option<ActiveGuest>,
 }
 
@@ -34,23 +34,31 @@ impl HostedRun {
         Self { context: DriverHandle::new(context), pool, guest: None }
     }
 
-    /// Dropping the future stops the code.
+    /// Runs one time slice on a JavaScript thread. Dropping the future stops the code.
     pub async fn run_slice(&mut self, host: &dyn Host, limits: &Arc<Limits>) -> SliceEnd {
-        let stop = KillOnDrop::default();
-        let has_begun = self.guest.is_some();
+        let kill_on_drop = KillOnDrop::default();
+        let has_started = self.guest.is_some();
         let work = {
-            let (guest, pool, context) = (self.guest.take(), self.pool.clone(), self.context.clone());
-            let (limits, running) = (limits.clone(), stop.0.clone());
+            let guest = self.guest.take();
+            let pool = self.pool.clone();
+            let context = self.context.clone();
+            let limits = limits.clone();
+            let running = kill_on_drop.0.clone();
             move || {
                 let crash_guard = OnceCell::new();
                 let supervise = |watch: &Arc<Watch>| {
                     crash_guard.get_or_init(|| CrashGuard::install(watch));
                     *running.lock() = Some((watch.clone(), ThreadClock::of_this_thread()));
                 };
-                let guest = guest.inspect(|guest| supervise(&guest.watch));
-                let guest = guest.map_or_else(|| pool.take(&limits, &context, supervise), Ok);
+                let guest = match guest {
+                    Some(guest) => {
+                        supervise(&guest.watch);
+                        Ok(guest)
+                    }
+                    None => pool.take(&limits, &context, supervise),
+                };
                 let ended = guest.map(|mut guest| (guest.attached.run_slice(), guest));
-                // From here on the guest may be another run's.
+                // From here on the guest may serve another run, so the watchdog must not kill it.
                 *running.lock() = None;
                 let (end, guest) = ended?;
                 if end != SliceEnd::Idle(Idle::Released) || is_worth_caching(&guest, &context) {
@@ -60,12 +68,13 @@ impl HostedRun {
                 Ok((None, end))
             }
         };
-        // It fails if the work panics.
+        // The receiver gets an error if the work panics.
         let (done, mut job) = tokio::sync::oneshot::channel();
-        host.compute(Box::new(move || drop(done.send(work()))), has_begun);
+        host.compute(Box::new(move || drop(done.send(work()))), has_started);
 
-        // The last pulse, and the CPU time when it was first seen. A thread that is only starved must fail no run.
-        let mut last = None;
+        // This holds the last pulse, and the thread's CPU time when that pulse was first seen. CPU time is used because
+        // a thread that is only starved must not fail a run.
+        let mut last_pulse = None;
         let failure = loop {
             match tokio::time::timeout(CHECK_EVERY, &mut job).await {
                 Ok(Ok(Ok((guest, end)))) => {
@@ -75,12 +84,17 @@ impl HostedRun {
                 Ok(Ok(Err(failure))) => break failure,
                 Ok(Err(_)) => break Failure::new(Code::WorkflowFailed, "SandboxError", "the sandbox crashed"),
                 Err(_) => {
-                    let Some((watch, clock)) = stop.0.lock().clone() else { continue };
+                    let Some((watch, clock)) = kill_on_drop.0.lock().clone() else { continue };
                     if let Some(failure) = watch.crash(limits) {
                         break failure;
                     }
-                    let (pulse, cpu) = (watch.pulse(), clock.read());
-                    let (_, since) = *last.insert(last.filter(|(seen, _)| *seen == pulse).unwrap_or((pulse, cpu)));
+                    let pulse = watch.pulse();
+                    let cpu = clock.read();
+                    let since = match last_pulse {
+                        Some((seen, since)) if seen == pulse => since,
+                        _ => cpu,
+                    };
+                    last_pulse = Some((pulse, since));
                     let allowance = CpuAllowance::per_dispatch(self.context.lock().dispatch_cpu());
                     if cpu.saturating_sub(since) > allowance.time {
                         break allowance.failure("a built-in function did not return for that long");
@@ -88,14 +102,14 @@ impl HostedRun {
                 }
             }
         };
-        let mut context = self.context.try_lock_for(STOP_TIME).expect("a thread that crashed has not kept its run");
+        let mut context = self.context.try_lock_for(KILL_GRACE).expect("a thread that crashed has not kept its run");
         tracing::warn!(run_id = %context.id(), "gave up a sandbox: {}", failure.message);
         context.crash(failure, Timestamp::now());
         SliceEnd::Idle(Idle::Released)
     }
 
-    /// Gets what [`Idle::Needs`] asks for.
-    pub async fn fetch(&mut self, values: &Values, bus: &Bus, blob: BlobRef) {
+    /// Fetches the value that [`Idle::Needs`] asks for.
+    pub async fn fetch(&mut self, values: &ValueCache, bus: &Bus, blob: BlobRef) {
         let organization = self.context.lock().acceptance().organization.clone();
         match values.get(bus, &organization, blob).await {
             Ok(bytes) => self.context.lock().provide(bytes),
@@ -119,7 +133,8 @@ impl HostedRun {
         self.guest.as_mut().expect("a run is cached only with its guest").attached.resume();
     }
 
-    pub fn dismiss(self) {
+    /// Returns the run's guest to its pool.
+    pub fn release_guest(self) {
         if let Some(guest) = self.guest {
             self.pool.give_back(guest);
         }
@@ -131,9 +146,10 @@ fn is_worth_caching(guest: &ActiveGuest, context: &DriverHandle) -> bool {
         let context = context.lock();
         (context.is_resumable(), context.history_size().events)
     };
-    resumable && (steps >= STEPS_WORTH_SPARING || (steps > 1 && guest.attached.cpu() > REPLAY_WORTH_SPARING))
+    resumable && (steps >= CACHE_MIN_STEPS || (steps > 1 && guest.attached.cpu() > CACHE_MIN_REPLAY_CPU))
 }
 
+/// Kills the code of a time slice that is still running when this guard is dropped.
 #[derive(Default)]
 struct KillOnDrop(Arc<Mutex<Option<Running>>>);
 
@@ -143,12 +159,13 @@ impl Drop for KillOnDrop {
     fn drop(&mut self) {
         let Some((watch, clock)) = self.0.lock().clone() else { return };
         watch.kill();
-        let (running, killed_at) = (self.0.clone(), clock.read());
+        let running = self.0.clone();
+        let killed_at = clock.read();
         tokio::spawn(async move {
             while running.lock().is_some() && !watch.is_abandoned() {
-                // Under the lock, so that the sandbox is still this time slice's.
+                // The lock is held during the revocation, so that the sandbox still belongs to this time slice.
                 if let Some(_) = &*running.lock()
-                    && clock.read() > killed_at + STOP_TIME
+                    && clock.read() > killed_at + KILL_GRACE
                 {
                     return watch.revoke();
                 }

@@ -1,4 +1,4 @@
-//! Pulling dispatches, as many as there are free slots.
+//! Pulls as many dispatches as there are free slots.
 
 use std::sync::Arc;
 
@@ -10,39 +10,41 @@ use stepwell_bus::{Patience, work};
 use crate::executor::Executor;
 use crate::{claim, metrics};
 
-/// Leaves some of a burst to other executors.
+/// The most dispatches in one pull. The limit leaves part of a burst to other executors.
 const PULL_MAX: usize = 256;
 
-/// Returns when the executor begins to drain.
+/// Pulls and starts runs until the executor starts to drain.
 pub(crate) async fn run(executor: &Arc<Executor>) {
     metrics::BUSY_SLOTS.set(0.0);
-    let mut patience = Patience::new("take work");
+    let mut backoff = Patience::new("take work");
     while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus, &executor.pool)).await {
         let result = match opened {
-            Ok(consumer) => take(executor, &*consumer).await,
+            Ok(consumer) => pull_dispatches(executor, &*consumer).await,
             Err(error) => Err(error),
         };
         if let Err(error) = result {
-            patience.pause(error).await;
+            backoff.pause(error).await;
         }
     }
 }
 
-async fn take(executor: &Arc<Executor>, consumer: &dyn Consumer) -> anyhow::Result<()> {
+async fn pull_dispatches(executor: &Arc<Executor>, consumer: &dyn Consumer) -> anyhow::Result<()> {
     let slots = &executor.slots;
-    let room = || async {
+    let wait_for_slot = || async {
         // While a run executes exclusively here, other runs are better off with another executor.
         executor.execution.until_shared().await;
         drop(slots.acquire().await);
     };
-    while executor.draining.run_until_cancelled(room()).await.is_some() {
+    while executor.draining.run_until_cancelled(wait_for_slot()).await.is_some() {
         let mut messages = consumer.pull(slots.available_permits().clamp(1, PULL_MAX)).await?;
         while let Some(Some(message)) = executor.draining.run_until_cancelled(messages.next()).await {
             // A run from the cache may have taken the slot meanwhile.
-            let (this, message, slot) = (executor.clone(), message?, slots.clone().acquire_owned().await?);
-            executor.occupy(slot, async move { claim::handle(&this, message).await });
+            let message = message?;
+            let slot = slots.clone().acquire_owned().await?;
+            let task_executor = executor.clone();
+            executor.spawn_run(slot, async move { claim::handle(&task_executor, message).await });
         }
-        // Only a drain leaves any.
+        // Messages remain only if the executor is draining. They are returned for other executors.
         while let Some(Some(Ok(message))) = messages.next().now_or_never() {
             executor.bus.nats.acknowledge(message.reply, AckKind::Nak(None)).await?;
         }

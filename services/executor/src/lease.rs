@@ -1,7 +1,7 @@
-//! Knowing that a claim still stands at the moment when a request leaves.
+//! Makes sure that a claim is still valid at the moment when a request is sent.
 //!
-//! A request can wait a long time after its commit: for a free connection, for a slow server to accept one, or because
-//! the whole process was frozen. By then the run may be another executor's, or have ended.
+//! A request can wait a long time after its commit: for a free connection, for a slow server to accept the connection,
+//! or because the whole process was frozen. By then the run may belong to another executor, or may have ended.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,14 +16,15 @@ use tokio::time::Instant;
 use crate::mailboxes::RunWaker;
 use crate::report::Reporter;
 
-/// The scheduler takes a run away after 5 s of silence, counted from a time after the executor's last question.
-const SURELY_HELD_FOR: Duration = Duration::from_secs(4);
-/// A request sets out well within that, so that it has left before the time is over.
+/// The scheduler takes a run away after 5 s of silence, counted from a moment after the executor sent its last message.
+const LEASE_DURATION: Duration = Duration::from_secs(4);
+/// A request starts well within [`LEASE_DURATION`], so that it has been sent before the lease expires.
 const ASKED_WITHIN: Duration = Duration::from_secs(3);
-/// A run can also be terminated at any moment. The scheduler says so at once, and this bounds what a lost notice costs.
+/// A run can also be terminated at any moment. The scheduler sends a notification at once, and this limit bounds the
+/// delay if that notification is lost.
 const ANSWERED_WITHIN: Duration = Duration::from_millis(500);
 
-/// An answer of the scheduler that has shown the claim to stand.
+/// An answer from the scheduler that has shown the claim to be valid.
 #[derive(Clone, Copy)]
 pub(crate) struct Confirmation {
     pub asked_at: Instant,
@@ -36,8 +37,8 @@ pub(crate) struct Lease {
     holder: Holder,
     waker: Arc<RunWaker>,
     latest: Mutex<Option<Confirmation>>,
-    /// All the requests that wait share one question.
-    asking: tokio::sync::Mutex<()>,
+    /// All the requests that wait share one renewal of the lease.
+    renewing: tokio::sync::Mutex<()>,
 }
 
 impl Lease {
@@ -49,7 +50,7 @@ impl Lease {
             holder: *holder,
             waker,
             latest: Mutex::default(),
-            asking: Default::default(),
+            renewing: Default::default(),
         }
     }
 
@@ -57,22 +58,26 @@ impl Lease {
         *self.latest.lock() = Some(confirmation);
     }
 
+    /// Returns whether the claim was confirmed recently enough for a request to start.
     pub fn is_fresh(&self) -> bool {
         let latest = *self.latest.lock();
-        latest.is_some_and(|it| it.asked_at.elapsed() < ASKED_WITHIN && it.answered_at.elapsed() < ANSWERED_WITHIN)
+        latest.is_some_and(|confirmation| {
+            confirmation.asked_at.elapsed() < ASKED_WITHIN && confirmation.answered_at.elapsed() < ANSWERED_WITHIN
+        })
     }
 
-    /// Whether the scheduler cannot yet have taken this executor for dead.
+    /// Returns whether it is too early for the scheduler to have declared this executor dead.
     pub fn is_unexpired(&self) -> bool {
-        self.latest.lock().is_some_and(|it| it.asked_at.elapsed() < SURELY_HELD_FOR)
+        self.latest.lock().is_some_and(|confirmation| confirmation.asked_at.elapsed() < LEASE_DURATION)
     }
 
-    /// Asks the scheduler if need be. It never returns if the claim is lost: the run's driver then drops the request.
+    /// Waits until the lease is fresh, and asks the scheduler if necessary. This never returns if the claim is lost,
+    /// and the run's driver then drops the request.
     pub async fn until_fresh(&self) {
         if self.is_fresh() {
             return;
         }
-        let _asking = self.asking.lock().await;
+        let _renewing = self.renewing.lock().await;
         while !self.is_fresh() {
             let asked_at = Instant::now();
             // The scheduler answers a repeat of the claim's first report only if the sender is still the holder.

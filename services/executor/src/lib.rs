@@ -6,7 +6,6 @@ mod drive;
 mod egress;
 mod exclusive;
 mod executor;
-mod held;
 mod host;
 mod hosted;
 mod inspect;
@@ -16,11 +15,12 @@ mod load;
 mod machine;
 mod mailboxes;
 mod metrics;
-mod notices;
+mod notifications;
 mod programs;
 mod report;
 mod stored;
 mod threads;
+mod unacked;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -43,30 +43,33 @@ use executor::Executor;
 
 pub struct Settings {
     pub pool: Name,
-    /// How many runs it holds at once.
+    /// The number of runs that the executor holds at once.
     pub slots: usize,
-    /// How long running steps get to finish after it is told to stop.
+    /// How long running steps get to finish after the executor is told to stop.
     pub drain_timeout: Duration,
-    /// These replace what the scheduler says.
+    /// If set, this replaces the scheduler's list of allowed address ranges.
     pub egress_allow: Option<Vec<IpNet>>,
+    /// If set, this replaces the scheduler's limit on a sandbox's memory.
     pub sandbox_bytes: Option<usize>,
-    /// In place of this machine.
+    /// If set, the executor uses this host instead of the real machine.
     pub host: Option<Arc<dyn Host>>,
 }
 
-/// Runs until `stop`, and then until its runs are handed back.
+/// Runs an executor until `stop` is cancelled, and then until its claims are released or the drain timeout passes.
 pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
     let slots = Arc::new(Semaphore::new(settings.slots));
-    let (free, pool, total) = (slots.clone(), settings.pool.clone(), settings.slots);
+    let free = slots.clone();
+    let pool = settings.pool.clone();
+    let total = settings.slots;
     let links = Links::offering(
         &bus,
         Arc::new(move || Offer { pool: pool.clone(), slots: total, free: free.available_permits() }),
     );
-    let ask = persist("learn the limits from the scheduler", || links.to(0).send(GetLimits));
-    let Some(mut limits) = stop.run_until_cancelled(ask).await else { return Ok(()) };
+    let get_limits = persist("learn the limits from the scheduler", || links.to(0).send(GetLimits));
+    let Some(mut limits) = stop.run_until_cancelled(get_limits).await else { return Ok(()) };
     limits.egress_allow = settings.egress_allow.unwrap_or(limits.egress_allow);
     limits.sandbox_bytes = settings.sandbox_bytes.unwrap_or(limits.sandbox_bytes);
-    let notices = bus.nats.subscribe(subjects::notices(Service::Executor, bus.node).into(), None).await?;
+    let subscription = bus.nats.subscribe(subjects::notices(Service::Executor, bus.node).into(), None).await?;
     let queries = bus.nats.subscribe(subjects::inspect(&settings.pool).into(), Some("executors")).await?;
     let guard = egress::Guard(limits.egress_allow.as_slice().into());
     let host = match settings.host {
@@ -80,9 +83,9 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         limits: Arc::new(limits),
         host,
         programs: programs::Programs::default(),
-        held: held::Held::default(),
+        unacked: unacked::UnackedDispatches::default(),
         cache: cache::RunCache::default(),
-        values: stored::Values::default(),
+        values: stored::ValueCache::default(),
         mailboxes: mailboxes::Mailboxes::default(),
         slots,
         pool: settings.pool,
@@ -93,12 +96,14 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
     });
     let _tasks = [
         tokio::spawn(maintain(executor.clone())),
-        tokio::spawn(notices::listen(executor.clone(), notices)),
+        tokio::spawn(notifications::listen(executor.clone(), subscription)),
         tokio::spawn(inspect::serve(executor.clone(), queries)),
     ]
     .map(AbortOnDropHandle::new);
-    // So that each shard knows of its slots before it has sent it anything.
-    (0..executor.limits.shards).for_each(|shard| drop(executor.links.to(shard)));
+    // The links are opened now, so that each shard knows of the executor's slots before the executor has claimed a run.
+    for shard in 0..executor.limits.shards {
+        drop(executor.links.to(shard));
+    }
     metrics::SLOTS.set(settings.slots as f64);
     ready.set(true);
 
@@ -119,8 +124,8 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
 async fn maintain(executor: Arc<Executor>) {
     loop {
         tokio::time::sleep(stepwell_bus::work::ACK_WAIT / 4).await;
-        executor.held.keep_in_progress(&executor.bus).await;
-        executor.cache.shed();
-        executor.programs.shed_unused();
+        executor.unacked.keep_in_progress(&executor.bus).await;
+        executor.cache.evict();
+        executor.programs.evict_unused();
     }
 }

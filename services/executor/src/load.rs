@@ -1,4 +1,4 @@
-//! Getting all that a run's code starts from: its whole history, what it inherits, its input and its program.
+//! Loads all that a run's code starts from: its whole history, what it inherits, its input and its program.
 
 use stepwell_bus::blobs::Lost;
 use stepwell_bus::link::Link;
@@ -11,7 +11,8 @@ use crate::executor::Executor;
 use crate::hosted::HostedRun;
 use crate::stored::fetch;
 
-/// Reads from the index `from`. `page` is the scheduler's answer for that index, if it has been asked.
+/// Reads a run's history from the index `from`. `page` is the scheduler's answer for that index, if the caller already
+/// has it.
 pub(crate) async fn history(
     executor: &Executor,
     link: &Link,
@@ -26,7 +27,8 @@ pub(crate) async fn history(
     }
 }
 
-/// Also gives the inherited facts that the history lacked, which a holder must report before any other.
+/// Builds a run from its history. Also returns the inherited events that the history lacked, which the claim's holder
+/// must report before any other event.
 pub(crate) async fn hosted_run(
     executor: &Executor,
     link: &Link,
@@ -44,7 +46,7 @@ pub(crate) async fn hosted_run(
         unreachable!("a history begins with its acceptance")
     };
     let organization = accepted.organization.clone();
-    // A child that takes over from another has a second acceptance among its kept facts.
+    // A child that takes over from another child has a second acceptance among its inherited events.
     let acceptances = history.iter_mut().filter(|fact| matches!(fact.kind.unwrapped(), FactKind::Accepted(_)));
     for value in acceptances.flat_map(|fact| fact.kind.values_mut()).collect::<Vec<_>>() {
         if let Value::Blob(blob) = *value {
@@ -56,7 +58,8 @@ pub(crate) async fn hosted_run(
     Ok((HostedRun::new(context, pool), lacking))
 }
 
-/// The run before may have ended before it had copied its own inheritance, and so on.
+/// Returns the inherited events that `own` lacks. The earlier run may have ended before it had copied its own
+/// inheritance, so this follows the chain back to a complete history.
 async fn inherit(executor: &Executor, link: &Link, own: &[Fact]) -> Result<Vec<Fact>, Lost> {
     let mut earlier: Vec<Vec<Fact>> = Vec::new();
     while let Some(from) = inheritance_due(earlier.last().map_or(own, Vec::as_slice)).map(|inherits| inherits.from) {

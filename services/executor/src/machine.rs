@@ -14,8 +14,8 @@ pub(crate) struct Machine {
 
 #[async_trait]
 impl Host for Machine {
-    fn compute(&self, job: Job, has_begun: bool) {
-        self.threads.submit(job, has_begun);
+    fn compute(&self, job: Job, has_started: bool) {
+        self.threads.submit(job, has_started);
     }
 
     async fn send(&self, request: Request) -> Result<Response, Unanswered> {

@@ -1,4 +1,4 @@
-//! Waking the driver of a run when there is something for it to do.
+//! Wakes the driver of a run when there is something for it to do.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,6 +10,7 @@ use stepwell_model::RunId;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
+/// The waker of each run, with the number of its open mailboxes.
 #[derive(Default)]
 pub(crate) struct Mailboxes(Mutex<HashMap<RunId, (Arc<RunWaker>, usize)>>);
 
@@ -19,7 +20,8 @@ pub(crate) struct RunWaker {
     history_grew: AtomicBool,
 }
 
-/// This must be opened before the claim, or a notice could come first and be lost.
+/// A registration for a run's notifications. It must be opened before the claim, or a notification could arrive first
+/// and be lost.
 pub(crate) struct Mailbox<'a> {
     pub waker: Arc<RunWaker>,
     run: RunId,

@@ -1,4 +1,4 @@
-//! What the executor tells Prometheus.
+//! The executor's Prometheus metrics.
 
 use std::sync::LazyLock;
 

@@ -21,14 +21,15 @@ const PROGRAMS_MAX: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 type Loading = Arc<OnceCell<Arc<Pool>>>;
 
-/// By organization too, so that a sandbox never serves two.
+/// The loaded programs. The key includes the organization, so that a sandbox never serves two organizations.
 pub(crate) struct Programs(Mutex<LruCache<(Name, Code), Loading>>);
 
+/// One program and its idle guests.
 pub(crate) struct Pool {
     program: Program,
-    /// The last is used first, since its memory is in the processor's cache.
+    /// The last guest is used first, since its memory is in the processor's cache.
     idle: Mutex<Vec<IdleGuest>>,
-    /// The fewest that were idle since the pool was last trimmed.
+    /// The lowest number of idle guests since the pool was last trimmed.
     unused: AtomicUsize,
 }
 
@@ -40,7 +41,7 @@ struct IdleGuest {
 /// A guest that serves a run.
 pub(crate) struct ActiveGuest {
     pub attached: AttachedGuest,
-    /// Another thread stops the guest through this.
+    /// Another thread stops the guest through this watch.
     pub watch: Arc<Watch>,
 }
 
@@ -66,26 +67,27 @@ impl Programs {
     }
 
     /// Frees an eighth of the sandboxes that were not needed since the last call.
-    pub fn shed_unused(&self) {
+    pub fn evict_unused(&self) {
         let pools: Vec<_> = self.0.lock().iter().filter_map(|(_, loading)| loading.get().cloned()).collect();
         for pool in pools {
             let mut idle = pool.idle.lock();
             let count = pool.unused.load(Relaxed).min(idle.len()).saturating_sub(1).div_ceil(8);
-            let shed: Vec<IdleGuest> = idle.drain(..count).collect();
+            let evicted: Vec<IdleGuest> = idle.drain(..count).collect();
             pool.unused.store(idle.len(), Relaxed);
             drop(idle);
-            drop(shed);
+            drop(evicted);
         }
     }
 }
 
 impl Pool {
-    /// May run the program's top-level code, so `running` is given the guest's watch before that.
+    /// Attaches an idle or a new guest to `run`. Creating a guest runs the program's top-level code, so `supervise` is
+    /// called with the guest's watch first.
     pub fn take(
         &self,
         limits: &Arc<Limits>,
         run: &DriverHandle,
-        running: impl Fn(&Arc<Watch>),
+        supervise: impl Fn(&Arc<Watch>),
     ) -> Result<ActiveGuest, Failure> {
         let idle = {
             let mut idle = self.idle.lock();
@@ -94,12 +96,12 @@ impl Pool {
         };
         let (guest, watch) = match idle {
             Some(IdleGuest { guest, watch }) => {
-                running(&watch);
+                supervise(&watch);
                 (guest, watch)
             }
             None => {
                 let watch = Arc::default();
-                running(&watch);
+                supervise(&watch);
                 (self.program.new_guest(limits, watch.clone())?, watch)
             }
         };

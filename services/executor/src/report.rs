@@ -1,4 +1,4 @@
-//! Getting a run's facts to the scheduler.
+//! Sends a run's history events to the scheduler.
 
 use futures_util::FutureExt;
 use stepwell_bus::link::Link;
@@ -8,7 +8,7 @@ use stepwell_model::access::{ReadSecret, SecretRead};
 use stepwell_model::command::{Report, Reported};
 use stepwell_model::{Fact, FactKind, Holder, Name, RunId, StepFact};
 
-/// The run is not this executor's any more.
+/// This executor no longer holds the run.
 pub(crate) struct Superseded;
 
 /// Numbers the reports of one claim.
@@ -24,24 +24,27 @@ impl Reporter {
         Self { link, run, holder, reported: 0 }
     }
 
-    /// Queues the report at once, and is done when it is committed.
+    /// Queues the report at once. The future completes when the report is committed.
     pub fn send(&mut self, facts: Vec<Fact>) -> impl Future<Output = Result<(), Superseded>> + use<> {
-        let (run_id, offset) = (self.run, self.reported);
+        let run_id = self.run;
+        let offset = self.reported;
         self.reported += facts.len() as u32;
         self.link.send(Report { run: run_id, holder: self.holder, offset, facts }).map(move |reply| match reply {
             Ok(Reported::Committed) => Ok(()),
             Ok(Reported::NotHolder) => Err(Superseded),
-            // To go on living would keep the run held for ever.
+            // If the executor continued, it would hold the run for ever.
             refused => panic!("the scheduler refused a report on run {run_id}: {refused:?}"),
         })
     }
 
     pub fn secret(&self, name: Name) -> impl Future<Output = SecretRead> + use<> {
-        let (link, read) = (self.link.clone(), ReadSecret { run: self.run, holder: self.holder, name });
+        let link = self.link.clone();
+        let read = ReadSecret { run: self.run, holder: self.holder, name };
         async move { persist("read a secret", || link.send(read.clone())).await }
     }
 
-    /// Gives asks what the scheduler has said that it needs, and puts large values where the facts can refer to them.
+    /// Adds to step commands what the scheduler has asked for, and stores large values as blobs that the events refer
+    /// to.
     pub async fn prepare(
         &self,
         bus: &Bus,
@@ -55,13 +58,16 @@ impl Reporter {
         if preparations.is_empty() {
             return;
         }
-        let wanted: Vec<_> = preparations.iter().filter_map(|(_, preparation)| preparation.wanted.clone()).collect();
-        let look_up = || evidence::look_up(bus, self.link.shard(), organization, &wanted);
+        let lookup_requests: Vec<_> =
+            preparations.iter().filter_map(|(_, preparation)| preparation.wanted.clone()).collect();
+        let look_up = || evidence::look_up(bus, self.link.shard(), organization, &lookup_requests);
         let mut found = Box::pin(persist("look records up for a run", look_up)).await.into_iter();
-        for (index, Preparation { wanted, by_reference }) in preparations {
-            let FactKind::Step(_, StepFact::Asked { ask, evidence }) = &mut facts[index].kind else { continue };
-            *evidence = wanted.and_then(|_| found.next()).map(Box::new);
-            if let Some(document) = ask.document_mut().filter(|_| by_reference) {
+        for (index, Preparation { wanted: lookup_request, by_reference }) in preparations {
+            let FactKind::Step(_, StepFact::Asked { ask: command, evidence }) = &mut facts[index].kind else {
+                continue;
+            };
+            *evidence = if lookup_request.is_some() { found.next().map(Box::new) } else { None };
+            if by_reference && let Some(document) = command.document_mut() {
                 document.keep_readable();
                 blobs::refer(bus, organization, &mut document.value).await;
             }

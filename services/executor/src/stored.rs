@@ -1,4 +1,4 @@
-//! Reading what a run needs from the store, which may be down.
+//! Reads what a run needs from the store, which may be down.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -13,26 +13,27 @@ use stepwell_model::{BlobRef, Code, Ending, FactKind, Failure, Name};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-/// After this time a run gives its slot to one that needs no old records.
+/// After this time the claim is released, so that the slot can go to a run that needs no old records.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(20);
 
-const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
-const SHARED_BYTES_MAX: u64 = 256 * 1024;
+const CACHED_VALUES_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+const CACHED_BYTES_MAX: u64 = 256 * 1024;
 
-/// The smaller values that were fetched last. An event that goes by reference is wanted by many runs at once.
-pub(crate) struct Values(Mutex<LruCache<(Name, BlobRef), Fetching>>);
+/// A cache of the small values that were fetched last. Many runs need the same value at once when a published event is
+/// passed by reference.
+pub(crate) struct ValueCache(Mutex<LruCache<(Name, BlobRef), Fetching>>);
 
 type Fetching = Arc<OnceCell<Bytes>>;
 
-impl Default for Values {
+impl Default for ValueCache {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::new(SHARED_VALUES)))
+        Self(Mutex::new(LruCache::new(CACHED_VALUES_MAX)))
     }
 }
 
-impl Values {
+impl ValueCache {
     pub async fn get(&self, bus: &Bus, organization: &Name, blob: BlobRef) -> Result<Bytes, Lost> {
-        let shared = if blob.bytes <= SHARED_BYTES_MAX {
+        let shared = if blob.bytes <= CACHED_BYTES_MAX {
             self.0.lock().get_or_insert((organization.clone(), blob), Arc::default).clone()
         } else {
             Arc::default()
@@ -41,7 +42,7 @@ impl Values {
     }
 }
 
-/// Tries until it succeeds, or what it reads is known to be lost.
+/// Retries `read` until it succeeds, or until the data that it reads is known to be lost.
 pub(crate) async fn fetch<T, F: Future<Output = anyhow::Result<T>>>(mut read: impl FnMut() -> F) -> Result<T, Lost> {
     let attempt =
         || futures_util::FutureExt::map(read(), |read| read.map(Ok).or_else(|error| error.downcast().map(Err)));

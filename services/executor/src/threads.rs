@@ -1,7 +1,7 @@
 //! The threads that run JavaScript.
 //!
-//! There is one for each core. A thread that stays on one job is replaced and gets a low priority, and it ends with
-//! that job. So code that is busy holds nothing else up.
+//! There is one thread for each core. A thread that stays on one job is replaced and gets a low priority, and it ends
+//! with that job. So busy code does not delay other runs.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,13 +23,13 @@ const BUSY_AFTER: Duration = Duration::from_millis(25);
 
 pub(crate) struct Threads {
     jobs: Arc<Mutex<Jobs>>,
-    /// One for each job.
+    /// The channel carries one token for each queued job.
     tokens: Sender<()>,
     supervisor: std::thread::Thread,
 }
 
-/// New runs and those that have started are served round robin. In a single queue, a run would wait behind all the new
-/// ones after every time slice, holding its sandbox, and they would all end together.
+/// The queued jobs. New runs and started runs are served round robin. In a single queue, a started run would wait
+/// behind all the new runs after every time slice, holding its sandbox, and the runs would all end together.
 #[derive(Default)]
 struct Jobs {
     queues: [VecDeque<Job>; 2],
@@ -44,7 +44,10 @@ struct Queue {
 
 impl Jobs {
     fn pop(&mut self) -> Option<Job> {
-        self.current = if self.queues[1 - self.current].is_empty() { self.current } else { 1 - self.current };
+        let other = 1 - self.current;
+        if !self.queues[other].is_empty() {
+            self.current = other;
+        }
         self.queues[self.current].pop_front()
     }
 }
@@ -57,7 +60,7 @@ impl Queue {
 
 #[derive(Default)]
 struct Worker {
-    /// Counts the beginnings and ends of jobs, so it is odd during one.
+    /// This counts the starts and ends of jobs, so it is odd during a job.
     progress: AtomicU64,
     replaced: AtomicBool,
     #[cfg(target_os = "linux")]
@@ -66,14 +69,15 @@ struct Worker {
 
 impl Threads {
     pub fn start() -> Self {
-        let (jobs, (tokens, taken)) = (Arc::<Mutex<Jobs>>::default(), crossbeam_channel::unbounded());
-        let queue = Queue { jobs: jobs.clone(), tokens: taken };
+        let jobs = Arc::<Mutex<Jobs>>::default();
+        let (tokens, receiver) = crossbeam_channel::unbounded();
+        let queue = Queue { jobs: jobs.clone(), tokens: receiver };
         let supervisor = std::thread::spawn(move || supervise(&queue)).thread().clone();
         Self { jobs, tokens, supervisor }
     }
 
-    pub fn submit(&self, job: Job, has_begun: bool) {
-        self.jobs.lock().queues[usize::from(has_begun)].push_back(job);
+    pub fn submit(&self, job: Job, has_started: bool) {
+        self.jobs.lock().queues[usize::from(has_started)].push_back(job);
         self.tokens.send(()).expect("the supervisor holds the queue");
         self.supervisor.unpark();
     }
@@ -88,13 +92,17 @@ fn supervise(queue: &Queue) {
         let mut idle = queue.tokens.is_empty();
         for (worker, seen) in &mut workers {
             let progress = worker.progress.load(Relaxed);
-            idle &= progress % 2 == 0;
-            if progress % 2 == 1
-                && std::mem::replace(seen, progress) == progress
-                && let Some(replacement) = spawn(queue)
-            {
+            let is_in_job = progress % 2 == 1;
+            if !is_in_job {
+                continue;
+            }
+            idle = false;
+            let is_same_job = *seen == progress;
+            *seen = progress;
+            if is_same_job && let Some(replacement) = spawn(queue) {
                 worker.retire();
-                (*worker, *seen) = (replacement, 0);
+                *worker = replacement;
+                *seen = 0;
             }
         }
         if idle {
@@ -104,7 +112,8 @@ fn supervise(queue: &Queue) {
 }
 
 fn spawn(queue: &Queue) -> Option<Arc<Worker>> {
-    let (worker, queue) = (Arc::new(Worker::default()), queue.clone());
+    let worker = Arc::new(Worker::default());
+    let queue = queue.clone();
     let this = worker.clone();
     let builder =
         std::thread::Builder::new().name(JAVASCRIPT_THREAD.into()).stack_size(stepwell_sandbox::THREAD_STACK_BYTES);
@@ -119,12 +128,16 @@ fn spawn(queue: &Queue) -> Option<Arc<Worker>> {
             this.progress.fetch_add(1, Relaxed);
         }
     });
-    spawned.inspect_err(|error| tracing::warn!("cannot start a thread for JavaScript: {error}")).ok().map(|_| worker)
+    if let Err(error) = spawned {
+        tracing::warn!("cannot start a thread for JavaScript: {error}");
+        return None;
+    }
+    Some(worker)
 }
 
 impl Worker {
     fn retire(&self) {
-        // Elsewhere a priority belongs to the whole process.
+        // On other systems, a priority applies to the whole process.
         #[cfg(target_os = "linux")]
         if let Some(thread) = self.thread.get() {
             rustix::process::setpriority_process(Some(*thread), 10).ok();
@@ -135,11 +148,14 @@ impl Worker {
 
 #[test]
 fn new_runs_and_started_runs_alternate() {
-    let (mut jobs, (sender, order)) = (Jobs::default(), crossbeam_channel::unbounded());
+    let mut jobs = Jobs::default();
+    let (sender, order) = crossbeam_channel::unbounded();
     for (queue_index, name) in [(0, 'a'), (0, 'b'), (0, 'c'), (0, 'd'), (1, 'X'), (1, 'Y')] {
         let sender = sender.clone();
         jobs.queues[queue_index].push_back(Box::new(move || sender.send(name).unwrap()));
     }
-    std::iter::from_fn(|| jobs.pop()).for_each(|job| job());
+    while let Some(job) = jobs.pop() {
+        job();
+    }
     assert_eq!(String::from_iter(order.try_iter()), "XaYbcd");
 }

@@ -28,8 +28,8 @@ use crate::steps::timers::Timers;
 use crate::steps::waits::Waits;
 use crate::{Action, Idle};
 
-/// Each field is a part that owns its state. A rule that involves several parts is a method of the context, and is in
-/// the file of the part that it is mostly about.
+/// The state of one run while an executor holds its claim. Each field is a part that owns its state. A rule that
+/// involves several parts is a method of the context, and is in the file of the part that it is mostly about.
 pub struct RunContext {
     pub(crate) phase: Phase,
     pub(crate) cancels: Cancels,
@@ -56,12 +56,13 @@ pub struct RunContext {
     pub(crate) inbox: Inbox,
     pub(crate) deliveries: Deliveries,
     pub(crate) outbox: Outbox,
-    /// This is derived from the history, and every event that is added to the history updates it.
+    /// The record of the run's side effects. Every event that is added to the history updates it.
     pub(crate) effects: Effects,
 }
 
 impl RunContext {
-    /// `history` must be complete, with all that the run inherits. The values of its acceptance must be inline.
+    /// Creates a context that is ready to replay `history`. The history must be complete, with all that the run
+    /// inherits, and the values of its acceptance must be inline.
     pub fn new(
         id: RunId,
         history: Vec<Fact>,
@@ -112,7 +113,7 @@ impl RunContext {
             if self.is_replaying() || self.deliveries.has_update_first() {
                 return self.deliver_next(now);
             }
-            let message_at = self.inbox.next_at().filter(|_| self.deliveries.is_empty());
+            let message_at = if self.deliveries.is_empty() { self.inbox.next_at() } else { None };
             if message_at.is_none()
                 && let Some(action) = self.start_attempt(now)
             {
@@ -137,7 +138,7 @@ impl RunContext {
         }
     }
 
-    /// Adds an event to the history, unless the claim has already recorded its last one.
+    /// Adds an event to the history, unless the claim has already recorded its last event.
     pub(crate) fn record(&mut self, kind: FactKind, at: Timestamp) {
         if !self.phase.is_released() {
             self.effects.apply(&kind);

@@ -1,4 +1,5 @@
-//! One claim of one run: replay, retries, waits and effects, with no I/O and no language in it.
+//! The logic of one run under one claim: replay, retries, waits and side effects. This crate does no I/O and does not
+//! depend on the workflow's language.
 //!
 //! Three parties share a [`RunContext`], and each has an interface of its own.
 //!

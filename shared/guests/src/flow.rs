@@ -11,7 +11,7 @@ use stepwell_flow::{Evaluation, Flow, Host, Interpreter, Json};
 use stepwell_model::Failure;
 use stepwell_sandbox::{Argument, Sandbox, Snippet, SnippetRunner};
 
-/// A larger value is parsed only once, however many expressions read it.
+/// A value larger than this is parsed only once, however many expressions read it.
 const SMALL_BYTES: usize = 512;
 
 pub(crate) struct FlowGuest {

@@ -28,7 +28,8 @@ impl Program {
         Ok(Self { javascript: stepwell_sandbox::Program::new(bundle), flow })
     }
 
-    /// Evaluates the bundle's modules, so it takes as long as they do. `watch` can stop that, and the guest later on.
+    /// Creates a guest. This evaluates the bundle's modules, so it takes as long as they do. `watch` can stop that
+    /// evaluation, and can later stop the guest.
     pub fn new_guest(&self, limits: &Arc<Limits>, watch: Arc<Watch>) -> Result<Box<dyn Guest>, Failure> {
         let sandbox = Sandbox::new(&self.javascript, limits, watch)?;
         Ok(match &self.flow {

@@ -1,6 +1,6 @@
-//! Decoding a response's body as its `Content-Encoding` says.
+//! Decodes a response's body according to its `Content-Encoding`.
 //!
-//! The body is decoded piece by piece as it is read, so the limit on a run's memory counts the decoded bytes.
+//! The body is decoded chunk by chunk as it is read, so the limit on a run's memory counts the decoded bytes.
 
 use std::io::{self, Cursor};
 
@@ -19,17 +19,18 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 /// Each decoder has a window of its own, so their number is bounded, as it is in Node.
 const LAYERS_MAX: usize = 5;
-const PIECE_BYTES: usize = 16 * 1024;
-/// 8 MiB, the most that RFC 9659 lets a server use.
+const CHUNK_BYTES: usize = 16 * 1024;
+/// This allows a window of 8 MiB, which is the most that RFC 9659 lets a server use.
 const ZSTD_WINDOW_LOG_MAX: u32 = 23;
-/// How Brotli's extension for windows of up to 1 GiB begins. It is not valid in HTTP.
+/// The first byte of Brotli's extension for windows of up to 1 GiB. The extension is not valid in HTTP.
 const BROTLI_LARGE_WINDOW: u8 = 0x11;
-/// Besides `identity`, these are what misconfigured servers and object stores say of bodies that are not encoded.
+/// The values that mean no encoding. Besides `identity`, misconfigured servers and object stores send the other values.
 const NOT_ENCODED: [&str; 7] = ["", "identity", "none", "binary", "utf-8", "utf8", "aws-chunked"];
 
-type Pieces = BoxStream<'static, io::Result<Bytes>>;
+type Chunks = BoxStream<'static, io::Result<Bytes>>;
 
-/// A body that cannot be decoded fails when it is read, so the status still tells what became of the request.
+/// Returns the response with a decoded body. A body that cannot be decoded fails only when it is read, so the status
+/// still shows the outcome of the request.
 pub(crate) fn decoded(response: Response) -> Response {
     let encodings = encodings_of(&response);
     if encodings.is_empty() {
@@ -41,22 +42,22 @@ pub(crate) fn decoded(response: Response) -> Response {
     parts.headers.remove(CONTENT_ENCODING);
     parts.headers.remove(CONTENT_LENGTH);
 
-    let mut pieces = body.into_data_stream().map_err(|error| io::Error::other(super::errors::cause(error))).boxed();
+    let mut chunks = body.into_data_stream().map_err(|error| io::Error::other(super::errors::cause(error))).boxed();
     if encodings.len() > LAYERS_MAX {
         let message = format!("it has {} content encodings, and at most {LAYERS_MAX} are decoded", encodings.len());
-        pieces = stream::iter([Err(io::Error::other(message))]).boxed();
+        chunks = stream::iter([Err(io::Error::other(message))]).boxed();
     } else {
         for encoding in encodings.into_iter().rev() {
-            pieces = stream::once(decode(pieces, encoding)).try_flatten().boxed();
+            chunks = stream::once(decode(chunks, encoding)).try_flatten().boxed();
         }
     }
     // A body must be `Sync`, which the stream is not.
-    let pieces = Mutex::new(pieces);
-    let frames = stream::poll_fn(move |context| pieces.lock().poll_next_unpin(context)).map_ok(Frame::data);
+    let chunks = Mutex::new(chunks);
+    let frames = stream::poll_fn(move |context| chunks.lock().poll_next_unpin(context)).map_ok(Frame::data);
     http::Response::from_parts(parts, Body::wrap(StreamBody::new(frames))).into()
 }
 
-/// In the order in which the server applied them.
+/// Returns the encodings in the order in which the server applied them.
 fn encodings_of(response: &Response) -> Vec<String> {
     let mut encodings = Vec::new();
     for header in response.headers().get_all(CONTENT_ENCODING) {
@@ -66,11 +67,11 @@ fn encodings_of(response: &Response) -> Vec<String> {
     encodings
 }
 
-async fn decode(encoded: Pieces, encoding: String) -> io::Result<Pieces> {
+async fn decode(encoded: Chunks, encoding: String) -> io::Result<Chunks> {
     let mut rest = StreamReader::new(encoded);
     let mut start = Vec::new();
     (&mut rest).take(2).read_to_end(&mut start).await?;
-    // Answers to HEAD, and those with status 204 or 304, name an encoding and have no body.
+    // A response to HEAD, or with status 204 or 304, can name an encoding and have no body.
     if start.is_empty() {
         return Ok(stream::empty().boxed());
     }
@@ -95,14 +96,14 @@ async fn decode(encoded: Pieces, encoding: String) -> io::Result<Pieces> {
             return Err(io::Error::other(message));
         }
     };
-    let pieces = ReaderStream::with_capacity(decoder, PIECE_BYTES)
+    let chunks = ReaderStream::with_capacity(decoder, CHUNK_BYTES)
         .map_err(move |error| io::Error::other(format!("{error} (while decoding {encoding})")))
-        .then(async |piece| {
+        .then(async |chunk| {
             // A few bytes can expand for a long time, during which the thread must stay free for other runs.
             tokio::task::coop::consume_budget().await;
-            piece
+            chunk
         });
-    Ok(pieces.boxed())
+    Ok(chunks.boxed())
 }
 
 /// `deflate` should have zlib's wrapping, but some servers send the raw form. See RFC 1950.

@@ -1,4 +1,4 @@
-//! Explaining why a request failed.
+//! Explains why a request failed.
 
 /// Returns the root cause. The outer layers only say that a request failed.
 pub(crate) fn cause(error: reqwest::Error) -> String {

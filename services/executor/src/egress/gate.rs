@@ -1,4 +1,5 @@
-//! Holding a changing request back until the last moment, in case its executor has lost the claim.
+//! Checks the lease until the last moment before a request with a side effect is sent, in case the executor has lost
+//! the claim.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -14,14 +15,15 @@ use reqwest::{Request, Response};
 use crate::host::{Host, Unanswered};
 use crate::lease::Lease;
 
-/// How often a request is tried when the server says that it has not looked at it.
+/// The most attempts of a request when the server says that it has not processed the request.
 const ATTEMPTS_MAX: usize = 3;
 
 struct Gate {
     lease: Arc<Lease>,
-    /// The connection is done with the body, so the request has left or never will.
+    /// The connection is done with the body, so the request has been sent or never will be.
     is_passed: AtomicBool,
-    was_shut: AtomicBool,
+    /// The body was withheld because the lease had expired.
+    was_blocked: AtomicBool,
 }
 
 /// The client asks for the body just before it writes the request, which is the last chance to stop it.
@@ -30,7 +32,7 @@ struct GatedBody {
     gate: Arc<Gate>,
 }
 
-/// `request` has no body of its own.
+/// Sends `request` with `body` while the lease is valid. `request` must have no body of its own.
 pub(super) async fn send(
     host: &dyn Host,
     request: &Request,
@@ -39,16 +41,15 @@ pub(super) async fn send(
 ) -> Result<Response, Unanswered> {
     let mut attempts = 0;
     loop {
-        let gate = Arc::new(Gate { lease: lease.clone(), is_passed: false.into(), was_shut: false.into() });
+        let gate = Arc::new(Gate { lease: lease.clone(), is_passed: false.into(), was_blocked: false.into() });
         let mut gated = request.try_clone().expect("it has no body");
         *gated.body_mut() = Some(reqwest::Body::wrap(GatedBody { bytes: body.clone(), gate: gate.clone() }));
         let mut sending = host.send(gated);
         // The request gets to a connection only while this future is polled, which can be long after it was made.
         let result = loop {
-            let may_go_on = || gate.is_passed.load(Relaxed) || lease.is_fresh();
-            let poll = |context: &mut Context| match may_go_on() {
-                true => sending.as_mut().poll(context).map(Some),
-                false => Poll::Ready(None),
+            let may_continue = || gate.is_passed.load(Relaxed) || lease.is_fresh();
+            let poll = |context: &mut Context| {
+                if may_continue() { sending.as_mut().poll(context).map(Some) } else { Poll::Ready(None) }
             };
             match poll_fn(poll).await {
                 Some(result) => break result,
@@ -57,7 +58,7 @@ pub(super) async fn send(
         };
         attempts += 1;
         match result {
-            Err(_) if gate.was_shut.load(Relaxed) => {}
+            Err(_) if gate.was_blocked.load(Relaxed) => {}
             Err(unanswered) if unanswered.was_turned_away && attempts < ATTEMPTS_MAX => {}
             result => return result,
         }
@@ -73,7 +74,7 @@ impl Body for GatedBody {
             return Poll::Ready(None);
         }
         if !self.gate.lease.is_unexpired() {
-            self.gate.was_shut.store(true, Relaxed);
+            self.gate.was_blocked.store(true, Relaxed);
             return Poll::Ready(Some(Err("the executor may have lost its claim")));
         }
         Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.bytes)))))

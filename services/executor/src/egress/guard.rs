@@ -1,4 +1,4 @@
-//! Keeping workflow code away from addresses that are not on the public internet.
+//! Keeps workflow code away from addresses that are not on the public internet.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};
@@ -15,7 +15,7 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     ranges.split_whitespace().map(|range| range.parse().expect("the ranges are valid")).collect()
 });
 
-/// Holds the ranges that are allowed all the same.
+/// The guard on outbound addresses. It holds the ranges that are allowed although they are not public.
 #[derive(Clone)]
 pub(crate) struct Guard(pub Arc<[IpNet]>);
 
@@ -29,7 +29,8 @@ impl Guard {
         Ok(())
     }
 
-    /// The client connects to an address in a URL without asking the resolver.
+    /// Checks a URL whose host is an IP address, because the client connects to such an address without asking the
+    /// resolver.
     pub fn check_url(&self, url: &Url) -> Result<(), String> {
         match url.host() {
             Some(Host::Ipv4(address)) => self.check(address.into()),
@@ -39,7 +40,7 @@ impl Guard {
     }
 }
 
-/// The IPv4 address that a mapped, NAT64 or 6to4 address leads to.
+/// Returns the IPv4 address that a mapped, NAT64 or 6to4 address leads to. Any other address is returned unchanged.
 fn destination(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else { return address };
     match v6.segments() {
@@ -50,7 +51,7 @@ fn destination(address: IpAddr) -> IpAddr {
     }
 }
 
-/// The addresses that are checked are the ones that are connected to, so a name cannot change in between.
+/// The client connects to exactly the addresses that were checked, so a name cannot resolve differently in between.
 impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = self.clone();
@@ -58,7 +59,9 @@ impl Resolve for Guard {
             let found: Vec<SocketAddr> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
             let allowed: Vec<SocketAddr> =
                 found.iter().copied().filter(|address| guard.check(address.ip()).is_ok()).collect();
-            if let Some(refused) = found.first().filter(|_| allowed.is_empty()) {
+            if allowed.is_empty()
+                && let Some(refused) = found.first()
+            {
                 guard.check(refused.ip())?;
             }
             Ok(Box::new(allowed.into_iter()) as Addrs)

@@ -1,4 +1,4 @@
-//! Carrying the requests that workflow code makes.
+//! Sends the requests that workflow code makes.
 
 mod encoding;
 mod errors;
@@ -25,7 +25,7 @@ pub(crate) use errors::cause;
 pub(crate) use guard::Guard;
 
 const REDIRECTS_MAX: usize = 20;
-/// The client sets these itself. Taken from code, they could make one request look like two.
+/// The client sets these headers itself. If code could set them, it could make one request look like two.
 const FRAMING_HEADERS: [&str; 8] =
     ["connection", "content-length", "expect", "host", "keep-alive", "te", "transfer-encoding", "upgrade"];
 
@@ -34,12 +34,12 @@ pub(crate) struct Egress {
     pub guard: Guard,
 }
 
-/// The way back to the run that made a request.
+/// The connection between a request and the run that made it.
 pub(crate) struct Exchange {
     pub operation: Handle,
     pub context: TransportHandle,
     pub waker: Arc<RunWaker>,
-    /// There is room for more of the body.
+    /// This is notified when there is room for more of the body.
     pub resumed: Arc<Notify>,
     pub lease: Arc<Lease>,
 }
@@ -55,15 +55,16 @@ pub(crate) fn client(guard: &Guard) -> reqwest::Result<Client> {
         .default_headers(HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"))]))
         .user_agent(concat!("stepwell/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(10))
-        // Below servers' usual five seconds: a POST that meets a closing connection has an unknown outcome.
+        // This is below the usual five seconds of servers, because a POST that meets a closing connection has an
+        // unknown outcome.
         .pool_idle_timeout(Duration::from_millis(1500))
         .build()
 }
 
 impl Egress {
-    pub async fn carry(&self, request: Request, exchange: Exchange, room: &Semaphore) {
+    pub async fn execute_request(&self, request: Request, exchange: Exchange, request_slots: &Semaphore) {
         let Exchange { operation, context, lease, .. } = &exchange;
-        let permit = room.acquire().await;
+        let permit = request_slots.acquire().await;
         lease.until_fresh().await;
         if !context.lock().may_leave(*operation) {
             return;
@@ -83,21 +84,22 @@ impl Egress {
         exchange.waker.wake();
     }
 
-    /// Follows redirects by hand: the guard must see each, and a failure after one must not look like a request that
-    /// never left.
+    /// Sends a request and follows its redirects. The client does not follow them, because the guard must check each
+    /// redirect, and a failure after a redirect must not look like a request that was never sent.
     async fn fetch(
         &self,
         mut request: Request,
         lease: &Arc<Lease>,
         effect: &mut EffectStatus,
     ) -> Result<(Head, Response), String> {
-        let (mode, mut is_change) = (request.redirect, request.changes_something());
+        let mode = request.redirect;
+        let mut has_side_effect = request.changes_something();
         let mut body = request.body.take();
         let mut request = build(request, body.is_some())?;
-        let mut changed = Vec::new();
+        let mut effect_urls = Vec::new();
         for redirects in 0..=REDIRECTS_MAX {
             self.guard.check_url(request.url())?;
-            let sent = if is_change {
+            let sent = if has_side_effect {
                 gate::send(&*self.host, &request, &body.clone().unwrap_or_default(), lease).await
             } else {
                 let mut read = request.try_clone().expect("it has no body");
@@ -105,31 +107,33 @@ impl Egress {
                 self.host.send(read).await
             };
             let response = sent.map_err(|unanswered| {
-                if is_change && unanswered.may_have_left {
+                if has_side_effect && unanswered.may_have_left {
                     *effect = EffectStatus::Unknown;
                 }
                 unanswered.cause
             })?;
-            let (status, before) = (response.status().as_u16(), *effect);
-            if is_change {
+            let status = response.status().as_u16();
+            let effect_before = *effect;
+            if has_side_effect {
                 let has_retry_after = response.headers().contains_key(header::RETRY_AFTER);
-                *effect = before.max(EffectStatus::of_answer(status, has_retry_after));
+                *effect = effect_before.max(EffectStatus::of_answer(status, has_retry_after));
             }
             let location = match (redirect::location(&response), mode) {
                 (None, _) | (_, Redirect::Manual) => return Ok((head(&response, redirects > 0), response)),
                 (Some(_), Redirect::Error) => return Err(format!("the answer is a redirect ({status})")),
                 (Some(location), Redirect::Follow) => location,
             };
-            if is_change {
-                changed.push(request.url().clone());
+            if has_side_effect {
+                effect_urls.push(request.url().clone());
             }
-            redirect::follow(&mut request, status, &location, &changed)?;
+            redirect::follow(&mut request, status, &location, &effect_urls)?;
             if matches!(status, 307 | 308) {
-                // The server has asked for the same request elsewhere, so the next answer tells what came of it.
-                *effect = before;
+                // The server has asked for the same request elsewhere, so the next response shows its outcome.
+                *effect = effect_before;
             }
             if request.method() == Method::GET {
-                (is_change, body) = (false, None);
+                has_side_effect = false;
+                body = None;
             }
         }
         Err(format!("there were more than {REDIRECTS_MAX} redirects"))
@@ -140,18 +144,18 @@ impl Exchange {
     async fn relay(&self, mut response: Response) {
         let end = loop {
             // A short body is usually here already, and then the code gets it with the head in one time slice.
-            let piece = match response.chunk().now_or_never() {
-                Some(piece) => piece,
+            let chunk = match response.chunk().now_or_never() {
+                Some(chunk) => chunk,
                 None => {
                     self.wake();
                     response.chunk().await
                 }
             };
-            match piece {
+            match chunk {
                 Ok(None) => break Ok(()),
                 Err(error) => break Err(format!("the response's body broke off: {}", cause(error))),
-                Ok(Some(piece)) => {
-                    if !self.context.lock().body_arrived(self.operation, &piece, Timestamp::now()) {
+                Ok(Some(chunk)) => {
+                    if !self.context.lock().body_arrived(self.operation, &chunk, Timestamp::now()) {
                         self.wake();
                         self.resumed.notified().await;
                     }
@@ -168,7 +172,7 @@ impl Exchange {
     }
 }
 
-/// The body is added each time that the request is sent.
+/// Builds the client's request without its body, which is added each time that the request is sent.
 fn build(request: Request, has_body: bool) -> Result<reqwest::Request, String> {
     let method = Method::from_bytes(request.method.as_bytes()).map_err(|error| error.to_string())?;
     let mut built = reqwest::Request::new(method, Url::parse(&request.url).map_err(|error| error.to_string())?);

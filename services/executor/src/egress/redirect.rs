@@ -1,15 +1,17 @@
-//! Redirects, by the rules of browsers, except that a change is never sent to the same place twice.
+//! Follows redirects by the rules of browsers, except that a request with a side effect is never sent to the same URL
+//! twice.
 
 use reqwest::{Method, Request, Response, Url, header};
 
 pub(super) fn location(response: &Response) -> Option<String> {
     let location = response.headers().get(header::LOCATION)?;
-    matches!(response.status().as_u16(), 301..=303 | 307 | 308)
-        .then(|| String::from_utf8_lossy(location.as_bytes()).into())
+    let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
+    if is_redirect { Some(String::from_utf8_lossy(location.as_bytes()).into()) } else { None }
 }
 
-/// Points `request` at the new location. `changed` has the URLs that it has been sent to as a change.
-pub(super) fn follow(request: &mut Request, status: u16, location: &str, changed: &[Url]) -> Result<(), String> {
+/// Points `request` at the new location. `effect_urls` has the URLs that have received it as a request with a side
+/// effect.
+pub(super) fn follow(request: &mut Request, status: u16, location: &str, effect_urls: &[Url]) -> Result<(), String> {
     let target = request.url().join(location).ok();
     let target = target.filter(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty());
     let target = target.ok_or("a redirect leads to something that is not a plain http or https URL")?;
@@ -18,9 +20,11 @@ pub(super) fn follow(request: &mut Request, status: u16, location: &str, changed
             request.headers_mut().remove(secret);
         }
     }
-    let mut same_resource = changed.iter().filter(|url| url.origin() == target.origin() && url.path() == target.path());
+    let mut same_resource =
+        effect_urls.iter().filter(|url| url.origin() == target.origin() && url.path() == target.path());
     let becomes_get = match status {
-        // Browsers repeat a PUT or a DELETE here. But a server that points back at the resource has carried it out.
+        // Browsers repeat a PUT or a DELETE here. But a server that points back at the same resource has already
+        // executed the request.
         301 | 302 => request.method() == Method::POST || same_resource.next().is_some(),
         303 => request.method() != Method::HEAD,
         _ if !request.method().is_safe() && same_resource.any(|url| url.query() == target.query()) => {

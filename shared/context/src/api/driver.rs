@@ -12,7 +12,7 @@ use super::workflow::WorkflowHandle;
 use crate::{Handle, HistorySize, Json, Output, RunContext};
 use bytes::Bytes;
 
-/// A reference to a context, which allows what its driver does, and from which the handles of the other two parties are made.
+/// The driver's reference to a context. The handles of the other two parties are made from this handle.
 #[derive(Clone)]
 pub struct DriverHandle(Arc<Mutex<RunContext>>);
 
@@ -32,7 +32,7 @@ impl DriverHandle {
         TransportHandle(self.0.clone())
     }
 
-    /// Returns `None` after `timeout`. A thread that crashes inside the context never unlocks it.
+    /// Locks the context, or returns `None` after `timeout`. A thread that crashes inside the context never unlocks it.
     pub fn try_lock_for(&self, timeout: Duration) -> Option<DriverApi<'_>> {
         self.0.try_lock_for(timeout).map(DriverApi)
     }
@@ -55,7 +55,7 @@ impl DriverApi<'_> {
         self.0.run.acceptance()
     }
 
-    /// Passes on the next events of the history. The driver's own reports may be among them.
+    /// Passes on the next events of the history. They may include events that the driver itself has reported.
     pub fn receive(&mut self, facts: impl IntoIterator<Item = Fact>) {
         self.0.receive(facts);
     }
@@ -66,7 +66,7 @@ impl DriverApi<'_> {
     }
 
     /// Takes the output while the guest may still be running. The last event of the claim is left out, because an
-    /// update's answer and the CPU time may still have to go before it.
+    /// update's result and the CPU time may still have to be recorded before that event.
     pub fn take_output_so_far(&mut self) -> Output {
         self.0.record_attempt_starts();
         self.0.outbox.take_before_release()
@@ -103,12 +103,12 @@ impl DriverApi<'_> {
         self.0.secrets.hide(secret);
     }
 
-    /// Starts no more attempts, and hands the run back once the running ones have ended.
+    /// Stops new attempts from starting, and releases the claim once the running attempts have ended.
     pub fn wind_down(&mut self) {
         self.0.phase.wind_down();
     }
 
-    /// Fails the run because its guest is beyond use. If it has undos, the next claim runs them.
+    /// Fails the run because its guest cannot be used any more. If the run has undos, the next claim runs them.
     pub fn crash(&mut self, failure: Failure, now: Timestamp) {
         self.0.crash(failure, now);
     }
@@ -118,21 +118,21 @@ impl DriverApi<'_> {
         self.0.phase.is_resumable()
     }
 
-    /// Returns whether this claim has got the run any further.
+    /// Returns whether a step has finished under this claim.
     pub fn has_finished_a_step(&self) -> bool {
-        self.0.steps.has_finished_one()
+        self.0.steps.has_finished_step()
     }
 
     pub fn has_running_attempts(&self) -> bool {
         !self.0.attempts.is_empty()
     }
 
-    /// The attempt must be running.
+    /// Returns the id of an attempt, which must be running.
     pub fn attempt_id(&self, attempt: Handle) -> TryId {
         self.0.attempt_id(&self.0.attempts[attempt])
     }
 
-    /// Returns the steps that the code has called since this was first called, in order.
+    /// Returns the steps that the code has called, in order. Tracing starts at the first call of this method.
     pub fn trace(&mut self) -> &[StepId] {
         self.0.calls.trace()
     }
@@ -156,12 +156,12 @@ impl DriverApi<'_> {
             + secrets.bytes()
     }
 
-    /// Makes this a replay whose output is thrown away, with a query at its end.
+    /// Turns this claim into a replay whose output is discarded, and which ends by running a query.
     pub fn inspect(&mut self, query: Name, argument: Option<String>, is_open: bool) {
         self.0.inspect(query, argument, is_open);
     }
 
-    /// Returns the answer to that query.
+    /// Returns the answer to the query that was passed to [`Self::inspect`].
     pub fn take_inspection(&mut self) -> Option<Json> {
         self.0.handlers.take_inspection()
     }

@@ -1,4 +1,4 @@
-//! The interface for the HTTP transport, which carries the requests of [`crate::Output::requests`].
+//! The interface for the HTTP transport, which sends the requests of [`crate::Output::requests`].
 
 use std::sync::Arc;
 
@@ -21,12 +21,13 @@ impl TransportHandle {
 }
 
 impl TransportApi<'_> {
-    /// Says that the request is about to leave. It must not leave if this returns false.
+    /// Notes that the request is about to be sent. The transport must not send it if this returns false.
     pub fn may_leave(&mut self, operation: Handle) -> bool {
         self.0.may_leave(operation)
     }
 
-    /// `effect` is what the transport knows from this answer and from the redirects that led to it.
+    /// Passes on the head of a response. `effect` is what the transport knows about the side effect from this response
+    /// and from the redirects that led to it.
     pub fn head_arrived(&mut self, operation: Handle, head: Head, effect: EffectStatus, now: Timestamp) {
         self.0.head_arrived(operation, head, effect, now);
     }
@@ -35,9 +36,10 @@ impl TransportApi<'_> {
         self.0.request_failed(operation, error, effect, now);
     }
 
-    /// Returns whether there is room for more. If there is not, [`crate::Output::resumed`] says when there is.
-    pub fn body_arrived(&mut self, operation: Handle, piece: &[u8], now: Timestamp) -> bool {
-        self.0.body_arrived(operation, piece, now)
+    /// Passes on a chunk of a body, and returns whether there is room for more. If there is no room, the transport
+    /// waits until the request appears in [`crate::Output::resumed`].
+    pub fn body_arrived(&mut self, operation: Handle, chunk: &[u8], now: Timestamp) -> bool {
+        self.0.body_arrived(operation, chunk, now)
     }
 
     pub fn body_ended(&mut self, operation: Handle, end: Result<(), String>, now: Timestamp) {

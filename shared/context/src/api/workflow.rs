@@ -58,17 +58,17 @@ impl WorkflowApi<'_> {
         }
     }
 
-    /// Asks for the next piece of a response's body, or for all the rest.
+    /// Asks for the next chunk of a response's body, or for all the rest.
     pub fn read_body(&mut self, operation: Handle, all: bool) -> Result<(), String> {
         self.0.read_body(operation, all)
     }
 
-    /// Returns a response's body, if all of it has come and none of it has been read.
+    /// Returns a response's body, if the whole body has arrived and none of it has been read.
     pub fn take_body(&mut self, operation: Handle) -> Option<Vec<u8>> {
         self.0.take_body(operation)
     }
 
-    /// The write commits with the attempt's result, or not at all.
+    /// Writes a key of `state`. The write commits with the attempt's result, or not at all.
     pub fn write_state(&mut self, owner: Owner, key: &str, change: Change) -> Result<(), String> {
         self.0.write_state(owner, key, change)
     }
@@ -95,7 +95,8 @@ impl WorkflowApi<'_> {
         self.0.run.description()
     }
 
-    /// If this is true, the code must get the answers that 0.1.0 gave, even wrong ones, or a replay could take another path.
+    /// Returns whether the run started on 0.1.0. If so, the code must get the answers that 0.1.0 returned, even wrong
+    /// answers, or a replay could take another path.
     pub fn began_on_first_release(&self) -> bool {
         self.0.run.began_on_first_release()
     }
@@ -127,7 +128,7 @@ impl WorkflowApi<'_> {
         if matches!(owner, Owner::Attempt(_)) { now } else { self.0.deliveries.clock() }
     }
 
-    /// Outside steps, the bytes are the same on every replay.
+    /// Fills `bytes` with random bytes. Outside steps, they are the same on every replay.
     pub fn fill_random(&mut self, owner: Owner, bytes: &mut [u8]) {
         self.0.fill_random(owner, bytes);
     }
@@ -151,7 +152,7 @@ impl WorkflowApi<'_> {
         !self.0.secrets.names().is_empty()
     }
 
-    /// Hides the secrets that the code has read. Call it before the text is shortened.
+    /// Hides the secrets that the code has read. The caller must do this before it shortens the text.
     pub fn mask(&self, text: String) -> String {
         self.0.secrets.mask(text)
     }

@@ -1,4 +1,4 @@
-//! Running a guest, one time slice after another. Every driver does that through this file, whatever the guest is.
+//! Runs a guest, one time slice after another. Every driver uses this module, whatever the guest is.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ pub enum Idle {
 }
 
 impl<G: Guest + ?Sized> AttachedGuest<G> {
-    /// The workflow's code starts in the first slice.
+    /// Attaches `guest` to `run`. The workflow's code starts in the first slice.
     pub fn new(mut guest: Box<G>, run: DriverHandle) -> Self {
         guest.attach(run.for_workflow());
         let allowance = run.context().cpu_allowance();
@@ -41,12 +41,14 @@ impl<G: Guest + ?Sized> AttachedGuest<G> {
         Self { guest, run, has_started: false }
     }
 
-    /// Blocks while code runs. A limit that is reached fails the run in its context.
+    /// Runs one time slice, and blocks while the code runs. If the code reaches a limit, this fails the run in its
+    /// context.
     pub fn run_slice(&mut self) -> SliceEnd {
         self.run_slice_intercepted(Some)
     }
 
-    /// `intercept` sees each action before the guest does. It returns `None` if it has carried the action out itself.
+    /// Runs one time slice in which `intercept` sees each action before the guest does. The interceptor returns `None`
+    /// if it has performed the action itself.
     pub fn run_slice_intercepted(&mut self, mut intercept: impl FnMut(Action) -> Option<Action>) -> SliceEnd {
         self.guest.start_slice();
         if !self.has_started {
@@ -71,7 +73,7 @@ impl<G: Guest + ?Sized> AttachedGuest<G> {
         end
     }
 
-    /// Has the guest do one thing.
+    /// Lets the guest do one unit of deferred work or one action.
     fn advance(&mut self, intercept: &mut impl FnMut(Action) -> Option<Action>) -> Result<(), Idle> {
         match self.guest.poll() {
             GuestStatus::Ready => {

@@ -1,4 +1,4 @@
-//! What a guest must be able to do.
+//! The interface that every guest implements.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use stepwell_model::Failure;
 
 use crate::{Action, CpuAllowance, WorkflowHandle};
 
-/// Whatever runs a workflow's code: the sandbox, or the flow interpreter.
+/// A guest runs a workflow's code. It is either the sandbox or the flow interpreter.
 ///
 /// A guest serves one run at a time. It receives [`Action`]s, and makes the code's calls through the
 /// [`WorkflowHandle`] that it was attached to. Drivers use a guest only through [`crate::AttachedGuest`], which calls
@@ -21,13 +21,13 @@ pub trait Guest: Send {
     /// Starts a time slice, during which the guest stays on the calling thread.
     fn start_slice(&mut self);
 
-    /// Runs the workflow from its beginning until it first waits. This is called once, in the first slice.
+    /// Runs the workflow from its start until it first waits. This is called once, in the first slice.
     fn start_workflow(&mut self) -> Result<(), Failure>;
 
-    /// Does a piece of work that the guest has put off, if it has any. This is called before each action.
+    /// Does one unit of the work that the guest has deferred, if there is any. This is called before each action.
     fn poll(&mut self) -> GuestStatus;
 
-    /// Carries an action out, and runs the code until it has nothing left to do.
+    /// Performs an action, and runs the code until it has nothing left to do.
     fn act(&mut self, action: Action);
 
     /// Returns whether other runs should get the thread now.
@@ -50,7 +50,7 @@ pub enum GuestStatus {
     Ready,
     /// The guest has done some work of its own, and may have more.
     Busy,
-    /// The code has reached a limit, and the guest is beyond use.
+    /// The code has reached a limit, and the guest cannot be used any more.
     Crashed(Box<Failure>),
     /// The guest was stopped from outside, by a driver that deals with the run itself.
     Killed,

@@ -10,7 +10,7 @@ use crate::{Head, Owner, Request, StepOptions, Thrown};
 
 /// The number of one call of a step by the code. Calls are numbered from 0.
 pub type Call = u32;
-/// The number of an attempt, or of one of its operations. It is never 0.
+/// The number of an attempt, or of one of its operations. A handle is never 0.
 pub type Handle = u32;
 /// JSON text, `undefined`, or an error.
 pub type Json = Result<Option<Bytes>, Box<Failure>>;
@@ -18,7 +18,7 @@ pub type Json = Result<Option<Bytes>, Box<Failure>>;
 /// What the context tells the guest to do. The guest runs the code until it has nothing left to do.
 #[derive(Debug, PartialEq)]
 pub enum Action {
-    /// Settle a call.
+    /// Pass the result of a step to the code that called it.
     Deliver { call: Call, outcome: Json },
     /// Run a step's function.
     Execute { call: Call, handle: Handle, attempt: u32 },
@@ -41,7 +41,7 @@ pub enum Action {
 pub enum IoResult {
     Head(Head),
     Body(Vec<u8>),
-    /// The JSON text of a key of `state`, or a secret as it is.
+    /// The JSON text of a key of `state`, or the plain value of a secret.
     Value(Bytes),
     /// The timer is due, or the body has ended.
     Done,
@@ -68,7 +68,7 @@ pub enum Operation<'a> {
     ReadState { key: &'a str },
 }
 
-/// What the guest tells the context without needing an answer.
+/// A message from the guest to the context that needs no answer.
 pub enum GuestMessage {
     /// The workflow's function has returned this JSON text, or `undefined`.
     Completed {
@@ -85,15 +85,15 @@ pub enum GuestMessage {
         handle: Handle,
         thrown: Thrown,
     },
-    /// The attempt's code has its abort signal, and may be waiting for just that.
+    /// The attempt's code has taken its abort signal, and may be waiting only for that signal.
     AbortSignalTaken {
         handle: Handle,
     },
-    /// The code has no more use for a step. The call is still settled like any other.
+    /// The code no longer needs a step. The call still gets a result, like any other call.
     WithdrawStep {
         call: Call,
     },
-    /// The code gives up a timer or a request.
+    /// The code cancels a timer or a request.
     CancelOperation {
         operation: Handle,
     },

@@ -1,4 +1,4 @@
-//! What runs the workflow's code, and the messages that it exchanges with the context.
+//! The guest, which runs the workflow's code, and the messages that it exchanges with the context.
 
 pub(crate) mod attached;
 pub(crate) mod interface;

@@ -1,4 +1,4 @@
-//! Whose code is running, which decides what it may use.
+//! The owner of the running code, which decides what that code may use.
 
 use crate::Handle;
 
@@ -6,14 +6,15 @@ use crate::Handle;
 pub enum Owner {
     Workflow,
     Attempt(Handle),
-    /// A query or a validator. No replay repeats it, so it may leave no trace.
+    /// A query or a validator. No replay repeats this code, so it must not change the run.
     Reader,
 }
 
-/// Returns the error for something that only a step may use. `or` is another remedy, or empty.
-pub fn outside_step(what: &str, or: &str) -> String {
+/// Returns the error for something that only a step may use. `alternative` is another remedy, or empty.
+pub fn outside_step(what: &str, alternative: &str) -> String {
     format!(
-        "{what} can be used only inside a step, since other code runs again on each resume: move it into step.run{or}"
+        "{what} can be used only inside a step, since other code runs again on each resume: \
+         move it into step.run{alternative}"
     )
 }
 

@@ -1,4 +1,5 @@
-//! What the code is yet to be given: first its record, in the recorded order, and then what is new.
+//! The results that wait to be delivered to the code. Recorded results come first, in the order of the history, and new
+//! results follow.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -8,7 +9,7 @@ use stepwell_model::{Code, INLINE_BYTES_MAX, Level, Outcome, StepKind, Timestamp
 use crate::lifecycle::undo::Undo;
 use crate::{Action, Call, Idle, Owner, RunContext};
 
-/// About what the facts of one wait take, without its value.
+/// The approximate size of the history events of one wait, without its value.
 const EVENT_BYTES: u64 = 640;
 
 pub(crate) enum Delivery {
@@ -19,17 +20,17 @@ pub(crate) enum Delivery {
     Ready(Action),
 }
 
-/// Each with the time that the code's clock shows from then on.
+/// The pending deliveries. Each delivery has the time that the code's clock shows from then on.
 pub(crate) struct Deliveries {
-    /// By their place in the history. A result enters when its step is called.
+    /// The recorded deliveries, by their index in the history. A result is added when the code calls its step.
     recorded: BTreeMap<usize, (Delivery, Timestamp)>,
     new: VecDeque<(Delivery, Timestamp)>,
     history_size: HistorySize,
-    /// The time that code outside steps sees, which is that of the last result that it got.
+    /// The time that code outside steps sees, which is the time of the last result that it received.
     clock: Timestamp,
 }
 
-/// The history's size as the code sees it. It counts what the code has been given, so that it repeats on replay.
+/// The history's size as the code sees it. Only what has been delivered counts, so a replay sees the same sizes.
 #[derive(Clone, Copy, Default)]
 pub struct HistorySize {
     pub events: u32,
@@ -86,12 +87,13 @@ impl Deliveries {
         self.new.is_empty()
     }
 
-    /// Nothing may come between an update's validator and its handler.
+    /// Returns whether the next new delivery belongs to an update. Nothing may come between an update's validator and
+    /// its handler.
     pub fn has_update_first(&self) -> bool {
         matches!(self.new.front(), Some((Delivery::Validate(_) | Delivery::Update(_), _)))
     }
 
-    /// Keeps only what is for running attempts.
+    /// Drops all deliveries except the actions for running attempts.
     pub fn withhold_from_workflow(&mut self) {
         self.recorded.clear();
         self.new.retain(|(delivery, _)| matches!(delivery, Delivery::Ready(_)));
@@ -113,7 +115,7 @@ impl RunContext {
     pub(crate) fn deliver_next(&mut self, now: Timestamp) -> Result<Action, Idle> {
         let bytes = match self.deliveries.first_value() {
             Some(Value::Blob(blob)) => return Err(Idle::Needs(*blob)),
-            // A longer one takes no room in the history.
+            // A larger value is stored as a blob, so it takes no room in the history.
             Some(value) if value.inline_bytes() <= INLINE_BYTES_MAX => value.inline_bytes() as u64,
             _ => 0,
         };
@@ -124,18 +126,20 @@ impl RunContext {
         let history_size = &mut self.deliveries.history_size;
         let action = match delivery {
             Delivery::Ready(action) => return Ok(action),
-            // The executor stopped between this result and the end that it calls for.
+            // The executor stopped after it recorded this fatal error, but before it ended the run.
             Delivery::Result { kind: StepKind::Run | StepKind::Task, outcome: Err(error), .. }
                 if error.code == Code::FatalError =>
             {
                 self.fail(*error, now);
                 return self.next_action(now);
             }
-            Delivery::Undo(undo) => return Ok(self.begin_undo(undo, now)),
+            Delivery::Undo(undo) => return Ok(self.start_undo(undo, now)),
             Delivery::Validate(update) => return Ok(self.validate(update)),
             Delivery::Result { call, kind, attempts, outcome } => {
                 let copies = if kind == StepKind::Run { 1 } else { 2 };
-                history_size.signals += u32::from(kind == StepKind::WaitForSignal && matches!(outcome, Ok(Some(_))));
+                if kind == StepKind::WaitForSignal && matches!(outcome, Ok(Some(_))) {
+                    history_size.signals += 1;
+                }
                 history_size.events += attempts.max(1);
                 history_size.bytes += EVENT_BYTES * u64::from(attempts.max(1)) + copies * bytes;
                 Action::Deliver { call, outcome: outcome.map(|value| value.map(inline)) }

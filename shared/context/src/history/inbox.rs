@@ -1,4 +1,4 @@
-//! What has reached the run from outside, and has yet to be given to the code.
+//! The messages that have reached the run from outside, and that the code has not received yet.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -13,12 +13,13 @@ use crate::{Call, RunContext};
 #[derive(Default)]
 pub(crate) struct Inbox {
     messages: VecDeque<(Timestamp, Arrival)>,
-    /// How many the history has, as far as it was read.
+    /// The number of inbox messages in the part of the history that has been read.
     seen: u32,
     paused: bool,
-    /// Signals that no step has waited for yet, and steps that no signal has come for.
+    /// The signals that no step has waited for yet.
     signals: HashMap<Name, VecDeque<Value>>,
     signal_bytes: usize,
+    /// The steps that wait for a signal that has not arrived yet.
     waits: HashMap<Name, BTreeSet<Call>>,
 }
 
@@ -44,7 +45,9 @@ impl Inbox {
     }
 
     pub fn stop_waiting(&mut self, name: &Name, call: Call) {
-        if self.waits.get_mut(name).is_some_and(|calls| calls.remove(&call) && calls.is_empty()) {
+        let Some(calls) = self.waits.get_mut(name) else { return };
+        let was_waiting = calls.remove(&call);
+        if was_waiting && calls.is_empty() {
             self.waits.remove(name);
         }
     }
@@ -54,15 +57,15 @@ impl Inbox {
     }
 }
 
-/// Finds the arrivals in a history that nothing later in it has used up.
+/// Finds the inbox messages in a history that no later event has consumed.
 #[derive(Default)]
 pub(crate) struct InboxBuilder {
-    /// Those from an earlier run come first.
+    /// The messages from an earlier run. They come before the run's own messages.
     inherited: Vec<(Timestamp, Arrival)>,
     own: Vec<(Timestamp, Arrival)>,
-    /// Signals of one name are taken in order, so a count says which are gone.
+    /// The number of consumed signals of each name. They are consumed in order, so a count identifies them.
     signals_taken: HashMap<Name, usize>,
-    /// For a step, how many of `own` had come when it last asked or ended.
+    /// For each step, the length of `own` when the step last issued a command or ended.
     answered_before: HashMap<StepId, usize>,
     updates_taken: HashSet<Digest>,
     cancels_taken_before: usize,
@@ -70,7 +73,7 @@ pub(crate) struct InboxBuilder {
 }
 
 impl InboxBuilder {
-    pub fn note(&mut self, at: Timestamp, kind: &FactKind, inherited: bool) {
+    pub fn apply(&mut self, at: Timestamp, kind: &FactKind, inherited: bool) {
         match kind {
             FactKind::Arrived(message) => {
                 let messages = if inherited { &mut self.inherited } else { &mut self.own };
@@ -115,16 +118,21 @@ impl InboxBuilder {
 
     fn unused(self) -> impl Iterator<Item = (Timestamp, Arrival)> {
         let Self { inherited, own, mut signals_taken, answered_before, updates_taken, cancels_taken_before, .. } = self;
-        let all = inherited.into_iter().map(|message| (0, message)).chain(own.into_iter().enumerate());
+        let inherited = inherited.into_iter().map(|message| (0, message));
+        let all = inherited.chain(own.into_iter().enumerate());
         let is_unused = move |(number, (_, message)): &(usize, (Timestamp, Arrival))| match message {
-            Arrival::Signal(signal) => {
-                signals_taken.get_mut(&signal.name).filter(|left| **left > 0).map(|left| *left -= 1).is_none()
-            }
+            Arrival::Signal(signal) => match signals_taken.get_mut(&signal.name) {
+                Some(remaining) if *remaining > 0 => {
+                    *remaining -= 1;
+                    false
+                }
+                _ => true,
+            },
             Arrival::Answer(step, _) => answered_before.get(step).is_none_or(|before| number >= before),
             Arrival::Update(update) => !updates_taken.contains(&update.id),
             Arrival::Cancel(_) => *number >= cancels_taken_before,
             Arrival::Stop(_) => true,
-            // The record of effects has it.
+            // The record of side effects has already applied the release.
             Arrival::Release => false,
         };
         all.filter(is_unused).map(|(_, message)| message)
@@ -132,7 +140,7 @@ impl InboxBuilder {
 }
 
 impl RunContext {
-    /// The next facts of the history. The holder's own may be among them.
+    /// Applies the next events of the history. They may include events that this claim has reported.
     pub(crate) fn receive(&mut self, facts: impl IntoIterator<Item = Fact>) {
         for Fact { at, kind } in facts {
             if !kind.is_reportable() {
@@ -154,11 +162,11 @@ impl RunContext {
     }
 
     pub(crate) fn handle_inbox_message(&mut self, now: Timestamp) {
-        // Undos wait for the tasks that they undo.
-        let is_due = |(_, message): &(_, Arrival)| {
+        // A run that is being undone still accepts answers, because an undo waits for the task that it undoes.
+        let is_accepted = |(_, message): &(_, Arrival)| {
             !self.undos.is_unwinding() || matches!(message, Arrival::Answer(..) | Arrival::Release)
         };
-        let Some((at, message)) = self.inbox.messages.pop_front().filter(is_due) else {
+        let Some((at, message)) = self.inbox.messages.pop_front().filter(is_accepted) else {
             return;
         };
         match message {
@@ -171,7 +179,7 @@ impl RunContext {
             },
             Arrival::Answer(step, answer) => self.handle_answer(&step, answer, at, now),
             Arrival::Update(update) => self.deliveries.push(Delivery::Validate(update), Timestamp(0)),
-            Arrival::Cancel(why) => self.cancel(why, now),
+            Arrival::Cancel(reason) => self.cancel(reason, now),
             Arrival::Stop(ending) => self.end(ending, now),
             Arrival::Release => self.release_steps(now),
         }
@@ -184,7 +192,9 @@ impl RunContext {
                 self.inbox.signal_bytes -= body.inline_bytes();
                 self.finish(call, Ok(Some(body)), now);
             }
-            None => drop(self.inbox.waits.entry(name.clone()).or_default().insert(call)),
+            None => {
+                self.inbox.waits.entry(name.clone()).or_default().insert(call);
+            }
         }
     }
 }

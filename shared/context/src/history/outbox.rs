@@ -1,23 +1,24 @@
-//! What the run has produced, until its driver takes it.
+//! Holds what the run has produced until its driver takes it.
 
 use stepwell_model::{Fact, FactKind, Name};
 
 use crate::{Handle, Outbound, Preparation};
 
+/// The new history events of a run, and the I/O that the driver must do for it.
 #[derive(Debug, Default)]
 pub struct Output {
     pub facts: Vec<Fact>,
     /// What must be done to the step commands at these indexes in `facts` before they are reported.
     pub preparations: Vec<(usize, Preparation)>,
-    /// A request may leave only once these events, and all before them, are committed.
+    /// A request may be sent only once the events of this output, and all earlier events, are committed.
     pub requests: Vec<Outbound>,
-    /// Keys of `state` for [`crate::DriverApi::state_arrived`], under the same rule.
+    /// The keys of `state` to read for [`crate::DriverApi::state_arrived`]. They wait for the commit as requests do.
     pub reads: Vec<(Handle, String)>,
-    /// Names for [`crate::DriverApi::secret_arrived`].
+    /// The names of the secrets to read for [`crate::DriverApi::secret_arrived`].
     pub secrets: Vec<(Handle, Name)>,
     /// Requests that nobody waits for any more.
     pub abandoned: Vec<Handle>,
-    /// Requests that were holding their body back, and have room again.
+    /// Requests whose body was paused, and that have room for more again.
     pub resumed: Vec<Handle>,
 }
 
@@ -38,14 +39,15 @@ impl Outbox {
         self.output.preparations.push((self.output.facts.len(), preparation));
     }
 
-    /// Inserts an event before the claim's last one. Returns false, and inserts nothing, if that is not here.
+    /// Inserts an event before the claim's last event. Returns false, and inserts nothing, if that event is not in the
+    /// outbox.
     pub fn insert_before_release(&mut self, kind: FactKind) -> bool {
         let Some(last) = self.output.facts.pop_if(|last| last.kind.releases()) else { return false };
         self.output.facts.extend([Fact { at: last.at, kind }, last]);
         true
     }
 
-    /// Removes the event that ends the run, if it is here.
+    /// Removes and returns the event that ends the run, if it is in the outbox.
     pub fn take_back_ending(&mut self) -> Option<FactKind> {
         self.output.facts.pop_if(|last| matches!(last.kind, FactKind::Ended(_))).map(|last| last.kind)
     }

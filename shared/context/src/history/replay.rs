@@ -1,4 +1,4 @@
-//! Reading a history into what each part needs in order to carry on.
+//! Reads a history into the state that each part of the context needs in order to continue.
 
 use stepwell_model::{Arrival, Fact, FactKind, Finish, StepFact, StepKind};
 
@@ -14,7 +14,7 @@ impl RunContext {
         for (index, Fact { at, kind }) in facts.enumerate() {
             self.effects.apply(&kind);
             let (kind, inherited) = if let FactKind::Kept(kind) = kind { (*kind, true) } else { (kind, false) };
-            inbox.note(at, &kind, inherited);
+            inbox.apply(at, &kind, inherited);
             match kind {
                 FactKind::Accepted(earlier) => self.run.take_over_from(*earlier),
                 FactKind::Step(step, StepFact::Asked { .. }) if inherited => self.calls.inherit_wait_start(step, at),
@@ -36,8 +36,8 @@ impl RunContext {
                     }
                 }
                 FactKind::CancelSeen { calls } => {
-                    if let Some(why) = &cancel_reason {
-                        self.cancels.replay(index, calls, why.clone());
+                    if let Some(reason) = &cancel_reason {
+                        self.cancels.replay(index, calls, reason.clone());
                     }
                 }
                 FactKind::Progress(step, json) => self.commands.set_task_progress(step, json),
@@ -62,10 +62,10 @@ impl RunContext {
     }
 }
 
-/// Returns whether the event shows that a step of code or a task has had an attempt.
+/// Returns whether the event shows that a code step or a task has had an attempt.
 fn shows_attempt(fact: &StepFact) -> bool {
     match fact {
-        StepFact::Asked { ask, .. } => ask.kind() == StepKind::Task,
+        StepFact::Asked { ask: command, .. } => command.kind() == StepKind::Task,
         StepFact::Finished(Finish { kind, .. }) => *kind == StepKind::Run,
         StepFact::TryStarted { .. } | StepFact::TryFailed { .. } => true,
         _ => false,

@@ -1,7 +1,7 @@
-//! What a run takes over from the one before it: unread signals, results, and the record of effects.
+//! What a run inherits from the run before it: unread signals, results, and the record of side effects.
 //!
-//! Nothing here decides whether a change may be made again. A step whose result is not kept gets its effects handed on,
-//! and is then stopped or let through by the same rule as after a crash.
+//! Nothing here decides whether a side effect may be repeated. If a step's result is not inherited, its side effects
+//! are still passed on, and the step is then stopped or allowed by the same rule as after a crash.
 
 mod plan;
 mod results;
@@ -17,14 +17,15 @@ use plan::Plan;
 use results::{step_facts, with_pending_results};
 use unread::inherited_signals;
 
-/// Unless the history has it all.
+/// Returns what the run inherits, or `None` if it inherits nothing or its history already has all of it.
 pub fn inheritance_due(history: &[Fact]) -> Option<&Inheritance> {
     let FactKind::Accepted(acceptance) = &history.first()?.kind else { return None };
     let inherits = acceptance.terms.as_ref()?.inherits.as_ref()?;
     history.iter().all(|fact| fact.kind != FactKind::Inherited).then_some(inherits)
 }
 
-/// The facts that `history` still lacks. `earlier` has ended, and lacks none of its own.
+/// Returns the inherited events that `history` still lacks. `earlier` must have ended, and must include all that it
+/// inherits itself.
 pub fn inherited(history: &[Fact], earlier: &[Fact], now: Timestamp) -> Vec<Fact> {
     let Some(inheritance) = inheritance_due(history) else { return Vec::new() };
     let mut facts = inherited_signals(history, earlier, &inheritance.keeps);
@@ -33,12 +34,12 @@ pub fn inherited(history: &[Fact], earlier: &[Fact], now: Timestamp) -> Vec<Fact
         let earlier = with_pending_results(earlier, &inheritance.keeps);
         let plan = Plan::new(&earlier, &effects, inheritance);
         if !inheritance.keeps.has_results() {
-            facts.splice(0..0, signals_of_kept_waits(&plan));
+            facts.splice(0..0, signals_of_inherited_waits(&plan));
         }
-        facts.extend(source(&history[0], &earlier));
-        facts.extend(need_of_release(&plan));
+        facts.extend(earlier_acceptance(&history[0], &earlier));
+        facts.extend(release_requirement(&plan));
         facts.extend(undone_steps(&plan));
-        facts.extend(kept_results(&plan));
+        facts.extend(inherited_results(&plan));
         facts.extend(effects_without_results(&plan));
         if inheritance.keeps.has_results() {
             facts.extend(open_waits(&plan));
@@ -50,7 +51,7 @@ pub fn inherited(history: &[Fact], earlier: &[Fact], now: Timestamp) -> Vec<Fact
     facts.chain([Fact { at: now, kind: FactKind::Inherited }]).collect()
 }
 
-/// Names the changes with no key that a reset from `step` would make again, at most `limit` of them.
+/// Describes at most `limit` side effects with no idempotency key that a reset from `step` would repeat.
 pub fn changes_repeated_by_reset(
     history: &[Fact],
     from: stepwell_model::RunId,
@@ -58,19 +59,23 @@ pub fn changes_repeated_by_reset(
     limit: usize,
 ) -> Vec<String> {
     let inheritance = Inheritance { from, keeps: Keeps::Results(Some(step.clone())), resend: false };
-    let (effects, history) = (Effects::of_history(history), with_pending_results(history, &inheritance.keeps));
+    let effects = Effects::of_history(history);
+    let history = with_pending_results(history, &inheritance.keeps);
     let plan = Plan::new(&history, &effects, &inheritance);
-    let again = effects.steps().filter(|(step, effects)| !step.undo && !plan.keeps(step) && effects.child().is_none());
-    let changes = again.filter_map(|(step, effects)| Some((step, effects.unrepeatable()?)));
-    changes.take(limit).map(|(step, change)| format!("in {}, {}", step.describe(), change.describe())).collect()
+    let rerun_steps = effects
+        .steps()
+        .filter(|(step, effects)| !step.undo && !plan.inherits_result(step) && effects.child().is_none());
+    let repeated = rerun_steps.filter_map(|(step, effects)| Some((step, effects.unrepeatable()?)));
+    repeated.take(limit).map(|(step, effect)| format!("in {}, {}", step.describe(), effect.describe())).collect()
 }
 
-/// A kept wait uses its signal up again, and a retry copies only the signals that were not read.
-fn signals_of_kept_waits(plan: &Plan) -> Vec<Fact> {
+/// Returns the signals that inherited waits have read. An inherited wait consumes its signal again, and a retry
+/// otherwise copies only unread signals.
+fn signals_of_inherited_waits(plan: &Plan) -> Vec<Fact> {
     let mut facts = Vec::new();
     for (_, at, step, fact) in step_facts(plan.earlier) {
         if let StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(body)), .. }) = fact
-            && plan.keeps(step)
+            && plan.inherits_result(step)
         {
             let signal = Signal::new(step.name.clone(), body.clone());
             facts.push(Fact { at, kind: FactKind::Arrived(Box::new(Arrival::Signal(signal))) });
@@ -79,9 +84,10 @@ fn signals_of_kept_waits(plan: &Plan) -> Vec<Fact> {
     facts
 }
 
-/// A child that takes over from another was accepted with a seed of its own, and must use the other's for its keys.
-/// If the other had continued as new, its input is the one that goes with its results.
-fn source(own: &Fact, earlier: &[Fact]) -> Option<Fact> {
+/// Returns the earlier run's acceptance if its seed differs. A child that takes over from another child was accepted
+/// with a seed of its own, but must derive its keys from the earlier seed. If the earlier child had continued as new,
+/// its input is passed on too, because the inherited results belong to that input.
+fn earlier_acceptance(own: &Fact, earlier: &[Fact]) -> Option<Fact> {
     let is_acceptance = |fact: &&Fact| matches!(fact.kind.unwrapped(), FactKind::Accepted(_));
     let latest = earlier.iter().rfind(is_acceptance)?;
     let (FactKind::Accepted(own), FactKind::Accepted(acceptance)) = (&own.kind, latest.kind.unwrapped()) else {
@@ -98,43 +104,52 @@ fn source(own: &Fact, earlier: &[Fact]) -> Option<Fact> {
     Some(Fact { at: latest.at, kind: FactKind::Accepted(Box::new(acceptance)) })
 }
 
-/// A run whose progress was lost may have made changes that its history lacks, just as a restored one.
-fn need_of_release(plan: &Plan) -> Option<Fact> {
+/// Returns the event that makes the new run wait for a release, if it must. Like a restored run, a run whose progress
+/// was lost may have had side effects that its history lacks.
+fn release_requirement(plan: &Plan) -> Option<Fact> {
     let end = plan.earlier.last()?;
     let lost_progress = plan.ending_error().is_some_and(|error| error.code == Code::ProgressUnknown);
-    let need = plan.effects.needs_release().or(lost_progress.then_some(NeedsRelease { same_keys: true }))?;
-    (!plan.inheritance.resends()).then_some(Fact { at: end.at, kind: FactKind::NeedsRelease(need) })
+    let need = match plan.effects.needs_release() {
+        Some(need) => need,
+        None if lost_progress => NeedsRelease { same_keys: true },
+        None => return None,
+    };
+    if plan.inheritance.resends() {
+        return None;
+    }
+    Some(Fact { at: end.at, kind: FactKind::NeedsRelease(need) })
 }
 
-/// An undone step runs again with new keys, so each undoing is handed on along with the keys that it has spent.
+/// Returns an event for each time that a step was undone, with the keys that the step had used. An undone step runs
+/// again with new keys.
 fn undone_steps(plan: &Plan) -> Vec<Fact> {
     let earlier = step_facts(plan.earlier).filter(|(.., fact)| matches!(fact, StepFact::Undone { .. }));
     let mut facts: Vec<Fact> =
         earlier.map(|(_, at, step, fact)| Fact { at, kind: FactKind::Step(step.clone(), fact.clone()) }).collect();
     for step in &plan.undone {
-        // Enough for any real step, and few enough for a message.
+        // This limit is enough for any real step, and small enough for the keys to fit in one message.
         let keys = plan.effects.of(step).entries().filter_map(|effect| effect.key).take(1000).collect();
         facts.push(Fact { at: plan.ended_at(), kind: FactKind::Step(step.clone(), StepFact::Undone { keys }) });
     }
     facts
 }
 
-fn kept_results(plan: &Plan) -> Vec<Fact> {
+fn inherited_results(plan: &Plan) -> Vec<Fact> {
     let claims = plan.earlier.iter().filter(|fact| matches!(fact.kind.unwrapped(), FactKind::Claimed(_)));
-    // The code sees the clock that its kept steps saw.
-    let first_claim = claims.min_by_key(|fact| fact.at).filter(|_| plan.cut > 0);
-    let unwrapped = |fact: &Fact| Fact { at: fact.at, kind: fact.kind.unwrapped().clone() };
-    let mut facts = Vec::from_iter(first_claim.map(unwrapped));
+    // The code sees the clock that its inherited steps saw.
+    let first_claim = if plan.cutoff > 0 { claims.min_by_key(|fact| fact.at) } else { None };
+    let original = |fact: &Fact| Fact { at: fact.at, kind: fact.kind.unwrapped().clone() };
+    let mut facts = Vec::from_iter(first_claim.map(original));
     for (index, fact) in plan.earlier.iter().enumerate() {
         match fact.kind.unwrapped() {
-            FactKind::Step(step, StepFact::Finished(_)) if plan.keeps(step) => {
-                facts.extend(plan.effects_of_kept(step).map(|effect| effect_fact(step, effect, fact.at)));
-                facts.push(unwrapped(fact));
+            FactKind::Step(step, StepFact::Finished(_)) if plan.inherits_result(step) => {
+                facts.extend(plan.effects_of_inherited(step).map(|effect| effect_fact(step, effect, fact.at)));
+                facts.push(original(fact));
             }
-            FactKind::Update(update) if index < plan.cut && !matches!(**update, UpdateFact::Rejected(..)) => {
-                facts.push(unwrapped(fact));
+            FactKind::Update(update) if index < plan.cutoff && !matches!(**update, UpdateFact::Rejected(..)) => {
+                facts.push(original(fact));
             }
-            FactKind::SecretRead(_) => facts.push(unwrapped(fact)),
+            FactKind::SecretRead(_) => facts.push(original(fact)),
             _ => {}
         }
     }
@@ -143,8 +158,8 @@ fn kept_results(plan: &Plan) -> Vec<Fact> {
 
 fn effects_without_results(plan: &Plan) -> Vec<Fact> {
     let mut facts = Vec::new();
-    for (step, _) in plan.effects.steps().filter(|(step, _)| !plan.keeps(step)) {
-        let effects = plan.effects_to_hand_on(step).into_iter();
+    for (step, _) in plan.effects.steps().filter(|(step, _)| !plan.inherits_result(step)) {
+        let effects = plan.effects_to_pass_on(step).into_iter();
         facts.extend(effects.map(|effect| effect_fact(step, effect, plan.ended_at())));
     }
     facts
@@ -154,19 +169,20 @@ fn effect_fact(step: &StepId, effect: SideEffect, at: Timestamp) -> Fact {
     Fact { at, kind: FactKind::Step(step.clone(), StepFact::EffectBegun(effect)) }
 }
 
-/// The beginning of each sleep or wait that had not run its course, so that it ends at the same time as it would have.
+/// Returns the start of each sleep or wait that had not completed, so that it ends at its original time.
 fn open_waits(plan: &Plan) -> Vec<Fact> {
     let mut ends = HashMap::default();
     for (.., step, fact) in step_facts(plan.earlier) {
-        if let StepFact::Finished(finish) = fact {
-            ends.insert(step, finish.outcome.as_ref().err().map(|error| error.code));
+        if let StepFact::Finished(result) = fact {
+            ends.insert(step, result.outcome.as_ref().err().map(|error| error.code));
         }
     }
-    let (mut facts, mut seen) = (Vec::new(), HashSet::default());
+    let mut facts = Vec::new();
+    let mut seen = HashSet::default();
     for (index, at, step, fact) in step_facts(plan.earlier) {
-        if let StepFact::Asked { ask, .. } = fact
-            && ask.until().is_some()
-            && index <= plan.cut
+        if let StepFact::Asked { ask: command, .. } = fact
+            && command.until().is_some()
+            && index <= plan.cutoff
             && ends.get(step).is_none_or(|error| *error == Some(Code::Cancelled))
             && seen.insert(step)
         {

@@ -1,10 +1,10 @@
-//! Reading the results out of the history of a run that has ended.
+//! Reads the results out of the history of a run that has ended.
 
 use std::collections::BTreeMap;
 
 use stepwell_model::{Arrival, Fact, FactKind, Finish, Keeps, Outcome, StepFact, StepId, StepKind, Timestamp, Value};
 
-/// Each with its place in the history and its time.
+/// Returns the step events of a history, each with its index and its time.
 pub(super) fn step_facts(history: &[Fact]) -> impl DoubleEndedIterator<Item = (usize, Timestamp, &StepId, &StepFact)> {
     history.iter().enumerate().filter_map(|(index, fact)| match fact.kind.unwrapped() {
         FactKind::Step(step, step_fact) => Some((index, fact.at, step, step_fact)),
@@ -12,28 +12,29 @@ pub(super) fn step_facts(history: &[Fact]) -> impl DoubleEndedIterator<Item = (u
     })
 }
 
-/// Gives the history with two more kinds of result: an answer that had reached the run but not yet its code, such as a
-/// finished task or an event, and the output that a person has given for a step.
-pub(super) fn with_pending_results(history: &[Fact], keeps: &Keeps) -> Vec<Fact> {
-    let (mut history, mut unfinished) = (history.to_vec(), BTreeMap::<StepId, Unfinished>::new());
-    let resolved = match keeps {
+/// Returns the history with two more kinds of result. The first is an answer that had reached the run but not yet its
+/// code, such as a finished task or an event. The second is the output that a person has supplied for a step.
+pub(super) fn with_pending_results(history: &[Fact], scope: &Keeps) -> Vec<Fact> {
+    let mut history = history.to_vec();
+    let mut unfinished = BTreeMap::<StepId, Unfinished>::new();
+    let resolved = match scope {
         Keeps::Resolved(step, output) => Some((step, Ok(Some(Value::Inline(output.clone()))))),
         _ => None,
     };
     for Fact { at, kind } in &mut history {
-        let kind = if let FactKind::Kept(kept) = kind { &mut **kept } else { kind };
+        let kind = if let FactKind::Kept(original) = kind { &mut **original } else { kind };
         match kind {
-            FactKind::Step(step, StepFact::Finished(finish)) => {
+            FactKind::Step(step, StepFact::Finished(result)) => {
                 unfinished.remove(step);
                 if let Some((_, outcome)) = resolved.as_ref().filter(|(resolved, _)| *resolved == step) {
-                    finish.outcome = outcome.clone();
+                    result.outcome = outcome.clone();
                 }
             }
             FactKind::Step(step, fact) => {
-                let begun = Unfinished { kind: StepKind::Run, started_at: *at, result: None };
-                let entry = unfinished.entry(step.clone()).or_insert(begun);
+                let started = Unfinished { kind: StepKind::Run, started_at: *at, result: None };
+                let entry = unfinished.entry(step.clone()).or_insert(started);
                 match fact {
-                    StepFact::Asked { ask, .. } => entry.kind = ask.kind(),
+                    StepFact::Asked { ask: command, .. } => entry.kind = command.kind(),
                     StepFact::EffectBegun(effect) => entry.kind = effect.kind.unwrap_or(entry.kind),
                     _ => {}
                 }
@@ -69,7 +70,7 @@ struct Unfinished {
 impl Unfinished {
     fn into_fact(self, step: StepId) -> Option<Fact> {
         let (at, outcome) = self.result?;
-        let finish = Finish {
+        let result = Finish {
             kind: self.kind,
             attempt: 1,
             started_at: self.started_at,
@@ -77,6 +78,6 @@ impl Unfinished {
             busy_micros: 0,
             writes: Vec::new(),
         };
-        Some(Fact { at, kind: FactKind::Step(step, StepFact::Finished(finish)) })
+        Some(Fact { at, kind: FactKind::Step(step, StepFact::Finished(result)) })
     }
 }

@@ -9,7 +9,7 @@ const URL_BYTES_MAX: usize = 64 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// In upper case, if it is a standard one.
+    /// The method, which is in upper case if it is a standard method.
     pub method: Name,
     pub url: String,
     pub headers: Vec<(String, String)>,
@@ -24,6 +24,7 @@ pub enum Redirect {
     Error,
 }
 
+/// A request that the transport must send, with the handle under which it reports the response.
 #[derive(Debug)]
 pub struct Outbound {
     pub operation: Handle,
@@ -40,7 +41,7 @@ pub struct Head {
 }
 
 impl Head {
-    /// What this answer says about the effect of a changing request.
+    /// Returns what this response says about the side effect of its request.
     pub fn effect(&self) -> EffectStatus {
         let has_retry_after = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("retry-after"));
         EffectStatus::of_answer(self.status, has_retry_after)
@@ -66,12 +67,13 @@ impl Request {
     pub(crate) fn key_header(&self) -> Option<&str> {
         let is_key =
             |(name, value): &&(String, String)| name.eq_ignore_ascii_case("idempotency-key") && !value.is_empty();
-        // A key that is missing from the code's data comes out as one of these, the same for every request.
+        // If the code's data lacks the key, the header is "undefined" or "null", which is the same for every request.
         let (_, value) =
             self.headers.iter().find(is_key).filter(|(_, value)| value != "undefined" && value != "null")?;
         Some(value)
     }
 
+    /// Returns roughly how many bytes of memory the request takes.
     pub(crate) fn weight(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len() + 48).sum();
         1024 + self.url.len() + headers + self.body.as_ref().map_or(0, Bytes::len)

@@ -1,10 +1,11 @@
-//! Hiding secrets in text, in the forms in which they usually get there.
+//! Hides secrets in text, in the encodings in which they usually appear.
 
 use std::collections::BTreeSet;
 
 use stepwell_model::{MASK, secret_forms};
 
-/// More than is kept of any text. The rest is dropped unsearched, since no limit on CPU time can stop a search.
+/// This is more than is stored of any text. The rest of a text is dropped without a search, since no limit on CPU time
+/// can stop a search.
 const SEARCHED_BYTES: usize = 64 * 1024;
 
 #[derive(Default)]
@@ -29,7 +30,8 @@ impl Masks {
         if self.forms.is_empty() {
             return text;
         }
-        // All are found before any is replaced, or one secret could break up another that overlaps it.
+        // All matches are found before any is replaced. Otherwise one secret could break up another secret that
+        // overlaps it.
         let end = text.floor_char_boundary(SEARCHED_BYTES);
         let mut hidden = vec![false; end];
         for form in &self.forms {
@@ -61,7 +63,9 @@ mod tests {
 
     fn masked(secrets: &[&str], text: &str) -> String {
         let mut masks = Masks::default();
-        secrets.iter().for_each(|secret| masks.add(secret));
+        for secret in secrets {
+            masks.add(secret);
+        }
         masks.apply(text.to_owned())
     }
 
@@ -87,7 +91,8 @@ mod tests {
 
 #[test]
 fn no_garbled_text_keeps_a_secret() {
-    let (mut masks, secret) = (Masks::default(), "sk_é/9+x\"y");
+    let secret = "sk_é/9+x\"y";
+    let mut masks = Masks::default();
     masks.add(secret);
     stepwell_fuzz::fuzz_text(&[&format!("a {secret}{secret} b")], |text| {
         let masked = masks.apply(text.to_owned());

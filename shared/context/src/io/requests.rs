@@ -1,4 +1,4 @@
-//! Outbound requests: which may leave, what their answers mean for the step, and their record.
+//! Outbound requests: which may be sent, what their responses mean for the step, and how they are recorded.
 
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
@@ -9,7 +9,7 @@ use crate::run::keys::hash_of_key;
 use crate::steps::attempts::Attempt;
 use crate::{Handle, Head, IoResult, Outbound, Owner, Request, RunContext};
 
-/// Requests that change nothing are recorded only if they are among a run's first so many.
+/// A request with no side effect is recorded only if its number within the run is at most this.
 const RECORDED_READS_MAX: u32 = 10_000;
 const TEXT_BYTES_MAX: usize = 2048;
 const METHOD_BYTES_MAX: usize = 32;
@@ -19,30 +19,32 @@ const READ_AHEAD_BYTES: usize = 64 * 1024;
 #[derive(Default)]
 pub(crate) struct Requests {
     exchanges: HashMap<Handle, Exchange>,
-    /// Held outside the sandbox, whose own limit cannot see it.
+    /// The memory that open requests and responses hold. It is outside the sandbox, so the sandbox's own limit cannot
+    /// see it.
     bytes: usize,
     /// How many requests the run has made.
     count: u32,
 }
 
+/// One open request and its response.
 struct Exchange {
     owner: Handle,
-    /// Taken when it is recorded.
+    /// This is `None` once the request has been recorded.
     record: Option<Box<RequestRecord>>,
     request_weight: usize,
-    /// Set if the request changes something.
-    change: Option<Box<(Target, SideEffect)>>,
-    left: bool,
-    answered: bool,
+    /// This is set if the request has a side effect.
+    side_effect: Option<Box<(Target, SideEffect)>>,
+    was_sent: bool,
+    has_response: bool,
     body: Vec<u8>,
     body_end: Option<Result<(), String>>,
     reading: Option<Reading>,
-    held_back: bool,
+    is_body_paused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Reading {
-    Piece,
+    Chunk,
     All,
 }
 
@@ -52,16 +54,16 @@ impl Requests {
     }
 
     pub fn any_awaited(&self) -> bool {
-        self.exchanges.values().any(|exchange| !exchange.answered || exchange.reading.is_some())
+        self.exchanges.values().any(|exchange| !exchange.has_response || exchange.reading.is_some())
     }
 
-    pub fn awaits_changes(&self, running: &Attempt) -> bool {
-        let exchanges = running.operations().filter_map(|operation| self.exchanges.get(operation));
-        exchanges.into_iter().any(|exchange| exchange.change.is_some() && !exchange.answered)
+    pub fn awaits_effects(&self, running: &Attempt) -> bool {
+        let mut exchanges = running.operations().filter_map(|operation| self.exchanges.get(operation));
+        exchanges.any(|exchange| exchange.side_effect.is_some() && !exchange.has_response)
     }
 }
 
-/// The guest's side.
+/// The methods that the guest calls.
 impl RunContext {
     pub(crate) fn start_request(
         &mut self,
@@ -79,8 +81,8 @@ impl RunContext {
         }
         let (owner, operation) = self.attempts.start_operation(owner, "fetch", "")?;
         let source = self.attempt_id(&self.attempts[owner]);
-        if let Some(trace) =
-            self.run.acceptance().trace.filter(|_| request.headers.iter().all(|(name, _)| name != "traceparent"))
+        if let Some(trace) = self.run.acceptance().trace
+            && request.headers.iter().all(|(name, _)| name != "traceparent")
         {
             request.headers.push(("traceparent".to_owned(), trace.header(SpanId::of_try(self.run.id(), &source))));
         }
@@ -97,10 +99,10 @@ impl RunContext {
             effect: None,
             is_start: false,
         };
-        let mut change = None;
+        let mut side_effect = None;
         if request.changes_something() {
-            change = self.begin_change(owner, &request, &record, now);
-            if change.is_none() {
+            side_effect = self.record_effect_intent(owner, &request, &record, now);
+            if side_effect.is_none() {
                 return Ok(operation);
             }
         } else if record.number <= RECORDED_READS_MAX {
@@ -112,13 +114,13 @@ impl RunContext {
             owner,
             record: Some(Box::new(record)),
             request_weight,
-            change,
-            left: false,
-            answered: false,
+            side_effect,
+            was_sent: false,
+            has_response: false,
             body: Vec::new(),
             body_end: None,
             reading: None,
-            held_back: false,
+            is_body_paused: false,
         };
         self.requests.bytes += request_weight;
         self.requests.exchanges.insert(operation, exchange);
@@ -126,15 +128,17 @@ impl RunContext {
         Ok(operation)
     }
 
-    /// Records that the request may leave. If it may not, this ends the attempt and returns `None`.
-    fn begin_change(
+    /// Records the effect intent of a request. If the request must not be sent, this ends the attempt and returns
+    /// `None`.
+    fn record_effect_intent(
         &mut self,
         owner: Handle,
         request: &Request,
         record: &RequestRecord,
         now: Timestamp,
     ) -> Option<Box<(Target, SideEffect)>> {
-        let (call, step) = (self.attempts[owner].call, &record.source.step);
+        let call = self.attempts[owner].call;
+        let step = &record.source.step;
         let effect = SideEffect {
             key: request.key_header().map(hash_of_key),
             request: Some([&record.method, " ", &record.url].concat()),
@@ -166,10 +170,10 @@ impl RunContext {
     }
 
     pub(crate) fn read_body(&mut self, operation: Handle, all: bool) -> Result<(), String> {
-        let gone = "the response's body can be read only once, and only in the step that fetched it";
-        let exchange = self.requests.exchanges.get_mut(&operation).ok_or(gone)?;
-        exchange.reading = Some(if all { Reading::All } else { Reading::Piece });
-        if std::mem::take(&mut exchange.held_back) {
+        let already_read = "the response's body can be read only once, and only in the step that fetched it";
+        let exchange = self.requests.exchanges.get_mut(&operation).ok_or(already_read)?;
+        exchange.reading = Some(if all { Reading::All } else { Reading::Chunk });
+        if std::mem::take(&mut exchange.is_body_paused) {
             self.outbox.resume_request(operation);
         }
         self.serve_read(operation);
@@ -177,11 +181,13 @@ impl RunContext {
     }
 
     pub(crate) fn take_body(&mut self, operation: Handle) -> Option<Vec<u8>> {
-        self.requests.exchanges.get(&operation).filter(|exchange| exchange.body_end == Some(Ok(())))?;
+        if self.requests.exchanges.get(&operation)?.body_end != Some(Ok(())) {
+            return None;
+        }
         self.close_exchange(operation).map(|exchange| exchange.body)
     }
 
-    /// Gives up a timer or a request.
+    /// Cancels a timer or a request.
     pub(crate) fn cancel_operation(&mut self, operation: Handle, now: Timestamp) {
         if let Some(owner) = self.timers.cancel_callback(operation) {
             self.attempts.end_operation(owner, operation);
@@ -189,23 +195,25 @@ impl RunContext {
             let unanswered = self.abandon_request(operation, now);
             self.continue_or_interrupt(
                 owner,
-                unanswered.map(|change| format!("it was aborted, so {}", change.describe())),
+                unanswered.map(|side_effect| format!("it was aborted, so {}", side_effect.describe())),
                 now,
             );
         }
     }
 }
 
-/// The transport's side.
+/// The methods that the transport calls.
 impl RunContext {
     pub(crate) fn may_leave(&mut self, operation: Handle) -> bool {
-        self.requests.exchanges.get_mut(&operation).map(|exchange| exchange.left = true).is_some()
+        let Some(exchange) = self.requests.exchanges.get_mut(&operation) else { return false };
+        exchange.was_sent = true;
+        true
     }
 
     pub(crate) fn head_arrived(&mut self, operation: Handle, head: Head, effect: EffectStatus, now: Timestamp) {
-        self.settle_change(operation, effect, Some(head.status), !(200..300).contains(&head.status));
+        self.update_effect(operation, effect, Some(head.status), !(200..300).contains(&head.status));
         let Some(exchange) = self.requests.exchanges.get_mut(&operation) else { return };
-        exchange.answered = true;
+        exchange.has_response = true;
         self.requests.bytes -= std::mem::take(&mut exchange.request_weight);
         if let Some(record) = &mut exchange.record {
             record.status = Some(head.status);
@@ -218,37 +226,37 @@ impl RunContext {
     pub(crate) fn request_failed(&mut self, operation: Handle, error: String, effect: EffectStatus, now: Timestamp) {
         let Some(owner) = self.requests.exchanges.get(&operation).map(|exchange| exchange.owner) else { return };
         let error = self.secrets.mask(error);
-        let unanswered = self.settle_change(operation, effect, None, true);
+        let unanswered = self.update_effect(operation, effect, None, true);
         self.record_request(operation, Some(&error), now);
         self.close_exchange(operation);
-        let why = unanswered.map(|change| format!("{} ({error})", change.describe()));
+        let why = unanswered.map(|side_effect| format!("{} ({error})", side_effect.describe()));
         if why.is_none() {
             self.answer(owner, operation, IoResult::Failed(error));
         }
         self.continue_or_interrupt(owner, why, now);
     }
 
-    pub(crate) fn body_arrived(&mut self, operation: Handle, piece: &[u8], now: Timestamp) -> bool {
-        if self.requests.bytes + piece.len() > self.run.limits().sandbox_bytes {
+    pub(crate) fn body_arrived(&mut self, operation: Handle, chunk: &[u8], now: Timestamp) -> bool {
+        if self.requests.bytes + chunk.len() > self.run.limits().sandbox_bytes {
             self.body_ended(operation, Err(self.memory_message()), now);
             self.outbox.abandon_request(operation);
             return false;
         }
         let Some(exchange) = self.requests.exchanges.get_mut(&operation) else { return false };
-        self.requests.bytes += piece.len();
-        exchange.body.extend_from_slice(piece);
+        self.requests.bytes += chunk.len();
+        exchange.body.extend_from_slice(chunk);
         if let Some(record) = &mut exchange.record {
-            record.response_bytes += piece.len() as u64;
+            record.response_bytes += chunk.len() as u64;
         }
-        exchange.held_back = exchange.reading.is_none() && exchange.body.len() >= READ_AHEAD_BYTES;
-        let room = !exchange.held_back;
+        exchange.is_body_paused = exchange.reading.is_none() && exchange.body.len() >= READ_AHEAD_BYTES;
+        let has_room = !exchange.is_body_paused;
         self.serve_read(operation);
-        room
+        has_room
     }
 
     pub(crate) fn body_ended(&mut self, operation: Handle, end: Result<(), String>, now: Timestamp) {
         if end.is_err() {
-            self.settle_change(operation, EffectStatus::InFlight, None, true);
+            self.update_effect(operation, EffectStatus::InFlight, None, true);
         }
         self.record_request(operation, end.as_ref().err().map(String::as_str), now);
         if let Some(exchange) = self.requests.exchanges.get_mut(&operation) {
@@ -261,42 +269,45 @@ impl RunContext {
 impl RunContext {
     fn serve_read(&mut self, operation: Handle) {
         let Some(exchange) = self.requests.exchanges.get_mut(&operation) else { return };
-        let (owner, Some(reading)) = (exchange.owner, exchange.reading) else { return };
-        let (result, last) = match (&exchange.body_end, reading, exchange.body.is_empty()) {
-            (Some(Ok(())), Reading::All, _) | (_, Reading::Piece, false) => {
+        let Some(reading) = exchange.reading else { return };
+        let owner = exchange.owner;
+        let (result, is_last) = match (&exchange.body_end, reading, exchange.body.is_empty()) {
+            (Some(Ok(())), Reading::All, _) | (_, Reading::Chunk, false) => {
                 self.requests.bytes -= exchange.body.len();
                 (IoResult::Body(std::mem::take(&mut exchange.body)), reading == Reading::All)
             }
-            (Some(Ok(())), Reading::Piece, true) => (IoResult::Done, true),
+            (Some(Ok(())), Reading::Chunk, true) => (IoResult::Done, true),
             (Some(Err(error)), ..) => (IoResult::Failed(error.clone()), true),
             (None, ..) => return,
         };
         exchange.reading = None;
         self.answer(owner, operation, result);
-        if last {
+        if is_last {
             self.close_exchange(operation);
         }
     }
 
-    /// Returns the request if it has no key and nothing can tell any more whether it took effect.
+    /// Abandons a request. Returns its side effect if the request has no key and it is now impossible to tell whether
+    /// it took effect.
     pub(crate) fn abandon_request(&mut self, operation: Handle, now: Timestamp) -> Option<SideEffect> {
-        let Exchange { left, answered, reading, .. } = *self.requests.exchanges.get(&operation)?;
-        let effect = match (left, answered) {
+        let Exchange { was_sent, has_response, reading, .. } = *self.requests.exchanges.get(&operation)?;
+        let effect = match (was_sent, has_response) {
             (false, _) => EffectStatus::None,
             (true, false) => EffectStatus::Unknown,
             (true, true) => EffectStatus::InFlight,
         };
-        let is_awaited = !answered || reading.is_some();
-        let unanswered = if is_awaited { self.settle_change(operation, effect, None, true) } else { None };
-        let error = if left { "given up before the answer came" } else { "given up before it was sent" };
-        self.record_request(operation, (!answered).then_some(error), now);
+        let is_awaited = !has_response || reading.is_some();
+        let unanswered = if is_awaited { self.update_effect(operation, effect, None, true) } else { None };
+        let error = if was_sent { "given up before the answer came" } else { "given up before it was sent" };
+        self.record_request(operation, (!has_response).then_some(error), now);
         if self.close_exchange(operation).is_some_and(|exchange| exchange.body_end.is_none()) {
             self.outbox.abandon_request(operation);
         }
-        unanswered.filter(|_| !answered)
+        if has_response { None } else { unanswered }
     }
 
-    /// An unanswered change ends the attempt at once: code that caught the error might send the request again.
+    /// Ends the attempt at once if a request with a side effect got no response, because code that caught the error
+    /// might send the request again.
     fn continue_or_interrupt(&mut self, owner: Handle, unknown_because: Option<String>, now: Timestamp) {
         self.stop_lingering(owner, now);
         if let Some((why, running)) = unknown_because.zip(self.attempts.get(owner)) {
@@ -304,9 +315,9 @@ impl RunContext {
         }
     }
 
-    /// Notes what is now known of a changing request. A `status` of `InFlight` leaves the one that it has.
-    /// Returns the request if its effect is unknown and it cannot be repeated.
-    fn settle_change(
+    /// Notes what is now known about a request with a side effect. A `status` of `InFlight` leaves the current status
+    /// as it is. Returns the side effect if its outcome is unknown and it cannot be repeated.
+    fn update_effect(
         &mut self,
         operation: Handle,
         status: EffectStatus,
@@ -314,18 +325,18 @@ impl RunContext {
         looks_failed: bool,
     ) -> Option<SideEffect> {
         let exchange = self.requests.exchanges.get_mut(&operation)?;
-        let (target, effect) = &mut **exchange.change.as_mut()?;
+        let (target, effect) = &mut **exchange.side_effect.as_mut()?;
         effect.status = effect.status.max(status);
         effect.http_status = http_status.or(effect.http_status);
         let running = self.attempts.get_mut(exchange.owner)?;
-        running.guard.note_answer(target, effect, looks_failed, self.effects.of(&self.steps[running.call].id));
-        (effect.status == EffectStatus::Unknown && !effect.is_repeatable()).then(|| effect.clone())
+        running.guard.note_response(target, effect, looks_failed, self.effects.of(&self.steps[running.call].id));
+        if effect.status == EffectStatus::Unknown && !effect.is_repeatable() { Some(effect.clone()) } else { None }
     }
 
     fn record_request(&mut self, operation: Handle, error: Option<&str>, now: Timestamp) {
         let Some(exchange) = self.requests.exchanges.get_mut(&operation) else { return };
         let Some(mut record) = exchange.record.take() else { return };
-        record.effect = exchange.change.as_ref().map(|change| change.1.status);
+        record.effect = exchange.side_effect.as_ref().map(|side_effect| side_effect.1.status);
         if record.effect.is_some() || record.number <= RECORDED_READS_MAX {
             record.error = error.map(|error| shorten(self.secrets.mask(error.to_owned()), TEXT_BYTES_MAX));
             self.record(FactKind::Request(record), now);

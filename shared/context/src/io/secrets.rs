@@ -1,4 +1,4 @@
-//! An attempt's reads of secrets. Facts tell only their names.
+//! An attempt's reads of secrets. The history records only their names.
 
 use std::collections::BTreeSet;
 
@@ -63,7 +63,8 @@ impl RunContext {
             SecretRead::Unreadable | SecretRead::Sealed(_) => IoResult::Failed(format!(
                 "the secret {name:?} was stored under another STEPWELL_SECRETS_KEY; use that key, or set the secret again"
             )),
-            // This is never recorded, since the scheduler takes no report from such a sender either.
+            // This error is never recorded, since the scheduler accepts no report from an executor that is not the
+            // holder.
             SecretRead::NotHolder => IoResult::Failed("this executor does not hold the run any more".to_owned()),
         };
         self.answer_read(operation, result);

@@ -8,7 +8,7 @@ use stepwell_model::{Change, StateWrite, check_length};
 use crate::{Handle, IoResult, Owner, RunContext, outside_step};
 
 const KEY_BYTES_MAX: usize = 512;
-/// They travel in one fact.
+/// The writes of an attempt must fit in one history event.
 const WRITTEN_BYTES_MAX: usize = 128 * 1024;
 
 #[derive(Default)]

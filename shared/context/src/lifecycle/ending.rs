@@ -1,4 +1,4 @@
-//! How a claim ends: the run suspends, is handed back, or is over.
+//! How a claim ends: the run suspends, its claim is released for another executor, or the run ends.
 
 use bytes::Bytes;
 use stepwell_model::{Code, Ending, FactKind, Failure, Timestamp, Value, Wait, WaitingOn};
@@ -7,14 +7,14 @@ use crate::guest::owner::in_workflow;
 use crate::{Handle, Owner, RunContext};
 
 impl RunContext {
-    /// No step is running, so the run lets go of its executor.
+    /// Suspends the run, so that it frees its executor. No attempt may be running.
     pub(crate) fn suspend(&mut self, now: Timestamp) {
         if self.steps.is_empty() && self.next_undo(now) {
             return;
         }
-        let of_step = self.waits.first_untimed().or_else(|| self.timers.first_wait());
-        let of_step = of_step.map(|(on, call)| (on, self.steps[call].id.name.clone()));
-        let last = match of_step.or_else(|| Some((WaitingOn::Signal, self.handlers.first_update()?.clone()))) {
+        let step_wait = self.waits.first_untimed().or_else(|| self.timers.first_wait());
+        let step_wait = step_wait.map(|(on, call)| (on, self.steps[call].id.name.clone()));
+        let last = match step_wait.or_else(|| Some((WaitingOn::Signal, self.handlers.first_update()?.clone()))) {
             _ if self.steps.has_startable() || self.commands.expects_answers() => FactKind::HandedBack,
             Some((on, step)) => {
                 let signals = self.inbox.wants_signals() || self.handlers.takes_updates();
@@ -66,7 +66,8 @@ impl RunContext {
     pub(crate) fn end(&mut self, ending: Ending, now: Timestamp) {
         if self.phase.is_released() || self.undos.is_unwinding() {
             return;
-        } else if ending.error().is_some() && self.undos.are_expected() && !self.handlers.is_inspected() {
+        }
+        if ending.error().is_some() && self.undos.are_expected() && !self.handlers.is_inspected() {
             return self.unwind(ending, now);
         }
         self.record_attempt_starts();
@@ -78,8 +79,10 @@ impl RunContext {
 
     pub(crate) fn crash(&mut self, failure: Failure, now: Timestamp) {
         self.handlers.answer_inspection(Err(Box::new(failure.clone())));
-        let in_vain = self.undos.ending().filter(|_| self.attempts.is_empty()).cloned();
-        if let Some(mut ending) = in_vain {
+        // A crash with no undo running would happen again under the next claim, so the run ends now.
+        if self.attempts.is_empty()
+            && let Some(mut ending) = self.undos.ending().cloned()
+        {
             if let Ending::Failed(error) | Ending::TimedOut(error) | Ending::Cancelled(error) = &mut ending {
                 error.message += &format!(" (and not all undos could be run: {})", failure.message);
             }
@@ -96,10 +99,10 @@ impl RunContext {
         self.release(FactKind::HandedBack, now);
     }
 
-    /// Stops an attempt because its run is ending. A step that may have changed something is recorded as failed.
+    /// Stops an attempt because its run is ending. A step that may have had a side effect is recorded as failed.
     pub(crate) fn abandon_attempt(&mut self, handle: Handle, now: Timestamp) {
         let Some(running) = self.close_attempt(handle, now) else { return };
-        if let Some(failure) = self.failure_when_given_up(running.call, "the run ended") {
+        if let Some(failure) = self.failure_when_abandoned(running.call, "the run ended") {
             self.finish(running.call, Err(Box::new(failure)), now);
         }
     }

@@ -1,4 +1,4 @@
-//! The phases of a claim, and what ends or holds up a run: a cancel, undos, a restore.
+//! The phases of a claim, and what ends or blocks a run: a cancel, undos, or a restore.
 
 pub(crate) mod cancel;
 pub(crate) mod ending;

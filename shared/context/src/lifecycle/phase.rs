@@ -10,7 +10,7 @@
 pub(crate) enum Phase {
     /// Attempts start as they become due.
     Running,
-    /// No more attempts start, and the run is handed back once the running ones have ended.
+    /// No more attempts start, and the claim is released once the running attempts have ended.
     WindingDown,
     /// The claim has recorded its last event. The context and its guest are as a replay would leave them, so they can
     /// continue under the next claim.

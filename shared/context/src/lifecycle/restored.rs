@@ -1,26 +1,31 @@
-//! A restored run may have gone on in the original, so a step that would change something waits for a person's release.
+//! A restored run may have continued in the original installation, so a step with a side effect waits until a person
+//! releases the run.
 
 use stepwell_model::{Code, Failure, Retry, Timestamp, WaitingOn};
 
 use crate::{Call, Handle, Request, RunContext};
 
 impl RunContext {
-    /// Only a key from the engine is known to be the one that the original would have sent. A library's may be random.
+    /// Returns whether a request must wait for the run's release. Only a key from the engine is known to be the key
+    /// that the original run would have sent. A library's key may be random.
     pub(crate) fn must_hold_request(&self, call: Call, request: &Request) -> bool {
         let Some(needs_release) = self.effects.needs_release() else { return false };
-        let Some(header) = request.key_header().filter(|_| needs_release.same_keys) else { return true };
+        if !needs_release.same_keys {
+            return true;
+        }
+        let Some(header) = request.key_header() else { return true };
         let has_step_key = self.step_key(call).is_some_and(|key| header.contains(&key));
         !has_step_key && !self.keys.has_named_key_in(header)
     }
 
-    /// Ends the attempt without counting it as a failure. The step begins another once the run is released.
+    /// Ends the attempt without counting it as a failure. The step starts another attempt once the run is released.
     pub(crate) fn hold_attempt(&mut self, handle: Handle, now: Timestamp) {
-        let why = Failure::new(Code::Cancelled, "CancelledError", "the run was restored, and has not been released");
+        let reason = Failure::new(Code::Cancelled, "CancelledError", "the run was restored, and has not been released");
         let step = &self.steps[self.attempts[handle].call];
         if step.stopped || step.withdrawn {
-            return self.interrupt(handle, why, Retry::Never, now);
+            return self.interrupt(handle, reason, Retry::Never, now);
         }
-        self.abort(handle, Box::new(why));
+        self.abort(handle, Box::new(reason));
         self.record_attempt_starts();
         if let Some(running) = self.close_attempt(handle, now) {
             self.waits.hold_until_release(running.call);

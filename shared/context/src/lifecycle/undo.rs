@@ -1,4 +1,4 @@
-//! Undoing the finished steps of a run that has not worked, newest first.
+//! Undoes the finished steps of a run that has not succeeded, newest first.
 
 use std::collections::BTreeMap;
 
@@ -17,11 +17,12 @@ pub(crate) struct Undo {
 
 #[derive(Default)]
 pub(crate) struct Undos {
-    /// By when the step finished: under an earlier claim or this one, and in which place.
+    /// The pending undos, in the order in which their steps finished. The key says whether the step finished under this
+    /// claim, and then gives its position.
     due: BTreeMap<(bool, usize), Undo>,
-    /// Up to the last call of a step with an undo.
+    /// The number of calls up to and including the last call of a step with an undo.
     calls: Call,
-    /// A result was too large to hold, so it must come from the record.
+    /// A result was too large to hold in memory, so a replay must read it from the history.
     lacks_results: bool,
     bytes: usize,
     /// The history says that the run has a step with an undo.
@@ -77,7 +78,8 @@ impl Undos {
         self.unwinding.as_ref().is_some_and(|unwinding| calls >= unwinding.calls)
     }
 
-    /// `index` is given for a result from the record.
+    /// Notes that a step has finished, and queues its undo if it needs one. `index` is set for a result from the
+    /// history.
     pub fn finished(
         &mut self,
         of: Call,
@@ -90,25 +92,28 @@ impl Undos {
         let mut result = match outcome {
             _ if !options.undo => return,
             Ok(result) => result.clone(),
-            // However the step has failed, what it has changed or may have changed is undone.
+            // A failed step is undone if it had a side effect or may have had one, whatever its error is.
             Err(error) if error.code == Code::OutcomeUnknown || effects.of(id).changes().next().is_some() => None,
             Err(_) => return,
         };
-        self.lacks_results |=
-            result.take_if(|value| index.is_none() && value.inline_bytes() > INLINE_BYTES_MAX).is_some();
+        if index.is_none() && result.as_ref().is_some_and(|value| value.inline_bytes() > INLINE_BYTES_MAX) {
+            result = None;
+            self.lacks_results = true;
+        }
         self.bytes += result.as_ref().map_or(0, Value::inline_bytes);
-        // That the step may repeat its changes says nothing of its undo.
-        let (id, options) =
-            (id.of_undo(), StepOptions { undo: false, idempotent: false, retries_after_change: false, ..options });
+        // A step may be safe to repeat although its undo is not, so the undo does not get those options.
+        let options = StepOptions { undo: false, idempotent: false, retries_after_change: false, ..options };
+        let id = id.of_undo();
         self.due.insert((index.is_none(), index.unwrap_or(self.due.len())), Undo { of, id, options, result });
     }
 }
 
 impl RunContext {
-    /// The fact is committed before any of the step's requests leaves.
+    /// Records that the run has a step with an undo. The event is committed before any of the step's requests is sent.
     pub(crate) fn expect_undo(&mut self, call: Call, now: Timestamp) {
         self.undos.calls = call + 1;
-        if !std::mem::replace(&mut self.undos.is_recorded, true) {
+        if !self.undos.is_recorded {
+            self.undos.is_recorded = true;
             self.record(FactKind::Undoable, now);
         }
     }
@@ -116,13 +121,13 @@ impl RunContext {
     pub(crate) fn unwind(&mut self, ending: Ending, now: Timestamp) {
         self.record_attempt_starts();
         self.record(FactKind::Unwinding { ending: ending.clone(), calls: self.undos.calls }, now);
-        let why = Box::new(ending.error().expect("only a run that has not worked is undone").clone());
+        let reason = Box::new(ending.error().expect("only a run that has not worked is undone").clone());
         let waits_for_results = !matches!(ending, Ending::TimedOut(_));
         self.undos.start_unwinding(ending, self.undos.calls);
         self.deliveries.withhold_from_workflow();
         for (call, running) in self.halt_steps() {
             match running {
-                // Its undo needs its result.
+                // The step runs to its end, because its undo needs its result.
                 _ if waits_for_results
                     && self.steps[call].options.undo
                     && (running.is_some() || self.steps[call].progress.task_sent_at.is_some()) =>
@@ -131,7 +136,7 @@ impl RunContext {
                     continue;
                 }
                 Some(handle) => {
-                    self.abort(handle, why.clone());
+                    self.abort(handle, reason.clone());
                     self.abandon_attempt(handle, now);
                 }
                 None => {}
@@ -142,31 +147,34 @@ impl RunContext {
         }
     }
 
-    /// One that is not running, and never will be.
+    /// Removes a step that is not running and never will be.
     pub(crate) fn drop_step(&mut self, call: Call, now: Timestamp) {
-        match self.failure_when_given_up(call, "the run ended") {
+        match self.failure_when_abandoned(call, "the run ended") {
             Some(failure) => self.finish(call, Err(Box::new(failure)), now),
-            None => drop(self.remove_step(call, now)),
+            None => {
+                self.remove_step(call, now);
+            }
         }
     }
 
-    /// Gives whether the run is being undone.
+    /// Queues the next undo, or ends the claim if it can run no more undos. Returns whether the run is being undone.
     pub(crate) fn next_undo(&mut self, now: Timestamp) -> bool {
         let Some(Unwinding { ending, .. }) = &self.undos.unwinding else { return false };
         if self.undos.lacks_results {
             self.release(FactKind::HandedBack, now);
             return true;
         }
-        let is_left = |undo: &Undo| !self.calls.has_recorded_result(&undo.id);
-        match std::iter::from_fn(|| self.undos.due.pop_last()).map(|(_, undo)| undo).find(is_left) {
+        let is_pending = |undo: &Undo| !self.calls.has_recorded_result(&undo.id);
+        match std::iter::from_fn(|| self.undos.due.pop_last()).map(|(_, undo)| undo).find(is_pending) {
             Some(undo) => self.deliveries.push(Delivery::Undo(undo), now),
             None => self.release(FactKind::Ended(ending.clone()), now),
         }
         true
     }
 
-    pub(crate) fn begin_undo(&mut self, Undo { of, id, options, result }: Undo, now: Timestamp) -> Action {
-        let (call, recorded) = (self.calls.next_number(), self.calls.take_recorded(&id));
+    pub(crate) fn start_undo(&mut self, Undo { of, id, options, result }: Undo, now: Timestamp) -> Action {
+        let call = self.calls.next_number();
+        let recorded = self.calls.take_recorded(&id);
         self.open_attempted_step(call, Step { options, ..Step::new(id, StepKind::Undo, now) }, recorded, now);
         Action::Undo { call, of, result: result.map(inline) }
     }

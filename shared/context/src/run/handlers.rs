@@ -10,7 +10,7 @@ use crate::{Action, Json, Owner, RunContext};
 #[derive(Default)]
 pub(crate) struct Handlers {
     first_update: Option<Name>,
-    /// Those whose answer is in the record.
+    /// The updates whose result is in the history.
     answered: HashSet<Digest>,
     reading: Option<Reading>,
     inspection: Option<Inspection>,
@@ -22,7 +22,7 @@ enum Reading {
 }
 
 struct Inspection {
-    /// Taken when it is asked.
+    /// This is `None` once the query has started.
     query: Option<Action>,
     answer: Option<Json>,
 }
@@ -41,14 +41,14 @@ impl Handlers {
         self.inspection.is_some()
     }
 
-    /// Returns the inspection's query, once. It runs after the replay has released its claim.
+    /// Returns the inspection's query, once. The query runs after the replay has released its claim.
     pub fn start_query(&mut self) -> Option<Action> {
         let query = self.inspection.as_mut()?.query.take()?;
         self.reading = Some(Reading::Query);
         Some(query)
     }
 
-    /// The first answer stands.
+    /// Sets the answer to the inspection, unless it already has an answer.
     pub fn answer_inspection(&mut self, answer: Json) {
         if let Some(inspection) = &mut self.inspection {
             inspection.query = None;
@@ -72,7 +72,9 @@ impl RunContext {
     pub(crate) fn replay_update(&mut self, index: usize, at: Timestamp, fact: UpdateFact) {
         match fact {
             UpdateFact::Accepted(update) => self.deliveries.replay(index, Delivery::Update(update), at),
-            UpdateFact::Finished(id, _) => drop(self.handlers.answered.insert(id)),
+            UpdateFact::Finished(id, _) => {
+                self.handlers.answered.insert(id);
+            }
             UpdateFact::Rejected(..) => {}
         }
     }
@@ -90,8 +92,8 @@ impl RunContext {
                 self.record(FactKind::Update(Box::new(UpdateFact::Accepted(update.clone()))), now);
                 self.deliveries.push(Delivery::Update(update), now);
             }
-            (Some(Reading::Validator(update)), Err(why)) => {
-                self.record(FactKind::Update(Box::new(UpdateFact::Rejected(update.id, why))), now);
+            (Some(Reading::Validator(update)), Err(failure)) => {
+                self.record(FactKind::Update(Box::new(UpdateFact::Rejected(update.id, failure))), now);
             }
             (Some(Reading::Query), answer) => {
                 let answer = answer.and_then(|json| self.run.check_size(|| "the query's answer".to_owned(), json));
@@ -101,7 +103,7 @@ impl RunContext {
         }
     }
 
-    /// A validator or a query that has not answered by the time of the next action never will.
+    /// Fails a validator or a query that has not answered by the time of the next action, because it never will.
     pub(crate) fn fail_unanswered_reader(&mut self, now: Timestamp) {
         if self.handlers.reading.is_some() {
             let message = "a query or a validator must answer at once, from the run's variables";
@@ -124,8 +126,8 @@ impl RunContext {
         }
     }
 
-    /// Makes this a replay whose output is thrown away, with a query at its end. No step runs, but an open run is given
-    /// what has arrived, so that a query sees the signal that was sent just before it.
+    /// Turns this claim into a replay whose output is discarded, and which ends by running a query. No step runs, but
+    /// an open run receives its inbox messages, so that a query sees the signal that was sent just before it.
     pub(crate) fn inspect(&mut self, name: Name, argument: Option<String>, is_open: bool) {
         self.handlers.inspection = Some(Inspection { query: Some(Action::Query { name, argument }), answer: None });
         self.phase.wind_down();
@@ -148,7 +150,8 @@ mod tests {
 
     #[test]
     fn a_report_in_the_middle_of_a_slice_loses_neither_an_answer_nor_the_cpu_time() {
-        let (now, update) = (Timestamp::now(), Digest::random());
+        let now = Timestamp::now();
+        let update = Digest::random();
         let acceptance = Acceptance {
             organization: "o".into(),
             workflow: "w".into(),

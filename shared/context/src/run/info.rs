@@ -8,6 +8,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::{Acceptance, Code, Failure, Holder, Limits, Outcome, Plan, RunId, StepDefaults, Value};
 
+/// The approximate memory that a waiting step holds besides its values.
+const STEP_OVERHEAD_BYTES: usize = 1024;
+
 pub(crate) struct RunInfo {
     id: RunId,
     acceptance: Box<Acceptance>,
@@ -44,7 +47,8 @@ impl RunInfo {
         Self { id, acceptance, limits, read_only, step_defaults, began_on_first_release: false }
     }
 
-    /// A run that takes over from another child of its parent must derive the same keys as that child.
+    /// Adopts the seed of an earlier child of the same parent, because this run must derive the same keys as that
+    /// child.
     pub fn take_over_from(&mut self, earlier: Acceptance) {
         self.acceptance.source.seed = earlier.source.seed;
         if earlier.has_continued() {
@@ -100,16 +104,24 @@ impl RunInfo {
     }
 
     /// Returns the memory that a step with values of these sizes holds while it waits.
-    pub fn weigh(&self, sizes: impl Iterator<Item = usize>) -> Result<usize, String> {
+    pub fn memory_for_step(&self, sizes: impl Iterator<Item = usize>) -> Result<usize, String> {
         let limit = self.limits.value_bytes;
         let too_large = |bytes| format!("limit maxStepOutputBytes={limit} was reached by a value of {bytes} bytes");
-        sizes.map(|bytes| if bytes > limit { Err(too_large(bytes)) } else { Ok(bytes) }).chain([Ok(1024)]).sum()
+        let mut total = STEP_OVERHEAD_BYTES;
+        for bytes in sizes {
+            if bytes > limit {
+                return Err(too_large(bytes));
+            }
+            total += bytes;
+        }
+        Ok(total)
     }
 
     /// Returns the JSON text of `run`.
     pub fn description(&self) -> String {
-        let (accepted, usual) = (&self.acceptance, Default::default());
-        let terms = accepted.terms.as_deref().unwrap_or(&usual);
+        let accepted = &self.acceptance;
+        let defaults = Default::default();
+        let terms = accepted.terms.as_deref().unwrap_or(&defaults);
         let description = Description {
             id: self.id,
             workflow: &accepted.workflow,

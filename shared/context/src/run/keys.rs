@@ -15,20 +15,21 @@ pub(crate) struct Keys {
     random: Option<Box<ChaCha20Rng>>,
 }
 
-/// What earlier runs with the same seed undid. Doing it again is a new change, which its old key would hide.
+/// The steps that earlier runs with the same seed undid. Running such a step again is a new side effect, which a server
+/// would ignore under the old key.
 #[derive(Default)]
 struct Undone {
     times: HashMap<StepId, u32>,
     times_by_name: HashMap<Name, u32>,
     /// The hashes of the keys that those steps sent.
-    spent: HashSet<Digest>,
+    used_keys: HashSet<Digest>,
 }
 
 impl Keys {
     pub fn replay_undone(&mut self, step: StepId, keys: Vec<Digest>) {
         *self.undone.times_by_name.entry(step.name.clone()).or_default() += 1;
         *self.undone.times.entry(step).or_default() += 1;
-        self.undone.spent.extend(keys);
+        self.undone.used_keys.extend(keys);
     }
 
     pub fn has_named_key_in(&self, header: &str) -> bool {
@@ -42,7 +43,7 @@ impl Undone {
     }
 }
 
-/// By which a request's `Idempotency-Key` is recorded.
+/// Returns the hash under which a request's `Idempotency-Key` is recorded.
 pub(crate) fn hash_of_key(key: &str) -> Digest {
     Digest::of(&[key.as_bytes()])
 }
@@ -61,14 +62,15 @@ impl RunContext {
         self.key(&[b"step key", id.name.as_bytes(), numbers.as_flattened()])
     }
 
-    /// The same for one name, unless a step that has the name, asks for the key or sent the key was undone.
+    /// Returns the idempotency key for `name`. The key is always the same, unless an undone step has that name, asks
+    /// for the key, or sent the key.
     pub(crate) fn named_key(&mut self, owner: Owner, name: &str) -> String {
         let earlier = &self.keys.undone;
         let attempt = if let Owner::Attempt(handle) = owner { self.attempts.get(handle) } else { None };
         let times = attempt.map_or(0, |running| earlier.times(&self.steps[running.call].id));
         let times = times.max(earlier.times_by_name.get(name).copied().unwrap_or(0));
         let mut keys = (times..).map(|times| self.key(&[b"named key", name.as_bytes(), &times.to_le_bytes()]));
-        let key = keys.find(|key| !earlier.spent.contains(&hash_of_key(key))).expect("only so many keys are spent");
+        let key = keys.find(|key| !earlier.used_keys.contains(&hash_of_key(key))).expect("only so many keys are spent");
         if self.effects.needs_release().is_some() {
             self.keys.named_before_release.insert(key.clone());
         }

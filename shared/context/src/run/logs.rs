@@ -1,4 +1,4 @@
-//! Recording `console` output once, within a cap.
+//! Records each line of `console` output once, up to a limit.
 
 use stepwell_ambient::HashSet;
 use stepwell_model::{FactKind, Failure, Level, LogLine, Timestamp, shorten};
@@ -8,14 +8,15 @@ use crate::{Owner, RunContext};
 const LINE_BYTES_MAX: usize = 8 * 1024;
 const LINES_MAX: usize = 10_000;
 const BYTES_MAX: usize = 2 * 1024 * 1024;
-const REJECTION: &str = "Unhandled rejection: ";
+const REJECTION_PREFIX: &str = "Unhandled rejection: ";
 
 #[derive(Default)]
 pub(crate) struct LogBudget {
     lines: usize,
     bytes: usize,
-    /// Code outside steps writes its recorded lines again on replay, in the same order.
-    repeats_to_come: usize,
+    /// The number of recorded lines that the replay has yet to repeat. Code outside steps writes its lines again on
+    /// replay, in the same order.
+    pending_repeats: usize,
     /// The recorded rejections that belong to no attempt. A replay repeats only some of them, so they are not counted.
     rejections: HashSet<String>,
 }
@@ -23,10 +24,10 @@ pub(crate) struct LogBudget {
 impl LogBudget {
     pub fn replay(&mut self, line: &LogLine) {
         self.spend(line);
-        if line.source.is_none() && line.message.starts_with(REJECTION) {
+        if line.source.is_none() && line.message.starts_with(REJECTION_PREFIX) {
             self.rejections.insert(line.message.clone());
         } else if line.source.is_none() {
-            self.repeats_to_come += 1;
+            self.pending_repeats += 1;
         }
     }
 
@@ -42,13 +43,13 @@ impl LogBudget {
 
 impl RunContext {
     pub(crate) fn log_rejection(&mut self, owner: Owner, reason: &Failure, now: Timestamp) {
-        self.log(owner, Level::Error, format!("{REJECTION}{}", reason.explanation()), now);
+        self.log(owner, Level::Error, format!("{REJECTION_PREFIX}{}", reason.explanation()), now);
     }
 
     pub(crate) fn log(&mut self, owner: Owner, level: Level, message: String, now: Timestamp) {
-        let is_rejection = message.starts_with(REJECTION);
-        if owner == Owner::Workflow && !is_rejection && self.logs.repeats_to_come > 0 {
-            self.logs.repeats_to_come -= 1;
+        let is_rejection = message.starts_with(REJECTION_PREFIX);
+        if owner == Owner::Workflow && !is_rejection && self.logs.pending_repeats > 0 {
+            self.logs.pending_repeats -= 1;
             return;
         }
         if self.logs.is_spent() {

@@ -7,14 +7,14 @@ use crate::{Owner, RunContext};
 
 #[derive(Default)]
 pub(crate) struct Memos {
-    /// As far as the code has come, so that a change that is too large is refused again on replay.
+    /// The memo at the point that the code has reached, so that a change that is too large is refused again on replay.
     memo: Memo,
-    repeats_to_come: usize,
+    pending_repeats: usize,
 }
 
 impl Memos {
     pub fn replay(&mut self, change: &Memo, by_code: bool) {
-        if by_code { self.repeats_to_come += 1 } else { merge_memo(&mut self.memo, change) }
+        if by_code { self.pending_repeats += 1 } else { merge_memo(&mut self.memo, change) }
     }
 }
 
@@ -24,12 +24,14 @@ impl RunContext {
         let mut merged = self.memo.memo.clone();
         merge_memo(&mut merged, &change);
         check_memo(&change).and(check_memo(&merged))?;
-        if std::mem::replace(&mut self.memo.memo, merged) == self.memo.memo {
+        let previous = std::mem::replace(&mut self.memo.memo, merged);
+        if previous == self.memo.memo {
             return Ok(());
         }
-        match self.memo.repeats_to_come.checked_sub(1) {
-            Some(left) => self.memo.repeats_to_come = left,
-            None => self.record(FactKind::Memo(change), now),
+        if self.memo.pending_repeats > 0 {
+            self.memo.pending_repeats -= 1;
+        } else {
+            self.record(FactKind::Memo(change), now);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The limits of a run's plan that only its holder can see reached: steps, and CPU time.
+//! The limits of a run's plan that only the claim's holder can enforce: the number of steps, and CPU time.
 
 use std::time::Duration;
 
@@ -43,16 +43,19 @@ impl CpuAllowance {
 }
 
 impl RunContext {
-    /// Undos get to run even when the run's own time is used up.
+    /// Returns the CPU time that this claim may use. Undos get to run even when the run's total time is used up.
     pub(crate) fn cpu_allowance(&self) -> CpuAllowance {
         let per_dispatch = CpuAllowance::per_dispatch(self.run.dispatch_cpu());
-        let per_run = self.run.plan().and_then(|plan| plan.cpu_per_run).filter(|_| !self.undos.is_unwinding());
+        if self.undos.is_unwinding() {
+            return per_dispatch;
+        }
+        let per_run = self.run.plan().and_then(|plan| plan.cpu_per_run);
         let per_run = per_run.map(|span| CpuAllowance {
             time: span.0.saturating_sub(self.usage.cpu),
             name: "cpuPerRun",
             value: span.0,
         });
-        per_run.filter(|left| left.time < per_dispatch.time).unwrap_or(per_dispatch)
+        per_run.filter(|remaining| remaining.time < per_dispatch.time).unwrap_or(per_dispatch)
     }
 
     /// Records what the claim has cost, after it has been released. Only a plan that limits the total needs this.
@@ -63,7 +66,8 @@ impl RunContext {
         }
     }
 
-    /// Counts a step that is about to have its first attempt, unless the run may not go on.
+    /// Counts a step that is about to have its first attempt. Returns an error if the run has reached a limit of its
+    /// plan.
     pub(crate) fn count_step(&mut self) -> Result<(), Failure> {
         let Some(plan) = self.run.plan() else { return Ok(()) };
         if let Some(limit) = plan.steps_per_run.filter(|limit| self.usage.steps >= *limit) {

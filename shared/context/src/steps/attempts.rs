@@ -1,4 +1,4 @@
-//! The attempts of a step that is code.
+//! The attempts of a code step.
 
 use std::collections::BTreeMap;
 use std::ops::Index;
@@ -17,10 +17,10 @@ use crate::steps::retry::RetryDecision;
 use crate::steps::timers::Timer;
 use crate::{Action, Call, Handle, IoResult, Owner, RunContext, Thrown, outside_step};
 
-/// Further attempts wait until one of these has ended.
+/// The most attempts that run at once. Further attempts wait until a running attempt has ended.
 const RUNNING_MAX: usize = 2000;
 const OPERATIONS_MAX: usize = 10_000;
-/// How long a step that has returned waits for answers to changing requests that it did not await.
+/// How long a step that has returned waits for the responses to requests with side effects that it did not await.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// The attempts that are running.
@@ -28,7 +28,7 @@ pub(crate) struct Attempts {
     running: BTreeMap<Handle, Attempt>,
     /// Attempts and their operations are numbered together.
     last_handle: Handle,
-    /// The time with an attempt running has been reported up to here.
+    /// The time during which an attempt was running has been reported up to this moment.
     busy_since: Timestamp,
 }
 
@@ -36,15 +36,16 @@ pub(crate) struct Attempt {
     pub call: Call,
     deadline: Timestamp,
     is_start_recorded: bool,
-    /// Its timers and requests.
+    /// The attempt's open timers, requests and reads.
     operations: HashSet<Handle>,
-    /// Set while it lingers.
+    /// The attempt's output. This is set while the attempt lingers, which means that it has returned but waits for
+    /// responses.
     returned: Option<Option<Bytes>>,
     pub writes: Writes,
     pub guard: RepeatGuard,
-    /// Its code has the abort signal, and may be waiting for just that.
+    /// The attempt's code has taken the abort signal, and may be waiting only for that signal.
     has_abort_signal: bool,
-    /// Its code did what is never allowed, so another attempt would be no use.
+    /// The attempt's code did something that is never allowed, so another attempt would fail too.
     is_retry_forbidden: bool,
 }
 
@@ -102,9 +103,9 @@ impl Attempts {
         }
     }
 
-    /// Returns the handles of the owning attempt and of its new operation. `what` and `or` are for the error.
-    pub fn start_operation(&mut self, owner: Owner, what: &str, or: &str) -> Result<(Handle, Handle), String> {
-        let Owner::Attempt(owner) = owner else { return Err(outside_step(what, or)) };
+    /// Returns the handles of the owning attempt and of its new operation. `what` and `alternative` are for the error.
+    pub fn start_operation(&mut self, owner: Owner, what: &str, alternative: &str) -> Result<(Handle, Handle), String> {
+        let Owner::Attempt(owner) = owner else { return Err(outside_step(what, alternative)) };
         let operation = self.new_handle();
         match self.get_mut(owner).filter(|running| !running.has_returned()) {
             None => Err(format!("{what} cannot be used after its step has ended")),
@@ -175,7 +176,8 @@ impl RunContext {
     }
 
     fn execute(&mut self, call: Call, now: Timestamp) -> Action {
-        let (handle, step) = (self.attempts.new_handle(), &self.steps[call]);
+        let handle = self.attempts.new_handle();
+        let step = &self.steps[call];
         let deadline = now + step.options.timeout();
         self.timers.add(deadline, Timer::Deadline(handle));
         if self.attempts.is_empty() {
@@ -202,7 +204,7 @@ impl RunContext {
             return self.time_out(handle, now);
         }
         running.returned = Some(json);
-        if self.requests.awaits_changes(running) {
+        if self.requests.awaits_effects(running) {
             self.timers.remove(running.deadline, Timer::Deadline(handle));
             running.deadline = running.deadline.min(now + LINGER);
             self.timers.add(running.deadline, Timer::Deadline(handle));
@@ -215,7 +217,7 @@ impl RunContext {
         if self
             .attempts
             .get(handle)
-            .is_some_and(|running| running.returned.is_some() && !self.requests.awaits_changes(running))
+            .is_some_and(|running| running.returned.is_some() && !self.requests.awaits_effects(running))
         {
             self.succeed(handle, now);
         }
@@ -238,35 +240,36 @@ impl RunContext {
         self.attempt_failed(call, Thrown { failure, retry }, now);
     }
 
-    /// The attempt is closed.
+    /// Retries or fails a step after a failed attempt, which must already be closed.
     pub(crate) fn attempt_failed(&mut self, call: Call, Thrown { mut failure, retry }: Thrown, now: Timestamp) {
         let step = &self.steps[call];
-        let change = self.unrepeatable_change(step);
-        if let Some(change) = change.filter(|change| change.status == EffectStatus::Unknown && retry != Retry::Fatal) {
+        let effect = self.unrepeatable_effect(step);
+        if let Some(effect) = effect.filter(|effect| effect.status == EffectStatus::Unknown && retry != Retry::Fatal) {
             if failure.code != Code::OutcomeUnknown {
                 let why =
-                    format!("{} (the step failed with: {})", change.describe(), shorten(failure.message.clone(), 2000));
-                let Failure { code, name, message, .. } = outcome_unknown(&step.id, change.kind, &why);
+                    format!("{} (the step failed with: {})", effect.describe(), shorten(failure.message.clone(), 2000));
+                let Failure { code, name, message, .. } = outcome_unknown(&step.id, effect.kind, &why);
                 failure = Failure { code, name, message, ..failure };
             }
             return self.finish(call, Err(Box::new(failure)), now);
         }
         let retry = if (step.stopped || step.withdrawn) && retry != Retry::Fatal { Retry::Never } else { retry };
-        match (step.options.decide_retry(retry, step.progress.failures, change.is_some(), now), change) {
+        match (step.options.decide_retry(retry, step.progress.failures, effect.is_some(), now), effect) {
             (RetryDecision::RetryAt(retry_at), _) => return self.schedule_retry(call, failure, retry_at, now),
-            (RetryDecision::Withheld, Some(change)) => failure.message.push_str(&format!(
+            (RetryDecision::Withheld, Some(effect)) => failure.message.push_str(&format!(
                 " (not retried, because {} and has no Idempotency-Key. If it is safe to repeat, as a model call is, set \
                  `idempotent: true` on the step or in the workflow's `stepDefaults`. Otherwise send the step's \
                  `idempotencyKey` in that header, or move what comes after the request into a step of its own)",
-                change.describe()
+                effect.describe()
             )),
             _ if failure.code == Code::OutcomeUnknown => {}
             _ => {
-                let mut changes = self.effects.of(&step.id).changes();
-                if let Some(change) = changes.find(|change| change.status == EffectStatus::Unknown && !change.idempotent) {
+                let mut effects = self.effects.of(&step.id).changes();
+                let unknown = effects.find(|effect| effect.status == EffectStatus::Unknown && !effect.idempotent);
+                if let Some(effect) = unknown {
                     failure.message.push_str(&format!(
                         " ({}. Find out whether it did; a reset sends it again only under the same Idempotency-Key)",
-                        change.describe()
+                        effect.describe()
                     ));
                 }
             }
@@ -280,7 +283,9 @@ impl RunContext {
     pub(crate) fn schedule_retry(&mut self, call: Call, error: Failure, retry_at: Timestamp, now: Timestamp) {
         let step = &mut self.steps[call];
         step.progress.count_failure(&error);
-        let (attempt, started_at, error) = (step.progress.attempt, step.started_at, Box::new(error));
+        let attempt = step.progress.attempt;
+        let started_at = step.started_at;
+        let error = Box::new(error);
         let busy_micros = std::mem::take(&mut step.busy_micros);
         let fact =
             FactKind::Step(step.id.clone(), StepFact::TryFailed { attempt, started_at, error, retry_at, busy_micros });
@@ -288,7 +293,7 @@ impl RunContext {
         self.set_timer(call, retry_at, Timer::Retry(call));
     }
 
-    /// Ends the attempt as the engine, not its code, has decided.
+    /// Fails the attempt by the engine's decision, and fires its abort signal.
     pub(crate) fn interrupt(&mut self, handle: Handle, failure: Failure, retry: Retry, now: Timestamp) {
         self.abort(handle, Box::new(failure.clone()));
         self.attempt_threw(handle, Thrown { failure, retry }, now);
@@ -309,7 +314,7 @@ impl RunContext {
         self.interrupt(handle, Failure::new(Code::StepTimeout, "TimeoutError", message), Retry::AsUsual, now);
     }
 
-    /// Whether nothing that is under way can give the code anything more to do.
+    /// Returns whether nothing that is in progress can give the code more to do.
     fn is_stuck(&self) -> bool {
         self.deliveries.is_empty()
             && !self.timers.has_callbacks()
@@ -325,7 +330,7 @@ impl RunContext {
         {
             return false;
         }
-        // A step that sets a timeout may be waiting for just that.
+        // A step that sets a timeout or has taken its abort signal may be waiting only to be aborted.
         if self
             .attempts
             .running
@@ -340,7 +345,7 @@ impl RunContext {
         true
     }
 
-    /// Withdraws the attempt's timers and requests.
+    /// Removes a running attempt, and cancels its timers, reads and requests.
     pub(crate) fn close_attempt(&mut self, handle: Handle, now: Timestamp) -> Option<Attempt> {
         for operation in std::mem::take(&mut self.attempts.get_mut(handle)?.operations) {
             self.timers.cancel_callback(operation);
@@ -349,20 +354,21 @@ impl RunContext {
         }
         let running = self.attempts.running.remove(&handle)?;
         self.timers.remove(running.deadline, Timer::Deadline(handle));
-        let busy = now.since(std::mem::replace(&mut self.attempts.busy_since, now));
+        let busy = now.since(self.attempts.busy_since);
+        self.attempts.busy_since = now;
         self.steps[running.call].busy_micros = busy.as_micros() as u64;
         Some(running)
     }
 
-    /// Records the start of the attempts that are still running. One that begins and ends unseen needs no such fact.
+    /// Records the start of the attempts that are still running. An attempt that starts and ends between two reports
+    /// needs no such event.
     pub(crate) fn record_attempt_starts(&mut self) {
-        let fresh = self.attempts.running.values_mut().rev().take_while(|running| !running.is_start_recorded);
-        let calls: Vec<Call> = fresh
-            .map(|running| {
-                running.is_start_recorded = true;
-                running.call
-            })
-            .collect();
+        let unrecorded = self.attempts.running.values_mut().rev().take_while(|running| !running.is_start_recorded);
+        let mut calls = Vec::new();
+        for running in unrecorded {
+            running.is_start_recorded = true;
+            calls.push(running.call);
+        }
         for call in calls.into_iter().rev() {
             let Step { id, started_at, progress, .. } = &self.steps[call];
             self.record(FactKind::Step(id.clone(), StepFact::TryStarted { attempt: progress.attempt }), *started_at);

@@ -1,4 +1,4 @@
-//! Numbering the code's calls of steps, and matching each with what the history has of it.
+//! Numbers the code's step calls, and matches each call with what the history says about it.
 
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
@@ -15,7 +15,7 @@ pub(crate) struct Calls {
     recorded: HashMap<StepId, Recorded>,
     /// The results that a person has pinned, by the step's name.
     pins: Memo,
-    /// When each sleep or wait started in the run that this one is a reset of.
+    /// When each sleep or wait started in the earlier run, if this run is a reset.
     wait_starts: HashMap<StepId, Timestamp>,
     /// The steps that the code has called, if the driver has asked for them.
     trace: Option<Vec<StepId>>,
@@ -84,14 +84,15 @@ impl Calls {
         matches!(self.recorded.get(step), Some(Recorded::Unfinished(progress)) if progress.attempt > 0)
     }
 
-    /// Adds an event of the history to what is recorded of its step.
+    /// Adds a history event to the record of its step.
     pub fn replay(&mut self, index: usize, at: Timestamp, step: StepId, fact: StepFact) {
         match fact {
             StepFact::Finished(Finish { kind, attempt, outcome, .. }) => {
                 self.recorded.insert(step, Recorded::Finished { kind, index, at, attempts: attempt, outcome });
             }
-            StepFact::Asked { ask, .. } if ask.kind() != StepKind::Task => {
-                let first = Recorded::Command { kind: ask.kind(), started_at: at, until: ask.until(), times: 0 };
+            StepFact::Asked { ask: command, .. } if command.kind() != StepKind::Task => {
+                let first =
+                    Recorded::Command { kind: command.kind(), started_at: at, until: command.until(), times: 0 };
                 if let Recorded::Command { times, .. } = self.recorded.entry(step).or_insert(first) {
                     *times += 1;
                 }

@@ -1,4 +1,4 @@
-//! Steps that are not code: waits, and what the scheduler does on the run's behalf.
+//! Step commands, which are the steps that are not code: waits, and what the scheduler does on the run's behalf.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,11 +15,11 @@ use crate::{Call, Owner, RunContext, StepOptions};
 
 /// The most open steps of each kind that the scheduler keeps track of. Further steps are queued.
 pub(crate) const OPEN_MAX: usize = 2000;
-const PAUSE_MAX: Duration = Duration::from_secs(30);
+const BACKOFF_MAX: Duration = Duration::from_secs(30);
 
 pub(crate) struct PendingCommand {
-    /// This is held in case it must be sent again.
-    ask: Ask,
+    /// The step command, which is held in case it must be sent again.
+    step_command: Ask,
     times_sent: u32,
     /// The scheduler has the command, and will answer.
     is_in_flight: bool,
@@ -33,7 +33,7 @@ impl PendingCommand {
     }
 }
 
-/// What the scheduler has said that it needs.
+/// What the scheduler has asked the driver to add to a step command, or to change in it, before it is sent.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Preparation {
     pub wanted: Option<Wanted>,
@@ -45,13 +45,13 @@ pub struct Preparation {
 pub(crate) struct Commands {
     by_step: HashMap<StepId, Call>,
     by_kind: HashMap<StepKind, KindQueue>,
-    /// The steps that wait to be told the time of their next attempt.
+    /// The steps that wait for a rate-limit slot.
     awaiting_slot: HashMap<StepId, Call>,
     /// What each task's worker has last reported.
     task_progress: HashMap<StepId, Bytes>,
-    /// How many commands are in flight that the scheduler answers at once.
-    prompt: usize,
-    /// These are held outside the sandbox, whose own limit cannot see them.
+    /// The number of commands in flight that the scheduler answers at once.
+    immediate_in_flight: usize,
+    /// The memory that the open steps hold. It is outside the sandbox, so the sandbox's own limit cannot see it.
     bytes: usize,
 }
 
@@ -65,7 +65,7 @@ struct KindQueue {
 impl Commands {
     /// Returns whether an answer is about to come. It is then cheaper to stay on the executor than to suspend.
     pub fn expects_answers(&self) -> bool {
-        self.prompt > 0 || !self.awaiting_slot.is_empty()
+        self.immediate_in_flight > 0 || !self.awaiting_slot.is_empty()
     }
 
     pub fn bytes(&self) -> usize {
@@ -116,8 +116,11 @@ impl Commands {
     }
 
     fn set_in_flight(&mut self, kind: StepKind, command: &mut PendingCommand, in_flight: bool) {
-        if std::mem::replace(&mut command.is_in_flight, in_flight) != in_flight && kind.waits_on().is_none() {
-            self.prompt = if in_flight { self.prompt + 1 } else { self.prompt - 1 };
+        let has_changed = command.is_in_flight != in_flight;
+        command.is_in_flight = in_flight;
+        if has_changed && kind.waits_on().is_none() {
+            self.immediate_in_flight =
+                if in_flight { self.immediate_in_flight + 1 } else { self.immediate_in_flight - 1 };
         }
     }
 }
@@ -127,14 +130,14 @@ impl RunContext {
         &mut self,
         owner: Owner,
         name: &str,
-        mut ask: Ask,
+        mut step_command: Ask,
         now: Timestamp,
     ) -> Result<Call, String> {
-        let kind = ask.kind();
-        if self.run.is_read_only() && matches!(ask, Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. }) {
+        let kind = step_command.kind();
+        if self.run.is_read_only() && matches!(step_command, Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. }) {
             return Err("the workflow is declared readOnly, so it cannot start or signal other runs".to_owned());
         }
-        let bytes = self.run.weigh(ask.values().map(Value::inline_bytes))?;
+        let bytes = self.run.memory_for_step(step_command.values().map(Value::inline_bytes))?;
         let (call, Some((id, recorded))) = self.call(owner, name, kind, StepOptions::default(), now)? else {
             return Ok(self.calls.count() - 1);
         };
@@ -143,29 +146,32 @@ impl RunContext {
         }
         let (started_at, until, times) = match recorded {
             Some(Recorded::Command { started_at, until, times, .. }) => (started_at, until, times),
-            _ => (now, ask.until(), 0),
+            _ => (now, step_command.until(), 0),
         };
         if kind.reaches_outside() && times == 0 {
             let step = Step::new(id.clone(), kind, now);
-            if let Some(failure) = self.refuse_to_begin(&step) {
+            if let Some(failure) = self.refusal_to_start(&step) {
                 self.finish_at_once(call, step, Err(Box::new(failure)), now);
                 return Ok(call);
             }
         }
-        if let Ask::Child { awaited: true, repeats, .. } = &mut ask {
+        if let Ask::Child { awaited: true, repeats, .. } = &mut step_command {
             *repeats = self.effects.of(&id).child().cloned().map(Box::new);
         }
-        let wanted = if let Ask::Child { key: Some(key), .. } = ask { Some(vec![key]) } else { None };
-        let wanted = wanted.map(|receipts| Wanted { receipts, ..Wanted::default() });
+        let lookup_request = if let Ask::Child { key: Some(key), .. } = step_command {
+            Some(Wanted { receipts: vec![key], ..Wanted::default() })
+        } else {
+            None
+        };
         let mut command = PendingCommand {
-            ask,
+            step_command,
             times_sent: times,
             is_in_flight: false,
             bytes,
-            preparation: Preparation { wanted, by_reference: false },
+            preparation: Preparation { wanted: lookup_request, by_reference: false },
         };
-        let ends_here = matches!(kind, StepKind::Sleep | StepKind::WaitForSignal);
-        self.commands.set_in_flight(kind, &mut command, times > 0 && !ends_here);
+        let ends_locally = matches!(kind, StepKind::Sleep | StepKind::WaitForSignal);
+        self.commands.set_in_flight(kind, &mut command, times > 0 && !ends_locally);
         self.commands.register(id.clone(), call);
         if let Some(on) = kind.waits_on() {
             self.waits.add(on, call);
@@ -175,16 +181,17 @@ impl RunContext {
         let KindQueue { open, queued } = self.commands.by_kind.entry(kind).or_default();
         if times > 0 {
             *open += 1;
-        } else if *open >= OPEN_MAX && !ends_here && !self.cancels.latest_covers(call) {
+        } else if *open >= OPEN_MAX && !ends_locally && !self.cancels.latest_covers(call) {
             queued.push_back(call);
         } else if !self.cancels.covers(call) {
             self.send_command(call, now);
         }
         if !self.reserve_memory(bytes, now) {
             return Ok(call);
-        } else if self.cancels.covers(call) {
+        }
+        if self.cancels.covers(call) {
             self.cancel_step(call, now);
-        } else if ends_here {
+        } else if ends_locally {
             if let Some(until) = until {
                 self.set_timer(call, until, Timer::Wait(call));
             }
@@ -200,8 +207,8 @@ impl RunContext {
         self.commands.bytes += bytes;
         let fits = self.commands.bytes <= self.run.limits().sandbox_bytes;
         if !fits {
-            let (megabytes, what) =
-                (self.run.limits().sandbox_bytes / MIB, "the values of steps that wait need more memory");
+            let megabytes = self.run.limits().sandbox_bytes / MIB;
+            let what = "the values of steps that wait need more memory";
             self.fail(Failure::limit(Code::MemoryLimit, "scriptMemoryLimitMb", megabytes, what), now);
         }
         fits
@@ -222,7 +229,8 @@ impl RunContext {
         if command.preparation != Preparation::default() && !self.phase.is_released() {
             self.outbox.prepare_next_event(command.preparation.clone());
         }
-        let fact = FactKind::Step(id.clone(), StepFact::Asked { ask: Box::new(command.ask.clone()), evidence: None });
+        let fact =
+            FactKind::Step(id.clone(), StepFact::Asked { ask: Box::new(command.step_command.clone()), evidence: None });
         self.record(fact, now);
     }
 
@@ -244,31 +252,36 @@ impl RunContext {
         match rejection {
             _ if *stopped => return self.cancel_step(call, now),
             _ if *withdrawn => return self.withdraw(call, now),
-            NotDone::LookUp(wanted) => command.preparation.wanted = Some(wanted),
+            NotDone::LookUp(lookup_request) => command.preparation.wanted = Some(lookup_request),
             NotDone::ByReference => command.preparation.by_reference = true,
             NotDone::Later | NotDone::Refused(_) => {
-                let pause = (Duration::from_millis(100) * 2_u32.pow(command.times_sent.min(10))).min(PAUSE_MAX);
-                // From the answer, since a replay takes it again.
-                return self.set_timer(call, at + pause, Timer::Retry(call));
+                let delay = (Duration::from_millis(100) * 2_u32.pow(command.times_sent.min(10))).min(BACKOFF_MAX);
+                // The delay counts from the time of the answer, since a replay handles the answer again.
+                return self.set_timer(call, at + delay, Timer::Retry(call));
             }
         }
         self.send_command(call, now);
     }
 
-    /// The step is over.
+    /// Frees what a step command holds once its step has ended, and lets a queued command start.
     pub(crate) fn close_command(&mut self, call: Call, Step { id, kind, command, .. }: &Step, now: Timestamp) {
         let Some(command) = command else { return };
         self.commands.unregister(id, command.bytes);
         match kind.waits_on() {
-            Some(on) => _ = self.waits.remove(on, call),
-            None => self.commands.prompt -= usize::from(command.is_in_flight),
+            Some(on) => {
+                self.waits.remove(on, call);
+            }
+            None if command.is_in_flight => self.commands.immediate_in_flight -= 1,
+            None => {}
         }
         if *kind == StepKind::WaitForSignal {
             self.inbox.stop_waiting(&id.name, call);
         }
         let KindQueue { open, queued } = self.commands.by_kind.entry(*kind).or_default();
-        *open -= usize::from(command.times_sent > 0);
-        // By a timer, so that the scheduler hears of this end first.
+        if command.times_sent > 0 {
+            *open -= 1;
+        }
+        // A timer sends the next command, so that the scheduler receives the end of this step first.
         if let Some(next) = queued.pop_front_if(|_| *open < OPEN_MAX) {
             self.set_timer(next, now, Timer::Retry(next));
         }

@@ -23,7 +23,7 @@ pub(crate) struct OpenSteps {
     by_call: HashMap<Call, Step>,
     /// The steps that are due for an attempt.
     startable: VecDeque<Call>,
-    has_finished_one: bool,
+    has_finished_step: bool,
 }
 
 impl OpenSteps {
@@ -79,12 +79,12 @@ impl OpenSteps {
     }
 
     /// Returns whether a step has finished under the current claim.
-    pub fn has_finished_one(&self) -> bool {
-        self.has_finished_one
+    pub fn has_finished_step(&self) -> bool {
+        self.has_finished_step
     }
 
     pub fn start_claim(&mut self) {
-        self.has_finished_one = false;
+        self.has_finished_step = false;
     }
 }
 
@@ -102,22 +102,23 @@ impl IndexMut<Call> for OpenSteps {
     }
 }
 
+/// A step that the code has called and that has not finished.
 pub(crate) struct Step {
     pub id: StepId,
     pub kind: StepKind,
     pub options: StepOptions,
-    /// Of the wait, or of the latest attempt.
+    /// The start of the wait, or of the latest attempt.
     pub started_at: Timestamp,
     pub progress: Progress,
-    /// Its end or its next attempt.
+    /// The timer for the end of the step's wait, or for its next attempt.
     pub timer: Option<(Timestamp, Timer)>,
     pub command: Option<Box<PendingCommand>>,
     pub task: Option<Box<Task>>,
-    /// It gets no further attempt, and the code is not given its result.
+    /// The step gets no further attempt, and the code does not receive its result.
     pub stopped: bool,
-    /// It gets no further attempt.
+    /// The step gets no further attempt, but the code still receives its result.
     pub withdrawn: bool,
-    /// Of the attempt that has returned.
+    /// The writes to `state` of the attempt that has returned.
     pub writes: Vec<StateWrite>,
     pub busy_micros: u64,
 }
@@ -146,7 +147,8 @@ impl Step {
     }
 }
 
-/// A call that the record has not settled, with what the record has of it.
+/// The id of a step that has no result yet, with what the history says about it. This is `None` if the call needs
+/// nothing more.
 pub(crate) type Unsettled = Option<(StepId, Option<Recorded>)>;
 
 impl RunContext {
@@ -175,7 +177,9 @@ impl RunContext {
             step.started_at = progress.interrupted.unwrap_or(now);
             step.progress = *progress;
         }
-        let (retry_at, is_undo, refusal) = (step.progress.retry_at, step.id.undo, self.refuse_to_begin(&step));
+        let retry_at = step.progress.retry_at;
+        let is_undo = step.id.undo;
+        let refusal = self.refusal_to_start(&step);
         self.steps.insert(call, step);
         if let Some(failure) = refusal {
             return self.finish(call, Err(Box::new(failure)), now);
@@ -188,6 +192,8 @@ impl RunContext {
         }
     }
 
+    /// Numbers a step call and matches it with the history. If the step has a recorded or pinned result, this queues
+    /// that result for the code.
     pub(crate) fn call(
         &mut self,
         owner: Owner,
@@ -197,7 +203,10 @@ impl RunContext {
         now: Timestamp,
     ) -> Result<(Call, Unsettled), String> {
         check_step_name(name)?;
-        in_workflow(owner, || format!("step {name:?}")).inspect_err(|_| self.attempts.forbid_retry(owner))?;
+        if let Err(error) = in_workflow(owner, || format!("step {name:?}")) {
+            self.attempts.forbid_retry(owner);
+            return Err(error);
+        }
         let (call, id) = self.calls.add(name);
         // A pinned step does nothing, so there is nothing to undo.
         let pinned = self.calls.pinned_result(&id.name);
@@ -265,7 +274,8 @@ impl RunContext {
         if self.steps[call].command.is_some() { self.send_command(call, now) } else { self.make_startable(call, now) }
     }
 
-    /// Results are queued in the order in which they are recorded, so a replay delivers them in the same order.
+    /// Ends a step and records its result. Results are queued in the order in which they are recorded, so a replay
+    /// delivers them in the same order.
     pub(crate) fn finish(&mut self, call: Call, outcome: Outcome, now: Timestamp) {
         let Step { id, kind, options, started_at, progress, stopped, writes, busy_micros, .. } =
             self.remove_step(call, now);
@@ -273,16 +283,17 @@ impl RunContext {
         let attempt =
             if matches!(kind, StepKind::Run | StepKind::Undo | StepKind::Task) { progress.attempt } else { 1 };
         if !self.undos.is_unwinding() {
-            let given = self.cancels.error_for(call).filter(|_| stopped).map_or_else(|| outcome.clone(), Err);
-            self.deliveries.push(Delivery::Result { call, kind, attempts: attempt, outcome: given }, now);
+            let cancel_error = if stopped { self.cancels.error_for(call) } else { None };
+            let delivered = cancel_error.map_or_else(|| outcome.clone(), Err);
+            self.deliveries.push(Delivery::Result { call, kind, attempts: attempt, outcome: delivered }, now);
         }
         let writes = if outcome.is_ok() { writes } else { Vec::new() };
-        let finish = Finish { kind, attempt, started_at, outcome, busy_micros, writes };
-        self.record(FactKind::Step(id, StepFact::Finished(finish)), now);
-        self.steps.has_finished_one = true;
+        let result = Finish { kind, attempt, started_at, outcome, busy_micros, writes };
+        self.record(FactKind::Step(id, StepFact::Finished(result)), now);
+        self.steps.has_finished_step = true;
     }
 
-    /// It must have no running attempt.
+    /// Removes an open step, which must have no running attempt.
     pub(crate) fn remove_step(&mut self, call: Call, now: Timestamp) -> Step {
         let step = self.steps.by_call.remove(&call).expect("a step finishes once");
         if let Some((due, timer)) = step.timer {

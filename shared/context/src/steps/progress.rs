@@ -4,6 +4,7 @@ use stepwell_model::{Ask, Code, Failure, Outcome, StepFact, StepKind, Timestamp}
 
 use crate::steps::rate_limit::RateLimitState;
 
+/// What the history says about one step.
 pub(crate) enum Recorded {
     Finished { kind: StepKind, index: usize, at: Timestamp, attempts: u32, outcome: Outcome },
     Command { kind: StepKind, started_at: Timestamp, until: Option<Timestamp>, times: u32 },
@@ -14,20 +15,21 @@ pub(crate) enum Recorded {
 #[derive(Default)]
 pub(crate) struct Progress {
     pub attempt: u32,
-    /// An attempt that a crash cut short is not among them, so it uses up no retry.
+    /// The number of failed attempts. An attempt that a crash interrupted does not count, so it uses up no retry.
     pub failures: u32,
     pub retry_at: Option<Timestamp>,
-    /// When the last attempt began, if it never ended.
+    /// When the last attempt started, if it never ended.
     pub interrupted: Option<Timestamp>,
     pub rate_limit: RateLimitState,
-    /// Since when the scheduler has had its task.
+    /// When the step's task was sent to the scheduler, if it has not been answered.
     pub task_sent_at: Option<Timestamp>,
-    /// Attempts whose worker went silent.
+    /// The number of attempts in a row whose worker went silent.
     pub stops_in_a_row: u32,
 }
 
 impl Recorded {
-    /// Attempts do not say whether they are of code or of a task.
+    /// Returns whether this record can belong to a step of `kind`. The events of an attempt do not say whether the step
+    /// is code or a task.
     pub fn is_of(&self, kind: StepKind) -> bool {
         self.kind() == kind || (kind == StepKind::Task && matches!(self, Self::Unfinished(_)))
     }
@@ -44,7 +46,7 @@ impl Recorded {
 impl Progress {
     pub fn count_failure(&mut self, error: &Failure) {
         match error.code {
-            // As a crash, it uses up no retry.
+            // Like a crash, a stopped worker uses up no retry.
             Code::WorkerStopped if error.name == "WorkerStopped" => self.stops_in_a_row += 1,
             _ => {
                 self.failures += 1;
@@ -67,7 +69,7 @@ impl Progress {
                 self.retry_at = None;
                 self.interrupted = Some(at);
             }
-            StepFact::Asked { ref ask, .. } if let Ask::Task(task) = &**ask => {
+            StepFact::Asked { ask: ref command, .. } if let Ask::Task(task) = &**command => {
                 self.attempt = task.attempt;
                 self.retry_at = None;
                 self.interrupted = None;

@@ -1,4 +1,5 @@
-//! A step's rate limit. Each attempt asks the scheduler for a slot: a time that is spaced among those of all runs.
+//! A step's rate limit. Each attempt asks the scheduler for a slot, which is a start time that is spaced apart from the
+//! slots of all runs.
 
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use stepwell_model::{Digest, FactKind, Rate, StepFact, StepId, Timestamp};
 use crate::steps::timers::Timer;
 use crate::{Call, RunContext};
 
-/// Attempts that all missed their slots, for example after an outage, would otherwise start together.
+/// A slot expires after this time. Attempts that all missed their slots, for example after an outage, would otherwise
+/// start together.
 const STALE_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +54,7 @@ impl RateLimitState {
 }
 
 impl RunContext {
-    /// Queues a step that is due for an attempt, or asks for a slot if it needs one first.
+    /// Queues a step that is due for an attempt, or first asks for a rate-limit slot if the step needs one.
     pub(crate) fn make_startable(&mut self, call: Call, now: Timestamp) {
         let step = &mut self.steps[call];
         let Some(RateLimit { key, spacing }) = step.options.rate_limit else {

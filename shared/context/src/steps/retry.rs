@@ -1,4 +1,4 @@
-//! Whether a failed attempt is followed by another, and when.
+//! Decides whether a failed attempt is retried, and when.
 
 use std::time::Duration;
 
@@ -10,15 +10,15 @@ const RETRIES: u32 = 5;
 const BACKOFF: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// As the code and the workflow's `stepDefaults` gave them.
+/// The options of a step, as the code and the workflow's `stepDefaults` set them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StepOptions {
     pub retries: Option<u32>,
-    /// The first pause. Each later one is twice as long.
+    /// The delay before the first retry. Each later delay is twice as long.
     pub backoff: Option<Duration>,
     pub timeout: Option<Duration>,
     pub idempotent: bool,
-    /// The step sets `retries` itself, and so accepts that a retry repeats the changes which have taken effect.
+    /// The step sets `retries` itself, and so accepts that a retry repeats the side effects that have happened.
     pub retries_after_change: bool,
     pub undo: bool,
     pub rate_limit: Option<RateLimit>,
@@ -34,12 +34,12 @@ pub struct Thrown {
 pub(crate) enum RetryDecision {
     RetryAt(Timestamp),
     GiveUp,
-    /// It would be retried, if that could not repeat a change.
+    /// The step would be retried, but a retry could repeat a side effect.
     Withheld,
 }
 
 impl StepOptions {
-    /// The options of a step that sets none itself.
+    /// Returns the options of a step that sets none itself.
     pub fn with_defaults(defaults: StepDefaults) -> Self {
         Self {
             retries: defaults.retries,
@@ -54,21 +54,21 @@ impl StepOptions {
         self.timeout.unwrap_or(TIMEOUT)
     }
 
-    /// `failures` counts those before this one.
+    /// Decides what follows a failed attempt. `failures` is the number of failures before this attempt.
     pub(crate) fn decide_retry(
         &self,
         retry: Retry,
         failures: u32,
-        changed_unkeyed: bool,
+        has_unkeyed_effect: bool,
         now: Timestamp,
     ) -> RetryDecision {
-        let pause = self.backoff.unwrap_or(BACKOFF).saturating_mul(2_u32.saturating_pow(failures));
+        let delay = self.backoff.unwrap_or(BACKOFF).saturating_mul(2_u32.saturating_pow(failures));
         match retry {
             Retry::Never | Retry::Fatal => RetryDecision::GiveUp,
             _ if failures >= self.retries.unwrap_or(RETRIES) => RetryDecision::GiveUp,
-            _ if changed_unkeyed && !self.retries_after_change => RetryDecision::Withheld,
+            _ if has_unkeyed_effect && !self.retries_after_change => RetryDecision::Withheld,
             Retry::At(time) => RetryDecision::RetryAt(time),
-            Retry::AsUsual => RetryDecision::RetryAt(now + pause),
+            Retry::AsUsual => RetryDecision::RetryAt(now + delay),
         }
     }
 }
@@ -84,24 +84,24 @@ mod tests {
         let after = |seconds| RetryAt(now + Duration::from_secs(seconds));
         let unset = StepOptions::default();
         let by_default = StepOptions { retries: Some(2), backoff: Some(Duration::from_secs(1)), ..unset };
-        let two = StepOptions { retries_after_change: true, ..by_default };
+        let two_retries = StepOptions { retries_after_change: true, ..by_default };
         let endless = StepOptions { retries: Some(u32::MAX), ..unset };
-        for (case, options, retry, failures, changed, expected) in [
+        for (case, options, retry, failures, has_effect, expected) in [
             ("first pause", unset, Retry::AsUsual, 0, false, after(10)),
             ("last pause", unset, Retry::AsUsual, 4, false, after(160)),
             ("used up", unset, Retry::AsUsual, 5, false, GiveUp),
-            ("own policy", two, Retry::AsUsual, 1, false, after(2)),
-            ("own policy used up", two, Retry::AsUsual, 2, false, GiveUp),
+            ("own policy", two_retries, Retry::AsUsual, 1, false, after(2)),
+            ("own policy used up", two_retries, Retry::AsUsual, 2, false, GiveUp),
             ("named time", unset, Retry::At(Timestamp(3_000_000)), 0, false, after(3)),
-            ("named time, used up", two, Retry::At(now), 2, false, GiveUp),
+            ("named time, used up", two_retries, Retry::At(now), 2, false, GiveUp),
             ("not retryable", unset, Retry::Never, 0, false, GiveUp),
             ("after a change", unset, Retry::AsUsual, 0, true, Withheld),
             ("after a change, named time", unset, Retry::At(now), 0, true, Withheld),
-            ("after a change, asked for", two, Retry::AsUsual, 0, true, after(1)),
+            ("after a change, asked for", two_retries, Retry::AsUsual, 0, true, after(1)),
             ("after a change, by stepDefaults", by_default, Retry::AsUsual, 0, true, Withheld),
             ("no overflow", endless, Retry::AsUsual, 4000, false, after(10 * u64::from(u32::MAX))),
         ] {
-            assert_eq!(options.decide_retry(retry, failures, changed, now), expected, "{case}");
+            assert_eq!(options.decide_retry(retry, failures, has_effect, now), expected, "{case}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The attempts of a step that a worker carries out. They begin, fail and are retried by the rules of a step that is code.
+//! The attempts of a step that a worker executes. They start, fail and are retried by the same rules as a code step.
 
 use stepwell_model::task::TaskOrder;
 use stepwell_model::time::format_duration;
@@ -9,12 +9,12 @@ use crate::steps::open::Step;
 use crate::steps::progress::Recorded;
 use crate::{Call, Owner, RunContext, StepOptions, Thrown};
 
-/// A task may be what stops its workers.
+/// A task fails after this many of its workers have stopped in a row, because the task itself may be what stops them.
 const STOPS_IN_A_ROW_MAX: u32 = 3;
 
 pub(crate) struct Task {
     spec: TaskOrder,
-    /// The memory that is reserved for it.
+    /// The memory that is reserved for the task.
     bytes: usize,
 }
 
@@ -30,7 +30,7 @@ impl RunContext {
         if self.run.is_read_only() {
             return Err("the workflow is declared readOnly, so it cannot have tasks".to_owned());
         }
-        let bytes = self.run.weigh([spec.input.inline_bytes()].into_iter())?;
+        let bytes = self.run.memory_for_step([spec.input.inline_bytes()].into_iter())?;
         let (call, Some((id, mut recorded))) = self.call(owner, name, StepKind::Task, options, now)? else {
             return Ok(self.calls.count() - 1);
         };
@@ -38,7 +38,9 @@ impl RunContext {
         self.reserve_memory(bytes, now);
         let mut step =
             Step { options, task: Some(Box::new(Task { spec, bytes })), ..Step::new(id, StepKind::Task, now) };
-        match recorded.take_if(|it| matches!(it, Recorded::Unfinished(progress) if progress.task_sent_at.is_some())) {
+        match recorded
+            .take_if(|recorded| matches!(recorded, Recorded::Unfinished(progress) if progress.task_sent_at.is_some()))
+        {
             Some(Recorded::Unfinished(progress)) => {
                 step.started_at = progress.task_sent_at.unwrap_or(now);
                 step.progress = *progress;
@@ -54,7 +56,7 @@ impl RunContext {
         Ok(call)
     }
 
-    /// Notes that the scheduler no longer has this task, which may let a queued one start.
+    /// Notes that the scheduler no longer has this task, which may let a queued task start.
     fn stop_waiting_for_task(&mut self, call: Call) {
         self.waits.remove(WaitingOn::Task, call);
         while let Some(next) = self.waits.pop_queued_task() {
@@ -65,8 +67,10 @@ impl RunContext {
     }
 
     pub(crate) fn send_task(&mut self, call: Call, now: Timestamp) {
-        let (idempotency_key, step) = (self.step_key(call).unwrap_or_default(), &self.steps[call]);
-        let (attempt, timeout) = (step.progress.attempt, step.options.timeout());
+        let idempotency_key = self.step_key(call).unwrap_or_default();
+        let step = &self.steps[call];
+        let attempt = step.progress.attempt;
+        let timeout = step.options.timeout();
         let progress = self.commands.task_progress(&step.id);
         let spec = TaskOrder {
             attempt,
@@ -76,8 +80,8 @@ impl RunContext {
             idempotent: step.options.idempotent,
             ..step.task.as_ref().expect("it is a task").spec.clone()
         };
-        let asked = StepFact::Asked { ask: Box::new(Ask::Task(Box::new(spec))), evidence: None };
-        self.record(FactKind::Step(step.id.clone(), asked), now);
+        let issued = StepFact::Asked { ask: Box::new(Ask::Task(Box::new(spec))), evidence: None };
+        self.record(FactKind::Step(step.id.clone(), issued), now);
         self.steps[call].progress.task_sent_at = Some(now);
         self.waits.add(WaitingOn::Task, call);
     }
@@ -100,21 +104,21 @@ impl RunContext {
             format!("its worker {worker} went silent")
         };
         let message = format!("step {:?}: {why}", id.name);
-        let is_last = *stopped || *withdrawn;
+        let is_last_attempt = *stopped || *withdrawn;
         if !options.idempotent {
             let failure = outcome_unknown(id, Some(StepKind::Task), &format!("{why}, and may have changed something"));
             self.finish(call, Err(Box::new(failure)), now);
         } else if timed_out {
             let failure = Failure::new(Code::StepTimeout, "TimeoutError", message);
             self.attempt_failed(call, Thrown { failure, retry: Retry::AsUsual }, now);
-        } else if is_last || progress.stops_in_a_row + 1 >= STOPS_IN_A_ROW_MAX {
+        } else if is_last_attempt || progress.stops_in_a_row + 1 >= STOPS_IN_A_ROW_MAX {
             self.finish(call, Err(Box::new(Failure::new(Code::WorkerStopped, "WorkerStopped", message))), now);
         } else {
             self.schedule_retry(call, Failure::new(Code::WorkerStopped, "WorkerStopped", message), now, now);
         }
     }
 
-    /// The step is over.
+    /// Frees what a task step holds, once the step has ended.
     pub(crate) fn stop_task(&mut self, call: Call, Step { id, task, .. }: &Step) {
         self.commands.unregister(id, task.as_ref().map_or(0, |task| task.bytes));
         self.commands.clear_task_progress(id);

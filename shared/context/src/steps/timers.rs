@@ -8,7 +8,7 @@ use stepwell_model::{Timestamp, WaitingOn};
 
 use crate::{Call, Handle, IoResult, Owner, RunContext};
 
-/// Of those due at the same time, the first made fires first.
+/// A timer of the run. Among timers of one kind that are due at the same time, the oldest fires first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     Callback {
@@ -26,7 +26,7 @@ pub(crate) enum Timer {
 #[derive(Default)]
 pub(crate) struct Timers {
     queue: BTreeSet<(Timestamp, Timer)>,
-    /// When each callback is due, and whose it is.
+    /// The due time and the owning attempt of each callback.
     callbacks: HashMap<Handle, (Timestamp, Handle)>,
     stopped: bool,
 }
@@ -40,7 +40,7 @@ impl Timers {
         self.queue.remove(&(due, timer));
     }
 
-    /// Gives the owner, if there was such a callback.
+    /// Cancels a callback, and returns its owner if there was such a callback.
     pub fn cancel_callback(&mut self, operation: Handle) -> Option<Handle> {
         let (due, owner) = self.callbacks.remove(&operation)?;
         self.remove(due, Timer::Callback { operation, owner });
@@ -48,7 +48,9 @@ impl Timers {
     }
 
     pub fn pop_due(&mut self, now: Timestamp) -> Option<Timer> {
-        self.next().filter(|due| *due <= now && !self.stopped)?;
+        if self.next()? > now || self.stopped {
+            return None;
+        }
         let (_, timer) = self.queue.pop_first()?;
         if let Timer::Callback { operation, .. } = timer {
             self.callbacks.remove(&operation);
@@ -60,7 +62,7 @@ impl Timers {
         self.queue.first().map(|(due, _)| *due)
     }
 
-    /// None fires any more.
+    /// Keeps all timers from firing from now on.
     pub fn stop(&mut self) {
         self.stopped = true;
     }

@@ -14,7 +14,7 @@ pub(crate) struct Waits {
     held: Vec<Call>,
     /// How many of `steps` wait for a task.
     tasks: usize,
-    /// These tasks start as others end.
+    /// The tasks over the limit, which start as other tasks end.
     queued_tasks: VecDeque<Call>,
 }
 
@@ -25,7 +25,7 @@ impl Waits {
         }
     }
 
-    /// Returns whether the step was waiting for that.
+    /// Removes a wait, and returns whether the step had that wait.
     pub fn remove(&mut self, on: WaitingOn, call: Call) -> bool {
         let was_waiting = self.steps.remove(&(on, call));
         if was_waiting && on == WaitingOn::Task {

@@ -1,11 +1,12 @@
-//! Giving one step up while the run goes on, as a flow does when another branch fails or a timeout passes.
+//! Abandons one step while the run continues, as a flow does when another branch fails or a timeout passes.
 
 use stepwell_model::{Code, FactKind, Failure, StepFact, Timestamp};
 
 use crate::{Call, RunContext};
 
 impl RunContext {
-    /// The call is still settled as any other: a running attempt may end by itself, and all else ends now.
+    /// Withdraws a step. Its call still gets a result: a running attempt may end by itself, and any other step ends
+    /// now.
     pub(crate) fn withdraw(&mut self, call: Call, now: Timestamp) {
         let Some(step) = self.steps.get_mut(call) else { return };
         let is_about_to_end = step.kind.waits_on().is_none() && step.awaits_scheduler();
@@ -19,8 +20,8 @@ impl RunContext {
         }
         self.commands.unqueue(step.kind, call);
         self.steps.remove_startable(call);
-        let why = Failure::new(Code::Cancelled, "CancelledError", "the flow had no more use for this step");
-        let failure = self.failure_when_given_up(call, "it was given up").unwrap_or(why);
+        let cancelled = Failure::new(Code::Cancelled, "CancelledError", "the flow had no more use for this step");
+        let failure = self.failure_when_abandoned(call, "it was given up").unwrap_or(cancelled);
         self.finish(call, Err(Box::new(failure)), now);
     }
 }

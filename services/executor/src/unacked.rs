@@ -1,4 +1,4 @@
-//! The dispatch messages that this executor has taken and not yet acknowledged.
+//! The dispatch messages that this executor has received and not yet acknowledged.
 
 use async_nats::Subject;
 use async_nats::jetstream::AckKind;
@@ -8,20 +8,23 @@ use stepwell_bus::Bus;
 use stepwell_model::command::Dispatch;
 
 #[derive(Default)]
-pub(crate) struct Held(Mutex<HashMap<Dispatch, Delivery>>);
+pub(crate) struct UnackedDispatches(Mutex<HashMap<Dispatch, Delivery>>);
 
 struct Delivery {
     /// Where acknowledgements go.
     reply: Subject,
     sequence: u64,
-    /// It has been here since the last round of progress reports, so the next one must name it.
-    old: bool,
+    /// The dispatch was already here at the last round of progress acknowledgements, so the next round must include it.
+    needs_progress_ack: bool,
 }
 
-impl Held {
-    /// Gives whether the dispatch is new here. A second copy takes the place of the first.
+impl UnackedDispatches {
+    /// Adds a dispatch, and returns whether it is new here. A second copy replaces the first.
     pub async fn insert(&self, bus: &Bus, dispatch: Dispatch, reply: Subject, sequence: u64) -> bool {
-        let Some(first) = self.0.lock().insert(dispatch, Delivery { reply, sequence, old: false }) else { return true };
+        let Some(first) = self.0.lock().insert(dispatch, Delivery { reply, sequence, needs_progress_ack: false })
+        else {
+            return true;
+        };
         if first.sequence != sequence {
             acknowledge(bus, first.reply, AckKind::Ack).await;
         }
@@ -35,20 +38,26 @@ impl Held {
         }
     }
 
-    /// When this stops, NATS gives the dispatches to another executor.
+    /// Tells NATS that the dispatches are still in progress. When these calls stop, NATS delivers the dispatches to
+    /// another executor.
     pub async fn keep_in_progress(&self, bus: &Bus) {
         if !bus.is_connected() {
             return;
         }
-        let due = |delivery: &mut Delivery| std::mem::replace(&mut delivery.old, true).then(|| delivery.reply.clone());
-        let replies: Vec<Subject> = self.0.lock().values_mut().filter_map(due).collect();
+        let mut replies = Vec::new();
+        for delivery in self.0.lock().values_mut() {
+            if delivery.needs_progress_ack {
+                replies.push(delivery.reply.clone());
+            }
+            delivery.needs_progress_ack = true;
+        }
         for reply in replies {
             acknowledge(bus, reply, AckKind::Progress).await;
         }
     }
 }
 
-/// A lost acknowledgement costs one needless redelivery, and nothing more.
+/// Sends an acknowledgement and ignores errors, because a lost acknowledgement costs only one needless redelivery.
 pub(crate) async fn acknowledge(bus: &Bus, reply: Subject, ack: AckKind) {
     bus.nats.acknowledge(reply, ack).await.ok();
 }
