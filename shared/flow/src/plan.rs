@@ -35,7 +35,7 @@ pub(crate) struct Step {
     pub place: Place,
     pub slot: Slot,
     pub condition: Option<SnippetId>,
-    /// Of all but work, whose tries have their own.
+    /// Of all but work, whose attempts have their own.
     pub timeout: Option<Template>,
     pub action: Action,
     /// With the slot of `error`. Nothing to stop.
@@ -46,7 +46,7 @@ pub(crate) struct Step {
 pub(crate) enum Action {
     /// Places among the flow's works. The slot is that of the undo's `result`.
     #[serde(rename = "Work")]
-    Work { work: usize, options: Tries, undo: Option<(Slot, usize)> },
+    Work { work: usize, options: AttemptOptions, undo: Option<(Slot, usize)> },
     #[serde(rename = "Delay")]
     Delay(Template),
     #[serde(rename = "DelayUntil")]
@@ -86,7 +86,7 @@ pub(crate) enum Case {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Tries {
+pub(crate) struct AttemptOptions {
     pub timeout: Duration,
     pub retries: u32,
     pub backoff: Option<Duration>,
@@ -97,7 +97,7 @@ pub(crate) struct Tries {
     pub retries_by_default: bool,
 }
 
-/// What a try does.
+/// What an attempt does.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub step: Name,

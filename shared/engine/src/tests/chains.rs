@@ -9,7 +9,7 @@ impl Core {
         self.act(Action::Control(Target::Run(id), control, None)).unwrap();
     }
 
-    /// Gives the child.
+    /// Returns the child's id.
     pub(super) fn call(&mut self, parent: RunId, options: &str) -> RunId {
         self.execute(
             parent,
@@ -34,10 +34,12 @@ fn retries_wait_longer_each_time_and_stop_at_their_limits() {
         let mut shard = Core::new();
         let first = shard.launch("w", options);
         shard.deploy(vec![version("w", "v2", &[])]).unwrap();
-        let (mut run, mut found) = (first, Vec::new());
+        let mut run = first;
+        let mut found = Vec::new();
         shard.execute(run, &[failed(ending)]);
         while let Some(next) = shard.next(run) {
-            (run, shard.now) = (next, shard.state.next_timer().unwrap());
+            run = next;
+            shard.now = shard.state.next_timer().unwrap();
             shard.tick(Due::Timers);
             found.push(shard.now.0 / 1_000_000);
             let link = shard.get(run);
@@ -53,7 +55,7 @@ fn retries_wait_longer_each_time_and_stop_at_their_limits() {
 
 #[test]
 fn each_timeout_counts_its_own_time() {
-    // It waits 10 s in line, executes for 10, sleeps for 10, executes for 10, and then continues as new.
+    // The run is queued for 10 s, executes for 10, sleeps for 10, executes for 10, and then continues as new.
     for (timeout, expected) in [("runTimeout", 25), ("activeTimeout", 65), ("executionTimeout", 25)] {
         let mut shard = Core::new();
         let mut run = shard.launch("w", &format!(r#"{{"{timeout}": "25s"}}"#));

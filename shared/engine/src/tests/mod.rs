@@ -1,21 +1,21 @@
-//! The core, driven as the scheduler drives it.
+//! Tests that drive the engine as the scheduler does. This file has the test harness.
 
+mod admission;
 mod chains;
 mod claims;
 mod deadlocks;
 mod drafts;
 mod events;
-mod identity;
+mod history_limits;
 mod inboxes;
-mod limits;
-mod lines;
 mod random;
-mod reactions;
 mod rebuilds;
 mod retention;
+mod run_ends;
 mod schedules;
 mod secrets;
 mod starts;
+mod workflow_ids;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -35,7 +35,7 @@ struct Core {
     silent: HashSet<NodeId>,
     holds_starts: bool,
     journal: Vec<Vec<u8>>,
-    /// How many commits the store has.
+    /// The number of commits that the store has.
     recorded: usize,
 }
 
@@ -49,7 +49,8 @@ fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
         .iter()
         .map(|event| TriggerRule { event: (*event).into(), signal: None, start: false, filter: None })
         .collect();
-    let (read_only, listens) = (workflow == "reader", workflow == "listener");
+    let read_only = workflow == "reader";
+    let listens = workflow == "listener";
     Version {
         id: id.into(),
         code,
@@ -57,7 +58,7 @@ fn version(workflow: &str, id: &str, events: &[&str]) -> Version {
     }
 }
 
-/// From the JSON of a workflow's options, which is also its id.
+/// Returns a version with these JSON options. The JSON also serves as the version's id.
 fn declared(json: &str) -> Version {
     Version { definition: Definition::parse(json).unwrap(), ..version("", json, &[]) }
 }
@@ -67,7 +68,8 @@ fn step(name: &str) -> StepId {
 }
 
 fn step_done() -> FactKind {
-    let (kind, started_at) = (StepKind::Run, Timestamp(0));
+    let kind = StepKind::Run;
+    let started_at = Timestamp(0);
     FactKind::Step(
         step("step"),
         StepFact::Finished(Finish { kind, attempt: 1, started_at, outcome: Ok(None), busy_micros: 0, writes: vec![] }),
@@ -98,7 +100,7 @@ fn failed(code: Code) -> FactKind {
     FactKind::Ended(Ending::Failed(Box::new(Failure::new(code, "Error", ""))))
 }
 
-/// From the JSON of a start's options.
+/// Returns a start with these JSON options.
 fn launch(workflow: &str, options: &str) -> Box<Launch> {
     let text = options.as_bytes().to_vec().into();
     let options: StartOptions = parse_options(str::from_utf8(std::ops::Deref::deref(&text)).unwrap()).unwrap();
@@ -112,14 +114,14 @@ fn refusal<T>(reply: Result<T, NotDone>) -> Option<Code> {
 const COMPLETED: FactKind = FactKind::Ended(Ending::Completed(None));
 
 impl Core {
-    /// With the workflow `w`, which triggers on `e`.
+    /// Returns a shard with the workflow `w`, which triggers on the event `e`.
     fn new() -> Self {
         let mut shard = Self::default();
         shard.deploy(vec![version("w", "v1", &["e"])]).unwrap();
         shard
     }
 
-    /// In one commit.
+    /// Runs `work` as one commit.
     fn decide<T>(&mut self, work: impl FnOnce(&mut Decider) -> T) -> T {
         let mut buffer = CommitBuffer::default();
         let context = Context {
@@ -143,30 +145,32 @@ impl Core {
         codec::decode(&codec::encode(&self.decide(|decider| decider.decide(request.into())))).unwrap()
     }
 
-    /// As an ingress does it.
-    fn submit(&mut self, mut act: Act) -> Result<Acted, NotDone> {
+    /// Sends an action as an ingress does, and repeats it with any lookup results that the engine asks for.
+    fn submit(&mut self, mut action_request: Act) -> Result<Acted, NotDone> {
         loop {
-            match self.send(act.clone()) {
-                Err(NotDone::LookUp(wanted)) => act.evidence = self.look_up(wanted),
+            match self.send(action_request.clone()) {
+                Err(NotDone::LookUp(lookup_request)) => action_request.evidence = self.look_up(lookup_request),
                 reply => return reply,
             }
         }
     }
 
-    /// As the recorder would answer.
-    fn look_up(&self, wanted: Wanted) -> Evidence {
+    /// Answers a lookup request as the recorder would.
+    fn look_up(&self, lookup_request: Wanted) -> Evidence {
         let mut store = State::default();
         let events = self.commits().into_iter().take(self.recorded).flat_map(|commit| commit.events);
-        events.for_each(|event| store.apply(event, Position::default()));
+        for event in events {
+            store.apply(event, Position::default());
+        }
         let latest = |id: &String| {
             store.find(&DEFAULT_ORGANIZATION, &Target::WorkflowId(id.clone())).map(|run| (run.id, run.status()))
         };
         Evidence {
             checked: Position::default().plus(self.recorded),
-            receipts: wanted.receipts.into_iter().map(|key| (key, store.receipts.get(&key).cloned())).collect(),
-            workflow_ids: wanted.workflow_ids.iter().map(|id| (id.clone(), latest(id))).collect(),
-            judgements: wanted.judgements,
-            runs: wanted.runs.into_iter().map(|id| (id, store.run(id).map(Run::standing))).collect(),
+            receipts: lookup_request.receipts.into_iter().map(|key| (key, store.receipts.get(&key).cloned())).collect(),
+            workflow_ids: lookup_request.workflow_ids.iter().map(|id| (id.clone(), latest(id))).collect(),
+            judgements: lookup_request.judgements,
+            runs: lookup_request.runs.into_iter().map(|id| (id, store.run(id).map(Run::standing))).collect(),
         }
     }
 
@@ -185,20 +189,22 @@ impl Core {
 
     /// Lets the recorder catch up, and enough time pass for everything to be forgotten that can be.
     fn record(&mut self) {
-        (self.now, self.recorded) = (self.now + Duration::from_secs(61), self.journal.len());
+        self.now = self.now + Duration::from_secs(61);
+        self.recorded = self.journal.len();
         self.state.forget(self.position, self.now);
     }
 
     fn deploy(&mut self, versions: Vec<Version>) -> Result<(), Refusal> {
         let deploy = Deploy { as_draft: true, as_published: true, versions, seen: self.position };
-        self.act(Action::Deploy(deploy)).map(drop).map_err(|not_done| match not_done {
+        self.act(Action::Deploy(deploy)).map(drop).map_err(|rejection| match rejection {
             NotDone::Refused(refusal) => refusal,
             other => panic!("{other:?}"),
         })
     }
 
     fn act_of(&self, id: RunId, action: Action) -> Act {
-        let (organization, evidence) = (DEFAULT_ORGANIZATION, Evidence::of_new(id.into(), self.position));
+        let organization = DEFAULT_ORGANIZATION;
+        let evidence = Evidence::of_new(id.into(), self.position);
         Act {
             origin: Origin::Api,
             organization,
@@ -242,14 +248,15 @@ impl Core {
         assert!(self.send(self.start_of(run)).unwrap().receipt.created);
     }
 
-    /// It takes a microsecond, as a real decision does. Runs of one instant would be in line by their random ids.
+    /// Starts a run and advances the clock by a microsecond, as a real decision does. Otherwise runs of the same
+    /// instant would be queued in the order of their random ids.
     fn launch(&mut self, workflow: &str, options: &str) -> RunId {
         let run = self.act(Action::Start(launch(workflow, options))).unwrap().receipt.runs[0];
         self.now.0 += 1;
         run
     }
 
-    /// Claims the run unless it is held, and reports these.
+    /// Claims the run unless it is already claimed, and reports the given events.
     fn execute(&mut self, id: RunId, facts: &[FactKind]) {
         let dispatch = Dispatch { shard: 0, run: id, claim: self.get(id).claims + 1 };
         let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
@@ -274,7 +281,7 @@ impl Core {
         history
     }
 
-    /// All that has reached the run.
+    /// Returns all the inbox messages that the run has received.
     fn arrivals(&self, run: RunId) -> Vec<Arrival> {
         self.history(run)
             .into_iter()
@@ -302,7 +309,7 @@ impl Core {
         }
     }
 
-    /// As the holder that [`Self::claim`] makes of the same two numbers.
+    /// Reports as the holder that [`Self::claim`] makes from the same claim and executor numbers.
     fn report(&mut self, run: u8, (claim, executor): (u32, u64), offset: u32, facts: &[FactKind]) -> Reported {
         self.send(self.report_of(
             run_id(run),
@@ -326,13 +333,13 @@ impl Core {
     }
 }
 
-/// What the recorder stores for a stretch of commits, when the store has runs as they are after `stored` commits.
+/// Returns what the recorder stores for a range of commits, when the store has the runs as of `stored` commits.
 fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -> Snapshot {
-    let (mut records, mut changes) = (State::default(), Snapshot::default());
-    commits[..stored]
-        .iter()
-        .flat_map(|commit| &commit.events)
-        .for_each(|event| records.apply(event.clone(), Position::default()));
+    let mut records = State::default();
+    let mut changes = Snapshot::default();
+    for event in commits[..stored].iter().flat_map(|commit| &commit.events) {
+        records.apply(event.clone(), Position::default());
+    }
     for event in commits[stretch].iter().flat_map(|commit| &commit.events) {
         match event {
             Event::Run { id, .. } => changes.note_run(records.run(*id).unwrap()),
@@ -342,9 +349,10 @@ fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -
     changes
 }
 
-/// From stored snapshots, oldest first.
+/// Loads a state from stored snapshots, which are given oldest first.
 fn load(parts: impl DoubleEndedIterator<Item = Snapshot>, position: Position) -> State {
-    let (mut state, mut merger) = (State::after(position), Merger::default());
+    let mut state = State::after(position);
+    let mut merger = Merger::default();
     for part in parts.rev() {
         state.load_runs(merger.take(codec::decode(&codec::encode(&part)).unwrap(), false));
     }

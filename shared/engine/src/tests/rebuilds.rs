@@ -10,7 +10,8 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
     if let Some(FactKind::Suspended(wait)) = &mut signalled {
         wait.signals = true;
     }
-    // The workflow, whether it was claimed, its last fact; its status after a loss, and after a restore.
+    // Each case has the workflow, whether the run was claimed, its last event, and its status after a loss of data and
+    // after a restore.
     for (workflow, claimed, last, lost, restored) in [
         ("w", false, None, Failed, Queued),
         ("w", true, None, Failed, Running),
@@ -65,7 +66,9 @@ fn the_runs_of_a_paused_workflow_wait_and_say_so() {
     let pause = shard.act_of(run_id(9), Action::Workflow("w".into(), WorkflowOrder::SetPaused(true)));
     shard.send(pause.clone()).unwrap();
     shard.deploy(vec![version("w", "v2", &[])]).unwrap();
-    (1..=3).for_each(|run| shard.start(run));
+    for run in 1..=3 {
+        shard.start(run);
+    }
     assert_eq!(shard.claim(1, 1, 1, false), Claimed::Gone);
 
     let mut listing =

@@ -1,11 +1,11 @@
-//! Versions that nothing refers to, and doing expired runs again.
+//! Tests of unused versions, and of resets and reruns of expired runs.
 
 use super::*;
 
 const DAY_SECONDS: u64 = 24 * 60 * 60;
 
 impl Core {
-    /// Gives whether `v1` is still there, which a scheduler that starts from the store must see alike.
+    /// Returns whether `v1` still exists, and checks that a scheduler which starts from the store agrees.
     fn retires_after(&mut self, days: u64) -> bool {
         self.pass(days * DAY_SECONDS);
         self.record();
@@ -25,7 +25,8 @@ impl Core {
             |event| if let Event::Run { id, mut facts, .. } = event { Some((id, facts.remove(0))) } else { None };
         let found = self.commits().into_iter().flat_map(|commit| commit.events).find_map(first);
         let Some((run, Fact { kind: FactKind::Accepted(acceptance), .. })) = found else { panic!("no run began") };
-        let (memo, version) = Default::default();
+        let memo = Memo::default();
+        let version = VersionChoice::default();
         self.act(Action::Redo(Box::new(Redo {
             run,
             acceptance: *acceptance,

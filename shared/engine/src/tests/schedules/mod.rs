@@ -12,12 +12,12 @@ fn second(second: u64) -> Timestamp {
     Timestamp(0) + Duration::from_secs(second)
 }
 
-fn order(name: &str, order: ScheduleOrder) -> Action {
-    Action::Schedule { workflow: "w".into(), name: name.into(), order }
+fn schedule_action(name: &str, change: ScheduleOrder) -> Action {
+    Action::Schedule { workflow: "w".into(), name: name.into(), order: change }
 }
 
 impl Core {
-    /// With one schedule of `w`, named `s`, that has these fields.
+    /// Returns a shard whose workflow `w` has one schedule, named `s`, with these fields.
     fn scheduled(fields: &str) -> Self {
         let mut shard = Self::default();
         shard.declare(&format!(r#""triggers": [{{"name": "s", {fields}}}]"#));
@@ -45,10 +45,12 @@ impl Core {
     /// Completes every run that wants an executor.
     fn work(&mut self) {
         let ready = self.state.runs().filter(|run| self.state.wants_executor(run)).map(|run| run.id);
-        ready.collect::<Vec<_>>().into_iter().for_each(|id| self.execute(id, &[COMPLETED]));
+        for id in ready.collect::<Vec<_>>() {
+            self.execute(id, &[COMPLETED]);
+        }
     }
 
-    /// Goes on to `time` with every timer on time, and executors that keep up. One that is overdue fires at once.
+    /// Advances to `time`, with every timer on time and executors that keep up. An overdue timer fires at once.
     fn live_until(&mut self, time: Timestamp) {
         self.work();
         while let Some(due) = self.state.next_timer().filter(|due| *due <= time) {
@@ -66,18 +68,21 @@ impl Core {
         self.live_until(time);
     }
 
-    /// As a new leader, from a snapshot of the first `stored` commits and the journal after it.
+    /// Loads the state as a new leader does, from a snapshot of the first `stored` commits and the journal after it.
     pub(super) fn fail_over(&mut self, stored: usize) {
         let commits = self.commits();
         let parts =
             [0..stored / 2, stored / 2..stored].map(|stretch| super::changes(&commits, stretch.clone(), stretch.end));
-        (self.state, self.recorded) = (super::load(parts.into_iter(), Position::default().plus(stored)), stored);
-        for (place, commit) in commits.into_iter().enumerate().skip(stored) {
-            commit.events.into_iter().for_each(|event| self.state.apply(event, Position::default().plus(place + 1)));
+        self.state = super::load(parts.into_iter(), Position::default().plus(stored));
+        self.recorded = stored;
+        for (index, commit) in commits.into_iter().enumerate().skip(stored) {
+            for event in commit.events {
+                self.state.apply(event, Position::default().plus(index + 1));
+            }
         }
     }
 
-    /// Each run that was accepted, with its `run.trigger`.
+    /// Returns each run that was accepted, with its `run.trigger`.
     fn accepted(&self) -> Vec<(Acceptance, serde_json::Value)> {
         let events = self.commits().into_iter().flat_map(|commit| commit.events);
         let facts = events.flat_map(|event| if let Event::Run { facts, .. } = event { facts } else { vec![] });
@@ -89,7 +94,7 @@ impl Core {
         facts.filter_map(with_trigger).collect()
     }
 
-    /// The seconds that runs were scheduled at, in the order of their starts.
+    /// Returns the seconds at which runs were scheduled, in the order of their starts.
     fn ran(&self) -> Vec<u64> {
         self.accepted().iter().map(|(_, trigger)| scheduled_at(trigger)).collect()
     }
