@@ -40,6 +40,7 @@ mod plan;
 mod response;
 mod retention;
 mod run;
+mod run_filter;
 mod schedule;
 mod secret_forms;
 mod signals;

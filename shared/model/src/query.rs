@@ -4,14 +4,14 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytes::Bytes;
-use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Evidence, Wanted};
+pub use crate::run_filter::{Environment, RunCondition, RunFilter};
 use crate::{
-    Cell, Checkpoint, ChunkId, Code, DeadLetter, Digest, Fact, Name, NodeId, Origin, Position, Run, RunId, Shard,
-    SnapshotRef, Status, StatusGroup, Timestamp,
+    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Name, NodeId, Position, Run, RunId, Shard, SnapshotRef,
+    Timestamp,
 };
 
 /// A query with the type of its answer.
@@ -128,72 +128,6 @@ pub struct Listing {
     pub cursor: Option<Cursor>,
     /// The answer waits until the store has that journal up to there.
     pub fresh_to: (Shard, Position),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct RunFilter {
-    pub status: Option<Status>,
-    pub state: Option<StatusGroup>,
-    pub workflow: Option<Name>,
-    pub origin: Option<Origin>,
-    pub workflow_id: Option<String>,
-    pub version: Option<Name>,
-    pub error_code: Option<Code>,
-    pub parent_run_id: Option<RunId>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    pub include_test: Option<bool>,
-    pub environment: Option<Environment>,
-    /// Runs with a change that may or may not have taken effect.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unknown_effects: Option<bool>,
-    /// Open runs that were restored, and that nobody has released yet.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub needs_release: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Environment {
-    Production,
-    Test,
-}
-
-impl RunFilter {
-    pub fn group(&self) -> Option<StatusGroup> {
-        self.state.or(self.status.map(Status::group))
-    }
-
-    /// Whether only open runs can match, which the scheduler lists.
-    pub fn is_for_open_runs(&self) -> bool {
-        self.needs_release == Some(true) || self.group().is_some_and(StatusGroup::is_open)
-    }
-
-    /// Whether a run must be a test run, or must not.
-    pub fn test(&self) -> Option<bool> {
-        let only = self.environment.map(|environment| environment == Environment::Test);
-        only.or((self.include_test != Some(true)).then_some(false))
-    }
-
-    pub fn matches(&self, run: &Run) -> bool {
-        fn allows<T: PartialEq>(wanted: &Option<T>, found: &T) -> bool {
-            wanted.as_ref().is_none_or(|wanted| wanted == found)
-        }
-        allows(&self.status, &run.status())
-            && allows(&self.state, &run.status().group())
-            && allows(&self.workflow, &run.workflow)
-            && allows(&self.test(), &run.is_test())
-            && allows(&self.origin, &run.origin)
-            && allows(&self.version, &run.version)
-            && self.unknown_effects.is_none_or(|wanted| wanted == run.has_unknown_effects())
-            && allows(&self.needs_release, &(run.is_open() && run.needs_release()))
-            && (self.workflow_id.is_none() || self.workflow_id == run.workflow_id)
-            && (self.error_code.is_none() || self.error_code == run.error().map(|error| error.code))
-            && (self.parent_run_id.is_none() || self.parent_run_id == run.terms().parent)
-            && self.since.is_none_or(|since| run.started_at >= since)
-            && self.until.is_none_or(|until| run.started_at < until)
-    }
 }
 
 impl Listing {

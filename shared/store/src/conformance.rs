@@ -215,6 +215,9 @@ async fn lists_filter_and_page(url: &str) {
             run.workflow == "rare" && run.status() == Status::Failed
         }),
         (RunFilter { workflow: Some("none".into()), ..all() }, &|_| false),
+        // No store has a column or a list for this condition, so the record decides.
+        (RunFilter { needs_release: Some(true), ..all() }, &|_| false),
+        (RunFilter { needs_release: Some(false), ..all() }, &|_| true),
     ];
     for (filter, matches) in cases {
         let expected = newest_first(runs.iter().filter(|run| matches(run)).cloned().collect());

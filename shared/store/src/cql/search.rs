@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::Result;
-use stepwell_model::query::{Cursor, Listing, Page, RunFilter};
+use stepwell_model::query::{Cursor, Listing, Page, RunCondition, RunFilter};
 use stepwell_model::{DeadLetter, Name, Run, RunId, StatusGroup, Timestamp};
 
 use super::Cql;
@@ -21,28 +21,56 @@ enum Source<'a> {
     Lists(Vec<List>),
 }
 
+/// How many runs a source is expected to hold, from the fewest to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Breadth {
+    Nothing,
+    WorkflowId,
+    Children,
+    UnknownEffects,
+    State,
+    AllErrors,
+    Workflow,
+}
+
 impl<'a> Source<'a> {
     fn narrowest(organization: &'a Name, filter: &'a RunFilter) -> Self {
-        let names = [filter.workflow_id.as_deref(), filter.workflow.as_deref()];
-        if names.into_iter().flatten().any(|name| name.len() > NAME_BYTES_MAX) {
-            return Self::Lists(Vec::new());
+        let sources = filter.conditions().filter_map(|condition| Self::for_condition(organization, filter, condition));
+        match sources.min_by_key(|(breadth, _)| *breadth) {
+            Some((_, source)) => source,
+            None => Self::Lists(vec![List::all_runs(organization)]),
         }
+    }
+
+    /// Returns a source that has every run that meets the condition, if there is a narrower one than all runs.
+    fn for_condition(
+        organization: &'a Name,
+        filter: &RunFilter,
+        condition: RunCondition<'a>,
+    ) -> Option<(Breadth, Self)> {
         let of_group = |group| List::of_group(organization, group);
-        if let Some(workflow_id) = &filter.workflow_id {
-            Self::WorkflowId(organization, workflow_id)
-        } else if let Some(parent) = filter.parent_run_id {
-            Self::Lists(vec![List::of_parent(organization, parent)])
-        } else if filter.unknown_effects == Some(true) && filter.error_code.is_none() {
-            Self::Lists(vec![List::with_unknown_effects(organization)])
-        } else if let Some(list) = filter.group().and_then(of_group) {
-            Self::Lists(vec![list])
-        } else if filter.error_code.is_some() {
-            Self::Lists([StatusGroup::Failed, StatusGroup::Cancelled].into_iter().filter_map(of_group).collect())
-        } else if let Some(workflow) = &filter.workflow {
-            Self::Lists(vec![List::of_workflow(organization, workflow)])
-        } else {
-            Self::Lists(vec![List::all_runs(organization)])
-        }
+        Some(match condition {
+            RunCondition::WorkflowId(name) | RunCondition::Workflow(name) if name.len() > NAME_BYTES_MAX => {
+                (Breadth::Nothing, Self::Lists(Vec::new()))
+            }
+            RunCondition::WorkflowId(id) => (Breadth::WorkflowId, Self::WorkflowId(organization, id)),
+            RunCondition::Parent(parent) => {
+                (Breadth::Children, Self::Lists(vec![List::of_parent(organization, parent)]))
+            }
+            // Runs that an earlier release stored are not in this list, but a search by error code finds them.
+            RunCondition::HasUnknownEffects(true) if filter.error_code.is_none() => {
+                (Breadth::UnknownEffects, Self::Lists(vec![List::with_unknown_effects(organization)]))
+            }
+            RunCondition::State(group) => (Breadth::State, Self::Lists(vec![of_group(group)?])),
+            RunCondition::ErrorCode(_) => {
+                let lists = [StatusGroup::Failed, StatusGroup::Cancelled].into_iter().filter_map(of_group);
+                (Breadth::AllErrors, Self::Lists(lists.collect()))
+            }
+            RunCondition::Workflow(name) => {
+                (Breadth::Workflow, Self::Lists(vec![List::of_workflow(organization, name)]))
+            }
+            _ => return None,
+        })
     }
 }
 
