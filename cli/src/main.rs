@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use stepwell_views::approvals::Choosable;
 
 use commands::{
     approvals, backup, batches, bootstrap, connected, control, dead_letters, dev, doctor, examples, logs, messages,
@@ -250,8 +251,8 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Query(query) => query.execute().await,
         Command::Emit(emit) => emit.execute(json).await,
         Command::Approvals(approvals) => approvals.execute(json).await,
-        Command::Approve(decide) => decide.execute("approved", json).await,
-        Command::Reject(decide) => decide.execute("rejected", json).await,
+        Command::Approve(decide) => decide.execute(Choosable::Approved, json).await,
+        Command::Reject(decide) => decide.execute(Choosable::Rejected, json).await,
         Command::Batches(batches) => batches.execute(json).await,
         Command::Schedules(schedules) => schedules.execute(json).await,
         Command::Workflows(workflows) => workflows.execute(json).await,

@@ -68,6 +68,11 @@ impl Filter {
             Some(parent) => Some(client.run_id(parent).await?),
             None => None,
         };
+        Ok(self.fields_with_parent(parent))
+    }
+
+    /// The values stay text, so that the server checks them and can accept values that this release does not know.
+    fn fields_with_parent(&self, parent: Option<String>) -> BTreeMap<&'static str, String> {
         let fields = [
             ("status", &self.status),
             ("state", &self.state),
@@ -83,6 +88,28 @@ impl Filter {
             ("needsRelease", &self.needs_release.then(|| "true".to_owned())),
             ("includeTest", &self.include_test.then(|| "true".to_owned())),
         ];
-        Ok(fields.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect())
+        fields.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+    use stepwell_model::query::RunFilter;
+
+    use super::*;
+
+    #[test]
+    fn every_field_of_the_apis_filter_has_a_flag() {
+        let line = "runs --status a --state held --workflow a --id a --run-version a --origin a --error-code a \
+            --since 1h --until 1h --unknown-effects --needs-release --include-test";
+        let matches = Filter::augment_args(clap::Command::new("runs")).get_matches_from(line.split(' '));
+        let sent = Filter::from_arg_matches(&matches).unwrap().fields_with_parent(Some("a".to_owned()));
+
+        let filter = RunFilter { unknown_effects: Some(true), needs_release: Some(true), ..RunFilter::default() };
+        let mut known: BTreeMap<String, serde_json::Value> = serde_json::from_value(serde_json::json!(filter)).unwrap();
+        // Only `--query` can name an environment.
+        known.remove("environment");
+        assert_eq!(Vec::from_iter(sent.into_keys()), Vec::from_iter(known.into_keys()));
     }
 }

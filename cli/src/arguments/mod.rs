@@ -20,7 +20,13 @@ pub struct VersionChoice {
     /// The code to run: that of the old run, or the latest that was deployed
     #[arg(id = "version", long = "version", value_name = "WHICH")]
     #[arg(value_parser = ["same", "published"], default_value = "same")]
-    pub which: String,
+    which: String,
+}
+
+impl VersionChoice {
+    pub fn chosen(&self) -> stepwell_model::VersionChoice {
+        stepwell_views::from_label(&self.which).expect("the parser accepts only the API's values")
+    }
 }
 
 #[derive(Args)]

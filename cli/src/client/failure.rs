@@ -3,17 +3,16 @@
 use std::fmt;
 
 use reqwest::StatusCode;
-use stepwell_model::Code;
+use stepwell_model::{Code, RunId};
+use stepwell_views::ErrorResponse;
 use url::Url;
-
-use super::Object;
 
 #[derive(Debug)]
 pub(super) struct Failure {
     message: String,
     code: Option<Code>,
     /// The run that is in the way.
-    run: Option<String>,
+    run: Option<RunId>,
     /// The same request may work later.
     pub may_pass: bool,
 }
@@ -26,12 +25,11 @@ impl Failure {
 
     pub fn refused(url: &Url, status: StatusCode, body: &str) -> Self {
         let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        let Some(error) = Object::parse(body).ok().and_then(|answer| answer.object("error")) else {
+        let Ok(ErrorResponse { error }) = serde_json::from_str(body) else {
             return Self { message: format!("{url} answered {status}"), code: None, run: None, may_pass };
         };
-        let message = format!("{} [{}]", error.text("message"), error.text("code"));
-        let code = error.json("code").and_then(|code| serde_json::from_str(code).ok());
-        Self { message, code, run: error.optional("runId"), may_pass }
+        let message = format!("{} [{}]", error.message, error.code);
+        Self { message, code: error.code.known(), run: error.run_id, may_pass }
     }
 
     pub fn no_such_run(name: &str) -> Self {

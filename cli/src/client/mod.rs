@@ -1,8 +1,9 @@
 //! Calling the HTTP API.
 
+mod answer;
 mod connection;
 mod failure;
-mod object;
+mod pages;
 mod patience;
 mod runs;
 mod stream;
@@ -12,12 +13,15 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use stepwell_model::Digest;
+use stepwell_views::RunView;
+use stepwell_views::access::ConsoleTicket;
 use url::Url;
 
+pub use answer::Answer;
 pub use connection::{Connection, DATA_FOLDER, DevFile};
 pub use failure::has_code;
-pub use object::Object;
 pub use patience::patiently;
 pub use stream::{Event, RunStream};
 
@@ -51,70 +55,38 @@ impl Client {
     }
 
     /// `path` follows `/v1`.
-    pub async fn get(&self, path: &[&str], query: &Query<'_>) -> anyhow::Result<String> {
-        self.text(self.send(self.request(Method::GET, path)?.query(query)).await?).await
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query<'_>) -> anyhow::Result<Answer<T>> {
+        self.read(self.send(self.request(Method::GET, path)?.query(query)).await?).await
     }
 
-    /// The list in the field `name`, from all of its pages.
-    pub async fn get_all(&self, path: &[&str], query: &Query<'_>, name: &str) -> anyhow::Result<Vec<Object>> {
-        let mut items = Vec::new();
-        self.each_page(path, query, |page| items.extend(page.list(name))).await.map(|()| items)
-    }
-
-    pub async fn each_page(
-        &self,
-        path: &[&str],
-        query: &Query<'_>,
-        mut take: impl FnMut(&Object),
-    ) -> anyhow::Result<()> {
-        let go_on = |page: &Object| {
-            take(page);
-            true
-        };
-        self.pages_while(path, query, None, go_on).await.map(drop)
-    }
-
-    /// Gives the last page that it has read.
-    pub async fn pages_while(
-        &self,
-        path: &[&str],
-        query: &Query<'_>,
-        mut cursor: Option<String>,
-        mut go_on: impl FnMut(&Object) -> bool,
-    ) -> anyhow::Result<String> {
-        loop {
-            let answer = self.get(path, &[query, &[("cursor", cursor.as_deref())]].concat()).await?;
-            let page = Object::parse(&answer)?;
-            cursor = page.optional("nextCursor");
-            if !go_on(&page) || cursor.is_none() {
-                return Ok(answer);
-            }
-        }
-    }
-
-    pub async fn post(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<String> {
+    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<Answer<T>> {
         self.call(Method::POST, path, body).await
     }
 
-    pub async fn call(&self, method: Method, path: &[&str], body: &impl Serialize) -> anyhow::Result<String> {
-        self.text(self.send(self.request(method, path)?.json(body)).await?).await
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> anyhow::Result<Answer<T>> {
+        self.read(self.send(self.request(method, path)?.json(body)).await?).await
     }
 
-    /// For a route that gives 202 until it has the answer. It acts once, however often it is asked.
-    pub async fn post_until_answered(
+    /// Repeats a request while its route answers 202 with the run. The request takes effect only once.
+    pub async fn post_until_answered<T: DeserializeOwned>(
         &self,
         path: &[&str],
         body: &impl Serialize,
-        meanwhile: impl Fn(&Object),
-    ) -> anyhow::Result<String> {
+        meanwhile: impl Fn(&RunView),
+    ) -> anyhow::Result<Answer<T>> {
         let key = Digest::random().to_string();
         loop {
             let request = self.request(Method::POST, path)?.header("idempotency-key", &key).json(body);
             let response = self.send(request).await?;
             if response.status() != StatusCode::ACCEPTED {
-                return self.text(response).await;
+                return self.read(response).await;
             }
-            meanwhile(&Object::parse(&self.text(response).await?)?);
+            meanwhile(&self.read::<RunView>(response).await?.value);
         }
     }
 
@@ -132,7 +104,7 @@ impl Client {
         Ok(format!(
             "{}/console/runs#ticket={}",
             self.url.as_str().trim_end_matches('/'),
-            Object::parse(&answer)?.text("ticket")
+            Answer::<ConsoleTicket>::parse(answer)?.ticket
         ))
     }
 
@@ -155,6 +127,10 @@ impl Client {
             status if status.is_success() => Ok(response),
             status => Err(Failure::refused(&self.url, status, &self.text(response).await?))?,
         }
+    }
+
+    async fn read<T: DeserializeOwned>(&self, response: Response) -> anyhow::Result<Answer<T>> {
+        Answer::parse(self.text(response).await?)
     }
 
     async fn text(&self, response: Response) -> anyhow::Result<String> {

@@ -1,41 +1,55 @@
 //! Reaching a run by its id, or by its workflow id.
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use stepwell_model::{Code, RunId};
+use stepwell_views::RunView;
+use stepwell_views::approvals::ApprovalView;
+use stepwell_views::lists::{Approvals, Runs};
 
-use super::{Client, Failure, Object, Query, fits_a_path, has_code};
+use super::{Answer, Client, Failure, Query, fits_a_path, has_code};
 
 impl Client {
-    pub async fn run(&self, name: &str) -> anyhow::Result<Object> {
-        Object::parse(&self.get_of_run(name, &[], &[]).await?)
+    pub async fn run(&self, name: &str) -> anyhow::Result<Answer<RunView<'static>>> {
+        self.get_of_run(name, &[], &[]).await
     }
 
     /// For several requests that must all mean one run, even if its chain moves on.
     pub async fn run_id(&self, name: &str) -> anyhow::Result<String> {
-        Ok(self.run(name).await?.text("id"))
+        Ok(self.run(name).await?.id.to_string())
     }
 
     /// Oldest first.
-    pub async fn open_approvals(&self, run_id: &str) -> anyhow::Result<Vec<Object>> {
-        let newest_first = self.get_all(&["approvals"], &[("runId", Some(run_id))], "approvals").await?;
+    pub async fn open_approvals(&self, run_id: &str) -> anyhow::Result<Vec<ApprovalView>> {
+        let newest_first = self.get_all::<Approvals>(&["approvals"], &[("runId", Some(run_id))]).await?;
         Ok(newest_first.into_iter().rev().collect())
     }
 
-    pub async fn get_of_run(&self, name: &str, route: &[&str], query: &Query<'_>) -> anyhow::Result<String> {
+    pub async fn get_of_run<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        route: &[&str],
+        query: &Query<'_>,
+    ) -> anyhow::Result<Answer<T>> {
         self.at_run(name, route, async |path| self.get(path, query).await).await
     }
 
-    pub async fn post_to_run(&self, name: &str, route: &[&str], body: &impl Serialize) -> anyhow::Result<String> {
+    pub async fn post_to_run<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        route: &[&str],
+        body: &impl Serialize,
+    ) -> anyhow::Result<Answer<T>> {
         self.at_run(name, route, async |path| self.post(path, body).await).await
     }
 
     /// Gives `send` the path of the run's `route`. A name in the shape of a run's id is tried as that first.
-    pub async fn at_run(
+    pub async fn at_run<T>(
         &self,
         name: &str,
         route: &[&str],
-        send: impl AsyncFn(&[&str]) -> anyhow::Result<String>,
-    ) -> anyhow::Result<String> {
+        send: impl AsyncFn(&[&str]) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let try_at = async |kind: &str, id: &str| match send(&[&[kind, id], route].concat()).await {
             Err(error) if has_code(&error, Code::RunNotFound) => Ok(None),
             result => result.map(Some),
@@ -60,15 +74,13 @@ impl Client {
         if workflow_id.is_empty() {
             return Ok(None);
         }
-        let mut cursor = None;
-        loop {
-            let query = [("workflowId", Some(workflow_id)), ("limit", Some("1")), ("cursor", cursor.as_deref())];
-            let page = Object::parse(&self.get(&["runs"], &query).await?)?;
-            let latest = page.list("runs").first().map(|run| run.text("id"));
-            cursor = page.optional("nextCursor");
-            if latest.is_some() || cursor.is_none() {
-                return Ok(latest);
+        let query = [("workflowId", Some(workflow_id)), ("limit", Some("1"))];
+        let mut pages = self.pages::<Runs>(&["runs"], &query);
+        while let Some(page) = pages.next().await? {
+            if let Some(latest) = page.runs.first() {
+                return Ok(Some(latest.id.to_string()));
             }
         }
+        Ok(None)
     }
 }

@@ -8,9 +8,10 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use reqwest::Method;
 use sse_stream::{Sse, SseByteStream};
+use stepwell_views::{LogView, RunView, TimelineEvent};
 use tokio::time::timeout;
 
-use super::{Client, Failure, Object, patiently};
+use super::{Answer, Client, Failure, patiently};
 
 /// The engine sends a comment every 15 seconds, so a connection that is silent for longer is dead.
 const SILENCE_MAX: Duration = Duration::from_secs(45);
@@ -18,12 +19,12 @@ const SILENCE_MAX: Duration = Duration::from_secs(45);
 type Events = SseByteStream<BoxStream<'static, io::Result<Bytes>>>;
 
 pub enum Event {
-    Timeline(Object),
-    Log(Object),
+    Timeline(Box<TimelineEvent<'static>>),
+    Log(Answer<LogView<'static>>),
     /// The run as it is after the events so far.
-    Open(Object),
+    Open(Box<RunView<'static>>),
     /// The last event.
-    Ended(Object),
+    Ended(Box<Answer<RunView<'static>>>),
 }
 
 pub struct RunStream<'a> {
@@ -43,14 +44,18 @@ impl<'a> RunStream<'a> {
         loop {
             let Sse { event, data, id, .. } = patiently(async || self.receive().await).await?;
             self.cursor = id.or(self.cursor.take());
-            let data = || Object::parse(data.as_deref().unwrap_or_default());
+            let data = data.unwrap_or_default();
             return Ok(match event.as_deref() {
-                Some("timeline") => Event::Timeline(data()?),
-                Some("log") => Event::Log(data()?),
-                Some("run") => match data()? {
-                    run if run.optional("finishedAt").is_some() => Event::Ended(run),
-                    run => Event::Open(run),
-                },
+                Some("timeline") => Event::Timeline(Answer::parse(data)?.value),
+                Some("log") => Event::Log(Answer::parse(data)?),
+                Some("run") => {
+                    let run = Answer::<RunView>::parse(data)?;
+                    if run.finished_at.is_some() {
+                        Event::Ended(Box::new(run))
+                    } else {
+                        Event::Open(Box::new(run.value))
+                    }
+                }
                 _ => continue,
             });
         }

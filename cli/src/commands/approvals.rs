@@ -2,12 +2,13 @@
 
 use anyhow::bail;
 use clap::Args;
-use serde_json::json;
 use stepwell_model::{Code, FactId};
+use stepwell_views::approvals::{ApprovalView, Choice, Choosable};
+use stepwell_views::lists;
 
 use crate::arguments::Paging;
-use crate::client::{Client, Connection, Object, has_code};
-use crate::output::{self, one_line};
+use crate::client::{Client, Connection, has_code};
+use crate::output::{self, one_line, or_blank};
 use crate::words;
 
 #[derive(Args)]
@@ -48,22 +49,28 @@ impl Approvals {
         ]
         .concat();
         let header = ["APPROVAL", "WORKFLOW", "WORKFLOW ID", "ASKED", "EXPIRES", "QUESTION", "DATA"];
-        output::list(&client.get(&["approvals"], &query).await?, json, "approvals", header, |approval| {
-            let [id, workflow, workflow_id, asked, expires] =
-                ["id", "workflow", "workflowId", "requestedAt", "expiresAt"].map(|field| approval.text(field));
-            let data = approval.json("data").unwrap_or_default().to_owned();
-            [id, workflow, workflow_id, asked, expires, words::question(approval), data]
-        })
+        output::list(&client.get::<lists::Approvals>(&["approvals"], &query).await?, json, header, |approval| {
+            [
+                approval.id.clone(),
+                approval.workflow.to_string(),
+                or_blank(&approval.workflow_id),
+                approval.requested_at.to_string(),
+                or_blank(&approval.expires_at),
+                words::question(approval),
+                or_blank(&approval.data),
+            ]
+        });
+        Ok(())
     }
 }
 
 impl Decide {
-    pub async fn execute(self, decision: &str, json: bool) -> anyhow::Result<()> {
-        let (client, body) = (self.connection.client()?, json!({ "decision": decision, "comment": self.comment }));
-        let answer = client.post(&["approvals", &find(&client, &self.id).await?], &body).await?;
-        let approval = Object::parse(&answer)?;
-        let (name, run) = (one_line(&approval.text("name")), approval.text("runId"));
-        output::answer(&answer, json, format!("{name:?} of run {run} is {}", approval.text("status")));
+    pub async fn execute(self, decision: Choosable, json: bool) -> anyhow::Result<()> {
+        let client = self.connection.client()?;
+        let choice = Choice { decision, comment: self.comment };
+        let approval = client.post::<ApprovalView>(&["approvals", &find(&client, &self.id).await?], &choice).await?;
+        let text = format!("{:?} of run {} is {}", one_line(&approval.name), approval.run_id, approval.status);
+        output::answer(&approval.json, json, text);
         Ok(())
     }
 }
@@ -71,7 +78,7 @@ impl Decide {
 /// The id of the approval that `name` means.
 async fn find(client: &Client, name: &str) -> anyhow::Result<String> {
     if name.parse::<FactId>().is_ok() {
-        match client.get(&["approvals", name], &[]).await {
+        match client.get::<ApprovalView>(&["approvals", name], &[]).await {
             Err(error) if has_code(&error, Code::ApprovalNotFound) => {}
             found => return found.map(|_| name.to_owned()),
         }
@@ -83,7 +90,7 @@ async fn find(client: &Client, name: &str) -> anyhow::Result<String> {
         run => run?,
     };
     match &client.open_approvals(&run).await?[..] {
-        [only] => Ok(only.text("id")),
+        [only] => Ok(only.id.clone()),
         [] => bail!("run {run} has no open approval\nSee: stepwell show {run}"),
         all => {
             bail!("run {run} has {} open approvals; name one by its id\nSee: stepwell approvals --run {run}", all.len())

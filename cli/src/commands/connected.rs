@@ -1,6 +1,8 @@
 //! `stepwell console`, `env` and `queues`, which take nothing but a connection.
 
 use serde_json::json;
+use stepwell_model::label;
+use stepwell_views::lists::Queues;
 
 use crate::client::Connection;
 use crate::output;
@@ -20,11 +22,17 @@ pub fn env(connection: &Connection, json: bool) -> anyhow::Result<()> {
 }
 
 pub async fn queues(connection: &Connection, json: bool) -> anyhow::Result<()> {
-    let (answer, header) = (
-        connection.client()?.get(&["tasks"], &[]).await?,
-        ["QUEUE", "ENVIRONMENT", "WAITING", "RUNNING", "OLDEST", "HAS WORKER"],
-    );
-    output::list(&answer, json, "queues", header, |queue| {
-        ["name", "environment", "waiting", "running", "oldestWaitingSince", "hasWorker"].map(|field| queue.text(field))
-    })
+    let answer = connection.client()?.get::<Queues>(&["tasks"], &[]).await?;
+    let header = ["QUEUE", "ENVIRONMENT", "WAITING", "RUNNING", "OLDEST", "HAS WORKER"];
+    output::list(&answer, json, header, |queue| {
+        [
+            queue.name.to_string(),
+            label(queue.environment),
+            queue.waiting.to_string(),
+            queue.running.to_string(),
+            output::or_blank(&queue.oldest_waiting_since),
+            queue.has_worker.to_string(),
+        ]
+    });
+    Ok(())
 }

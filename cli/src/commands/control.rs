@@ -1,10 +1,11 @@
 //! `stepwell cancel`, `terminate`, `pause`, `resume` and `release`
 
 use clap::Args;
-use serde_json::json;
+use stepwell_views::RunView;
+use stepwell_views::control::ControlRequest;
 
 use crate::arguments::RunName;
-use crate::client::{Connection, Object};
+use crate::client::Connection;
 use crate::{output, words};
 
 #[derive(Args)]
@@ -21,18 +22,17 @@ pub struct Control {
 impl Control {
     /// `verb` names the route.
     pub async fn execute(self, verb: &str, json: bool) -> anyhow::Result<()> {
-        let body = json!({ "reason": self.reason });
-        let answer = self.connection.client()?.post_to_run(&self.run.name, &[verb], &body).await?;
-        let run = Object::parse(&answer)?;
-        let id = run.text("id");
+        let body = ControlRequest { reason: self.reason };
+        let run = self.connection.client()?.post_to_run::<RunView>(&self.run.name, &[verb], &body).await?;
+        let id = run.id;
         let outcome = match verb {
-            _ if run.optional("finishedAt").is_some() => words::ending(&run),
+            _ if run.finished_at.is_some() => words::ending(&run),
             "cancel" => format!("was asked to cancel, and can clean up first. See: stepwell show {id}"),
             "pause" => format!("is paused. To go on: stepwell resume {id}"),
             "resume" | "release" => "goes on".to_owned(),
-            _ => format!("is {}", run.text("status")),
+            _ => format!("is {}", run.status),
         };
-        output::answer(&answer, json, format!("Run {id} {outcome}"));
+        output::answer(&run.json, json, format!("Run {id} {outcome}"));
         Ok(())
     }
 }

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
 use stepwell_bus::link::Links;
 use stepwell_model::command::{AddKey, GetShard};
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Name, Role};
+use stepwell_views::access::Confirmation;
+use stepwell_views::lists::RestoredCredentials;
 
-use crate::client::{Client, Connection};
-use crate::output;
+use super::keys::role_text;
+use crate::client::{Answer, Client, Connection};
+use crate::output::{self, or_blank};
 use crate::settings::AdminSettings;
 
 const PATH: &str = "restored-credentials";
@@ -67,7 +70,7 @@ impl Credentials {
                 let answer = if all_organizations {
                     confirm_everywhere(&client).await?
                 } else {
-                    let body = json!({ "organization": self.organization, "ids": ids, "all": all });
+                    let body = Confirmation { organization: self.organization.map(Name::from), ids, all };
                     client.post(&[PATH, "confirm"], &body).await?
                 };
                 output::note("These credentials work again:");
@@ -75,26 +78,31 @@ impl Credentials {
             }
         };
         let header = ["ORGANIZATION", "ID", "OWNER", "ROLE", "NAME"];
-        output::list(&answer, json, "credentials", header, |credential| {
-            let [organization, id, owner, role, name] =
-                ["organization", "id", "owner", "role", "name"].map(|field| credential.text(field));
-            let role = if credential.is_true("platformAdmin") { "platform admin".to_owned() } else { role };
-            [organization, id, owner, role, name]
-        })
+        output::list(&answer, json, header, |credential| {
+            let role = role_text(or_blank(&credential.role), credential.platform_admin == Some(true));
+            [
+                credential.organization.to_string(),
+                credential.id.clone(),
+                or_blank(&credential.owner),
+                role,
+                or_blank(&credential.name),
+            ]
+        });
+        Ok(())
     }
 }
 
-/// Gives one answer for all organizations.
-async fn confirm_everywhere(client: &Client) -> anyhow::Result<String> {
-    let waiting = client.get_all(&[PATH], &[], "credentials").await?;
-    let organizations: BTreeSet<String> = waiting.iter().map(|credential| credential.text("organization")).collect();
-    let mut confirmed = Vec::<Value>::new();
+/// Returns one answer for all organizations.
+async fn confirm_everywhere(client: &Client) -> anyhow::Result<Answer<RestoredCredentials>> {
+    let waiting = client.get_all::<RestoredCredentials>(&[PATH], &[]).await?;
+    let organizations: BTreeSet<Name> = waiting.into_iter().map(|credential| credential.organization).collect();
+    let mut confirmed = Vec::new();
     for organization in organizations {
-        let answer = client.post(&[PATH, "confirm"], &json!({ "organization": organization, "all": true })).await?;
-        let mut answer: Value = serde_json::from_str(&answer)?;
-        confirmed.append(answer["credentials"].as_array_mut().context("the answer has no credentials")?);
+        let body = Confirmation { organization: Some(organization), ids: Vec::new(), all: true };
+        let answer = client.post::<RestoredCredentials>(&[PATH, "confirm"], &body).await?;
+        confirmed.extend(answer.raw_items("credentials")?);
     }
-    Ok(json!({ "credentials": confirmed }).to_string())
+    Answer::parse(format!(r#"{{"credentials":{}}}"#, serde_json::to_string(&confirmed)?))
 }
 
 /// The admin's NATS user is in the servers' settings and not in any backup, so no restored credential can do this.

@@ -1,12 +1,12 @@
 //! `stepwell dead-letters`
 
-use std::collections::BTreeMap;
-
 use clap::{Args, Subcommand};
+use stepwell_views::events::{Correction, DeadLetterView, Emitted};
+use stepwell_views::lists;
 
 use crate::arguments::{Input, Paging};
-use crate::client::{Client, Connection, Object};
-use crate::output;
+use crate::client::{Client, Connection};
+use crate::output::{self, or_blank};
 
 #[derive(Args)]
 #[command(after_help = super::examples!("dead-letters", "dead-letters replay --event order.placed"))]
@@ -46,36 +46,43 @@ impl DeadLetters {
         if let Some(Action::Replay(replay)) = self.action {
             return replay.execute(&client, json).await;
         }
-        let answer = client.get(&["dead-letters"], &self.paging.query()).await?;
-        output::list(&answer, json, "deadLetters", ["ID", "AT", "EVENT", "WORKFLOW", "REASON", "BODY"], |letter| {
-            let reason = letter.object("reason").map(|reason| reason.text("message")).unwrap_or_default();
-            let reason = if letter.json("replayed").is_some() { format!("(replayed) {reason}") } else { reason };
-            let [id, at, event, workflow] = ["id", "at", "event", "workflow"].map(|field| letter.text(field));
-            let workflow = letter.optional("workflowId").map_or(workflow.clone(), |id| format!("{workflow} ({id})"));
-            [id, at, event, workflow, reason, letter.optional("body").unwrap_or(letter.text("bodyHex"))]
-        })
+        let answer = client.get::<lists::DeadLetters>(&["dead-letters"], &self.paging.query()).await?;
+        output::list(&answer, json, ["ID", "AT", "EVENT", "WORKFLOW", "REASON", "BODY"], row);
+        Ok(())
     }
+}
+
+fn row(letter: &DeadLetterView) -> [String; 6] {
+    let mut workflow = or_blank(&letter.workflow);
+    if let Some(id) = &letter.workflow_id {
+        workflow += &format!(" ({id})");
+    }
+    let replayed = if letter.replayed.is_some() { "(replayed) " } else { "" };
+    let reason = format!("{replayed}{}", letter.reason.message);
+    let body = or_blank(&letter.body.as_ref().or(letter.body_hex.as_ref()));
+    [letter.id.to_string(), letter.at.to_string(), letter.event.to_string(), workflow, reason, body]
 }
 
 impl Replay {
     async fn execute(self, client: &Client, json: bool) -> anyhow::Result<()> {
-        let body = BTreeMap::from([("input", self.input.read()?)]);
+        let input = self.input.read()?;
+        let body = Correction { input: input.as_deref() };
         let replay = async |id: &str| {
-            let answer = client.post(&["dead-letters", id, "replay"], &body).await?;
-            let runs = Object::parse(&answer)?.strings("runIds");
+            let answer = client.post::<Emitted>(&["dead-letters", id, "replay"], &body).await?;
+            let runs: Vec<String> = answer.run_ids.iter().map(ToString::to_string).collect();
             let runs = if runs.is_empty() { "no new run".to_owned() } else { format!("run {}", runs.join(", ")) };
-            output::answer(&answer, json, format!("Replayed {id}: {runs}"));
+            output::answer(&answer.json, json, format!("Replayed {id}: {runs}"));
             anyhow::Ok(())
         };
         if let Some(id) = &self.id {
             return replay(id).await;
         }
-        let (letters, mut refused) =
-            (client.get_all(&["dead-letters"], &[("limit", Some("1000"))], "deadLetters").await?, 0);
-        let is_due = |letter: &&Object| {
-            letter.json("replayed").is_none() && self.event.as_ref().is_none_or(|event| letter.text("event") == *event)
+        let letters = client.get_all::<lists::DeadLetters>(&["dead-letters"], &[("limit", Some("1000"))]).await?;
+        let mut refused = 0;
+        let is_due = |letter: &&DeadLetterView| {
+            letter.replayed.is_none() && self.event.as_ref().is_none_or(|event| letter.event == *event)
         };
-        for id in letters.iter().rev().filter(is_due).map(|letter| letter.text("id")) {
+        for id in letters.iter().rev().filter(is_due).map(|letter| letter.id.to_string()) {
             if let Err(error) = replay(&id).await {
                 output::error(&error.context(id));
                 refused += 1;

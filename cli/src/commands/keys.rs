@@ -1,11 +1,13 @@
 //! `stepwell keys`
 
+use anyhow::Context as _;
 use clap::{Args, Subcommand};
 use reqwest::Method;
-use serde_json::json;
+use stepwell_views::access::{KeyView, NewKey};
+use stepwell_views::{from_label, lists};
 
-use crate::client::{Connection, Object};
-use crate::output;
+use crate::client::Connection;
+use crate::output::{self, or_blank};
 
 #[derive(Args)]
 #[command(after_help = super::examples!("keys create --owner ada --role developer", "keys revoke key_0123456789ab"))]
@@ -45,29 +47,35 @@ impl Keys {
         match self.action.unwrap_or(Action::List) {
             Action::List => {
                 let header = ["ID", "OWNER", "ROLE", "NAME", "CREATED", "STATUS"];
-                output::list(&client.get(&["keys"], &[]).await?, json, "keys", header, |key| {
-                    let [id, owner, role, name, at] =
-                        ["id", "owner", "role", "name", "createdAt"].map(|field| key.text(field));
-                    let role = if key.is_true("platformAdmin") { "platform admin".to_owned() } else { role };
-                    let status = if key.is_true("unconfirmed") { "unconfirmed" } else { "active" };
-                    [id, owner, role, name, at, status.to_owned()]
-                })?;
+                output::list(&client.get::<lists::Keys>(&["keys"], &[]).await?, json, header, |key| {
+                    let role = role_text(key.role.to_string(), key.platform_admin);
+                    let status = if key.unconfirmed == Some(true) { "unconfirmed" } else { "active" };
+                    [
+                        key.id.to_string(),
+                        or_blank(&key.owner),
+                        role,
+                        or_blank(&key.name),
+                        or_blank(&key.created_at),
+                        status.to_owned(),
+                    ]
+                });
             }
             Action::Create { owner, role, name, platform_admin } => {
-                let body = json!({ "owner": owner, "role": role, "name": name, "platformAdmin": platform_admin });
-                let answer = client.post(&["keys"], &body).await?;
-                let key = Object::parse(&answer)?;
-                output::note(format!("Made {}. It is not shown again.", key.text("id")));
-                output::answer(&answer, json, key.text("apiKey"));
+                let role = from_label(&role).context("--role")?;
+                let body = NewKey { owner: owner.into(), role, name: name.map(Into::into), platform_admin };
+                let key = client.post::<KeyView>(&["keys"], &body).await?;
+                output::note(format!("Made {}. It is not shown again.", key.id));
+                output::answer(&key.json, json, or_blank(&key.api_key));
             }
             Action::Revoke { id } => {
-                output::answer(
-                    &client.call(Method::DELETE, &["keys", &id], &()).await?,
-                    json,
-                    format!("Revoked {id}."),
-                );
+                let key = client.call::<KeyView>(Method::DELETE, &["keys", &id], &()).await?;
+                output::answer(&key.json, json, format!("Revoked {id}."));
             }
         }
         Ok(())
     }
+}
+
+pub fn role_text(role: String, is_platform_admin: bool) -> String {
+    if is_platform_admin { "platform admin".to_owned() } else { role }
 }

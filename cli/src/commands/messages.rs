@@ -1,10 +1,13 @@
 //! `stepwell signal`, `update`, `query` and `emit`
 
 use clap::Args;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
+use stepwell_views::RunView;
+use stepwell_views::events::Emitted;
 
 use crate::arguments::{Input, Payload, RunName};
-use crate::client::{Connection, Object};
+use crate::client::Connection;
 use crate::{output, words};
 
 #[derive(Args)]
@@ -44,24 +47,20 @@ pub struct Emit {
 impl Message {
     pub async fn signal(self, json: bool) -> anyhow::Result<()> {
         let (value, client) = (self.payload.read()?, self.connection.client()?);
-        let answer = client.post_to_run(&self.run.name, &["signals", &self.name], &value).await?;
-        let run = Object::parse(&answer)?.text("id");
-        output::answer(&answer, json, format!("Sent the signal {} to run {run}", self.name));
+        let run = client.post_to_run::<RunView>(&self.run.name, &["signals", &self.name], &value).await?;
+        output::answer(&run.json, json, format!("Sent the signal {} to run {}", self.name, run.id));
         Ok(())
     }
 
     /// The answer is JSON with or without `--json`, as is that of a query.
     pub async fn update(self) -> anyhow::Result<()> {
         let (value, client) = (self.payload.read()?, self.connection.client()?);
-        let meanwhile = |run: &Object| {
-            let why = words::hindrance(run).map(|why| format!(" ({why})")).unwrap_or_default();
-            output::note(format!(
-                "Run {} has not answered yet{why}; Ctrl-C leaves the update with it.",
-                run.text("id")
-            ));
+        let meanwhile = |run: &RunView| {
+            let why = words::blocked_reason(run).map(|why| format!(" ({why})")).unwrap_or_default();
+            output::note(format!("Run {} has not answered yet{why}; Ctrl-C leaves the update with it.", run.id));
         };
-        let send = async |path: &[&str]| client.post_until_answered(path, &value, meanwhile).await;
-        output::json(&client.at_run(&self.run.name, &["updates", &self.name], send).await?);
+        let send = async |path: &[&str]| client.post_until_answered::<IgnoredAny>(path, &value, meanwhile).await;
+        output::json(&client.at_run(&self.run.name, &["updates", &self.name], send).await?.json);
         Ok(())
     }
 }
@@ -70,20 +69,18 @@ impl Query {
     pub async fn execute(self) -> anyhow::Result<()> {
         let (input, client) = (self.input.read()?, self.connection.client()?);
         let query = [("input", input.as_deref().map(RawValue::get))];
-        output::json(&client.get_of_run(&self.run.name, &["queries", &self.name], &query).await?);
+        output::json(&client.get_of_run::<IgnoredAny>(&self.run.name, &["queries", &self.name], &query).await?.json);
         Ok(())
     }
 }
 
 impl Emit {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let answer = self.connection.client()?.post(&["events", &self.event], &self.payload.read()?).await?;
-        let receipt = Object::parse(&answer)?;
-        let runs = receipt.strings("runIds");
-        let (reached, ended) =
-            (words::counted(runs.len() as u64, "run"), words::counted(receipt.count("woken"), "wait"));
+        let answer = self.connection.client()?.post::<Emitted>(&["events", &self.event], &self.payload.read()?).await?;
+        let runs: Vec<String> = answer.run_ids.iter().map(ToString::to_string).collect();
+        let (reached, ended) = (words::counted(runs.len() as u64, "run"), words::counted(answer.woken.into(), "wait"));
         let summary = format!("Sent {}: it triggered {reached} and ended {ended}", self.event);
-        output::answer(&answer, json, [vec![summary], runs].concat().join("\n  "));
+        output::answer(&answer.json, json, [vec![summary], runs].concat().join("\n  "));
         Ok(())
     }
 }

@@ -3,9 +3,11 @@
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
+use stepwell_views::access::{Credentials, NewOrganization, OrganizationView};
+use stepwell_views::lists::Organizations;
 
-use crate::client::{Connection, Object};
-use crate::output;
+use crate::client::{Answer, Connection};
+use crate::output::{self, optional, or_blank};
 
 #[derive(Args)]
 #[command(after_help = super::examples!("orgs create acme --owner ada", "orgs set acme --concurrency 20 --unset pool"))]
@@ -57,6 +59,7 @@ struct Changes {
 }
 
 impl Changes {
+    /// The body is a patch: a null unsets a setting, and a setting that is left out stays as it is.
     fn body(self) -> anyhow::Result<Map<String, Value>> {
         let all = [("concurrency", json!(self.concurrency)), ("plan", json!(self.plan)), ("pool", json!(self.pool))];
         let mut body = Map::new();
@@ -72,33 +75,57 @@ impl Changes {
 impl Orgs {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        let answer = match self.action.unwrap_or(Action::List) {
+        match self.action.unwrap_or(Action::List) {
             Action::List => {
                 let header = ["ORGANIZATION", "SHARD", "CONCURRENCY", "PLAN", "POOL"];
-                return output::list(&client.get(&["orgs"], &[]).await?, json, "orgs", header, |organization| {
-                    ["name", "shard", "concurrency", "plan", "pool"].map(|field| organization.text(field))
-                });
+                output::list(&client.get::<Organizations>(&["orgs"], &[]).await?, json, header, row);
             }
-            Action::Create { name, owner } => client.post(&["orgs"], &json!({ "name": name, "owner": owner })).await?,
-            Action::Show { name } => client.get(&["orgs", &name], &[]).await?,
-            Action::Set { name, changes } => client.call(Method::PATCH, &["orgs", &name], &changes.body()?).await?,
-            Action::ReplaceNatsCredentials { name } => client.post(&["orgs", &name, "nats-credentials"], &()).await?,
-        };
-        if json {
-            output::json(&answer);
-        } else {
-            let organization = Object::parse(&answer)?;
-            let fields = [
-                ("Organization", "name"),
-                ("Shard", "shard"),
-                ("Concurrency", "concurrency"),
-                ("Plan", "plan"),
-                ("Pool", "pool"),
-                ("API key", "apiKey"),
-                ("NATS URL", "natsUrl"),
-            ];
-            output::fields(fields.map(|(label, field)| (label, organization.optional(field))));
+            Action::Create { name, owner } => {
+                let body = NewOrganization { name: name.into(), owner: owner.map(Into::into) };
+                show_credentials(&client.post(&["orgs"], &body).await?, json);
+            }
+            Action::Show { name } => show(&client.get(&["orgs", &name], &[]).await?, json),
+            Action::Set { name, changes } => {
+                show(&client.call(Method::PATCH, &["orgs", &name], &changes.body()?).await?, json)
+            }
+            Action::ReplaceNatsCredentials { name } => {
+                show_credentials(&client.post(&["orgs", &name, "nats-credentials"], &()).await?, json)
+            }
         }
         Ok(())
     }
+}
+
+fn row(OrganizationView { name, shard, settings }: &OrganizationView) -> [String; 5] {
+    [
+        name.to_string(),
+        shard.to_string(),
+        or_blank(&settings.concurrency),
+        or_blank(&settings.plan),
+        or_blank(&settings.pool),
+    ]
+}
+
+fn show(organization: &Answer<OrganizationView>, json: bool) {
+    if json {
+        return output::json(&organization.json);
+    }
+    output::fields([
+        ("Organization", Some(organization.name.to_string())),
+        ("Shard", Some(organization.shard.to_string())),
+        ("Concurrency", optional(&organization.settings.concurrency)),
+        ("Plan", optional(&organization.settings.plan)),
+        ("Pool", optional(&organization.settings.pool)),
+    ]);
+}
+
+fn show_credentials(credentials: &Answer<Credentials>, json: bool) {
+    if json {
+        return output::json(&credentials.json);
+    }
+    output::fields([
+        ("Organization", Some(credentials.name.to_string())),
+        ("API key", optional(&credentials.api_key)),
+        ("NATS URL", Some(credentials.nats_url.clone())),
+    ]);
 }

@@ -1,15 +1,18 @@
 //! `stepwell init`, `check` and `deploy`
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
 use clap::Args;
 use serde_json::json;
-use stepwell_model::Limits;
 use stepwell_model::bundle::{Problem, Sources};
+use stepwell_model::{Limits, Name};
+use stepwell_views::WorkflowView;
+use stepwell_views::deployments::{DeployRequest, Deployment};
+use stepwell_views::lists::Secrets;
 
-use crate::client::{Client, Connection, Object};
+use crate::client::{Answer, Client, Connection};
 use crate::{builder, output};
 
 /// Each with whether it is ours to bring up to date.
@@ -100,31 +103,35 @@ pub fn listed(problems: Vec<Problem>) -> anyhow::Error {
 impl Deploy {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        let answer = deploy(&client, &read(&self.folder.dir).await, json!({ "draft": self.draft })).await?;
-        if json {
-            output::json(&answer)
-        } else {
-            output::data(summary(&answer))
-        }
-        warn_of_unset_secrets(&client, &answer).await
+        let deployment = deploy(&client, &read(&self.folder.dir).await, self.draft, BTreeMap::new()).await?;
+        let lines: Vec<String> = deployment.workflows.iter().map(deployed_line).collect();
+        output::answer(&deployment.json, json, lines.join("\n"));
+        warn_of_unset_secrets(&client, &deployment).await
     }
 }
 
-/// Adds the files to the request's `body`, and gives the API's answer.
-pub async fn deploy(client: &Client, read: &Read, mut body: serde_json::Value) -> anyhow::Result<String> {
-    body["files"] = json!(read.as_ref().map_err(|problem| anyhow!("{problem}"))?);
-    let answer = client.post(&["deployments"], &body).await?;
-    anyhow::ensure!(!Object::parse(&answer)?.list("workflows").is_empty(), NO_WORKFLOWS);
-    Ok(answer)
+/// `skip` has, for each workflow, the versions that must not replace what is deployed.
+pub async fn deploy(
+    client: &Client,
+    read: &Read,
+    draft: bool,
+    skip: BTreeMap<Name, Vec<Name>>,
+) -> anyhow::Result<Answer<Deployment<'static>>> {
+    let files = read.as_ref().map_err(|problem| anyhow!("{problem}"))?.clone();
+    let deployment = client.post::<Deployment>(&["deployments"], &DeployRequest { files, draft, skip }).await?;
+    anyhow::ensure!(!deployment.workflows.is_empty(), NO_WORKFLOWS);
+    Ok(deployment)
 }
 
-/// Until then, every request to such a webhook is refused.
-pub async fn warn_of_unset_secrets(client: &Client, answer: &str) -> anyhow::Result<()> {
-    let triggers = deployed(answer).into_iter().flat_map(|workflow| workflow.list("triggers"));
-    let secret = |trigger: Object| trigger.object("webhook")?.object("signature")?.optional("secret");
-    let mut names = BTreeSet::from_iter(triggers.filter_map(secret));
+/// A webhook refuses every request until its secret is set.
+pub async fn warn_of_unset_secrets(client: &Client, deployment: &Deployment<'_>) -> anyhow::Result<()> {
+    let triggers = deployment.workflows.iter().flat_map(|workflow| &workflow.triggers);
+    let signatures = triggers.filter_map(|trigger| trigger.webhook.as_ref()?.signature.as_ref());
+    let mut names: BTreeSet<&str> = signatures.map(|signature| &*signature.secret).collect();
     if !names.is_empty() {
-        client.get_all(&["secrets"], &[], "secrets").await?.iter().for_each(|set| _ = names.remove(&set.text("name")));
+        for secret in client.get_all::<Secrets>(&["secrets"], &[]).await? {
+            names.remove(secret.name.as_str());
+        }
     }
     for name in names {
         output::marked("warning:", format!("a webhook refuses every request until: stepwell secrets set {name}"));
@@ -132,24 +139,15 @@ pub async fn warn_of_unset_secrets(client: &Client, answer: &str) -> anyhow::Res
     Ok(())
 }
 
-pub fn deployed(answer: &str) -> Vec<Object> {
-    Object::parse(answer).map(|answer| answer.list("workflows")).unwrap_or_default()
+pub fn names(deployment: &Deployment) -> BTreeSet<String> {
+    deployment.workflows.iter().map(|workflow| workflow.name.to_string()).collect()
 }
 
-pub fn names(answer: &str) -> BTreeSet<String> {
-    deployed(answer).iter().map(|workflow| workflow.text("name")).collect()
+pub fn deployed_line(workflow: &WorkflowView) -> String {
+    let draft = if workflow.is_draft_published() { "" } else { " as a draft" };
+    format!("Deployed {} ({}){draft}{}", workflow.name, workflow.draft_version, webhook_of(workflow))
 }
 
-pub fn summary(answer: &str) -> String {
-    deployed(answer).iter().map(deployed_line).collect::<Vec<_>>().join("\n")
-}
-
-pub fn deployed_line(workflow: &Object) -> String {
-    let (name, version) = (workflow.text("name"), workflow.text("draftVersion"));
-    let draft = if workflow.text("version") == version { "" } else { " as a draft" };
-    format!("Deployed {name} ({version}){draft}{}", webhook_of(workflow))
-}
-
-pub fn webhook_of(workflow: &Object) -> String {
-    workflow.optional("webhookUrl").map(|url| format!(", with a webhook at {url}")).unwrap_or_default()
+pub fn webhook_of(workflow: &WorkflowView) -> String {
+    workflow.webhook_url.as_ref().map(|url| format!(", with a webhook at {url}")).unwrap_or_default()
 }

@@ -1,9 +1,12 @@
 //! `stepwell publish`
 
 use clap::Args;
-use serde_json::json;
+use stepwell_model::Name;
+use stepwell_views::WorkflowView;
+use stepwell_views::deployments::{ChosenVersion, Drafts};
+use stepwell_views::lists::Workflows;
 
-use crate::client::{Connection, Object};
+use crate::client::{Answer, Connection};
 use crate::output;
 
 #[derive(Args)]
@@ -20,22 +23,29 @@ pub struct Publish {
 impl Publish {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        let answer = match (&self.version, &self.names[..]) {
-            (Some(version), [name]) => {
-                let workflow = client.post(&["workflows", name, "publish"], &json!({ "version": version })).await?;
-                format!(r#"{{"workflows":[{workflow}]}}"#)
+        let answer: Answer<Workflows> = match (self.version, &self.names[..]) {
+            (version @ Some(_), [name]) => {
+                let workflow =
+                    client.post::<WorkflowView>(&["workflows", name, "publish"], &ChosenVersion { version }).await?;
+                Answer::parse(format!(r#"{{"workflows":[{}]}}"#, workflow.json))?
             }
             (Some(_), _) => anyhow::bail!("--version is for one workflow at a time"),
             (None, names) => {
-                client.post(&["publications"], &json!({ "workflows": (!names.is_empty()).then_some(names) })).await?
+                let workflows = (!names.is_empty()).then(|| names.iter().map(Name::from).collect());
+                client.post(&["publications"], &Drafts { workflows }).await?
             }
         };
-        let line = |it: &Object| {
-            format!("Published {} ({}), which is {}", it.text("name"), it.text("version"), it.text("status"))
+        let line = |workflow: &WorkflowView| {
+            format!(
+                "Published {} ({}), which is {}",
+                workflow.name,
+                output::or_blank(&workflow.version),
+                workflow.status
+            )
         };
-        let lines: Vec<String> = Object::parse(&answer)?.list("workflows").iter().map(line).collect();
+        let lines: Vec<String> = answer.workflows.iter().map(line).collect();
         output::answer(
-            &answer,
+            &answer.json,
             json,
             if lines.is_empty() { "Every draft is published already.".into() } else { lines.join("\n") },
         );

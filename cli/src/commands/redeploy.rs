@@ -6,23 +6,18 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Deserialize;
-use serde_json::json;
+use stepwell_model::Name;
+use stepwell_views::deployments::Deployment;
+use stepwell_views::{WorkflowView, lists};
 
 use super::project;
-use crate::client::{Client, Object};
+use crate::client::Client;
 use crate::{files, output};
 
 /// In the data folder. It has the version of each workflow that was last deployed from the project's folder.
 const FILE: &str = "deployed.json";
 
-type Versions = BTreeMap<String, Vec<String>>;
-
-#[derive(Deserialize)]
-struct Answer {
-    #[serde(default)]
-    skipped: BTreeMap<String, String>,
-}
+type Versions = BTreeMap<Name, Vec<Name>>;
 
 /// Gives the API's answer. Workflows that are left alone are mentioned only with `list_all`.
 pub async fn deploy_changed(
@@ -30,61 +25,61 @@ pub async fn deploy_changed(
     data: &Path,
     read: &project::Read,
     list_all: bool,
-) -> anyhow::Result<String> {
-    let before = client.get_all(&["workflows"], &[], "workflows").await?;
+) -> anyhow::Result<Deployment<'static>> {
+    let before = client.get_all::<lists::Workflows>(&["workflows"], &[]).await?;
     let recorded = std::fs::read(data.join(FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
     let mut last: Versions = match recorded {
         Some(recorded) => recorded,
         None => all_versions(client, &before).await?,
     };
-    let answer = project::deploy(client, read, json!({ "skip": last })).await?;
-    let Answer { skipped } = serde_json::from_str(&answer)?;
+    let deployment = project::deploy(client, read, false, last.clone()).await?.value;
 
     let mut notes = Vec::new();
-    for workflow in project::deployed(&answer) {
-        let name = workflow.text("name");
-        if let Some(version) = skipped.get(&name) {
+    for workflow in &deployment.workflows {
+        let name = Name::new(&workflow.name);
+        if let Some(version) = deployment.skipped.get(&name) {
             if list_all {
-                notes.push(unchanged_line(&workflow, version));
+                notes.push(unchanged_line(workflow, version));
             }
             last.insert(name, vec![version.clone()]);
         } else {
-            notes.push(project::deployed_line(&workflow));
-            let version = workflow.text("draftVersion");
+            notes.push(project::deployed_line(workflow));
+            let version = Name::new(&workflow.draft_version);
             let mut from_files = last.insert(name.clone(), vec![version.clone()]).unwrap_or_default();
             from_files.push(version);
-            if let Some(old) = before.iter().find(|old| old.text("name") == name) {
+            if let Some(old) = before.iter().find(|old| old.name == name.as_str()) {
                 notes.extend(replaced_line(old, &from_files));
             }
         }
     }
     files::write_private(&data.join(FILE), &serde_json::to_string_pretty(&last)?)?;
     notes.into_iter().for_each(output::note);
-    Ok(answer)
+    Ok(deployment)
 }
 
 /// Earlier releases kept no record, so a file counts as unchanged if the engine has its version already.
-async fn all_versions(client: &Client, workflows: &[Object]) -> anyhow::Result<Versions> {
+async fn all_versions(client: &Client, workflows: &[WorkflowView<'_>]) -> anyhow::Result<Versions> {
     let mut all = Versions::new();
-    for name in workflows.iter().map(|workflow| workflow.text("name")) {
-        let versions = client.get_all(&["workflows", &name, "versions"], &[], "versions").await?;
-        all.insert(name, versions.iter().map(|version| version.text("version")).collect());
+    for name in workflows.iter().map(|workflow| Name::new(&workflow.name)) {
+        let versions = client.get_all::<lists::Versions>(&["workflows", &name, "versions"], &[]).await?;
+        all.insert(name, versions.into_iter().map(|version| version.version).collect());
     }
     Ok(all)
 }
 
-fn unchanged_line(workflow: &Object, in_files: &str) -> String {
-    if workflow.text("version") == in_files && workflow.text("draftVersion") == in_files {
+fn unchanged_line(workflow: &WorkflowView, in_files: &str) -> String {
+    if workflow.is_draft_published() && workflow.draft_version == in_files {
         return project::deployed_line(workflow);
     }
-    let (name, webhook) = (workflow.text("name"), project::webhook_of(workflow));
+    let (name, webhook) = (&workflow.name, project::webhook_of(workflow));
     format!("Kept {name} as it was last changed in the console or by the API, since its files are unchanged{webhook}")
 }
 
 /// Says so if the deploy has replaced a version that did not come from the files.
-fn replaced_line(old: &Object, from_files: &[String]) -> Option<String> {
-    let versions = ["draftVersion", "version"].into_iter().filter_map(|field| old.optional(field));
-    let (name, other) = (old.text("name"), versions.into_iter().find(|version| !from_files.contains(version))?);
+fn replaced_line(old: &WorkflowView, from_files: &[Name]) -> Option<String> {
+    let mut versions = [&old.draft_version].into_iter().chain(&old.version).map(Name::new);
+    let other = versions.find(|version| !from_files.contains(version))?;
+    let name = &old.name;
     Some(format!(
         "It replaces {other}, which is not what its files had. To go back: stepwell publish {name} --version {other}"
     ))

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use clap::Args;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use stepwell_views::control::{RerunRequest, ResetRequest};
 
 use crate::arguments::{Resend, RunName, VersionChoice, read_json};
 use crate::client::Connection;
@@ -39,38 +39,27 @@ pub struct Reset {
     redo: Redo,
 }
 
-#[derive(Serialize)]
-struct Body<T> {
-    version: String,
-    resend: bool,
-    #[serde(flatten)]
-    rest: T,
-}
-
-#[derive(Serialize)]
-struct From {
-    step: Option<String>,
-    occurrence: Option<NonZeroU32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    output: Option<Box<RawValue>>,
-}
-
 impl Redo {
     pub async fn rerun(self, json: bool) -> anyhow::Result<()> {
-        self.start("rerun", serde_json::Map::new(), json).await
+        self.start("rerun", &RerunRequest { resend: self.resend.resend, version: self.version.chosen() }, json).await
     }
 
-    async fn start(self, route: &str, rest: impl Serialize, json: bool) -> anyhow::Result<()> {
-        let (client, body) =
-            (self.connection.client()?, Body { version: self.version.which, resend: self.resend.resend, rest });
-        let answer = client.post_to_run(&self.run.name, &[route], &body).await?;
-        self.following.show(&client, &answer, json).await
+    async fn start(&self, route: &str, body: &impl Serialize, json: bool) -> anyhow::Result<()> {
+        let client = self.connection.client()?;
+        let run = client.post_to_run(&self.run.name, &[route], body).await?;
+        self.following.show(&client, &run, json).await
     }
 }
 
 impl Reset {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let Self { step, occurrence, output, redo } = self;
-        redo.start("reset", From { step, occurrence, output: read_json("--output", &output)? }, json).await
+        let body = ResetRequest {
+            step: self.step.map(Into::into),
+            occurrence: self.occurrence.map(u32::from),
+            resend: self.redo.resend.resend,
+            output: read_json("--output", &self.output)?,
+            version: self.redo.version.chosen(),
+        };
+        self.redo.start("reset", &body, json).await
     }
 }

@@ -4,6 +4,7 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::Code;
+use stepwell_views::lists::Workflows;
 
 use crate::arguments::{Input, read_json};
 use crate::client::{Client, Connection, has_code};
@@ -80,6 +81,7 @@ struct Options {
     task_timeout: Option<String>,
 }
 
+/// The server reads this as `StartOptions`. The values are sent as the user typed them, and the server checks them.
 #[derive(Serialize)]
 struct Body<'a> {
     input: Option<Box<RawValue>>,
@@ -124,7 +126,8 @@ async fn start(
 ) -> anyhow::Result<()> {
     match client.post(&["workflows", workflow, "runs"], body).await {
         Err(error) if has_code(&error, Code::WorkflowNotFound) => {
-            let names = client.get_all(&["workflows"], &[], "workflows").await?.into_iter().map(|it| it.text("name"));
+            let workflows = client.get_all::<Workflows>(&["workflows"], &[]).await?;
+            let names = workflows.into_iter().map(|workflow| workflow.name);
             let near = names.map(|name| (strsim::osa_distance(&name, workflow), name)).min();
             match near.filter(|(distance, _)| (1..=2).contains(distance)) {
                 Some((_, name)) => anyhow::bail!("{error}\nDid you mean: stepwell run {name}"),
@@ -132,5 +135,23 @@ async fn start(
             }
         }
         answer => following.show(client, &answer?, json).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+    use stepwell_model::StartOptions;
+
+    use super::*;
+
+    #[test]
+    fn the_api_knows_every_field_of_a_start() {
+        let matches = Options::augment_args(clap::Command::new("run")).get_matches_from(["run"]);
+        let options = &Options::from_arg_matches(&matches).unwrap();
+        let signal = Some(Signal { name: "go", body: None });
+        // Options that are not set are sent as null, and `StartOptions` refuses a field that it does not know.
+        let json = serde_json::to_string(&Body { input: None, memo: None, retry: None, signal, options }).unwrap();
+        serde_json::from_str::<StartOptions>(&json).unwrap();
     }
 }

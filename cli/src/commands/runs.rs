@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
+use stepwell_views::lists;
 
 use crate::arguments::{Filter, Paging};
-use crate::client::{Client, Connection, Object};
-use crate::{output, words};
+use crate::client::{Client, Connection};
+use crate::output::{self, or_blank};
+use crate::words;
 
 const SEARCH_TIME: Duration = Duration::from_secs(10);
 
@@ -35,35 +37,51 @@ impl Runs {
             query.push(("limit", Some("1000")));
             return count(&client, &query, json).await;
         }
-        let [limit, (_, cursor)] = self.paging.query();
+        let [limit, cursor] = self.paging.query();
         query.push(limit);
         let began = Instant::now();
+        let mut page = client.get::<lists::Runs>(&["runs"], &[&query[..], &[cursor]].concat()).await?;
         // A search for something rare stops early, often with nothing found.
-        let go_on = |page: &Object| page.list("runs").is_empty() && began.elapsed() <= SEARCH_TIME;
-        let answer = client.pages_while(&["runs"], &query, cursor.map(str::to_owned), go_on).await?;
+        while page.runs.is_empty() && page.next_cursor.is_some() && began.elapsed() <= SEARCH_TIME {
+            let cursor = page.value.next_cursor;
+            page = client.get(&["runs"], &[&query[..], &[("cursor", cursor.as_deref())]].concat()).await?;
+        }
         let header = ["RUN", "WORKFLOW", "WORKFLOW ID", "STATUS", "STARTED", "DETAIL"];
-        output::list(&answer, json, "runs", header, |run| {
-            let [id, workflow, workflow_id, status, at] =
-                ["id", "workflow", "workflowId", "status", "startedAt"].map(|field| run.text(field));
-            [id, workflow, workflow_id, status, at, words::detail(run).unwrap_or_default()]
-        })
+        output::list(&page, json, header, |run| {
+            [
+                run.id.to_string(),
+                run.workflow.to_string(),
+                or_blank(&run.workflow_id),
+                run.status.to_string(),
+                run.started_at.to_string(),
+                words::detail(run).unwrap_or_default(),
+            ]
+        });
+        Ok(())
     }
 }
 
 async fn count(client: &Client, query: &[(&str, Option<&str>)], json: bool) -> anyhow::Result<()> {
     let mut counts = BTreeMap::<_, u64>::new();
-    let add = |page: &Object| {
-        for run in page.list("runs") {
-            let code = run.object("error").map(|error| error.text("code"));
-            *counts.entry((run.text("workflow"), run.text("status"), code)).or_default() += 1;
+    let mut pages = client.pages::<lists::Runs>(&["runs"], query);
+    while let Some(page) = pages.next().await? {
+        for run in page.value.runs {
+            let code = run.error.map(|error| error.code.to_string());
+            *counts.entry((run.workflow.into_owned(), run.status.to_string(), code)).or_default() += 1;
         }
-    };
-    client.each_page(&["runs"], query, add).await?;
-    let counts = counts.into_iter().map(|((workflow, status, code), runs)| {
-        json!({ "workflow": workflow, "status": status, "errorCode": code, "runs": runs })
-    });
-    let answer = json!({ "counts": Vec::from_iter(counts) }).to_string();
-    output::list(&answer, json, "counts", ["WORKFLOW", "STATUS", "ERROR", "RUNS"], |count| {
-        ["workflow", "status", "errorCode", "runs"].map(|field| count.text(field))
-    })
+    }
+    if json {
+        let counts = counts.into_iter().map(|((workflow, status, code), runs)| {
+            json!({ "workflow": workflow, "status": status, "errorCode": code, "runs": runs })
+        });
+        output::json(&json!({ "counts": Vec::from_iter(counts) }).to_string());
+    } else if counts.is_empty() {
+        output::note("There are none.");
+    } else {
+        let rows = counts
+            .into_iter()
+            .map(|((workflow, status, code), runs)| [workflow, status, or_blank(&code), runs.to_string()]);
+        output::table(["WORKFLOW", "STATUS", "ERROR", "RUNS"], rows);
+    }
+    Ok(())
 }

@@ -2,12 +2,16 @@
 
 use anyhow::bail;
 use clap::{Args, Subcommand};
+use serde::de::DeserializeOwned;
 use serde_json::json;
+use stepwell_model::Skip;
+use stepwell_model::time::format_duration;
+use stepwell_views::{RuleView, RunView, ScheduleView, lists};
 
 use super::examples;
-use crate::client::{Client, Connection, Object};
+use crate::client::{Answer, Client, Connection};
 use crate::follow::Following;
-use crate::output;
+use crate::output::{self, optional, or_blank};
 
 #[derive(Args)]
 pub struct Schedules {
@@ -57,14 +61,14 @@ impl Schedules {
             Some(Action::Pause(chosen)) => show(&chosen.post(&client, "pause").await?, json),
             Some(Action::Resume(chosen)) => show(&chosen.post(&client, "resume").await?, json),
             Some(Action::Fire { chosen, wait }) => {
-                let answer = chosen.post(&client, "fire").await?;
+                let run = chosen.post::<RunView>(&client, "fire").await?;
                 if wait {
-                    return Following::default().show(&client, &answer, json).await;
+                    return Following::default().show(&client, &run, json).await;
                 }
-                output::answer(&answer, json, Object::parse(&answer)?.text("id"));
-                Ok(())
+                output::answer(&run.json, json, run.id.to_string());
             }
         }
+        Ok(())
     }
 }
 
@@ -74,66 +78,68 @@ impl Chosen {
         if let Some(name) = &self.name {
             return Ok(name.clone());
         }
-        let all = client.get_all(&["schedules"], &[("workflow", Some(workflow))], "schedules").await?;
-        match &all.iter().map(|schedule| schedule.text("name")).collect::<Vec<_>>()[..] {
+        let all = client.get_all::<lists::Schedules>(&["schedules"], &[("workflow", Some(workflow))]).await?;
+        match &all.iter().map(|schedule| schedule.rule.name.to_string()).collect::<Vec<_>>()[..] {
             [only] => Ok(only.clone()),
             [] => bail!("there is no schedule of a workflow {workflow:?}\nSee: stepwell schedules"),
             names => bail!("{workflow} has several schedules; name one of {}", names.join(", ")),
         }
     }
 
-    async fn post(&self, client: &Client, verb: &str) -> anyhow::Result<String> {
+    async fn post<T: DeserializeOwned>(&self, client: &Client, verb: &str) -> anyhow::Result<Answer<T>> {
         client.post(&["schedules", &self.workflow, &self.name(client).await?, verb], &json!({})).await
     }
 }
 
-/// Of a schedule, or of the trigger that declares it.
-pub fn rhythm(schedule: &Object) -> String {
-    match schedule.optional("every") {
-        Some(interval) => format!("every {interval}"),
-        None => format!("{} ({})", schedule.text("cron"), schedule.text("timezone")),
+/// Says when a schedule ticks.
+pub fn cadence(rule: &RuleView) -> String {
+    match rule.every {
+        Some(interval) => format!("every {}", format_duration(interval.0)),
+        None => format!("{} ({})", or_blank(&rule.cron), or_blank(&rule.timezone)),
     }
 }
 
-fn list(answer: &str, json: bool) -> anyhow::Result<()> {
+fn list(answer: &Answer<lists::Schedules>, json: bool) {
     let header = ["WORKFLOW", "SCHEDULE", "WHEN", "STATUS", "NEXT", "LAST", "SKIPPED"];
-    output::list(answer, json, "schedules", header, |schedule| {
-        let [workflow, name, status, skipped] =
-            ["workflow", "name", "status", "skipped"].map(|field| schedule.text(field));
-        let next = schedule.optional("heldUpBy").or(schedule.strings("nextTimes").into_iter().next());
-        let last = schedule.object("lastRun").map(|run| run.text("scheduledAt"));
-        [workflow, name, rhythm(schedule), status, next.unwrap_or_default(), last.unwrap_or_default(), skipped]
-    })
+    output::list(answer, json, header, |schedule| {
+        let next = optional(&schedule.held_up_by).unwrap_or_else(|| or_blank(&schedule.next_times.first()));
+        let last = or_blank(&schedule.last_run.map(|run| run.scheduled_at));
+        [
+            schedule.workflow.to_string(),
+            schedule.rule.name.to_string(),
+            cadence(&schedule.rule),
+            schedule.status.to_string(),
+            next,
+            last,
+            schedule.skipped.to_string(),
+        ]
+    });
 }
 
-fn show(answer: &str, json: bool) -> anyhow::Result<()> {
-    let schedule = Object::parse(answer)?;
+fn show(schedule: &Answer<ScheduleView>, json: bool) {
     if json {
-        output::json(answer);
-        return Ok(());
+        return output::json(&schedule.json);
     }
-    let skips = schedule.list("recentSkips");
-    let skipped: Vec<String> = [schedule.text("skipped")].into_iter().chain(skips.iter().map(skip)).collect();
-    let last_run = schedule.object("lastRun").map(|run| format!("{} for {}", run.text("id"), run.text("scheduledAt")));
+    let mut skipped = vec![schedule.skipped.to_string()];
+    skipped.extend(schedule.recent_skips.iter().map(skip));
+    let next_times: Vec<String> = schedule.next_times.iter().map(ToString::to_string).collect();
     output::fields([
-        ("Schedule", schedule.optional("name")),
-        ("Workflow", schedule.optional("workflow")),
-        ("When", Some(rhythm(&schedule))),
-        ("Catch up", schedule.optional("catchUp")),
-        ("Status", schedule.optional("status")),
-        ("Held up", schedule.optional("heldUpBy")),
-        ("Next", Some(schedule.strings("nextTimes").join("\n")).filter(|times| !times.is_empty())),
-        ("Last run", last_run),
+        ("Schedule", Some(schedule.rule.name.to_string())),
+        ("Workflow", Some(schedule.workflow.to_string())),
+        ("When", Some(cadence(&schedule.rule))),
+        ("Catch up", Some(schedule.rule.catch_up.to_string())),
+        ("Status", Some(schedule.status.to_string())),
+        ("Held up", optional(&schedule.held_up_by)),
+        ("Next", Some(next_times.join("\n")).filter(|times| !times.is_empty())),
+        ("Last run", schedule.last_run.map(|run| format!("{} for {}", run.id, run.scheduled_at))),
         ("Skipped", Some(skipped.join("\n"))),
     ]);
-    Ok(())
 }
 
-fn skip(skip: &Object) -> String {
-    let [first, last, reason] = ["first", "last", "reason"].map(|field| skip.text(field));
-    match (skip.count("ticks"), skip.is_true("exact")) {
+fn skip(Skip { first, last, ticks, exact, reason }: &Skip) -> String {
+    match (ticks, exact) {
         (1, _) => format!("{first}: {reason}"),
-        (ticks, true) => format!("{first} to {last}, {ticks} ticks: {reason}"),
-        (ticks, false) => format!("{first} to {last}, over {ticks} ticks: {reason}"),
+        (_, true) => format!("{first} to {last}, {ticks} ticks: {reason}"),
+        (_, false) => format!("{first} to {last}, over {ticks} ticks: {reason}"),
     }
 }

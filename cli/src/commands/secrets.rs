@@ -5,7 +5,8 @@ use std::io::IsTerminal;
 use anyhow::Context as _;
 use clap::{Args, Subcommand};
 use reqwest::Method;
-use serde_json::json;
+use stepwell_views::access::{DeletedSecret, SecretValue, SecretView};
+use stepwell_views::lists;
 
 use crate::client::Connection;
 use crate::output;
@@ -38,25 +39,19 @@ impl Secrets {
         let client = self.connection.client()?;
         match self.action.unwrap_or(Action::List) {
             Action::List => {
-                output::list(
-                    &client.get(&["secrets"], &[]).await?,
-                    json,
-                    "secrets",
-                    ["SECRET", "UPDATED"],
-                    |secret| ["name", "updatedAt"].map(|field| secret.text(field)),
-                )?;
+                let answer = client.get::<lists::Secrets>(&["secrets"], &[]).await?;
+                output::list(&answer, json, ["SECRET", "UPDATED"], |secret| {
+                    [secret.name.clone(), secret.updated_at.to_string()]
+                });
             }
             Action::Set { name, value } => {
-                let body = json!({ "value": value.map_or_else(read_value, Ok)? });
-                output::answer(
-                    &client.call(Method::PUT, &["secrets", &name], &body).await?,
-                    json,
-                    format!("Set {name}."),
-                );
+                let body = SecretValue { value: value.map_or_else(read_value, Ok)? };
+                let answer = client.call::<SecretView>(Method::PUT, &["secrets", &name], &body).await?;
+                output::answer(&answer.json, json, format!("Set {name}."));
             }
             Action::Delete { name } => {
-                let answer = client.call(Method::DELETE, &["secrets", &name], &()).await?;
-                output::answer(&answer, json, format!("Deleted {name}."));
+                let answer = client.call::<DeletedSecret>(Method::DELETE, &["secrets", &name], &()).await?;
+                output::answer(&answer.json, json, format!("Deleted {name}."));
             }
         }
         Ok(())

@@ -5,12 +5,15 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use clap::{Args, Subcommand};
 use reqwest::Method;
-use serde_json::json;
 use serde_json::value::RawValue;
-use stepwell_model::Code;
+use stepwell_model::time::{Span, parse_duration};
+use stepwell_model::{Code, RunId, StepKind};
+use stepwell_views::deployments::{self, ListenRequest, Listener};
+use stepwell_views::lists::Steps;
+use stepwell_views::{RunView, StepStatus, StepView, WorkflowView};
 
 use crate::arguments::Payload;
-use crate::client::{Client, Connection, Object, has_code, patiently};
+use crate::client::{Answer, Client, Connection, has_code, patiently};
 use crate::follow::Following;
 use crate::output;
 
@@ -29,15 +32,17 @@ pub struct Listen {
 impl Listen {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let (client, path) = (self.connection.client()?, ["workflows", &self.workflow, "listen"]);
-        let answer = Object::parse(&client.post(&path, &json!({ "timeout": self.timeout })).await?)?;
-        let url = answer.object("workflow").and_then(|workflow| workflow.optional("webhookUrl"));
+        let timeout = self.timeout.as_deref().map(parse_duration).transpose().map_err(anyhow::Error::msg);
+        let body = ListenRequest { timeout: timeout.context("--timeout")?.map(Span) };
+        let listener = client.post::<Listener>(&path, &body).await?;
+        let url = listener.workflow.webhook_url.as_ref();
         let place = url.map(|url| format!(", such as a request to {url}")).unwrap_or_default();
         output::note(format!("Listening for the next trigger of {}{place}", self.workflow));
-        let id = answer.text("runId");
+        let id = listener.run_id.context("the answer names no run")?;
         let run = tokio::select! {
-            run = self.await_run(&client, &id) => run?,
+            run = self.await_run(&client, id) => run?,
             _ = tokio::signal::ctrl_c() => {
-                client.call(Method::DELETE, &path, &()).await?;
+                client.call::<WorkflowView>(Method::DELETE, &path, &()).await?;
                 bail!("stopped listening");
             }
         };
@@ -49,15 +54,15 @@ impl Listen {
         }
     }
 
-    async fn await_run(&self, client: &Client, id: &str) -> anyhow::Result<String> {
+    async fn await_run(&self, client: &Client, id: RunId) -> anyhow::Result<Answer<RunView<'static>>> {
         let is_listening = async || {
-            let workflow = Object::parse(&client.get(&["workflows", &self.workflow], &[]).await?)?;
-            anyhow::Ok(workflow.object("listening").is_some_and(|listening| listening.text("runId") == id))
+            let workflow = client.get::<WorkflowView>(&["workflows", &self.workflow], &[]).await?;
+            anyhow::Ok(workflow.listening.is_some_and(|listening| listening.run_id == id))
         };
         while patiently(is_listening).await? {
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        match client.get(&["runs", id], &[]).await {
+        match client.get(&["runs", &id.to_string()], &[]).await {
             Err(error) if has_code(&error, Code::RunNotFound) => {
                 bail!("no trigger started a run in time; `stepwell dead-letters` lists any that the draft refused")
             }
@@ -93,7 +98,7 @@ enum Action {
 impl Pins {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let (client, workflow) = (self.connection.client()?, self.workflow.as_str());
-        let answer = match self.action {
+        let answer: Answer<deployments::Pins> = match self.action {
             None => client.get(&["workflows", workflow, "pins"], &[]).await?,
             Some(Action::Delete { step }) => {
                 client.call(Method::DELETE, &["workflows", workflow, "pins", &step], &()).await?
@@ -106,23 +111,23 @@ impl Pins {
                 client.call(Method::PUT, &["workflows", workflow, "pins", &step], &output).await?
             }
         };
-        let pins = Object::parse(&answer)?.object("pins").context("the answer has no pins")?;
-        match pins.fields().count() {
-            _ if json => output::json(&answer),
-            0 => output::note("No output is pinned."),
-            _ => output::table(
-                ["STEP", "PINNED OUTPUT"],
-                pins.fields().map(|(step, json)| [step, json].map(str::to_owned)),
-            ),
+        if json {
+            output::json(&answer.json);
+        } else if answer.pins.is_empty() {
+            output::note("No output is pinned.");
+        } else {
+            let rows = answer.pins.iter().map(|(step, output)| [step.to_string(), output.to_string()]);
+            output::table(["STEP", "PINNED OUTPUT"], rows);
         }
         Ok(())
     }
 }
 
 async fn output_in(client: &Client, run: &str, name: &str) -> anyhow::Result<Box<RawValue>> {
-    let steps = client.get_all(&["runs", &client.run_id(run).await?, "steps"], &[], "steps").await?;
-    let is_it =
-        |step: &&Object| step.text("name") == name && step.text("status") == "completed" && step.text("kind") != "undo";
-    let step = steps.iter().rfind(is_it).with_context(|| format!("no step {name:?} has completed in run {run}"))?;
-    Ok(RawValue::from_string(step.json("output").unwrap_or("null").to_owned())?)
+    let steps = client.get_all::<Steps>(&["runs", &client.run_id(run).await?, "steps"], &[]).await?;
+    let is_wanted =
+        |step: &StepView| step.name == name && step.status == StepStatus::Completed && step.kind != StepKind::Undo;
+    let step =
+        steps.into_iter().rfind(is_wanted).with_context(|| format!("no step {name:?} has completed in run {run}"))?;
+    Ok(step.output.as_deref().unwrap_or(RawValue::NULL).to_owned())
 }

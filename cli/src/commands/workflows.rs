@@ -1,10 +1,11 @@
 //! `stepwell workflows`
 
 use clap::{Args, Subcommand};
+use stepwell_views::{TriggerView, WatchedWorkflow, WorkflowView, lists};
 
-use super::schedules::rhythm;
-use crate::client::{Client, Connection, Object};
-use crate::output;
+use super::schedules::cadence;
+use crate::client::{Answer, Client, Connection};
+use crate::output::{self, optional, or_blank};
 
 #[derive(Args)]
 pub struct Workflows {
@@ -45,84 +46,104 @@ impl Workflows {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
         match self.action {
-            None => {}
-            Some(Action::Show { name }) => return show(&client.get(&["workflows", &name], &[]).await?, json),
+            None => list(&client, json).await?,
+            Some(Action::Show { name }) => show(&client.get(&["workflows", &name], &[]).await?, json),
             Some(Action::NewWebhookUrl { name }) => {
-                return show(&client.post(&["workflows", &name, "webhook-url"], &()).await?, json);
+                show(&client.post(&["workflows", &name, "webhook-url"], &()).await?, json)
             }
             Some(Action::Versions { name }) => {
-                return versions(&client.get(&["workflows", &name, "versions"], &[]).await?, json);
+                versions(&client.get(&["workflows", &name, "versions"], &[]).await?, json)
             }
-            Some(Action::Pause(chosen)) => chosen.post(&client, "pause").await?,
-            Some(Action::Resume(chosen)) => chosen.post(&client, "resume").await?,
-            Some(Action::Off(chosen)) => chosen.post(&client, "off").await?,
-            Some(Action::On(chosen)) => chosen.post(&client, "on").await?,
-        }
-        let header = ["WORKFLOW", "STATUS", "VERSION", "PUBLISHED", "DRAFT", "TRIGGERS"];
-        output::list(&client.get(&["workflows"], &[]).await?, json, "workflows", header, |workflow| {
-            let [name, status, version, at] =
-                ["name", "status", "version", "publishedAt"].map(|field| workflow.text(field));
-            [name, status, version, at, newer_draft(workflow).unwrap_or_default(), triggers(workflow)]
-        })
-    }
-}
-
-impl Chosen {
-    async fn post(mut self, client: &Client, verb: &str) -> anyhow::Result<()> {
-        if self.all {
-            self.names =
-                client.get_all(&["workflows"], &[], "workflows").await?.iter().map(|it| it.text("name")).collect();
-        }
-        for name in &self.names {
-            client.post(&["workflows", name, verb], &()).await?;
+            Some(Action::Pause(chosen)) => chosen.change(&client, "pause", json).await?,
+            Some(Action::Resume(chosen)) => chosen.change(&client, "resume", json).await?,
+            Some(Action::Off(chosen)) => chosen.change(&client, "off", json).await?,
+            Some(Action::On(chosen)) => chosen.change(&client, "on", json).await?,
         }
         Ok(())
     }
 }
 
-fn newer_draft(workflow: &Object) -> Option<String> {
-    workflow.optional("draftVersion").filter(|draft| *draft != workflow.text("version"))
-}
-
-fn triggers(workflow: &Object) -> String {
-    let describe = |trigger: &Object| {
-        let of_runs =
-            |kind| trigger.optional(kind).map(|name| format!("{kind} of {}", if name == "{}" { "any" } else { &name }));
-        let kinds = [
-            trigger.optional("event"),
-            trigger.json("webhook").map(|_| "webhook".to_owned()),
-            of_runs("error"),
-            of_runs("runFinished"),
-        ];
-        let filter = trigger.optional("if").map(|filter| format!(" if {filter}")).unwrap_or_default();
-        kinds.into_iter().flatten().next().unwrap_or_else(|| rhythm(trigger)) + &filter
-    };
-    workflow.list("triggers").iter().map(describe).collect::<Vec<_>>().join(", ")
-}
-
-fn show(answer: &str, json: bool) -> anyhow::Result<()> {
-    if json {
-        output::json(answer);
-        return Ok(());
+impl Chosen {
+    /// Posts to the route `verb` of each chosen workflow, and then lists all workflows.
+    async fn change(mut self, client: &Client, verb: &str, json: bool) -> anyhow::Result<()> {
+        if self.all {
+            let workflows = client.get_all::<lists::Workflows>(&["workflows"], &[]).await?;
+            self.names = workflows.into_iter().map(|workflow| workflow.name.into_owned()).collect();
+        }
+        for name in &self.names {
+            client.post::<WorkflowView>(&["workflows", name, verb], &()).await?;
+        }
+        list(client, json).await
     }
-    let workflow = Object::parse(answer)?;
-    output::fields([
-        ("Workflow", workflow.optional("name")),
-        ("Description", workflow.optional("description")),
-        ("Status", workflow.optional("status")),
-        ("Version", workflow.optional("version")),
-        ("Published", workflow.optional("publishedAt")),
-        ("Draft", newer_draft(&workflow)),
-        ("Triggers", Some(triggers(&workflow)).filter(|triggers| !triggers.is_empty())),
-        ("Webhook", workflow.optional("webhookUrl")),
-        ("Listening", workflow.object("listening").map(|listening| format!("until {}", listening.text("until")))),
-    ]);
+}
+
+async fn list(client: &Client, json: bool) -> anyhow::Result<()> {
+    let header = ["WORKFLOW", "STATUS", "VERSION", "PUBLISHED", "DRAFT", "TRIGGERS"];
+    output::list(&client.get::<lists::Workflows>(&["workflows"], &[]).await?, json, header, |workflow| {
+        [
+            workflow.name.to_string(),
+            workflow.status.to_string(),
+            or_blank(&workflow.version),
+            or_blank(&workflow.published_at),
+            or_blank(&newer_draft(workflow)),
+            triggers(workflow),
+        ]
+    });
     Ok(())
 }
 
-fn versions(answer: &str, json: bool) -> anyhow::Result<()> {
-    output::list(answer, json, "versions", ["VERSION", "DEPLOYED", "IS"], |version| {
-        let roles: Vec<_> = ["published", "draft"].into_iter().filter(|role| version.is_true(role)).collect();
-        [version.text("version"), version.text("deployedAt"), roles.join(", ")]
-    })
+fn newer_draft(workflow: &WorkflowView) -> Option<String> {
+    (!workflow.is_draft_published()).then(|| workflow.draft_version.to_string())
+}
+
+fn triggers(workflow: &WorkflowView) -> String {
+    workflow.triggers.iter().map(trigger).collect::<Vec<_>>().join(", ")
+}
+
+fn trigger(trigger: &TriggerView) -> String {
+    let of_runs = |kind: &str, workflow: &WatchedWorkflow| match workflow {
+        WatchedWorkflow::Named(name) => format!("{kind} of {name}"),
+        WatchedWorkflow::Any {} => format!("{kind} of any"),
+    };
+    let source = match trigger {
+        TriggerView { event: Some(event), .. } => event.to_string(),
+        TriggerView { webhook: Some(_), .. } => "webhook".to_owned(),
+        TriggerView { error: Some(workflow), .. } => of_runs("error", workflow),
+        TriggerView { run_finished: Some(workflow), .. } => of_runs("runFinished", workflow),
+        TriggerView { schedule: Some(rule), .. } => cadence(rule),
+        _ => "a trigger of a newer kind".to_owned(),
+    };
+    match &trigger.filter {
+        Some(filter) => format!("{source} if {filter}"),
+        None => source,
+    }
+}
+
+fn show(workflow: &Answer<WorkflowView>, json: bool) {
+    if json {
+        return output::json(&workflow.json);
+    }
+    output::fields([
+        ("Workflow", Some(workflow.name.to_string())),
+        ("Description", optional(&workflow.description)),
+        ("Status", Some(workflow.status.to_string())),
+        ("Version", optional(&workflow.version)),
+        ("Published", optional(&workflow.published_at)),
+        ("Draft", newer_draft(workflow)),
+        ("Triggers", Some(triggers(workflow)).filter(|triggers| !triggers.is_empty())),
+        ("Webhook", optional(&workflow.webhook_url)),
+        ("Listening", workflow.listening.map(|listening| format!("until {}", listening.until))),
+    ]);
+}
+
+fn versions(answer: &Answer<lists::Versions>, json: bool) {
+    output::list(answer, json, ["VERSION", "DEPLOYED", "IS"], |version| {
+        let roles = match (version.published, version.draft) {
+            (true, true) => "published, draft",
+            (true, false) => "published",
+            (false, true) => "draft",
+            (false, false) => "",
+        };
+        [version.version.to_string(), version.deployed_at.to_string(), roles.to_owned()]
+    });
 }

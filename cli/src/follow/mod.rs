@@ -4,8 +4,10 @@ mod progress;
 
 use anyhow::{Context as _, bail};
 use clap::Args;
+use stepwell_model::{RunId, Status};
+use stepwell_views::RunView;
 
-use crate::client::{Client, Event, Object, RunStream, patiently};
+use crate::client::{Answer, Client, Event, RunStream, patiently};
 use crate::{output, words};
 use progress::Progress;
 
@@ -17,42 +19,41 @@ pub struct Following {
 }
 
 impl Following {
-    /// `answer` is that of a start, a rerun or a reset. Any end but `completed` is an error.
-    pub async fn show(&self, client: &Client, answer: &str, json: bool) -> anyhow::Result<()> {
-        let run = Object::parse(answer)?;
-        let (id, workflow) = (run.text("id"), run.text("workflow"));
-        if !run.is_true("created") {
+    /// `run` is the answer to a start, a rerun or a reset. Any end but `completed` is an error.
+    pub async fn show(&self, client: &Client, run: &Answer<RunView<'_>>, json: bool) -> anyhow::Result<()> {
+        let (id, workflow) = (run.id, &run.workflow);
+        if run.created != Some(true) {
             output::note(format!("Joined the existing run {id} of {workflow}; no new one was started"));
         } else if !json && !self.no_wait {
             output::note(format!("Run {id} of {workflow}"));
         }
-        self.follow(client, answer, json).await
+        self.follow(client, run, json).await
     }
 
     /// With no word on how it began.
-    pub async fn follow(&self, client: &Client, answer: &str, json: bool) -> anyhow::Result<()> {
-        let id = Object::parse(answer)?.text("id");
+    pub async fn follow(&self, client: &Client, run: &Answer<RunView<'_>>, json: bool) -> anyhow::Result<()> {
         if self.no_wait {
-            output::answer(answer, json, id);
+            output::answer(&run.json, json, run.id.to_string());
             return Ok(());
         }
         let mut progress = Progress::new(client);
         let show = async |event| if json { Ok(()) } else { progress.show(event).await };
-        conclude(&chain(client, id, show).await?, json)
+        conclude(&chain(client, run.id, show).await?, json)
     }
 }
 
 /// Shows a run's events, and gives the run at its end.
 pub async fn run(
     client: &Client,
-    id: &str,
+    id: RunId,
     mut show: impl AsyncFnMut(Event) -> anyhow::Result<()>,
-) -> anyhow::Result<Object> {
-    let mut stream = RunStream::new(client, id);
+) -> anyhow::Result<Answer<RunView<'static>>> {
+    let id = id.to_string();
+    let mut stream = RunStream::new(client, &id);
     let follow = async {
         loop {
             match stream.next().await? {
-                Event::Ended(run) => return anyhow::Ok(run),
+                Event::Ended(run) => return anyhow::Ok(*run),
                 event => show(event).await?,
             }
         }
@@ -63,42 +64,42 @@ pub async fn run(
 /// As [`run`], on through continuations and retries. Each run but the last is shown as [`Event::Ended`].
 pub async fn chain(
     client: &Client,
-    mut id: String,
+    mut id: RunId,
     mut show: impl AsyncFnMut(Event) -> anyhow::Result<()>,
-) -> anyhow::Result<Object> {
+) -> anyhow::Result<Answer<RunView<'static>>> {
     loop {
-        let ended = run(client, &id, &mut show).await?;
+        let ended = run(client, id, &mut show).await?;
         let Some(next) = successor(client, &ended).await? else { return Ok(ended) };
-        show(Event::Ended(ended)).await?;
+        show(Event::Ended(Box::new(ended))).await?;
         id = next;
     }
 }
 
 /// The run that carries on with the same work, which a cron's next tick does not.
-async fn successor(client: &Client, run: &Object) -> anyhow::Result<Option<String>> {
-    let Some(next) = run.optional("nextRunId") else { return Ok(None) };
-    let carries_on = run.text("status") == "continued_as_new"
-        || patiently(async || client.run(&next).await).await?.count("attempt") > run.count("attempt");
+async fn successor(client: &Client, run: &RunView<'_>) -> anyhow::Result<Option<RunId>> {
+    let Some(next) = run.next_run_id else { return Ok(None) };
+    let carries_on = run.status == Status::ContinuedAsNew
+        || patiently(async || client.run(&next.to_string()).await).await?.attempt > run.attempt;
     Ok(carries_on.then_some(next))
 }
 
-fn conclude(run: &Object, json: bool) -> anyhow::Result<()> {
-    let completed = run.text("status") == "completed";
+fn conclude(run: &Answer<RunView>, json: bool) -> anyhow::Result<()> {
+    let completed = run.status == Status::Completed;
     if json {
-        output::json(&run.to_json());
+        output::json(&run.json);
     } else {
         if completed {
-            output::note(format!("Run completed in {} ms", run.text("durationMs")));
-            output::json(run.json("output").unwrap_or("null"));
+            output::note(format!("Run completed in {} ms", output::or_blank(&run.duration_ms)));
+            output::json(run.output.as_ref().map_or("null", |output| output.get()));
         }
-        if let Some(next) = run.optional("nextRunId").filter(|_| run.optional("cron").is_some()) {
+        if let Some(next) = run.next_run_id.filter(|_| run.cron.is_some()) {
             output::note(format!("Its next tick is run {next}. To end the cron: stepwell cancel {next}"));
         }
     }
     if !completed {
-        let cause = run.object("error").map(|error| format!(": {}", words::error(&error))).unwrap_or_default();
+        let cause = run.error.as_ref().map(|error| format!(": {}", words::error(error))).unwrap_or_default();
         let advice = words::next_steps(run).map(|advice| format!("\n{advice}")).unwrap_or_default();
-        bail!("the run {}{cause}\nSee: stepwell show {}{advice}", words::ending(run), run.text("id"));
+        bail!("the run {}{cause}\nSee: stepwell show {}{advice}", words::ending(run), run.id);
     }
     Ok(())
 }

@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use crate::client::{Client, Event, Object, patiently};
-use crate::output::{self, one_line};
+use stepwell_model::WaitingOn;
+use stepwell_views::{TimelineEvent, waiting};
+
+use crate::client::{Client, Event, patiently};
+use crate::output::{self, one_line, or_blank};
 use crate::words;
 
 pub struct Progress<'a> {
     client: &'a Client,
     /// The last reason that was shown for the whole run to wait.
-    hindrance: Option<String>,
+    blocked_reason: Option<String>,
     /// A step has asked for an approval since the open ones were listed.
     has_asked: bool,
     shown_approvals: HashSet<String>,
@@ -17,32 +20,32 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, hindrance: None, has_asked: false, shown_approvals: HashSet::new() }
+        Self { client, blocked_reason: None, has_asked: false, shown_approvals: HashSet::new() }
     }
 
     pub async fn show(&mut self, event: Event) -> anyhow::Result<()> {
         match event {
             Event::Timeline(event) => {
-                self.has_asked |= event.text("waitingOn") == "person";
+                self.has_asked |= event.waiting_on == Some(WaitingOn::Person.into());
                 if let Some((mark, text)) = line(&event).as_ref().and_then(|line| line.split_once(' ')) {
                     output::marked(&format!("  {mark}"), one_line(text));
                 }
             }
             Event::Open(run) => {
-                let hindrance = words::hindrance(&run);
-                if hindrance != self.hindrance {
-                    hindrance.as_ref().inspect(|why| output::note(format!("  … {why}")));
-                    self.hindrance = hindrance;
+                let blocked_reason = words::blocked_reason(&run);
+                if blocked_reason != self.blocked_reason {
+                    blocked_reason.as_ref().inspect(|why| output::note(format!("  … {why}")));
+                    self.blocked_reason = blocked_reason;
                 }
                 if std::mem::take(&mut self.has_asked) {
-                    self.show_approvals(&run.text("id")).await?;
+                    self.show_approvals(&run.id.to_string()).await?;
                 }
             }
             Event::Ended(run) => {
-                let (ending, next) = (words::ending(&run), run.text("nextRunId"));
-                output::note(match words::error_message(&run) {
+                let (ending, next) = (words::ending(&run), or_blank(&run.next_run_id));
+                output::note(match run.error.as_ref().map(words::error_message) {
                     Some(why) => {
-                        format!("Attempt {} {ending}: {}; the next is run {next}", run.text("attempt"), one_line(&why))
+                        format!("Attempt {} {ending}: {}; the next is run {next}", run.attempt, one_line(&why))
                     }
                     None => format!("Continued as run {next}"),
                 });
@@ -54,7 +57,7 @@ impl<'a> Progress<'a> {
 
     async fn show_approvals(&mut self, run: &str) -> anyhow::Result<()> {
         for approval in patiently(async || self.client.open_approvals(run).await).await? {
-            let id = approval.text("id");
+            let id = &approval.id;
             if self.shown_approvals.insert(id.clone()) {
                 output::note(format!("  ? {}\n    stepwell approve {id}   (or reject)", words::question(&approval)));
             }
@@ -63,24 +66,29 @@ impl<'a> Progress<'a> {
     }
 }
 
-fn line(event: &Object) -> Option<String> {
-    let step = words::step(event, "step");
-    let error = || words::error_message(event).unwrap_or_default();
-    Some(match event.text("type").as_str() {
+fn line(event: &TimelineEvent) -> Option<String> {
+    let step = words::source_step(&event.source).unwrap_or_default();
+    let error = || event.error.as_ref().map(words::error_message).unwrap_or_default();
+    Some(match &*event.r#type {
         "stepStarted" => format!("… {step}"),
         "stepSleeping" | "stepWaiting" => {
-            format!("… {step}: {}", words::wait(&event.text("waitingOn"), event.optional("until")))
+            format!("… {step}: {}", waiting::step_wait(event.waiting_on.as_ref()?, event.until))
         }
         "stepRetrying" => {
-            format!("! {step}: try {} failed: {}; next at {}", event.text("attempt"), error(), event.text("until"))
+            format!(
+                "! {step}: try {} failed: {}; next at {}",
+                or_blank(&event.source.attempt),
+                error(),
+                or_blank(&event.until)
+            )
         }
-        "stepCompleted" => format!("✓ {step} ({} ms)", event.text("durationMs")),
+        "stepCompleted" => format!("✓ {step} ({} ms)", or_blank(&event.duration_ms)),
         "stepKept" => format!("✓ {step} (kept)"),
         "stepFailed" => format!("✗ {step}: {}", error()),
-        "childAwaited" => format!("… {step}: the child is run {}", event.text("runId")),
-        "approvalDecided" => format!("· {step}: {}", event.text("decision")),
-        "signalReceived" => format!("· got the signal {}", event.text("name")),
-        "updateAccepted" => format!("· took the update {}", event.text("name")),
+        "childAwaited" => format!("… {step}: the child is run {}", or_blank(&event.run_id)),
+        "approvalDecided" => format!("· {step}: {}", or_blank(&event.decision)),
+        "signalReceived" => format!("· got the signal {}", or_blank(&event.name)),
+        "updateAccepted" => format!("· took the update {}", or_blank(&event.name)),
         "resumed" => "· resumed".to_owned(),
         "cancelRequested" => format!("! {}", error()),
         "undoing" => "! undoing its steps".to_owned(),

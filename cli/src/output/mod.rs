@@ -7,10 +7,11 @@ mod table;
 use std::io::Write;
 
 use console::Style;
+use stepwell_views::lists::List;
 
 pub use table::table;
 
-use crate::client::Object;
+use crate::client::Answer;
 
 /// Users' text must not be able to steer a terminal.
 pub fn plain(text: &str) -> String {
@@ -75,29 +76,35 @@ pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) {
     }
 }
 
-/// Prints the list in the field `name` of an answer.
-pub fn list<const N: usize>(
-    answer: &str,
+/// Prints one page of a list: the API's answer with `--json`, and otherwise a table.
+pub fn list<L: List, const N: usize>(
+    page: &Answer<L>,
     json: bool,
-    name: &str,
     header: [&str; N],
-    row: impl Fn(&Object) -> [String; N],
-) -> anyhow::Result<()> {
-    let page = Object::parse(answer)?;
-    let items = page.list(name);
+    row: impl Fn(&L::Item) -> [String; N],
+) {
     if json {
-        self::json(answer);
-        return Ok(());
+        return self::json(&page.json);
     }
     // A search for something rare can stop early with nothing found.
-    let next = page.optional("nextCursor");
-    if !items.is_empty() {
-        table(header, items.iter().map(row));
-    } else if next.is_none() {
+    if !page.items().is_empty() {
+        table(header, page.items().iter().map(row));
+    } else if page.next_cursor().is_none() {
         note("There are none.");
     }
-    next.inspect(|cursor| note(format!("To look further, add --cursor {cursor}")));
-    Ok(())
+    if let Some(cursor) = page.next_cursor() {
+        note(format!("To look further, add --cursor {cursor}"));
+    }
+}
+
+/// Returns the text of an optional value, for [`fields`].
+pub fn optional(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
+/// Returns the text of an optional value, or an empty cell for a table.
+pub fn or_blank(value: &Option<impl ToString>) -> String {
+    optional(value).unwrap_or_default()
 }
 
 /// So that users' text cannot pass for a line of ours.

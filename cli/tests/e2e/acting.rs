@@ -111,7 +111,7 @@ async fn runs_take_messages_and_can_be_stopped() {
     cli.run("signal box ..").await.fails("cannot be a name");
 
     cli.run("pause box").await.prints(&format!("stepwell resume {id}"));
-    cli.run("show box").await.prints("paused, waits for `stepwell resume`");
+    cli.run("show box").await.prints("paused, waits until someone resumes it");
     assert_ne!(cli.json("resume box").await["status"], "paused");
     cli.run("cancel box --reason enough").await.prints(&id);
     assert!(!following.exit().await.success());

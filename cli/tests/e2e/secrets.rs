@@ -145,7 +145,9 @@ async fn a_viewer_reads_no_secret_wherever_it_has_gone_and_after_it_is_replaced(
     let announced: Value = serde_json::from_slice(&announcements.next().await.unwrap().payload).unwrap();
     assert_eq!([&announced["workflowId"], &announced["error"]["message"]], ["for ***", "***"]);
     let child = text(&announced["id"]);
-    assert_eq!(viewer.reaches(&id, "held").await["memo"], json!({ "token": "***" }));
+    let held = viewer.reaches(&id, "held").await;
+    assert_eq!(held["memo"], json!({ "token": "***" }));
+    assert_eq!(held["waitingReason"], "check *** waits for a person's approval");
     let update = async |fails| operator.act(&format!("/v1/runs/{id}/updates/token"), json!(fails)).await.1;
     assert_eq!([&update(false).await, &update(true).await["error"]["message"]], ["***"; 2]);
     let hook = dev.api.http.post(webhook_url(&dev.api, "repeats").await).json(PLANTED);

@@ -20,6 +20,8 @@ pub struct Run {
     pub workflow_id: Option<String>,
     output: Option<Box<RawValue>>,
     pub error: Option<Failure>,
+    /// Why an open run is not moving, in words for a person.
+    pub waiting_reason: Option<String>,
     pub waiting_for: Option<String>,
     pub waiting_on: Option<String>,
     pub next_run_id: Option<String>,

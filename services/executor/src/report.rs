@@ -56,7 +56,7 @@ impl Reporter {
             return;
         }
         let wanted: Vec<_> = preparations.iter().filter_map(|(_, preparation)| preparation.wanted.clone()).collect();
-        let look_up = || evidence::look_up(bus, self.link.shard(), organization, &wanted);
+        let look_up = || evidence::look_up(bus, self.link.shard(), organization, &wanted, stepwell_checks::judge);
         let mut found = Box::pin(persist("look records up for a run", look_up)).await.into_iter();
         for (place, Preparation { wanted, by_reference }) in preparations {
             let FactKind::Step(_, StepFact::Asked { ask, evidence }) = &mut facts[place].kind else { continue };

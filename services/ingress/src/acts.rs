@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stepwell_bus::{blobs, evidence};
+use stepwell_bus::blobs;
 use stepwell_model::action::{Act, Acted, Action, Evidence, Idempotency, NotDone, Wanted};
 use stepwell_model::task::TaskReport;
 use stepwell_model::{Digest, Document, Fingerprint, Name, Origin, Refusal, RunId, Value};
@@ -60,8 +60,7 @@ impl Ingress {
                 act.evidence.receipts.is_empty().then(|| Wanted { receipts: act.keys(), ..Wanted::default() });
             loop {
                 if let Some(wanted) = wanted.take() {
-                    act.evidence =
-                        Box::pin(evidence::look_up(bus, link.shard(), organization, &[wanted])).await?.remove(0);
+                    act.evidence = Box::pin(self.look_up(link.shard(), organization, &[wanted])).await?.remove(0);
                 }
                 match link.send(act.clone()).await? {
                     Ok(acted) => return Ok(Ok(acted)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_ambient::HashMap;
-use stepwell_bus::{evidence, persist};
+use stepwell_bus::persist;
 use stepwell_model::action::{Act, Action, Control, Evidence, Redo, Target, Wanted};
 use stepwell_model::command::{AdvanceBatch, BatchPage, GetBatches};
 use stepwell_model::query::{Cursor, Page};
@@ -154,7 +154,7 @@ impl Ingress {
             ..Wanted::default()
         };
         let wanted: Vec<Wanted> = items.iter().map(wanted_for).collect();
-        let found = patiently(evidence::look_up(&self.bus, tenant.link.shard(), &tenant.organization, &wanted)).await?;
+        let found = patiently(self.look_up(tenant.link.shard(), &tenant.organization, &wanted)).await?;
         let judge = |(run, evidence): (Run, Evidence)| {
             let done = evidence.receipts.iter().any(|(_, receipt)| receipt.is_some());
             let why = done.then_some("it was reset or re-run before").or(reason_to_skip(order, &run));

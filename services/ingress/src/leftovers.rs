@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
-use stepwell_bus::{blobs, evidence, persist, records};
+use stepwell_bus::{blobs, persist, records};
 use stepwell_context::{SignalFate, SortedSignal, inheritance_due, next_input, sort_signals, with_inheritance};
 use stepwell_model::action::{Evidence, NotDone};
 use stepwell_model::{
@@ -130,8 +130,7 @@ async fn send(ingress: &Ingress, tenant: &Tenant, run: RunId, step: LeftoverStep
             // The same question again means that the store is behind, and haste would not help.
             Err(NotDone::LookUp(wanted)) if asked.as_ref() != Some(&wanted) => {
                 let questions = std::slice::from_ref(&wanted);
-                settle.evidence =
-                    evidence::look_up(&ingress.bus, link.shard(), organization, questions).await?.remove(0);
+                settle.evidence = ingress.look_up(link.shard(), organization, questions).await?.remove(0);
                 asked = Some(wanted);
             }
             Err(_) => return Ok(None),

@@ -4,6 +4,7 @@ mod acts;
 mod batches;
 mod budget;
 mod callout;
+mod catalog;
 mod http;
 mod incoming;
 mod leftovers;

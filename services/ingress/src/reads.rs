@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use stepwell_bus::{blobs, evidence, records};
-use stepwell_model::action::{Target, Wanted};
+use stepwell_model::action::{Evidence, Target, Wanted};
 use stepwell_model::command::{GetHistory, GetLimits, GetOpenRuns, GetRun, Watch};
 use stepwell_model::query::{Cursor, ListRuns, Listing, Page, ReadHistory, ReadRun, RunFilter};
-use stepwell_model::{Acceptance, Code, Fact, FactKind, Memo, Name, Position, Refusal, Run, RunId, Timestamp, Value};
+use stepwell_model::{
+    Acceptance, Code, Fact, FactKind, Memo, Name, Position, Refusal, Run, RunId, Shard, Timestamp, Value,
+};
 use tokio::time::Instant;
 
 use crate::waiters::Waiter;
@@ -42,7 +44,7 @@ impl Ingress {
                 Target::Run(id) => *id,
                 Target::WorkflowId(id) => {
                     let wanted = [Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() }];
-                    let mut found = evidence::look_up(&self.bus, link.shard(), organization, &wanted).await?;
+                    let mut found = self.look_up(link.shard(), organization, &wanted).await?;
                     let Some((id, _)) = found.remove(0).workflow_ids.remove(0).1 else { return Ok(None) };
                     id
                 }
@@ -197,4 +199,11 @@ impl Tenant {
 
 pub(crate) fn no_such_run(id: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::RunNotFound, format!("there is no run with the id {id}"))
+}
+
+impl Ingress {
+    /// Returns one lookup result for each request in `wanted`.
+    pub async fn look_up(&self, shard: Shard, organization: &Name, wanted: &[Wanted]) -> anyhow::Result<Vec<Evidence>> {
+        evidence::look_up(&self.bus, shard, organization, wanted, stepwell_checks::judge).await
+    }
 }

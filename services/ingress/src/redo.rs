@@ -1,6 +1,5 @@
 //! Resets and re-runs: what they start from, which only the old run's history has, and which were made of a run.
 
-use stepwell_bus::evidence;
 use stepwell_model::action::{Action, Redo, Wanted};
 use stepwell_model::command::GetRedos;
 use stepwell_model::{Keeps, Redos, Refusal, Run, RunId, Timestamp, VersionChoice};
@@ -35,8 +34,7 @@ impl Ingress {
         let older = ended.iter().zip(&recent).filter(|(_, redos)| redos.is_none());
         let wanted: Vec<Wanted> =
             older.map(|(run, _)| Wanted { receipts: vec![Redo::mark(*run)], ..Wanted::default() }).collect();
-        let stored =
-            patiently(evidence::look_up(&self.bus, tenant.link.shard(), &tenant.organization, &wanted)).await?;
+        let stored = patiently(self.look_up(tenant.link.shard(), &tenant.organization, &wanted)).await?;
 
         let mut stored = stored.into_iter().map(|mut evidence| evidence.receipts.pop()?.1?.redos);
         let mut found = recent.into_iter().map(|recent| recent.or_else(|| stored.next().flatten()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stepwell_bus::{evidence, persist};
+use stepwell_bus::persist;
 use stepwell_model::action::{Evidence, Wanted};
 use stepwell_model::command::InformTicks;
 
@@ -27,8 +27,7 @@ async fn inform(ingress: &Ingress, Tenant { organization, link }: &Tenant) -> an
         if wanted == Wanted::default() || wanted == asked {
             return Ok(());
         }
-        evidence =
-            evidence::look_up(&ingress.bus, link.shard(), organization, std::slice::from_ref(&wanted)).await?.remove(0);
+        evidence = ingress.look_up(link.shard(), organization, std::slice::from_ref(&wanted)).await?.remove(0);
         asked = wanted;
     }
 }

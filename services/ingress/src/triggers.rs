@@ -8,7 +8,7 @@ use async_nats::jetstream::AckKind;
 use futures_util::{StreamExt, future};
 use prometheus::IntCounterVec;
 use stepwell_bus::nats::{Consumer, Delivery};
-use stepwell_bus::{Bus, Patience, blobs, evidence, persist, triggers};
+use stepwell_bus::{Bus, Patience, blobs, persist, triggers};
 use stepwell_model::action::{NotDone, Wanted};
 use stepwell_model::command::{Trigger, Triggered};
 use stepwell_model::{Name, Timestamp};
@@ -116,8 +116,7 @@ struct Taken {
 async fn submit(ingress: &Ingress, tenant: &Tenant, mut all: Vec<Taken>) -> anyhow::Result<Vec<Taken>> {
     let Tenant { organization, link } = tenant;
     let wanted: Vec<Wanted> = all.iter().filter_map(|taken| taken.wanted.clone()).collect();
-    let found =
-        persist("look triggers up", || evidence::look_up(&ingress.bus, link.shard(), organization, &wanted)).await;
+    let found = persist("look triggers up", || ingress.look_up(link.shard(), organization, &wanted)).await;
     for (taken, evidence) in all.iter_mut().filter(|taken| taken.wanted.is_some()).zip(found) {
         (taken.trigger.evidence, taken.wanted) = (evidence, None);
     }

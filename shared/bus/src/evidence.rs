@@ -8,8 +8,17 @@ use stepwell_model::{Check, Examination, Judgement, Name, Shard, codec};
 use crate::records::ask;
 use crate::{Bus, blobs};
 
-/// One answer for each of `wanted`.
-pub async fn look_up(bus: &Bus, shard: Shard, organization: &Name, wanted: &[Wanted]) -> anyhow::Result<Vec<Evidence>> {
+/// Applies a trigger filter or an input schema to JSON text. The caller supplies it, so that this crate needs no parser.
+pub type ApplyCheck = fn(check: &Check, input: &[u8], trigger: Option<&[u8]>) -> Result<(), String>;
+
+/// Returns one lookup result for each request in `wanted`.
+pub async fn look_up(
+    bus: &Bus,
+    shard: Shard,
+    organization: &Name,
+    wanted: &[Wanted],
+    apply_check: ApplyCheck,
+) -> anyhow::Result<Vec<Evidence>> {
     // By the most that the answers could take.
     let weight = |wanted: &Wanted| codec::length(wanted) + 400 * wanted.receipts.len() + 50_000 * wanted.runs.len();
     let questions = stepwell_model::pieces(wanted, crate::link::BATCH_BYTES, weight)
@@ -17,13 +26,18 @@ pub async fn look_up(bus: &Bus, shard: Shard, organization: &Name, wanted: &[Wan
     let mut all = futures_util::future::try_join_all(questions).await?.concat();
     for (evidence, wanted) in all.iter_mut().zip(wanted) {
         if let Some(examination) = &wanted.examination {
-            evidence.judgements.extend(Box::pin(examine(bus, organization, examination)).await?);
+            evidence.judgements.extend(Box::pin(examine(bus, organization, examination, apply_check)).await?);
         }
     }
     Ok(all)
 }
 
-async fn examine(bus: &Bus, organization: &Name, examination: &Examination) -> anyhow::Result<Vec<Judgement>> {
+async fn examine(
+    bus: &Bus,
+    organization: &Name,
+    examination: &Examination,
+    apply_check: ApplyCheck,
+) -> anyhow::Result<Vec<Judgement>> {
     let Examination { checks, input, trigger } = examination.clone();
     let read = async {
         let trigger = OptionFuture::from(trigger.as_ref().map(|value| blobs::resolve(bus, organization, value))).await;
@@ -34,8 +48,7 @@ async fn examine(bus: &Bus, organization: &Name, examination: &Examination) -> a
         Err(error) => Err(error.downcast::<blobs::Lost>()?.to_string()),
     };
     let judge = move |check: Check| {
-        let judged =
-            values.clone().and_then(|(input, trigger)| stepwell_checks::judge(&check, &input, trigger.as_deref()));
+        let judged = values.clone().and_then(|(input, trigger)| apply_check(&check, &input, trigger.as_deref()));
         (check.id(), judged)
     };
     Ok(stepwell_ambient::blocking(|| checks.into_iter().map(judge).collect()).await?)

@@ -1,5 +1,6 @@
 //! What a test can ask of the engine.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -95,14 +96,18 @@ impl Stage {
                 let get = GetRun { organization: DEFAULT_ORGANIZATION, target, watch: None };
                 let run = self.engine.send(get).expect("no recorder takes runs away");
                 let output = run.output().map(text_of);
-                let output = output.as_ref().and_then(|json| raw(json.as_bytes()).ok());
+                let output = output.as_ref().and_then(|json| raw(json.as_bytes()).ok().map(Cow::Borrowed));
                 Ok(serde_json::to_string(&RunView { output, ..RunView::of(&run, &self.engine.limits) })
                     .expect("it is plain data"))
             }
             RunOrder::Steps => {
                 let mut steps = stepwell_views::steps(id, &self.engine.histories[&id]);
                 for step in &mut steps {
-                    step.output = if let Some(Value::Inline(json)) = step.value { raw(json).ok() } else { None };
+                    step.output = if let Some(Value::Inline(json)) = step.value {
+                        raw(json).ok().map(Cow::Borrowed)
+                    } else {
+                        None
+                    };
                 }
                 Ok(serde_json::to_string(&steps).expect("it is plain data"))
             }

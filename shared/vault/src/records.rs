@@ -26,9 +26,10 @@ fn treatment(field: &[u8], reader: Reader) -> Option<Treatment> {
         (b"input" | b"output" | b"response" | b"memo" | b"attributes" | b"data" | b"progress" | b"body", _) => {
             Some(if reader == Reader::Trusted { Treatment::Keep } else { Treatment::Mask })
         }
-        // Names that code chooses.
+        // Names that code chooses, and the sentence that quotes them.
         (
-            b"name" | b"step" | b"waitingStep" | b"workflowId" | b"waitingKey" | b"queue" | b"worker" | b"method",
+            b"name" | b"step" | b"waitingStep" | b"waitingReason" | b"workflowId" | b"waitingKey" | b"queue"
+            | b"worker" | b"method",
             Reader::Untrusted,
         ) => Some(Treatment::Mask),
         _ => None,

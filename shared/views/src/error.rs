@@ -1,40 +1,45 @@
-//! An error, with those that explain it.
+//! Errors: the failure of a run or a step with its causes, and the refusal of a request.
+
+use std::borrow::Cow;
 
 use schemars::JsonSchema;
-use serde::Serialize;
-use stepwell_model::{Cause, Causes, Code, Failure};
+use serde::{Deserialize, Serialize};
+use stepwell_model::bundle::Problem;
+use stepwell_model::{Cause, Causes, Code, Failure, Refusal, RunId};
+
+use crate::Extensible;
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Failure")]
 pub struct ErrorView<'a> {
-    code: Code,
-    name: &'a str,
-    message: &'a str,
-    stack: Option<&'a str>,
+    pub code: Extensible<Code>,
+    pub name: Cow<'a, str>,
+    pub message: Cow<'a, str>,
+    pub stack: Option<Cow<'a, str>>,
     #[serde(flatten)]
-    causes: CausesView<'a>,
+    pub causes: CausesView<'a>,
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Default, Serialize, JsonSchema)]
-struct CausesView<'a> {
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct CausesView<'a> {
     /// What the error was given as its `cause`.
-    cause: Option<Box<CauseView<'a>>>,
+    pub cause: Option<Box<CauseView<'a>>>,
     /// Those of an `AggregateError`.
-    errors: Option<Vec<CauseView<'a>>>,
+    pub errors: Option<Vec<CauseView<'a>>>,
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Cause")]
-struct CauseView<'a> {
+pub struct CauseView<'a> {
     /// A value that is not an error has none, and its message is its JSON text.
-    name: Option<&'a str>,
-    message: &'a str,
-    stack: Option<&'a str>,
+    pub name: Option<Cow<'a, str>>,
+    pub message: Cow<'a, str>,
+    pub stack: Option<Cow<'a, str>>,
     #[serde(flatten)]
-    causes: CausesView<'a>,
+    pub causes: CausesView<'a>,
 }
 
 impl<'a> From<&'a Failure> for ErrorView<'a> {
@@ -50,10 +55,10 @@ impl<'a> ErrorView<'a> {
 
     fn of(failure: &'a Failure, with_stacks: bool) -> Self {
         Self {
-            code: failure.code,
-            name: &failure.name,
-            message: &failure.message,
-            stack: failure.stack.as_deref().filter(|_| with_stacks),
+            code: failure.code.into(),
+            name: Cow::Borrowed(&failure.name),
+            message: Cow::Borrowed(&failure.message),
+            stack: failure.stack.as_deref().filter(|_| with_stacks).map(Cow::Borrowed),
             causes: failure.causes.as_deref().map(|causes| CausesView::of(causes, with_stacks)).unwrap_or_default(),
         }
     }
@@ -62,14 +67,38 @@ impl<'a> ErrorView<'a> {
 impl<'a> CausesView<'a> {
     fn of(Causes { cause, errors }: &'a Causes, with_stacks: bool) -> Self {
         let view = |cause: &'a Cause| CauseView {
-            name: cause.name.as_deref(),
-            message: &cause.message,
-            stack: cause.stack.as_deref().filter(|_| with_stacks),
+            name: cause.name.as_deref().map(Cow::Borrowed),
+            message: Cow::Borrowed(&cause.message),
+            stack: cause.stack.as_deref().filter(|_| with_stacks).map(Cow::Borrowed),
             causes: Self::of(&cause.causes, with_stacks),
         };
         Self {
             cause: cause.as_deref().map(view).map(Box::new),
             errors: (!errors.is_empty()).then(|| errors.iter().map(view).collect()),
         }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Refused")]
+pub struct ErrorResponse {
+    pub error: RefusalView,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Error")]
+pub struct RefusalView {
+    pub code: Extensible<Code>,
+    pub message: String,
+    pub run_id: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+}
+
+impl From<Refusal> for RefusalView {
+    fn from(Refusal { code, message, run }: Refusal) -> Self {
+        Self { code: code.into(), message, run_id: run, problems: Vec::new() }
     }
 }

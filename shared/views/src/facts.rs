@@ -1,58 +1,65 @@
 //! Single facts: the entries of a run's timeline and logs.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stepwell_model::{
     Answer, Arrival, Ask, Awaited, Decision, Ending, Fact, FactKind, Finish, Level, RunId, StepFact, StepId, StepKind,
     Timestamp, TryId, UpdateFact, WaitingOn,
 };
 
-use crate::ErrorView;
+use crate::{ErrorView, Extensible};
 
 #[serde_with::skip_serializing_none]
-#[derive(Default, Serialize, JsonSchema)]
-pub(crate) struct Source<'a> {
-    step: Option<&'a str>,
-    occurrence: Option<u32>,
-    attempt: Option<u32>,
-    undo: Option<bool>,
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Source<'a> {
+    pub step: Option<Cow<'a, str>>,
+    pub occurrence: Option<u32>,
+    pub attempt: Option<u32>,
+    pub undo: Option<bool>,
 }
 
 impl<'a> Source<'a> {
-    pub fn of(step: &'a StepId, attempt: Option<u32>) -> Self {
-        Self { step: Some(&step.name), occurrence: Some(step.occurrence), attempt, undo: step.undo.then_some(true) }
+    pub(crate) fn of(step: &'a StepId, attempt: Option<u32>) -> Self {
+        Self {
+            step: Some(Cow::Borrowed(&step.name)),
+            occurrence: Some(step.occurrence),
+            attempt,
+            undo: step.undo.then_some(true),
+        }
     }
 
-    pub fn of_try(id: &'a TryId) -> Self {
+    pub(crate) fn of_try(id: &'a TryId) -> Self {
         Self::of(&id.step, Some(id.attempt))
     }
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Default, Serialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TimelineEvent<'a> {
-    at: Timestamp,
-    r#type: &'static str,
+    pub at: Timestamp,
+    pub r#type: Cow<'a, str>,
     #[serde(flatten)]
-    source: Source<'a>,
-    kind: Option<StepKind>,
+    pub source: Source<'a>,
+    pub kind: Option<Extensible<StepKind>>,
     /// Of a signal or an update.
-    name: Option<&'a str>,
-    update_id: Option<String>,
+    pub name: Option<Cow<'a, str>>,
+    pub update_id: Option<String>,
     /// Of a child, or of the next run.
-    run_id: Option<RunId>,
-    decision: Option<Decision>,
-    by: Option<&'a str>,
-    executor: Option<String>,
-    waiting_on: Option<WaitingOn>,
-    until: Option<Timestamp>,
-    duration_ms: Option<u64>,
-    error: Option<ErrorView<'a>>,
+    pub run_id: Option<RunId>,
+    pub decision: Option<Extensible<Decision>>,
+    pub by: Option<Cow<'a, str>>,
+    pub executor: Option<String>,
+    pub waiting_on: Option<Extensible<WaitingOn>>,
+    pub until: Option<Timestamp>,
+    pub duration_ms: Option<u64>,
+    pub error: Option<ErrorView<'a>>,
 }
 
 pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
-    let event = |r#type| TimelineEvent { at: *at, r#type, ..TimelineEvent::default() };
+    let event = |r#type| TimelineEvent { at: *at, r#type: Cow::Borrowed(r#type), ..TimelineEvent::default() };
     let with_error = |r#type, error| TimelineEvent { error: Option::map(error, ErrorView::from), ..event(r#type) };
     let of_step = |r#type, step| TimelineEvent { source: Source::of(step, None), ..event(r#type) };
     Some(match kind {
@@ -67,7 +74,7 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
         FactKind::Resumed => event("resumed"),
         FactKind::Followed(next) => TimelineEvent { run_id: Some(*next), ..event("followed") },
         FactKind::Suspended(wait) => {
-            TimelineEvent { waiting_on: Some(wait.on), until: wait.until, ..event("suspended") }
+            TimelineEvent { waiting_on: Some(wait.on.into()), until: wait.until, ..event("suspended") }
         }
         FactKind::Unwinding { ending, .. } => with_error("undoing", ending.error()),
         FactKind::Ended(ending) => with_error(ending_type(ending), ending.error()),
@@ -83,25 +90,27 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
         }
         FactKind::Registered(pending) if let Awaited::Task(task) = &pending.what => {
             let lease = task.lease.as_ref().filter(|lease| !lease.cancelled)?;
-            TimelineEvent { by: Some(&lease.worker), ..of_step("taskTaken", &pending.step) }
+            TimelineEvent { by: Some(Cow::Borrowed(&lease.worker)), ..of_step("taskTaken", &pending.step) }
         }
         FactKind::Arrived(arrival) => match &**arrival {
-            Arrival::Signal(signal) => TimelineEvent { name: Some(&signal.name), ..event("signalReceived") },
+            Arrival::Signal(signal) => {
+                TimelineEvent { name: Some(Cow::Borrowed(&signal.name)), ..event("signalReceived") }
+            }
             Arrival::Answer(step, Answer::Turn(at)) => {
                 TimelineEvent { until: Some(*at), ..of_step("stepRateLimited", step) }
             }
             Arrival::Release => event("released"),
             Arrival::Cancel(why) => with_error("cancelRequested", Some(&**why)),
             Arrival::Answer(step, Answer::Decided(verdict)) => TimelineEvent {
-                decision: Some(verdict.decision),
-                by: verdict.by.as_deref(),
+                decision: Some(verdict.decision.into()),
+                by: verdict.by.as_deref().map(Cow::Borrowed),
                 ..of_step("approvalDecided", step)
             },
             _ => return None,
         },
         FactKind::Update(fact) => match &**fact {
             UpdateFact::Accepted(update) => TimelineEvent {
-                name: Some(&update.name),
+                name: Some(Cow::Borrowed(&update.name)),
                 update_id: Some(update.id.to_string()),
                 ..event("updateAccepted")
             },
@@ -130,16 +139,20 @@ fn ending_type(ending: &Ending) -> &'static str {
 }
 
 fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option<TimelineEvent<'a>> {
-    let event =
-        |r#type, attempt| TimelineEvent { at, r#type, source: Source::of(step, attempt), ..TimelineEvent::default() };
+    let event = |r#type, attempt| TimelineEvent {
+        at,
+        r#type: Cow::Borrowed(r#type),
+        source: Source::of(step, attempt),
+        ..TimelineEvent::default()
+    };
     Some(match fact {
         StepFact::TryStarted { attempt } => event("stepStarted", Some(*attempt)),
         StepFact::Asked { ask, .. } => {
             let (kind, r#type) =
                 (ask.kind(), if matches!(**ask, Ask::Sleep { .. }) { "stepSleeping" } else { "stepWaiting" });
             TimelineEvent {
-                kind: Some(kind),
-                waiting_on: Some(kind.waits_on()?),
+                kind: Some(kind.into()),
+                waiting_on: Some(kind.waits_on()?.into()),
                 until: ask.until(),
                 ..event(r#type, None)
             }
@@ -150,7 +163,7 @@ fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option
             ..event("stepRetrying", Some(*attempt))
         },
         StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => TimelineEvent {
-            kind: Some(*kind),
+            kind: Some((*kind).into()),
             duration_ms: Some(at.rounded_millis_since(*started_at)),
             error: outcome.as_ref().err().map(|error| (&**error).into()),
             ..event(if outcome.is_ok() { "stepCompleted" } else { "stepFailed" }, Some(*attempt))
@@ -163,18 +176,18 @@ fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option
     })
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "LogLine")]
 pub struct LogView<'a> {
-    at: Timestamp,
-    level: Level,
-    message: &'a str,
+    pub at: Timestamp,
+    pub level: Extensible<Level>,
+    pub message: Cow<'a, str>,
     #[serde(flatten)]
-    source: Source<'a>,
+    pub source: Source<'a>,
 }
 
 pub fn log_line(fact: &Fact) -> Option<LogView<'_>> {
     let FactKind::Log(line) = &fact.kind else { return None };
     let source = line.source.as_ref().map(Source::of_try).unwrap_or_default();
-    Some(LogView { at: fact.at, level: line.level, message: &line.message, source })
+    Some(LogView { at: fact.at, level: line.level.into(), message: Cow::Borrowed(&line.message), source })
 }

@@ -1,38 +1,34 @@
-//! Records as the API shows them. A field with no value is left out.
+//! The requests and responses of the HTTP API, which the ingress and the CLI share. A field with no value is left out.
+//!
+//! The server builds a view by borrowing from a record, and a client reads the same type with owned text. That is why
+//! text is a `Cow`. Users' values stay JSON text, so that their numbers keep every digit.
 
+pub mod access;
+pub mod approvals;
+pub mod batches;
+pub mod control;
+pub mod deployments;
 mod error;
+pub mod events;
+mod extensible;
 mod facts;
+mod json;
+pub mod lists;
 mod requests;
 mod run;
 mod schedule;
 mod steps;
 mod task;
+pub mod waiting;
 mod workflow;
 
-use serde::Serialize;
-use serde_json::value::RawValue;
-use stepwell_model::{Code, Refusal};
-
-pub use error::ErrorView;
-pub use facts::{LogView, TimelineEvent, log_line, timeline_event};
+pub use error::{CauseView, CausesView, ErrorResponse, ErrorView, RefusalView};
+pub use extensible::{Extensible, from_label};
+pub use facts::{LogView, Source, TimelineEvent, log_line, timeline_event};
+pub use json::{raw, set_fields};
 pub use requests::{RequestView, requests};
-pub use run::{BriefRunView, RunView};
+pub use run::{BriefRunView, RunView, Timing, UnknownEffect};
 pub use schedule::{RuleView, ScheduleView};
-pub use steps::{StepView, steps};
+pub use steps::{Recovery, StepEffect, StepStatus, StepView, steps};
 pub use task::{Given, TaskView};
-pub use workflow::WorkflowView;
-
-/// A stored value goes into an answer as its own bytes, so that no digit or escape changes.
-pub fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {
-    serde_json::from_slice(json)
-        .map_err(|error| Refusal::new(Code::Unavailable, format!("a stored value is damaged: {error}")))
-}
-
-/// Those of a struct's fields that have a value.
-pub fn set_fields(record: &impl Serialize) -> serde_json::Map<String, serde_json::Value> {
-    let serde_json::Value::Object(mut fields) = serde_json::json!(record) else {
-        unreachable!("a struct is an object")
-    };
-    fields.retain(|_, value| !value.is_null());
-    fields
-}
+pub use workflow::{SignatureView, TriggerView, WatchedWorkflow, WebhookView, WorkflowView};

@@ -1,9 +1,10 @@
 //! A run.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_model::task::TaskStand;
 use stepwell_model::{
@@ -11,41 +12,46 @@ use stepwell_model::{
     WaitingOn,
 };
 
-use crate::{ErrorView, raw};
+use crate::json::even_null;
+use crate::{ErrorView, Extensible, raw, waiting};
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Run")]
 pub struct RunView<'a> {
     pub id: RunId,
-    pub workflow: &'a str,
-    pub version: &'a str,
-    pub status: Status,
-    pub state: StatusGroup,
-    pub output: Option<&'a RawValue>,
+    pub workflow: Cow<'a, str>,
+    pub version: Cow<'a, str>,
+    pub status: Extensible<Status>,
+    pub state: Extensible<StatusGroup>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub output: Option<Cow<'a, RawValue>>,
     /// Of its first `respond` step.
-    pub response: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub response: Option<Cow<'a, RawValue>>,
     pub error: Option<ErrorView<'a>>,
-    pub environment: &'static str,
-    pub workflow_id: Option<&'a str>,
+    pub environment: Cow<'a, str>,
+    pub workflow_id: Option<Cow<'a, str>>,
     /// In the answer to a start: whether it began a run.
     pub created: Option<bool>,
-    pub origin: Origin,
-    pub origin_ref: &'a str,
-    pub memo: Option<BTreeMap<&'a str, &'a RawValue>>,
-    pub waiting_for: Option<WaitingFor>,
+    pub origin: Extensible<Origin>,
+    pub origin_ref: Cow<'a, str>,
+    pub memo: Option<BTreeMap<Cow<'a, str>, Cow<'a, RawValue>>>,
+    /// Why an open run is not moving, in words for a person. The wording may change, so programs use the other fields.
+    pub waiting_reason: Option<String>,
+    pub waiting_for: Option<Extensible<WaitingFor>>,
     pub waiting_limit: Option<u32>,
-    pub waiting_key: Option<&'a str>,
+    pub waiting_key: Option<Cow<'a, str>>,
     pub line_position: Option<u32>,
     pub priority: Option<i32>,
-    pub waiting_on: Option<WaitingOn>,
-    pub waiting_step: Option<&'a str>,
-    pub task: Option<&'a TaskStand>,
+    pub waiting_on: Option<Extensible<WaitingOn>>,
+    pub waiting_step: Option<Cow<'a, str>>,
+    pub task: Option<Cow<'a, TaskStand>>,
     pub sleeping_until: Option<Timestamp>,
     pub scheduled_at: Option<Timestamp>,
-    pub cron: Option<&'a str>,
-    pub decision: Option<Decision>,
+    pub cron: Option<Cow<'a, str>>,
+    pub decision: Option<Extensible<Decision>>,
     pub cancel_requested: Option<bool>,
     pub failed_undos: Option<u32>,
     /// The changes that may or may not have taken effect.
@@ -78,24 +84,24 @@ pub struct RunView<'a> {
 
 /// An entry with no fields stands for changes that the run's record cannot name, as after `PROGRESS_UNKNOWN`.
 #[serde_with::skip_serializing_none]
-#[derive(Default, Serialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct UnknownEffect<'a> {
-    step: Option<&'a str>,
-    occurrence: Option<u32>,
-    kind: Option<StepKind>,
+    pub step: Option<Cow<'a, str>>,
+    pub occurrence: Option<u32>,
+    pub kind: Option<Extensible<StepKind>>,
     /// These two are absent for a task.
-    method: Option<&'a str>,
-    url: Option<&'a str>,
+    pub method: Option<Cow<'a, str>>,
+    pub url: Option<Cow<'a, str>>,
 }
 
 impl<'a> UnknownEffect<'a> {
     fn all_of(run: &'a Run) -> Vec<Self> {
         let named = run.unknown_effects().map(|(step, effect)| Self {
-            step: Some(&step.name),
+            step: Some(Cow::Borrowed(&step.name)),
             occurrence: Some(step.occurrence),
-            kind: Some(if step.undo { StepKind::Undo } else { effect.kind.unwrap_or(StepKind::Run) }),
-            method: effect.method_and_url().map(|(method, _)| method),
-            url: effect.method_and_url().map(|(_, url)| url),
+            kind: Some(if step.undo { StepKind::Undo } else { effect.kind.unwrap_or(StepKind::Run) }.into()),
+            method: effect.method_and_url().map(|(method, _)| method.into()),
+            url: effect.method_and_url().map(|(_, url)| url.into()),
         });
         named.chain(run.has_unnamed_effects().then(Self::default)).collect()
     }
@@ -130,13 +136,13 @@ impl<'a> BriefRunView<'a> {
 }
 
 /// The first three add up to the duration, or to what it is so far.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Timing {
-    steps_ms: u64,
-    waits_ms: u64,
-    startup_ms: u64,
-    in_line_ms: u64,
+    pub steps_ms: u64,
+    pub waits_ms: u64,
+    pub startup_ms: u64,
+    pub in_line_ms: u64,
 }
 
 impl<'a> RunView<'a> {
@@ -157,39 +163,42 @@ impl<'a> RunView<'a> {
         let waits_ms = millis(spent.waiting).min(duration);
         let steps_ms = millis(spent.in_steps).min(duration - waits_ms);
         let in_line_ms = taken_at.rounded_millis_since(run.due_since());
-        let memo = ties.memo.iter().filter_map(|(name, json)| Some((name.as_str(), raw(json).ok()?)));
-        Self {
+        let memo =
+            ties.memo.iter().filter_map(|(name, json)| Some((name.as_str().into(), Cow::Borrowed(raw(json).ok()?))));
+        let mut view = Self {
             id: run.id,
-            workflow: &run.workflow,
-            version: &run.version,
-            status: run.status(),
-            state: run.status().group(),
+            workflow: Cow::Borrowed(&run.workflow),
+            version: Cow::Borrowed(&run.version),
+            status: run.status().into(),
+            state: run.status().group().into(),
             output: None,
             response: None,
-            environment: terms.environment(),
+            environment: terms.environment().into(),
             error: run.error().map(ErrorView::from),
-            workflow_id: run.workflow_id.as_deref(),
+            workflow_id: run.workflow_id.as_deref().map(Cow::Borrowed),
             created: None,
-            origin: run.origin,
-            origin_ref: &run.origin_ref,
+            origin: run.origin.into(),
+            origin_ref: Cow::Borrowed(&run.origin_ref),
             memo: (!ties.memo.is_empty()).then(|| memo.collect()),
-            waiting_for: run.holdup.map(|holdup| holdup.reason),
+            waiting_reason: None,
+            waiting_for: run.holdup.map(|holdup| holdup.reason.into()),
             waiting_limit: run.holdup.and_then(|holdup| holdup.limit),
             waiting_key: match run.holdup.map(|holdup| holdup.reason) {
                 Some(WaitingFor::Workflow) => Some(terms.keys.concurrency.as_str()),
                 Some(WaitingFor::Throttle) => Some(terms.keys.throttle.as_str()),
                 _ => None,
             }
-            .filter(|key| !key.is_empty()),
+            .filter(|key| !key.is_empty())
+            .map(Cow::Borrowed),
             line_position: run.holdup.and_then(|holdup| holdup.position),
             priority: terms.options.priority,
-            waiting_on: wait.map(|wait| wait.on),
-            waiting_step: wait.map(|wait| wait.step.as_str()),
-            task: run.task.as_deref(),
+            waiting_on: wait.map(|wait| wait.on.into()),
+            waiting_step: wait.map(|wait| wait.step.as_str().into()),
+            task: run.task.as_deref().map(Cow::Borrowed),
             sleeping_until: wait.and_then(|wait| wait.until),
             scheduled_at: terms.not_before,
-            cron: terms.options.cron.as_ref().map(|cron| cron.expression.as_str()),
-            decision: ties.decision,
+            cron: terms.options.cron.as_ref().map(|cron| cron.expression.as_str().into()),
+            decision: ties.decision.map(Extensible::from),
             cancel_requested: (ties.cancel != Cancel::NotAsked).then_some(true),
             failed_undos: (ties.failed_undos > 0).then_some(ties.failed_undos),
             unknown_effects: Some(UnknownEffect::all_of(run)).filter(|effects| !effects.is_empty()),
@@ -215,6 +224,8 @@ impl<'a> RunView<'a> {
             finished_at,
             duration_ms: finished_at.map(|_| duration),
             timing: Timing { steps_ms, waits_ms, startup_ms: duration - waits_ms - steps_ms, in_line_ms },
-        }
+        };
+        view.waiting_reason = waiting::reason(&view);
+        view
     }
 }

@@ -1,62 +1,66 @@
 //! A schedule, and the trigger that declares it.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stepwell_model::time::Span;
 use stepwell_model::{CatchUp, Rhythm, Schedule, ScheduleRule, ScheduledRun, Skip, Timestamp};
+
+use crate::Extensible;
 
 const NEXT_TIMES: usize = 5;
 
 /// Without the input: viewers read this, and may not read a run's payload.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RuleView<'a> {
-    name: &'a str,
-    cron: Option<&'a str>,
-    timezone: Option<&'a str>,
-    every: Option<Span>,
-    catch_up: CatchUp,
+    pub name: Cow<'a, str>,
+    pub cron: Option<Cow<'a, str>>,
+    pub timezone: Option<Cow<'a, str>>,
+    pub every: Option<Span>,
+    pub catch_up: Extensible<CatchUp>,
 }
 
 impl<'a> From<&'a ScheduleRule> for RuleView<'a> {
     fn from(rule: &'a ScheduleRule) -> Self {
         let (cron, timezone, every) = match &rule.rhythm {
-            Rhythm::Cron(cron) => (Some(&*cron.expression), Some(&*cron.timezone), None),
+            Rhythm::Cron(cron) => (Some(Cow::Borrowed(&*cron.expression)), Some(Cow::Borrowed(&*cron.timezone)), None),
             Rhythm::Every(span) => (None, None, Some(*span)),
         };
-        Self { name: &rule.name, cron, timezone, every, catch_up: rule.catch_up }
+        Self { name: Cow::Borrowed(&rule.name), cron, timezone, every, catch_up: rule.catch_up.into() }
     }
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Schedule")]
 pub struct ScheduleView<'a> {
-    workflow: &'a str,
+    pub workflow: Cow<'a, str>,
     #[serde(flatten)]
-    rule: RuleView<'a>,
-    status: &'static str,
-    held_up_by: Option<&'a str>,
-    next_times: Vec<Timestamp>,
-    last_run: Option<ScheduledRun>,
-    skipped: u64,
-    recent_skips: &'a [Skip],
+    pub rule: RuleView<'a>,
+    pub status: Cow<'a, str>,
+    pub held_up_by: Option<Cow<'a, str>>,
+    pub next_times: Vec<Timestamp>,
+    pub last_run: Option<ScheduledRun>,
+    pub skipped: u64,
+    pub recent_skips: Cow<'a, [Skip]>,
 }
 
 impl<'a> From<&'a Schedule> for ScheduleView<'a> {
     fn from(schedule: &'a Schedule) -> Self {
         let restored = schedule.restored.then_some("its workflow has been paused since a restore");
         Self {
-            workflow: &schedule.workflow,
+            workflow: Cow::Borrowed(&schedule.workflow),
             rule: (&schedule.rule).into(),
-            status: if schedule.paused { "paused" } else { "live" },
-            held_up_by: restored.or(schedule.hitch.as_ref().map(|hitch| &*hitch.reason)),
+            status: if schedule.paused { "paused" } else { "live" }.into(),
+            held_up_by: restored.or(schedule.hitch.as_ref().map(|hitch| &*hitch.reason)).map(Cow::Borrowed),
             next_times: schedule.ticks().all().take(if schedule.is_ticking() { NEXT_TIMES } else { 0 }).collect(),
             last_run: schedule.last_run,
             skipped: schedule.skipped,
-            recent_skips: &schedule.skips,
+            recent_skips: Cow::Borrowed(&schedule.skips),
         }
     }
 }

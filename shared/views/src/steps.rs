@@ -1,7 +1,9 @@
 //! A run's steps, folded from its history.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_ambient::HashMap;
 use stepwell_model::{
@@ -9,48 +11,49 @@ use stepwell_model::{
     StepFact, StepId, StepKind, Timestamp, Value,
 };
 
-use crate::ErrorView;
+use crate::json::even_null;
+use crate::{ErrorView, Extensible};
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Step")]
 pub struct StepView<'a> {
-    name: &'a str,
-    occurrence: u32,
-    kind: StepKind,
-    status: StepStatus,
-    attempts: u32,
+    pub name: Cow<'a, str>,
+    pub occurrence: u32,
+    pub kind: Extensible<StepKind>,
+    pub status: Extensible<StepStatus>,
+    pub attempts: u32,
     #[serde(skip)]
     pub value: Option<&'a Value>,
-    pub output: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub output: Option<Cow<'a, RawValue>>,
     /// While it is retried, that of the last try.
-    error: Option<ErrorView<'a>>,
-    recovery: Option<Recovery>,
+    pub error: Option<ErrorView<'a>>,
+    pub recovery: Option<Extensible<Recovery>>,
     /// Its output was given to the test run, and it did nothing.
-    pinned: Option<bool>,
+    pub pinned: Option<bool>,
     /// One more than the run's restarts when the step last executed.
-    run_attempt: u32,
-    started_at: Timestamp,
-    finished_at: Option<Timestamp>,
-    duration_ms: Option<u64>,
-    next_try_at: Option<Timestamp>,
-    sleeping_until: Option<Timestamp>,
-    child_run_id: Option<RunId>,
-    approval_id: Option<String>,
+    pub run_attempt: u32,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub duration_ms: Option<u64>,
+    pub next_try_at: Option<Timestamp>,
+    pub sleeping_until: Option<Timestamp>,
+    pub child_run_id: Option<RunId>,
+    pub approval_id: Option<String>,
     /// With `worker` and `progress`, of a task's latest try.
-    queue: Option<&'a str>,
-    worker: Option<&'a str>,
-    progress: Option<&'a RawValue>,
+    pub queue: Option<Cow<'a, str>>,
+    pub worker: Option<Cow<'a, str>>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub progress: Option<Cow<'a, RawValue>>,
     /// What has come of its changes, if it has begun any.
-    effect: Option<StepEffect>,
-    #[serde(skip)]
-    id: &'a StepId,
+    pub effect: Option<Extensible<StepEffect>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-enum StepStatus {
+pub enum StepStatus {
     Running,
     Retrying,
     Sleeping,
@@ -61,17 +64,17 @@ enum StepStatus {
     Cancelled,
 }
 
-#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-enum Recovery {
+pub enum Recovery {
     Replayed,
     Rerun,
     Unknown,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-enum StepEffect {
+pub enum StepEffect {
     Applied,
     Unknown,
     Undone,
@@ -103,7 +106,7 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                 });
                 steps[place].apply(*at, fact, run_attempt);
                 if let (FactKind::Kept(_), StepFact::Finished(_)) = (kind, fact) {
-                    steps[place].recovery.get_or_insert(Recovery::Replayed);
+                    steps[place].recovery.get_or_insert(Recovery::Replayed.into());
                 }
             }
             FactKind::Registered(pending)
@@ -113,9 +116,12 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                     Awaited::Child { run, .. } => step.child_run_id = Some(run),
                     Awaited::Approval { place, .. } => step.approval_id = Some(FactId { run, place }.to_string()),
                     Awaited::Task(ref task) => {
-                        (step.queue, step.worker) =
-                            (Some(task.queue.as_str()), task.lease.as_ref().map(|lease| &*lease.worker));
-                        step.status = if task.lease.is_some() { StepStatus::Running } else { StepStatus::Waiting };
+                        (step.queue, step.worker) = (
+                            Some(task.queue.as_str().into()),
+                            task.lease.as_ref().map(|lease| lease.worker.as_str().into()),
+                        );
+                        step.status =
+                            if task.lease.is_some() { StepStatus::Running } else { StepStatus::Waiting }.into();
                     }
                     Awaited::Event(_) => {}
                 }
@@ -124,7 +130,10 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                 places.get(step).into_iter().for_each(|place| steps[*place].next_try_at = Some(*turn));
             }
             FactKind::Progress(step, json) => {
-                places.get(step).into_iter().for_each(|place| steps[*place].progress = crate::raw(json).ok());
+                places
+                    .get(step)
+                    .into_iter()
+                    .for_each(|place| steps[*place].progress = crate::raw(json).ok().map(Cow::Borrowed));
             }
             FactKind::Pinned(pinned) => pins = Some(pinned),
             FactKind::HolderLost => run_attempt += 1,
@@ -133,18 +142,19 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
         }
     }
     let effects = Effects::of_history(history);
-    for step in &mut steps {
-        step.effect = StepEffect::of(effects.of(step.id));
-        step.pinned = pins.is_some_and(|pins| pins.contains_key(step.name)).then_some(true);
+    for (id, index) in places {
+        let step = &mut steps[index];
+        step.effect = StepEffect::of(effects.of(id)).map(Extensible::from);
+        step.pinned = pins.is_some_and(|pins| pins.contains_key(&*step.name)).then_some(true);
         if step.finished_at.is_some() && step.run_attempt < run_attempt {
-            step.recovery.get_or_insert(Recovery::Replayed);
+            step.recovery.get_or_insert(Recovery::Replayed.into());
         } else if step.finished_at.is_none() && ended {
-            let effects = effects.of(step.id);
+            let effects = effects.of(id);
             let may_have_worked = effects.unrepeatable().is_some() || effects.unknown().next().is_some();
             if step.status == StepStatus::Running && may_have_worked {
-                step.recovery = Some(Recovery::Unknown);
+                step.recovery = Some(Recovery::Unknown.into());
             }
-            (step.status, step.next_try_at, step.sleeping_until) = (StepStatus::Cancelled, None, None);
+            (step.status, step.next_try_at, step.sleeping_until) = (StepStatus::Cancelled.into(), None, None);
         }
     }
     steps.sort_by_key(|step| step.started_at);
@@ -154,10 +164,10 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
 impl<'a> StepView<'a> {
     fn begin(id: &'a StepId, at: Timestamp, run_attempt: u32) -> Self {
         Self {
-            name: &id.name,
+            name: Cow::Borrowed(&id.name),
             occurrence: id.occurrence,
-            kind: if id.undo { StepKind::Undo } else { StepKind::Run },
-            status: StepStatus::Running,
+            kind: if id.undo { StepKind::Undo } else { StepKind::Run }.into(),
+            status: StepStatus::Running.into(),
             attempts: 0,
             value: None,
             output: None,
@@ -176,7 +186,6 @@ impl<'a> StepView<'a> {
             worker: None,
             progress: None,
             effect: None,
-            id,
         }
     }
 
@@ -185,39 +194,43 @@ impl<'a> StepView<'a> {
             StepFact::TryStarted { attempt } => self.try_seen(*attempt, at, run_attempt),
             StepFact::TryFailed { attempt, started_at, error, retry_at, .. } => {
                 self.try_seen(*attempt, *started_at, run_attempt);
-                (self.status, self.next_try_at) = (StepStatus::Retrying, Some(*retry_at));
+                (self.status, self.next_try_at) = (StepStatus::Retrying.into(), Some(*retry_at));
                 self.error = Some((&**error).into());
-                self.recovery = (error.code == Code::WorkerStopped).then_some(Recovery::Rerun).or(self.recovery);
+                if error.code == Code::WorkerStopped {
+                    self.recovery = Some(Recovery::Rerun.into());
+                }
             }
             StepFact::Asked { ask, .. } => {
                 let attempt = if let Ask::Task(order) = &**ask { order.attempt } else { 1 };
                 (self.kind, self.attempts, self.sleeping_until, self.next_try_at) =
-                    (ask.kind(), attempt, ask.until(), None);
-                self.status = match self.kind {
+                    (ask.kind().into(), attempt, ask.until(), None);
+                self.status = match ask.kind() {
                     StepKind::Sleep => StepStatus::Sleeping,
                     kind if kind.waits_on().is_some() => StepStatus::Waiting,
                     _ => StepStatus::Running,
-                };
+                }
+                .into();
             }
             StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => {
                 self.try_seen(*attempt, *started_at, run_attempt);
-                (self.kind, self.finished_at, self.sleeping_until) = (*kind, Some(at), None);
+                (self.kind, self.finished_at, self.sleeping_until) = ((*kind).into(), Some(at), None);
                 self.duration_ms = Some(at.rounded_millis_since(self.started_at));
                 self.status = match outcome {
                     Ok(_) => StepStatus::Completed,
                     Err(error) if error.code == Code::Cancelled => StepStatus::Cancelled,
                     Err(_) => StepStatus::Failed,
-                };
+                }
+                .into();
                 self.value = outcome.as_ref().ok().and_then(Option::as_ref);
                 self.error = outcome.as_ref().err().map(|error| (&**error).into());
                 if outcome.as_ref().is_err_and(|error| error.code == Code::OutcomeUnknown) {
-                    self.recovery = Some(Recovery::Unknown);
+                    self.recovery = Some(Recovery::Unknown.into());
                 }
                 if kind.waits_on().is_some() {
                     self.run_attempt = run_attempt;
                 }
             }
-            StepFact::TurnAsked { .. } if self.attempts == 0 => self.status = StepStatus::Waiting,
+            StepFact::TurnAsked { .. } if self.attempts == 0 => self.status = StepStatus::Waiting.into(),
             _ => {}
         }
     }
@@ -226,10 +239,10 @@ impl<'a> StepView<'a> {
         if attempt > self.attempts {
             // A new try while the last has no end: a crash cut that one short.
             if self.attempts > 0 && self.status == StepStatus::Running {
-                self.recovery = Some(Recovery::Rerun);
+                self.recovery = Some(Recovery::Rerun.into());
             }
             (self.attempts, self.run_attempt, self.status, self.next_try_at) =
-                (attempt, run_attempt, StepStatus::Running, None);
+                (attempt, run_attempt, StepStatus::Running.into(), None);
             self.started_at = self.started_at.min(started_at);
         }
     }

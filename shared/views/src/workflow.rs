@@ -1,75 +1,152 @@
 //! A workflow.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stepwell_model::time::Span;
 use stepwell_model::{
     ANY_WORKFLOW, Check, Concurrency, Definition, Deployed, Listening, Rate, Template, Timestamp, Topic, TriggerRule,
+    Webhook, label,
 };
 
-use crate::{RuleView, set_fields};
+use crate::RuleView;
+use crate::json::if_understood;
 
 /// What it declares is that of the published version, if there is one.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Workflow")]
 pub struct WorkflowView<'a> {
-    name: &'a str,
-    description: Option<&'a str>,
-    kind: &'static str,
-    status: &'static str,
-    version: Option<&'a str>,
-    published_at: Option<Timestamp>,
-    draft_version: &'a str,
-    triggers: Vec<Value>,
-    webhook_url: Option<String>,
-    listening: Option<Listening>,
-    input_schema: Option<Value>,
-    read_only: bool,
-    workflow_id: Option<&'a Template>,
-    concurrency: Option<&'a Concurrency>,
-    throttle: Option<&'a Rate<Template>>,
+    pub name: Cow<'a, str>,
+    pub description: Option<Cow<'a, str>>,
+    pub kind: Cow<'a, str>,
+    pub status: Cow<'a, str>,
+    pub version: Option<Cow<'a, str>>,
+    pub published_at: Option<Timestamp>,
+    pub draft_version: Cow<'a, str>,
+    pub triggers: Vec<TriggerView<'a>>,
+    pub webhook_url: Option<String>,
+    pub listening: Option<Listening>,
+    #[serde(default, deserialize_with = "if_understood")]
+    pub input_schema: Option<Value>,
+    pub read_only: bool,
+    #[serde(default, deserialize_with = "if_understood")]
+    pub workflow_id: Option<Cow<'a, Template>>,
+    #[serde(default, deserialize_with = "if_understood")]
+    pub concurrency: Option<Cow<'a, Concurrency>>,
+    #[serde(default, deserialize_with = "if_understood")]
+    pub throttle: Option<Cow<'a, Rate<Template>>>,
 }
 
 impl<'a> WorkflowView<'a> {
+    pub fn is_draft_published(&self) -> bool {
+        self.version.as_ref() == Some(&self.draft_version)
+    }
+
     pub fn of(Deployed { published, draft, paused, controls }: &'a Deployed, webhook_url: Option<String>) -> Self {
         let declared = &published.as_ref().map_or(draft, |published| &published.version).definition;
-        let schedules = declared.schedules.iter().map(|rule| json!(RuleView::from(rule)));
+        let schedules =
+            declared.schedules.iter().map(|rule| TriggerView { schedule: Some(rule.into()), ..TriggerView::default() });
         Self {
-            name: &declared.name,
-            description: declared.description.as_deref(),
-            kind: if declared.is_flow { "flow" } else { "code" },
+            name: Cow::Borrowed(&declared.name),
+            description: declared.description.as_deref().map(Cow::Borrowed),
+            kind: if declared.is_flow { "flow" } else { "code" }.into(),
             status: match (controls.off || published.is_none(), paused) {
                 (true, _) => "off",
                 (_, true) => "paused",
                 _ => "live",
-            },
-            version: published.as_ref().map(|published| published.version.id.as_str()),
+            }
+            .into(),
+            version: published.as_ref().map(|published| published.version.id.as_str().into()),
             published_at: published.as_ref().map(|published| published.at),
-            draft_version: &draft.id,
-            triggers: declared.triggers.iter().map(|rule| trigger(declared, rule)).chain(schedules).collect(),
+            draft_version: Cow::Borrowed(&draft.id),
+            triggers: declared.triggers.iter().map(|rule| TriggerView::of(declared, rule)).chain(schedules).collect(),
             webhook_url: webhook_url.filter(|_| declared.webhook.is_some() || draft.definition.webhook.is_some()),
             listening: controls.listening,
             input_schema: declared.input_schema.as_ref().and_then(|schema| serde_json::from_str(schema.text()).ok()),
             read_only: declared.read_only,
-            workflow_id: declared.workflow_id.as_ref(),
-            concurrency: declared.concurrency.as_ref(),
-            throttle: declared.throttle.as_ref(),
+            workflow_id: declared.workflow_id.as_ref().map(Cow::Borrowed),
+            concurrency: declared.concurrency.as_ref().map(Cow::Borrowed),
+            throttle: declared.throttle.as_ref().map(Cow::Borrowed),
         }
     }
 }
 
-/// As it is declared.
-fn trigger(declared: &Definition, TriggerRule { event, signal, start, filter }: &TriggerRule) -> Value {
-    let mut view = match Topic::of(event).parts() {
-        ("webhook", _) => json!({ "webhook": declared.webhook.as_ref().map(set_fields) }),
-        (kind, ANY_WORKFLOW) => json!({ kind: {} }),
-        (kind, name) => json!({ kind: name }),
-    };
-    filter.iter().map(Check::text).for_each(|filter| view["if"] = json!(filter));
-    if let Some(signal) = signal {
-        (view["signal"], view["start"]) = (json!(signal), json!(start));
+/// A trigger as it is declared. It has `event`, `webhook`, `error`, `runFinished`, or the fields of a schedule.
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Trigger")]
+pub struct TriggerView<'a> {
+    pub event: Option<Cow<'a, str>>,
+    pub webhook: Option<WebhookView<'a>>,
+    pub error: Option<WatchedWorkflow<'a>>,
+    pub run_finished: Option<WatchedWorkflow<'a>>,
+    #[serde(rename = "if")]
+    pub filter: Option<Cow<'a, str>>,
+    pub signal: Option<Cow<'a, str>>,
+    pub start: Option<bool>,
+    #[serde(flatten)]
+    pub schedule: Option<RuleView<'a>>,
+}
+
+impl<'a> TriggerView<'a> {
+    fn of(declared: &'a Definition, TriggerRule { event, signal, start, filter }: &'a TriggerRule) -> Self {
+        let mut view = Self {
+            filter: filter.as_ref().map(Check::text).map(Cow::Borrowed),
+            signal: signal.as_deref().map(Cow::Borrowed),
+            start: signal.is_some().then_some(*start),
+            ..Self::default()
+        };
+        match Topic::of(event) {
+            Topic::Event(name) => view.event = Some(name.into()),
+            Topic::Webhook(_) => view.webhook = declared.webhook.as_ref().map(WebhookView::from),
+            Topic::Error(workflow) => view.error = Some(WatchedWorkflow::of(workflow)),
+            Topic::RunFinished(workflow) => view.run_finished = Some(WatchedWorkflow::of(workflow)),
+        }
+        view
     }
-    view
+}
+
+/// The name of the workflow whose runs a trigger watches, or `{}` for every workflow.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum WatchedWorkflow<'a> {
+    Named(Cow<'a, str>),
+    Any {},
+}
+
+impl<'a> WatchedWorkflow<'a> {
+    fn of(workflow: &'a str) -> Self {
+        if workflow == ANY_WORKFLOW { Self::Any {} } else { Self::Named(workflow.into()) }
+    }
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Webhook")]
+pub struct WebhookView<'a> {
+    pub signature: Option<SignatureView<'a>>,
+    pub wait: Option<Span>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Signature")]
+pub struct SignatureView<'a> {
+    pub scheme: String,
+    /// The name of the secret that holds the signing key.
+    pub secret: Cow<'a, str>,
+}
+
+impl<'a> From<&'a Webhook> for WebhookView<'a> {
+    fn from(Webhook { signature, wait }: &'a Webhook) -> Self {
+        let signature = signature.as_ref().map(|signature| SignatureView {
+            scheme: label(signature.scheme),
+            secret: Cow::Borrowed(&signature.secret),
+        });
+        Self { signature, wait: *wait }
+    }
 }

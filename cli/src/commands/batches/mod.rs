@@ -4,11 +4,12 @@ mod report;
 mod start;
 
 use clap::{Args, Subcommand};
-use serde_json::json;
+use stepwell_model::BatchAction;
+use stepwell_views::batches::BatchRequest;
 
 use super::examples;
 use crate::arguments::{Resend, VersionChoice};
-use crate::client::Connection;
+use crate::client::{Client, Connection};
 use start::Order;
 
 #[derive(Args)]
@@ -57,8 +58,10 @@ struct Again {
 }
 
 impl Again {
-    fn into_order(self, action: &str) -> (Order, serde_json::Value) {
-        (self.order, json!({ "action": action, "version": self.version.which, "resend": self.resend.resend }))
+    async fn execute(self, client: &Client, action: BatchAction, json: bool) -> anyhow::Result<()> {
+        let request = self.order.request(client, action).await?;
+        let request = BatchRequest { version: Some(self.version.chosen()), resend: self.resend.resend, ..request };
+        self.order.send(client, &request, json).await
     }
 }
 
@@ -71,20 +74,18 @@ struct Chosen {
 impl Batches {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        let (order, details) = match self.action {
-            None => return report::list(&client.get(&["batches"], &[]).await?, json),
-            Some(Action::Show(Chosen { id })) => {
-                return report::batch(&client.get(&["batches", &id], &[]).await?, json);
-            }
+        match self.action {
+            None => report::list(&client.get(&["batches"], &[]).await?, json),
+            Some(Action::Show(Chosen { id })) => report::batch(&client.get(&["batches", &id], &[]).await?, json),
             Some(Action::Stop(Chosen { id })) => {
-                return report::batch(&client.post(&["batches", &id, "stop"], &()).await?, json);
+                report::batch(&client.post(&["batches", &id, "stop"], &()).await?, json)
             }
-            Some(Action::Cancel(order)) => (order, json!({ "action": "cancel" })),
-            Some(Action::Terminate(order)) => (order, json!({ "action": "terminate" })),
-            Some(Action::Release(order)) => (order, json!({ "action": "release" })),
-            Some(Action::Rerun(again)) => again.into_order("rerun"),
-            Some(Action::Reset(again)) => again.into_order("reset"),
-        };
-        order.execute(&client, details, json).await
+            Some(Action::Cancel(order)) => order.execute(&client, BatchAction::Cancel, json).await?,
+            Some(Action::Terminate(order)) => order.execute(&client, BatchAction::Terminate, json).await?,
+            Some(Action::Release(order)) => order.execute(&client, BatchAction::Release, json).await?,
+            Some(Action::Rerun(again)) => again.execute(&client, BatchAction::Rerun, json).await?,
+            Some(Action::Reset(again)) => again.execute(&client, BatchAction::Reset, json).await?,
+        }
+        Ok(())
     }
 }

@@ -1,67 +1,70 @@
 //! Printing the API's answers about batches.
 
-use crate::client::Object;
-use crate::{output, words};
+use stepwell_model::{BatchAction, label};
+use stepwell_views::batches::{BatchPreview, BatchView};
+use stepwell_views::lists::Batches;
 
-pub fn list(answer: &str, json: bool) -> anyhow::Result<()> {
+use crate::client::Answer;
+use crate::output::{self, optional};
+use crate::words;
+
+pub fn list(answer: &Answer<Batches>, json: bool) {
     let header = ["BATCH", "ACTION", "STATUS", "DONE", "SKIPPED", "STARTED", "FILTER"];
-    output::list(answer, json, "batches", header, |batch| {
-        let [id, action, status, done, skipped, at] =
-            ["id", "action", "status", "done", "skipped", "startedAt"].map(|field| batch.text(field));
-        [id, action, status, done, skipped, at, filter(batch)]
-    })
+    output::list(answer, json, header, |batch| {
+        [
+            batch.id.to_string(),
+            batch.action.to_string(),
+            batch.status.to_string(),
+            batch.done.to_string(),
+            batch.skipped.to_string(),
+            batch.started_at.to_string(),
+            filter(batch),
+        ]
+    });
 }
 
-pub fn batch(answer: &str, json: bool) -> anyhow::Result<()> {
+pub fn batch(batch: &Answer<BatchView>, json: bool) {
     if json {
-        output::json(answer);
-        return Ok(());
+        return output::json(&batch.json);
     }
-    let batch = Object::parse(answer)?;
-    let starts_runs = matches!(batch.text("action").as_str(), "rerun" | "reset");
+    let starts_runs = batch.action.known().is_some_and(BatchAction::makes_new_runs);
     output::fields([
-        ("Batch", batch.optional("id")),
-        ("Action", batch.optional("action")),
-        ("Filter", Some(filter(&batch))),
-        ("Version", batch.optional("version").filter(|_| starts_runs)),
-        ("Rate", Some(format!("{} a second", words::counted(batch.count("rate"), "run")))),
-        ("Reason", batch.optional("reason")),
-        ("By", batch.optional("by")),
-        ("Status", Some(format!("{}, {}", batch.text("status"), progress(&batch)))),
-        ("Last skip", batch.optional("lastSkip")),
-        ("Started", batch.optional("startedAt")),
-        ("Finished", batch.optional("finishedAt")),
+        ("Batch", Some(batch.id.to_string())),
+        ("Action", Some(batch.action.to_string())),
+        ("Filter", Some(filter(batch))),
+        ("Version", starts_runs.then(|| batch.version.to_string())),
+        ("Rate", Some(format!("{} a second", words::counted(batch.rate.into(), "run")))),
+        ("Reason", optional(&batch.reason)),
+        ("By", Some(batch.by.to_string())),
+        ("Status", Some(format!("{}, {}", batch.status, progress(batch)))),
+        ("Last skip", optional(&batch.last_skip)),
+        ("Started", Some(batch.started_at.to_string())),
+        ("Finished", optional(&batch.finished_at)),
     ]);
-    Ok(())
 }
 
-pub fn dry_run(answer: &str, json: bool) -> anyhow::Result<()> {
-    let found = Object::parse(answer)?;
-    let at_least = if found.is_true("complete") { "" } else { "at least " };
-    let runs = words::counted(found.count("count"), "run");
-    let mut lines = vec![format!("Would {} {at_least}{runs}; nothing was changed.", found.text("action"))];
-    lines.extend(found.strings("sample").iter().map(|run| format!("  such as {run}")));
-    if let Some(skips) = found.object("skippedBecause") {
-        lines.extend(skips.fields().map(|(why, count)| format!("Would skip {at_least}{count}: {why}")));
-    }
-    output::answer(answer, json, lines.join("\n"));
-    Ok(())
+pub fn dry_run(preview: &Answer<BatchPreview>, json: bool) {
+    let at_least = if preview.complete { "" } else { "at least " };
+    let runs = words::counted(preview.count, "run");
+    let mut lines = vec![format!("Would {} {at_least}{runs}; nothing was changed.", label(preview.action))];
+    lines.extend(preview.sample.iter().map(|run| format!("  such as {run}")));
+    lines.extend(preview.skipped_because.iter().map(|(why, count)| format!("Would skip {at_least}{count}: {why}")));
+    output::answer(&preview.json, json, lines.join("\n"));
 }
 
-pub fn progress(batch: &Object) -> String {
-    format!("{} done, {} skipped", batch.text("done"), batch.text("skipped"))
+pub fn progress(batch: &BatchView) -> String {
+    format!("{} done, {} skipped", batch.done, batch.skipped)
 }
 
-/// As `--query` takes it.
-fn filter(batch: &Object) -> String {
-    let condition = |(name, value)| match name {
+/// Writes a batch's filter as `--query` accepts it.
+fn filter(batch: &BatchView) -> String {
+    let mut fields = Vec::from_iter(&batch.filter);
+    // Every batch has an `until`, so it says the least.
+    fields.sort_by_key(|&(name, _)| (name == "until", name));
+    let conditions = fields.into_iter().map(|(name, value)| match name.as_str() {
         "since" => format!("startedAt >= {value}"),
         "until" => format!("startedAt < {value}"),
         _ => format!("{name} = {value}"),
-    };
-    let Some(filter) = batch.object("filter") else { return String::new() };
-    // Every batch has an `until`, so it says the least.
-    let mut fields: Vec<_> = filter.fields().collect();
-    fields.sort_by_key(|(name, _)| *name == "until");
-    fields.into_iter().map(condition).collect::<Vec<_>>().join(" AND ")
+    });
+    conditions.collect::<Vec<_>>().join(" AND ")
 }

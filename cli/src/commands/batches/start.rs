@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
 use clap::Args;
-use serde_json::{Value, json};
+use stepwell_model::{BatchAction, BatchStatus};
+use stepwell_views::batches::{BatchRequest, BatchView};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::report;
 use crate::arguments::Filter;
-use crate::client::{Client, Object, patiently};
+use crate::client::{Answer, Client, patiently};
 use crate::output;
 
 #[derive(Args)]
@@ -32,44 +33,60 @@ pub struct Order {
 }
 
 impl Order {
-    /// `body` has the action, and what only that action takes.
-    pub async fn execute(self, client: &Client, mut body: Value, json: bool) -> anyhow::Result<()> {
-        (body["filter"], body["query"]) = (json!(self.filter.fields(client).await?), json!(self.filter.query));
-        (body["rate"], body["reason"], body["dryRun"]) = (json!(self.rate), json!(self.reason), json!(self.dry_run));
-        let answer = client.post(&["batches"], &body).await?;
-        if self.dry_run {
-            return report::dry_run(&answer, json);
+    pub async fn execute(&self, client: &Client, action: BatchAction, json: bool) -> anyhow::Result<()> {
+        self.send(client, &self.request(client, action).await?, json).await
+    }
+
+    /// Returns the request without the options that only a rerun or a reset has.
+    pub async fn request(&self, client: &Client, action: BatchAction) -> anyhow::Result<BatchRequest> {
+        let fields = self.filter.fields(client).await?;
+        Ok(BatchRequest {
+            action,
+            filter: fields.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect(),
+            query: self.filter.query.clone(),
+            version: None,
+            rate: self.rate,
+            reason: self.reason.clone(),
+            resend: false,
+            dry_run: self.dry_run,
+        })
+    }
+
+    pub async fn send(&self, client: &Client, request: &BatchRequest, json: bool) -> anyhow::Result<()> {
+        if request.dry_run {
+            report::dry_run(&client.post(&["batches"], request).await?, json);
+            return Ok(());
         }
-        let id = Object::parse(&answer)?.text("id");
+        let started = client.post::<BatchView>(&["batches"], request).await?;
+        let id = started.id.to_string();
         if self.no_wait {
-            output::answer(&answer, json, id);
+            output::answer(&started.json, json, id);
             return Ok(());
         }
         let mut interrupt = signal(SignalKind::interrupt())?;
         let goes_on = format!("the batch carries on (see `stepwell batches show {id}`)");
-        let answer = tokio::select! {
+        let batch = tokio::select! {
             ended = follow(client, &id, json) => ended.with_context(|| format!("{goes_on}, but cannot be followed"))?,
             _ = interrupt.recv() => bail!("interrupted; {goes_on}\nTo stop it: stepwell batches stop {id}"),
         };
-        report::batch(&answer, json)?;
-        let completed = Object::parse(&answer)?.text("status") == "completed";
+        report::batch(&batch, json);
+        let completed = batch.status == BatchStatus::Completed;
         ensure!(completed, "the batch was stopped before its end; start another for the rest");
         Ok(())
     }
 }
 
 /// Gives the API's answer about the batch at its end.
-async fn follow(client: &Client, id: &str, quiet: bool) -> anyhow::Result<String> {
+async fn follow(client: &Client, id: &str, quiet: bool) -> anyhow::Result<Answer<BatchView>> {
     let say = |text: &str| _ = (!quiet).then(|| output::note(text));
     say(&format!("Batch {id} has begun; Ctrl-C leaves it running."));
     let (began, mut shown) = (Instant::now(), String::new());
     loop {
         // Most batches are short, and a long one should not fill the screen.
         tokio::time::sleep((began.elapsed() / 2).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
-        let answer = patiently(async || client.get(&["batches", id], &[]).await).await?;
-        let batch = Object::parse(&answer)?;
-        if batch.text("status") != "running" {
-            return Ok(answer);
+        let batch = patiently(async || client.get::<BatchView>(&["batches", id], &[]).await).await?;
+        if batch.status != BatchStatus::Running {
+            return Ok(batch);
         }
         let progress = format!("  … {}", report::progress(&batch));
         if progress != shown {

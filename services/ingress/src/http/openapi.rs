@@ -1,36 +1,20 @@
 //! The OpenAPI document, made from the table of routes and the types that their handlers read and write.
 
-use axum::http::{Method, StatusCode};
+use axum::http::Method;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 use stepwell_model::label;
+use stepwell_views::ErrorResponse;
 
-use super::error::Refused;
-use super::{Need, Route, routes};
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Part {
-    Query,
-    Body,
-    Answer(StatusCode),
-    /// Server-sent events.
-    Events,
-}
-
-pub(super) type Described = (Part, fn(&mut SchemaGenerator) -> Schema);
-
-impl Part {
-    pub fn of<T: JsonSchema>(self) -> Described {
-        (self, if self == Self::Query { T::json_schema } else { SchemaGenerator::subschema_for::<T> })
-    }
-}
+use super::request::auth::Need;
+use super::route::{Part, Route};
+use super::routes::routes;
 
 pub fn openapi() -> Value {
     let mut generator =
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into()).into_generator();
-    let refused =
-        json!({ "description": "Why nothing was done", "content": content(generator.subschema_for::<Refused>()) });
+    let refused = json!({ "description": "Why nothing was done", "content": content(generator.subschema_for::<ErrorResponse>()) });
     let mut paths = json!({});
     for route in routes().into_iter().filter(|route| route.path.starts_with("/v1")) {
         paths[route.path.replace('*', "")][route.method.as_str().to_lowercase()] = operation(&route, &mut generator);
@@ -106,6 +90,14 @@ fn query_parameters(schema: &Schema) -> impl Iterator<Item = Value> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn operation_ids_are_unique() {
+        let mut seen = std::collections::BTreeSet::new();
+        for route in super::routes() {
+            assert!(seen.insert(route.id.clone()), "two routes have the id {}", route.id);
+        }
+    }
+
     #[test]
     fn the_copy_in_schemas_is_current() {
         let copy: serde_json::Value = serde_json::from_str(include_str!("../../../../schemas/openapi.json")).unwrap();

@@ -15,15 +15,14 @@ use stepwell_model::{
     Ask, Code, Digest, FactId, FactKind, Failure, Name, Refusal, Retry, StepFact, Timestamp, Value, check_queue_name,
     label,
 };
-use stepwell_views::{Given, TaskView};
+use stepwell_views::lists;
+use stepwell_views::{Given, RefusalView, TaskView};
 use tokio::time::Instant;
 
-use super::auth::Caller;
-use super::error::ApiError;
-use super::input::{Parameters, Segment, WaitParameter, parse_object};
-use super::keys::check_label;
-use super::posted::Posted;
-use super::{Answer, Shared, lists};
+use super::request::auth::Caller;
+use super::request::input::{Parameters, Segment, Shared, WaitParameter, check_label, parse_object};
+use super::request::posted::Posted;
+use super::response::error::Answer;
 use crate::incoming::{check_size, invalid};
 use crate::reads::patiently;
 use crate::{Ingress, Tenant};
@@ -49,6 +48,11 @@ pub(super) struct Poll {
     environment: Option<Environment>,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Tasks<'a> {
+    tasks: Vec<TaskView<'a>>,
+}
+
 pub(super) async fn poll(
     State(ingress): Shared,
     Parameters(wait): Parameters<WaitParameter>,
@@ -70,7 +74,7 @@ pub(super) async fn poll(
     let fetches = Vec::from_iter(taken.tasks.iter().map(|task| fetch(&ingress, tenant, task)));
     let given: Vec<Given> = stream::iter(fetches).buffered(32).try_collect().await?;
     let tasks = taken.tasks.iter().zip(&given).map(|(task, given)| TaskView::of(task, given));
-    let answer = Json(lists::Tasks { tasks: tasks.collect::<Result<_, _>>()? }).into_response();
+    let answer = Json(Tasks { tasks: tasks.collect::<Result<_, _>>()? }).into_response();
     taken.deliver();
     Ok(answer)
 }
@@ -179,7 +183,7 @@ pub(super) struct Outcome {
     /// In the answer to a heartbeat: the worker should stop the task, and then report on it as usual.
     cancel_requested: Option<bool>,
     /// In a batch: why this report has changed nothing.
-    error: Option<ApiError>,
+    error: Option<RefusalView>,
 }
 
 /// `key` makes a repeat succeed, which otherwise would find the lease gone.
@@ -222,6 +226,11 @@ pub(super) struct Reports<'a> {
     reports: Vec<Report<'a>>,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Results {
+    results: Vec<Outcome>,
+}
+
 pub(super) async fn report_many(State(ingress): Shared, posted: Posted) -> Answer {
     let (Reports { reports }, key) = (parse_object(&posted.body)?, posted.key());
     if reports.len() > BATCH_LENGTH_MAX {
@@ -239,5 +248,5 @@ pub(super) async fn report_many(State(ingress): Shared, posted: Posted) -> Answe
     let results = futures_util::future::join_all(sendings).await.into_iter();
     let results =
         results.map(|result| result.unwrap_or_else(|why| Outcome { cancel_requested: None, error: Some(why.into()) }));
-    Ok(Json(lists::Results { results: results.collect() }).into_response())
+    Ok(Json(Results { results: results.collect() }).into_response())
 }

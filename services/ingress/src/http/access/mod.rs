@@ -1,0 +1,6 @@
+//! The routes for keys, organizations and secrets.
+
+pub(super) mod keys;
+pub(super) mod organizations;
+pub(super) mod restored;
+pub(super) mod secrets;

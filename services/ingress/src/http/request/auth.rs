@@ -1,0 +1,101 @@
+//! Who is calling, and whether that is enough for a route.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use parking_lot::RwLock;
+use stepwell_ambient::HashMap;
+use stepwell_model::command::GetKey;
+use stepwell_model::{ApiKey, Code, Digest, Refusal, Role, label};
+use tokio::time::Instant;
+
+use super::sessions;
+use crate::reads::patiently;
+use crate::{Ingress, Tenant};
+
+/// From the moment at which the scheduler was asked. A revocation waits this out before it is answered.
+pub(crate) const REMEMBERED_FOR: Duration = Duration::from_secs(2);
+
+/// Valid keys only, so that guesses cannot fill it.
+#[derive(Default)]
+pub(crate) struct Keys(RwLock<HashMap<Digest, (Caller, Instant)>>);
+
+/// The least that a route asks of a key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    Role(Role),
+    /// Tasks hold inputs, which only developers may read otherwise.
+    Tasks,
+    PlatformAdmin,
+}
+
+/// A handler's argument. The route has checked the key by then.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub tenant: Tenant,
+    pub key: Arc<ApiKey>,
+    pub in_console: bool,
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(parts.extensions.get::<Self>().expect("every route is in the table, and checks a key").clone())
+    }
+}
+
+pub(crate) async fn authorize(headers: &HeaderMap, ingress: &Ingress, need: Need) -> Result<Caller, Refusal> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let secret = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
+    let Some(hash) = secret.map(ApiKey::hash).or_else(|| sessions::key_of(headers, ingress)) else {
+        return Err(Refusal::new(Code::Unauthenticated, "send an API key as `Authorization: Bearer KEY`"));
+    };
+    let caller = Caller { in_console: secret.is_none(), ..authenticate(ingress, hash).await? };
+    let message = match need {
+        Need::Role(role) if caller.key.role < role => {
+            format!("this needs a key with the role {}; yours has {}", label(role), label(caller.key.role))
+        }
+        Need::Tasks if matches!(caller.key.role, Role::Viewer | Role::Operator) => {
+            format!("this needs a key with the role worker or developer; yours has {}", label(caller.key.role))
+        }
+        Need::PlatformAdmin if !caller.key.platform_admin => "this needs the key of a platform admin".to_owned(),
+        _ => return Ok(caller),
+    };
+    Err(Refusal::new(Code::Forbidden, message))
+}
+
+pub(crate) async fn authenticate(ingress: &Ingress, hash: Digest) -> Result<Caller, Refusal> {
+    let remembered = ingress.keys.0.read().get(&hash).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).cloned();
+    if let Some((caller, _)) = remembered {
+        return Ok(caller);
+    }
+    let asked_at = Instant::now();
+    let Some((key, shard)) = Box::pin(patiently(ingress.links.to(0).send(GetKey(hash)))).await? else {
+        ingress.keys.0.write().remove(&hash);
+        return Err(Refusal::new(Code::Unauthenticated, "the API key is not valid"));
+    };
+    if key.unconfirmed {
+        ingress.keys.0.write().remove(&hash);
+        return Err(unconfirmed_key(&key));
+    }
+    let tenant = Tenant { organization: key.organization.clone(), link: ingress.links.to(shard) };
+    let caller = Caller { tenant, key: Arc::new(key), in_console: false };
+    ingress.keys.0.write().insert(hash, (caller.clone(), asked_at));
+    Ok(caller)
+}
+
+fn unconfirmed_key(key: &ApiKey) -> Refusal {
+    let message = format!(
+        "this API key was restored from a backup and may have been revoked since, so it does not work until an admin runs \
+         `stepwell credentials confirm {} --organization {}`; if no admin has a key that works, whoever runs the engine \
+         gets one with `stepwell credentials recover`",
+        key.id, key.organization
+    );
+    Refusal::new(Code::CredentialUnconfirmed, message)
+}

@@ -1,0 +1,149 @@
+//! Reading what callers send, with errors in the API's own form.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Query, RawPathParams, State};
+use axum::http::request::Parts;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use stepwell_model::action::Target;
+use stepwell_model::query::{Cursor, Listing};
+use stepwell_model::time::{Span, parse_duration};
+use stepwell_model::{Name, Refusal, check_length};
+use tokio::time::Instant;
+
+use crate::http::response::error::ApiError;
+use crate::incoming::{invalid, parse_json};
+use crate::reads::no_such_run;
+use crate::{Ingress, Tenant};
+
+pub(crate) const WAIT_MAX: Duration = Duration::from_secs(30);
+const REMARK_BYTES_MAX: usize = 1000;
+const LABEL_BYTES_MAX: usize = 200;
+const PAGE_LENGTH: usize = 50;
+const PAGE_LENGTH_MAX: usize = 1000;
+
+/// The state that every handler can ask for.
+pub(crate) type Shared = State<Arc<Ingress>>;
+
+/// The query string.
+pub(crate) struct Parameters<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        // A form sends `status=` for a filter that is not set.
+        let given: Vec<&str> =
+            parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
+        let uri = format!("/?{}", given.join("&")).parse().map_err(|_| invalid("the query is not valid"))?;
+        Ok(Self(Query::try_from_uri(&uri).map_err(|rejection| invalid(rejection.body_text()))?.0))
+    }
+}
+
+async fn path_part(parts: &mut Parts, name: &str) -> Result<Option<String>, Refusal> {
+    let all = RawPathParams::from_request_parts(parts, &()).await.map_err(|error| invalid(error.body_text()))?;
+    // Longer than any name or id, so that nothing is cut to one that exists.
+    Ok(all.iter().find(|(key, _)| *key == name).map(|(_, text)| stepwell_model::shorten(text.to_owned(), 1100)))
+}
+
+/// The path's `{name}`.
+pub(crate) struct Segment(pub String);
+
+impl<S: Sync> FromRequestParts<S> for Segment {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(path_part(parts, "name").await?.unwrap_or_default()))
+    }
+}
+
+/// The path's `{name}` and `{part}`.
+pub(crate) struct Segments(pub Name, pub Name);
+
+impl<S: Sync> FromRequestParts<S> for Segments {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let name = path_part(parts, "name").await?.unwrap_or_default();
+        Ok(Self(name.into(), path_part(parts, "part").await?.unwrap_or_default().into()))
+    }
+}
+
+/// A body with none, so that a field is refused, and not passed over in silence.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoFields {}
+
+/// The run that the path names, by its id or by its workflow id.
+pub(crate) struct Addressed(pub Target);
+
+impl<S: Sync> FromRequestParts<S> for Addressed {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(match path_part(parts, "run").await? {
+            Some(id) => Target::Run(id.parse().map_err(|_| no_such_run(format_args!("{id:?}")))?),
+            None => Target::WorkflowId(path_part(parts, "workflow_id").await?.unwrap_or_default()),
+        }))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WaitParameter {
+    /// How long to wait for the answer, such as `10s`. At most 30 seconds.
+    pub wait: Option<String>,
+}
+
+impl WaitParameter {
+    pub fn until(&self) -> Result<Option<Instant>, Refusal> {
+        wait_until(self.wait.as_deref(), None)
+    }
+}
+
+pub(crate) fn wait_until(asked: Option<&str>, usual: Option<Span>) -> Result<Option<Instant>, Refusal> {
+    let wait = asked.map(parse_duration).transpose().map_err(|error| invalid(format!("wait: {error}")))?;
+    Ok(wait.or(usual.map(|span| span.0)).map(|wait| Instant::now() + wait.min(WAIT_MAX)))
+}
+
+pub(crate) fn page_length(limit: Option<usize>) -> Result<usize, Refusal> {
+    let limit = limit.unwrap_or(PAGE_LENGTH);
+    (1..=PAGE_LENGTH_MAX)
+        .contains(&limit)
+        .then_some(limit)
+        .ok_or_else(|| invalid(format!("limit must be from 1 to {PAGE_LENGTH_MAX}")))
+}
+
+impl Tenant {
+    pub(crate) async fn asked_listing(&self, limit: Option<usize>, cursor: Option<&str>) -> Result<Listing, Refusal> {
+        self.listing(page_length(limit)?, cursor.map(str::parse::<Cursor>).transpose().map_err(invalid)?).await
+    }
+}
+
+/// A reason or a comment.
+pub(crate) fn remark(what: &str, text: Option<String>) -> Result<Option<String>, Refusal> {
+    let text = text.filter(|text| !text.is_empty());
+    text.as_ref().map(|text| check_length(what, text, REMARK_BYTES_MAX)).transpose().map_err(invalid)?;
+    Ok(text)
+}
+
+/// As [`parse_json`], for a body that must be an object: serde would also fill a struct from an array.
+pub(crate) fn parse_object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
+    match body.iter().find(|byte| byte.is_ascii_graphic()) {
+        Some(b'[') => Err(invalid("the body must be a JSON object")),
+        _ => parse_json(body, b"{}"),
+    }
+}
+
+/// An owner or a name, which records and terminals show.
+pub(crate) fn check_label(what: &str, text: Option<&str>) -> Result<(), Refusal> {
+    let Some(text) = text else { return Ok(()) };
+    check_length(what, text, LABEL_BYTES_MAX).map_err(invalid)?;
+    match text.contains(char::is_control) || text.trim().is_empty() {
+        true => Err(invalid(format!("{what} must be one line of visible text"))),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,151 @@
+//! Getting and listing runs.
+
+use std::borrow::Cow;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use stepwell_model::action::{Acted, Target};
+use stepwell_model::command::GetRun;
+use stepwell_model::query::Page;
+use stepwell_model::{Phase, Redos, Refusal, Run, Status};
+use stepwell_views::lists;
+use stepwell_views::{RunView, raw};
+
+use crate::http::request::auth::Caller;
+use crate::http::request::filter;
+use crate::http::request::input::{Addressed, Parameters, Shared, WaitParameter};
+use crate::http::response::error::Answer;
+use crate::incoming::invalid;
+use crate::reads::patiently;
+use crate::{Ingress, Tenant};
+
+pub(crate) async fn get(
+    State(ingress): Shared,
+    Caller { tenant, .. }: Caller,
+    Addressed(target): Addressed,
+    Parameters(wait): Parameters<WaitParameter>,
+) -> Answer {
+    let until = wait.until()?;
+    let run = match target {
+        Target::Run(id) => ingress.run_by(&tenant, id, until).await?,
+        Target::WorkflowId(_) => {
+            let mut run = ingress.run(&tenant, &target, None).await?;
+            let mut next = until.map(|_| run.id);
+            while let Some(id) = next {
+                run = ingress.run_by(&tenant, id, until).await?;
+                // A cron would never be done, so a tick that worked ends the wait.
+                let has_time = until.is_some_and(|until| tokio::time::Instant::now() < until);
+                next = run.ties().next_run.filter(|_| run.status() != Status::Completed && has_time);
+            }
+            run
+        }
+    };
+    let redos = ingress.redos(&tenant, &[&run]).await?.remove(0);
+    let json = json_with_redos(&ingress, &tenant, &run, None, redos).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+pub(crate) async fn json(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    run: &Run,
+    created: Option<bool>,
+) -> Result<String, Refusal> {
+    json_with_redos(ingress, tenant, run, created, Redos::default()).await
+}
+
+async fn json_with_redos(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    run: &Run,
+    created: Option<bool>,
+    redos: Redos,
+) -> Result<String, Refusal> {
+    let (output, response) = (ingress.output(run).await?, ingress.response(tenant, run).await?);
+    let [raw_output, response] = [&output, &response].map(|json| json.as_deref().map(raw).transpose());
+    let view = RunView {
+        output: raw_output?.map(Cow::Borrowed),
+        response: response?.map(Cow::Borrowed),
+        created,
+        ..RunView::of(run, &ingress.limits).with_redos(redos)
+    };
+    let mut json = Vec::with_capacity(1024 + output.as_ref().map_or(0, bytes::Bytes::len));
+    serde_json::to_writer(&mut json, &view).expect("a view is plain data");
+    Ok(String::from_utf8(json).expect("JSON is text"))
+}
+
+pub(crate) async fn render(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    run: &Run,
+    created: Option<bool>,
+) -> Result<Response, Refusal> {
+    Ok(([(CONTENT_TYPE, "application/json")], json(ingress, tenant, run, created).await?).into_response())
+}
+
+/// The run that an action was done to.
+pub(crate) async fn render_acted(ingress: &Ingress, tenant: &Tenant, acted: Acted) -> Result<Response, Refusal> {
+    match acted.run {
+        Some(run) => render(ingress, tenant, &run, None).await,
+        None => render(ingress, tenant, &*ingress.run_by(tenant, acted.receipt.runs[0], None).await?, None).await,
+    }
+}
+
+/// What a list takes besides the fields of a filter.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Search {
+    #[schemars(with = "Option<usize>")]
+    limit: Option<String>,
+    cursor: Option<String>,
+    /// A filter as text, such as `workflow = "refund" AND status = "failed"`.
+    query: Option<String>,
+}
+
+pub(crate) async fn list(
+    State(ingress): Shared,
+    Caller { tenant, .. }: Caller,
+    Parameters(Search { limit, cursor, query }): Parameters<Search>,
+    Parameters(mut given): Parameters<Map<String, Value>>,
+) -> Answer {
+    given.retain(|name, _| !matches!(name.as_str(), "limit" | "cursor" | "query"));
+    let limit = limit.map(|limit| limit.parse().map_err(|_| invalid("limit must be a whole number"))).transpose()?;
+    let filter = filter::parse(given, query.as_deref())?;
+    let from_store = !filter.is_for_open_runs();
+    let mut page = ingress.runs(&tenant, tenant.asked_listing(limit, cursor.as_deref()).await?, filter).await?;
+    if from_store {
+        explain(&tenant, &mut page).await?;
+    }
+    let redos = ingress.redos(&tenant, &Vec::from_iter(&page.items)).await?;
+    let runs = page.items.iter().zip(redos).map(|(run, redos)| RunView::of(run, &ingress.limits).with_redos(redos));
+    let next_cursor = page.next.map(|cursor| cursor.to_string());
+    Ok(Json(lists::Runs { runs: runs.collect(), next_cursor }).into_response())
+}
+
+/// Only the scheduler knows why a ready run waits, and whether a task has a worker.
+async fn explain(tenant: &Tenant, page: &mut Page<Run>) -> Result<(), Refusal> {
+    let ready = page
+        .items
+        .iter_mut()
+        .filter(|run| match &run.phase {
+            Phase::Waiting(wait) => wait.on == stepwell_model::WaitingOn::Task,
+            phase => matches!(phase, Phase::Ready | Phase::InLine(_) | Phase::Delayed(_)),
+        })
+        .map(|run| {
+            let asked = tenant.link.send(GetRun {
+                organization: run.organization.clone(),
+                target: Target::Run(run.id),
+                watch: None,
+            });
+            async {
+                asked
+                    .await
+                    .map(|now| (run.holdup, run.task) = now.map(|now| (now.holdup, now.task)).unwrap_or_default())
+            }
+        });
+    patiently(futures_util::future::try_join_all(ready)).await.map(drop)
+}

@@ -1,0 +1,80 @@
+//! Reading, pausing and firing schedules.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use stepwell_model::action::Action;
+use stepwell_model::command::GetSchedules;
+use stepwell_model::{Name, Refusal, Schedule, ScheduleId, ScheduleOrder};
+use stepwell_views::ScheduleView;
+use stepwell_views::lists;
+
+use crate::Tenant;
+use crate::http::request::auth::Caller;
+use crate::http::request::input::{NoFields, Parameters, Segments, Shared, WaitParameter, parse_object};
+use crate::http::request::posted::Posted;
+use crate::http::response::error::Answer;
+use crate::http::runs::start;
+use crate::reads::patiently;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Filter {
+    workflow: Option<Name>,
+}
+
+pub(crate) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Parameters<Filter>) -> Answer {
+    let mut from = id_of(&tenant, filter.workflow.clone().unwrap_or_default(), Name::default());
+    let mut all = Vec::new();
+    loop {
+        let mut page = page(&tenant, from).await?;
+        page.retain(|schedule| filter.workflow.as_ref().is_none_or(|workflow| *workflow == schedule.workflow));
+        let Some(last) = page.last() else { break };
+        from = ScheduleId { name: format!("{}\0", last.rule.name).into(), ..last.id() };
+        all.extend(page);
+    }
+    Ok(Json(lists::Schedules { schedules: all.iter().map(ScheduleView::from).collect() }).into_response())
+}
+
+pub(crate) async fn get(Caller { tenant, .. }: Caller, Segments(workflow, name): Segments) -> Answer {
+    show(&tenant, id_of(&tenant, workflow, name)).await
+}
+
+pub(crate) async fn set_paused<const PAUSED: bool>(
+    State(ingress): Shared,
+    Segments(workflow, name): Segments,
+    posted: Posted,
+) -> Answer {
+    let (NoFields {}, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
+    let id = id_of(tenant, workflow.clone(), name.clone());
+    let order = if PAUSED { ScheduleOrder::Pause } else { ScheduleOrder::Resume };
+    ingress.submit(tenant, posted.act(Action::Schedule { workflow, name, order })).await?;
+    show(tenant, id).await
+}
+
+pub(crate) async fn fire(
+    State(ingress): Shared,
+    Segments(workflow, name): Segments,
+    Parameters(wait): Parameters<WaitParameter>,
+    posted: Posted,
+) -> Answer {
+    let NoFields {} = parse_object(&posted.body)?;
+    let act = posted.act(Action::Schedule { workflow, name, order: ScheduleOrder::Fire });
+    start::begin(&ingress, posted, act, wait.until()?).await
+}
+
+fn id_of(tenant: &Tenant, workflow: Name, name: Name) -> ScheduleId {
+    ScheduleId { organization: tenant.organization.clone(), workflow, name }
+}
+
+async fn show(tenant: &Tenant, id: ScheduleId) -> Answer {
+    let page = page(tenant, id.clone()).await?;
+    let schedule = page.first().filter(|schedule| schedule.id() == id).ok_or_else(|| id.not_found())?;
+    Ok(Json(ScheduleView::from(schedule)).into_response())
+}
+
+async fn page(tenant: &Tenant, from: ScheduleId) -> Result<Vec<Schedule>, Refusal> {
+    patiently(tenant.link.send(GetSchedules(from))).await
+}

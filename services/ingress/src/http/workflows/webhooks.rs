@@ -1,0 +1,234 @@
+//! Webhooks. Their callers have no key: they know the URL, and may have to sign.
+
+use std::sync::Arc;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::hmac;
+use axum::Json;
+use axum::extract::{Path, Request, State};
+use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
+use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response as HttpResponse};
+use bytes::Bytes;
+use parking_lot::RwLock;
+use serde_json::json;
+use stepwell_ambient::HashMap;
+use stepwell_model::action::{Act, Action, idempotency_key};
+use stepwell_model::command::{GetShard, GetWebhook, OpenWebhook};
+use stepwell_model::{
+    Code, Digest, Document, Fingerprint, Name, Position, Refusal, Response, Scheme, Signature, Timestamp, Topic,
+    WEBHOOK_BYTES_MAX,
+};
+use stepwell_vault::Reader;
+use stepwell_views::{BriefRunView, raw};
+
+use crate::http::access::restored::unconfirmed_webhook;
+use crate::http::request::input::{Shared, wait_until};
+use crate::http::request::posted::check_key;
+use crate::http::response::error::Answer;
+use crate::http::response::masking::{self, Shows};
+use crate::http::runs::start::status_of;
+use crate::incoming::signatures::Delivery;
+use crate::incoming::{self, Headers, Incoming, TriggerInfo, check_size, invalid, signatures};
+use crate::reads::patiently;
+use crate::{Ingress, Tenant};
+
+pub(crate) const PATH: &str = "/hooks/{organization}/{workflow}/{token}";
+/// Of deploys that one request may meet.
+const TRIES_MAX: usize = 4;
+
+/// Those that exist, by organization and workflow. The scheduler refuses a request that rests on an outdated one.
+#[derive(Default)]
+pub(crate) struct Webhooks(RwLock<HashMap<(Name, Name), Arc<Known>>>);
+
+struct Known {
+    tenant: Tenant,
+    open: OpenWebhook,
+    key: Option<hmac::Key>,
+    seen: Position,
+}
+
+pub(crate) fn path(organization: &str, workflow: &str, token: Digest) -> String {
+    format!("/hooks/{organization}/{workflow}/{token}")
+}
+
+fn not_found() -> Refusal {
+    Refusal::new(Code::NotFound, "there is no webhook at this URL")
+}
+
+pub(crate) async fn receive(
+    State(ingress): Shared,
+    path: Result<Path<(Name, Name, String)>, axum::extract::rejection::PathRejection>,
+    request: Request,
+) -> Answer {
+    let Path((organization, workflow, token)) =
+        path.ok().filter(|Path(names)| names.0.len() + names.1.len() < 256).ok_or_else(not_found)?;
+    let (names, (parts, body)) = ((organization, workflow), request.into_parts());
+    let remembered = ingress.webhooks.0.read().get(&names).filter(|known| known.has_token(&token)).cloned();
+    let (mut is_fresh, mut known) = match remembered {
+        Some(known) => (false, known),
+        None => (true, Box::pin(learn(&ingress, &names, &token)).await?),
+    };
+    let oversized = |bytes| {
+        Refusal::new(
+            Code::PayloadTooLarge,
+            format!("limit webhookBytes={WEBHOOK_BYTES_MAX} was reached by {bytes} bytes"),
+        )
+    };
+    let (body, budget) = ingress.bodies.read(body, WEBHOOK_BYTES_MAX, oversized).await?;
+    let headers = incoming::headers(parts.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())));
+
+    let mut tries = 1;
+    let (begun, until) = loop {
+        let begin = async {
+            let (act, until) = act(&ingress, &known, &names.1, &parts, &headers, &body).await?;
+            Ok::<_, Refusal>((ingress.begin(&known.tenant, act, until).await?, until))
+        };
+        match begin.await {
+            Err(refusal) if refusal.code == Code::ConcurrentChange && tries < TRIES_MAX => tries += 1,
+            // Its secret or its scheme may be new.
+            Err(refusal) if !is_fresh && matches!(refusal.code, Code::InvalidSignature | Code::SecretNotFound) => {}
+            Err(refusal) if refusal.code == Code::SecretNotFound => {
+                Err(Refusal { code: Code::Unavailable, ..refusal })?
+            }
+            // Its sender would go on trying after an error.
+            Err(Refusal { code: Code::WorkflowIdInUse | Code::WorkflowIdReused, run, .. }) => {
+                crate::triggers::count("duplicate");
+                return Ok(Json(json!({ "id": run, "created": false, "duplicate": true })).into_response());
+            }
+            begun => break begun?,
+        }
+        (is_fresh, known) = (true, Box::pin(learn(&ingress, &names, &token)).await?);
+    };
+    drop((body, budget));
+    let Some(created) = begun.created() else { return Ok(Json(json!({ "filtered": true })).into_response()) };
+    let run = ingress.await_answer(&known.tenant, begun, until).await?;
+    if let Some(response) = ingress.response(&known.tenant, &run).await?.filter(|_| until.is_some()) {
+        return Ok(respond(&response)?);
+    }
+    let output = ingress.output(&run).await?;
+    let view = BriefRunView::of(&run, created, output.as_deref().map(raw).transpose()?);
+    let answer = (status_of(&run), Json(view)).into_response();
+    Ok(masking::mask(&ingress, &known.tenant, Reader::Untrusted, Shows::Records, answer).await?)
+}
+
+impl Known {
+    fn has_token(&self, token: &str) -> bool {
+        token
+            .parse()
+            .is_ok_and(|token: Digest| verify_slices_are_equal(token.as_bytes(), self.open.token.as_bytes()).is_ok())
+    }
+
+    /// Gives None if the webhook has no signature.
+    fn verify(&self, headers: &Headers, body: &[u8]) -> Result<Option<Delivery>, Refusal> {
+        let Some(Signature { scheme, secret }) = &self.open.webhook.signature else { return Ok(None) };
+        let unset = || {
+            Refusal::new(
+                Code::SecretNotFound,
+                format!("the webhook's secret {secret} is not set, or is not a key of its scheme"),
+            )
+        };
+        signatures::verify(*scheme, self.key.as_ref().ok_or_else(unset)?, headers, body, Timestamp::now())
+            .map(Some)
+            .map_err(|why| Refusal::new(Code::InvalidSignature, why))
+    }
+}
+
+async fn learn(ingress: &Ingress, names: &(Name, Name), token: &str) -> Result<Arc<Known>, Refusal> {
+    let (organization, workflow) = names.clone();
+    let shard = patiently(ingress.links.to(0).send(GetShard(organization.clone()))).await?.ok_or_else(not_found)?;
+    let tenant = Tenant { organization: organization.clone(), link: ingress.links.to(shard) };
+    let seen = tenant.now_committed().await?;
+    let open = patiently(tenant.link.send(GetWebhook(organization, workflow))).await?.ok_or_else(not_found)?;
+    let key = open.webhook.signature.as_ref().zip(open.sealed_secret.as_ref()).and_then(|(signature, sealed)| {
+        signatures::key(signature.scheme, &ingress.vault.open(&tenant.organization, &signature.secret, sealed)?)
+    });
+    let known = Arc::new(Known { tenant, open, key, seen });
+    // It is not remembered, so that it works as soon as it is confirmed.
+    if known.open.unconfirmed {
+        ingress.webhooks.0.write().remove(names);
+        return Err(if known.has_token(token) { unconfirmed_webhook(&names.1) } else { not_found() });
+    }
+    ingress.webhooks.0.write().insert(names.clone(), known.clone());
+    known.has_token(token).then_some(known).ok_or_else(not_found)
+}
+
+/// And until when the caller waits.
+async fn act(
+    ingress: &Ingress,
+    known: &Known,
+    workflow: &Name,
+    parts: &Parts,
+    headers: &Headers,
+    body: &Bytes,
+) -> Result<(Act, Option<tokio::time::Instant>), Refusal> {
+    let delivery = known.verify(headers, body)?;
+    check_key(&parts.headers)?;
+    let mut query = incoming::fields(parts.uri.query().unwrap_or_default().as_bytes(), None)?;
+    let wait = query.as_object_mut().and_then(|fields| fields.remove("wait"));
+    let wait = wait.as_ref().map(|wait| wait.as_str().ok_or_else(|| invalid("wait is given twice"))).transpose()?;
+    let until = wait_until(wait, known.open.webhook.wait)?;
+
+    let (incoming, organization) = (Incoming::webhook(headers, body).await?, &known.tenant.organization);
+    check_size("the body, as JSON,", incoming.input.len(), &ingress.limits)?;
+    let topic = Topic::Webhook(workflow).name();
+    let scheme = known.open.webhook.signature.as_ref().map(|signature| signature.scheme);
+    let by_id = |id: &String| idempotency_key(organization, &topic, id.as_bytes());
+    let signed = delivery.map(|delivery| match delivery {
+        Delivery::Id(id) => by_id(&id),
+        Delivery::Content(hash) => idempotency_key(organization, &format!("signed {topic}"), hash.as_bytes()),
+    });
+    // What is not signed can only make a request a repeat. It can never make a repeat count as new.
+    let github = headers.get("x-github-delivery").filter(|id| scheme == Some(Scheme::Github) && !id.is_empty());
+    let keys =
+        [signed, github.map(by_id), headers.get("idempotency-key").map(by_id), incoming.key(organization, &topic)];
+    let (input, query_text) = (incoming.input.clone(), query.to_string());
+    let fingerprint = |_: &Action| match scheme {
+        None => Fingerprint::of_json(&input).and(query_text.as_bytes()),
+        // Stripe counts its open deliveries in the event, so that number can differ when it tries again.
+        Some(Scheme::Stripe) => Fingerprint::of_fields(&input, |name| name == "pending_webhooks"),
+        Some(_) => Fingerprint::of_json(&input),
+    };
+    let trigger = TriggerInfo {
+        webhook: Some(true),
+        method: Some(parts.method.as_str()),
+        query: Some(query),
+        headers: headers.clone(),
+        cloud_event: incoming.cloud_event.as_ref(),
+        ..TriggerInfo::default()
+    };
+    let (trigger, trace) = (trigger.value(), incoming::trace(headers));
+    let action =
+        Action::Webhook { workflow: workflow.clone(), body: Document::new(incoming.input), trigger, seen: known.seen };
+    let mut act = known.tenant.act_once(Name::default(), keys.into_iter().flatten(), action, fingerprint);
+    // GitHub signs no time, so a recorded request stays valid and only its receipt keeps it from starting another run.
+    if scheme == Some(Scheme::Github) {
+        act.idempotency.kept_until = Some(Timestamp::now() + ingress.limits.retention.runs);
+    }
+    Ok((Act { trace, ..act }, until))
+}
+
+/// As a `respond` step says.
+fn respond(json: &[u8]) -> Result<HttpResponse, Refusal> {
+    let Response { status, headers, body } = Response::parse(json).map_err(invalid)?;
+    let wants_json =
+        headers.iter().any(|(name, value)| name.eq_ignore_ascii_case("content-type") && value.contains("json"));
+    let (content_type, body) = match body.map(|json| (json, serde_json::from_str::<String>(json.get()))) {
+        None => (None, String::new()),
+        Some((_, Ok(text))) if !wants_json => (Some("text/plain; charset=utf-8"), text),
+        Some((json, _)) => (Some("application/json"), json.get().to_owned()),
+    };
+    let mut response = HttpResponse::new(body.into());
+    *response.status_mut() = status.and_then(|status| StatusCode::from_u16(status).ok()).unwrap_or(StatusCode::OK);
+    // A page that a workflow has made must not act in the name of the API's own host.
+    let guards = [(CONTENT_SECURITY_POLICY, "sandbox allow-forms allow-scripts"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let own = guards.into_iter().chain(content_type.map(|kind| (CONTENT_TYPE, kind)));
+    response.headers_mut().extend(own.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in
+        headers.into_iter().filter_map(|(name, value)| HeaderName::try_from(name).ok().zip(value.try_into().ok()))
+    {
+        response.headers_mut().try_insert(name, value).map_err(|_| invalid("the response has too many headers"))?;
+    }
+    Ok(response)
+}

@@ -1,0 +1,41 @@
+//! Helpers for JSON that the API passes on without changing it.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+use stepwell_model::{Code, Refusal};
+
+/// A stored value goes into an answer as its own bytes, so that no digit or escape changes.
+pub fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {
+    serde_json::from_slice(json)
+        .map_err(|error| Refusal::new(Code::Unavailable, format!("a stored value is damaged: {error}")))
+}
+
+/// Those of a struct's fields that have a value.
+pub fn set_fields(record: &impl Serialize) -> serde_json::Map<String, serde_json::Value> {
+    let serde_json::Value::Object(mut fields) = serde_json::json!(record) else {
+        unreachable!("a struct is an object")
+    };
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
+pub(crate) fn serialize_set_fields<S: Serializer>(record: &impl Serialize, serializer: S) -> Result<S::Ok, S::Error> {
+    set_fields(record).serialize(serializer)
+}
+
+/// Reads a user's value so that `null` is a value, and only a missing field is `None`.
+pub(crate) fn even_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// Reads a workflow option. Its type refuses unknown fields, which is right for a deploy, but a client must not fail
+/// when a newer server has added a field. Such an option reads as `None`.
+pub(crate) fn if_understood<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let json = Box::<RawValue>::deserialize(deserializer)?;
+    Ok(serde_json::from_str(json.get()).ok())
+}
