@@ -9,7 +9,7 @@ const sandboxGlobals = `
   setInterval setTimeout structuredClone`;
 
 export default defineConfig(
-  globalIgnores(["**/target/", "**/.stepwell/", "**/dist/"]),
+  globalIgnores(["**/target/", "**/.stepwell/", "**/dist/", "services/ingress/console/openapi.d.ts"]),
   js.configs.recommended,
   { files: ["**/*.ts"], extends: [typescript.configs.recommended] },
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },

@@ -65,7 +65,7 @@ async function runs() {
                   return step.waitForSignal("go")`;
   await dialog.getByLabel("Input").fill(JSON.stringify(source));
   await confirm("Start");
-  await sees("“go” waits for a signal");
+  await sees("go waits for a signal");
   await press("Signal");
   await dialog.getByLabel("Body").fill('"the answer"');
   await confirm("Send");
@@ -98,7 +98,7 @@ async function runs() {
   await isAccessible();
   await press("Show 1 new run");
   await page.getByRole("link", { name: "evaluate nap" }).click();
-  await sees("“nap” sleeps");
+  await sees("nap sleeps until");
   await press("Cancel");
   await confirm("Cancel the run");
   await hasStatus("Cancelled");
@@ -110,7 +110,7 @@ async function runs() {
   await page.getByLabel(/^Workflow(?! id)/).selectOption("one");
   await page.getByRole("link", { name: "Queued 3" }).click();
   await page.reload();
-  await sees("3rd in line: one allows 1 at once");
+  await sees("Number 3 in line: one allows 1 at once");
   assert.equal(await rows.count(), 3);
   await press("Act on all that match…");
   await dialog.getByLabel("Action").selectOption("terminate");

@@ -3,32 +3,31 @@ import { address } from "./dom.js";
 
 const ROLES = ["worker", "viewer", "operator", "developer", "admin"];
 
-/** Who is signed in, and the token without which the cookie is worth nothing. @type {() => Json | null} */
+/** Who is signed in, and the token without which the cookie is worth nothing. @type {() => Session | null} */
 export const session = () => JSON.parse(localStorage.getItem("session") ?? "null");
 
 /** @param {string} role */
-export const can = (role) => ROLES.indexOf(session()?.role) >= ROLES.indexOf(role);
+export const can = (role) => ROLES.indexOf(session()?.role ?? "") >= ROLES.indexOf(role);
 
 export class Refusal extends Error {
-  /** @param {Json} error */
+  /** @param {Api["Error"]} error */
   constructor({ code, message, problems = [] }) {
     super(message);
     this.code = code;
-    /** @type {Json[]} */
     this.problems = problems;
   }
 }
 
 /** A number with more digits than JavaScript holds keeps its text. @param {string} text */
 export function parse(text) {
-  const { rawJSON } = /** @type {Json} */ (JSON);
-  /** @type {(key: string, value: unknown, context?: Json) => unknown} */
+  const { rawJSON } = /** @type {JSON & { rawJSON: (text: string) => unknown }} */ (JSON);
+  /** @type {(key: string, value: unknown, context?: { source: string }) => unknown} */
   const keep = (_, value, context) =>
-    typeof value === "number" && context?.source.length > 15 ? rawJSON(context?.source) : value;
+    typeof value === "number" && context && context.source.length > 15 ? rawJSON(context.source) : value;
   return /[\d.]{16}/.test(text) ? JSON.parse(text, keep) : JSON.parse(text);
 }
 
-/** @type {(method: string, url: string, body?: unknown) => Promise<Json>} */
+/** @type {<Answer>(method: string, url: string, body?: unknown) => Promise<Answer>} */
 async function send(method, url, body) {
   /** @type {Record<string, string>} */
   const headers = { "content-type": "application/json", "stepwell-csrf": session()?.csrf ?? "" };
@@ -46,11 +45,12 @@ async function send(method, url, body) {
   throw new Refusal(answer.error);
 }
 
-/** @type {(path: string[], query?: Json) => Promise<Json>} */
+/** @type {import("./api-types.js").Get} */
 export const get = (path, query) => send("GET", address(["v1", ...path], query));
 
-/** @type {(path: string[], body?: unknown, method?: string) => Promise<Json>} */
-export const act = (path, body = {}, method = "POST") => send(method, address(["v1", ...path]), body);
+/** @type {import("./api-types.js").Act} */
+export const act = (path, body, method) =>
+  send(method ?? "POST", address(["v1", ...path]), body === undefined ? {} : body);
 
 /** @param {{ apiKey: string } | { ticket: string }} proof */
 export async function signIn(proof) {

@@ -11,7 +11,7 @@ const nodes = (children) =>
 
 /**
  * @param {string} selector such as "button.primary"
- * @param {Json} [attributes] with functions as `onclick` and the like, and `style` as an object
+ * @param {Record<string, unknown>} [attributes] with functions as `onclick` and the like, and `style` as an object
  * @param {Child[]} children
  */
 export function h(selector, attributes = {}, ...children) {
@@ -22,10 +22,11 @@ export function h(selector, attributes = {}, ...children) {
   const element = /** @type {HTMLInputElement} */ (made);
   if (classes.length > 0) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    if (typeof value === "function")
+      element.addEventListener(name.slice("on".length), /** @type {EventListener} */ (value));
     else if (name === "style") Object.assign(element.style, value);
     else if (value !== undefined && value !== null && value !== false)
-      element.setAttribute(name, value === true ? "" : value);
+      element.setAttribute(name, value === true ? "" : String(value));
   }
   element.append(...nodes(children));
   return element;
@@ -49,13 +50,13 @@ export function fill(element, ...children) {
   if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
 }
 
-/** @type {(parts: string[], query?: Json) => string} */
+/** @type {(parts: string[], query?: object) => string} */
 export function address(parts, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null && value !== "");
   return `/${parts.map(encodeURIComponent).join("/")}${given.length > 0 ? `?${new URLSearchParams(given)}` : ""}`;
 }
 
-/** @type {(parts: string[], query?: Json) => string} */
+/** @type {(parts: string[], query?: object) => string} */
 export const pageAt = (parts, query) => address(["console", ...parts], query);
 
 /** With no address, it shows the page anew. @param {string} [to] */

@@ -5,7 +5,7 @@ import { fill, h } from "./dom.js";
 /** @type {(label: string, control: Child) => HTMLElement} */
 const labelled = (label, control) => h("label.field", {}, h("span", {}, label), control);
 
-/** @type {(label: string, name: string, attributes?: Json) => HTMLElement} */
+/** @type {(label: string, name: string, attributes?: Record<string, unknown>) => HTMLElement} */
 export const input = (label, name, attributes = {}) =>
   labelled(label, h("input", { name, autocomplete: "off", ...attributes }));
 
@@ -23,7 +23,7 @@ export function select(label, name, options, chosen) {
 export const checkbox = (label, name, checked) =>
   h("label.check", {}, h("input", { type: "checkbox", name, value: "true", checked }), label);
 
-/** @type {(form: Element) => Record<string, string>} */
+/** @type {(form: Element) => FormValues} */
 export const valuesOf = (form) =>
   Object.fromEntries(
     [...new FormData(/** @type {HTMLFormElement} */ (form))].map(([name, value]) => [name, String(value)]),
@@ -40,7 +40,7 @@ export function jsonOf(text) {
 
 /**
  * What `submit` throws is shown in the form, which keeps what was typed.
- * @type {(content: Child, buttons: Child, submit: (values: Record<string, string>) => unknown) => HTMLElement}
+ * @type {(content: Child, buttons: Child, submit: (values: FormValues) => unknown) => HTMLElement}
  */
 export function form(content, buttons, submit) {
   const problem = h("p.problem", { role: "alert" });
@@ -59,7 +59,7 @@ export function form(content, buttons, submit) {
 
 /**
  * With no `submit` it only tells something.
- * @param {{ title: string, content: Child, confirm?: string, danger?: boolean, submit?: (values: Record<string, string>) => unknown }} options
+ * @param {{ title: string, content: Child, confirm?: string, danger?: boolean, submit?: (values: FormValues) => unknown }} options
  */
 export function ask({ title, content, confirm = title, danger = false, submit }) {
   const dialog = /** @type {HTMLDialogElement} */ (

@@ -54,7 +54,7 @@ function switchTheme() {
   localStorage.setItem("theme", (dataset.theme = isDark ? "light" : "dark"));
 }
 
-/** @type {(who: Json, current: string) => HTMLElement} */
+/** @type {(who: Session, current: string) => HTMLElement} */
 function sidebar(who, current) {
   const open = Object.entries(SECTIONS).filter(
     ([name, [role]]) => can(role) && (name !== "organizations" || who.platformAdmin),

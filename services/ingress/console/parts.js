@@ -25,7 +25,7 @@ export const badge = (tone, status) => h(`span.badge.${tone}`, {}, titled(status
 /** @param {Child} text */
 export const tag = (text) => h("span.tag", {}, text);
 
-/** @param {string} [at] */
+/** @param {string | null} [at] */
 export const time = (at) =>
   at ? h("time", { datetime: at, title: moment(at) }, relative(at)) : h("span.muted", {}, "–");
 
@@ -112,11 +112,11 @@ export function jsonView(value, name) {
   );
 }
 
-/** @param {Json} error */
-export function errorView({ name, code, message, stack = "", cause, errors }) {
-  const frames = stack
+/** @param {Api["Cause"] & { code?: string }} error */
+export function errorView({ name, code, message, stack, cause, errors }) {
+  const frames = (stack ?? "")
     .split("\n")
-    .filter((/** @type {string} */ line) => line.trim())
+    .filter((line) => line.trim())
     .slice(1)
     .join("\n");
   const trace = frames && h("pre", { tabindex: 0 }, frames);
@@ -131,11 +131,11 @@ export function errorView({ name, code, message, stack = "", cause, errors }) {
 }
 
 /**
- * @param {Json} error
+ * @param {Pick<Api["Cause"], "cause" | "errors">} error
  * @returns {HTMLElement[]}
  */
-function causeViews({ cause, errors = [] }) {
-  /** @type {(label: string, one: Json) => HTMLElement} */
+function causeViews({ cause, errors }) {
+  /** @type {(label: string, one: Api["Cause"]) => HTMLElement} */
   const view = (label, one) =>
     h(
       "div.cause",
@@ -144,7 +144,7 @@ function causeViews({ cause, errors = [] }) {
       one.stack ? h("pre", { tabindex: 0 }, one.stack) : null,
       ...causeViews(one),
     );
-  const listed = errors.map((/** @type {Json} */ one, /** @type {number} */ index) => view(`Error ${index + 1}`, one));
+  const listed = (errors ?? []).map((one, index) => view(`Error ${index + 1}`, one));
   return cause ? [...listed, view("Caused by", cause)] : listed;
 }
 
@@ -165,7 +165,7 @@ export function tabs(all) {
   let chosen = 0;
   /** @param {KeyboardEvent} event */
   function onkeydown({ key }) {
-    const move = /** @type {Json} */ ({ ArrowRight: 1, ArrowLeft: names.length - 1 })[key];
+    const move = /** @type {Record<string, number>} */ ({ ArrowRight: 1, ArrowLeft: names.length - 1 })[key];
     if (move) choose((chosen + move) % names.length).focus();
   }
   const buttons = names.map((name, index) =>

@@ -7,13 +7,14 @@ const UNITS = [
   ["min", 60_000],
   ["s", 1000],
 ];
-const ORDINALS = new Intl.PluralRules("en", { type: "ordinal" });
-/** @type {Record<string, string>} */
-const SUFFIXES = { one: "st", two: "nd", few: "rd" };
+/** A time at the end of one of the API's sentences. The console shows it in the reader's time zone. */
+const API_TIME = /(?<= (?:at|until) )\d{4}-\d\d-\d\dT[\d:.]+Z$/;
 const CLOCK = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const TRIGGER_KINDS = /** @type {const} */ (["event", "webhook", "error", "runFinished"]);
 
+/** @type {Api["State"][]} */
 export const STATES = ["queued", "running", "held", "worked", "failed", "cancelled"];
-/** @type {Record<string, string>} */
+/** @type {Record<Api["Origin"], string>} */
 export const ORIGINS = {
   trigger: "Trigger",
   api: "API",
@@ -55,63 +56,23 @@ export function titled(name) {
   return words[0].toUpperCase() + words.slice(1);
 }
 
-/** @param {number} number */
-const ordinal = (number) => number.toLocaleString() + (SUFFIXES[ORDINALS.select(number)] ?? "th");
-
-/** @param {Json} run */
-function hindrance({ waitingFor, linePosition, workflow, waitingLimit, waitingKey, scheduledAt, attempt, cron }) {
-  const [place, key] = [`${ordinal(linePosition ?? 1)} in line`, waitingKey ? ` for ${waitingKey}` : ""];
-  switch (waitingFor) {
-    case "paused":
-      return `The workflow ${workflow} is paused`;
-    case "workflow":
-      return `${place}: ${workflow} allows ${waitingLimit} at once${key}`;
-    case "organization":
-      return `${place}: the organization allows ${waitingLimit} at once`;
-    case "throttle":
-      return `${place}: the starts of ${workflow} are throttled${key}`;
-    case "delay":
-      return `${attempt > 1 ? `Attempt ${attempt} begins` : cron ? "Its cron tick comes" : "It begins"} ${relative(scheduledAt)}`;
-  }
+/**
+ * Says why a run is not moving, or how it has ended. It is empty for a run that executes or has completed.
+ * @param {Api["Run"]} run
+ */
+export function why({ finishedAt, error, status, waitingReason, waitingStep }) {
+  if (finishedAt) return error?.message ?? (status === "continued_as_new" ? "It goes on as a new run" : "");
+  if (!waitingReason) return "";
+  const text = waitingReason.replace(API_TIME, (time) => (Number.isNaN(Date.parse(time)) ? time : moment(time)));
+  // A step's name keeps its own case.
+  return waitingStep && text.startsWith(`${waitingStep} `) ? text : text[0].toUpperCase() + text.slice(1);
 }
 
-/** @param {Json} run */
-function wait({ waitingOn, waitingStep, sleepingUntil, task, environment }) {
-  const [step, when] = [`“${waitingStep}”`, sleepingUntil && relative(sleepingUntil)];
-  if (waitingOn === "release")
-    return `${step} would change something, and the run was restored: it waits to be released`;
-  if (task?.worker) return `${step} is with the worker ${task.worker}`;
-  if (task?.queueHasWorker) return `${step} waits in the queue ${task.queue}`;
-  if (task) {
-    const how = environment === "test" ? " with the environment “test”" : "";
-    return `${step} waits in the queue ${task.queue}, which no worker polls${how}`;
-  }
-  if (waitingOn === "timer") return `${step} sleeps, and wakes ${when}`;
-  if (waitingOn === "retry") return `${step} has failed, and is tried again ${when}`;
-  const what = /** @type {Json} */ ({
-    person: "an approval",
-    run: "a child run",
-    event: "an event",
-    signal: "a signal",
-  })[waitingOn];
-  return (
-    waitingOn &&
-    `${step} waits for ${what ?? "a worker"}${when?.startsWith("in ") ? `, for up to ${when.replace("in ", "")}` : ""}`
-  );
-}
-
-/** Why a run is not moving, or how it has ended. Nothing if it runs or has completed. @type {(run: Json) => string} */
-export function why(run) {
-  if (run.finishedAt) return run.error?.message ?? (run.status === "continued_as_new" ? "It goes on as a new run" : "");
-  if (run.status === "paused") return "It is paused until someone resumes it";
-  const cause = hindrance(run) ?? wait(run) ?? (run.status === "queued" ? "It waits for a free executor" : "");
-  return run.cancelRequested ? `It was asked to cancel. ${cause}` : cause;
-}
-
-/** @param {Json} trigger */
+/** @param {Api["Trigger"]} trigger */
 export function triggerText(trigger) {
   if (trigger.cron) return `cron ${trigger.cron} (${trigger.timezone})`;
   if (trigger.every) return `every ${trigger.every}`;
-  const kind = ["event", "webhook", "error", "runFinished"].find((name) => name in trigger) ?? "trigger";
+  const kind = TRIGGER_KINDS.find((name) => name in trigger);
+  if (!kind) return "trigger";
   return `${titled(kind).toLowerCase()}${typeof trigger[kind] === "string" ? ` ${trigger[kind]}` : ""}`;
 }

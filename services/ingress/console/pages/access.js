@@ -14,7 +14,7 @@ const ROLES = {
   worker: "Worker: only takes tasks",
 };
 
-/** @type {(label: string, title: string, consequence: string, path: string[]) => Child} */
+/** @type {(label: string, title: string, consequence: string, path: ["secrets" | "keys", string]) => Child} */
 const removal = (label, title, consequence, path) =>
   button(label, "developer", () =>
     ask({
@@ -26,7 +26,7 @@ const removal = (label, title, consequence, path) =>
     }),
   );
 
-/** @param {Record<string, string>} credentials */
+/** @param {Record<string, Child>} credentials */
 function showOnce(credentials) {
   go();
   const each = Object.entries(credentials).map(([name, text]) =>
@@ -49,7 +49,7 @@ export async function secrets() {
       submit: ({ name, value }) => act(["secrets", name], { value }, "PUT").then(() => go()),
     });
   }
-  /** @param {Json} secret */
+  /** @param {Api["Secret"]} secret */
   const row = ({ name, updatedAt }) => [
     h("span.mono", {}, name),
     time(updatedAt),
@@ -82,12 +82,14 @@ export async function keys() {
       input("Name (optional)", "name"),
       select("Role", "role", ROLES),
     ];
-    /** @param {Json} values */
-    const submit = async (values) =>
-      showOnce({ "API key": (await act(["keys"], { ...values, name: values.name || null })).apiKey });
+    /** @param {FormValues} values */
+    const submit = async ({ owner, name, role }) => {
+      const key = await act(["keys"], { owner, name: name || null, role: /** @type {Api["Role"]} */ (role) });
+      showOnce({ "API key": key.apiKey });
+    };
     ask({ title: "New API key", confirm: "Create", content, submit });
   }
-  /** @param {Json} key */
+  /** @param {Api["Key"]} key */
   const row = ({ id, owner, name, role, platformAdmin, createdAt, unconfirmed }) => [
     h("span.mono", {}, id),
     owner ?? "–",
@@ -106,7 +108,7 @@ export async function keys() {
 
 export async function organizations() {
   function create() {
-    /** @param {Json} values */
+    /** @param {FormValues} values */
     async function submit({ name, owner }) {
       const { apiKey, natsUrl } = await act(["orgs"], { name, owner: owner || null });
       showOnce({ "Its first API key": apiKey, "Its NATS URL": natsUrl });
@@ -118,14 +120,14 @@ export async function organizations() {
       submit,
     });
   }
-  /** @param {Json} organization */
+  /** @param {Api["Organization"]} organization */
   function change({ name, plan, pool, concurrency }) {
     const content = [
       input("Plan", "plan", { value: plan, placeholder: "standard" }),
       input("Pool of executors", "pool", { value: pool, placeholder: "default" }),
       input("Runs at once", "concurrency", { value: concurrency, type: "number", min: 1 }),
     ];
-    /** @param {Json} values */
+    /** @param {FormValues} values */
     const submit = ({ plan, pool, concurrency }) =>
       act(
         ["orgs", name],
@@ -134,7 +136,7 @@ export async function organizations() {
       ).then(() => go());
     ask({ title: `Change ${name}`, confirm: "Save", content, submit });
   }
-  /** @param {Json} it */
+  /** @param {Api["Organization"]} it */
   const row = (it) => [
     h("strong", {}, it.name),
     it.plan ?? "standard",

@@ -5,11 +5,11 @@ import { ask, input } from "../forms.js";
 import { button, card, empty, heading, jsonView, time, toast } from "../parts.js";
 import { titled } from "../words.js";
 
-/** A dialog repeats the question, since the list may move under the pointer. @type {(approval: Json, decided: () => unknown) => Child} */
+/** A dialog repeats the question, since the list may move under the pointer. @type {(approval: Api["Approval"], decided: () => unknown) => Child} */
 export function decisions({ id, name, message }, decided) {
-  /** @type {(label: string, decision: string, kind: string) => Child} */
+  /** @type {(label: string, decision: Api["Choosable"], kind: string) => Child} */
   function choice(label, decision, kind) {
-    /** @param {Json} values */
+    /** @param {FormValues} values */
     const submit = (values) =>
       act(["approvals", id], { decision, ...values }).then(() => [toast(`${titled(decision)}.`), decided()]);
     const open = () =>
@@ -32,7 +32,7 @@ export function decisions({ id, name, message }, decided) {
 /** @param {Visit} visit */
 export async function approvals({ query, signal }) {
   const place = h("div.stack");
-  /** @param {Json} approval */
+  /** @param {Api["Approval"]} approval */
   function item(approval) {
     const { name, message, data, runId, workflow, workflowId, requestedAt, expiresAt } = approval;
     const run = h("a", { href: pageAt(["runs", runId]) }, `${workflow} ${workflowId ?? runId.slice(-8)}`);

@@ -6,7 +6,7 @@ import { badge, button, card, empty, heading, runLink, showIn, table, tag, time 
 import { counted, titled } from "../words.js";
 import { CONSEQUENCES } from "./run-actions.js";
 
-/** @param {Json} filter */
+/** @param {Api["RunFilter"]} filter */
 const conditions = (filter) =>
   h(
     "div.tags",
@@ -14,7 +14,7 @@ const conditions = (filter) =>
     Object.entries(filter).map(([name, value]) => tag(`${name} = ${value}`)),
   );
 
-/** @type {(filter: Json, started: () => void) => void} */
+/** @type {(filter: Api["RunFilter"], started: () => void) => void} */
 export function askForBatch(filter, started) {
   if (Object.keys(filter).every((name) => name === "includeTest")) {
     return ask({
@@ -23,10 +23,13 @@ export function askForBatch(filter, started) {
     });
   }
   const preview = h("div.stack", { role: "status" });
-  let previewed = "";
-  /** @param {string} action */
-  async function look(action) {
-    const { count, complete, sample, skippedBecause } = await act(["batches"], { action, filter, dryRun: true });
+  /** @type {Api["BatchAction"] | undefined} */
+  let previewed;
+  /** @param {string} chosen */
+  async function look(chosen) {
+    const action = /** @type {Api["BatchAction"]} */ (chosen);
+    const answer = await act(["batches"], { action, filter, dryRun: true });
+    const { count, complete, sample, skippedBecause } = /** @type {Api["Preview"]} */ (answer);
     const skips = Object.entries(skippedBecause).map(([why, runs]) =>
       h("p.muted", {}, `${counted(runs, "run")} left out: ${why}.`),
     );
@@ -53,10 +56,10 @@ export function askForBatch(filter, started) {
     showIn(preview, () => look(valuesOf(/** @type {Element} */ (choice.closest("form"))).action)),
   );
   showIn(preview, () => look("cancel"));
-  /** @param {Json} values */
+  /** @param {FormValues} values */
   function submit({ action }) {
     if (previewed !== action) throw new Error("Wait for the preview.");
-    return act(["batches"], { action, filter }).then(started);
+    return act(["batches"], { action: previewed, filter }).then(started);
   }
   ask({
     title: "Act on all that match",
@@ -70,9 +73,12 @@ export function askForBatch(filter, started) {
 /** @param {Visit} visit */
 export async function batches({ signal }) {
   const place = card(null);
-  /** @param {Json} batch */
+  /** @type {(batch: Api["Batch"]) => Child[]} */
   const row = ({ id, status, action, filter, done, skipped, by, startedAt }) => [
-    badge(/** @type {Json} */ ({ completed: "worked", stopped: "cancelled" })[status] ?? status, status),
+    badge(
+      /** @type {Record<string, string>} */ ({ completed: "worked", stopped: "cancelled" })[status] ?? status,
+      status,
+    ),
     titled(action),
     conditions(filter),
     done.toLocaleString(),

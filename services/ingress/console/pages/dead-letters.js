@@ -6,10 +6,10 @@ import { badge, button, card, empty, heading, runLink, table, tag, time } from "
 
 const EDITABLE_LENGTH = 100_000;
 
-/** @param {Json} letter */
-function askToReplay({ id, event, signal, workflowId, body = "" }) {
-  const text = body.length > EDITABLE_LENGTH ? undefined : body.replace(/\r\n?/g, "\n");
-  /** @param {Json} values */
+/** @param {Api["DeadLetter"]} letter */
+function askToReplay({ id, event, signal, workflowId, body }) {
+  const text = body && body.length > EDITABLE_LENGTH ? undefined : (body ?? "").replace(/\r\n?/g, "\n");
+  /** @param {FormValues} values */
   const submit = ({ input }) =>
     act(["dead-letters", id, "replay"], input === text ? {} : { input: jsonOf(input) }).then(() => go());
   const content = [
@@ -22,7 +22,7 @@ function askToReplay({ id, event, signal, workflowId, body = "" }) {
 /** @param {Visit} visit */
 export async function deadLetters({ query }) {
   const { deadLetters, nextCursor } = await get(["dead-letters"], { cursor: query.get("cursor") });
-  /** @param {Json} letter */
+  /** @param {Api["DeadLetter"]} letter */
   const row = (letter) => [
     [
       h("strong", {}, letter.event),

@@ -7,7 +7,7 @@ import { why } from "../words.js";
 import { graph } from "./flow-graph.js";
 import { askToRun } from "./workflows.js";
 
-/** @type {Json} */
+/** @type {Partial<Record<Api["StepStatus"], string>>} */
 const TONES = { completed: "worked", failed: "failed", cancelled: "cancelled", running: "running" };
 
 /** Text with numbered lines, and its problems marked. */
@@ -22,7 +22,7 @@ class Source {
   #problems = h("div.problems", { role: "alert" });
   element = h("div", {}, h("div.source", {}, h("div", {}, this.#lines, this.area)), this.#problems);
 
-  /** The lines lie behind the text, and give it its size. @param {Json[]} problems */
+  /** The lines lie behind the text, and give it its size. @param {Api["Problem"][]} problems */
   mark(problems) {
     const faulty = new Set(problems.map(({ line }) => line));
     fill(
@@ -49,7 +49,7 @@ class Source {
   }
 }
 
-/** @type {(workflow: Json, changed: () => unknown, signal: AbortSignal) => Promise<Child>} */
+/** @type {(workflow: Api["Workflow"], changed: () => unknown, signal: AbortSignal) => Promise<Child>} */
 export async function editor(workflow, changed, signal) {
   const { name } = workflow;
   const [source, drawing, trial, pinned, state] = [
@@ -60,7 +60,7 @@ export async function editor(workflow, changed, signal) {
     h("span.muted"),
   ];
   let [saved, { pins }] = await Promise.all([get(["workflows", name, "source"]), get(["workflows", name, "pins"])]);
-  /** Of the last test run. @type {Json[]} */
+  /** Of the last test run. @type {Api["Step"][]} */
   let steps = [];
   /** @type {string | undefined} */
   let lastInput;
@@ -92,7 +92,7 @@ export async function editor(workflow, changed, signal) {
   function pinRow(step) {
     const isPinned = Object.hasOwn(pins, step);
     const value = isPinned ? pins[step] : steps.findLast(({ name }) => name === step)?.output;
-    /** @type {(body: unknown, method: string) => Promise<void>} */
+    /** @type {(body: unknown, method: "PUT" | "DELETE") => Promise<void>} */
     const change = async (body, method) =>
       void [({ pins } = await act(["workflows", name, "pins", step], body, method)), draw()];
     const content = () => [
@@ -161,8 +161,9 @@ export async function editor(workflow, changed, signal) {
     });
   }
 
-  /** @param {string} id of the run that the next trigger starts */
+  /** @param {string | null} [id] of the run that the next trigger starts */
   function awaitTrigger(id) {
+    if (!id) return;
     const stop = button("Stop listening", "developer", () => act(["workflows", name, "listen"], {}, "DELETE"));
     fill(
       trial,
@@ -173,7 +174,7 @@ export async function editor(workflow, changed, signal) {
 
   /** @type {(label: string, work: () => unknown, kind?: string) => Child} */
   const afterSaving = (label, work, kind) => button(label, "developer", async () => (await save()) && work(), kind);
-  /** @param {Json} run */
+  /** @param {Api["Run"] & { typed: string }} run */
   const tested = (run) => [(lastInput = run.typed), follow(run.id)];
   const publish = () =>
     act(["workflows", name, "publish"], { version: saved.version }).then(() => [toast("Published."), changed()]);

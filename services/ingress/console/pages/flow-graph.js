@@ -3,8 +3,8 @@ import { h } from "../dom.js";
 import { tag } from "../parts.js";
 
 /**
- * @param {Json[]} steps
- * @param {{ pins: Json, tones: Map<string, string>, choose: (line: number) => void }} marks `tones` is of the last test
+ * @param {Api["FlowStep"][]} steps
+ * @param {{ pins: Record<string, unknown>, tones: Map<string, string>, choose: (line: number) => void }} marks `tones` is of the last test
  * @returns {Child}
  */
 export function graph(steps, marks) {
@@ -19,7 +19,7 @@ export function graph(steps, marks) {
       notes,
       tone && h("span.unseen", {}, tone),
     );
-    const columns = branches.map((/** @type {Json} */ branch) =>
+    const columns = branches.map((branch) =>
       h("div.branch", {}, h("span.label", {}, branch.label), graph(branch.steps, marks)),
     );
     return [node, columns.length > 0 && h("div.branches", {}, columns)];

@@ -7,7 +7,7 @@ import { moment } from "../words.js";
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const BARS_MIN = 30;
 
-/** @type {(title: string, tone: string, spans: Json[], value: (span: Json) => number, figure: (values: number[]) => [number, string]) => Child} */
+/** @type {(title: string, tone: string, spans: Api["Activity"][], value: (span: Api["Activity"]) => number, figure: (values: number[]) => [number, string]) => Child} */
 function chart(title, tone, spans, value, figure) {
   const values = spans.map(value);
   const [[number, unit], most, width] = [figure(values), Math.max(1, ...values), Math.max(BARS_MIN, spans.length)];
@@ -32,7 +32,7 @@ function chart(title, tone, spans, value, figure) {
     grid,
     bars,
   );
-  const last = Date.parse(spans.at(-1)?.at ?? new Date());
+  const last = Date.parse(spans.at(-1)?.at ?? new Date().toISOString());
   const axis = h(
     "div.axis",
     {},
@@ -54,7 +54,7 @@ function chart(title, tone, spans, value, figure) {
   );
 }
 
-/** @param {Json} executor */
+/** @param {Api["Executor"]} executor */
 function executorRow({ id, slots, free }) {
   const busy = Math.max(0, slots - free);
   return [
@@ -64,7 +64,7 @@ function executorRow({ id, slots, free }) {
   ];
 }
 
-/** @param {Json} queue */
+/** @param {Api["Queue"]} queue */
 const queueRow = ({ name, environment, hasWorker, waiting, running, oldestWaitingSince }) => [
   environment === "test" ? `${name} (test)` : name,
   hasWorker ? badge("worked", "polled") : badge("failed", "no worker"),

@@ -8,7 +8,7 @@ const WARNING =
   "Whoever holds a confirmed credential can use it again. " +
   "First revoke or replace whatever was revoked or replaced after the backup was made.";
 
-/** @type {(title: string, body: Json) => void} */
+/** @type {(title: string, body: Api["Confirmation"]) => void} */
 function askToConfirm(title, body) {
   ask({
     title,
@@ -18,14 +18,14 @@ function askToConfirm(title, body) {
   });
 }
 
-/** @param {Json} credential */
+/** @param {Api["RestoredCredential"]} credential */
 function describe({ type, owner, name, role, platformAdmin }) {
   if (type === "webhookUrl") return "Webhook URL";
   if (type === "natsPassword") return "NATS password";
   return ["API key", platformAdmin ? "platform admin" : role, owner, name].filter(Boolean).join(" · ");
 }
 
-/** @type {(organization: string, credentials: Json[]) => Child} */
+/** @type {(organization: string, credentials: Api["RestoredCredential"][]) => Child} */
 function ofOrganization(organization, credentials) {
   const rows = credentials.map((credential) => [
     h("span.mono", {}, credential.id),
@@ -45,7 +45,6 @@ function ofOrganization(organization, credentials) {
 
 /** Gives a card for each organization that has any. */
 export async function restoredCredentials() {
-  /** @type {Json[]} */
   const all = (await get(["restored-credentials"])).credentials;
   const organizations = new Set(all.map((credential) => credential.organization));
   return [...organizations].map((name) =>

@@ -3,8 +3,9 @@ import { act } from "../api.js";
 import { go, h, pageAt } from "../dom.js";
 import { ask, checkbox, input, jsonOf, select, textArea } from "../forms.js";
 import { button, toast } from "../parts.js";
+import { titled } from "../words.js";
 
-/** @type {Record<string, string>} */
+/** @type {Record<Api["BatchAction"], string>} */
 export const CONSEQUENCES = {
   cancel: "The code is asked to stop. It can clean up, and its undos run.",
   terminate: "It ends at once, with no clean-up and no undo.",
@@ -15,10 +16,10 @@ export const CONSEQUENCES = {
     "The run was restored from a backup, and the original may have carried it on since. Once it is released, it makes its changes, even if the original has made them too.",
 };
 
-/** @param {Json} run */
+/** @param {Api["Run"]} run */
 export const open = (run) => go(pageAt(["runs", run.id]));
 
-/** @type {(title: string, id: string, action: string, from?: Json) => void} */
+/** @type {(title: string, id: string, action: "rerun" | "reset", from?: Pick<Api["Reset"], "step" | "occurrence">) => void} */
 export function askToRepeat(title, id, action, from = {}) {
   const version = select("Code", "version", { same: "The same version", published: "The published version" });
   const resend = checkbox("Allow it to repeat changes that may have taken effect", "resend");
@@ -31,7 +32,7 @@ export function askToRepeat(title, id, action, from = {}) {
   });
 }
 
-/** @type {(id: string, effect: Json) => void} */
+/** @type {(id: string, effect: Api["UnknownEffect"]) => void} */
 export function askForOutput(id, { step, occurrence }) {
   const explanation = `A new run goes on as if “${step}” had returned this. The step is not run again.`;
   ask({
@@ -42,9 +43,9 @@ export function askForOutput(id, { step, occurrence }) {
   });
 }
 
-/** @type {(run: Json, changed: () => unknown) => Child} */
+/** @type {(run: Api["Run"], changed: () => unknown) => Child} */
 export function actions({ id, status, finishedAt, waitingOn, waitingStep, needsRelease, resetRunId }, changed) {
-  /** @type {(label: string, action: string) => Child} */
+  /** @type {(label: string, action: "cancel" | "terminate" | "release") => Child} */
   const stop = (label, action) =>
     button(label, "operator", () => {
       const content = [h("p", {}, CONSEQUENCES[action]), input("Reason (optional)", "reason")];
@@ -60,7 +61,7 @@ export function actions({ id, status, finishedAt, waitingOn, waitingStep, needsR
       input("Name", "name", { required: true, value: waitingOn === "signal" && waitingStep }),
       textArea("Body, as JSON", "body"),
     ];
-    /** @param {Json} values */
+    /** @param {FormValues} values */
     const submit = ({ name, body }) =>
       act(["runs", id, "signals", name], jsonOf(body)).then(() => toast(`Sent ${name}.`));
     ask({ title: "Send a signal", confirm: "Send", content, submit });
@@ -77,10 +78,10 @@ export function actions({ id, status, finishedAt, waitingOn, waitingStep, needsR
       ),
     ];
   }
-  const [label, action] = status === "paused" ? ["Resume", "resume"] : ["Pause", "pause"];
+  const action = status === "paused" ? "resume" : "pause";
   // The element differs with the step, so that the dialog of a signal has the right name.
   const signalling = h("span", { "data-step": waitingStep }, button("Signal", "operator", signal));
-  const pause = button(label, "operator", () => act(["runs", id, action]).then(changed));
+  const pause = button(titled(action), "operator", () => act(["runs", id, action]).then(changed));
   const release = needsRelease && stop("Release", "release");
   return finishedAt ? rerun : [release, signalling, pause, stop("Cancel", "cancel"), stop("Terminate", "terminate")];
 }

@@ -23,7 +23,7 @@ import { Timeline } from "./timeline.js";
 
 const ROWS_AT_FIRST = 500;
 
-/** @param {Json} run */
+/** @param {Api["Run"]} run */
 function timeSplit({ timing: { stepsMs, waitsMs, startupMs, inLineMs } }) {
   /** @type {[string, string, number][]} */
   const parts = [
@@ -50,9 +50,9 @@ function timeSplit({ timing: { stepsMs, waitsMs, startupMs, inLineMs } }) {
   );
 }
 
-/** @param {Json} run */
+/** @param {Api["Run"]} run */
 function summary(run) {
-  /** @param {string} [id] */
+  /** @param {string | null} [id] */
   const other = (id) => id && id !== run.id && runLink(id);
   const byWorkflowId = pageAt(["runs"], {
     workflowId: run.workflowId,
@@ -80,24 +80,24 @@ function summary(run) {
   });
 }
 
-/** @param {Json} run */
+/** @param {Api["Run"]} run */
 function unknownEffects(run) {
   const canResolve = run.error && !run.resetRunId && !run.nextRunId;
-  /** @param {Json} effect */
+  /** @param {Api["UnknownEffect"]} effect */
   const row = (effect) => [
     effect.step ? `${effect.kind === "undo" ? "Undo of " : ""}${effect.step}` : "Not on record",
     h("span.mono.wrap", {}, effect.method ? `${effect.method} ${effect.url}` : effect.kind),
     canResolve &&
-      ["run", "task"].includes(effect.kind) &&
+      ["run", "task"].includes(effect.kind ?? "") &&
       button("It has taken effect", "operator", () => askForOutput(run.id, effect)),
   ];
   return [
     h("h3", {}, "These changes may or may not have taken effect"),
-    longTable(["Step", "Change", ""], run.unknownEffects, row, ""),
+    longTable(["Step", "Change", ""], run.unknownEffects ?? [], row, ""),
   ];
 }
 
-/** @type {(columns: string[], items: Json[], row: (item: Json) => Child[], none: string) => Child} */
+/** @type {<Item>(columns: string[], items: Item[], row: (item: Item) => Child[], none: string) => Child} */
 function longTable(columns, items, row, none) {
   const place = h("div");
   /** @param {number} length */
@@ -115,18 +115,15 @@ function longTable(columns, items, row, none) {
   return place;
 }
 
-/** @type {(id: string, latest: () => Json) => ReturnType<typeof tabs>} */
+/** @type {(id: string, latest: () => Api["Run"]) => ReturnType<typeof tabs>} */
 function details(id, latest) {
-  /** @param {Json} item */
+  /** @param {{ at: string }} item */
   const at = (item) =>
     h(
       "span.muted.mono",
       { title: moment(item.at) },
       `+${duration(Date.parse(item.at) - Date.parse(latest().startedAt)).replace("<1", "0")}`,
     );
-  /** @type {(route: string, field: string, columns: string[], row: (item: Json) => Child[], none: string) => () => Promise<Child>} */
-  const listing = (route, field, columns, row, none) => async () =>
-    longTable(columns, (await get(["runs", id, route]))[field], row, none);
   function outcome() {
     const run = latest();
     if (run.error) return errorView(run.error);
@@ -134,22 +131,22 @@ function details(id, latest) {
       ? jsonView(run.output, "output")
       : empty(run.finishedAt ? "It has no output" : "No output yet");
   }
-  /** @param {Json} line */
+  /** @param {Api["LogLine"]} line */
   const log = (line) => [
     at(line),
     h(`span.level.${line.level}`, {}, line.level),
     line.step,
     h("span.mono.wrap", {}, line.message),
   ];
-  /** @param {Json} sent */
+  /** @param {Api["OutboundRequest"]} sent */
   const request = (sent) => [
     at(sent),
     h("span.mono.wrap", {}, `${sent.method} ${sent.url}`),
     sent.status ? badge(sent.status < 400 ? "worked" : "failed", String(sent.status)) : (sent.error ?? "No answer yet"),
-    "durationMs" in sent && duration(sent.durationMs),
+    typeof sent.durationMs === "number" && duration(sent.durationMs),
     sent.step,
   ];
-  /** @param {Json} event */
+  /** @param {Api["TimelineEvent"]} event */
   const event = (event) => [
     at(event),
     titled(event.type),
@@ -158,12 +155,7 @@ function details(id, latest) {
   ];
   async function children() {
     const { runs, nextCursor } = await get(["runs"], { parentRunId: id, includeTest: true });
-    const rows = runs.map((/** @type {Json} */ run) => [
-      badge(run.state, run.status),
-      runLink(run.id),
-      run.workflow,
-      why(run),
-    ]);
+    const rows = runs.map((run) => [badge(run.state, run.status), runLink(run.id), run.workflow, why(run)]);
     const all =
       nextCursor &&
       h("div.more", {}, h("a", { href: pageAt(["runs"], { parentRunId: id, includeTest: true }) }, "All children"));
@@ -172,17 +164,20 @@ function details(id, latest) {
   return tabs({
     Output: outcome,
     Payload: can("developer") && (async () => jsonView(await get(["runs", id, "payload"]), "payload")),
-    Logs: listing("logs", "logs", ["Time", "Level", "Step", "Message"], log, "It has logged nothing"),
-    Requests: listing(
-      "egress",
-      "requests",
-      ["Time", "Request", "Answer", "Duration", "Step"],
-      request,
-      "It has sent no request",
-    ),
+    Logs: async () => {
+      const { logs } = await get(["runs", id, "logs"]);
+      return longTable(["Time", "Level", "Step", "Message"], logs, log, "It has logged nothing");
+    },
+    Requests: async () => {
+      const { requests } = await get(["runs", id, "egress"]);
+      return longTable(["Time", "Request", "Answer", "Duration", "Step"], requests, request, "It has sent no request");
+    },
     Memo: () => (latest().memo ? jsonView(latest().memo, "memo") : empty("It has no memo")),
     Children: children,
-    History: listing("timeline", "events", ["Time", "Event", "Of", "Detail"], event, "Nothing has happened"),
+    History: async () => {
+      const { events } = await get(["runs", id, "timeline"]);
+      return longTable(["Time", "Event", "Of", "Detail"], events, event, "Nothing has happened");
+    },
   });
 }
 
@@ -191,11 +186,11 @@ export async function runPage({ names: [id], signal }) {
   let run = await get(["runs", id]);
   const [buttons, badges, reason, about] = [h("div.actions"), h("span.tags"), h("div", { role: "status" }), card(null)];
   const [timeline, more] = [new Timeline(), details(id, () => run)];
-  /** @type {Json[]} */
+  /** @type {Api["Approval"][]} */
   let approvals = [];
   let loaded = "";
 
-  /** @param {Json} latest */
+  /** @param {Api["Run"]} latest */
   async function show(latest) {
     if (latest.historyBytes < run.historyBytes || (run.finishedAt && !latest.finishedAt)) return;
     run = latest;

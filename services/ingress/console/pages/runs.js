@@ -18,13 +18,13 @@ const PERIODS = {
 };
 const COLUMNS = ["Status", "Run", "Detail", "Started by", "Started", "Duration"];
 
-/** As the API takes it. @param {URLSearchParams} query */
+/** Returns the filter in the page's address. The API checks its values. @type {(query: URLSearchParams) => Api["RunFilter"]} */
 function filterOf(query) {
   const { last, ...filter } = Object.fromEntries([...query].filter(([, value]) => value));
   return last ? { ...filter, since: new Date(Date.now() - parseFloat(last) * 3_600_000).toISOString() } : filter;
 }
 
-/** @param {Json} run */
+/** @param {Api["Run"]} run */
 function cells(run) {
   const name = h(
     "a.strong",
@@ -39,11 +39,11 @@ function cells(run) {
     h("td", { title: why(run) }, why(run), run.restarts > 0 && [" ", tag("Restarted")]),
     h("td.muted", { title: run.originRef }, ORIGINS[run.origin]),
     h("td.muted", {}, time(run.startedAt)),
-    h("td.muted.end", {}, "durationMs" in run ? duration(run.durationMs) : "–"),
+    h("td.muted.end", {}, typeof run.durationMs === "number" ? duration(run.durationMs) : "–"),
   ];
 }
 
-/** @type {(counts: Json | undefined, query: URLSearchParams) => Child} */
+/** @type {(counts: Record<string, Api["Tally"]> | undefined, query: URLSearchParams) => Child} */
 function stateLinks(counts, query) {
   return STATES.map((state) => {
     const [isChosen, tally] = [query.get("state") === state, counts?.[state]];
@@ -58,11 +58,11 @@ function stateLinks(counts, query) {
   });
 }
 
-/** @type {(query: URLSearchParams, workflows: Json[], changed: (values: Json) => void) => HTMLElement} */
+/** @type {(query: URLSearchParams, workflows: Api["Workflow"][], changed: (values: FormValues) => void) => HTMLElement} */
 function filters(query, workflows, changed) {
   /** @type {(label: string, name: string, options: Record<string, string>) => HTMLElement} */
   const choice = (label, name, options) => select(label, name, { "": "Any", ...options }, query.get(name));
-  const names = [...workflows.map(({ name }) => name), query.get("workflow")].filter(Boolean);
+  const names = [...workflows.map(({ name }) => name), query.get("workflow") ?? ""].filter(Boolean);
   const element = h(
     "form.filters",
     {
@@ -85,13 +85,13 @@ function filters(query, workflows, changed) {
 
 /** @type {(query: URLSearchParams, signal: AbortSignal) => Promise<Child>} */
 async function list(query, signal) {
-  /** @type {Map<string, { run: Json, row: HTMLElement }>} */
+  /** @type {Map<string, { run: Api["Run"], row: HTMLElement }>} */
   const shown = new Map();
   const [body, banner, end] = [h("tbody"), h("div.banner"), h("div.more")];
   /** @param {string} [cursor] */
   const read = (cursor) => get(["runs"], { ...filterOf(query), limit: PAGE_LENGTH, cursor });
 
-  /** @param {Json} page */
+  /** @param {Api["Runs"]} page */
   function append({ runs, nextCursor }) {
     for (const run of runs) shown.set(run.id, { run, row: body.appendChild(h("tr", {}, cells(run))) });
     const none =
@@ -112,7 +112,7 @@ async function list(query, signal) {
     );
   }
 
-  /** @param {Json} page */
+  /** @param {Api["Runs"]} page */
   function restart(page) {
     shown.clear();
     [body, banner].forEach((element) => fill(element));
@@ -122,7 +122,7 @@ async function list(query, signal) {
   restart(await read());
   keepFresh(signal, 2000, async () => {
     const page = await read();
-    const latest = new Map(page.runs.map((/** @type {Json} */ run) => [run.id, run]));
+    const latest = new Map(page.runs.map((run) => [run.id, run]));
     if (shown.size === 0 && latest.size > 0) return restart(page);
     const fresh = [...latest.keys()].filter((id) => !shown.has(id)).length;
     const label = `Show ${fresh === PAGE_LENGTH ? "many new runs" : counted(fresh, "new run")}`;
@@ -162,7 +162,7 @@ export async function runs({ query, signal }) {
     return showIn(place, () => list(query, current));
   }
 
-  /** The form stays as it is, and so keeps the focus. @param {Json} values */
+  /** The form stays as it is, and so keeps the focus. @param {FormValues} values */
   function changed(values) {
     const state = values.status ? null : query.get("state");
     history.replaceState(

@@ -6,7 +6,7 @@ import { duration, moment, relative, titled } from "../words.js";
 import { askToRepeat } from "./run-actions.js";
 
 const ROWS_AT_FIRST = 200;
-/** @type {Json} */
+/** @type {Record<Api["StepStatus"], string>} */
 const TONES = {
   running: "running",
   retrying: "failed",
@@ -16,14 +16,20 @@ const TONES = {
   failed: "failed",
   cancelled: "cancelled",
 };
-/** @type {Json} */
+/** @type {Record<Api["Recovery"], string>} */
 const RECOVERIES = { replayed: "Kept", rerun: "Ran again", unknown: "Outcome unknown" };
 const WAITS = ["sleep", "approval", "waitForSignal", "waitForEvent"];
 
-/** @param {Json} step or one of its events */
-const keyOf = (step) => JSON.stringify([step.step ?? step.name, step.occurrence, step.undo ?? step.kind === "undo"]);
+/** A step and its timeline events have the same key. @param {Api["Step"] | Api["TimelineEvent"]} item */
+function keyOf(item) {
+  if ("type" in item) return JSON.stringify([item.step, item.occurrence, item.undo ?? false]);
+  return JSON.stringify([item.name, item.occurrence, item.kind === "undo"]);
+}
 
-/** @param {Json} step */
+/** @param {Api["Step"]} step */
+const recoveryOf = ({ recovery }) => (recovery ? RECOVERIES[recovery] : "");
+
+/** @param {Api["Step"]} step */
 const nameOf = ({ name, occurrence, kind }) =>
   `${kind === "undo" ? "undo " : ""}${name}${occurrence > 1 ? ` #${occurrence}` : ""}`;
 
@@ -66,21 +72,19 @@ export class Timeline {
     h("div.card-head", {}, h("h2", {}, "Steps"), this.#note, this.#search),
     h("div.timeline", {}, h("div", {}, this.#rows, this.#more), this.#chosen),
   );
-  /** @type {Json[]} */
+  /** @type {Api["Step"][]} */
   #steps = [];
-  /** The failed tries of each step. @type {Map<string, Json[]>} */
+  /** The failed tries of each step. @type {Map<string, Api["TimelineEvent"][]>} */
   #failures = new Map();
-  /** @type {Json} */
-  #run = {};
+  /** @type {Api["Run"] | undefined} */
+  #run;
   #key = "";
   #length = ROWS_AT_FIRST;
 
-  /** @param {Json} run */
+  /** @param {Api["Run"]} run */
   async load(run) {
-    /** @type {Json[]} */
     const steps = (await get(["runs", run.id, "steps"], { outputs: false })).steps;
     const hasRetries = steps.some((step) => step.attempts > 1 || step.status === "retrying");
-    /** @type {Json[]} */
     const events = hasRetries ? (await get(["runs", run.id, "timeline"])).events : [];
     [this.#run, this.#steps] = [run, steps];
     this.#failures = Map.groupBy(
@@ -94,12 +98,13 @@ export class Timeline {
     if (chosen) await this.#choose(chosen);
   }
 
-  /** @param {Json} run */
+  /** @param {Api["Run"] | undefined} run */
   draw(run) {
+    if (!run) return;
     const [start, end] = [Date.parse(run.startedAt), run.finishedAt ? Date.parse(run.finishedAt) : Date.now()];
     const wanted = this.#search.value.toLowerCase();
     const matching = this.#steps.filter((step) =>
-      `${nameOf(step)} ${step.status} ${RECOVERIES[step.recovery] ?? ""}`.toLowerCase().includes(wanted),
+      `${nameOf(step)} ${step.status} ${recoveryOf(step)}`.toLowerCase().includes(wanted),
     );
     const rows = matching
       .slice(0, this.#length)
@@ -129,10 +134,10 @@ export class Timeline {
     const buttons = rows.map(({ step, stretches }) => {
       const marks = [
         step.attempts > 1 && tag(`${step.attempts} tries`),
-        step.recovery && tag(RECOVERIES[step.recovery]),
+        step.recovery && tag(recoveryOf(step)),
         step.pinned && tag("Pinned"),
       ];
-      const took = "durationMs" in step ? duration(step.durationMs) : titled(step.status);
+      const took = typeof step.durationMs === "number" ? duration(step.durationMs) : titled(step.status);
       const onclick = () => this.#choose(step).then(() => this.draw(this.#run));
       const attributes = { onclick, "data-key": keyOf(step), "aria-pressed": String(keyOf(step) === this.#key) };
       const name = h(
@@ -155,9 +160,9 @@ export class Timeline {
     fill(this.#more, matching.length > rows.length && button("Show more steps", "viewer", lengthen));
   }
 
-  /** Each with its classes, its start and its end. @type {(step: Json, start: number, end: number) => [string, number, number][]} */
+  /** Each with its classes, its start and its end. @type {(step: Api["Step"], start: number, end: number) => [string, number, number][]} */
   #stretches(step, start, end) {
-    /** A step that a reset has kept is older than its run. @param {string} [time] */
+    /** A step that a reset has kept is older than its run. @param {string | null} [time] */
     const within = (time) => Math.max(start, Math.min(end, time ? Date.parse(time) : end));
     /** @type {[string, number, number][]} */
     const stretches = [];
@@ -170,10 +175,11 @@ export class Timeline {
     return step.status === "retrying" ? stretches : [...stretches, [kind, from, within(step.finishedAt)]];
   }
 
-  /** @param {Json} chosen */
-  #choose(chosen) {
+  /** @param {Api["Step"]} chosen */
+  async #choose(chosen) {
     this.#key = keyOf(chosen);
     const [run, cursor] = [this.#run, this.#steps.findIndex((step) => keyOf(step) === this.#key)];
+    if (!run) return;
     return showIn(this.#chosen, async () => {
       const [step] = (await get(["runs", run.id, "steps"], { cursor, limit: 1 })).steps;
       const failures = (this.#failures.get(keyOf(step)) ?? []).slice(-10);
@@ -188,14 +194,14 @@ export class Timeline {
         facts({
           Kind: titled(step.kind),
           Started: moment(step.startedAt),
-          "After a restart": RECOVERIES[step.recovery],
+          "After a restart": recoveryOf(step),
           "Next try": step.nextTryAt && relative(step.nextTryAt),
           Until: step.sleepingUntil && moment(step.sleepingUntil),
           "Child run": step.childRunId && runLink(step.childRunId),
           Queue: step.queue,
           Worker: step.worker,
         }),
-        failures.map(({ attempt, error }) => h("p.try", {}, h("span.muted", {}, `Try ${attempt}`), error.message)),
+        failures.map(({ attempt, error }) => h("p.try", {}, h("span.muted", {}, `Try ${attempt}`), error?.message)),
         step.error && step.status !== "retrying" && errorView(step.error),
         "output" in step ? jsonView(step.output, "step") : "progress" in step && jsonView(step.progress, "progress"),
         h(

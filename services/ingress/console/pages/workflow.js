@@ -3,16 +3,14 @@ import { act, can, get } from "../api.js";
 import { fill, h, pageAt } from "../dom.js";
 import { ask } from "../forms.js";
 import { badge, button, card, facts, heading, runLink, table, tag, time } from "../parts.js";
-import { moment, triggerText } from "../words.js";
+import { moment, titled, triggerText } from "../words.js";
 import { editor } from "./flow-editor.js";
 import { open } from "./run-actions.js";
 import { askToRun, standing } from "./workflows.js";
 
-/** @param {Json} workflow */
+/** @param {Api["Workflow"]} workflow */
 function summary({ name, triggers, webhookUrl, workflowId, concurrency, throttle, publishedAt }) {
-  const described = triggers.map((/** @type {Json} */ trigger) =>
-    tag([triggerText(trigger), trigger.if && ` if ${trigger.if}`]),
-  );
+  const described = triggers.map((trigger) => tag([triggerText(trigger), trigger.if && ` if ${trigger.if}`]));
   return facts({
     Triggers: described.length > 0 ? h("div.tags", {}, described) : "None; it is started by name",
     Webhook:
@@ -31,10 +29,10 @@ function summary({ name, triggers, webhookUrl, workflowId, concurrency, throttle
   });
 }
 
-/** @type {(schedule: Json, changed: () => unknown) => Child[]} */
+/** @type {(schedule: Api["Schedule"], changed: () => unknown) => Child[]} */
 function scheduleRow(schedule, changed) {
   const { workflow, name, status, nextTimes, lastRun, heldUpBy } = schedule;
-  const [label, action] = status === "paused" ? ["Resume", "resume"] : ["Pause", "pause"];
+  const action = status === "paused" ? "resume" : "pause";
   const fire = () =>
     ask({
       title: "Fire now",
@@ -44,18 +42,18 @@ function scheduleRow(schedule, changed) {
   return [
     [h("strong", {}, name), h("p.muted", {}, triggerText(schedule))],
     [badge(status === "paused" ? "held" : "worked", status), h("p.muted", {}, heldUpBy)],
-    nextTimes.slice(0, 3).map((/** @type {string} */ at) => h("p", {}, moment(at))),
+    nextTimes.slice(0, 3).map((at) => h("p", {}, moment(at))),
     lastRun ? runLink(lastRun.id) : "–",
     h(
       "div.actions",
       {},
-      button(label, "operator", () => act(["schedules", workflow, name, action]).then(changed)),
+      button(titled(action), "operator", () => act(["schedules", workflow, name, action]).then(changed)),
       button("Fire now", "operator", fire),
     ),
   ];
 }
 
-/** @type {(name: string, version: Json, changed: () => unknown) => Child[]} */
+/** @type {(name: string, version: Api["Version"], changed: () => unknown) => Child[]} */
 function versionRow(name, { version, deployedAt, published, draft }, changed) {
   const title = draft ? "Publish" : "Roll back to this";
   const content = () => h("p", {}, `New runs of ${name} will use ${version}. Runs that are open keep their versions.`);
@@ -75,7 +73,7 @@ export async function workflowPage({ names: [name], signal }) {
       get(["workflows", name, "versions"]),
       get(["schedules"], { workflow: name }),
     ]);
-    /** @type {(label: string, action: string) => Child} */
+    /** @type {(label: string, action: "pause" | "resume" | "on") => Child} */
     const control = (label, action) => button(label, "operator", () => act(["workflows", name, action]).then(refresh));
     const consequence = h("p", {}, "Starts are refused and its triggers start nothing. Runs that are open go on.");
     const turnOff = () =>
@@ -100,14 +98,14 @@ export async function workflowPage({ names: [name], signal }) {
           "Schedules",
           table(
             ["Schedule", "Status", "Next times", "Last run", ""],
-            schedules.map((/** @type {Json} */ it) => scheduleRow(it, refresh)),
+            schedules.map((it) => scheduleRow(it, refresh)),
           ),
         ),
       card(
         "Versions",
         table(
           ["Version", "Status", "Deployed", ""],
-          versions.map((/** @type {Json} */ it) => versionRow(name, it, refresh)),
+          versions.map((it) => versionRow(name, it, refresh)),
         ),
       ),
     );

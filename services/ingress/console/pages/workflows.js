@@ -6,31 +6,39 @@ import { badge, button, card, empty, heading, table, tag, time } from "../parts.
 import { triggerText } from "../words.js";
 import { open } from "./run-actions.js";
 
-/** @param {Json} workflow */
+/** @param {Api["Workflow"]} workflow */
 export const standing = ({ status, version, draftVersion }) => [
-  badge(/** @type {Json} */ ({ live: "worked", paused: "held" })[status] ?? "cancelled", status),
+  badge(/** @type {Record<string, string>} */ ({ live: "worked", paused: "held" })[status] ?? "cancelled", status),
   version !== draftVersion && [" ", tag("Unpublished draft")],
 ];
 
-/** Something to type over. @type {(schema?: Json) => unknown} */
+/** The parts of a JSON Schema that a sample is made from. @typedef {{ type?: string, default?: unknown, properties?: Record<string, InputSchema> }} InputSchema */
+
+/** Something to type over. @type {(schema?: InputSchema) => unknown} */
 function sample(schema) {
   if (schema?.properties)
     return Object.fromEntries(Object.entries(schema.properties).map(([name, field]) => [name, sample(field)]));
   return (
     schema?.default ??
-    /** @type {Json} */ ({ string: "", number: 0, integer: 0, boolean: false, array: [] })[schema?.type] ??
+    /** @type {Record<string, unknown>} */ ({ string: "", number: 0, integer: 0, boolean: false, array: [] })[
+      schema?.type ?? ""
+    ] ??
     {}
   );
 }
 
-/** @type {(workflow: Json, test: boolean, started?: (run: Json) => unknown, last?: string) => void} */
+/** @type {(workflow: Api["Workflow"], test: boolean, started?: (run: Api["Run"] & { typed: string }) => unknown, last?: string) => void} */
 export function askToRun({ name, inputSchema }, test, started = open, last) {
   const content = [
     test && h("p", {}, "A test run executes the draft. Its requests are real, unless their steps are pinned."),
-    textArea("Input, as JSON", "input", last ?? JSON.stringify(sample(inputSchema), null, 2)),
+    textArea(
+      "Input, as JSON",
+      "input",
+      last ?? JSON.stringify(sample(/** @type {InputSchema} */ (inputSchema)), null, 2),
+    ),
     !test && input("Workflow id (optional)", "workflowId"),
   ];
-  /** @param {Json} values */
+  /** @param {FormValues} values */
   async function submit({ input, workflowId }) {
     const run = await act(["workflows", name, "runs"], {
       input: jsonOf(input),
@@ -43,7 +51,7 @@ export function askToRun({ name, inputSchema }, test, started = open, last) {
 }
 
 export async function workflows() {
-  /** @param {Json} workflow */
+  /** @param {Api["Workflow"]} workflow */
   const row = (workflow) => [
     [
       h("a.strong", { href: pageAt(["workflows", workflow.name]) }, workflow.name),
@@ -54,7 +62,7 @@ export async function workflows() {
     h(
       "div.tags",
       {},
-      workflow.triggers.map((/** @type {Json} */ trigger) => tag(triggerText(trigger))),
+      workflow.triggers.map((trigger) => tag(triggerText(trigger))),
     ),
     time(workflow.publishedAt),
     workflow.status !== "off" && button("Run now", "operator", () => askToRun(workflow, false)),
