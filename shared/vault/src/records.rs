@@ -27,9 +27,10 @@ fn treatment(field: &[u8], reader: Reader) -> Option<Treatment> {
         (b"input" | b"output" | b"response" | b"memo" | b"attributes" | b"data" | b"progress" | b"body", _) => {
             Some(if reader == Reader::Trusted { Treatment::Keep } else { Treatment::Mask })
         }
-        // Workflow code chooses these names, so they may contain secrets.
+        // Workflow code chooses these names, so they may contain secrets. The waiting reason quotes them.
         (
-            b"name" | b"step" | b"waitingStep" | b"workflowId" | b"waitingKey" | b"queue" | b"worker" | b"method",
+            b"name" | b"step" | b"waitingStep" | b"waitingReason" | b"workflowId" | b"waitingKey" | b"queue"
+            | b"worker" | b"method",
             Reader::Untrusted,
         ) => Some(Treatment::Mask),
         _ => None,
