@@ -1,5 +1,5 @@
-//! Parsing, compiling and evaluating a project in a child process, so that code which crashes a parser or never ends
-//! takes nothing with it.
+//! Parses, compiles and evaluates a project in a child process, so that code which crashes a parser or never ends
+//! cannot bring down the parent process.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -31,7 +31,8 @@ pub async fn build(sources: Sources, limits: Limits) -> Built {
     in_child(ask_child(Job::Build(sources, limits))).await.map_err(|problem| vec![problem])?
 }
 
-/// Only for a folder of this machine's user, never for what a request names.
+/// Adds the packages that the sources import. This reads local files, so `dir` must come from this machine's user and
+/// never from a request.
 pub async fn add_packages(dir: &Path, own: Sources) -> (Result<Sources, Problem>, Consulted) {
     let asking = async { ask_child(Job::AddPackages(std::path::absolute(dir)?, own)).await };
     in_child(asking).await.unwrap_or_else(|problem| (Err(problem), Consulted::default()))
@@ -47,7 +48,7 @@ async fn in_child<T>(asking: impl Future<Output = anyhow::Result<T>>) -> Result<
 }
 
 async fn ask_child<T: DeserializeOwned>(job: Job) -> anyhow::Result<T> {
-    // The link still leads to this very program after its file has been replaced.
+    // The link in `/proc` leads to the running program even after its file has been replaced.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = tokio::process::Command::new(program);
     command.arg("build").env_clear().current_dir("/").kill_on_drop(true);
@@ -62,9 +63,9 @@ async fn ask_child<T: DeserializeOwned>(job: Job) -> anyhow::Result<T> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-/// The child's side.
+/// Runs in the child process: reads a job from standard input, and writes its result to standard output.
 pub fn serve() -> anyhow::Result<()> {
-    // In case the parent is killed and cannot end it.
+    // The CPU limit ends this process even if the parent is killed and cannot end it.
     for (resource, limit) in [(Resource::Cpu, TIME_MAX.as_secs()), (Resource::Core, 0)] {
         setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) }).ok();
     }

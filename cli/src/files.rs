@@ -1,4 +1,4 @@
-//! Files that hold secrets or records.
+//! Writes files that only their owner can read, because they hold secrets or records.
 
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
@@ -15,7 +15,7 @@ pub fn make_private_folder(path: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("cannot make {}", path.display()))
 }
 
-/// Readable by its owner alone. Nothing is at `path` until [`finish`].
+/// Creates a temporary file beside `path` that only its owner can read. [`persist`] moves the file to `path`.
 pub fn begin(path: &Path) -> anyhow::Result<NamedTempFile> {
     let folder = std::path::absolute(path)?.parent().context("a file needs a name")?.to_owned();
     NamedTempFile::new_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))
@@ -32,7 +32,7 @@ pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
     finish(file, path)
 }
 
-/// What the file holds, which `make` decides if it is not there yet.
+/// Returns the contents of a file. If the file does not exist, it is first created with the result of `make`.
 pub fn kept(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
     if !path.exists() {
         write_private(path, &make()?)?;

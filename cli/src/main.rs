@@ -1,4 +1,4 @@
-//! The `stepwell` command: the services' wiring, and a client for the HTTP API.
+//! The `stepwell` command. It runs the services, and it is a client of the HTTP API.
 
 mod arguments;
 mod builder;
@@ -48,7 +48,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the whole engine on this machine, with a folder of workflows deployed and watched
+    /// Run the whole engine on this machine, and deploy a folder of workflows whenever it changes
     #[command(after_help = examples!("dev", "dev workflows --run hello --listen 127.0.0.1:0"))]
     Dev(dev::Dev),
     /// Run one service, or all four, for production
@@ -63,19 +63,19 @@ enum Command {
     /// Run a project's *.test.ts files, with no servers and no waiting
     #[command(after_help = examples!("test", "test workflows --only refund"))]
     Test(commands::test::Test),
-    /// Deploy a project, and use its versions for new runs
+    /// Deploy a project, so that new runs use its code
     #[command(after_help = examples!("deploy workflows", "deploy --draft"))]
     Deploy(project::Deploy),
-    /// Use drafts for new runs, or roll back to an earlier version
+    /// Publish drafts so that new runs use them, or roll back to an earlier version
     #[command(after_help = examples!("publish", "publish refund --version 3f2a9c0d1b7e4a55"))]
     Publish(commands::publish::Publish),
     /// Let the next real trigger start a test run of the draft, and follow it
     #[command(after_help = examples!("listen refund"))]
     Listen(commands::trials::Listen),
-    /// List, set or delete the outputs that steps give in test runs
+    /// List, set or delete pinned outputs, which steps return in test runs instead of running
     #[command(after_help = examples!("pins refund", "pins refund set charge @charge.json", "pins refund set charge --from RUN"))]
     Pins(commands::trials::Pins),
-    /// Start a run and follow it to the end of its chain; fails unless it completes
+    /// Start a run and follow it through retries and continuations; fails unless the run completes
     #[command(after_help = examples!(
         r#"run hello --input '{"name": "Ada"}'"#,
         r#"run order --input @order.json --id order-7 --retry '{"maximumAttempts": 3}'"#,
@@ -96,25 +96,25 @@ enum Command {
     /// Show what a run has logged
     #[command(after_help = examples!("logs order-7 --follow"))]
     Logs(logs::Logs),
-    /// Ask a run's code to stop; it can clean up, and its undos run
+    /// Ask a run to stop; its code can clean up, and its undo handlers run
     #[command(after_help = examples!("cancel order-7 --reason 'the customer left'"))]
     Cancel(control::Control),
-    /// End a run at once, with no clean-up and no undo
+    /// End a run immediately, without cleanup or undo handlers
     #[command(after_help = examples!("terminate order-7 --reason stuck"))]
     Terminate(control::Control),
-    /// Let a run's steps finish, and begin no other
+    /// Pause a run: steps in progress finish, and no new step starts
     #[command(after_help = examples!("pause order-7"))]
     Pause(control::Control),
-    /// Let a paused run go on
+    /// Resume a paused run
     #[command(after_help = examples!("resume order-7"))]
     Resume(control::Control),
-    /// Let a restored run make its changes, once you know that the original has not made them
+    /// Allow a restored run's side effects, once you know that the original deployment has not performed them
     #[command(after_help = examples!("release order-7"))]
     Release(control::Control),
-    /// Start a run again from the top, with new idempotency keys, and follow it
+    /// Start a run again from the beginning, with new idempotency keys, and follow it
     #[command(after_help = examples!("rerun order-7 --version published"))]
     Rerun(redo::Redo),
-    /// Start a run again with the results before a step kept, and follow it
+    /// Start a run again from a step, reusing the results of earlier steps, and follow it
     #[command(after_help = examples!(
         "reset order-7 --version published",
         "reset order-7 --step charge --occurrence 2",
@@ -127,13 +127,13 @@ enum Command {
         "signal order-7 address --input @address.json",
     ))]
     Signal(messages::Message),
-    /// Send an update to a run, and print its handler's answer
+    /// Send an update to a run, and print the result of its handler
     #[command(after_help = examples!("update cart-ada add 3"))]
     Update(messages::Message),
-    /// Print the answer of a run's query handler
+    /// Query a run, and print the result of its handler
     #[command(after_help = examples!("query cart-ada total", r#"query cart-ada price --input '"book"'"#))]
     Query(messages::Query),
-    /// Send an event, which starts the workflows that trigger on it and ends the waits for it
+    /// Send an event, which starts the workflows that it triggers and wakes the runs that wait for it
     #[command(after_help = examples!(r#"emit order.paid '{"order": {"id": 7}}'"#))]
     Emit(messages::Emit),
     /// List the open approvals, newest first
@@ -145,25 +145,25 @@ enum Command {
     /// Reject an open approval
     #[command(after_help = examples!("reject refund-7 --comment 'no receipt'"))]
     Reject(approvals::Decide),
-    /// Cancel, terminate, rerun or reset every run that matches a filter; alone, list the batches
+    /// Cancel, terminate, rerun or reset every run that matches a filter; with no subcommand, list the batches
     #[command(after_help = examples!(
         "batches",
         "batches reset --workflow order --status failed --version published --dry-run",
     ))]
     Batches(Box<batches::Batches>),
-    /// Show, pause, resume or fire a schedule; alone, list the schedules
+    /// Show, pause, resume or fire a schedule; with no subcommand, list the schedules
     #[command(after_help = examples!("schedules", "schedules fire report nightly"))]
     Schedules(schedules::Schedules),
-    /// Show, pause or turn off a workflow; alone, list the workflows
+    /// Show, pause or turn off a workflow; with no subcommand, list the workflows
     #[command(after_help = examples!("workflows", "workflows show refund", "workflows resume --all"))]
     Workflows(workflows::Workflows),
-    /// List the events that could not be used, or replay them
+    /// List or replay the events and signals that could not be delivered
     DeadLetters(dead_letters::DeadLetters),
     /// Set, list or delete the secrets that steps can read
     Secrets(commands::secrets::Secrets),
     /// Create, list or revoke the organization's API keys
     Keys(commands::keys::Keys),
-    /// List or confirm the credentials that wait after a restore, or get back in with a new admin key
+    /// List or confirm credentials after a restore, or create a new admin key to regain access
     Credentials(commands::credentials::Credentials),
     /// Create and set up organizations, as a platform admin
     Orgs(commands::orgs::Orgs),
@@ -176,28 +176,28 @@ enum Command {
     /// List the task queues, and whether workers poll them
     #[command(after_help = examples!("queues"))]
     Queues(client::Connection),
-    /// Print the variables with which SDKs reach the engine, for `eval $(stepwell env)`
+    /// Print the environment variables that connect SDKs to the engine, for `eval $(stepwell env)`
     #[command(after_help = examples!("env"))]
     Env(client::Connection),
-    /// Print a script that completes commands in a shell
+    /// Print a shell completion script
     #[command(after_help = examples!("completions bash > ~/.local/share/bash-completion/completions/stepwell"))]
     Completions { shell: clap_complete::Shell },
     /// Print the OpenAPI document of the HTTP API
     #[command(after_help = examples!("openapi"))]
     Openapi,
-    /// Write the secrets and settings of a deployment
+    /// Generate the secrets and settings files for a deployment
     #[command(after_help = examples!("bootstrap secrets"))]
     Bootstrap(bootstrap::Bootstrap),
     /// Create or update the store's schema
     #[command(after_help = examples!("migrate --store-url scylla://127.0.0.1:9042/stepwell"))]
     Migrate(settings::StoreSettings),
-    /// Write everything that a running engine has accepted to a file
+    /// Back up everything that a running engine has accepted to a file
     #[command(after_help = examples!("backup monday.backup --config secrets/admin/stepwell.toml"))]
     Backup(backup::Backup),
-    /// Fill an empty store from a backup, with its workflows paused
+    /// Restore a backup into an empty store, with its workflows paused
     #[command(after_help = examples!("restore monday.backup --config secrets/recorder/stepwell.toml"))]
     Restore(backup::Restore),
-    /// Check that a deployment is up, and set up to keep what it accepts
+    /// Check that a deployment is running and is configured not to lose data
     #[command(after_help = examples!("doctor", "doctor --config secrets/admin/stepwell.toml"))]
     Doctor(settings::AdminSettings),
     #[command(hide = true)]

@@ -1,4 +1,4 @@
-//! Starting the services, for `dev` and `serve` alike.
+//! Starts the services, for both `dev` and `serve`.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
@@ -20,15 +20,15 @@ use crate::settings::{
 };
 use crate::supervisor::Supervisor;
 
-/// Each needs only those before it in order to become ready.
+/// The order in which services start. To become ready, a service needs only the services before it.
 pub const IN_ORDER: [Service; 4] = [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress];
 
 #[derive(Args)]
 pub struct ServiceSettings {
-    /// The address of the HTTP API; port 0 picks a free one
+    /// The address of the HTTP API; port 0 picks a free port
     #[arg(long, env = "STEPWELL_LISTEN", default_value = "127.0.0.1:7400", value_name = "ADDR")]
     pub listen: SocketAddr,
-    /// Where records are kept: sqlite://PATH or scylla://host:port/keyspace [default for dev: in the data folder]
+    /// The URL of the store: sqlite://PATH or scylla://host:port/keyspace [default for dev: in the data folder]
     #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
     pub store_url: Option<String>,
     #[command(flatten)]
@@ -47,19 +47,19 @@ pub struct ServiceSettings {
     pub keys: KeySettings,
 }
 
-/// What `dev` and `serve` decide differently.
+/// The choices in which `dev` and `serve` differ.
 #[derive(Default)]
 pub struct Plan {
     pub services: Vec<(Service, Connection)>,
-    /// For the ingress.
+    /// The socket on which the ingress serves the HTTP API.
     pub listener: Option<TcpListener>,
     pub first_keys: Vec<ApiKey>,
-    /// This process has the only scheduler and recorder.
+    /// Whether this process has the deployment's only scheduler and recorder.
     pub sole: bool,
     pub usual_egress: Vec<IpNet>,
 }
 
-/// Gives whether they were all started before a signal to stop came.
+/// Starts the planned services. Returns false if a stop signal arrived before they were started.
 pub async fn start(
     supervisor: &mut Supervisor,
     settings: &ServiceSettings,
@@ -112,8 +112,9 @@ pub async fn start(
     Ok(true)
 }
 
-/// Does all that can fail on a wrong setting before any service starts, so that a refusal leaves nothing in NATS.
-/// Gives each service's connection, and the store for a recorder.
+/// Does everything that a wrong setting can make fail. This happens before any service starts, so that a failed start
+/// leaves nothing in NATS.
+/// Returns each service's connection, together with the store if the service is the recorder.
 async fn prepare(
     settings: &ServiceSettings,
     plan: &Plan,
@@ -129,7 +130,7 @@ async fn prepare(
     if has(Service::Ingress) {
         settings.keys.signing_key()?;
     }
-    // An executor makes no stream, and may not look at any.
+    // The check needs another service's connection, because an executor creates no streams and may not inspect any.
     if let Some((_, server)) = connections.iter().find(|(bus, _)| bus.service != Service::Executor) {
         let default = DEFAULT_ORGANIZATION;
         let mut organizations = vec![default.as_str()];
@@ -148,7 +149,8 @@ async fn prepare(
     Ok(connections.into_iter().map(with_store).collect())
 }
 
-/// Metrics name organizations and their queues, and `serve` has an address of their own for them.
+/// Returns the routes of the API's address that need no API key. Metrics reveal the names of organizations and queues,
+/// so they are included only in `dev` or on loopback. `serve` has a separate address for them.
 fn open_routes(readiness: &Readiness, address: SocketAddr, is_dev: bool) -> axum::Router {
     let metrics = (is_dev || address.ip().is_loopback()).then(stepwell_telemetry::metrics);
     stepwell_telemetry::health(readiness.clone()).merge(metrics.unwrap_or_default())
@@ -175,7 +177,7 @@ pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        // A burst of callers overflows the usual 128.
+        // A burst of callers would overflow the usual backlog of 128.
         socket.listen(4096)
     };
     bind().with_context(|| format!("cannot listen on {address}; choose another address, or port 0 for a free one"))

@@ -1,4 +1,4 @@
-//! Running services in one process, and stopping them in order.
+//! Runs services in one process, and stops them in order.
 
 use anyhow::Context as _;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 pub struct Supervisor {
     tasks: JoinSet<anyhow::Result<()>>,
-    /// In the order of their start, which is the order in which they need each other.
+    /// The services in the order in which they started. A service depends only on the services before it.
     running: Vec<(Id, CancellationToken)>,
     signals: [Signal; 2],
 }
@@ -18,7 +18,8 @@ impl Supervisor {
         // Each caller and each outbound request is a socket, and the usual soft limit is 1,024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum }).ok();
-        // A task that vanished could leave a run held for ever by a live process. A dead process is recovered from.
+        // A panic aborts the process. If only the task died, a live process could keep its claim on a run forever,
+        // whereas the engine recovers from a dead process.
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             report(panic);
@@ -40,7 +41,8 @@ impl Supervisor {
         self.running.push((task.id(), stop));
     }
 
-    /// Gives nothing if a signal to stop comes before `work` is done, and fails if a service does.
+    /// Runs `work` while watching the services. Returns `None` if a stop signal arrives first, and an error if a
+    /// service ends.
     pub async fn meanwhile<T>(&mut self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
         let [terminate, interrupt] = &mut self.signals;
         tokio::select! {
@@ -52,7 +54,7 @@ impl Supervisor {
         }
     }
 
-    /// The last one started stops first. Another signal cuts that short.
+    /// Stops the services in the reverse order of their start. A further stop signal ends the wait with an error.
     pub async fn stop(mut self) -> anyhow::Result<()> {
         while let Some((id, stop)) = self.running.pop() {
             stop.cancel();

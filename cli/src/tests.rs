@@ -1,4 +1,4 @@
-//! Every command line that the help or the manual shows is one that the program takes.
+//! Checks that the program accepts every command line that the help or the manual shows.
 
 use clap::{CommandFactory, Parser};
 

@@ -1,4 +1,4 @@
-//! Runs in plain words.
+//! Describes runs, errors and approvals in text for people to read.
 
 use stepwell_model::{Status, StepKind, WaitingFor, WaitingOn};
 use stepwell_views::approvals::ApprovalView;
@@ -21,7 +21,7 @@ pub fn detail(run: &RunView) -> Option<String> {
     }
 }
 
-/// Returns the API's reason if the whole run is kept from executing, and not if only a step waits.
+/// Returns the API's reason if the whole run is blocked, and `None` if only a step is waiting.
 pub fn blocked_reason(run: &RunView) -> Option<String> {
     let is_blocked = run.status == Status::Paused || run.waiting_for.is_some();
     run.waiting_reason.as_deref().filter(|_| is_blocked).map(one_line)
@@ -88,7 +88,7 @@ pub fn error(error: &ErrorView) -> String {
     format!("{}: {} [{}]{frames}{}", error.name, error.message, error.code, cause_lines(&error.causes))
 }
 
-/// Each cause begins a line of its own.
+/// Returns the causes of an error, each starting on a new line.
 fn cause_lines(causes: &CausesView) -> String {
     let mut text = String::new();
     for (label, cause) in labelled(causes) {
@@ -118,7 +118,7 @@ fn message_with_causes(message: &str, causes: &CausesView) -> String {
     text
 }
 
-/// Returns a step's name, told apart from the name of its undo.
+/// Returns a step's name, with "undo" in front if the step is an undo.
 pub fn step(name: &str, is_undo: bool) -> String {
     if is_undo { format!("undo {name}") } else { name.to_owned() }
 }

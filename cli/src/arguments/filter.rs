@@ -1,4 +1,4 @@
-//! Choosing runs, for a list or a batch.
+//! The flags that select runs for a list or a batch.
 
 use std::collections::BTreeMap;
 
@@ -11,58 +11,58 @@ use crate::client::Client;
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
-    /// Such as running, sleeping, held, completed or failed
+    /// Only runs with this status, such as running, sleeping, held, completed or failed
     #[arg(long)]
     status: Option<String>,
-    /// A group of statuses
+    /// Only runs in this state, which is a group of statuses
     #[arg(long, value_parser = ["queued", "running", "held", "worked", "failed", "cancelled"])]
     state: Option<String>,
-    /// A workflow's name
+    /// Only runs of this workflow
     #[arg(long)]
     workflow: Option<String>,
-    /// A workflow id
+    /// Only runs with this workflow id
     #[arg(long)]
     id: Option<String>,
-    /// The version of the code that the run is on
+    /// Only runs on this version of the code
     #[arg(long, value_name = "VERSION")]
     run_version: Option<String>,
-    /// What started it: api, trigger, schedule, workflow or rerun
+    /// Only runs that were started this way: api, trigger, schedule, workflow or rerun
     #[arg(long)]
     origin: Option<String>,
-    /// Such as STEP_FAILED
+    /// Only runs with this error code, such as STEP_FAILED
     #[arg(long, value_name = "CODE", value_parser = |code: &str| anyhow::Ok(code.to_uppercase()))]
     error_code: Option<String>,
-    /// The children of this run, named by its id or its workflow id
+    /// Only children of this run, given by its id or its workflow id
     #[arg(long, value_name = "RUN")]
     parent: Option<String>,
-    /// Accepted at or after this time, such as 2030-01-31T09:00:00Z, or this long ago, such as 10m
+    /// Only runs accepted at or after this time, such as 2030-01-31T09:00:00Z, or 10m for ten minutes ago
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<String>,
-    /// Accepted before this time
+    /// Only runs accepted before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<String>,
-    /// Only runs with a change that may or may not have taken effect
+    /// Only runs with a side effect that may or may not have happened
     #[arg(long)]
     unknown_effects: bool,
     /// Only restored runs that have not been released
     #[arg(long)]
     needs_release: bool,
-    /// Test runs too
+    /// Include test runs
     #[arg(long)]
     include_test: bool,
-    /// Filters as text, such as 'workflow = "refund" AND status = "failed"'
+    /// A filter expression, such as 'workflow = "refund" AND status = "failed"'
     #[arg(long)]
     pub query: Option<String>,
 }
 
-/// The API checks whatever is not a duration.
+/// Converts a duration to the time that long ago. Any other text is returned unchanged, for the API to check.
 fn time(text: &str) -> anyhow::Result<String> {
     let ago = parse_duration(text).ok().map(|ago| Timestamp(Timestamp::now().0 - ago.as_micros().min(1 << 50) as i64));
     Ok(ago.map_or_else(|| text.to_owned(), |time| time.to_string()))
 }
 
 impl Filter {
-    /// Those that are set, but for the query, by the API's names.
+    /// Returns the filters that are set, except `--query`, under the names that the API uses.
     pub async fn fields(&self, client: &Client) -> anyhow::Result<BTreeMap<&'static str, String>> {
         let parent = match &self.parent {
             Some(parent) => Some(client.run_id(parent).await?),

@@ -1,4 +1,4 @@
-//! Users' values. They stay text, so that they keep every digit.
+//! Reads JSON arguments. The values stay text, so that numbers keep every digit.
 
 use anyhow::Context as _;
 use clap::Args;
@@ -17,7 +17,7 @@ impl Input {
     }
 }
 
-// An input that may also be the last argument.
+// An input that can be given either with `--input` or as the last argument.
 #[derive(Args)]
 pub struct Payload {
     /// The same as --input
@@ -33,7 +33,7 @@ impl Payload {
     }
 }
 
-/// `name` is what an error calls the argument.
+/// Reads JSON from the argument itself, from `@FILE` or from `@-`. Error messages call the argument `name`.
 pub fn read_json(name: &str, argument: &Option<String>) -> anyhow::Result<Option<Box<RawValue>>> {
     let Some(argument) = argument else { return Ok(None) };
     let (source, text) = match argument.strip_prefix('@') {

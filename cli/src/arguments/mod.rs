@@ -1,4 +1,4 @@
-//! Arguments that several commands take.
+//! Arguments that several commands share.
 
 mod filter;
 mod json;
@@ -17,7 +17,7 @@ pub struct RunName {
 
 #[derive(Args)]
 pub struct VersionChoice {
-    /// The code to run: that of the old run, or the latest that was deployed
+    /// The code to run: the same version as the old run, or the published version
     #[arg(id = "version", long = "version", value_name = "WHICH")]
     #[arg(value_parser = ["same", "published"], default_value = "same")]
     which: String,
@@ -31,17 +31,17 @@ impl VersionChoice {
 
 #[derive(Args)]
 pub struct Resend {
-    /// Let steps that run again repeat changes that have taken effect, or may have
+    /// Allow steps that run again to repeat side effects that have happened, or may have
     #[arg(long)]
     pub resend: bool,
 }
 
 #[derive(Args)]
 pub struct Paging {
-    /// How many to show, up to 1,000
+    /// The number of items to show, up to 1,000
     #[arg(long, default_value = "20")]
     limit: String,
-    /// Where the last page ended
+    /// Continue from the cursor that the previous page printed
     #[arg(long)]
     cursor: Option<String>,
 }

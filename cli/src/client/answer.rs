@@ -1,4 +1,4 @@
-//! Reading the API's responses.
+//! Parses the API's responses.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;

@@ -1,4 +1,4 @@
-//! Finding the engine, and a key for it.
+//! Finds the engine's address and an API key.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use super::Client;
 
 pub const DATA_FOLDER: &str = ".stepwell";
 
-/// What `stepwell dev` tells other programs.
+/// The file in which `stepwell dev` publishes its addresses and its API key for other programs.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DevFile {
@@ -25,7 +25,8 @@ pub struct DevFile {
 impl DevFile {
     pub const NAME: &str = "dev.json";
 
-    /// In `data`, or else in the nearest data folder, here or above.
+    /// Reads the file from `data` if that is given, and otherwise from the nearest data folder in or above the current
+    /// directory.
     pub fn find(data: Option<&Path>) -> anyhow::Result<Option<Self>> {
         let folders: Vec<PathBuf> = match data {
             Some(data) => vec![data.to_owned()],
@@ -40,10 +41,10 @@ impl DevFile {
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// The engine's address [default: that of the `stepwell dev` of this folder]
+    /// The engine's URL [default: the URL of the `stepwell dev` that runs in this folder]
     #[arg(long, global = true, env = "STEPWELL_URL")]
     url: Option<Url>,
-    /// An API key [default: that of the `stepwell dev` of this folder]
+    /// An API key [default: the key of the `stepwell dev` that runs in this folder]
     #[arg(long, global = true, env = "STEPWELL_API_KEY", hide_env_values = true)]
     api_key: Option<String>,
     /// The data folder of a `stepwell dev` [default: .stepwell, here or in a folder above]
@@ -59,7 +60,7 @@ impl Connection {
         let dev = DevFile::find(self.data.as_deref())?;
         let url = dev.as_ref().map(|dev| dev.url.parse::<Url>()).transpose()?;
         match (dev, url) {
-            // Its key goes to no other address.
+            // The key of `stepwell dev` is never sent to any other address.
             (Some(dev), Some(url)) if self.url.as_ref().is_none_or(|given| *given == url) => {
                 Client::new(url, self.api_key.as_ref().unwrap_or(&dev.api_key))
             }

@@ -1,4 +1,4 @@
-//! Why a request failed, and what to do next.
+//! Describes why a request failed, and what the user can do next.
 
 use std::fmt;
 
@@ -11,9 +11,9 @@ use url::Url;
 pub(super) struct Failure {
     message: String,
     code: Option<Code>,
-    /// The run that is in the way.
+    /// The run that the request conflicts with.
     run: Option<RunId>,
-    /// The same request may work later.
+    /// Whether the same request may succeed later.
     pub may_pass: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Calling the HTTP API.
+//! The client of the HTTP API.
 
 mod answer;
 mod connection;
@@ -54,7 +54,7 @@ impl Client {
         Ok(Self { http: http.build()?, url, key: key.trim().to_owned() })
     }
 
-    /// `path` follows `/v1`.
+    /// Sends a GET request. `path` holds the segments after `/v1`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query<'_>) -> anyhow::Result<Answer<T>> {
         self.read(self.send(self.request(Method::GET, path)?.query(query)).await?).await
     }
@@ -72,7 +72,8 @@ impl Client {
         self.read(self.send(self.request(method, path)?.json(body)).await?).await
     }
 
-    /// Repeats a request while its route answers 202 with the run. The request takes effect only once.
+    /// Repeats a request for as long as the API responds with 202 and the run. An idempotency key makes the request
+    /// take effect only once.
     pub async fn post_until_answered<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -90,7 +91,7 @@ impl Client {
         }
     }
 
-    /// The request has a path and no host.
+    /// Sends a request that has a path but no host to the engine, and returns the body of the response.
     pub async fn forward(&self, request: axum::http::Request<String>) -> anyhow::Result<String> {
         let (parts, body) = request.into_parts();
         let url = format!("{}{}", self.url.as_str().trim_end_matches('/'), parts.uri);
@@ -98,7 +99,7 @@ impl Client {
         self.text(self.send(request).await?).await
     }
 
-    /// It signs in to the console with this key, for an hour.
+    /// Returns a link that signs in to the console with this client's key. The link is valid for an hour.
     pub async fn sign_in_link(&self) -> anyhow::Result<String> {
         let answer = self.forward(axum::http::Request::post("/console/ticket").body(String::new())?).await?;
         Ok(format!(
@@ -120,7 +121,7 @@ impl Client {
         Ok(self.http.request(method, url).bearer_auth(&self.key))
     }
 
-    /// Any answer but a success is an error.
+    /// Sends a request, and turns any response that is not a success into an error.
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let response = request.send().await.map_err(|error| Failure::unreachable(&self.url, error))?;
         match response.status() {
@@ -138,7 +139,8 @@ impl Client {
     }
 }
 
-/// URLs resolve dots, even escaped ones, so these would lead to another route.
+/// Returns whether text can be a path segment. URLs resolve dots, even escaped dots, so an empty segment, `.` or `..`
+/// would lead to another route.
 fn fits_a_path(segment: &str) -> bool {
     !matches!(segment, "" | "." | "..")
 }

@@ -1,4 +1,4 @@
-//! Reading a list page by page.
+//! Reads a list page by page.
 
 use std::marker::PhantomData;
 

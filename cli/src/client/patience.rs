@@ -1,4 +1,4 @@
-//! Reading on through a restart of the engine, or a break in the network.
+//! Retries reads, so that a command survives a restart of the engine or a network failure.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use crate::output;
 const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(250);
 
-/// Repeats a read for as long as its failure may pass, up to a minute.
+/// Repeats a read for as long as it fails with a transient error, for up to a minute.
 pub async fn patiently<T>(mut read: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
     let mut failing_since = None;
     loop {

@@ -1,4 +1,4 @@
-//! Reaching a run by its id, or by its workflow id.
+//! Requests that name a run by its id or by its workflow id.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,12 +14,12 @@ impl Client {
         self.get_of_run(name, &[], &[]).await
     }
 
-    /// For several requests that must all mean one run, even if its chain moves on.
+    /// Resolves a name to a run id, so that several requests refer to the same run even if its chain moves on.
     pub async fn run_id(&self, name: &str) -> anyhow::Result<String> {
         Ok(self.run(name).await?.id.to_string())
     }
 
-    /// Oldest first.
+    /// Returns the open approvals of a run, oldest first.
     pub async fn open_approvals(&self, run_id: &str) -> anyhow::Result<Vec<ApprovalView>> {
         let newest_first = self.get_all::<Approvals>(&["approvals"], &[("runId", Some(run_id))]).await?;
         Ok(newest_first.into_iter().rev().collect())
@@ -43,7 +43,8 @@ impl Client {
         self.at_run(name, route, async |path| self.post(path, body).await).await
     }
 
-    /// Gives `send` the path of the run's `route`. A name in the shape of a run's id is tried as that first.
+    /// Calls `send` with the path of the run's `route`. A name that looks like a run id is tried as a run id first, and
+    /// then as a workflow id.
     pub async fn at_run<T>(
         &self,
         name: &str,
@@ -68,7 +69,7 @@ impl Client {
         Ok(answer.ok_or_else(|| Failure::no_such_run(name))?)
     }
 
-    /// For a workflow id that no path can hold.
+    /// Searches for the latest run of a workflow id that cannot be a path segment.
     async fn search_for_latest(&self, workflow_id: &str) -> anyhow::Result<Option<String>> {
         // An empty filter would match every run.
         if workflow_id.is_empty() {

@@ -1,4 +1,4 @@
-//! A run's server-sent events, each of them once, however often the connection breaks.
+//! Reads a run's server-sent events. Each event is delivered once, however often the connection breaks.
 
 use std::io;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub enum Event {
     Log(Answer<LogView<'static>>),
     /// The run as it is after the events so far.
     Open(Box<RunView<'static>>),
-    /// The last event.
+    /// The ended run. This is the last event of the stream.
     Ended(Box<Answer<RunView<'static>>>),
 }
 
@@ -35,7 +35,7 @@ pub struct RunStream<'a> {
 }
 
 impl<'a> RunStream<'a> {
-    /// `run` must be a run's own id, since a cursor holds for one run only.
+    /// `run` must be a run id and not a workflow id, because a cursor is valid for only one run.
     pub fn new(client: &'a Client, run: &'a str) -> Self {
         Self { client, run, cursor: None, events: None }
     }

@@ -13,10 +13,10 @@ use crate::words;
 
 #[derive(Args)]
 pub struct Approvals {
-    /// Only those of this run, named by its id or its workflow id
+    /// Only approvals of this run, given by its id or its workflow id
     #[arg(long)]
     run: Option<String>,
-    /// Those of test runs too
+    /// Include approvals of test runs
     #[arg(long)]
     include_test: bool,
     #[command(flatten)]
@@ -27,9 +27,9 @@ pub struct Approvals {
 
 #[derive(Args)]
 pub struct Decide {
-    /// An approval's id, or the id or workflow id of a run that has exactly one open
+    /// An approval's id, or the id or workflow id of a run that has exactly one open approval
     id: String,
-    /// For the run's code and the record, in up to 1,000 bytes
+    /// A comment of up to 1,000 bytes, which is recorded and passed to the run's code
     #[arg(long, value_name = "TEXT")]
     comment: Option<String>,
     #[command(flatten)]
@@ -75,7 +75,7 @@ impl Decide {
     }
 }
 
-/// The id of the approval that `name` means.
+/// Returns the id of the approval that `name` refers to. `name` is an approval id, a run id or a workflow id.
 async fn find(client: &Client, name: &str) -> anyhow::Result<String> {
     if name.parse::<FactId>().is_ok() {
         match client.get::<ApprovalView>(&["approvals", name], &[]).await {

@@ -1,4 +1,4 @@
-//! `stepwell console`, `env` and `queues`, which take nothing but a connection.
+//! `stepwell console`, `env` and `queues`, whose only arguments are the connection settings.
 
 use serde_json::json;
 use stepwell_model::label;

@@ -12,7 +12,7 @@ use crate::{output, words};
 pub struct Control {
     #[command(flatten)]
     run: RunName,
-    /// Why, in up to 1,000 bytes
+    /// The reason, in up to 1,000 bytes
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
@@ -20,7 +20,7 @@ pub struct Control {
 }
 
 impl Control {
-    /// `verb` names the route.
+    /// Posts to the run's route named `verb`, and prints the outcome.
     pub async fn execute(self, verb: &str, json: bool) -> anyhow::Result<()> {
         let body = ControlRequest { reason: self.reason };
         let run = self.connection.client()?.post_to_run::<RunView>(&self.run.name, &[verb], &body).await?;

@@ -1,4 +1,4 @@
-//! `stepwell credentials`: what waits for an admin's confirmation after a restore.
+//! `stepwell credentials` manages the credentials that need an admin's confirmation after a restore.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -30,7 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Credentials {
     #[command(subcommand)]
     action: Option<Action>,
-    /// The organization, if it is not that of your key. Only a platform admin can list or confirm another's
+    /// The organization, if it is not your key's own. Only a platform admin can list or confirm another organization's
+    /// credentials
     #[arg(long, global = true, value_name = "NAME")]
     organization: Option<String>,
     #[command(flatten)]
@@ -41,19 +42,19 @@ pub struct Credentials {
 enum Action {
     /// List the API keys, webhook URLs and NATS passwords that do not work until they are confirmed
     List,
-    /// Let restored credentials work again. First revoke or replace those that you revoked or replaced after the backup
+    /// Make restored credentials work again. First repeat any revocation or replacement that you made after the backup
     Confirm {
-        /// As the list shows them
+        /// The credentials' ids, as the list shows them
         #[arg(required_unless_present_any = ["all", "all_organizations"], conflicts_with_all = ["all", "all_organizations"])]
         ids: Vec<String>,
-        /// All those of the organization
+        /// Confirm all credentials of the organization
         #[arg(long)]
         all: bool,
-        /// All those of every organization, as a platform admin
+        /// Confirm all credentials of every organization, as a platform admin
         #[arg(long, conflicts_with = "organization")]
         all_organizations: bool,
     },
-    /// Make a new admin key, and print it this once. It needs the admin's settings from `bootstrap`, and no API key
+    /// Create an admin key and print it once. This needs the admin settings from `bootstrap`, and no API key
     Recover(AdminSettings),
 }
 
@@ -92,7 +93,7 @@ impl Credentials {
     }
 }
 
-/// Returns one answer for all organizations.
+/// Confirms the credentials of every organization, and joins the responses into one.
 async fn confirm_everywhere(client: &Client) -> anyhow::Result<Answer<RestoredCredentials>> {
     let waiting = client.get_all::<RestoredCredentials>(&[PATH], &[]).await?;
     let organizations: BTreeSet<Name> = waiting.into_iter().map(|credential| credential.organization).collect();
@@ -105,7 +106,8 @@ async fn confirm_everywhere(client: &Client) -> anyhow::Result<Answer<RestoredCr
     Answer::parse(format!(r#"{{"credentials":{}}}"#, serde_json::to_string(&confirmed)?))
 }
 
-/// The admin's NATS user is in the servers' settings and not in any backup, so no restored credential can do this.
+/// Creates an admin key through the admin's NATS user. That user is in the servers' settings and not in any backup, so
+/// no restored credential can do this.
 async fn recover(admin: &AdminSettings, organization: Option<String>, json: bool) -> anyhow::Result<()> {
     let secret = ApiKey::generate_secret();
     let platform_admin = organization.is_none();

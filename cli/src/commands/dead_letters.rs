@@ -21,19 +21,19 @@ pub struct DeadLetters {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Deliver them again; each acts only once
+    /// Deliver dead letters again; each takes effect only once
     Replay(Replay),
 }
 
 #[derive(Args)]
 struct Replay {
-    /// A dead letter's id; with --input, that takes the place of its body
+    /// A dead letter's id; add --input to replace its body
     #[arg(required_unless_present_any = ["all", "event"], conflicts_with_all = ["all", "event"])]
     id: Option<String>,
-    /// All that have not been replayed, oldest first
+    /// Replay all dead letters that have not been replayed, oldest first
     #[arg(long, conflicts_with = "input")]
     all: bool,
-    /// Likewise, those of this event or signal
+    /// Like --all, but only for the event or signal with this name
     #[arg(long, conflicts_with = "input")]
     event: Option<String>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `stepwell dev`: the four services, a NATS server and SQLite, with a project deployed and watched.
+//! `stepwell dev` runs the four services with a NATS server and SQLite, and deploys a project whenever it changes.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -33,24 +33,25 @@ pub struct Dev {
     /// The folder of workflows
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Where everything is stored
+    /// The folder in which all data is stored
     #[arg(long, env = "STEPWELL_DATA", default_value = DATA_FOLDER, value_name = "PATH")]
     data: PathBuf,
-    /// Leave the runs to `stepwell serve executor`
+    /// Start no executor, so that a separate `stepwell serve executor` executes the runs
     #[arg(long)]
     no_executor: bool,
-    /// Start one run at once, and show it
+    /// Start a run of this workflow as soon as the engine is ready, and follow it
     #[arg(long, value_name = "WORKFLOW")]
     run: Option<String>,
     #[command(flatten)]
     settings: ServiceSettings,
 }
 
-/// What is known of the project from the last look at it.
+/// The state of the project at the last poll.
 #[derive(Default)]
 struct Watched {
     consulted: Arc<Consulted>,
-    /// Its own files, and the stamps of `consulted`. They are from before packages were read, so no change slips by.
+    /// The project's own files, and the stamps of `consulted`. Both are taken before packages are read, so that no
+    /// change is missed.
     seen: Option<(project::Read, Stamps)>,
     sent: Option<project::Read>,
     /// Whether the last deploy succeeded.
@@ -80,7 +81,7 @@ impl Dev {
         result
     }
 
-    /// Returns at a signal to stop.
+    /// Starts the services and watches the project, until a stop signal arrives.
     async fn serve(
         &self,
         supervisor: &mut Supervisor,
@@ -90,7 +91,7 @@ impl Dev {
     ) -> anyhow::Result<()> {
         let mut file = DevFile {
             url: format!("http://{}", reachable(listener.local_addr()?)),
-            // The same after each restart, so that programs which hold it keep working.
+            // The key stays the same across restarts, so that programs which use it keep working.
             api_key: files::kept(&self.data.join(KEY_FILE), || Ok(ApiKey::generate_secret()))?,
             nats_url: nats.url(&bootstrap::publisher(&DEFAULT_ORGANIZATION)),
             executor_nats_url: nats.url(Service::Executor.name()),
@@ -139,12 +140,13 @@ impl Dev {
         Ok(())
     }
 
-    /// It cannot deploy without a key, and whoever can start it has all its data anyway.
+    /// Replaces the API key if it is revoked or unconfirmed. `dev` cannot deploy without a key, and this is safe
+    /// because whoever can start `dev` already has access to all its data.
     async fn replace_revoked_key(&self, file: &mut DevFile) -> anyhow::Result<()> {
         let link = Links::new(&Bus::connect(file.admin_nats_url.as_str(), Service::Admin).await?).to(0);
         let why = match link.send(GetKey(ApiKey::hash(&file.api_key))).await? {
             None => "was revoked",
-            // It may have been revoked after the backup, so it waits for confirmation like any other.
+            // A restored key may have been revoked after the backup, so it needs confirmation like any other key.
             Some((key, _)) if key.unconfirmed => "was restored from a backup and is not confirmed",
             Some(_) => return Ok(()),
         };
@@ -169,8 +171,9 @@ impl Dev {
         }
     }
 
-    /// Compares contents, since file events are missed on some file systems and are noisy on the rest.
-    /// Packages are too large for that, and are read again only when something has changed.
+    /// Deploys the project if it has changed. This compares the files' contents, because file events are missed on some
+    /// file systems and are noisy on the rest.
+    /// Packages are too large to compare, so they are read again only when something has changed.
     async fn deploy_changes(&self, client: &Client, watched: &mut Watched) {
         let (dir, consulted) = (self.dir.clone(), watched.consulted.clone());
         let look = move || {
@@ -193,7 +196,8 @@ impl Dev {
         if watched.sent.as_ref() == Some(&read) {
             return;
         }
-        // After a failure too, since the user waits to hear that all is well again.
+        // All workflows are listed at the first deploy and after a failure, when the user is waiting to see that
+        // everything works again.
         let list_all = !std::mem::take(&mut watched.is_deployed);
         match redeploy::deploy_changed(client, &self.data, watched.sent.insert(read), list_all).await {
             Ok(answer) => {
@@ -210,12 +214,12 @@ impl Dev {
     }
 }
 
-/// Makes the data folder ours until the file is dropped, or the process dies.
+/// Locks the data folder until the returned file is dropped or the process dies.
 fn claim(data: &Path) -> anyhow::Result<File> {
     files::make_private_folder(data)?;
     let lock = File::create(data.join("lock")).with_context(|| format!("cannot use {} for data", data.display()))?;
     ensure!(lock.try_lock().is_ok(), "another `stepwell dev` is using {}; stop it, or pass --data", data.display());
-    // One that a killed process left would send others to an engine that is not ready.
+    // A `dev.json` that a killed process left behind would point other programs at an engine that is not ready.
     std::fs::remove_file(data.join(DevFile::NAME)).ok();
     if data.ends_with(DATA_FOLDER) {
         std::fs::write(data.join(".gitignore"), "*\n")?;

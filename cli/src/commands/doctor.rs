@@ -1,4 +1,4 @@
-//! `stepwell doctor`: is the deployment up, and set up to keep what it accepts?
+//! `stepwell doctor` checks that a deployment is running and is configured not to lose data.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -76,12 +76,12 @@ async fn servers(bus: &Bus) -> Findings {
 }
 
 async fn streams(bus: &Bus, Server { jetstream, .. }: &Server) -> Findings {
-    // One by one, since a list of them all waits for servers that are down.
+    // Each stream is requested separately, because a request for all their details waits for servers that are down.
     let names: Vec<String> = jetstream.stream_names().try_collect().await?;
     let streams = futures_util::future::try_join_all(names.iter().map(|name| jetstream.get_stream(name))).await?;
     let findings = streams.iter().map(|stream| stream.cached_info()).map(|stream| {
         let followers = stream.cluster.iter().flat_map(|cluster| &cluster.replicas).filter(|peer| !peer.offline);
-        // A new leader says 0 of a server that it has never heard.
+        // A new leader reports an `active` time of zero for a server that it has never heard from.
         let current = 1 + followers.filter(|peer| !peer.active.is_zero() && peer.active < PATIENCE).count();
         let wanted = stream.config.num_replicas.max(bus.replicas);
         finding(
@@ -115,7 +115,8 @@ async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
     let mut findings = vec![finding(true, format!("shard {shard} has a leader"), "")];
     let checkpoint = records::ask(bus, ReadProgress(shard)).await.context("no recorder works on it")?.checkpoint;
     let lag = if checkpoint.position >= link.seen() { Duration::ZERO } else { Timestamp::now().since(checkpoint.at) };
-    // After an idle spell the last recorded commit is old, though only the newest few are missing.
+    // After an idle period the last recorded commit is old even though only a few commits are missing, so a small gap
+    // passes too.
     let fine = lag < LAG_MAX || link.seen().sequence.saturating_sub(checkpoint.position.sequence) < 10;
     findings.push(finding(
         fine,

@@ -22,22 +22,22 @@ pub struct Keys {
 enum Action {
     /// List the keys that are not revoked
     List,
-    /// Make a key, and print it this once
+    /// Create a key and print it; it is not shown again
     Create {
-        /// Who uses it; runs and approvals show this
+        /// The person or system that uses the key, as shown on runs and approvals
         #[arg(long)]
         owner: String,
-        /// viewer, operator, developer, admin or worker
+        /// The key's role: viewer, operator, developer, admin or worker
         #[arg(long)]
         role: String,
-        /// What it is for
+        /// A name that says what the key is for
         #[arg(long)]
         name: Option<String>,
-        /// Let it manage organizations too
+        /// Also allow the key to manage organizations
         #[arg(long)]
         platform_admin: bool,
     },
-    /// Make a key useless for good
+    /// Revoke a key permanently
     Revoke { id: String },
 }
 

@@ -11,7 +11,7 @@ use crate::{follow, output, words};
 pub struct Logs {
     #[command(flatten)]
     run: RunName,
-    /// Keep printing until the run ends or, for a workflow id, until its chain does
+    /// Keep printing until the run ends; for a workflow id, also follow its retries and continuations
     #[arg(short, long)]
     follow: bool,
     #[command(flatten)]

@@ -14,7 +14,7 @@ use crate::{output, words};
 pub struct Message {
     #[command(flatten)]
     run: RunName,
-    /// The name by which the run's code takes it
+    /// The name of the signal or update, as the workflow's code uses it
     name: String,
     #[command(flatten)]
     payload: Payload,
@@ -26,7 +26,7 @@ pub struct Message {
 pub struct Query {
     #[command(flatten)]
     run: RunName,
-    /// The name of the handler
+    /// The name of the query handler
     name: String,
     #[command(flatten)]
     input: Input,
@@ -52,7 +52,7 @@ impl Message {
         Ok(())
     }
 
-    /// The answer is JSON with or without `--json`, as is that of a query.
+    /// Sends an update and prints its result. Like a query's result, it is JSON with or without `--json`.
     pub async fn update(self) -> anyhow::Result<()> {
         let (value, client) = (self.payload.read()?, self.connection.client()?);
         let meanwhile = |run: &RunView| {

@@ -29,7 +29,7 @@ pub mod test;
 pub mod trials;
 pub mod workflows;
 
-/// The end of a command's help.
+/// Builds the list of examples at the end of a command's help.
 macro_rules! examples {
     ($($arguments:literal),+ $(,)?) => {
         concat!("Examples:", $("\n  stepwell ", $arguments),+)

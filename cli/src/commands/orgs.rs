@@ -22,10 +22,10 @@ pub struct Orgs {
 enum Action {
     /// List the organizations
     List,
-    /// Make an organization, and print its first admin key and its NATS URL this once
+    /// Create an organization, and print its first admin key and its NATS URL; they are not shown again
     Create {
         name: String,
-        /// Of that key
+        /// The owner of the first admin key
         #[arg(long)]
         owner: Option<String>,
     },
@@ -37,23 +37,23 @@ enum Action {
         #[command(flatten)]
         changes: Changes,
     },
-    /// Print a new NATS URL for an organization, and shut the last one out
+    /// Print a new NATS URL for an organization; the old URL stops working
     ReplaceNatsCredentials { name: String },
 }
 
 #[derive(Args)]
 #[group(required = true)]
 struct Changes {
-    /// How many of its runs execute at once
+    /// The maximum number of the organization's runs that execute at once
     #[arg(long)]
     concurrency: Option<u32>,
-    /// Its plan
+    /// The organization's plan
     #[arg(long)]
     plan: Option<String>,
-    /// The executors that take its runs
+    /// The executor pool that executes the organization's runs
     #[arg(long)]
     pool: Option<String>,
-    /// Settings that go back to their defaults
+    /// The settings to reset to their defaults
     #[arg(long, value_delimiter = ',', value_parser = ["concurrency", "plan", "pool"], value_name = "SETTINGS")]
     unset: Vec<String>,
 }

@@ -15,7 +15,7 @@ use stepwell_views::lists::Secrets;
 use crate::client::{Answer, Client, Connection};
 use crate::{builder, output};
 
-/// Each with whether it is ours to bring up to date.
+/// The files of a starter project.
 const STARTER: [(&str, &str, bool); 5] = [
     ("hello.ts", include_str!("../../../examples/hello.ts"), false),
     ("hello.test.ts", include_str!("../../../examples/hello.test.ts"), false),
@@ -39,7 +39,7 @@ pub struct Folder {
 pub struct Deploy {
     #[command(flatten)]
     folder: Folder,
-    /// Keep the published versions for production, and use these only for test runs
+    /// Deploy as drafts, which only test runs use; production stays on the published versions
     #[arg(long)]
     draft: bool,
     #[command(flatten)]
@@ -51,7 +51,8 @@ pub fn init(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
     let (mut written, is_new) = (Vec::new(), !dir.join("hello.ts").exists());
     for (name, text, ours) in STARTER {
         let path = dir.join(name);
-        // The test would not fit a `hello.ts` that its user has changed.
+        // The test is written only together with `hello.ts`, because it would not match a `hello.ts` that the user has
+        // changed.
         if ours || (!path.exists() && (is_new || !stepwell_compiler::is_test(name))) {
             std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
             written.push(name);
@@ -110,7 +111,7 @@ impl Deploy {
     }
 }
 
-/// `skip` has, for each workflow, the versions that must not replace what is deployed.
+/// Deploys the sources. `skip` lists, for each workflow, the versions that must not replace what is deployed.
 pub async fn deploy(
     client: &Client,
     read: &Read,
@@ -123,7 +124,7 @@ pub async fn deploy(
     Ok(deployment)
 }
 
-/// A webhook refuses every request until its secret is set.
+/// Warns about webhook secrets that are not set, because a webhook refuses every request until its secret is set.
 pub async fn warn_of_unset_secrets(client: &Client, deployment: &Deployment<'_>) -> anyhow::Result<()> {
     let triggers = deployment.workflows.iter().flat_map(|workflow| &workflow.triggers);
     let signatures = triggers.filter_map(|trigger| trigger.webhook.as_ref()?.signature.as_ref());

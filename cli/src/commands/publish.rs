@@ -11,9 +11,9 @@ use crate::output;
 
 #[derive(Args)]
 pub struct Publish {
-    /// Workflows [default: each one whose draft is not published]
+    /// The workflows to publish [default: every workflow with an unpublished draft]
     names: Vec<String>,
-    /// In place of the draft, for one workflow; an earlier version rolls it back
+    /// Publish this version of one workflow instead of its draft; an earlier version rolls the workflow back
     #[arg(long, requires = "names")]
     version: Option<String>,
     #[command(flatten)]

@@ -1,6 +1,6 @@
-//! How `stepwell dev` deploys only the workflows whose files have changed.
+//! Lets `stepwell dev` deploy only the workflows whose files have changed.
 //!
-//! The rest may have been edited, published or rolled back in the console, which a deploy would undo. A version is a
+//! The others may have been edited, published or rolled back in the console, which a deploy would undo. A version is a
 //! hash of a workflow's file and of all that it imports, so it tells whether any of them has changed.
 
 use std::collections::BTreeMap;
@@ -14,12 +14,13 @@ use super::project;
 use crate::client::Client;
 use crate::{files, output};
 
-/// In the data folder. It has the version of each workflow that was last deployed from the project's folder.
+/// The file in the data folder that records which version of each workflow was last deployed from the project.
 const FILE: &str = "deployed.json";
 
 type Versions = BTreeMap<Name, Vec<Name>>;
 
-/// Gives the API's answer. Workflows that are left alone are mentioned only with `list_all`.
+/// Deploys the changed workflows, and returns the API's response. Unchanged workflows are printed only if `list_all` is
+/// set.
 pub async fn deploy_changed(
     client: &Client,
     data: &Path,
@@ -57,7 +58,8 @@ pub async fn deploy_changed(
     Ok(deployment)
 }
 
-/// Earlier releases kept no record, so a file counts as unchanged if the engine has its version already.
+/// Returns every deployed version. Earlier releases wrote no [`FILE`], so without it a workflow counts as unchanged if
+/// the engine already has its version.
 async fn all_versions(client: &Client, workflows: &[WorkflowView<'_>]) -> anyhow::Result<Versions> {
     let mut all = Versions::new();
     for name in workflows.iter().map(|workflow| Name::new(&workflow.name)) {
@@ -75,7 +77,7 @@ fn unchanged_line(workflow: &WorkflowView, in_files: &str) -> String {
     format!("Kept {name} as it was last changed in the console or by the API, since its files are unchanged{webhook}")
 }
 
-/// Says so if the deploy has replaced a version that did not come from the files.
+/// Returns a notice if the deploy has replaced a version that did not come from the files.
 fn replaced_line(old: &WorkflowView, from_files: &[Name]) -> Option<String> {
     let mut versions = [&old.draft_version].into_iter().chain(&old.version).map(Name::new);
     let other = versions.find(|version| !from_files.contains(version))?;

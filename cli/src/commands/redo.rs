@@ -26,13 +26,13 @@ pub struct Redo {
 
 #[derive(Args)]
 pub struct Reset {
-    /// The first step to run again [default: what failed]
+    /// The first step to run again [default: the step that failed]
     #[arg(long)]
     step: Option<String>,
-    /// Which call of that step, from 1 [default: 1]
+    /// Which call of that step, counting from 1 [default: 1]
     #[arg(long, value_name = "N", requires = "step")]
     occurrence: Option<NonZeroU32>,
-    /// That step has worked after all: it gives this, and does not run again
+    /// Treat that step as completed with this output, and do not run it again
     #[arg(long, value_name = "JSON|@FILE", requires = "step", allow_hyphen_values = true)]
     output: Option<String>,
     #[command(flatten)]

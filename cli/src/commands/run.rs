@@ -17,16 +17,16 @@ pub struct Run {
     input: Input,
     #[command(flatten)]
     following: Following,
-    /// An object that is shown with the run
+    /// A JSON object that is shown with the run
     #[arg(long, value_name = "JSON|@FILE")]
     memo: Option<String>,
-    /// Run it again after a failure, such as '{"maximumAttempts": 3, "initialInterval": "5s"}'
+    /// A policy for retrying the run after a failure, such as '{"maximumAttempts": 3, "initialInterval": "5s"}'
     #[arg(long, value_name = "JSON|@FILE")]
     retry: Option<String>,
-    /// Send this signal to the open run of the workflow id, which is started if there is none
+    /// Send this signal to the open run with the workflow id, and start a run first if none is open
     #[arg(long, value_name = "NAME")]
     signal: Option<String>,
-    /// That signal's value
+    /// The value to send with --signal
     #[arg(long, value_name = "JSON|@FILE", requires = "signal", allow_hyphen_values = true)]
     signal_input: Option<String>,
     #[command(flatten)]
@@ -35,11 +35,11 @@ pub struct Run {
     connection: Connection,
 }
 
-// Those that go to the API as they are typed.
+// These options are sent to the API as the user typed them.
 #[derive(Args, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Options {
-    /// Run the draft apart from production, with its pinned outputs
+    /// Start a test run, which uses the draft and its pinned outputs and is separate from production
     #[arg(long)]
     test: bool,
     /// A workflow id: at most one open run can have it
@@ -48,35 +48,35 @@ struct Options {
     /// What to do if an open run has the workflow id
     #[arg(long, value_name = "POLICY", value_parser = ["fail", "use_existing", "terminate_existing"])]
     conflict_policy: Option<String>,
-    /// What to do if a closed run had it
+    /// What to do if a closed run had the workflow id
     #[arg(long, value_name = "POLICY")]
     #[arg(value_parser = ["allow_duplicate", "allow_duplicate_failed_only", "reject_duplicate"])]
     reuse_policy: Option<String>,
-    /// A repeat with the same key within 24 hours gives the first run
+    /// Repeating the command with the same key within 24 hours returns the first run
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
-    /// In a line, the higher goes first [default: 0]
+    /// When runs are queued, a run with a higher priority starts first [default: 0]
     #[arg(long, allow_hyphen_values = true)]
     priority: Option<i32>,
-    /// Begin after this long, such as 10m
+    /// Start the run after this delay, such as 10m
     #[arg(long, value_name = "DURATION")]
     delay: Option<String>,
-    /// Run at each tick of this schedule; only the first is followed
+    /// Start a run at each tick of this cron schedule; only the first run is followed
     #[arg(long, value_name = "EXPRESSION")]
     cron: Option<String>,
-    /// That of the schedule, such as Europe/Paris [default: UTC]
+    /// The time zone of --cron, such as Europe/Paris [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "cron")]
     timezone: Option<String>,
-    /// A limit for the whole chain of runs
+    /// The time limit for the whole chain of runs, including retries and continuations
     #[arg(long, value_name = "DURATION")]
     execution_timeout: Option<String>,
-    /// A limit for one run, waits included
+    /// The time limit for one run, including its waits
     #[arg(long, value_name = "DURATION")]
     run_timeout: Option<String>,
-    /// A limit for one run's time on executors
+    /// The limit on the time that one run spends on executors
     #[arg(long, value_name = "DURATION")]
     active_timeout: Option<String>,
-    /// A limit for the CPU time of the code between two steps
+    /// The limit on the CPU time that the code uses between two steps
     #[arg(long, value_name = "DURATION")]
     task_timeout: Option<String>,
 }
@@ -112,7 +112,7 @@ impl Run {
     }
 }
 
-/// With no input and no options.
+/// Starts a run with no input and no options, and follows it.
 pub async fn start_and_show(client: &Client, workflow: &str, json: bool) -> anyhow::Result<()> {
     start(client, workflow, &serde_json::Map::new(), &Following::default(), json).await
 }

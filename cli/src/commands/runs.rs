@@ -16,7 +16,7 @@ const SEARCH_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Runs {
-    /// Count all that match, by workflow, status and error code
+    /// Count all matching runs, grouped by workflow, status and error code
     #[arg(long, conflicts_with_all = ["limit", "cursor"])]
     count: bool,
     #[command(flatten)]

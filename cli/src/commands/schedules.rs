@@ -26,13 +26,13 @@ enum Action {
     /// Show a schedule with its next times, its last run and the ticks that it skipped
     #[command(after_help = examples!("schedules show report nightly"))]
     Show(Chosen),
-    /// Stop a schedule's ticks; those during the pause never run
+    /// Pause a schedule; ticks that fall in the pause never run
     #[command(after_help = examples!("schedules pause report"))]
     Pause(Chosen),
-    /// Let a schedule tick again
+    /// Resume a paused schedule
     #[command(after_help = examples!("schedules resume report"))]
     Resume(Chosen),
-    /// Start a run of a schedule now, paused or not, and print its id
+    /// Start a run of a schedule now, even if the schedule is paused, and print the run's id
     #[command(after_help = examples!("schedules fire report nightly"))]
     Fire {
         #[command(flatten)]

@@ -27,7 +27,8 @@ enum Action {
     /// Set or replace a secret
     Set {
         name: String,
-        /// Other users of this machine can see an argument [default: standard input, without its last line end]
+        /// The value. Other users of this machine can see arguments, so prefer standard input [default: standard input,
+        /// without its final newline]
         value: Option<String>,
     },
     /// Delete a secret

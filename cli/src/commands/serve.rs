@@ -15,7 +15,7 @@ use crate::supervisor::Supervisor;
 #[derive(Args)]
 pub struct Serve {
     service: Which,
-    /// Where /metrics, /healthz and /readyz are served
+    /// The address that serves /metrics, /healthz and /readyz
     #[arg(long, env = "STEPWELL_METRICS_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDR")]
     metrics_listen: SocketAddr,
     /// For an ingress: admin keys to add, as ORGANIZATION:HASH[:platform]. `stepwell bootstrap` sets it

@@ -18,7 +18,7 @@ pub struct Test {
     /// The folder of workflows and their tests
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Run only the tests that have this in their name or their file's
+    /// Run only the tests whose name or file name contains this text
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
 }

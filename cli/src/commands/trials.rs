@@ -82,16 +82,16 @@ pub struct Pins {
 
 #[derive(Subcommand)]
 enum Action {
-    /// In test runs, let a step give this output and do nothing
+    /// Pin a step's output, so that in test runs the step returns it without running
     Set {
         step: String,
         #[command(flatten)]
         output: Payload,
-        /// Take the output that the step last had in this run
+        /// Use the step's last output in this run
         #[arg(long, value_name = "RUN", conflicts_with_all = ["value", "input"])]
         from: Option<String>,
     },
-    /// Let a step run again
+    /// Remove a step's pinned output, so that the step runs again
     Delete { step: String },
 }
 

@@ -17,19 +17,19 @@ pub struct Workflows {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Show one, with the URL of its webhook
+    /// Show a workflow, with the URL of its webhook
     Show { name: String },
-    /// List its versions, newest first
+    /// List a workflow's versions, newest first
     Versions { name: String },
-    /// Go on accepting its runs, but give none to an executor
+    /// Pause workflows: new runs are still accepted, but no run is sent to an executor
     Pause(Chosen),
-    /// Let its runs go on
+    /// Resume paused workflows
     Resume(Chosen),
-    /// Keep its triggers from firing
+    /// Turn off the triggers of workflows
     Off(Chosen),
-    /// Let its triggers fire
+    /// Turn on the triggers of workflows
     On(Chosen),
-    /// Give its webhook a new URL; the old one stops working
+    /// Replace the URL of a workflow's webhook; the old URL stops working
     NewWebhookUrl { name: String },
 }
 
@@ -37,7 +37,7 @@ enum Action {
 #[group(required = true, multiple = false)]
 struct Chosen {
     names: Vec<String>,
-    /// Every workflow
+    /// Apply to every workflow
     #[arg(long)]
     all: bool,
 }

@@ -1,4 +1,4 @@
-//! Following a run that was just started, to the end of its chain.
+//! Follows a newly started run to the end of its chain.
 
 mod progress;
 
@@ -13,13 +13,13 @@ use progress::Progress;
 
 #[derive(Args, Default)]
 pub struct Following {
-    /// Print the run's id, and do not wait for its end
+    /// Print the run's id, and do not wait for the run to end
     #[arg(long)]
     no_wait: bool,
 }
 
 impl Following {
-    /// `run` is the answer to a start, a rerun or a reset. Any end but `completed` is an error.
+    /// Says which run was started or joined, and follows it. `run` is the response to a start, a rerun or a reset.
     pub async fn show(&self, client: &Client, run: &Answer<RunView<'_>>, json: bool) -> anyhow::Result<()> {
         let (id, workflow) = (run.id, &run.workflow);
         if run.created != Some(true) {
@@ -30,7 +30,7 @@ impl Following {
         self.follow(client, run, json).await
     }
 
-    /// With no word on how it began.
+    /// Follows a run without announcing it. Returns an error if the chain ends with any status but `completed`.
     pub async fn follow(&self, client: &Client, run: &Answer<RunView<'_>>, json: bool) -> anyhow::Result<()> {
         if self.no_wait {
             output::answer(&run.json, json, run.id.to_string());
@@ -42,7 +42,7 @@ impl Following {
     }
 }
 
-/// Shows a run's events, and gives the run at its end.
+/// Passes each event of a run to `show`, and returns the run when it has ended.
 pub async fn run(
     client: &Client,
     id: RunId,
@@ -61,7 +61,8 @@ pub async fn run(
     follow.await.with_context(|| format!("run {id} carries on (see `stepwell show {id}`), but cannot be followed"))
 }
 
-/// As [`run`], on through continuations and retries. Each run but the last is shown as [`Event::Ended`].
+/// Works like [`run`], but also follows continuations and retries. Each run except the last is passed to `show` as
+/// [`Event::Ended`].
 pub async fn chain(
     client: &Client,
     mut id: RunId,
@@ -75,7 +76,7 @@ pub async fn chain(
     }
 }
 
-/// The run that carries on with the same work, which a cron's next tick does not.
+/// Returns the run that continues or retries the same work. The next tick of a cron does not count.
 async fn successor(client: &Client, run: &RunView<'_>) -> anyhow::Result<Option<RunId>> {
     let Some(next) = run.next_run_id else { return Ok(None) };
     let carries_on = run.status == Status::ContinuedAsNew

@@ -1,4 +1,4 @@
-//! A line for each thing that a run does, as it happens.
+//! Prints a line for each thing that a run does, as it happens.
 
 use std::collections::HashSet;
 
@@ -11,9 +11,9 @@ use crate::words;
 
 pub struct Progress<'a> {
     client: &'a Client,
-    /// The last reason that was shown for the whole run to wait.
+    /// The most recently printed reason why the whole run is blocked.
     blocked_reason: Option<String>,
-    /// A step has asked for an approval since the open ones were listed.
+    /// Whether a step has requested an approval since the open approvals were last listed.
     has_asked: bool,
     shown_approvals: HashSet<String>,
 }

@@ -1,6 +1,6 @@
-//! Writing to a terminal: data to standard output, everything else to standard error.
+//! Prints data to standard output, and everything else to standard error.
 //!
-//! Only a terminal gets colour, and not if `NO_COLOR` is set.
+//! Colour is used only on a terminal, and only if `NO_COLOR` is not set.
 
 mod table;
 
@@ -13,7 +13,7 @@ pub use table::table;
 
 use crate::client::Answer;
 
-/// Users' text must not be able to steer a terminal.
+/// Escapes control characters, so that users' text cannot send commands to the terminal.
 pub fn plain(text: &str) -> String {
     let escape = |character: char| match character {
         '\n' | '\t' => character.to_string(),
@@ -27,14 +27,15 @@ pub fn data(text: impl AsRef<str>) {
     styled(&plain(text.as_ref()));
 }
 
-/// A closed pipe, as with `| head`, ends the command quietly.
+/// Prints text without escaping it. A closed pipe, as with `| head`, ends the command quietly.
 fn styled(text: &str) {
     if writeln!(std::io::stdout(), "{text}").is_err() {
         std::process::exit(141);
     }
 }
 
-/// JSON as it came, but for line ends: between its tokens a carriage return could not be escaped.
+/// Prints JSON as it was received, but without carriage returns. Escaping a carriage return between two tokens would
+/// make the JSON invalid.
 pub fn json(text: &str) {
     data(text.replace('\r', ""));
 }
@@ -47,13 +48,13 @@ pub fn error(error: &anyhow::Error) {
     marked("error:", format!("{error:#}"));
 }
 
-/// A note after a mark, such as that of a step that has worked.
+/// Prints a note after a coloured mark, such as the check mark of a completed step.
 pub fn marked(mark: &str, text: impl AsRef<str>) {
     let mark = style_of(mark.trim()).for_stderr().apply_to(mark);
     writeln!(std::io::stderr(), "{mark} {}", plain(text.as_ref())).ok();
 }
 
-/// Of a mark or a status.
+/// Returns the style for a mark or a status.
 fn style_of(word: &str) -> Style {
     match word {
         "✓" | "completed" | "live" => Style::new().green(),
@@ -63,15 +64,15 @@ fn style_of(word: &str) -> Style {
     }
 }
 
-/// The API's answer with `--json`, and otherwise `text`.
+/// Prints the API's response with `--json`, and otherwise `text`.
 pub fn answer(answer: &str, json: bool, text: impl AsRef<str>) {
     if json { self::json(answer) } else { data(text) }
 }
 
-/// A label and its value on each line, for those that have a value.
+/// Prints a line with the label and the value of each field that has a value.
 pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) {
     for (label, value) in fields {
-        // Indented, so that no line of a value passes for a field.
+        // Further lines of a value are indented, so that they cannot be mistaken for fields.
         value.inspect(|value| data(format!("{label:<12} {}", value.replace('\n', &format!("\n{:13}", "")))));
     }
 }
@@ -107,7 +108,7 @@ pub fn or_blank(value: &Option<impl ToString>) -> String {
     optional(value).unwrap_or_default()
 }
 
-/// So that users' text cannot pass for a line of ours.
+/// Replaces all whitespace with spaces, so that users' text cannot be mistaken for a line that the CLI wrote.
 pub fn one_line(text: &str) -> String {
     text.replace(char::is_whitespace, " ")
 }

@@ -1,4 +1,4 @@
-//! Tables. A pipe gets every column on one line, and a terminal gets what fits its width.
+//! Prints tables. In a pipe each row is one line with every column, and on a terminal rows are fitted to the width.
 
 use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str};
 use stepwell_model::Timestamp;
@@ -6,9 +6,9 @@ use stepwell_model::Timestamp;
 use super::{one_line, plain, style_of, styled};
 
 const GAP: &str = "  ";
-/// Of a cell.
+/// The number of characters after which a cell is truncated.
 const CHARACTERS_MAX: usize = 200;
-/// A last column with less room than this goes under its row.
+/// If less width than this is left for the last column, the column is printed under its row instead of truncated.
 const CUT_WIDTH_MIN: usize = 40;
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
@@ -22,7 +22,8 @@ fn brief(text: &str) -> String {
     plain(&one_line(&text.chars().take(CHARACTERS_MAX).collect::<String>())) + cut
 }
 
-/// On a terminal, empty columns are left out, times are told from `now`, and what has no room goes under its row.
+/// Returns the lines of a table. On a terminal, which has a `width`, empty columns are left out, times are shown
+/// relative to `now`, and cells that do not fit are printed under their row.
 fn lay_out(header: &[&str], mut rows: Vec<Vec<String>>, width: Option<usize>, now: Timestamp) -> Vec<String> {
     let mut columns = Vec::from_iter(0..header.len());
     if width.is_some() {

@@ -1,4 +1,4 @@
-//! How NATS and the store are reached.
+//! The settings for connecting to NATS and the store.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,13 +13,14 @@ use crate::files;
 #[derive(Args)]
 #[command(next_help_heading = "NATS")]
 pub struct NatsSettings {
-    /// nats://user:password@host:port, or several with commas between. To join a `stepwell dev`, its executorNatsUrl
+    /// nats://user:password@host:port, or several URLs separated by commas. To join a `stepwell dev`, use the
+    /// executorNatsUrl in its dev.json
     #[arg(long, env = "STEPWELL_NATS_URL", hide_env_values = true)]
     nats_url: Option<String>,
-    /// The certificate that signed those of the NATS servers; it makes TLS required
+    /// The CA certificate that signed the NATS servers' certificates; setting it requires TLS
     #[arg(long, env = "STEPWELL_NATS_CA", value_name = "FILE")]
     nats_ca: Option<PathBuf>,
-    /// Copies of each new stream [default: 3 in a cluster]
+    /// The number of replicas of each new stream [default: 3 in a cluster]
     #[arg(long, env = "STEPWELL_NATS_REPLICAS", value_parser = super::within(1..=5))]
     nats_replicas: Option<usize>,
 }
@@ -37,7 +38,7 @@ impl NatsSettings {
     }
 }
 
-/// For an operator's commands. Without a NATS URL, they find a `stepwell dev`.
+/// The connection settings of an operator's commands. Without a NATS URL, the commands look for a `stepwell dev`.
 #[derive(Args)]
 pub struct AdminSettings {
     /// The data folder of a `stepwell dev` [default: .stepwell, here or in a folder above]
@@ -60,7 +61,7 @@ impl AdminSettings {
 
 #[derive(Args)]
 pub struct StoreSettings {
-    /// sqlite://PATH or scylla://host:port/keyspace [default: the store of `stepwell dev`]
+    /// The URL of the store: sqlite://PATH or scylla://host:port/keyspace [default: the store of `stepwell dev`]
     #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
     store_url: Option<String>,
     /// The data folder of `stepwell dev`
@@ -70,7 +71,7 @@ pub struct StoreSettings {
 
 impl StoreSettings {
     pub fn url(&self) -> anyhow::Result<String> {
-        // The store says in the log what it waits for.
+        // Logging is turned on because the store logs what it is waiting for.
         stepwell_telemetry::init_logs("warn", false)?;
         self.store_url
             .clone()

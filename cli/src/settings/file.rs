@@ -6,7 +6,8 @@ use anyhow::{Context as _, bail};
 
 const DEFAULT_FILE: &str = "stepwell.toml";
 
-/// Turns the settings file into variables that are not set yet. Call it before any thread is started.
+/// Copies the settings file into the environment variables that are not set yet. It must be called before any thread is
+/// started.
 #[expect(unsafe_code, reason = "the environment can be changed only while there is one thread")]
 pub fn prepare_environment(command: &clap::Command) -> anyhow::Result<()> {
     let mut variables = match settings_file(command) {
@@ -16,7 +17,7 @@ pub fn prepare_environment(command: &clap::Command) -> anyhow::Result<()> {
         None => Vec::new(),
     };
     variables.retain(|(name, _)| std::env::var_os(name).is_none());
-    // Or `new Date().getHours()` would replay differently on an executor in another zone.
+    // Without a fixed zone, `new Date().getHours()` would replay differently on an executor in another time zone.
     variables.push(("TZ".to_owned(), "UTC".to_owned()));
     for (name, value) in variables {
         // SAFETY: no other thread exists yet.
@@ -26,7 +27,7 @@ pub fn prepare_environment(command: &clap::Command) -> anyhow::Result<()> {
 }
 
 fn settings_file(command: &clap::Command) -> Option<PathBuf> {
-    // A required setting may be in the file, so its absence is no error yet.
+    // Errors are ignored here, because a required setting that is missing may be in the file.
     let matches = command.clone().ignore_errors(true).try_get_matches().ok()?;
     let named = matches.subcommand().and_then(|(_, matches)| matches.get_one::<PathBuf>("config")).cloned();
     named.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()))
@@ -46,7 +47,7 @@ fn read_file(path: &Path, command: &clap::Command) -> anyhow::Result<Vec<(String
         if !known.iter().any(|known| **known == *name) || value.contains('\0') {
             bail!("{key:?} is not a setting; keys are the flags' names, such as executor-slots");
         }
-        // So that the file can move together with its certificate.
+        // The certificate's path is relative to the settings file, so that the two can be moved together.
         let beside_file = path.parent().filter(|_| name == "STEPWELL_NATS_CA").map(|folder| folder.join(&value));
         Ok((name, beside_file.map_or(value, |path| path.display().to_string())))
     };

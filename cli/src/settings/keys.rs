@@ -9,20 +9,20 @@ use stepwell_vault::Vault;
 
 use crate::files::kept;
 
-// As text, since clap would print a value that it cannot parse.
+// The keys are plain strings here, because clap would print a secret value that it cannot parse.
 #[derive(Args, Default)]
 #[command(next_help_heading = "Keys")]
 pub struct KeySettings {
-    /// For an ingress or a scheduler: the key under which secrets are stored. `dev` and `bootstrap` make one
+    /// For an ingress or a scheduler: the key that encrypts stored secrets. `dev` and `bootstrap` generate it
     #[arg(long, env = "STEPWELL_SECRETS_KEY", hide_env_values = true, value_name = "KEY")]
     pub secrets_key: Option<String>,
-    /// For an ingress: the key with which it admits organizations to NATS. `dev` and `bootstrap` make one
+    /// For an ingress: the key that signs organizations' access to NATS. `dev` and `bootstrap` generate it
     #[arg(long, env = "STEPWELL_NATS_SIGNING_KEY", hide_env_values = true, value_name = "KEY")]
     pub nats_signing_key: Option<String>,
 }
 
 impl KeySettings {
-    /// Takes each that is not set from its file in `folder`, which is made if need be.
+    /// Reads each key that is not set from its file in `folder`, and generates the file if it is missing.
     pub fn or_kept_in(self, folder: &Path) -> anyhow::Result<Self> {
         let secrets = || kept(&folder.join("secrets-key"), || Ok(Vault::generate_key()));
         let signing = || kept(&folder.join("nats-signing-key"), SigningKey::generate_seed);

@@ -1,4 +1,5 @@
-//! Settings. Each is a flag, a `STEPWELL_*` variable and a key of the TOML file, in that order of precedence.
+//! The settings. Each setting is a flag, a `STEPWELL_*` variable and a key of the TOML file, in that order of
+//! precedence.
 
 mod connections;
 mod file;
@@ -22,54 +23,55 @@ fn within(range: std::ops::RangeInclusive<usize>) -> RangedU64ValueParser<usize>
     RangedU64ValueParser::new().range(*range.start() as u64..=*range.end() as u64)
 }
 
-/// The scheduler holds these, and the other services learn them from it.
+/// The limits that the scheduler is configured with. The other services get them from the scheduler.
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitSettings {
-    /// Journals over which organizations are spread. Schedulers and recorders must agree, and it must never shrink
+    /// The number of shards that organizations are spread over. Schedulers and recorders must use the same number, and
+    /// it must never decrease
     #[arg(long, env = "STEPWELL_SHARDS", value_parser = clap::value_parser!(Shard).range(1..=256), default_value_t = 1)]
     shards: Shard,
-    /// The size of an input, a step's output or a run's output, as JSON
+    /// The maximum size of an input, a step's output or a run's output, as JSON
     #[arg(long, env = "STEPWELL_MAX_STEP_OUTPUT_BYTES", value_parser = within(1..=256 * MIB))]
     #[arg(default_value_t = Limits::default().value_bytes)]
     max_step_output_bytes: usize,
-    /// CPU time of one stretch of workflow code between steps
+    /// The maximum CPU time that workflow code may use between two steps
     #[arg(long, env = "STEPWELL_TASK_TIMEOUT", value_parser = parse_duration, default_value = "10s")]
     task_timeout: Duration,
-    /// CPU time of a run between two pauses
+    /// The maximum CPU time that a run may use between two pauses
     #[arg(long, env = "STEPWELL_CPU_PER_DISPATCH", value_parser = parse_duration, default_value = "30s")]
     cpu_per_dispatch: Duration,
-    /// Finished steps and failed tries of one run
+    /// The maximum number of finished steps and failed attempts in one run
     #[arg(long, env = "STEPWELL_HISTORY_EVENTS", default_value_t = Limits::default().history_events)]
     history_events: u32,
-    /// Signals that one run may be sent
+    /// The maximum number of signals that one run can receive
     #[arg(long, env = "STEPWELL_SIGNALS_PER_RUN", default_value_t = Limits::default().signals_per_run)]
     signals_per_run: u32,
-    /// Updates that one run may accept
+    /// The maximum number of updates that one run can accept
     #[arg(long, env = "STEPWELL_UPDATES_PER_RUN", default_value_t = Limits::default().updates_per_run)]
     updates_per_run: u32,
-    /// The size of a run's history, without its large values
+    /// The maximum size of a run's history, not counting its large values
     #[arg(long, env = "STEPWELL_HISTORY_BYTES", default_value_t = Limits::default().history_bytes)]
     history_bytes: u64,
-    /// The size of a run's large values together
+    /// The maximum total size of a run's large values
     #[arg(long, env = "STEPWELL_HISTORY_BLOB_BYTES", default_value_t = Limits::default().history_blob_bytes)]
     history_blob_bytes: u64,
-    /// Runs that wait for their first executor
+    /// The maximum number of runs that wait for their first executor
     #[arg(long, env = "STEPWELL_MAX_QUEUED_RUNS", default_value_t = Limits::default().queued_runs)]
     max_queued_runs: usize,
-    /// Runs in one workflow's lines, beyond which starts are refused
+    /// The maximum number of runs in one workflow's admission queues; further starts are refused
     #[arg(long, env = "STEPWELL_RUNS_WAITING_PER_WORKFLOW", default_value_t = Limits::default().waiting_per_workflow)]
     runs_waiting_per_workflow: usize,
-    /// The same for all of an organization's lines
+    /// The maximum number of runs in all of an organization's admission queues; further starts are refused
     #[arg(long, env = "STEPWELL_RUNS_WAITING_PER_ORG", default_value_t = Limits::default().waiting_per_organization)]
     runs_waiting_per_org: usize,
-    /// Runs in an organization's lines, beyond which its triggers stay in NATS
+    /// The number of runs in an organization's admission queues above which its triggers wait in NATS
     #[arg(long, env = "STEPWELL_RUNS_PARKED_PER_ORG", default_value_t = Limits::default().parked_per_organization)]
     runs_parked_per_org: usize,
-    /// More plans, or other limits for standard, pro and free, such as '{"team": {"stepsPerRun": 5000}}'
+    /// Additional plans, or different limits for standard, pro and free, such as '{"team": {"stepsPerRun": 5000}}'
     #[arg(long, env = "STEPWELL_PLANS", value_name = "JSON", value_parser = parse_plans, default_value = "{}")]
     plans: Plans,
-    /// History that is not in the store yet
+    /// The maximum size of the history that has not been written to the store yet
     #[arg(long, env = "STEPWELL_MAX_UNRECORDED_BYTES", default_value_t = Limits::default().unrecorded_bytes)]
     max_unrecorded_bytes: usize,
     #[command(flatten)]
@@ -86,7 +88,7 @@ fn parse_plans(json: &str) -> Result<Plans, String> {
     }
 }
 
-/// Given to the scheduler, they hold for every executor that does not set its own.
+/// When the scheduler has these settings, they apply to every executor that does not set its own.
 #[derive(Args)]
 #[command(next_help_heading = "Sandbox")]
 pub struct SandboxSettings {
@@ -94,7 +96,7 @@ pub struct SandboxSettings {
     /// for dev, loopback]
     #[arg(long, env = "STEPWELL_EGRESS_ALLOW", value_name = "CIDRS", value_parser = parse_networks)]
     egress_allow: Option<Networks>,
-    /// The memory of one run's JavaScript [default: 256]
+    /// The memory limit of one run's JavaScript, in megabytes [default: 256]
     #[arg(long, env = "STEPWELL_SCRIPT_MEMORY_LIMIT_MB", value_parser = within(4..=16 * 1024))]
     script_memory_limit_mb: Option<usize>,
 }
@@ -150,11 +152,11 @@ impl LimitSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Executor")]
 pub struct ExecutorSettings {
-    /// It takes the runs of the organizations that have this pool
+    /// The executor's pool; it executes the runs of the organizations that are assigned to this pool
     #[arg(long, env = "STEPWELL_EXECUTOR_POOL", value_name = "NAME", default_value = "default")]
     #[arg(value_parser = |name: &str| check_pool_name(name).map(|()| Name::from(name)))]
     executor_pool: Name,
-    /// How many runs an executor holds at once
+    /// The maximum number of runs that an executor holds at once
     #[arg(long, env = "STEPWELL_EXECUTOR_SLOTS", value_parser = within(1..=100_000), default_value_t = 1024)]
     executor_slots: usize,
     /// How long running steps get to finish after SIGTERM
@@ -178,10 +180,10 @@ impl ExecutorSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Ingress")]
 pub struct IngressSettings {
-    /// Callers that may wait for a run's end at once; more get 202 without a wait
+    /// The maximum number of callers that wait for runs to end; further callers get 202 immediately
     #[arg(long, env = "STEPWELL_MAX_WAITING_CALLERS", value_parser = within(0..=10_000_000), default_value_t = 10_000)]
     pub max_waiting_callers: usize,
-    /// Where others reach the ingress, for the URLs of webhooks [default: the host that a caller used]
+    /// The public URL of the ingress, used in webhook URLs [default: the host that the caller used]
     #[arg(long, env = "STEPWELL_PUBLIC_URL", value_name = "URL")]
     pub public_url: Option<url::Url>,
 }
@@ -189,7 +191,7 @@ pub struct IngressSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Recorder")]
 pub struct RecorderSettings {
-    /// How long the journal keeps what is in the store
+    /// How long the journal retains entries that are already in the store
     #[arg(long, env = "STEPWELL_JOURNAL_KEEP", value_parser = parse_duration, default_value = "2m")]
     journal_keep: Duration,
     /// An OTLP/HTTP collector for the spans of runs that were started with a traceparent
@@ -197,7 +199,7 @@ pub struct RecorderSettings {
     otlp_endpoint: Option<Endpoint>,
 }
 
-/// Empty means none, as a variable that is passed on unset does.
+/// An optional URL. The empty string means no URL, because an unset variable is often passed on as an empty string.
 #[derive(Clone)]
 struct Endpoint(Option<url::Url>);
 
@@ -219,10 +221,10 @@ impl RecorderSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Logs")]
 pub struct LogSettings {
-    /// A level, or directives such as info,stepwell_executor=debug
+    /// A log level, or directives such as info,stepwell_executor=debug
     #[arg(long, env = "STEPWELL_LOG", default_value = "info")]
     log: String,
-    /// The form of log lines
+    /// The format of log lines
     #[arg(long, env = "STEPWELL_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
 }

@@ -1,4 +1,4 @@
-//! How long ended runs are kept.
+//! The settings for how long ended runs are retained.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ const DAYS_MAX: f64 = 36_500.0;
 
 #[derive(Args)]
 pub struct RetentionSettings {
-    /// How long a run is kept after it ends; fractions are allowed
+    /// The number of days that a run is retained after it ends; fractions are allowed
     #[arg(long, env = "STEPWELL_RUN_RETENTION_DAYS", value_parser = parse_days, default_value = "35")]
     run_retention_days: Duration,
-    /// How long a run's input and trigger are kept after it ends, and a dead letter; at most as long as runs
+    /// The number of days that dead letters, and an ended run's input and trigger, are retained; never longer than runs
     #[arg(long, env = "STEPWELL_PAYLOAD_RETENTION_DAYS", value_parser = parse_days, default_value = "14")]
     payload_retention_days: Duration,
 }

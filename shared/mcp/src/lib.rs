@@ -1,4 +1,4 @@
-//! The MCP server. It holds no rights of its own: each tool is one call of the HTTP API with its user's key.
+//! The MCP server. It has no permissions of its own: each tool makes one call to the HTTP API with the user's key.
 
 mod tools;
 
@@ -22,7 +22,8 @@ const INSTRUCTIONS: &str = "Stepwell runs durable workflows. A run may take long
     queued, running or held, it goes on by itself, so read it again with get_run and do not start it again.";
 
 pub trait Api: Clone + Send + Sync + 'static {
-    /// The request has a path and no host. Gives the body of a success, or else what went wrong.
+    /// Sends a request that has a path but no host. Returns the body of a successful response, or else an error
+    /// message.
     fn call(&self, request: Request<String>) -> impl Future<Output = Result<String, String>> + Send;
 }
 
@@ -50,7 +51,8 @@ impl<A: Api> ServerHandler for Server<A> {
     ) -> Result<CallToolResponse, ErrorData> {
         let tool = tools::ALL.iter().find(|tool| tool.definition.name == call.name);
         let tool = tool.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool {:?}", call.name), None))?;
-        // As a result and not as an error of the protocol, so that the model sees it and can correct itself.
+        // A failure is returned as a tool result and not as a protocol error, so that the model sees it and can correct
+        // itself.
         let answer = async { self.0.call((tool.request)(call.arguments.unwrap_or_default().into())?).await };
         Ok(match answer.await {
             Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]).into(),
@@ -59,15 +61,16 @@ impl<A: Api> ServerHandler for Server<A> {
     }
 }
 
-/// Until standard input ends.
+/// Serves MCP on standard input and output, until standard input ends.
 pub async fn serve_stdio(api: impl Api) -> anyhow::Result<()> {
     Server(api).serve(rmcp::transport::stdio()).await?.waiting().await?;
     Ok(())
 }
 
-/// It keeps no session, so any ingress can answer any request.
+/// Handles one MCP request over HTTP. The server stores no session, so any ingress can handle any request.
 pub async fn answer_http(api: impl Api, request: Request<Body>) -> Response<Body> {
-    // The check of the host guards servers that take no key. The ingress has bounded the body.
+    // The host check is disabled because it protects only servers that require no key. The body limit is disabled
+    // because the ingress has already applied its own.
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
     let config = config.disable_allowed_hosts().with_max_request_body_bytes(usize::MAX);
     let service =

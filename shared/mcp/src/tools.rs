@@ -1,4 +1,4 @@
-//! The tools, and the request that each stands for.
+//! The MCP tools, and the API request that each tool makes.
 
 use std::sync::LazyLock;
 
@@ -52,11 +52,11 @@ fn escaped(text: &str) -> String {
 }
 
 fn segment(text: &str) -> Result<String, String> {
-    // URLs resolve dots, even escaped ones, so these would lead to another route.
+    // URLs resolve dots, even escaped dots, so these segments would lead to another route.
     if matches!(text, "" | "." | "..") { Err(format!("{text:?} is not a name")) } else { Ok(escaped(text)) }
 }
 
-/// With a body, it is a POST.
+/// Builds an API request, which is a POST if it has a body and a GET otherwise.
 fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> Made {
     let given = query.iter().filter_map(|(name, value)| Some(format!("{name}={}", escaped((*value)?))));
     let request = Request::builder()
@@ -77,19 +77,19 @@ impl Arguments for ListWorkflows {
     }
 }
 
-/// Starts a run of a workflow and waits for it. Gives the run, with its output or error if it has ended.
+/// Starts a run of a workflow and waits for it. Returns the run, with its output or error if it has ended.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct RunWorkflow {
-    /// Its name.
+    /// The name of the workflow.
     workflow: String,
-    /// It must fit the workflow's inputSchema.
+    /// The run's input, which must match the workflow's inputSchema.
     input: Option<Value>,
-    /// A business id such as "refund-1042". While a run has it, no other can start with it.
+    /// A business id such as "refund-1042". While an open run has this id, no other run can start with it.
     workflow_id: Option<String>,
-    /// A second call with the same key gives the first call's run.
+    /// A second call with the same key returns the first call's run.
     idempotency_key: Option<String>,
-    /// How long to wait for the end, from "0s" to the default, "30s".
+    /// How long to wait for the run to end, from "0s" to the default, "30s".
     wait: Option<String>,
 }
 
@@ -106,15 +106,15 @@ impl Arguments for RunWorkflow {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ListRuns {
-    /// Only those of this workflow.
+    /// Lists only runs of this workflow.
     workflow: Option<String>,
-    /// Only those with this business id.
+    /// Lists only runs with this business id.
     workflow_id: Option<String>,
-    /// Only those that are queued, running, held, worked, failed or cancelled.
+    /// Lists only runs in this state: queued, running, held, worked, failed or cancelled.
     state: Option<String>,
-    /// 20 if unset.
+    /// The maximum number of runs to return. The default is 20.
     limit: Option<u16>,
-    /// The nextCursor of the last answer.
+    /// The nextCursor of the previous response, to get the next page.
     cursor: Option<String>,
 }
 
@@ -132,12 +132,12 @@ impl Arguments for ListRuns {
     }
 }
 
-/// Gives a run: its status, what it waits for, and its output or error.
+/// Returns a run: its status, what it waits for, and its output or error.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct GetRun {
     run_id: RunId,
-    /// How long to wait for its end, up to "30s".
+    /// How long to wait for the run to end, up to "30s".
     wait: Option<String>,
 }
 
@@ -152,7 +152,7 @@ impl Arguments for GetRun {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct GetSteps {
     run_id: RunId,
-    /// The nextCursor of the last answer.
+    /// The nextCursor of the previous response, to get the next page.
     cursor: Option<String>,
 }
 
@@ -169,7 +169,7 @@ struct SignalRun {
     run_id: RunId,
     /// The signal's name.
     signal: String,
-    /// What the run's code receives.
+    /// The value that the run's code receives.
     body: Option<Value>,
 }
 
@@ -183,12 +183,12 @@ impl Arguments for SignalRun {
     }
 }
 
-/// Asks a run to stop. It cleans up, and undoes the steps that can be undone.
+/// Asks a run to stop. The run cleans up, and undoes the steps that can be undone.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct CancelRun {
     run_id: RunId,
-    /// For the people who look at the run later.
+    /// The reason, for people who look at the run later.
     reason: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The backup file: gzip around a line that names the format, and then entries, each with its length in front.
+//! The backup file. It is a gzip stream that holds a line naming the format, followed by length-prefixed entries.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Write};

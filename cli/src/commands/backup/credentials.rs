@@ -1,4 +1,5 @@
-//! Holding back the credentials of a backup, since any of them may have been revoked or replaced after it was made.
+//! Disables the credentials of a backup until they are confirmed, because any of them may have been revoked or replaced
+//! after the backup was made.
 
 use stepwell_model::{Event, Snapshot};
 

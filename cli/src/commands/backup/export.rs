@@ -1,4 +1,4 @@
-//! Reading a running engine into a backup. Each shard is taken as it was at one checkpoint, after the backup began.
+//! Writes a backup of a running engine. Each shard is saved as it was at one checkpoint after the backup started.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -24,12 +24,13 @@ struct Export<'a> {
     writer: Writer,
     blobs: HashSet<(Name, BlobRef)>,
     runs: HashSet<RunId>,
-    /// Those that others have yet to inherit from. They are in no list if they have expired.
+    /// The runs from which other runs have yet to inherit results. They are tracked here because an expired run appears
+    /// in no list.
     earlier: Vec<RunId>,
     lost: usize,
 }
 
-/// Gives the number of runs, and that of the values that they refer to and the engine has lost.
+/// Writes a backup to `path`. Returns the number of runs, and the number of referenced values that the engine has lost.
 pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<(usize, usize)> {
     let links = Links::new(bus);
     let directory = async { tokio::try_join!(links.to(0).send(GetLimits), links.to(0).send(GetOrganizations)) };
@@ -84,7 +85,8 @@ impl Export<'_> {
         self.writer.write(&Entry::Shard(shard, checkpoint, snapshot))
     }
 
-    /// Waits until all that was accepted so far, trigger messages included, is in the store.
+    /// Waits until everything that was accepted so far, including trigger messages, is in the store. Returns the
+    /// shard's checkpoint and snapshot at that point.
     async fn settled(&self, link: &Link, organizations: &[Name]) -> anyhow::Result<(Checkpoint, Snapshot)> {
         let began = Instant::now();
         let pause = async |what: &str| {
@@ -117,7 +119,8 @@ impl Export<'_> {
         checkpoint: Checkpoint,
         snapshot: &Snapshot,
     ) -> anyhow::Result<()> {
-        // The open ones come from the snapshot, which no clock can put on the wrong side of the checkpoint.
+        // Open runs come from the snapshot and not from a list by time, because clock skew could put a run on the wrong
+        // side of the checkpoint.
         let open = snapshot.open_runs.values().filter(|run| run.organization == listing.organization);
         self.histories(link, open.map(|run| &**run)).await?;
         let filter =
@@ -159,7 +162,8 @@ impl Export<'_> {
         self.writer.write(&Entry::Run(run.id, facts))
     }
 
-    /// As they are now, since the store keeps no earlier values. A receipt of a run that the backup lacks is left out.
+    /// Exports the key-value entries with their current values, because the store has no earlier values. An idempotency
+    /// record is left out if it refers to a run that is not in the backup.
     async fn cells(&mut self) -> anyhow::Result<()> {
         let mut after = None;
         loop {
@@ -202,7 +206,7 @@ impl Export<'_> {
                 let (_, chunks) = BlobRef::split(blob.id, organization, &bytes);
                 chunks.into_iter().try_for_each(|(chunk, bytes)| self.writer.write(&Entry::Chunk(chunk, bytes)))
             }
-            // Or one loss would rule out every later backup.
+            // A lost blob is only a warning. Otherwise a single loss would make every later backup fail.
             Err(error) if error.is::<blobs::Lost>() => {
                 crate::output::marked("warning:", error.to_string());
                 self.lost += 1;

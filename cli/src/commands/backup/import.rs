@@ -1,4 +1,4 @@
-//! Writing a backup into an empty store.
+//! Writes a backup into an empty store.
 
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use super::credentials::hold_credentials;
 
 const BATCH_BYTES: usize = 4 * MIB;
 
-/// Gives the number of runs. If it is cut short it can be run again, since shard 0's checkpoint is written last.
+/// Imports the entries, and returns the number of runs. An interrupted import can be run again, because shard 0's
+/// checkpoint is written last.
 pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) -> anyhow::Result<usize> {
     let empty = store.checkpoint(0).await? == Checkpoint::default();
     ensure!(empty, "the store is in use; restore into one that no service has been started on");

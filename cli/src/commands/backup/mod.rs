@@ -23,7 +23,8 @@ pub struct Backup {
 #[derive(Args)]
 pub struct Restore {
     file: PathBuf,
-    /// The original did nothing after this backup, as in a planned move, so runs and credentials need no release
+    /// Declare that the original deployment did nothing after this backup, as in a planned move. Runs then need no
+    /// release, and credentials need no confirmation
     #[arg(long)]
     original_stopped: bool,
     #[command(flatten)]
@@ -44,7 +45,7 @@ const RELEASE_ADVICE: &str = "The original may have carried the open runs on, so
 
 impl Restore {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        // All of it first, so that a damaged file changes nothing.
+        // The whole file is read first, so that a damaged file changes nothing.
         archive::Reader::open(&self.file)?.try_for_each(|entry| entry.map(drop))?;
         let store = stepwell_store::open(&self.store.url()?).await?;
         let runs = import::import(&*store, archive::Reader::open(&self.file)?, self.original_stopped).await?;

@@ -22,27 +22,27 @@ pub struct Batches {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Ask every run that matches to stop
+    /// Ask every matching run to stop
     #[command(after_help = examples!("batches cancel --workflow order --state held --reason 'sale is over'"))]
     Cancel(Order),
-    /// End every run that matches at once
+    /// End every matching run immediately
     #[command(after_help = examples!("batches terminate --workflow order --status sleeping --dry-run"))]
     Terminate(Order),
-    /// Start every run that matches again from the top
+    /// Start every matching run again from the beginning
     #[command(after_help = examples!("batches rerun --workflow report --error-code STEP_TIMEOUT --rate 10"))]
     Rerun(Again),
-    /// Start every run that matches again from what failed
+    /// Start every matching run again from the step that failed
     #[command(after_help = examples!(
         r#"batches reset --query 'workflow = "order" AND status = "failed"' --version published"#
     ))]
     Reset(Again),
-    /// Let every restored run that matches make its changes
+    /// Allow the side effects of every matching restored run
     #[command(after_help = examples!("batches release --needs-release --workflow order"))]
     Release(Order),
-    /// Show a batch, and how far it is
+    /// Show a batch and its progress
     #[command(after_help = examples!("batches show 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
     Show(Chosen),
-    /// Stop a batch; what it has done stays done
+    /// Stop a batch; what it has already done is not undone
     #[command(after_help = examples!("batches stop 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
     Stop(Chosen),
 }

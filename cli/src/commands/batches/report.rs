@@ -1,4 +1,4 @@
-//! Printing the API's answers about batches.
+//! Prints the API's responses about batches.
 
 use stepwell_model::{BatchAction, label};
 use stepwell_views::batches::{BatchPreview, BatchView};
@@ -59,7 +59,7 @@ pub fn progress(batch: &BatchView) -> String {
 /// Writes a batch's filter as `--query` accepts it.
 fn filter(batch: &BatchView) -> String {
     let mut fields = Vec::from_iter(&batch.filter);
-    // Every batch has an `until`, so it says the least.
+    // Every batch has an `until`, so that condition is the least informative and comes last.
     fields.sort_by_key(|&(name, _)| (name == "until", name));
     let conditions = fields.into_iter().map(|(name, value)| match name.as_str() {
         "since" => format!("startedAt >= {value}"),

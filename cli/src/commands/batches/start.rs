@@ -1,4 +1,4 @@
-//! Starting a batch, and waiting for its end.
+//! Starts a batch, and waits for it to end.
 
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
@@ -16,16 +16,16 @@ use crate::output;
 
 #[derive(Args)]
 pub struct Order {
-    /// Runs a second [default: 500]
+    /// The number of runs to process per second [default: 500]
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
-    /// Why, in up to 1,000 bytes
+    /// The reason, in up to 1,000 bytes
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// Count the runs, and change nothing
+    /// Count the matching runs, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Print the batch's id, and do not wait for its end
+    /// Print the batch's id, and do not wait for the batch to end
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
@@ -76,13 +76,13 @@ impl Order {
     }
 }
 
-/// Gives the API's answer about the batch at its end.
+/// Prints a batch's progress unless `quiet` is set, and returns the batch when it has ended.
 async fn follow(client: &Client, id: &str, quiet: bool) -> anyhow::Result<Answer<BatchView>> {
     let say = |text: &str| _ = (!quiet).then(|| output::note(text));
     say(&format!("Batch {id} has begun; Ctrl-C leaves it running."));
     let (began, mut shown) = (Instant::now(), String::new());
     loop {
-        // Most batches are short, and a long one should not fill the screen.
+        // The polling interval grows, because most batches are short and a long batch should not fill the screen.
         tokio::time::sleep((began.elapsed() / 2).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
         let batch = patiently(async || client.get::<BatchView>(&["batches", id], &[]).await).await?;
         if batch.status != BatchStatus::Running {

@@ -1,4 +1,4 @@
-//! `stepwell bootstrap`: the secrets and settings of a deployment, a folder for each kind of process.
+//! `stepwell bootstrap` writes the secrets and settings of a deployment, in one folder for each kind of process.
 
 mod nats;
 
@@ -23,7 +23,7 @@ use nats::{Authority, Server};
     after_help = "It needs no running service. Run it again to add shards or change a server: secrets stay as they are."
 )]
 pub struct Bootstrap {
-    /// Where the files go
+    /// The folder to write the files to
     #[arg(default_value = "stepwell-secrets")]
     dir: PathBuf,
     /// The NATS servers, each as HOST[:CLIENT_PORT[:ROUTE_PORT[:MONITOR_PORT]]]. Three make a cluster
@@ -32,22 +32,24 @@ pub struct Bootstrap {
     /// The recorder's store [default: SQLite in its folder]
     #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
     store_url: Option<String>,
-    /// An organization besides `default` whose NATS user is in the servers' settings. Usually `orgs create` is enough
+    /// An organization besides `default` whose NATS user is written into the servers' settings. Usually `orgs create`
+    /// is enough
     #[arg(long, value_name = "NAME", value_parser = |name: &str| check_organization_name(name).map(|()| name.to_owned()))]
     organization: Vec<String>,
-    /// The number of shards. It can grow, and must never shrink
+    /// The number of shards. It can increase, but must never decrease
     #[arg(long, env = "STEPWELL_SHARDS", value_parser = clap::value_parser!(Shard).range(1..=256))]
     shards: Option<Shard>,
 }
 
-/// The services' users, and one for each organization's publishers.
+/// Returns a NATS user for each service, and a user for each organization's publishers.
 pub fn nats_users<'a>(organizations: impl Iterator<Item = &'a str>) -> Vec<User> {
     let user = |name: String, access::Permissions { publish, subscribe }| User { name, publish, subscribe };
     let services = Service::ALL.map(|service| user(service.name().to_owned(), service.permissions()));
     services.into_iter().chain(organizations.map(|name| user(publisher(name), access::publisher(name)))).collect()
 }
 
-/// An account for each organization. `default` has the services' own, in which nobody else uses `_INBOX`.
+/// Returns the settings that give each organization its own NATS account. `default` shares the services' account, in
+/// which nobody else uses `_INBOX`.
 pub fn nats_tenants<'a>(organizations: impl Iterator<Item = &'a str>, keys: &KeySettings) -> anyhow::Result<Tenants> {
     Ok(Tenants {
         issuer: keys.signing_key()?.public(),
@@ -99,7 +101,7 @@ impl Bootstrap {
         let single = Service::ALL.map(|service| (service.name(), "stepwell.toml", vec![service]));
         for (name, file, services) in single.into_iter().chain([("admin", "all.toml", IN_ORDER.into())]) {
             let (folder, has) = (folder(name)?, |service| services.contains(&service));
-            // Settings that were added by hand stay.
+            // The existing file is read first, to preserve settings that were added by hand.
             let path = folder.join(file);
             let mut settings: toml::Table =
                 if path.exists() { std::fs::read_to_string(&path)?.parse()? } else { toml::Table::new() };
@@ -125,7 +127,7 @@ impl Bootstrap {
 
         let access = admin.join(format!("{DEFAULT_ORGANIZATION}.json"));
         if json {
-            // Only when asked for, since what is printed tends to end up in a log.
+            // The key is printed only with `--json`, because printed text tends to end up in a log.
             let mut answer: serde_json::Value = serde_json::from_slice(&std::fs::read(access)?)?;
             answer["folder"] = json!(dir);
             output::json(&answer.to_string());
@@ -136,7 +138,7 @@ impl Bootstrap {
         Ok(())
     }
 
-    /// Those of earlier runs too.
+    /// Returns `default`, the organizations on the command line, and the organizations that `bootstrap` set up earlier.
     fn organizations(&self, admin: &Path) -> anyhow::Result<BTreeSet<String>> {
         let mut names: BTreeSet<String> =
             self.organization.iter().cloned().chain([DEFAULT_ORGANIZATION.into()]).collect();

@@ -57,7 +57,8 @@ impl Authority {
     }
 }
 
-/// `shared` is what all the servers have in common.
+/// Writes the certificates, and a settings file for each server. `shared` holds the settings that all servers have in
+/// common.
 pub fn write_settings(
     folder: &Path,
     servers: &[Server],
@@ -68,7 +69,7 @@ pub fn write_settings(
     let names = servers.iter().map(|server| server.host.as_str()).chain(["localhost", "127.0.0.1"]);
     let mut parameters = CertificateParams::new(names.map(str::to_owned).collect::<Vec<_>>())?;
     parameters.distinguished_name.push(DnType::CommonName, "Stepwell NATS");
-    // The servers are each other's clients.
+    // The certificate also authenticates clients, because the servers of a cluster connect to each other.
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
     parameters.use_authority_key_identifier_extension = true;
     let [key_file, cert_file, ca_file] = ["server-key.pem", "server.pem", "ca.pem"].map(|name| folder.join(name));
@@ -93,7 +94,7 @@ pub fn write_settings(
                 "routes": servers.iter().map(route).collect::<Vec<_>>(),
                 "authorization": { "user": "route", "password": route_password },
                 "tls": tls,
-                // Clients would learn addresses that the certificate does not name.
+                // Otherwise clients would learn addresses that the certificate does not name.
                 "no_advertise": true,
             });
         }
