@@ -55,7 +55,7 @@ export type Get = <const Path extends Routes<"GET">["path"]>(
   query?: Nullable<QueryOf<OperationOf<Routes<"GET">, Path>>>,
 ) => Promise<SuccessOf<OperationOf<Routes<"GET">, Path>>>;
 
-export type Act = <const Path extends Routes<M>["path"], M extends WriteMethod = "POST">(
+export type Mutate = <const Path extends Routes<M>["path"], M extends WriteMethod = "POST">(
   path: Path,
   body?: BodyOf<OperationOf<Routes<M>, Path>>,
   method?: M,

@@ -1,4 +1,4 @@
-// Making elements. Nothing here parses markup, so no text can become any.
+// Helpers that create elements and URLs. Nothing here parses HTML, so text can never be interpreted as markup.
 
 const SVG_TAGS = new Set(["svg", "path", "rect", "line", "title"]);
 
@@ -10,16 +10,17 @@ const nodes = (children) =>
   });
 
 /**
- * @param {string} selector such as "button.primary"
- * @param {Record<string, unknown>} [attributes] with functions as `onclick` and the like, and `style` as an object
+ * Creates an element.
+ * @param {string} selector A tag with optional classes, such as "button.primary"
+ * @param {Record<string, unknown>} [attributes] Event handlers such as `onclick` are functions. `style` is an object.
  * @param {Child[]} children
  */
 export function h(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const made = SVG_TAGS.has(tag)
+  const created = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
-  const element = /** @type {HTMLInputElement} */ (made);
+  const element = /** @type {HTMLInputElement} */ (created);
   if (classes.length > 0) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function")
@@ -33,34 +34,38 @@ export function h(selector, attributes = {}, ...children) {
 }
 
 /**
- * Leaves the element alone if nothing differs, and else keeps the focus on the control with the same text.
+ * Replaces an element's children, unless the new children are equal to the old. The focus moves to the new control
+ * that has the same `data-key` or text as the focused control.
  * @param {Element} element
  * @param {Child[]} children
  */
 export function fill(element, ...children) {
-  const fresh = h("div", {}, children);
-  const isSame = [...fresh.childNodes].every((node, index) => node.isEqualNode(element.childNodes[index] ?? null));
-  if (isSame && fresh.childNodes.length === element.childNodes.length) return;
+  const updated = h("div", {}, children);
+  const isSame = [...updated.childNodes].every((node, index) => node.isEqualNode(element.childNodes[index] ?? null));
+  if (isSame && updated.childNodes.length === element.childNodes.length) return;
   const focused = element.contains(document.activeElement) ? document.activeElement : null;
-  element.replaceChildren(...fresh.childNodes);
+  element.replaceChildren(...updated.childNodes);
   /** @type {(control: Element) => string | null} */
   const key = (control) => control.getAttribute("data-key") ?? control.textContent;
   const controls = focused ? [...element.querySelectorAll(focused.tagName)] : [];
-  const heir = controls.find((control) => focused && key(control) === key(focused));
-  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+  const replacement = controls.find((control) => focused && key(control) === key(focused));
+  if (replacement instanceof HTMLElement) replacement.focus({ preventScroll: true });
 }
 
 /** @type {(parts: string[], query?: object) => string} */
-export function address(parts, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null && value !== "");
-  return `/${parts.map(encodeURIComponent).join("/")}${given.length > 0 ? `?${new URLSearchParams(given)}` : ""}`;
+export function buildUrl(parts, query = {}) {
+  const entries = Object.entries(query).filter(([, value]) => value !== undefined && value !== null && value !== "");
+  return `/${parts.map(encodeURIComponent).join("/")}${entries.length > 0 ? `?${new URLSearchParams(entries)}` : ""}`;
 }
 
 /** @type {(parts: string[], query?: object) => string} */
-export const pageAt = (parts, query) => address(["console", ...parts], query);
+export const consoleUrl = (parts, query) => buildUrl(["console", ...parts], query);
 
-/** With no address, it shows the page anew. @param {string} [to] */
-export function go(to) {
-  if (to) history.pushState(null, "", to);
+/**
+ * Navigates to a URL. Without a URL, it renders the current page again.
+ * @param {string} [url]
+ */
+export function navigate(url) {
+  if (url) history.pushState(null, "", url);
   dispatchEvent(new PopStateEvent("popstate"));
 }

@@ -1,4 +1,4 @@
-// Fields, and dialogs that ask before something is done.
+// Form fields, and the dialogs that ask the user to confirm an action.
 import { parse } from "./api.js";
 import { fill, h } from "./dom.js";
 
@@ -13,10 +13,12 @@ export const input = (label, name, attributes = {}) =>
 export const textArea = (label, name, text = "") =>
   labelled(label, h("textarea.mono", { name, rows: 7, spellcheck: "false" }, text));
 
-/** @type {(label: string, name: string, options: Record<string, string>, chosen?: string | null) => HTMLElement} */
-export function select(label, name, options, chosen) {
-  const all = Object.entries(options).map(([value, text]) => h("option", { value, selected: value === chosen }, text));
-  return labelled(label, h("select", { name }, all));
+/** @type {(label: string, name: string, options: Record<string, string>, selected?: string | null) => HTMLElement} */
+export function select(label, name, options, selected) {
+  const items = Object.entries(options).map(([value, text]) =>
+    h("option", { value, selected: value === selected }, text),
+  );
+  return labelled(label, h("select", { name }, items));
 }
 
 /** @type {(label: string, name: string, checked?: boolean) => HTMLElement} */
@@ -29,7 +31,10 @@ export const valuesOf = (form) =>
     [...new FormData(/** @type {HTMLFormElement} */ (form))].map(([name, value]) => [name, String(value)]),
   );
 
-/** An empty field is null. @param {string} text */
+/**
+ * Parses the JSON in a form field. An empty field is parsed as null.
+ * @param {string} text
+ */
 export function jsonOf(text) {
   try {
     return parse(text.trim() || "null");
@@ -39,7 +44,7 @@ export function jsonOf(text) {
 }
 
 /**
- * What `submit` throws is shown in the form, which keeps what was typed.
+ * Creates a form. If `submit` throws, the form shows the error and keeps the user's input.
  * @type {(content: Child, buttons: Child, submit: (values: FormValues) => unknown) => HTMLElement}
  */
 export function form(content, buttons, submit) {
@@ -58,10 +63,10 @@ export function form(content, buttons, submit) {
 }
 
 /**
- * With no `submit` it only tells something.
+ * Opens a modal dialog. Without `submit`, the dialog only shows its content and a button that closes it.
  * @param {{ title: string, content: Child, confirm?: string, danger?: boolean, submit?: (values: FormValues) => unknown }} options
  */
-export function ask({ title, content, confirm = title, danger = false, submit }) {
+export function openDialog({ title, content, confirm = title, danger = false, submit }) {
   const dialog = /** @type {HTMLDialogElement} */ (
     /** @type {Element} */ (h("dialog", { "aria-label": title, onclose: () => dialog.remove() }))
   );
@@ -71,7 +76,10 @@ export function ask({ title, content, confirm = title, danger = false, submit })
   ];
   dialog.append(
     h("h2", {}, title),
-    form(content, buttons, async (values) => [await submit?.(values), dialog.close()]),
+    form(content, buttons, async (values) => {
+      await submit?.(values);
+      dialog.close();
+    }),
   );
   document.body.append(dialog);
   dialog.showModal();

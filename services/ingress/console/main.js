@@ -1,6 +1,6 @@
-// The frame around the pages, and moving between them.
+// The console's entry point: the layout around the pages, the sign-in, and routing.
 import { can, session, signIn, signOut } from "./api.js";
-import { fill, go, h, pageAt } from "./dom.js";
+import { consoleUrl, fill, h, navigate } from "./dom.js";
 import { form, input } from "./forms.js";
 import { keys, organizations, secrets } from "./pages/access.js";
 import { approvals } from "./pages/approvals.js";
@@ -12,11 +12,15 @@ import { runs } from "./pages/runs.js";
 import { workflowPage } from "./pages/workflow.js";
 import { workflows } from "./pages/workflows.js";
 import { button, card, empty, errorView, heading } from "./parts.js";
-import { titled } from "./words.js";
+import { humanize } from "./words.js";
 
 /** @typedef {(visit: Visit) => Promise<Child>} Page */
 
-/** Each with the least role, its icon's path, its page, and that of one item. @type {Record<string, [string, string, Page, Page?]>} */
+/**
+ * The sections of the sidebar. Each has the minimum role, the SVG path of its icon, its page, and optionally the page
+ * for a single item.
+ * @type {Record<string, [string, string, Page, Page?]>}
+ */
 const SECTIONS = {
   runs: ["viewer", "M5 3.5v9l7.5-4.5z", runs, runPage],
   overview: ["viewer", "M2.5 13.5h11M4 11V8M8 11V3M12 11V6", overview],
@@ -30,7 +34,7 @@ const SECTIONS = {
 };
 
 const brand = () =>
-  h("a.brand", { href: pageAt(["runs"]) }, h("img", { src: "/console/assets/icon.svg", alt: "" }), "Stepwell");
+  h("a.brand", { href: consoleUrl(["runs"]) }, h("img", { src: "/console/assets/icon.svg", alt: "" }), "Stepwell");
 const stale = h("p.stale", { role: "status" });
 const toasts = h("div.toasts", { role: "status" });
 const root = document.body.appendChild(h("div"));
@@ -44,52 +48,57 @@ function signInPage(problem) {
     input("API key", "apiKey", { type: "password", required: true, autofocus: true, autocomplete: "current-password" }),
     h("p.muted", {}, "Or open the link that ", h("code", {}, "stepwell console"), " prints."),
   ];
-  const fields = form(content, h("button.primary", {}, "Sign in"), ({ apiKey }) => signIn({ apiKey }).then(() => go()));
+  const fields = form(content, h("button.primary", {}, "Sign in"), ({ apiKey }) =>
+    signIn({ apiKey }).then(() => navigate()),
+  );
   return h("main.sign-in", {}, brand(), card(null, h("h1", {}, "Sign in"), fields));
 }
 
 function switchTheme() {
   const { dataset } = document.documentElement;
   const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem("theme", (dataset.theme = isDark ? "light" : "dark"));
+  dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem("theme", dataset.theme);
 }
 
-/** @type {(who: Session, current: string) => HTMLElement} */
-function sidebar(who, current) {
-  const open = Object.entries(SECTIONS).filter(
-    ([name, [role]]) => can(role) && (name !== "organizations" || who.platformAdmin),
+/** @type {(user: Session, current: string) => HTMLElement} */
+function sidebar(user, current) {
+  const visible = Object.entries(SECTIONS).filter(
+    ([name, [role]]) => can(role) && (name !== "organizations" || user.platformAdmin),
   );
-  const links = open.map(([name, [, d]]) => {
+  const links = visible.map(([name, [, d]]) => {
     const icon = h("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d }));
     return h(
       "a",
-      { href: pageAt([name]), "aria-current": name === current && "page" },
+      { href: consoleUrl([name]), "aria-current": name === current && "page" },
       icon,
-      titled(name.replace("-", " ")),
+      humanize(name.replace("-", " ")),
     );
   });
   const account = h(
     "p",
     {},
-    h("span", {}, h("strong", {}, who.organization), ` · ${who.role}`),
-    h("span.muted", {}, who.actor),
+    h("span", {}, h("strong", {}, user.organization), ` · ${user.role}`),
+    h("span.muted", {}, user.actor),
   );
-  const leave = () => signOut().finally(() => go());
+  const onSignOut = () => signOut().finally(() => navigate());
   const buttons = h(
     "div",
     {},
     button("Theme", "viewer", switchTheme, "quiet"),
-    button("Sign out", "viewer", leave, "quiet"),
+    button("Sign out", "viewer", onSignOut, "quiet"),
   );
   return h("aside.sidebar", {}, brand(), h("nav", { "aria-label": "Pages" }, links), h("footer", {}, account, buttons));
 }
 
-/** @param {string} [problem] of the sign-in */
+/** @param {string} [problem] The error of a failed sign-in. */
 async function show(problem) {
   visit.abort();
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
-  const [{ signal }, who] = [(visit = new AbortController()), session()];
-  if (!who) return root.replaceChildren(signInPage(problem));
+  visit = new AbortController();
+  const { signal } = visit;
+  const user = session();
+  if (!user) return root.replaceChildren(signInPage(problem));
   const [section = "runs", ...parts] = location.pathname.split("/").filter(Boolean).slice(1);
   const page = Object.hasOwn(SECTIONS, section) ? SECTIONS[section][parts.length > 0 ? 3 : 2] : undefined;
   const missing = async () => [
@@ -103,7 +112,7 @@ async function show(problem) {
     heading(
       "This page cannot be shown",
       null,
-      button("Try again", "viewer", () => go()),
+      button("Try again", "viewer", () => navigate()),
     ),
     errorView({ code: error.code, message: error.message }),
   ]);
@@ -111,7 +120,7 @@ async function show(problem) {
   const main = h("main", { tabindex: -1 }, stale, content);
   const skip = h("button.skip", { onclick: () => main.focus() }, "Skip to the page");
   fill(stale);
-  root.replaceChildren(skip, sidebar(who, section), main, toasts);
+  root.replaceChildren(skip, sidebar(user, section), main, toasts);
   document.body.ariaBusy = null;
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
@@ -126,7 +135,7 @@ addEventListener("click", (event) => {
   const link = event.target instanceof Element ? event.target.closest("a[href^='/console']") : null;
   if (!link || event.metaKey || event.ctrlKey || event.shiftKey) return;
   event.preventDefault();
-  go(link.getAttribute("href") ?? undefined);
+  navigate(link.getAttribute("href") ?? undefined);
 });
 
 async function start() {

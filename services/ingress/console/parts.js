@@ -1,17 +1,17 @@
-// The pieces that pages are made of.
+// The components that the pages share.
 import { can } from "./api.js";
-import { fill, h, pageAt } from "./dom.js";
-import { counted, moment, relative, titled } from "./words.js";
+import { consoleUrl, fill, h } from "./dom.js";
+import { formatDateTime, formatRelativeTime, humanize, pluralize } from "./words.js";
 
 const PREVIEW_LENGTH = 20_000;
 
-/** @type {(title: string, about: Child, ...actions: Child[]) => HTMLElement} */
-export function heading(title, about, ...actions) {
+/** @type {(title: string, subtitle: Child, ...actions: Child[]) => HTMLElement} */
+export function heading(title, subtitle, ...actions) {
   document.title = `${title} · Stepwell`;
   return h(
     "header.heading",
     {},
-    h("div", {}, h("h1", {}, title), h("p.muted", {}, about)),
+    h("div", {}, h("h1", {}, title), h("p.muted", {}, subtitle)),
     h("div.actions", {}, actions),
   );
 }
@@ -19,28 +19,34 @@ export function heading(title, about, ...actions) {
 /** @type {(title: Child, ...content: Child[]) => HTMLElement} */
 export const card = (title, ...content) => h("section.card", {}, title && h("h2", {}, title), content);
 
-/** `tone` is one of the six states. @type {(tone: string, status: string) => HTMLElement} */
-export const badge = (tone, status) => h(`span.badge.${tone}`, {}, titled(status));
+/**
+ * Creates a status badge. `tone` sets the colour, and is one of the six run states.
+ * @type {(tone: string, status: string) => HTMLElement}
+ */
+export const badge = (tone, status) => h(`span.badge.${tone}`, {}, humanize(status));
 
 /** @param {Child} text */
 export const tag = (text) => h("span.tag", {}, text);
 
 /** @param {string | null} [at] */
 export const time = (at) =>
-  at ? h("time", { datetime: at, title: moment(at) }, relative(at)) : h("span.muted", {}, "–");
+  at ? h("time", { datetime: at, title: formatDateTime(at) }, formatRelativeTime(at)) : h("span.muted", {}, "–");
 
-/** The end of an id differs most. @param {string} id */
-export const runLink = (id) => h("a.mono", { href: pageAt(["runs", id]), title: id }, id.slice(-8));
+/**
+ * Creates a link to a run. It shows the end of the id, which is the part that differs most between runs.
+ * @param {string} id
+ */
+export const runLink = (id) => h("a.mono", { href: consoleUrl(["runs", id]), title: id }, id.slice(-8));
 
 /** @param {string} name */
-export const workflowLink = (name) => h("a", { href: pageAt(["workflows", name]) }, name);
+export const workflowLink = (name) => h("a", { href: consoleUrl(["workflows", name]) }, name);
 
 /** @type {(title: string, ...advice: Child[]) => HTMLElement} */
 export const empty = (title, ...advice) => h("div.empty", {}, h("strong", {}, title), h("p.muted", {}, advice));
 
-/** @type {(columns: string[], rows: Child[][], otherwise?: Child) => Child} */
-export function table(columns, rows, otherwise) {
-  if (rows.length === 0 && otherwise) return otherwise;
+/** @type {(columns: string[], rows: Child[][], emptyView?: Child) => Child} */
+export function table(columns, rows, emptyView) {
+  if (rows.length === 0 && emptyView) return emptyView;
   const head = columns.map((name) => h("th", { scope: "col" }, name || h("span.unseen", {}, "Actions")));
   const body = rows.map((cells) =>
     h(
@@ -52,13 +58,16 @@ export function table(columns, rows, otherwise) {
   return h("div.scroll", { tabindex: 0 }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
 
-/** Those with no value are left out. @param {Record<string, Child>} entries */
-export function facts(entries) {
-  const given = Object.entries(entries).filter(([, value]) => value || value === 0);
+/**
+ * Creates a list of labelled values, and omits the entries that have no value.
+ * @param {Record<string, Child>} entries
+ */
+export function definitionList(entries) {
+  const present = Object.entries(entries).filter(([, value]) => value || value === 0);
   return h(
     "dl.facts",
     {},
-    given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+    present.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
   );
 }
 
@@ -70,29 +79,32 @@ export function toast(text) {
 }
 
 /**
- * It is shown only to those with the role. A second click does nothing while the first is under way.
- * @type {(label: string, role: string, work: () => unknown, kind?: string) => Child}
+ * Creates a button that only users with at least `role` see. Clicks are ignored while `action` is running.
+ * @type {(label: string, role: string, action: () => unknown, kind?: string) => Child}
  */
-export function button(label, role, work, kind = "plain") {
+export function button(label, role, action, kind = "plain") {
   let isBusy = false;
   async function onclick() {
     if (isBusy) return;
     isBusy = true;
-    await (async () => work())().catch((error) => toast(error.message));
+    await (async () => action())().catch((error) => toast(error.message));
     isBusy = false;
   }
   return can(role) && h(`button.${kind}`, { type: "button", onclick }, label);
 }
 
 /** @param {string} text */
-function coloured(text) {
+function highlight(text) {
   return text.split(/("(?:[^"\\\n]|\\.)*":?|(?<![\w"])(?:-?\d[\d.eE+-]*|true|false|null))/).map((part, index) => {
     const kind = part.endsWith(":") ? "key" : part.startsWith('"') ? "string" : "literal";
     return index % 2 === 0 ? part : h(`span.${kind}`, {}, part);
   });
 }
 
-/** A long value is shown by its beginning. @type {(value: unknown, name: string) => HTMLElement} */
+/**
+ * Shows a value as JSON with a download button. A long value is truncated on the page.
+ * @type {(value: unknown, name: string) => HTMLElement}
+ */
 export function jsonView(value, name) {
   const text = JSON.stringify(value ?? null, null, 2);
   function download() {
@@ -100,14 +112,19 @@ export function jsonView(value, name) {
     h("a", { href, download: `${name}.json` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
-  const cut =
+  const truncationNote =
     text.length > PREVIEW_LENGTH &&
-    `The first ${PREVIEW_LENGTH.toLocaleString()} of ${counted(text.length, "character")}`;
-  const tools = h("div.tools", {}, cut && h("span.muted", {}, cut), button("Download", "viewer", download, "quiet"));
-  return h(
-    cut ? "div.json" : "div.json.whole",
+    `The first ${PREVIEW_LENGTH.toLocaleString()} of ${pluralize(text.length, "character")}`;
+  const tools = h(
+    "div.tools",
     {},
-    h("pre", { tabindex: 0 }, coloured(text.slice(0, PREVIEW_LENGTH))),
+    truncationNote && h("span.muted", {}, truncationNote),
+    button("Download", "viewer", download, "quiet"),
+  );
+  return h(
+    truncationNote ? "div.json" : "div.json.whole",
+    {},
+    h("pre", { tabindex: 0 }, highlight(text.slice(0, PREVIEW_LENGTH))),
     tools,
   );
 }
@@ -135,55 +152,61 @@ export function errorView({ name, code, message, stack, cause, errors }) {
  * @returns {HTMLElement[]}
  */
 function causeViews({ cause, errors }) {
-  /** @type {(label: string, one: Api["Cause"]) => HTMLElement} */
-  const view = (label, one) =>
+  /** @type {(label: string, nested: Api["Cause"]) => HTMLElement} */
+  const view = (label, nested) =>
     h(
       "div.cause",
       {},
-      h("p", {}, `${label}: `, one.name ? h("strong", {}, `${one.name} `) : null, one.message),
-      one.stack ? h("pre", { tabindex: 0 }, one.stack) : null,
-      ...causeViews(one),
+      h("p", {}, `${label}: `, nested.name ? h("strong", {}, `${nested.name} `) : null, nested.message),
+      nested.stack ? h("pre", { tabindex: 0 }, nested.stack) : null,
+      ...causeViews(nested),
     );
-  const listed = (errors ?? []).map((one, index) => view(`Error ${index + 1}`, one));
+  const listed = (errors ?? []).map((nested, index) => view(`Error ${index + 1}`, nested));
   return cause ? [...listed, view("Caused by", cause)] : listed;
 }
 
-/** Shows what `load` gives, or why it cannot. @type {(place: Element, load: () => Child | Promise<Child>) => Promise<void>} */
-export async function showIn(place, load) {
-  const ticket = String(Math.random());
-  place.setAttribute("data-load", ticket);
+/**
+ * Shows the result of `load` in `container`, or the error if it fails. If loads overlap, the latest call wins.
+ * @type {(container: Element, load: () => Child | Promise<Child>) => Promise<void>}
+ */
+export async function loadInto(container, load) {
+  const loadId = String(Math.random());
+  container.setAttribute("data-load", loadId);
   const content = await (async () => load())().catch((error) =>
     errorView({ ...error, name: "This cannot be shown", message: error.message }),
   );
-  if (place.getAttribute("data-load") === ticket) fill(place, content);
+  if (container.getAttribute("data-load") === loadId) fill(container, content);
 }
 
-/** Each is loaded when it is chosen. @param {Record<string, false | (() => Child | Promise<Child>)>} all */
-export function tabs(all) {
-  const names = Object.keys(all).filter((name) => all[name]);
+/**
+ * Creates a set of tabs. A tab's content is loaded when the tab is selected.
+ * @param {Record<string, false | (() => Child | Promise<Child>)>} loaders
+ */
+export function tabs(loaders) {
+  const names = Object.keys(loaders).filter((name) => loaders[name]);
   const panel = h("div.panel", { role: "tabpanel" });
-  let chosen = 0;
+  let selected = 0;
   /** @param {KeyboardEvent} event */
   function onkeydown({ key }) {
     const move = /** @type {Record<string, number>} */ ({ ArrowRight: 1, ArrowLeft: names.length - 1 })[key];
-    if (move) choose((chosen + move) % names.length).focus();
+    if (move) selectTab((selected + move) % names.length).focus();
   }
   const buttons = names.map((name, index) =>
-    h("button", { type: "button", role: "tab", onclick: () => choose(index) }, name),
+    h("button", { type: "button", role: "tab", onclick: () => selectTab(index) }, name),
   );
   /** @param {number} index */
-  function choose(index) {
-    chosen = index;
+  function selectTab(index) {
+    selected = index;
     buttons.forEach((tab, other) =>
       Object.assign(tab, { ariaSelected: other === index, tabIndex: other === index ? 0 : -1 }),
     );
     panel.ariaLabel = names[index];
-    showIn(panel, all[names[index]] || (() => null));
+    loadInto(panel, loaders[names[index]] || (() => null));
     return buttons[index];
   }
-  choose(0);
+  selectTab(0);
   return {
     element: h("section.card", {}, h("div.tabs", { role: "tablist", onkeydown }, buttons), panel),
-    refresh: () => choose(chosen),
+    refresh: () => selectTab(selected),
   };
 }

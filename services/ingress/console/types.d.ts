@@ -1,7 +1,7 @@
 /** The API's records by their names in schemas/openapi.json, such as `Api["Run"]`. */
 type Api = import("./api-types.js").Schemas;
 
-/** The answer to a sign-in. It is the console's own, so the OpenAPI document does not describe it. */
+/** The response to a sign-in. Only the console uses it, so the OpenAPI document does not describe it. */
 interface Session {
   csrf: string;
   organization: string;
@@ -13,13 +13,13 @@ interface Session {
 /** The values of a form, by the names of its fields. */
 type FormValues = Record<string, string>;
 
-/** Text always becomes a text node. What is false or missing is left out. */
+/** An element's content. A string always becomes a text node. `false`, `null` and `undefined` are skipped. */
 type Child = Node | string | number | false | null | undefined | Child[];
 
 interface Visit {
-  /** The parts of the path after the page's own. */
+  /** The path segments that follow the section's name. */
   names: string[];
   query: URLSearchParams;
-  /** Fires when the page is left. */
+  /** Aborts when the user leaves the page. */
   signal: AbortSignal;
 }

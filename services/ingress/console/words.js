@@ -1,4 +1,4 @@
-// Records in plain words.
+// Functions that format times, counts and API objects as text.
 
 /** @type {[string, number][]} */
 const UNITS = [
@@ -7,9 +7,9 @@ const UNITS = [
   ["min", 60_000],
   ["s", 1000],
 ];
-/** A time at the end of one of the API's sentences. The console shows it in the reader's time zone. */
+/** Matches a time at the end of a sentence from the API. The console shows the time in the reader's time zone. */
 const API_TIME = /(?<= (?:at|until) )\d{4}-\d\d-\d\dT[\d:.]+Z$/;
-const CLOCK = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const TIME_FORMAT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const TRIGGER_KINDS = /** @type {const} */ (["event", "webhook", "error", "runFinished"]);
 
 /** @type {Api["State"][]} */
@@ -31,16 +31,17 @@ export function duration(millis) {
   if (millis < 1000) return millis < 1 ? "<1 ms" : `${Math.floor(millis)} ms`;
   if (millis < 60_000) return `${Math.floor(millis / 100) / 10} s`;
   const index = UNITS.findIndex(([, size]) => millis >= size);
-  const [[unit, size], [lesser, lesserSize]] = [UNITS[index], UNITS[index + 1]];
-  const rest = Math.floor((millis % size) / lesserSize);
-  return `${Math.floor(millis / size)} ${unit}${rest > 0 ? ` ${rest} ${lesser}` : ""}`;
+  const [unit, size] = UNITS[index];
+  const [smallerUnit, smallerSize] = UNITS[index + 1];
+  const rest = Math.floor((millis % size) / smallerSize);
+  return `${Math.floor(millis / size)} ${unit}${rest > 0 ? ` ${rest} ${smallerUnit}` : ""}`;
 }
 
 /** @param {string | number} time */
-export const moment = (time) => CLOCK.format(new Date(time));
+export const formatDateTime = (time) => TIME_FORMAT.format(new Date(time));
 
 /** @param {string} time */
-export function relative(time) {
+export function formatRelativeTime(time) {
   const millis = Date.parse(time) - Date.now();
   const [unit, size] = UNITS.find(([, size]) => Math.abs(millis) >= size) ?? ["", Infinity];
   const amount = `${Math.round(Math.abs(millis) / size)} ${unit}`;
@@ -48,22 +49,27 @@ export function relative(time) {
 }
 
 /** @type {(count: number, noun: string) => string} */
-export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+export const pluralize = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
-/** Of a name in snake or camel case. @param {string} name */
-export function titled(name) {
+/**
+ * Turns a name in snake case or camel case into words, with the first word capitalized.
+ * @param {string} name
+ */
+export function humanize(name) {
   const words = name.replaceAll("_", " ").replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
   return words[0].toUpperCase() + words.slice(1);
 }
 
 /**
- * Says why a run is not moving, or how it has ended. It is empty for a run that executes or has completed.
+ * Returns what a run is waiting for, or how it ended. The text is empty if the run is executing or has completed.
  * @param {Api["Run"]} run
  */
-export function why({ finishedAt, error, status, waitingReason, waitingStep }) {
+export function statusDetail({ finishedAt, error, status, waitingReason, waitingStep }) {
   if (finishedAt) return error?.message ?? (status === "continued_as_new" ? "It goes on as a new run" : "");
   if (!waitingReason) return "";
-  const text = waitingReason.replace(API_TIME, (time) => (Number.isNaN(Date.parse(time)) ? time : moment(time)));
+  const text = waitingReason.replace(API_TIME, (time) =>
+    Number.isNaN(Date.parse(time)) ? time : formatDateTime(time),
+  );
   // A step's name keeps its own case.
   return waitingStep && text.startsWith(`${waitingStep} `) ? text : text[0].toUpperCase() + text.slice(1);
 }
@@ -74,5 +80,5 @@ export function triggerText(trigger) {
   if (trigger.every) return `every ${trigger.every}`;
   const kind = TRIGGER_KINDS.find((name) => name in trigger);
   if (!kind) return "trigger";
-  return `${titled(kind).toLowerCase()}${typeof trigger[kind] === "string" ? ` ${trigger[kind]}` : ""}`;
+  return `${humanize(kind).toLowerCase()}${typeof trigger[kind] === "string" ? ` ${trigger[kind]}` : ""}`;
 }

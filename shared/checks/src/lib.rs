@@ -11,60 +11,71 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use stepwell_model::{Check, Definition};
 
-const COMPILED_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const CACHE_CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
-static COMPILED: LazyLock<Mutex<LruCache<Check, Arc<Compiled>>>> = LazyLock::new(|| LruCache::new(COMPILED_MAX).into());
+static CACHE: LazyLock<Mutex<LruCache<Check, Arc<Compiled>>>> = LazyLock::new(|| LruCache::new(CACHE_CAPACITY).into());
 
 enum Compiled {
     Filter(filter::Condition),
     Schema(jsonschema::Validator),
 }
 
-fn compiled(check: &Check) -> Result<Arc<Compiled>, String> {
-    if let Some(known) = COMPILED.lock().get(check) {
-        return Ok(known.clone());
+fn compile_cached(check: &Check) -> Result<Arc<Compiled>, String> {
+    if let Some(cached) = CACHE.lock().get(check) {
+        return Ok(cached.clone());
     }
-    let fresh = Arc::new(match check {
+    let compiled = Arc::new(match check {
         Check::Filter(text) => Compiled::Filter(filter::parse(text)?),
         Check::Schema(json) => Compiled::Schema(schema::compile(json)?),
     });
-    COMPILED.lock().put(check.clone(), fresh.clone());
-    Ok(fresh)
+    CACHE.lock().put(check.clone(), compiled.clone());
+    Ok(compiled)
 }
 
-/// For a deploy. Deeply nested text can overflow the stack here, and is refused before it gets anywhere else.
+/// Checks that the filters and the input schema of a workflow compile, and that the inputs of its schedules fit the
+/// schema. A deploy calls this function first, because deeply nested text can overflow the stack here and must be
+/// rejected before it reaches any other process.
 pub fn vet(definition: &Definition) -> Result<(), String> {
     for filter in definition.triggers.iter().filter_map(|rule| rule.filter.as_ref()) {
-        compiled(filter).map_err(|why| format!("triggers: {why}"))?;
+        compile_cached(filter).map_err(|reason| format!("triggers: {reason}"))?;
     }
     let Some(schema) = &definition.input_schema else { return Ok(()) };
-    compiled(schema).map_err(|why| format!("inputSchema: {why}"))?;
-    definition.schedules.iter().try_for_each(|rule| {
-        judge(schema, &rule.input, None).map_err(|why| format!("triggers: for the schedule {:?}, {why}", rule.name))
-    })
+    compile_cached(schema).map_err(|reason| format!("inputSchema: {reason}"))?;
+    for rule in &definition.schedules {
+        judge(schema, &rule.input, None)
+            .map_err(|reason| format!("triggers: for the schedule {:?}, {reason}", rule.name))?;
+    }
+    Ok(())
 }
 
-/// `input` and `trigger` are JSON text.
+/// Applies a filter or a schema to `input` and `trigger`, which are JSON text. The error is empty if a filter does not
+/// match, and otherwise says what is wrong.
 pub fn judge(check: &Check, input: &[u8], trigger: Option<&[u8]>) -> Result<(), String> {
-    match &*compiled(check)? {
-        Compiled::Filter(condition) => condition.holds(input, trigger).then_some(()).ok_or_else(String::new),
+    match &*compile_cached(check)? {
+        Compiled::Filter(condition) => {
+            if condition.matches(input, trigger) {
+                Ok(())
+            } else {
+                Err(String::new())
+            }
+        }
         Compiled::Schema(validator) => {
             let input: Value =
                 serde_json::from_slice(input).map_err(|error| format!("the input cannot be checked: {error}"))?;
-            schema::apply(validator, &input)
+            schema::validate(validator, &input)
         }
     }
 }
 
 #[test]
-fn garbled_checks_and_inputs_are_judged_or_refused() {
+fn fuzzed_checks_and_inputs_do_not_panic() {
     use stepwell_fuzz::{fuzz, fuzz_text};
 
     let input = br#"{"amount": 120, "name": "Ada", "tags": ["a", 2], "shop": {"id": 1e3}}"#;
     let filter = "input.amount % 7 >= 1 && !input.shop?.['x'] && input.tags.includes('a') && (input.name ?? '').toLowerCase().startsWith(`a`)";
     let schema = r##"{"type": "object", "required": ["name"], "$defs": {"n": {"minimum": 1}},
         "properties": {"amount": {"$ref": "#/$defs/n"}, "name": {"pattern": "^[A-Z]"}, "tags": {"maxItems": 3}}}"##;
-    // The text of a filter is first read by a deploy's own process, with a large stack.
+    // In production a filter is first parsed by the deploy's own process, which has a large stack.
     let filters = move || fuzz_text(&[filter], |text| judge(&Check::Filter(text.into()), input, None).is_ok());
     std::thread::Builder::new().stack_size(1 << 30).spawn(filters).unwrap().join().unwrap();
     fuzz_text(&[schema], |text| judge(&Check::Schema(text.into()), input, None).is_ok());

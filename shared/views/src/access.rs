@@ -18,6 +18,7 @@ pub struct NewKey {
     pub platform_admin: bool,
 }
 
+/// An API key.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -29,7 +30,7 @@ pub struct KeyView {
     pub role: Extensible<Role>,
     pub platform_admin: bool,
     pub created_at: Option<Timestamp>,
-    /// It came from a backup, and does not work until an admin confirms it.
+    /// True if the key was restored from a backup. It does not work until an admin confirms it.
     pub unconfirmed: Option<bool>,
     pub api_key: Option<String>,
 }
@@ -54,7 +55,7 @@ impl From<ApiKey> for KeyView {
 #[serde(deny_unknown_fields)]
 pub struct NewOrganization {
     pub name: Name,
-    /// Of its first key.
+    /// The owner of the organization's first API key.
     pub owner: Option<Name>,
 }
 
@@ -67,7 +68,7 @@ pub struct OrganizationView {
     pub settings: OrganizationSettings,
 }
 
-/// They are shown this once.
+/// An organization's new credentials. They appear only in this response, so store them now.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -99,15 +100,16 @@ pub struct SecretValue {
     pub value: String,
 }
 
+/// A credential that was restored from a backup. It does not work until an admin confirms it.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RestoredCredential {
     pub organization: Name,
-    /// A key's id, `webhook:` and a workflow's name, or `nats`.
+    /// The id of an API key, `webhook:` followed by a workflow's name, or `nats`.
     pub id: String,
     pub r#type: Extensible<CredentialType>,
-    /// This and the fields after it are those of a key.
+    /// The owner of an API key. Only API keys have `owner`, `name`, `role` and `platformAdmin`.
     pub owner: Option<Name>,
     pub name: Option<Name>,
     pub role: Option<Extensible<Role>>,
@@ -126,16 +128,17 @@ pub enum CredentialType {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Confirmation {
-    /// The caller's own if unset. Another needs a platform admin.
+    /// The organization that the credentials belong to. The default is the caller's organization. Only a platform admin
+    /// may name another organization.
     pub organization: Option<Name>,
     #[serde(default)]
     pub ids: Vec<String>,
-    /// In place of `ids`: all of the organization's that the caller may confirm.
+    /// Confirms all of the organization's restored credentials that the caller may confirm. Use it instead of `ids`.
     #[serde(default)]
     pub all: bool,
 }
 
-/// A ticket signs in to the console with the rights of the key that asked for the ticket.
+/// A ticket for signing in to the console. The session has the permissions of the API key that requested the ticket.
 #[derive(Serialize, Deserialize)]
 pub struct ConsoleTicket {
     pub ticket: String,

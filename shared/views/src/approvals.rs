@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_model::{Name, RunId, Timestamp, Verdict};
 
-use crate::json::even_null;
+use crate::json::null_as_some;
 
+/// A run's request for a person's decision.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -17,10 +18,10 @@ pub struct ApprovalView {
     pub workflow: Name,
     pub workflow_id: Option<String>,
     pub name: Name,
-    /// `open`, a decision, or `withdrawn` if its run has stopped waiting.
+    /// The status is `open`, the decision that was made, or `withdrawn` if the run has stopped waiting.
     pub status: String,
     pub message: Option<String>,
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "null_as_some")]
     pub data: Option<Box<RawValue>>,
     pub requested_at: Timestamp,
     pub expires_at: Option<Timestamp>,

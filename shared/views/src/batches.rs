@@ -23,13 +23,14 @@ pub struct BatchRequest {
     pub version: Option<VersionChoice>,
     pub rate: Option<std::num::NonZeroU32>,
     pub reason: Option<String>,
-    /// Let a reset or a re-run repeat changes whose effect is unknown.
+    /// Allows a reset or a rerun to repeat side effects whose outcome is unknown.
     #[serde(default)]
     pub resend: bool,
     #[serde(default)]
     pub dry_run: bool,
 }
 
+/// A batch, which applies one action to every run that matches a filter.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -74,7 +75,7 @@ impl From<BatchJob> for BatchView {
     }
 }
 
-/// What a batch would do.
+/// The result of a dry run, which shows what the batch would do.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Preview")]
@@ -84,7 +85,7 @@ pub struct BatchPreview {
     pub count: u64,
     pub skipped: u64,
     pub skipped_because: BTreeMap<String, u64>,
-    /// Otherwise there are more than were counted.
+    /// True if all matching runs were counted. If it is false, more runs match than the counts say.
     pub complete: bool,
     pub sample: Vec<RunId>,
 }

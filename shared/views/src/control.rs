@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_model::{Name, VersionChoice};
 
-use crate::json::even_null;
+use crate::json::null_as_some;
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -19,7 +19,7 @@ pub struct ControlRequest {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Rerun")]
 pub struct RerunRequest {
-    /// Run it again even if it has unknown effects.
+    /// Allows the rerun even if the run has side effects whose outcome is unknown.
     #[serde(default)]
     pub resend: bool,
     #[serde(default)]
@@ -33,11 +33,12 @@ pub struct RerunRequest {
 pub struct ResetRequest {
     pub step: Option<Name>,
     pub occurrence: Option<u32>,
-    /// Let the steps that run again repeat changes that have taken effect, or may have.
+    /// Allows the steps that run again to repeat side effects that have happened or may have happened.
     #[serde(default)]
     pub resend: bool,
-    /// The named step has worked after all. It does not run again, and gives this.
-    #[serde(default, deserialize_with = "even_null")]
+    /// The output to record for `step`, if you know that the step succeeded. The step does not run again, and returns
+    /// this value.
+    #[serde(default, deserialize_with = "null_as_some")]
     #[schemars(with = "Option<serde_json::Value>")]
     pub output: Option<Box<RawValue>>,
     #[serde(default)]

@@ -19,16 +19,17 @@ pub struct DeployRequest {
     pub files: Sources,
     #[serde(default)]
     pub draft: bool,
-    /// Versions by the name of their workflow. A workflow that exists is left as it is if the files give one of these.
+    /// The versions not to deploy, by workflow name. An existing workflow stays unchanged if the files build to one of
+    /// its listed versions.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub skip: BTreeMap<Name, Vec<Name>>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Deployment<'a> {
-    /// All that the files have, as they are now.
+    /// The current state of every workflow that the files define.
     pub workflows: Vec<WorkflowView<'a>>,
-    /// Those that `skip` has left as they were, each with the version that the files give.
+    /// The workflows that stayed unchanged because of `skip`, each with the version that the files build to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub skipped: BTreeMap<Name, Name>,
 }
@@ -68,7 +69,7 @@ pub struct ListenRequest {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Listener<'a> {
-    /// Of the test run that the next trigger will start.
+    /// The id of the test run that the next trigger will start.
     pub run_id: Option<RunId>,
     pub workflow: WorkflowView<'a>,
 }

@@ -9,6 +9,7 @@ use stepwell_model::{Cause, Causes, Code, Failure, Refusal, RunId};
 
 use crate::Extensible;
 
+/// The error with which a run or a step failed.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Failure")]
@@ -24,9 +25,9 @@ pub struct ErrorView<'a> {
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct CausesView<'a> {
-    /// What the error was given as its `cause`.
+    /// The `cause` property of the error.
     pub cause: Option<Box<CauseView<'a>>>,
-    /// Those of an `AggregateError`.
+    /// The `errors` property of an `AggregateError`.
     pub errors: Option<Vec<CauseView<'a>>>,
 }
 
@@ -34,7 +35,7 @@ pub struct CausesView<'a> {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Cause")]
 pub struct CauseView<'a> {
-    /// A value that is not an error has none, and its message is its JSON text.
+    /// The name of the error. If the cause is not an `Error`, it has no name, and `message` is the value's JSON text.
     pub name: Option<Cow<'a, str>>,
     pub message: Cow<'a, str>,
     pub stack: Option<Cow<'a, str>>,
@@ -58,7 +59,7 @@ impl<'a> ErrorView<'a> {
             code: failure.code.into(),
             name: Cow::Borrowed(&failure.name),
             message: Cow::Borrowed(&failure.message),
-            stack: failure.stack.as_deref().filter(|_| with_stacks).map(Cow::Borrowed),
+            stack: if with_stacks { failure.stack.as_deref().map(Cow::Borrowed) } else { None },
             causes: failure.causes.as_deref().map(|causes| CausesView::of(causes, with_stacks)).unwrap_or_default(),
         }
     }
@@ -69,7 +70,7 @@ impl<'a> CausesView<'a> {
         let view = |cause: &'a Cause| CauseView {
             name: cause.name.as_deref().map(Cow::Borrowed),
             message: Cow::Borrowed(&cause.message),
-            stack: cause.stack.as_deref().filter(|_| with_stacks).map(Cow::Borrowed),
+            stack: if with_stacks { cause.stack.as_deref().map(Cow::Borrowed) } else { None },
             causes: Self::of(&cause.causes, with_stacks),
         };
         Self {

@@ -1,4 +1,4 @@
-//! What came of an event, and the dead letters of events that could not be used.
+//! The result of publishing an event, and the dead letters of events that could not be delivered.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,12 +7,12 @@ use stepwell_model::{Code, Name, Receipt, RunId, Timestamp};
 
 use crate::Extensible;
 
-/// What came of an event.
+/// The result of publishing an event.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Emitted {
     pub run_ids: Vec<RunId>,
-    /// How many waits it ended.
+    /// The number of waiting steps that the event resumed.
     pub woken: u32,
 }
 
@@ -22,6 +22,7 @@ impl From<&Receipt> for Emitted {
     }
 }
 
+/// An event that could not be delivered, or a signal that a run left unread.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -31,14 +32,16 @@ pub struct DeadLetterView {
     pub at: Timestamp,
     pub event: Name,
     pub workflow: Option<Name>,
-    /// These three are set for a signal that a run has left unread: its name, that run, and the run's workflow id.
+    /// The name of the unread signal. Only the dead letter of a signal has `signal`, `runId` and `workflowId`, which
+    /// identify the run that left the signal unread.
     pub signal: Option<Name>,
     pub run_id: Option<RunId>,
     pub workflow_id: Option<String>,
     pub reason: DeadLetterReason,
     pub replayed: Option<Emitted>,
     pub body: Option<String>,
-    /// In place of a body that is not text. Both are missing if the body was lost with NATS's data.
+    /// The body in hexadecimal, which replaces `body` if the body is not text. Both fields are absent if the body was
+    /// lost with NATS's data.
     pub body_hex: Option<String>,
 }
 

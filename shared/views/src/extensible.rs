@@ -55,7 +55,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Extensible<T> {
     }
 }
 
-/// The server sends only values that it knows, so the schema is that of `T`.
+/// The server sends only values that it knows, so this type has the same schema as `T`.
 impl<T: JsonSchema> JsonSchema for Extensible<T> {
     fn inline_schema() -> bool {
         true
@@ -70,7 +70,7 @@ impl<T: JsonSchema> JsonSchema for Extensible<T> {
     }
 }
 
-/// Reads a variant without fields from the text by which the API knows it. This is the inverse of [`label`].
+/// Parses a variant without fields from its name in the API. This is the inverse of [`label`].
 pub fn from_label<T: DeserializeOwned>(text: &str) -> Result<T, de::value::Error> {
     T::deserialize(StrDeserializer::new(text))
 }

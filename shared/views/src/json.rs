@@ -5,13 +5,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use stepwell_model::{Code, Refusal};
 
-/// A stored value goes into an answer as its own bytes, so that no digit or escape changes.
+/// Borrows a stored value as raw JSON. The response then contains the stored bytes, so no digit or escape changes.
 pub fn raw(json: &[u8]) -> Result<&RawValue, Refusal> {
     serde_json::from_slice(json)
         .map_err(|error| Refusal::new(Code::Unavailable, format!("a stored value is damaged: {error}")))
 }
 
-/// Those of a struct's fields that have a value.
+/// Returns the fields of a struct that are not null, as a JSON object.
 pub fn set_fields(record: &impl Serialize) -> serde_json::Map<String, serde_json::Value> {
     let serde_json::Value::Object(mut fields) = serde_json::json!(record) else {
         unreachable!("a struct is an object")
@@ -24,8 +24,8 @@ pub(crate) fn serialize_set_fields<S: Serializer>(record: &impl Serialize, seria
     set_fields(record).serialize(serializer)
 }
 
-/// Reads a user's value so that `null` is a value, and only a missing field is `None`.
-pub(crate) fn even_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+/// Deserializes a user's value so that `null` becomes `Some`, and only a missing field is `None`.
+pub(crate) fn null_as_some<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
@@ -33,7 +33,7 @@ pub(crate) fn even_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
 /// Reads a workflow option. Its type refuses unknown fields, which is right for a deploy, but a client must not fail
 /// when a newer server has added a field. Such an option reads as `None`.
-pub(crate) fn if_understood<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+pub(crate) fn none_if_invalid<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     let json = Box::<RawValue>::deserialize(deserializer)?;

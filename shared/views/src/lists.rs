@@ -11,7 +11,8 @@ use crate::deployments::VersionView;
 use crate::events::DeadLetterView;
 use crate::{LogView, RunView, ScheduleView, StepView, WorkflowView};
 
-/// Each list has its items in a field of its own name. This trait lets a client page through any of them.
+/// A response that is a list. Each response names its list field differently, so this trait lets a client page through
+/// any of them.
 pub trait List {
     type Item;
 
@@ -31,7 +32,7 @@ macro_rules! lists {
         #[serde(rename_all = "camelCase")]
         pub struct $name$(<$life>)? {
             pub $field: Vec<$item>,
-            $(#[doc = "The `cursor` for what follows, if anything does."] pub $cursor: Option<String>,)?
+            $(#[doc = "The `cursor` of the next page, or null on the last page."] pub $cursor: Option<String>,)?
         }
 
         impl$(<$life>)? List for $name$(<$life>)? {

@@ -1,29 +1,31 @@
-//! A run's outbound requests, each listed from the moment at which it may have left.
+//! A run's outbound requests. A request is listed from the moment at which it may have been sent.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use stepwell_ambient::HashMap;
 use stepwell_model::{EffectStatus, Fact, FactKind, RequestRecord, SideEffect, StepFact, StepId, Timestamp};
 
-use crate::facts::Source;
+use crate::timeline::Source;
 
-const CUT_OFF: &str = "no answer was recorded before its executor stopped or its run ended";
+const INTERRUPTED: &str = "no answer was recorded before its executor stopped or its run ended";
 
+/// An HTTP request that a run has sent or may have sent.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "OutboundRequest")]
 pub struct RequestView<'a> {
-    /// Counts the run's requests from 1. A request that was in flight comes again on a later page, with its end.
+    /// The request's number within the run, starting at 1. A request that was in flight appears again on a later page,
+    /// with the same number and its result.
     number: Option<u32>,
     at: Timestamp,
     method: &'a str,
     url: &'a str,
-    /// No answer has come yet.
+    /// True if no response has been received yet.
     in_flight: Option<bool>,
     status: Option<u16>,
     error: Option<&'a str>,
-    /// What came of it, if it changes something.
+    /// The outcome of the request's side effect. It is absent if the request has no side effect.
     effect: Option<EffectStatus>,
     duration_ms: Option<u64>,
     request_bytes: Option<u64>,
@@ -32,23 +34,28 @@ pub struct RequestView<'a> {
     source: Source<'a>,
 }
 
-/// In the order in which they began.
+/// Returns a run's outbound requests in the order in which they started.
 pub fn requests(history: &[Fact]) -> Vec<RequestView<'_>> {
     let mut requests = Vec::<RequestView>::new();
-    let (mut in_flight, mut attempts) = (HashMap::<u32, usize>::default(), HashMap::<&StepId, u32>::default());
+    // This maps the number of each request in flight to its index in `requests`.
+    let mut in_flight = HashMap::<u32, usize>::default();
+    let mut attempts = HashMap::<&StepId, u32>::default();
     for Fact { at, kind } in history {
         let (number, view) = match kind {
             FactKind::Step(step, StepFact::TryStarted { attempt }) => {
                 attempts.insert(step, *attempt);
                 continue;
             }
-            // Earlier releases did not number a change, so there only the record of its end is shown.
-            FactKind::Step(step, StepFact::EffectBegun(effect)) if effect.number > 0 => {
-                (effect.number, RequestView::of_change(*at, Source::of(step, attempts.get(step).copied()), effect))
-            }
+            // Earlier releases did not number effect intents, so their requests are shown only once they end.
+            FactKind::Step(step, StepFact::EffectBegun(effect)) if effect.number > 0 => (
+                effect.number,
+                RequestView::of_effect_intent(*at, Source::of(step, attempts.get(step).copied()), effect),
+            ),
             FactKind::Request(record) => (record.number, RequestView::of_record(*at, record)),
             FactKind::HolderLost | FactKind::Ended(_) => {
-                in_flight.drain().for_each(|(_, index)| requests[index].cut_off());
+                for (_, index) in in_flight.drain() {
+                    requests[index].mark_interrupted();
+                }
                 continue;
             }
             _ => continue,
@@ -66,7 +73,7 @@ pub fn requests(history: &[Fact]) -> Vec<RequestView<'_>> {
 }
 
 impl<'a> RequestView<'a> {
-    fn of_change(at: Timestamp, source: Source<'a>, effect: &'a SideEffect) -> Self {
+    fn of_effect_intent(at: Timestamp, source: Source<'a>, effect: &'a SideEffect) -> Self {
         let (method, url) = effect.method_and_url().unwrap_or_default();
         Self {
             number: Some(effect.number),
@@ -102,9 +109,9 @@ impl<'a> RequestView<'a> {
         }
     }
 
-    fn cut_off(&mut self) {
+    fn mark_interrupted(&mut self) {
         self.in_flight = None;
-        self.error = Some(CUT_OFF);
+        self.error = Some(INTERRUPTED);
         self.effect = self.effect.map(|_| EffectStatus::Unknown);
     }
 }

@@ -1,4 +1,4 @@
-//! A run.
+//! A run as the API shows it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,9 +12,10 @@ use stepwell_model::{
     WaitingOn,
 };
 
-use crate::json::even_null;
+use crate::json::null_as_some;
 use crate::{ErrorView, Extensible, raw, waiting};
 
+/// A run, which is one execution of a workflow.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -25,20 +26,21 @@ pub struct RunView<'a> {
     pub version: Cow<'a, str>,
     pub status: Extensible<Status>,
     pub state: Extensible<StatusGroup>,
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "null_as_some")]
     pub output: Option<Cow<'a, RawValue>>,
-    /// Of its first `respond` step.
-    #[serde(default, deserialize_with = "even_null")]
+    /// The value of the run's first `respond` step.
+    #[serde(default, deserialize_with = "null_as_some")]
     pub response: Option<Cow<'a, RawValue>>,
     pub error: Option<ErrorView<'a>>,
     pub environment: Cow<'a, str>,
     pub workflow_id: Option<Cow<'a, str>>,
-    /// In the answer to a start: whether it began a run.
+    /// Whether the request created a new run. Only the response to a start request has this field.
     pub created: Option<bool>,
     pub origin: Extensible<Origin>,
     pub origin_ref: Cow<'a, str>,
     pub memo: Option<BTreeMap<Cow<'a, str>, Cow<'a, RawValue>>>,
-    /// Why an open run is not moving, in words for a person. The wording may change, so programs use the other fields.
+    /// A sentence that says what an open run is waiting for. The wording may change, so programs should use the other
+    /// fields.
     pub waiting_reason: Option<String>,
     pub waiting_for: Option<Extensible<WaitingFor>>,
     pub waiting_limit: Option<u32>,
@@ -54,20 +56,21 @@ pub struct RunView<'a> {
     pub decision: Option<Extensible<Decision>>,
     pub cancel_requested: Option<bool>,
     pub failed_undos: Option<u32>,
-    /// The changes that may or may not have taken effect.
+    /// The side effects whose outcome is unknown: they may or may not have happened.
     pub unknown_effects: Option<Vec<UnknownEffect<'a>>>,
-    /// The run was restored, and makes no change that could be a repeat until it is released.
+    /// True if the run was restored from a backup. Until it is released, it performs no side effect that could be a
+    /// duplicate.
     pub needs_release: Option<bool>,
-    /// Signals that the code has not taken, unless they went on to the next run.
+    /// The number of signals that the workflow has not read. It is absent if they were passed to the next run.
     pub unread_signals: Option<u32>,
     pub attempt: u32,
     pub first_run_id: RunId,
     pub original_run_id: RunId,
     pub previous_run_id: Option<RunId>,
     pub next_run_id: Option<RunId>,
-    /// The run that a reset has made from this one.
+    /// The id of the run that was created by resetting this run.
     pub reset_run_id: Option<RunId>,
-    /// The latest re-run of this one.
+    /// The id of the latest rerun of this run.
     pub rerun_run_id: Option<RunId>,
     pub parent_run_id: Option<RunId>,
     pub restarts: u32,
@@ -82,14 +85,15 @@ pub struct RunView<'a> {
     pub timing: Timing,
 }
 
-/// An entry with no fields stands for changes that the run's record cannot name, as after `PROGRESS_UNKNOWN`.
+/// A side effect that may or may not have happened. An entry with no fields stands for side effects that the run's
+/// history cannot identify, for example after `PROGRESS_UNKNOWN`.
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct UnknownEffect<'a> {
     pub step: Option<Cow<'a, str>>,
     pub occurrence: Option<u32>,
     pub kind: Option<Extensible<StepKind>>,
-    /// These two are absent for a task.
+    /// The HTTP method of the request. A task has neither `method` nor `url`.
     pub method: Option<Cow<'a, str>>,
     pub url: Option<Cow<'a, str>>,
 }
@@ -103,11 +107,15 @@ impl<'a> UnknownEffect<'a> {
             method: effect.method_and_url().map(|(method, _)| method.into()),
             url: effect.method_and_url().map(|(_, url)| url.into()),
         });
-        named.chain(run.has_unnamed_effects().then(Self::default)).collect()
+        let mut effects: Vec<Self> = named.collect();
+        if run.has_unnamed_effects() {
+            effects.push(Self::default());
+        }
+        effects
     }
 }
 
-/// For a webhook's caller, who has no key.
+/// The reduced view of a run that a webhook's caller receives, because that caller has no API key.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 pub struct BriefRunView<'a> {
@@ -135,7 +143,8 @@ impl<'a> BriefRunView<'a> {
     }
 }
 
-/// The first three add up to the duration, or to what it is so far.
+/// How a run spent its time. `stepsMs`, `waitsMs` and `startupMs` add up to the run's duration, or to its duration so
+/// far.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Timing {
@@ -150,21 +159,30 @@ impl<'a> RunView<'a> {
         Self { reset_run_id: redos.reset, rerun_run_id: redos.rerun, ..self }
     }
 
-    /// Without the output and the response, which may have to be fetched.
+    /// Returns the view of a run without `output` and `response`, which the caller may have to fetch first.
     pub fn of(run: &'a Run, limits: &Limits) -> Self {
-        let (terms, ties, size) = (run.terms(), run.ties(), run.size);
+        let terms = run.terms();
+        let ties = run.ties();
+        let size = run.size;
         let wait = if let Phase::Waiting(wait) = &run.phase { Some(wait) } else { None };
         let finished_at = if let Phase::Ended { at, .. } = run.phase { Some(at) } else { None };
         let end = finished_at.unwrap_or_else(Timestamp::now);
-        let taken_at = run.first_started_at.unwrap_or(end);
-        // Its parent has waited since it was accepted.
-        let duration = end.rounded_millis_since(if ties.was_awaited { run.started_at } else { taken_at });
-        let (spent, millis) = (run.spent_until(end), |micros: u64| micros.saturating_add(500) / 1000);
+        let queued_until = run.first_started_at.unwrap_or(end);
+        // The duration of an awaited child counts from its acceptance, because its parent has waited since then.
+        let duration = end.rounded_millis_since(if ties.was_awaited { run.started_at } else { queued_until });
+        let spent = run.spent_until(end);
+        let millis = |micros: u64| micros.saturating_add(500) / 1000;
         let waits_ms = millis(spent.waiting).min(duration);
         let steps_ms = millis(spent.in_steps).min(duration - waits_ms);
-        let in_line_ms = taken_at.rounded_millis_since(run.due_since());
+        let in_line_ms = queued_until.rounded_millis_since(run.due_since());
         let memo =
             ties.memo.iter().filter_map(|(name, json)| Some((name.as_str().into(), Cow::Borrowed(raw(json).ok()?))));
+        let waiting_key = match run.holdup.map(|holdup| holdup.reason) {
+            Some(WaitingFor::Workflow) => Some(terms.keys.concurrency.as_str()),
+            Some(WaitingFor::Throttle) => Some(terms.keys.throttle.as_str()),
+            _ => None,
+        };
+        let has_unread_signals = ties.unread_signals > 0 && ties.next_run.is_none();
         let mut view = Self {
             id: run.id,
             workflow: Cow::Borrowed(&run.workflow),
@@ -183,13 +201,7 @@ impl<'a> RunView<'a> {
             waiting_reason: None,
             waiting_for: run.holdup.map(|holdup| holdup.reason.into()),
             waiting_limit: run.holdup.and_then(|holdup| holdup.limit),
-            waiting_key: match run.holdup.map(|holdup| holdup.reason) {
-                Some(WaitingFor::Workflow) => Some(terms.keys.concurrency.as_str()),
-                Some(WaitingFor::Throttle) => Some(terms.keys.throttle.as_str()),
-                _ => None,
-            }
-            .filter(|key| !key.is_empty())
-            .map(Cow::Borrowed),
+            waiting_key: waiting_key.filter(|key| !key.is_empty()).map(Cow::Borrowed),
             line_position: run.holdup.and_then(|holdup| holdup.position),
             priority: terms.options.priority,
             waiting_on: wait.map(|wait| wait.on.into()),
@@ -203,7 +215,7 @@ impl<'a> RunView<'a> {
             failed_undos: (ties.failed_undos > 0).then_some(ties.failed_undos),
             unknown_effects: Some(UnknownEffect::all_of(run)).filter(|effects| !effects.is_empty()),
             needs_release: (run.is_open() && run.needs_release()).then_some(true),
-            unread_signals: Some(ties.unread_signals).filter(|count| *count > 0 && ties.next_run.is_none()),
+            unread_signals: has_unread_signals.then_some(ties.unread_signals),
             attempt: terms.retries + 1,
             first_run_id: terms.first_run.unwrap_or(run.id),
             original_run_id: terms.original_run.unwrap_or(run.id),

@@ -9,9 +9,9 @@ use stepwell_model::{CatchUp, Rhythm, Schedule, ScheduleRule, ScheduledRun, Skip
 
 use crate::Extensible;
 
-const NEXT_TIMES: usize = 5;
+const NEXT_TIMES_SHOWN: usize = 5;
 
-/// Without the input: viewers read this, and may not read a run's payload.
+/// The declaration of a schedule. It omits the input, because viewers may read schedules but not a run's payload.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +33,7 @@ impl<'a> From<&'a ScheduleRule> for RuleView<'a> {
     }
 }
 
+/// A schedule, with its declaration and its current state.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -57,7 +58,7 @@ impl<'a> From<&'a Schedule> for ScheduleView<'a> {
             rule: (&schedule.rule).into(),
             status: if schedule.paused { "paused" } else { "live" }.into(),
             held_up_by: restored.or(schedule.hitch.as_ref().map(|hitch| &*hitch.reason)).map(Cow::Borrowed),
-            next_times: schedule.ticks().all().take(if schedule.is_ticking() { NEXT_TIMES } else { 0 }).collect(),
+            next_times: schedule.ticks().all().take(if schedule.is_ticking() { NEXT_TIMES_SHOWN } else { 0 }).collect(),
             last_run: schedule.last_run,
             skipped: schedule.skipped,
             recent_skips: Cow::Borrowed(&schedule.skips),

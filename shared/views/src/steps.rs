@@ -1,4 +1,4 @@
-//! A run's steps, folded from its history.
+//! A run's steps, which are derived from its history.
 
 use std::borrow::Cow;
 
@@ -11,9 +11,10 @@ use stepwell_model::{
     StepFact, StepId, StepKind, Timestamp, Value,
 };
 
-use crate::json::even_null;
+use crate::json::null_as_some;
 use crate::{ErrorView, Extensible};
 
+/// A step of a run, with all its attempts combined.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -26,14 +27,14 @@ pub struct StepView<'a> {
     pub attempts: u32,
     #[serde(skip)]
     pub value: Option<&'a Value>,
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "null_as_some")]
     pub output: Option<Cow<'a, RawValue>>,
-    /// While it is retried, that of the last try.
+    /// The error with which the step failed. While the step is being retried, this is the last attempt's error.
     pub error: Option<ErrorView<'a>>,
     pub recovery: Option<Extensible<Recovery>>,
-    /// Its output was given to the test run, and it did nothing.
+    /// True if the step did not execute, because the test run used a pinned output.
     pub pinned: Option<bool>,
-    /// One more than the run's restarts when the step last executed.
+    /// The number of times that the run had restarted when the step last executed, plus one.
     pub run_attempt: u32,
     pub started_at: Timestamp,
     pub finished_at: Option<Timestamp>,
@@ -42,12 +43,12 @@ pub struct StepView<'a> {
     pub sleeping_until: Option<Timestamp>,
     pub child_run_id: Option<RunId>,
     pub approval_id: Option<String>,
-    /// With `worker` and `progress`, of a task's latest try.
+    /// The task queue of a task. `queue`, `worker` and `progress` describe the task's latest attempt.
     pub queue: Option<Cow<'a, str>>,
     pub worker: Option<Cow<'a, str>>,
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "null_as_some")]
     pub progress: Option<Cow<'a, RawValue>>,
-    /// What has come of its changes, if it has begun any.
+    /// The outcome of the step's side effects. It is absent if the step has started no side effect.
     pub effect: Option<Extensible<StepEffect>>,
 }
 
@@ -60,7 +61,7 @@ pub enum StepStatus {
     Waiting,
     Completed,
     Failed,
-    /// The run was cancelled, or ended first.
+    /// The run was cancelled, or it ended before the step finished.
     Cancelled,
 }
 
@@ -87,53 +88,55 @@ impl StepEffect {
         } else if effects.unknown().next().is_some() {
             Some(Self::Unknown)
         } else {
-            effects.changes().any(|change| change.status == EffectStatus::Applied).then_some(Self::Applied)
+            effects.changes().any(|effect| effect.status == EffectStatus::Applied).then_some(Self::Applied)
         }
     }
 }
 
-/// In the order in which they began.
+/// Returns a run's steps in the order in which they started.
 pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
-    let (mut steps, mut places) = (Vec::<StepView>::new(), HashMap::<&StepId, usize>::default());
-    let (mut run_attempt, mut ended, mut pins) = (1, false, None);
+    let mut steps = Vec::<StepView>::new();
+    let mut indexes = HashMap::<&StepId, usize>::default();
+    let mut run_attempt = 1;
+    let mut ended = false;
+    let mut pins = None;
     for Fact { at, kind } in history {
         match kind.unwrapped() {
             FactKind::Step(_, StepFact::Undone { .. } | StepFact::EffectBegun(_)) => {}
             FactKind::Step(id, fact) => {
-                let place = *places.entry(id).or_insert_with(|| {
-                    steps.push(StepView::begin(id, *at, run_attempt));
+                let index = *indexes.entry(id).or_insert_with(|| {
+                    steps.push(StepView::new(id, *at, run_attempt));
                     steps.len() - 1
                 });
-                steps[place].apply(*at, fact, run_attempt);
+                steps[index].apply(*at, fact, run_attempt);
                 if let (FactKind::Kept(_), StepFact::Finished(_)) = (kind, fact) {
-                    steps[place].recovery.get_or_insert(Recovery::Replayed.into());
+                    steps[index].recovery.get_or_insert(Recovery::Replayed.into());
                 }
             }
             FactKind::Registered(pending)
-                if let Some(step) = places.get(&pending.step).map(|place| &mut steps[*place]) =>
+                if let Some(step) = indexes.get(&pending.step).map(|index| &mut steps[*index]) =>
             {
                 match pending.what {
                     Awaited::Child { run, .. } => step.child_run_id = Some(run),
                     Awaited::Approval { place, .. } => step.approval_id = Some(FactId { run, place }.to_string()),
                     Awaited::Task(ref task) => {
-                        (step.queue, step.worker) = (
-                            Some(task.queue.as_str().into()),
-                            task.lease.as_ref().map(|lease| lease.worker.as_str().into()),
-                        );
+                        step.queue = Some(task.queue.as_str().into());
+                        step.worker = task.lease.as_ref().map(|lease| lease.worker.as_str().into());
                         step.status =
                             if task.lease.is_some() { StepStatus::Running } else { StepStatus::Waiting }.into();
                     }
                     Awaited::Event(_) => {}
                 }
             }
-            FactKind::Arrived(arrival) if let Arrival::Answer(step, Answer::Turn(turn)) = &**arrival => {
-                places.get(step).into_iter().for_each(|place| steps[*place].next_try_at = Some(*turn));
+            FactKind::Arrived(arrival) if let Arrival::Answer(step, Answer::Turn(slot_at)) = &**arrival => {
+                if let Some(&index) = indexes.get(step) {
+                    steps[index].next_try_at = Some(*slot_at);
+                }
             }
             FactKind::Progress(step, json) => {
-                places
-                    .get(step)
-                    .into_iter()
-                    .for_each(|place| steps[*place].progress = crate::raw(json).ok().map(Cow::Borrowed));
+                if let Some(&index) = indexes.get(step) {
+                    steps[index].progress = crate::raw(json).ok().map(Cow::Borrowed);
+                }
             }
             FactKind::Pinned(pinned) => pins = Some(pinned),
             FactKind::HolderLost => run_attempt += 1,
@@ -142,7 +145,7 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
         }
     }
     let effects = Effects::of_history(history);
-    for (id, index) in places {
+    for (id, index) in indexes {
         let step = &mut steps[index];
         step.effect = StepEffect::of(effects.of(id)).map(Extensible::from);
         step.pinned = pins.is_some_and(|pins| pins.contains_key(&*step.name)).then_some(true);
@@ -154,7 +157,9 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
             if step.status == StepStatus::Running && may_have_worked {
                 step.recovery = Some(Recovery::Unknown.into());
             }
-            (step.status, step.next_try_at, step.sleeping_until) = (StepStatus::Cancelled.into(), None, None);
+            step.status = StepStatus::Cancelled.into();
+            step.next_try_at = None;
+            step.sleeping_until = None;
         }
     }
     steps.sort_by_key(|step| step.started_at);
@@ -162,7 +167,7 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
 }
 
 impl<'a> StepView<'a> {
-    fn begin(id: &'a StepId, at: Timestamp, run_attempt: u32) -> Self {
+    fn new(id: &'a StepId, at: Timestamp, run_attempt: u32) -> Self {
         Self {
             name: Cow::Borrowed(&id.name),
             occurrence: id.occurrence,
@@ -191,20 +196,22 @@ impl<'a> StepView<'a> {
 
     fn apply(&mut self, at: Timestamp, fact: &'a StepFact, run_attempt: u32) {
         match fact {
-            StepFact::TryStarted { attempt } => self.try_seen(*attempt, at, run_attempt),
+            StepFact::TryStarted { attempt } => self.record_attempt(*attempt, at, run_attempt),
             StepFact::TryFailed { attempt, started_at, error, retry_at, .. } => {
-                self.try_seen(*attempt, *started_at, run_attempt);
-                (self.status, self.next_try_at) = (StepStatus::Retrying.into(), Some(*retry_at));
+                self.record_attempt(*attempt, *started_at, run_attempt);
+                self.status = StepStatus::Retrying.into();
+                self.next_try_at = Some(*retry_at);
                 self.error = Some((&**error).into());
                 if error.code == Code::WorkerStopped {
                     self.recovery = Some(Recovery::Rerun.into());
                 }
             }
-            StepFact::Asked { ask, .. } => {
-                let attempt = if let Ask::Task(order) = &**ask { order.attempt } else { 1 };
-                (self.kind, self.attempts, self.sleeping_until, self.next_try_at) =
-                    (ask.kind().into(), attempt, ask.until(), None);
-                self.status = match ask.kind() {
+            StepFact::Asked { ask: command, .. } => {
+                self.kind = command.kind().into();
+                self.attempts = if let Ask::Task(spec) = &**command { spec.attempt } else { 1 };
+                self.sleeping_until = command.until();
+                self.next_try_at = None;
+                self.status = match command.kind() {
                     StepKind::Sleep => StepStatus::Sleeping,
                     kind if kind.waits_on().is_some() => StepStatus::Waiting,
                     _ => StepStatus::Running,
@@ -212,8 +219,10 @@ impl<'a> StepView<'a> {
                 .into();
             }
             StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => {
-                self.try_seen(*attempt, *started_at, run_attempt);
-                (self.kind, self.finished_at, self.sleeping_until) = ((*kind).into(), Some(at), None);
+                self.record_attempt(*attempt, *started_at, run_attempt);
+                self.kind = (*kind).into();
+                self.finished_at = Some(at);
+                self.sleeping_until = None;
                 self.duration_ms = Some(at.rounded_millis_since(self.started_at));
                 self.status = match outcome {
                     Ok(_) => StepStatus::Completed,
@@ -235,14 +244,16 @@ impl<'a> StepView<'a> {
         }
     }
 
-    fn try_seen(&mut self, attempt: u32, started_at: Timestamp, run_attempt: u32) {
+    fn record_attempt(&mut self, attempt: u32, started_at: Timestamp, run_attempt: u32) {
         if attempt > self.attempts {
-            // A new try while the last has no end: a crash cut that one short.
+            // If a new attempt starts while the previous attempt is still running, a crash interrupted that attempt.
             if self.attempts > 0 && self.status == StepStatus::Running {
                 self.recovery = Some(Recovery::Rerun.into());
             }
-            (self.attempts, self.run_attempt, self.status, self.next_try_at) =
-                (attempt, run_attempt, StepStatus::Running.into(), None);
+            self.attempts = attempt;
+            self.run_attempt = run_attempt;
+            self.status = StepStatus::Running.into();
+            self.next_try_at = None;
             self.started_at = self.started_at.min(started_at);
         }
     }

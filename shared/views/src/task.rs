@@ -1,4 +1,4 @@
-//! A task, as its worker gets it.
+//! A task as its worker receives it.
 
 use bytes::Bytes;
 use schemars::JsonSchema;
@@ -9,28 +9,29 @@ use stepwell_model::{Refusal, RunId, SpanId, Timestamp, TryId};
 
 use crate::raw;
 
-/// A task's order, with its input fetched.
+/// A task's spec together with its fetched input.
 pub struct Given {
     pub order: Box<TaskOrder>,
     pub input: Bytes,
 }
 
+/// A task that a worker has leased for one attempt.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Task")]
 pub struct TaskView<'a> {
-    /// Of this try's lease.
+    /// The id of this attempt's lease.
     id: String,
     name: &'a str,
     queue: &'a str,
     input: &'a RawValue,
     attempt: u32,
-    /// The same on every try.
+    /// A key that is the same for every attempt of the task.
     idempotency_key: &'a str,
-    /// What an earlier try last reported.
+    /// The last progress that an earlier attempt reported.
     progress: Option<&'a RawValue>,
-    /// How long its worker may be silent.
+    /// The longest time that the worker may go without sending a heartbeat.
     heartbeat_ms: u64,
     deadline: Timestamp,
     run_id: RunId,
@@ -41,23 +42,23 @@ pub struct TaskView<'a> {
 }
 
 impl<'a> TaskView<'a> {
-    pub fn of(task: &'a TakenTask, Given { order, input }: &'a Given) -> Result<Self, Refusal> {
+    pub fn of(task: &'a TakenTask, Given { order: spec, input }: &'a Given) -> Result<Self, Refusal> {
         Ok(Self {
             id: task.id.to_string(),
             name: &task.step.name,
-            queue: &order.queue,
+            queue: &spec.queue,
             input: raw(input)?,
-            attempt: order.attempt,
-            idempotency_key: &order.idempotency_key,
-            progress: order.progress.as_deref().map(raw).transpose()?,
-            heartbeat_ms: order.heartbeat.as_millis().try_into().unwrap_or(u64::MAX),
+            attempt: spec.attempt,
+            idempotency_key: &spec.idempotency_key,
+            progress: spec.progress.as_deref().map(raw).transpose()?,
+            heartbeat_ms: spec.heartbeat.as_millis().try_into().unwrap_or(u64::MAX),
             deadline: task.deadline,
             run_id: task.id.run,
             workflow: &task.workflow,
             workflow_id: task.workflow_id.as_deref(),
             environment: if task.test { "test" } else { "production" },
             traceparent: task.trace.map(|trace| {
-                trace.header(SpanId::of_try(task.id.run, &TryId { step: task.step.clone(), attempt: order.attempt }))
+                trace.header(SpanId::of_try(task.id.run, &TryId { step: task.step.clone(), attempt: spec.attempt }))
             }),
         })
     }

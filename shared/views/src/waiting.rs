@@ -1,4 +1,4 @@
-//! The sentence that says why a run is not moving. The CLI and the console both show it as the API sends it.
+//! The sentence that says what a run is waiting for. The CLI and the console both show it as the API sends it.
 //!
 //! Names and times are quoted unchanged. Masking can then find a secret in a name, and the console can find a time and
 //! show it in the reader's time zone.
@@ -17,14 +17,16 @@ pub(crate) fn reason(run: &RunView) -> Option<String> {
     if reason.is_none() && run.status == Status::Queued {
         reason = Some("waits for a free executor".to_owned());
     }
+    if run.cancel_requested != Some(true) {
+        return reason;
+    }
     match reason {
-        _ if run.cancel_requested != Some(true) => reason,
         Some(reason) => Some(format!("asked to cancel; {reason}")),
         None => Some("asked to cancel".to_owned()),
     }
 }
 
-/// Says what keeps the whole run from executing, whatever its steps wait for.
+/// Returns what blocks the whole run from executing, regardless of what its steps wait for.
 fn blocked_reason(run: &RunView) -> Option<String> {
     if run.status == Status::Paused {
         return Some("waits until someone resumes it".to_owned());
@@ -68,7 +70,7 @@ fn task_wait(task: &TaskStand, is_test: bool) -> String {
     }
 }
 
-/// Says what a waiting step is doing, in words that follow the step's name.
+/// Returns what a waiting step is doing, as a phrase that follows the step's name.
 pub fn step_wait(waiting_on: &Extensible<WaitingOn>, until: Option<Timestamp>) -> String {
     let (what, when) = match waiting_on.known() {
         Some(WaitingOn::Release) => return "waits to be released, since the run was restored".to_owned(),
@@ -109,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn every_wait_has_its_sentence() {
+    fn every_kind_of_wait_has_a_reason() {
         let in_step = |on: &str| json!({ "waitingStep": "s", "waitingOn": on, "sleepingUntil": TIME });
         let in_task = |on: &str, task: Value| json!({ "waitingStep": "s", "waitingOn": on, "task": task });
         let unserved = json!({ "queue": "q", "queueHasWorker": false });

@@ -1,4 +1,4 @@
-//! A workflow.
+//! A workflow and its triggers as the API shows them.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,10 @@ use stepwell_model::{
 };
 
 use crate::RuleView;
-use crate::json::if_understood;
+use crate::json::none_if_invalid;
 
-/// What it declares is that of the published version, if there is one.
+/// A deployed workflow. Its triggers and options come from the published version, or from the draft if no version is
+/// published.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -30,14 +31,14 @@ pub struct WorkflowView<'a> {
     pub triggers: Vec<TriggerView<'a>>,
     pub webhook_url: Option<String>,
     pub listening: Option<Listening>,
-    #[serde(default, deserialize_with = "if_understood")]
+    #[serde(default, deserialize_with = "none_if_invalid")]
     pub input_schema: Option<Value>,
     pub read_only: bool,
-    #[serde(default, deserialize_with = "if_understood")]
+    #[serde(default, deserialize_with = "none_if_invalid")]
     pub workflow_id: Option<Cow<'a, Template>>,
-    #[serde(default, deserialize_with = "if_understood")]
+    #[serde(default, deserialize_with = "none_if_invalid")]
     pub concurrency: Option<Cow<'a, Concurrency>>,
-    #[serde(default, deserialize_with = "if_understood")]
+    #[serde(default, deserialize_with = "none_if_invalid")]
     pub throttle: Option<Cow<'a, Rate<Template>>>,
 }
 
@@ -47,30 +48,40 @@ impl<'a> WorkflowView<'a> {
     }
 
     pub fn of(Deployed { published, draft, paused, controls }: &'a Deployed, webhook_url: Option<String>) -> Self {
-        let declared = &published.as_ref().map_or(draft, |published| &published.version).definition;
-        let schedules =
-            declared.schedules.iter().map(|rule| TriggerView { schedule: Some(rule.into()), ..TriggerView::default() });
+        let definition = &published.as_ref().map_or(draft, |published| &published.version).definition;
+        let schedules = definition
+            .schedules
+            .iter()
+            .map(|rule| TriggerView { schedule: Some(rule.into()), ..TriggerView::default() });
+        let status = if controls.off || published.is_none() {
+            "off"
+        } else if *paused {
+            "paused"
+        } else {
+            "live"
+        };
+        let has_webhook = definition.webhook.is_some() || draft.definition.webhook.is_some();
         Self {
-            name: Cow::Borrowed(&declared.name),
-            description: declared.description.as_deref().map(Cow::Borrowed),
-            kind: if declared.is_flow { "flow" } else { "code" }.into(),
-            status: match (controls.off || published.is_none(), paused) {
-                (true, _) => "off",
-                (_, true) => "paused",
-                _ => "live",
-            }
-            .into(),
+            name: Cow::Borrowed(&definition.name),
+            description: definition.description.as_deref().map(Cow::Borrowed),
+            kind: if definition.is_flow { "flow" } else { "code" }.into(),
+            status: status.into(),
             version: published.as_ref().map(|published| published.version.id.as_str().into()),
             published_at: published.as_ref().map(|published| published.at),
             draft_version: Cow::Borrowed(&draft.id),
-            triggers: declared.triggers.iter().map(|rule| TriggerView::of(declared, rule)).chain(schedules).collect(),
-            webhook_url: webhook_url.filter(|_| declared.webhook.is_some() || draft.definition.webhook.is_some()),
+            triggers: definition
+                .triggers
+                .iter()
+                .map(|rule| TriggerView::of(definition, rule))
+                .chain(schedules)
+                .collect(),
+            webhook_url: if has_webhook { webhook_url } else { None },
             listening: controls.listening,
-            input_schema: declared.input_schema.as_ref().and_then(|schema| serde_json::from_str(schema.text()).ok()),
-            read_only: declared.read_only,
-            workflow_id: declared.workflow_id.as_ref().map(Cow::Borrowed),
-            concurrency: declared.concurrency.as_ref().map(Cow::Borrowed),
-            throttle: declared.throttle.as_ref().map(Cow::Borrowed),
+            input_schema: definition.input_schema.as_ref().and_then(|schema| serde_json::from_str(schema.text()).ok()),
+            read_only: definition.read_only,
+            workflow_id: definition.workflow_id.as_ref().map(Cow::Borrowed),
+            concurrency: definition.concurrency.as_ref().map(Cow::Borrowed),
+            throttle: definition.throttle.as_ref().map(Cow::Borrowed),
         }
     }
 }
@@ -94,7 +105,7 @@ pub struct TriggerView<'a> {
 }
 
 impl<'a> TriggerView<'a> {
-    fn of(declared: &'a Definition, TriggerRule { event, signal, start, filter }: &'a TriggerRule) -> Self {
+    fn of(definition: &'a Definition, TriggerRule { event, signal, start, filter }: &'a TriggerRule) -> Self {
         let mut view = Self {
             filter: filter.as_ref().map(Check::text).map(Cow::Borrowed),
             signal: signal.as_deref().map(Cow::Borrowed),
@@ -103,7 +114,7 @@ impl<'a> TriggerView<'a> {
         };
         match Topic::of(event) {
             Topic::Event(name) => view.event = Some(name.into()),
-            Topic::Webhook(_) => view.webhook = declared.webhook.as_ref().map(WebhookView::from),
+            Topic::Webhook(_) => view.webhook = definition.webhook.as_ref().map(WebhookView::from),
             Topic::Error(workflow) => view.error = Some(WatchedWorkflow::of(workflow)),
             Topic::RunFinished(workflow) => view.run_finished = Some(WatchedWorkflow::of(workflow)),
         }

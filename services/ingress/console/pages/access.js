@@ -1,9 +1,9 @@
 // Secrets, API keys and organizations.
-import { act, get } from "../api.js";
-import { go, h } from "../dom.js";
-import { ask, input, select, textArea } from "../forms.js";
+import { get, mutate } from "../api.js";
+import { h, navigate } from "../dom.js";
+import { input, openDialog, select, textArea } from "../forms.js";
 import { button, card, empty, heading, table, tag, time } from "../parts.js";
-import { titled } from "../words.js";
+import { humanize } from "../words.js";
 import { restoredCredentials } from "./restored-credentials.js";
 
 const ROLES = {
@@ -15,38 +15,38 @@ const ROLES = {
 };
 
 /** @type {(label: string, title: string, consequence: string, path: ["secrets" | "keys", string]) => Child} */
-const removal = (label, title, consequence, path) =>
+const deleteButton = (label, title, consequence, path) =>
   button(label, "developer", () =>
-    ask({
+    openDialog({
       title,
       confirm: label,
       danger: true,
       content: h("p", {}, consequence),
-      submit: () => act(path, {}, "DELETE").then(() => go()),
+      submit: () => mutate(path, {}, "DELETE").then(() => navigate()),
     }),
   );
 
 /** @param {Record<string, Child>} credentials */
 function showOnce(credentials) {
-  go();
-  const each = Object.entries(credentials).map(([name, text]) =>
+  navigate();
+  const fields = Object.entries(credentials).map(([name, text]) =>
     h("div.field", {}, h("span", {}, name), h("code.secret", {}, text)),
   );
-  ask({ title: "Copy this now", content: [h("p", {}, "It is not shown again."), each] });
+  openDialog({ title: "Copy this now", content: [h("p", {}, "It is not shown again."), fields] });
 }
 
 export async function secrets() {
-  /** @param {string} [known] */
-  function set(known) {
+  /** @param {string} [existingName] */
+  function set(existingName) {
     const content = [
-      input("Name", "name", { required: true, value: known, readonly: Boolean(known) }),
+      input("Name", "name", { required: true, value: existingName, readonly: Boolean(existingName) }),
       textArea("Value", "value"),
     ];
-    ask({
+    openDialog({
       title: "Set a secret",
       confirm: "Save",
       content,
-      submit: ({ name, value }) => act(["secrets", name], { value }, "PUT").then(() => go()),
+      submit: ({ name, value }) => mutate(["secrets", name], { value }, "PUT").then(() => navigate()),
     });
   }
   /** @param {Api["Secret"]} secret */
@@ -57,7 +57,7 @@ export async function secrets() {
       "div.actions",
       {},
       button("Replace", "developer", () => set(name)),
-      removal("Delete", `Delete ${name}`, "Steps that read it will fail.", ["secrets", name]),
+      deleteButton("Delete", `Delete ${name}`, "Steps that read it will fail.", ["secrets", name]),
     ),
   ];
   const list = table(
@@ -84,19 +84,19 @@ export async function keys() {
     ];
     /** @param {FormValues} values */
     const submit = async ({ owner, name, role }) => {
-      const key = await act(["keys"], { owner, name: name || null, role: /** @type {Api["Role"]} */ (role) });
+      const key = await mutate(["keys"], { owner, name: name || null, role: /** @type {Api["Role"]} */ (role) });
       showOnce({ "API key": key.apiKey });
     };
-    ask({ title: "New API key", confirm: "Create", content, submit });
+    openDialog({ title: "New API key", confirm: "Create", content, submit });
   }
   /** @param {Api["Key"]} key */
   const row = ({ id, owner, name, role, platformAdmin, createdAt, unconfirmed }) => [
     h("span.mono", {}, id),
     owner ?? "–",
     name ?? "–",
-    [titled(role), " ", platformAdmin && tag("Platform admin"), " ", unconfirmed && tag("Unconfirmed")],
+    [humanize(role), " ", platformAdmin && tag("Platform admin"), " ", unconfirmed && tag("Unconfirmed")],
     time(createdAt),
-    removal("Revoke", `Revoke ${id}`, "Programs that use it are refused, and its sessions end.", ["keys", id]),
+    deleteButton("Revoke", `Revoke ${id}`, "Programs that use it are refused, and its sessions end.", ["keys", id]),
   ];
   const list = table(["Key", "Owner", "Name", "Role", "Created", ""], (await get(["keys"])).keys.map(row));
   return [
@@ -110,10 +110,10 @@ export async function organizations() {
   function create() {
     /** @param {FormValues} values */
     async function submit({ name, owner }) {
-      const { apiKey, natsUrl } = await act(["orgs"], { name, owner: owner || null });
+      const { apiKey, natsUrl } = await mutate(["orgs"], { name, owner: owner || null });
       showOnce({ "Its first API key": apiKey, "Its NATS URL": natsUrl });
     }
-    ask({
+    openDialog({
       title: "New organization",
       confirm: "Create",
       content: [input("Name", "name", { required: true }), input("Owner of its first key (optional)", "owner")],
@@ -129,21 +129,21 @@ export async function organizations() {
     ];
     /** @param {FormValues} values */
     const submit = ({ plan, pool, concurrency }) =>
-      act(
+      mutate(
         ["orgs", name],
         { plan: plan || null, pool: pool || null, concurrency: Number(concurrency) || null },
         "PATCH",
-      ).then(() => go());
-    ask({ title: `Change ${name}`, confirm: "Save", content, submit });
+      ).then(() => navigate());
+    openDialog({ title: `Change ${name}`, confirm: "Save", content, submit });
   }
-  /** @param {Api["Organization"]} it */
-  const row = (it) => [
-    h("strong", {}, it.name),
-    it.plan ?? "standard",
-    it.pool ?? "default",
-    it.concurrency ?? "–",
-    it.shard,
-    button("Change", "admin", () => change(it)),
+  /** @param {Api["Organization"]} organization */
+  const row = (organization) => [
+    h("strong", {}, organization.name),
+    organization.plan ?? "standard",
+    organization.pool ?? "default",
+    organization.concurrency ?? "–",
+    organization.shard,
+    button("Change", "admin", () => change(organization)),
   ];
   const list = table(["Name", "Plan", "Pool", "Runs at once", "Shard", ""], (await get(["orgs"])).orgs.map(row));
   return [

@@ -1,19 +1,26 @@
 // The inbox of approvals.
-import { act, get, keepFresh } from "../api.js";
-import { fill, h, pageAt } from "../dom.js";
-import { ask, input } from "../forms.js";
+import { get, mutate, poll } from "../api.js";
+import { consoleUrl, fill, h } from "../dom.js";
+import { input, openDialog } from "../forms.js";
 import { button, card, empty, heading, jsonView, time, toast } from "../parts.js";
-import { titled } from "../words.js";
+import { humanize } from "../words.js";
 
-/** A dialog repeats the question, since the list may move under the pointer. @type {(approval: Api["Approval"], decided: () => unknown) => Child} */
-export function decisions({ id, name, message }, decided) {
+/**
+ * Creates the buttons that decide an approval. Each opens a dialog that repeats the question, because a refresh may
+ * move the list under the pointer.
+ * @type {(approval: Api["Approval"], onDecided: () => unknown) => Child}
+ */
+export function decisions({ id, name, message }, onDecided) {
   /** @type {(label: string, decision: Api["Choosable"], kind: string) => Child} */
   function choice(label, decision, kind) {
     /** @param {FormValues} values */
     const submit = (values) =>
-      act(["approvals", id], { decision, ...values }).then(() => [toast(`${titled(decision)}.`), decided()]);
+      mutate(["approvals", id], { decision, ...values }).then(() => {
+        toast(`${humanize(decision)}.`);
+        onDecided();
+      });
     const open = () =>
-      ask({
+      openDialog({
         title: label,
         danger: kind === "plain",
         content: [h("p", {}, message ?? name), input("Comment (optional)", "comment")],
@@ -31,11 +38,11 @@ export function decisions({ id, name, message }, decided) {
 
 /** @param {Visit} visit */
 export async function approvals({ query, signal }) {
-  const place = h("div.stack");
+  const container = h("div.stack");
   /** @param {Api["Approval"]} approval */
   function item(approval) {
     const { name, message, data, runId, workflow, workflowId, requestedAt, expiresAt } = approval;
-    const run = h("a", { href: pageAt(["runs", runId]) }, `${workflow} ${workflowId ?? runId.slice(-8)}`);
+    const run = h("a", { href: consoleUrl(["runs", runId]) }, `${workflow} ${workflowId ?? runId.slice(-8)}`);
     const about = h(
       "p.muted",
       {},
@@ -56,14 +63,14 @@ export async function approvals({ query, signal }) {
     const { approvals, nextCursor } = await get(["approvals"], { cursor: query.get("cursor") });
     const older =
       nextCursor &&
-      h("div.more", {}, h("a", { href: pageAt(["approvals"], { cursor: nextCursor }) }, "Older approvals"));
+      h("div.more", {}, h("a", { href: consoleUrl(["approvals"], { cursor: nextCursor }) }, "Older approvals"));
     const none = card(
       null,
       empty("Nothing waits for a decision", "A run that calls ", h("code", {}, "step.approval"), " shows up here."),
     );
-    fill(place, approvals.length > 0 ? approvals.map(item) : none, older);
+    fill(container, approvals.length > 0 ? approvals.map(item) : none, older);
   }
   await refresh();
-  keepFresh(signal, 3000, refresh);
-  return [heading("Approvals", "Runs that are held until a person decides."), place];
+  poll(signal, 3000, refresh);
+  return [heading("Approvals", "Runs that are held until a person decides."), container];
 }

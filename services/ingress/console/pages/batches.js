@@ -1,9 +1,9 @@
-// Acting on all runs of a filter.
-import { act, get, keepFresh } from "../api.js";
-import { fill, h, pageAt } from "../dom.js";
-import { ask, select, valuesOf } from "../forms.js";
-import { badge, button, card, empty, heading, runLink, showIn, table, tag, time } from "../parts.js";
-import { counted, titled } from "../words.js";
+// Batches, which apply one action to every run that matches a filter.
+import { get, mutate, poll } from "../api.js";
+import { consoleUrl, fill, h } from "../dom.js";
+import { openDialog, select, valuesOf } from "../forms.js";
+import { badge, button, card, empty, heading, loadInto, runLink, table, tag, time } from "../parts.js";
+import { humanize, pluralize } from "../words.js";
 import { CONSEQUENCES } from "./run-actions.js";
 
 /** @param {Api["RunFilter"]} filter */
@@ -14,10 +14,10 @@ const conditions = (filter) =>
     Object.entries(filter).map(([name, value]) => tag(`${name} = ${value}`)),
   );
 
-/** @type {(filter: Api["RunFilter"], started: () => void) => void} */
-export function askForBatch(filter, started) {
+/** @type {(filter: Api["RunFilter"], onStarted: () => void) => void} */
+export function openBatchDialog(filter, onStarted) {
   if (Object.keys(filter).every((name) => name === "includeTest")) {
-    return ask({
+    return openDialog({
       title: "Choose the runs first",
       content: h("p", {}, "A batch acts on every run that matches the filters, so it needs at least one."),
     });
@@ -26,19 +26,19 @@ export function askForBatch(filter, started) {
   /** @type {Api["BatchAction"] | undefined} */
   let previewed;
   /** @param {string} chosen */
-  async function look(chosen) {
+  async function loadPreview(chosen) {
     const action = /** @type {Api["BatchAction"]} */ (chosen);
-    const answer = await act(["batches"], { action, filter, dryRun: true });
-    const { count, complete, sample, skippedBecause } = /** @type {Api["Preview"]} */ (answer);
-    const skips = Object.entries(skippedBecause).map(([why, runs]) =>
-      h("p.muted", {}, `${counted(runs, "run")} left out: ${why}.`),
+    const response = await mutate(["batches"], { action, filter, dryRun: true });
+    const { count, complete, sample, skippedBecause } = /** @type {Api["Preview"]} */ (response);
+    const skips = Object.entries(skippedBecause).map(([reason, runs]) =>
+      h("p.muted", {}, `${pluralize(runs, "run")} left out: ${reason}.`),
     );
     previewed = action;
     return [
       h(
         "p",
         {},
-        h("strong", {}, `This affects ${complete ? "" : "at least "}${counted(count, "run")}. `),
+        h("strong", {}, `This affects ${complete ? "" : "at least "}${pluralize(count, "run")}. `),
         CONSEQUENCES[action],
       ),
       h("div.tags", {}, sample.map(runLink), count > sample.length && "…"),
@@ -53,15 +53,15 @@ export function askForBatch(filter, started) {
     release: "Release after a restore",
   });
   choice.addEventListener("change", () =>
-    showIn(preview, () => look(valuesOf(/** @type {Element} */ (choice.closest("form"))).action)),
+    loadInto(preview, () => loadPreview(valuesOf(/** @type {Element} */ (choice.closest("form"))).action)),
   );
-  showIn(preview, () => look("cancel"));
+  loadInto(preview, () => loadPreview("cancel"));
   /** @param {FormValues} values */
   function submit({ action }) {
     if (previewed !== action) throw new Error("Wait for the preview.");
-    return act(["batches"], { action: previewed, filter }).then(started);
+    return mutate(["batches"], { action: previewed, filter }).then(onStarted);
   }
-  ask({
+  openDialog({
     title: "Act on all that match",
     confirm: "Start the batch",
     danger: true,
@@ -72,14 +72,14 @@ export function askForBatch(filter, started) {
 
 /** @param {Visit} visit */
 export async function batches({ signal }) {
-  const place = card(null);
+  const container = card(null);
   /** @type {(batch: Api["Batch"]) => Child[]} */
   const row = ({ id, status, action, filter, done, skipped, by, startedAt }) => [
     badge(
       /** @type {Record<string, string>} */ ({ completed: "worked", stopped: "cancelled" })[status] ?? status,
       status,
     ),
-    titled(action),
+    humanize(action),
     conditions(filter),
     done.toLocaleString(),
     skipped.toLocaleString(),
@@ -89,14 +89,14 @@ export async function batches({ signal }) {
       h(
         "span",
         { "data-id": id },
-        button("Stop", "operator", () => act(["batches", id, "stop"]).then(refresh)),
+        button("Stop", "operator", () => mutate(["batches", id, "stop"]).then(refresh)),
       ),
   ];
   const none = () =>
-    empty("No batches", "Filter ", h("a", { href: pageAt(["runs"]) }, "the runs"), ", and act on all that match.");
+    empty("No batches", "Filter ", h("a", { href: consoleUrl(["runs"]) }, "the runs"), ", and act on all that match.");
   const columns = ["Status", "Action", "Filter", "Done", "Left out", "By", "Started", ""];
-  const refresh = async () => fill(place, table(columns, (await get(["batches"])).batches.map(row), none()));
+  const refresh = async () => fill(container, table(columns, (await get(["batches"])).batches.map(row), none()));
   await refresh();
-  keepFresh(signal, 1000, refresh);
-  return [heading("Batches", "One action on many runs. A batch goes on after a restart."), place];
+  poll(signal, 1000, refresh);
+  return [heading("Batches", "One action on many runs. A batch goes on after a restart."), container];
 }

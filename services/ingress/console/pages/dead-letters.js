@@ -1,22 +1,22 @@
 // Events that could not be used, and signals that no run has read.
-import { act, get } from "../api.js";
-import { go, h, pageAt } from "../dom.js";
-import { ask, jsonOf, textArea } from "../forms.js";
+import { get, mutate } from "../api.js";
+import { consoleUrl, h, navigate } from "../dom.js";
+import { jsonOf, openDialog, textArea } from "../forms.js";
 import { badge, button, card, empty, heading, runLink, table, tag, time } from "../parts.js";
 
 const EDITABLE_LENGTH = 100_000;
 
 /** @param {Api["DeadLetter"]} letter */
-function askToReplay({ id, event, signal, workflowId, body }) {
+function openReplayDialog({ id, event, signal, workflowId, body }) {
   const text = body && body.length > EDITABLE_LENGTH ? undefined : (body ?? "").replace(/\r\n?/g, "\n");
   /** @param {FormValues} values */
   const submit = ({ input }) =>
-    act(["dead-letters", id, "replay"], input === text ? {} : { input: jsonOf(input) }).then(() => go());
+    mutate(["dead-letters", id, "replay"], input === text ? {} : { input: jsonOf(input) }).then(() => navigate());
   const content = [
     h("p", {}, `${signal && workflowId ? `The signal is sent to ${workflowId}` : "It is sent again"}, once.`),
     text !== undefined && textArea("Body, which you can correct", "input", text),
   ];
-  ask({ title: `Replay ${event}`, confirm: "Replay", content, submit });
+  openDialog({ title: `Replay ${event}`, confirm: "Replay", content, submit });
 }
 
 /** @param {Visit} visit */
@@ -34,11 +34,11 @@ export async function deadLetters({ query }) {
     time(letter.at),
     letter.replayed
       ? h("div.actions", {}, badge("worked", "replayed"), letter.replayed.runIds.map(runLink))
-      : button("Replay", "developer", () => askToReplay(letter)),
+      : button("Replay", "developer", () => openReplayDialog(letter)),
   ];
   const older =
     nextCursor &&
-    h("div.more", {}, h("a", { href: pageAt(["dead-letters"], { cursor: nextCursor }) }, "Older dead letters"));
+    h("div.more", {}, h("a", { href: consoleUrl(["dead-letters"], { cursor: nextCursor }) }, "Older dead letters"));
   const list = table(
     ["Event", "Why", "Body", "Came", ""],
     deadLetters.map(row),

@@ -1,17 +1,17 @@
 // Editing, testing and publishing a flow's draft.
-import { Refusal, act, get, keepFresh } from "../api.js";
-import { fill, go, h, pageAt } from "../dom.js";
-import { ask, jsonOf, textArea } from "../forms.js";
+import { ApiError, get, mutate, poll } from "../api.js";
+import { consoleUrl, fill, h, navigate } from "../dom.js";
+import { jsonOf, openDialog, textArea } from "../forms.js";
 import { badge, button, runLink, table, tag, toast } from "../parts.js";
-import { why } from "../words.js";
+import { statusDetail } from "../words.js";
 import { graph } from "./flow-graph.js";
-import { askToRun } from "./workflows.js";
+import { openRunDialog } from "./workflows.js";
 
 /** @type {Partial<Record<Api["StepStatus"], string>>} */
 const TONES = { completed: "worked", failed: "failed", cancelled: "cancelled", running: "running" };
 
-/** Text with numbered lines, and its problems marked. */
-class Source {
+/** A text editor that numbers its lines and marks the lines that have problems. */
+class SourceEditor {
   area = h("textarea", {
     "aria-label": "The flow’s text",
     spellcheck: "false",
@@ -22,7 +22,10 @@ class Source {
   #problems = h("div.problems", { role: "alert" });
   element = h("div", {}, h("div.source", {}, h("div", {}, this.#lines, this.area)), this.#problems);
 
-  /** The lines lie behind the text, and give it its size. @param {Api["Problem"][]} problems */
+  /**
+   * Redraws the lines and lists the problems. The lines are drawn behind the text area and determine its size.
+   * @param {Api["Problem"][]} problems
+   */
   mark(problems) {
     const faulty = new Set(problems.map(({ line }) => line));
     fill(
@@ -49,24 +52,25 @@ class Source {
   }
 }
 
-/** @type {(workflow: Api["Workflow"], changed: () => unknown, signal: AbortSignal) => Promise<Child>} */
-export async function editor(workflow, changed, signal) {
+/** @type {(workflow: Api["Workflow"], onChange: () => unknown, signal: AbortSignal) => Promise<Child>} */
+export async function editor(workflow, onChange, signal) {
   const { name } = workflow;
-  const [source, drawing, trial, pinned, state] = [
-    new Source(),
-    h("div.graph", { tabindex: 0 }),
-    h("div", { role: "status" }),
-    h("div"),
-    h("span.muted"),
-  ];
+  const source = new SourceEditor();
+  const drawing = h("div.graph", { tabindex: 0 });
+  const testStatus = h("div", { role: "status" });
+  const pinned = h("div");
+  const state = h("span.muted");
   let [saved, { pins }] = await Promise.all([get(["workflows", name, "source"]), get(["workflows", name, "pins"])]);
-  /** Of the last test run. @type {Api["Step"][]} */
+  /**
+   * The steps of the last test run.
+   * @type {Api["Step"][]}
+   */
   let steps = [];
   /** @type {string | undefined} */
   let lastInput;
   let following = new AbortController();
-  // What was typed outlasts a visit to another page.
-  const unsaved = () => `unsaved ${name} ${saved.version}`;
+  // Unsaved text is stored under this key, so that it survives a visit to another page.
+  const unsavedKey = () => `unsaved ${name} ${saved.version}`;
   const isChanged = () => source.area.value !== saved.text.replace(/\r\n?/g, "\n");
 
   function draw() {
@@ -93,14 +97,16 @@ export async function editor(workflow, changed, signal) {
     const isPinned = Object.hasOwn(pins, step);
     const value = isPinned ? pins[step] : steps.findLast(({ name }) => name === step)?.output;
     /** @type {(body: unknown, method: "PUT" | "DELETE") => Promise<void>} */
-    const change = async (body, method) =>
-      void [({ pins } = await act(["workflows", name, "pins", step], body, method)), draw()];
+    const change = async (body, method) => {
+      ({ pins } = await mutate(["workflows", name, "pins", step], body, method));
+      draw();
+    };
     const content = () => [
       h("p", {}, "Test runs get this output from the step, which then does nothing."),
       textArea("Output, as JSON", "output", JSON.stringify(value, null, 2)),
     ];
     const pin = () =>
-      ask({
+      openDialog({
         title: `Pin “${step}”`,
         confirm: "Pin",
         content: content(),
@@ -117,22 +123,26 @@ export async function editor(workflow, changed, signal) {
     ];
   }
 
-  /** Gives whether the draft is now what was typed. */
+  /** Saves the editor's text as the draft. Returns true if the draft now matches the text. */
   async function save() {
     if (!isChanged()) return true;
     if ((await get(["workflows", name])).draftVersion !== saved.version) {
       throw new Error("Someone else has changed the draft. Copy your text, and load the page again.");
     }
     try {
-      const [deployed] = (await act(["deployments"], { files: { [saved.file]: source.area.value }, draft: true }))
+      const [deployed] = (await mutate(["deployments"], { files: { [saved.file]: source.area.value }, draft: true }))
         .workflows;
-      sessionStorage.removeItem(unsaved());
-      if (deployed.name !== name) return void go(pageAt(["workflows", deployed.name]));
+      sessionStorage.removeItem(unsavedKey());
+      if (deployed.name !== name) {
+        navigate(consoleUrl(["workflows", deployed.name]));
+        return false;
+      }
     } catch (error) {
-      if (!(error instanceof Refusal) || error.problems.length === 0) throw error;
-      return void source.mark(error.problems);
+      if (!(error instanceof ApiError) || error.problems.length === 0) throw error;
+      source.mark(error.problems);
+      return false;
     }
-    [saved] = await Promise.all([get(["workflows", name, "source"]), changed()]);
+    [saved] = await Promise.all([get(["workflows", name, "source"]), onChange()]);
     draw();
     return true;
   }
@@ -140,8 +150,9 @@ export async function editor(workflow, changed, signal) {
   /** @type {(id: string, isAwaited?: boolean) => void} */
   function follow(id, isAwaited = false) {
     following.abort();
-    const current = AbortSignal.any([signal, (following = new AbortController()).signal]);
-    keepFresh(current, 200, async () => {
+    following = new AbortController();
+    const current = AbortSignal.any([signal, following.signal]);
+    poll(current, 200, async () => {
       if (isAwaited && (await get(["workflows", name])).listening?.runId === id)
         return new Promise((resolve) => setTimeout(resolve, 800));
       const run = await get(["runs", id], { wait: "500ms" }).catch((error) =>
@@ -152,48 +163,68 @@ export async function editor(workflow, changed, signal) {
       steps = latest;
       const output = run && "output" in run && h("code.cut", {}, JSON.stringify(run.output).slice(0, 300));
       fill(
-        trial,
+        testStatus,
         run &&
-          h("div.trial", {}, badge(run.state, run.status), h("span", {}, "Test run ", runLink(id)), why(run) || output),
+          h(
+            "div.trial",
+            {},
+            badge(run.state, run.status),
+            h("span", {}, "Test run ", runLink(id)),
+            statusDetail(run) || output,
+          ),
       );
       draw();
       return run !== null && !run.finishedAt;
     });
   }
 
-  /** @param {string | null} [id] of the run that the next trigger starts */
+  /** @param {string | null} [id] The id of the run that the next trigger starts. */
   function awaitTrigger(id) {
     if (!id) return;
-    const stop = button("Stop listening", "developer", () => act(["workflows", name, "listen"], {}, "DELETE"));
+    const stop = button("Stop listening", "developer", () => mutate(["workflows", name, "listen"], {}, "DELETE"));
     fill(
-      trial,
+      testStatus,
       h("div.trial", {}, badge("running", "listening"), "The next real trigger starts a test run of the draft.", stop),
     );
     follow(id, true);
   }
 
-  /** @type {(label: string, work: () => unknown, kind?: string) => Child} */
-  const afterSaving = (label, work, kind) => button(label, "developer", async () => (await save()) && work(), kind);
+  /** @type {(label: string, action: () => unknown, kind?: string) => Child} */
+  const afterSaving = (label, action, kind) => button(label, "developer", async () => (await save()) && action(), kind);
   /** @param {Api["Run"] & { typed: string }} run */
-  const tested = (run) => [(lastInput = run.typed), follow(run.id)];
+  const onTestStarted = (run) => {
+    lastInput = run.typed;
+    follow(run.id);
+  };
   const publish = () =>
-    act(["workflows", name, "publish"], { version: saved.version }).then(() => [toast("Published."), changed()]);
+    mutate(["workflows", name, "publish"], { version: saved.version }).then(() => {
+      toast("Published.");
+      onChange();
+    });
   const buttons = [
     afterSaving("Save draft", () => toast("The draft is saved.")),
-    afterSaving("Test", () => askToRun(workflow, true, tested, lastInput)),
-    afterSaving("Listen", async () => awaitTrigger((await act(["workflows", name, "listen"])).runId)),
+    afterSaving("Test", () => openRunDialog(workflow, true, onTestStarted, lastInput)),
+    afterSaving("Listen", async () => awaitTrigger((await mutate(["workflows", name, "listen"])).runId)),
     afterSaving(
       "Publish",
-      () => ask({ title: "Publish", content: h("p", {}, `New runs of ${name} will use this draft.`), submit: publish }),
+      () =>
+        openDialog({
+          title: "Publish",
+          content: h("p", {}, `New runs of ${name} will use this draft.`),
+          submit: publish,
+        }),
       "primary",
     ),
   ];
 
-  source.area.value = sessionStorage.getItem(unsaved()) ?? saved.text;
-  source.area.addEventListener("input", () => [sessionStorage.setItem(unsaved(), source.area.value), draw()]);
+  source.area.value = sessionStorage.getItem(unsavedKey()) ?? saved.text;
+  source.area.addEventListener("input", () => {
+    sessionStorage.setItem(unsavedKey(), source.area.value);
+    draw();
+  });
   source.mark([]);
   draw();
   if (workflow.listening) awaitTrigger(workflow.listening.runId);
   const head = h("div.card-head", {}, h("h2", {}, "Draft"), state, h("div.actions", {}, buttons));
-  return h("section.card", {}, head, trial, h("div.editor", {}, source.element, drawing), pinned);
+  return h("section.card", {}, head, testStatus, h("div.editor", {}, source.element, drawing), pinned);
 }

@@ -1,10 +1,11 @@
-// A flow, drawn from top to bottom.
+// Draws a flow's steps as a graph, from top to bottom.
 import { h } from "../dom.js";
 import { tag } from "../parts.js";
 
 /**
  * @param {Api["FlowStep"][]} steps
- * @param {{ pins: Record<string, unknown>, tones: Map<string, string>, choose: (line: number) => void }} marks `tones` is of the last test
+ * @param {{ pins: Record<string, unknown>, tones: Map<string, string>, choose: (line: number) => void }} marks
+ *   `tones` has each step's colour from the last test run.
  * @returns {Child}
  */
 export function graph(steps, marks) {

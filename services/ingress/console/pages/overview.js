@@ -1,23 +1,26 @@
-// Whether the engine keeps up.
-import { get, keepFresh } from "../api.js";
+// The overview page, which shows whether the engine keeps up with its load.
+import { get, poll } from "../api.js";
 import { fill, h } from "../dom.js";
 import { badge, card, empty, heading, table, time } from "../parts.js";
-import { moment } from "../words.js";
+import { formatDateTime } from "../words.js";
 
-const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+const TIME_FORMAT = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const BARS_MIN = 30;
 
 /** @type {(title: string, tone: string, spans: Api["Activity"][], value: (span: Api["Activity"]) => number, figure: (values: number[]) => [number, string]) => Child} */
 function chart(title, tone, spans, value, figure) {
   const values = spans.map(value);
-  const [[number, unit], most, width] = [figure(values), Math.max(1, ...values), Math.max(BARS_MIN, spans.length)];
-  const top = Math.ceil(most / 10 ** Math.floor(Math.log10(most))) * 10 ** Math.floor(Math.log10(most));
+  const [number, unit] = figure(values);
+  const max = Math.max(1, ...values);
+  const width = Math.max(BARS_MIN, spans.length);
+  const top = Math.ceil(max / 10 ** Math.floor(Math.log10(max))) * 10 ** Math.floor(Math.log10(max));
   const bars = values.map((value, index) => {
-    const [x, height] = [width - values.length + index + 0.12, value > 0 ? Math.max(1.5, (100 * value) / top) : 0];
+    const x = width - values.length + index + 0.12;
+    const height = value > 0 ? Math.max(1.5, (100 * value) / top) : 0;
     return h(
       "rect",
       { x, width: 0.76, y: 100 - height, height },
-      h("title", {}, `${moment(spans[index].at)}: ${value.toLocaleString()}`),
+      h("title", {}, `${formatDateTime(spans[index].at)}: ${value.toLocaleString()}`),
     );
   });
   const grid = [0, 50, 100].map((y) => h("line", { x1: 0, x2: width, y1: y, y2: y }));
@@ -27,7 +30,7 @@ function chart(title, tone, spans, value, figure) {
       viewBox: `0 0 ${width} 100`,
       preserveAspectRatio: "none",
       role: "img",
-      "aria-label": `${title}: at most ${most}`,
+      "aria-label": `${title}: at most ${max}`,
     },
     grid,
     bars,
@@ -36,7 +39,7 @@ function chart(title, tone, spans, value, figure) {
   const axis = h(
     "div.axis",
     {},
-    [width - 1, width / 2, 0].map((ago) => h("span", {}, CLOCK.format(last - ago * 30_000))),
+    [width - 1, width / 2, 0].map((ago) => h("span", {}, TIME_FORMAT.format(last - ago * 30_000))),
   );
   const plot = h(
     "div.plot",
@@ -75,12 +78,14 @@ const queueRow = ({ name, environment, hasWorker, waiting, running, oldestWaitin
 
 /** @param {Visit} visit */
 export async function overview({ signal }) {
-  const [charts, rest, period] = [h("div.charts"), h("div.pair"), h("span")];
+  const charts = h("div.charts");
+  const rest = h("div.pair");
+  const period = h("span");
   /** @type {(values: number[]) => [number, string]} */
   const sum = (values) => [values.reduce((a, b) => a + b, 0), "in this period"];
   async function refresh() {
     const [{ activity, executors, pool, queued }, { queues }] = await Promise.all([get(["overview"]), get(["tasks"])]);
-    fill(period, activity.length > 0 && `Since ${moment(activity[0].at)}. Each bar is half a minute.`);
+    fill(period, activity.length > 0 && `Since ${formatDateTime(activity[0].at)}. Each bar is half a minute.`);
     fill(
       charts,
       chart("Runs finished", "worked", activity, (span) => span.finished, sum),
@@ -115,6 +120,6 @@ export async function overview({ signal }) {
     );
   }
   await refresh();
-  keepFresh(signal, 3000, refresh);
+  poll(signal, 3000, refresh);
   return [heading("Overview", period), charts, rest];
 }

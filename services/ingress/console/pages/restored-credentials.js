@@ -1,7 +1,7 @@
 // The credentials that came from a backup, and do not work until an admin confirms them.
-import { act, get } from "../api.js";
-import { go, h } from "../dom.js";
-import { ask } from "../forms.js";
+import { get, mutate } from "../api.js";
+import { h, navigate } from "../dom.js";
+import { openDialog } from "../forms.js";
 import { button, card, table } from "../parts.js";
 
 const WARNING =
@@ -9,12 +9,12 @@ const WARNING =
   "First revoke or replace whatever was revoked or replaced after the backup was made.";
 
 /** @type {(title: string, body: Api["Confirmation"]) => void} */
-function askToConfirm(title, body) {
-  ask({
+function openConfirmDialog(title, body) {
+  openDialog({
     title,
     confirm: "Confirm",
     content: h("p", {}, WARNING),
-    submit: () => act(["restored-credentials", "confirm"], body).then(() => go()),
+    submit: () => mutate(["restored-credentials", "confirm"], body).then(() => navigate()),
   });
 }
 
@@ -30,9 +30,11 @@ function ofOrganization(organization, credentials) {
   const rows = credentials.map((credential) => [
     h("span.mono", {}, credential.id),
     describe(credential),
-    button("Confirm", "admin", () => askToConfirm(`Confirm ${credential.id}`, { organization, ids: [credential.id] })),
+    button("Confirm", "admin", () =>
+      openConfirmDialog(`Confirm ${credential.id}`, { organization, ids: [credential.id] }),
+    ),
   ]);
-  const confirmAll = () => askToConfirm(`Confirm all of ${organization}`, { organization, all: true });
+  const confirmAll = () => openConfirmDialog(`Confirm all of ${organization}`, { organization, all: true });
   const head = h(
     "div.card-head",
     {},
@@ -43,7 +45,7 @@ function ofOrganization(organization, credentials) {
   return card(null, head, table(["Credential", "What it is", ""], rows));
 }
 
-/** Gives a card for each organization that has any. */
+/** Returns a card for each organization that has restored credentials. */
 export async function restoredCredentials() {
   const all = (await get(["restored-credentials"])).credentials;
   const organizations = new Set(all.map((credential) => credential.organization));

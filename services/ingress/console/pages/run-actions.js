@@ -1,9 +1,9 @@
-// What a person can do to a run.
-import { act } from "../api.js";
-import { go, h, pageAt } from "../dom.js";
-import { ask, checkbox, input, jsonOf, select, textArea } from "../forms.js";
+// The buttons and dialogs for the actions on a run.
+import { mutate } from "../api.js";
+import { consoleUrl, h, navigate } from "../dom.js";
+import { checkbox, input, jsonOf, openDialog, select, textArea } from "../forms.js";
 import { button, toast } from "../parts.js";
-import { titled } from "../words.js";
+import { humanize } from "../words.js";
 
 /** @type {Record<Api["BatchAction"], string>} */
 export const CONSEQUENCES = {
@@ -17,43 +17,43 @@ export const CONSEQUENCES = {
 };
 
 /** @param {Api["Run"]} run */
-export const open = (run) => go(pageAt(["runs", run.id]));
+export const openRun = (run) => navigate(consoleUrl(["runs", run.id]));
 
 /** @type {(title: string, id: string, action: "rerun" | "reset", from?: Pick<Api["Reset"], "step" | "occurrence">) => void} */
-export function askToRepeat(title, id, action, from = {}) {
+export function openResetOrRerunDialog(title, id, action, from = {}) {
   const version = select("Code", "version", { same: "The same version", published: "The published version" });
   const resend = checkbox("Allow it to repeat changes that may have taken effect", "resend");
   const content = [h("p", {}, CONSEQUENCES[action]), version, resend];
-  ask({
+  openDialog({
     title,
     content,
     confirm: "Start the new run",
-    submit: (values) => act(["runs", id, action], { ...values, ...from, resend: "resend" in values }).then(open),
+    submit: (values) => mutate(["runs", id, action], { ...values, ...from, resend: "resend" in values }).then(openRun),
   });
 }
 
 /** @type {(id: string, effect: Api["UnknownEffect"]) => void} */
-export function askForOutput(id, { step, occurrence }) {
+export function openOutputDialog(id, { step, occurrence }) {
   const explanation = `A new run goes on as if “${step}” had returned this. The step is not run again.`;
-  ask({
+  openDialog({
     title: "It has taken effect",
     content: [h("p", {}, explanation), textArea("The step's output, as JSON", "output")],
     confirm: "Start the new run",
-    submit: ({ output }) => act(["runs", id, "reset"], { step, occurrence, output: jsonOf(output) }).then(open),
+    submit: ({ output }) => mutate(["runs", id, "reset"], { step, occurrence, output: jsonOf(output) }).then(openRun),
   });
 }
 
-/** @type {(run: Api["Run"], changed: () => unknown) => Child} */
-export function actions({ id, status, finishedAt, waitingOn, waitingStep, needsRelease, resetRunId }, changed) {
+/** @type {(run: Api["Run"], onChange: () => unknown) => Child} */
+export function actions({ id, status, finishedAt, waitingOn, waitingStep, needsRelease, resetRunId }, onChange) {
   /** @type {(label: string, action: "cancel" | "terminate" | "release") => Child} */
   const stop = (label, action) =>
     button(label, "operator", () => {
       const content = [h("p", {}, CONSEQUENCES[action]), input("Reason (optional)", "reason")];
-      ask({
+      openDialog({
         title: `${label} the run`,
         danger: true,
         content,
-        submit: (values) => act(["runs", id, action], values).then(changed),
+        submit: (values) => mutate(["runs", id, action], values).then(onChange),
       });
     });
   function signal() {
@@ -63,25 +63,25 @@ export function actions({ id, status, finishedAt, waitingOn, waitingStep, needsR
     ];
     /** @param {FormValues} values */
     const submit = ({ name, body }) =>
-      act(["runs", id, "signals", name], jsonOf(body)).then(() => toast(`Sent ${name}.`));
-    ask({ title: "Send a signal", confirm: "Send", content, submit });
+      mutate(["runs", id, "signals", name], jsonOf(body)).then(() => toast(`Sent ${name}.`));
+    openDialog({ title: "Send a signal", confirm: "Send", content, submit });
   }
-  const rerun = button("Re-run", "operator", () => askToRepeat("Run it again", id, "rerun"));
+  const rerun = button("Re-run", "operator", () => openResetOrRerunDialog("Run it again", id, "rerun"));
   if (["failed", "timed_out"].includes(status) && !resetRunId) {
     return [
       rerun,
       button(
         "Reset to the failed step",
         "operator",
-        () => askToRepeat("Reset to the failed step", id, "reset"),
+        () => openResetOrRerunDialog("Reset to the failed step", id, "reset"),
         "primary",
       ),
     ];
   }
   const action = status === "paused" ? "resume" : "pause";
-  // The element differs with the step, so that the dialog of a signal has the right name.
+  // `data-step` forces a new button when the waiting step changes, so that the dialog suggests the right signal name.
   const signalling = h("span", { "data-step": waitingStep }, button("Signal", "operator", signal));
-  const pause = button(titled(action), "operator", () => act(["runs", id, action]).then(changed));
+  const pause = button(humanize(action), "operator", () => mutate(["runs", id, action]).then(onChange));
   const release = needsRelease && stop("Release", "release");
   return finishedAt ? rerun : [release, signalling, pause, stop("Cancel", "cancel"), stop("Terminate", "terminate")];
 }

@@ -1,13 +1,13 @@
-// One run: why it waits, and what it has done.
-import { can, get, keepFresh } from "../api.js";
-import { fill, h, pageAt } from "../dom.js";
+// The page of a single run, which shows what the run is waiting for and what it has done.
+import { can, get, poll } from "../api.js";
+import { consoleUrl, fill, h } from "../dom.js";
 import {
   badge,
   button,
   card,
+  definitionList,
   empty,
   errorView,
-  facts,
   heading,
   jsonView,
   runLink,
@@ -16,12 +16,12 @@ import {
   tag,
   workflowLink,
 } from "../parts.js";
-import { ORIGINS, counted, duration, moment, titled, why } from "../words.js";
+import { ORIGINS, duration, formatDateTime, humanize, pluralize, statusDetail } from "../words.js";
 import { decisions } from "./approvals.js";
-import { actions, askForOutput } from "./run-actions.js";
+import { actions, openOutputDialog } from "./run-actions.js";
 import { Timeline } from "./timeline.js";
 
-const ROWS_AT_FIRST = 500;
+const INITIAL_ROWS = 500;
 
 /** @param {Api["Run"]} run */
 function timeSplit({ timing: { stepsMs, waitsMs, startupMs, inLineMs } }) {
@@ -54,11 +54,11 @@ function timeSplit({ timing: { stepsMs, waitsMs, startupMs, inLineMs } }) {
 function summary(run) {
   /** @param {string | null} [id] */
   const other = (id) => id && id !== run.id && runLink(id);
-  const byWorkflowId = pageAt(["runs"], {
+  const byWorkflowId = consoleUrl(["runs"], {
     workflowId: run.workflowId,
     includeTest: run.environment === "test" || null,
   });
-  return facts({
+  return definitionList({
     Workflow: [workflowLink(run.workflow), " ", h("span.muted.mono", {}, run.version.slice(0, 8))],
     "Workflow id": run.workflowId && h("a.mono", { href: byWorkflowId }, run.workflowId),
     "Started by": [
@@ -66,8 +66,8 @@ function summary(run) {
       " ",
       ["workflow", "rerun"].includes(run.origin) ? runLink(run.originRef) : h("span.muted", {}, run.originRef),
     ],
-    Started: moment(run.startedAt),
-    Finished: run.finishedAt && moment(run.finishedAt),
+    Started: formatDateTime(run.startedAt),
+    Finished: run.finishedAt && formatDateTime(run.finishedAt),
     Duration: timeSplit(run),
     Attempt: run.attempt > 1 && run.attempt,
     Parent: other(run.parentRunId),
@@ -89,7 +89,7 @@ function unknownEffects(run) {
     h("span.mono.wrap", {}, effect.method ? `${effect.method} ${effect.url}` : effect.kind),
     canResolve &&
       ["run", "task"].includes(effect.kind ?? "") &&
-      button("It has taken effect", "operator", () => askForOutput(run.id, effect)),
+      button("It has taken effect", "operator", () => openOutputDialog(run.id, effect)),
   ];
   return [
     h("h3", {}, "These changes may or may not have taken effect"),
@@ -99,20 +99,20 @@ function unknownEffects(run) {
 
 /** @type {<Item>(columns: string[], items: Item[], row: (item: Item) => Child[], none: string) => Child} */
 function longTable(columns, items, row, none) {
-  const place = h("div");
+  const container = h("div");
   /** @param {number} length */
   function show(length) {
     const more =
       length < items.length &&
       button(`Show more of ${items.length.toLocaleString()}`, "viewer", () => show(4 * length));
     fill(
-      place,
+      container,
       table(columns, items.slice(0, length).map(row), empty(none)),
       h("div.more", { "data-length": length }, more),
     );
   }
-  show(ROWS_AT_FIRST);
-  return place;
+  show(INITIAL_ROWS);
+  return container;
 }
 
 /** @type {(id: string, latest: () => Api["Run"]) => ReturnType<typeof tabs>} */
@@ -121,7 +121,7 @@ function details(id, latest) {
   const at = (item) =>
     h(
       "span.muted.mono",
-      { title: moment(item.at) },
+      { title: formatDateTime(item.at) },
       `+${duration(Date.parse(item.at) - Date.parse(latest().startedAt)).replace("<1", "0")}`,
     );
   function outcome() {
@@ -138,27 +138,29 @@ function details(id, latest) {
     line.step,
     h("span.mono.wrap", {}, line.message),
   ];
-  /** @param {Api["OutboundRequest"]} sent */
-  const request = (sent) => [
-    at(sent),
-    h("span.mono.wrap", {}, `${sent.method} ${sent.url}`),
-    sent.status ? badge(sent.status < 400 ? "worked" : "failed", String(sent.status)) : (sent.error ?? "No answer yet"),
-    typeof sent.durationMs === "number" && duration(sent.durationMs),
-    sent.step,
+  /** @param {Api["OutboundRequest"]} outbound */
+  const request = (outbound) => [
+    at(outbound),
+    h("span.mono.wrap", {}, `${outbound.method} ${outbound.url}`),
+    outbound.status
+      ? badge(outbound.status < 400 ? "worked" : "failed", String(outbound.status))
+      : (outbound.error ?? "No answer yet"),
+    typeof outbound.durationMs === "number" && duration(outbound.durationMs),
+    outbound.step,
   ];
   /** @param {Api["TimelineEvent"]} event */
   const event = (event) => [
     at(event),
-    titled(event.type),
+    humanize(event.type),
     event.step ?? event.name,
     event.error?.message ?? [event.decision, event.by].join(" "),
   ];
   async function children() {
     const { runs, nextCursor } = await get(["runs"], { parentRunId: id, includeTest: true });
-    const rows = runs.map((run) => [badge(run.state, run.status), runLink(run.id), run.workflow, why(run)]);
+    const rows = runs.map((run) => [badge(run.state, run.status), runLink(run.id), run.workflow, statusDetail(run)]);
     const all =
       nextCursor &&
-      h("div.more", {}, h("a", { href: pageAt(["runs"], { parentRunId: id, includeTest: true }) }, "All children"));
+      h("div.more", {}, h("a", { href: consoleUrl(["runs"], { parentRunId: id, includeTest: true }) }, "All children"));
     return [table(["Status", "Run", "Workflow", "Detail"], rows, empty("It has started no run")), all];
   }
   return tabs({
@@ -184,26 +186,30 @@ function details(id, latest) {
 /** @param {Visit} visit */
 export async function runPage({ names: [id], signal }) {
   let run = await get(["runs", id]);
-  const [buttons, badges, reason, about] = [h("div.actions"), h("span.tags"), h("div", { role: "status" }), card(null)];
-  const [timeline, more] = [new Timeline(), details(id, () => run)];
+  const buttons = h("div.actions");
+  const badges = h("span.tags");
+  const reason = h("div", { role: "status" });
+  const about = card(null);
+  const timeline = new Timeline();
+  const more = details(id, () => run);
   /** @type {Api["Approval"][]} */
   let approvals = [];
-  let loaded = "";
+  let loadedFingerprint = "";
 
   /** @param {Api["Run"]} latest */
   async function show(latest) {
     if (latest.historyBytes < run.historyBytes || (run.finishedAt && !latest.finishedAt)) return;
     run = latest;
-    // Logs and tries that are still under way change none of these.
-    const mark = [run.status, run.historyBytes, run.claimedAt, run.waitingStep, run.task?.worker].join();
-    if (loaded !== mark || run.status === "running") {
-      const asked = run.finishedAt ? { approvals: [] } : get(["approvals"], { runId: id });
-      [{ approvals }] = await Promise.all([asked, timeline.load(run)]);
-      if (loaded) more.refresh();
-      loaded = mark;
+    // Logs and attempts in progress change none of these fields, so a running run is always reloaded.
+    const fingerprint = [run.status, run.historyBytes, run.claimedAt, run.waitingStep, run.task?.worker].join();
+    if (loadedFingerprint !== fingerprint || run.status === "running") {
+      const approvalsResponse = run.finishedAt ? { approvals: [] } : get(["approvals"], { runId: id });
+      [{ approvals }] = await Promise.all([approvalsResponse, timeline.load(run)]);
+      if (loadedFingerprint) more.refresh();
+      loadedFingerprint = fingerprint;
     }
     const restarts = run.restarts > 0 && tag(run.restarts === 1 ? "Restarted once" : `Restarted ${run.restarts} times`);
-    const undos = run.failedUndos && tag(`${counted(run.failedUndos, "undo")} failed`);
+    const undos = run.failedUndos && tag(`${pluralize(run.failedUndos, "undo")} failed`);
     fill(
       badges,
       badge(run.state, run.status),
@@ -217,7 +223,7 @@ export async function runPage({ names: [id], signal }) {
     const questions = approvals.map((approval) =>
       h("div.question", {}, h("span", {}, approval.message ?? approval.name), decisions(approval, refresh)),
     );
-    fill(reason, why(run) ? h(`div.why.${run.state}`, {}, h("p", {}, why(run)), questions) : null);
+    fill(reason, statusDetail(run) ? h(`div.why.${run.state}`, {}, h("p", {}, statusDetail(run)), questions) : null);
     fill(about, summary(run), run.unknownEffects && unknownEffects(run));
     timeline.draw(run);
   }
@@ -226,7 +232,7 @@ export async function runPage({ names: [id], signal }) {
   const refresh = () => get(["runs", id]).then(show);
   await show(run);
   if (!run.finishedAt)
-    keepFresh(signal, 100, () =>
+    poll(signal, 100, () =>
       get(["runs", id], { wait: "900ms" })
         .then(show)
         .then(() => !run.finishedAt),

@@ -1,10 +1,10 @@
-// The list of runs. Rows change in place, and new runs wait behind a banner.
-import { get, keepFresh } from "../api.js";
-import { fill, go, h, pageAt } from "../dom.js";
+// The list of runs. Rows are updated in place, and new runs appear only when the user clicks a banner.
+import { get, poll } from "../api.js";
+import { consoleUrl, fill, h, navigate } from "../dom.js";
 import { checkbox, input, select, valuesOf } from "../forms.js";
-import { badge, button, empty, heading, runLink, showIn, tag, time } from "../parts.js";
-import { ORIGINS, STATES, counted, duration, titled, why } from "../words.js";
-import { askForBatch } from "./batches.js";
+import { badge, button, empty, heading, loadInto, runLink, tag, time } from "../parts.js";
+import { ORIGINS, STATES, duration, humanize, pluralize, statusDetail } from "../words.js";
+import { openBatchDialog } from "./batches.js";
 
 const PAGE_LENGTH = 50;
 const STATUSES =
@@ -18,7 +18,10 @@ const PERIODS = {
 };
 const COLUMNS = ["Status", "Run", "Detail", "Started by", "Started", "Duration"];
 
-/** Returns the filter in the page's address. The API checks its values. @type {(query: URLSearchParams) => Api["RunFilter"]} */
+/**
+ * Returns the filter in the page's URL. The API validates its values.
+ * @type {(query: URLSearchParams) => Api["RunFilter"]}
+ */
 function filterOf(query) {
   const { last, ...filter } = Object.fromEntries([...query].filter(([, value]) => value));
   return last ? { ...filter, since: new Date(Date.now() - parseFloat(last) * 3_600_000).toISOString() } : filter;
@@ -28,7 +31,7 @@ function filterOf(query) {
 function cells(run) {
   const name = h(
     "a.strong",
-    { href: pageAt(["runs", run.id]) },
+    { href: consoleUrl(["runs", run.id]) },
     run.workflow,
     " ",
     h("span.muted.mono", {}, run.workflowId ?? run.id.slice(-8)),
@@ -36,7 +39,7 @@ function cells(run) {
   return [
     h("td", {}, badge(run.state, run.status)),
     h("td", {}, run.environment === "test" && [tag("Test"), " "], name),
-    h("td", { title: why(run) }, why(run), run.restarts > 0 && [" ", tag("Restarted")]),
+    h("td", { title: statusDetail(run) }, statusDetail(run), run.restarts > 0 && [" ", tag("Restarted")]),
     h("td.muted", { title: run.originRef }, ORIGINS[run.origin]),
     h("td.muted", {}, time(run.startedAt)),
     h("td.muted.end", {}, typeof run.durationMs === "number" ? duration(run.durationMs) : "–"),
@@ -46,20 +49,21 @@ function cells(run) {
 /** @type {(counts: Record<string, Api["Tally"]> | undefined, query: URLSearchParams) => Child} */
 function stateLinks(counts, query) {
   return STATES.map((state) => {
-    const [isChosen, tally] = [query.get("state") === state, counts?.[state]];
-    const href = pageAt(["runs"], { ...Object.fromEntries(query), status: null, state: isChosen ? null : state });
+    const isChosen = query.get("state") === state;
+    const tally = counts?.[state];
+    const href = consoleUrl(["runs"], { ...Object.fromEntries(query), status: null, state: isChosen ? null : state });
     const count = tally ? `${tally.count.toLocaleString()}${tally.exact ? "" : "+"}` : "…";
     return h(
       `a.state.${state}`,
       { href, "data-key": state, "aria-current": isChosen && "true" },
-      h("span", {}, titled(state)),
+      h("span", {}, humanize(state)),
       h("strong", {}, count),
     );
   });
 }
 
-/** @type {(query: URLSearchParams, workflows: Api["Workflow"][], changed: (values: FormValues) => void) => HTMLElement} */
-function filters(query, workflows, changed) {
+/** @type {(query: URLSearchParams, workflows: Api["Workflow"][], onChange: (values: FormValues) => void) => HTMLElement} */
+function filters(query, workflows, onChange) {
   /** @type {(label: string, name: string, options: Record<string, string>) => HTMLElement} */
   const choice = (label, name, options) => select(label, name, { "": "Any", ...options }, query.get(name));
   const names = [...workflows.map(({ name }) => name), query.get("workflow") ?? ""].filter(Boolean);
@@ -67,10 +71,10 @@ function filters(query, workflows, changed) {
     "form.filters",
     {
       role: "search",
-      onchange: () => changed(valuesOf(element)),
+      onchange: () => onChange(valuesOf(element)),
       onsubmit: (/** @type {Event} */ event) => event.preventDefault(),
     },
-    choice("Status", "status", Object.fromEntries(STATUSES.map((status) => [status, titled(status)]))),
+    choice("Status", "status", Object.fromEntries(STATUSES.map((status) => [status, humanize(status)]))),
     choice("Workflow", "workflow", Object.fromEntries(names.map((name) => [name, name]))),
     choice("Started by", "origin", ORIGINS),
     choice("Time", "last", PERIODS),
@@ -87,7 +91,9 @@ function filters(query, workflows, changed) {
 async function list(query, signal) {
   /** @type {Map<string, { run: Api["Run"], row: HTMLElement }>} */
   const shown = new Map();
-  const [body, banner, end] = [h("tbody"), h("div.banner"), h("div.more")];
+  const body = h("tbody");
+  const banner = h("div.banner");
+  const end = h("div.more");
   /** @param {string} [cursor] */
   const read = (cursor) => get(["runs"], { ...filterOf(query), limit: PAGE_LENGTH, cursor });
 
@@ -96,11 +102,11 @@ async function list(query, signal) {
     for (const run of runs) shown.set(run.id, { run, row: body.appendChild(h("tr", {}, cells(run))) });
     const none =
       query.size > 0
-        ? empty("No run matches", h("a", { href: pageAt(["runs"]) }, "Clear the filters"))
+        ? empty("No run matches", h("a", { href: consoleUrl(["runs"]) }, "Clear the filters"))
         : empty(
             "No runs yet",
             "Start one from ",
-            h("a", { href: pageAt(["workflows"]) }, "a workflow’s page"),
+            h("a", { href: consoleUrl(["workflows"]) }, "a workflow’s page"),
             ", or with ",
             h("code", {}, "stepwell run"),
             ".",
@@ -115,22 +121,28 @@ async function list(query, signal) {
   /** @param {Api["Runs"]} page */
   function restart(page) {
     shown.clear();
-    [body, banner].forEach((element) => fill(element));
+    fill(body);
+    fill(banner);
     append(page);
   }
 
   restart(await read());
-  keepFresh(signal, 2000, async () => {
+  poll(signal, 2000, async () => {
     const page = await read();
     const latest = new Map(page.runs.map((run) => [run.id, run]));
     if (shown.size === 0 && latest.size > 0) return restart(page);
-    const fresh = [...latest.keys()].filter((id) => !shown.has(id)).length;
-    const label = `Show ${fresh === PAGE_LENGTH ? "many new runs" : counted(fresh, "new run")}`;
-    fill(banner, fresh > 0 && button(label, "viewer", () => read().then(restart), "primary"));
+    const newRunCount = [...latest.keys()].filter((id) => !shown.has(id)).length;
+    const label = `Show ${newRunCount === PAGE_LENGTH ? "many new runs" : pluralize(newRunCount, "new run")}`;
+    fill(banner, newRunCount > 0 && button(label, "viewer", () => read().then(restart), "primary"));
     // Open runs that have left the first page are read one by one.
-    const left = [...shown.values()].filter(({ run }) => !run.finishedAt && !latest.has(run.id)).slice(0, PAGE_LENGTH);
-    for (const run of await Promise.all(left.map(({ run }) => get(["runs", run.id])))) latest.set(run.id, run);
-    for (const [id, entry] of shown) fill(entry.row, cells((entry.run = latest.get(id) ?? entry.run)));
+    const offPage = [...shown.values()]
+      .filter(({ run }) => !run.finishedAt && !latest.has(run.id))
+      .slice(0, PAGE_LENGTH);
+    for (const run of await Promise.all(offPage.map(({ run }) => get(["runs", run.id])))) latest.set(run.id, run);
+    for (const [id, entry] of shown) {
+      entry.run = latest.get(id) ?? entry.run;
+      fill(entry.row, cells(entry.run));
+    }
   });
   const head = h(
     "thead",
@@ -146,7 +158,8 @@ async function list(query, signal) {
 
 /** @param {Visit} visit */
 export async function runs({ query, signal }) {
-  const [states, place] = [h("nav.states", { "aria-label": "States" }), h("section.card.list")];
+  const states = h("nav.states", { "aria-label": "States" });
+  const container = h("section.card.list");
   let listing = new AbortController();
 
   function load() {
@@ -158,17 +171,20 @@ export async function runs({ query, signal }) {
       if (!current.aborted) fill(states, stateLinks(counts, query));
     };
     count().catch(() => {});
-    keepFresh(current, 4000, count);
-    return showIn(place, () => list(query, current));
+    poll(current, 4000, count);
+    return loadInto(container, () => list(query, current));
   }
 
-  /** The form stays as it is, and so keeps the focus. @param {FormValues} values */
-  function changed(values) {
+  /**
+   * Applies changed filters without rendering the form again, so that the form keeps the focus.
+   * @param {FormValues} values
+   */
+  function onChange(values) {
     const state = values.status ? null : query.get("state");
     history.replaceState(
       null,
       "",
-      pageAt(["runs"], { ...Object.fromEntries(query), includeTest: null, ...values, state }),
+      consoleUrl(["runs"], { ...Object.fromEntries(query), includeTest: null, ...values, state }),
     );
     query = new URLSearchParams(location.search);
     load();
@@ -177,12 +193,12 @@ export async function runs({ query, signal }) {
   fill(states, stateLinks(undefined, query));
   const [{ workflows }] = await Promise.all([get(["workflows"]), load()]);
   const batch = button("Act on all that match…", "operator", () =>
-    askForBatch(filterOf(query), () => go(pageAt(["batches"]))),
+    openBatchDialog(filterOf(query), () => navigate(consoleUrl(["batches"]))),
   );
   return [
     heading("Runs", "Newest first, and kept up to date.", batch),
     states,
-    filters(query, workflows, changed),
-    place,
+    filters(query, workflows, onChange),
+    container,
   ];
 }

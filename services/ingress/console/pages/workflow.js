@@ -1,71 +1,78 @@
-// One workflow: its triggers, schedules and versions.
-import { act, can, get } from "../api.js";
-import { fill, h, pageAt } from "../dom.js";
-import { ask } from "../forms.js";
-import { badge, button, card, facts, heading, runLink, table, tag, time } from "../parts.js";
-import { moment, titled, triggerText } from "../words.js";
+// The page of a single workflow, with its triggers, schedules and versions.
+import { can, get, mutate } from "../api.js";
+import { consoleUrl, fill, h } from "../dom.js";
+import { openDialog } from "../forms.js";
+import { badge, button, card, definitionList, heading, runLink, table, tag, time } from "../parts.js";
+import { formatDateTime, humanize, triggerText } from "../words.js";
 import { editor } from "./flow-editor.js";
-import { open } from "./run-actions.js";
-import { askToRun, standing } from "./workflows.js";
+import { openRun } from "./run-actions.js";
+import { openRunDialog, statusBadges } from "./workflows.js";
 
 /** @param {Api["Workflow"]} workflow */
 function summary({ name, triggers, webhookUrl, workflowId, concurrency, throttle, publishedAt }) {
   const described = triggers.map((trigger) => tag([triggerText(trigger), trigger.if && ` if ${trigger.if}`]));
-  return facts({
+  return definitionList({
     Triggers: described.length > 0 ? h("div.tags", {}, described) : "None; it is started by name",
     Webhook:
       webhookUrl &&
       button(
         "Show its URL",
         "operator",
-        () => ask({ title: "Whoever has this URL can start runs", content: h("code.secret", {}, webhookUrl) }),
+        () => openDialog({ title: "Whoever has this URL can start runs", content: h("code.secret", {}, webhookUrl) }),
         "quiet",
       ),
     "Workflow id": workflowId && h("code", {}, workflowId),
     Concurrency: concurrency && `${concurrency.limit} at once${concurrency.key ? ` for each ${concurrency.key}` : ""}`,
     Throttle: throttle && `${throttle.limit} in ${throttle.period}`,
-    Published: publishedAt && moment(publishedAt),
-    Runs: h("a", { href: pageAt(["runs"], { workflow: name, includeTest: true }) }, "Show its runs"),
+    Published: publishedAt && formatDateTime(publishedAt),
+    Runs: h("a", { href: consoleUrl(["runs"], { workflow: name, includeTest: true }) }, "Show its runs"),
   });
 }
 
-/** @type {(schedule: Api["Schedule"], changed: () => unknown) => Child[]} */
-function scheduleRow(schedule, changed) {
+/** @type {(schedule: Api["Schedule"], onChange: () => unknown) => Child[]} */
+function scheduleRow(schedule, onChange) {
   const { workflow, name, status, nextTimes, lastRun, heldUpBy } = schedule;
   const action = status === "paused" ? "resume" : "pause";
   const fire = () =>
-    ask({
+    openDialog({
       title: "Fire now",
       content: h("p", {}, `This starts a run of ${workflow} as ${name} would.`),
-      submit: () => act(["schedules", workflow, name, "fire"]).then(open),
+      submit: () => mutate(["schedules", workflow, name, "fire"]).then(openRun),
     });
   return [
     [h("strong", {}, name), h("p.muted", {}, triggerText(schedule))],
     [badge(status === "paused" ? "held" : "worked", status), h("p.muted", {}, heldUpBy)],
-    nextTimes.slice(0, 3).map((at) => h("p", {}, moment(at))),
+    nextTimes.slice(0, 3).map((at) => h("p", {}, formatDateTime(at))),
     lastRun ? runLink(lastRun.id) : "–",
     h(
       "div.actions",
       {},
-      button(titled(action), "operator", () => act(["schedules", workflow, name, action]).then(changed)),
+      button(humanize(action), "operator", () => mutate(["schedules", workflow, name, action]).then(onChange)),
       button("Fire now", "operator", fire),
     ),
   ];
 }
 
-/** @type {(name: string, version: Api["Version"], changed: () => unknown) => Child[]} */
-function versionRow(name, { version, deployedAt, published, draft }, changed) {
+/** @type {(name: string, version: Api["Version"], onChange: () => unknown) => Child[]} */
+function versionRow(name, { version, deployedAt, published, draft }, onChange) {
   const title = draft ? "Publish" : "Roll back to this";
   const content = () => h("p", {}, `New runs of ${name} will use ${version}. Runs that are open keep their versions.`);
   const publish = () =>
-    ask({ title, content: content(), submit: () => act(["workflows", name, "publish"], { version }).then(changed) });
-  const marks = [published && badge("worked", "published"), " ", draft && !published && tag("Draft")];
-  return [h("span.mono", {}, version), marks, time(deployedAt), !published && button(title, "developer", publish)];
+    openDialog({
+      title,
+      content: content(),
+      submit: () => mutate(["workflows", name, "publish"], { version }).then(onChange),
+    });
+  const tags = [published && badge("worked", "published"), " ", draft && !published && tag("Draft")];
+  return [h("span.mono", {}, version), tags, time(deployedAt), !published && button(title, "developer", publish)];
 }
 
 /** @param {Visit} visit */
 export async function workflowPage({ names: [name], signal }) {
-  const [badges, buttons, about, rest] = [h("span.tags"), h("div.actions"), card(null), h("div.stack")];
+  const badges = h("span.tags");
+  const buttons = h("div.actions");
+  const about = card(null);
+  const rest = h("div.stack");
 
   async function refresh() {
     const [workflow, { versions }, { schedules }] = await Promise.all([
@@ -74,21 +81,22 @@ export async function workflowPage({ names: [name], signal }) {
       get(["schedules"], { workflow: name }),
     ]);
     /** @type {(label: string, action: "pause" | "resume" | "on") => Child} */
-    const control = (label, action) => button(label, "operator", () => act(["workflows", name, action]).then(refresh));
+    const control = (label, action) =>
+      button(label, "operator", () => mutate(["workflows", name, action]).then(refresh));
     const consequence = h("p", {}, "Starts are refused and its triggers start nothing. Runs that are open go on.");
     const turnOff = () =>
-      ask({
+      openDialog({
         title: "Turn off",
         danger: true,
         content: consequence,
-        submit: () => act(["workflows", name, "off"]).then(refresh),
+        submit: () => mutate(["workflows", name, "off"]).then(refresh),
       });
     const whileOn = [
       workflow.status === "paused" ? control("Resume", "resume") : control("Pause", "pause"),
       button("Turn off", "operator", turnOff),
-      button("Run now", "operator", () => askToRun(workflow, false), "primary"),
+      button("Run now", "operator", () => openRunDialog(workflow, false), "primary"),
     ];
-    fill(badges, standing(workflow), workflow.description);
+    fill(badges, statusBadges(workflow), workflow.description);
     fill(buttons, workflow.status === "off" ? workflow.version && control("Turn on", "on") : whileOn);
     fill(about, summary(workflow));
     fill(
@@ -98,14 +106,14 @@ export async function workflowPage({ names: [name], signal }) {
           "Schedules",
           table(
             ["Schedule", "Status", "Next times", "Last run", ""],
-            schedules.map((it) => scheduleRow(it, refresh)),
+            schedules.map((schedule) => scheduleRow(schedule, refresh)),
           ),
         ),
       card(
         "Versions",
         table(
           ["Version", "Status", "Deployed", ""],
-          versions.map((it) => versionRow(name, it, refresh)),
+          versions.map((version) => versionRow(name, version, refresh)),
         ),
       ),
     );

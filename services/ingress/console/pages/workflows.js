@@ -1,20 +1,26 @@
 // The list of workflows.
-import { act, get } from "../api.js";
-import { h, pageAt } from "../dom.js";
-import { ask, input, jsonOf, textArea } from "../forms.js";
+import { get, mutate } from "../api.js";
+import { consoleUrl, h } from "../dom.js";
+import { input, jsonOf, openDialog, textArea } from "../forms.js";
 import { badge, button, card, empty, heading, table, tag, time } from "../parts.js";
 import { triggerText } from "../words.js";
-import { open } from "./run-actions.js";
+import { openRun } from "./run-actions.js";
 
 /** @param {Api["Workflow"]} workflow */
-export const standing = ({ status, version, draftVersion }) => [
+export const statusBadges = ({ status, version, draftVersion }) => [
   badge(/** @type {Record<string, string>} */ ({ live: "worked", paused: "held" })[status] ?? "cancelled", status),
   version !== draftVersion && [" ", tag("Unpublished draft")],
 ];
 
-/** The parts of a JSON Schema that a sample is made from. @typedef {{ type?: string, default?: unknown, properties?: Record<string, InputSchema> }} InputSchema */
+/**
+ * The parts of a JSON Schema that a sample input is built from.
+ * @typedef {{ type?: string, default?: unknown, properties?: Record<string, InputSchema> }} InputSchema
+ */
 
-/** Something to type over. @type {(schema?: InputSchema) => unknown} */
+/**
+ * Returns a sample input that the user can edit.
+ * @type {(schema?: InputSchema) => unknown}
+ */
 function sample(schema) {
   if (schema?.properties)
     return Object.fromEntries(Object.entries(schema.properties).map(([name, field]) => [name, sample(field)]));
@@ -27,37 +33,37 @@ function sample(schema) {
   );
 }
 
-/** @type {(workflow: Api["Workflow"], test: boolean, started?: (run: Api["Run"] & { typed: string }) => unknown, last?: string) => void} */
-export function askToRun({ name, inputSchema }, test, started = open, last) {
+/** @type {(workflow: Api["Workflow"], test: boolean, onStarted?: (run: Api["Run"] & { typed: string }) => unknown, lastInput?: string) => void} */
+export function openRunDialog({ name, inputSchema }, test, onStarted = openRun, lastInput) {
   const content = [
     test && h("p", {}, "A test run executes the draft. Its requests are real, unless their steps are pinned."),
     textArea(
       "Input, as JSON",
       "input",
-      last ?? JSON.stringify(sample(/** @type {InputSchema} */ (inputSchema)), null, 2),
+      lastInput ?? JSON.stringify(sample(/** @type {InputSchema} */ (inputSchema)), null, 2),
     ),
     !test && input("Workflow id (optional)", "workflowId"),
   ];
   /** @param {FormValues} values */
   async function submit({ input, workflowId }) {
-    const run = await act(["workflows", name, "runs"], {
+    const run = await mutate(["workflows", name, "runs"], {
       input: jsonOf(input),
       workflowId: workflowId || undefined,
       test,
     });
-    started({ ...run, typed: input });
+    onStarted({ ...run, typed: input });
   }
-  ask({ title: `${test ? "Test" : "Run"} ${name}`, confirm: "Start", content, submit });
+  openDialog({ title: `${test ? "Test" : "Run"} ${name}`, confirm: "Start", content, submit });
 }
 
 export async function workflows() {
   /** @param {Api["Workflow"]} workflow */
   const row = (workflow) => [
     [
-      h("a.strong", { href: pageAt(["workflows", workflow.name]) }, workflow.name),
+      h("a.strong", { href: consoleUrl(["workflows", workflow.name]) }, workflow.name),
       h("p.muted", {}, workflow.description),
     ],
-    standing(workflow),
+    statusBadges(workflow),
     workflow.kind === "flow" ? "Flow" : "Code",
     h(
       "div.tags",
@@ -65,7 +71,7 @@ export async function workflows() {
       workflow.triggers.map((trigger) => tag(triggerText(trigger))),
     ),
     time(workflow.publishedAt),
-    workflow.status !== "off" && button("Run now", "operator", () => askToRun(workflow, false)),
+    workflow.status !== "off" && button("Run now", "operator", () => openRunDialog(workflow, false)),
   ];
   const none = empty(
     "Nothing is deployed",

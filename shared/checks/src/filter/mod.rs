@@ -1,4 +1,4 @@
-//! A trigger's `if`: the part of JavaScript that reads fields and compares them.
+//! Evaluates a trigger's `if` filter, which is written in a subset of JavaScript that reads and compares fields.
 
 mod parse;
 
@@ -10,8 +10,9 @@ use oxc::syntax::operator::{BinaryOperator as Binary, LogicalOperator as Logical
 pub(crate) use parse::parse;
 use serde_json::value::RawValue;
 
+/// The syntax tree of a filter.
 pub(crate) enum Condition {
-    /// JSON text, or `undefined`.
+    /// A literal as JSON text. `None` stands for `undefined`.
     Constant(Option<Box<RawValue>>),
     Input,
     Trigger,
@@ -30,20 +31,20 @@ pub(crate) enum Search {
     EndsWith,
 }
 
-/// Lists and objects stay text, so that only what a filter reads is decoded.
+/// A JavaScript value. Arrays and objects stay JSON text, so that only the parts that a filter reads are decoded.
 #[derive(Clone, PartialEq)]
 enum Operand<'a> {
     Undefined,
     Null,
     Boolean(bool),
-    /// With its exact value, if it is a whole one.
+    /// A number as a float, and also as an exact integer if it was written as an integer.
     Number(f64, Option<i128>),
     Text(Cow<'a, str>),
     Nested(&'a str),
 }
 
 impl Condition {
-    pub fn holds(&self, input: &[u8], trigger: Option<&[u8]>) -> bool {
+    pub fn matches(&self, input: &[u8], trigger: Option<&[u8]>) -> bool {
         let roots = [Some(input), trigger].map(|json| str::from_utf8(json?).ok().map(str::trim));
         self.evaluate(roots).is_truthy()
     }
@@ -54,7 +55,7 @@ impl Condition {
             Self::Constant(json) => Operand::of(json.as_deref().map(RawValue::get)),
             Self::Input => Operand::of(roots[0]),
             Self::Trigger => Operand::of(roots[1]),
-            Self::Field(of, name) => of.evaluate(roots).field(name),
+            Self::Field(object, name) => object.evaluate(roots).field(name),
             Self::Not(inner) => Operand::Boolean(!inner.evaluate(roots).is_truthy()),
             Self::Logical(operator, sides) => match (operator, sides[0].evaluate(roots)) {
                 (Logical::And, left) if !left.is_truthy() => left,
@@ -64,7 +65,9 @@ impl Condition {
             },
             Self::Binary(operator, sides) => binary(*operator, both(sides)),
             Self::Search(search, sides) => Operand::Boolean(match (search, both(sides)) {
-                (Search::Includes, [list @ Operand::Nested(_), wanted]) => list.items().any(|item| item.is(&wanted)),
+                (Search::Includes, [list @ Operand::Nested(_), needle]) => {
+                    list.items().any(|item| item.strictly_equals(&needle))
+                }
                 (Search::Includes, [Operand::Text(text), Operand::Text(part)]) => text.contains(&*part),
                 (Search::StartsWith, [Operand::Text(text), Operand::Text(part)]) => text.starts_with(&*part),
                 (Search::EndsWith, [Operand::Text(text), Operand::Text(part)]) => text.ends_with(&*part),
@@ -79,24 +82,24 @@ impl Condition {
 }
 
 fn binary<'a>(operator: Binary, [left, right]: [Operand<'a>; 2]) -> Operand<'a> {
-    let order = match (&left, &right) {
+    let ordering = match (&left, &right) {
         (Operand::Text(left), Operand::Text(right)) => Some(left.encode_utf16().cmp(right.encode_utf16())),
         (Operand::Number(_, Some(left)), Operand::Number(_, Some(right))) => Some(left.cmp(right)),
         _ => left.number().partial_cmp(&right.number()),
     };
-    let is_alike = match (left.is_nullish(), right.is_nullish()) {
-        (false, false) => order == Some(Ordering::Equal),
+    let is_loosely_equal = match (left.is_nullish(), right.is_nullish()) {
+        (false, false) => ordering == Some(Ordering::Equal),
         (left, right) => left && right,
     };
     Operand::Boolean(match operator {
-        Binary::StrictEquality => left.is(&right),
-        Binary::StrictInequality => !left.is(&right),
-        Binary::Equality => is_alike,
-        Binary::Inequality => !is_alike,
-        Binary::LessThan => order.is_some_and(Ordering::is_lt),
-        Binary::LessEqualThan => order.is_some_and(Ordering::is_le),
-        Binary::GreaterThan => order.is_some_and(Ordering::is_gt),
-        Binary::GreaterEqualThan => order.is_some_and(Ordering::is_ge),
+        Binary::StrictEquality => left.strictly_equals(&right),
+        Binary::StrictInequality => !left.strictly_equals(&right),
+        Binary::Equality => is_loosely_equal,
+        Binary::Inequality => !is_loosely_equal,
+        Binary::LessThan => ordering.is_some_and(Ordering::is_lt),
+        Binary::LessEqualThan => ordering.is_some_and(Ordering::is_le),
+        Binary::GreaterThan => ordering.is_some_and(Ordering::is_gt),
+        Binary::GreaterEqualThan => ordering.is_some_and(Ordering::is_ge),
         Binary::Multiplication => return Operand::Number(left.number() * right.number(), None),
         Binary::Remainder => return Operand::Number(left.number() % right.number(), None),
         _ => unreachable!("the parser lets no other through"),
@@ -120,7 +123,7 @@ impl<'a> Operand<'a> {
         list.into_iter().flatten().map(|item| Self::of(Some(item.get())))
     }
 
-    /// Whatever is not there is undefined, as after `?.`.
+    /// Returns a property or an array element. A missing property is `undefined`, as if every access used `?.`.
     fn field(self, name: &str) -> Self {
         let count = |count: usize| Self::Number(count as f64, None);
         match self {
@@ -130,14 +133,14 @@ impl<'a> Operand<'a> {
             }
             Self::Nested(_) if name == "length" => count(self.items().count()),
             Self::Text(text) if name == "length" => count(text.encode_utf16().count()),
-            _ => name.parse().ok().and_then(|place| self.items().nth(place)).unwrap_or(Self::Undefined),
+            _ => name.parse().ok().and_then(|index| self.items().nth(index)).unwrap_or(Self::Undefined),
         }
     }
 
-    fn is(&self, other: &Self) -> bool {
+    fn strictly_equals(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Number(_, Some(one)), Self::Number(_, Some(other))) => one == other,
-            (Self::Number(one, _), Self::Number(other, _)) => one == other,
+            (Self::Number(_, Some(left)), Self::Number(_, Some(right))) => left == right,
+            (Self::Number(left, _), Self::Number(right, _)) => left == right,
             _ => self == other && !matches!(self, Self::Nested(_)),
         }
     }
@@ -157,7 +160,7 @@ impl<'a> Operand<'a> {
     fn number(&self) -> f64 {
         match self {
             Self::Null => 0.0,
-            Self::Boolean(is) => u8::from(*is).into(),
+            Self::Boolean(value) => u8::from(*value).into(),
             Self::Number(number, _) => *number,
             Self::Text(text) if text.trim().is_empty() => 0.0,
             Self::Text(text) => text.trim().parse().ok().filter(|number: &f64| number.is_finite()).unwrap_or(f64::NAN),
@@ -171,7 +174,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn filters_mean_what_javascript_means() {
+    fn filters_follow_javascript_semantics() {
         let input = br#" {"n": 5, "s": "Caf\u00e9", "form": "12", "no": null, "tags": ["a", 2], "o": {"a-b": true},
             "id": 9007199254740993} "#;
         for (filter, expected) in [
@@ -196,7 +199,7 @@ mod tests {
             ("run.trigger.headers['x-kind'] === 'push'", true),
         ] {
             assert_eq!(
-                parse(filter).unwrap().holds(input, Some(br#"{"headers": {"x-kind": "push"}}"#)),
+                parse(filter).unwrap().matches(input, Some(br#"{"headers": {"x-kind": "push"}}"#)),
                 expected,
                 "{filter}"
             );
@@ -204,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn what_a_filter_cannot_do_is_named() {
+    fn errors_name_the_unsupported_syntax() {
         for (filter, cause) in [
             ("input.n = 5", "`input.n = 5` is not among"),
             ("event.data.n > 1", "`event` is not among"),

@@ -1,4 +1,4 @@
-//! Single facts: the entries of a run's timeline and logs.
+//! A run's timeline and logs, in which each entry shows one history event.
 
 use std::borrow::Cow;
 
@@ -11,6 +11,7 @@ use stepwell_model::{
 
 use crate::{ErrorView, Extensible};
 
+/// The step attempt that an entry comes from.
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Source<'a> {
@@ -35,6 +36,7 @@ impl<'a> Source<'a> {
     }
 }
 
+/// An entry in a run's timeline. Its `type` determines which other fields are present.
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -44,10 +46,10 @@ pub struct TimelineEvent<'a> {
     #[serde(flatten)]
     pub source: Source<'a>,
     pub kind: Option<Extensible<StepKind>>,
-    /// Of a signal or an update.
+    /// The name of the signal or the update.
     pub name: Option<Cow<'a, str>>,
     pub update_id: Option<String>,
-    /// Of a child, or of the next run.
+    /// The id of the child run or the next run.
     pub run_id: Option<RunId>,
     pub decision: Option<Extensible<Decision>>,
     pub by: Option<Cow<'a, str>>,
@@ -58,31 +60,34 @@ pub struct TimelineEvent<'a> {
     pub error: Option<ErrorView<'a>>,
 }
 
+/// Returns the timeline entry for a history event, or `None` if the timeline does not show the event.
 pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
-    let event = |r#type| TimelineEvent { at: *at, r#type: Cow::Borrowed(r#type), ..TimelineEvent::default() };
-    let with_error = |r#type, error| TimelineEvent { error: Option::map(error, ErrorView::from), ..event(r#type) };
-    let of_step = |r#type, step| TimelineEvent { source: Source::of(step, None), ..event(r#type) };
+    let entry = |r#type| TimelineEvent { at: *at, r#type: Cow::Borrowed(r#type), ..TimelineEvent::default() };
+    let with_error = |r#type, error| TimelineEvent { error: Option::map(error, ErrorView::from), ..entry(r#type) };
+    let of_step = |r#type, step| TimelineEvent { source: Source::of(step, None), ..entry(r#type) };
     Some(match kind {
-        FactKind::Accepted(_) => event("accepted"),
-        FactKind::Claimed(holder) => TimelineEvent { executor: Some(holder.executor.to_string()), ..event("claimed") },
-        FactKind::Woken => event("woken"),
-        FactKind::HolderLost => event("restarted"),
-        FactKind::HandedBack => event("handedBack"),
-        FactKind::Lined(_) => event("lined"),
-        FactKind::Admitted => event("admitted"),
-        FactKind::Paused => event("paused"),
-        FactKind::Resumed => event("resumed"),
-        FactKind::Followed(next) => TimelineEvent { run_id: Some(*next), ..event("followed") },
+        FactKind::Accepted(_) => entry("accepted"),
+        FactKind::Claimed(holder) => TimelineEvent { executor: Some(holder.executor.to_string()), ..entry("claimed") },
+        FactKind::Woken => entry("woken"),
+        FactKind::HolderLost => entry("restarted"),
+        FactKind::HandedBack => entry("handedBack"),
+        FactKind::Lined(_) => entry("lined"),
+        FactKind::Admitted => entry("admitted"),
+        FactKind::Paused => entry("paused"),
+        FactKind::Resumed => entry("resumed"),
+        FactKind::Followed(next) => TimelineEvent { run_id: Some(*next), ..entry("followed") },
         FactKind::Suspended(wait) => {
-            TimelineEvent { waiting_on: Some(wait.on.into()), until: wait.until, ..event("suspended") }
+            TimelineEvent { waiting_on: Some(wait.on.into()), until: wait.until, ..entry("suspended") }
         }
         FactKind::Unwinding { ending, .. } => with_error("undoing", ending.error()),
         FactKind::Ended(ending) => with_error(ending_type(ending), ending.error()),
-        FactKind::Step(step, fact) => return step_event(*at, step, fact),
-        FactKind::Kept(kept) if let FactKind::Step(step, StepFact::Finished(_)) = &**kept => of_step("stepKept", step),
-        FactKind::NeedsRelease(_) => event("restored"),
+        FactKind::Step(step, fact) => return step_entry(*at, step, fact),
+        FactKind::Kept(inherited) if let FactKind::Step(step, StepFact::Finished(_)) = &**inherited => {
+            of_step("stepKept", step)
+        }
+        FactKind::NeedsRelease(_) => entry("restored"),
         FactKind::Registered(pending) if let Awaited::Child { run, effects, .. } = &pending.what => {
-            // A child that has changed something is registered once more as it ends.
+            // A child run with side effects is registered again when it ends. The timeline shows it only once.
             if effects.as_ref().is_some_and(|report| report.changed) {
                 return None;
             }
@@ -94,16 +99,16 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
         }
         FactKind::Arrived(arrival) => match &**arrival {
             Arrival::Signal(signal) => {
-                TimelineEvent { name: Some(Cow::Borrowed(&signal.name)), ..event("signalReceived") }
+                TimelineEvent { name: Some(Cow::Borrowed(&signal.name)), ..entry("signalReceived") }
             }
             Arrival::Answer(step, Answer::Turn(at)) => {
                 TimelineEvent { until: Some(*at), ..of_step("stepRateLimited", step) }
             }
-            Arrival::Release => event("released"),
-            Arrival::Cancel(why) => with_error("cancelRequested", Some(&**why)),
-            Arrival::Answer(step, Answer::Decided(verdict)) => TimelineEvent {
-                decision: Some(verdict.decision.into()),
-                by: verdict.by.as_deref().map(Cow::Borrowed),
+            Arrival::Release => entry("released"),
+            Arrival::Cancel(reason) => with_error("cancelRequested", Some(&**reason)),
+            Arrival::Answer(step, Answer::Decided(result)) => TimelineEvent {
+                decision: Some(result.decision.into()),
+                by: result.by.as_deref().map(Cow::Borrowed),
                 ..of_step("approvalDecided", step)
             },
             _ => return None,
@@ -112,7 +117,7 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
             UpdateFact::Accepted(update) => TimelineEvent {
                 name: Some(Cow::Borrowed(&update.name)),
                 update_id: Some(update.id.to_string()),
-                ..event("updateAccepted")
+                ..entry("updateAccepted")
             },
             UpdateFact::Finished(id, outcome) => {
                 let r#type = if outcome.is_ok() { "updateCompleted" } else { "updateFailed" };
@@ -138,35 +143,35 @@ fn ending_type(ending: &Ending) -> &'static str {
     }
 }
 
-fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option<TimelineEvent<'a>> {
-    let event = |r#type, attempt| TimelineEvent {
+fn step_entry<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option<TimelineEvent<'a>> {
+    let entry = |r#type, attempt| TimelineEvent {
         at,
         r#type: Cow::Borrowed(r#type),
         source: Source::of(step, attempt),
         ..TimelineEvent::default()
     };
     Some(match fact {
-        StepFact::TryStarted { attempt } => event("stepStarted", Some(*attempt)),
-        StepFact::Asked { ask, .. } => {
-            let (kind, r#type) =
-                (ask.kind(), if matches!(**ask, Ask::Sleep { .. }) { "stepSleeping" } else { "stepWaiting" });
+        StepFact::TryStarted { attempt } => entry("stepStarted", Some(*attempt)),
+        StepFact::Asked { ask: command, .. } => {
+            let kind = command.kind();
+            let r#type = if matches!(**command, Ask::Sleep { .. }) { "stepSleeping" } else { "stepWaiting" };
             TimelineEvent {
                 kind: Some(kind.into()),
                 waiting_on: Some(kind.waits_on()?.into()),
-                until: ask.until(),
-                ..event(r#type, None)
+                until: command.until(),
+                ..entry(r#type, None)
             }
         }
         StepFact::TryFailed { attempt, error, retry_at, .. } => TimelineEvent {
             until: Some(*retry_at),
             error: Some((&**error).into()),
-            ..event("stepRetrying", Some(*attempt))
+            ..entry("stepRetrying", Some(*attempt))
         },
         StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => TimelineEvent {
             kind: Some((*kind).into()),
             duration_ms: Some(at.rounded_millis_since(*started_at)),
             error: outcome.as_ref().err().map(|error| (&**error).into()),
-            ..event(if outcome.is_ok() { "stepCompleted" } else { "stepFailed" }, Some(*attempt))
+            ..entry(if outcome.is_ok() { "stepCompleted" } else { "stepFailed" }, Some(*attempt))
         },
         StepFact::TurnAsked { .. }
         | StepFact::EffectBegun { .. }
@@ -176,6 +181,7 @@ fn step_event<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option
     })
 }
 
+/// A line that a run has logged.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "LogLine")]
 pub struct LogView<'a> {
@@ -186,6 +192,7 @@ pub struct LogView<'a> {
     pub source: Source<'a>,
 }
 
+/// Returns the log line that a history event holds, or `None` for any other kind of event.
 pub fn log_line(fact: &Fact) -> Option<LogView<'_>> {
     let FactKind::Log(line) = &fact.kind else { return None };
     let source = line.source.as_ref().map(Source::of_try).unwrap_or_default();
