@@ -1,4 +1,4 @@
-//! What each NATS user may publish and hear.
+//! The subjects that each NATS user may publish and subscribe to.
 
 use crate::subjects::{self, BLOBS_STREAM, CODE_STREAM, WORK_STREAM};
 
@@ -34,7 +34,7 @@ impl Service {
         Self::ALL.into_iter().find(|service| service.name() == name)
     }
 
-    /// Outside `_INBOX`, which publishers with stock clients may subscribe to.
+    /// Returns the prefix of the service's inboxes. It is outside `_INBOX`, to which stock clients may subscribe.
     pub fn inbox_prefix(self) -> String {
         format!("_STEPWELL.{}", self.name())
     }
@@ -43,18 +43,19 @@ impl Service {
         let all = |prefix: &str| format!("{prefix}.>");
         let api = |operations: &[&str]| operations.iter().map(|operation| format!("$JS.API.{operation}")).collect();
         let answers = || Self::ALL.map(|service| all(&service.inbox_prefix())).into();
-        let ask = vec![subjects::commands("*", self.name()), subjects::queries(self.name())];
+        let requests = vec![subjects::commands("*", self.name()), subjects::queries(self.name())];
         let [blobs, code] = [BLOBS_STREAM, CODE_STREAM].map(|stream| format!("DIRECT.GET.{stream}.>"));
         let read_blobs = api(&[&blobs, &code, &format!("STREAM.MSG.GET.{BLOBS_STREAM}")]);
-        // A wildcard is a whole token, so whoever makes a stream for each shard or organization may make any.
-        let make_streams = api(&["STREAM.INFO.*", "STREAM.NAMES", "STREAM.CREATE.*"]);
+        // A wildcard matches a whole token, so a service that creates a stream for each shard or organization must be
+        // allowed to create any stream.
+        let create_streams = api(&["STREAM.INFO.*", "STREAM.NAMES", "STREAM.CREATE.*"]);
         let follow_journals = [consume("*", "*"), api(&["STREAM.MSG.GET.*", "CONSUMER.CREATE.>"])].concat();
         let (publish, mut subscribe) = match self {
             Self::Ingress => {
                 let own = vec![all(subjects::BLOBS), all(subjects::CODE), all(subjects::INSPECT)];
                 (
                     vec![
-                        ask,
+                        requests,
                         own,
                         vec![
                             all(subjects::CALLOUT_ANSWERS),
@@ -62,7 +63,7 @@ impl Service {
                             subjects::disconnect("*"),
                         ],
                         read_blobs,
-                        make_streams,
+                        create_streams,
                         api(&["CONSUMER.CREATE.*.ingress", "STREAM.MSG.GET.*"]),
                         consume("*", "ingress"),
                     ],
@@ -70,24 +71,29 @@ impl Service {
                 )
             }
             Self::Executor => (
-                vec![ask, vec![all(subjects::BLOBS), all(subjects::INSPECTED)], read_blobs, consume(WORK_STREAM, "*")],
+                vec![
+                    requests,
+                    vec![all(subjects::BLOBS), all(subjects::INSPECTED)],
+                    read_blobs,
+                    consume(WORK_STREAM, "*"),
+                ],
                 vec![all(subjects::INSPECT)],
             ),
             Self::Scheduler => {
                 let own = vec![all(subjects::JOURNAL), all(subjects::WORK), all(subjects::FINISHED)];
                 (
-                    vec![ask, own, answers(), make_streams, follow_journals],
+                    vec![requests, own, answers(), create_streams, follow_journals],
                     vec![all(subjects::COMMANDS), all(subjects::PROGRESS)],
                 )
             }
             Self::Recorder => {
                 let own = vec![all(subjects::PROGRESS)];
-                let publish = vec![ask, own, answers(), make_streams, follow_journals, api(&["STREAM.PURGE.*"])];
+                let publish = vec![requests, own, answers(), create_streams, follow_journals, api(&["STREAM.PURGE.*"])];
                 (publish, vec![all(subjects::QUERIES), all(subjects::PROGRESS)])
             }
             Self::Admin => (
                 vec![
-                    ask,
+                    requests,
                     vec![subjects::SERVER_SETTINGS.to_owned()],
                     read_blobs,
                     api(&["STREAM.INFO.*", "STREAM.NAMES", "CONSUMER.INFO.*.*"]),
@@ -100,7 +106,8 @@ impl Service {
     }
 }
 
-/// For an organization's own programs. No two organizations may share an account; see [`crate::callout`].
+/// Returns the permissions for an organization's own programs. No two organizations may share an account; see
+/// [`crate::callout`].
 pub fn publisher(organization: &str) -> Permissions {
     Permissions {
         publish: vec![format!("{}>", subjects::triggers(organization))],

@@ -18,7 +18,7 @@ use crate::{Bus, persist, pull, records};
 const BYTES_MAX: i64 = 1 << 30;
 const CHUNKS_AT_ONCE: usize = 4;
 
-/// Neither NATS nor the store has it.
+/// The error for a value that neither NATS nor the store has.
 #[derive(Debug, thiserror::Error)]
 #[error("the stored value {0} is lost")]
 pub struct Lost(Digest);
@@ -57,7 +57,7 @@ pub fn chunk_of(subject: &str) -> Option<ChunkId> {
     Some(ChunkId { organization: organization.into(), blob: blob.parse().ok()?, index: index.parse().ok()? })
 }
 
-/// Returns once all of it is synced.
+/// Publishes a value's chunks, and returns once all of them are synced to disk.
 async fn put(bus: &Bus, prefix: &str, organization: &Name, id: Digest, bytes: &Bytes) -> BlobRef {
     let (blob, chunks) = BlobRef::split(id, organization, bytes);
     let put_chunk = |(chunk, bytes): (ChunkId, Bytes)| async move {
@@ -74,7 +74,7 @@ pub async fn put_code(bus: &Bus, organization: &Name, bytes: &Bytes) -> BlobRef 
     tokio::join!(put(bus, BLOBS, organization, id, bytes), put(bus, CODE, organization, id, bytes)).0
 }
 
-/// Makes `value` a reference if it is too large to travel in a message.
+/// Stores `value` as a blob and replaces it with a reference, if it is too large to send in a message.
 pub async fn offload(bus: &Bus, organization: &Name, value: &mut Value) {
     if value.inline_bytes() > INLINE_BYTES_MAX {
         refer(bus, organization, value).await;
@@ -94,7 +94,7 @@ pub async fn resolve(bus: &Bus, organization: &Name, value: &Value) -> anyhow::R
     }
 }
 
-/// Gives nothing in place of a value that is [`Lost`].
+/// Turns a [`Lost`] error into `None`.
 pub fn unless_lost(read: anyhow::Result<Bytes>) -> anyhow::Result<Option<Bytes>> {
     match read {
         Err(error) if error.is::<Lost>() => Ok(None),
@@ -102,7 +102,7 @@ pub fn unless_lost(read: anyhow::Result<Bytes>) -> anyhow::Result<Option<Bytes>>
     }
 }
 
-/// Fails with [`Lost`] if trying again is no use.
+/// Reads a blob. It fails with [`Lost`] if a retry cannot help.
 pub async fn get(bus: &Bus, organization: &Name, blob: BlobRef) -> anyhow::Result<Bytes> {
     assemble(blob, blob.chunks(organization), |chunk| get_chunk(bus, chunk)).await
 }
@@ -131,7 +131,8 @@ pub async fn assemble<F: Future<Output = anyhow::Result<Bytes>> + Send>(
     Ok(bytes.into())
 }
 
-/// A chunk leaves the stream only after it is in the store, so only a replica that lags can make both looks miss it.
+/// Reads a chunk from the stream, or else from the store. A chunk leaves the stream only after it is in the store, so
+/// both reads can miss it only if a replica lags.
 async fn get_chunk(bus: &Bus, chunk: ChunkId) -> anyhow::Result<Bytes> {
     for pause in [10, 100, 500, 2000] {
         let transfer = bus.transfers.acquire().await;

@@ -1,7 +1,7 @@
-//! The NATS users of organizations that the API has given credentials, and ending their connections.
+//! The NATS users to which the API has issued credentials for an organization, and how to close their connections.
 //!
-//! Stock clients hear replies on `_INBOX.>`, and no permission can tell one client's inbox from another's. So each
-//! organization has a NATS account to itself, into which only its own replies come back.
+//! Stock clients receive replies on `_INBOX.>`, and no permission can distinguish one client's inbox from another's. So
+//! each organization has its own NATS account, which receives only that organization's replies.
 
 use anyhow::Context as _;
 use serde::Deserialize;
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{Bus, REQUEST_TIMEOUT, subjects};
 
-/// Unlike the name of any user in NATS's settings. The organization follows.
+/// The prefix of a user's name, before the organization. No user in the NATS settings has a name with this prefix.
 pub const USER_PREFIX: &str = "org-";
 
 pub fn account(number: u32) -> String {
@@ -17,7 +17,7 @@ pub fn account(number: u32) -> String {
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ConnectionList {
     server: Server,
     data: Connections,
 }
@@ -39,14 +39,15 @@ struct Client {
 
 /// Closes the account's connections on every server that answers. NATS checks a password only when a client connects.
 pub async fn disconnect(bus: &Bus, number: u32) -> anyhow::Result<()> {
-    let which = json!({ "acc": account(number), "limit": 65_536 }).to_string();
-    let answers = bus.nats.survey(subjects::CONNECTIONS.into(), which.into()).await?;
+    let request = json!({ "acc": account(number), "limit": 65_536 }).to_string();
+    let answers = bus.nats.survey(subjects::CONNECTIONS.into(), request.into()).await?;
     anyhow::ensure!(!answers.is_empty(), "no NATS server listed its connections");
     for answer in answers {
-        let Listed { server, data } = serde_json::from_slice(&answer).context("NATS did not list its connections")?;
+        let ConnectionList { server, data } =
+            serde_json::from_slice(&answer).context("NATS did not list its connections")?;
         for Client { cid } in data.connections.into_iter().flatten() {
-            let which = json!({ "cid": cid }).to_string().into();
-            bus.nats.request(subjects::disconnect(&server.id).into(), which, REQUEST_TIMEOUT, None).await?;
+            let request = json!({ "cid": cid }).to_string().into();
+            bus.nats.request(subjects::disconnect(&server.id).into(), request, REQUEST_TIMEOUT, None).await?;
         }
     }
     Ok(())

@@ -12,13 +12,14 @@ use tokio::sync::Semaphore;
 use crate::nats::Nats;
 use crate::{Patience, REQUEST_TIMEOUT, Server, Service};
 
+/// The settings for connecting to NATS.
 #[derive(Clone, Default)]
 pub struct Connection {
-    /// Of one server or several, with commas between. The first has the credentials.
+    /// The URLs of one or more servers, separated by commas. The first URL has the credentials.
     pub url: String,
-    /// The certificate that signed the servers'. It makes TLS required.
+    /// The certificate of the authority that signed the servers' certificates. Setting it makes TLS required.
     pub authority: Option<PathBuf>,
-    /// Of each stream that has to be made. Unless set, 3 in a cluster.
+    /// The number of replicas for each stream that is created. The default is 3 in a cluster, and otherwise 1.
     pub replicas: Option<usize>,
 }
 
@@ -28,16 +29,17 @@ impl From<&str> for Connection {
     }
 }
 
-/// One service's connection.
+/// One service's connection to NATS.
 #[derive(Clone)]
 pub struct Bus {
     pub nats: Arc<dyn Nats>,
     pub service: Service,
     pub node: NodeId,
     pub replicas: usize,
-    /// As the URL named them.
+    /// The servers that the URL names.
     pub servers: Arc<[ServerAddr]>,
-    /// Many readers of large values could otherwise ask for more than NATS lets a connection fall behind.
+    /// Limits concurrent transfers of chunks. Without it, many readers of large values could request so much data that
+    /// NATS would drop the connection as a slow consumer.
     pub(crate) transfers: Arc<Semaphore>,
 }
 
@@ -47,12 +49,12 @@ impl Bus {
         Self { nats, service, node: NodeId::generate(), replicas: 1, servers: Arc::default(), transfers }
     }
 
-    /// Waits for servers that are not up yet, and fails if the settings are wrong.
+    /// Connects to NATS. It waits for servers that are not up yet, and fails if the settings are wrong.
     pub async fn connect(connection: impl Into<Connection>, service: Service) -> anyhow::Result<Self> {
         Ok(Self::connect_with_server(connection, service).await?.0)
     }
 
-    /// Also gives the client itself, for whoever inspects NATS.
+    /// Connects as [`Self::connect`] does, and also returns the underlying client for callers that inspect NATS.
     pub async fn connect_with_server(
         connection: impl Into<Connection>,
         service: Service,
@@ -68,25 +70,25 @@ impl Bus {
             std::fs::File::open(path).with_context(|| format!("cannot read the certificate {}", path.display()))?;
         }
 
-        let place = format!("{}:{}", addresses[0].host(), addresses[0].port());
-        let mut patience = Patience::new(format!("connect to NATS at {place}"));
+        let endpoint = format!("{}:{}", addresses[0].host(), addresses[0].port());
+        let mut backoff = Patience::new(format!("connect to NATS at {endpoint}"));
         let client = loop {
             match options(&connection, &addresses[0], service).connect(&addresses).await {
                 Ok(client) => break client,
                 Err(error) if error.kind() == ConnectErrorKind::AuthorizationViolation => {
-                    bail!("NATS at {place} refused the user or password in the NATS URL");
+                    bail!("NATS at {endpoint} refused the user or password in the NATS URL");
                 }
                 Err(error) if error.kind() == ConnectErrorKind::Tls || error.to_string().contains("certificate") => {
                     bail!(
-                        "TLS with NATS at {place} failed ({error}); STEPWELL_NATS_CA must name the certificate that signed the server's"
+                        "TLS with NATS at {endpoint} failed ({error}); STEPWELL_NATS_CA must name the certificate that signed the server's"
                     );
                 }
-                Err(error) => patience.pause(error).await,
+                Err(error) => backoff.pause(error).await,
             }
         };
         let server = client.server_info();
         if !server.jetstream {
-            bail!("NATS at {place} has no JetStream; start it with the settings that `stepwell bootstrap` writes");
+            bail!("NATS at {endpoint} has no JetStream; start it with the settings that `stepwell bootstrap` writes");
         }
         let replicas = connection.replicas.unwrap_or(if server.cluster.is_some() { 3 } else { 1 });
         let jetstream = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
@@ -109,7 +111,7 @@ fn options(connection: &Connection, first: &ServerAddr, service: Service) -> Con
         .custom_inbox_prefix(service.inbox_prefix())
         .ping_interval(Duration::from_secs(2))
         .connection_timeout(Duration::from_secs(2))
-        // An executor must be back well before the scheduler takes its silence for death.
+        // An executor must reconnect well before the scheduler concludes from its silence that it is dead.
         .reconnect_delay_callback(|attempts| Duration::from_millis(attempts.min(10) as u64 * 25))
         .event_callback(async |event| {
             if let Event::ServerError(error) = event {

@@ -1,12 +1,12 @@
-//! How the services talk: NATS subjects and streams, and a typed client for each conversation.
+//! How the services communicate: NATS subjects and streams, and a typed client for each protocol.
 
 pub mod access;
 pub mod blobs;
 pub mod callout;
 mod connect;
-pub mod evidence;
 pub mod journal;
 pub mod link;
+pub mod lookup;
 pub mod nats;
 pub mod ownership;
 mod pull;
@@ -24,10 +24,10 @@ pub use access::Service;
 pub use connect::{Bus, Connection};
 pub use server::Server;
 
-/// After this, a request or its answer is taken for lost, and it is sent again.
+/// After this time, a request or its answer is assumed to be lost, and the request is sent again.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Paces the tries of something that must succeed in the end, and says so when it takes long.
+/// Exponential backoff for an operation that must eventually succeed. It logs a warning when failures continue.
 pub struct Patience {
     what: String,
     failures: u32,
@@ -48,14 +48,14 @@ impl Patience {
     }
 }
 
-/// Tries until it succeeds.
+/// Repeats `attempt` with backoff until it succeeds. `what` names the operation in warnings.
 pub async fn persist<T, E: Display, F: Future<Output = Result<T, E>>>(what: &str, mut attempt: impl FnMut() -> F) -> T {
-    let mut patience = None;
+    let mut backoff = None;
     loop {
         let message = match attempt().await {
             Ok(value) => return value,
             Err(error) => format!("{error:#}"),
         };
-        patience.get_or_insert_with(|| Patience::new(what)).pause(message).await;
+        backoff.get_or_insert_with(|| Patience::new(what)).pause(message).await;
     }
 }

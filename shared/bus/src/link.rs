@@ -1,7 +1,8 @@
-//! A service's line to the scheduler that leads a shard.
+//! A service's link to the scheduler that leads a shard.
 //!
-//! Whatever commands have gathered go out as one batch as soon as the last is answered, and a batch is repeated until
-//! it is. So commands arrive in order, and share messages and syncs under load without waiting for a timer when idle.
+//! The queued commands are sent as one batch as soon as the previous batch is answered, and a batch is repeated until
+//! it is answered. So commands arrive in order. Under load they share messages and disk syncs, and on an idle link they
+//! do not wait for a timer.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
@@ -17,7 +18,7 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::{Bus, Patience, REQUEST_TIMEOUT, subjects};
 
-/// An idle link sends an empty batch this often, which is how the scheduler knows that an executor lives.
+/// An idle link sends an empty batch this often, which is how the scheduler knows that an executor is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A batch, or its answer, ends with the item that takes it past this size.
 pub const BATCH_BYTES: usize = 384 * 1024;
@@ -31,27 +32,28 @@ pub struct Batch {
     pub offer: Option<Offer>,
 }
 
-/// Tells a batch that has come late, when its sender has already acted on the answer to a repeat.
+/// Lets the scheduler recognize a late batch, whose sender has already acted on the answer to a repeat of that batch.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Stamp {
     pub link: Digest,
-    /// It counts repeats too.
+    /// The number of batches that the link has sent, including repeats.
     pub number: u64,
-    /// As the last answer gave it.
+    /// The scheduler's term, as the last answer reported it.
     pub term: Position,
 }
 
-/// How an executor's links learn what to say of it.
+/// A callback that returns an executor's current offer, which its links send with every batch.
 pub type Offering = Arc<dyn Fn() -> Offer + Send + Sync>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Answers {
     pub committed: Position,
-    /// Where the lead of this scheduler began.
+    /// The position at which this scheduler became the leader.
     pub term: Position,
-    /// To the batch's first commands. Any others were not looked at, and are sent again.
+    /// The replies to the batch's first commands. The scheduler did not process the rest, so they are sent again.
     pub replies: Vec<Bytes>,
-    /// Where a secret of the shard last changed. With it an ingress knows that its masks are current without asking.
+    /// The position at which a secret of the shard last changed. It lets an ingress know without asking that its masks
+    /// are current.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets_changed_in: Option<Position>,
 }
@@ -77,11 +79,11 @@ struct Queued {
 impl Link {
     fn open(bus: &Bus, shard: Shard, offering: Option<Offering>) -> Self {
         let shared = Arc::new(Shared { shard, offering, ..Shared::default() });
-        tokio::spawn(carry(bus.clone(), shard, Arc::downgrade(&shared)));
+        tokio::spawn(send_batches(bus.clone(), shard, Arc::downgrade(&shared)));
         Self(shared)
     }
 
-    /// Queues the command at once. Dropping the future withdraws it, unless it has already left.
+    /// Queues the command at once. Dropping the future withdraws the command, unless it has already been sent.
     pub fn send<R: Request>(&self, request: R) -> impl Future<Output = anyhow::Result<R::Reply>> + use<R> {
         let command = codec::encode(&Into::<Command>::into(request));
         let (reply, replied) = oneshot::channel();
@@ -100,12 +102,13 @@ impl Link {
         self.0.shard
     }
 
-    /// The newest position that an answer has told of. Nothing sent from now on can be in the journal before it.
+    /// Returns the newest position that an answer has reported. No command sent from now on can be journaled before it.
     pub fn seen(&self) -> Position {
         *self.0.seen.lock()
     }
 
-    /// As the scheduler has last told. None if the shard has never had a secret.
+    /// Returns the position at which a secret last changed, as the scheduler last reported it, or `None` if the shard
+    /// has never had a secret.
     pub fn secrets_changed_in(&self) -> Option<Position> {
         *self.0.secrets_changed_in.lock()
     }
@@ -150,10 +153,12 @@ impl Links {
     }
 }
 
-async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
+/// Sends a link's commands and heartbeats until the link is dropped.
+async fn send_batches(bus: Bus, shard: Shard, shared: Weak<Shared>) {
     let subject = async_nats::Subject::from(subjects::commands(shard, bus.service.name()));
-    let mut patience = None;
-    let (mut sent, mut stamp) = (Vec::new(), Stamp { link: Digest::random(), number: 0, term: Position::default() });
+    let mut backoff = None;
+    let mut sent = Vec::new();
+    let mut stamp = Stamp { link: Digest::random(), number: 0, term: Position::default() };
     while let Some(shared) = shared.upgrade() {
         let mut bytes = 0;
         {
@@ -188,23 +193,25 @@ async fn carry(bus: Bus, shard: Shard, shared: Weak<Shared>) {
             }
             Err(error) => Some(error),
         };
-        unanswered.rev().for_each(|queued| shared.queue.lock().push_front(queued));
+        for queued in unanswered.rev() {
+            shared.queue.lock().push_front(queued);
+        }
 
         if let Some(error) = failure {
             shared.queue.lock().retain(|queued| !queued.reply.is_closed());
-            patience
+            backoff
                 .get_or_insert_with(|| Patience::new(format!("reach the scheduler of shard {shard}")))
                 .pause(error)
                 .await;
             continue;
         }
-        patience = None;
-        let wanted = async {
+        backoff = None;
+        let has_commands = async {
             while shared.queue.lock().is_empty() {
                 shared.queued.notified().await;
             }
         };
-        tokio::time::timeout(HEARTBEAT, wanted).await.ok();
+        tokio::time::timeout(HEARTBEAT, has_commands).await.ok();
     }
 }
 

@@ -1,4 +1,5 @@
-//! All that the services ask of NATS. A [`Server`](crate::Server) is the real one, and the simulator has another.
+//! The operations that the services need from NATS. [`Server`](crate::Server) implements them with the real NATS, and
+//! the simulator has its own implementation.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,22 +14,22 @@ use futures_util::stream::BoxStream;
 use stepwell_model::Timestamp;
 
 pub type Messages = BoxStream<'static, Message>;
-/// An error means that the consumer may be gone.
+/// A stream of deliveries. An error in it means that the consumer may be gone.
 pub type Deliveries = BoxStream<'static, Result<Delivery>>;
 
 #[async_trait]
 pub trait Nats: Send + Sync {
     fn is_connected(&self) -> bool;
 
-    /// Another connection of the same user, so that what breaks one leaves the other alone.
+    /// Opens another connection as the same user, so that a failure of one connection does not affect the other.
     async fn apart(&self) -> Result<Arc<dyn Nats>>;
 
     async fn publish(&self, subject: Subject, payload: Bytes) -> Result<()>;
 
-    /// Of the subscribers in one `group`, only one gets each message.
+    /// Subscribes to a subject. Each message goes to only one of the subscribers that share a `group`.
     async fn subscribe(&self, subject: Subject, group: Option<&str>) -> Result<Messages>;
 
-    /// The answer comes to `inbox`, or else to the connection's own.
+    /// Sends a request and returns the answer, which arrives on `inbox`, or by default on the connection's own inbox.
     async fn request(
         &self,
         subject: Subject,
@@ -37,31 +38,31 @@ pub trait Nats: Send + Sync {
         inbox: Option<String>,
     ) -> Result<Bytes>;
 
-    /// The answers that come within a second, for when nothing says how many there will be.
+    /// Sends a request that has an unknown number of responders, and returns the answers that arrive within a second.
     async fn survey(&self, subject: Subject, payload: Bytes) -> Result<Vec<Bytes>>;
 
-    /// Returns once all that was published has left.
+    /// Returns once every published message has been sent.
     async fn flush(&self) -> Result<()>;
 
     async fn find_stream(&self, name: &str) -> Result<StreamState>;
 
-    /// Makes it if it is not there.
+    /// Returns the state of a stream, and creates the stream if it does not exist.
     async fn stream(&self, config: stream::Config) -> Result<StreamState>;
 
     async fn find_consumer(&self, stream: &str, name: &str) -> Result<Box<dyn Consumer>>;
 
-    /// Makes it if it is not there.
+    /// Returns a consumer, and creates it if it does not exist.
     async fn consumer(&self, stream: &str, config: pull::Config) -> Result<Box<dyn Consumer>>;
 
-    /// Returns once a stream has the message on disk. After an error it may have it all the same.
+    /// Publishes a message and returns once a stream has it on disk. After an error, it may have been stored anyway.
     async fn store(&self, subject: Subject, headers: HeaderMap, payload: Bytes) -> Result<()>;
 
     async fn stored(&self, stream: &str, which: Which<'_>) -> Result<Option<Stored>>;
 
-    /// The messages after that sequence, as they come. Some may be missing after a reconnect.
+    /// Streams the messages after the sequence `after` as they arrive. Some messages may be missing after a reconnect.
     async fn follow(&self, stream: &str, after: u64) -> Result<Deliveries>;
 
-    /// Drops the messages before `sequence`, or all if that is 0.
+    /// Drops the messages before `sequence`, or all messages if `sequence` is 0.
     async fn purge(&self, stream: &str, sequence: u64) -> Result<()>;
 
     async fn acknowledge(&self, reply: Subject, ack: AckKind) -> Result<()> {
@@ -71,10 +72,11 @@ pub trait Nats: Send + Sync {
 
 #[async_trait]
 pub trait Consumer: Send + Sync {
-    /// As it was when it was found.
+    /// Returns the state that the consumer had when it was looked up.
     fn state(&self) -> ConsumerState;
 
-    /// Up to `count` messages as they come. It ends early after a second, and fails if some may have been lost on the way.
+    /// Streams up to `count` messages as they arrive. The stream ends after a second even if fewer have arrived, and
+    /// fails if messages may have been lost in transit.
     async fn pull(&self, count: usize) -> Result<Deliveries>;
 
     /// Reads a message whether or not it is due, and whatever bytes its subject and headers have.
@@ -84,7 +86,7 @@ pub trait Consumer: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct StreamState {
     pub created: Timestamp,
-    /// The first of those that it takes.
+    /// The first of the stream's subjects.
     pub subject: Subject,
     pub messages: u64,
     /// The sequence and time of the oldest message, if there is one.
@@ -95,18 +97,19 @@ pub struct StreamState {
 #[derive(Clone, Copy, Debug)]
 pub struct ConsumerState {
     pub created: Timestamp,
-    /// Messages that it has not delivered yet.
+    /// The number of messages that the consumer has not delivered yet.
     pub undelivered: u64,
-    /// The highest sequence that it has delivered.
+    /// The highest sequence that the consumer has delivered.
     pub delivered_up_to: u64,
 }
 
+/// Selects one message of a stream.
 #[derive(Clone, Copy)]
 pub enum Which<'a> {
     Sequence(u64),
-    /// On this subject, from the stream's leader.
+    /// The last message on this subject, read from the stream's leader.
     Last(&'a str),
-    /// The same from any replica, which may be behind.
+    /// The last message on this subject, read from any replica, which may be behind.
     LastSeen(&'a str),
 }
 
@@ -122,8 +125,8 @@ pub struct Stored {
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub message: Stored,
-    /// Where acknowledgements go.
+    /// The subject to which acknowledgements are sent.
     pub reply: Subject,
-    /// Its consumer has delivered nothing before.
+    /// Whether this is the consumer's first delivery.
     pub is_first: bool,
 }

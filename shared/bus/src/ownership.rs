@@ -1,4 +1,4 @@
-//! Telling the engine's streams from those of other programs in the same NATS account.
+//! Distinguishes the engine's streams from the streams of other programs in the same NATS account.
 //!
 //! The engine empties its work queues and trims its journals, so it must never take over a stream by its name alone.
 //! A stream is the engine's if it also has the subject and the retention that every release has given it.
@@ -16,7 +16,7 @@ use crate::subjects::{self, BLOBS_STREAM, CODE_STREAM, WORK_STREAM};
 use crate::{Server, persist};
 
 const REMEDY: &str = "give Stepwell a NATS account of its own, or remove that stream";
-/// No other stream may listen below these. Anyone may keep the announcements of finished runs.
+/// No other program's stream may listen below these subjects. Any stream may store the announcements of finished runs.
 const RESERVED: [&str; 10] = [
     subjects::JOURNAL,
     subjects::WORK,
@@ -30,7 +30,7 @@ const RESERVED: [&str; 10] = [
     subjects::TRIGGERS,
 ];
 
-/// The part of a stream's settings that tells whose it is.
+/// The part of a stream's settings that shows who owns the stream.
 #[derive(Deserialize)]
 pub(crate) struct Settings {
     pub name: String,
@@ -60,7 +60,7 @@ impl Settings {
         has_our_subject && self.retention == retention
     }
 
-    /// For a stream with a name that the engine needs.
+    /// Fails unless the stream is the engine's. Call it for a stream with a name that the engine needs.
     pub(crate) fn ensure_ours(&self) -> Result<()> {
         let Self { name, subjects, .. } = self;
         ensure!(self.is_ours(), "NATS has a stream named {name} that is not Stepwell's (on {subjects:?}); {REMEDY}");
@@ -80,7 +80,7 @@ pub async fn check_account(server: &Server, shards: Shard, organizations: &[&str
 
     let mut others = match names_on_our_subjects(server).await {
         Ok(names) => names,
-        // The NATS settings of earlier releases do not allow it. NATS itself still refuses overlapping streams.
+        // The NATS settings of earlier releases do not allow the listing. NATS still refuses overlapping streams.
         Err(error) => {
             tracing::warn!("cannot list the streams of NATS ({error:#}); run `stepwell bootstrap` again to allow that");
             return Ok(());
@@ -98,10 +98,10 @@ pub async fn check_account(server: &Server, shards: Shard, organizations: &[&str
 fn is_reserved(subject: &str) -> bool {
     RESERVED.iter().any(|prefix| {
         let mut tokens = subject.split('.');
-        for wanted in prefix.split('.') {
+        for expected in prefix.split('.') {
             match tokens.next() {
                 Some(">") => return true,
-                Some(token) if token == "*" || token == wanted => {}
+                Some(token) if token == "*" || token == expected => {}
                 _ => return false,
             }
         }
@@ -109,10 +109,10 @@ fn is_reserved(subject: &str) -> bool {
     })
 }
 
-/// Of those that exist.
+/// Returns the settings of each named stream that exists.
 async fn settings_of_all(server: &Server, names: &[String]) -> Vec<Settings> {
-    let look = |name| persist("look at the streams of NATS", move || settings_of(server, name));
-    future::join_all(names.iter().map(String::as_str).map(look)).await.into_iter().flatten().collect()
+    let read_settings = |name| persist("look at the streams of NATS", move || settings_of(server, name));
+    future::join_all(names.iter().map(String::as_str).map(read_settings)).await.into_iter().flatten().collect()
 }
 
 async fn settings_of(server: &Server, name: &str) -> Result<Option<Settings>> {
@@ -122,7 +122,7 @@ async fn settings_of(server: &Server, name: &str) -> Result<Option<Settings>> {
     }
     match server.jetstream.request(format!("STREAM.INFO.{name}"), &json!({})).await? {
         Response::Ok(Info { config }) => Ok(Some(config)),
-        // One whose servers are all down must not keep the engine from starting. It is checked before it is used.
+        // A stream whose servers are all down must not stop the engine from starting. It is checked before its use.
         Response::Err { error }
             if [ErrorCode::STREAM_NOT_FOUND, ErrorCode::STREAM_OFFLINE].contains(&error.error_code()) =>
         {
@@ -132,7 +132,7 @@ async fn settings_of(server: &Server, name: &str) -> Result<Option<Settings>> {
     }
 }
 
-/// One answer holds 1,024 names, which is more than the engine has streams.
+/// Lists the streams on the engine's subjects. One answer holds 1,024 names, which is more than the engine has streams.
 async fn names_on_our_subjects(server: &Server) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct Names {

@@ -1,4 +1,4 @@
-//! Work queues, from which a caller takes no more at a time than it has room for.
+//! Work queues, from which a consumer pulls only as many messages as it has capacity for.
 
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use async_nats::jetstream::stream;
 use crate::Bus;
 use crate::nats::{Consumer, StreamState};
 
-/// Makes the stream and a consumer of the subject `only`, or of all, if they are not there.
+/// Creates the stream and its consumer if they do not exist. The consumer receives the messages on `filter_subject`, or
+/// all messages if there is no filter.
 pub(crate) async fn create(
     bus: &Bus,
     stream: stream::Config,
-    (consumer, only): (&str, Option<String>),
+    (consumer, filter_subject): (&str, Option<String>),
     ack_wait: Duration,
 ) -> anyhow::Result<(StreamState, Box<dyn Consumer>)> {
     // The default would silently drop the oldest messages at a limit.
@@ -22,10 +23,11 @@ pub(crate) async fn create(
         num_replicas: bus.replicas,
         ..stream
     };
-    let (name, state) = (config.name.clone(), bus.nats.stream(config).await?);
+    let name = config.name.clone();
+    let state = bus.nats.stream(config).await?;
     let config = pull::Config {
         durable_name: Some(consumer.to_owned()),
-        filter_subject: only.unwrap_or_default(),
+        filter_subject: filter_subject.unwrap_or_default(),
         ack_wait,
         max_ack_pending: -1,
         ..Default::default()

@@ -10,12 +10,13 @@ use stepwell_model::{Change, Digest, Fact, RunId, StateKey, codec, state_value};
 use crate::link::Link;
 use crate::{Bus, subjects};
 
-/// Longer than other requests, since a list waits for the recorder to catch up.
+/// Queries have a longer timeout than other requests, because a list waits for the recorder to catch up.
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(6);
 
-pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answer> {
-    let payload = codec::encode(&Into::<Query>::into(question));
-    // For its shared inbox, the client remembers each request that was never answered.
+/// Sends a query to a recorder and returns its answer.
+pub async fn ask<Q: Question>(bus: &Bus, query: Q) -> anyhow::Result<Q::Answer> {
+    let payload = codec::encode(&Into::<Query>::into(query));
+    // Each query has its own inbox. On its shared inbox, the client remembers every request that was never answered.
     let inbox = format!("{}.{}", bus.service.inbox_prefix(), Digest::random());
     let answer =
         bus.nats.request(subjects::queries(bus.service.name()).into(), payload, QUERY_TIMEOUT, Some(inbox)).await;
@@ -23,24 +24,25 @@ pub async fn ask<Q: Question>(bus: &Bus, question: Q) -> anyhow::Result<Q::Answe
     codec::decode::<Result<Q::Answer, String>>(&answer)?.map_err(anyhow::Error::msg)
 }
 
-/// The scheduler is asked first, so the store has whatever it had forgotten by then.
+/// Returns the current value of a state key. The scheduler is asked first, so any change that it has already dropped
+/// from memory is in the store by the time the store is read.
 pub async fn state(bus: &Bus, link: &Link, key: &StateKey) -> anyhow::Result<Option<bytes::Bytes>> {
     let changes = link.send(GetState(key.clone())).await?.context("the store is far behind")?;
-    let cell = match changes.first() {
+    let entry = match changes.first() {
         Some((_, Change::Set(_))) => None,
         _ => ask(bus, ReadCell(key.cell())).await?,
     };
-    Ok(state_value(cell, &changes))
+    Ok(state_value(entry, &changes))
 }
 
-/// A run's history from the place `from` to its end.
+/// Returns a run's history from the index `from` to its end.
 pub async fn history_from(bus: &Bus, link: &Link, run: RunId, from: u32) -> anyhow::Result<Vec<Fact>> {
     history(bus, link, run, from, link.send(GetHistory { run, from }).await?).await
 }
 
-/// As [`history_from`]. `page` is the scheduler's answer for that place.
+/// Works like [`history_from`], for a caller that already has `page`, the scheduler's answer for the index `from`.
 ///
-/// The scheduler forgets facts only once they are in the store, so what it lacks the store must have.
+/// The scheduler drops history events only once they are stored, so the store must have any event that it lacks.
 pub async fn history(
     bus: &Bus,
     link: &Link,

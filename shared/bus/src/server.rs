@@ -61,8 +61,10 @@ impl Nats for Server {
         timeout: Duration,
         inbox: Option<String>,
     ) -> Result<Bytes> {
-        let request = async_nats::Request::new().payload(payload).timeout(Some(timeout));
-        let request = inbox.into_iter().fold(request, async_nats::Request::inbox);
+        let mut request = async_nats::Request::new().payload(payload).timeout(Some(timeout));
+        if let Some(inbox) = inbox {
+            request = request.inbox(inbox);
+        }
         Ok(self.client.send_request(subject, request).await.map_err(|error| anyhow!("{}", error.kind()))?.payload)
     }
 
@@ -90,12 +92,14 @@ impl Nats for Server {
         // An executor may not look at the stream itself.
         let is_ours = consumer.cached_info().config.filter_subject.starts_with("stepwell.");
         ensure!(is_ours, "the consumer {name} of the NATS stream {stream} is not Stepwell's");
-        Ok(Box::new(Puller(self.clone(), consumer)))
+        Ok(Box::new(Puller { server: self.clone(), consumer }))
     }
 
     async fn consumer(&self, stream: &str, config: pull::Config) -> Result<Box<dyn Consumer>> {
-        let (stream, name) = (self.jetstream.get_stream_no_info(stream).await?, config.durable_name.clone());
-        Ok(Box::new(Puller(self.clone(), stream.get_or_create_consumer(&name.unwrap_or_default(), config).await?)))
+        let stream = self.jetstream.get_stream_no_info(stream).await?;
+        let name = config.durable_name.clone().unwrap_or_default();
+        let consumer = stream.get_or_create_consumer(&name, config).await?;
+        Ok(Box::new(Puller { server: self.clone(), consumer }))
     }
 
     async fn store(&self, subject: Subject, headers: HeaderMap, payload: Bytes) -> Result<()> {
@@ -118,7 +122,7 @@ impl Nats for Server {
             }
         };
         match self.jetstream.request(format!("STREAM.MSG.GET.{stream}"), &request).await? {
-            Response::Ok(Found { message }) => leniently(message).map(Some),
+            Response::Ok(Found { message }) => decode_leniently(message).map(Some),
             Response::Err { error } if error.error_code() == jetstream::ErrorCode::NO_MESSAGE_FOUND => Ok(None),
             Response::Err { error } => Err(error.into()),
         }
@@ -128,7 +132,7 @@ impl Nats for Server {
         let config = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
             ack_policy: AckPolicy::None,
-            // It is made anew after any trouble, so its own state is worth no sync and no replica.
+            // The consumer is recreated after any failure, so its state needs no sync to disk and no replica.
             memory_storage: true,
             num_replicas: 1,
             inactive_threshold: Duration::from_secs(30),
@@ -152,20 +156,23 @@ struct Found {
     message: RawMessage,
 }
 
-/// NATS stores any bytes as headers, and the client fails on those that are not well formed.
-fn leniently(RawMessage { subject, sequence, payload, headers: block, time }: RawMessage) -> Result<Stored> {
-    let (block, mut headers) = (BASE64_STANDARD.decode(block.unwrap_or_default())?, HeaderMap::new());
+/// Decodes a raw message and skips malformed headers. NATS stores any bytes as headers, and the client library fails on
+/// headers that are not well formed.
+fn decode_leniently(RawMessage { subject, sequence, payload, headers: block, time }: RawMessage) -> Result<Stored> {
+    let block = BASE64_STANDARD.decode(block.unwrap_or_default())?;
+    let mut headers = HeaderMap::new();
     for (name, value) in String::from_utf8_lossy(&block).lines().skip(1).filter_map(|line| line.split_once(':')) {
         if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.trim().parse::<HeaderValue>()) {
             headers.append(name, value);
         }
     }
-    let (published, payload) =
-        (Timestamp::from_nanos(time.unix_timestamp_nanos()), BASE64_STANDARD.decode(payload)?.into());
+    let published = Timestamp::from_nanos(time.unix_timestamp_nanos());
+    let payload = BASE64_STANDARD.decode(payload)?.into();
     Ok(Stored { subject: subject.into(), sequence, published, headers, payload })
 }
 
-/// Every use of a stream begins here, so one that another program has made under the same name is never touched.
+/// Returns a stream's state, or fails if the stream is not the engine's. Every use of a stream starts here, so a stream
+/// that another program has created under the same name is never touched.
 fn state_of(stream::Info { created, state, config, .. }: &stream::Info) -> Result<StreamState> {
     ownership::Settings { name: config.name.clone(), subjects: config.subjects.clone(), retention: config.retention }
         .ensure_ours()?;
@@ -182,38 +189,43 @@ fn state_of(stream::Info { created, state, config, .. }: &stream::Info) -> Resul
 
 fn delivery(message: jetstream::Message) -> Result<Delivery> {
     let info = message.info().map_err(anyhow::Error::from_boxed)?;
-    let (sequence, is_first) = (info.stream_sequence, info.consumer_sequence == 1);
+    let sequence = info.stream_sequence;
+    let is_first = info.consumer_sequence == 1;
     let published = Timestamp::from_nanos(info.published.unix_timestamp_nanos());
     let async_nats::Message { subject, reply, payload, headers, .. } = message.message;
     let message = Stored { subject, sequence, published, headers: headers.unwrap_or_default(), payload };
     Ok(Delivery { message, reply: reply.context("the delivery has no reply subject")?, is_first })
 }
 
-struct Puller(Server, PullConsumer);
+struct Puller {
+    server: Server,
+    consumer: PullConsumer,
+}
 
 #[async_trait]
 impl Consumer for Puller {
     fn state(&self) -> ConsumerState {
-        let info = self.1.cached_info();
+        let info = self.consumer.cached_info();
         let created = Timestamp::from_nanos(info.created.unix_timestamp_nanos());
         ConsumerState { created, undelivered: info.num_pending, delivered_up_to: info.delivered.stream_sequence }
     }
 
     async fn fetch(&self, sequence: u64) -> Result<Option<Delivery>> {
-        let Info { stream_name, name, .. } = self.1.cached_info();
-        // NATS goes by the message's sequence alone.
+        let Info { stream_name, name, .. } = self.consumer.cached_info();
+        // NATS identifies the acknowledged message by its sequence alone, so the other numbers are placeholders.
         let reply = format!("$JS.ACK.{stream_name}.{name}.1.{sequence}.1.0.0").into();
-        let message = self.0.stored(stream_name, Which::Sequence(sequence)).await?;
+        let message = self.server.stored(stream_name, Which::Sequence(sequence)).await?;
         Ok(message.map(|message| Delivery { message, reply, is_first: false }))
     }
 
-    /// The client's own batches end at the server's closing status. On a replicated consumer that can overtake the last
-    /// deliveries, which would then wait for their redelivery.
+    /// Pulls without the client library's batches, because they end at the server's closing status. On a replicated
+    /// consumer, that status can overtake the last deliveries, which would then have to wait for redelivery.
     async fn pull(&self, count: usize) -> Result<Deliveries> {
-        let Self(server, consumer) = self;
+        let Self { server, consumer } = self;
         ensure!(server.is_connected(), "NATS is unreachable");
         let inbox = Subject::from(server.client.new_inbox());
-        let (answers, lost_at) = (server.client.subscribe(inbox.clone()).await?, Instant::now() + PULL_EXPIRES * 2);
+        let answers = server.client.subscribe(inbox.clone()).await?;
+        let deadline = Instant::now() + PULL_EXPIRES * 2;
         let request = pull::BatchConfig {
             batch: count,
             max_bytes: PULL_BYTES_MAX,
@@ -222,24 +234,25 @@ impl Consumer for Puller {
         };
         consumer.request_batch(request, inbox).await?;
         let start = (answers, count, server.jetstream.clone());
-        let messages = futures_util::stream::try_unfold(start, move |(mut answers, mut to_come, context)| async move {
-            while to_come > 0
-                && let Some(message) = timeout_at(lost_at, answers.next()).await.ok().context("a pull was lost")?
-            {
-                let Some(status) = message.status else {
-                    let delivery = delivery(jetstream::Message { message, context: context.clone() })?;
-                    return Ok(Some((delivery, (answers, to_come - 1, context))));
-                };
-                let unsent = message
-                    .headers
-                    .as_ref()
-                    .and_then(|headers| headers.get("Nats-Pending-Messages")?.as_str().parse().ok());
-                let refusal =
-                    || format!("NATS answered {status} {}", message.description.as_deref().unwrap_or_default());
-                to_come = to_come.saturating_sub(unsent.with_context(refusal)?);
-            }
-            Ok(None)
-        });
+        let messages =
+            futures_util::stream::try_unfold(start, move |(mut answers, mut remaining, context)| async move {
+                while remaining > 0
+                    && let Some(message) = timeout_at(deadline, answers.next()).await.ok().context("a pull was lost")?
+                {
+                    let Some(status) = message.status else {
+                        let delivery = delivery(jetstream::Message { message, context: context.clone() })?;
+                        return Ok(Some((delivery, (answers, remaining - 1, context))));
+                    };
+                    let unsent = message
+                        .headers
+                        .as_ref()
+                        .and_then(|headers| headers.get("Nats-Pending-Messages")?.as_str().parse().ok());
+                    let refusal =
+                        || format!("NATS answered {status} {}", message.description.as_deref().unwrap_or_default());
+                    remaining = remaining.saturating_sub(unsent.with_context(refusal)?);
+                }
+                Ok(None)
+            });
         Ok(messages.fuse().boxed())
     }
 }

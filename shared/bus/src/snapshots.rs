@@ -11,20 +11,20 @@ use crate::{Bus, blobs, records};
 const BLOBS_AT_ONCE: usize = 4;
 
 pub async fn read(bus: &Bus, blob: BlobRef) -> Result<Snapshot> {
-    let ask =
+    let read_chunk =
         |chunk| async { records::ask(bus, ReadChunk(chunk)).await?.context("the store lacks part of a snapshot") };
-    let bytes = blobs::assemble(blob, blob.chunks(&SNAPSHOTS_OWNER), ask).await?;
+    let bytes = blobs::assemble(blob, blob.chunks(&SNAPSHOTS_OWNER), read_chunk).await?;
     Ok(stepwell_ambient::blocking(move || codec::decode(&bytes)).await??)
 }
 
-/// The state that some snapshots make up: first its open runs, a few at a time, and then the rest.
+/// Reads the state that several snapshots make up together: first the open runs, a few at a time, and then the rest.
 pub struct Reader<'a> {
     parts: BoxStream<'a, Result<(Snapshot, bool)>>,
     merger: Merger,
 }
 
 impl<'a> Reader<'a> {
-    /// `parts` are oldest first.
+    /// Creates a reader. `parts` must be ordered oldest first.
     pub fn new(bus: &'a Bus, parts: &[SnapshotRef]) -> Self {
         let blobs = Vec::from_iter(parts.iter().rev().flat_map(|part| part.blobs().map(|blob| (blob, part.whole))));
         let parts = stream::iter(blobs).map(move |(blob, whole)| async move { Ok((read(bus, blob).await?, whole)) });
@@ -35,7 +35,7 @@ impl<'a> Reader<'a> {
         Ok(self.parts.try_next().await?.map(|(part, whole)| self.merger.take(part, whole)))
     }
 
-    /// With the runs that were not read yet.
+    /// Returns the merged snapshot, which includes the open runs that `next_runs` has not returned yet.
     pub async fn finish(mut self) -> Result<Snapshot> {
         let mut open_runs = OpenRuns::new();
         while let Some(runs) = self.next_runs().await? {

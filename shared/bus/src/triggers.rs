@@ -11,7 +11,7 @@ use crate::{Bus, pull, subjects};
 /// Past this backlog, publishers get an error from NATS.
 const BYTES_MAX: i64 = 1 << 30;
 
-/// Gives the consumer, and the time at which the stream was made.
+/// Creates the stream if it does not exist, and returns its consumer and the time at which the stream was created.
 pub async fn create(bus: &Bus, organization: &str) -> anyhow::Result<(Box<dyn Consumer>, Timestamp)> {
     let config = Config {
         name: subjects::triggers_stream(organization),

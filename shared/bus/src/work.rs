@@ -11,7 +11,8 @@ use crate::{Bus, pull};
 /// A dispatch that is not reported as in progress for this long goes to another executor.
 pub const ACK_WAIT: Duration = Duration::from_secs(4);
 
-/// It lives in memory, because the scheduler can fill it again from its state.
+/// Creates the stream and the pool's consumer. The stream is in memory, because the scheduler can refill it from its
+/// state.
 pub async fn create(bus: &Bus, pool: &str) -> anyhow::Result<Box<dyn Consumer>> {
     let subjects = vec![work("*")];
     let config = Config { name: WORK_STREAM.to_owned(), subjects, storage: StorageType::Memory, ..Default::default() };

@@ -1,4 +1,4 @@
-//! What every store must do.
+//! Tests that every store must pass.
 
 use stepwell_model::*;
 
@@ -30,13 +30,13 @@ pub(crate) use on_every_store;
 
 on_every_store!(
     what_is_written_is_there_after_reopening,
-    a_late_write_takes_nothing_back,
-    a_cell_keeps_its_latest_content,
-    a_history_is_read_from_any_place,
+    a_late_write_undoes_nothing,
+    a_kv_entry_keeps_its_latest_value,
+    a_history_is_read_from_any_index,
     a_gap_in_a_history_is_an_error,
     lists_filter_and_page,
     dead_letters_page,
-    snapshots_are_kept_in_order_by_shard,
+    snapshots_are_stored_in_order_by_shard,
 );
 
 pub async fn fresh(url: &str) -> Arc<dyn Store> {
@@ -77,7 +77,7 @@ async fn what_is_written_is_there_after_reopening(url: &str) {
     assert!(!store.diagnose().await.unwrap().is_empty());
 }
 
-async fn a_late_write_takes_nothing_back(url: &str) {
+async fn a_late_write_undoes_nothing(url: &str) {
     let store = fresh(url).await;
     let first = || accepted(1, "w", time(0));
     let ended = then(&first().run, vec![failed()]);
@@ -98,32 +98,33 @@ async fn a_late_write_takes_nothing_back(url: &str) {
     assert_eq!(pages(&*store, 9, &RunFilter { status: Some(Status::Failed), ..RunFilter::default() }).await, [[run]]);
 }
 
-async fn a_cell_keeps_its_latest_content(url: &str) {
+async fn a_kv_entry_keeps_its_latest_value(url: &str) {
     let store = fresh(url).await;
     let expires = Some(Timestamp::now() + std::time::Duration::from_secs(600));
-    let receipt = Cell { expires, content: Content::Receipt(Receipt::of(id(1), true)), ..cell(99, 1, "") };
+    let receipt = Cell { expires, content: Content::Receipt(Receipt::of(id(1), true)), ..kv_entry(99, 1, "") };
     for cells in [
-        (0..20).map(|number| cell(number, 5, "5")).collect(),
-        vec![cell(1, 9, "9"), receipt.clone()],
-        vec![cell(1, 7, "7")],
+        (0..20).map(|number| kv_entry(number, 5, "5")).collect(),
+        vec![kv_entry(1, 9, "9"), receipt.clone()],
+        vec![kv_entry(1, 7, "7")],
     ] {
         write(&*store, Batch { cells, ..Batch::default() }).await;
     }
     assert_eq!(
         store.cells([1, 50, 99].map(digest).into()).await.unwrap(),
-        [Some(cell(1, 9, "9")), None, Some(receipt)]
+        [Some(kv_entry(1, 9, "9")), None, Some(receipt)]
     );
 
     let mut listed: Vec<Digest> = Vec::new();
     while let page @ [_, ..] = &store.list_cells(listed.last().copied(), 6).await.unwrap()[..] {
-        listed.extend(page.iter().map(|cell| cell.id));
+        listed.extend(page.iter().map(|kv_entry| kv_entry.id));
     }
     let mut expected: Vec<Digest> = (0..20).chain([99]).map(digest).collect();
-    [&mut listed, &mut expected].into_iter().for_each(|ids| ids.sort());
+    listed.sort();
+    expected.sort();
     assert_eq!(listed, expected);
 }
 
-async fn a_history_is_read_from_any_place(url: &str) {
+async fn a_history_is_read_from_any_index(url: &str) {
     let store = fresh(url).await;
     let first = accepted(1, "w", time(0));
     let long = lines(&first.run, 60);
@@ -251,7 +252,7 @@ async fn dead_letters_page(url: &str) {
     assert_eq!(store.list_dead_letters(listing("other", 9, None)).await.unwrap().items, []);
 }
 
-async fn snapshots_are_kept_in_order_by_shard(url: &str) {
+async fn snapshots_are_stored_in_order_by_shard(url: &str) {
     let store = fresh(url).await;
     let snapshot = |generation, sequence, whole| SnapshotRef {
         position: Position { generation, sequence },
@@ -259,17 +260,17 @@ async fn snapshots_are_kept_in_order_by_shard(url: &str) {
         blob: BlobRef { id: Digest::random(), bytes: 1 },
         pages: vec![BlobRef { id: Digest::random(), bytes: 2 }; usize::from(whole)],
     };
-    let kept = [snapshot(0, 5, false), snapshot(0, 300, false), snapshot(0, 300, true), snapshot(1, 2, false)];
+    let stored = [snapshot(0, 5, false), snapshot(0, 300, false), snapshot(0, 300, true), snapshot(1, 2, false)];
     let elsewhere = snapshot(0, 1, true);
     store.add_snapshot(1, elsewhere.clone()).await.unwrap();
     store.add_snapshot(0, snapshot(0, 300, true)).await.unwrap();
-    for snapshot in kept.iter().rev().cloned() {
+    for snapshot in stored.iter().rev().cloned() {
         store.add_snapshot(0, snapshot).await.unwrap();
     }
-    assert_eq!(store.snapshots(0).await.unwrap(), kept);
-    store.delete_snapshots_before(0, kept[2].position).await.unwrap();
-    assert_eq!(store.snapshots(0).await.unwrap(), kept[1..]);
-    store.delete_snapshots_before(0, kept[3].position).await.unwrap();
-    assert_eq!(store.snapshots(0).await.unwrap(), kept[3..]);
+    assert_eq!(store.snapshots(0).await.unwrap(), stored);
+    store.delete_snapshots_before(0, stored[2].position).await.unwrap();
+    assert_eq!(store.snapshots(0).await.unwrap(), stored[1..]);
+    store.delete_snapshots_before(0, stored[3].position).await.unwrap();
+    assert_eq!(store.snapshots(0).await.unwrap(), stored[3..]);
     assert_eq!(store.snapshots(1).await.unwrap(), [elsewhere]);
 }

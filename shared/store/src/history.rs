@@ -1,4 +1,5 @@
-//! A history is stored in pieces that never change. They overlap when a write is repeated with more or less in it.
+//! A history is stored in pieces, each with a fixed range of events. Pieces overlap when a write is repeated with more
+//! or fewer events.
 
 use std::ops::Range;
 
@@ -8,7 +9,7 @@ use stepwell_model::{Fact, PAGE_BYTES, RunId, codec};
 use crate::RunChange;
 
 impl RunChange {
-    /// The facts in pieces of about a page, each with its places in the history.
+    /// Splits the new events into pieces of about one page, and returns each piece with its range of history indexes.
     pub(crate) fn pieces(&self) -> impl Iterator<Item = (Range<u32>, &[Fact])> {
         let mut next = self.run.length - self.facts.len() as u32;
         stepwell_model::pieces(&self.facts, PAGE_BYTES, Fact::weight).map(move |piece| {
@@ -19,7 +20,7 @@ impl RunChange {
     }
 }
 
-/// Joins the pieces that reach beyond `from`, which it must be given in the order of their ends.
+/// Builds a page of history from the pieces that end after `from`. The caller must add them in order of their ends.
 pub struct HistoryPage {
     run: RunId,
     from: u32,
@@ -40,7 +41,7 @@ impl HistoryPage {
     pub fn add(&mut self, first: u32, piece: &[u8]) -> Result<()> {
         let overlap = self.next().checked_sub(first);
         self.at_gap = overlap.is_none();
-        // A piece that fills the gap ends no earlier than this one, so it has all of this one too.
+        // A later piece that fills the gap ends no earlier than this piece, so it also has all of this piece's events.
         let Some(overlap) = overlap else { return Ok(()) };
         for fact in codec::decode::<Vec<Fact>>(piece)?.into_iter().skip(overlap as usize) {
             self.bytes += fact.weight();

@@ -1,4 +1,4 @@
-//! Where records are kept. Only the recorder uses it.
+//! The database that stores runs, histories and other records. Of the services, only the recorder uses it.
 
 mod cql;
 mod history;
@@ -21,27 +21,31 @@ use stepwell_model::{Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Positi
 
 pub use crate::retention::{Swept, Upkeep, sweep};
 
-/// Every write is durable before it returns. It may be repeated, or come late from a recorder that was frozen, without
-/// harm: a run's record never gets shorter, and a checkpoint never goes back.
+/// A database of records: SQLite on a single machine, or ScyllaDB in a cluster.
+///
+/// Every write is durable before it returns. A write may be repeated, or arrive late from a recorder that was frozen,
+/// without harm: a run's record never gets shorter, and a checkpoint never moves back.
 #[async_trait::async_trait]
 pub trait Store: retention::Sweepable {
+    /// Returns how far the shard's journal has been recorded.
     async fn checkpoint(&self, shard: Shard) -> Result<Checkpoint>;
 
-    /// A run's record must not change before all else about that run is durable, nor the checkpoint before the rest.
+    /// Writes a batch. A run's record must not change until everything else about that run is durable, and the
+    /// checkpoint must not change until the rest of the batch is durable.
     async fn write(&self, batch: Arc<Batch>) -> Result<()>;
 
     async fn runs(&self, ids: Vec<RunId>) -> Result<Vec<Option<Run>>>;
 
-    /// About a [`stepwell_model::page`] of facts from the place `from`; none at the end.
+    /// Returns about one [`stepwell_model::page`] of history events from the index `from`, or no events at the end.
     async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>>;
 
-    /// One that has expired may be left out.
+    /// Returns the key-value entries with these ids. An entry that has expired may be left out.
     async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>>;
 
-    /// Up to `limit` of all cells, in an order of the store's own.
+    /// Returns up to `limit` key-value entries, in an order that the store chooses.
     async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>>;
 
-    /// Up to `listing.limit`, newest first. Open runs need no index of their own: the scheduler lists those.
+    /// Returns up to `listing.limit` runs, newest first. Open runs need no index, because the scheduler lists them.
     async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Page<Run>>;
 
     async fn list_dead_letters(&self, listing: Listing) -> Result<Page<DeadLetter>>;
@@ -50,22 +54,23 @@ pub trait Store: retention::Sweepable {
 
     async fn chunk(&self, chunk: ChunkId) -> Result<Option<Bytes>>;
 
-    /// They are never written again.
+    /// Deletes chunks that will never be written again.
     async fn delete_chunks(&self, chunks: Vec<ChunkId>) -> Result<()>;
 
-    /// Takes the place of one with the same position and `whole`.
+    /// Adds a snapshot, replacing any snapshot with the same `position` and `whole`.
     async fn add_snapshot(&self, shard: Shard, snapshot: SnapshotRef) -> Result<()>;
 
-    /// By position, and at one position the whole one last. There are a few thousand at most.
+    /// Returns the shard's snapshots in order of position. At the same position, the whole snapshot comes last. A shard
+    /// has a few thousand snapshots at most.
     async fn snapshots(&self, shard: Shard) -> Result<Vec<SnapshotRef>>;
 
     async fn delete_snapshots_before(&self, shard: Shard, position: Position) -> Result<()>;
 
-    /// Whether the database is set up to keep what it has acknowledged.
+    /// Checks whether the database is configured not to lose the writes that it has acknowledged.
     async fn diagnose(&self) -> Result<Vec<Finding>>;
 }
 
-/// What a stretch of the journal changes.
+/// The changes to the store that result from a range of journal records.
 #[derive(Default)]
 pub struct Batch {
     pub shard: Shard,
@@ -73,24 +78,26 @@ pub struct Batch {
     pub runs: Vec<RunChange>,
     pub dead_letters: Vec<DeadLetter>,
     pub cells: Vec<Cell>,
-    /// What does not follow from the rest.
+    /// The references and cleanup tasks that cannot be derived from the other fields.
     pub upkeep: Upkeep,
 }
 
 pub struct RunChange {
-    /// With the facts applied.
+    /// The run's record, with the new history events applied.
     pub run: Run,
-    /// The end of its history.
+    /// The new events, which are the end of the run's history.
     pub facts: Vec<Fact>,
 }
 
 impl RunChange {
+    /// Returns whether the change includes the first event of the run's history.
     fn is_first(&self) -> bool {
         self.facts.len() == self.run.length as usize
     }
 }
 
-/// Waits for a database that is not up yet. Fails, saying what to fix, if the URL, credentials or schema are wrong.
+/// Opens the store, and waits if the database is not up yet. If the URL, credentials or schema are wrong, it fails with
+/// a message that says what to fix.
 pub async fn open(url: &str) -> Result<Arc<dyn Store>> {
     Ok(match url.parse()? {
         Location::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path).await?),
@@ -98,7 +105,7 @@ pub async fn open(url: &str) -> Result<Arc<dyn Store>> {
     })
 }
 
-/// Brings the schema up to date, and gives its version before and after. Waits and fails as [`open`] does.
+/// Updates the schema and returns its version before and after. It waits and fails as [`open`] does.
 pub async fn migrate(url: &str) -> Result<(u32, u32)> {
     match url.parse()? {
         Location::Sqlite(path) => sqlite::migrate(path).await,

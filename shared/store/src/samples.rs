@@ -9,7 +9,8 @@ pub fn time(seconds: u32) -> Timestamp {
     Timestamp((1_800_000_000 + i64::from(seconds)) * 1_000_000)
 }
 
-/// In no order, and with bytes on both sides of 128, where signed and unsigned comparisons differ.
+/// Returns a run id. The ids are in no order, and have bytes on both sides of 128, where signed and unsigned
+/// comparisons differ.
 pub fn id(number: u32) -> RunId {
     RunId::from_bytes(*digest(number).as_bytes())
 }
@@ -37,11 +38,13 @@ pub fn accepted(number: u32, workflow: &str, at: Timestamp) -> RunChange {
 pub fn then(run: &Run, kinds: Vec<FactKind>) -> RunChange {
     let facts: Vec<Fact> = kinds.into_iter().map(|kind| Fact { at: run.started_at, kind }).collect();
     let mut run = run.clone();
-    facts.iter().for_each(|fact| run.apply(fact));
+    for fact in &facts {
+        run.apply(fact);
+    }
     RunChange { run, facts }
 }
 
-pub fn cell(number: u32, sequence: u64, json: &'static str) -> Cell {
+pub fn kv_entry(number: u32, sequence: u64, json: &'static str) -> Cell {
     let key = StateKey { organization: DEFAULT_ORGANIZATION, workflow: "w".into(), key: number.to_string() };
     Cell {
         id: digest(number),
@@ -55,7 +58,7 @@ pub fn failed() -> FactKind {
     FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::StepFailed, "Error", ""))))
 }
 
-/// Twice, as after a crash.
+/// Writes the batch twice, as a recorder does after a crash.
 pub async fn write(store: &dyn Store, batch: Batch) -> Arc<Batch> {
     let batch = Arc::new(batch);
     store.write(batch.clone()).await.unwrap();
@@ -72,7 +75,8 @@ pub fn listing(organization: &str, limit: usize, cursor: Option<Cursor>) -> List
 }
 
 pub async fn pages(store: &dyn Store, limit: usize, filter: &RunFilter) -> Vec<Vec<Run>> {
-    let (mut pages, mut cursor) = (Vec::new(), None);
+    let mut pages = Vec::new();
+    let mut cursor = None;
     loop {
         let page = store.list_runs(listing("default", limit, cursor), filter.clone()).await.unwrap();
         assert!(page.items.len() <= limit);

@@ -1,6 +1,6 @@
-//! A shard's journal: the synced stream of commits that is the truth until the recorder has stored it.
+//! A shard's journal: the stream of commits, synced to disk, that is the source of truth until the recorder stores it.
 
-mod lineage;
+mod generation;
 mod read;
 
 use anyhow::Context as _;
@@ -10,7 +10,7 @@ use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use bytes::Bytes;
 use stepwell_model::{Digest, Position, Shard};
 
-pub use lineage::{Lineage, Standing};
+pub use generation::{Lineage, Standing};
 pub use read::{Reader, Record};
 
 use crate::nats::{Stored, StreamState, Which};
@@ -18,12 +18,12 @@ use crate::subjects::{JOURNAL, journal_stream};
 use crate::{Bus, Patience, persist};
 
 const WRITER_HEADER: &str = "Stepwell-Writer";
-/// On each record of a commit that takes several: its number from 1, a space, and their count.
+/// Each record of a multi-record commit has this header: the part's number from 1, a space, and the number of parts.
 const PART_HEADER: &str = "Stepwell-Part";
-/// Within NATS's default message size.
+/// The largest payload of a record. It fits within the default message size of NATS.
 const RECORD_BYTES: usize = 768 * 1024;
 
-/// How many records a commit takes. Readers see none of it unless all of them land.
+/// Returns how many records a commit needs. Readers see none of the commit unless all of its records are stored.
 pub fn records_of(commit: &Bytes) -> usize {
     commit.len().div_ceil(RECORD_BYTES)
 }
@@ -32,61 +32,65 @@ pub fn records_of(commit: &Bytes) -> usize {
 pub struct Journal {
     bus: Bus,
     shard: Shard,
-    /// Random, so it also tells this stream from one that is made in its place.
+    /// The stream's subject. It is random, so it also distinguishes this stream from a stream that replaces it.
     subject: async_nats::Subject,
 }
 
-/// Why a writer or a reader cannot go on from where it is.
+/// The reason why a writer or a reader cannot continue from its position.
 #[derive(Debug, thiserror::Error)]
 pub enum Broken {
     #[error("another scheduler has written to the journal")]
     Taken,
     #[error("NATS has lost the journal, or the end of it")]
     Lost,
-    #[error("the journal has a gap: record {found} comes where {wanted} should")]
-    Gap { wanted: u64, found: u64 },
+    #[error("the journal has a gap: record {found} comes where {expected} should")]
+    Gap { expected: u64, found: u64 },
     #[error("record {0} of the journal cannot be read: {1}")]
     Unreadable(u64, stepwell_model::codec::DecodeError),
 }
 
 impl Journal {
-    /// Makes the stream if it is not there.
+    /// Opens the shard's journal, and creates its stream if the stream does not exist.
     pub async fn open(bus: &Bus, shard: Shard) -> Self {
         let StreamState { subject, .. } = persist("open the journal", || stream(bus, shard)).await;
         Self { bus: bus.clone(), shard, subject }
     }
 
-    /// How the journal stands to a store that has recorded it up to `recorded`.
+    /// Returns whether the journal continues from a store that has recorded it up to `recorded`.
     pub async fn standing(&self, recorded: Position) -> anyhow::Result<Standing> {
         let last = persist("find the journal's end", || self.last_record()).await;
-        let last = last.map(|record| Lineage::of(&record.headers).map(|lineage| (lineage, record.sequence)));
-        Standing::of(
-            recorded,
-            last.map(|last| last.context("the journal ends with a record that is not Stepwell's")).transpose()?,
-        )
+        let last = match last {
+            Some(record) => {
+                let origin =
+                    Lineage::of(&record.headers).context("the journal ends with a record that is not Stepwell's")?;
+                Some((origin, record.sequence))
+            }
+            None => None,
+        };
+        Standing::of(recorded, last)
     }
 
-    /// From the stream's leader, which cannot be behind.
+    /// Reads the last record from the stream's leader, which cannot be behind.
     async fn last_record(&self) -> anyhow::Result<Option<Stored>> {
         let StreamState { subject, .. } = stream(&self.bus, self.shard).await?;
         self.bus.nats.stored(&journal_stream(self.shard), Which::Last(&subject)).await
     }
 
-    /// The last sequence, unless the stream is another one or ends before `sequence`.
+    /// Returns the last sequence, or [`Broken::Lost`] if the stream was replaced or ends before `sequence`.
     pub async fn reaches(&self, sequence: u64) -> anyhow::Result<Result<u64, Broken>> {
         let same = stream(&self.bus, self.shard).await?.subject == self.subject;
         let end = self.last_record().await?.map_or(0, |record| record.sequence);
         Ok(if same && end >= sequence { Ok(end) } else { Err(Broken::Lost) })
     }
 
-    /// Returns once `commit` is synced, in the records from `sequence` on.
+    /// Appends `commit` in the records that start at `sequence`, and returns once they are synced to disk.
     ///
-    /// Only one append may be in flight: the second of two could land after another writer's record.
-    pub async fn append(&self, sequence: u64, lineage: Lineage, commit: Bytes) -> Result<(), Broken> {
+    /// Only one append may be in flight, because a second append could be stored after another writer's record.
+    pub async fn append(&self, sequence: u64, origin: Lineage, commit: Bytes) -> Result<(), Broken> {
         let count = records_of(&commit);
         for (index, part) in commit.chunks(RECORD_BYTES).enumerate() {
             let mut headers = HeaderMap::new();
-            lineage.mark(&mut headers);
+            origin.write_header(&mut headers);
             if count > 1 {
                 headers.insert(PART_HEADER, format!("{} {count}", index + 1));
             }
@@ -99,7 +103,7 @@ impl Journal {
         let writer = self.bus.node.to_string();
         headers.insert(WRITER_HEADER, writer.as_str());
         headers.insert(NATS_EXPECTED_LAST_SEQUENCE, (sequence - 1).to_string());
-        let mut patience = None;
+        let mut backoff = None;
         loop {
             let publish = async {
                 anyhow::ensure!(self.bus.is_connected(), "NATS is unreachable");
@@ -107,24 +111,26 @@ impl Journal {
             };
             let Err(error) = publish.await else { return Ok(()) };
             if self.bus.is_connected()
-                && let Ok(Some(outcome)) = self.fate(sequence, &writer).await
+                && let Ok(Some(outcome)) = self.append_outcome(sequence, &writer).await
             {
                 return outcome;
             }
-            patience.get_or_insert_with(|| Patience::new("append to the journal")).pause(error).await;
+            backoff.get_or_insert_with(|| Patience::new("append to the journal")).pause(error).await;
         }
     }
 
-    /// Of an append that was not acknowledged: it may have landed all the same. Nothing if its place is still free.
-    async fn fate(&self, sequence: u64, writer: &str) -> anyhow::Result<Option<Result<(), Broken>>> {
+    /// Finds the outcome of an append that was not acknowledged, because the record may have been stored anyway.
+    /// Returns `None` if its sequence is still free.
+    async fn append_outcome(&self, sequence: u64, writer: &str) -> anyhow::Result<Option<Result<(), Broken>>> {
         match self.reaches(sequence - 1).await? {
             Err(lost) => Ok(Some(Err(lost))),
             Ok(end) if end < sequence => Ok(None),
             Ok(_) => {
-                // If it is trimmed, others have long gone on.
+                // If the record has been trimmed, other writers have long since continued the journal.
                 let found = self.bus.nats.stored(&journal_stream(self.shard), Which::Sequence(sequence)).await?;
-                let ours =
-                    found.is_some_and(|it| it.headers.get(WRITER_HEADER).is_some_and(|it| it.as_str() == writer));
+                let ours = found.is_some_and(|record| {
+                    record.headers.get(WRITER_HEADER).is_some_and(|header| header.as_str() == writer)
+                });
                 Ok(Some(if ours { Ok(()) } else { Err(Broken::Taken) }))
             }
         }
@@ -132,7 +138,7 @@ impl Journal {
 
     /// Drops the records before `sequence`.
     pub async fn trim(&self, sequence: u64) -> anyhow::Result<()> {
-        // To NATS, sequence 0 means everything.
+        // NATS treats sequence 0 as a request to purge everything.
         if sequence > 1 && stream(&self.bus, self.shard).await?.subject == self.subject {
             self.bus.nats.purge(&journal_stream(self.shard), sequence).await?;
         }

@@ -12,12 +12,12 @@ use crate::nats::{Deliveries, Delivery};
 use crate::persist;
 use crate::subjects::journal_stream;
 
-/// Then a reader asks whether the journal has gone on without it.
-const QUIET_FOR: Duration = Duration::from_secs(2);
+/// After this long without a delivery, a reader checks whether the journal has advanced without it.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Record {
     pub position: Position,
-    /// The commit that ends here, if one does.
+    /// The commit that ends with this record, or `None` if more of its parts follow.
     pub commit: Option<Commit>,
     pub bytes: usize,
 }
@@ -28,18 +28,19 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// It can be cancelled without losing a record.
+    /// Returns the next record. The future can be cancelled without losing a record.
     pub async fn next(&mut self) -> Result<Record, Broken> {
         self.records.recv().await.unwrap_or(Err(Broken::Lost))
     }
 }
 
 impl Journal {
-    /// Every commit after `position`, in order, until one cannot be had.
-    pub fn read_after(&self, position: Position, lineage: Lineage) -> Reader {
-        let ((sender, records), journal) = (mpsc::channel(32), self.clone());
+    /// Returns a reader of every commit after `position`, in order. It stops at the first commit that it cannot read.
+    pub fn read_after(&self, position: Position, origin: Lineage) -> Reader {
+        let (sender, records) = mpsc::channel(32);
+        let journal = self.clone();
         let follow = async move {
-            let Err(broken) = journal.follow(position, lineage, &sender).await;
+            let Err(broken) = journal.follow(position, origin, &sender).await;
             sender.send(Err(broken)).await.ok();
         };
         Reader { records, _task: AbortOnDropHandle::new(tokio::spawn(follow)) }
@@ -48,18 +49,19 @@ impl Journal {
     async fn follow(
         &self,
         mut last: Position,
-        lineage: Lineage,
+        origin: Lineage,
         records: &mpsc::Sender<Result<Record, Broken>>,
     ) -> Result<std::convert::Infallible, Broken> {
         let mut parts = Vec::new();
         loop {
             let mut messages = persist("read the journal", || self.subscribe(last.sequence)).await?;
             while let Some(Delivery { message, is_first, .. }) = self.next(&mut messages, last.sequence).await {
-                let (position, found) = (last.next(), message.sequence);
-                if message.subject != self.subject || Lineage::of(&message.headers) != Some(lineage) {
+                let position = last.next();
+                let found = message.sequence;
+                if message.subject != self.subject || Lineage::of(&message.headers) != Some(origin) {
                     return Err(Broken::Lost);
                 } else if found > position.sequence && is_first {
-                    return Err(Broken::Gap { wanted: position.sequence, found });
+                    return Err(Broken::Gap { expected: position.sequence, found });
                 } else if found != position.sequence {
                     // Deliveries were lost in a reconnect.
                     break;
@@ -67,25 +69,31 @@ impl Journal {
                 let part = message.headers.get(PART_HEADER).and_then(|part| part.as_str().split_once(' '));
                 let (number, count) = part.unwrap_or(("1", "1"));
                 if number == "1" {
-                    // Whatever is here is of a leader that was stopped in the middle of a commit.
+                    // Any parts collected so far come from a leader that was stopped in the middle of a commit.
                     parts = Vec::new();
                 }
-                parts.extend_from_slice(if part.is_some() { &message.payload } else { &[] });
-                let whole =
-                    (number == count).then(|| Commit::decode(if part.is_some() { &parts } else { &message.payload }));
-                let commit = whole.transpose().map_err(|error| Broken::Unreadable(found, error))?;
+                if part.is_some() {
+                    parts.extend_from_slice(&message.payload);
+                }
+                let commit = if number == count {
+                    let decoded = Commit::decode(if part.is_some() { &parts } else { &message.payload });
+                    Some(decoded.map_err(|error| Broken::Unreadable(found, error))?)
+                } else {
+                    None
+                };
                 records.send(Ok(Record { position, commit, bytes: message.payload.len() })).await.ok();
                 last = position;
             }
         }
     }
 
-    /// Nothing if the subscription is no good. Its last deliveries can be lost, or its replica stall, with no error.
+    /// Returns the next delivery, or `None` if the subscription must be replaced. A subscription can lose its last
+    /// deliveries, or its replica can stall, without any error.
     async fn next(&self, messages: &mut Deliveries, after: u64) -> Option<Delivery> {
         let is_behind = async {
-            tokio::time::sleep(QUIET_FOR).await;
+            tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
             while self.reaches(after).await.ok().is_none_or(|end| end.is_ok_and(|end| end == after)) {
-                tokio::time::sleep(QUIET_FOR).await;
+                tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
             }
         };
         tokio::select! {

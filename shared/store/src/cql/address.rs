@@ -1,4 +1,4 @@
-//! The store's URL. No error quotes a part of it, since a badly escaped password can end up in any.
+//! The store's URL. No error quotes any part of the URL, because a badly escaped password can end up in any part.
 
 use std::num::NonZeroUsize;
 use std::str::FromStr;
@@ -15,9 +15,9 @@ const DEFAULT_PORT: u16 = 9042;
 
 #[derive(Clone)]
 pub struct Address {
-    /// Each is `host:port`.
+    /// The nodes to contact, each as `host:port`.
     pub nodes: Vec<String>,
-    /// Safe to put into a statement as it is.
+    /// The keyspace's name. It is validated, so it is safe to put into a statement without escaping.
     pub keyspace: String,
     pub credentials: Option<(String, String)>,
     pub tls: Option<Arc<ClientConfig>>,
@@ -46,12 +46,14 @@ fn parse(text: &str) -> Result<Address> {
         datacenter: None,
         replication: None,
     };
-    let (mut tls, mut ca) = (None, None);
+    let mut tls = None;
+    let mut ca = None;
     for (name, value) in url.query_pairs() {
         match &*name {
             "nodes" => {
                 for other in value.split(',') {
-                    let url = Url::parse(&format!("scylla://{other}")).ok().filter(|_| !other.contains(['@', '/']));
+                    let url =
+                        if other.contains(['@', '/']) { None } else { Url::parse(&format!("scylla://{other}")).ok() };
                     address.nodes.push(node(&url.context("nodes must be like host2:9042,host3:9042")?)?);
                 }
             }

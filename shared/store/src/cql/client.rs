@@ -24,12 +24,12 @@ use scylla::statement::{Consistency, Statement};
 use tokio::sync::{Mutex, Semaphore};
 
 use super::Address;
-use super::patience::{Misconfigured, explain};
+use super::retry::{Misconfigured, explain};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
 const PAGE_ROWS_MAX: i32 = 2048;
-/// Half of all that may be in flight, so that a large write leaves room for reads.
+/// One call may use half of the requests that can be in flight, so that a large write leaves capacity for reads.
 pub const REQUESTS_PER_CALL: usize = 128;
 
 pub trait Row: for<'a> DeserializeRow<'a, 'a> + Send + 'static {}
@@ -55,14 +55,14 @@ impl Client {
             Err(Misconfigured("the store has no node in the URL's datacenter; correct its name".into()))?;
         }
         ensure!(nodes.iter().any(|node| node.datacenter.is_some()), "the cluster has not told its nodes yet");
-        // Local quorums in different datacenters need not meet.
+        // Local quorums in different datacenters need not overlap.
         if nodes.iter().any(|node| node.datacenter != nodes[0].datacenter) {
             Err(Misconfigured("the store has several datacenters; choose one with ?datacenter=NAME".into()))?;
         }
         Ok(client)
     }
 
-    /// Those of the datacenter in use, up or down.
+    /// Returns the nodes of the datacenter in use, whether they are up or down.
     pub fn nodes(&self) -> Vec<Arc<Node>> {
         let cluster = self.session.read().get_cluster_state();
         let is_local =
@@ -70,7 +70,8 @@ impl Client {
         cluster.get_nodes_info().iter().filter(is_local).cloned().collect()
     }
 
-    /// The driver backs off for up to ten seconds, which cannot be set. So with every node gone, this starts anew.
+    /// Returns the session, or a new session if no node is connected. The driver's own reconnection backs off for up to
+    /// ten seconds, and that cannot be configured.
     async fn session(&self) -> Result<Arc<Session>> {
         let session = self.session.read().clone();
         if !session.get_cluster_state().get_nodes_info().iter().any(|node| node.is_connected())
@@ -85,7 +86,7 @@ impl Client {
         Ok(session)
     }
 
-    /// `$` in the text stands for the keyspace.
+    /// Builds an idempotent statement. `$` in the text stands for the keyspace.
     pub fn statement(&self, text: &str) -> Statement {
         let mut statement = Statement::new(text.replace('$', &format!("\"{}\"", self.address.keyspace)));
         statement.set_is_idempotent(true);
@@ -93,14 +94,14 @@ impl Client {
     }
 
     pub async fn prepare(&self, text: &str) -> Result<PreparedStatement> {
-        // Rows may be large, so pages begin small.
+        // Rows may be large, so the first page is small.
         let statement = self.statement(text).with_page_size(8);
         let session = self.session().await?;
         Ok(tokio::time::timeout(REQUEST_TIMEOUT, session.prepare(statement)).await??)
     }
 
     /// Runs a statement that is not worth preparing, on the given node.
-    pub async fn ask(&self, node: &Arc<Node>, text: &str) -> Result<QueryResult> {
+    pub async fn query_node(&self, node: &Arc<Node>, text: &str) -> Result<QueryResult> {
         let mut statement = self.statement(text);
         let target = SingleTargetLoadBalancingPolicy::new(NodeIdentifier::HostId(node.host_id), None);
         statement.set_load_balancing_policy(Some(target));
@@ -113,7 +114,7 @@ impl Client {
         Ok(())
     }
 
-    /// The rows must be of one partition, which makes them one mutation.
+    /// Writes the rows in one batch. They must belong to one partition, which makes the batch a single mutation.
     pub async fn write_rows(&self, statement: &PreparedStatement, rows: Vec<impl SerializeRow>) -> Result<()> {
         let mut batch = Batch::new_with_statements(BatchType::Unlogged, vec![statement.clone().into(); rows.len()]);
         batch.set_is_idempotent(true);
@@ -122,17 +123,18 @@ impl Client {
         Ok(())
     }
 
-    /// Fetches a page only when it is needed, each larger than the last. A page may be empty without being the end.
+    /// Streams the rows of a query. Each page is fetched only when it is needed, and is larger than the page before. An
+    /// empty page does not mean that the rows have ended.
     pub fn rows<'a, R: Row>(
         &'a self,
         statement: &PreparedStatement,
         values: impl SerializeRow + Send + Sync + 'a,
     ) -> BoxStream<'a, Result<R>> {
         let start = (statement.clone(), values, Some(PagingState::start()));
-        let pages = stream::try_unfold(start, move |(mut statement, values, place)| async move {
-            let Some(place) = place else { return anyhow::Ok(None) };
+        let pages = stream::try_unfold(start, move |(mut statement, values, paging_state)| async move {
+            let Some(paging_state) = paging_state else { return anyhow::Ok(None) };
             let _permit = self.in_flight.acquire().await?;
-            let (page, next) = self.session().await?.execute_single_page(&statement, &values, place).await?;
+            let (page, next) = self.session().await?.execute_single_page(&statement, &values, paging_state).await?;
             let rows: Vec<R> = page.into_rows_result()?.rows()?.collect::<Result<_, _>>()?;
             let next = match next {
                 PagingStateResponse::HasMorePages { state } => Some(state),
@@ -157,7 +159,7 @@ impl Client {
         statement: &PreparedStatement,
         key: impl SerializeRow + Send + Sync,
     ) -> Result<Option<T>> {
-        // A run's pieces can be there before its record.
+        // The pieces of a run's history can be stored before its record, which is then null.
         let row: Option<(Option<Vec<u8>>,)> = self.row(statement, key).await?;
         Ok(row.and_then(|(record,)| record).map(|record| stepwell_model::codec::decode(&record)).transpose()?)
     }
@@ -167,7 +169,7 @@ pub fn first_row<R: Row>(result: QueryResult) -> Result<Option<R>> {
     Ok(result.into_rows_result()?.maybe_first_row()?)
 }
 
-/// Runs up to `width` at once, and gives their results in order.
+/// Runs up to `width` futures at once, and returns their results in order.
 pub fn concurrently<'a, T: Send + 'a>(
     width: usize,
     work: impl IntoIterator<Item = impl Future<Output = Result<T>> + Send + 'a>,
@@ -182,7 +184,7 @@ async fn new_session(address: &Address) -> Result<Session> {
         .known_nodes(&address.nodes)
         .tls_context(address.tls.clone())
         .default_execution_profile_handle(profile.build().into_handle())
-        // A request that timed out may still arrive, and must then lose to those that were made after it.
+        // A request that timed out may still arrive, and must then lose to the requests that were made after it.
         .timestamp_generator(Arc::new(MonotonicTimestampGenerator::new()))
         .keepalive_interval(Duration::from_secs(3))
         .keepalive_timeout(REQUEST_TIMEOUT)
@@ -196,6 +198,6 @@ async fn new_session(address: &Address) -> Result<Session> {
         builder = builder.prefer_datacenter(datacenter.clone());
     }
     // Each node that is down can take the driver five seconds.
-    let patience = REQUEST_TIMEOUT * address.nodes.len() as u32;
-    tokio::time::timeout(patience, builder.build()).await.context("the server does not answer")?.map_err(explain)
+    let timeout = REQUEST_TIMEOUT * address.nodes.len() as u32;
+    tokio::time::timeout(timeout, builder.build()).await.context("the server does not answer")?.map_err(explain)
 }

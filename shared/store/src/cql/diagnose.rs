@@ -1,4 +1,4 @@
-//! Whether the cluster keeps what it acknowledges.
+//! Checks that the cluster is configured not to lose the writes that it acknowledges.
 
 use std::sync::Arc;
 
@@ -23,9 +23,9 @@ pub async fn findings(client: &Client) -> Result<Vec<Finding>> {
 }
 
 async fn commitlog_sync(client: &Client, node: &Arc<Node>) -> Result<String> {
-    // Only ScyllaDB has shards. It gives its settings as JSON.
+    // Only ScyllaDB has shards. It returns its settings as JSON.
     let table = if node.sharder().is_some() { "system.config" } else { "system_views.settings" };
-    let answer = client.ask(node, &format!("SELECT value FROM {table} WHERE name = 'commitlog_sync'")).await?;
+    let answer = client.query_node(node, &format!("SELECT value FROM {table} WHERE name = 'commitlog_sync'")).await?;
     let (mode,): (String,) = first_row(answer)?.context("the node does not list it")?;
     Ok(mode.trim_matches('"').into())
 }
@@ -55,7 +55,7 @@ fn replication_finding(replicas: usize, nodes: usize) -> Finding {
 #[test]
 fn settings_that_can_lose_writes_are_not_ok() {
     assert_eq!(["batch", "group", "periodic"].map(|mode| sync_finding("n", Ok(mode.into())).ok), [true, true, false]);
-    let verdicts =
+    let results =
         [(1, 1), (3, 5), (5, 5), (1, 3), (3, 1)].map(|(replicas, nodes)| replication_finding(replicas, nodes).ok);
-    assert_eq!(verdicts, [true, true, true, false, false]);
+    assert_eq!(results, [true, true, true, false, false]);
 }

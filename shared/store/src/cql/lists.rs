@@ -22,7 +22,7 @@ const BUCKET_MICROS: i64 = 600_000_000;
 const BUCKETS_PER_DAY: i64 = 144;
 const STRIPE_ROWS: usize = 50_000;
 const STRIPES_REMEMBERED: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
-/// A stripe takes entries for this long, so that no writer uses one that is being pruned.
+/// A stripe accepts entries only for this long, so that no writer uses a stripe that is being pruned.
 const STRIPE_OPEN: Duration = Duration::from_secs(600);
 pub const DEAD_LETTERS: &str = "dead_letters";
 pub const ROWS_PER_WRITE: usize = 200;
@@ -47,12 +47,13 @@ impl List {
         Self::new(organization, format!("parent:{parent}"))
     }
 
-    /// Most runs work, and open ones move on, so only the other groups have a list.
+    /// Returns the list for a status group, if it has one. Most runs succeed and open runs change their status, so only
+    /// the other groups have a list.
     pub fn of_group(organization: &Name, group: StatusGroup) -> Option<Self> {
         (!group.is_open() && group != StatusGroup::Worked).then(|| Self::new(organization, label(group)))
     }
 
-    /// A run stays in it when its effects are settled, since its record decides.
+    /// A run stays in this list after its effects are settled. That is harmless, because a search checks the record.
     pub fn with_unknown_effects(organization: &Name) -> Self {
         Self::new(organization, "unknown_effects")
     }
@@ -84,7 +85,8 @@ struct OpenStripe {
     closed: Timestamp,
 }
 
-/// The stripe that this writer is filling in each list's bucket. Forgetting one only begins another.
+/// The stripe that this writer is filling in each bucket of each list. If a stripe is evicted from this cache, the
+/// writer simply starts a new stripe.
 pub struct OpenStripes {
     stripes: Mutex<LruCache<(List, i64), OpenStripe>>,
     pub rows_max: usize,
@@ -119,23 +121,26 @@ impl Cql {
             open.rows += rows;
             return Ok(open.number);
         }
-        let ((organization, name), stripe) = (list.key(), rand::random());
+        let (organization, name) = list.key();
+        let stripe = rand::random();
         let closed = Timestamp::now() + STRIPE_OPEN;
         let prune = Stripe { organization: organization.into(), list: name.into(), bucket, number: stripe, closed };
         tokio::try_join!(
-            self.put_chores(vec![(Queue::Runs, closed, Task::Prune(prune))]),
+            self.put_cleanup_tasks(vec![(Queue::Runs, closed, Task::Prune(prune))]),
             self.client.write(&self.statements.put_day, (organization, name, day(bucket))),
             self.client.write(&self.statements.put_stripe, (organization, name, day(bucket), bucket, stripe)),
         )?;
-        // Only now that readers can find it.
+        // The stripe is cached only now, when readers can find it.
         self.open_stripes.stripes.lock().put(key, OpenStripe { number: stripe, rows, closed });
         Ok(stripe)
     }
 
-    /// The newest `count` entries below the range's end. Some from before its start may be among them.
+    /// Returns the newest `count` entries before the end of the range. They may include entries from before its start.
     pub(super) async fn newest(&self, list: &List, range: Range<Cursor>, count: usize) -> Result<BTreeSet<Cursor>> {
         let (organization, name) = list.key();
-        let (below, first, last) = (range.end, bucket(range.start.at), bucket(range.end.at));
+        let below = range.end;
+        let first = bucket(range.start.at);
+        let last = bucket(range.end.at);
         let days = self.client.rows(&self.statements.days, (organization, name, day(first), day(last)));
         let stripes = days
             .map_ok(|(day,): (i64,)| self.client.rows(&self.statements.stripes, (organization, name, day, first, last)))
@@ -158,7 +163,7 @@ impl Cql {
         Ok(newest)
     }
 
-    /// For a statement that selects `count` times and ids at most.
+    /// Runs a statement that selects at most `count` times and ids, and returns them as cursors.
     pub(super) async fn entries(
         &self,
         statement: &PreparedStatement,

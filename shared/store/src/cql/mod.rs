@@ -1,11 +1,11 @@
-//! The store of a cluster: ScyllaDB, in the part of CQL that Cassandra speaks too.
+//! The store of a cluster: ScyllaDB, through the subset of CQL that Cassandra also supports.
 
 mod address;
 mod client;
 mod diagnose;
 mod lists;
-mod patience;
 mod prune;
+mod retry;
 mod schema;
 mod search;
 mod statements;
@@ -33,7 +33,7 @@ use self::statements::Statements;
 use crate::history::HistoryPage;
 use crate::{Batch, Store, Upkeep};
 
-/// Each is half a megabyte.
+/// The number of concurrent requests for chunks. It is low because each chunk is half a megabyte.
 const CHUNK_REQUESTS: usize = 8;
 
 pub struct Cql {
@@ -44,7 +44,7 @@ pub struct Cql {
 
 impl Cql {
     pub async fn open(address: &Address) -> Result<Self> {
-        patience::keep_trying(|| async {
+        retry::retry_transient_failures(|| async {
             let client = Client::connect(address).await?;
             schema::check(&client).await?;
             Ok(Self { statements: Statements::prepare(&client).await?, client, open_stripes: OpenStripes::default() })
@@ -57,7 +57,7 @@ impl Cql {
     }
 }
 
-/// One number that sorts as positions do.
+/// Packs a position into one number that sorts in the same order as positions do.
 fn packed(Position { generation, sequence }: Position) -> Result<i64> {
     ensure!(generation < 1 << 23 && sequence < 1 << 40, "the position {generation}.{sequence} is too large to store");
     Ok(i64::from(generation) << 40 | sequence as i64)
@@ -98,14 +98,14 @@ impl Store for Cql {
     }
 
     async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>> {
-        let cell = |id: Digest| self.client.record(&self.statements.cell, (*id.as_bytes(),));
-        concurrently(REQUESTS_PER_CALL, ids.into_iter().map(cell)).await
+        let kv_entry = |id: Digest| self.client.record(&self.statements.kv_entry, (*id.as_bytes(),));
+        concurrently(REQUESTS_PER_CALL, ids.into_iter().map(kv_entry)).await
     }
 
     async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>> {
         let rows = match after {
-            None => self.client.rows::<(Vec<u8>,)>(&self.statements.first_cells, (limit as i32,)),
-            Some(id) => self.client.rows(&self.statements.next_cells, (*id.as_bytes(), limit as i32)),
+            None => self.client.rows::<(Vec<u8>,)>(&self.statements.first_kv_entries, (limit as i32,)),
+            Some(id) => self.client.rows(&self.statements.next_kv_entries, (*id.as_bytes(), limit as i32)),
         };
         rows.map(|row| Ok(codec::decode::<Cell>(&row?.0)?)).try_collect().await
     }
@@ -120,10 +120,10 @@ impl Store for Cql {
 
     async fn write_chunks(&self, chunks: Vec<(ChunkId, Bytes)>) -> Result<()> {
         let now = Timestamp::now();
-        self.put_chores(Upkeep::of_chunks(&chunks, now).tasks).await?;
+        self.put_cleanup_tasks(Upkeep::of_chunks(&chunks, now).tasks).await?;
         let writes = chunks.iter().map(|(chunk, bytes)| {
-            let (organization, digest, place) = chunk_key(chunk);
-            self.client.write(&self.statements.put_chunk, (organization, digest, place, bytes, now.0))
+            let (organization, digest, index) = chunk_key(chunk);
+            self.client.write(&self.statements.put_chunk, (organization, digest, index, bytes, now.0))
         });
         concurrently(CHUNK_REQUESTS, writes).await.map(drop)
     }

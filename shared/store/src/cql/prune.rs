@@ -1,4 +1,4 @@
-//! Taking the entries of deleted records out of lists. A record does not know its stripes, so each stripe is read.
+//! Removes the entries of deleted records from lists. A record does not know its stripes, so each stripe is read.
 
 use anyhow::Result;
 use futures_util::{StreamExt as _, TryStreamExt as _};
@@ -11,21 +11,22 @@ use super::{Cql, cursor};
 use crate::retention::Stripe;
 
 impl Cql {
-    /// Gives whether any entries are left.
+    /// Deletes the stripe's entries whose records are gone, and returns whether any entries remain.
     pub(super) async fn prune_stripe(&self, stripe: &Stripe) -> Result<bool> {
-        let (client, statements) = (&self.client, &self.statements);
+        let Self { client, statements, .. } = self;
         let key @ (organization, list, bucket, number) =
             (stripe.organization.as_str(), stripe.list.as_str(), stripe.bucket, stripe.number);
         let entries: Vec<Cursor> =
             client.rows(&statements.all_entries, key).map(|row| cursor(row?)).try_collect().await?;
-        let kept = concurrently(REQUESTS_PER_CALL, entries.iter().map(|entry| self.has_record(stripe, *entry))).await?;
-        if kept.contains(&true) {
-            let gone = entries.iter().zip(kept).filter(|(_, kept)| !kept);
+        let exists =
+            concurrently(REQUESTS_PER_CALL, entries.iter().map(|entry| self.has_record(stripe, *entry))).await?;
+        if exists.contains(&true) {
+            let gone = entries.iter().zip(exists).filter(|(_, exists)| !exists);
             let rows: Vec<_> = gone
                 .map(|(entry, _)| (organization, list, bucket, number, entry.at.0, *entry.id.0.as_bytes()))
                 .collect();
-            for some in rows.chunks(ROWS_PER_WRITE) {
-                client.write_rows(&statements.delete_entry, some.to_vec()).await?;
+            for group in rows.chunks(ROWS_PER_WRITE) {
+                client.write_rows(&statements.delete_entry, group.to_vec()).await?;
             }
             return Ok(true);
         }
@@ -34,7 +35,7 @@ impl Cql {
         client.write(&statements.delete_stripe, (organization, list, day, bucket, number)).await?;
         let others = client.row::<(i64, i64)>(&statements.stripes, (organization, list, day, i64::MIN, i64::MAX));
         if others.await?.is_none() {
-            // As of long ago, because a writer may be opening another stripe of that day just now.
+            // The deletion has an old timestamp, because a writer may be opening another stripe of that day right now.
             client.write(&statements.delete_day, (stripe.closed.0, organization, list, day)).await?;
         }
         Ok(false)

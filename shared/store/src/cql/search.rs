@@ -1,4 +1,4 @@
-//! Pages of records: candidates come from the narrowest list, and their records decide.
+//! Searches for pages of records. Candidates come from the narrowest list, and the filter is applied to their records.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,12 +11,12 @@ use super::Cql;
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::lists::List;
 
-/// A page gives up after this many, and says where to go on.
+/// A search stops after this many candidates, and returns a cursor from which to continue.
 pub const CANDIDATES_MAX: usize = 2000;
-/// The database refuses keys of 64 KiB, so nothing is stored under a name that comes near.
+/// The database refuses keys of 64 KiB, so nothing is stored under a name that comes near that size.
 const NAME_BYTES_MAX: usize = 32 * 1024;
 
-enum Source<'a> {
+enum CandidateSource<'a> {
     WorkflowId(&'a Name, &'a str),
     Lists(Vec<List>),
 }
@@ -33,7 +33,7 @@ enum Breadth {
     Workflow,
 }
 
-impl<'a> Source<'a> {
+impl<'a> CandidateSource<'a> {
     fn narrowest(organization: &'a Name, filter: &'a RunFilter) -> Self {
         let sources = filter.conditions().filter_map(|condition| Self::for_condition(organization, filter, condition));
         match sources.min_by_key(|(breadth, _)| *breadth) {
@@ -81,7 +81,8 @@ impl Cql {
             Ok(self.run(entry.id).await?.filter(|run| is_entry(run) && filter.matches(run)))
         };
         let range = earliest(filter.since)..listing.upper_bound(filter.until);
-        self.search(Source::narrowest(&listing.organization, filter), range, listing.limit, fetch, Run::cursor).await
+        self.search(CandidateSource::narrowest(&listing.organization, filter), range, listing.limit, fetch, Run::cursor)
+            .await
     }
 
     pub(super) async fn search_dead_letters(&self, listing: &Listing) -> Result<Page<DeadLetter>> {
@@ -89,25 +90,26 @@ impl Cql {
         let fetch = |entry: Cursor| {
             self.client.record(&self.statements.letter, (organization, entry.at.0, *entry.id.0.as_bytes()))
         };
-        let source = Source::Lists(vec![List::dead_letters(&listing.organization)]);
+        let source = CandidateSource::Lists(vec![List::dead_letters(&listing.organization)]);
         self.search(source, earliest(None)..listing.upper_bound(None), listing.limit, fetch, DeadLetter::cursor).await
     }
 
     async fn search<T: Send, F: Future<Output = Result<Option<T>>> + Send>(
         &self,
-        source: Source<'_>,
+        source: CandidateSource<'_>,
         mut range: Range<Cursor>,
         limit: usize,
         fetch: impl Fn(Cursor) -> F,
         cursor: fn(&T) -> Cursor,
     ) -> Result<Page<T>> {
         let mut items = Vec::new();
-        // Most searches match all that they look at, and need no second round.
-        let (mut count, mut left) = (limit + 1, CANDIDATES_MAX.max(limit + 1));
-        while left > 0 {
+        // In most searches every candidate matches, so no second round is needed.
+        let mut count = limit + 1;
+        let mut remaining = CANDIDATES_MAX.max(limit + 1);
+        while remaining > 0 {
             let candidates = self.candidates(&source, range.clone(), count).await?;
-            for some in candidates.chunks(REQUESTS_PER_CALL) {
-                items.extend(concurrently(some.len(), some.iter().copied().map(&fetch)).await?.into_iter().flatten());
+            for group in candidates.chunks(REQUESTS_PER_CALL) {
+                items.extend(concurrently(group.len(), group.iter().copied().map(&fetch)).await?.into_iter().flatten());
                 if items.len() > limit {
                     break;
                 }
@@ -116,21 +118,26 @@ impl Cql {
                 return Ok(Page::of(items, limit, cursor));
             }
             range.end = candidates[count - 1];
-            left -= count;
-            count = left.min(count * 4);
+            remaining -= count;
+            count = remaining.min(count * 4);
         }
         Ok(Page { items, next: Some(range.end) })
     }
 
-    /// Newest first. Fewer than `count` means that there are no more.
-    async fn candidates(&self, source: &Source<'_>, range: Range<Cursor>, count: usize) -> Result<Vec<Cursor>> {
+    /// Returns up to `count` candidates, newest first. A shorter result means that there are no more.
+    async fn candidates(
+        &self,
+        source: &CandidateSource<'_>,
+        range: Range<Cursor>,
+        count: usize,
+    ) -> Result<Vec<Cursor>> {
         let entries: BTreeSet<Cursor> = match source {
             _ if range.is_empty() => BTreeSet::new(),
-            Source::WorkflowId(organization, id) => {
+            CandidateSource::WorkflowId(organization, id) => {
                 let values = (organization.as_str(), *id, range.end.at.0, *range.end.id.0.as_bytes(), count as i32);
                 self.entries(&self.statements.workflow_ids, values, count).await?
             }
-            Source::Lists(lists) => {
+            CandidateSource::Lists(lists) => {
                 let reads = lists.iter().map(|list| self.newest(list, range.clone(), count));
                 concurrently(REQUESTS_PER_CALL, reads).await?.into_iter().flatten().collect()
             }

@@ -26,10 +26,10 @@ statements! {
     run: "SELECT DISTINCT record FROM $.runs WHERE id = ?",
     pieces: "SELECT first, facts FROM $.runs WHERE id = ? AND reach > ?",
 
-    put_cell: "INSERT INTO $.cells (id, record) VALUES (?, ?) USING TIMESTAMP ? AND TTL ?",
-    cell: "SELECT record FROM $.cells WHERE id = ?",
-    first_cells: "SELECT record FROM $.cells LIMIT ?",
-    next_cells: "SELECT record FROM $.cells WHERE token(id) > token(?) LIMIT ?",
+    put_kv_entry: "INSERT INTO $.cells (id, record) VALUES (?, ?) USING TIMESTAMP ? AND TTL ?",
+    kv_entry: "SELECT record FROM $.cells WHERE id = ?",
+    first_kv_entries: "SELECT record FROM $.cells LIMIT ?",
+    next_kv_entries: "SELECT record FROM $.cells WHERE token(id) > token(?) LIMIT ?",
 
     put_workflow_id: "INSERT INTO $.workflow_ids (organization, workflow_id, at, id) VALUES (?, ?, ?, ?)",
     workflow_ids: "SELECT at, id FROM $.workflow_ids WHERE organization = ? AND workflow_id = ?
@@ -55,13 +55,13 @@ statements! {
     snapshots: "SELECT record FROM $.snapshots WHERE shard = ?",
     delete_snapshots: "DELETE FROM $.snapshots WHERE shard = ? AND position < ?",
 
-    put_hold: "INSERT INTO $.holds (organization, held, holder) VALUES (?, ?, ?) USING TIMESTAMP ?",
+    put_reference: "INSERT INTO $.holds (organization, held, holder) VALUES (?, ?, ?) USING TIMESTAMP ?",
     holder: "SELECT holder FROM $.holds WHERE organization = ? AND held = ? LIMIT 1",
-    delete_hold: "DELETE FROM $.holds USING TIMESTAMP ? WHERE organization = ? AND held = ? AND holder = ?",
+    delete_reference: "DELETE FROM $.holds USING TIMESTAMP ? WHERE organization = ? AND held = ? AND holder = ?",
 
-    put_chore: "INSERT INTO $.chores (queue, minute, at, id, record) VALUES (?, ?, ?, ?, ?)",
-    chores: "SELECT record FROM $.chores WHERE queue = ? AND minute = ? AND at <= ? LIMIT ?",
-    delete_chore: "DELETE FROM $.chores WHERE queue = ? AND minute = ? AND at = ? AND id = ?",
+    put_cleanup_batch: "INSERT INTO $.chores (queue, minute, at, id, record) VALUES (?, ?, ?, ?, ?)",
+    cleanup_batches: "SELECT record FROM $.chores WHERE queue = ? AND minute = ? AND at <= ? LIMIT ?",
+    delete_cleanup_batch: "DELETE FROM $.chores WHERE queue = ? AND minute = ? AND at = ? AND id = ?",
     put_minute: "INSERT INTO $.chore_minutes (queue, minute) VALUES (?, ?)",
     minutes: "SELECT minute FROM $.chore_minutes WHERE queue = ? AND minute <= ?",
     delete_minutes: "DELETE FROM $.chore_minutes USING TIMESTAMP ? WHERE queue = ? AND minute <= ?",
@@ -70,7 +70,7 @@ statements! {
     delete_run: "DELETE FROM $.runs WHERE id = ?",
     delete_workflow_id: "DELETE FROM $.workflow_ids WHERE organization = ? AND workflow_id = ? AND at = ? AND id = ?",
     delete_letter: "DELETE FROM $.dead_letters WHERE organization = ? AND at = ? AND id = ?",
-    delete_cell: "DELETE FROM $.cells USING TIMESTAMP ? WHERE id = ?",
+    delete_kv_entry: "DELETE FROM $.cells USING TIMESTAMP ? WHERE id = ?",
     delete_chunk_as_of: "DELETE FROM $.chunks USING TIMESTAMP ? WHERE organization = ? AND digest = ? AND place = ?",
 
     all_entries: "SELECT at, id FROM $.list_entries WHERE organization = ? AND name = ? AND bucket = ? AND stripe = ?",

@@ -1,4 +1,5 @@
-//! Holds, chores and deletions. Write timestamps decide between a deletion and a write, in whichever order they come.
+//! References, cleanup tasks and deletions in CQL. Write timestamps decide whether a deletion or a write wins, so the
+//! order in which they arrive does not matter.
 
 use std::collections::BTreeSet;
 
@@ -9,50 +10,54 @@ use stepwell_model::{ChunkId, Digest, Name, Position, Run, Timestamp, codec};
 
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::{CHUNK_REQUESTS, Cql, chunk_key, packed};
-use crate::retention::{Chore, Hold, Queue, Stripe, Sweepable, Task, Upkeep, without_payload};
+use crate::retention::{CleanupBatch, Queue, Reference, Stripe, Sweepable, Task, Upkeep, without_payload};
 
-/// Few enough chores that a reader can pass over the tombstones of them all.
+/// A partition holds one minute of cleanup batches, which is few enough that a reader can skip all their tombstones.
 const MINUTE_MICROS: i64 = 60_000_000;
 
 fn minute(at: Timestamp) -> i64 {
     at.0.div_euclid(MINUTE_MICROS)
 }
 
-async fn all(work: impl IntoIterator<Item = impl Future<Output = Result<()>> + Send>) -> Result<()> {
+async fn run_all(work: impl IntoIterator<Item = impl Future<Output = Result<()>> + Send>) -> Result<()> {
     concurrently(REQUESTS_PER_CALL, work).await.map(drop)
 }
 
 impl Cql {
-    pub(super) async fn put_holds(&self, holds: Vec<(Hold, Position)>) -> Result<()> {
-        let put = async |(Hold { organization, held, holder }, position)| {
+    pub(super) async fn put_references(&self, references: Vec<(Reference, Position)>) -> Result<()> {
+        let put = async |(Reference { organization, held, holder }, position)| {
             let values = (Name::as_str(&organization), *held.as_bytes(), *holder.as_bytes(), packed(position)?);
-            self.client.write(&self.statements.put_hold, values).await
+            self.client.write(&self.statements.put_reference, values).await
         };
-        concurrently(REQUESTS_PER_CALL, holds.into_iter().map(|hold| put(hold).boxed())).await.map(drop)
+        concurrently(REQUESTS_PER_CALL, references.into_iter().map(|reference| put(reference).boxed())).await.map(drop)
     }
 
-    pub(super) async fn release(&self, releases: Vec<(Hold, Option<Position>)>) -> Result<()> {
+    pub(super) async fn release(&self, releases: Vec<(Reference, Option<Position>)>) -> Result<()> {
         let mut deletes = Vec::new();
-        for (Hold { organization, held, holder }, position) in &releases {
-            // The time of day is greater than any position, and a deletion wins a tie.
+        for (Reference { organization, held, holder }, position) in &releases {
+            // The wall-clock time is greater than any packed position. A deletion wins a tie, so 1 is subtracted.
             let time = position.map(packed).transpose()?.map_or(Timestamp::now().0, |position| position - 1);
             let values = (time, organization.as_str(), *held.as_bytes(), *holder.as_bytes());
-            deletes.push(self.client.write(&self.statements.delete_hold, values));
+            deletes.push(self.client.write(&self.statements.delete_reference, values));
         }
-        all(deletes).await
+        run_all(deletes).await
     }
 
-    /// Their minutes come second, so that a reader never takes one for finished before its chores are there.
-    pub(super) async fn put_chores(&self, tasks: Vec<(Queue, Timestamp, Task)>) -> Result<()> {
-        let (mut puts, mut minutes) = (Vec::new(), BTreeSet::new());
-        for chore in Chore::gather(tasks) {
-            let (queue, minute) = (chore.queue as i64, minute(chore.at));
-            let values = (queue, minute, chore.at.0, *chore.id.as_bytes(), codec::encode(&chore));
-            puts.push(self.client.write(&self.statements.put_chore, values));
+    /// Writes the tasks and then the rows for their minutes. In this order, a reader never treats a minute as finished
+    /// before its tasks are stored.
+    pub(super) async fn put_cleanup_tasks(&self, tasks: Vec<(Queue, Timestamp, Task)>) -> Result<()> {
+        let mut puts = Vec::new();
+        let mut minutes = BTreeSet::new();
+        for batch in CleanupBatch::group_tasks(tasks) {
+            let queue = batch.queue as i64;
+            let minute = minute(batch.at);
+            let values = (queue, minute, batch.at.0, *batch.id.as_bytes(), codec::encode(&batch));
+            puts.push(self.client.write(&self.statements.put_cleanup_batch, values));
             minutes.insert((queue, minute));
         }
-        all(puts).await?;
-        all(Vec::from_iter(minutes.into_iter().map(|key| self.client.write(&self.statements.put_minute, key)))).await
+        run_all(puts).await?;
+        run_all(Vec::from_iter(minutes.into_iter().map(|key| self.client.write(&self.statements.put_minute, key))))
+            .await
     }
 
     async fn delete_payload(&self, run: &Run) -> Result<()> {
@@ -77,7 +82,7 @@ impl Cql {
         self.client.write(&self.statements.delete_run, (id,)).await
     }
 
-    async fn is_held(&self, (organization, held): &(Name, Digest)) -> Result<bool> {
+    async fn is_referenced(&self, (organization, held): &(Name, Digest)) -> Result<bool> {
         let key = (organization.as_str(), *held.as_bytes());
         Ok(self.client.row::<(Vec<u8>,)>(&self.statements.holder, key).await?.is_some())
     }
@@ -85,64 +90,68 @@ impl Cql {
 
 #[async_trait::async_trait]
 impl Sweepable for Cql {
-    async fn chores(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Chore>> {
-        let (queue, began, mut chores) = (queue as i64, Timestamp::now(), Vec::new());
+    async fn cleanup_batches(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<CleanupBatch>> {
+        let queue = queue as i64;
+        let started_at = Timestamp::now();
+        let mut cleanup_batches = Vec::new();
         let mut minutes = self.client.rows::<(i64,)>(&self.statements.minutes, (queue, minute(until)));
-        while chores.len() < limit
-            && let Some((this,)) = minutes.try_next().await?
+        while cleanup_batches.len() < limit
+            && let Some((current_minute,)) = minutes.try_next().await?
         {
-            let values = (queue, this, until.0, (limit - chores.len()) as i32);
-            let mut rows = self.client.rows::<(Vec<u8>,)>(&self.statements.chores, values);
+            let values = (queue, current_minute, until.0, (limit - cleanup_batches.len()) as i32);
+            let mut rows = self.client.rows::<(Vec<u8>,)>(&self.statements.cleanup_batches, values);
             while let Some((record,)) = rows.try_next().await? {
-                chores.push(codec::decode(&record)?);
+                cleanup_batches.push(codec::decode(&record)?);
             }
-            // By range, so that the tombstones merge into one.
-            if chores.is_empty() && this < minute(until) {
-                self.client.write(&self.statements.delete_minutes, (began.0, queue, this)).await?;
+            // The minutes are deleted as a range, so that their tombstones merge into one.
+            if cleanup_batches.is_empty() && current_minute < minute(until) {
+                self.client.write(&self.statements.delete_minutes, (started_at.0, queue, current_minute)).await?;
             }
         }
-        Ok(chores)
+        Ok(cleanup_batches)
     }
 
-    async fn finish_chores(&self, chores: Vec<Chore>) -> Result<()> {
-        let keys = chores.iter().map(|chore| (chore.queue as i64, minute(chore.at), chore.at.0, *chore.id.as_bytes()));
-        all(Vec::from_iter(keys.map(|key| self.client.write(&self.statements.delete_chore, key)))).await
+    async fn finish_cleanup_batches(&self, cleanup_batches: Vec<CleanupBatch>) -> Result<()> {
+        let keys = cleanup_batches
+            .iter()
+            .map(|batch| (batch.queue as i64, minute(batch.at), batch.at.0, *batch.id.as_bytes()));
+        run_all(Vec::from_iter(keys.map(|key| self.client.write(&self.statements.delete_cleanup_batch, key)))).await
     }
 
-    async fn keep_up(&self, Upkeep { holds, releases, tasks }: Upkeep) -> Result<()> {
-        tokio::try_join!(self.put_holds(holds), self.put_chores(tasks))?;
+    async fn apply_retention_changes(&self, Upkeep { references, releases, tasks }: Upkeep) -> Result<()> {
+        tokio::try_join!(self.put_references(references), self.put_cleanup_tasks(tasks))?;
         self.release(releases).await
     }
 
-    async fn are_held(&self, things: Vec<(Name, Digest)>) -> Result<Vec<bool>> {
-        concurrently(REQUESTS_PER_CALL, things.iter().map(|thing| self.is_held(thing))).await
+    async fn are_referenced(&self, targets: Vec<(Name, Digest)>) -> Result<Vec<bool>> {
+        concurrently(REQUESTS_PER_CALL, targets.iter().map(|target| self.is_referenced(target))).await
     }
 
     async fn delete_payloads(&self, runs: Vec<Run>) -> Result<()> {
-        all(Vec::from_iter(runs.iter().map(|run| self.delete_payload(run)))).await
+        run_all(Vec::from_iter(runs.iter().map(|run| self.delete_payload(run)))).await
     }
 
     async fn delete_runs(&self, runs: Vec<Run>) -> Result<()> {
-        all(Vec::from_iter(runs.iter().map(|run| self.delete_run(run)))).await
+        run_all(Vec::from_iter(runs.iter().map(|run| self.delete_run(run)))).await
     }
 
     async fn delete_dead_letters(&self, letters: Vec<(Name, Cursor)>) -> Result<()> {
         let keys = letters.iter().map(|(owner, letter)| (owner.as_str(), letter.at.0, *letter.id.0.as_bytes()));
-        all(Vec::from_iter(keys.map(|key| self.client.write(&self.statements.delete_letter, key)))).await
+        run_all(Vec::from_iter(keys.map(|key| self.client.write(&self.statements.delete_letter, key)))).await
     }
 
-    async fn delete_cells(&self, cells: Vec<(Digest, Position)>) -> Result<()> {
+    async fn delete_kv_entries(&self, kv_entries: Vec<(Digest, Position)>) -> Result<()> {
         let mut deletes = Vec::new();
-        for (id, position) in cells {
-            deletes.push(self.client.write(&self.statements.delete_cell, (packed(position)?, *id.as_bytes())));
+        for (id, position) in kv_entries {
+            deletes.push(self.client.write(&self.statements.delete_kv_entry, (packed(position)?, *id.as_bytes())));
         }
-        all(deletes).await
+        run_all(deletes).await
     }
 
     async fn delete_chunks_as_of(&self, chunks: Vec<(ChunkId, Timestamp)>) -> Result<()> {
         let deletes = chunks.iter().map(|(chunk, time)| {
-            let (organization, digest, place) = chunk_key(chunk);
-            self.client.write(&self.statements.delete_chunk_as_of, (time.0, organization, digest, place))
+            let (organization, digest, index) = chunk_key(chunk);
+            self.client.write(&self.statements.delete_chunk_as_of, (time.0, organization, digest, index))
         });
         concurrently(CHUNK_REQUESTS, deletes).await.map(drop)
     }

@@ -1,4 +1,4 @@
-//! What only the CQL store does. The rest is in the conformance suite.
+//! Tests that apply only to the CQL store. The other tests are in the conformance suite.
 
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ async fn fresh(url: &str) -> Cql {
 }
 
 async fn execute(client: &Client, text: &str) {
-    client.ask(&client.nodes()[0], text).await.unwrap();
+    client.query_node(&client.nodes()[0], text).await.unwrap();
 }
 
 async fn refusal_of(url: &str) -> String {
@@ -25,7 +25,7 @@ async fn refusal_of(url: &str) -> String {
     format!("{:#}", result.err().expect("it opens"))
 }
 
-/// A whole run of three steps.
+/// Returns a completed run with three steps.
 fn finished(number: u32, at: Timestamp) -> RunChange {
     let first = accepted(number, "w", at);
     let step = |name: &str| {
@@ -47,14 +47,14 @@ fn finished(number: u32, at: Timestamp) -> RunChange {
 }
 
 #[tokio::test]
-async fn a_search_for_something_rare_gives_up_and_goes_on() {
+async fn a_search_for_something_rare_stops_and_continues() {
     let Some(url) = test_url() else { return };
     let store = fresh(&url).await;
     let mut changes: Vec<RunChange> =
         (0..CANDIDATES_MAX as u32 + 50).map(|number| finished(number, time(number))).collect();
-    // The last candidate of the first page, the first of the second, and the oldest.
-    for place in [50, 49, 0] {
-        changes[place].run.version = "rare".into();
+    // The rare runs are the last candidate of the first page, the first of the second page, and the oldest run.
+    for index in [50, 49, 0] {
+        changes[index].run.version = "rare".into();
     }
     let runs = write_runs(&store, changes).await;
     let rare = RunFilter { version: Some("rare".into()), ..RunFilter::default() };
@@ -98,7 +98,7 @@ async fn only_the_schema_of_this_release_is_opened() {
     assert!(refusal_of(&url).await.contains("run `stepwell migrate`"));
     let store = fresh(&url).await;
 
-    // As a migration leaves it that is killed midway.
+    // This is the state that a migration leaves when it is killed midway.
     execute(&store.client, "DELETE FROM $.migrations WHERE version = 1").await;
     execute(&store.client, "DROP TABLE $.dead_letters").await;
     assert!(refusal_of(&url).await.contains("run `stepwell migrate`"));
@@ -121,7 +121,7 @@ async fn migrations_may_run_at_once() {
     assert_eq!(pages(&*store, 9, &RunFilter::default()).await, [runs]);
 }
 
-/// One test, because a node takes seconds to start.
+/// These checks share one test, because a node takes seconds to start.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_secure_node_is_checked_and_its_outages_are_survived() {
     if let Err(why) = stepwell_cql_node::available() {
@@ -180,13 +180,14 @@ async fn expired_runs_leave_no_rows() {
     let (store, now) = (fresh(&url).await, Timestamp::now());
     let open = write_runs(&store, vec![accepted(1, "w", now), finished(2, now), finished(7, now)]).await.remove(0);
     let rows_after = async |days: u32| {
-        // The second round finds the minutes of the first one's chores empty.
+        // The second round finds that the minutes which the first round cleaned up are empty.
         for _ in 0..2 {
             crate::sweep(&store, Retention::default(), now + days * DAY).await.unwrap();
         }
         let mut counts = Vec::new();
         for table in ["runs", "workflow_ids", "list_entries", "list_stripes", "list_days", "chore_minutes"] {
-            let rows = store.client.ask(&store.client.nodes()[0], &format!("SELECT * FROM $.{table}")).await.unwrap();
+            let rows =
+                store.client.query_node(&store.client.nodes()[0], &format!("SELECT * FROM $.{table}")).await.unwrap();
             counts.push(rows.into_rows_result().unwrap().rows_num());
         }
         counts

@@ -1,4 +1,5 @@
-//! A batch is written in rounds, as there are no transactions: all else, the runs' records, releases, the checkpoint.
+//! Writes a batch. CQL has no transactions, so the order matters: first everything that the runs' records depend on,
+//! then those records, then the releases of references, and last the checkpoint.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,46 +18,47 @@ type Piece<'a> = (Range<u32>, &'a [Fact]);
 
 impl Cql {
     pub(super) async fn write_batch(&self, batch: &Batch) -> Result<()> {
-        let (client, statements) = (&self.client, &self.statements);
-        let (mut before, mut records) = (Vec::new(), Vec::new());
-        let Upkeep { holds, releases, tasks } = Upkeep::of_batch(batch);
-        before.extend([self.put_holds(holds).boxed(), self.put_chores(tasks).boxed()]);
+        let Self { client, statements, .. } = self;
+        let mut prerequisites = Vec::new();
+        let mut records = Vec::new();
+        let Upkeep { references, releases, tasks } = Upkeep::of_batch(batch);
+        prerequisites.extend([self.put_references(references).boxed(), self.put_cleanup_tasks(tasks).boxed()]);
         for ((list, bucket), entries) in list_entries(batch) {
-            before.push(self.append(list, bucket, entries).boxed());
+            prerequisites.push(self.append(list, bucket, entries).boxed());
         }
         for change in &batch.runs {
             let run = &change.run;
-            let (id, at) = (*run.id.0.as_bytes(), run.started_at);
-            if let Some(workflow_id) = run.workflow_id.as_deref().filter(|_| change.is_first()) {
-                before.push(
-                    client
-                        .write(&statements.put_workflow_id, (run.organization.as_str(), workflow_id, at.0, id))
-                        .boxed(),
-                );
+            if change.is_first()
+                && let Some(workflow_id) = run.workflow_id.as_deref()
+            {
+                let values = (run.organization.as_str(), workflow_id, run.started_at.0, *run.id.0.as_bytes());
+                prerequisites.push(client.write(&statements.put_workflow_id, values).boxed());
             }
             records.push(self.write_run(run, change.pieces().collect()));
         }
-        for cell in &batch.cells {
-            // To the database, 0 is for ever.
-            let life = cell.expires.map_or(0, |at| at.since(Timestamp::now()).as_secs() as i32 + 60);
-            let values = (*cell.id.as_bytes(), codec::encode(cell), packed(cell.position)?, life);
-            before.push(client.write(&statements.put_cell, values).boxed());
+        for kv_entry in &batch.cells {
+            // A time to live of 0 means that the row never expires.
+            let ttl_seconds = kv_entry.expires.map_or(0, |at| at.since(Timestamp::now()).as_secs() as i32 + 60);
+            let values = (*kv_entry.id.as_bytes(), codec::encode(kv_entry), packed(kv_entry.position)?, ttl_seconds);
+            prerequisites.push(client.write(&statements.put_kv_entry, values).boxed());
         }
         for letter in &batch.dead_letters {
             let values = (letter.organization.as_str(), letter.at.0, *letter.id.0.as_bytes(), codec::encode(letter));
-            before.push(client.write(&statements.put_letter, values).boxed());
+            prerequisites.push(client.write(&statements.put_letter, values).boxed());
         }
-        concurrently(REQUESTS_PER_CALL, before).await?;
+        concurrently(REQUESTS_PER_CALL, prerequisites).await?;
         concurrently(REQUESTS_PER_CALL, records).await?;
         self.release(releases).await?;
         let checkpoint = (i64::from(batch.shard), codec::encode(&batch.checkpoint), packed(batch.checkpoint.position)?);
         client.write(&statements.put_checkpoint, checkpoint).await
     }
 
-    /// Piece by piece, so that a write that is cut short leaves no gap. The record goes with the last.
+    /// Writes a run's history one piece at a time, so that an interrupted write leaves no gap. The run's record is
+    /// written with the last piece.
     async fn write_run(&self, run: &Run, mut pieces: Vec<Piece<'_>>) -> Result<()> {
         let id = *run.id.0.as_bytes();
-        let columns = |(places, facts): Piece| (i64::from(places.end), i64::from(places.start), codec::encode(facts));
+        let columns =
+            |(indexes, facts): Piece| (i64::from(indexes.end), i64::from(indexes.start), codec::encode(facts));
         let last = pieces.pop().unwrap_or((run.length..run.length, &[]));
         for piece in pieces {
             let (reach, first, facts) = columns(piece);
@@ -67,7 +69,7 @@ impl Cql {
     }
 }
 
-/// By list and bucket.
+/// Returns the list entries that the batch adds, grouped by list and bucket.
 fn list_entries(batch: &Batch) -> HashMap<(List, i64), Vec<Cursor>> {
     let mut entries = HashMap::<_, Vec<_>>::new();
     let mut add = |list, entry: Cursor| entries.entry((list, bucket(entry.at))).or_default().push(entry);
@@ -76,7 +78,9 @@ fn list_entries(batch: &Batch) -> HashMap<(List, i64), Vec<Cursor>> {
         if change.is_first() {
             add(List::all_runs(&run.organization), run.cursor());
             add(List::of_workflow(&run.organization, &run.workflow), run.cursor());
-            run.terms().parent.inspect(|parent| add(List::of_parent(&run.organization, *parent), run.cursor()));
+            if let Some(parent) = run.terms().parent {
+                add(List::of_parent(&run.organization, parent), run.cursor());
+            }
         }
         if run.has_unknown_effects() {
             add(List::with_unknown_effects(&run.organization), run.cursor());

@@ -1,13 +1,13 @@
-//! Deleting what has expired.
+//! Deletion of expired records.
 //!
-//! Whatever is written leaves [chores](chores) for when it may go, and [holds](holds) on what it refers to. The
-//! [sweep](sweep()) does the chores that are due. Its rules are the same for every store, which only has to be
-//! [`Sweepable`].
+//! Each write adds [cleanup tasks](cleanup) that say when its records may be deleted, and [references](references) to
+//! the blobs and runs that it needs. The [sweep](sweep()) performs the tasks that are due. Its rules are the same for
+//! every store, so a store only has to implement [`Sweepable`].
 
-mod chores;
-mod holds;
+mod changes;
+mod cleanup;
+mod references;
 mod sweep;
-mod upkeep;
 
 #[cfg(test)]
 mod conformance;
@@ -17,47 +17,51 @@ use bytes::Bytes;
 use stepwell_model::query::Cursor;
 use stepwell_model::{ChunkId, Digest, Fact, Name, Position, Run, Timestamp, Value, codec};
 
-pub use self::chores::{Chore, Queue, Stripe, Task};
-pub use self::holds::Hold;
+pub use self::changes::Upkeep;
+pub use self::cleanup::{CleanupBatch, Queue, Stripe, Task};
+pub use self::references::Reference;
 pub use self::sweep::{Swept, sweep};
-pub use self::upkeep::Upkeep;
 
-/// Each call can be repeated, and is given little enough for one transaction.
+/// The operations that the sweep needs. Each call is idempotent, and its input is small enough for one transaction.
 #[async_trait::async_trait]
 pub trait Sweepable: Send + Sync {
-    /// Up to `limit` of those from `until` or earlier.
-    async fn chores(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Chore>>;
+    /// Returns up to `limit` of the queue's cleanup batches whose time is `until` or earlier.
+    async fn cleanup_batches(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<CleanupBatch>>;
 
-    async fn finish_chores(&self, chores: Vec<Chore>) -> Result<()>;
+    async fn finish_cleanup_batches(&self, cleanup_batches: Vec<CleanupBatch>) -> Result<()>;
 
-    /// Holds and chores are durable before anything is released.
-    async fn keep_up(&self, upkeep: Upkeep) -> Result<()>;
+    /// Applies the changes. New references and cleanup tasks are durable before any reference is released.
+    async fn apply_retention_changes(&self, changes: Upkeep) -> Result<()>;
 
-    async fn are_held(&self, things: Vec<(Name, Digest)>) -> Result<Vec<bool>>;
+    async fn are_referenced(&self, targets: Vec<(Name, Digest)>) -> Result<Vec<bool>>;
 
-    /// Rewrites the first and last pieces of their histories.
+    /// Deletes the runs' payloads by rewriting the first and last pieces of their histories.
     async fn delete_payloads(&self, runs: Vec<Run>) -> Result<()>;
 
-    /// Each record goes last, since a repeat finds the rest by it.
+    /// Deletes the runs. Each run's record is deleted last, because a repeated call needs the record to find the rest.
     async fn delete_runs(&self, runs: Vec<Run>) -> Result<()>;
 
     async fn delete_dead_letters(&self, letters: Vec<(Name, Cursor)>) -> Result<()>;
 
-    /// Each stays if it has changed after that position.
-    async fn delete_cells(&self, cells: Vec<(Digest, Position)>) -> Result<()>;
+    /// Deletes each key-value entry, unless it has changed after the given position.
+    async fn delete_kv_entries(&self, kv_entries: Vec<(Digest, Position)>) -> Result<()>;
 
-    /// Each stays, or comes back, if it is written after that time.
+    /// Deletes each chunk as of the given time. A chunk that is written after that time stays, or comes back.
     async fn delete_chunks_as_of(&self, chunks: Vec<(ChunkId, Timestamp)>) -> Result<()>;
 
-    /// Deletes the entries whose records are gone, and gives whether any others are left.
+    /// Deletes the stripe's entries whose records are gone, and returns whether any entries remain.
     async fn prune(&self, stripe: &Stripe) -> Result<bool>;
 }
 
-/// A piece of a history with no payload, unless it had none.
+/// Returns a piece of history with its payloads marked as expired, or `None` if it has no payload to remove.
 pub fn without_payload(piece: &[u8]) -> Result<Option<Bytes>> {
-    let (mut facts, mut changed) = (codec::decode::<Vec<Fact>>(piece)?, false);
+    let mut facts = codec::decode::<Vec<Fact>>(piece)?;
+    let mut changed = false;
     for value in facts.iter_mut().filter(|fact| fact.kind.has_payload()).flat_map(|fact| fact.kind.values_mut()) {
-        changed |= std::mem::replace(value, Value::EXPIRED) != Value::EXPIRED;
+        if *value != Value::EXPIRED {
+            *value = Value::EXPIRED;
+            changed = true;
+        }
     }
     Ok(changed.then(|| codec::encode(&facts)))
 }

@@ -8,7 +8,7 @@ use stepwell_model::{DeadLetter, Run, RunId, Status, StatusGroup, Timestamp, lab
 
 use super::decode;
 
-/// A search for something rare then gives what it has, and a cursor.
+/// After skipping this many rows, a search returns what it has found, with a cursor from which to continue.
 const SCANNED_MAX: usize = 50_000;
 
 /// An index of the table `runs`. Each index is ordered by the start time and id after its key column.
@@ -91,8 +91,8 @@ fn column_of(condition: RunCondition) -> Option<(&'static str, Value)> {
         RunCondition::Version(version) => ("version", version.to_owned().into()),
         RunCondition::ErrorCode(code) => ("error_code", label(code).into()),
         RunCondition::Parent(parent) => ("parent", parent.0.as_bytes().to_vec().into()),
-        RunCondition::IsTest(wanted) => ("test", wanted.into()),
-        RunCondition::HasUnknownEffects(wanted) => ("unknown_effects", wanted.into()),
+        RunCondition::IsTest(value) => ("test", value.into()),
+        RunCondition::HasUnknownEffects(value) => ("unknown_effects", value.into()),
         _ => return None,
     })
 }
@@ -108,8 +108,8 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
     ];
     // Only what the index answers goes into the WHERE clause. The other rows come back without their record, so that
     // the loop below can count them and bound the search.
-    let mut scanned = index.partial.map(|clause| format!(" AND {clause}")).unwrap_or_default();
-    let mut wanted = "TRUE".to_owned();
+    let mut index_conditions = index.partial.map(|clause| format!(" AND {clause}")).unwrap_or_default();
+    let mut row_conditions = "TRUE".to_owned();
     let mut checked_on_record = Vec::new();
     for condition in filter.conditions() {
         let Some((column, value)) = column_of(condition) else {
@@ -119,20 +119,20 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
         values.push(value);
         let comparison = format!(" AND {column} = ?{}", values.len());
         if index.key_column == Some(column) {
-            scanned += &comparison;
+            index_conditions += &comparison;
         } else {
-            wanted += &comparison;
+            row_conditions += &comparison;
         }
     }
     let index = index.name;
     let mut select = connection.prepare_cached(&format!(
-        "SELECT CASE WHEN {wanted} THEN record END, started_at, id FROM runs INDEXED BY {index}
-         WHERE organization = ?1 AND (started_at, id) < (?2, ?3) AND started_at >= ?4{scanned}
+        "SELECT CASE WHEN {row_conditions} THEN record END, started_at, id FROM runs INDEXED BY {index}
+         WHERE organization = ?1 AND (started_at, id) < (?2, ?3) AND started_at >= ?4{index_conditions}
          ORDER BY started_at DESC, id DESC"
     ))?;
     let mut rows = select.query(params_from_iter(values))?;
     let mut items = Vec::new();
-    let mut passed = 0;
+    let mut skipped = 0;
     while items.len() <= listing.limit
         && let Some(row) = rows.next()?
     {
@@ -143,11 +143,11 @@ pub fn runs(connection: &Connection, listing: &Listing, filter: &RunFilter) -> R
                 continue;
             }
         }
-        if passed == SCANNED_MAX {
+        if skipped == SCANNED_MAX {
             let next = Cursor { at: Timestamp(row.get(1)?), id: RunId::from_bytes(row.get(2)?) };
             return Ok(Page { items, next: Some(next) });
         }
-        passed += 1;
+        skipped += 1;
     }
     Ok(Page::of(items, listing.limit, Run::cursor))
 }
@@ -184,7 +184,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_search_for_something_rare_goes_on_from_a_cursor() {
+    async fn a_search_for_something_rare_continues_from_a_cursor() {
         let folder = tempfile::tempdir().unwrap();
         let store = crate::open(&format!("sqlite://{}/store", folder.path().display())).await.unwrap();
         // Odd numbers have the version v1.

@@ -20,12 +20,12 @@ use stepwell_model::{
 use crate::history::HistoryPage;
 use crate::{Batch, Store};
 
-/// The file's `user_version` is the number of these that it has had.
+/// The file's `user_version` is the number of migrations that have been applied to it.
 const MIGRATIONS: &[&str] = &[
     include_str!("../../../../schemas/sqlite/001-records.sql"),
     include_str!("../../../../schemas/sqlite/002-unknown-effects.sql"),
 ];
-/// Each has a cache of its own, so those that a burst of reads has opened are not all kept.
+/// Each connection has its own cache, so the store does not keep every connection that a burst of reads has opened.
 const IDLE_READERS_MAX: usize = 16;
 
 pub struct Sqlite {
@@ -70,8 +70,8 @@ impl Sqlite {
 fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(5))?;
-    // FULL, because large values leave NATS as soon as they are here.
-    // Without secure_delete, an expired payload would stay in the file until its page is used again.
+    // `synchronous` is FULL because large values are removed from NATS as soon as they are stored here. Without
+    // `secure_delete`, an expired payload would stay in the file until its page is reused.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8000;
          PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON;",
@@ -91,7 +91,7 @@ async fn connect_and_migrate(path: Arc<Path>) -> Result<(Connection, u32)> {
     migrated.with_context(|| format!("cannot open the store {}", path.display()))
 }
 
-/// Also gives the version that it found.
+/// Applies the missing migrations, and returns the connection with the schema version that the file had before.
 fn apply_migrations(mut connection: Connection) -> Result<(Connection, u32)> {
     let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
     let version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
@@ -212,7 +212,7 @@ impl Store for Sqlite {
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>> {
-        // SQLite keeps another mode, without an error, where it cannot have a write-ahead log.
+        // Where SQLite cannot have a write-ahead log, it stays in another mode without reporting an error.
         let mode: String =
             self.read(|connection| Ok(connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?)).await?;
         let ok = mode == "wal";
@@ -252,8 +252,8 @@ mod tests {
         drop(connection);
 
         let store = crate::open(&format!("sqlite://{}", older.display())).await.unwrap();
-        for (wanted, run) in [true, false].into_iter().zip(runs) {
-            let filter = RunFilter { unknown_effects: Some(wanted), ..RunFilter::default() };
+        for (has_unknown_effects, run) in [true, false].into_iter().zip(runs) {
+            let filter = RunFilter { unknown_effects: Some(has_unknown_effects), ..RunFilter::default() };
             assert_eq!(pages(&*store, 10, &filter).await, [[run]]);
         }
     }

@@ -1,4 +1,4 @@
-//! Holds, chores and deletions. New rows reuse the pages that these free.
+//! References, cleanup tasks and deletions in SQLite. New rows reuse the pages that deletions free.
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
@@ -6,18 +6,18 @@ use stepwell_model::query::Cursor;
 use stepwell_model::{ChunkId, Digest, Name, Position, Run, Timestamp, codec};
 
 use super::{Sqlite, decode};
-use crate::retention::{Chore, Hold, Queue, Stripe, Sweepable, Upkeep, without_payload};
+use crate::retention::{CleanupBatch, Queue, Reference, Stripe, Sweepable, Upkeep, without_payload};
 
-pub fn keep_up(connection: &Connection, Upkeep { holds, releases, tasks }: Upkeep) -> Result<()> {
-    let mut put_hold = connection.prepare_cached(
+pub fn apply_retention_changes(connection: &Connection, Upkeep { references, releases, tasks }: Upkeep) -> Result<()> {
+    let mut put_reference = connection.prepare_cached(
         "INSERT INTO holds VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET generation = excluded.generation,
          sequence = excluded.sequence WHERE (excluded.generation, excluded.sequence) > (generation, sequence)",
     )?;
     let mut release = connection.prepare_cached(
         "DELETE FROM holds WHERE organization = ? AND held = ? AND holder = ? AND (generation, sequence) < (?, ?)",
     )?;
-    let execute = |statement: &mut rusqlite::Statement, hold: Hold, Position { generation, sequence }| {
-        let Hold { organization, held, holder } = hold;
+    let execute = |statement: &mut rusqlite::Statement, reference: Reference, Position { generation, sequence }| {
+        let Reference { organization, held, holder } = reference;
         statement.execute(params![
             organization.as_str(),
             held.as_bytes(),
@@ -26,21 +26,26 @@ pub fn keep_up(connection: &Connection, Upkeep { holds, releases, tasks }: Upkee
             sequence as i64
         ])
     };
-    for (hold, position) in holds {
-        execute(&mut put_hold, hold, position)?;
+    for (reference, position) in references {
+        execute(&mut put_reference, reference, position)?;
     }
-    for (hold, position) in releases {
-        execute(&mut release, hold, position.unwrap_or(Position { generation: u32::MAX, sequence: 0 }))?;
+    for (reference, position) in releases {
+        execute(&mut release, reference, position.unwrap_or(Position { generation: u32::MAX, sequence: 0 }))?;
     }
-    let mut put_chore = connection.prepare_cached("INSERT OR IGNORE INTO chores VALUES (?, ?, ?, ?)")?;
-    for chore in Chore::gather(tasks) {
-        put_chore.execute(params![chore.queue as u8, chore.at.0, chore.id.as_bytes(), &codec::encode(&chore)[..]])?;
+    let mut put_cleanup_batch = connection.prepare_cached("INSERT OR IGNORE INTO chores VALUES (?, ?, ?, ?)")?;
+    for batch in CleanupBatch::group_tasks(tasks) {
+        put_cleanup_batch.execute(params![
+            batch.queue as u8,
+            batch.at.0,
+            batch.id.as_bytes(),
+            &codec::encode(&batch)[..]
+        ])?;
     }
     Ok(())
 }
 
 impl Sqlite {
-    /// In one transaction, and with none for no items.
+    /// Calls `write` for each item in one transaction. It starts no transaction if there are no items.
     async fn for_each<T: Send + 'static>(
         &self,
         items: Vec<T>,
@@ -59,7 +64,7 @@ fn execute(connection: &Connection, sql: &str, values: impl rusqlite::Params) ->
 
 #[async_trait::async_trait]
 impl Sweepable for Sqlite {
-    async fn chores(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Chore>> {
+    async fn cleanup_batches(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<CleanupBatch>> {
         self.read(move |connection| {
             let mut select = connection
                 .prepare_cached("SELECT record FROM chores WHERE queue = ? AND at <= ? ORDER BY at LIMIT ?")?;
@@ -68,25 +73,25 @@ impl Sweepable for Sqlite {
         .await
     }
 
-    async fn finish_chores(&self, chores: Vec<Chore>) -> Result<()> {
-        self.for_each(chores, |connection, Chore { queue, at, id, .. }| {
+    async fn finish_cleanup_batches(&self, cleanup_batches: Vec<CleanupBatch>) -> Result<()> {
+        self.for_each(cleanup_batches, |connection, CleanupBatch { queue, at, id, .. }| {
             let sql = "DELETE FROM chores WHERE queue = ? AND at = ? AND id = ?";
             execute(connection, sql, params![queue as u8, at.0, id.as_bytes()])
         })
         .await
     }
 
-    async fn keep_up(&self, upkeep: Upkeep) -> Result<()> {
-        if upkeep.holds.is_empty() && upkeep.releases.is_empty() && upkeep.tasks.is_empty() {
+    async fn apply_retention_changes(&self, changes: Upkeep) -> Result<()> {
+        if changes.references.is_empty() && changes.releases.is_empty() && changes.tasks.is_empty() {
             return Ok(());
         }
-        self.transact(move |connection| keep_up(connection, upkeep)).await
+        self.transact(move |connection| apply_retention_changes(connection, changes)).await
     }
 
-    async fn are_held(&self, things: Vec<(Name, Digest)>) -> Result<Vec<bool>> {
+    async fn are_referenced(&self, targets: Vec<(Name, Digest)>) -> Result<Vec<bool>> {
         self.read(move |connection| {
             let mut select = connection.prepare_cached("SELECT 1 FROM holds WHERE organization = ? AND held = ?")?;
-            things.iter().map(|(owner, held)| Ok(select.exists(params![owner.as_str(), held.as_bytes()])?)).collect()
+            targets.iter().map(|(owner, held)| Ok(select.exists(params![owner.as_str(), held.as_bytes()])?)).collect()
         })
         .await
     }
@@ -121,8 +126,8 @@ impl Sweepable for Sqlite {
         .await
     }
 
-    async fn delete_cells(&self, cells: Vec<(Digest, Position)>) -> Result<()> {
-        self.for_each(cells, |connection, (id, Position { generation, sequence })| {
+    async fn delete_kv_entries(&self, kv_entries: Vec<(Digest, Position)>) -> Result<()> {
+        self.for_each(kv_entries, |connection, (id, Position { generation, sequence })| {
             let sql = "DELETE FROM cells WHERE id = ? AND (generation, sequence) <= (?, ?)";
             execute(connection, sql, params![id.as_bytes(), generation, sequence as i64])
         })
@@ -137,7 +142,7 @@ impl Sweepable for Sqlite {
         .await
     }
 
-    /// Its lists are indexes, which lose their entries with the records.
+    /// Does nothing, because SQLite's lists are indexes, which lose an entry when its record is deleted.
     async fn prune(&self, _: &Stripe) -> Result<bool> {
         Ok(false)
     }

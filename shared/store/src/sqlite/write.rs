@@ -1,22 +1,22 @@
-//! The writes, each part of a transaction.
+//! The writes to SQLite. Each function runs inside its caller's transaction.
 
 use anyhow::Result;
 use bytes::Bytes;
 use rusqlite::{Connection, params};
 use stepwell_model::{ChunkId, Position, Shard, SnapshotRef, Timestamp, codec, label};
 
-use super::sweep::keep_up;
+use super::sweep::apply_retention_changes;
 use crate::{Batch, Upkeep};
 
 pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     let Position { generation, sequence } = batch.checkpoint.position;
-    // A late write has nothing new, and could bring back what has expired since.
+    // A late write has nothing new, and could bring back records that have expired since.
     let mut later =
         connection.prepare_cached("SELECT 1 FROM checkpoints WHERE shard = ? AND (generation, sequence) > (?, ?)")?;
     if later.exists(params![batch.shard, generation, sequence as i64])? {
         return Ok(());
     }
-    keep_up(connection, Upkeep::of_batch(batch).with_expiring(&batch.cells))?;
+    apply_retention_changes(connection, Upkeep::of_batch(batch).with_expiring(&batch.cells))?;
     let mut put_run = connection.prepare_cached(
         "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          status = excluded.status, state = excluded.state, error_code = excluded.error_code, length = excluded.length,
@@ -24,7 +24,8 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     )?;
     let mut put_facts = connection.prepare_cached("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?)")?;
     for change in &batch.runs {
-        let (run, id) = (&change.run, change.run.id.0.as_bytes());
+        let run = &change.run;
+        let id = run.id.0.as_bytes();
         put_run.execute(params![
             id,
             run.organization.as_str(),
@@ -42,23 +43,24 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
             &codec::encode(run)[..],
             run.has_unknown_effects(),
         ])?;
-        for (places, facts) in change.pieces() {
-            put_facts.execute(params![id, places.end, places.start, &codec::encode(facts)[..]])?;
+        for (indexes, facts) in change.pieces() {
+            put_facts.execute(params![id, indexes.end, indexes.start, &codec::encode(facts)[..]])?;
         }
     }
-    let mut put_cell = connection.prepare_cached(
+    let mut put_kv_entry = connection.prepare_cached(
         "INSERT INTO cells VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          generation = excluded.generation, sequence = excluded.sequence, expires = excluded.expires,
          record = excluded.record WHERE (excluded.generation, excluded.sequence) > (generation, sequence)",
     )?;
-    for cell in &batch.cells {
-        let (Position { generation, sequence }, expires) = (cell.position, cell.expires.map(|at| at.0));
-        put_cell.execute(params![
-            cell.id.as_bytes(),
+    for kv_entry in &batch.cells {
+        let Position { generation, sequence } = kv_entry.position;
+        let expires = kv_entry.expires.map(|at| at.0);
+        put_kv_entry.execute(params![
+            kv_entry.id.as_bytes(),
             generation,
             sequence as i64,
             expires,
-            &codec::encode(cell)[..]
+            &codec::encode(kv_entry)[..]
         ])?;
     }
     let mut put_letter = connection.prepare_cached("INSERT OR REPLACE INTO dead_letters VALUES (?, ?, ?, ?)")?;
@@ -73,7 +75,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
 
 pub fn chunks(connection: &Connection, chunks: &[(ChunkId, Bytes)]) -> Result<()> {
     let now = Timestamp::now();
-    keep_up(connection, Upkeep::of_chunks(chunks, now))?;
+    apply_retention_changes(connection, Upkeep::of_chunks(chunks, now))?;
     let mut put = connection.prepare_cached(
         "INSERT INTO chunks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET written = max(written, excluded.written)",
     )?;

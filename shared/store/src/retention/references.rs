@@ -1,33 +1,36 @@
-//! Who needs a blob, or the history of an earlier run. Nothing is deleted while it is held.
+//! References record who needs a blob or the history of an earlier run. Nothing is deleted while it has a reference.
 
 use serde::{Deserialize, Serialize};
 use stepwell_model::{BlobRef, Digest, Fact, Name, Run, RunId, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct Reference {
     pub organization: Name,
+    /// The id of the blob or run that is needed.
     pub held: Digest,
+    /// The id of whatever needs the blob or run.
     pub holder: Digest,
 }
 
-impl Hold {
+impl Reference {
     pub fn on_blob(organization: &Name, blob: BlobRef, holder: Digest) -> Self {
         Self { organization: organization.clone(), held: blob.id, holder }
     }
 
-    pub fn on_run(heir: &Run, earlier: RunId) -> Self {
-        Self { organization: heir.organization.clone(), held: earlier.into(), holder: heir.id.into() }
+    pub fn on_run(successor: &Run, earlier: RunId) -> Self {
+        Self { organization: successor.organization.clone(), held: earlier.into(), holder: successor.id.into() }
     }
 
-    /// Keeps a run until its unread signals are dealt with.
+    /// Returns the reference that retains a run until its unread signals are settled.
     pub fn of_leftovers(organization: &Name, run: RunId) -> Self {
         Self { organization: organization.clone(), held: run.into(), holder: run.into() }
     }
 
-    /// A payload is a holder of its own, since it goes before the rest of its run.
+    /// Returns the event's references to blobs. A payload has its own holder id, because it expires before its run
+    /// does.
     pub fn of_fact<'a>(run: &'a Run, fact: &'a Fact) -> impl Iterator<Item = (Self, BlobRef)> + 'a {
         blobs(fact.kind.values()).map(|blob| {
-            // Holders begin with the time of their runs, which lets a store look at the newest first.
+            // A holder id starts with the time of its run, which lets a store look at the newest holders first.
             let mut holder = *run.id.0.as_bytes();
             holder[15] ^= u8::from(fact.kind.has_payload());
             (Self::on_blob(&run.organization, blob, RunId::from_bytes(holder).into()), blob)

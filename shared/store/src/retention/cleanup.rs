@@ -1,4 +1,4 @@
-//! The queues of what is to be deleted later. One row has the tasks of a whole write, so a run costs a few bytes.
+//! The queues of cleanup tasks. The tasks of a whole write share a row, so each run costs only a few bytes.
 
 use std::time::Duration;
 
@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 use stepwell_model::query::Cursor;
 use stepwell_model::{BlobRef, ChunkId, Digest, Name, Position, Retention, RunId, Timestamp, codec};
 
-use super::Hold;
+use super::Reference;
 
-const TASKS_PER_CHORE: usize = 500;
-/// A task waits for the latest in its chore, and a restore writes runs of all ages at once.
+const TASKS_PER_BATCH: usize = 500;
+/// The span of time that a batch may cover. It is limited because every task waits for the latest task in its batch,
+/// and a restore writes runs of all ages at once.
 const SPAN_MICROS: i64 = 600_000_000;
 
-/// A chore has the time of its cause and its queue adds the wait, so a new retention also holds for what is stored.
+/// A queue of cleanup tasks. A task stores the time of its cause and the queue adds the delay, so a change to the
+/// retention settings also applies to records that are already stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Queue {
     #[serde(rename = "Payloads")]
@@ -26,7 +28,7 @@ pub enum Queue {
 impl Queue {
     pub const ALL: [Self; 3] = [Self::Payloads, Self::Runs, Self::Soon];
 
-    pub fn wait(self, retention: &Retention) -> Duration {
+    pub fn delay(self, retention: &Retention) -> Duration {
         retention.grace()
             + match self {
                 Self::Payloads => retention.payloads,
@@ -36,6 +38,7 @@ impl Queue {
     }
 }
 
+/// Something that the sweep must delete or check when the task is due.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Task {
     #[serde(rename = "Payload")]
@@ -46,13 +49,13 @@ pub enum Task {
     Letter(Name, Cursor),
     #[serde(rename = "Cell")]
     Cell(Digest, Position),
-    /// The end of a hold on a blob.
+    /// Releases a reference to a blob.
     #[serde(rename = "Release")]
-    Release(Hold, BlobRef),
-    /// A chunk that is new, or has lost a holder.
+    Release(Reference, BlobRef),
+    /// Checks whether a chunk has a reference, because the chunk is new or has lost a reference.
     #[serde(rename = "Suspect")]
     Suspect(ChunkId),
-    /// One that had no holder at that time.
+    /// Deletes a chunk that had no reference at the given time, if it still has none.
     #[serde(rename = "Orphan")]
     Orphan(ChunkId, Timestamp),
     #[serde(rename = "Prune")]
@@ -66,29 +69,31 @@ pub struct Stripe {
     pub list: Name,
     pub bucket: i64,
     pub number: i64,
-    /// Nothing is added from then on.
+    /// The time after which no entry is added to the stripe.
     pub closed: Timestamp,
 }
 
+/// Cleanup tasks that are stored in one row and become due together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Chore {
+pub struct CleanupBatch {
     pub queue: Queue,
     pub at: Timestamp,
-    /// Of the tasks, so that a write which is repeated adds nothing.
+    /// The digest of the tasks. A repeated write has the same digest, so it adds no row.
     pub id: Digest,
     pub tasks: Vec<Task>,
 }
 
-impl Chore {
-    pub fn gather(mut tasks: Vec<(Queue, Timestamp, Task)>) -> Vec<Self> {
+impl CleanupBatch {
+    /// Groups tasks into batches by queue and time.
+    pub fn group_tasks(mut tasks: Vec<(Queue, Timestamp, Task)>) -> Vec<Self> {
         tasks.sort_by_key(|(queue, at, _)| (*queue, *at));
         let span = |(queue, at, _): &(Queue, Timestamp, Task)| (*queue, at.0 / SPAN_MICROS);
-        let groups = tasks.chunk_by(|one, other| span(one) == span(other));
-        let chore = |some: &[(Queue, Timestamp, Task)]| {
-            let (queue, at, _) = some[some.len() - 1];
-            let tasks: Vec<Task> = some.iter().map(|(.., task)| task.clone()).collect();
+        let groups = tasks.chunk_by(|left, right| span(left) == span(right));
+        let batch = |timed_tasks: &[(Queue, Timestamp, Task)]| {
+            let (queue, at, _) = timed_tasks[timed_tasks.len() - 1];
+            let tasks: Vec<Task> = timed_tasks.iter().map(|(.., task)| task.clone()).collect();
             Self { queue, at, id: Digest::of(&[&codec::encode(&tasks)]), tasks }
         };
-        groups.flat_map(|group| group.chunks(TASKS_PER_CHORE)).map(chore).collect()
+        groups.flat_map(|group| group.chunks(TASKS_PER_BATCH)).map(batch).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! At the start: which failures pass by themselves, and which need someone to fix something.
+//! Retries at startup. Some failures pass by themselves, and others need an operator to fix something.
 
 use std::time::{Duration, Instant};
 
@@ -8,21 +8,21 @@ use scylla::errors::{
     MetadataError, NewSessionError, RequestAttemptError,
 };
 
-const PAUSE: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A failure that waiting does not cure.
+/// A failure that waiting does not fix.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Misconfigured(pub String);
 
-/// Repeats `attempt` until it works or is [`Misconfigured`].
-pub async fn keep_trying<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+/// Repeats `attempt` until it succeeds or fails with [`Misconfigured`].
+pub async fn retry_transient_failures<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     let mut next_warning = Instant::now();
     loop {
         match attempt().await {
             Err(error) if !error.is::<Misconfigured>() => {
-                if let Some((DbError::Unauthorized, why)) = error.downcast_ref().and_then(refusal) {
+                if let Some((DbError::Unauthorized, why)) = error.downcast_ref().and_then(server_error) {
                     return Err(Misconfigured(format!("grant the store's user the permission it lacks: {why}")).into());
                 }
                 if Instant::now() >= next_warning {
@@ -30,14 +30,14 @@ pub async fn keep_trying<T, F: Future<Output = Result<T>>>(attempt: impl Fn() ->
                     next_warning = Instant::now() + WARNING_INTERVAL;
                 }
             }
-            settled => return settled,
+            result => return result,
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
 }
 
-/// What the server said, if it was the server that failed the request.
-pub fn refusal(error: &ExecutionError) -> Option<(&DbError, &str)> {
+/// Returns the server's error and message, if it was the server that failed the request.
+pub fn server_error(error: &ExecutionError) -> Option<(&DbError, &str)> {
     match error {
         ExecutionError::LastAttemptError(RequestAttemptError::DbError(error, why)) => Some((error, why)),
         _ => None,

@@ -1,22 +1,25 @@
-//! Telling whether a journal goes on from what the store has.
+//! Journal generations, which show whether a journal continues from what the store has recorded.
 
 use async_nats::HeaderMap;
 use stepwell_model::Position;
 
 const HEADER: &str = "Stepwell-Lineage";
 
-/// Every record says which generation it is of, where that began, and from which state.
+/// Identifies a generation of the journal. Every record carries this value in a header.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lineage {
+    /// The position of the generation's first record.
     pub start: Position,
+    /// The position of the state from which the generation started.
     pub after: Position,
 }
 
+/// Whether the journal continues from the store's checkpoint.
 #[derive(Debug, PartialEq)]
 pub enum Standing {
-    /// The records after `read`, up to `end` so far, come next.
+    /// The journal continues with the records after `read`. It currently ends at `end`.
     Continues { lineage: Lineage, read: Position, end: Position },
-    /// A scheduler must begin this generation.
+    /// The journal does not continue from the checkpoint, so a scheduler must start this new generation.
     Lost(Lineage),
 }
 
@@ -24,7 +27,7 @@ impl Lineage {
     const FIRST: Self =
         Self { start: Position { generation: 0, sequence: 1 }, after: Position { generation: 0, sequence: 0 } };
 
-    pub(super) fn mark(self, headers: &mut HeaderMap) {
+    pub(super) fn write_header(self, headers: &mut HeaderMap) {
         let Self { start, after } = self;
         headers
             .insert(HEADER, format!("{} {} {} {}", start.generation, start.sequence, after.generation, after.sequence));
@@ -39,18 +42,18 @@ impl Lineage {
 }
 
 impl Standing {
-    /// `last` is the lineage and sequence of the journal's last record.
+    /// Compares the store's checkpoint with `last`, the generation origin and sequence of the journal's last record.
     pub(super) fn of(recorded: Position, last: Option<(Lineage, u64)>) -> anyhow::Result<Self> {
-        let (lineage, sequence) = last.unwrap_or((Lineage::FIRST, 0));
-        let end = Position { sequence, ..lineage.start };
-        if lineage.after == recorded {
-            let read = Position { sequence: lineage.start.sequence - 1, ..lineage.start };
-            Ok(Self::Continues { lineage, read, end })
+        let (origin, sequence) = last.unwrap_or((Lineage::FIRST, 0));
+        let end = Position { sequence, ..origin.start };
+        if origin.after == recorded {
+            let read = Position { sequence: origin.start.sequence - 1, ..origin.start };
+            Ok(Self::Continues { lineage: origin, read, end })
         } else if recorded > end || recorded.is_restored() {
             let start = Position { generation: recorded.generation.max(end.generation) + 1, sequence: sequence + 1 };
             Ok(Self::Lost(Lineage { start, after: recorded }))
-        } else if recorded >= lineage.start {
-            Ok(Self::Continues { lineage, read: recorded, end })
+        } else if recorded >= origin.start {
+            Ok(Self::Continues { lineage: origin, read: recorded, end })
         } else {
             anyhow::bail!(
                 "the journal in NATS belongs to another store, or to a later state of this one; check the store's URL"
@@ -64,10 +67,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn where_a_reader_goes_on() {
+    fn where_a_reader_continues() {
         let at = |generation, sequence| Position { generation, sequence };
         let (first, second) = (Lineage::FIRST, Lineage { start: at(1, 4), after: at(0, 9) });
-        let continues = |lineage, read, end| Some(Standing::Continues { lineage, read, end });
+        let continues = |origin, read, end| Some(Standing::Continues { lineage: origin, read, end });
         let lost = |start, after| Some(Standing::Lost(Lineage { start, after }));
         for (case, recorded, last, expected) in [
             ("new", at(0, 0), None, continues(first, at(0, 0), at(0, 0))),
