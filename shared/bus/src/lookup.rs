@@ -8,7 +8,8 @@ use stepwell_model::{Check, Examination, Judgement, Name, Shard, codec};
 use crate::records::ask;
 use crate::{Bus, blobs};
 
-/// Applies a trigger filter or an input schema to JSON text. The caller supplies it, so that this crate needs no parser.
+/// Applies a trigger filter or an input schema to JSON text. The caller supplies it, so that this crate needs no
+/// parser.
 pub type ApplyCheck = fn(check: &Check, input: &[u8], trigger: Option<&[u8]>) -> Result<(), String>;
 
 /// Returns one lookup result for each lookup request.
