@@ -16,7 +16,7 @@ use stepwell_model::bundle::{Build, Problem, Sources};
 use stepwell_model::{Limits, MIB};
 use tokio::io::AsyncWriteExt;
 
-type Built = Result<Vec<Build>, Vec<Problem>>;
+type BuildResult = Result<Vec<Build>, Vec<Problem>>;
 
 const TIME_MAX: Duration = Duration::from_secs(60);
 pub const STACK_BYTES: usize = 64 * MIB;
@@ -27,27 +27,27 @@ enum Job {
     AddPackages(PathBuf, Sources),
 }
 
-pub async fn build(sources: Sources, limits: Limits) -> Built {
-    in_child(ask_child(Job::Build(sources, limits))).await.map_err(|problem| vec![problem])?
+pub async fn build(sources: Sources, limits: Limits) -> BuildResult {
+    with_time_limit(run_in_child(Job::Build(sources, limits))).await.map_err(|problem| vec![problem])?
 }
 
 /// Adds the packages that the sources import. This reads local files, so `dir` must come from this machine's user and
 /// never from a request.
-pub async fn add_packages(dir: &Path, own: Sources) -> (Result<Sources, Problem>, Consulted) {
-    let asking = async { ask_child(Job::AddPackages(std::path::absolute(dir)?, own)).await };
-    in_child(asking).await.unwrap_or_else(|problem| (Err(problem), Consulted::default()))
+pub async fn add_packages(dir: &Path, own_files: Sources) -> (Result<Sources, Problem>, Consulted) {
+    let job = async { run_in_child(Job::AddPackages(std::path::absolute(dir)?, own_files)).await };
+    with_time_limit(job).await.unwrap_or_else(|problem| (Err(problem), Consulted::default()))
 }
 
-async fn in_child<T>(asking: impl Future<Output = anyhow::Result<T>>) -> Result<T, Problem> {
-    let message = match tokio::time::timeout(TIME_MAX, asking).await {
-        Ok(Ok(answer)) => return Ok(answer),
+async fn with_time_limit<T>(job: impl Future<Output = anyhow::Result<T>>) -> Result<T, Problem> {
+    let message = match tokio::time::timeout(TIME_MAX, job).await {
+        Ok(Ok(result)) => return Ok(result),
         Ok(Err(error)) => format!("{error:#}"),
         Err(_) => format!("compiling and loading the code took more than {} s", TIME_MAX.as_secs()),
     };
     Err(Problem::new(".", None, message))
 }
 
-async fn ask_child<T: DeserializeOwned>(job: Job) -> anyhow::Result<T> {
+async fn run_in_child<T: DeserializeOwned>(job: Job) -> anyhow::Result<T> {
     // The link in `/proc` leads to the running program even after its file has been replaced.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = tokio::process::Command::new(program);
@@ -75,8 +75,8 @@ pub fn serve() -> anyhow::Result<()> {
             let describe = |bundles| stepwell_guests::describe(bundles, &Arc::new(limits));
             serde_json::to_vec(&stepwell_compiler::compile(&sources).and_then(describe))
         }
-        Job::AddPackages(dir, own) => serde_json::to_vec(&stepwell_compiler::add_packages(&dir, &own)),
+        Job::AddPackages(dir, own_files) => serde_json::to_vec(&stepwell_compiler::add_packages(&dir, &own_files)),
     };
-    let answer = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?.join();
-    Ok(std::io::stdout().write_all(&answer.ok().context("the compiler panicked")??)?)
+    let result = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?.join();
+    Ok(std::io::stdout().write_all(&result.ok().context("the compiler panicked")??)?)
 }

@@ -16,24 +16,24 @@ pub fn make_private_folder(path: &Path) -> anyhow::Result<()> {
 }
 
 /// Creates a temporary file beside `path` that only its owner can read. [`persist`] moves the file to `path`.
-pub fn begin(path: &Path) -> anyhow::Result<NamedTempFile> {
+pub fn create_temporary(path: &Path) -> anyhow::Result<NamedTempFile> {
     let folder = std::path::absolute(path)?.parent().context("a file needs a name")?.to_owned();
     NamedTempFile::new_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))
 }
 
-pub fn finish(file: NamedTempFile, path: &Path) -> anyhow::Result<()> {
+pub fn persist(file: NamedTempFile, path: &Path) -> anyhow::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
-    let mut file = begin(path)?;
+    let mut file = create_temporary(path)?;
     writeln!(file, "{}", text.trim_end())?;
-    finish(file, path)
+    persist(file, path)
 }
 
 /// Returns the contents of a file. If the file does not exist, it is first created with the result of `make`.
-pub fn kept(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
+pub fn read_or_create(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
     if !path.exists() {
         write_private(path, &make()?)?;
     }

@@ -4,6 +4,7 @@ mod arguments;
 mod builder;
 mod client;
 mod commands;
+mod describe;
 mod files;
 mod follow;
 mod output;
@@ -12,7 +13,6 @@ mod settings;
 mod supervisor;
 #[cfg(test)]
 mod tests;
-mod words;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,7 +22,7 @@ use stepwell_views::approvals::Choosable;
 
 use commands::{
     approvals, backup, batches, bootstrap, connected, control, dead_letters, dev, doctor, examples, logs, messages,
-    project, redo, run, runs, schedules, serve, show, workflows,
+    project, reset_or_rerun, run, runs, schedules, serve, show, workflows,
 };
 
 #[global_allocator]
@@ -71,10 +71,10 @@ enum Command {
     Publish(commands::publish::Publish),
     /// Let the next real trigger start a test run of the draft, and follow it
     #[command(after_help = examples!("listen refund"))]
-    Listen(commands::trials::Listen),
+    Listen(commands::listen::Listen),
     /// List, set or delete pinned outputs, which steps return in test runs instead of running
     #[command(after_help = examples!("pins refund", "pins refund set charge @charge.json", "pins refund set charge --from RUN"))]
-    Pins(commands::trials::Pins),
+    Pins(commands::pins::Pins),
     /// Start a run and follow it through retries and continuations; fails unless the run completes
     #[command(after_help = examples!(
         r#"run hello --input '{"name": "Ada"}'"#,
@@ -113,14 +113,14 @@ enum Command {
     Release(control::Control),
     /// Start a run again from the beginning, with new idempotency keys, and follow it
     #[command(after_help = examples!("rerun order-7 --version published"))]
-    Rerun(redo::Redo),
+    Rerun(reset_or_rerun::Rerun),
     /// Start a run again from a step, reusing the results of earlier steps, and follow it
     #[command(after_help = examples!(
         "reset order-7 --version published",
         "reset order-7 --step charge --occurrence 2",
         r#"reset order-7 --step charge --output '{"id": "ch_1"}'"#,
     ))]
-    Reset(redo::Reset),
+    Reset(reset_or_rerun::Reset),
     /// Send a signal to a run
     #[command(after_help = examples!(
         r#"signal order-7 address '{"city": "Paris"}'"#,
@@ -244,7 +244,7 @@ async fn execute(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Pause(control) => control.execute("pause", json).await,
         Command::Resume(control) => control.execute("resume", json).await,
         Command::Release(control) => control.execute("release", json).await,
-        Command::Rerun(redo) => redo.rerun(json).await,
+        Command::Rerun(rerun) => rerun.execute(json).await,
         Command::Reset(reset) => reset.execute(json).await,
         Command::Signal(message) => message.signal(json).await,
         Command::Update(message) => message.update().await,

@@ -21,7 +21,7 @@ use crate::settings::{
 use crate::supervisor::Supervisor;
 
 /// The order in which services start. To become ready, a service needs only the services before it.
-pub const IN_ORDER: [Service; 4] = [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress];
+pub const START_ORDER: [Service; 4] = [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress];
 
 #[derive(Args)]
 pub struct ServiceSettings {
@@ -56,7 +56,8 @@ pub struct Plan {
     pub first_keys: Vec<ApiKey>,
     /// Whether this process has the deployment's only scheduler and recorder.
     pub sole: bool,
-    pub usual_egress: Vec<IpNet>,
+    /// The private addresses that `fetch` may reach when `--egress-allow` is not set.
+    pub default_egress: Vec<IpNet>,
 }
 
 /// Starts the planned services. Returns false if a stop signal arrived before they were started.
@@ -66,8 +67,11 @@ pub async fn start(
     mut plan: Plan,
     readiness: &Readiness,
 ) -> anyhow::Result<bool> {
-    let (limits, sole) = (settings.limits.limits(&settings.sandbox, std::mem::take(&mut plan.usual_egress)), plan.sole);
-    let Some(prepared) = supervisor.meanwhile(prepare(settings, &plan, limits.shards)).await? else { return Ok(false) };
+    let limits = settings.limits.limits(&settings.sandbox, std::mem::take(&mut plan.default_egress));
+    let sole = plan.sole;
+    let Some(prepared) = supervisor.run_until_stopped(prepare(settings, &plan, limits.shards)).await? else {
+        return Ok(false);
+    };
     for (bus, store) in prepared {
         let service = bus.service;
         supervisor.start("watch on NATS", |stop| watch_connection(bus.clone(), readiness.flag(), stop));
@@ -100,10 +104,10 @@ pub async fn start(
                     signing_key: settings.keys.signing_key()?,
                 };
                 let listener = plan.listener.take().expect("a plan with an ingress has a listener");
-                let open_routes = open_routes(readiness, listener.local_addr()?, sole);
+                let public_routes = public_routes(readiness, listener.local_addr()?, sole);
                 supervisor.start("ingress", |stop| {
                     let stopping = stop.clone();
-                    let serve = |api| stepwell_ingress::listen(listener, open_routes.merge(api), stopping);
+                    let serve = |api| stepwell_ingress::listen(listener, public_routes.merge(api), stopping);
                     stepwell_ingress::run(bus, settings, readiness.flag(), stop, serve)
                 });
             }
@@ -123,7 +127,7 @@ async fn prepare(
     let connect =
         |(service, connection): &(Service, Connection)| Bus::connect_with_server(connection.clone(), *service);
     let connections = futures_util::future::try_join_all(plan.services.iter().map(connect)).await?;
-    let has = |wanted| plan.services.iter().any(|(service, _)| *service == wanted);
+    let has = |kind| plan.services.iter().any(|(service, _)| *service == kind);
     if has(Service::Scheduler) || has(Service::Ingress) {
         settings.keys.vault()?;
     }
@@ -143,7 +147,7 @@ async fn prepare(
         store = Some(stepwell_store::open(url).await?);
     }
     let with_store = |(bus, _): (Bus, _)| {
-        let store = store.take_if(|_| bus.service == Service::Recorder);
+        let store = if bus.service == Service::Recorder { store.take() } else { None };
         (bus, store)
     };
     Ok(connections.into_iter().map(with_store).collect())
@@ -151,20 +155,23 @@ async fn prepare(
 
 /// Returns the routes of the API's address that need no API key. Metrics reveal the names of organizations and queues,
 /// so they are included only in `dev` or on loopback. `serve` has a separate address for them.
-fn open_routes(readiness: &Readiness, address: SocketAddr, is_dev: bool) -> axum::Router {
-    let metrics = (is_dev || address.ip().is_loopback()).then(stepwell_telemetry::metrics);
-    stepwell_telemetry::health(readiness.clone()).merge(metrics.unwrap_or_default())
+fn public_routes(readiness: &Readiness, address: SocketAddr, is_dev: bool) -> axum::Router {
+    let metrics =
+        if is_dev || address.ip().is_loopback() { stepwell_telemetry::metrics() } else { axum::Router::new() };
+    stepwell_telemetry::health(readiness.clone()).merge(metrics)
 }
 
 async fn watch_connection(bus: Bus, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
     static CONNECTED: LazyLock<prometheus::GaugeVec> =
         LazyLock::new(|| gauge_by("nats_connected", &["service"], "Whether the service is connected to NATS"));
-    let (service, mut was_connected) = (bus.service.name(), true);
+    let service = bus.service.name();
+    let mut was_connected = true;
     while !stop.is_cancelled() {
         let connected = bus.is_connected();
-        if std::mem::replace(&mut was_connected, connected) && !connected {
+        if was_connected && !connected {
             tracing::warn!(service, "lost the connection to NATS, and will keep trying");
         }
+        was_connected = connected;
         ready.set(connected);
         CONNECTED.with_label_values(&[service]).set(u8::from(connected).into());
         tokio::time::timeout(Duration::from_millis(250), stop.cancelled()).await.ok();
@@ -184,10 +191,10 @@ pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 #[tokio::test]
-async fn an_address_that_others_reach_has_no_metrics_but_in_dev() {
+async fn a_non_loopback_address_serves_metrics_only_in_dev() {
     for (address, is_dev, status) in [("0.0.0.0:1", false, 404), ("0.0.0.0:1", true, 200), ("127.0.0.1:1", false, 200)]
     {
-        let mut routes = open_routes(&Readiness::default(), address.parse().unwrap(), is_dev);
+        let mut routes = public_routes(&Readiness::default(), address.parse().unwrap(), is_dev);
         let request = axum::http::Request::get("/metrics").body(String::new()).unwrap();
         assert_eq!(tower_service::Service::call(&mut routes, request).await.unwrap().status(), status, "{address}");
     }

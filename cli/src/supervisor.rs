@@ -6,6 +6,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
+/// Owns the tasks of the services in this process, and listens for SIGTERM and SIGINT.
 pub struct Supervisor {
     tasks: JoinSet<anyhow::Result<()>>,
     /// The services in the order in which they started. A service depends only on the services before it.
@@ -20,9 +21,9 @@ impl Supervisor {
         setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum }).ok();
         // A panic aborts the process. If only the task died, a live process could keep its claim on a run forever,
         // whereas the engine recovers from a dead process.
-        let report = std::panic::take_hook();
+        let default_hook = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            report(panic);
+            default_hook(panic);
             if std::thread::current().name() != Some(stepwell_executor::JAVASCRIPT_THREAD) {
                 std::process::abort();
             }
@@ -43,7 +44,10 @@ impl Supervisor {
 
     /// Runs `work` while watching the services. Returns `None` if a stop signal arrives first, and an error if a
     /// service ends.
-    pub async fn meanwhile<T>(&mut self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
+    pub async fn run_until_stopped<T>(
+        &mut self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<Option<T>> {
         let [terminate, interrupt] = &mut self.signals;
         tokio::select! {
             biased;

@@ -5,22 +5,27 @@ use clap::{CommandFactory, Parser};
 use super::Cli;
 
 #[track_caller]
-fn assert_taken(line: &str) {
-    let words = shlex::split(line).unwrap_or_else(|| panic!("`{line}` is not a command line"));
-    let own = words.into_iter().take_while(|word| ![">", "|", "&", "&&", "<"].contains(&word.as_str()));
-    Cli::try_parse_from(own).unwrap_or_else(|error| panic!("`{line}`: {error}"));
+fn assert_parses(line: &str) {
+    let tokens = shlex::split(line).unwrap_or_else(|| panic!("`{line}` is not a command line"));
+    let arguments = tokens.into_iter().take_while(|token| ![">", "|", "&", "&&", "<"].contains(&token.as_str()));
+    Cli::try_parse_from(arguments).unwrap_or_else(|error| panic!("`{line}`: {error}"));
 }
 
-fn examples_of(command: &clap::Command) -> usize {
+/// Parses the examples of a command and its subcommands, and returns their number.
+fn check_examples(command: &clap::Command) -> usize {
     let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-    let own = help.lines().filter(|line| line.starts_with("  stepwell ")).inspect(|line| assert_taken(line)).count();
-    own + command.get_subcommands().map(examples_of).sum::<usize>()
+    let mut count = 0;
+    for line in help.lines().filter(|line| line.starts_with("  stepwell ")) {
+        assert_parses(line);
+        count += 1;
+    }
+    count + command.get_subcommands().map(check_examples).sum::<usize>()
 }
 
 #[test]
 fn every_command_has_examples() {
     for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
-        assert!(examples_of(command) > 0, "{} has none", command.get_name());
+        assert!(check_examples(command) > 0, "{} has none", command.get_name());
     }
 }
 
@@ -32,7 +37,10 @@ fn the_manual_shows_real_commands() {
     for page in pages.chain([root.join("README.md")]).filter(|page| page.extension().unwrap() == "md") {
         let text = std::fs::read_to_string(page).unwrap().replace("\\\n", " ");
         let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-        count += blocks.flat_map(str::lines).filter(|line| line.starts_with("stepwell ")).map(assert_taken).count();
+        for line in blocks.flat_map(str::lines).filter(|line| line.starts_with("stepwell ")) {
+            assert_parses(line);
+            count += 1;
+        }
     }
     assert!(count > 20);
 }

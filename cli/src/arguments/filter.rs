@@ -36,10 +36,10 @@ pub struct Filter {
     #[arg(long, value_name = "RUN")]
     parent: Option<String>,
     /// Only runs accepted at or after this time, such as 2030-01-31T09:00:00Z, or 10m for ten minutes ago
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<String>,
     /// Only runs accepted before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<String>,
     /// Only runs with a side effect that may or may not have happened
     #[arg(long)]
@@ -56,9 +56,10 @@ pub struct Filter {
 }
 
 /// Converts a duration to the time that long ago. Any other text is returned unchanged, for the API to check.
-fn time(text: &str) -> anyhow::Result<String> {
-    let ago = parse_duration(text).ok().map(|ago| Timestamp(Timestamp::now().0 - ago.as_micros().min(1 << 50) as i64));
-    Ok(ago.map_or_else(|| text.to_owned(), |time| time.to_string()))
+fn parse_time(text: &str) -> anyhow::Result<String> {
+    let Ok(ago) = parse_duration(text) else { return Ok(text.to_owned()) };
+    let micros = ago.as_micros().min(1 << 50) as i64;
+    Ok(Timestamp(Timestamp::now().0 - micros).to_string())
 }
 
 impl Filter {

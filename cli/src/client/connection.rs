@@ -61,7 +61,7 @@ impl Connection {
         let url = dev.as_ref().map(|dev| dev.url.parse::<Url>()).transpose()?;
         match (dev, url) {
             // The key of `stepwell dev` is never sent to any other address.
-            (Some(dev), Some(url)) if self.url.as_ref().is_none_or(|given| *given == url) => {
+            (Some(dev), Some(url)) if self.url.as_ref().is_none_or(|configured| *configured == url) => {
                 Client::new(url, self.api_key.as_ref().unwrap_or(&dev.api_key))
             }
             _ if self.url.is_some() => bail!("there is no API key for that URL; set STEPWELL_API_KEY"),

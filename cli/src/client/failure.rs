@@ -14,27 +14,27 @@ pub(super) struct Failure {
     /// The run that the request conflicts with.
     run: Option<RunId>,
     /// Whether the same request may succeed later.
-    pub may_pass: bool,
+    pub is_transient: bool,
 }
 
 impl Failure {
     pub fn unreachable(url: &Url, error: impl Into<anyhow::Error>) -> Self {
         let message = format!("cannot reach {url} ({}); is `stepwell dev` running?", error.into().root_cause());
-        Self { message, code: None, run: None, may_pass: true }
+        Self { message, code: None, run: None, is_transient: true }
     }
 
     pub fn refused(url: &Url, status: StatusCode, body: &str) -> Self {
-        let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
         let Ok(ErrorResponse { error }) = serde_json::from_str(body) else {
-            return Self { message: format!("{url} answered {status}"), code: None, run: None, may_pass };
+            return Self { message: format!("{url} answered {status}"), code: None, run: None, is_transient };
         };
         let message = format!("{} [{}]", error.message, error.code);
-        Self { message, code: error.code.known(), run: error.run_id, may_pass }
+        Self { message, code: error.code.known(), run: error.run_id, is_transient }
     }
 
     pub fn no_such_run(name: &str) -> Self {
         let message = format!("there is no run with the id or workflow id {name:?} [RUN_NOT_FOUND]");
-        Self { message, code: Some(Code::RunNotFound), run: None, may_pass: false }
+        Self { message, code: Some(Code::RunNotFound), run: None, is_transient: false }
     }
 
     fn advice(&self) -> Option<String> {

@@ -1,10 +1,10 @@
 //! The client of the HTTP API.
 
-mod answer;
 mod connection;
 mod failure;
 mod pages;
-mod patience;
+mod response;
+mod retry;
 mod runs;
 mod stream;
 
@@ -19,10 +19,10 @@ use stepwell_views::RunView;
 use stepwell_views::access::ConsoleTicket;
 use url::Url;
 
-pub use answer::Answer;
 pub use connection::{Connection, DATA_FOLDER, DevFile};
 pub use failure::has_code;
-pub use patience::patiently;
+pub use response::ApiResponse;
+pub use retry::with_retries;
 pub use stream::{Event, RunStream};
 
 use failure::Failure;
@@ -31,6 +31,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 
 type Query<'a> = [(&'a str, Option<&'a str>)];
 
+/// Calls the HTTP API of one engine with one API key.
 pub struct Client {
     http: reqwest::Client,
     pub url: Url,
@@ -55,11 +56,15 @@ impl Client {
     }
 
     /// Sends a GET request. `path` holds the segments after `/v1`.
-    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query<'_>) -> anyhow::Result<Answer<T>> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query<'_>) -> anyhow::Result<ApiResponse<T>> {
         self.read(self.send(self.request(Method::GET, path)?.query(query)).await?).await
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<Answer<T>> {
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> anyhow::Result<ApiResponse<T>> {
         self.call(Method::POST, path, body).await
     }
 
@@ -68,18 +73,18 @@ impl Client {
         method: Method,
         path: &[&str],
         body: &impl Serialize,
-    ) -> anyhow::Result<Answer<T>> {
+    ) -> anyhow::Result<ApiResponse<T>> {
         self.read(self.send(self.request(method, path)?.json(body)).await?).await
     }
 
     /// Repeats a request for as long as the API responds with 202 and the run. An idempotency key makes the request
     /// take effect only once.
-    pub async fn post_until_answered<T: DeserializeOwned>(
+    pub async fn post_until_complete<T: DeserializeOwned>(
         &self,
         path: &[&str],
         body: &impl Serialize,
-        meanwhile: impl Fn(&RunView),
-    ) -> anyhow::Result<Answer<T>> {
+        on_pending: impl Fn(&RunView),
+    ) -> anyhow::Result<ApiResponse<T>> {
         let key = Digest::random().to_string();
         loop {
             let request = self.request(Method::POST, path)?.header("idempotency-key", &key).json(body);
@@ -87,7 +92,7 @@ impl Client {
             if response.status() != StatusCode::ACCEPTED {
                 return self.read(response).await;
             }
-            meanwhile(&self.read::<RunView>(response).await?.value);
+            on_pending(&self.read::<RunView>(response).await?.value);
         }
     }
 
@@ -101,20 +106,21 @@ impl Client {
 
     /// Returns a link that signs in to the console with this client's key. The link is valid for an hour.
     pub async fn sign_in_link(&self) -> anyhow::Result<String> {
-        let answer = self.forward(axum::http::Request::post("/console/ticket").body(String::new())?).await?;
+        let response = self.forward(axum::http::Request::post("/console/ticket").body(String::new())?).await?;
         Ok(format!(
             "{}/console/runs#ticket={}",
             self.url.as_str().trim_end_matches('/'),
-            Answer::<ConsoleTicket>::parse(answer)?.ticket
+            ApiResponse::<ConsoleTicket>::parse(response)?.ticket
         ))
     }
 
     fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
         let mut joined = format!("{}/v1", self.url.path().trim_end_matches('/'));
         for segment in path {
-            anyhow::ensure!(fits_a_path(segment), "{segment:?} cannot be a name, since no URL can hold it");
-            // `Url` itself would drop tabs and line ends.
-            joined.extend(["/"].into_iter().chain(utf8_percent_encode(segment, ESCAPED)));
+            anyhow::ensure!(is_valid_segment(segment), "{segment:?} cannot be a name, since no URL can hold it");
+            // Segments are encoded here, because `Url` would drop tabs and newlines.
+            joined.push('/');
+            joined.extend(utf8_percent_encode(segment, ESCAPED));
         }
         let mut url = self.url.clone();
         url.set_path(&joined);
@@ -130,8 +136,8 @@ impl Client {
         }
     }
 
-    async fn read<T: DeserializeOwned>(&self, response: Response) -> anyhow::Result<Answer<T>> {
-        Answer::parse(self.text(response).await?)
+    async fn read<T: DeserializeOwned>(&self, response: Response) -> anyhow::Result<ApiResponse<T>> {
+        ApiResponse::parse(self.text(response).await?)
     }
 
     async fn text(&self, response: Response) -> anyhow::Result<String> {
@@ -141,6 +147,6 @@ impl Client {
 
 /// Returns whether text can be a path segment. URLs resolve dots, even escaped dots, so an empty segment, `.` or `..`
 /// would lead to another route.
-fn fits_a_path(segment: &str) -> bool {
+fn is_valid_segment(segment: &str) -> bool {
     !matches!(segment, "" | "." | "..")
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 use stepwell_views::lists::List;
 
-use super::{Answer, Client, Query};
+use super::{ApiResponse, Client, Query};
 
 pub struct Pages<'a, L> {
     client: &'a Client,
@@ -18,12 +18,12 @@ pub struct Pages<'a, L> {
 
 impl<L: List + DeserializeOwned> Pages<'_, L> {
     /// Returns `None` after the last page.
-    pub async fn next(&mut self) -> anyhow::Result<Option<Answer<L>>> {
+    pub async fn next(&mut self) -> anyhow::Result<Option<ApiResponse<L>>> {
         if self.has_ended {
             return Ok(None);
         }
         let query = [self.query, &[("cursor", self.cursor.as_deref())]].concat();
-        let page: Answer<L> = self.client.get(self.path, &query).await?;
+        let page: ApiResponse<L> = self.client.get(self.path, &query).await?;
         self.cursor = page.next_cursor().map(str::to_owned);
         self.has_ended = self.cursor.is_none();
         Ok(Some(page))

@@ -7,10 +7,10 @@ use stepwell_views::RunView;
 use stepwell_views::approvals::ApprovalView;
 use stepwell_views::lists::{Approvals, Runs};
 
-use super::{Answer, Client, Failure, Query, fits_a_path, has_code};
+use super::{ApiResponse, Client, Failure, Query, has_code, is_valid_segment};
 
 impl Client {
-    pub async fn run(&self, name: &str) -> anyhow::Result<Answer<RunView<'static>>> {
+    pub async fn run(&self, name: &str) -> anyhow::Result<ApiResponse<RunView<'static>>> {
         self.get_of_run(name, &[], &[]).await
     }
 
@@ -30,8 +30,8 @@ impl Client {
         name: &str,
         route: &[&str],
         query: &Query<'_>,
-    ) -> anyhow::Result<Answer<T>> {
-        self.at_run(name, route, async |path| self.get(path, query).await).await
+    ) -> anyhow::Result<ApiResponse<T>> {
+        self.with_run_path(name, route, async |path| self.get(path, query).await).await
     }
 
     pub async fn post_to_run<T: DeserializeOwned>(
@@ -39,13 +39,13 @@ impl Client {
         name: &str,
         route: &[&str],
         body: &impl Serialize,
-    ) -> anyhow::Result<Answer<T>> {
-        self.at_run(name, route, async |path| self.post(path, body).await).await
+    ) -> anyhow::Result<ApiResponse<T>> {
+        self.with_run_path(name, route, async |path| self.post(path, body).await).await
     }
 
     /// Calls `send` with the path of the run's `route`. A name that looks like a run id is tried as a run id first, and
     /// then as a workflow id.
-    pub async fn at_run<T>(
+    pub async fn with_run_path<T>(
         &self,
         name: &str,
         route: &[&str],
@@ -55,18 +55,18 @@ impl Client {
             Err(error) if has_code(&error, Code::RunNotFound) => Ok(None),
             result => result.map(Some),
         };
-        let mut answer = None;
+        let mut response = None;
         if name.parse::<RunId>().is_ok() {
-            answer = try_at("runs", name).await?;
+            response = try_at("runs", name).await?;
         }
-        if answer.is_none() && fits_a_path(name) {
-            answer = try_at("workflow-ids", name).await?;
-        } else if answer.is_none()
+        if response.is_none() && is_valid_segment(name) {
+            response = try_at("workflow-ids", name).await?;
+        } else if response.is_none()
             && let Some(id) = self.search_for_latest(name).await?
         {
-            answer = try_at("runs", &id).await?;
+            response = try_at("runs", &id).await?;
         }
-        Ok(answer.ok_or_else(|| Failure::no_such_run(name))?)
+        Ok(response.ok_or_else(|| Failure::no_such_run(name))?)
     }
 
     /// Searches for the latest run of a workflow id that cannot be a path segment.

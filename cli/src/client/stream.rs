@@ -11,7 +11,7 @@ use sse_stream::{Sse, SseByteStream};
 use stepwell_views::{LogView, RunView, TimelineEvent};
 use tokio::time::timeout;
 
-use super::{Answer, Client, Failure, patiently};
+use super::{ApiResponse, Client, Failure, with_retries};
 
 /// The engine sends a comment every 15 seconds, so a connection that is silent for longer is dead.
 const SILENCE_MAX: Duration = Duration::from_secs(45);
@@ -20,11 +20,11 @@ type Events = SseByteStream<BoxStream<'static, io::Result<Bytes>>>;
 
 pub enum Event {
     Timeline(Box<TimelineEvent<'static>>),
-    Log(Answer<LogView<'static>>),
+    Log(ApiResponse<LogView<'static>>),
     /// The run as it is after the events so far.
     Open(Box<RunView<'static>>),
     /// The ended run. This is the last event of the stream.
-    Ended(Box<Answer<RunView<'static>>>),
+    Ended(Box<ApiResponse<RunView<'static>>>),
 }
 
 pub struct RunStream<'a> {
@@ -42,14 +42,14 @@ impl<'a> RunStream<'a> {
 
     pub async fn next(&mut self) -> anyhow::Result<Event> {
         loop {
-            let Sse { event, data, id, .. } = patiently(async || self.receive().await).await?;
+            let Sse { event, data, id, .. } = with_retries(async || self.receive().await).await?;
             self.cursor = id.or(self.cursor.take());
             let data = data.unwrap_or_default();
             return Ok(match event.as_deref() {
-                Some("timeline") => Event::Timeline(Answer::parse(data)?.value),
-                Some("log") => Event::Log(Answer::parse(data)?),
+                Some("timeline") => Event::Timeline(ApiResponse::parse(data)?.value),
+                Some("log") => Event::Log(ApiResponse::parse(data)?),
                 Some("run") => {
-                    let run = Answer::<RunView>::parse(data)?;
+                    let run = ApiResponse::<RunView>::parse(data)?;
                     if run.finished_at.is_some() {
                         Event::Ended(Box::new(run))
                     } else {

@@ -8,8 +8,8 @@ use stepwell_views::lists;
 
 use crate::arguments::Paging;
 use crate::client::{Client, Connection, has_code};
+use crate::describe;
 use crate::output::{self, one_line, or_blank};
-use crate::words;
 
 #[derive(Args)]
 pub struct Approvals {
@@ -56,7 +56,7 @@ impl Approvals {
                 or_blank(&approval.workflow_id),
                 approval.requested_at.to_string(),
                 or_blank(&approval.expires_at),
-                words::question(approval),
+                describe::question(approval),
                 or_blank(&approval.data),
             ]
         });
@@ -68,15 +68,16 @@ impl Decide {
     pub async fn execute(self, decision: Choosable, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
         let choice = Choice { decision, comment: self.comment };
-        let approval = client.post::<ApprovalView>(&["approvals", &find(&client, &self.id).await?], &choice).await?;
+        let approval =
+            client.post::<ApprovalView>(&["approvals", &resolve_approval(&client, &self.id).await?], &choice).await?;
         let text = format!("{:?} of run {} is {}", one_line(&approval.name), approval.run_id, approval.status);
-        output::answer(&approval.json, json, text);
+        output::json_or_text(&approval.json, json, text);
         Ok(())
     }
 }
 
 /// Returns the id of the approval that `name` refers to. `name` is an approval id, a run id or a workflow id.
-async fn find(client: &Client, name: &str) -> anyhow::Result<String> {
+async fn resolve_approval(client: &Client, name: &str) -> anyhow::Result<String> {
     if name.parse::<FactId>().is_ok() {
         match client.get::<ApprovalView>(&["approvals", name], &[]).await {
             Err(error) if has_code(&error, Code::ApprovalNotFound) => {}

@@ -9,22 +9,23 @@ use crate::output;
 
 pub async fn console(connection: &Connection, json: bool) -> anyhow::Result<()> {
     let link = connection.client()?.sign_in_link().await?;
-    output::answer(&json!({ "url": link }).to_string(), json, &link);
+    output::json_or_text(&json!({ "url": link }).to_string(), json, &link);
     Ok(())
 }
 
 pub fn env(connection: &Connection, json: bool) -> anyhow::Result<()> {
     let client = connection.client()?;
-    let (url, key) = (client.url.as_str().trim_end_matches('/'), &client.key);
+    let url = client.url.as_str().trim_end_matches('/');
+    let key = &client.key;
     let line = format!("export STEPWELL_URL={} STEPWELL_API_KEY={}", shlex::try_quote(url)?, shlex::try_quote(key)?);
-    output::answer(&json!({ "url": url, "apiKey": key }).to_string(), json, line);
+    output::json_or_text(&json!({ "url": url, "apiKey": key }).to_string(), json, line);
     Ok(())
 }
 
 pub async fn queues(connection: &Connection, json: bool) -> anyhow::Result<()> {
-    let answer = connection.client()?.get::<Queues>(&["tasks"], &[]).await?;
+    let response = connection.client()?.get::<Queues>(&["tasks"], &[]).await?;
     let header = ["QUEUE", "ENVIRONMENT", "WAITING", "RUNNING", "OLDEST", "HAS WORKER"];
-    output::list(&answer, json, header, |queue| {
+    output::list(&response, json, header, |queue| {
         [
             queue.name.to_string(),
             label(queue.environment),

@@ -6,7 +6,7 @@ use stepwell_views::control::ControlRequest;
 
 use crate::arguments::RunName;
 use crate::client::Connection;
-use crate::{output, words};
+use crate::{describe, output};
 
 #[derive(Args)]
 pub struct Control {
@@ -26,13 +26,13 @@ impl Control {
         let run = self.connection.client()?.post_to_run::<RunView>(&self.run.name, &[verb], &body).await?;
         let id = run.id;
         let outcome = match verb {
-            _ if run.finished_at.is_some() => words::ending(&run),
+            _ if run.finished_at.is_some() => describe::ending(&run),
             "cancel" => format!("was asked to cancel, and can clean up first. See: stepwell show {id}"),
             "pause" => format!("is paused. To go on: stepwell resume {id}"),
             "resume" | "release" => "goes on".to_owned(),
             _ => format!("is {}", run.status),
         };
-        output::answer(&run.json, json, format!("Run {id} {outcome}"));
+        output::json_or_text(&run.json, json, format!("Run {id} {outcome}"));
         Ok(())
     }
 }

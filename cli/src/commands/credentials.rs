@@ -13,12 +13,12 @@ use stepwell_views::access::Confirmation;
 use stepwell_views::lists::RestoredCredentials;
 
 use super::keys::role_text;
-use crate::client::{Answer, Client, Connection};
+use crate::client::{ApiResponse, Client, Connection};
 use crate::output::{self, or_blank};
 use crate::settings::AdminSettings;
 
 const PATH: &str = "restored-credentials";
-const PATIENCE: Duration = Duration::from_secs(15);
+const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 #[command(after_help = super::examples!(
@@ -60,7 +60,7 @@ enum Action {
 
 impl Credentials {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let answer = match self.action.unwrap_or(Action::List) {
+        let response = match self.action.unwrap_or(Action::List) {
             Action::Recover(admin) => return recover(&admin, self.organization, json).await,
             Action::List => {
                 let query = [("organization", self.organization.as_deref())];
@@ -68,18 +68,18 @@ impl Credentials {
             }
             Action::Confirm { ids, all, all_organizations } => {
                 let client = self.connection.client()?;
-                let answer = if all_organizations {
+                let response = if all_organizations {
                     confirm_everywhere(&client).await?
                 } else {
                     let body = Confirmation { organization: self.organization.map(Name::from), ids, all };
                     client.post(&[PATH, "confirm"], &body).await?
                 };
                 output::note("These credentials work again:");
-                answer
+                response
             }
         };
         let header = ["ORGANIZATION", "ID", "OWNER", "ROLE", "NAME"];
-        output::list(&answer, json, header, |credential| {
+        output::list(&response, json, header, |credential| {
             let role = role_text(or_blank(&credential.role), credential.platform_admin == Some(true));
             [
                 credential.organization.to_string(),
@@ -94,16 +94,16 @@ impl Credentials {
 }
 
 /// Confirms the credentials of every organization, and joins the responses into one.
-async fn confirm_everywhere(client: &Client) -> anyhow::Result<Answer<RestoredCredentials>> {
+async fn confirm_everywhere(client: &Client) -> anyhow::Result<ApiResponse<RestoredCredentials>> {
     let waiting = client.get_all::<RestoredCredentials>(&[PATH], &[]).await?;
     let organizations: BTreeSet<Name> = waiting.into_iter().map(|credential| credential.organization).collect();
     let mut confirmed = Vec::new();
     for organization in organizations {
         let body = Confirmation { organization: Some(organization), ids: Vec::new(), all: true };
-        let answer = client.post::<RestoredCredentials>(&[PATH, "confirm"], &body).await?;
-        confirmed.extend(answer.raw_items("credentials")?);
+        let response = client.post::<RestoredCredentials>(&[PATH, "confirm"], &body).await?;
+        confirmed.extend(response.raw_items("credentials")?);
     }
-    Answer::parse(format!(r#"{{"credentials":{}}}"#, serde_json::to_string(&confirmed)?))
+    ApiResponse::parse(format!(r#"{{"credentials":{}}}"#, serde_json::to_string(&confirmed)?))
 }
 
 /// Creates an admin key through the admin's NATS user. That user is in the servers' settings and not in any backup, so
@@ -121,11 +121,14 @@ async fn recover(admin: &AdminSettings, organization: Option<String>, json: bool
         ensure!(exists, "there is no organization named {organization:?}");
         link.send(AddKey(key.clone())).await
     };
-    tokio::time::timeout(PATIENCE, add).await.ok().context("no scheduler answers; start the services first")??;
-    let whose = if platform_admin { "a platform admin".to_owned() } else { format!("an admin of {organization}") };
-    output::note(format!("Made {}, the key of {whose}. It is not shown again.", key.id));
-    let answer =
+    tokio::time::timeout(SCHEDULER_TIMEOUT, add)
+        .await
+        .ok()
+        .context("no scheduler answers; start the services first")??;
+    let owner = if platform_admin { "a platform admin".to_owned() } else { format!("an admin of {organization}") };
+    output::note(format!("Made {}, the key of {owner}. It is not shown again.", key.id));
+    let response =
         json!({ "id": key.id, "organization": organization, "platformAdmin": platform_admin, "apiKey": secret });
-    output::answer(&answer.to_string(), json, &secret);
+    output::json_or_text(&response.to_string(), json, &secret);
     Ok(())
 }

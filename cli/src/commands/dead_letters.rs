@@ -46,8 +46,8 @@ impl DeadLetters {
         if let Some(Action::Replay(replay)) = self.action {
             return replay.execute(&client, json).await;
         }
-        let answer = client.get::<lists::DeadLetters>(&["dead-letters"], &self.paging.query()).await?;
-        output::list(&answer, json, ["ID", "AT", "EVENT", "WORKFLOW", "REASON", "BODY"], row);
+        let response = client.get::<lists::DeadLetters>(&["dead-letters"], &self.paging.query()).await?;
+        output::list(&response, json, ["ID", "AT", "EVENT", "WORKFLOW", "REASON", "BODY"], row);
         Ok(())
     }
 }
@@ -68,10 +68,10 @@ impl Replay {
         let input = self.input.read()?;
         let body = Correction { input: input.as_deref() };
         let replay = async |id: &str| {
-            let answer = client.post::<Emitted>(&["dead-letters", id, "replay"], &body).await?;
-            let runs: Vec<String> = answer.run_ids.iter().map(ToString::to_string).collect();
+            let response = client.post::<Emitted>(&["dead-letters", id, "replay"], &body).await?;
+            let runs: Vec<String> = response.run_ids.iter().map(ToString::to_string).collect();
             let runs = if runs.is_empty() { "no new run".to_owned() } else { format!("run {}", runs.join(", ")) };
-            output::answer(&answer.json, json, format!("Replayed {id}: {runs}"));
+            output::json_or_text(&response.json, json, format!("Replayed {id}: {runs}"));
             anyhow::Ok(())
         };
         if let Some(id) = &self.id {
@@ -79,10 +79,10 @@ impl Replay {
         }
         let letters = client.get_all::<lists::DeadLetters>(&["dead-letters"], &[("limit", Some("1000"))]).await?;
         let mut refused = 0;
-        let is_due = |letter: &&DeadLetterView| {
+        let should_replay = |letter: &&DeadLetterView| {
             letter.replayed.is_none() && self.event.as_ref().is_none_or(|event| letter.event == *event)
         };
-        for id in letters.iter().rev().filter(is_due).map(|letter| letter.id.to_string()) {
+        for id in letters.iter().rev().filter(should_replay).map(|letter| letter.id.to_string()) {
             if let Err(error) = replay(&id).await {
                 output::error(&error.context(id));
                 refused += 1;

@@ -21,12 +21,12 @@ use tokio::net::TcpListener;
 
 use super::{bootstrap, project, redeploy, run};
 use crate::client::{Client, DATA_FOLDER, DevFile};
-use crate::services::{self, IN_ORDER, Plan, ServiceSettings};
+use crate::services::{self, Plan, START_ORDER, ServiceSettings};
 use crate::supervisor::Supervisor;
 use crate::{builder, files, output, settings};
 
 const KEY_FILE: &str = "api-key";
-const WATCH_EVERY: Duration = Duration::from_millis(400);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 #[derive(Args)]
 pub struct Dev {
@@ -48,12 +48,13 @@ pub struct Dev {
 
 /// The state of the project at the last poll.
 #[derive(Default)]
-struct Watched {
+struct WatchState {
     consulted: Arc<Consulted>,
     /// The project's own files, and the stamps of `consulted`. Both are taken before packages are read, so that no
     /// change is missed.
-    seen: Option<(project::Read, Stamps)>,
-    sent: Option<project::Read>,
+    seen: Option<(project::SourcesResult, Stamps)>,
+    /// The sources of the last deploy, whether or not it succeeded.
+    sent: Option<project::SourcesResult>,
     /// Whether the last deploy succeeded.
     is_deployed: bool,
     workflows: BTreeSet<String>,
@@ -64,12 +65,12 @@ impl Dev {
     pub async fn execute(mut self, json: bool) -> anyhow::Result<()> {
         self.settings.logs.init()?;
         ensure!(self.dir.is_dir(), "{} is not a folder; `stepwell init` makes a project", self.dir.display());
-        let _lock = claim(&self.data)?;
+        let _lock = lock_data_folder(&self.data)?;
         self.settings.store_url.get_or_insert_with(|| settings::embedded_store(&self.data));
-        self.settings.keys = std::mem::take(&mut self.settings.keys).or_kept_in(&self.data)?;
+        self.settings.keys = std::mem::take(&mut self.settings.keys).with_missing_keys_from(&self.data)?;
         let listener = services::listen(self.settings.listen)?;
         let mut supervisor = Supervisor::new()?;
-        let Some(nats) = supervisor.meanwhile(start_nats(&self.data, &self.settings.keys)).await? else {
+        let Some(nats) = supervisor.run_until_stopped(start_nats(&self.data, &self.settings.keys)).await? else {
             return Ok(());
         };
         let result = match self.serve(&mut supervisor, &nats, listener, json).await {
@@ -92,18 +93,18 @@ impl Dev {
         let mut file = DevFile {
             url: format!("http://{}", reachable(listener.local_addr()?)),
             // The key stays the same across restarts, so that programs which use it keep working.
-            api_key: files::kept(&self.data.join(KEY_FILE), || Ok(ApiKey::generate_secret()))?,
+            api_key: files::read_or_create(&self.data.join(KEY_FILE), || Ok(ApiKey::generate_secret()))?,
             nats_url: nats.url(&bootstrap::publisher(&DEFAULT_ORGANIZATION)),
             executor_nats_url: nats.url(Service::Executor.name()),
             admin_nats_url: nats.url(Service::Admin.name()),
         };
-        let chosen = IN_ORDER.into_iter().filter(|service| !self.no_executor || *service != Service::Executor);
+        let enabled = START_ORDER.into_iter().filter(|service| !self.no_executor || *service != Service::Executor);
         let plan = Plan {
-            services: chosen.map(|service| (service, nats.url(service.name()).as_str().into())).collect(),
+            services: enabled.map(|service| (service, nats.url(service.name()).as_str().into())).collect(),
             listener: Some(listener),
-            first_keys: vec![own_key(&file.api_key)],
+            first_keys: vec![dev_admin_key(&file.api_key)],
             sole: true,
-            usual_egress: ["127.0.0.0/8", "::1/128"].map(|range| range.parse().expect("the ranges are valid")).into(),
+            default_egress: ["127.0.0.0/8", "::1/128"].map(|range| range.parse().expect("the ranges are valid")).into(),
         };
         let readiness = Readiness::default();
         let serving = readiness.flag();
@@ -115,7 +116,8 @@ impl Dev {
             readiness.wait().await;
             serving.set(false);
             self.replace_revoked_key(&mut file).await?;
-            let (client, mut watched) = (Client::new(file.url.parse()?, &file.api_key)?, Watched::default());
+            let client = Client::new(file.url.parse()?, &file.api_key)?;
+            let mut watched = WatchState::default();
             self.deploy_changes(&client, &mut watched).await;
             serving.set(true);
             let path = self.data.join(DevFile::NAME);
@@ -135,7 +137,7 @@ impl Dev {
             tokio::join!(self.first_run(&client, json), self.watch(&client, watched));
             Ok(())
         };
-        supervisor.meanwhile(session).await?;
+        supervisor.run_until_stopped(session).await?;
         serving.set(false);
         Ok(())
     }
@@ -144,7 +146,7 @@ impl Dev {
     /// because whoever can start `dev` already has access to all its data.
     async fn replace_revoked_key(&self, file: &mut DevFile) -> anyhow::Result<()> {
         let link = Links::new(&Bus::connect(file.admin_nats_url.as_str(), Service::Admin).await?).to(0);
-        let why = match link.send(GetKey(ApiKey::hash(&file.api_key))).await? {
+        let reason = match link.send(GetKey(ApiKey::hash(&file.api_key))).await? {
             None => "was revoked",
             // A restored key may have been revoked after the backup, so it needs confirmation like any other key.
             Some((key, _)) if key.unconfirmed => "was restored from a backup and is not confirmed",
@@ -152,8 +154,8 @@ impl Dev {
         };
         file.api_key = ApiKey::generate_secret();
         files::write_private(&self.data.join(KEY_FILE), &file.api_key)?;
-        link.send(AddKey(own_key(&file.api_key))).await?;
-        output::note(format!("The API key {why}, so there is a new one."));
+        link.send(AddKey(dev_admin_key(&file.api_key))).await?;
+        output::note(format!("The API key {reason}, so there is a new one."));
         Ok(())
     }
 
@@ -164,9 +166,9 @@ impl Dev {
         }
     }
 
-    async fn watch(&self, client: &Client, mut watched: Watched) {
+    async fn watch(&self, client: &Client, mut watched: WatchState) {
         loop {
-            tokio::time::sleep(WATCH_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             self.deploy_changes(client, &mut watched).await;
         }
     }
@@ -174,20 +176,25 @@ impl Dev {
     /// Deploys the project if it has changed. This compares the files' contents, because file events are missed on some
     /// file systems and are noisy on the rest.
     /// Packages are too large to compare, so they are read again only when something has changed.
-    async fn deploy_changes(&self, client: &Client, watched: &mut Watched) {
-        let (dir, consulted) = (self.dir.clone(), watched.consulted.clone());
-        let look = move || {
+    async fn deploy_changes(&self, client: &Client, watched: &mut WatchState) {
+        let dir = self.dir.clone();
+        let consulted = watched.consulted.clone();
+        let scan = move || {
             ((stepwell_compiler::read_own_files(&dir), consulted.stamps()), stepwell_compiler::misnamed_files(&dir))
         };
-        let Ok((seen, misnamed)) = tokio::task::spawn_blocking(look).await else { return };
-        misnamed.iter().filter(|file| !watched.misnamed.contains(file)).for_each(project::warn_of);
+        let Ok((seen, misnamed)) = tokio::task::spawn_blocking(scan).await else { return };
+        for file in &misnamed {
+            if !watched.misnamed.contains(file) {
+                project::warn_of_misnamed(file);
+            }
+        }
         watched.misnamed = misnamed;
         if watched.seen.as_ref() == Some(&seen) {
             return;
         }
         let read = match watched.seen.insert(seen).0.clone() {
-            Ok(own) => {
-                let (read, consulted) = builder::add_packages(&self.dir, own).await;
+            Ok(own_files) => {
+                let (read, consulted) = builder::add_packages(&self.dir, own_files).await;
                 watched.consulted = Arc::new(consulted);
                 read
             }
@@ -200,14 +207,14 @@ impl Dev {
         // everything works again.
         let list_all = !std::mem::take(&mut watched.is_deployed);
         match redeploy::deploy_changed(client, &self.data, watched.sent.insert(read), list_all).await {
-            Ok(answer) => {
+            Ok(deployment) => {
                 watched.is_deployed = true;
-                let before = std::mem::replace(&mut watched.workflows, project::names(&answer));
+                let before = std::mem::replace(&mut watched.workflows, project::names(&deployment));
                 for name in before.difference(&watched.workflows) {
                     let advice = format!("its triggers fire until: stepwell workflows off {name}");
                     output::marked("warning:", format!("{name} is gone from the folder but still deployed; {advice}"));
                 }
-                project::warn_of_unset_secrets(client, &answer).await.unwrap_or_else(|error| output::error(&error));
+                project::warn_of_unset_secrets(client, &deployment).await.unwrap_or_else(|error| output::error(&error));
             }
             Err(error) => output::note(format!("Not deployed; earlier versions keep running.\n{error:#}")),
         }
@@ -215,7 +222,7 @@ impl Dev {
 }
 
 /// Locks the data folder until the returned file is dropped or the process dies.
-fn claim(data: &Path) -> anyhow::Result<File> {
+fn lock_data_folder(data: &Path) -> anyhow::Result<File> {
     files::make_private_folder(data)?;
     let lock = File::create(data.join("lock")).with_context(|| format!("cannot use {} for data", data.display()))?;
     ensure!(lock.try_lock().is_ok(), "another `stepwell dev` is using {}; stop it, or pass --data", data.display());
@@ -227,7 +234,7 @@ fn claim(data: &Path) -> anyhow::Result<File> {
     Ok(lock)
 }
 
-fn own_key(secret: &str) -> ApiKey {
+fn dev_admin_key(secret: &str) -> ApiKey {
     ApiKey { platform_admin: true, ..ApiKey::new(ApiKey::hash(secret), DEFAULT_ORGANIZATION, Role::Admin) }
 }
 
@@ -237,6 +244,7 @@ async fn start_nats(data: &Path, keys: &settings::KeySettings) -> anyhow::Result
     Server::start(&stepwell_nats_server::locate().await?, &data.join("nats"), &users, Some(&tenants)).await
 }
 
+/// Returns an address that a client can connect to, which an address such as 0.0.0.0 is not.
 fn reachable(address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }

@@ -16,7 +16,8 @@ use stepwell_model::{DEFAULT_ORGANIZATION, Name, Organization, Shard, Timestamp}
 use crate::output;
 use crate::settings::AdminSettings;
 
-const PATIENCE: Duration = Duration::from_secs(8);
+/// How long a check may take, and how long a replica may be silent before it counts as down.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(8);
 const LAG_MAX: Duration = Duration::from_secs(30);
 
 type Findings = anyhow::Result<Vec<Finding>>;
@@ -35,9 +36,9 @@ pub async fn execute(settings: &AdminSettings, json: bool) -> anyhow::Result<()>
     if json {
         output::json(&json!({ "findings": findings }).to_string());
     } else {
-        findings.iter().for_each(|finding| {
-            output::data(format!("{:<4}  {}", if finding.ok { "ok" } else { "FAIL" }, finding.message))
-        });
+        for finding in &findings {
+            output::data(format!("{:<4}  {}", if finding.ok { "ok" } else { "FAIL" }, finding.message));
+        }
     }
     let failed = findings.iter().filter(|finding| !finding.ok).count();
     anyhow::ensure!(failed == 0, "{failed} of {} checks failed", findings.len());
@@ -49,17 +50,17 @@ fn finding(ok: bool, found: String, remedy: &str) -> Finding {
 }
 
 async fn check(what: &str, work: impl Future<Output = Findings>) -> Vec<Finding> {
-    let outcome = tokio::time::timeout(PATIENCE, work).await.context("there was no answer").flatten();
+    let outcome = tokio::time::timeout(RESPONSE_TIMEOUT, work).await.context("there was no answer").flatten();
     outcome.unwrap_or_else(|error| vec![finding(false, format!("cannot check {what}: {error:#}"), "is it running?")])
 }
 
 async fn servers(bus: &Bus) -> Findings {
-    let answers = bus.nats.survey(subjects::SERVER_SETTINGS.into(), "".into()).await?;
+    let responses = bus.nats.survey(subjects::SERVER_SETTINGS.into(), "".into()).await?;
     let mut findings = Vec::new();
-    for answer in answers.iter().filter_map(|answer| serde_json::from_slice::<Value>(answer).ok()) {
-        let [name, version] = ["name", "ver"].map(|field| answer["server"][field].as_str().unwrap_or_default());
+    for response in responses.iter().filter_map(|response| serde_json::from_slice::<Value>(response).ok()) {
+        let [name, version] = ["name", "ver"].map(|field| response["server"][field].as_str().unwrap_or_default());
         let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
-        let synced = answer["data"]["config"]["sync_always"] == true;
+        let synced = response["data"]["config"]["sync_always"] == true;
         findings.push(finding(
             numbers[..] >= [2, 15][..],
             format!("NATS server {name:.20} has version {version}"),
@@ -82,11 +83,11 @@ async fn streams(bus: &Bus, Server { jetstream, .. }: &Server) -> Findings {
     let findings = streams.iter().map(|stream| stream.cached_info()).map(|stream| {
         let followers = stream.cluster.iter().flat_map(|cluster| &cluster.replicas).filter(|peer| !peer.offline);
         // A new leader reports an `active` time of zero for a server that it has never heard from.
-        let current = 1 + followers.filter(|peer| !peer.active.is_zero() && peer.active < PATIENCE).count();
-        let wanted = stream.config.num_replicas.max(bus.replicas);
+        let current = 1 + followers.filter(|peer| !peer.active.is_zero() && peer.active < RESPONSE_TIMEOUT).count();
+        let required = stream.config.num_replicas.max(bus.replicas);
         finding(
-            current >= wanted,
-            format!("stream {} has {current} of {wanted} replicas", stream.config.name),
+            current >= required,
+            format!("stream {} has {current} of {required} replicas", stream.config.name),
             "bring the other servers up, or add replicas",
         )
     });
@@ -97,9 +98,9 @@ async fn shards(bus: &Bus, links: &Links) -> Vec<Finding> {
     let mut count = 0;
     let placement = async {
         count = links.to(0).send(GetLimits).await?.shards;
-        let homeless =
+        let unserved =
             links.to(0).send(GetOrganizations).await?.into_iter().filter(|organization| organization.shard >= count);
-        let found = homeless.map(|organization| {
+        let found = unserved.map(|organization| {
             format!("organization {} is on shard {}, which no scheduler serves", organization.name, organization.shard)
         });
         Ok(found.map(|found| finding(false, found, "raise STEPWELL_SHARDS again")).collect())
@@ -117,9 +118,9 @@ async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
     let lag = if checkpoint.position >= link.seen() { Duration::ZERO } else { Timestamp::now().since(checkpoint.at) };
     // After an idle period the last recorded commit is old even though only a few commits are missing, so a small gap
     // passes too.
-    let fine = lag < LAG_MAX || link.seen().sequence.saturating_sub(checkpoint.position.sequence) < 10;
+    let is_caught_up = lag < LAG_MAX || link.seen().sequence.saturating_sub(checkpoint.position.sequence) < 10;
     findings.push(finding(
-        fine,
+        is_caught_up,
         format!("the store has shard {shard} up to {}", checkpoint.at),
         "see the recorder's log",
     ));
@@ -137,16 +138,23 @@ async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
 async fn executors(links: &Links) -> Findings {
     let mut pools = BTreeMap::<Name, (usize, usize)>::new();
     let mut all = links.to(0).send(GetOrganizations).await?;
-    all.extend(all.is_empty().then_some(Organization { name: DEFAULT_ORGANIZATION, shard: 0 }));
+    if all.is_empty() {
+        all.push(Organization { name: DEFAULT_ORGANIZATION, shard: 0 });
+    }
     for Organization { name, shard } in all {
         let Overview { pool, executors, queued, .. } = links.to(shard).send(GetOverview(name)).await?;
-        let (living, waiting) = pools.entry(pool).or_default();
-        (*living, *waiting) = (executors.len(), *waiting + queued);
+        let (executor_count, waiting) = pools.entry(pool).or_default();
+        *executor_count = executors.len();
+        *waiting += queued;
     }
-    let findings = pools.into_iter().map(|(pool, (living, waiting))| {
-        let who = if living == 0 { "no executor takes" } else { "executors take" };
+    let findings = pools.into_iter().map(|(pool, (executor_count, waiting))| {
+        let subject = if executor_count == 0 { "no executor takes" } else { "executors take" };
         let remedy = format!("start one with `stepwell serve executor --executor-pool {pool}`");
-        finding(living > 0, format!("{who} work in the pool {pool}, where {waiting} runs have yet to begin"), &remedy)
+        finding(
+            executor_count > 0,
+            format!("{subject} work in the pool {pool}, where {waiting} runs have yet to begin"),
+            &remedy,
+        )
     });
     Ok(findings.collect())
 }

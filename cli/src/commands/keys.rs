@@ -65,11 +65,11 @@ impl Keys {
                 let body = NewKey { owner: owner.into(), role, name: name.map(Into::into), platform_admin };
                 let key = client.post::<KeyView>(&["keys"], &body).await?;
                 output::note(format!("Made {}. It is not shown again.", key.id));
-                output::answer(&key.json, json, or_blank(&key.api_key));
+                output::json_or_text(&key.json, json, or_blank(&key.api_key));
             }
             Action::Revoke { id } => {
                 let key = client.call::<KeyView>(Method::DELETE, &["keys", &id], &()).await?;
-                output::answer(&key.json, json, format!("Revoked {id}."));
+                output::json_or_text(&key.json, json, format!("Revoked {id}."));
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use stepwell_views::{LogView, lists};
 
 use crate::arguments::RunName;
 use crate::client::{Connection, Event};
-use crate::{follow, output, words};
+use crate::{describe, follow, output};
 
 #[derive(Args)]
 pub struct Logs {
@@ -20,30 +20,36 @@ pub struct Logs {
 
 impl Logs {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        let (client, name) = (self.connection.client()?, &self.run.name);
+        let client = self.connection.client()?;
+        let name = &self.run.name;
         if !self.follow {
-            let answer = client.get_of_run::<lists::Logs>(name, &["logs"], &[]).await?;
-            match json {
-                true => output::json(&answer.json),
-                false => answer.logs.iter().map(text).for_each(output::data),
+            let response = client.get_of_run::<lists::Logs>(name, &["logs"], &[]).await?;
+            if json {
+                output::json(&response.json);
+            } else {
+                for line in response.logs.iter() {
+                    output::data(text(line));
+                }
             }
             return Ok(());
         }
         let print = async |event: Event| {
             if let Event::Log(line) = event {
-                output::answer(&line.json, json, text(&line));
+                output::json_or_text(&line.json, json, text(&line));
             }
             Ok(())
         };
         let run = client.run(name).await?;
-        match run.workflow_id.as_deref() == Some(name.as_str()) {
-            true => follow::chain(&client, run.id, print).await.map(drop),
-            false => follow::run(&client, run.id, print).await.map(drop),
+        if run.workflow_id.as_deref() == Some(name.as_str()) {
+            follow::chain(&client, run.id, print).await?;
+        } else {
+            follow::run(&client, run.id, print).await?;
         }
+        Ok(())
     }
 }
 
 fn text(line: &LogView) -> String {
-    let step = words::source_step(&line.source).map(|step| format!("[{step}] ")).unwrap_or_default();
+    let step = describe::source_step(&line.source).map(|step| format!("[{step}] ")).unwrap_or_default();
     format!("{} {:<5} {step}{}", line.at, line.level, line.message)
 }

@@ -11,14 +11,16 @@ pub mod dead_letters;
 pub mod dev;
 pub mod doctor;
 pub mod keys;
+pub mod listen;
 pub mod logs;
 pub mod mcp;
 pub mod messages;
 pub mod orgs;
+pub mod pins;
 pub mod project;
 pub mod publish;
 mod redeploy;
-pub mod redo;
+pub mod reset_or_rerun;
 pub mod run;
 pub mod runs;
 pub mod schedules;
@@ -26,7 +28,6 @@ pub mod secrets;
 pub mod serve;
 pub mod show;
 pub mod test;
-pub mod trials;
 pub mod workflows;
 
 /// Builds the list of examples at the end of a command's help.

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use stepwell_views::access::{Credentials, NewOrganization, OrganizationView};
 use stepwell_views::lists::Organizations;
 
-use crate::client::{Answer, Connection};
+use crate::client::{ApiResponse, Connection};
 use crate::output::{self, optional, or_blank};
 
 #[derive(Args)]
@@ -66,7 +66,9 @@ impl Changes {
         for (setting, value) in all {
             let unset = self.unset.iter().any(|name| name == setting);
             anyhow::ensure!(!unset || value.is_null(), "{setting} cannot be both set and unset");
-            body.extend((unset || !value.is_null()).then(|| (setting.to_owned(), value)));
+            if unset || !value.is_null() {
+                body.insert(setting.to_owned(), value);
+            }
         }
         Ok(body)
     }
@@ -106,7 +108,7 @@ fn row(OrganizationView { name, shard, settings }: &OrganizationView) -> [String
     ]
 }
 
-fn show(organization: &Answer<OrganizationView>, json: bool) {
+fn show(organization: &ApiResponse<OrganizationView>, json: bool) {
     if json {
         return output::json(&organization.json);
     }
@@ -119,7 +121,7 @@ fn show(organization: &Answer<OrganizationView>, json: bool) {
     ]);
 }
 
-fn show_credentials(credentials: &Answer<Credentials>, json: bool) {
+fn show_credentials(credentials: &ApiResponse<Credentials>, json: bool) {
     if json {
         return output::json(&credentials.json);
     }

@@ -12,10 +12,10 @@ use stepwell_views::WorkflowView;
 use stepwell_views::deployments::{DeployRequest, Deployment};
 use stepwell_views::lists::Secrets;
 
-use crate::client::{Answer, Client, Connection};
+use crate::client::{ApiResponse, Client, Connection};
 use crate::{builder, output};
 
-/// The files of a starter project.
+/// The files of a starter project: the name, the contents, and whether `init` overwrites an existing file.
 const STARTER: [(&str, &str, bool); 5] = [
     ("hello.ts", include_str!("../../../examples/hello.ts"), false),
     ("hello.test.ts", include_str!("../../../examples/hello.test.ts"), false),
@@ -26,7 +26,7 @@ const STARTER: [(&str, &str, bool); 5] = [
 const NO_WORKFLOWS: &str =
     "no file there exports a workflow, or is named like NAME.flow.yaml; `stepwell init` writes an example";
 
-pub type Read = Result<Sources, Problem>;
+pub type SourcesResult = Result<Sources, Problem>;
 
 #[derive(Args)]
 pub struct Folder {
@@ -48,12 +48,13 @@ pub struct Deploy {
 
 pub fn init(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
     std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-    let (mut written, is_new) = (Vec::new(), !dir.join("hello.ts").exists());
-    for (name, text, ours) in STARTER {
+    let mut written = Vec::new();
+    let is_new = !dir.join("hello.ts").exists();
+    for (name, text, overwrite) in STARTER {
         let path = dir.join(name);
         // The test is written only together with `hello.ts`, because it would not match a `hello.ts` that the user has
         // changed.
-        if ours || (!path.exists() && (is_new || !stepwell_compiler::is_test(name))) {
+        if overwrite || (!path.exists() && (is_new || !stepwell_compiler::is_test(name))) {
             std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
             written.push(name);
         }
@@ -66,12 +67,14 @@ pub fn init(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn read(dir: &Path) -> Read {
-    stepwell_compiler::misnamed_files(dir).iter().for_each(warn_of);
+async fn read(dir: &Path) -> SourcesResult {
+    for file in stepwell_compiler::misnamed_files(dir).iter() {
+        warn_of_misnamed(file);
+    }
     builder::add_packages(dir, stepwell_compiler::read_own_files(dir)?).await.0
 }
 
-pub fn warn_of(misnamed: &Problem) {
+pub fn warn_of_misnamed(misnamed: &Problem) {
     output::marked("warning:", misnamed.to_string());
 }
 
@@ -80,7 +83,10 @@ pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
         Ok(sources) => builder::build(sources, Limits::default()).await,
         Err(problem) => Err(vec![problem]),
     };
-    let (builds, problems) = built.map_or_else(|problems| (Vec::new(), problems), |builds| (builds, Vec::new()));
+    let (builds, problems) = match built {
+        Ok(builds) => (builds, Vec::new()),
+        Err(problems) => (Vec::new(), problems),
+    };
     let mut names: Vec<&str> =
         builds.iter().flat_map(|build| &build.workflows).map(|workflow| &*workflow.name).collect();
     names.sort_unstable();
@@ -90,14 +96,14 @@ pub async fn check(Folder { dir }: &Folder, json: bool) -> anyhow::Result<()> {
         output::data(format!("No problems in {}.", names.join(", ")));
     }
     if !problems.is_empty() {
-        return Err(listed(problems));
+        return Err(problems_to_error(problems));
     } else if names.is_empty() {
         bail!("{}: {NO_WORKFLOWS}", dir.display());
     }
     Ok(())
 }
 
-pub fn listed(problems: Vec<Problem>) -> anyhow::Error {
+pub fn problems_to_error(problems: Vec<Problem>) -> anyhow::Error {
     anyhow!("{}", problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
 }
 
@@ -106,7 +112,7 @@ impl Deploy {
         let client = self.connection.client()?;
         let deployment = deploy(&client, &read(&self.folder.dir).await, self.draft, BTreeMap::new()).await?;
         let lines: Vec<String> = deployment.workflows.iter().map(deployed_line).collect();
-        output::answer(&deployment.json, json, lines.join("\n"));
+        output::json_or_text(&deployment.json, json, lines.join("\n"));
         warn_of_unset_secrets(&client, &deployment).await
     }
 }
@@ -114,10 +120,10 @@ impl Deploy {
 /// Deploys the sources. `skip` lists, for each workflow, the versions that must not replace what is deployed.
 pub async fn deploy(
     client: &Client,
-    read: &Read,
+    read: &SourcesResult,
     draft: bool,
     skip: BTreeMap<Name, Vec<Name>>,
-) -> anyhow::Result<Answer<Deployment<'static>>> {
+) -> anyhow::Result<ApiResponse<Deployment<'static>>> {
     let files = read.as_ref().map_err(|problem| anyhow!("{problem}"))?.clone();
     let deployment = client.post::<Deployment>(&["deployments"], &DeployRequest { files, draft, skip }).await?;
     anyhow::ensure!(!deployment.workflows.is_empty(), NO_WORKFLOWS);

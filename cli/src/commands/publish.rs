@@ -6,7 +6,7 @@ use stepwell_views::WorkflowView;
 use stepwell_views::deployments::{ChosenVersion, Drafts};
 use stepwell_views::lists::Workflows;
 
-use crate::client::{Answer, Connection};
+use crate::client::{ApiResponse, Connection};
 use crate::output;
 
 #[derive(Args)]
@@ -23,11 +23,11 @@ pub struct Publish {
 impl Publish {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
-        let answer: Answer<Workflows> = match (self.version, &self.names[..]) {
+        let response: ApiResponse<Workflows> = match (self.version, &self.names[..]) {
             (version @ Some(_), [name]) => {
                 let workflow =
                     client.post::<WorkflowView>(&["workflows", name, "publish"], &ChosenVersion { version }).await?;
-                Answer::parse(format!(r#"{{"workflows":[{}]}}"#, workflow.json))?
+                ApiResponse::parse(format!(r#"{{"workflows":[{}]}}"#, workflow.json))?
             }
             (Some(_), _) => anyhow::bail!("--version is for one workflow at a time"),
             (None, names) => {
@@ -43,9 +43,9 @@ impl Publish {
                 workflow.status
             )
         };
-        let lines: Vec<String> = answer.workflows.iter().map(line).collect();
-        output::answer(
-            &answer.json,
+        let lines: Vec<String> = response.workflows.iter().map(line).collect();
+        output::json_or_text(
+            &response.json,
             json,
             if lines.is_empty() { "Every draft is published already.".into() } else { lines.join("\n") },
         );

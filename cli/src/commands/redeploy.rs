@@ -24,7 +24,7 @@ type Versions = BTreeMap<Name, Vec<Name>>;
 pub async fn deploy_changed(
     client: &Client,
     data: &Path,
-    read: &project::Read,
+    read: &project::SourcesResult,
     list_all: bool,
 ) -> anyhow::Result<Deployment<'static>> {
     let before = client.get_all::<lists::Workflows>(&["workflows"], &[]).await?;
@@ -54,7 +54,9 @@ pub async fn deploy_changed(
         }
     }
     files::write_private(&data.join(FILE), &serde_json::to_string_pretty(&last)?)?;
-    notes.into_iter().for_each(output::note);
+    for note in notes {
+        output::note(note);
+    }
     Ok(deployment)
 }
 
@@ -73,7 +75,8 @@ fn unchanged_line(workflow: &WorkflowView, in_files: &str) -> String {
     if workflow.is_draft_published() && workflow.draft_version == in_files {
         return project::deployed_line(workflow);
     }
-    let (name, webhook) = (&workflow.name, project::webhook_of(workflow));
+    let name = &workflow.name;
+    let webhook = project::webhook_of(workflow);
     format!("Kept {name} as it was last changed in the console or by the API, since its files are unchanged{webhook}")
 }
 

@@ -8,7 +8,7 @@ use stepwell_views::lists::Workflows;
 
 use crate::arguments::{Input, read_json};
 use crate::client::{Client, Connection, has_code};
-use crate::follow::Following;
+use crate::follow::FollowOptions;
 
 #[derive(Args)]
 pub struct Run {
@@ -16,7 +16,7 @@ pub struct Run {
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
-    following: Following,
+    follow_options: FollowOptions,
     /// A JSON object that is shown with the run
     #[arg(long, value_name = "JSON|@FILE")]
     memo: Option<String>,
@@ -108,33 +108,33 @@ impl Run {
             signal: self.signal.as_deref().map(|name| Signal { name, body: signal_input }),
             options: &self.options,
         };
-        start(&self.connection.client()?, &self.workflow, &body, &self.following, json).await
+        start(&self.connection.client()?, &self.workflow, &body, &self.follow_options, json).await
     }
 }
 
 /// Starts a run with no input and no options, and follows it.
 pub async fn start_and_show(client: &Client, workflow: &str, json: bool) -> anyhow::Result<()> {
-    start(client, workflow, &serde_json::Map::new(), &Following::default(), json).await
+    start(client, workflow, &serde_json::Map::new(), &FollowOptions::default(), json).await
 }
 
 async fn start(
     client: &Client,
     workflow: &str,
     body: &impl Serialize,
-    following: &Following,
+    follow_options: &FollowOptions,
     json: bool,
 ) -> anyhow::Result<()> {
     match client.post(&["workflows", workflow, "runs"], body).await {
         Err(error) if has_code(&error, Code::WorkflowNotFound) => {
             let workflows = client.get_all::<Workflows>(&["workflows"], &[]).await?;
             let names = workflows.into_iter().map(|workflow| workflow.name);
-            let near = names.map(|name| (strsim::osa_distance(&name, workflow), name)).min();
-            match near.filter(|(distance, _)| (1..=2).contains(distance)) {
+            let closest = names.map(|name| (strsim::osa_distance(&name, workflow), name)).min();
+            match closest.filter(|(distance, _)| (1..=2).contains(distance)) {
                 Some((_, name)) => anyhow::bail!("{error}\nDid you mean: stepwell run {name}"),
                 None => Err(error),
             }
         }
-        answer => following.show(client, &answer?, json).await,
+        response => follow_options.show(client, &response?, json).await,
     }
 }
 

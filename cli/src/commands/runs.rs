@@ -9,8 +9,8 @@ use stepwell_views::lists;
 
 use crate::arguments::{Filter, Paging};
 use crate::client::{Client, Connection};
+use crate::describe;
 use crate::output::{self, or_blank};
-use crate::words;
 
 const SEARCH_TIME: Duration = Duration::from_secs(10);
 
@@ -39,10 +39,10 @@ impl Runs {
         }
         let [limit, cursor] = self.paging.query();
         query.push(limit);
-        let began = Instant::now();
+        let start_time = Instant::now();
         let mut page = client.get::<lists::Runs>(&["runs"], &[&query[..], &[cursor]].concat()).await?;
         // A search for something rare stops early, often with nothing found.
-        while page.runs.is_empty() && page.next_cursor.is_some() && began.elapsed() <= SEARCH_TIME {
+        while page.runs.is_empty() && page.next_cursor.is_some() && start_time.elapsed() <= SEARCH_TIME {
             let cursor = page.value.next_cursor;
             page = client.get(&["runs"], &[&query[..], &[("cursor", cursor.as_deref())]].concat()).await?;
         }
@@ -54,7 +54,7 @@ impl Runs {
                 or_blank(&run.workflow_id),
                 run.status.to_string(),
                 run.started_at.to_string(),
-                words::detail(run).unwrap_or_default(),
+                describe::detail(run).unwrap_or_default(),
             ]
         });
         Ok(())

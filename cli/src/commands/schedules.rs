@@ -9,8 +9,8 @@ use stepwell_model::time::format_duration;
 use stepwell_views::{RuleView, RunView, ScheduleView, lists};
 
 use super::examples;
-use crate::client::{Answer, Client, Connection};
-use crate::follow::Following;
+use crate::client::{ApiResponse, Client, Connection};
+use crate::follow::FollowOptions;
 use crate::output::{self, optional, or_blank};
 
 #[derive(Args)]
@@ -25,18 +25,18 @@ pub struct Schedules {
 enum Action {
     /// Show a schedule with its next times, its last run and the ticks that it skipped
     #[command(after_help = examples!("schedules show report nightly"))]
-    Show(Chosen),
+    Show(ScheduleName),
     /// Pause a schedule; ticks that fall in the pause never run
     #[command(after_help = examples!("schedules pause report"))]
-    Pause(Chosen),
+    Pause(ScheduleName),
     /// Resume a paused schedule
     #[command(after_help = examples!("schedules resume report"))]
-    Resume(Chosen),
+    Resume(ScheduleName),
     /// Start a run of a schedule now, even if the schedule is paused, and print the run's id
     #[command(after_help = examples!("schedules fire report nightly"))]
     Fire {
         #[command(flatten)]
-        chosen: Chosen,
+        schedule: ScheduleName,
         /// Follow the run to its end
         #[arg(long)]
         wait: bool,
@@ -44,7 +44,7 @@ enum Action {
 }
 
 #[derive(Args)]
-struct Chosen {
+struct ScheduleName {
     workflow: String,
     /// The schedule's name, if the workflow has several
     name: Option<String>,
@@ -55,24 +55,24 @@ impl Schedules {
         let client = self.connection.client()?;
         match self.action {
             None => list(&client.get(&["schedules"], &[]).await?, json),
-            Some(Action::Show(chosen)) => {
-                show(&client.get(&["schedules", &chosen.workflow, &chosen.name(&client).await?], &[]).await?, json)
+            Some(Action::Show(schedule)) => {
+                show(&client.get(&["schedules", &schedule.workflow, &schedule.name(&client).await?], &[]).await?, json)
             }
-            Some(Action::Pause(chosen)) => show(&chosen.post(&client, "pause").await?, json),
-            Some(Action::Resume(chosen)) => show(&chosen.post(&client, "resume").await?, json),
-            Some(Action::Fire { chosen, wait }) => {
-                let run = chosen.post::<RunView>(&client, "fire").await?;
+            Some(Action::Pause(schedule)) => show(&schedule.post(&client, "pause").await?, json),
+            Some(Action::Resume(schedule)) => show(&schedule.post(&client, "resume").await?, json),
+            Some(Action::Fire { schedule, wait }) => {
+                let run = schedule.post::<RunView>(&client, "fire").await?;
                 if wait {
-                    return Following::default().show(&client, &run, json).await;
+                    return FollowOptions::default().show(&client, &run, json).await;
                 }
-                output::answer(&run.json, json, run.id.to_string());
+                output::json_or_text(&run.json, json, run.id.to_string());
             }
         }
         Ok(())
     }
 }
 
-impl Chosen {
+impl ScheduleName {
     async fn name(&self, client: &Client) -> anyhow::Result<String> {
         let workflow = &self.workflow;
         if let Some(name) = &self.name {
@@ -86,7 +86,7 @@ impl Chosen {
         }
     }
 
-    async fn post<T: DeserializeOwned>(&self, client: &Client, verb: &str) -> anyhow::Result<Answer<T>> {
+    async fn post<T: DeserializeOwned>(&self, client: &Client, verb: &str) -> anyhow::Result<ApiResponse<T>> {
         client.post(&["schedules", &self.workflow, &self.name(client).await?, verb], &json!({})).await
     }
 }
@@ -99,9 +99,9 @@ pub fn cadence(rule: &RuleView) -> String {
     }
 }
 
-fn list(answer: &Answer<lists::Schedules>, json: bool) {
+fn list(response: &ApiResponse<lists::Schedules>, json: bool) {
     let header = ["WORKFLOW", "SCHEDULE", "WHEN", "STATUS", "NEXT", "LAST", "SKIPPED"];
-    output::list(answer, json, header, |schedule| {
+    output::list(response, json, header, |schedule| {
         let next = optional(&schedule.held_up_by).unwrap_or_else(|| or_blank(&schedule.next_times.first()));
         let last = or_blank(&schedule.last_run.map(|run| run.scheduled_at));
         [
@@ -116,7 +116,7 @@ fn list(answer: &Answer<lists::Schedules>, json: bool) {
     });
 }
 
-fn show(schedule: &Answer<ScheduleView>, json: bool) {
+fn show(schedule: &ApiResponse<ScheduleView>, json: bool) {
     if json {
         return output::json(&schedule.json);
     }

@@ -40,19 +40,19 @@ impl Secrets {
         let client = self.connection.client()?;
         match self.action.unwrap_or(Action::List) {
             Action::List => {
-                let answer = client.get::<lists::Secrets>(&["secrets"], &[]).await?;
-                output::list(&answer, json, ["SECRET", "UPDATED"], |secret| {
+                let response = client.get::<lists::Secrets>(&["secrets"], &[]).await?;
+                output::list(&response, json, ["SECRET", "UPDATED"], |secret| {
                     [secret.name.clone(), secret.updated_at.to_string()]
                 });
             }
             Action::Set { name, value } => {
                 let body = SecretValue { value: value.map_or_else(read_value, Ok)? };
-                let answer = client.call::<SecretView>(Method::PUT, &["secrets", &name], &body).await?;
-                output::answer(&answer.json, json, format!("Set {name}."));
+                let response = client.call::<SecretView>(Method::PUT, &["secrets", &name], &body).await?;
+                output::json_or_text(&response.json, json, format!("Set {name}."));
             }
             Action::Delete { name } => {
-                let answer = client.call::<DeletedSecret>(Method::DELETE, &["secrets", &name], &()).await?;
-                output::answer(&answer.json, json, format!("Deleted {name}."));
+                let response = client.call::<DeletedSecret>(Method::DELETE, &["secrets", &name], &()).await?;
+                output::json_or_text(&response.json, json, format!("Deleted {name}."));
             }
         }
         Ok(())

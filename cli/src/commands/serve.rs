@@ -8,13 +8,13 @@ use stepwell_bus::Service;
 use stepwell_model::{ApiKey, Role, check_organization_name};
 use stepwell_telemetry::Readiness;
 
-use crate::services::{self, IN_ORDER, Plan, ServiceSettings};
+use crate::services::{self, Plan, START_ORDER, ServiceSettings};
 use crate::settings::NatsSettings;
 use crate::supervisor::Supervisor;
 
 #[derive(Args)]
 pub struct Serve {
-    service: Which,
+    service: ServiceChoice,
     /// The address that serves /metrics, /healthz and /readyz
     #[arg(long, env = "STEPWELL_METRICS_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDR")]
     metrics_listen: SocketAddr,
@@ -28,7 +28,7 @@ pub struct Serve {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Which {
+enum ServiceChoice {
     Ingress,
     Scheduler,
     Executor,
@@ -46,7 +46,8 @@ fn parse_key(text: &str) -> anyhow::Result<ApiKey> {
 impl Serve {
     pub async fn execute(self) -> anyhow::Result<()> {
         self.settings.logs.init()?;
-        let (mut supervisor, readiness) = (Supervisor::new()?, Readiness::default());
+        let mut supervisor = Supervisor::new()?;
+        let readiness = Readiness::default();
         let serving = readiness.flag();
         let metrics = services::listen(self.metrics_listen)?;
         let name = format!("{:?}", self.service).to_lowercase();
@@ -57,12 +58,13 @@ impl Serve {
             Default::default(),
         ));
 
-        let chosen = Service::named(&name).map_or(IN_ORDER.into(), |service| vec![service]);
+        let chosen = Service::named(&name).map_or(START_ORDER.into(), |service| vec![service]);
         let listener =
-            chosen.contains(&Service::Ingress).then(|| services::listen(self.settings.listen)).transpose()?;
-        let api =
-            listener.as_ref().map(|listener| listener.local_addr().map(|address| format!(" at http://{address}")));
-        let api = api.transpose()?.unwrap_or_default();
+            if chosen.contains(&Service::Ingress) { Some(services::listen(self.settings.listen)?) } else { None };
+        let api = match &listener {
+            Some(listener) => format!(" at http://{}", listener.local_addr()?),
+            None => String::new(),
+        };
         let services = chosen
             .into_iter()
             .map(|service| Ok((service, self.nats.connection(service)?)))
@@ -75,7 +77,7 @@ impl Serve {
                 tracing::info!("{name} is ready{api}");
                 std::future::pending().await
             };
-            supervisor.meanwhile::<()>(announce).await?;
+            supervisor.run_until_stopped::<()>(announce).await?;
             serving.set(false);
         }
         supervisor.stop().await

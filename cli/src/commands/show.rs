@@ -7,8 +7,8 @@ use stepwell_views::{RunView, StepStatus, StepView, Timing};
 
 use crate::arguments::RunName;
 use crate::client::Connection;
+use crate::describe;
 use crate::output::{self, optional, or_blank};
-use crate::words;
 
 #[derive(Args)]
 pub struct Show {
@@ -38,7 +38,7 @@ impl Show {
             output::data("");
             output::table(["STEP", "STATUS", "TRIES", "MS", "RECOVERY", "RESULT"], steps.iter().map(step_row));
         }
-        if let Some(advice) = words::next_steps(&run) {
+        if let Some(advice) = describe::next_steps(&run) {
             output::note(format!("\n{advice}"));
         }
         Ok(())
@@ -46,7 +46,7 @@ impl Show {
 }
 
 fn print_run(run: &RunView) {
-    let status = match words::detail(run) {
+    let status = match describe::detail(run) {
         Some(detail) if run.error.is_none() => format!("{}, {detail}", run.status),
         _ => run.status.to_string(),
     };
@@ -76,12 +76,12 @@ fn print_run(run: &RunView) {
         ("Timing", Some(timing(&run.timing))),
         ("Restarts", (run.restarts > 0).then(|| run.restarts.to_string())),
         ("Failed undos", optional(&run.failed_undos)),
-        ("In doubt", run.unknown_effects.as_deref().map(words::unknown_effects)),
+        ("In doubt", run.unknown_effects.as_deref().map(describe::unknown_effects)),
         ("Restored", (run.needs_release == Some(true)).then(|| "not released yet".to_owned())),
-        ("Unread", run.unread_signals.map(|count| words::counted(count.into(), "signal"))),
+        ("Unread", run.unread_signals.map(|count| describe::counted(count.into(), "signal"))),
         ("Memo", memo.map(without_returns)),
         ("Output", optional(&run.output).map(without_returns)),
-        ("Error", run.error.as_ref().map(words::error)),
+        ("Error", run.error.as_ref().map(describe::error)),
     ]);
 }
 
@@ -97,12 +97,12 @@ fn step_row(step: &StepView) -> [String; 6] {
         step.approval_id.as_ref().filter(|_| step.status == StepStatus::Waiting).map(|id| format!("approval {id}")),
         step.child_run_id.map(|id| format!("run {id}")),
         step.next_try_at.or(step.sleeping_until).map(|due| format!("until {due}")),
-        step.error.as_ref().map(words::error_message),
+        step.error.as_ref().map(describe::error_message),
         (step.pinned == Some(true)).then(|| "pinned".to_owned()),
         optional(&step.output),
     ];
     let result = result.into_iter().flatten().collect::<Vec<_>>().join(": ");
-    let mut name = words::step(&step.name, step.kind == StepKind::Undo);
+    let mut name = describe::step(&step.name, step.kind == StepKind::Undo);
     if step.occurrence > 1 {
         name += &format!(" #{}", step.occurrence);
     }

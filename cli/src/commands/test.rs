@@ -10,7 +10,7 @@ use stepwell_compiler::is_test;
 use stepwell_model::bundle::Sources;
 use stepwell_testkit::{Project, TestOutcome};
 
-use super::project::listed;
+use super::project::problems_to_error;
 use crate::{builder, output};
 
 #[derive(Args)]
@@ -35,9 +35,12 @@ struct Outcome {
 
 impl Test {
     pub async fn execute(self, json: bool) -> anyhow::Result<()> {
-        stepwell_compiler::misnamed_files(&self.dir).iter().for_each(super::project::warn_of);
-        let own = stepwell_compiler::read_own_files_with_tests(&self.dir).map_err(|problem| anyhow!("{problem}"))?;
-        let sources = builder::add_packages(&self.dir, own).await.0.map_err(|problem| anyhow!("{problem}"))?;
+        for file in stepwell_compiler::misnamed_files(&self.dir).iter() {
+            super::project::warn_of_misnamed(file);
+        }
+        let own_files =
+            stepwell_compiler::read_own_files_with_tests(&self.dir).map_err(|problem| anyhow!("{problem}"))?;
+        let sources = builder::add_packages(&self.dir, own_files).await.0.map_err(|problem| anyhow!("{problem}"))?;
         let work = move || run(&sources, self.only.as_deref().unwrap_or_default(), json);
         let thread = std::thread::Builder::new().stack_size(builder::STACK_BYTES).spawn(work)?;
         let outcomes = thread.join().ok().context("the tests broke off")??;
@@ -56,20 +59,22 @@ impl Test {
 }
 
 fn run(sources: &Sources, only: &str, json: bool) -> anyhow::Result<Vec<Outcome>> {
-    let bundles = stepwell_compiler::compile(sources).map_err(listed)?;
+    let bundles = stepwell_compiler::compile(sources).map_err(problems_to_error)?;
     let (files, workflows): (Vec<_>, _) = bundles.into_iter().partition(|bundle| is_test(&bundle.entry));
-    let (project, mut outcomes) = (Project::new(workflows).map_err(listed)?, Vec::new());
+    let project = Project::new(workflows).map_err(problems_to_error)?;
+    let mut outcomes = Vec::new();
     for bundle in files {
         let file = bundle.entry.clone();
         let tests = project.open(bundle).map_err(|failure| anyhow!("{file} cannot be loaded: {failure}"))?;
         for (index, name) in
             tests.names.iter().enumerate().filter(|(_, name)| name.contains(only) || file.contains(only))
         {
-            let (began, TestOutcome { failure, logs }) = (Instant::now(), tests.run(index));
+            let start_time = Instant::now();
+            let TestOutcome { failure, logs } = tests.run(index);
             let outcome = Outcome {
                 file: file.clone(),
                 name: name.clone(),
-                duration_ms: began.elapsed().as_millis(),
+                duration_ms: start_time.elapsed().as_millis(),
                 failure,
                 logs,
             };
@@ -84,7 +89,8 @@ fn run(sources: &Sources, only: &str, json: bool) -> anyhow::Result<Vec<Outcome>
 
 fn show(Outcome { file, name, duration_ms, failure, logs }: &Outcome) {
     output::data(format!("{} {file}: {name} ({duration_ms} ms)", if failure.is_some() { "FAIL" } else { "ok  " }));
-    for line in failure.iter().flat_map(|failure| logs.iter().chain([failure])).flat_map(|text| text.lines()) {
+    let Some(failure) = failure else { return };
+    for line in logs.iter().chain([failure]).flat_map(|text| text.lines()) {
         output::data(format!("     {line}"));
     }
 }

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use stepwell_views::{TriggerView, WatchedWorkflow, WorkflowView, lists};
 
 use super::schedules::cadence;
-use crate::client::{Answer, Client, Connection};
+use crate::client::{ApiResponse, Client, Connection};
 use crate::output::{self, optional, or_blank};
 
 #[derive(Args)]
@@ -22,20 +22,20 @@ enum Action {
     /// List a workflow's versions, newest first
     Versions { name: String },
     /// Pause workflows: new runs are still accepted, but no run is sent to an executor
-    Pause(Chosen),
+    Pause(Selection),
     /// Resume paused workflows
-    Resume(Chosen),
+    Resume(Selection),
     /// Turn off the triggers of workflows
-    Off(Chosen),
+    Off(Selection),
     /// Turn on the triggers of workflows
-    On(Chosen),
+    On(Selection),
     /// Replace the URL of a workflow's webhook; the old URL stops working
     NewWebhookUrl { name: String },
 }
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-struct Chosen {
+struct Selection {
     names: Vec<String>,
     /// Apply to every workflow
     #[arg(long)]
@@ -54,16 +54,16 @@ impl Workflows {
             Some(Action::Versions { name }) => {
                 versions(&client.get(&["workflows", &name, "versions"], &[]).await?, json)
             }
-            Some(Action::Pause(chosen)) => chosen.change(&client, "pause", json).await?,
-            Some(Action::Resume(chosen)) => chosen.change(&client, "resume", json).await?,
-            Some(Action::Off(chosen)) => chosen.change(&client, "off", json).await?,
-            Some(Action::On(chosen)) => chosen.change(&client, "on", json).await?,
+            Some(Action::Pause(selection)) => selection.change(&client, "pause", json).await?,
+            Some(Action::Resume(selection)) => selection.change(&client, "resume", json).await?,
+            Some(Action::Off(selection)) => selection.change(&client, "off", json).await?,
+            Some(Action::On(selection)) => selection.change(&client, "on", json).await?,
         }
         Ok(())
     }
 }
 
-impl Chosen {
+impl Selection {
     /// Posts to the route `verb` of each chosen workflow, and then lists all workflows.
     async fn change(mut self, client: &Client, verb: &str, json: bool) -> anyhow::Result<()> {
         if self.all {
@@ -119,7 +119,7 @@ fn trigger(trigger: &TriggerView) -> String {
     }
 }
 
-fn show(workflow: &Answer<WorkflowView>, json: bool) {
+fn show(workflow: &ApiResponse<WorkflowView>, json: bool) {
     if json {
         return output::json(&workflow.json);
     }
@@ -136,8 +136,8 @@ fn show(workflow: &Answer<WorkflowView>, json: bool) {
     ]);
 }
 
-fn versions(answer: &Answer<lists::Versions>, json: bool) {
-    output::list(answer, json, ["VERSION", "DEPLOYED", "IS"], |version| {
+fn versions(response: &ApiResponse<lists::Versions>, json: bool) {
+    output::list(response, json, ["VERSION", "DEPLOYED", "IS"], |version| {
         let roles = match (version.published, version.draft) {
             (true, true) => "published, draft",
             (true, false) => "published",

@@ -7,21 +7,22 @@ use clap::Args;
 use stepwell_model::{RunId, Status};
 use stepwell_views::RunView;
 
-use crate::client::{Answer, Client, Event, RunStream, patiently};
-use crate::{output, words};
+use crate::client::{ApiResponse, Client, Event, RunStream, with_retries};
+use crate::{describe, output};
 use progress::Progress;
 
 #[derive(Args, Default)]
-pub struct Following {
+pub struct FollowOptions {
     /// Print the run's id, and do not wait for the run to end
     #[arg(long)]
     no_wait: bool,
 }
 
-impl Following {
+impl FollowOptions {
     /// Says which run was started or joined, and follows it. `run` is the response to a start, a rerun or a reset.
-    pub async fn show(&self, client: &Client, run: &Answer<RunView<'_>>, json: bool) -> anyhow::Result<()> {
-        let (id, workflow) = (run.id, &run.workflow);
+    pub async fn show(&self, client: &Client, run: &ApiResponse<RunView<'_>>, json: bool) -> anyhow::Result<()> {
+        let id = run.id;
+        let workflow = &run.workflow;
         if run.created != Some(true) {
             output::note(format!("Joined the existing run {id} of {workflow}; no new one was started"));
         } else if !json && !self.no_wait {
@@ -31,14 +32,14 @@ impl Following {
     }
 
     /// Follows a run without announcing it. Returns an error if the chain ends with any status but `completed`.
-    pub async fn follow(&self, client: &Client, run: &Answer<RunView<'_>>, json: bool) -> anyhow::Result<()> {
+    pub async fn follow(&self, client: &Client, run: &ApiResponse<RunView<'_>>, json: bool) -> anyhow::Result<()> {
         if self.no_wait {
-            output::answer(&run.json, json, run.id.to_string());
+            output::json_or_text(&run.json, json, run.id.to_string());
             return Ok(());
         }
         let mut progress = Progress::new(client);
         let show = async |event| if json { Ok(()) } else { progress.show(event).await };
-        conclude(&chain(client, run.id, show).await?, json)
+        report_outcome(&chain(client, run.id, show).await?, json)
     }
 }
 
@@ -47,7 +48,7 @@ pub async fn run(
     client: &Client,
     id: RunId,
     mut show: impl AsyncFnMut(Event) -> anyhow::Result<()>,
-) -> anyhow::Result<Answer<RunView<'static>>> {
+) -> anyhow::Result<ApiResponse<RunView<'static>>> {
     let id = id.to_string();
     let mut stream = RunStream::new(client, &id);
     let follow = async {
@@ -67,7 +68,7 @@ pub async fn chain(
     client: &Client,
     mut id: RunId,
     mut show: impl AsyncFnMut(Event) -> anyhow::Result<()>,
-) -> anyhow::Result<Answer<RunView<'static>>> {
+) -> anyhow::Result<ApiResponse<RunView<'static>>> {
     loop {
         let ended = run(client, id, &mut show).await?;
         let Some(next) = successor(client, &ended).await? else { return Ok(ended) };
@@ -79,12 +80,13 @@ pub async fn chain(
 /// Returns the run that continues or retries the same work. The next tick of a cron does not count.
 async fn successor(client: &Client, run: &RunView<'_>) -> anyhow::Result<Option<RunId>> {
     let Some(next) = run.next_run_id else { return Ok(None) };
-    let carries_on = run.status == Status::ContinuedAsNew
-        || patiently(async || client.run(&next.to_string()).await).await?.attempt > run.attempt;
-    Ok(carries_on.then_some(next))
+    let is_same_work = run.status == Status::ContinuedAsNew
+        || with_retries(async || client.run(&next.to_string()).await).await?.attempt > run.attempt;
+    Ok(is_same_work.then_some(next))
 }
 
-fn conclude(run: &Answer<RunView>, json: bool) -> anyhow::Result<()> {
+/// Prints how a run ended, and returns an error unless the run completed.
+fn report_outcome(run: &ApiResponse<RunView>, json: bool) -> anyhow::Result<()> {
     let completed = run.status == Status::Completed;
     if json {
         output::json(&run.json);
@@ -93,14 +95,16 @@ fn conclude(run: &Answer<RunView>, json: bool) -> anyhow::Result<()> {
             output::note(format!("Run completed in {} ms", output::or_blank(&run.duration_ms)));
             output::json(run.output.as_ref().map_or("null", |output| output.get()));
         }
-        if let Some(next) = run.next_run_id.filter(|_| run.cron.is_some()) {
+        if let Some(next) = run.next_run_id
+            && run.cron.is_some()
+        {
             output::note(format!("Its next tick is run {next}. To end the cron: stepwell cancel {next}"));
         }
     }
     if !completed {
-        let cause = run.error.as_ref().map(|error| format!(": {}", words::error(error))).unwrap_or_default();
-        let advice = words::next_steps(run).map(|advice| format!("\n{advice}")).unwrap_or_default();
-        bail!("the run {}{cause}\nSee: stepwell show {}{advice}", words::ending(run), run.id);
+        let cause = run.error.as_ref().map(|error| format!(": {}", describe::error(error))).unwrap_or_default();
+        let advice = describe::next_steps(run).map(|advice| format!("\n{advice}")).unwrap_or_default();
+        bail!("the run {}{cause}\nSee: stepwell show {}{advice}", describe::ending(run), run.id);
     }
     Ok(())
 }

@@ -11,10 +11,10 @@ use stepwell_views::lists::List;
 
 pub use table::table;
 
-use crate::client::Answer;
+use crate::client::ApiResponse;
 
 /// Escapes control characters, so that users' text cannot send commands to the terminal.
-pub fn plain(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let escape = |character: char| match character {
         '\n' | '\t' => character.to_string(),
         _ if character.is_control() => format!("\\u{:04x}", u32::from(character)),
@@ -23,12 +23,13 @@ pub fn plain(text: &str) -> String {
     if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.to_owned() }
 }
 
+/// Prints a line to standard output.
 pub fn data(text: impl AsRef<str>) {
-    styled(&plain(text.as_ref()));
+    print_unescaped(&escape_controls(text.as_ref()));
 }
 
 /// Prints text without escaping it. A closed pipe, as with `| head`, ends the command quietly.
-fn styled(text: &str) {
+fn print_unescaped(text: &str) {
     if writeln!(std::io::stdout(), "{text}").is_err() {
         std::process::exit(141);
     }
@@ -40,8 +41,9 @@ pub fn json(text: &str) {
     data(text.replace('\r', ""));
 }
 
+/// Prints a line to standard error.
 pub fn note(text: impl AsRef<str>) {
-    writeln!(std::io::stderr(), "{}", plain(text.as_ref())).ok();
+    writeln!(std::io::stderr(), "{}", escape_controls(text.as_ref())).ok();
 }
 
 pub fn error(error: &anyhow::Error) {
@@ -51,7 +53,7 @@ pub fn error(error: &anyhow::Error) {
 /// Prints a note after a coloured mark, such as the check mark of a completed step.
 pub fn marked(mark: &str, text: impl AsRef<str>) {
     let mark = style_of(mark.trim()).for_stderr().apply_to(mark);
-    writeln!(std::io::stderr(), "{mark} {}", plain(text.as_ref())).ok();
+    writeln!(std::io::stderr(), "{mark} {}", escape_controls(text.as_ref())).ok();
 }
 
 /// Returns the style for a mark or a status.
@@ -65,21 +67,24 @@ fn style_of(word: &str) -> Style {
 }
 
 /// Prints the API's response with `--json`, and otherwise `text`.
-pub fn answer(answer: &str, json: bool, text: impl AsRef<str>) {
-    if json { self::json(answer) } else { data(text) }
+pub fn json_or_text(response: &str, json: bool, text: impl AsRef<str>) {
+    if json { self::json(response) } else { data(text) }
 }
 
 /// Prints a line with the label and the value of each field that has a value.
 pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) {
     for (label, value) in fields {
         // Further lines of a value are indented, so that they cannot be mistaken for fields.
-        value.inspect(|value| data(format!("{label:<12} {}", value.replace('\n', &format!("\n{:13}", "")))));
+        if let Some(value) = value {
+            let indented = value.replace('\n', &format!("\n{:13}", ""));
+            data(format!("{label:<12} {indented}"));
+        }
     }
 }
 
 /// Prints one page of a list: the API's answer with `--json`, and otherwise a table.
 pub fn list<L: List, const N: usize>(
-    page: &Answer<L>,
+    page: &ApiResponse<L>,
     json: bool,
     header: [&str; N],
     row: impl Fn(&L::Item) -> [String; N],

@@ -27,13 +27,14 @@ pub struct NatsSettings {
 
 impl NatsSettings {
     pub fn connection(&self, service: Service) -> anyhow::Result<Connection> {
-        let all = self
+        let all_urls = self
             .nats_url
             .as_deref()
             .context("set STEPWELL_NATS_URL, or pass --config with a file that `stepwell bootstrap` wrote")?;
         // `serve all` is given the URLs of all four users.
-        let own: Vec<&str> = all.split(',').filter(|url| url.contains(&format!("//{}:", service.name()))).collect();
-        let url = if own.is_empty() { all.to_owned() } else { own.join(",") };
+        let service_urls: Vec<&str> =
+            all_urls.split(',').filter(|url| url.contains(&format!("//{}:", service.name()))).collect();
+        let url = if service_urls.is_empty() { all_urls.to_owned() } else { service_urls.join(",") };
         Ok(Connection { url, authority: self.nats_ca.clone(), replicas: self.nats_replicas })
     }
 }
@@ -51,8 +52,10 @@ pub struct AdminSettings {
 impl AdminSettings {
     pub async fn connect(&self) -> anyhow::Result<(Bus, Server)> {
         let dev = if self.nats.nats_url.is_none() { DevFile::find(self.data.as_deref())? } else { None };
-        let connection =
-            dev.map_or_else(|| self.nats.connection(Service::Admin), |dev| Ok(dev.admin_nats_url.as_str().into()))?;
+        let connection: Connection = match dev {
+            Some(dev) => dev.admin_nats_url.as_str().into(),
+            None => self.nats.connection(Service::Admin)?,
+        };
         let connected =
             tokio::time::timeout(Duration::from_secs(5), Bus::connect_with_server(connection, Service::Admin));
         connected.await.ok().context("NATS cannot be reached; is it running, and is STEPWELL_NATS_URL right?")?
@@ -73,9 +76,11 @@ impl StoreSettings {
     pub fn url(&self) -> anyhow::Result<String> {
         // Logging is turned on because the store logs what it is waiting for.
         stepwell_telemetry::init_logs("warn", false)?;
-        self.store_url
-            .clone()
-            .map_or_else(|| files::make_private_folder(&self.data).map(|()| embedded_store(&self.data)), Ok)
+        if let Some(url) = &self.store_url {
+            return Ok(url.clone());
+        }
+        files::make_private_folder(&self.data)?;
+        Ok(embedded_store(&self.data))
     }
 }
 

@@ -42,14 +42,20 @@ fn read_file(path: &Path, command: &clap::Command) -> anyhow::Result<Vec<(String
     let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let variable = |(key, value): (String, toml::Value)| {
         let name = format!("STEPWELL_{}", key.to_uppercase().replace('-', "_"));
-        let value =
-            value.as_array().map_or_else(|| text(&value), |items| items.iter().map(text).collect::<Vec<_>>().join(","));
+        let value = match value.as_array() {
+            Some(items) => items.iter().map(text).collect::<Vec<_>>().join(","),
+            None => text(&value),
+        };
         if !known.iter().any(|known| **known == *name) || value.contains('\0') {
             bail!("{key:?} is not a setting; keys are the flags' names, such as executor-slots");
         }
         // The certificate's path is relative to the settings file, so that the two can be moved together.
-        let beside_file = path.parent().filter(|_| name == "STEPWELL_NATS_CA").map(|folder| folder.join(&value));
-        Ok((name, beside_file.map_or(value, |path| path.display().to_string())))
+        if name == "STEPWELL_NATS_CA"
+            && let Some(folder) = path.parent()
+        {
+            return Ok((name, folder.join(&value).display().to_string()));
+        }
+        Ok((name, value))
     };
     std::fs::read_to_string(path)?.parse::<toml::Table>()?.into_iter().map(variable).collect()
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use stepwell_ingress::SigningKey;
 use stepwell_vault::Vault;
 
-use crate::files::kept;
+use crate::files::read_or_create;
 
 // The keys are plain strings here, because clap would print a secret value that it cannot parse.
 #[derive(Args, Default)]
@@ -23,9 +23,9 @@ pub struct KeySettings {
 
 impl KeySettings {
     /// Reads each key that is not set from its file in `folder`, and generates the file if it is missing.
-    pub fn or_kept_in(self, folder: &Path) -> anyhow::Result<Self> {
-        let secrets = || kept(&folder.join("secrets-key"), || Ok(Vault::generate_key()));
-        let signing = || kept(&folder.join("nats-signing-key"), SigningKey::generate_seed);
+    pub fn with_missing_keys_from(self, folder: &Path) -> anyhow::Result<Self> {
+        let secrets = || read_or_create(&folder.join("secrets-key"), || Ok(Vault::generate_key()));
+        let signing = || read_or_create(&folder.join("nats-signing-key"), SigningKey::generate_seed);
         Ok(Self {
             secrets_key: Some(self.secrets_key.map_or_else(secrets, Ok)?),
             nats_signing_key: Some(self.nats_signing_key.map_or_else(signing, Ok)?),

@@ -38,7 +38,7 @@ pub struct LimitSettings {
     /// The maximum CPU time that workflow code may use between two steps
     #[arg(long, env = "STEPWELL_TASK_TIMEOUT", value_parser = parse_duration, default_value = "10s")]
     task_timeout: Duration,
-    /// The maximum CPU time that a run may use between two pauses
+    /// The maximum CPU time that a run may use in one dispatch, which is one stay on an executor
     #[arg(long, env = "STEPWELL_CPU_PER_DISPATCH", value_parser = parse_duration, default_value = "30s")]
     cpu_per_dispatch: Duration,
     /// The maximum number of finished steps and failed attempts in one run
@@ -125,7 +125,7 @@ impl SandboxSettings {
 }
 
 impl LimitSettings {
-    pub fn limits(&self, sandbox: &SandboxSettings, usual_egress: Vec<IpNet>) -> Limits {
+    pub fn limits(&self, sandbox: &SandboxSettings, default_egress: Vec<IpNet>) -> Limits {
         Limits {
             shards: self.shards,
             value_bytes: self.max_step_output_bytes,
@@ -143,7 +143,7 @@ impl LimitSettings {
             parked_per_organization: self.runs_parked_per_org,
             plans: Plan::built_in().into_iter().chain(self.plans.clone()).collect(),
             unrecorded_bytes: self.max_unrecorded_bytes,
-            egress_allow: sandbox.egress_allow().unwrap_or(usual_egress),
+            egress_allow: sandbox.egress_allow().unwrap_or(default_egress),
             retention: self.retention.retention(),
         }
     }

@@ -53,10 +53,10 @@ impl<A: Api> ServerHandler for Server<A> {
         let tool = tool.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool {:?}", call.name), None))?;
         // A failure is returned as a tool result and not as a protocol error, so that the model sees it and can correct
         // itself.
-        let answer = async { self.0.call((tool.request)(call.arguments.unwrap_or_default().into())?).await };
-        Ok(match answer.await {
+        let response = async { self.0.call((tool.request)(call.arguments.unwrap_or_default().into())?).await };
+        Ok(match response.await {
             Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]).into(),
-            Err(why) => CallToolResult::error(vec![ContentBlock::text(why)]).into(),
+            Err(message) => CallToolResult::error(vec![ContentBlock::text(message)]).into(),
         })
     }
 }

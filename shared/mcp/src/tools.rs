@@ -12,33 +12,37 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stepwell_model::{RunId, parse_options};
 
-type Made = Result<Request<String>, String>;
+type RequestResult = Result<Request<String>, String>;
 
 pub(crate) struct Tool {
     pub definition: rmcp::model::Tool,
-    pub request: fn(Value) -> Made,
+    pub request: fn(Value) -> RequestResult,
 }
 
 trait Arguments: DeserializeOwned + JsonSchema {
-    fn request(self) -> Made;
+    fn request(self) -> RequestResult;
 }
 
 pub(crate) static ALL: LazyLock<[Tool; 7]> = LazyLock::new(|| {
-    let reads = || ToolAnnotations::new().read_only(true);
-    let changes = || ToolAnnotations::new().read_only(false);
+    let read_only = || ToolAnnotations::new().read_only(true);
+    let has_side_effects = || ToolAnnotations::new().read_only(false);
     [
-        tool::<ListWorkflows>("list_workflows", reads()),
-        tool::<RunWorkflow>("run_workflow", changes()),
-        tool::<ListRuns>("list_runs", reads()),
-        tool::<GetRun>("get_run", reads()),
-        tool::<GetSteps>("get_steps", reads()),
-        tool::<SignalRun>("signal_run", changes()),
-        tool::<CancelRun>("cancel_run", changes()),
+        tool::<ListWorkflows>("list_workflows", read_only()),
+        tool::<RunWorkflow>("run_workflow", has_side_effects()),
+        tool::<ListRuns>("list_runs", read_only()),
+        tool::<GetRun>("get_run", read_only()),
+        tool::<GetSteps>("get_steps", read_only()),
+        tool::<SignalRun>("signal_run", has_side_effects()),
+        tool::<CancelRun>("cancel_run", has_side_effects()),
     ]
 });
 
+/// Defines a tool from the type of its arguments. The type's doc comment becomes the tool's description.
 fn tool<T: Arguments>(name: &'static str, annotations: ToolAnnotations) -> Tool {
-    let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
     let mut schema = std::mem::take(settings.into_generator().into_root_schema_for::<T>().ensure_object());
     schema.remove("title");
     schema.entry("properties").or_insert(json!({}));
@@ -57,11 +61,11 @@ fn segment(text: &str) -> Result<String, String> {
 }
 
 /// Builds an API request, which is a POST if it has a body and a GET otherwise.
-fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> Made {
-    let given = query.iter().filter_map(|(name, value)| Some(format!("{name}={}", escaped((*value)?))));
+fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> RequestResult {
+    let parameters = query.iter().filter_map(|(name, value)| Some(format!("{name}={}", escaped((*value)?))));
     let request = Request::builder()
         .method(if body.is_some() { Method::POST } else { Method::GET })
-        .uri(format!("/v1/{path}?{}", Vec::from_iter(given).join("&")))
+        .uri(format!("/v1/{path}?{}", Vec::from_iter(parameters).join("&")))
         .header(crate::MARK, "1");
     request.body(body.map(|json| json.to_string()).unwrap_or_default()).map_err(|error| error.to_string())
 }
@@ -72,7 +76,7 @@ fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> M
 struct ListWorkflows {}
 
 impl Arguments for ListWorkflows {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request("tools", &[], None)
     }
 }
@@ -94,7 +98,7 @@ struct RunWorkflow {
 }
 
 impl Arguments for RunWorkflow {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         let body =
             json!({ "input": self.input, "workflowId": self.workflow_id, "idempotencyKey": self.idempotency_key });
         let path = format!("workflows/{}/runs", segment(&self.workflow)?);
@@ -119,7 +123,7 @@ struct ListRuns {
 }
 
 impl Arguments for ListRuns {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         let limit = Some(self.limit.unwrap_or(20).to_string());
         let query = [
             ("workflow", &self.workflow),
@@ -142,7 +146,7 @@ struct GetRun {
 }
 
 impl Arguments for GetRun {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(&format!("runs/{}", self.run_id), &[("wait", self.wait.as_deref())], None)
     }
 }
@@ -157,7 +161,7 @@ struct GetSteps {
 }
 
 impl Arguments for GetSteps {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(&format!("runs/{}/steps", self.run_id), &[("cursor", self.cursor.as_deref())], None)
     }
 }
@@ -174,7 +178,7 @@ struct SignalRun {
 }
 
 impl Arguments for SignalRun {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(
             &format!("runs/{}/signals/{}", self.run_id, segment(&self.signal)?),
             &[],
@@ -193,7 +197,7 @@ struct CancelRun {
 }
 
 impl Arguments for CancelRun {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(&format!("runs/{}/cancel", self.run_id), &[], Some(json!({ "reason": self.reason })))
     }
 }

@@ -37,7 +37,7 @@ pub struct Writer(BufWriter<GzEncoder<NamedTempFile>>);
 
 impl Writer {
     pub fn create(path: &Path) -> anyhow::Result<Self> {
-        let mut writer = BufWriter::new(GzEncoder::new(files::begin(path)?, Compression::fast()));
+        let mut writer = BufWriter::new(GzEncoder::new(files::create_temporary(path)?, Compression::fast()));
         writer.write_all(HEADING)?;
         Ok(Self(writer))
     }
@@ -50,7 +50,7 @@ impl Writer {
 
     pub fn finish(mut self, path: &Path) -> anyhow::Result<()> {
         self.write(&Entry::End)?;
-        files::finish(self.0.into_inner().map_err(std::io::Error::from)?.finish()?, path)
+        files::persist(self.0.into_inner().map_err(std::io::Error::from)?.finish()?, path)
     }
 }
 
@@ -62,7 +62,8 @@ pub struct Reader {
 impl Reader {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (mut input, mut heading) = (BufReader::new(GzDecoder::new(BufReader::new(file))), [0; HEADING.len()]);
+        let mut input = BufReader::new(GzDecoder::new(BufReader::new(file)));
+        let mut heading = [0; HEADING.len()];
         ensure!(
             input.read_exact(&mut heading).is_ok() && heading == HEADING,
             "{} is not a backup that this release can read",
@@ -72,7 +73,8 @@ impl Reader {
     }
 
     fn read(&mut self) -> anyhow::Result<Option<Entry>> {
-        let (mut length, mut bytes) = ([0; 8], Vec::new());
+        let mut length = [0; 8];
+        let mut bytes = Vec::new();
         self.input.read_exact(&mut length)?;
         (&mut self.input).take(u64::from_le_bytes(length)).read_to_end(&mut bytes)?;
         match codec::decode(&bytes)? {
@@ -100,7 +102,8 @@ fn a_garbled_backup_is_read_or_refused() {
     writer.write(&Entry::Chunk(chunk, "bytes".into())).unwrap();
     writer.write(&Entry::Shard(0, Checkpoint::default(), Snapshot::default())).unwrap();
     writer.finish(&path).unwrap();
-    let (file, mut content) = (std::fs::read(&path).unwrap(), Vec::new());
+    let file = std::fs::read(&path).unwrap();
+    let mut content = Vec::new();
     GzDecoder::new(&file[..]).read_to_end(&mut content).unwrap();
 
     let read = |file: &[u8]| {
@@ -109,7 +112,13 @@ fn a_garbled_backup_is_read_or_refused() {
         entries.map(|entries| codec::encode(&entries)).ok()
     };
     let whole = read(&file);
-    stepwell_fuzz::fuzz(&[&file], |file| read(file).inspect(|read| assert_eq!(Some(read), whole.as_ref())).is_some());
+    stepwell_fuzz::fuzz(&[&file], |file| {
+        let entries = read(file);
+        if entries.is_some() {
+            assert_eq!(entries, whole);
+        }
+        entries.is_some()
+    });
     stepwell_fuzz::fuzz(&[content], |content| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
         encoder.write_all(content).unwrap();

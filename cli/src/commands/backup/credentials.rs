@@ -7,7 +7,7 @@ pub const ADVICE: &str = "The restored API keys, webhook URLs and NATS passwords
     Once the services are up, get a new key with `stepwell credentials recover`, and review them with `stepwell credentials`.";
 
 /// Marks each API key, webhook URL and NATS password as unconfirmed.
-pub fn hold_credentials(snapshot: &mut Snapshot) {
+pub fn mark_credentials_unconfirmed(snapshot: &mut Snapshot) {
     let changed: Vec<Event> = snapshot.settings().filter_map(unconfirmed).collect();
     for event in &changed {
         snapshot.note(event);

@@ -16,7 +16,8 @@ use stepwell_model::{
 
 use super::archive::{Entry, Writer};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
+const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(15);
 const HISTORIES_AT_ONCE: usize = 32;
 
 struct Export<'a> {
@@ -26,7 +27,8 @@ struct Export<'a> {
     runs: HashSet<RunId>,
     /// The runs from which other runs have yet to inherit results. They are tracked here because an expired run appears
     /// in no list.
-    earlier: Vec<RunId>,
+    inherited_from: Vec<RunId>,
+    /// The number of blobs that are referenced but that the engine has lost.
     lost: usize,
 }
 
@@ -35,22 +37,21 @@ pub async fn export(bus: &Bus, path: &Path) -> anyhow::Result<(usize, usize)> {
     let links = Links::new(bus);
     let directory = async { tokio::try_join!(links.to(0).send(GetLimits), links.to(0).send(GetOrganizations)) };
     let (limits, organizations) =
-        tokio::time::timeout(PATIENCE / 8, directory).await.context("no scheduler answers")??;
+        tokio::time::timeout(SCHEDULER_TIMEOUT, directory).await.context("no scheduler answers")??;
     let mut export = Export {
         bus,
         writer: Writer::create(path)?,
         blobs: HashSet::new(),
         runs: HashSet::new(),
-        earlier: Vec::new(),
+        inherited_from: Vec::new(),
         lost: 0,
     };
-    for shard in
-        0..limits.shards.max(organizations.iter().map(|organization| organization.shard + 1).max().unwrap_or(1))
-    {
-        let here = organizations.iter().filter(|organization| organization.shard == shard);
-        export.shard(&links.to(shard), here.map(|organization| organization.name.clone()).collect()).await?;
+    let shards_in_use = organizations.iter().map(|organization| organization.shard + 1).max().unwrap_or(1);
+    for shard in 0..limits.shards.max(shards_in_use) {
+        let on_shard = organizations.iter().filter(|organization| organization.shard == shard);
+        export.shard(&links.to(shard), on_shard.map(|organization| organization.name.clone()).collect()).await?;
     }
-    export.cells().await?;
+    export.kv_entries().await?;
     export.writer.finish(path)?;
     Ok((export.runs.len(), export.lost))
 }
@@ -59,7 +60,7 @@ impl Export<'_> {
     async fn shard(&mut self, link: &Link, organizations: Vec<Name>) -> anyhow::Result<()> {
         let shard = link.shard();
         let (checkpoint, snapshot) =
-            self.settled(link, &organizations).await.with_context(|| format!("cannot back up shard {shard}"))?;
+            self.await_recorded(link, &organizations).await.with_context(|| format!("cannot back up shard {shard}"))?;
         for event in snapshot.settings() {
             if let Event::VersionAdded { organization, version, .. } = event {
                 let Program::Script(code) = version.code;
@@ -74,7 +75,7 @@ impl Export<'_> {
             self.runs(link, listing.clone(), checkpoint, &snapshot).await?;
             self.dead_letters(listing, checkpoint).await?;
         }
-        while let Some(id) = self.earlier.pop() {
+        while let Some(id) = self.inherited_from.pop() {
             if !self.runs.contains(&id) {
                 let facts = records::history(self.bus, link, id, 0, None).await?;
                 if let Some(run) = Run::of_history(id, &facts).filter(|run| !run.is_open()) {
@@ -87,10 +88,10 @@ impl Export<'_> {
 
     /// Waits until everything that was accepted so far, including trigger messages, is in the store. Returns the
     /// shard's checkpoint and snapshot at that point.
-    async fn settled(&self, link: &Link, organizations: &[Name]) -> anyhow::Result<(Checkpoint, Snapshot)> {
-        let began = Instant::now();
+    async fn await_recorded(&self, link: &Link, organizations: &[Name]) -> anyhow::Result<(Checkpoint, Snapshot)> {
+        let start_time = Instant::now();
         let pause = async |what: &str| {
-            ensure!(began.elapsed() < PATIENCE, "{what}; try again when the engine has caught up");
+            ensure!(start_time.elapsed() < CATCH_UP_TIMEOUT, "{what}; try again when the engine has caught up");
             tokio::time::sleep(Duration::from_millis(50)).await;
             Ok(())
         };
@@ -101,7 +102,9 @@ impl Export<'_> {
                 pause("trigger messages are still waiting").await?;
             }
         }
-        tokio::time::timeout(PATIENCE / 8, link.send(GetLimits)).await.context("its scheduler does not answer")??;
+        tokio::time::timeout(SCHEDULER_TIMEOUT, link.send(GetLimits))
+            .await
+            .context("its scheduler does not answer")??;
         let committed = link.seen();
         loop {
             let (checkpoint, parts) = records::ask(self.bus, ListSnapshots(link.shard())).await?;
@@ -157,26 +160,26 @@ impl Export<'_> {
         for value in facts.iter().flat_map(|fact| fact.kind.values()) {
             self.value(&run.organization, value).await?;
         }
-        self.earlier.extend(run.inherits_from());
+        self.inherited_from.extend(run.inherits_from());
         self.runs.insert(run.id);
         self.writer.write(&Entry::Run(run.id, facts))
     }
 
     /// Exports the key-value entries with their current values, because the store has no earlier values. An idempotency
     /// record is left out if it refers to a run that is not in the backup.
-    async fn cells(&mut self) -> anyhow::Result<()> {
+    async fn kv_entries(&mut self) -> anyhow::Result<()> {
         let mut after = None;
         loop {
-            let cells = records::ask(self.bus, ListCells(after)).await?;
-            let Some(last) = cells.last() else { return Ok(()) };
+            let kv_entries = records::ask(self.bus, ListCells(after)).await?;
+            let Some(last) = kv_entries.last() else { return Ok(()) };
             after = Some(last.id);
-            for cell in cells {
-                let is_whole = match &cell.content {
+            for entry in kv_entries {
+                let is_complete = match &entry.content {
                     Content::Receipt(receipt) => receipt.runs.iter().all(|run| self.runs.contains(run)),
                     Content::State(_, json) => json.is_some(),
                 };
-                if is_whole && cell.expires.is_none_or(|at| at > Timestamp::now()) {
-                    self.writer.write(&Entry::Cell(cell))?;
+                if is_complete && entry.expires.is_none_or(|at| at > Timestamp::now()) {
+                    self.writer.write(&Entry::Cell(entry))?;
                 }
             }
         }

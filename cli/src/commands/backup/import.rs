@@ -7,7 +7,7 @@ use stepwell_model::{Checkpoint, Fact, MIB, Run, codec};
 use stepwell_store::{Batch, RunChange, Store};
 
 use super::archive::{Entry, Reader};
-use super::credentials::hold_credentials;
+use super::credentials::mark_credentials_unconfirmed;
 
 const BATCH_BYTES: usize = 4 * MIB;
 
@@ -16,7 +16,10 @@ const BATCH_BYTES: usize = 4 * MIB;
 pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) -> anyhow::Result<usize> {
     let empty = store.checkpoint(0).await? == Checkpoint::default();
     ensure!(empty, "the store is in use; restore into one that no service has been started on");
-    let (mut batch, mut bytes, mut runs, mut shards) = (Batch::default(), 0, 0, Vec::new());
+    let mut batch = Batch::default();
+    let mut bytes = 0;
+    let mut runs = 0;
+    let mut shards = Vec::new();
     for entry in entries {
         match entry? {
             Entry::Run(id, facts) => {
@@ -25,8 +28,14 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
                 batch.runs.push(RunChange { run, facts });
                 runs += 1;
             }
-            Entry::DeadLetter(letter) => bytes += 512 + batch.dead_letters.push_mut(letter).body.inline_bytes(),
-            Entry::Cell(cell) => bytes += codec::length(batch.cells.push_mut(cell)),
+            Entry::DeadLetter(letter) => {
+                bytes += 512 + letter.body.inline_bytes();
+                batch.dead_letters.push(letter);
+            }
+            Entry::Cell(kv_entry) => {
+                bytes += codec::length(&kv_entry);
+                batch.cells.push(kv_entry);
+            }
             Entry::Chunk(chunk, bytes) => store.write_chunks(vec![(chunk, bytes)]).await?,
             Entry::Shard(shard, checkpoint, snapshot) => shards.push((shard, checkpoint, snapshot)),
             Entry::End => {}
@@ -40,7 +49,7 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
 
     for (shard, checkpoint, mut snapshot) in shards.into_iter().rev() {
         if !original_stopped {
-            hold_credentials(&mut snapshot);
+            mark_credentials_unconfirmed(&mut snapshot);
         }
         stepwell_recorder::restore_shard(store, shard, checkpoint, snapshot, original_stopped).await?;
     }

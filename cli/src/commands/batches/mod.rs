@@ -10,7 +10,7 @@ use stepwell_views::batches::BatchRequest;
 use super::examples;
 use crate::arguments::{Resend, VersionChoice};
 use crate::client::{Client, Connection};
-use start::Order;
+use start::BatchOptions;
 
 #[derive(Args)]
 pub struct Batches {
@@ -24,49 +24,49 @@ pub struct Batches {
 enum Action {
     /// Ask every matching run to stop
     #[command(after_help = examples!("batches cancel --workflow order --state held --reason 'sale is over'"))]
-    Cancel(Order),
+    Cancel(BatchOptions),
     /// End every matching run immediately
     #[command(after_help = examples!("batches terminate --workflow order --status sleeping --dry-run"))]
-    Terminate(Order),
+    Terminate(BatchOptions),
     /// Start every matching run again from the beginning
     #[command(after_help = examples!("batches rerun --workflow report --error-code STEP_TIMEOUT --rate 10"))]
-    Rerun(Again),
+    Rerun(ResetOrRerunOptions),
     /// Start every matching run again from the step that failed
     #[command(after_help = examples!(
         r#"batches reset --query 'workflow = "order" AND status = "failed"' --version published"#
     ))]
-    Reset(Again),
+    Reset(ResetOrRerunOptions),
     /// Allow the side effects of every matching restored run
     #[command(after_help = examples!("batches release --needs-release --workflow order"))]
-    Release(Order),
+    Release(BatchOptions),
     /// Show a batch and its progress
     #[command(after_help = examples!("batches show 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
-    Show(Chosen),
+    Show(BatchIdArgument),
     /// Stop a batch; what it has already done is not undone
     #[command(after_help = examples!("batches stop 01b8b1c2-7e10-7c3a-9d52-6f0a4e8b2c11"))]
-    Stop(Chosen),
+    Stop(BatchIdArgument),
 }
 
 #[derive(Args)]
-struct Again {
+struct ResetOrRerunOptions {
     #[command(flatten)]
     version: VersionChoice,
     #[command(flatten)]
     resend: Resend,
     #[command(flatten)]
-    order: Order,
+    options: BatchOptions,
 }
 
-impl Again {
+impl ResetOrRerunOptions {
     async fn execute(self, client: &Client, action: BatchAction, json: bool) -> anyhow::Result<()> {
-        let request = self.order.request(client, action).await?;
+        let request = self.options.request(client, action).await?;
         let request = BatchRequest { version: Some(self.version.chosen()), resend: self.resend.resend, ..request };
-        self.order.send(client, &request, json).await
+        self.options.send(client, &request, json).await
     }
 }
 
 #[derive(Args)]
-struct Chosen {
+struct BatchIdArgument {
     /// A batch's id
     id: String,
 }
@@ -76,15 +76,17 @@ impl Batches {
         let client = self.connection.client()?;
         match self.action {
             None => report::list(&client.get(&["batches"], &[]).await?, json),
-            Some(Action::Show(Chosen { id })) => report::batch(&client.get(&["batches", &id], &[]).await?, json),
-            Some(Action::Stop(Chosen { id })) => {
+            Some(Action::Show(BatchIdArgument { id })) => {
+                report::batch(&client.get(&["batches", &id], &[]).await?, json)
+            }
+            Some(Action::Stop(BatchIdArgument { id })) => {
                 report::batch(&client.post(&["batches", &id, "stop"], &()).await?, json)
             }
-            Some(Action::Cancel(order)) => order.execute(&client, BatchAction::Cancel, json).await?,
-            Some(Action::Terminate(order)) => order.execute(&client, BatchAction::Terminate, json).await?,
-            Some(Action::Release(order)) => order.execute(&client, BatchAction::Release, json).await?,
-            Some(Action::Rerun(again)) => again.execute(&client, BatchAction::Rerun, json).await?,
-            Some(Action::Reset(again)) => again.execute(&client, BatchAction::Reset, json).await?,
+            Some(Action::Cancel(options)) => options.execute(&client, BatchAction::Cancel, json).await?,
+            Some(Action::Terminate(options)) => options.execute(&client, BatchAction::Terminate, json).await?,
+            Some(Action::Release(options)) => options.execute(&client, BatchAction::Release, json).await?,
+            Some(Action::Rerun(options)) => options.execute(&client, BatchAction::Rerun, json).await?,
+            Some(Action::Reset(options)) => options.execute(&client, BatchAction::Reset, json).await?,
         }
         Ok(())
     }

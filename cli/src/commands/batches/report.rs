@@ -4,13 +4,13 @@ use stepwell_model::{BatchAction, label};
 use stepwell_views::batches::{BatchPreview, BatchView};
 use stepwell_views::lists::Batches;
 
-use crate::client::Answer;
+use crate::client::ApiResponse;
+use crate::describe;
 use crate::output::{self, optional};
-use crate::words;
 
-pub fn list(answer: &Answer<Batches>, json: bool) {
+pub fn list(response: &ApiResponse<Batches>, json: bool) {
     let header = ["BATCH", "ACTION", "STATUS", "DONE", "SKIPPED", "STARTED", "FILTER"];
-    output::list(answer, json, header, |batch| {
+    output::list(response, json, header, |batch| {
         [
             batch.id.to_string(),
             batch.action.to_string(),
@@ -23,7 +23,7 @@ pub fn list(answer: &Answer<Batches>, json: bool) {
     });
 }
 
-pub fn batch(batch: &Answer<BatchView>, json: bool) {
+pub fn batch(batch: &ApiResponse<BatchView>, json: bool) {
     if json {
         return output::json(&batch.json);
     }
@@ -33,7 +33,7 @@ pub fn batch(batch: &Answer<BatchView>, json: bool) {
         ("Action", Some(batch.action.to_string())),
         ("Filter", Some(filter(batch))),
         ("Version", starts_runs.then(|| batch.version.to_string())),
-        ("Rate", Some(format!("{} a second", words::counted(batch.rate.into(), "run")))),
+        ("Rate", Some(format!("{} a second", describe::counted(batch.rate.into(), "run")))),
         ("Reason", optional(&batch.reason)),
         ("By", Some(batch.by.to_string())),
         ("Status", Some(format!("{}, {}", batch.status, progress(batch)))),
@@ -43,13 +43,13 @@ pub fn batch(batch: &Answer<BatchView>, json: bool) {
     ]);
 }
 
-pub fn dry_run(preview: &Answer<BatchPreview>, json: bool) {
+pub fn dry_run(preview: &ApiResponse<BatchPreview>, json: bool) {
     let at_least = if preview.complete { "" } else { "at least " };
-    let runs = words::counted(preview.count, "run");
+    let runs = describe::counted(preview.count, "run");
     let mut lines = vec![format!("Would {} {at_least}{runs}; nothing was changed.", label(preview.action))];
     lines.extend(preview.sample.iter().map(|run| format!("  such as {run}")));
     lines.extend(preview.skipped_because.iter().map(|(why, count)| format!("Would skip {at_least}{count}: {why}")));
-    output::answer(&preview.json, json, lines.join("\n"));
+    output::json_or_text(&preview.json, json, lines.join("\n"));
 }
 
 pub fn progress(batch: &BatchView) -> String {

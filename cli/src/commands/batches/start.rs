@@ -11,11 +11,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::report;
 use crate::arguments::Filter;
-use crate::client::{Answer, Client, patiently};
+use crate::client::{ApiResponse, Client, with_retries};
 use crate::output;
 
 #[derive(Args)]
-pub struct Order {
+pub struct BatchOptions {
     /// The number of runs to process per second [default: 500]
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
@@ -32,7 +32,7 @@ pub struct Order {
     filter: Filter,
 }
 
-impl Order {
+impl BatchOptions {
     pub async fn execute(&self, client: &Client, action: BatchAction, json: bool) -> anyhow::Result<()> {
         self.send(client, &self.request(client, action).await?, json).await
     }
@@ -60,14 +60,14 @@ impl Order {
         let started = client.post::<BatchView>(&["batches"], request).await?;
         let id = started.id.to_string();
         if self.no_wait {
-            output::answer(&started.json, json, id);
+            output::json_or_text(&started.json, json, id);
             return Ok(());
         }
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let goes_on = format!("the batch carries on (see `stepwell batches show {id}`)");
+        let still_running = format!("the batch carries on (see `stepwell batches show {id}`)");
         let batch = tokio::select! {
-            ended = follow(client, &id, json) => ended.with_context(|| format!("{goes_on}, but cannot be followed"))?,
-            _ = interrupt.recv() => bail!("interrupted; {goes_on}\nTo stop it: stepwell batches stop {id}"),
+            ended = follow(client, &id, json) => ended.with_context(|| format!("{still_running}, but cannot be followed"))?,
+            _ = interrupt.recv() => bail!("interrupted; {still_running}\nTo stop it: stepwell batches stop {id}"),
         };
         report::batch(&batch, json);
         let completed = batch.status == BatchStatus::Completed;
@@ -77,20 +77,25 @@ impl Order {
 }
 
 /// Prints a batch's progress unless `quiet` is set, and returns the batch when it has ended.
-async fn follow(client: &Client, id: &str, quiet: bool) -> anyhow::Result<Answer<BatchView>> {
-    let say = |text: &str| _ = (!quiet).then(|| output::note(text));
-    say(&format!("Batch {id} has begun; Ctrl-C leaves it running."));
-    let (began, mut shown) = (Instant::now(), String::new());
+async fn follow(client: &Client, id: &str, quiet: bool) -> anyhow::Result<ApiResponse<BatchView>> {
+    let note = |text: &str| {
+        if !quiet {
+            output::note(text);
+        }
+    };
+    note(&format!("Batch {id} has begun; Ctrl-C leaves it running."));
+    let start_time = Instant::now();
+    let mut shown = String::new();
     loop {
         // The polling interval grows, because most batches are short and a long batch should not fill the screen.
-        tokio::time::sleep((began.elapsed() / 2).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
-        let batch = patiently(async || client.get::<BatchView>(&["batches", id], &[]).await).await?;
+        tokio::time::sleep((start_time.elapsed() / 2).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
+        let batch = with_retries(async || client.get::<BatchView>(&["batches", id], &[]).await).await?;
         if batch.status != BatchStatus::Running {
             return Ok(batch);
         }
         let progress = format!("  … {}", report::progress(&batch));
         if progress != shown {
-            say(&progress);
+            note(&progress);
             shown = progress;
         }
     }

@@ -12,9 +12,9 @@ use stepwell_model::access::NATS_ACCOUNTS;
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Digest, Shard, check_organization_name};
 use stepwell_nats_server::{Tenants, User};
 
-use crate::files::{kept, make_private_folder, write_private};
+use crate::files::{make_private_folder, read_or_create, write_private};
 use crate::output;
-use crate::services::IN_ORDER;
+use crate::services::START_ORDER;
 use crate::settings::KeySettings;
 use nats::{Authority, Server};
 
@@ -72,12 +72,13 @@ impl Bootstrap {
         );
         let dir = std::path::absolute(&self.dir)?;
         let folder = |name: &str| make_private_folder(&dir.join(name)).map(|()| dir.join(name));
-        let (admin, secrets) = (folder("admin")?, folder("admin/secrets")?);
+        let admin = folder("admin")?;
+        let secrets = folder("admin/secrets")?;
         let password =
-            |name: &str| kept(&secrets.join(format!("{name}.password")), || Ok(Digest::random().to_string()));
-        let authority = Authority::kept_in(&secrets)?;
+            |name: &str| read_or_create(&secrets.join(format!("{name}.password")), || Ok(Digest::random().to_string()));
+        let authority = Authority::load_or_create(&secrets)?;
         let organizations = self.organizations(&admin)?;
-        let keys = KeySettings::default().or_kept_in(&secrets)?;
+        let keys = KeySettings::default().with_missing_keys_from(&secrets)?;
 
         let users = nats_users(organizations.iter().map(String::as_str));
         let passwords = users.iter().map(|user| password(&user.name)).collect::<anyhow::Result<Vec<_>>>()?;
@@ -90,7 +91,7 @@ impl Bootstrap {
         let url = |user: &str| password(user).map(|password| nats::url(&self.nats_servers, user, &password));
         let mut first_keys = Vec::new();
         for name in &organizations {
-            let api_key = kept(&secrets.join(format!("{name}.key")), || Ok(ApiKey::generate_secret()))?;
+            let api_key = read_or_create(&secrets.join(format!("{name}.key")), || Ok(ApiKey::generate_secret()))?;
             let flag = if *name == DEFAULT_ORGANIZATION { ":platform" } else { "" };
             first_keys.push(format!("{name}:{}{flag}", ApiKey::hash(&api_key)));
             let access = json!({ "apiKey": api_key, "natsUrl": url(&publisher(name))? });
@@ -99,8 +100,9 @@ impl Bootstrap {
 
         let default_store = || format!("sqlite://{}", dir.join("recorder/records.sqlite").display());
         let single = Service::ALL.map(|service| (service.name(), "stepwell.toml", vec![service]));
-        for (name, file, services) in single.into_iter().chain([("admin", "all.toml", IN_ORDER.into())]) {
-            let (folder, has) = (folder(name)?, |service| services.contains(&service));
+        for (name, file, services) in single.into_iter().chain([("admin", "all.toml", START_ORDER.into())]) {
+            let folder = folder(name)?;
+            let has = |service| services.contains(&service);
             // The existing file is read first, to preserve settings that were added by hand.
             let path = folder.join(file);
             let mut settings: toml::Table =
@@ -110,15 +112,21 @@ impl Bootstrap {
             settings.insert("nats-ca".into(), "ca.pem".into());
             if has(Service::Ingress) {
                 settings.insert("first-keys".into(), first_keys.clone().into());
-                settings.extend(keys.nats_signing_key.clone().map(|key| ("nats-signing-key".into(), key.into())));
+                if let Some(key) = &keys.nats_signing_key {
+                    settings.insert("nats-signing-key".into(), key.clone().into());
+                }
             }
-            if has(Service::Ingress) || has(Service::Scheduler) {
-                settings.extend(keys.secrets_key.clone().map(|key| ("secrets-key".into(), key.into())));
+            if let Some(key) = &keys.secrets_key
+                && (has(Service::Ingress) || has(Service::Scheduler))
+            {
+                settings.insert("secrets-key".into(), key.clone().into());
             }
             if has(Service::Recorder) && (self.store_url.is_some() || !settings.contains_key("store-url")) {
                 settings.insert("store-url".into(), self.store_url.clone().unwrap_or_else(default_store).into());
             }
-            if let Some(shards) = self.shards.filter(|_| has(Service::Recorder) || has(Service::Scheduler)) {
+            if let Some(shards) = self.shards
+                && (has(Service::Recorder) || has(Service::Scheduler))
+            {
                 settings.insert("shards".into(), shards.into());
             }
             write_private(&path, &settings.to_string())?;
@@ -128,9 +136,9 @@ impl Bootstrap {
         let access = admin.join(format!("{DEFAULT_ORGANIZATION}.json"));
         if json {
             // The key is printed only with `--json`, because printed text tends to end up in a log.
-            let mut answer: serde_json::Value = serde_json::from_slice(&std::fs::read(access)?)?;
-            answer["folder"] = json!(dir);
-            output::json(&answer.to_string());
+            let mut response: serde_json::Value = serde_json::from_slice(&std::fs::read(access)?)?;
+            response["folder"] = json!(dir);
+            output::json(&response.to_string());
         } else {
             output::note(format!("Wrote {}. Give each process only its own folder.", dir.display()));
             output::note(format!("The admin API key, and the NATS URL for publishers, are in {}.", access.display()));

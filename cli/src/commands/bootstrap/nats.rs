@@ -9,7 +9,7 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 
-use crate::files::{kept, write_private};
+use crate::files::{read_or_create, write_private};
 
 #[derive(Clone)]
 pub struct Server {
@@ -25,10 +25,13 @@ impl FromStr for Server {
     fn from_str(text: &str) -> anyhow::Result<Self> {
         let mut parts = text.trim().split(':');
         let host = parts.next().unwrap_or_default().to_owned();
-        let plain = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let mut port = |usual| parts.next().map_or(Ok(usual), str::parse).context("a port must be a number");
+        let is_valid_host = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let mut port = |default| parts.next().map_or(Ok(default), str::parse).context("a port must be a number");
         let server = Self { host, client_port: port(4222)?, route_port: port(6222)?, monitor_port: port(8222)? };
-        ensure!(plain && parts.next().is_none(), "a server is a host name or an IPv4 address, with up to three ports");
+        ensure!(
+            is_valid_host && parts.next().is_none(),
+            "a server is a host name or an IPv4 address, with up to three ports"
+        );
         Ok(server)
     }
 }
@@ -45,14 +48,15 @@ pub struct Authority {
 }
 
 impl Authority {
-    pub fn kept_in(folder: &Path) -> anyhow::Result<Self> {
-        let key =
-            KeyPair::from_pem(&kept(&folder.join("authority-key.pem"), || Ok(KeyPair::generate()?.serialize_pem()))?)?;
+    pub fn load_or_create(folder: &Path) -> anyhow::Result<Self> {
+        let key = KeyPair::from_pem(&read_or_create(&folder.join("authority-key.pem"), || {
+            Ok(KeyPair::generate()?.serialize_pem())
+        })?)?;
         let mut parameters = CertificateParams::default();
         parameters.distinguished_name.push(DnType::CommonName, "Stepwell authority");
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let certificate = kept(&folder.join("authority.pem"), || Ok(parameters.self_signed(&key)?.pem()))?;
+        let certificate = read_or_create(&folder.join("authority.pem"), || Ok(parameters.self_signed(&key)?.pem()))?;
         Ok(Self { certificate, issuer: Issuer::new(parameters, key) })
     }
 }
@@ -73,7 +77,7 @@ pub fn write_settings(
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
     parameters.use_authority_key_identifier_extension = true;
     let [key_file, cert_file, ca_file] = ["server-key.pem", "server.pem", "ca.pem"].map(|name| folder.join(name));
-    let key = KeyPair::from_pem(&kept(&key_file, || Ok(KeyPair::generate()?.serialize_pem()))?)?;
+    let key = KeyPair::from_pem(&read_or_create(&key_file, || Ok(KeyPair::generate()?.serialize_pem()))?)?;
     write_private(&cert_file, &parameters.signed_by(&key, &authority.issuer)?.pem())?;
     write_private(&ca_file, &authority.certificate)?;
     let tls = json!({ "key_file": key_file, "cert_file": cert_file, "ca_file": ca_file });

@@ -24,7 +24,7 @@ pub fn detail(run: &RunView) -> Option<String> {
 /// Returns the API's reason if the whole run is blocked, and `None` if only a step is waiting.
 pub fn blocked_reason(run: &RunView) -> Option<String> {
     let is_blocked = run.status == Status::Paused || run.waiting_for.is_some();
-    run.waiting_reason.as_deref().filter(|_| is_blocked).map(one_line)
+    if is_blocked { run.waiting_reason.as_deref().map(one_line) } else { None }
 }
 
 /// Says what to do about a run that needs a person.
@@ -136,6 +136,7 @@ pub fn question(approval: &ApprovalView) -> String {
     }
 }
 
+/// Returns a count with its noun, such as "1 run" or "2 runs".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -9,19 +9,19 @@ use serde_json::value::RawValue;
 
 /// A response, both as the API's type and as the text that the server sent. `--json` prints the text, which keeps the
 /// fields that this release does not know and every digit of users' numbers.
-pub struct Answer<T> {
+pub struct ApiResponse<T> {
     pub json: String,
     pub value: T,
 }
 
-impl<T: DeserializeOwned> Answer<T> {
+impl<T: DeserializeOwned> ApiResponse<T> {
     pub fn parse(json: String) -> anyhow::Result<Self> {
         let value = serde_json::from_str(&json).context("the answer is not from Stepwell")?;
         Ok(Self { json, value })
     }
 }
 
-impl<T> Answer<T> {
+impl<T> ApiResponse<T> {
     /// Returns the items of a list as the server sent them, for output that joins several responses.
     pub fn raw_items(&self, field: &str) -> anyhow::Result<Vec<Box<RawValue>>> {
         let fields = self.raw_fields()?;
@@ -42,7 +42,7 @@ impl<T> Answer<T> {
     }
 }
 
-impl<T> Deref for Answer<T> {
+impl<T> Deref for ApiResponse<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -61,14 +61,14 @@ mod tests {
         let step = r#"{"name":"a\"b","occurrence":1,"kind":"teleport","status":"failed","attempts":1,"runAttempt":1,
             "startedAt":"2030-01-31T09:00:00.000Z","output":[12345678901234567890123,1e999],"progress":null,
             "error":{"code":"NEW_CODE","name":"Error","message":"m","hint":1},"newField":0.10000000000000000001}"#;
-        let answer = Answer::<Steps>::parse(format!(r#"{{"steps":[{step}],"total":1}}"#)).unwrap();
-        let read = &answer.steps[0];
+        let response = ApiResponse::<Steps>::parse(format!(r#"{{"steps":[{step}],"total":1}}"#)).unwrap();
+        let read = &response.steps[0];
         assert_eq!(read.name, "a\"b");
         assert_eq!(read.kind.to_string(), "teleport");
         assert_eq!(read.error.as_ref().unwrap().code.to_string(), "NEW_CODE");
         assert_eq!(read.output.as_ref().unwrap().get(), "[12345678901234567890123,1e999]");
         assert_eq!(read.progress.as_ref().unwrap().get(), "null");
-        let joined = answer.json_with("again", &answer.raw_items("steps").unwrap()).unwrap();
+        let joined = response.json_with("again", &response.raw_items("steps").unwrap()).unwrap();
         assert_eq!(joined, format!(r#"{{"again":[{step}],"steps":[{step}],"total":1}}"#));
     }
 }

@@ -8,10 +8,10 @@ use stepwell_views::control::{RerunRequest, ResetRequest};
 
 use crate::arguments::{Resend, RunName, VersionChoice, read_json};
 use crate::client::Connection;
-use crate::follow::Following;
+use crate::follow::FollowOptions;
 
 #[derive(Args)]
-pub struct Redo {
+pub struct Rerun {
     #[command(flatten)]
     run: RunName,
     #[command(flatten)]
@@ -19,7 +19,7 @@ pub struct Redo {
     #[command(flatten)]
     resend: Resend,
     #[command(flatten)]
-    following: Following,
+    follow_options: FollowOptions,
     #[command(flatten)]
     connection: Connection,
 }
@@ -35,19 +35,20 @@ pub struct Reset {
     /// Treat that step as completed with this output, and do not run it again
     #[arg(long, value_name = "JSON|@FILE", requires = "step", allow_hyphen_values = true)]
     output: Option<String>,
+    // A reset accepts all the arguments of a rerun.
     #[command(flatten)]
-    redo: Redo,
+    shared: Rerun,
 }
 
-impl Redo {
-    pub async fn rerun(self, json: bool) -> anyhow::Result<()> {
+impl Rerun {
+    pub async fn execute(self, json: bool) -> anyhow::Result<()> {
         self.start("rerun", &RerunRequest { resend: self.resend.resend, version: self.version.chosen() }, json).await
     }
 
     async fn start(&self, route: &str, body: &impl Serialize, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
         let run = client.post_to_run(&self.run.name, &[route], body).await?;
-        self.following.show(&client, &run, json).await
+        self.follow_options.show(&client, &run, json).await
     }
 }
 
@@ -56,10 +57,10 @@ impl Reset {
         let body = ResetRequest {
             step: self.step.map(Into::into),
             occurrence: self.occurrence.map(u32::from),
-            resend: self.redo.resend.resend,
+            resend: self.shared.resend.resend,
             output: read_json("--output", &self.output)?,
-            version: self.redo.version.chosen(),
+            version: self.shared.version.chosen(),
         };
-        self.redo.start("reset", &body, json).await
+        self.shared.start("reset", &body, json).await
     }
 }
