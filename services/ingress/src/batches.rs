@@ -1,6 +1,6 @@
-//! Working through batches, a page of runs at a time.
+//! Executes batches, one page of runs at a time.
 //!
-//! Each run's action has a key of its own, so a page that is done again after a crash changes nothing twice.
+//! The action on each run has its own idempotency key, so a page that is repeated after a crash changes nothing twice.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,27 +14,28 @@ use stepwell_model::query::{Cursor, Page};
 use stepwell_model::{BatchAction, BatchJob, BatchOrder, Code, Digest, Keeps, Refusal, Run, RunId, Status};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const PAGE_LENGTH_MAX: u32 = 250;
-const RUNS_AT_ONCE: usize = 64;
+const CONCURRENT_RUNS_MAX: usize = 64;
 
-/// A run that matches, with what the store knows of its key or else why it is left alone.
+/// A run that matches the filter, with either the lookup result for its idempotency key or the reason to skip it.
 pub(crate) type Candidate = (Run, Result<Evidence, &'static str>);
 
-/// Takes up each of an organization's batches that no other ingress works on.
+/// Works on each of an organization's batches that no other ingress is working on.
 pub(crate) async fn serve(ingress: Arc<Ingress>, tenant: Tenant) {
     let mut working = HashMap::<RunId, AbortOnDropHandle<()>>::default();
     loop {
-        let (started, organization) = (ingress.new_batch.notified(), tenant.organization.clone());
+        let started = ingress.new_batch.notified();
+        let organization = tenant.organization.clone();
         working.retain(|_, task| !task.is_finished());
         for job in tenant.link.send(GetBatches { organization, only_running: true }).await.unwrap_or_default() {
             let spawn = || AbortOnDropHandle::new(tokio::spawn(work(ingress.clone(), tenant.clone(), job.id)));
             working.entry(job.id).or_insert_with(spawn);
         }
-        tokio::time::timeout(LOOK_EVERY, started).await.ok();
+        tokio::time::timeout(POLL_INTERVAL, started).await.ok();
     }
 }
 
@@ -43,34 +44,39 @@ async fn work(ingress: Arc<Ingress>, tenant: Tenant, batch: RunId) {
     loop {
         let advance = AdvanceBatch { organization: tenant.organization.clone(), batch, worker: ingress.bus.node, page };
         let Ok(Some(job)) = tenant.link.send(advance).await else { return };
-        page = persist("go on with a batch", || do_page(&ingress, &tenant, &job)).await;
+        page = persist("go on with a batch", || process_page(&ingress, &tenant, &job)).await;
     }
 }
 
-/// Gives nothing if the batch has been stopped.
-async fn do_page(ingress: &Ingress, tenant: &Tenant, job: &BatchJob) -> Result<Option<BatchPage>, Refusal> {
-    let (began, length) = (tokio::time::Instant::now(), (job.order.rate / 4).clamp(1, PAGE_LENGTH_MAX));
+/// Applies the batch's action to its next page of runs. Returns `None` if the batch has been stopped.
+async fn process_page(ingress: &Ingress, tenant: &Tenant, job: &BatchJob) -> Result<Option<BatchPage>, Refusal> {
+    let started_at = tokio::time::Instant::now();
+    let length = (job.order.rate / 4).clamp(1, PAGE_LENGTH_MAX);
     let Page { items, next } = ingress.candidates(tenant, &job.order, job.id, job.cursor, length as usize).await?;
-    let (runs, acted_on) = (items.len() as u64, items.iter().filter(|(_, verdict)| verdict.is_ok()).count() as u32);
-    let outcomes =
-        stream::iter(items).map(|candidate| do_run(ingress, tenant, job, candidate)).buffered(RUNS_AT_ONCE).boxed();
+    let runs = items.len() as u64;
+    let acted_on = items.iter().filter(|(_, decision)| decision.is_ok()).count() as u32;
+    let outcomes = stream::iter(items)
+        .map(|candidate| process_run(ingress, tenant, job, candidate))
+        .buffered(CONCURRENT_RUNS_MAX)
+        .boxed();
     let last_skip = match outcomes.try_collect::<Vec<_>>().await {
         Err(refusal) if refusal.code == Code::BatchEnded => return Ok(None),
         skips => skips?.into_iter().flatten().next_back(),
     };
-    tokio::time::sleep_until(began + Duration::from_secs(acted_on.into()) / job.order.rate).await;
+    tokio::time::sleep_until(started_at + Duration::from_secs(acted_on.into()) / job.order.rate).await;
     Ok(Some(BatchPage { from: job.cursor, next, runs, last_skip }))
 }
 
-/// Gives why the run was left alone, if it was. Fails if the page must be tried again.
-async fn do_run(
+/// Applies the batch's action to one run, and returns the reason if the run was skipped. An error means that the page
+/// must be retried.
+async fn process_run(
     ingress: &Ingress,
     tenant: &Tenant,
     job: &BatchJob,
-    (run, verdict): Candidate,
+    (run, decision): Candidate,
 ) -> Result<Option<String>, Refusal> {
     let skip = |why: &str| Ok(Some(stepwell_model::shorten(format!("run {}: {why}", run.id), 400)));
-    let evidence = match verdict {
+    let evidence = match decision {
         Ok(evidence) => evidence,
         Err(why) => return skip(why),
     };
@@ -79,13 +85,15 @@ async fn do_run(
     let action = match action {
         BatchAction::Cancel => Ok(control(Control::Cancel)),
         BatchAction::Terminate => Ok(control(Control::Terminate)),
-        BatchAction::Rerun => ingress.redo(tenant, &run, *version, None, *resend).await,
-        BatchAction::Reset => ingress.redo(tenant, &run, *version, Some(Keeps::UpToFailure), *resend).await,
+        BatchAction::Rerun => ingress.reset_or_rerun_action(tenant, &run, *version, None, *resend).await,
+        BatchAction::Reset => {
+            ingress.reset_or_rerun_action(tenant, &run, *version, Some(Keeps::UpToFailure), *resend).await
+        }
         BatchAction::Release => Ok(control(Control::Release)),
     };
     let submit = async {
-        let act = tenant.act(job.by.clone(), Some(key(&job.order, job.id, run.id)), action?);
-        ingress.submit(tenant, Act { evidence, batch: Some(job.id), ..act }).await
+        let action_request = tenant.action_request(job.by.clone(), Some(key(&job.order, job.id, run.id)), action?);
+        ingress.submit(tenant, Act { evidence, batch: Some(job.id), ..action_request }).await
     };
     match submit.await {
         Ok(_) => Ok(None),
@@ -99,8 +107,8 @@ async fn do_run(
     }
 }
 
-fn key(order: &BatchOrder, batch: RunId, run: RunId) -> Digest {
-    match order.action {
+fn key(spec: &BatchOrder, batch: RunId, run: RunId) -> Digest {
+    match spec.action {
         BatchAction::Cancel | BatchAction::Terminate | BatchAction::Release => {
             Digest::from(batch).derive(&[run.0.as_bytes()])
         }
@@ -108,10 +116,12 @@ fn key(order: &BatchOrder, batch: RunId, run: RunId) -> Digest {
     }
 }
 
-/// A filter is a blunt tool, so nothing is done again that may be under way elsewhere or may have taken effect.
+/// Returns the reason to skip a run, if there is one. A filter can match more runs than its author meant, so a batch
+/// repeats no work that may be in progress elsewhere or may have taken effect.
 fn reason_to_skip(BatchOrder { action, filter, resend, .. }: &BatchOrder, run: &Run) -> Option<&'static str> {
     let is_unknown = run.has_unknown_effects() && !resend;
-    // A reset sends no such change again, but would only fail in the same place unless the code deals with it now.
+    // A reset does not resend a request whose effect is unknown, but it would fail at the same step again unless the
+    // code now handles that case.
     let asks_for_unknown = filter.error_code.is_some() || filter.unknown_effects == Some(true);
     // Each reset of such a run would stop another executor.
     let stops_executors =
@@ -140,27 +150,34 @@ impl Ingress {
     pub async fn candidates(
         &self,
         tenant: &Tenant,
-        order: &BatchOrder,
+        spec: &BatchOrder,
         batch: RunId,
         cursor: Option<Cursor>,
         length: usize,
     ) -> Result<Page<Candidate>, Refusal> {
         let Page { items, next } =
-            self.runs(tenant, tenant.listing(length, cursor).await?, order.filter.clone()).await?;
-        let is_redo = order.action.makes_new_runs();
-        let wanted_for = |run: &Run| Wanted {
-            receipts: vec![key(order, batch, run.id)],
-            runs: if is_redo { vec![run.id] } else { Vec::new() },
+            self.runs(tenant, tenant.listing(length, cursor).await?, spec.filter.clone()).await?;
+        let makes_new_runs = spec.action.makes_new_runs();
+        let request_for = |run: &Run| Wanted {
+            receipts: vec![key(spec, batch, run.id)],
+            runs: if makes_new_runs { vec![run.id] } else { Vec::new() },
             ..Wanted::default()
         };
-        let wanted: Vec<Wanted> = items.iter().map(wanted_for).collect();
-        let found = patiently(self.look_up(tenant.link.shard(), &tenant.organization, &wanted)).await?;
-        let judge = |(run, evidence): (Run, Evidence)| {
+        let requests: Vec<Wanted> = items.iter().map(request_for).collect();
+        let found = with_timeout(self.look_up(tenant.link.shard(), &tenant.organization, &requests)).await?;
+        let decide = |(run, evidence): (Run, Evidence)| {
             let done = evidence.receipts.iter().any(|(_, receipt)| receipt.is_some());
-            let why = done.then_some("it was reset or re-run before").or(reason_to_skip(order, &run));
-            let why = why.or((!self.keeps_payload(&run)).then_some("its payload has expired"));
-            (run, why.map_or(Ok(evidence), Err))
+            let decision = if done {
+                Err("it was reset or re-run before")
+            } else if let Some(reason) = reason_to_skip(spec, &run) {
+                Err(reason)
+            } else if !self.keeps_payload(&run) {
+                Err("its payload has expired")
+            } else {
+                Ok(evidence)
+            };
+            (run, decision)
         };
-        Ok(Page { items: items.into_iter().zip(found).map(judge).collect(), next })
+        Ok(Page { items: items.into_iter().zip(found).map(decide).collect(), next })
     }
 }

@@ -1,4 +1,4 @@
-//! Bounding the memory that answers with large values take together, until their clients have read them.
+//! Limits the total memory that responses with large values hold until their clients have read them.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -14,48 +14,51 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const BYTES_MAX: usize = 512 * MIB;
 
 tokio::task_local! {
-    static CHARGED: RefCell<Vec<OwnedSemaphorePermit>>;
+    static RESERVED: RefCell<Vec<OwnedSemaphorePermit>>;
 }
 
-pub(crate) struct AnswerBudget(Arc<Semaphore>);
+pub(crate) struct ResponseBudget(Arc<Semaphore>);
 
-impl Default for AnswerBudget {
+impl Default for ResponseBudget {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(BYTES_MAX)))
     }
 }
 
-impl AnswerBudget {
-    /// Waits for room, which is then taken until the answer to the present request has left.
+impl ResponseBudget {
+    /// Waits until `bytes` fit in the budget, and reserves them until the response to the current request has been
+    /// sent.
     pub async fn reserve(&self, bytes: u64) -> anyhow::Result<()> {
-        let room = self.0.clone().acquire_many_owned(bytes.min(BYTES_MAX as u64) as u32).await?;
-        CHARGED.try_with(|charged| charged.borrow_mut().push(room)).ok();
+        let permits = self.0.clone().acquire_many_owned(bytes.min(BYTES_MAX as u64) as u32).await?;
+        RESERVED.try_with(|reserved| reserved.borrow_mut().push(permits)).ok();
         Ok(())
     }
 }
 
-struct Charged {
+struct ReservedBytes {
     bytes: Bytes,
-    _room: Arc<Vec<OwnedSemaphorePermit>>,
+    _permits: Arc<Vec<OwnedSemaphorePermit>>,
 }
 
-impl AsRef<[u8]> for Charged {
+impl AsRef<[u8]> for ReservedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-/// Ties what a request has reserved to the bytes of its answer, which outlive the body in the connection's queue.
+/// Attaches a request's reservations to the bytes of its response. The bytes outlive the response body while they are
+/// in the connection's write queue.
 pub(crate) fn charge(
-    answer: impl Future<Output = Result<Response, Infallible>>,
+    response: impl Future<Output = Result<Response, Infallible>>,
 ) -> impl Future<Output = Result<Response, Infallible>> {
-    CHARGED.scope(RefCell::default(), async {
-        let (answer, room) = (answer.await?, CHARGED.with(RefCell::take));
-        if room.is_empty() {
-            return Ok(answer);
+    RESERVED.scope(RefCell::default(), async {
+        let response = response.await?;
+        let permits = RESERVED.with(RefCell::take);
+        if permits.is_empty() {
+            return Ok(response);
         }
-        let room = Arc::new(room);
-        let tie = move |bytes| Bytes::from_owner(Charged { bytes, _room: room.clone() });
-        Ok(answer.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&tie)))))
+        let permits = Arc::new(permits);
+        let attach = move |bytes| Bytes::from_owner(ReservedBytes { bytes, _permits: permits.clone() });
+        Ok(response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&attach)))))
     })
 }

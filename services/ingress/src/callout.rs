@@ -1,4 +1,4 @@
-//! Answering NATS when it asks whether a user that is not in its settings may connect.
+//! The NATS auth callout. NATS asks the ingress whether a user that is not in its configuration may connect.
 
 use std::sync::Arc;
 
@@ -18,9 +18,9 @@ use stepwell_model::{Timestamp, check_organization_name};
 
 use crate::Ingress;
 
-const AT_ONCE: usize = 256;
+const CONCURRENT_REQUESTS_MAX: usize = 256;
 
-/// Signs the answers. NATS's settings have its public half.
+/// The key that signs the callout's responses. The NATS configuration has its public half.
 #[derive(Clone)]
 pub struct SigningKey(Arc<KeyPair>);
 
@@ -28,8 +28,10 @@ impl std::str::FromStr for SigningKey {
     type Err = &'static str;
 
     fn from_str(seed: &str) -> Result<Self, Self::Err> {
-        let pair = KeyPair::from_seed(seed).ok().filter(|_| seed.starts_with("SA"));
-        pair.map(|pair| Self(Arc::new(pair))).ok_or("the key must be the seed of a NATS account")
+        match KeyPair::from_seed(seed) {
+            Ok(pair) if seed.starts_with("SA") => Ok(Self(Arc::new(pair))),
+            _ => Err("the key must be the seed of a NATS account"),
+        }
     }
 }
 
@@ -42,7 +44,7 @@ impl SigningKey {
         self.0.public_key()
     }
 
-    /// A JWT as NATS reads it.
+    /// Returns a signed JWT in the format that NATS expects.
     fn token(&self, subject: &str, audience: &str, mut nats: Value) -> anyhow::Result<String> {
         nats["version"] = 2.into();
         let issued = Timestamp::now().millis() / 1000;
@@ -55,13 +57,13 @@ impl SigningKey {
 
 #[derive(Deserialize)]
 struct Claims {
-    nats: Question,
+    nats: AuthorizationRequest,
 }
 
 #[derive(Deserialize)]
-struct Question {
+struct AuthorizationRequest {
     server_id: Server,
-    /// Made for this connection, so that the answer is good for no other.
+    /// A key that NATS generates for this connection, so that the response is valid for no other connection.
     user_nkey: String,
     connect_opts: Credentials,
 }
@@ -78,23 +80,23 @@ struct Credentials {
     pass: String,
 }
 
-/// Only the servers can publish these questions, so their signatures need no check.
-pub(crate) async fn serve(ingress: Arc<Ingress>, key: SigningKey, questions: Messages) {
+/// Responds to authorization requests. Only NATS servers can publish them, so their signatures need no check.
+pub(crate) async fn serve(ingress: Arc<Ingress>, key: SigningKey, requests: Messages) {
     let reply = async |message| {
-        if let Err(error) = answer(&ingress, &key, message).await {
+        if let Err(error) = respond(&ingress, &key, message).await {
             tracing::warn!("cannot tell NATS whether a client may connect: {error:#}");
         }
     };
-    questions.for_each_concurrent(AT_ONCE, reply).await;
+    requests.for_each_concurrent(CONCURRENT_REQUESTS_MAX, reply).await;
 }
 
-async fn answer(ingress: &Ingress, key: &SigningKey, message: Message) -> anyhow::Result<()> {
+async fn respond(ingress: &Ingress, key: &SigningKey, message: Message) -> anyhow::Result<()> {
     let Some(inbox) = message.reply else { return Ok(()) };
     let claims = message.payload.split(|byte| *byte == b'.').nth(1).context("the question is not a JWT")?;
-    let Claims { nats: Question { server_id, user_nkey, connect_opts } } =
+    let Claims { nats: AuthorizationRequest { server_id, user_nkey, connect_opts } } =
         serde_json::from_slice(&BASE64.decode(claims)?)?;
-    let mut verdict = match authenticate(ingress, &connect_opts).await? {
-        // NATS gives a client no reason, so the log is the only place in which an operator can find it.
+    let mut response = match authenticate(ingress, &connect_opts).await? {
+        // NATS gives the client no reason, so an operator can find the reason only in the log.
         Some(NatsUser { unconfirmed: true, organization, .. }) => {
             let why = format!(
                 "the NATS password of {organization} was restored from a backup and is not confirmed; \
@@ -105,17 +107,17 @@ async fn answer(ingress: &Ingress, key: &SigningKey, message: Message) -> anyhow
         }
         Some(user) => {
             let access::Permissions { publish, subscribe } = access::publisher(&user.organization);
-            // A limit that is left out would be zero.
-            let rights = json!({
+            // NATS would treat an omitted limit as zero.
+            let permissions = json!({
                 "type": "user", "pub": { "allow": publish }, "sub": { "allow": subscribe },
                 "subs": -1, "data": -1, "payload": -1,
             });
-            json!({ "jwt": key.token(&user_nkey, &account(user.account), rights)? })
+            json!({ "jwt": key.token(&user_nkey, &account(user.account), permissions)? })
         }
         None => json!({ "error": "the user or password is wrong" }),
     };
-    verdict["type"] = "authorization_response".into();
-    ingress.bus.nats.publish(inbox, key.token(&user_nkey, &server_id.id, verdict)?.into()).await
+    response["type"] = "authorization_response".into();
+    ingress.bus.nats.publish(inbox, key.token(&user_nkey, &server_id.id, response)?.into()).await
 }
 
 async fn authenticate(ingress: &Ingress, Credentials { user, pass }: &Credentials) -> anyhow::Result<Option<NatsUser>> {

@@ -1,14 +1,14 @@
-//! Reading an organization's workflows from the scheduler.
+//! Reads an organization's workflows from the scheduler.
 
 use stepwell_model::command::GetWorkflows;
 use stepwell_model::{Deployed, Name, Refusal};
 
 use crate::Tenant;
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 
 impl Tenant {
     async fn workflows_from(&self, from: Name) -> Result<Vec<Deployed>, Refusal> {
-        patiently(self.link.send(GetWorkflows { organization: self.organization.clone(), from })).await
+        with_timeout(self.link.send(GetWorkflows { organization: self.organization.clone(), from })).await
     }
 
     pub async fn workflows(&self) -> Result<Vec<Deployed>, Refusal> {
@@ -23,6 +23,6 @@ impl Tenant {
 
     pub async fn workflow(&self, name: &str) -> Result<Deployed, Refusal> {
         let first = self.workflows_from(name.into()).await?.into_iter().next();
-        first.filter(|it| it.draft.definition.name == name).ok_or_else(|| Refusal::no_such_workflow(name))
+        first.filter(|workflow| workflow.draft.definition.name == name).ok_or_else(|| Refusal::no_such_workflow(name))
     }
 }

@@ -1,22 +1,23 @@
-//! The ingress: it turns HTTP requests and trigger messages into commands, and serves reads. It keeps only caches.
+//! The ingress turns HTTP requests and trigger messages into scheduler commands, and serves reads. Its only state is
+//! caches.
 
-mod acts;
+mod actions;
 mod batches;
 mod budget;
 mod callout;
 mod catalog;
+mod derived_runs;
 mod http;
 mod incoming;
-mod leftovers;
 mod listen;
 mod masks;
 mod polls;
 mod reads;
-mod redo;
 mod starts;
 mod tenants;
 mod ticks;
 mod triggers;
+mod unread_signals;
 mod waiters;
 
 use std::sync::Arc;
@@ -38,28 +39,29 @@ pub use callout::SigningKey;
 pub use http::{Need, Route, openapi, routes};
 pub use listen::listen;
 
-/// Compiles and evaluates a project, somewhere that it cannot harm this process.
+/// Compiles and evaluates a project, in a place where the project's code cannot harm this process.
 pub type Builder = Box<dyn Fn(Sources, Limits) -> BoxFuture<'static, Result<Vec<Build>, Vec<Problem>>> + Send + Sync>;
 
 pub struct Settings {
     pub builder: Builder,
-    /// More callers than this get their answer without a wait.
+    /// The number of callers that may wait for runs at the same time. Further callers get a response without waiting.
     pub waiting_callers: usize,
-    /// Where others reach it, with no slash at the end. Otherwise webhooks' URLs have the host that a caller used.
+    /// The public URL of the ingress, without a trailing slash. If it is unset, webhook URLs use the request's host.
     pub public_url: Option<String>,
-    /// Added, with their organizations, unless the engine knows them already.
+    /// API keys that are added at startup, with their organizations, unless the engine already knows them.
     pub first_keys: Vec<ApiKey>,
     pub vault: Vault,
     pub signing_key: SigningKey,
 }
 
-/// An organization, and the line to its shard.
+/// An organization, with the link to the scheduler of its shard.
 #[derive(Clone)]
 struct Tenant {
     organization: Name,
     link: Link,
 }
 
+/// The state that all handlers and background tasks of an ingress share.
 struct Ingress {
     bus: Bus,
     links: Links,
@@ -72,16 +74,17 @@ struct Ingress {
     public_url: Option<String>,
     vault: Vault,
     bodies: http::BodyBudget,
-    answers: budget::AnswerBudget,
+    response_budget: budget::ResponseBudget,
     waiters: waiters::Waiters,
     polls: polls::Polls,
-    leftovers: leftovers::Wakers,
-    /// A batch was started here.
+    leftovers: unread_signals::Wakers,
+    /// Wakes the batch workers when this ingress has started a batch.
     new_batch: tokio::sync::Notify,
     stopping: CancellationToken,
 }
 
-/// Runs until `stop`, and until `serve` has returned. That is given the HTTP API, once the scheduler has been heard.
+/// Runs the ingress until `stop` is cancelled and `serve` has returned. `serve` is called with the HTTP API once the
+/// scheduler has responded.
 pub async fn run(
     bus: Bus,
     settings: Settings,
@@ -97,8 +100,8 @@ pub async fn run(
         persist("learn the limits from the scheduler", || links.to(0).send(GetLimits)).await
     };
     let Some(limits) = stop.run_until_cancelled(prepare).await else { return Ok(()) };
-    let endings = bus.nats.subscribe(subjects::notices(Service::Ingress, bus.node).into(), None).await?;
-    let questions = bus.nats.subscribe(subjects::CALLOUT.into(), Some(Service::Ingress.name())).await?;
+    let notifications = bus.nats.subscribe(subjects::notices(Service::Ingress, bus.node).into(), None).await?;
+    let auth_requests = bus.nats.subscribe(subjects::CALLOUT.into(), Some(Service::Ingress.name())).await?;
     let ingress = Arc::new(Ingress {
         bus,
         links,
@@ -111,7 +114,7 @@ pub async fn run(
         public_url: settings.public_url,
         vault: settings.vault,
         bodies: http::BodyBudget::default(),
-        answers: Default::default(),
+        response_budget: Default::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),
         polls: Default::default(),
         leftovers: Default::default(),
@@ -119,8 +122,8 @@ pub async fn run(
         stopping: stop.clone(),
     });
     let _tasks = [
-        tokio::spawn(callout::serve(ingress.clone(), settings.signing_key, questions)),
-        tokio::spawn(waiters::listen(ingress.clone(), endings)),
+        tokio::spawn(callout::serve(ingress.clone(), settings.signing_key, auth_requests)),
+        tokio::spawn(waiters::listen(ingress.clone(), notifications)),
         tokio::spawn(tenants::serve(ingress.clone(), ready)),
     ]
     .map(AbortOnDropHandle::new);

@@ -1,4 +1,4 @@
-//! Serving HTTP connections, with bounds on what slow and stalled clients can hold.
+//! Serves HTTP connections, and limits the resources that slow or stalled clients can hold.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,22 +17,24 @@ use tokio_util::task::TaskTracker;
 use tower_service::Service;
 
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-/// More wait in the kernel's queue.
+/// Connections beyond this number wait in the kernel's queue.
 const CONNECTIONS_MAX: usize = 30_000;
-/// Of a request's line and headers.
+/// The maximum size of a request line and its headers.
 const HEAD_BYTES_MAX: usize = 64 * 1024;
-/// For the next request's headers. Proxies drop an idle connection after a minute, and should be the ones to do it.
+/// How long a connection may wait for the next request's headers. Proxies close idle connections after a minute, and
+/// this timeout is longer so that the proxy closes first.
 const IDLE_TIME: Duration = Duration::from_secs(75);
-/// For a client to send any more of a body, or take any more of an answer.
+/// How long a client may go without sending more of a request body or reading more of a response.
 pub(crate) const STALL_TIME: Duration = Duration::from_secs(20);
 
-/// Returns after `stop`, once the open requests are answered.
+/// Serves connections until `stop` is cancelled, and then gives open requests `DRAIN_TIME` to finish.
 pub async fn listen(mut listener: TcpListener, routes: Router, stop: CancellationToken) {
-    let (room, connections) = (Arc::new(Semaphore::new(CONNECTIONS_MAX)), TaskTracker::new());
-    let mut accept = async || (room.clone().acquire_owned().await, Listener::accept(&mut listener).await.0);
-    while let Some((place, socket)) = stop.run_until_cancelled(accept()).await {
+    let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let connections = TaskTracker::new();
+    let mut accept = async || (permits.clone().acquire_owned().await, Listener::accept(&mut listener).await.0);
+    while let Some((permit, socket)) = stop.run_until_cancelled(accept()).await {
         let serving = serve(socket, routes.clone(), stop.child_token());
-        connections.spawn(async move { (serving.await, place) });
+        connections.spawn(async move { (serving.await, permit) });
     }
     drop(listener);
     connections.close();
@@ -43,12 +45,12 @@ async fn serve(socket: TcpStream, routes: Router, stop: CancellationToken) {
     socket.set_nodelay(true).ok();
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIME)).ok();
-    let answer = service_fn(move |request: hyper::Request<_>| {
+    let service = service_fn(move |request: hyper::Request<_>| {
         crate::budget::charge(routes.clone().call(request.map(Body::new)))
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(HEAD_BYTES_MAX);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), answer));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
     if stop.run_until_cancelled(&mut connection).await.is_none() {
         connection.as_mut().graceful_shutdown();
         connection.await.ok();

@@ -1,4 +1,4 @@
-//! Keeping a masker for each organization that has secrets, and knowing when it is out of date.
+//! Caches a masker for each organization that has secrets, and rebuilds it when the secrets change.
 
 use std::sync::Arc;
 
@@ -8,23 +8,25 @@ use stepwell_model::access::{GetSecretValues, Secret};
 use stepwell_model::{Name, Position, Refusal};
 use stepwell_vault::Masker;
 
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
-/// Each entry has a lock of its own, so that one request fetches an organization's secrets while its others wait.
+/// The cached maskers. Each entry has its own lock, so that one request fetches an organization's secrets while the
+/// organization's other requests wait.
 #[derive(Default)]
 pub(crate) struct Masks(Mutex<HashMap<Name, Arc<tokio::sync::Mutex<Cached>>>>);
 
 #[derive(Default)]
 struct Cached {
-    /// It covers every change up to here.
+    /// The masker covers every change of a secret up to this journal position.
     checked: Position,
     masker: Option<Arc<Masker>>,
 }
 
 impl Ingress {
-    /// Gives None if the organization has never had a secret. Call it after the records have been read: the answers
-    /// that brought them have told the link of every secret that they can hold.
+    /// Returns the organization's masker, or `None` if the organization has never had a secret. Call this method after
+    /// reading the records to mask, because the replies that carry the records also tell the link about every secret
+    /// that the records can contain.
     pub async fn masker(&self, tenant: &Tenant) -> Result<Option<Arc<Masker>>, Refusal> {
         let Some(changed_in) = tenant.link.secrets_changed_in() else { return Ok(None) };
         let entry = self.masks.0.lock().entry(tenant.organization.clone()).or_default().clone();
@@ -39,11 +41,11 @@ impl Ingress {
             }
             Ok(cached.masker.clone())
         };
-        patiently(refresh).await
+        with_timeout(refresh).await
     }
 }
 
-/// Gives None if the organization's secrets have not changed after `since`.
+/// Returns the organization's secrets, or `None` if they have not changed after `since`.
 async fn fetch(tenant: &Tenant, since: Position) -> anyhow::Result<Option<Vec<Secret>>> {
     let mut values = Vec::<Secret>::new();
     loop {

@@ -1,4 +1,4 @@
-//! Workers that wait for tasks.
+//! Long polls, in which workers wait for tasks.
 
 use std::sync::Arc;
 
@@ -9,35 +9,38 @@ use stepwell_model::{Name, Refusal};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use crate::reads::{WATCH_AGAIN, patiently};
+use crate::reads::{WATCH_RENEWAL_INTERVAL, with_timeout};
 use crate::{Ingress, Tenant};
 
-/// By organization and queue. Each bell wakes one poll, which rings for the next if it has left tasks behind.
+/// The wakers of the open polls, by organization and queue. A notification wakes one poll, and that poll wakes the next
+/// poll if it has left tasks in the queue.
 #[derive(Default)]
 pub(crate) struct Polls(Mutex<HashMap<(Name, Name), Arc<Notify>>>);
 
 struct Poll<'a> {
     polls: &'a Polls,
     queue: (Name, Name),
-    bell: Arc<Notify>,
+    waker: Arc<Notify>,
 }
 
 impl Polls {
-    pub fn ring(&self, queue: &(Name, Name)) {
-        self.0.lock().get(queue).inspect(|bell| bell.notify_one());
+    pub fn wake(&self, queue: &(Name, Name)) {
+        if let Some(waker) = self.0.lock().get(queue) {
+            waker.notify_one();
+        }
     }
 
     fn join(&self, queue: (Name, Name)) -> Poll<'_> {
-        Poll { polls: self, bell: self.0.lock().entry(queue.clone()).or_default().clone(), queue }
+        Poll { polls: self, waker: self.0.lock().entry(queue.clone()).or_default().clone(), queue }
     }
 }
 
 impl Drop for Poll<'_> {
     fn drop(&mut self) {
-        let mut bells = self.polls.0.lock();
-        self.bell = Arc::default();
-        if bells.get(&self.queue).is_some_and(|bell| Arc::strong_count(bell) == 1) {
-            bells.remove(&self.queue);
+        let mut wakers = self.polls.0.lock();
+        self.waker = Arc::default();
+        if wakers.get(&self.queue).is_some_and(|waker| Arc::strong_count(waker) == 1) {
+            wakers.remove(&self.queue);
         }
     }
 }
@@ -45,19 +48,20 @@ impl Drop for Poll<'_> {
 /// Tasks that go back to their queue unless they are delivered.
 pub(crate) struct Undelivered {
     pub tasks: Vec<TakenTask>,
-    /// Nothing for a worker that can repeat its poll: it may have been given them by a repeat already.
-    gives_back_to: Option<Tenant>,
+    /// The tenant to which undelivered tasks are released. It is `None` if the worker can repeat its poll, because a
+    /// repeated poll may already have delivered the same tasks.
+    release_to: Option<Tenant>,
 }
 
 impl Undelivered {
     pub fn deliver(mut self) {
-        self.gives_back_to = None;
+        self.release_to = None;
     }
 }
 
 impl Drop for Undelivered {
     fn drop(&mut self) {
-        let Some(Tenant { organization, link }) = &self.gives_back_to else { return };
+        let Some(Tenant { organization, link }) = &self.release_to else { return };
         for TakenTask { id, .. } in &self.tasks {
             tokio::spawn(link.send(ReportTask {
                 organization: organization.clone(),
@@ -78,24 +82,29 @@ impl Ingress {
     ) -> Result<Undelivered, Refusal> {
         let poll = self.polls.join((take.organization.clone(), take.queue.clone()));
         loop {
-            // In a task of its own, which outlives a worker that hangs up.
-            let (asked, (sender, answer)) = (tenant.link.send(take.clone()), oneshot::channel());
-            let (gives_back_to, bell) = ((!is_repeatable).then(|| tenant.clone()), poll.bell.clone());
+            // The reply is awaited in a separate Tokio task, so that the tasks are released even if the worker
+            // disconnects.
+            let reply = tenant.link.send(take.clone());
+            let (sender, receiver) = oneshot::channel();
+            let release_to = if is_repeatable { None } else { Some(tenant.clone()) };
+            let waker = poll.waker.clone();
             tokio::spawn(async move {
-                let taken = asked.await.map(|TakenTasks { tasks, more }| {
+                let taken = reply.await.map(|TakenTasks { tasks, more }| {
                     if more && !tasks.is_empty() {
-                        bell.notify_one();
+                        waker.notify_one();
                     }
-                    Undelivered { tasks, gives_back_to }
+                    Undelivered { tasks, release_to }
                 });
-                drop(bell);
+                drop(waker);
                 sender.send(taken).ok();
             });
-            let taken = patiently(async { answer.await? }).await?;
+            let taken = with_timeout(async { receiver.await? }).await?;
             if !taken.tasks.is_empty() || take.count == 0 || Instant::now() >= until || self.stopping.is_cancelled() {
                 return Ok(taken);
             }
-            tokio::time::timeout_at(until.min(Instant::now() + WATCH_AGAIN), poll.bell.notified()).await.ok();
+            tokio::time::timeout_at(until.min(Instant::now() + WATCH_RENEWAL_INTERVAL), poll.waker.notified())
+                .await
+                .ok();
         }
     }
 }

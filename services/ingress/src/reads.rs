@@ -1,9 +1,9 @@
-//! Reading runs, from the scheduler while it has them and from the store after that.
+//! Reads runs from the scheduler while it has them in memory, and from the store after that.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use stepwell_bus::{blobs, evidence, records};
+use stepwell_bus::{blobs, lookup, records};
 use stepwell_model::action::{Evidence, Target, Wanted};
 use stepwell_model::command::{GetHistory, GetLimits, GetOpenRuns, GetRun, Watch};
 use stepwell_model::query::{Cursor, ListRuns, Listing, Page, ReadHistory, ReadRun, RunFilter};
@@ -15,13 +15,14 @@ use tokio::time::Instant;
 use crate::waiters::Waiter;
 use crate::{Ingress, Tenant};
 
-/// How long a caller is kept while another service does not answer.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// The scheduler forgets its watchers when it restarts.
-pub(crate) const WATCH_AGAIN: Duration = Duration::from_secs(2);
+/// How long a caller waits for another service that does not respond.
+const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often a watch is renewed. The scheduler forgets its watchers when it restarts.
+pub(crate) const WATCH_RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(crate) async fn patiently<T>(work: impl Future<Output = anyhow::Result<T>>) -> Result<T, Refusal> {
-    let error = match tokio::time::timeout(PATIENCE, work).await {
+/// Awaits a call to another service, and turns its error or a timeout into an `Unavailable` refusal.
+pub(crate) async fn with_timeout<T>(work: impl Future<Output = anyhow::Result<T>>) -> Result<T, Refusal> {
+    let error = match tokio::time::timeout(SERVICE_TIMEOUT, work).await {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => format!("{error:#}"),
         Err(_) => "no answer came in time".to_owned(),
@@ -43,8 +44,8 @@ impl Ingress {
             let id = match target {
                 Target::Run(id) => *id,
                 Target::WorkflowId(id) => {
-                    let wanted = [Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() }];
-                    let mut found = self.look_up(link.shard(), organization, &wanted).await?;
+                    let requests = [Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() }];
+                    let mut found = self.look_up(link.shard(), organization, &requests).await?;
                     let Some((id, _)) = found.remove(0).workflow_ids.remove(0).1 else { return Ok(None) };
                     id
                 }
@@ -52,10 +53,11 @@ impl Ingress {
             Ok(records::ask(&self.bus, ReadRun(id)).await?.map(Box::new))
         };
         let missing = || Refusal::no_such_run(target);
-        patiently(read).await?.filter(|run| run.organization == *organization).ok_or_else(missing)
+        with_timeout(read).await?.filter(|run| run.organization == *organization).ok_or_else(missing)
     }
 
-    /// Gives the run as it is when the waiter is due, or at `until`. The scheduler must have been asked to watch it.
+    /// Waits until the waiter's condition is met or `until` has passed, and returns the run as it is then. The
+    /// scheduler must already have been asked to watch the run.
     pub async fn await_due(
         &self,
         tenant: &Tenant,
@@ -65,13 +67,14 @@ impl Ingress {
     ) -> Box<Run> {
         let Some(mut waiter) = waiter else { return run };
         while !waiter.watch.is_due(&run) && Instant::now() < until && !self.stopping.is_cancelled() {
-            let look_again = until.min(Instant::now() + WATCH_AGAIN);
-            if let Ok(Ok(ended)) = tokio::time::timeout_at(look_again, &mut waiter.told).await {
+            let renew_at = until.min(Instant::now() + WATCH_RENEWAL_INTERVAL);
+            if let Ok(Ok(ended)) = tokio::time::timeout_at(renew_at, &mut waiter.receiver).await {
                 return ended;
             }
-            // The run is accepted, so its caller gets its id even if nothing newer can be learned.
+            // The run has been accepted, so the caller gets its id even if this read fails.
             let target = Target::Run(run.id);
-            let newer = tokio::time::timeout(WATCH_AGAIN, Box::pin(self.run(tenant, &target, Some(waiter.watch))));
+            let newer =
+                tokio::time::timeout(WATCH_RENEWAL_INTERVAL, Box::pin(self.run(tenant, &target, Some(waiter.watch))));
             if let Ok(Ok(newer)) = newer.await {
                 run = newer;
             }
@@ -79,13 +82,13 @@ impl Ingress {
         run
     }
 
-    /// Gives the run as it is at its end, or at `until`.
-    pub async fn run_by(&self, tenant: &Tenant, id: RunId, until: Option<Instant>) -> Result<Box<Run>, Refusal> {
-        self.run_when(tenant, id, Watch::End, until).await
+    /// Waits until the run ends or `until` has passed, and returns the run as it is then.
+    pub async fn await_end(&self, tenant: &Tenant, id: RunId, until: Option<Instant>) -> Result<Box<Run>, Refusal> {
+        self.watch_run(tenant, id, Watch::End, until).await
     }
 
-    /// As [`Self::await_due`], for a run that nobody watches yet.
-    pub async fn run_when(
+    /// Works like [`Self::await_due`], but first asks the scheduler to watch the run.
+    pub async fn watch_run(
         &self,
         tenant: &Tenant,
         id: RunId,
@@ -97,8 +100,8 @@ impl Ingress {
         Ok(self.await_due(tenant, run, waiter, until.unwrap_or_else(Instant::now)).await)
     }
 
-    /// Gives the run once its history is longer than `length`, or it has ended, or at `until`.
-    pub async fn await_growth(
+    /// Returns the run once its history is longer than `length`, it has ended, or `until` has passed.
+    pub async fn await_new_events(
         &self,
         tenant: &Tenant,
         id: RunId,
@@ -111,24 +114,25 @@ impl Ingress {
             if run.length > length || !run.is_open() || Instant::now() >= until || self.stopping.is_cancelled() {
                 return Ok(run);
             }
-            let look_again = until.min(Instant::now() + WATCH_AGAIN);
+            let renew_at = until.min(Instant::now() + WATCH_RENEWAL_INTERVAL);
             match waiter {
-                Some(mut waiter) => match tokio::time::timeout_at(look_again, &mut waiter.told).await {
+                Some(mut waiter) => match tokio::time::timeout_at(renew_at, &mut waiter.receiver).await {
                     Ok(Ok(run)) if run.length > length => return Ok(run),
                     _ => {}
                 },
-                None => tokio::time::sleep_until(look_again).await,
+                None => tokio::time::sleep_until(renew_at).await,
             }
         }
     }
 
     pub async fn history(&self, Tenant { link, .. }: &Tenant, run: &Run, from: u32) -> Result<Vec<Fact>, Refusal> {
-        patiently(records::history_from(&self.bus, link, run.id, from)).await
+        with_timeout(records::history_from(&self.bus, link, run.id, from)).await
     }
 
-    /// Some facts from the place `from`, without the rest of a long history. The run must be the tenant's.
+    /// Returns one page of history events, starting at the index `from`. The caller must have checked that the run
+    /// belongs to the tenant.
     pub async fn page(&self, tenant: &Tenant, run: RunId, from: u32) -> Result<Vec<Fact>, Refusal> {
-        patiently(async {
+        with_timeout(async {
             match tenant.link.send(GetHistory { run, from }).await? {
                 Some(page) if page.index == from => Ok(page.facts),
                 _ => records::ask(&self.bus, ReadHistory { run, from }).await,
@@ -141,58 +145,60 @@ impl Ingress {
         self.limits.retention.keeps_payload(run.ended_at(), Timestamp::now())
     }
 
-    /// What the run began with, unless its payload has expired. The memo is as the start set it.
-    pub async fn beginning(&self, tenant: &Tenant, run: &Run) -> Result<(Box<Acceptance>, Memo), Refusal> {
+    /// Returns the run's acceptance and its initial memo. Fails if the run's payload has expired.
+    pub async fn acceptance_and_memo(&self, tenant: &Tenant, run: &Run) -> Result<(Box<Acceptance>, Memo), Refusal> {
         let mut first = self.page(tenant, run.id, 0).await?.into_iter().map(|fact| fact.kind);
         let Some(FactKind::Accepted(acceptance)) = first.next() else { return Err(no_such_run(run.id)) };
-        // It may have gone under a shorter retention.
+        // The payload may have been deleted while the retention period was shorter.
         if !self.keeps_payload(run) || acceptance.source.input == Value::EXPIRED {
             return Err(Refusal::payload_expired(run.id));
         }
-        Ok((acceptance, if let Some(FactKind::Memo(memo)) = first.next() { memo } else { Memo::default() }))
+        let memo = if let Some(FactKind::Memo(memo)) = first.next() { memo } else { Memo::default() };
+        Ok((acceptance, memo))
     }
 
     pub async fn input(&self, tenant: &Tenant, run: &Run) -> Result<Bytes, Refusal> {
-        let (acceptance, _) = self.beginning(tenant, run).await?;
+        let (acceptance, _) = self.acceptance_and_memo(tenant, run).await?;
         self.resolve(&run.organization, &acceptance.source.input).await
     }
 
     pub async fn runs(&self, tenant: &Tenant, listing: Listing, filter: RunFilter) -> Result<Page<Run>, Refusal> {
-        match filter.is_for_open_runs() {
-            true => patiently(tenant.link.send(GetOpenRuns(ListRuns { listing, filter }))).await,
-            false => patiently(records::ask(&self.bus, ListRuns { listing, filter })).await,
+        if filter.is_for_open_runs() {
+            with_timeout(tenant.link.send(GetOpenRuns(ListRuns { listing, filter }))).await
+        } else {
+            with_timeout(records::ask(&self.bus, ListRuns { listing, filter })).await
         }
     }
 
     pub async fn resolve(&self, organization: &Name, value: &Value) -> Result<Bytes, Refusal> {
         match value {
             Value::Inline(bytes) => Ok(bytes.clone()),
-            Value::Blob(_) => Box::pin(patiently(self.read_value(organization, value))).await,
+            Value::Blob(_) => Box::pin(with_timeout(self.read_value(organization, value))).await,
         }
     }
 
-    /// For a list, which one lost value must not make unreadable.
+    /// Returns `None` if the value is lost. Lists use this method so that one lost value does not make them unreadable.
     pub async fn resolve_unless_lost(&self, organization: &Name, value: &Value) -> Result<Option<Bytes>, Refusal> {
-        patiently(async { blobs::unless_lost(self.read_value(organization, value).await) }).await
+        with_timeout(async { blobs::unless_lost(self.read_value(organization, value).await) }).await
     }
 
     async fn read_value(&self, organization: &Name, value: &Value) -> anyhow::Result<Bytes> {
         if let Value::Blob(blob) = value {
-            self.answers.reserve(blob.bytes).await?;
+            self.response_budget.reserve(blob.bytes).await?;
         }
         blobs::resolve(&self.bus, organization, value).await
     }
 }
 
 impl Tenant {
-    /// A position that covers everything that any ingress has answered so far.
-    pub async fn now_committed(&self) -> Result<Position, Refusal> {
-        patiently(self.link.send(GetLimits)).await?;
+    /// Returns a journal position that covers every change that any ingress has confirmed so far.
+    pub async fn committed_position(&self) -> Result<Position, Refusal> {
+        with_timeout(self.link.send(GetLimits)).await?;
         Ok(self.link.seen())
     }
 
     pub async fn listing(&self, limit: usize, cursor: Option<Cursor>) -> Result<Listing, Refusal> {
-        let fresh_to = (self.link.shard(), self.now_committed().await?);
+        let fresh_to = (self.link.shard(), self.committed_position().await?);
         Ok(Listing { organization: self.organization.clone(), limit, cursor, fresh_to })
     }
 }
@@ -202,8 +208,13 @@ pub(crate) fn no_such_run(id: impl std::fmt::Display) -> Refusal {
 }
 
 impl Ingress {
-    /// Returns one lookup result for each request in `wanted`.
-    pub async fn look_up(&self, shard: Shard, organization: &Name, wanted: &[Wanted]) -> anyhow::Result<Vec<Evidence>> {
-        evidence::look_up(&self.bus, shard, organization, wanted, stepwell_checks::judge).await
+    /// Returns one lookup result for each of `requests`.
+    pub async fn look_up(
+        &self,
+        shard: Shard,
+        organization: &Name,
+        requests: &[Wanted],
+    ) -> anyhow::Result<Vec<Evidence>> {
+        lookup::look_up(&self.bus, shard, organization, requests, stepwell_checks::judge).await
     }
 }

@@ -1,4 +1,4 @@
-//! An action that may begin a run, and waiting for that run's answer.
+//! Submits an action that may start a run, and waits for that run's result.
 
 use bytes::Bytes;
 use stepwell_model::action::{Act, Acted};
@@ -9,39 +9,47 @@ use tokio::time::Instant;
 use crate::waiters::Waiter;
 use crate::{Ingress, Tenant};
 
-pub(crate) struct Begun<'a> {
+/// An action that the scheduler has applied, with the waiter for its run if the caller waits.
+pub(crate) struct SubmittedStart<'a> {
     id: RunId,
-    acted: Acted,
+    action_result: Acted,
     waiter: Option<Waiter<'a>>,
 }
 
-impl Begun<'_> {
-    /// Whether its run is a new one. Nothing if it has no run.
+impl SubmittedStart<'_> {
+    /// Returns whether the action created its run, or `None` if the action has no run.
     pub fn created(&self) -> Option<bool> {
-        self.acted.receipt.runs.first().map(|_| self.acted.receipt.created)
+        self.action_result.receipt.runs.first().map(|_| self.action_result.receipt.created)
     }
 }
 
 impl Ingress {
-    /// `until` is given if the caller waits.
-    pub async fn begin(&self, tenant: &Tenant, act: Act, until: Option<Instant>) -> Result<Begun<'_>, Refusal> {
-        let (id, waiter) = (act.id, until.and_then(|_| self.waiters.add(act.id, Watch::Answer)));
-        Ok(Begun { id, acted: self.submit(tenant, Act { watch: waiter.is_some(), ..act }).await?, waiter })
-    }
-
-    pub async fn await_answer(
+    /// Submits an action that may start a run. `until` is set if the caller waits for the result.
+    pub async fn submit_start(
         &self,
         tenant: &Tenant,
-        begun: Begun<'_>,
+        action_request: Act,
+        until: Option<Instant>,
+    ) -> Result<SubmittedStart<'_>, Refusal> {
+        let id = action_request.id;
+        let waiter = if until.is_some() { self.waiters.add(id, Watch::Answer) } else { None };
+        let action_result = self.submit(tenant, Act { watch: waiter.is_some(), ..action_request }).await?;
+        Ok(SubmittedStart { id, action_result, waiter })
+    }
+
+    pub async fn await_result(
+        &self,
+        tenant: &Tenant,
+        submitted: SubmittedStart<'_>,
         until: Option<Instant>,
     ) -> Result<Box<Run>, Refusal> {
-        match begun.acted.run {
-            Some(run) if run.id == begun.id || until.is_none() => {
-                Ok(self.await_due(tenant, run, begun.waiter, until.unwrap_or_else(Instant::now)).await)
+        match submitted.action_result.run {
+            Some(run) if run.id == submitted.id || until.is_none() => {
+                Ok(self.await_due(tenant, run, submitted.waiter, until.unwrap_or_else(Instant::now)).await)
             }
             _ => {
-                drop(begun.waiter);
-                Box::pin(self.run_when(tenant, begun.acted.receipt.runs[0], Watch::Answer, until)).await
+                drop(submitted.waiter);
+                Box::pin(self.watch_run(tenant, submitted.action_result.receipt.runs[0], Watch::Answer, until)).await
             }
         }
     }
@@ -53,10 +61,10 @@ impl Ingress {
         }
     }
 
-    /// The JSON of its first `respond` step.
+    /// Returns the JSON of the run's first `respond` step.
     pub async fn response(&self, tenant: &Tenant, run: &Run) -> Result<Option<Bytes>, Refusal> {
-        let Some(place) = run.ties().responded else { return Ok(None) };
-        match Box::pin(self.page(tenant, run.id, place)).await?.first().map(|fact| fact.kind.unwrapped()) {
+        let Some(index) = run.ties().responded else { return Ok(None) };
+        match Box::pin(self.page(tenant, run.id, index)).await?.first().map(|fact| fact.kind.unwrapped()) {
             Some(FactKind::Step(_, StepFact::Finished(Finish { outcome: Ok(Some(json)), .. }))) => {
                 self.resolve(&run.organization, json).await.map(Some)
             }

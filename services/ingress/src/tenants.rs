@@ -1,4 +1,4 @@
-//! Keeping a consumer and the workers of batches and ticks going for each organization, and measuring their backlogs.
+//! Runs each organization's trigger consumer and background workers, and measures the trigger backlogs.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::triggers::consume;
 use crate::{Ingress, Tenant};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 static PENDING: LazyLock<Gauge> = LazyLock::new(|| gauge("triggers_pending", "Trigger messages that wait in NATS"));
 static OLDEST: LazyLock<Gauge> =
@@ -24,23 +24,20 @@ static OLDEST: LazyLock<Gauge> =
 pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
     let mut consumers = BTreeMap::new();
     loop {
-        // While shard 0 has no leader, the backlogs are worth measuring all the more.
-        let listed = tokio::time::timeout(LOOK_EVERY, ingress.links.to(0).send(GetOrganizations)).await;
+        // The timeout lets the loop measure the backlogs while shard 0 has no leader, when they matter most.
+        let listed = tokio::time::timeout(POLL_INTERVAL, ingress.links.to(0).send(GetOrganizations)).await;
         let listed = listed.ok().and_then(Result::ok);
         for Organization { name, shard } in listed.iter().flatten() {
             if !consumers.contains_key(name) {
-                // One that NATS has no room for must not hold up the others. Its consumer keeps trying.
+                // A stream that NATS has no room for must not delay other organizations. Its consumer keeps retrying.
                 let create = persist("set up a trigger stream", || triggers::create(&ingress.bus, name));
-                tokio::time::timeout(3 * LOOK_EVERY, create).await.ok();
+                tokio::time::timeout(3 * POLL_INTERVAL, create).await.ok();
                 let tenant = Tenant { organization: name.clone(), link: ingress.links.to(*shard) };
                 let batches = tokio::spawn(crate::batches::serve(ingress.clone(), tenant.clone()));
                 let ticks = tokio::spawn(crate::ticks::serve(ingress.clone(), tenant.clone()));
-                let leftovers = tokio::spawn(crate::leftovers::serve(ingress.clone(), tenant.clone()));
-                consumers.insert(
-                    name.clone(),
-                    [tokio::spawn(consume(ingress.clone(), tenant)), batches, ticks, leftovers]
-                        .map(AbortOnDropHandle::new),
-                );
+                let signals = tokio::spawn(crate::unread_signals::serve(ingress.clone(), tenant.clone()));
+                let consumer = tokio::spawn(consume(ingress.clone(), tenant));
+                consumers.insert(name.clone(), [consumer, batches, ticks, signals].map(AbortOnDropHandle::new));
             }
         }
         let backlogs = future::join_all(consumers.keys().map(|name| triggers::backlog(&ingress.bus, name))).await;
@@ -50,6 +47,6 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
         if listed.is_some() {
             ready.set(true);
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,4 +1,5 @@
-//! Fetching evidence for schedules' ticks, which have no sender that could.
+//! Performs store lookups for schedule ticks. The sender of an action normally does its lookups, but a tick has no
+//! sender.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,25 +10,26 @@ use stepwell_model::command::InformTicks;
 
 use crate::{Ingress, Tenant};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Every ingress does it, since evidence that comes twice is harmless.
+/// Every ingress runs this loop, because a lookup result that arrives twice is harmless.
 pub(crate) async fn serve(ingress: Arc<Ingress>, tenant: Tenant) {
     loop {
-        persist("look up the workflow ids of schedules", || inform(&ingress, &tenant)).await;
-        tokio::time::sleep(LOOK_EVERY).await;
+        persist("look up the workflow ids of schedules", || provide_lookups(&ingress, &tenant)).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn inform(ingress: &Ingress, Tenant { organization, link }: &Tenant) -> anyhow::Result<()> {
-    let (mut evidence, mut asked) = (Evidence::default(), Wanted::default());
+async fn provide_lookups(ingress: &Ingress, Tenant { organization, link }: &Tenant) -> anyhow::Result<()> {
+    let mut evidence = Evidence::default();
+    let mut previous_request = Wanted::default();
     loop {
-        let wanted = link.send(InformTicks { organization: organization.clone(), evidence }).await.unwrap_or_default();
-        // The same question again means that the store is too far behind, and haste would not help.
-        if wanted == Wanted::default() || wanted == asked {
+        let request = link.send(InformTicks { organization: organization.clone(), evidence }).await.unwrap_or_default();
+        // A repeated request means that the store is too far behind, so an immediate retry would not help.
+        if request == Wanted::default() || request == previous_request {
             return Ok(());
         }
-        evidence = ingress.look_up(link.shard(), organization, std::slice::from_ref(&wanted)).await?.remove(0);
-        asked = wanted;
+        evidence = ingress.look_up(link.shard(), organization, std::slice::from_ref(&request)).await?.remove(0);
+        previous_request = request;
     }
 }

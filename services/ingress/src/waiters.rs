@@ -1,4 +1,4 @@
-//! Callers who wait for a run to end, or to change.
+//! Tracks the callers that wait for a run to end or change, and dispatches the scheduler's notifications.
 
 use std::sync::Arc;
 
@@ -15,34 +15,35 @@ type Sender = oneshot::Sender<Box<Run>>;
 
 pub(crate) struct Waiters {
     by_run: Mutex<HashMap<RunId, Vec<(Watch, Sender)>>>,
-    room: Semaphore,
+    permits: Semaphore,
 }
 
 pub(crate) struct Waiter<'a> {
-    pub told: oneshot::Receiver<Box<Run>>,
+    pub receiver: oneshot::Receiver<Box<Run>>,
     pub watch: Watch,
     run: RunId,
     waiters: &'a Waiters,
-    _place: SemaphorePermit<'a>,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl Waiters {
     pub fn new(capacity: usize) -> Self {
-        Self { by_run: Mutex::default(), room: Semaphore::new(capacity) }
+        Self { by_run: Mutex::default(), permits: Semaphore::new(capacity) }
     }
 
-    /// Call it before asking the scheduler to watch the run, or the news could come first. Gives nothing when full.
+    /// Registers a waiter, or returns `None` if there are too many. Call this method before asking the scheduler to
+    /// watch the run, or the notification could arrive first and be missed.
     pub fn add(&self, run: RunId, watch: Watch) -> Option<Waiter<'_>> {
-        let place = self.room.try_acquire().ok()?;
-        let (sender, told) = oneshot::channel();
+        let permit = self.permits.try_acquire().ok()?;
+        let (sender, receiver) = oneshot::channel();
         self.by_run.lock().entry(run).or_default().push((watch, sender));
-        Some(Waiter { told, watch, run, waiters: self, _place: place })
+        Some(Waiter { receiver, watch, run, waiters: self, _permit: permit })
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.told.close();
+        self.receiver.close();
         let mut by_run = self.waiters.by_run.lock();
         if let Some(senders) = by_run.get_mut(&self.run) {
             senders.retain(|(_, sender)| !sender.is_closed());
@@ -53,8 +54,8 @@ impl Drop for Waiter<'_> {
     }
 }
 
-pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: stepwell_bus::nats::Messages) {
-    while let Some(message) = endings.next().await {
+pub(crate) async fn listen(ingress: Arc<Ingress>, mut notifications: stepwell_bus::nats::Messages) {
+    while let Some(message) = notifications.next().await {
         let all = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
         for tidings in all.iter().filter_map(|tidings| codec::decode::<Tidings<Box<Run>>>(tidings).ok()) {
             let run = match tidings {
@@ -68,17 +69,19 @@ pub(crate) async fn listen(ingress: Arc<Ingress>, mut endings: stepwell_bus::nat
                     continue;
                 }
                 Tidings::Tasks(organization, queue) => {
-                    ingress.polls.ring(&(organization, queue));
+                    ingress.polls.wake(&(organization, queue));
                     continue;
                 }
             };
             let is_due = |(watch, _): &mut (Watch, _)| watch.is_due(&run);
-            // Each waiter tidies the map as it goes.
+            // An empty entry can stay here, because each waiter cleans up the map when it is dropped.
             let senders =
                 ingress.waiters.by_run.lock().get_mut(&run.id).map(|all| Vec::from_iter(all.extract_if(.., is_due)));
             let senders = senders.unwrap_or_default();
             let copies = std::iter::repeat_n(run, senders.len());
-            senders.into_iter().zip(copies).for_each(|((_, sender), run)| drop(sender.send(run)));
+            for ((_, sender), run) in senders.into_iter().zip(copies) {
+                sender.send(run).ok();
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The HTTP API.
 //!
-//! Imports lead one way. `response` and `request` are at the bottom, and the handlers use them. `routes` lists the
+//! Imports go in one direction. `response` and `request` are at the bottom, and the handlers use them. `routes` lists the
 //! handlers, and the router and the OpenAPI document are made from that list.
 
 mod access;

@@ -1,4 +1,4 @@
-//! The OpenAPI document, made from the table of routes and the types that their handlers read and write.
+//! Generates the OpenAPI document from the route table and the types that the handlers read and write.
 
 use axum::http::Method;
 use schemars::generate::SchemaSettings;
@@ -12,14 +12,15 @@ use super::route::{Part, Route};
 use super::routes::routes;
 
 pub fn openapi() -> Value {
-    let mut generator =
-        SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into()).into_generator();
-    let refused = json!({ "description": "Why nothing was done", "content": content(generator.subschema_for::<ErrorResponse>()) });
+    let mut generator = SchemaSettings::draft2020_12()
+        .with(|settings| settings.definitions_path = "/components/schemas".into())
+        .into_generator();
+    let refused = json!({ "description": "The reason why the request was refused", "content": content(generator.subschema_for::<ErrorResponse>()) });
     let mut paths = json!({});
     for route in routes().into_iter().filter(|route| route.path.starts_with("/v1")) {
         paths[route.path.replace('*', "")][route.method.as_str().to_lowercase()] = operation(&route, &mut generator);
     }
-    let key = "A repeat of the request with the same key acts once, and gets the same answer.";
+    let key = "Requests with the same key are applied only once, and get the same response.";
     json!({
         "openapi": "3.1.0",
         "info": {
@@ -47,7 +48,9 @@ fn operation(Route { id, summary, method, path, need, parts, .. }: &Route, gener
     let mut parameters = Vec::from_iter(
         in_path.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })),
     );
-    parameters.extend((method == Method::POST).then(|| json!({ "$ref": "#/components/parameters/IdempotencyKey" })));
+    if method == Method::POST {
+        parameters.push(json!({ "$ref": "#/components/parameters/IdempotencyKey" }));
+    }
     let key = match need {
         Need::Role(role) => format!("The key needs at least the role {}.", label(role)),
         Need::Tasks => "The key needs the role worker, or at least developer.".to_owned(),
@@ -63,7 +66,7 @@ fn operation(Route { id, summary, method, path, need, parts, .. }: &Route, gener
         match part {
             Part::Query => parameters.extend(query_parameters(&schema)),
             Part::Body => operation["requestBody"] = json!({ "content": content(schema) }),
-            Part::Answer(status) => {
+            Part::Response(status) => {
                 operation["responses"][status.as_str()] =
                     json!({ "description": status.canonical_reason(), "content": content(schema) });
             }
@@ -77,7 +80,8 @@ fn operation(Route { id, summary, method, path, need, parts, .. }: &Route, gener
     operation
 }
 
-/// One that may be left out cannot be null.
+/// Returns a query parameter for each field of `schema`. An optional parameter can be omitted but cannot be null, so
+/// the null type is removed.
 fn query_parameters(schema: &Schema) -> impl Iterator<Item = Value> {
     schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::iter).map(|(name, field)| {
         let mut schema = field.pointer("/anyOf/0").unwrap_or(field).clone();

@@ -1,4 +1,4 @@
-//! One route of the API: how it is described, and the checks that surround its handler.
+//! The description of one API route, and the checks that surround its handler.
 
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use axum::http::{Method, StatusCode};
 use axum::routing::{MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+use super::request::api_request::check_idempotency_key;
 use super::request::auth::{Need, authorize};
-use super::request::input::Shared;
-use super::request::posted::check_key;
-use super::response::error::Answer;
-use super::response::masking::{self, Shows};
+use super::request::input::IngressState;
+use super::response::error::ApiResult;
+use super::response::masking::{self, ResponseContent};
 use crate::Ingress;
 
 pub struct Route {
@@ -29,7 +29,7 @@ pub struct Route {
 pub(super) enum Part {
     Query,
     Body,
-    Answer(StatusCode),
+    Response(StatusCode),
     /// Server-sent events.
     Events,
 }
@@ -46,18 +46,19 @@ impl Part {
 pub(super) fn guarded<T: 'static>(
     method: Method,
     need: Need,
-    shows: Shows,
+    content: ResponseContent,
     handler: impl Handler<T, Arc<Ingress>>,
 ) -> MethodRouter<Arc<Ingress>> {
-    let guarded = move |State(ingress): Shared, mut request: Request| async move {
+    let guarded = move |State(ingress): IngressState, mut request: Request| async move {
         let caller = authorize(request.headers(), &ingress, need).await?;
         if request.method() != Method::GET {
-            check_key(request.headers())?;
+            check_idempotency_key(request.headers())?;
         }
-        let (tenant, reader) = (caller.tenant.clone(), masking::reader(caller.key.role));
+        let tenant = caller.tenant.clone();
+        let reader = masking::reader(caller.key.role);
         request.extensions_mut().insert(caller);
         let response = handler.call(request, ingress.clone()).await;
-        Answer::Ok(masking::mask(&ingress, &tenant, reader, shows, response).await?)
+        ApiResult::Ok(masking::mask(&ingress, &tenant, reader, content, response).await?)
     };
     on(method.try_into().expect("the method is a standard one"), guarded)
 }

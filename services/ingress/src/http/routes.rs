@@ -1,5 +1,5 @@
-//! Every route of the API, with the least key that may use it and what it takes and gives.
-//! The router, the OpenAPI document and the test of access are made from this.
+//! The table of API routes, with each route's required permission and its request and response types. The router, the
+//! OpenAPI document and the access test are generated from this table.
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,11 +21,11 @@ use stepwell_views::deployments::{ChosenVersion, DeployRequest, Deployment, Draf
 use stepwell_views::events::{Correction, Emitted};
 use stepwell_views::{RunView, ScheduleView, WorkflowView, lists};
 
-use super::access::{keys, organizations, restored, secrets};
+use super::access::{keys, organizations, restored_credentials, secrets};
 use super::agents::{mcp, tools};
 use super::request::auth::Need;
 use super::request::input::WaitParameter as Wait;
-use super::response::masking::Shows;
+use super::response::masking::ResponseContent;
 use super::route::{Part, Route, guarded};
 use super::runs::{approvals, batches, control, dead_letters, handlers, history, overview, read, start, stream};
 use super::tasks;
@@ -42,9 +42,9 @@ const PLATFORM_ADMIN: Need = Need::PlatformAdmin;
 
 const QUERY: Part = Part::Query;
 const BODY: Part = Part::Body;
-const OK: Part = Part::Answer(StatusCode::OK);
-const CREATED: Part = Part::Answer(StatusCode::CREATED);
-const ACCEPTED: Part = Part::Answer(StatusCode::ACCEPTED);
+const OK: Part = Part::Response(StatusCode::OK);
+const CREATED: Part = Part::Response(StatusCode::CREATED);
+const ACCEPTED: Part = Part::Response(StatusCode::ACCEPTED);
 const EVENTS: Part = Part::Events;
 
 macro_rules! table {
@@ -53,7 +53,7 @@ macro_rules! table {
             method: Method::$method,
             path: $path.to_owned(),
             need: $need,
-            handler: guarded(Method::$method, $need, Shows::of($path), $handler),
+            handler: guarded(Method::$method, $need, ResponseContent::of($path), $handler),
             id: stringify!($id).to_owned(),
             summary: $summary,
             parts: vec![$($part.of::<$type>()),*],
@@ -62,10 +62,11 @@ macro_rules! table {
 }
 
 pub fn routes() -> Vec<Route> {
-    let mut routes = Vec::from_iter([of_workflows(), of_work(), of_workers(), of_access()].into_iter().flatten());
+    let mut routes =
+        Vec::from_iter([workflow_routes(), work_routes(), worker_routes(), access_routes()].into_iter().flatten());
     for (run, suffix) in [("/v1/runs/{run}", ""), ("/v1/workflow-ids/{workflow_id}", "ByWorkflowId")] {
-        let place = |route: Route| Route { path: format!("{run}{}", route.path), id: route.id + suffix, ..route };
-        routes.extend(of_a_run().into_iter().map(place));
+        let with_prefix = |route: Route| Route { path: format!("{run}{}", route.path), id: route.id + suffix, ..route };
+        routes.extend(single_run_routes().into_iter().map(with_prefix));
     }
     routes
 }
@@ -79,38 +80,38 @@ pub(super) fn router() -> Router<Arc<Ingress>> {
     ROUTER.clone()
 }
 
-fn of_workflows() -> Vec<Route> {
+fn workflow_routes() -> Vec<Route> {
     table! {
         POST "/v1/deployments" DEVELOPER => deployments::deploy,
             deploy "Deploy a project" [BODY DeployRequest, OK Deployment]
         POST "/v1/publications" DEVELOPER => deployments::publish_drafts,
-            publishDrafts "Publish drafts, all or none" [BODY Drafts, OK lists::Workflows]
+            publishDrafts "Publish several drafts atomically" [BODY Drafts, OK lists::Workflows]
         GET "/v1/workflows" VIEWER => manage::list,
             listWorkflows "List the workflows" [OK lists::Workflows]
         GET "/v1/workflows/{name}" VIEWER => manage::get,
             getWorkflow "Get a workflow" [OK WorkflowView]
         POST "/v1/workflows/{name}/pause" OPERATOR => manage::set_paused::<true>,
-            pauseWorkflow "Keep a workflow's runs waiting" [OK WorkflowView]
+            pauseWorkflow "Pause a workflow, so that its runs wait" [OK WorkflowView]
         POST "/v1/workflows/{name}/resume" OPERATOR => manage::set_paused::<false>,
-            resumeWorkflow "Let a workflow's runs go on" [OK WorkflowView]
+            resumeWorkflow "Resume a paused workflow" [OK WorkflowView]
         POST "/v1/workflows/{name}/off" OPERATOR => manage::set_off::<true>,
-            turnOff "Keep a workflow's triggers from firing" [OK WorkflowView]
+            turnOff "Turn off a workflow's triggers" [OK WorkflowView]
         POST "/v1/workflows/{name}/on" OPERATOR => manage::set_off::<false>,
-            turnOn "Let a workflow's triggers fire" [OK WorkflowView]
+            turnOn "Turn on a workflow's triggers" [OK WorkflowView]
         POST "/v1/workflows/{name}/webhook-url" DEVELOPER => manage::replace_webhook_url,
             replaceWebhookUrl "Replace a webhook's URL" [OK WorkflowView]
         GET "/v1/workflows/{name}/versions" VIEWER => deployments::versions,
             listVersions "List a workflow's versions" [OK lists::Versions]
         GET "/v1/workflows/{name}/source" DEVELOPER => deployments::source,
-            getSource "Get the text and the shape of a flow's draft" [OK deployments::FlowSource]
+            getSource "Get the source and the steps of a flow's draft" [OK deployments::FlowSource]
         POST "/v1/workflows/{name}/publish" DEVELOPER => deployments::publish,
             publish "Publish the draft, or an earlier version" [BODY ChosenVersion, OK WorkflowView]
         POST "/v1/workflows/{name}/listen" DEVELOPER => testing::listen,
             listen "Let the next real trigger start a test run" [BODY ListenRequest, OK Listener]
         DELETE "/v1/workflows/{name}/listen" DEVELOPER => testing::stop_listening,
-            stopListening "Stop listening" [OK WorkflowView]
+            stopListening "Stop listening for a test trigger" [OK WorkflowView]
         GET "/v1/workflows/{name}/pins" DEVELOPER => testing::pins,
-            getPins "Get the outputs that steps give in test runs" [OK Pins]
+            getPins "Get the step outputs that are pinned for test runs" [OK Pins]
         PUT "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<true>,
             pin "Pin a step's output" [BODY Value, OK Pins]
         DELETE "/v1/workflows/{name}/pins/{part}" DEVELOPER => testing::set_pin::<false>,
@@ -128,7 +129,7 @@ fn of_workflows() -> Vec<Route> {
     }
 }
 
-fn of_work() -> Vec<Route> {
+fn work_routes() -> Vec<Route> {
     table! {
         POST "/v1/workflows/{name}/runs" OPERATOR => start::start,
             start "Start a run" [QUERY Wait, BODY StartOptions, OK RunView, ACCEPTED RunView]
@@ -143,52 +144,56 @@ fn of_work() -> Vec<Route> {
         POST "/v1/events/{*name}" OPERATOR => start::emit,
             emit "Send an event" [BODY Value, ACCEPTED Emitted]
         GET "/v1/approvals" VIEWER => approvals::list,
-            listApprovals "List the open approvals" [QUERY approvals::Which, OK lists::Approvals]
+            listApprovals "List the open approvals" [QUERY approvals::ApprovalsQuery, OK lists::Approvals]
         GET "/v1/approvals/{name}" VIEWER => approvals::get,
             getApproval "Get an approval" [OK ApprovalView]
         POST "/v1/approvals/{name}" OPERATOR => approvals::decide,
-            decide "Approve or reject" [BODY Choice, OK ApprovalView]
+            decide "Approve or reject an approval request" [BODY Choice, OK ApprovalView]
         GET "/v1/batches" VIEWER => batches::list,
             listBatches "List the batches" [OK lists::Batches]
         POST "/v1/batches" OPERATOR => batches::start,
-            startBatch "Act on all runs of a filter" [BODY BatchRequest, OK BatchPreview, ACCEPTED BatchView]
+            startBatch "Start a batch on matching runs" [BODY BatchRequest, OK BatchPreview, ACCEPTED BatchView]
         GET "/v1/batches/{name}" VIEWER => batches::get,
             getBatch "Get a batch" [OK BatchView]
         POST "/v1/batches/{name}/stop" OPERATOR => batches::stop,
             stopBatch "Stop a batch" [OK BatchView]
         GET "/v1/dead-letters" DEVELOPER => dead_letters::list,
-            listDeadLetters "List the events that could not be used" [QUERY dead_letters::Paging, OK lists::DeadLetters]
+            listDeadLetters "List the dead letters" [QUERY dead_letters::Paging, OK lists::DeadLetters]
         POST "/v1/dead-letters/{name}/replay" DEVELOPER => dead_letters::replay,
-            replay "Try a dead letter again" [BODY Correction, ACCEPTED Emitted]
+            replay "Replay a dead letter" [BODY Correction, ACCEPTED Emitted]
     }
 }
 
-fn of_workers() -> Vec<Route> {
+fn worker_routes() -> Vec<Route> {
     table! {
         GET "/v1/tasks" VIEWER => tasks::queues,
             listQueues "List the task queues" [OK lists::Queues]
         POST "/v1/tasks/poll" WORKER => tasks::poll,
-            poll "Take tasks from a queue" [QUERY Wait, BODY tasks::Poll, OK tasks::Tasks]
+            poll "Poll a queue for tasks" [QUERY Wait, BODY tasks::Poll, OK tasks::Tasks]
         POST "/v1/tasks/reports" WORKER => tasks::report_many,
             report "Report on several tasks" [BODY tasks::Reports, OK tasks::Results]
-        POST "/v1/tasks/{name}/heartbeat" WORKER => |state, id, posted| tasks::report(Kind::Heartbeat, state, id, posted),
-            heartbeat "Keep a task's lease" [BODY Report, OK Outcome]
-        POST "/v1/tasks/{name}/complete" WORKER => |state, id, posted| tasks::report(Kind::Complete, state, id, posted),
-            complete "Give a task's output" [BODY Report, OK Outcome]
-        POST "/v1/tasks/{name}/fail" WORKER => |state, id, posted| tasks::report(Kind::Fail, state, id, posted),
-            fail "Fail a task's try" [BODY Report, OK Outcome]
-        POST "/v1/tasks/{name}/release" WORKER => |state, id, posted| tasks::report(Kind::Release, state, id, posted),
-            release "Give back a task that was not begun" [OK Outcome]
+        POST "/v1/tasks/{name}/heartbeat" WORKER =>
+            |state, id, request| tasks::report(Kind::Heartbeat, state, id, request),
+            heartbeat "Extend a task's lease" [BODY Report, OK Outcome]
+        POST "/v1/tasks/{name}/complete" WORKER =>
+            |state, id, request| tasks::report(Kind::Complete, state, id, request),
+            complete "Complete a task with its output" [BODY Report, OK Outcome]
+        POST "/v1/tasks/{name}/fail" WORKER =>
+            |state, id, request| tasks::report(Kind::Fail, state, id, request),
+            fail "Report that a task's attempt has failed" [BODY Report, OK Outcome]
+        POST "/v1/tasks/{name}/release" WORKER =>
+            |state, id, request| tasks::report(Kind::Release, state, id, request),
+            release "Return a task that was not started to its queue" [OK Outcome]
         GET "/v1/tools" VIEWER => tools::list,
-            listTools "List the workflows as tools for a model" [QUERY tools::Wanted, OK tools::Tools]
+            listTools "List the workflows as tools for a model" [QUERY tools::ToolsQuery, OK tools::Tools]
         POST "/v1/tools/{name}" OPERATOR => tools::call,
             callTool "Run a tool, and wait for it" [QUERY Wait, BODY tools::ToolCall, OK RunView, ACCEPTED RunView]
-        POST "/mcp" VIEWER => |state, posted| mcp::serve(router(), state, posted),
-            mcp "Each of its tools needs the role of the route that it calls" []
+        POST "/mcp" VIEWER => |state, request| mcp::serve(router(), state, request),
+            mcp "Call an MCP tool, which needs the role of the route that it uses" []
     }
 }
 
-fn of_access() -> Vec<Route> {
+fn access_routes() -> Vec<Route> {
     table! {
         GET "/v1/secrets" DEVELOPER => secrets::list,
             listSecrets "List the secrets' names" [OK lists::Secrets]
@@ -202,10 +207,12 @@ fn of_access() -> Vec<Route> {
             createKey "Create an API key" [BODY NewKey, CREATED KeyView]
         DELETE "/v1/keys/{name}" ADMIN => keys::revoke,
             revokeKey "Revoke an API key" [OK KeyView]
-        GET "/v1/restored-credentials" ADMIN => restored::list,
-            listRestoredCredentials "List the credentials that wait for confirmation after a restore" [QUERY restored::Which, OK lists::RestoredCredentials]
-        POST "/v1/restored-credentials/confirm" ADMIN => restored::confirm,
-            confirmRestoredCredentials "Let restored credentials work again" [BODY Confirmation, OK lists::RestoredCredentials]
+        GET "/v1/restored-credentials" ADMIN => restored_credentials::list,
+            listRestoredCredentials "List the restored credentials that need confirmation"
+            [QUERY restored_credentials::OrganizationFilter, OK lists::RestoredCredentials]
+        POST "/v1/restored-credentials/confirm" ADMIN => restored_credentials::confirm,
+            confirmRestoredCredentials "Confirm restored credentials"
+            [BODY Confirmation, OK lists::RestoredCredentials]
         GET "/v1/orgs" PLATFORM_ADMIN => organizations::list,
             listOrganizations "List the organizations" [OK lists::Organizations]
         POST "/v1/orgs" PLATFORM_ADMIN => organizations::create,
@@ -219,41 +226,46 @@ fn of_access() -> Vec<Route> {
     }
 }
 
-fn of_a_run() -> Vec<Route> {
+fn single_run_routes() -> Vec<Route> {
     table! {
         GET "" VIEWER => read::get,
             getRun "Get a run" [QUERY Wait, OK RunView]
         GET "/steps" VIEWER => history::steps,
-            listSteps "List a run's steps" [QUERY history::WhichSteps, OK lists::Steps]
+            listSteps "List a run's steps" [QUERY history::StepsQuery, OK lists::Steps]
         GET "/timeline" VIEWER => history::timeline,
-            getTimeline "List what has happened to a run" [QUERY history::From, OK history::Timeline]
+            getTimeline "Get a run's timeline" [QUERY history::HistoryCursor, OK history::Timeline]
         GET "/logs" VIEWER => history::logs,
-            getLogs "List what a run has logged" [QUERY history::From, OK lists::Logs]
+            getLogs "Get a run's logs" [QUERY history::HistoryCursor, OK lists::Logs]
         GET "/egress" VIEWER => history::egress,
-            getEgress "List a run's outbound requests" [QUERY history::From, OK history::Requests]
+            getEgress "List a run's outbound requests" [QUERY history::HistoryCursor, OK history::Requests]
         GET "/payload" DEVELOPER => history::payload,
             getPayload "Get a run's input" [OK Value]
         GET "/stream" VIEWER => stream::stream,
-            stream "Follow a run's timeline and logs" [QUERY history::From, EVENTS Value]
+            stream "Follow a run's timeline and logs" [QUERY history::HistoryCursor, EVENTS Value]
         GET "/queries/{name}" VIEWER => handlers::query,
-            query "Ask a run's query handler" [QUERY handlers::Argument, OK Value]
-        POST "/cancel" OPERATOR => |ingress, run, posted| control::control(Control::Cancel, ingress, run, posted),
-            cancel "Ask a run's code to stop" [BODY ControlRequest, OK RunView]
-        POST "/terminate" OPERATOR => |ingress, run, posted| control::control(Control::Terminate, ingress, run, posted),
-            terminate "End a run at once" [BODY ControlRequest, OK RunView]
-        POST "/pause" OPERATOR => |ingress, run, posted| control::control(Control::Pause, ingress, run, posted),
+            query "Query a run" [QUERY handlers::Argument, OK Value]
+        POST "/cancel" OPERATOR =>
+            |ingress, run, request| control::control(Control::Cancel, ingress, run, request),
+            cancel "Request the cancellation of a run" [BODY ControlRequest, OK RunView]
+        POST "/terminate" OPERATOR =>
+            |ingress, run, request| control::control(Control::Terminate, ingress, run, request),
+            terminate "Terminate a run immediately" [BODY ControlRequest, OK RunView]
+        POST "/pause" OPERATOR =>
+            |ingress, run, request| control::control(Control::Pause, ingress, run, request),
             pause "Pause a run" [BODY ControlRequest, OK RunView]
-        POST "/resume" OPERATOR => |ingress, run, posted| control::control(Control::Resume, ingress, run, posted),
+        POST "/resume" OPERATOR =>
+            |ingress, run, request| control::control(Control::Resume, ingress, run, request),
             resume "Resume a run" [BODY ControlRequest, OK RunView]
-        POST "/release" OPERATOR => |ingress, run, posted| control::control(Control::Release, ingress, run, posted),
-            releaseRun "Let a restored run make its changes" [BODY ControlRequest, OK RunView]
+        POST "/release" OPERATOR =>
+            |ingress, run, request| control::control(Control::Release, ingress, run, request),
+            releaseRun "Allow a restored run to perform side effects" [BODY ControlRequest, OK RunView]
         POST "/rerun" OPERATOR => control::rerun,
-            rerun "Start a run again from the top" [QUERY Wait, BODY RerunRequest, OK RunView, ACCEPTED RunView]
+            rerun "Rerun a run from the beginning" [QUERY Wait, BODY RerunRequest, OK RunView, ACCEPTED RunView]
         POST "/reset" OPERATOR => control::reset,
-            reset "Start a run again from a step" [QUERY Wait, BODY ResetRequest, OK RunView, ACCEPTED RunView]
+            reset "Reset a run to a step" [QUERY Wait, BODY ResetRequest, OK RunView, ACCEPTED RunView]
         POST "/signals/{name}" OPERATOR => handlers::signal,
             signal "Send a signal to a run" [BODY Value, ACCEPTED RunView]
         POST "/updates/{name}" OPERATOR => handlers::update,
-            update "Send an update, and wait for its answer" [QUERY Wait, BODY Value, OK Value, ACCEPTED RunView]
+            update "Send an update, and wait for its result" [QUERY Wait, BODY Value, OK Value, ACCEPTED RunView]
     }
 }

@@ -1,4 +1,4 @@
-//! The protocol of task workers: polls, and reports on what they have taken.
+//! The routes with which workers poll for tasks and report on them.
 
 use axum::Json;
 use axum::extract::State;
@@ -19,19 +19,19 @@ use stepwell_views::lists;
 use stepwell_views::{Given, RefusalView, TaskView};
 use tokio::time::Instant;
 
+use super::request::api_request::ApiRequest;
 use super::request::auth::Caller;
-use super::request::input::{Parameters, Segment, Shared, WaitParameter, check_label, parse_object};
-use super::request::posted::Posted;
-use super::response::error::Answer;
+use super::request::input::{IngressState, Parameters, Segment, WaitParameter, check_label, parse_object};
+use super::response::error::ApiResult;
 use crate::incoming::{check_size, invalid};
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
-/// Of tasks in an answer, and of reports in a request.
+/// The maximum number of tasks in a response, and of reports in a request.
 const BATCH_LENGTH_MAX: usize = 1000;
 
-pub(super) async fn queues(Caller { tenant, .. }: Caller) -> Answer {
-    let queues = patiently(tenant.link.send(GetQueues(tenant.organization.clone()))).await?;
+pub(super) async fn queues(Caller { tenant, .. }: Caller) -> ApiResult {
+    let queues = with_timeout(tenant.link.send(GetQueues(tenant.organization.clone()))).await?;
     Ok(Json(lists::Queues { queues }).into_response())
 }
 
@@ -39,12 +39,13 @@ pub(super) async fn queues(Caller { tenant, .. }: Caller) -> Answer {
 #[serde(deny_unknown_fields)]
 pub(super) struct Poll {
     queue: Name,
-    /// A name for runs and errors to show. Unset, it is that of the key.
+    /// The worker's name, which runs and errors show. The default is the name of the API key.
     worker: Option<Name>,
-    /// One if unset. A repeat with 0 ends the poll of that `Idempotency-Key`, and gives what it has taken.
+    /// The maximum number of tasks to return. The default is 1. Repeating a poll with the same `Idempotency-Key` and a
+    /// `max` of 0 ends that poll and returns the tasks that it has taken.
     #[schemars(range(max = BATCH_LENGTH_MAX))]
     max: Option<usize>,
-    /// With `test`, the worker gets the tasks of test runs, and no others.
+    /// With `test`, the worker gets only the tasks of test runs.
     environment: Option<Environment>,
 }
 
@@ -54,36 +55,41 @@ pub(super) struct Tasks<'a> {
 }
 
 pub(super) async fn poll(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Parameters(wait): Parameters<WaitParameter>,
-    posted: Posted,
-) -> Answer {
-    let (Poll { queue, worker, max, environment }, Caller { tenant, key, .. }) =
-        (parse_object(&posted.body)?, &posted.caller);
+    request: ApiRequest,
+) -> ApiResult {
+    let Poll { queue, worker, max, environment } = parse_object(&request.body)?;
+    let Caller { tenant, key, .. } = &request.caller;
     check_queue_name(&queue).map_err(invalid)?;
     let queue = environment.unwrap_or_default().queue_key(&queue);
     check_label("worker", worker.as_deref())?;
-    let count = Some(max.unwrap_or(1)).filter(|count| *count <= BATCH_LENGTH_MAX);
-    let count = count.ok_or_else(|| invalid(format!("max can be at most {BATCH_LENGTH_MAX}")))?;
-    let (organization, worker) = (tenant.organization.clone(), worker.unwrap_or_else(|| key.actor()));
+    let count = max.unwrap_or(1);
+    if count > BATCH_LENGTH_MAX {
+        Err(invalid(format!("max can be at most {BATCH_LENGTH_MAX}")))?;
+    }
+    let organization = tenant.organization.clone();
+    let worker = worker.unwrap_or_else(|| key.actor());
     let poll =
-        posted.header("idempotency-key").map(|key| idempotency_key(&organization, &format!("poll {queue}"), key));
+        request.header("idempotency-key").map(|key| idempotency_key(&organization, &format!("poll {queue}"), key));
     let take = TakeTasks { organization, queue, worker, poll: poll.unwrap_or_else(Digest::random), count };
     let taken = ingress.poll(tenant, take, poll.is_some(), wait.until()?.unwrap_or_else(Instant::now)).await?;
 
     let fetches = Vec::from_iter(taken.tasks.iter().map(|task| fetch(&ingress, tenant, task)));
-    let given: Vec<Given> = stream::iter(fetches).buffered(32).try_collect().await?;
-    let tasks = taken.tasks.iter().zip(&given).map(|(task, given)| TaskView::of(task, given));
-    let answer = Json(Tasks { tasks: tasks.collect::<Result<_, _>>()? }).into_response();
+    let inputs: Vec<Given> = stream::iter(fetches).buffered(32).try_collect().await?;
+    let tasks = taken.tasks.iter().zip(&inputs).map(|(task, input)| TaskView::of(task, input));
+    let response = Json(Tasks { tasks: tasks.collect::<Result<_, _>>()? }).into_response();
     taken.deliver();
-    Ok(answer)
+    Ok(response)
 }
 
 async fn fetch(ingress: &Ingress, tenant: &Tenant, task: &TakenTask) -> Result<Given, Refusal> {
-    let order = match task.order.clone() {
-        Ok(order) => order,
-        Err(place) => match Box::pin(ingress.page(tenant, task.id.run, place)).await?.first().map(|fact| &fact.kind) {
-            Some(FactKind::Step(_, StepFact::Asked { ask, .. })) if let Ask::Task(order) = &**ask => order.clone(),
+    let spec = match task.order.clone() {
+        Ok(spec) => spec,
+        Err(index) => match Box::pin(ingress.page(tenant, task.id.run, index)).await?.first().map(|fact| &fact.kind) {
+            Some(FactKind::Step(_, StepFact::Asked { ask: command, .. })) if let Ask::Task(spec) = &**command => {
+                spec.clone()
+            }
             _ => {
                 return Err(Refusal::new(
                     Code::Unavailable,
@@ -92,7 +98,7 @@ async fn fetch(ingress: &Ingress, tenant: &Tenant, task: &TakenTask) -> Result<G
             }
         },
     };
-    Ok(Given { input: ingress.resolve(&tenant.organization, &order.input).await?, order })
+    Ok(Given { input: ingress.resolve(&tenant.organization, &spec.input).await?, order: spec })
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -108,17 +114,17 @@ pub(super) enum Kind {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Report<'a> {
-    /// The task's. Only in a batch of reports, since otherwise the path has it.
+    /// The task's id. It is needed only in a batch of reports, because otherwise it is in the path.
     id: Option<String>,
-    /// As `id`.
+    /// The type of the report. It is needed only in a batch of reports, because otherwise it is in the path.
     r#type: Option<Kind>,
-    /// Of a heartbeat. Any JSON up to 16 KiB, which the next try gets.
+    /// The progress that a heartbeat reports: any JSON up to 16 KiB. The next attempt receives it.
     #[serde(borrow)]
     progress: Option<&'a RawValue>,
-    /// Of a completion.
+    /// The output of a completed task.
     #[serde(borrow)]
     output: Option<&'a RawValue>,
-    /// Of a failure.
+    /// The error of a failed task.
     error: Option<TaskError>,
 }
 
@@ -128,14 +134,14 @@ struct TaskError {
     message: String,
     name: Option<String>,
     stack: Option<String>,
-    /// With false, no other try follows.
+    /// If this is false, the task is not retried.
     retry: Option<bool>,
-    /// In place of the step's backoff.
+    /// The delay before the next attempt. It replaces the step's backoff.
     retry_after: Option<Span>,
 }
 
 impl Report<'_> {
-    fn read(self, kind: Kind, ingress: &Ingress, posted: &Posted) -> Result<TaskReport, Refusal> {
+    fn read(self, kind: Kind, ingress: &Ingress, request: &ApiRequest) -> Result<TaskReport, Refusal> {
         let Self { progress, output, error, .. } = self;
         let fields = [
             ("progress", progress.is_some(), Kind::Heartbeat),
@@ -146,7 +152,7 @@ impl Report<'_> {
             return Err(invalid(format!("{name} has a meaning only for {}", label(owner))));
         }
         let [progress, output] =
-            [progress, output].map(|json| json.map(|json| posted.body.slice_ref(json.get().as_bytes())));
+            [progress, output].map(|json| json.map(|json| request.body.slice_ref(json.get().as_bytes())));
         Ok(match kind {
             Kind::Heartbeat
                 if let Some(bytes) =
@@ -180,25 +186,27 @@ impl Report<'_> {
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "ReportResult")]
 pub(super) struct Outcome {
-    /// In the answer to a heartbeat: the worker should stop the task, and then report on it as usual.
+    /// Set in the response to a heartbeat. If it is true, the worker should stop the task and then report on it as
+    /// usual.
     cancel_requested: Option<bool>,
-    /// In a batch: why this report has changed nothing.
+    /// In a batch of reports, the reason why this report was refused.
     error: Option<RefusalView>,
 }
 
-/// `key` makes a repeat succeed, which otherwise would find the lease gone.
+/// Sends a report to the scheduler. `key` lets a retry succeed, which would otherwise find that the lease has ended.
 async fn send(
     ingress: &Ingress,
-    posted: &Posted,
+    request: &ApiRequest,
     id: &str,
     mut report: TaskReport,
     key: Option<Digest>,
 ) -> Result<Outcome, Refusal> {
     let id: FactId =
         id.parse().map_err(|()| Refusal::new(Code::NotFound, format!("{id:?} is not the id of a task")))?;
-    let (tenant, is_heartbeat) = (&posted.caller.tenant, matches!(report, TaskReport::Heartbeat(_)));
+    let tenant = &request.caller.tenant;
+    let is_heartbeat = matches!(report, TaskReport::Heartbeat(_));
     if key.is_some() && !is_heartbeat {
-        Box::pin(ingress.submit(tenant, posted.act_with_keys(key, Action::Task(id, report)))).await?;
+        Box::pin(ingress.submit(tenant, request.action_request_with_keys(key, Action::Task(id, report)))).await?;
         return Ok(Outcome::default());
     }
     let sending = async {
@@ -207,15 +215,23 @@ async fn send(
         }
         tenant.link.send(ReportTask { organization: tenant.organization.clone(), id, report }).await
     };
-    Ok(Outcome { cancel_requested: Some(patiently(sending).await??).filter(|_| is_heartbeat), error: None })
+    let is_cancel_requested = with_timeout(sending).await??;
+    let cancel_requested = if is_heartbeat { Some(is_cancel_requested) } else { None };
+    Ok(Outcome { cancel_requested, error: None })
 }
 
-pub(super) async fn report(kind: Kind, State(ingress): Shared, Segment(id): Segment, posted: Posted) -> Answer {
-    let report: Report = parse_object(&posted.body)?;
+pub(super) async fn report(
+    kind: Kind,
+    State(ingress): IngressState,
+    Segment(id): Segment,
+    request: ApiRequest,
+) -> ApiResult {
+    let report: Report = parse_object(&request.body)?;
     if report.id.as_ref().is_some_and(|other| *other != id) || report.r#type.is_some_and(|other| other != kind) {
         Err(invalid("the body has another id or type than the path"))?;
     }
-    Ok(Json(send(&ingress, &posted, &id, report.read(kind, &ingress, &posted)?, posted.key()).await?).into_response())
+    Ok(Json(send(&ingress, &request, &id, report.read(kind, &ingress, &request)?, request.key()).await?)
+        .into_response())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -231,21 +247,23 @@ pub(super) struct Results {
     results: Vec<Outcome>,
 }
 
-pub(super) async fn report_many(State(ingress): Shared, posted: Posted) -> Answer {
-    let (Reports { reports }, key) = (parse_object(&posted.body)?, posted.key());
+pub(super) async fn report_many(State(ingress): IngressState, request: ApiRequest) -> ApiResult {
+    let Reports { reports } = parse_object(&request.body)?;
+    let key = request.key();
     if reports.len() > BATCH_LENGTH_MAX {
         Err(invalid(format!("a request can have at most {BATCH_LENGTH_MAX} reports")))?;
     }
-    let (ingress, posted) = (&*ingress, &posted);
-    let sendings = Vec::from_iter(reports.into_iter().map(|mut report| {
+    let ingress = &*ingress;
+    let request = &request;
+    let sends = Vec::from_iter(reports.into_iter().map(|mut report| {
         let named = report.id.take().zip(report.r#type).ok_or_else(|| invalid("a report needs an id and a type"));
-        let read = named.and_then(|(id, kind)| Ok((id, report.read(kind, ingress, posted)?)));
+        let read = named.and_then(|(id, kind)| Ok((id, report.read(kind, ingress, request)?)));
         async move {
             let (id, report) = read?;
-            send(ingress, posted, &id, report, key.map(|key| key.derive(&[id.as_bytes()]))).await
+            send(ingress, request, &id, report, key.map(|key| key.derive(&[id.as_bytes()]))).await
         }
     }));
-    let results = futures_util::future::join_all(sendings).await.into_iter();
+    let results = futures_util::future::join_all(sends).await.into_iter();
     let results =
         results.map(|result| result.unwrap_or_else(|why| Outcome { cancel_requested: None, error: Some(why.into()) }));
     Ok(Json(Results { results: results.collect() }).into_response())

@@ -1,4 +1,4 @@
-//! A webhook's body as its run's input.
+//! Converts the body of a webhook request into the JSON input of its run.
 
 use std::convert::Infallible;
 
@@ -22,7 +22,7 @@ pub(super) async fn read(headers: &Headers, body: &Bytes) -> Result<Bytes, Refus
     let Some(kind) = kind.map_err(|why| invalid(format!("the Content-Type is not valid: {why}")))? else {
         return Ok(content::as_json(None, body));
     };
-    // Unless it is told otherwise, curl calls every body a form.
+    // By default, curl labels every body as a form.
     let is_form = kind.essence_str() == mime::APPLICATION_WWW_FORM_URLENCODED;
     let looks_like_json = matches!(body.iter().find(|byte| byte.is_ascii_graphic()), Some(b'{' | b'['));
     if content::is_json(&kind) || (is_form && looks_like_json) {
@@ -34,7 +34,8 @@ pub(super) async fn read(headers: &Headers, body: &Bytes) -> Result<Bytes, Refus
     } else if kind.essence_str() == mime::MULTIPART_FORM_DATA {
         Ok(multipart(&kind, body.clone()).await?.to_string().into())
     } else if kind.type_() == mime::TEXT {
-        text("the body", Some(&kind), body).map(|_| content::as_json(content_type, body))
+        text("the body", Some(&kind), body)?;
+        Ok(content::as_json(content_type, body))
     } else {
         Ok(content::as_json(content_type, body))
     }
@@ -46,7 +47,7 @@ fn text(what: &str, kind: Option<&Mime>, bytes: &[u8]) -> Result<String, Refusal
     Ok(content::as_text(kind, bytes).ok_or_else(why)?.into_owned())
 }
 
-/// Of a form or a query.
+/// Parses the URL-encoded fields of a form or a query string into a JSON object.
 pub(crate) fn fields(encoded: &[u8], kind: Option<&Mime>) -> Result<Value, Refusal> {
     let decode = |part: &[u8]| {
         let spaced: Vec<u8> = part.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
@@ -55,8 +56,9 @@ pub(crate) fn fields(encoded: &[u8], kind: Option<&Mime>) -> Result<Value, Refus
     let mut fields = Fields::default();
     for pair in encoded.trim_ascii_end().split(|byte| *byte == b'&').filter(|pair| !pair.is_empty()) {
         let mut parts = pair.splitn(2, |byte| *byte == b'=').map(decode);
-        let [name, value] = [(); 2].map(|()| parts.next().transpose().map(Option::unwrap_or_default));
-        fields.add(name?, value?.into())?;
+        let name = parts.next().transpose()?.unwrap_or_default();
+        let value = parts.next().transpose()?.unwrap_or_default();
+        fields.add(name, value.into())?;
     }
     Ok(fields.all.into())
 }
@@ -64,11 +66,12 @@ pub(crate) fn fields(encoded: &[u8], kind: Option<&Mime>) -> Result<Value, Refus
 async fn multipart(kind: &Mime, body: Bytes) -> Result<Value, Refusal> {
     let broken = |why: multer::Error| invalid(format!("the multipart body is not valid: {why}"));
     let whole = futures_util::stream::iter([Ok::<_, Infallible>(body)]);
-    let (mut parts, mut fields) =
-        (multer::Multipart::new(whole, multer::parse_boundary(kind).map_err(broken)?), Fields::default());
+    let mut parts = multer::Multipart::new(whole, multer::parse_boundary(kind).map_err(broken)?);
+    let mut fields = Fields::default();
     while let Some(part) = parts.next_field().await.map_err(broken)? {
         let name = part.name().ok_or_else(|| invalid("a part of the multipart body has no name"))?.to_owned();
-        let (file, kind) = (part.file_name().map(str::to_owned), part.content_type().cloned());
+        let file = part.file_name().map(str::to_owned);
+        let kind = part.content_type().cloned();
         let bytes = part.bytes().await.map_err(broken)?;
         let value = match (file.as_deref(), content::as_text(kind.as_ref(), &bytes)) {
             // A browser sends this when no file was chosen.
@@ -88,7 +91,7 @@ struct Fields {
 }
 
 impl Fields {
-    /// A name that comes again has a list.
+    /// Adds a field. The values of a repeated name are collected in an array.
     fn add(&mut self, name: String, value: Value) -> Result<(), Refusal> {
         self.count += 1;
         if self.count > FIELDS_MAX {
@@ -97,7 +100,9 @@ impl Fields {
         match self.all.get_mut(&name) {
             Some(Value::Array(values)) => values.push(value),
             Some(first) => *first = Value::Array(vec![first.take(), value]),
-            None => drop(self.all.insert(name, value)),
+            None => {
+                self.all.insert(name, value);
+            }
         }
         Ok(())
     }

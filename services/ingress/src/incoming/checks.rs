@@ -1,4 +1,4 @@
-//! Refusing input that is too large, or is not the JSON that it should be.
+//! Checks that input is within the size limit and is the expected JSON.
 
 use serde::Deserialize;
 use stepwell_model::{Code, Limits, Refusal};
@@ -16,16 +16,16 @@ pub(crate) fn too_large(what: &str, bytes: usize, limits: &Limits) -> Refusal {
     Refusal::new(Code::PayloadTooLarge, message)
 }
 
-/// A blank body counts as `blank`.
+/// Parses a JSON body. If the body is blank, `blank` is parsed in its place.
 pub(crate) fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8], blank: &'static [u8]) -> Result<T, Refusal> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let body = if body.trim_ascii().is_empty() { blank } else { body };
-    serde_json::from_slice(body).map_err(|error| match error.is_data() {
-        // Once more, since only the slower way names the field.
-        true => {
-            let named = str::from_utf8(body).ok().and_then(|text| stepwell_model::parse_options::<T>(text).err());
-            invalid(format!("the body is not as expected: {}", named.unwrap_or_else(|| error.to_string())))
+    serde_json::from_slice(body).map_err(|error| {
+        if !error.is_data() {
+            return Refusal::new(Code::InvalidJson, format!("the body is not JSON: {error}"));
         }
-        false => Refusal::new(Code::InvalidJson, format!("the body is not JSON: {error}")),
+        // The body is parsed again, because only the slower parser names the offending field.
+        let named = str::from_utf8(body).ok().and_then(|text| stepwell_model::parse_options::<T>(text).err());
+        invalid(format!("the body is not as expected: {}", named.unwrap_or_else(|| error.to_string())))
     })
 }

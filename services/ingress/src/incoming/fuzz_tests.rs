@@ -1,4 +1,4 @@
-//! Whatever others send becomes JSON or is refused.
+//! Checks that any input is either converted to JSON or refused, and that an altered request fails its signature check.
 
 use futures_util::FutureExt;
 use stepwell_fuzz::fuzz;
@@ -6,7 +6,7 @@ use stepwell_model::{Scheme, Timestamp};
 
 use super::*;
 
-/// Its headers, an empty line, and its body.
+/// Splits a request, which consists of headers, an empty line and a body.
 fn split(request: &[u8]) -> (Headers, Bytes) {
     let end = memchr::memmem::find(request, b"\n\n").unwrap_or(request.len());
     let lines = request[..end].split(|byte| *byte == b'\n').filter_map(|line| {
@@ -17,7 +17,7 @@ fn split(request: &[u8]) -> (Headers, Bytes) {
 }
 
 #[test]
-fn bodies() {
+fn any_body_becomes_json_or_is_refused() {
     let samples = [
         "content-type: application/json\n\n\u{feff} {\"a\": [1]}",
         "content-type: application/x-www-form-urlencoded; charset=iso-8859-1\n\na=1&a=%F6+b&c",
@@ -30,8 +30,8 @@ fn bodies() {
     fuzz(&samples, |request| {
         let (headers, body) = split(request);
         let read = [Incoming::event(&headers, &body).now_or_never(), Incoming::webhook(&headers, &body).now_or_never()];
-        let taken = read.into_iter().filter_map(|read| read.unwrap().ok());
-        taken.map(|incoming| serde_json::from_slice::<&RawValue>(&incoming.input).map(drop).unwrap()).count() > 0
+        let accepted = read.into_iter().filter_map(|read| read.unwrap().ok());
+        accepted.map(|incoming| serde_json::from_slice::<&RawValue>(&incoming.input).map(drop).unwrap()).count() > 0
     });
 }
 

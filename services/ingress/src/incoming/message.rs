@@ -1,4 +1,4 @@
-//! A trigger message from NATS, as a command.
+//! Converts a trigger message from NATS into a scheduler command.
 
 use async_nats::header::NATS_MESSAGE_ID;
 use stepwell_bus::nats::Stored;
@@ -24,14 +24,15 @@ pub(crate) async fn command(limits: &Limits, organization: &Name, stream: Timest
         check_not_redirected(&message.payload)?;
         Incoming::event(&headers, &message.payload).await
     };
-    let (read, trace) = (read.await, super::trace(&headers));
+    let read = read.await;
+    let trace = super::trace(&headers);
     let body = match &read {
         Ok(read) => Document::new(read.input.clone()),
         Err(_) => Document { value: Value::Inline(message.payload.clone()), outline: None },
     };
     let cloud_event = read.as_ref().ok().and_then(|read| read.cloud_event.as_ref());
     let trigger = TriggerInfo { event: Some(&event), headers, cloud_event, ..Default::default() }.value();
-    // NATS forgets message ids after two minutes, or at a restart.
+    // The message id becomes an idempotency key, because NATS forgets ids after two minutes or when it restarts.
     let key = id.map(|id| Digest::of(&[b"message id", organization.as_bytes(), id.as_str().as_bytes()]));
     let key = read.as_ref().ok().and_then(|read| read.key(organization, &event)).or(key);
     let json = read.as_ref().map_or(&message.payload, |read| &read.input);
@@ -60,11 +61,13 @@ fn check_not_redirected(payload: &[u8]) -> Result<(), Refusal> {
         #[serde(rename = "seq")]
         _sequence: u64,
     }
-    let begins_like_one = payload.starts_with(b"{\"stream\":") || payload.starts_with(b"{\"error\":");
-    match begins_like_one.then(|| serde_json::from_slice(payload)) {
-        Some(Ok(Acknowledgement { stream, .. })) if stream.starts_with(&subjects::triggers_stream("")) => {
-            Err(Refusal::new(Code::InvalidRequest, "the message is NATS's acknowledgement of another trigger message"))
-        }
-        _ => Ok(()),
+    let looks_like_acknowledgement = payload.starts_with(b"{\"stream\":") || payload.starts_with(b"{\"error\":");
+    if looks_like_acknowledgement
+        && let Ok(Acknowledgement { stream, .. }) = serde_json::from_slice(payload)
+        && stream.starts_with(&subjects::triggers_stream(""))
+    {
+        let message = "the message is NATS's acknowledgement of another trigger message";
+        return Err(Refusal::new(Code::InvalidRequest, message));
     }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Reading what others send to start runs: bodies of any kind, CloudEvents, and signatures.
+//! Parses what other systems send to start runs: bodies of any content type, CloudEvents and signatures.
 
 mod body;
 mod checks;
@@ -19,13 +19,13 @@ pub(crate) use body::fields;
 pub(crate) use checks::{check_size, invalid, parse_json, too_large};
 use cloud_events::Attributes;
 
-/// From what is recorded with a run.
+/// The headers that are never recorded with a run.
 const WITHHELD_HEADERS: [&str; 3] = ["authorization", "cookie", "proxy-authorization"];
 
-/// By their names in lower case.
+/// Header values, keyed by lowercase name.
 pub(crate) type Headers = BTreeMap<String, String>;
 
-/// Gathers repeated ones.
+/// Collects headers, and joins the values of a repeated header with commas.
 pub(crate) fn headers<'a>(all: impl Iterator<Item = (&'a str, &'a [u8])>) -> Headers {
     let mut headers = Headers::new();
     for (name, value) in all {
@@ -40,14 +40,14 @@ pub(crate) fn trace(headers: &Headers) -> Option<Trace> {
     Trace::parse(headers.get("traceparent")?)
 }
 
-/// An event or a webhook's request, once it is read.
+/// A parsed event or webhook request.
 pub(crate) struct Incoming {
-    /// JSON text.
+    /// The run's input, as JSON text.
     pub input: Bytes,
     pub cloud_event: Option<Attributes>,
 }
 
-/// What code sees as `run.trigger`.
+/// The value that workflow code sees as `run.trigger`.
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,7 +68,7 @@ impl TriggerInfo<'_> {
 }
 
 impl Incoming {
-    /// Its body is JSON, unless it is a CloudEvent.
+    /// Parses an event. The body must be JSON unless the event is a CloudEvent.
     pub async fn event(headers: &Headers, body: &Bytes) -> Result<Self, Refusal> {
         match cloud_events::read(headers, body).await? {
             Some(event) => Ok(event),
@@ -83,7 +83,8 @@ impl Incoming {
         }
     }
 
-    /// A CloudEvent is known by its source and its id, however it comes. `topic` is where it was sent.
+    /// Returns the idempotency key of a CloudEvent. Its source and id identify it, whichever transport it arrives by.
+    /// `topic` is the topic to which it was sent.
     pub fn key(&self, organization: &str, topic: &str) -> Option<Digest> {
         let [source, id] = ["source", "id"].map(|name| self.attribute(name));
         Some(Digest::of(&[
@@ -100,7 +101,7 @@ impl Incoming {
     }
 }
 
-/// Without what is around it. A blank body is null.
+/// Returns the body's JSON value without surrounding whitespace or a byte order mark. A blank body is `null`.
 pub(crate) fn json_value(body: &Bytes) -> Result<Bytes, Refusal> {
     let json = parse_json::<Option<&RawValue>>(body, b"null")?;
     Ok(json.map_or("null".into(), |json| body.slice_ref(json.get().as_bytes())))

@@ -1,4 +1,4 @@
-//! Checking who sent a webhook's request, on the bytes that came.
+//! Verifies the signature of a webhook request against the raw bytes that were received.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use stepwell_model::{Digest, Scheme, Timestamp};
 
 use super::Headers;
 
-/// How far a signed time may be from ours. An older request could be one that somebody has recorded.
+/// How far a signed timestamp may be from the current time. An older request could be a replay of a recorded request.
 const TOLERANCE: Duration = Duration::from_secs(300);
 
-/// Nothing if the secret cannot be one of that scheme.
+/// Returns the HMAC key for a secret, or `None` if the secret is not valid for the scheme.
 pub(crate) fn key(scheme: Scheme, secret: &str) -> Option<hmac::Key> {
     let bytes = match scheme {
         Scheme::Standard => {
@@ -24,13 +24,13 @@ pub(crate) fn key(scheme: Scheme, secret: &str) -> Option<hmac::Key> {
     (!bytes.is_empty()).then(|| hmac::Key::new(hmac::HMAC_SHA256, &bytes))
 }
 
-/// What tells one delivery from another. It rests only on what is signed, because whoever has recorded a request can
-/// change all the rest and send it again.
+/// The identity of a delivery. It depends only on signed data, because anyone who has recorded a request can change the
+/// unsigned parts and send it again.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Delivery {
     /// The id that the sender keeps when it delivers the request again.
     Id(String),
-    /// A hash of the signed bytes, if they have no id.
+    /// A hash of the signed bytes, which is used if they contain no id.
     Content(Digest),
 }
 
@@ -45,13 +45,14 @@ pub(crate) fn verify(
         |name: &str| headers.get(name).map(String::as_str).ok_or_else(|| format!("the header {name} is missing"));
     let (before_body, time, signatures, id): (_, _, Vec<_>, _) = match scheme {
         Scheme::Standard => {
-            // Svix sends the same under names of its own.
+            // Svix sends the same headers with its own prefix.
             let named = |part| {
                 header(&format!("webhook-{part}")).or_else(|why| header(&format!("svix-{part}")).map_err(|_| why))
             };
             let (id, time) = (named("id")?, named("timestamp")?);
-            let signatures =
-                named("signature")?.split(' ').filter_map(|one| BASE64_STANDARD.decode(one.strip_prefix("v1,")?).ok());
+            let signatures = named("signature")?
+                .split(' ')
+                .filter_map(|entry| BASE64_STANDARD.decode(entry.strip_prefix("v1,")?).ok());
             (format!("{id}.{time}."), Some(time), signatures.collect(), Some(id.to_owned()))
         }
         Scheme::Github => {
@@ -67,7 +68,8 @@ pub(crate) fn verify(
         }
     };
     let mut context = hmac::Context::with_key(key);
-    [before_body.as_bytes(), body].into_iter().for_each(|part| context.update(part));
+    context.update(before_body.as_bytes());
+    context.update(body);
     let expected = context.sign();
     if !signatures.iter().any(|signature| verify_slices_are_equal(signature, expected.as_ref()).is_ok()) {
         return Err("the signature does not match the body and the secret".to_owned());
@@ -98,7 +100,8 @@ mod tests {
     /// The signatures were made with `openssl dgst -sha256 -hmac key`.
     #[test]
     fn each_scheme_signs_its_own_bytes() {
-        let (body, none) = (&br#"{"id": "evt"}"#[..], Headers::new());
+        let body = &br#"{"id": "evt"}"#[..];
+        let no_headers = Headers::new();
         for (scheme, secret, headers, id) in [
             (
                 Scheme::Standard,
@@ -140,7 +143,7 @@ mod tests {
                 [699, 1301].map(|now| check(secret, &headers, body, now).is_ok()),
                 [scheme == Scheme::Github; 2]
             );
-            assert!(check(secret, &none, body, 1000).unwrap_err().contains("is missing"));
+            assert!(check(secret, &no_headers, body, 1000).unwrap_err().contains("is missing"));
         }
     }
 }

@@ -2,5 +2,5 @@
 
 pub(super) mod keys;
 pub(super) mod organizations;
-pub(super) mod restored;
+pub(super) mod restored_credentials;
 pub(super) mod secrets;

@@ -1,4 +1,4 @@
-//! Workflows as tools for agents.
+//! Exposes workflows as tools for agents.
 
 use axum::Json;
 use axum::extract::State;
@@ -11,20 +11,20 @@ use stepwell_model::action::Act;
 use stepwell_model::time::Span;
 use stepwell_model::{Code, Deployed, Digest, Name, Origin, Refusal, StartOptions};
 
+use crate::http::request::api_request::ApiRequest;
 use crate::http::request::auth::Caller;
 use crate::http::request::input::{
-    Parameters, Segment, Shared, WAIT_MAX, WaitParameter, check_label, parse_object, wait_until,
+    IngressState, Parameters, Segment, WAIT_MAX, WaitParameter, check_label, parse_object, wait_until,
 };
-use crate::http::request::posted::Posted;
-use crate::http::response::error::Answer;
+use crate::http::response::error::ApiResult;
 use crate::http::runs::start;
 
-/// The most that the models' APIs take.
+/// The longest tool name that the APIs of language models accept.
 const NAME_BYTES_MAX: usize = 64;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Wanted {
+pub(crate) struct ToolsQuery {
     #[serde(default)]
     format: ToolFormat,
 }
@@ -67,7 +67,7 @@ pub(crate) struct Function {
     parameters: Value,
 }
 
-/// The workflow's own, unless models would refuse that.
+/// Returns the workflow's name, or a substitute with a hash if models would refuse that name.
 fn tool_name(workflow: &str) -> String {
     if workflow.len() <= NAME_BYTES_MAX && !workflow.contains('.') {
         return workflow.to_owned();
@@ -76,15 +76,22 @@ fn tool_name(workflow: &str) -> String {
     format!("{:.55}_{hash:.8}", workflow.replace('.', "_"))
 }
 
-/// A model can give only an object, so a workflow that wants something else is no tool.
+/// Describes a workflow as a tool. Returns `None` if the workflow is unpublished or off, or if its input is not an
+/// object, because a model can pass only an object.
 fn tool(Deployed { published, controls, .. }: &Deployed, format: ToolFormat) -> Option<Tool> {
-    let declared = &published.as_ref().filter(|_| !controls.off)?.version.definition;
-    let mut input_schema =
-        declared.input_schema.as_ref().map_or(Some(json!({})), |it| serde_json::from_str(it.text()).ok())?;
+    if controls.off {
+        return None;
+    }
+    let declared = &published.as_ref()?.version.definition;
+    let mut input_schema: Value = match &declared.input_schema {
+        Some(schema) => serde_json::from_str(schema.text()).ok()?,
+        None => json!({}),
+    };
     if *input_schema.as_object_mut()?.entry("type").or_insert("object".into()) != "object" {
         return None;
     }
-    let (name, workflow) = (tool_name(&declared.name), declared.name.clone());
+    let name = tool_name(&declared.name);
+    let workflow = declared.name.clone();
     let description =
         declared.description.as_deref().map_or_else(|| format!("Runs the workflow {workflow}"), str::to_owned);
     Some(match format {
@@ -101,7 +108,10 @@ pub(crate) struct Tools {
     tools: Vec<Tool>,
 }
 
-pub(crate) async fn list(Caller { tenant, .. }: Caller, Parameters(Wanted { format }): Parameters<Wanted>) -> Answer {
+pub(crate) async fn list(
+    Caller { tenant, .. }: Caller,
+    Parameters(ToolsQuery { format }): Parameters<ToolsQuery>,
+) -> ApiResult {
     let tools = tenant.workflows().await?.iter().filter_map(|workflow| tool(workflow, format)).collect();
     Ok(Json(Tools { tools }).into_response())
 }
@@ -109,36 +119,38 @@ pub(crate) async fn list(Caller { tenant, .. }: Caller, Parameters(Wanted { form
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ToolCall<'a> {
-    /// The model's arguments.
+    /// The arguments that the model chose.
     #[serde(borrow)]
     input: Option<&'a RawValue>,
-    /// With `conversation`, it goes into the run's `originRef`.
+    /// The agent's name. It is recorded in the run's `originRef`, together with `conversation`.
     agent: Option<Name>,
     conversation: Option<Name>,
 }
 
 pub(crate) async fn call(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Segment(name): Segment,
     Parameters(WaitParameter { wait }): Parameters<WaitParameter>,
-    posted: Posted,
-) -> Answer {
-    let (ToolCall { input, agent, conversation }, Caller { tenant, key, .. }) =
-        (parse_object(&posted.body)?, &posted.caller);
+    request: ApiRequest,
+) -> ApiResult {
+    let ToolCall { input, agent, conversation } = parse_object(&request.body)?;
+    let Caller { tenant, key, .. } = &request.caller;
     check_label("agent", agent.as_deref())?;
     check_label("conversation", conversation.as_deref())?;
     let workflow = match tenant.workflow(&name).await {
         Err(refusal) if refusal.code == Code::WorkflowNotFound => {
-            let mut names = tenant.workflows().await?.into_iter().map(|it| it.draft.definition.name);
+            let mut names = tenant.workflows().await?.into_iter().map(|deployed| deployed.draft.definition.name);
             names.find(|workflow| tool_name(workflow) == name).ok_or_else(|| Refusal::no_such_workflow(&name))?
         }
         found => found?.draft.definition.name,
     };
     let mut options = StartOptions::default();
     options.input = input;
-    // With the key's owner, since the caller could give any names.
+    // The key's owner is included, because the caller could claim any names.
     let conversation = conversation.map(|id| format!("/{id}")).unwrap_or_default();
     let by = format!("{}{conversation} ({})", agent.as_deref().unwrap_or("agent"), key.actor()).into();
-    let act = Act { origin: Origin::Agent, by, ..start::starting(&ingress, &posted, &workflow, options)? };
-    start::begin(&ingress, posted, act, wait_until(wait.as_deref(), Some(Span(WAIT_MAX)))?).await
+    let action_request =
+        Act { origin: Origin::Agent, by, ..start::start_request(&ingress, &request, &workflow, options)? };
+    start::submit_and_respond(&ingress, request, action_request, wait_until(wait.as_deref(), Some(Span(WAIT_MAX)))?)
+        .await
 }

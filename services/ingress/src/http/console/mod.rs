@@ -1,4 +1,4 @@
-//! The web console's files. It is a client of the API, and has no other way in.
+//! Serves the web console's files. The console is an ordinary client of the API, and has no other access to the engine.
 
 mod sign_in;
 
@@ -65,12 +65,14 @@ fn file(name: &str, text: &'static str) -> MethodRouter<Arc<Ingress>> {
 
 pub(crate) fn routes() -> Router<Arc<Ingress>> {
     let page = file("index.html", include_str!("../../../console/index.html"));
-    let assets = FILES
-        .iter()
-        .fold(Router::new(), |router, (name, text)| router.route(&format!("/console/assets/{name}"), file(name, text)));
-    ["/console", "/console/", "/console/{*page}"]
-        .into_iter()
-        .fold(assets, |router, path| router.route(path, page.clone()))
+    let mut router = Router::new();
+    for (name, text) in FILES {
+        router = router.route(&format!("/console/assets/{name}"), file(name, text));
+    }
+    for path in ["/console", "/console/", "/console/{*page}"] {
+        router = router.route(path, page.clone());
+    }
+    router
         .route("/", get(async || Redirect::temporary("/console/runs")))
         .route("/console/session", post(sign_in::sign_in).delete(sign_in::sign_out))
         .route("/console/ticket", post(sign_in::ticket))

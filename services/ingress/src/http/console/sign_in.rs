@@ -1,4 +1,4 @@
-//! Signing in to the console and out of it.
+//! The routes that sign in to the console and sign out of it.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use stepwell_model::{ApiKey, Code, Refusal, Role, Timestamp};
 use stepwell_views::access::ConsoleTicket;
 
 use crate::http::request::auth::{Need, authenticate, authorize};
-use crate::http::request::input::{Shared, parse_object};
+use crate::http::request::input::{IngressState, parse_object};
 use crate::http::request::sessions::{SESSION, TICKET, TOKEN_HEADER, cookie, token_of};
-use crate::http::response::error::Answer;
+use crate::http::response::error::ApiResult;
 use crate::incoming::invalid;
 
 const BODY_BYTES_MAX: usize = 4096;
@@ -27,9 +27,9 @@ enum Proof {
     Ticket(String),
 }
 
-pub(crate) async fn sign_in(State(ingress): Shared, request: Request) -> Answer {
+pub(crate) async fn sign_in(State(ingress): IngressState, request: Request) -> ApiResult {
     let (parts, body) = request.into_parts();
-    // No form of another site can send this type.
+    // A form on another site cannot send this content type.
     if parts.headers.get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
         Err(invalid("the Content-Type must be application/json"))?;
     }
@@ -48,15 +48,15 @@ pub(crate) async fn sign_in(State(ingress): Shared, request: Request) -> Answer 
         "csrf": token_of(&ingress, &session), "organization": key.organization, "actor": key.actor(), "role": key.role,
         "platformAdmin": key.platform_admin,
     });
-    Ok((cookie(&ingress, &parts.headers, session, SESSION.lasts), Json(who)).into_response())
+    Ok((cookie(&ingress, &parts.headers, session, SESSION.lifetime), Json(who)).into_response())
 }
 
-pub(crate) async fn sign_out(State(ingress): Shared, headers: HeaderMap) -> Answer {
+pub(crate) async fn sign_out(State(ingress): IngressState, headers: HeaderMap) -> ApiResult {
     Ok((cookie(&ingress, &headers, String::new(), Duration::ZERO), Json(json!({}))).into_response())
 }
 
-pub(crate) async fn ticket(State(ingress): Shared, mut headers: HeaderMap) -> Answer {
-    // Or a session could prolong itself.
+pub(crate) async fn ticket(State(ingress): IngressState, mut headers: HeaderMap) -> ApiResult {
+    // The session token is removed, because a session could otherwise extend itself with a new ticket.
     headers.remove(TOKEN_HEADER);
     let key = authorize(&headers, &ingress, Need::Role(Role::Viewer)).await?.key;
     Ok(Json(ConsoleTicket { ticket: TICKET.issue(&ingress.vault, key.hash, Timestamp::now()) }).into_response())

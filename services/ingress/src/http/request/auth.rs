@@ -1,4 +1,4 @@
-//! Who is calling, and whether that is enough for a route.
+//! Authenticates the caller, and checks that the caller's key may use a route.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,26 +15,27 @@ use stepwell_model::{ApiKey, Code, Digest, Refusal, Role, label};
 use tokio::time::Instant;
 
 use super::sessions;
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
-/// From the moment at which the scheduler was asked. A revocation waits this out before it is answered.
-pub(crate) const REMEMBERED_FOR: Duration = Duration::from_secs(2);
+/// How long a key is cached, counted from when the scheduler was asked for it. A request that revokes a key waits this
+/// long before it responds.
+pub(crate) const KEY_CACHE_TIME: Duration = Duration::from_secs(2);
 
-/// Valid keys only, so that guesses cannot fill it.
+/// The cache of API keys. It holds only valid keys, so that guessed keys cannot fill it.
 #[derive(Default)]
 pub(crate) struct Keys(RwLock<HashMap<Digest, (Caller, Instant)>>);
 
-/// The least that a route asks of a key.
+/// The minimum permission that a route requires of a key.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     Role(Role),
-    /// Tasks hold inputs, which only developers may read otherwise.
+    /// The worker role, or at least the developer role. Tasks contain inputs, which otherwise only developers may read.
     Tasks,
     PlatformAdmin,
 }
 
-/// A handler's argument. The route has checked the key by then.
+/// The authenticated caller, as an argument of a handler. The route checks the key before the handler runs.
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub tenant: Tenant,
@@ -71,12 +72,12 @@ pub(crate) async fn authorize(headers: &HeaderMap, ingress: &Ingress, need: Need
 }
 
 pub(crate) async fn authenticate(ingress: &Ingress, hash: Digest) -> Result<Caller, Refusal> {
-    let remembered = ingress.keys.0.read().get(&hash).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).cloned();
-    if let Some((caller, _)) = remembered {
+    let cached = ingress.keys.0.read().get(&hash).filter(|(_, at)| at.elapsed() < KEY_CACHE_TIME).cloned();
+    if let Some((caller, _)) = cached {
         return Ok(caller);
     }
-    let asked_at = Instant::now();
-    let Some((key, shard)) = Box::pin(patiently(ingress.links.to(0).send(GetKey(hash)))).await? else {
+    let requested_at = Instant::now();
+    let Some((key, shard)) = Box::pin(with_timeout(ingress.links.to(0).send(GetKey(hash)))).await? else {
         ingress.keys.0.write().remove(&hash);
         return Err(Refusal::new(Code::Unauthenticated, "the API key is not valid"));
     };
@@ -86,7 +87,7 @@ pub(crate) async fn authenticate(ingress: &Ingress, hash: Digest) -> Result<Call
     }
     let tenant = Tenant { organization: key.organization.clone(), link: ingress.links.to(shard) };
     let caller = Caller { tenant, key: Arc::new(key), in_console: false };
-    ingress.keys.0.write().insert(hash, (caller.clone(), asked_at));
+    ingress.keys.0.write().insert(hash, (caller.clone(), requested_at));
     Ok(caller)
 }
 

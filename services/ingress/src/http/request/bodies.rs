@@ -1,4 +1,4 @@
-//! Reading the bodies of requests, within bounds of size, time and memory.
+//! Reads request bodies within limits on size, time and memory.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,8 @@ impl Default for BodyBudget {
 }
 
 impl BodyBudget {
-    /// Keep the permit for as long as the bytes. `too_large` is given a length that the body has at least.
+    /// Reads a body. The caller must keep the permit for as long as it keeps the bytes. `too_large` is called with a
+    /// lower bound of the body's length.
     pub(crate) async fn read(
         &self,
         body: Body,
@@ -34,35 +35,33 @@ impl BodyBudget {
         too_large: impl Fn(usize) -> Refusal,
     ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), Refusal> {
         let declared = body.size_hint().exact().map(|bytes| bytes as usize);
-        let mut pieces = body.into_data_stream();
+        let mut chunks = body.into_data_stream();
         let read = async {
             if let Some(declared) = declared.filter(|declared| *declared > bytes_max) {
                 return Err(too_large(declared));
             }
-            let (mut bytes, mut permit) = (Vec::new(), None);
+            let mut bytes = Vec::new();
+            let mut permit = None;
             let stalled = |_| invalid(format!("no more of the body came for {} s", STALL_TIME.as_secs()));
-            while let Some(piece) = tokio::time::timeout(STALL_TIME, pieces.next()).await.map_err(stalled)? {
-                let piece = piece.map_err(|error| invalid(format!("the body broke off: {error}")))?;
-                let length = bytes.len() + piece.len();
+            while let Some(chunk) = tokio::time::timeout(STALL_TIME, chunks.next()).await.map_err(stalled)? {
+                let chunk = chunk.map_err(|error| invalid(format!("the body broke off: {error}")))?;
+                let length = bytes.len() + chunk.len();
                 if length > bytes_max {
                     return Err(too_large(length));
                 } else if length > SMALL_BODY_BYTES && permit.is_none() {
-                    permit = self
-                        .0
-                        .clone()
-                        .acquire_many_owned(declared.unwrap_or(bytes_max).min(BUDGET_BYTES) as u32)
-                        .await
-                        .ok();
+                    let reserved = declared.unwrap_or(bytes_max).min(BUDGET_BYTES) as u32;
+                    permit = self.0.clone().acquire_many_owned(reserved).await.ok();
                 }
-                bytes.extend_from_slice(&piece);
+                bytes.extend_from_slice(&chunk);
             }
             Ok((bytes.into(), permit))
         };
         let result =
             tokio::time::timeout(BODY_TIME, read).await.unwrap_or_else(|_| Err(invalid("the body took too long")));
         if result.is_err() {
-            // Many clients do not read an answer until they have sent everything, and would see only a reset.
-            let rest = pieces.take_while(|piece| std::future::ready(piece.is_ok())).count();
+            // The rest of the body is drained, because many clients do not read the response until they have sent
+            // everything, and would otherwise see only a connection reset.
+            let rest = chunks.take_while(|chunk| std::future::ready(chunk.is_ok())).count();
             tokio::spawn(tokio::time::timeout(Duration::from_secs(5), rest));
         }
         result

@@ -1,4 +1,4 @@
-//! Filters over runs, given as fields or as text such as `workflow = "refund" AND status = "running"`.
+//! Parses run filters, which are given as fields or as text such as `workflow = "refund" AND status = "running"`.
 
 use std::sync::LazyLock;
 
@@ -16,15 +16,19 @@ static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
 });
 
 pub(crate) fn parse(mut fields: Map<String, Value>, query: Option<&str>) -> Result<RunFilter, Refusal> {
-    for (name, value) in
-        query.map(conditions).transpose().map_err(|why| invalid(format!("query: {why}")))?.unwrap_or_default()
-    {
+    let from_query = match query {
+        Some(text) => conditions(text).map_err(|why| invalid(format!("query: {why}")))?,
+        None => Vec::new(),
+    };
+    for (name, value) in from_query {
         if fields.insert(name.to_owned(), value.as_str().into()).is_some_and(|earlier| earlier != value) {
             return Err(invalid(format!("{name} is given two values, which no run can have")));
         }
     }
     for (name, value) in &fields {
-        value.as_str().map(|text| check_length(name, text, 1000)).transpose().map_err(invalid)?;
+        if let Some(text) = value.as_str() {
+            check_length(name, text, 1000).map_err(invalid)?;
+        }
     }
     for name in FLAGS.iter() {
         if let Some(value) = fields.get_mut(name)
@@ -37,15 +41,16 @@ pub(crate) fn parse(mut fields: Map<String, Value>, query: Option<&str>) -> Resu
 }
 
 fn conditions(text: &str) -> Result<Vec<(&str, String)>, String> {
-    let (mut rest, mut found) = (text.trim(), Vec::new());
+    let mut rest = text.trim();
+    let mut found = Vec::new();
     let expected = |what: &str, rest: &str| format!("expected {what} at {:?}", shorten(rest.to_owned(), 40));
     while !rest.is_empty() {
         if !found.is_empty() {
             let joined = rest.split_once(char::is_whitespace).filter(|(word, _)| word.eq_ignore_ascii_case("and"));
             rest = joined.ok_or_else(|| expected("AND and another condition", rest))?.1.trim_start();
         }
-        let name = take(&mut rest, |c| c.is_ascii_alphanumeric());
-        let name = match (name, take(&mut rest, |c| "=<>!".contains(c))) {
+        let name = take_while(&mut rest, |c| c.is_ascii_alphanumeric());
+        let name = match (name, take_while(&mut rest, |c| "=<>!".contains(c))) {
             ("", _) => return Err(expected("a field such as status", rest)),
             ("startedAt", ">=") => "since",
             ("startedAt", "<") => "until",
@@ -66,8 +71,8 @@ fn conditions(text: &str) -> Result<Vec<(&str, String)>, String> {
     Ok(found)
 }
 
-fn take<'a>(rest: &mut &'a str, wanted: impl Fn(char) -> bool) -> &'a str {
-    let (taken, after) = rest.split_at(rest.find(|c| !wanted(c)).unwrap_or(rest.len()));
+fn take_while<'a>(rest: &mut &'a str, accepts: impl Fn(char) -> bool) -> &'a str {
+    let (taken, after) = rest.split_at(rest.find(|c| !accepts(c)).unwrap_or(rest.len()));
     *rest = after.trim_start();
     taken
 }

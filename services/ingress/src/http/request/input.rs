@@ -1,4 +1,4 @@
-//! Reading what callers send, with errors in the API's own form.
+//! Extractors and checks for the parts of a request. They report errors in the API's own format.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,9 +26,9 @@ const PAGE_LENGTH: usize = 50;
 const PAGE_LENGTH_MAX: usize = 1000;
 
 /// The state that every handler can ask for.
-pub(crate) type Shared = State<Arc<Ingress>>;
+pub(crate) type IngressState = State<Arc<Ingress>>;
 
-/// The query string.
+/// The parsed query string.
 pub(crate) struct Parameters<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
@@ -36,20 +36,20 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         // A form sends `status=` for a filter that is not set.
-        let given: Vec<&str> =
+        let pairs: Vec<&str> =
             parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
-        let uri = format!("/?{}", given.join("&")).parse().map_err(|_| invalid("the query is not valid"))?;
+        let uri = format!("/?{}", pairs.join("&")).parse().map_err(|_| invalid("the query is not valid"))?;
         Ok(Self(Query::try_from_uri(&uri).map_err(|rejection| invalid(rejection.body_text()))?.0))
     }
 }
 
 async fn path_part(parts: &mut Parts, name: &str) -> Result<Option<String>, Refusal> {
     let all = RawPathParams::from_request_parts(parts, &()).await.map_err(|error| invalid(error.body_text()))?;
-    // Longer than any name or id, so that nothing is cut to one that exists.
+    // The limit is longer than any name or id, so that truncation cannot produce a name that exists.
     Ok(all.iter().find(|(key, _)| *key == name).map(|(_, text)| stepwell_model::shorten(text.to_owned(), 1100)))
 }
 
-/// The path's `{name}`.
+/// The `{name}` segment of the path.
 pub(crate) struct Segment(pub String);
 
 impl<S: Sync> FromRequestParts<S> for Segment {
@@ -60,7 +60,7 @@ impl<S: Sync> FromRequestParts<S> for Segment {
     }
 }
 
-/// The path's `{name}` and `{part}`.
+/// The `{name}` and `{part}` segments of the path.
 pub(crate) struct Segments(pub Name, pub Name);
 
 impl<S: Sync> FromRequestParts<S> for Segments {
@@ -72,15 +72,15 @@ impl<S: Sync> FromRequestParts<S> for Segments {
     }
 }
 
-/// A body with none, so that a field is refused, and not passed over in silence.
+/// A body that must have no fields. Parsing it refuses any field instead of silently ignoring it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NoFields {}
 
 /// The run that the path names, by its id or by its workflow id.
-pub(crate) struct Addressed(pub Target);
+pub(crate) struct RunTarget(pub Target);
 
-impl<S: Sync> FromRequestParts<S> for Addressed {
+impl<S: Sync> FromRequestParts<S> for RunTarget {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
@@ -94,7 +94,7 @@ impl<S: Sync> FromRequestParts<S> for Addressed {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WaitParameter {
-    /// How long to wait for the answer, such as `10s`. At most 30 seconds.
+    /// How long to wait for the result, such as `10s`. The maximum is 30 seconds.
     pub wait: Option<String>,
 }
 
@@ -104,33 +104,39 @@ impl WaitParameter {
     }
 }
 
-pub(crate) fn wait_until(asked: Option<&str>, usual: Option<Span>) -> Result<Option<Instant>, Refusal> {
-    let wait = asked.map(parse_duration).transpose().map_err(|error| invalid(format!("wait: {error}")))?;
-    Ok(wait.or(usual.map(|span| span.0)).map(|wait| Instant::now() + wait.min(WAIT_MAX)))
+pub(crate) fn wait_until(requested: Option<&str>, default: Option<Span>) -> Result<Option<Instant>, Refusal> {
+    let wait = requested.map(parse_duration).transpose().map_err(|error| invalid(format!("wait: {error}")))?;
+    Ok(wait.or(default.map(|span| span.0)).map(|wait| Instant::now() + wait.min(WAIT_MAX)))
 }
 
 pub(crate) fn page_length(limit: Option<usize>) -> Result<usize, Refusal> {
     let limit = limit.unwrap_or(PAGE_LENGTH);
-    (1..=PAGE_LENGTH_MAX)
-        .contains(&limit)
-        .then_some(limit)
-        .ok_or_else(|| invalid(format!("limit must be from 1 to {PAGE_LENGTH_MAX}")))
+    if !(1..=PAGE_LENGTH_MAX).contains(&limit) {
+        return Err(invalid(format!("limit must be from 1 to {PAGE_LENGTH_MAX}")));
+    }
+    Ok(limit)
 }
 
 impl Tenant {
-    pub(crate) async fn asked_listing(&self, limit: Option<usize>, cursor: Option<&str>) -> Result<Listing, Refusal> {
+    pub(crate) async fn requested_listing(
+        &self,
+        limit: Option<usize>,
+        cursor: Option<&str>,
+    ) -> Result<Listing, Refusal> {
         self.listing(page_length(limit)?, cursor.map(str::parse::<Cursor>).transpose().map_err(invalid)?).await
     }
 }
 
-/// A reason or a comment.
-pub(crate) fn remark(what: &str, text: Option<String>) -> Result<Option<String>, Refusal> {
+/// Checks the length of a reason or a comment. Returns `None` if the text is empty.
+pub(crate) fn check_remark(what: &str, text: Option<String>) -> Result<Option<String>, Refusal> {
     let text = text.filter(|text| !text.is_empty());
-    text.as_ref().map(|text| check_length(what, text, REMARK_BYTES_MAX)).transpose().map_err(invalid)?;
+    if let Some(text) = &text {
+        check_length(what, text, REMARK_BYTES_MAX).map_err(invalid)?;
+    }
     Ok(text)
 }
 
-/// As [`parse_json`], for a body that must be an object: serde would also fill a struct from an array.
+/// Works like [`parse_json`], but requires an object, because serde would also fill a struct from an array.
 pub(crate) fn parse_object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
     match body.iter().find(|byte| byte.is_ascii_graphic()) {
         Some(b'[') => Err(invalid("the body must be a JSON object")),
@@ -138,12 +144,12 @@ pub(crate) fn parse_object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, 
     }
 }
 
-/// An owner or a name, which records and terminals show.
+/// Checks a label, such as an owner or a name, that appears in records and terminals.
 pub(crate) fn check_label(what: &str, text: Option<&str>) -> Result<(), Refusal> {
     let Some(text) = text else { return Ok(()) };
     check_length(what, text, LABEL_BYTES_MAX).map_err(invalid)?;
-    match text.contains(char::is_control) || text.trim().is_empty() {
-        true => Err(invalid(format!("{what} must be one line of visible text"))),
-        false => Ok(()),
+    if text.contains(char::is_control) || text.trim().is_empty() {
+        return Err(invalid(format!("{what} must be one line of visible text")));
     }
+    Ok(())
 }

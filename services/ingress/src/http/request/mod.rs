@@ -1,8 +1,8 @@
-//! Reading a request: who sent it, and what its path, query and body say.
+//! Parses a request: its caller, path, query string and body.
 
+pub(super) mod api_request;
 pub(super) mod auth;
 pub(super) mod bodies;
 pub(super) mod filter;
 pub(super) mod input;
-pub(super) mod posted;
 pub(super) mod sessions;

@@ -1,4 +1,4 @@
-//! Refusals as HTTP answers.
+//! Converts refusals into HTTP responses.
 
 use std::sync::LazyLock;
 
@@ -15,12 +15,12 @@ pub(crate) static REFUSALS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter_by("http_refusals_total", "code", &["OVERLOADED", "UNAVAILABLE"], "Requests that got an error")
 });
 
-/// What every handler returns.
-pub(crate) type Answer = Result<Response, ApiError>;
+/// The return type of every handler.
+pub(crate) type ApiResult = Result<Response, ApiError>;
 
 pub(crate) struct ApiError {
     refusal: Refusal,
-    /// These say why a deploy was refused.
+    /// The problems for which a deploy was refused.
     problems: Vec<Problem>,
 }
 
@@ -88,7 +88,9 @@ impl IntoResponse for ApiError {
         REFUSALS.with_label_values(&[label(self.refusal.code)]).inc();
         let error = RefusalView { problems: self.problems, ..self.refusal.into() };
         let mut response = (status, Json(ErrorResponse { error })).into_response();
-        response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = hint {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }

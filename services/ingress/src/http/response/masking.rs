@@ -1,4 +1,5 @@
-//! Masking secrets in the API's answers. Every route passes through here, so a new one is masked unless it is listed.
+//! Masks secrets in the API's responses. Every route passes through this module, so a new route is masked unless it is
+//! listed as an exception.
 
 use axum::body::{Body, to_bytes};
 use axum::http::StatusCode;
@@ -9,19 +10,19 @@ use stepwell_vault::Reader;
 
 use crate::{Ingress, Tenant};
 
-/// What a route answers with when it succeeds.
+/// The kind of content that a route returns when it succeeds.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Shows {
-    /// Records of the API's own, in which some fields hold what runs have made.
+pub(crate) enum ResponseContent {
+    /// The API's own records, in which some fields contain data that runs have produced.
     Records,
-    /// A workflow's own JSON.
+    /// A JSON value of a workflow.
     Value,
-    /// Nothing that is masked here.
+    /// Content that this module does not mask.
     Other,
 }
 
-impl Shows {
-    /// `path` is as the table of routes has it.
+impl ResponseContent {
+    /// Returns the kind of content for `path`, which is written as in the route table.
     pub fn of(path: &str) -> Self {
         let is_under = |prefixes: &[&str]| prefixes.iter().any(|prefix| path.starts_with(prefix));
         if is_under(&["/queries/", "/updates/", "/payload"]) {
@@ -36,7 +37,7 @@ impl Shows {
             "/v1/orgs",
             "/v1/restored-credentials",
         ]);
-        // A worker needs a task's real input, and the tools of MCP call routes that are masked themselves.
+        // A worker needs a task's real input, and the MCP tools call routes that mask their own responses.
         if (is_settings && !path.ends_with("/runs")) || is_under(&["/v1/tasks/", "/mcp"]) || path == "/v1/tools" {
             return Self::Other;
         }
@@ -48,21 +49,23 @@ pub(crate) fn reader(role: Role) -> Reader {
     if role >= Role::Developer { Reader::Trusted } else { Reader::Untrusted }
 }
 
-/// An event stream is not JSON, and masks each of its events itself.
+/// Masks a JSON response. An event stream is not JSON, so its handler masks each event.
 pub(crate) async fn mask(
     ingress: &Ingress,
     tenant: &Tenant,
     reader: Reader,
-    shows: Shows,
+    content: ResponseContent,
     response: Response,
 ) -> Result<Response, Refusal> {
-    if shows == Shows::Other || response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
+    if content == ResponseContent::Other
+        || response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json")
+    {
         return Ok(response);
     }
     let Some(masker) = ingress.masker(tenant).await? else { return Ok(response) };
     let (mut parts, body) = response.into_parts();
     let json = to_bytes(body, usize::MAX).await.map_err(|error| Refusal::new(Code::Unavailable, error.to_string()))?;
-    let masked = if shows == Shows::Value && parts.status == StatusCode::OK {
+    let masked = if content == ResponseContent::Value && parts.status == StatusCode::OK {
         masker.mask_value(json, reader)
     } else {
         masker.mask_record(json, reader)

@@ -1,4 +1,4 @@
-//! Turning results into responses: errors, and the masking of secrets.
+//! Turns results into responses, which includes formatting errors and masking secrets.
 
 pub(super) mod error;
 pub(super) mod masking;

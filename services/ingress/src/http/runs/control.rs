@@ -1,4 +1,4 @@
-//! Stopping a run, pausing it, and doing it again.
+//! The routes that stop, pause, rerun and reset a run.
 
 use axum::extract::State;
 use serde_json::value::RawValue;
@@ -10,47 +10,53 @@ use stepwell_model::{
 use stepwell_views::control::{ControlRequest, RerunRequest, ResetRequest};
 
 use super::{read, start};
-use crate::http::request::input::{Addressed, Parameters, Shared, WaitParameter, parse_object, remark};
-use crate::http::request::posted::Posted;
-use crate::http::response::error::Answer;
+use crate::http::request::api_request::ApiRequest;
+use crate::http::request::input::{IngressState, Parameters, RunTarget, WaitParameter, check_remark, parse_object};
+use crate::http::response::error::ApiResult;
 use crate::incoming::invalid;
 
-/// How many changes a refusal names.
-const NAMED_CHANGES_MAX: usize = 5;
+/// The maximum number of side effects that a refusal lists.
+const LISTED_EFFECTS_MAX: usize = 5;
 
 pub(crate) async fn control(
     control: Control,
-    State(ingress): Shared,
-    Addressed(target): Addressed,
-    posted: Posted,
-) -> Answer {
-    let (ControlRequest { reason }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
-    let acted = ingress.submit(tenant, posted.act(Action::Control(target, control, remark("reason", reason)?))).await?;
-    Ok(read::render_acted(&ingress, tenant, acted).await?)
+    State(ingress): IngressState,
+    RunTarget(target): RunTarget,
+    request: ApiRequest,
+) -> ApiResult {
+    let ControlRequest { reason } = parse_object(&request.body)?;
+    let tenant = &request.caller.tenant;
+    let action_result = ingress
+        .submit(tenant, request.action_request(Action::Control(target, control, check_remark("reason", reason)?)))
+        .await?;
+    Ok(read::render_action_result(&ingress, tenant, action_result).await?)
 }
 
 pub(crate) async fn rerun(
-    State(ingress): Shared,
-    Addressed(target): Addressed,
+    State(ingress): IngressState,
+    RunTarget(target): RunTarget,
     Parameters(wait): Parameters<WaitParameter>,
-    posted: Posted,
-) -> Answer {
-    let (RerunRequest { resend, version }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
-    let act =
-        posted.act(ingress.redo(tenant, &*ingress.run(tenant, &target, None).await?, version, None, resend).await?);
-    start::begin(&ingress, posted, act, wait.until()?).await
+    request: ApiRequest,
+) -> ApiResult {
+    let RerunRequest { resend, version } = parse_object(&request.body)?;
+    let tenant = &request.caller.tenant;
+    let run = ingress.run(tenant, &target, None).await?;
+    let action_request =
+        request.action_request(ingress.reset_or_rerun_action(tenant, &run, version, None, resend).await?);
+    drop(run);
+    start::submit_and_respond(&ingress, request, action_request, wait.until()?).await
 }
 
 pub(crate) async fn reset(
-    State(ingress): Shared,
-    Addressed(target): Addressed,
+    State(ingress): IngressState,
+    RunTarget(target): RunTarget,
     Parameters(wait): Parameters<WaitParameter>,
-    posted: Posted,
-) -> Answer {
-    let (ResetRequest { step, occurrence, resend, output, version }, tenant) =
-        (parse_object(&posted.body)?, &posted.caller.tenant);
+    request: ApiRequest,
+) -> ApiResult {
+    let ResetRequest { step, occurrence, resend, output, version } = parse_object(&request.body)?;
+    let tenant = &request.caller.tenant;
     let run = ingress.run(tenant, &target, None).await?;
-    let keeps = match step {
+    let scope = match step {
         Some(name) => {
             let step = StepId { name, occurrence: occurrence.unwrap_or(1), undo: false };
             from_step(run.id, &ingress.history(tenant, &run, 0).await?, step, output, resend)?
@@ -60,8 +66,9 @@ pub(crate) async fn reset(
         }
         None => Keeps::UpToFailure,
     };
-    let act = posted.act(ingress.redo(tenant, &run, version, Some(keeps), resend).await?);
-    start::begin(&ingress, posted, act, wait.until()?).await
+    let action_request =
+        request.action_request(ingress.reset_or_rerun_action(tenant, &run, version, Some(scope), resend).await?);
+    start::submit_and_respond(&ingress, request, action_request, wait.until()?).await
 }
 
 fn from_step(
@@ -79,7 +86,7 @@ fn from_step(
     let missing = || format!("run {run} has no occurrence {} of a step {name:?}", step.occurrence);
     let last = last.ok_or_else(|| Refusal::new(Code::StepNotFound, missing()))?;
     let Some(output) = output else {
-        let repeated = changes_repeated_by_reset(history, run, &step, NAMED_CHANGES_MAX);
+        let repeated = changes_repeated_by_reset(history, run, &step, LISTED_EFFECTS_MAX);
         if resend || repeated.is_empty() {
             return Ok(Keeps::Results(Some(step)));
         }

@@ -1,4 +1,4 @@
-//! Talking to a run's code: signals, updates and queries.
+//! The routes that reach a run's code: signals, updates and queries.
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -16,12 +16,12 @@ use stepwell_model::{
 use tokio::time::Instant;
 
 use super::read;
+use crate::http::request::api_request::ApiRequest;
 use crate::http::request::auth::Caller;
-use crate::http::request::input::{Addressed, Parameters, Segment, Shared, WAIT_MAX, WaitParameter};
-use crate::http::request::posted::Posted;
-use crate::http::response::error::Answer;
+use crate::http::request::input::{IngressState, Parameters, RunTarget, Segment, WAIT_MAX, WaitParameter};
+use crate::http::response::error::ApiResult;
 use crate::incoming::invalid;
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 
 fn value(json: Option<Bytes>) -> Response {
     ([(CONTENT_TYPE, "application/json")], json.unwrap_or("null".into())).into_response()
@@ -32,51 +32,55 @@ fn refusal(code: Code, failure: &Failure) -> Refusal {
 }
 
 pub(crate) async fn signal(
-    State(ingress): Shared,
-    Addressed(target): Addressed,
+    State(ingress): IngressState,
+    RunTarget(target): RunTarget,
     Segment(name): Segment,
-    posted: Posted,
-) -> Answer {
+    request: ApiRequest,
+) -> ApiResult {
     check_signal_name(&name).map_err(invalid)?;
-    let signal = Signal::new(name.into(), Value::Inline(posted.value(&ingress.limits)?));
-    let acted = ingress.submit(&posted.caller.tenant, posted.act(Action::Signal(target, signal))).await?;
-    Ok((StatusCode::ACCEPTED, read::render_acted(&ingress, &posted.caller.tenant, acted).await?).into_response())
+    let signal = Signal::new(name.into(), Value::Inline(request.value(&ingress.limits)?));
+    let action_result =
+        ingress.submit(&request.caller.tenant, request.action_request(Action::Signal(target, signal))).await?;
+    Ok((StatusCode::ACCEPTED, read::render_action_result(&ingress, &request.caller.tenant, action_result).await?)
+        .into_response())
 }
 
 pub(crate) async fn update(
-    State(ingress): Shared,
-    Addressed(target): Addressed,
+    State(ingress): IngressState,
+    RunTarget(target): RunTarget,
     Segment(name): Segment,
     Parameters(wait): Parameters<WaitParameter>,
-    posted: Posted,
-) -> Answer {
+    request: ApiRequest,
+) -> ApiResult {
     check_signal_name(&name).map_err(invalid)?;
-    let (tenant, until) = (&posted.caller.tenant, wait.until()?.unwrap_or(Instant::now() + WAIT_MAX));
+    let tenant = &request.caller.tenant;
+    let until = wait.until()?.unwrap_or(Instant::now() + WAIT_MAX);
     let mut update =
-        Update { id: Digest::random(), name: name.into(), body: Value::Inline(posted.value(&ingress.limits)?) };
-    let mut act = posted.act(Action::Update(target.clone(), update.clone()));
+        Update { id: Digest::random(), name: name.into(), body: Value::Inline(request.value(&ingress.limits)?) };
+    let mut action_request = request.action_request(Action::Update(target.clone(), update.clone()));
     loop {
-        // So that a repeat of the request waits for the same answer.
-        update.id = act.key;
+        // The idempotency key is the update's id, so that a retry of the request waits for the same result.
+        update.id = action_request.key;
         let receipt = ingress
-            .submit(tenant, Act { action: Action::Update(target.clone(), update.clone()), ..act.clone() })
+            .submit(tenant, Act { action: Action::Update(target.clone(), update.clone()), ..action_request.clone() })
             .await?
             .receipt;
-        let (mut read, mut accepted) = (receipt.place + 1, false);
+        let mut read = receipt.place + 1;
+        let mut accepted = false;
         let run = loop {
-            let run = ingress.await_growth(tenant, receipt.runs[0], read, until).await?;
+            let run = ingress.await_new_events(tenant, receipt.runs[0], read, until).await?;
             for fact in ingress.history(tenant, &run, read).await? {
                 read += 1;
                 let FactKind::Update(fact) = fact.kind else { continue };
                 match *fact {
-                    UpdateFact::Accepted(begun) => accepted |= begun.id == update.id,
+                    UpdateFact::Accepted(other) if other.id == update.id => accepted = true,
                     UpdateFact::Rejected(id, why) if id == update.id => {
                         Err(refusal(Code::UpdateRejected, &why).about(run.id))?
                     }
                     UpdateFact::Finished(id, outcome) if id == update.id => {
-                        let answer = outcome.map_err(|why| refusal(Code::UpdateFailed, &why).about(run.id))?;
+                        let reply = outcome.map_err(|why| refusal(Code::UpdateFailed, &why).about(run.id))?;
                         return Ok(value(Some(
-                            ingress.resolve(&run.organization, &answer.unwrap_or_else(Value::null)).await?,
+                            ingress.resolve(&run.organization, &reply.unwrap_or_else(Value::null)).await?,
                         )));
                     }
                     _ => {}
@@ -88,13 +92,14 @@ pub(crate) async fn update(
                 return Ok((StatusCode::ACCEPTED, read::render(&ingress, tenant, &run, None).await?).into_response());
             }
         };
-        // One that came during a hand-over goes to the next run.
+        // An update that arrived while the run was handing over to its successor is sent to that successor.
         if accepted || run.ties().next_run.is_none() || matches!(target, Target::Run(_)) {
             let when = if accepted { "before the update's handler had returned" } else { "before it took the update" };
             let closed = Refusal::closed(run.id);
             Err(Refusal { message: format!("{} {when}", closed.message), ..closed })?;
         }
-        (act.key, act.evidence) = (act.key.derive(&[b"next run"]), Evidence::default());
+        action_request.key = action_request.key.derive(&[b"next run"]);
+        action_request.evidence = Evidence::default();
     }
 }
 
@@ -105,19 +110,18 @@ pub(crate) struct Argument {
 }
 
 pub(crate) async fn query(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Addressed(target): Addressed,
+    RunTarget(target): RunTarget,
     Segment(name): Segment,
     Parameters(Argument { input }): Parameters<Argument>,
-) -> Answer {
-    input
-        .as_ref()
-        .map(|json| crate::incoming::parse_json::<&serde_json::value::RawValue>(json.as_bytes(), b""))
-        .transpose()?;
+) -> ApiResult {
+    if let Some(json) = &input {
+        crate::incoming::parse_json::<&serde_json::value::RawValue>(json.as_bytes(), b"")?;
+    }
     let run = ingress.run(&tenant, &target, None).await?;
     if !run.is_open() {
-        ingress.beginning(&tenant, &run).await?;
+        ingress.acceptance_and_memo(&tenant, &run).await?;
     }
     let inspect = async {
         let get = GetVersion {
@@ -130,11 +134,11 @@ pub(crate) async fn query(
             Inspect { shard: tenant.link.shard(), run: run.id, code: version.code, name: name.into(), argument: input };
         let pool = tenant.link.send(GetOrganization(run.organization.clone())).await?.pool.unwrap_or(DEFAULT_POOL);
         let inbox = format!("{}.{}", subjects::INSPECTED, Digest::random());
-        let answer =
+        let reply =
             ingress.bus.nats.request(subjects::inspect(&pool).into(), codec::encode(&inspect), WAIT_MAX, Some(inbox));
-        let answer = answer.await.map_err(|error| anyhow::anyhow!("no executor answered: {error}"))?;
-        Ok(codec::decode::<Result<Option<Bytes>, Box<Failure>>>(&answer)?)
+        let reply = reply.await.map_err(|error| anyhow::anyhow!("no executor answered: {error}"))?;
+        Ok(codec::decode::<Result<Option<Bytes>, Box<Failure>>>(&reply)?)
     };
     let code = |failure: &Failure| if failure.code == Code::QueryNotFound { failure.code } else { Code::QueryFailed };
-    Ok(value(patiently(inspect).await?.map_err(|failure| refusal(code(&failure), &failure))?))
+    Ok(value(with_timeout(inspect).await?.map_err(|failure| refusal(code(&failure), &failure))?))
 }

@@ -1,4 +1,4 @@
-//! The views of one run's history.
+//! The routes that show a run's history.
 
 use std::borrow::Cow;
 
@@ -14,51 +14,57 @@ use stepwell_views as views;
 use stepwell_views::lists;
 
 use crate::http::request::auth::Caller;
-use crate::http::request::input::{Addressed, Parameters, Shared};
-use crate::http::response::error::Answer;
+use crate::http::request::input::{IngressState, Parameters, RunTarget};
+use crate::http::response::error::ApiResult;
 use crate::{Ingress, Tenant};
 
-/// A page of steps ends with the output that takes it past this.
+/// A page of steps ends once its outputs reach this size.
 const OUTPUT_BYTES_PER_PAGE: usize = 64 * MIB;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct From {
+pub(crate) struct HistoryCursor {
     #[serde(default)]
     pub cursor: u32,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct WhichSteps {
-    /// How many to pass over.
+pub(crate) struct StepsQuery {
+    /// The number of steps to skip.
     #[serde(default)]
     cursor: u32,
     limit: Option<std::num::NonZeroUsize>,
-    /// With false, they come without their outputs.
+    /// If this is false, the steps are returned without their outputs.
     outputs: Option<bool>,
 }
 
 pub(crate) async fn steps(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Addressed(target): Addressed,
-    Parameters(from): Parameters<WhichSteps>,
-) -> Answer {
+    RunTarget(target): RunTarget,
+    Parameters(from): Parameters<StepsQuery>,
+) -> ApiResult {
     let run = ingress.run(&tenant, &target, None).await?;
     let history = ingress.history(&tenant, &run, 0).await?;
     let mut steps = views::steps(run.id, &history);
     let total = steps.len();
     steps.drain(..total.min(from.cursor as usize));
-    let (mut outputs, mut bytes) = (Vec::new(), 0);
+    let mut outputs = Vec::new();
+    let mut bytes = 0;
     for step in steps.iter().take(from.limit.map_or(usize::MAX, usize::from)) {
         if bytes >= OUTPUT_BYTES_PER_PAGE {
             break;
         }
-        outputs.push(match step.value.filter(|_| from.outputs != Some(false)) {
-            Some(value) => Some(ingress.resolve(&run.organization, value).await.inspect(|json| bytes += json.len())?),
-            None => None,
-        });
+        if from.outputs != Some(false)
+            && let Some(value) = step.value
+        {
+            let json = ingress.resolve(&run.organization, value).await?;
+            bytes += json.len();
+            outputs.push(Some(json));
+        } else {
+            outputs.push(None);
+        }
     }
     let next_cursor = (outputs.len() < steps.len()).then(|| (from.cursor as usize + outputs.len()).to_string());
     steps.truncate(outputs.len());
@@ -68,12 +74,12 @@ pub(crate) async fn steps(
     Ok(Json(lists::Steps { steps, next_cursor }).into_response())
 }
 
-/// The facts from the cursor on, and the cursor for later ones unless the run has ended.
+/// Returns the history events from the cursor onwards, and the cursor for later events unless the run has ended.
 async fn facts(
     ingress: &Ingress,
     tenant: &Tenant,
     target: &Target,
-    from: From,
+    from: HistoryCursor,
 ) -> Result<(Vec<Fact>, Option<String>), Refusal> {
     let run = ingress.run(tenant, target, None).await?;
     let from = from.cursor.min(run.length);
@@ -86,26 +92,26 @@ async fn facts(
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Timeline<'a> {
     events: Vec<views::TimelineEvent<'a>>,
-    /// The `cursor` for what follows, if anything does.
+    /// The `cursor` of the next page, if there can be one.
     next_cursor: Option<String>,
 }
 
 pub(crate) async fn timeline(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Addressed(target): Addressed,
-    Parameters(from): Parameters<From>,
-) -> Answer {
+    RunTarget(target): RunTarget,
+    Parameters(from): Parameters<HistoryCursor>,
+) -> ApiResult {
     let (facts, next_cursor) = facts(&ingress, &tenant, &target, from).await?;
     Ok(Json(Timeline { events: facts.iter().filter_map(views::timeline_event).collect(), next_cursor }).into_response())
 }
 
 pub(crate) async fn logs(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Addressed(target): Addressed,
-    Parameters(from): Parameters<From>,
-) -> Answer {
+    RunTarget(target): RunTarget,
+    Parameters(from): Parameters<HistoryCursor>,
+) -> ApiResult {
     let (facts, next_cursor) = facts(&ingress, &tenant, &target, from).await?;
     Ok(Json(lists::Logs { logs: facts.iter().filter_map(views::log_line).collect(), next_cursor }).into_response())
 }
@@ -114,25 +120,25 @@ pub(crate) async fn logs(
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Requests<'a> {
     requests: Vec<views::RequestView<'a>>,
-    /// The `cursor` for what follows, if anything does.
+    /// The `cursor` of the next page, if there can be one.
     next_cursor: Option<String>,
 }
 
 pub(crate) async fn egress(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Addressed(target): Addressed,
-    Parameters(from): Parameters<From>,
-) -> Answer {
+    RunTarget(target): RunTarget,
+    Parameters(from): Parameters<HistoryCursor>,
+) -> ApiResult {
     let (facts, next_cursor) = facts(&ingress, &tenant, &target, from).await?;
     Ok(Json(Requests { requests: views::requests(&facts), next_cursor }).into_response())
 }
 
 pub(crate) async fn payload(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Addressed(target): Addressed,
-) -> Answer {
+    RunTarget(target): RunTarget,
+) -> ApiResult {
     let run = ingress.run(&tenant, &target, None).await?;
     Ok(([(CONTENT_TYPE, "application/json")], ingress.input(&tenant, &run).await?).into_response())
 }

@@ -1,4 +1,4 @@
-//! Figures about an organization's runs.
+//! The routes that return statistics about an organization's runs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,38 +17,38 @@ use tokio::time::Instant;
 
 use crate::http::request::auth::Caller;
 use crate::http::request::filter;
-use crate::http::request::input::{Parameters, Shared};
-use crate::http::response::error::Answer;
-use crate::reads::patiently;
+use crate::http::request::input::{IngressState, Parameters};
+use crate::http::response::error::ApiResult;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
-/// The CQL store can count only by reading.
+/// Counting stops at this number, because the CQL store can count runs only by reading them.
 const COUNTED_MAX: usize = 1000;
 const COUNTING_TIME: Duration = Duration::from_millis(250);
 
-pub(crate) async fn overview(Caller { tenant, .. }: Caller) -> Answer {
-    Ok(Json(patiently(tenant.link.send(GetOverview(tenant.organization.clone()))).await?).into_response())
+pub(crate) async fn overview(Caller { tenant, .. }: Caller) -> ApiResult {
+    Ok(Json(with_timeout(tenant.link.send(GetOverview(tenant.organization.clone()))).await?).into_response())
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Tally {
     count: usize,
-    /// Otherwise there may be more.
+    /// Whether the count is exact. If it is not, there may be more runs.
     exact: bool,
 }
 
-/// By state.
+/// The number of runs in each state.
 pub(crate) type Counts = BTreeMap<String, Tally>;
 
 pub(crate) async fn counts(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Parameters(mut given): Parameters<Map<String, Value>>,
-) -> Answer {
+    Parameters(mut fields): Parameters<Map<String, Value>>,
+) -> ApiResult {
     use StatusGroup::{Cancelled, Failed, Held, Queued, Running, Worked};
-    let query = given.remove("query");
-    let (filter, listing) =
-        (filter::parse(given, query.as_ref().and_then(Value::as_str))?, tenant.listing(COUNTED_MAX, None).await?);
+    let query = fields.remove("query");
+    let filter = filter::parse(fields, query.as_ref().and_then(Value::as_str))?;
+    let listing = tenant.listing(COUNTED_MAX, None).await?;
     let states = [Queued, Running, Held, Worked, Failed, Cancelled];
     let tallies = states.map(|state| count(&ingress, &tenant, listing.clone(), &filter, state));
     Ok(Json(Counts::from_iter(states.map(label).into_iter().zip(try_join_all(tallies).await?))).into_response())
@@ -61,12 +61,13 @@ async fn count(
     filter: &RunFilter,
     state: StatusGroup,
 ) -> Result<Tally, Refusal> {
-    let (began, mut tally) =
-        (Instant::now(), Tally { count: 0, exact: filter.group().is_some_and(|only| only != state) });
-    while !tally.exact && listing.limit > 0 && began.elapsed() < COUNTING_TIME {
+    let started_at = Instant::now();
+    let mut tally = Tally { count: 0, exact: filter.group().is_some_and(|only| only != state) };
+    while !tally.exact && listing.limit > 0 && started_at.elapsed() < COUNTING_TIME {
         let page = ingress.runs(tenant, listing.clone(), RunFilter { state: Some(state), ..filter.clone() }).await?;
         tally = Tally { count: tally.count + page.items.len(), exact: page.next.is_none() };
-        (listing.limit, listing.cursor) = (COUNTED_MAX - tally.count, page.next);
+        listing.limit = COUNTED_MAX - tally.count;
+        listing.cursor = page.next;
     }
     Ok(tally)
 }

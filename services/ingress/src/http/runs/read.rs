@@ -1,4 +1,4 @@
-//! Getting and listing runs.
+//! The routes that get and list runs.
 
 use std::borrow::Cow;
 
@@ -18,29 +18,29 @@ use stepwell_views::{RunView, raw};
 
 use crate::http::request::auth::Caller;
 use crate::http::request::filter;
-use crate::http::request::input::{Addressed, Parameters, Shared, WaitParameter};
-use crate::http::response::error::Answer;
+use crate::http::request::input::{IngressState, Parameters, RunTarget, WaitParameter};
+use crate::http::response::error::ApiResult;
 use crate::incoming::invalid;
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
 pub(crate) async fn get(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
-    Addressed(target): Addressed,
+    RunTarget(target): RunTarget,
     Parameters(wait): Parameters<WaitParameter>,
-) -> Answer {
+) -> ApiResult {
     let until = wait.until()?;
     let run = match target {
-        Target::Run(id) => ingress.run_by(&tenant, id, until).await?,
+        Target::Run(id) => ingress.await_end(&tenant, id, until).await?,
         Target::WorkflowId(_) => {
             let mut run = ingress.run(&tenant, &target, None).await?;
             let mut next = until.map(|_| run.id);
             while let Some(id) = next {
-                run = ingress.run_by(&tenant, id, until).await?;
-                // A cron would never be done, so a tick that worked ends the wait.
+                run = ingress.await_end(&tenant, id, until).await?;
+                // A cron chain never ends, so a run that has completed ends the wait.
                 let has_time = until.is_some_and(|until| tokio::time::Instant::now() < until);
-                next = run.ties().next_run.filter(|_| run.status() != Status::Completed && has_time);
+                next = if run.status() != Status::Completed && has_time { run.ties().next_run } else { None };
             }
             run
         }
@@ -66,7 +66,8 @@ async fn json_with_redos(
     created: Option<bool>,
     redos: Redos,
 ) -> Result<String, Refusal> {
-    let (output, response) = (ingress.output(run).await?, ingress.response(tenant, run).await?);
+    let output = ingress.output(run).await?;
+    let response = ingress.response(tenant, run).await?;
     let [raw_output, response] = [&output, &response].map(|json| json.as_deref().map(raw).transpose());
     let view = RunView {
         output: raw_output?.map(Cow::Borrowed),
@@ -88,15 +89,21 @@ pub(crate) async fn render(
     Ok(([(CONTENT_TYPE, "application/json")], json(ingress, tenant, run, created).await?).into_response())
 }
 
-/// The run that an action was done to.
-pub(crate) async fn render_acted(ingress: &Ingress, tenant: &Tenant, acted: Acted) -> Result<Response, Refusal> {
-    match acted.run {
+/// Renders the run to which an action was applied.
+pub(crate) async fn render_action_result(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    action_result: Acted,
+) -> Result<Response, Refusal> {
+    match action_result.run {
         Some(run) => render(ingress, tenant, &run, None).await,
-        None => render(ingress, tenant, &*ingress.run_by(tenant, acted.receipt.runs[0], None).await?, None).await,
+        None => {
+            render(ingress, tenant, &*ingress.await_end(tenant, action_result.receipt.runs[0], None).await?, None).await
+        }
     }
 }
 
-/// What a list takes besides the fields of a filter.
+/// The parameters that a list accepts in addition to the fields of a filter.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Search {
     #[schemars(with = "Option<usize>")]
@@ -107,18 +114,18 @@ pub(crate) struct Search {
 }
 
 pub(crate) async fn list(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, .. }: Caller,
     Parameters(Search { limit, cursor, query }): Parameters<Search>,
-    Parameters(mut given): Parameters<Map<String, Value>>,
-) -> Answer {
-    given.retain(|name, _| !matches!(name.as_str(), "limit" | "cursor" | "query"));
+    Parameters(mut fields): Parameters<Map<String, Value>>,
+) -> ApiResult {
+    fields.retain(|name, _| !matches!(name.as_str(), "limit" | "cursor" | "query"));
     let limit = limit.map(|limit| limit.parse().map_err(|_| invalid("limit must be a whole number"))).transpose()?;
-    let filter = filter::parse(given, query.as_deref())?;
+    let filter = filter::parse(fields, query.as_deref())?;
     let from_store = !filter.is_for_open_runs();
-    let mut page = ingress.runs(&tenant, tenant.asked_listing(limit, cursor.as_deref()).await?, filter).await?;
+    let mut page = ingress.runs(&tenant, tenant.requested_listing(limit, cursor.as_deref()).await?, filter).await?;
     if from_store {
-        explain(&tenant, &mut page).await?;
+        add_scheduler_details(&tenant, &mut page).await?;
     }
     let redos = ingress.redos(&tenant, &Vec::from_iter(&page.items)).await?;
     let runs = page.items.iter().zip(redos).map(|(run, redos)| RunView::of(run, &ingress.limits).with_redos(redos));
@@ -126,8 +133,8 @@ pub(crate) async fn list(
     Ok(Json(lists::Runs { runs: runs.collect(), next_cursor }).into_response())
 }
 
-/// Only the scheduler knows why a ready run waits, and whether a task has a worker.
-async fn explain(tenant: &Tenant, page: &mut Page<Run>) -> Result<(), Refusal> {
+/// Adds details that only the scheduler knows: why a ready run is waiting, and whether a task has a worker.
+async fn add_scheduler_details(tenant: &Tenant, page: &mut Page<Run>) -> Result<(), Refusal> {
     let ready = page
         .items
         .iter_mut()
@@ -136,16 +143,21 @@ async fn explain(tenant: &Tenant, page: &mut Page<Run>) -> Result<(), Refusal> {
             phase => matches!(phase, Phase::Ready | Phase::InLine(_) | Phase::Delayed(_)),
         })
         .map(|run| {
-            let asked = tenant.link.send(GetRun {
+            let reply = tenant.link.send(GetRun {
                 organization: run.organization.clone(),
                 target: Target::Run(run.id),
                 watch: None,
             });
             async {
-                asked
-                    .await
-                    .map(|now| (run.holdup, run.task) = now.map(|now| (now.holdup, now.task)).unwrap_or_default())
+                let current = reply.await?;
+                run.holdup = None;
+                run.task = None;
+                if let Some(current) = current {
+                    run.holdup = current.holdup;
+                    run.task = current.task;
+                }
+                anyhow::Ok(())
             }
         });
-    patiently(futures_util::future::try_join_all(ready)).await.map(drop)
+    with_timeout(futures_util::future::try_join_all(ready)).await.map(drop)
 }

@@ -1,4 +1,5 @@
-//! A run as server-sent events: its timeline and logs as they grow, and the run itself after each stretch of them.
+//! Streams a run as server-sent events: new timeline entries and log lines, followed by the run itself whenever the
+//! stream has caught up.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,27 +14,27 @@ use stepwell_model::{Digest, Fact, Refusal, Run};
 use stepwell_views as views;
 use tokio::time::Instant;
 
-use super::history::From;
+use super::history::HistoryCursor;
 use super::read;
 use crate::http::request::auth::{Caller, authenticate};
-use crate::http::request::input::{Addressed, Parameters, Shared};
-use crate::http::response::error::Answer;
+use crate::http::request::input::{IngressState, Parameters, RunTarget};
+use crate::http::response::error::ApiResult;
 use crate::http::response::masking;
 use crate::{Ingress, Tenant};
 
 pub(crate) async fn stream(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Caller { tenant, key, .. }: Caller,
-    Addressed(target): Addressed,
-    Parameters(From { cursor }): Parameters<From>,
+    RunTarget(target): RunTarget,
+    Parameters(HistoryCursor { cursor }): Parameters<HistoryCursor>,
     headers: HeaderMap,
-) -> Answer {
+) -> ApiResult {
     let run = ingress.run(&tenant, &target, None).await?;
     let from = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()).unwrap_or(cursor);
-    let follower = Follower { read: from.min(run.length), ingress, tenant, key: key.hash, run, began: false };
-    // After an error the stream just ends, and a client comes back with the last id.
-    let stretches = stream::unfold(follower, async |mut follower| Some((follower.next().await.ok()??, follower)));
-    Ok(Sse::new(stretches.flat_map(stream::iter).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()).into_response())
+    let follower = Follower { read: from.min(run.length), ingress, tenant, key: key.hash, run, has_started: false };
+    // After an error the stream ends, and the client reconnects with the last event id.
+    let pages = stream::unfold(follower, async |mut follower| Some((follower.next().await.ok()??, follower)));
+    Ok(Sse::new(pages.flat_map(stream::iter).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()).into_response())
 }
 
 struct Follower {
@@ -42,30 +43,33 @@ struct Follower {
     key: Digest,
     run: Box<Run>,
     read: u32,
-    began: bool,
+    has_started: bool,
 }
 
 impl Follower {
     async fn next(&mut self) -> Result<Option<Vec<Event>>, Refusal> {
-        let Self { ingress, tenant, key, run, read, began } = self;
-        while *began && *read >= run.length {
+        let Self { ingress, tenant, key, run, read, has_started } = self;
+        while *has_started && *read >= run.length {
             if !run.is_open() || ingress.stopping.is_cancelled() {
                 return Ok(None);
             }
-            *run = ingress.await_growth(tenant, run.id, *read, Instant::now() + Duration::from_secs(60)).await?;
+            *run = ingress.await_new_events(tenant, run.id, *read, Instant::now() + Duration::from_secs(60)).await?;
         }
-        *began = true;
-        // A stream can outlast its key.
+        *has_started = true;
+        // The key is checked again, because it can be revoked while the stream is open.
         let reader = masking::reader(authenticate(ingress, *key).await?.key.role);
-        // A page at a time, so that a slow reader holds little, and no further than the run that is shown with it.
+        // The history is read one page at a time, so that a slow client holds little memory. Events beyond the length
+        // of `run` are left for later, so that they match the run that is sent with them.
         let facts = if *read < run.length { ingress.page(tenant, run.id, *read).await? } else { Vec::new() };
         let mut events = Vec::new();
         for fact in facts.iter().take((run.length - *read) as usize) {
             *read += 1;
-            events.extend(event(fact).map(|(kind, json)| (kind, *read, json)));
+            if let Some((kind, json)) = to_server_sent_event(fact) {
+                events.push((kind, *read, json));
+            }
         }
         if *read == run.length {
-            // An output keeps its own bytes, but a carriage return between its tokens would end a line here.
+            // An output is included verbatim, but a line break between its JSON tokens would end a line of the stream.
             let json = read::json(ingress, tenant, run, None).await?.replace(['\r', '\n'], "");
             events.push(("run", *read, json));
         }
@@ -83,8 +87,8 @@ impl Follower {
     }
 }
 
-/// Gives its type and its JSON.
-fn event(fact: &Fact) -> Option<(&'static str, String)> {
+/// Returns the type and the JSON of the server-sent event for a history event.
+fn to_server_sent_event(fact: &Fact) -> Option<(&'static str, String)> {
     match views::log_line(fact) {
         Some(line) => Some(("log", serde_json::to_string(&line).ok()?)),
         None => Some(("timeline", serde_json::to_string(&views::timeline_event(fact)?).ok()?)),

@@ -1,4 +1,4 @@
-//! Deploying versions, and publishing them.
+//! The routes that deploy and publish versions.
 
 use std::collections::BTreeMap;
 
@@ -13,32 +13,37 @@ use stepwell_flow::{Flow, FlowStep};
 use stepwell_model::action::{Action, Deploy};
 use stepwell_model::bundle::{Build, Bundle};
 use stepwell_model::command::{GetVersion, GetVersions};
-use stepwell_model::{Code, MIB, Name, Position, Program, Refusal, Version, codec};
+use stepwell_model::{Code, MIB, Name, Program, Refusal, Version, codec};
 use stepwell_views::deployments::{ChosenVersion, DeployRequest, Deployment, Drafts, VersionView};
 use stepwell_views::lists;
 
-use super::manage::Audience;
+use super::manage::WorkflowPresenter;
 use crate::Ingress;
+use crate::http::request::api_request::ApiRequest;
 use crate::http::request::auth::Caller;
-use crate::http::request::input::{Segment, Shared, parse_object};
-use crate::http::request::posted::Posted;
-use crate::http::response::error::Answer;
+use crate::http::request::input::{IngressState, Segment, parse_object};
+use crate::http::response::error::ApiResult;
 use crate::incoming::invalid;
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 
-/// Sources have a lower limit of their own; JSON's escapes make them longer.
+/// Sources have a lower limit of their own. This limit is higher because JSON escapes make the sources longer.
 const BODY_BYTES_MAX: usize = 32 * MIB;
 
-pub(crate) async fn deploy(State(ingress): Shared, audience: Audience, request: Request) -> Answer {
-    let tenant = &audience.caller.tenant;
+pub(crate) async fn deploy(
+    State(ingress): IngressState,
+    presenter: WorkflowPresenter,
+    http_request: Request,
+) -> ApiResult {
+    let tenant = &presenter.caller.tenant;
     let oversized = |bytes| {
         Refusal::new(Code::PayloadTooLarge, format!("limit deployBytes={BODY_BYTES_MAX} was reached by {bytes} bytes"))
     };
-    let posted =
-        Posted::read(&ingress, audience.caller.clone(), request.into_parts(), BODY_BYTES_MAX, oversized).await?;
-    let DeployRequest { files, draft, skip } = parse_object(&posted.body)?;
+    let request =
+        ApiRequest::read(&ingress, presenter.caller.clone(), http_request.into_parts(), BODY_BYTES_MAX, oversized)
+            .await?;
+    let DeployRequest { files, draft, skip } = parse_object(&request.body)?;
     let builds = {
-        let _turn = ingress.builds.acquire().await;
+        let _permit = ingress.builds.acquire().await;
         (ingress.builder)(files, ingress.limits.clone()).await?
     };
 
@@ -46,7 +51,8 @@ pub(crate) async fn deploy(State(ingress): Shared, audience: Audience, request: 
     for Build { bundle, workflows } in builds {
         let bytes = codec::encode(&bundle);
         let put = async { Ok(blobs::put_code(&ingress.bus, &tenant.organization, &bytes).await) };
-        let (code, id) = (Program::Script(patiently(put).await?), Name::from(&bundle.source_hash[..16]));
+        let code = Program::Script(with_timeout(put).await?);
+        let id = Name::from(&bundle.source_hash[..16]);
         versions.extend(workflows.into_iter().map(|definition| Version { id: id.clone(), code, definition }));
     }
     let names: Vec<Name> = versions.iter().map(|version| version.definition.name.clone()).collect();
@@ -60,63 +66,67 @@ pub(crate) async fn deploy(State(ingress): Shared, audience: Audience, request: 
         };
         skipped.extend(versions.extract_if(.., is_skipped).map(|version| (version.definition.name, version.id)));
     }
-    send(&ingress, &posted, versions, (true, !draft), tenant.now_committed().await?).await?;
+    let seen = tenant.committed_position().await?;
+    send(&ingress, &request, Deploy { versions, as_draft: true, as_published: !draft, seen }).await?;
     let all = tenant.workflows().await?;
     let own = all.iter().filter(|workflow| names.contains(&workflow.draft.definition.name));
-    Ok(Json(Deployment { workflows: own.map(|workflow| audience.view(workflow)).collect(), skipped }).into_response())
+    Ok(Json(Deployment { workflows: own.map(|workflow| presenter.view(workflow)).collect(), skipped }).into_response())
 }
 
-async fn send(
-    ingress: &Ingress,
-    posted: &Posted,
-    versions: Vec<Version>,
-    (as_draft, as_published): (bool, bool),
-    seen: Position,
-) -> Result<(), Refusal> {
-    // The journal gets each version twice: added, and published.
-    if codec::length(&versions) > COMMAND_BYTES_MAX / 2 {
-        let message = format!("{} workflows are too many for one deploy; deploy them in parts", versions.len());
+async fn send(ingress: &Ingress, request: &ApiRequest, deploy: Deploy) -> Result<(), Refusal> {
+    // The journal records each version twice: when it is added and when it is published.
+    if codec::length(&deploy.versions) > COMMAND_BYTES_MAX / 2 {
+        let message = format!("{} workflows are too many for one deploy; deploy them in parts", deploy.versions.len());
         return Err(Refusal::new(Code::InvalidWorkflow, message));
     }
-    let deploy = Action::Deploy(Deploy { versions, as_draft, as_published, seen });
-    ingress.submit(&posted.caller.tenant, posted.act(deploy)).await.map(drop)
+    ingress.submit(&request.caller.tenant, request.action_request(Action::Deploy(deploy))).await?;
+    Ok(())
 }
 
-/// Those that are named, or all that are not published yet: all of them or none.
-pub(crate) async fn publish_drafts(State(ingress): Shared, audience: Audience, posted: Posted) -> Answer {
-    let (Drafts { workflows }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
-    let (seen, mut all) = (tenant.now_committed().await?, tenant.workflows().await?);
-    all.retain(|it| match &workflows {
-        Some(names) => names.contains(&it.draft.definition.name),
-        None => it.published.as_ref().is_none_or(|published| published.version.id != it.draft.id),
+/// Atomically publishes the named drafts, or all unpublished drafts if none are named.
+pub(crate) async fn publish_drafts(
+    State(ingress): IngressState,
+    presenter: WorkflowPresenter,
+    request: ApiRequest,
+) -> ApiResult {
+    let Drafts { workflows } = parse_object(&request.body)?;
+    let tenant = &request.caller.tenant;
+    let seen = tenant.committed_position().await?;
+    let mut all = tenant.workflows().await?;
+    all.retain(|workflow| match &workflows {
+        Some(names) => names.contains(&workflow.draft.definition.name),
+        None => workflow.published.as_ref().is_none_or(|published| published.version.id != workflow.draft.id),
     });
-    let names: Vec<Name> = all.iter().map(|it| it.draft.definition.name.clone()).collect();
+    let names: Vec<Name> = all.iter().map(|workflow| workflow.draft.definition.name.clone()).collect();
     if let Some(missing) = workflows.iter().flatten().find(|name| !names.contains(name)) {
         Err(Refusal::no_such_workflow(missing))?;
     }
-    send(&ingress, &posted, all.into_iter().map(|it| it.draft).collect(), (false, true), seen).await?;
-    audience.list(|name| names.contains(name)).await
+    let versions = all.into_iter().map(|workflow| workflow.draft).collect();
+    send(&ingress, &request, Deploy { versions, as_draft: false, as_published: true, seen }).await?;
+    presenter.list(|name| names.contains(name)).await
 }
 
 pub(crate) async fn publish(
-    State(ingress): Shared,
-    audience: Audience,
+    State(ingress): IngressState,
+    presenter: WorkflowPresenter,
     Segment(name): Segment,
-    posted: Posted,
-) -> Answer {
-    let (ChosenVersion { version }, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
-    let (seen, draft) = (tenant.now_committed().await?, tenant.workflow(&name).await?.draft);
+    request: ApiRequest,
+) -> ApiResult {
+    let ChosenVersion { version } = parse_object(&request.body)?;
+    let tenant = &request.caller.tenant;
+    let seen = tenant.committed_position().await?;
+    let draft = tenant.workflow(&name).await?.draft;
     let id = version.map_or(draft.id, |id| stepwell_model::shorten(id, 100).into());
     let get =
         GetVersion { organization: tenant.organization.clone(), workflow: name.as_str().into(), version: id.clone() };
-    let version = patiently(tenant.link.send(get)).await?.ok_or_else(|| Refusal::no_such_version(&name, &id))?;
-    send(&ingress, &posted, vec![version], (false, true), seen).await?;
-    audience.show(&name).await
+    let version = with_timeout(tenant.link.send(get)).await?.ok_or_else(|| Refusal::no_such_version(&name, &id))?;
+    send(&ingress, &request, Deploy { versions: vec![version], as_draft: false, as_published: true, seen }).await?;
+    presenter.show(&name).await
 }
 
-pub(crate) async fn versions(Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
+pub(crate) async fn versions(Caller { tenant, .. }: Caller, Segment(name): Segment) -> ApiResult {
     let workflow = tenant.workflow(&name).await?;
-    let versions = patiently(tenant.link.send(GetVersions(tenant.organization.clone(), name.into()))).await?;
+    let versions = with_timeout(tenant.link.send(GetVersions(tenant.organization.clone(), name.into()))).await?;
     let versions = versions.into_iter().map(|(at, id)| {
         let published = workflow.published.as_ref().is_some_and(|published| published.version.id == id);
         VersionView { draft: workflow.draft.id == id, version: id, deployed_at: at, published }
@@ -124,7 +134,7 @@ pub(crate) async fn versions(Caller { tenant, .. }: Caller, Segment(name): Segme
     Ok(Json(lists::Versions { versions: versions.collect() }).into_response())
 }
 
-/// Of a flow's draft.
+/// The source of a flow's draft.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct FlowSource {
     version: Name,
@@ -133,7 +143,11 @@ pub(crate) struct FlowSource {
     steps: Vec<FlowStep>,
 }
 
-pub(crate) async fn source(State(ingress): Shared, Caller { tenant, .. }: Caller, Segment(name): Segment) -> Answer {
+pub(crate) async fn source(
+    State(ingress): IngressState,
+    Caller { tenant, .. }: Caller,
+    Segment(name): Segment,
+) -> ApiResult {
     let Version { id, code: Program::Script(code), .. } = tenant.workflow(&name).await?.draft;
     let read = async {
         let Bundle { entry, flow, .. } =
@@ -142,6 +156,7 @@ pub(crate) async fn source(State(ingress): Shared, Caller { tenant, .. }: Caller
         let steps = codec::decode::<Flow>(&file.plan)?.outline();
         Ok(Some(FlowSource { version: id, file: entry, text: file.text, steps }))
     };
-    let source = patiently(read).await?.ok_or_else(|| invalid(format!("{name} is code, whose source is not kept")))?;
+    let source =
+        with_timeout(read).await?.ok_or_else(|| invalid(format!("{name} is code, whose source is not kept")))?;
     Ok(Json(source).into_response())
 }

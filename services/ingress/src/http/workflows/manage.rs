@@ -1,4 +1,4 @@
-//! Reading workflows, and turning them on and off.
+//! The routes that read workflows and change their controls.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,19 +15,19 @@ use stepwell_views::lists;
 
 use super::webhooks;
 use crate::Ingress;
+use crate::http::request::api_request::ApiRequest;
 use crate::http::request::auth::Caller;
-use crate::http::request::input::{Segment, Shared};
-use crate::http::request::posted::Posted;
-use crate::http::response::error::Answer;
+use crate::http::request::input::{IngressState, Segment};
+use crate::http::response::error::ApiResult;
 
-/// A caller who is shown workflows.
-pub(crate) struct Audience {
+/// Renders workflows for a caller, whose role and host determine the webhook URLs that are shown.
+pub(crate) struct WorkflowPresenter {
     pub caller: Caller,
-    /// Where it reaches the ingress.
+    /// The URL at which the caller reaches the ingress.
     url: String,
 }
 
-impl FromRequestParts<Arc<Ingress>> for Audience {
+impl FromRequestParts<Arc<Ingress>> for WorkflowPresenter {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, ingress: &Arc<Ingress>) -> Result<Self, Infallible> {
@@ -38,68 +38,72 @@ impl FromRequestParts<Arc<Ingress>> for Audience {
     }
 }
 
-impl Audience {
+impl WorkflowPresenter {
     pub fn view<'a>(&self, workflow: &'a Deployed) -> WorkflowView<'a> {
-        // Whoever has the URL can start runs.
-        let token = workflow.controls.webhook_token.filter(|_| self.caller.key.role >= Role::Operator);
+        // Viewers do not see the webhook URL, because anyone who has it can start runs.
+        let token = if self.caller.key.role >= Role::Operator { workflow.controls.webhook_token } else { None };
         let path = |token| webhooks::path(&self.caller.tenant.organization, &workflow.draft.definition.name, token);
         WorkflowView::of(workflow, token.map(|token| self.url.clone() + &path(token)))
     }
 
-    pub async fn show(&self, name: &str) -> Answer {
+    pub async fn show(&self, name: &str) -> ApiResult {
         Ok(Json(self.view(&self.caller.tenant.workflow(name).await?)).into_response())
     }
 
-    pub async fn list(&self, is_wanted: impl Fn(&Name) -> bool) -> Answer {
+    pub async fn list(&self, includes: impl Fn(&Name) -> bool) -> ApiResult {
         let all = self.caller.tenant.workflows().await?;
-        let views = all.iter().filter(|it| is_wanted(&it.draft.definition.name)).map(|it| self.view(it));
+        let views =
+            all.iter().filter(|workflow| includes(&workflow.draft.definition.name)).map(|workflow| self.view(workflow));
         Ok(Json(lists::Workflows { workflows: views.collect() }).into_response())
     }
 }
 
-pub(crate) async fn list(audience: Audience) -> Answer {
-    audience.list(|_| true).await
+pub(crate) async fn list(presenter: WorkflowPresenter) -> ApiResult {
+    presenter.list(|_| true).await
 }
 
-pub(crate) async fn get(audience: Audience, Segment(name): Segment) -> Answer {
-    audience.show(&name).await
+pub(crate) async fn get(presenter: WorkflowPresenter, Segment(name): Segment) -> ApiResult {
+    presenter.show(&name).await
 }
 
 pub(crate) async fn set_paused<const PAUSED: bool>(
-    State(ingress): Shared,
-    audience: Audience,
+    State(ingress): IngressState,
+    presenter: WorkflowPresenter,
     Segment(name): Segment,
-    posted: Posted,
-) -> Answer {
-    order(&ingress, &posted, &name, WorkflowOrder::SetPaused(PAUSED)).await?;
-    audience.show(&name).await
+    request: ApiRequest,
+) -> ApiResult {
+    change_workflow(&ingress, &request, &name, WorkflowOrder::SetPaused(PAUSED)).await?;
+    presenter.show(&name).await
 }
 
 pub(crate) async fn set_off<const OFF: bool>(
-    State(ingress): Shared,
-    audience: Audience,
+    State(ingress): IngressState,
+    presenter: WorkflowPresenter,
     Segment(name): Segment,
-    posted: Posted,
-) -> Answer {
-    order(&ingress, &posted, &name, WorkflowOrder::SetOff(OFF)).await?;
-    audience.show(&name).await
+    request: ApiRequest,
+) -> ApiResult {
+    change_workflow(&ingress, &request, &name, WorkflowOrder::SetOff(OFF)).await?;
+    presenter.show(&name).await
 }
 
 pub(crate) async fn replace_webhook_url(
-    State(ingress): Shared,
-    audience: Audience,
+    State(ingress): IngressState,
+    presenter: WorkflowPresenter,
     Segment(name): Segment,
-    posted: Posted,
-) -> Answer {
-    order(&ingress, &posted, &name, WorkflowOrder::ReplaceWebhookUrl).await?;
-    audience.show(&name).await
+    request: ApiRequest,
+) -> ApiResult {
+    change_workflow(&ingress, &request, &name, WorkflowOrder::ReplaceWebhookUrl).await?;
+    presenter.show(&name).await
 }
 
-pub(crate) async fn order(
+pub(crate) async fn change_workflow(
     ingress: &Ingress,
-    posted: &Posted,
+    request: &ApiRequest,
     name: &str,
-    order: WorkflowOrder,
+    change: WorkflowOrder,
 ) -> Result<Receipt, Refusal> {
-    Ok(ingress.submit(&posted.caller.tenant, posted.act(Action::Workflow(name.into(), order))).await?.receipt)
+    Ok(ingress
+        .submit(&request.caller.tenant, request.action_request(Action::Workflow(name.into(), change)))
+        .await?
+        .receipt)
 }

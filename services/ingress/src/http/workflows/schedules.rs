@@ -1,4 +1,4 @@
-//! Reading, pausing and firing schedules.
+//! The routes that read, pause and fire schedules.
 
 use axum::Json;
 use axum::extract::State;
@@ -12,12 +12,12 @@ use stepwell_views::ScheduleView;
 use stepwell_views::lists;
 
 use crate::Tenant;
+use crate::http::request::api_request::ApiRequest;
 use crate::http::request::auth::Caller;
-use crate::http::request::input::{NoFields, Parameters, Segments, Shared, WaitParameter, parse_object};
-use crate::http::request::posted::Posted;
-use crate::http::response::error::Answer;
+use crate::http::request::input::{IngressState, NoFields, Parameters, Segments, WaitParameter, parse_object};
+use crate::http::response::error::ApiResult;
 use crate::http::runs::start;
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +25,7 @@ pub(crate) struct Filter {
     workflow: Option<Name>,
 }
 
-pub(crate) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Parameters<Filter>) -> Answer {
+pub(crate) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Parameters<Filter>) -> ApiResult {
     let mut from = id_of(&tenant, filter.workflow.clone().unwrap_or_default(), Name::default());
     let mut all = Vec::new();
     loop {
@@ -38,43 +38,44 @@ pub(crate) async fn list(Caller { tenant, .. }: Caller, Parameters(filter): Para
     Ok(Json(lists::Schedules { schedules: all.iter().map(ScheduleView::from).collect() }).into_response())
 }
 
-pub(crate) async fn get(Caller { tenant, .. }: Caller, Segments(workflow, name): Segments) -> Answer {
+pub(crate) async fn get(Caller { tenant, .. }: Caller, Segments(workflow, name): Segments) -> ApiResult {
     show(&tenant, id_of(&tenant, workflow, name)).await
 }
 
 pub(crate) async fn set_paused<const PAUSED: bool>(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Segments(workflow, name): Segments,
-    posted: Posted,
-) -> Answer {
-    let (NoFields {}, tenant) = (parse_object(&posted.body)?, &posted.caller.tenant);
+    request: ApiRequest,
+) -> ApiResult {
+    let NoFields {} = parse_object(&request.body)?;
+    let tenant = &request.caller.tenant;
     let id = id_of(tenant, workflow.clone(), name.clone());
-    let order = if PAUSED { ScheduleOrder::Pause } else { ScheduleOrder::Resume };
-    ingress.submit(tenant, posted.act(Action::Schedule { workflow, name, order })).await?;
+    let change = if PAUSED { ScheduleOrder::Pause } else { ScheduleOrder::Resume };
+    ingress.submit(tenant, request.action_request(Action::Schedule { workflow, name, order: change })).await?;
     show(tenant, id).await
 }
 
 pub(crate) async fn fire(
-    State(ingress): Shared,
+    State(ingress): IngressState,
     Segments(workflow, name): Segments,
     Parameters(wait): Parameters<WaitParameter>,
-    posted: Posted,
-) -> Answer {
-    let NoFields {} = parse_object(&posted.body)?;
-    let act = posted.act(Action::Schedule { workflow, name, order: ScheduleOrder::Fire });
-    start::begin(&ingress, posted, act, wait.until()?).await
+    request: ApiRequest,
+) -> ApiResult {
+    let NoFields {} = parse_object(&request.body)?;
+    let action_request = request.action_request(Action::Schedule { workflow, name, order: ScheduleOrder::Fire });
+    start::submit_and_respond(&ingress, request, action_request, wait.until()?).await
 }
 
 fn id_of(tenant: &Tenant, workflow: Name, name: Name) -> ScheduleId {
     ScheduleId { organization: tenant.organization.clone(), workflow, name }
 }
 
-async fn show(tenant: &Tenant, id: ScheduleId) -> Answer {
+async fn show(tenant: &Tenant, id: ScheduleId) -> ApiResult {
     let page = page(tenant, id.clone()).await?;
     let schedule = page.first().filter(|schedule| schedule.id() == id).ok_or_else(|| id.not_found())?;
     Ok(Json(ScheduleView::from(schedule)).into_response())
 }
 
 async fn page(tenant: &Tenant, from: ScheduleId) -> Result<Vec<Schedule>, Refusal> {
-    patiently(tenant.link.send(GetSchedules(from))).await
+    with_timeout(tenant.link.send(GetSchedules(from))).await
 }

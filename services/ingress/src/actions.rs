@@ -1,4 +1,4 @@
-//! Getting an action carried out, with whatever the scheduler turns out to need for it.
+//! Builds action requests and submits them, performing any lookups and uploads that the scheduler asks for.
 
 use std::time::Duration;
 
@@ -7,17 +7,19 @@ use stepwell_model::action::{Act, Acted, Action, Evidence, Idempotency, NotDone,
 use stepwell_model::task::TaskReport;
 use stepwell_model::{Digest, Document, Fingerprint, Name, Origin, Refusal, RunId, Value};
 
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
-const ASK_AGAIN: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 impl Tenant {
-    /// `key` is the caller's own, and may be a day old.
-    pub fn act(&self, by: Name, key: Option<Digest>, action: Action) -> Act {
+    /// Builds an action request. `key` is the caller's idempotency key, which may have been used up to a day ago, so it
+    /// needs a lookup.
+    pub fn action_request(&self, by: Name, key: Option<Digest>, action: Action) -> Act {
         let id = RunId::generate();
         let evidence = if key.is_some() { Evidence::default() } else { Evidence::of_new(id.into(), self.link.seen()) };
-        let (organization, key) = (self.organization.clone(), key.unwrap_or(id.into()));
+        let organization = self.organization.clone();
+        let key = key.unwrap_or(id.into());
         Act {
             organization,
             id,
@@ -33,8 +35,8 @@ impl Tenant {
         }
     }
 
-    /// For a request that each of `keys` identifies. `fingerprint` is called only if there is one.
-    pub fn act_once(
+    /// Builds an action request that each of `keys` identifies. `fingerprint` is called only if there is a key.
+    pub fn idempotent_action_request(
         &self,
         by: Name,
         keys: impl IntoIterator<Item = Digest>,
@@ -42,34 +44,40 @@ impl Tenant {
         fingerprint: impl FnOnce(&Action) -> Fingerprint,
     ) -> Act {
         let mut keys = keys.into_iter();
-        let Some(key) = keys.next() else { return self.act(by, None, action) };
+        let Some(key) = keys.next() else { return self.action_request(by, None, action) };
         let other_keys = keys.filter(|other| *other != key).collect();
         let idempotency = Idempotency { fingerprint: Some(fingerprint(&action)), other_keys, kept_until: None };
-        Act { idempotency, ..self.act(by, Some(key), action) }
+        Act { idempotency, ..self.action_request(by, Some(key), action) }
     }
 }
 
 impl Ingress {
-    pub async fn submit(&self, tenant: &Tenant, mut act: Act) -> Result<Acted, Refusal> {
-        let (bus, Tenant { organization, link }) = (&self.bus, tenant);
-        let carry_out = async {
-            for value in values(&mut act.action).into_iter().flatten() {
+    /// Sends an action request until the scheduler applies or refuses it.
+    pub async fn submit(&self, tenant: &Tenant, mut action_request: Act) -> Result<Acted, Refusal> {
+        let bus = &self.bus;
+        let Tenant { organization, link } = tenant;
+        let send = async {
+            for value in values(&mut action_request.action).into_iter().flatten() {
                 blobs::offload(bus, organization, value).await;
             }
-            let mut wanted =
-                act.evidence.receipts.is_empty().then(|| Wanted { receipts: act.keys(), ..Wanted::default() });
+            let mut lookup_request = action_request
+                .evidence
+                .receipts
+                .is_empty()
+                .then(|| Wanted { receipts: action_request.keys(), ..Wanted::default() });
             loop {
-                if let Some(wanted) = wanted.take() {
-                    act.evidence = Box::pin(self.look_up(link.shard(), organization, &[wanted])).await?.remove(0);
+                if let Some(lookup_request) = lookup_request.take() {
+                    action_request.evidence =
+                        Box::pin(self.look_up(link.shard(), organization, &[lookup_request])).await?.remove(0);
                 }
-                match link.send(act.clone()).await? {
-                    Ok(acted) => return Ok(Ok(acted)),
+                match link.send(action_request.clone()).await? {
+                    Ok(action_result) => return Ok(Ok(action_result)),
                     Err(NotDone::Refused(refusal)) => return Ok(Err(refusal)),
-                    Err(NotDone::LookUp(more)) => wanted = Some(more),
-                    Err(NotDone::Later) => tokio::time::sleep(ASK_AGAIN).await,
+                    Err(NotDone::LookUp(more)) => lookup_request = Some(more),
+                    Err(NotDone::Later) => tokio::time::sleep(RETRY_DELAY).await,
                     Err(NotDone::ByReference) => {
                         if let Action::Emit { body, trigger, .. } | Action::Replay { body, trigger, .. } =
-                            &mut act.action
+                            &mut action_request.action
                         {
                             self.refer(organization, body, trigger).await;
                         }
@@ -77,10 +85,10 @@ impl Ingress {
                 }
             }
         };
-        patiently(carry_out).await?
+        with_timeout(send).await?
     }
 
-    /// For an event that many runs want.
+    /// Replaces an event's values with blob references, so that many runs can share them.
     pub async fn refer(&self, organization: &Name, body: &mut Document, trigger: &mut Value) {
         body.keep_readable();
         for value in [&mut body.value, trigger] {
@@ -91,7 +99,7 @@ impl Ingress {
 
 fn values(action: &mut Action) -> [Option<&mut Value>; 2] {
     match action {
-        Action::Start(launch) => [Some(&mut launch.input.value), launch.signal.as_mut().map(|signal| &mut signal.body)],
+        Action::Start(spec) => [Some(&mut spec.input.value), spec.signal.as_mut().map(|signal| &mut signal.body)],
         Action::Emit { body, trigger, .. }
         | Action::Webhook { body, trigger, .. }
         | Action::Replay { body, trigger, .. } => [Some(&mut body.value), Some(trigger)],

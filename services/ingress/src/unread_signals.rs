@@ -1,7 +1,8 @@
-//! Dealing with the signals that ended runs have left unread. The scheduler knows only which runs those are, so this
-//! reads their histories and tells it what the signals are.
+//! Settles the signals that ended runs have left unread. The scheduler knows only which runs have such signals, so this
+//! module reads the histories of those runs and sends the signals to the scheduler.
 //!
-//! Every ingress does it, since the scheduler takes each step only once. One of them is told of new leftovers at once.
+//! Every ingress does this work, which is safe because the scheduler applies each step only once. One ingress is
+//! notified as soon as there are new unread signals.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,11 +22,11 @@ use tokio::sync::Notify;
 
 use crate::{Ingress, Tenant};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Each has its whole history in memory meanwhile.
-const RUNS_AT_ONCE: usize = 4;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The number of runs that are settled concurrently. It is small because each run's whole history is in memory.
+const CONCURRENT_RUNS_MAX: usize = 4;
 
-/// Wakes the worker of an organization that has new leftovers.
+/// Wakes the worker of an organization that has new unread signals.
 #[derive(Default)]
 pub(crate) struct Wakers(Mutex<HashMap<Name, Arc<Notify>>>);
 
@@ -39,21 +40,23 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, tenant: Tenant) {
     let waker = ingress.leftovers.of(&tenant.organization);
     loop {
         persist("deal with the unread signals of ended runs", || settle_all(&ingress, &tenant)).await;
-        tokio::time::timeout(LOOK_EVERY, waker.notified()).await.ok();
+        tokio::time::timeout(POLL_INTERVAL, waker.notified()).await.ok();
     }
 }
 
-/// A run whose leftovers cannot be dealt with now does not hold up the others.
+/// Settles the unread signals of all ended runs. An error for one run does not delay the other runs.
 async fn settle_all(ingress: &Ingress, tenant: &Tenant) -> Result<()> {
-    let (mut after, mut outcome) = (None, Ok(()));
+    let mut after = None;
+    let mut outcome = Ok(());
     loop {
-        // A scheduler of an older release does not know the question.
+        // A scheduler of an older release does not know this command.
         let get = GetLeftovers { organization: tenant.organization.clone(), after };
         let page = tenant.link.send(get).await.unwrap_or_default();
         let Some(last) = page.last() else { return outcome };
         after = Some(last.run);
-        let mut results =
-            stream::iter(page).map(|leftovers| settle(ingress, tenant, leftovers)).buffer_unordered(RUNS_AT_ONCE);
+        let mut results = stream::iter(page)
+            .map(|leftovers| settle(ingress, tenant, leftovers))
+            .buffer_unordered(CONCURRENT_RUNS_MAX);
         while let Some(result) = results.next().await {
             outcome = outcome.and(result);
         }
@@ -61,17 +64,19 @@ async fn settle_all(ingress: &Ingress, tenant: &Tenant) -> Result<()> {
 }
 
 async fn settle(ingress: &Ingress, tenant: &Tenant, mut leftovers: Leftovers) -> Result<()> {
-    let (run, history) = (leftovers.run, whole_history(ingress, tenant, leftovers.run).await?);
-    // After NATS has lost its data, the store can have the note of an end that it does not have.
+    let run = leftovers.run;
+    let history = whole_history(ingress, tenant, run).await?;
+    // After NATS has lost its data, the store can list a run as having unread signals although the stored history lacks
+    // the run's end.
     let has_ended = history.iter().any(|fact| fact.kind == FactKind::SignalsLeft);
     let signals = if has_ended { sort_signals(&history) } else { Vec::new() };
 
     if leftovers.next_run == NextRun::Due {
-        let mut begin = None;
+        let mut next_start = None;
         if let Some((start, body)) = next_input(&signals) {
-            begin = Some((start, input_of(ingress, tenant, body).await?));
+            next_start = Some((start, input_of(ingress, tenant, body).await?));
         }
-        match send(ingress, tenant, run, LeftoverStep::Begin(begin)).await? {
+        match send(ingress, tenant, run, LeftoverStep::Begin(next_start)).await? {
             Some(now) => leftovers = now,
             None => return Ok(()),
         }
@@ -81,22 +86,24 @@ async fn settle(ingress: &Ingress, tenant: &Tenant, mut leftovers: Leftovers) ->
     let mut from = leftovers.letters as usize;
     loop {
         let rest = letters.get(from..).unwrap_or_default();
-        // Each letter also gets the workflow id and a few names.
+        // The scheduler adds the workflow id and a few names to each dead letter.
         let weight = |letter: &LeftoverLetter| codec::length(letter) + codec::length(&leftovers);
         let page = pieces(rest, PAGE_BYTES, weight).next().unwrap_or_default();
         let step =
             LeftoverStep::Letters { from: from as u32, letters: page.to_vec(), is_last: page.len() == rest.len() };
         match send(ingress, tenant, run, step).await? {
-            // Otherwise the scheduler has gone back to an earlier state, and the next round starts from that.
+            // If the next run differs, the scheduler has reverted to an earlier state, and the next round starts from
+            // that state.
             Some(now) if now.next_run == leftovers.next_run => from = now.letters as usize,
             _ => return Ok(()),
         }
     }
 }
 
-/// The input is the signal's own value, even if that is a reference, with the fields that templates read.
+/// Returns the input of the next run. The input is the signal's own value, even if that is a blob reference, together
+/// with the fields that templates read.
 async fn input_of(ingress: &Ingress, tenant: &Tenant, body: Value) -> Result<Document> {
-    // A run whose input is lost fails and says so, and the signals behind it move on.
+    // A run whose input is lost fails with an error that says so, and the later signals are still delivered.
     let Some(json) = blobs::unless_lost(blobs::resolve(&ingress.bus, &tenant.organization, &body).await)? else {
         return Ok(Document { value: body, outline: None });
     };
@@ -108,9 +115,10 @@ async fn input_of(ingress: &Ingress, tenant: &Tenant, body: Value) -> Result<Doc
     Ok(input)
 }
 
-/// With what the run had yet to copy from the runs before it when it ended.
+/// Returns the run's history, including the events that it had not yet inherited from earlier runs when it ended.
 async fn whole_history(ingress: &Ingress, tenant: &Tenant, run: RunId) -> Result<Vec<Fact>> {
-    let (mut histories, mut next) = (Vec::new(), Some(run));
+    let mut histories = Vec::new();
+    let mut next = Some(run);
     while let Some(run) = next {
         let history = records::history_from(&ingress.bus, &tenant.link, run, 0).await?;
         next = inheritance_due(&history).map(|inherits| inherits.from);
@@ -119,28 +127,29 @@ async fn whole_history(ingress: &Ingress, tenant: &Tenant, run: RunId) -> Result
     Ok(with_inheritance(histories, Timestamp::now()))
 }
 
-/// Gives nothing if there is no more to do for now.
+/// Sends one step to the scheduler and returns the new state. Returns `None` if there is no more to do for now.
 async fn send(ingress: &Ingress, tenant: &Tenant, run: RunId, step: LeftoverStep) -> Result<Option<Leftovers>> {
     let Tenant { organization, link } = tenant;
     let mut settle = SettleLeftovers { organization: organization.clone(), run, evidence: Evidence::default(), step };
-    let mut asked = None;
+    let mut previous_request = None;
     loop {
         match link.send(settle.clone()).await? {
             Ok(leftovers) => return Ok(leftovers),
-            // The same question again means that the store is behind, and haste would not help.
-            Err(NotDone::LookUp(wanted)) if asked.as_ref() != Some(&wanted) => {
-                let questions = std::slice::from_ref(&wanted);
-                settle.evidence = ingress.look_up(link.shard(), organization, questions).await?.remove(0);
-                asked = Some(wanted);
+            // A repeated lookup request means that the store is behind, so an immediate retry would not help.
+            Err(NotDone::LookUp(request)) if previous_request.as_ref() != Some(&request) => {
+                let requests = std::slice::from_ref(&request);
+                settle.evidence = ingress.look_up(link.shard(), organization, requests).await?.remove(0);
+                previous_request = Some(request);
             }
             Err(_) => return Ok(None),
         }
     }
 }
 
-/// Nothing for a signal that was read, or that the next run has.
+/// Returns the dead letter for a signal, or `None` if the signal was read or was passed to the next run.
 fn letter(leftovers: &Leftovers, history: &[Fact], sorted: &SortedSignal) -> Option<LeftoverLetter> {
-    let (run, signal) = (leftovers.run, sorted.signal);
+    let run = leftovers.run;
+    let signal = sorted.signal;
     let why = match (sorted.outcome, &leftovers.next_run) {
         (SignalOutcome::NextRun { .. }, NextRun::Refused(reason)) => {
             return Some(LeftoverLetter { signal: signal.clone(), reason: reason.clone(), goes_with_reset: false });

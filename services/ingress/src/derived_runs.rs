@@ -1,40 +1,41 @@
-//! Resets and re-runs: what they start from, which only the old run's history has, and which were made of a run.
+//! Builds resets and reruns from the old run's history, and finds the runs that were derived from a run.
 
 use stepwell_model::action::{Action, Redo, Wanted};
 use stepwell_model::command::GetRedos;
 use stepwell_model::{Keeps, Redos, Refusal, Run, RunId, Timestamp, VersionChoice};
 
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
 
 impl Ingress {
-    /// `keeps` is `None` for a re-run.
-    pub async fn redo(
+    /// Builds the action that resets or reruns `run`. `scope` is `None` for a rerun.
+    pub async fn reset_or_rerun_action(
         &self,
         tenant: &Tenant,
         run: &Run,
         version: VersionChoice,
-        keeps: Option<Keeps>,
+        scope: Option<Keeps>,
         resend: bool,
     ) -> Result<Action, Refusal> {
-        let (acceptance, memo) = self.beginning(tenant, run).await?;
+        let (acceptance, memo) = self.acceptance_and_memo(tenant, run).await?;
         let ended_at = run.ended_at().unwrap_or_else(Timestamp::now);
-        let redo = Redo { run: run.id, acceptance: *acceptance, memo, version, keeps, ended_at, resend };
-        Ok(Action::Redo(Box::new(redo)))
+        let request = Redo { run: run.id, acceptance: *acceptance, memo, version, keeps: scope, ended_at, resend };
+        Ok(Action::Redo(Box::new(request)))
     }
 
-    /// The runs that were made from each of `runs`. A history ends with its run, so receipts have them.
+    /// Returns the derived runs of each of `runs`. Idempotency records list them, because nothing is added to a history
+    /// after its run has ended.
     pub async fn redos(&self, tenant: &Tenant, runs: &[&Run]) -> Result<Vec<Redos>, Refusal> {
         let ended: Vec<RunId> = runs.iter().filter(|run| !run.is_open()).map(|run| run.id).collect();
         if ended.is_empty() {
             return Ok(vec![Redos::default(); runs.len()]);
         }
-        // The scheduler is asked first, since it forgets only what the store has.
-        let recent = patiently(tenant.link.send(GetRedos { runs: ended.clone() })).await?;
+        // The scheduler is asked first, because it forgets a record only after the store has it.
+        let recent = with_timeout(tenant.link.send(GetRedos { runs: ended.clone() })).await?;
         let older = ended.iter().zip(&recent).filter(|(_, redos)| redos.is_none());
-        let wanted: Vec<Wanted> =
+        let requests: Vec<Wanted> =
             older.map(|(run, _)| Wanted { receipts: vec![Redo::mark(*run)], ..Wanted::default() }).collect();
-        let stored = patiently(self.look_up(tenant.link.shard(), &tenant.organization, &wanted)).await?;
+        let stored = with_timeout(self.look_up(tenant.link.shard(), &tenant.organization, &requests)).await?;
 
         let mut stored = stored.into_iter().map(|mut evidence| evidence.receipts.pop()?.1?.redos);
         let mut found = recent.into_iter().map(|recent| recent.or_else(|| stored.next().flatten()));

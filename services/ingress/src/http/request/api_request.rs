@@ -1,4 +1,4 @@
-//! A request that asks for an action.
+//! An authenticated request with its body, and the action requests that are built from it.
 
 use std::sync::Arc;
 
@@ -17,38 +17,41 @@ use super::auth::Caller;
 use crate::Ingress;
 use crate::http::response::error::ApiError;
 use crate::incoming::{check_size, too_large};
-use crate::reads::patiently;
+use crate::reads::with_timeout;
 
-/// For what a body holds besides its value.
+/// The allowance for the parts of a body other than the user's value.
 const ENVELOPE_BYTES: usize = 64 * 1024;
 
-/// An empty key is most likely a variable that was not set. Its sender believes that a repeat is safe, and it is not.
-pub(crate) fn check_key(headers: &HeaderMap) -> Result<(), Refusal> {
+/// Refuses an empty `Idempotency-Key`. An empty key most likely comes from an unset variable, and its sender would
+/// wrongly believe that a retry is safe.
+pub(crate) fn check_idempotency_key(headers: &HeaderMap) -> Result<(), Refusal> {
     if headers.get_all("idempotency-key").iter().any(|key| key.as_bytes().trim_ascii().is_empty()) {
         return Err(Refusal::empty_key());
     }
     Ok(())
 }
 
-pub(crate) struct Posted {
+/// A request whose caller is authenticated and whose body has been read.
+pub(crate) struct ApiRequest {
     pub caller: Caller,
     pub parts: Parts,
     pub body: Bytes,
     _budget: Option<OwnedSemaphorePermit>,
 }
 
-impl FromRequest<Arc<Ingress>> for Posted {
+impl FromRequest<Arc<Ingress>> for ApiRequest {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, ingress: &Arc<Ingress>) -> Result<Self, ApiError> {
-        let ((mut parts, body), limits) = (request.into_parts(), &ingress.limits);
+        let (mut parts, body) = request.into_parts();
+        let limits = &ingress.limits;
         let Ok(caller) = Caller::from_request_parts(&mut parts, ingress).await;
         let oversized = |bytes| too_large("the body", bytes, limits);
         Ok(Self::read(ingress, caller, (parts, body), limits.value_bytes + ENVELOPE_BYTES, oversized).await?)
     }
 }
 
-impl Posted {
+impl ApiRequest {
     pub async fn read(
         ingress: &Ingress,
         caller: Caller,
@@ -64,15 +67,16 @@ impl Posted {
         self.parts.headers.get(name).map(|value| value.as_bytes()).filter(|value| !value.is_empty())
     }
 
-    /// For a request whose whole body is a user's value.
+    /// Returns the body as JSON, for a request whose whole body is a user's value.
     pub fn value(&self, limits: &Limits) -> Result<Bytes, Refusal> {
         let json = crate::incoming::json_value(&self.body)?;
-        check_size("the body", json.len(), limits).map(|()| json)
+        check_size("the body", json.len(), limits)?;
+        Ok(json)
     }
 
-    /// Makes a secret for each purpose, of which the first is "api key". A repeat of the request with its
-    /// `Idempotency-Key` gets the same ones, although none is stored. So does another request with that key, which the
-    /// scheduler then refuses.
+    /// Returns a new secret for each purpose. The first purpose must be "api key". A retry with the same
+    /// `Idempotency-Key` gets the same secrets, although they are not stored. A different request with that key also
+    /// gets the same secrets, but the scheduler then refuses it.
     pub async fn new_secrets<const N: usize>(
         &self,
         ingress: &Ingress,
@@ -80,38 +84,44 @@ impl Posted {
     ) -> Result<[String; N], Refusal> {
         let Some(key) = self.header("idempotency-key") else { return Ok(purposes.map(|_| ApiKey::generate_secret())) };
         let derive = |parts: &[&[u8]]| purposes.map(|purpose| ApiKey::secret_of(ingress.vault.derive(purpose, parts)));
-        let (caller, path) = (self.caller.key.hash.as_bytes(), self.parts.uri.path().as_bytes());
-        // Earlier releases derived them from the body too, and their requests may be repeated after an upgrade.
+        let caller = self.caller.key.hash.as_bytes();
+        let path = self.parts.uri.path().as_bytes();
+        // Earlier releases also derived the secrets from the body, and a request to such a release may be retried after
+        // an upgrade.
         let earlier = derive(&[caller, path, key, &self.body]);
-        if patiently(ingress.links.to(0).send(GetKey(ApiKey::hash(&earlier[0])))).await?.is_some() {
+        if with_timeout(ingress.links.to(0).send(GetKey(ApiKey::hash(&earlier[0])))).await?.is_some() {
             return Ok(earlier);
         }
         Ok(derive(&[caller, path, key]))
     }
 
-    /// Its `Idempotency-Key`, kept apart from the same key on other paths.
+    /// Returns the request's `Idempotency-Key`, scoped to the organization and the path.
     pub fn key(&self) -> Option<Digest> {
         let key = self.header("idempotency-key")?;
         Some(idempotency_key(&self.caller.tenant.organization, self.parts.uri.path(), key))
     }
 
-    /// Once for its key.
-    pub fn act(&self, action: Action) -> Act {
-        self.act_with_keys(self.key(), action)
+    /// Builds an action request that is applied only once for the request's `Idempotency-Key`.
+    pub fn action_request(&self, action: Action) -> Act {
+        self.action_request_with_keys(self.key(), action)
     }
 
-    pub fn act_with_keys(&self, keys: impl IntoIterator<Item = Digest>, action: Action) -> Act {
+    pub fn action_request_with_keys(&self, keys: impl IntoIterator<Item = Digest>, action: Action) -> Act {
         let trace = self.header("traceparent").and_then(|header| Trace::parse(str::from_utf8(header).ok()?));
         let origin = match self.header(stepwell_mcp::MARK) {
             _ if self.caller.in_console => Origin::Dashboard,
             Some(_) => Origin::Mcp,
             None => Origin::Api,
         };
-        let act = self.caller.tenant.act_once(self.caller.key.actor(), keys, action, |action| self.fingerprint(action));
-        Act { trace, origin, ..act }
+        let action_request =
+            self.caller
+                .tenant
+                .idempotent_action_request(self.caller.key.actor(), keys, action, |action| self.fingerprint(action));
+        Act { trace, origin, ..action_request }
     }
 
-    /// It comes from what the caller sent, since an action can also hold the time or what the ingress has looked up.
+    /// Returns the request's fingerprint. The fingerprint covers only what the caller sent, because an action can also
+    /// contain the current time or data that the ingress has looked up.
     fn fingerprint(&self, action: &Action) -> Fingerprint {
         match action {
             Action::Start(_) => Fingerprint::of_start(&self.body),
@@ -119,13 +129,13 @@ impl Posted {
             Action::Signal(_, Signal { body: Value::Inline(json), .. })
             | Action::Update(_, Update { body: Value::Inline(json), .. })
             | Action::Replay { body: Document { value: Value::Inline(json), .. }, .. }
-            // One request can have many reports, and each has a receipt of its own.
+            // One request can have many reports, and each report has its own idempotency record.
             | Action::Task(_, TaskReport::Completed(Value::Inline(json))) => Fingerprint::of_json(json),
             Action::Task(_, TaskReport::Failed(failure, _)) => Fingerprint::of_json(b"").and(failure.message.as_bytes()),
             Action::Task(..) => Fingerprint::of_json(b""),
             _ => {
                 let body = if self.body.trim_ascii().is_empty() { &b"{}"[..] } else { &self.body };
-                // Some paths take two methods, which do opposite things.
+                // Some paths accept two methods, which do opposite things.
                 Fingerprint::of_json(body).and(self.parts.method.as_str().as_bytes())
             }
         }
