@@ -1,4 +1,4 @@
-//! Files that hold secrets or records.
+//! Writes files that only their owner can read, because they hold secrets or records.
 
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
@@ -15,25 +15,25 @@ pub fn make_private_folder(path: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("cannot make {}", path.display()))
 }
 
-/// Readable by its owner alone. Nothing is at `path` until [`finish`].
-pub fn begin(path: &Path) -> anyhow::Result<NamedTempFile> {
+/// Creates a temporary file beside `path` that only its owner can read. [`persist`] moves the file to `path`.
+pub fn create_temporary(path: &Path) -> anyhow::Result<NamedTempFile> {
     let folder = std::path::absolute(path)?.parent().context("a file needs a name")?.to_owned();
     NamedTempFile::new_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))
 }
 
-pub fn finish(file: NamedTempFile, path: &Path) -> anyhow::Result<()> {
+pub fn persist(file: NamedTempFile, path: &Path) -> anyhow::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
-    let mut file = begin(path)?;
+    let mut file = create_temporary(path)?;
     writeln!(file, "{}", text.trim_end())?;
-    finish(file, path)
+    persist(file, path)
 }
 
-/// What the file holds, which `make` decides if it is not there yet.
-pub fn kept(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
+/// Returns the contents of a file. If the file does not exist, it is first created with the result of `make`.
+pub fn read_or_create(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
     if !path.exists() {
         write_private(path, &make()?)?;
     }

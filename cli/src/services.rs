@@ -1,4 +1,4 @@
-//! Starting the services, for `dev` and `serve` alike.
+//! Starts the services, for both `dev` and `serve`.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
@@ -20,15 +20,15 @@ use crate::settings::{
 };
 use crate::supervisor::Supervisor;
 
-/// Each needs only those before it in order to become ready.
-pub const IN_ORDER: [Service; 4] = [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress];
+/// The order in which services start. To become ready, a service needs only the services before it.
+pub const START_ORDER: [Service; 4] = [Service::Recorder, Service::Scheduler, Service::Executor, Service::Ingress];
 
 #[derive(Args)]
 pub struct ServiceSettings {
-    /// The address of the HTTP API; port 0 picks a free one
+    /// The address of the HTTP API; port 0 picks a free port
     #[arg(long, env = "STEPWELL_LISTEN", default_value = "127.0.0.1:7400", value_name = "ADDR")]
     pub listen: SocketAddr,
-    /// Where records are kept: sqlite://PATH or scylla://host:port/keyspace [default for dev: in the data folder]
+    /// The URL of the store: sqlite://PATH or scylla://host:port/keyspace [default for dev: in the data folder]
     #[arg(long, env = "STEPWELL_STORE_URL", hide_env_values = true)]
     pub store_url: Option<String>,
     #[command(flatten)]
@@ -47,27 +47,31 @@ pub struct ServiceSettings {
     pub keys: KeySettings,
 }
 
-/// What `dev` and `serve` decide differently.
+/// The choices in which `dev` and `serve` differ.
 #[derive(Default)]
 pub struct Plan {
     pub services: Vec<(Service, Connection)>,
-    /// For the ingress.
+    /// The socket on which the ingress serves the HTTP API.
     pub listener: Option<TcpListener>,
     pub first_keys: Vec<ApiKey>,
-    /// This process has the only scheduler and recorder.
+    /// Whether this process has the deployment's only scheduler and recorder.
     pub sole: bool,
-    pub usual_egress: Vec<IpNet>,
+    /// The private addresses that `fetch` may reach when `--egress-allow` is not set.
+    pub default_egress: Vec<IpNet>,
 }
 
-/// Gives whether they were all started before a signal to stop came.
+/// Starts the planned services. Returns false if a stop signal arrived before they were started.
 pub async fn start(
     supervisor: &mut Supervisor,
     settings: &ServiceSettings,
     mut plan: Plan,
     readiness: &Readiness,
 ) -> anyhow::Result<bool> {
-    let (limits, sole) = (settings.limits.limits(&settings.sandbox, std::mem::take(&mut plan.usual_egress)), plan.sole);
-    let Some(prepared) = supervisor.meanwhile(prepare(settings, &plan, limits.shards)).await? else { return Ok(false) };
+    let limits = settings.limits.limits(&settings.sandbox, std::mem::take(&mut plan.default_egress));
+    let sole = plan.sole;
+    let Some(prepared) = supervisor.run_until_stopped(prepare(settings, &plan, limits.shards)).await? else {
+        return Ok(false);
+    };
     for (bus, store) in prepared {
         let service = bus.service;
         supervisor.start("watch on NATS", |stop| watch_connection(bus.clone(), readiness.flag(), stop));
@@ -100,10 +104,10 @@ pub async fn start(
                     signing_key: settings.keys.signing_key()?,
                 };
                 let listener = plan.listener.take().expect("a plan with an ingress has a listener");
-                let open_routes = open_routes(readiness, listener.local_addr()?, sole);
+                let public_routes = public_routes(readiness, listener.local_addr()?, sole);
                 supervisor.start("ingress", |stop| {
                     let stopping = stop.clone();
-                    let serve = |api| stepwell_ingress::listen(listener, open_routes.merge(api), stopping);
+                    let serve = |api| stepwell_ingress::listen(listener, public_routes.merge(api), stopping);
                     stepwell_ingress::run(bus, settings, readiness.flag(), stop, serve)
                 });
             }
@@ -112,8 +116,9 @@ pub async fn start(
     Ok(true)
 }
 
-/// Does all that can fail on a wrong setting before any service starts, so that a refusal leaves nothing in NATS.
-/// Gives each service's connection, and the store for a recorder.
+/// Does everything that a wrong setting can make fail. This happens before any service starts, so that a failed start
+/// leaves nothing in NATS.
+/// Returns each service's connection, together with the store if the service is the recorder.
 async fn prepare(
     settings: &ServiceSettings,
     plan: &Plan,
@@ -122,14 +127,14 @@ async fn prepare(
     let connect =
         |(service, connection): &(Service, Connection)| Bus::connect_with_server(connection.clone(), *service);
     let connections = futures_util::future::try_join_all(plan.services.iter().map(connect)).await?;
-    let has = |wanted| plan.services.iter().any(|(service, _)| *service == wanted);
+    let has = |kind| plan.services.iter().any(|(service, _)| *service == kind);
     if has(Service::Scheduler) || has(Service::Ingress) {
         settings.keys.vault()?;
     }
     if has(Service::Ingress) {
         settings.keys.signing_key()?;
     }
-    // An executor makes no stream, and may not look at any.
+    // The check needs another service's connection, because an executor creates no streams and may not inspect any.
     if let Some((_, server)) = connections.iter().find(|(bus, _)| bus.service != Service::Executor) {
         let default = DEFAULT_ORGANIZATION;
         let mut organizations = vec![default.as_str()];
@@ -142,27 +147,31 @@ async fn prepare(
         store = Some(stepwell_store::open(url).await?);
     }
     let with_store = |(bus, _): (Bus, _)| {
-        let store = store.take_if(|_| bus.service == Service::Recorder);
+        let store = if bus.service == Service::Recorder { store.take() } else { None };
         (bus, store)
     };
     Ok(connections.into_iter().map(with_store).collect())
 }
 
-/// Metrics name organizations and their queues, and `serve` has an address of their own for them.
-fn open_routes(readiness: &Readiness, address: SocketAddr, is_dev: bool) -> axum::Router {
-    let metrics = (is_dev || address.ip().is_loopback()).then(stepwell_telemetry::metrics);
-    stepwell_telemetry::health(readiness.clone()).merge(metrics.unwrap_or_default())
+/// Returns the routes of the API's address that need no API key. Metrics reveal the names of organizations and queues,
+/// so they are included only in `dev` or on loopback. `serve` has a separate address for them.
+fn public_routes(readiness: &Readiness, address: SocketAddr, is_dev: bool) -> axum::Router {
+    let metrics =
+        if is_dev || address.ip().is_loopback() { stepwell_telemetry::metrics() } else { axum::Router::new() };
+    stepwell_telemetry::health(readiness.clone()).merge(metrics)
 }
 
 async fn watch_connection(bus: Bus, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
     static CONNECTED: LazyLock<prometheus::GaugeVec> =
         LazyLock::new(|| gauge_by("nats_connected", &["service"], "Whether the service is connected to NATS"));
-    let (service, mut was_connected) = (bus.service.name(), true);
+    let service = bus.service.name();
+    let mut was_connected = true;
     while !stop.is_cancelled() {
         let connected = bus.is_connected();
-        if std::mem::replace(&mut was_connected, connected) && !connected {
+        if was_connected && !connected {
             tracing::warn!(service, "lost the connection to NATS, and will keep trying");
         }
+        was_connected = connected;
         ready.set(connected);
         CONNECTED.with_label_values(&[service]).set(u8::from(connected).into());
         tokio::time::timeout(Duration::from_millis(250), stop.cancelled()).await.ok();
@@ -175,17 +184,17 @@ pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        // A burst of callers overflows the usual 128.
+        // A burst of callers would overflow the usual backlog of 128.
         socket.listen(4096)
     };
     bind().with_context(|| format!("cannot listen on {address}; choose another address, or port 0 for a free one"))
 }
 
 #[tokio::test]
-async fn an_address_that_others_reach_has_no_metrics_but_in_dev() {
+async fn a_non_loopback_address_serves_metrics_only_in_dev() {
     for (address, is_dev, status) in [("0.0.0.0:1", false, 404), ("0.0.0.0:1", true, 200), ("127.0.0.1:1", false, 200)]
     {
-        let mut routes = open_routes(&Readiness::default(), address.parse().unwrap(), is_dev);
+        let mut routes = public_routes(&Readiness::default(), address.parse().unwrap(), is_dev);
         let request = axum::http::Request::get("/metrics").body(String::new()).unwrap();
         assert_eq!(tower_service::Service::call(&mut routes, request).await.unwrap().status(), status, "{address}");
     }

@@ -8,15 +8,15 @@ use stepwell_views::lists;
 
 use crate::arguments::Paging;
 use crate::client::{Client, Connection, has_code};
+use crate::describe;
 use crate::output::{self, one_line, or_blank};
-use crate::words;
 
 #[derive(Args)]
 pub struct Approvals {
-    /// Only those of this run, named by its id or its workflow id
+    /// Only approvals of this run, given by its id or its workflow id
     #[arg(long)]
     run: Option<String>,
-    /// Those of test runs too
+    /// Include approvals of test runs
     #[arg(long)]
     include_test: bool,
     #[command(flatten)]
@@ -27,9 +27,9 @@ pub struct Approvals {
 
 #[derive(Args)]
 pub struct Decide {
-    /// An approval's id, or the id or workflow id of a run that has exactly one open
+    /// An approval's id, or the id or workflow id of a run that has exactly one open approval
     id: String,
-    /// For the run's code and the record, in up to 1,000 bytes
+    /// A comment of up to 1,000 bytes, which is recorded and passed to the run's code
     #[arg(long, value_name = "TEXT")]
     comment: Option<String>,
     #[command(flatten)]
@@ -56,7 +56,7 @@ impl Approvals {
                 or_blank(&approval.workflow_id),
                 approval.requested_at.to_string(),
                 or_blank(&approval.expires_at),
-                words::question(approval),
+                describe::question(approval),
                 or_blank(&approval.data),
             ]
         });
@@ -68,15 +68,16 @@ impl Decide {
     pub async fn execute(self, decision: Choosable, json: bool) -> anyhow::Result<()> {
         let client = self.connection.client()?;
         let choice = Choice { decision, comment: self.comment };
-        let approval = client.post::<ApprovalView>(&["approvals", &find(&client, &self.id).await?], &choice).await?;
+        let approval =
+            client.post::<ApprovalView>(&["approvals", &resolve_approval(&client, &self.id).await?], &choice).await?;
         let text = format!("{:?} of run {} is {}", one_line(&approval.name), approval.run_id, approval.status);
-        output::answer(&approval.json, json, text);
+        output::json_or_text(&approval.json, json, text);
         Ok(())
     }
 }
 
-/// The id of the approval that `name` means.
-async fn find(client: &Client, name: &str) -> anyhow::Result<String> {
+/// Returns the id of the approval that `name` refers to. `name` is an approval id, a run id or a workflow id.
+async fn resolve_approval(client: &Client, name: &str) -> anyhow::Result<String> {
     if name.parse::<FactId>().is_ok() {
         match client.get::<ApprovalView>(&["approvals", name], &[]).await {
             Err(error) if has_code(&error, Code::ApprovalNotFound) => {}

@@ -22,22 +22,22 @@ pub struct Keys {
 enum Action {
     /// List the keys that are not revoked
     List,
-    /// Make a key, and print it this once
+    /// Create a key and print it; it is not shown again
     Create {
-        /// Who uses it; runs and approvals show this
+        /// The person or system that uses the key, as shown on runs and approvals
         #[arg(long)]
         owner: String,
-        /// viewer, operator, developer, admin or worker
+        /// The key's role: viewer, operator, developer, admin or worker
         #[arg(long)]
         role: String,
-        /// What it is for
+        /// A name that says what the key is for
         #[arg(long)]
         name: Option<String>,
-        /// Let it manage organizations too
+        /// Also allow the key to manage organizations
         #[arg(long)]
         platform_admin: bool,
     },
-    /// Make a key useless for good
+    /// Revoke a key permanently
     Revoke { id: String },
 }
 
@@ -65,11 +65,11 @@ impl Keys {
                 let body = NewKey { owner: owner.into(), role, name: name.map(Into::into), platform_admin };
                 let key = client.post::<KeyView>(&["keys"], &body).await?;
                 output::note(format!("Made {}. It is not shown again.", key.id));
-                output::answer(&key.json, json, or_blank(&key.api_key));
+                output::json_or_text(&key.json, json, or_blank(&key.api_key));
             }
             Action::Revoke { id } => {
                 let key = client.call::<KeyView>(Method::DELETE, &["keys", &id], &()).await?;
-                output::answer(&key.json, json, format!("Revoked {id}."));
+                output::json_or_text(&key.json, json, format!("Revoked {id}."));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The tools, and the request that each stands for.
+//! The MCP tools, and the API request that each tool makes.
 
 use std::sync::LazyLock;
 
@@ -12,33 +12,37 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stepwell_model::{RunId, parse_options};
 
-type Made = Result<Request<String>, String>;
+type RequestResult = Result<Request<String>, String>;
 
 pub(crate) struct Tool {
     pub definition: rmcp::model::Tool,
-    pub request: fn(Value) -> Made,
+    pub request: fn(Value) -> RequestResult,
 }
 
 trait Arguments: DeserializeOwned + JsonSchema {
-    fn request(self) -> Made;
+    fn request(self) -> RequestResult;
 }
 
 pub(crate) static ALL: LazyLock<[Tool; 7]> = LazyLock::new(|| {
-    let reads = || ToolAnnotations::new().read_only(true);
-    let changes = || ToolAnnotations::new().read_only(false);
+    let read_only = || ToolAnnotations::new().read_only(true);
+    let has_side_effects = || ToolAnnotations::new().read_only(false);
     [
-        tool::<ListWorkflows>("list_workflows", reads()),
-        tool::<RunWorkflow>("run_workflow", changes()),
-        tool::<ListRuns>("list_runs", reads()),
-        tool::<GetRun>("get_run", reads()),
-        tool::<GetSteps>("get_steps", reads()),
-        tool::<SignalRun>("signal_run", changes()),
-        tool::<CancelRun>("cancel_run", changes()),
+        tool::<ListWorkflows>("list_workflows", read_only()),
+        tool::<RunWorkflow>("run_workflow", has_side_effects()),
+        tool::<ListRuns>("list_runs", read_only()),
+        tool::<GetRun>("get_run", read_only()),
+        tool::<GetSteps>("get_steps", read_only()),
+        tool::<SignalRun>("signal_run", has_side_effects()),
+        tool::<CancelRun>("cancel_run", has_side_effects()),
     ]
 });
 
+/// Defines a tool from the type of its arguments. The type's doc comment becomes the tool's description.
 fn tool<T: Arguments>(name: &'static str, annotations: ToolAnnotations) -> Tool {
-    let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
     let mut schema = std::mem::take(settings.into_generator().into_root_schema_for::<T>().ensure_object());
     schema.remove("title");
     schema.entry("properties").or_insert(json!({}));
@@ -52,16 +56,16 @@ fn escaped(text: &str) -> String {
 }
 
 fn segment(text: &str) -> Result<String, String> {
-    // URLs resolve dots, even escaped ones, so these would lead to another route.
+    // URLs resolve dots, even escaped dots, so these segments would lead to another route.
     if matches!(text, "" | "." | "..") { Err(format!("{text:?} is not a name")) } else { Ok(escaped(text)) }
 }
 
-/// With a body, it is a POST.
-fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> Made {
-    let given = query.iter().filter_map(|(name, value)| Some(format!("{name}={}", escaped((*value)?))));
+/// Builds an API request, which is a POST if it has a body and a GET otherwise.
+fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> RequestResult {
+    let parameters = query.iter().filter_map(|(name, value)| Some(format!("{name}={}", escaped((*value)?))));
     let request = Request::builder()
         .method(if body.is_some() { Method::POST } else { Method::GET })
-        .uri(format!("/v1/{path}?{}", Vec::from_iter(given).join("&")))
+        .uri(format!("/v1/{path}?{}", Vec::from_iter(parameters).join("&")))
         .header(crate::MARK, "1");
     request.body(body.map(|json| json.to_string()).unwrap_or_default()).map_err(|error| error.to_string())
 }
@@ -72,29 +76,29 @@ fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> M
 struct ListWorkflows {}
 
 impl Arguments for ListWorkflows {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request("tools", &[], None)
     }
 }
 
-/// Starts a run of a workflow and waits for it. Gives the run, with its output or error if it has ended.
+/// Starts a run of a workflow and waits for it. Returns the run, with its output or error if it has ended.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct RunWorkflow {
-    /// Its name.
+    /// The name of the workflow.
     workflow: String,
-    /// It must fit the workflow's inputSchema.
+    /// The run's input, which must match the workflow's inputSchema.
     input: Option<Value>,
-    /// A business id such as "refund-1042". While a run has it, no other can start with it.
+    /// A business id such as "refund-1042". While an open run has this id, no other run can start with it.
     workflow_id: Option<String>,
-    /// A second call with the same key gives the first call's run.
+    /// A second call with the same key returns the first call's run.
     idempotency_key: Option<String>,
-    /// How long to wait for the end, from "0s" to the default, "30s".
+    /// How long to wait for the run to end, from "0s" to the default, "30s".
     wait: Option<String>,
 }
 
 impl Arguments for RunWorkflow {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         let body =
             json!({ "input": self.input, "workflowId": self.workflow_id, "idempotencyKey": self.idempotency_key });
         let path = format!("workflows/{}/runs", segment(&self.workflow)?);
@@ -106,20 +110,20 @@ impl Arguments for RunWorkflow {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ListRuns {
-    /// Only those of this workflow.
+    /// Lists only runs of this workflow.
     workflow: Option<String>,
-    /// Only those with this business id.
+    /// Lists only runs with this business id.
     workflow_id: Option<String>,
-    /// Only those that are queued, running, held, worked, failed or cancelled.
+    /// Lists only runs in this state: queued, running, held, worked, failed or cancelled.
     state: Option<String>,
-    /// 20 if unset.
+    /// The maximum number of runs to return. The default is 20.
     limit: Option<u16>,
-    /// The nextCursor of the last answer.
+    /// The nextCursor of the previous response, to get the next page.
     cursor: Option<String>,
 }
 
 impl Arguments for ListRuns {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         let limit = Some(self.limit.unwrap_or(20).to_string());
         let query = [
             ("workflow", &self.workflow),
@@ -132,17 +136,17 @@ impl Arguments for ListRuns {
     }
 }
 
-/// Gives a run: its status, what it waits for, and its output or error.
+/// Returns a run: its status, what it waits for, and its output or error.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct GetRun {
     run_id: RunId,
-    /// How long to wait for its end, up to "30s".
+    /// How long to wait for the run to end, up to "30s".
     wait: Option<String>,
 }
 
 impl Arguments for GetRun {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(&format!("runs/{}", self.run_id), &[("wait", self.wait.as_deref())], None)
     }
 }
@@ -152,12 +156,12 @@ impl Arguments for GetRun {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct GetSteps {
     run_id: RunId,
-    /// The nextCursor of the last answer.
+    /// The nextCursor of the previous response, to get the next page.
     cursor: Option<String>,
 }
 
 impl Arguments for GetSteps {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(&format!("runs/{}/steps", self.run_id), &[("cursor", self.cursor.as_deref())], None)
     }
 }
@@ -169,12 +173,12 @@ struct SignalRun {
     run_id: RunId,
     /// The signal's name.
     signal: String,
-    /// What the run's code receives.
+    /// The value that the run's code receives.
     body: Option<Value>,
 }
 
 impl Arguments for SignalRun {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(
             &format!("runs/{}/signals/{}", self.run_id, segment(&self.signal)?),
             &[],
@@ -183,17 +187,17 @@ impl Arguments for SignalRun {
     }
 }
 
-/// Asks a run to stop. It cleans up, and undoes the steps that can be undone.
+/// Asks a run to stop. The run cleans up, and undoes the steps that can be undone.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct CancelRun {
     run_id: RunId,
-    /// For the people who look at the run later.
+    /// The reason, for people who look at the run later.
     reason: Option<String>,
 }
 
 impl Arguments for CancelRun {
-    fn request(self) -> Made {
+    fn request(self) -> RequestResult {
         request(&format!("runs/{}/cancel", self.run_id), &[], Some(json!({ "reason": self.reason })))
     }
 }
