@@ -23,18 +23,18 @@ pub const STACK_BYTES: usize = 64 * MIB;
 
 #[derive(Serialize, Deserialize)]
 enum Job {
-    Build(Sources, Limits),
-    AddPackages(PathBuf, Sources),
+    Build { sources: Sources, limits: Limits },
+    AddPackages { folder: PathBuf, sources: Sources },
 }
 
 pub async fn build(sources: Sources, limits: Limits) -> BuildResult {
-    with_time_limit(run_in_child(Job::Build(sources, limits))).await.map_err(|problem| vec![problem])?
+    with_time_limit(run_in_child(Job::Build { sources, limits })).await.map_err(|problem| vec![problem])?
 }
 
 /// Adds the packages that the sources import. This reads local files, so `dir` must come from this machine's user and
 /// never from a request.
 pub async fn add_packages(dir: &Path, own_files: Sources) -> (Result<Sources, Problem>, Consulted) {
-    let job = async { run_in_child(Job::AddPackages(std::path::absolute(dir)?, own_files)).await };
+    let job = async { run_in_child(Job::AddPackages { folder: std::path::absolute(dir)?, sources: own_files }).await };
     with_time_limit(job).await.unwrap_or_else(|problem| (Err(problem), Consulted::default()))
 }
 
@@ -71,11 +71,13 @@ pub fn serve() -> anyhow::Result<()> {
     }
     let job: Job = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;
     let work = move || match job {
-        Job::Build(sources, limits) => {
+        Job::Build { sources, limits } => {
             let describe = |bundles| stepwell_guests::describe(bundles, &Arc::new(limits));
             serde_json::to_vec(&stepwell_compiler::compile(&sources).and_then(describe))
         }
-        Job::AddPackages(dir, own_files) => serde_json::to_vec(&stepwell_compiler::add_packages(&dir, &own_files)),
+        Job::AddPackages { folder: dir, sources: own_files } => {
+            serde_json::to_vec(&stepwell_compiler::add_packages(&dir, &own_files))
+        }
     };
     let result = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?.join();
     Ok(std::io::stdout().write_all(&result.ok().context("the compiler panicked")??)?)

@@ -89,7 +89,7 @@ impl AuditedRun {
     /// Returns the results of the run's finished steps, including inherited results.
     pub fn finishes(&self) -> impl Iterator<Item = (&StepId, &Finish)> {
         self.facts.iter().filter_map(|fact| match fact.kind.unwrapped() {
-            FactKind::Step(step, StepFact::Finished(finish)) => Some((step, finish)),
+            FactKind::Step { step, fact: StepFact::Finished(finish) } => Some((step, finish)),
             _ => None,
         })
     }
@@ -235,7 +235,7 @@ impl World {
                 self.count("holder lost");
                 ensure!(self.audit.executors_had_faults, "it was taken from an executor that could be heard");
             }
-            FactKind::Step(_, StepFact::Finished(finish)) => {
+            FactKind::Step { fact: StepFact::Finished(finish), .. } => {
                 self.count(format!("step {:?}", finish.kind));
                 if let Err(error) = &finish.outcome {
                     self.count(format!("error {:?}", error.code));
@@ -248,7 +248,7 @@ impl World {
         ensure!(audited.run.is_open(), "{:?} comes after its end", fact.kind);
         match (&fact.kind, &audited.run.phase) {
             (FactKind::Claimed(_), phase) => ensure!(*phase == Phase::Ready, "it was claimed while {phase:?}"),
-            (FactKind::Step(step, _), phase) => {
+            (FactKind::Step { step, .. }, phase) => {
                 ensure!(matches!(phase, Phase::Claimed { .. }), "{} was reported with no claim", step.name);
                 ensure!(
                     audited.finishes().all(|(done, _)| done != step),

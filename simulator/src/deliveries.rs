@@ -142,7 +142,7 @@ fn signal_outcomes(audit: &Audit, letters: &[Value]) -> BTreeMap<String, SignalO
     for (id, audited) in &audit.runs {
         // Inherited results are not counted, because the code read those signals in the earlier run.
         for fact in &audited.facts {
-            if let FactKind::Step(_, StepFact::Finished(finish)) = &fact.kind
+            if let FactKind::Step { fact: StepFact::Finished(finish), .. } = &fact.kind
                 && let Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(body)), .. } = finish
                 && let Some(tag) = tag_of(&audit.json(body))
             {

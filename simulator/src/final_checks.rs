@@ -107,7 +107,9 @@ pub fn increments(audit: &Audit, workflow: &str) -> u64 {
     let facts =
         audit.runs.values().filter(|audited| audited.run.workflow == workflow).flat_map(|audited| &audited.facts);
     let is_increment = |fact: &&Fact| match &fact.kind {
-        FactKind::Step(step, StepFact::Finished(finish)) => step.name.starts_with("count-") && finish.outcome.is_ok(),
+        FactKind::Step { step, fact: StepFact::Finished(finish) } => {
+            step.name.starts_with("count-") && finish.outcome.is_ok()
+        }
         _ => false,
     };
     facts.filter(is_increment).count() as u64

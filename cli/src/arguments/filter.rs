@@ -96,7 +96,7 @@ impl Filter {
 #[cfg(test)]
 mod tests {
     use clap::FromArgMatches;
-    use stepwell_model::query::RunFilter;
+    use stepwell_model::RunFilter;
 
     use super::*;
 

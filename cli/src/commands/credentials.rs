@@ -7,7 +7,7 @@ use anyhow::{Context as _, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use stepwell_bus::link::Links;
-use stepwell_model::command::{AddKey, GetShard};
+use stepwell_model::messages::{AddKey, GetShard};
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Name, Role};
 use stepwell_views::access::Confirmation;
 use stepwell_views::lists::RestoredCredentials;

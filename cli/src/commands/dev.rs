@@ -13,7 +13,7 @@ use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service};
 use stepwell_compiler::{Consulted, Stamps};
 use stepwell_model::bundle::Problem;
-use stepwell_model::command::{AddKey, GetKey};
+use stepwell_model::messages::{AddKey, GetKey};
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Role};
 use stepwell_nats_server::Server;
 use stepwell_telemetry::Readiness;

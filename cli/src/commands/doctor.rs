@@ -8,9 +8,9 @@ use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Server, records, subjects};
-use stepwell_model::command::{GetLimits, GetOrganizations, GetRebuild};
-use stepwell_model::overview::{GetOverview, Overview};
-use stepwell_model::query::{Diagnose, Finding, ReadProgress};
+use stepwell_model::messages::{
+    Diagnose, Finding, GetLimits, GetOrganizations, GetOverview, GetRebuild, Overview, ReadProgress,
+};
 use stepwell_model::{DEFAULT_ORGANIZATION, Name, Organization, Shard, Timestamp};
 
 use crate::output;

@@ -4,7 +4,7 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, Context};
 use serde_json::{Value, json};
 use stepwell_bus::{Bus, Service};
-use stepwell_model::command::{Trigger, Triggered};
+use stepwell_model::messages::{Trigger, Triggered};
 use stepwell_model::{DEFAULT_ORGANIZATION, Digest, TriggerMessage};
 use stepwell_testbed::{Api, until};
 
@@ -142,7 +142,7 @@ async fn nats_credentials_give_only_what_their_holder_needs() {
         publisher.get_stream("JOURNAL_0"),
         async { publisher.publish("stepwell.blob.default.x.0", "1".into()).await?.await },
         async { server.jetstream.publish("stepwell.trigger.default.echo", "1".into()).await?.await },
-        link.send(stepwell_model::command::AddKey(key)),
+        link.send(stepwell_model::messages::AddKey(key)),
     );
     assert!(journal.is_err() && other.is_err() && triggers.is_err() && added.is_err());
 }

@@ -9,8 +9,7 @@ use futures_util::future::join_all;
 use stepwell_bus::blobs::Lost;
 use stepwell_bus::nats::Delivery;
 use stepwell_bus::persist;
-use stepwell_model::access::SecretRead;
-use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
+use stepwell_model::messages::{Claim, Claimed, Dispatch, Grant, SecretRead};
 use stepwell_model::{Fact, FactKind, Holder, Timestamp, codec};
 
 use crate::cache::CachedRun;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use stepwell_context::{Idle, Json, SliceEnd};
-use stepwell_model::command::Inspect;
+use stepwell_model::messages::Inspect;
 use stepwell_model::{Code, FactKind, Failure, codec};
 
 use crate::executor::Executor;

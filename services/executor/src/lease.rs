@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use stepwell_bus::link::Link;
 use stepwell_bus::persist;
-use stepwell_model::command::{Report, Reported};
+use stepwell_model::messages::{Report, Reported};
 use stepwell_model::{Holder, RunId};
 use tokio::time::Instant;
 

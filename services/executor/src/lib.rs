@@ -30,7 +30,7 @@ use ipnet::IpNet;
 use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service, persist, subjects};
 use stepwell_model::Name;
-use stepwell_model::command::{GetLimits, Offer};
+use stepwell_model::messages::{GetLimits, Offer};
 use stepwell_telemetry::Flag;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;

@@ -4,7 +4,7 @@ use stepwell_bus::blobs::Lost;
 use stepwell_bus::link::Link;
 use stepwell_bus::records;
 use stepwell_context::{RunContext, inheritance_due, inherited, with_inheritance};
-use stepwell_model::command::HistoryPage;
+use stepwell_model::messages::HistoryPage;
 use stepwell_model::{Fact, FactKind, Program, RunId, StepDefaults, Timestamp, Value};
 
 use crate::executor::Executor;

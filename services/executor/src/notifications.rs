@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use stepwell_model::codec;
-use stepwell_model::command::Notice;
+use stepwell_model::messages::Notice;
 
 use crate::claim;
 use crate::executor::Executor;

@@ -4,8 +4,7 @@ use futures_util::FutureExt;
 use stepwell_bus::link::Link;
 use stepwell_bus::{Bus, blobs, lookup, persist};
 use stepwell_context::Preparation;
-use stepwell_model::access::{ReadSecret, SecretRead};
-use stepwell_model::command::{Report, Reported};
+use stepwell_model::messages::{ReadSecret, Report, Reported, SecretRead};
 use stepwell_model::{Fact, FactKind, Holder, Name, RunId, StepFact};
 
 /// This executor no longer holds the run.
@@ -60,10 +59,11 @@ impl Reporter {
         }
         let lookup_requests: Vec<_> =
             preparations.iter().filter_map(|(_, preparation)| preparation.wanted.clone()).collect();
-        let look_up = || lookup::look_up(bus, self.link.shard(), organization, &lookup_requests, stepwell_checks::judge);
+        let look_up =
+            || lookup::look_up(bus, self.link.shard(), organization, &lookup_requests, stepwell_checks::judge);
         let mut found = Box::pin(persist("look records up for a run", look_up)).await.into_iter();
         for (index, Preparation { wanted: lookup_request, by_reference }) in preparations {
-            let FactKind::Step(_, StepFact::Asked { ask: command, evidence }) = &mut facts[index].kind else {
+            let FactKind::Step { fact: StepFact::Asked { ask: command, evidence }, .. } = &mut facts[index].kind else {
                 continue;
             };
             *evidence = if lookup_request.is_some() { found.next().map(Box::new) } else { None };

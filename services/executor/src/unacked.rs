@@ -5,7 +5,7 @@ use async_nats::jetstream::AckKind;
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
 use stepwell_bus::Bus;
-use stepwell_model::command::Dispatch;
+use stepwell_model::messages::Dispatch;
 
 #[derive(Default)]
 pub(crate) struct UnackedDispatches(Mutex<HashMap<Dispatch, Delivery>>);

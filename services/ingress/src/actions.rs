@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use stepwell_bus::blobs;
-use stepwell_model::action::{Act, Acted, Action, Evidence, Idempotency, NotDone, Wanted};
-use stepwell_model::task::TaskReport;
-use stepwell_model::{Digest, Document, Fingerprint, Name, Origin, Refusal, RunId, Value};
+use stepwell_model::messages::{Act, Acted, Action, Idempotency, TaskReport};
+use stepwell_model::{Digest, Document, Evidence, Fingerprint, Name, NotDone, Origin, Refusal, RunId, Value, Wanted};
 
 use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
@@ -103,9 +102,9 @@ fn values(action: &mut Action) -> [Option<&mut Value>; 2] {
         Action::Emit { body, trigger, .. }
         | Action::Webhook { body, trigger, .. }
         | Action::Replay { body, trigger, .. } => [Some(&mut body.value), Some(trigger)],
-        Action::Signal(_, signal) => [Some(&mut signal.body), None],
-        Action::Update(_, update) => [Some(&mut update.body), None],
-        Action::Task(_, TaskReport::Completed(output)) => [Some(output), None],
+        Action::Signal { signal, .. } => [Some(&mut signal.body), None],
+        Action::Update { update, .. } => [Some(&mut update.body), None],
+        Action::Task { report: TaskReport::Completed(output), .. } => [Some(output), None],
         _ => [None, None],
     }
 }

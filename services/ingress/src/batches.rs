@@ -8,10 +8,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_ambient::HashMap;
 use stepwell_bus::persist;
-use stepwell_model::action::{Act, Action, Control, Evidence, Redo, Target, Wanted};
-use stepwell_model::command::{AdvanceBatch, BatchPage, GetBatches};
-use stepwell_model::query::{Cursor, Page};
-use stepwell_model::{BatchAction, BatchJob, BatchOrder, Code, Digest, Keeps, Refusal, Run, RunId, Status};
+use stepwell_model::messages::{Act, Action, AdvanceBatch, BatchPage, Control, GetBatches, Redo};
+use stepwell_model::{
+    BatchAction, BatchJob, BatchOrder, Code, Cursor, Digest, Evidence, Keeps, Page, Refusal, Run, RunId, Status,
+    Target, Wanted,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::reads::with_timeout;
@@ -81,7 +82,7 @@ async fn process_run(
         Err(why) => return skip(why),
     };
     let BatchOrder { action, version, reason, resend, .. } = &job.order;
-    let control = |control| Action::Control(Target::Run(run.id), control, reason.clone());
+    let control = |control| Action::Control { target: Target::Run(run.id), control, reason: reason.clone() };
     let action = match action {
         BatchAction::Cancel => Ok(control(Control::Cancel)),
         BatchAction::Terminate => Ok(control(Control::Terminate)),

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use stepwell_bus::callout::{USER_PREFIX, account};
 use stepwell_bus::nats::Messages;
 use stepwell_bus::{REQUEST_TIMEOUT, access};
-use stepwell_model::access::{GetNatsUser, NatsUser};
-use stepwell_model::{Timestamp, check_organization_name};
+use stepwell_model::messages::GetNatsUser;
+use stepwell_model::{NatsUser, Timestamp, check_organization_name};
 
 use crate::Ingress;
 

@@ -1,7 +1,7 @@
 //! Reads an organization's workflows from the scheduler.
 
-use stepwell_model::command::GetWorkflows;
-use stepwell_model::{Deployed, Name, Refusal};
+use stepwell_model::messages::{Deployed, GetWorkflows};
+use stepwell_model::{Name, Refusal};
 
 use crate::Tenant;
 use crate::reads::with_timeout;

@@ -1,8 +1,7 @@
 //! Builds resets and reruns from the old run's history, and finds the runs that were derived from a run.
 
-use stepwell_model::action::{Action, Redo, Wanted};
-use stepwell_model::command::GetRedos;
-use stepwell_model::{Keeps, Redos, Refusal, Run, RunId, Timestamp, VersionChoice};
+use stepwell_model::messages::{Action, GetRedos, Redo};
+use stepwell_model::{Keeps, Redos, Refusal, Run, RunId, Timestamp, VersionChoice, Wanted};
 
 use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};

@@ -27,7 +27,7 @@ use futures_util::future::BoxFuture;
 use stepwell_bus::link::{Link, Links};
 use stepwell_bus::{Bus, Service, persist, subjects};
 use stepwell_model::bundle::{Build, Problem, Sources};
-use stepwell_model::command::{AddKey, GetLimits};
+use stepwell_model::messages::{AddKey, GetLimits};
 use stepwell_model::{ApiKey, Limits, Name};
 use stepwell_telemetry::Flag;
 use stepwell_vault::Vault;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
-use stepwell_model::access::{GetSecretValues, Secret};
-use stepwell_model::{Name, Position, Refusal};
+use stepwell_model::messages::GetSecretValues;
+use stepwell_model::{Name, Position, Refusal, Secret};
 use stepwell_vault::Masker;
 
 use crate::reads::with_timeout;

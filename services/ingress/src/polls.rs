@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
-use stepwell_model::task::{ReportTask, TakeTasks, TakenTask, TakenTasks, TaskReport};
+use stepwell_model::messages::{ReportTask, TakeTasks, TakenTask, TakenTasks, TaskReport};
 use stepwell_model::{Name, Refusal};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;

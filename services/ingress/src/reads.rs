@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use stepwell_bus::{blobs, lookup, records};
-use stepwell_model::action::{Evidence, Target, Wanted};
-use stepwell_model::command::{GetHistory, GetLimits, GetOpenRuns, GetRun, Watch};
-use stepwell_model::query::{Cursor, ListRuns, Listing, Page, ReadHistory, ReadRun, RunFilter};
+use stepwell_model::messages::{
+    GetHistory, GetLimits, GetOpenRuns, GetRun, ListRuns, Listing, ReadHistory, ReadRun, Watch,
+};
 use stepwell_model::{
-    Acceptance, Code, Fact, FactKind, Memo, Name, Position, Refusal, Run, RunId, Shard, Timestamp, Value,
+    Acceptance, Code, Cursor, Evidence, Fact, FactKind, Memo, Name, Page, Position, Refusal, Run, RunFilter, RunId,
+    Shard, Target, Timestamp, Value, Wanted,
 };
 use tokio::time::Instant;
 

@@ -1,8 +1,7 @@
 //! Submits an action that may start a run, and waits for that run's result.
 
 use bytes::Bytes;
-use stepwell_model::action::{Act, Acted};
-use stepwell_model::command::Watch;
+use stepwell_model::messages::{Act, Acted, Watch};
 use stepwell_model::{FactKind, Finish, Refusal, Run, RunId, Status, StepFact};
 use tokio::time::Instant;
 
@@ -65,7 +64,7 @@ impl Ingress {
     pub async fn response(&self, tenant: &Tenant, run: &Run) -> Result<Option<Bytes>, Refusal> {
         let Some(index) = run.ties().responded else { return Ok(None) };
         match Box::pin(self.page(tenant, run.id, index)).await?.first().map(|fact| fact.kind.unwrapped()) {
-            Some(FactKind::Step(_, StepFact::Finished(Finish { outcome: Ok(Some(json)), .. }))) => {
+            Some(FactKind::Step { fact: StepFact::Finished(Finish { outcome: Ok(Some(json)), .. }), .. }) => {
                 self.resolve(&run.organization, json).await.map(Some)
             }
             _ => Ok(None),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future;
 use prometheus::Gauge;
 use stepwell_bus::{persist, triggers};
-use stepwell_model::command::GetOrganizations;
+use stepwell_model::messages::GetOrganizations;
 use stepwell_model::{Organization, Timestamp};
 use stepwell_telemetry::{Flag, gauge};
 use tokio_util::task::AbortOnDropHandle;

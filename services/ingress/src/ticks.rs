@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stepwell_bus::persist;
-use stepwell_model::action::{Evidence, Wanted};
-use stepwell_model::command::InformTicks;
+use stepwell_model::messages::InformTicks;
+use stepwell_model::{Evidence, Wanted};
 
 use crate::{Ingress, Tenant};
 

@@ -10,9 +10,8 @@ use futures_util::{StreamExt, future};
 use prometheus::IntCounterVec;
 use stepwell_bus::nats::{Consumer, Delivery};
 use stepwell_bus::{Bus, Patience, blobs, persist, triggers};
-use stepwell_model::action::{NotDone, Wanted};
-use stepwell_model::command::{Trigger, Triggered};
-use stepwell_model::{Name, Timestamp};
+use stepwell_model::messages::{Trigger, Triggered};
+use stepwell_model::{Name, NotDone, Timestamp, Wanted};
 use stepwell_telemetry::counter_by;
 
 use crate::incoming::message;

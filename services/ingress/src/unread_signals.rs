@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
 use stepwell_bus::{blobs, persist, records};
 use stepwell_context::{SignalOutcome, SortedSignal, inheritance_due, next_input, sort_signals, with_inheritance};
-use stepwell_model::action::{Evidence, NotDone};
+use stepwell_model::messages::{GetLeftovers, LeftoverLetter, LeftoverStep, SettleLeftovers};
 use stepwell_model::{
-    Code, Document, Fact, FactKind, GetLeftovers, LeftoverLetter, LeftoverStep, Leftovers, Name, NextRun, PAGE_BYTES,
-    Refusal, RunId, SettleLeftovers, Timestamp, Value, codec, label, pieces,
+    Code, Document, Evidence, Fact, FactKind, Leftovers, Name, NextRun, NotDone, PAGE_BYTES, Refusal, RunId, Timestamp,
+    Value, codec, label, pieces,
 };
 use tokio::sync::Notify;
 

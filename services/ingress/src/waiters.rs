@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
-use stepwell_model::command::{Tidings, Watch};
+use stepwell_model::messages::{Tidings, Watch};
 use stepwell_model::{Run, RunId, codec};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
@@ -64,11 +64,11 @@ pub(crate) async fn listen(ingress: Arc<Ingress>, mut notifications: stepwell_bu
                     ingress.leftovers.of(&organization).notify_one();
                     continue;
                 }
-                Tidings::SecretsChanged(shard, position) => {
+                Tidings::SecretsChanged { shard, position } => {
                     ingress.links.to(shard).note_secrets_changed(position);
                     continue;
                 }
-                Tidings::Tasks(organization, queue) => {
+                Tidings::Tasks { organization, queue } => {
                     ingress.polls.wake(&(organization, queue));
                     continue;
                 }

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use prometheus::GaugeVec;
 use stepwell_bus::nats::Messages;
 use stepwell_bus::subjects;
-use stepwell_model::query::Progress;
+use stepwell_model::messages::Progress;
 use stepwell_model::{Shard, codec};
 use stepwell_telemetry::gauge_by;
 use tokio::sync::{Notify, watch};

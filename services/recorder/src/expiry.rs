@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prometheus::{Gauge, IntCounterVec};
 use stepwell_bus::link::Links;
-use stepwell_model::command::GetLimits;
+use stepwell_model::messages::GetLimits;
 use stepwell_model::{DeadLetter, Limits, Retention, Run, Timestamp};
 use stepwell_store::Swept;
 use stepwell_telemetry::{counter_by, gauge};

@@ -38,7 +38,7 @@ pub(crate) async fn fold(
                 Event::Receipt { key, at, lasting, receipt } => {
                     entries.add_idempotency_record(key, position, (!lasting).then_some(at), receipt)
                 }
-                Event::State(key, change) => entries.add_state_change(key, position, change),
+                Event::State { key, change } => entries.add_state_change(key, position, change),
                 other => changes.note(&other),
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use prometheus::Histogram;
 use stepwell_bus::journal::{Broken, Journal, Reader, Standing};
 use stepwell_bus::persist;
-use stepwell_model::query::Progress;
+use stepwell_model::messages::Progress;
 use stepwell_model::{Checkpoint, Commit, Position, Snapshot};
 use stepwell_telemetry::seconds_histogram;
 
@@ -85,7 +85,7 @@ pub(crate) async fn run(recorder: &Recorder, assignment: &ShardAssignment) -> an
         match broken {
             Broken::Gap { .. } if is_overtaken(checkpoint).await => {}
             Broken::Gap { .. } => anyhow::bail!("{broken}; the store lacks what it once had, so check its URL"),
-            Broken::Unreadable(..) => return Err(broken.into()),
+            Broken::Unreadable { .. } => return Err(broken.into()),
             Broken::Lost | Broken::Taken => tokio::time::sleep(LOST_JOURNAL_RETRY_DELAY).await,
         }
     }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stepwell_ambient::HashMap;
-use stepwell_model::action::{Evidence, Wanted};
-use stepwell_model::query::{Listing, RunFilter};
-use stepwell_model::{Cell, Change, Content, Digest, Name, Position, Receipt, StateKey, Timestamp, state_value};
+use stepwell_model::messages::Listing;
+use stepwell_model::{
+    Cell, Change, Content, Digest, Evidence, Name, Position, Receipt, RunFilter, StateKey, Timestamp, Wanted,
+    state_value,
+};
 
 use crate::{Recorder, retry_store};
 
@@ -47,7 +49,7 @@ impl KvWrites {
                     id,
                     position,
                     expires: None,
-                    content: Content::State(key, state_value(before, &changes)),
+                    content: Content::State { key, json: state_value(before, &changes) },
                 });
             }
         }
@@ -85,7 +87,7 @@ pub(crate) async fn look_up(
         let entry = entry.filter(|entry| entry.expires.is_none_or(|at| at > Timestamp::now()))?;
         match entry.content {
             Content::Receipt(receipt) => Some(receipt),
-            Content::State(..) => None,
+            Content::State { .. } => None,
         }
     });
     let mut runs = runs

@@ -8,11 +8,11 @@ use futures_util::StreamExt;
 use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::records::QUERY_TIMEOUT;
 use stepwell_bus::{Service, subjects};
-use stepwell_model::query::{
-    Diagnose, ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, LookUp, Page, Progress, Query, Question,
+use stepwell_model::messages::{
+    Diagnose, ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, LookUp, Progress, Query, Question,
     ReadCell, ReadChunk, ReadHistory, ReadProgress, ReadRun,
 };
-use stepwell_model::{DeadLetter, Position, Run, Shard, codec};
+use stepwell_model::{DeadLetter, Page, Position, Run, Shard, codec};
 use stepwell_telemetry::Flag;
 use tokio::sync::Semaphore;
 

@@ -69,10 +69,10 @@ fn span(trace: Trace, run: &Run, fact: &Fact) -> Option<Value> {
             let status = ("stepwell.run.status", label(run.status()));
             return Some(describe(&run.workflow, root, trace.parent, run.started_at, run.error(), status));
         }
-        FactKind::Step(step, StepFact::TryFailed { attempt, started_at, error, .. }) => {
+        FactKind::Step { step, fact: StepFact::TryFailed { attempt, started_at, error, .. } } => {
             (step, attempt, started_at, Some(error))
         }
-        FactKind::Step(step, StepFact::Finished(Finish { attempt, started_at, outcome, .. })) => {
+        FactKind::Step { step, fact: StepFact::Finished(Finish { attempt, started_at, outcome, .. }) } => {
             (step, attempt, started_at, outcome.as_ref().err())
         }
         _ => return None,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use stepwell_ambient::HashMap;
-use stepwell_model::overview::Activity;
+use stepwell_model::messages::Activity;
 use stepwell_model::{Name, Status, StatusGroup, Timestamp};
 
 const SPAN_MICROS: i64 = 30_000_000;

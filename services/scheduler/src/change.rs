@@ -1,8 +1,7 @@
 //! Works out what the leader must do about a journal event, such as dispatch a run or notify another service.
 
 use stepwell_engine::State;
-use stepwell_model::task::Environment;
-use stepwell_model::{Awaited, Event, FactKind, Name, NodeId, RunId};
+use stepwell_model::{Awaited, Event, FactKind, Name, NodeId, RunId, TaskEnvironment};
 
 use crate::watchers::holder;
 
@@ -51,7 +50,7 @@ impl Change {
     pub fn of(event: &Event, state: &State, reported: Option<RunId>) -> Option<Self> {
         let (id, facts) = match event {
             Event::Run { id, facts, .. } => (*id, facts),
-            Event::OrganizationSet(organization, _) => return Some(Self::Organization(organization.clone())),
+            Event::OrganizationSet { organization, .. } => return Some(Self::Organization(organization.clone())),
             Event::Leftovers(unread) if unread.letters == 0 => {
                 return Some(Self::Leftovers(unread.organization.clone()));
             }
@@ -76,7 +75,7 @@ impl Change {
                     let run = state.run(id)?;
                     return Some(Self::Task {
                         organization: run.organization.clone(),
-                        queue: Environment::of(run).queue_key(&task.queue),
+                        queue: TaskEnvironment::of(run).queue_key(&task.queue),
                     });
                 }
                 FactKind::Resumed => {

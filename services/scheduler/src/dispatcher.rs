@@ -9,7 +9,7 @@ use std::time::Duration;
 use stepwell_ambient::HashMap;
 use stepwell_bus::{Bus, persist, subjects, work};
 use stepwell_engine::State;
-use stepwell_model::command::{Dispatch, Notice};
+use stepwell_model::messages::{Dispatch, Notice};
 use stepwell_model::{DEFAULT_POOL, Name, Run, RunId, Shard, Timestamp, codec};
 use tokio::sync::watch;
 use tokio::time::Instant;

@@ -11,8 +11,7 @@ use stepwell_bus::journal::{Journal, Lineage, records_of};
 use stepwell_bus::link::{Answers, BATCH_BYTES, Batch};
 use stepwell_bus::{Bus, Service, subjects};
 use stepwell_engine::{Context, Decider, Due, State};
-use stepwell_model::command::Command;
-use stepwell_model::query::Progress;
+use stepwell_model::messages::{Command, Progress};
 use stepwell_model::{CommitBuffer, Digest, Event, Limits, NodeId, Phase, Position, RunId, Shard, Timestamp, codec};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -273,7 +272,7 @@ impl Leader {
         }
         let reported = report.map(|report| report.run);
         let mut reply = self.decide(liveness::SILENT_AFTER, reported, |decider| decider.decide(command));
-        if let stepwell_model::command::Reply::GetOverview(overview) = &mut reply {
+        if let stepwell_model::messages::Reply::GetOverview(overview) = &mut reply {
             overview.activity = self.activities.of(&overview.organization, Timestamp::now());
             overview.executors = self.liveness.of_pool(&overview.pool);
         }

@@ -69,7 +69,7 @@ async fn serve(bus: Bus, shard: Shard, settings: Settings, ready: Flag, stop: Ca
         // store.
         match ended.map_err(anyhow::Error::downcast::<Broken>) {
             Ok(()) => return Ok(()),
-            Err(Ok(unreadable @ Broken::Unreadable(..))) => return Err(unreadable.into()),
+            Err(Ok(unreadable @ Broken::Unreadable { .. })) => return Err(unreadable.into()),
             Err(Ok(broken)) => tracing::warn!(shard, "loading the shard again: {broken}"),
             Err(Err(error)) => return Err(error),
         }

@@ -9,8 +9,7 @@ use std::time::Duration;
 use stepwell_ambient::HashMap;
 use stepwell_bus::link::HEARTBEAT;
 use stepwell_engine::State;
-use stepwell_model::command::Offer;
-use stepwell_model::overview::Executor;
+use stepwell_model::messages::{Executor, Offer};
 use stepwell_model::{NodeId, Timestamp};
 use tokio::time::Instant;
 

@@ -128,9 +128,9 @@ impl Metrics {
                 tracing::warn!(%run_id, "the executor of a run went silent");
                 self.restarts.inc();
             }
-            FactKind::Step(_, StepFact::TryFailed { .. }) => step("retried"),
-            FactKind::Step(_, StepFact::Finished(Finish { outcome: Ok(_), .. })) => step("completed"),
-            FactKind::Step(_, StepFact::Finished(Finish { outcome: Err(error), .. })) => {
+            FactKind::Step { fact: StepFact::TryFailed { .. }, .. } => step("retried"),
+            FactKind::Step { fact: StepFact::Finished(Finish { outcome: Ok(_), .. }), .. } => step("completed"),
+            FactKind::Step { fact: StepFact::Finished(Finish { outcome: Err(error), .. }), .. } => {
                 step("failed");
                 if error.code == Code::OutcomeUnknown {
                     self.unknown_outcomes.inc();

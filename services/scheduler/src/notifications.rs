@@ -4,7 +4,7 @@ use bytes::Bytes;
 use stepwell_ambient::HashMap;
 use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::{Bus, Service, subjects};
-use stepwell_model::command::{Notice, Tidings};
+use stepwell_model::messages::{Notice, Tidings};
 use stepwell_model::{NodeId, Run, codec};
 use stepwell_vault::{Masker, Reader};
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex};
 
 use prometheus::GaugeVec;
-use stepwell_model::task::{Environment, QueueStand};
-use stepwell_model::{Name, Shard, Timestamp};
+use stepwell_model::messages::QueueStand;
+use stepwell_model::{Name, Shard, TaskEnvironment, Timestamp};
 use stepwell_telemetry::gauge_by;
 
 /// The most queues that one shard reports. There is a limit because workflows choose the names of queues. The queues
@@ -30,7 +30,7 @@ static SHOWN: Mutex<BTreeMap<Shard, BTreeSet<[Name; 2]>>> = Mutex::new(BTreeMap:
 /// Sets the gauges of `queues`, and removes the gauges of any other queue that the shard reported before.
 pub fn show<'a>(shard: Shard, queues: impl Iterator<Item = (&'a Name, QueueStand)>) {
     // A test run that waits for a worker must not raise an alert or add production workers.
-    let queues = queues.filter(|(_, queue)| queue.environment == Environment::Production);
+    let queues = queues.filter(|(_, queue)| queue.environment == TaskEnvironment::Production);
     let mut queues = Vec::from_iter(queues);
     let mut labels = BTreeSet::new();
     queues.sort_by_key(|(_, queue)| std::cmp::Reverse(queue.waiting));

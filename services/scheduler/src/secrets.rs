@@ -2,9 +2,8 @@
 
 use stepwell_ambient::HashMap;
 use stepwell_engine::State;
-use stepwell_model::Name;
-use stepwell_model::access::{Secret, SecretRead};
-use stepwell_model::command::Reply;
+use stepwell_model::messages::{Reply, SecretRead};
+use stepwell_model::{Name, Secret};
 use stepwell_vault::{Masker, Vault};
 
 /// Decrypts the secret in a reply to `ReadSecret`. Any other reply is returned unchanged.

@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use stepwell_bus::journal::{Broken, Journal, Lineage, Standing};
 use stepwell_bus::{Bus, Patience, persist, records, snapshots, subjects};
 use stepwell_engine::State;
-use stepwell_model::query::{ListSnapshots, Progress, ReadProgress};
+use stepwell_model::messages::{ListSnapshots, Progress, ReadProgress};
 use stepwell_model::{Checkpoint, CommitBuffer, Event, Position, Rebuild, Shard, SnapshotRef, Timestamp, codec};
 use stepwell_telemetry::Flag;
 use tokio::time::Instant;

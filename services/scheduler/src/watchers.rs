@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_engine::State;
-use stepwell_model::action::Act;
-use stepwell_model::command::{Command, GetRun, Notice, Tidings, Watch};
+use stepwell_model::messages::{Act, Command, GetRun, Notice, Tidings, Watch};
 use stepwell_model::{Name, NodeId, Phase, Position, Run, RunId, Shard, Timestamp};
 use tokio::time::Instant;
 
@@ -97,13 +96,14 @@ impl Watchers {
     pub fn secrets_changed(&self, shard: Shard, position: Position, notifications: &mut Notifications) {
         let waiting: HashSet<NodeId> = self.ingresses.values().flatten().map(|(ingress, _)| *ingress).collect();
         for ingress in waiting {
-            notifications.notify_ingress(ingress, Tidings::SecretsChanged(shard, position));
+            notifications.notify_ingress(ingress, Tidings::SecretsChanged { shard, position });
         }
     }
 
     pub fn has_tasks(&mut self, queue: (Name, Name), notifications: &mut Notifications) {
         for ingress in self.pollers.remove(&queue).into_iter().flat_map(|(ingresses, _)| ingresses) {
-            notifications.notify_ingress(ingress, Tidings::Tasks(queue.0.clone(), queue.1.clone()));
+            notifications
+                .notify_ingress(ingress, Tidings::Tasks { organization: queue.0.clone(), queue: queue.1.clone() });
         }
     }
 

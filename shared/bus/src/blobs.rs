@@ -7,7 +7,7 @@ use async_nats::HeaderMap;
 use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use stepwell_model::query::ReadChunk;
+use stepwell_model::messages::ReadChunk;
 use stepwell_model::{BlobRef, ChunkId, Digest, INLINE_BYTES_MAX, Name, Value};
 
 use crate::nats::{Consumer, Which};

@@ -12,7 +12,7 @@ use anyhow::Context as _;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use stepwell_model::command::{Command, Offer, Request};
+use stepwell_model::messages::{Command, Offer, Request};
 use stepwell_model::{Digest, NodeId, Position, Shard, codec};
 use tokio::sync::{Notify, oneshot};
 

@@ -1,9 +1,8 @@
 //! Lookups that the scheduler needs before it decides: stored records, and the results of checks on large values.
 
 use futures_util::future::OptionFuture;
-use stepwell_model::action::{Evidence, Wanted};
-use stepwell_model::query::LookUp;
-use stepwell_model::{Check, Examination, Judgement, Name, Shard, codec};
+use stepwell_model::messages::LookUp;
+use stepwell_model::{Check, Evidence, Examination, Judgement, Name, Shard, Wanted, codec};
 
 use crate::records::ask;
 use crate::{Bus, blobs};

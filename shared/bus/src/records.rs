@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use stepwell_model::command::{GetHistory, GetState, HistoryPage};
-use stepwell_model::query::{Query, Question, ReadCell, ReadHistory};
+use stepwell_model::messages::{GetHistory, GetState, HistoryPage, Query, Question, ReadCell, ReadHistory};
 use stepwell_model::{Change, Digest, Fact, RunId, StateKey, codec, state_value};
 
 use crate::link::Link;

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use stepwell_model::query::ReadChunk;
+use stepwell_model::messages::ReadChunk;
 use stepwell_model::{BlobRef, Merger, OpenRuns, SNAPSHOTS_OWNER, Snapshot, SnapshotRef, codec};
 
 use crate::{Bus, blobs, records};

@@ -22,7 +22,7 @@ mod triggers;
 #[cfg(test)]
 mod tests;
 
-use stepwell_model::command::{Command, Reply};
+use stepwell_model::messages::{Command, Reply};
 use stepwell_model::{Digest, Event, Fact, FactKind, Limits, NodeId, Phase, Position, Run, RunId, Timestamp};
 
 use crate::admission::queues::AdmissionState;
@@ -111,13 +111,13 @@ impl Decider<'_> {
             Command::GetRebuild(_) => Reply::GetRebuild(state.rebuild),
             Command::GetWorkflows(get) => Reply::GetWorkflows(state.catalog.page(&get, self.context.now)),
             Command::GetVersions(get) => {
-                let workflow = state.catalog.workflow(&get.0, &get.1);
+                let workflow = state.catalog.workflow(&get.organization, &get.workflow);
                 Reply::GetVersions(workflow.map(|workflow| workflow.newest_versions()).unwrap_or_default())
             }
             Command::GetPins(get) => {
-                Reply::GetPins(state.catalog.workflow(&get.0, &get.1).map(|workflow| workflow.pins.clone()))
+                Reply::GetPins(state.catalog.workflow(&get.organization, &get.workflow).map(|workflow| workflow.pins.clone()))
             }
-            Command::GetWebhook(get) => Reply::GetWebhook(state.webhook(&get.0, &get.1)),
+            Command::GetWebhook(get) => Reply::GetWebhook(state.webhook(&get.organization, &get.workflow)),
             Command::GetShard(get) => Reply::GetShard(state.catalog.shard_of(&get.0)),
             Command::GetLimits(_) => Reply::GetLimits(self.context.limits.clone()),
         };

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use stepwell_fuzz::{fuzz, fuzz_text};
 
+use crate::Cursor;
 use crate::bundle::Bundle;
-use crate::format_tests::stored;
-use crate::query::Cursor;
+use crate::records::format_tests::stored;
 use crate::time::{format_duration, parse_duration};
 use crate::*;
 

@@ -1,106 +1,84 @@
-//! The types that all parts of Stepwell share: the messages between services, and the records that they store.
+//! The types that all parts of Stepwell share: stored records, options, and the [`messages`] between services.
 //!
 //! Before you change a type that is stored or sent, read the rules in [`codec`].
 
-pub mod access;
-pub mod action;
-pub mod bundle;
 pub mod codec;
-pub mod command;
-pub mod content;
-pub mod overview;
-pub mod query;
-pub mod task;
-pub mod time;
+pub mod messages;
 
-mod announcement;
-mod ask;
-mod batch;
-mod catalog;
-mod causes;
-mod cell;
-mod check;
-mod cron;
-mod effects;
-mod event;
-mod fact;
-mod failure;
-mod fields;
-mod fingerprint;
-mod id;
-mod json_tokens;
-mod keys;
-mod limits;
-mod line;
-mod names;
 mod options;
-mod plan;
-mod response;
-mod retention;
-mod run;
-mod run_filter;
-mod schedule;
-mod secret_forms;
-mod signals;
-mod snapshot;
-mod status;
-mod terms;
-mod testing;
-mod ticks;
-mod ties;
-mod topic;
-mod trace;
-mod triggers;
-mod value;
-mod webhook;
-mod weight;
+mod records;
+mod values;
 
-#[cfg(test)]
-mod cron_tests;
-#[cfg(test)]
-mod format_tests;
 #[cfg(test)]
 mod fuzz_tests;
 
-pub use ask::*;
-pub use batch::*;
-pub use catalog::*;
-pub use causes::{Cause, Causes};
-pub use cell::*;
-pub use check::*;
-pub use cron::*;
-pub use effects::{Changes, EffectStatus, Effects, EffectsReport, NeedsRelease, SideEffect, StepEffects};
-pub use event::*;
-pub use fact::*;
-pub use failure::*;
-pub use fields::*;
-pub use fingerprint::*;
-pub use id::*;
-pub use json_tokens::*;
-pub use keys::*;
-pub use limits::*;
-pub use line::*;
-pub use names::*;
-pub use options::*;
-pub use plan::*;
-pub use response::*;
-pub use retention::*;
-pub use run::*;
-pub use schedule::*;
-pub use secret_forms::*;
-pub use signals::*;
-pub use snapshot::*;
-pub use status::*;
-pub use terms::*;
-pub use testing::*;
-pub use ticks::*;
-pub use ties::*;
-pub use time::Timestamp;
-pub use topic::*;
-pub use trace::*;
-pub use value::*;
-pub use webhook::*;
-pub use weight::*;
+pub use options::admission::{Concurrency, Rate, WhenFull};
+pub use options::limits::{Limits, MIB};
+pub use options::parse::{StartOptions, memo_of, parse_options};
+pub use options::plan::{Plan, STANDARD_PLAN};
+pub use options::response::{Response, check_header};
+pub use options::run::{ConflictPolicy, RetryPolicy, ReusePolicy, RunOptions};
+pub use options::run_filter::{Environment, RunCondition, RunFilter};
+pub(crate) use options::triggers::{Rules, TriggerOptions};
+pub use options::webhook::{Scheme, Signature, WEBHOOK_BYTES_MAX, Webhook};
+pub use records::batch::{BatchAction, BatchJob, BatchOrder, BatchStatus, VersionChoice};
+pub use records::bundle;
+pub use records::catalog::{
+    Controls, Definition, Listening, Organization, OrganizationSettings, Program, Published, StepDefaults, TriggerRule,
+    Version,
+};
+pub use records::check::{Check, Examination, Judgement};
+pub use records::credentials::{ApiKey, NATS_ACCOUNTS, NatsUser, Role, Secret};
+pub use records::effects::{Changes, EffectStatus, Effects, EffectsReport, NeedsRelease, SideEffect, StepEffects};
+pub use records::history::event::{
+    Acceptance, Ending, Fact, FactKind, Finish, Holder, Level, LogLine, Origin, Outcome, RequestRecord, Source,
+    StepFact, StepKind, TryId, UpdateFact, Wait, WaitingOn,
+};
+pub use records::history::event_id::FactId;
+pub use records::history::inbox::{Answer, Arrival, Decision, Update, Verdict};
+pub use records::history::pending::{Awaited, Awaiter, Pending};
+pub use records::history::step_command::Ask;
+pub use records::history::weight::{PAGE_BYTES, page};
+pub use records::journal::{Broadcast, Commit, CommitBuffer, DeadLetter, Event, Rebuild, Restore, TriggerMessage};
+pub use records::key_value::{Cell, Change, Content, Receipt, Redos, StateKey, StateWrite, state_value};
+pub use records::lookup::{Evidence, NotDone, Standing, Target, Wanted};
+pub use records::retention::{DAY, Retention, Usage, VersionUse};
+pub use records::run::admission::{Gate, Holdup, LineKeys, WaitingFor};
+pub use records::run::inheritance::{Inheritance, Keeps};
+pub use records::run::memo::{MEMO_BYTES_MAX, Memo, check_memo, merge_memo};
+pub use records::run::parameters::{FLOW_ACTIVE_MAX, Launch, Terms};
+pub use records::run::record::{Deadline, HistorySize, Phase, Run, Spent};
+pub use records::run::state::{Cancel, LOOK_BACK, Ties};
+pub use records::run::status::{Status, StatusGroup};
+pub use records::schedule::{CatchUp, Hitch, Rhythm, Schedule, ScheduleId, ScheduleRule, ScheduledRun, Skip};
+pub use records::signals::{
+    InboxCounts, InboxSize, InheritedSignals, Leftovers, NextRun, PassedOn, Signal, SignalStart, UnreadSignal,
+    WhichSignals,
+};
+pub use records::snapshot::{Merger, OpenRuns, SNAPSHOTS_OWNER, Snapshot, SnapshotRef, TriggersTaken, snapshots_for};
+pub use records::task::{OpenTask, PROGRESS_BYTES_MAX, TaskEnvironment, TaskLease, TaskOrder, TaskStand};
+pub use records::ticks::Ticks;
+pub use values::causes::{Cause, Causes};
+pub(crate) use values::cron::Calendar;
+pub use values::cron::Cron;
+pub use values::document::{Document, Pattern, Template};
+pub use values::failure::{Code, Failure, Refusal, Retry};
+pub use values::fingerprint::{Fingerprint, idempotency_key, start_key};
+pub use values::id::{Checkpoint, Digest, NodeId, Position, RunId, Shard, StepId};
+pub use values::json_tokens::{JsonTokens, json_string};
+pub(crate) use values::names::check_schedule_name;
+pub use values::names::{
+    check_event_name, check_length, check_organization_name, check_pool_name, check_queue_name, check_secret_name,
+    check_signal_name, check_step_name, check_workflow_id, check_workflow_name,
+};
+pub use values::page::{Cursor, Page};
+pub use values::secret_forms::{MASK, secret_forms};
+pub use values::test_runs::{PINS_BYTES_MAX, TEST_PREFIX, for_tests};
+pub use values::time::Timestamp;
+pub use values::topic::{ANY_WORKFLOW, Lineage, Topic};
+pub use values::trace::{SpanId, Trace};
+pub use values::value::{BlobRef, ChunkId, INLINE_BYTES_MAX, Value, pieces, shorten, trigger_of};
+pub use values::{content, time};
 
 /// A short text that is cheap to copy, such as the name of an organization, a workflow or a step.
 pub type Name = smol_str::SmolStr;

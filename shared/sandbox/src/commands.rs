@@ -5,8 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rquickjs::{Ctx, Object, Result};
 use stepwell_context::StepCall;
-use stepwell_model::action::Target;
-use stepwell_model::{Acceptance, Ask, Pattern, Signal, Timestamp, Value, check_signal_name, check_workflow_id};
+use stepwell_model::{
+    Acceptance, Ask, Pattern, Signal, Target, Timestamp, Value, check_signal_name, check_workflow_id,
+};
 
 use crate::arguments::Text;
 use crate::natives::{Maybe, duration, json_bytes, native};

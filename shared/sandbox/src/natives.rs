@@ -8,9 +8,8 @@ use bytes::Bytes;
 use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
 use stepwell_context::{GuestMessage, Handle, Operation, Owner, StepCall, StepOptions, WorkflowApi, outside_step};
-use stepwell_model::task::TaskOrder;
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Change, Definition, Level, Timestamp, parse_options};
+use stepwell_model::{Change, Definition, Level, TaskOrder, Timestamp, parse_options};
 
 use crate::arguments::Text;
 use crate::loader;

@@ -16,8 +16,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
-use stepwell_model::query::{Finding, Listing, Page, RunFilter};
-use stepwell_model::{Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef};
+use stepwell_model::messages::{Finding, Listing};
+use stepwell_model::{
+    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Page, Position, Run, RunFilter, RunId, Shard, SnapshotRef,
+};
 
 pub use crate::retention::{Swept, Upkeep, sweep};
 

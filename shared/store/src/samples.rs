@@ -1,7 +1,8 @@
 //! Records for tests, and ways to write and read them.
 
-use stepwell_model::query::{Cursor, Listing, RunFilter};
+use stepwell_model::messages::Listing;
 use stepwell_model::*;
+use stepwell_model::{Cursor, RunFilter};
 
 use crate::{Arc, Batch, RunChange, Store};
 
@@ -50,7 +51,7 @@ pub fn kv_entry(number: u32, sequence: u64, json: &'static str) -> Cell {
         id: digest(number),
         position: Position { generation: 0, sequence },
         expires: None,
-        content: Content::State(key, Some(json.into())),
+        content: Content::State { key, json: Some(json.into()) },
     }
 }
 

@@ -10,10 +10,10 @@ use stepwell_context::{
 };
 use stepwell_engine::{Context, Decider, State};
 use stepwell_guests::Program;
-use stepwell_model::action::{Act, Acted, Action, Deploy, Evidence, NotDone};
 use stepwell_model::bundle::Build;
-use stepwell_model::command::{Claim, Dispatch, GetState, Report, Reported, Request};
+use stepwell_model::messages::{Act, Acted, Action, Claim, Deploy, Dispatch, GetState, Report, Reported, Request};
 use stepwell_model::*;
+use stepwell_model::{Evidence, NotDone};
 
 pub(crate) const HOLDER: Holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
 
@@ -205,7 +205,7 @@ impl Engine {
             hosted.context.lock().take_output_so_far()
         };
         for (index, preparation) in output.preparations.drain(..) {
-            if let FactKind::Step(_, StepFact::Asked { evidence, .. }) = &mut output.facts[index].kind {
+            if let FactKind::Step { fact: StepFact::Asked { evidence, .. }, .. } = &mut output.facts[index].kind {
                 let receipts = preparation.wanted.into_iter().flat_map(|lookup| lookup.receipts).map(|key| (key, None));
                 *evidence = Some(Box::new(Evidence { receipts: receipts.collect(), ..Evidence::default() }));
             }

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use stepwell_context::{Action, DriverHandle, GuestMessage, Head, Idle, Outbound, Output, SliceEnd, Thrown};
 use stepwell_engine::Due;
-use stepwell_model::access::SecretRead;
-use stepwell_model::task::{GetQueues, ReportTask, TakeTasks, TaskReport};
+use stepwell_model::messages::{GetQueues, ReportTask, SecretRead, TakeTasks, TaskReport};
 use stepwell_model::{DEFAULT_ORGANIZATION, Digest, EffectStatus, FactKind, Name, RunId, Timestamp, TryId, Value};
 
 use crate::TIME_MAX;
@@ -248,7 +247,7 @@ impl Harness {
                 let input = text_of(&spec.input).parse().ok();
                 let report = match self.script.mock_step(&id, input)? {
                     Ok(json) => TaskReport::Completed(json.map_or_else(Value::null, Value::Inline)),
-                    Err(Thrown { failure, retry }) => TaskReport::Failed(Box::new(failure), retry),
+                    Err(Thrown { failure, retry }) => TaskReport::Failed { error: Box::new(failure), retry },
                 };
                 self.engine.send(ReportTask { organization: organization.clone(), id: task.id, report }).ok();
                 served = true;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
-use stepwell_model::action::{Action, Control, NotDone, Target};
-use stepwell_model::command::{GetApprovals, GetRun};
+use stepwell_model::messages::{Action, Control, GetApprovals, GetRun};
 use stepwell_model::*;
+use stepwell_model::{NotDone, Target};
 use stepwell_views::{RunView, raw};
 
 use crate::harness::{Harness, text_of};
@@ -129,16 +129,16 @@ impl Harness {
                 Ok(serde_json::to_string(&steps).expect("it is plain data"))
             }
             RunRequest::Result => self.result(id),
-            RunRequest::Cancel => {
-                self.submit_and_settle(Action::Control(target, Control::Cancel, None)).map(null_reply)
-            }
+            RunRequest::Cancel => self
+                .submit_and_settle(Action::Control { target, control: Control::Cancel, reason: None })
+                .map(null_reply),
             RunRequest::Decide { decision, step, comment } => {
                 let approval = self.approval(id, step)?;
                 self.submit_and_settle(Action::Decide { approval, decision, comment }).map(null_reply)
             }
-            RunRequest::Signal { name, body } => {
-                self.submit_and_settle(Action::Signal(target, Signal::new(name, value(body)))).map(null_reply)
-            }
+            RunRequest::Signal { name, body } => self
+                .submit_and_settle(Action::Signal { target, signal: Signal::new(name, value(body)) })
+                .map(null_reply),
             RunRequest::Update { name, body } => {
                 self.update(id, Update { id: Digest::random(), name, body: value(body) })
             }
@@ -186,7 +186,7 @@ impl Harness {
         };
         let mut open = self.engine.send(get).into_iter().map(|(_, approval)| approval).rev();
         let is_for_step = |approval: &FactId| match &self.engine.histories[&id][approval.place as usize].kind {
-            FactKind::Step(asking, _) => step.as_ref().is_none_or(|name| *name == asking.name),
+            FactKind::Step { step: asking, .. } => step.as_ref().is_none_or(|name| *name == asking.name),
             _ => false,
         };
         open.find(is_for_step).ok_or_else(|| format!("the run has no such open approval: {}", self.holdup(id)))
@@ -194,12 +194,16 @@ impl Harness {
 
     fn update(&mut self, id: RunId, update: Update) -> Answered {
         let update_id = update.id;
-        self.submit_and_settle(Action::Update(Target::Run(id), update))?;
+        self.submit_and_settle(Action::Update { target: Target::Run(id), update })?;
         loop {
             let answer = self.engine.histories[&id].iter().rev().find_map(|fact| match &fact.kind {
                 FactKind::Update(fact) => match &**fact {
-                    UpdateFact::Finished(id, Ok(value)) if *id == update_id => Some(Ok(json_of(value.as_ref()))),
-                    UpdateFact::Finished(id, Err(why)) | UpdateFact::Rejected(id, why) if *id == update_id => {
+                    UpdateFact::Finished { id, outcome: Ok(value) } if *id == update_id => {
+                        Some(Ok(json_of(value.as_ref())))
+                    }
+                    UpdateFact::Finished { id, outcome: Err(why) } | UpdateFact::Rejected { id, error: why }
+                        if *id == update_id =>
+                    {
                         Some(Err(why.message.clone()))
                     }
                     _ => None,

@@ -1,8 +1,8 @@
 //! Starts the next run for the signals that a run has left unread, as an ingress does.
 
 use stepwell_context::{inheritance_due, next_input, sort_signals, with_inheritance};
-use stepwell_model::action::Evidence;
-use stepwell_model::{DEFAULT_ORGANIZATION, Document, GetLeftovers, LeftoverStep, SettleLeftovers, Timestamp};
+use stepwell_model::messages::{GetLeftovers, LeftoverStep, SettleLeftovers};
+use stepwell_model::{DEFAULT_ORGANIZATION, Document, Evidence, Timestamp};
 
 use crate::engine::Engine;
 

@@ -8,8 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use aho_corasick::AhoCorasick;
-use stepwell_model::access::Secret;
-use stepwell_model::{MASK, MIB, secret_forms};
+use stepwell_model::{MASK, MIB, Secret, secret_forms};
 
 use crate::Vault;
 

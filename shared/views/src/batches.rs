@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use stepwell_model::query::RunFilter;
-use stepwell_model::{BatchAction, BatchJob, BatchOrder, BatchStatus, Name, RunId, Timestamp, VersionChoice};
+use stepwell_model::{
+    BatchAction, BatchJob, BatchOrder, BatchStatus, Name, RunFilter, RunId, Timestamp, VersionChoice,
+};
 
 use crate::{Extensible, set_fields};
 

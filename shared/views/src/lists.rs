@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stepwell_model::task::QueueStand;
+use stepwell_model::messages::QueueStand;
 
 use crate::access::{KeyView, OrganizationView, RestoredCredential, SecretView};
 use crate::approvals::ApprovalView;

@@ -42,12 +42,12 @@ pub fn requests(history: &[Fact]) -> Vec<RequestView<'_>> {
     let mut attempts = HashMap::<&StepId, u32>::default();
     for Fact { at, kind } in history {
         let (number, view) = match kind {
-            FactKind::Step(step, StepFact::TryStarted { attempt }) => {
+            FactKind::Step { step, fact: StepFact::TryStarted { attempt } } => {
                 attempts.insert(step, *attempt);
                 continue;
             }
             // Earlier releases did not number effect intents, so their requests are shown only once they end.
-            FactKind::Step(step, StepFact::EffectBegun(effect)) if effect.number > 0 => (
+            FactKind::Step { step, fact: StepFact::EffectBegun(effect) } if effect.number > 0 => (
                 effect.number,
                 RequestView::of_effect_intent(*at, Source::of(step, attempts.get(step).copied()), effect),
             ),

@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use stepwell_model::task::TaskStand;
 use stepwell_model::{
-    Cancel, Decision, Limits, Origin, Phase, Redos, Run, RunId, Status, StatusGroup, StepKind, Timestamp, WaitingFor,
-    WaitingOn,
+    Cancel, Decision, Limits, Origin, Phase, Redos, Run, RunId, Status, StatusGroup, StepKind, TaskStand, Timestamp,
+    WaitingFor, WaitingOn,
 };
 
 use crate::json::null_as_some;

@@ -102,8 +102,8 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
     let mut pins = None;
     for Fact { at, kind } in history {
         match kind.unwrapped() {
-            FactKind::Step(_, StepFact::Undone { .. } | StepFact::EffectBegun(_)) => {}
-            FactKind::Step(id, fact) => {
+            FactKind::Step { fact: StepFact::Undone { .. } | StepFact::EffectBegun(_), .. } => {}
+            FactKind::Step { step: id, fact } => {
                 let index = *indexes.entry(id).or_insert_with(|| {
                     steps.push(StepView::new(id, *at, run_attempt));
                     steps.len() - 1
@@ -128,12 +128,12 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                     Awaited::Event(_) => {}
                 }
             }
-            FactKind::Arrived(arrival) if let Arrival::Answer(step, Answer::Turn(slot_at)) = &**arrival => {
+            FactKind::Arrived(arrival) if let Arrival::Answer { step, answer: Answer::Turn(slot_at) } = &**arrival => {
                 if let Some(&index) = indexes.get(step) {
                     steps[index].next_try_at = Some(*slot_at);
                 }
             }
-            FactKind::Progress(step, json) => {
+            FactKind::Progress { step, json } => {
                 if let Some(&index) = indexes.get(step) {
                     steps[index].progress = crate::raw(json).ok().map(Cow::Borrowed);
                 }

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use stepwell_model::task::{TakenTask, TaskOrder};
-use stepwell_model::{Refusal, RunId, SpanId, Timestamp, TryId};
+use stepwell_model::messages::TakenTask;
+use stepwell_model::{Refusal, RunId, SpanId, TaskOrder, Timestamp, TryId};
 
 use crate::raw;
 

@@ -81,8 +81,8 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
         }
         FactKind::Unwinding { ending, .. } => with_error("undoing", ending.error()),
         FactKind::Ended(ending) => with_error(ending_type(ending), ending.error()),
-        FactKind::Step(step, fact) => return step_entry(*at, step, fact),
-        FactKind::Kept(inherited) if let FactKind::Step(step, StepFact::Finished(_)) = &**inherited => {
+        FactKind::Step { step, fact } => return step_entry(*at, step, fact),
+        FactKind::Kept(inherited) if let FactKind::Step { step, fact: StepFact::Finished(_) } = &**inherited => {
             of_step("stepKept", step)
         }
         FactKind::NeedsRelease(_) => entry("restored"),
@@ -101,12 +101,12 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
             Arrival::Signal(signal) => {
                 TimelineEvent { name: Some(Cow::Borrowed(&signal.name)), ..entry("signalReceived") }
             }
-            Arrival::Answer(step, Answer::Turn(at)) => {
+            Arrival::Answer { step, answer: Answer::Turn(at) } => {
                 TimelineEvent { until: Some(*at), ..of_step("stepRateLimited", step) }
             }
             Arrival::Release => entry("released"),
             Arrival::Cancel(reason) => with_error("cancelRequested", Some(&**reason)),
-            Arrival::Answer(step, Answer::Decided(result)) => TimelineEvent {
+            Arrival::Answer { step, answer: Answer::Decided(result) } => TimelineEvent {
                 decision: Some(result.decision.into()),
                 by: result.by.as_deref().map(Cow::Borrowed),
                 ..of_step("approvalDecided", step)
@@ -119,14 +119,14 @@ pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
                 update_id: Some(update.id.to_string()),
                 ..entry("updateAccepted")
             },
-            UpdateFact::Finished(id, outcome) => {
+            UpdateFact::Finished { id, outcome } => {
                 let r#type = if outcome.is_ok() { "updateCompleted" } else { "updateFailed" };
                 TimelineEvent {
                     update_id: Some(id.to_string()),
                     ..with_error(r#type, outcome.as_ref().err().map(|error| &**error))
                 }
             }
-            UpdateFact::Rejected(..) => return None,
+            UpdateFact::Rejected { .. } => return None,
         },
         _ => return None,
     })

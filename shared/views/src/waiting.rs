@@ -3,8 +3,7 @@
 //! Names and times are quoted unchanged. Masking can then find a secret in a name, and the console can find a time and
 //! show it in the reader's time zone.
 
-use stepwell_model::task::TaskStand;
-use stepwell_model::{Status, Timestamp, WaitingFor, WaitingOn};
+use stepwell_model::{Status, TaskStand, Timestamp, WaitingFor, WaitingOn};
 
 use crate::{Extensible, RunView};
 

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stepwell_model::messages::Deployed;
 use stepwell_model::time::Span;
 use stepwell_model::{
-    ANY_WORKFLOW, Check, Concurrency, Definition, Deployed, Listening, Rate, Template, Timestamp, Topic, TriggerRule,
-    Webhook, label,
+    ANY_WORKFLOW, Check, Concurrency, Definition, Listening, Rate, Template, Timestamp, Topic, TriggerRule, Webhook,
+    label,
 };
 
 use crate::RuleView;

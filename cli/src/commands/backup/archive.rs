@@ -20,13 +20,13 @@ const HEADING: &[u8] = b"stepwell backup 1\n";
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
     #[serde(rename = "Run")]
-    Run(RunId, Vec<Fact>),
+    Run { id: RunId, facts: Vec<Fact> },
     #[serde(rename = "Chunk")]
-    Chunk(ChunkId, Bytes),
+    Chunk { id: ChunkId, bytes: Bytes },
     #[serde(rename = "DeadLetter")]
     DeadLetter(DeadLetter),
     #[serde(rename = "Shard")]
-    Shard(Shard, Checkpoint, Snapshot),
+    Shard { shard: Shard, checkpoint: Checkpoint, snapshot: Snapshot },
     #[serde(rename = "Cell")]
     Cell(Cell),
     #[serde(rename = "End")]
@@ -99,8 +99,8 @@ fn a_garbled_backup_is_read_or_refused() {
     let path = folder.path().join("backup");
     let mut writer = Writer::create(&path).unwrap();
     let chunk = ChunkId { organization: "default".into(), blob: stepwell_model::Digest::of(&[]), index: 0 };
-    writer.write(&Entry::Chunk(chunk, "bytes".into())).unwrap();
-    writer.write(&Entry::Shard(0, Checkpoint::default(), Snapshot::default())).unwrap();
+    writer.write(&Entry::Chunk { id: chunk, bytes: "bytes".into() }).unwrap();
+    writer.write(&Entry::Shard { shard: 0, checkpoint: Checkpoint::default(), snapshot: Snapshot::default() }).unwrap();
     writer.finish(&path).unwrap();
     let file = std::fs::read(&path).unwrap();
     let mut content = Vec::new();

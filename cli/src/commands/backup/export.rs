@@ -8,10 +8,12 @@ use anyhow::{Context as _, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_bus::link::{Link, Links};
 use stepwell_bus::{Bus, blobs, records, snapshots, triggers};
-use stepwell_model::command::{GetLimits, GetOrganizations};
-use stepwell_model::query::{ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, ReadRun, RunFilter};
+use stepwell_model::messages::{
+    GetLimits, GetOrganizations, ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, ReadRun,
+};
 use stepwell_model::{
-    BlobRef, Checkpoint, Content, Event, Fact, LOOK_BACK, Name, Program, Run, RunId, Snapshot, Timestamp, Value,
+    BlobRef, Checkpoint, Content, Event, Fact, LOOK_BACK, Name, Program, Run, RunFilter, RunId, Snapshot, Timestamp,
+    Value,
 };
 
 use super::archive::{Entry, Writer};
@@ -83,7 +85,7 @@ impl Export<'_> {
                 }
             }
         }
-        self.writer.write(&Entry::Shard(shard, checkpoint, snapshot))
+        self.writer.write(&Entry::Shard { shard, checkpoint, snapshot })
     }
 
     /// Waits until everything that was accepted so far, including trigger messages, is in the store. Returns the
@@ -162,7 +164,7 @@ impl Export<'_> {
         }
         self.inherited_from.extend(run.inherits_from());
         self.runs.insert(run.id);
-        self.writer.write(&Entry::Run(run.id, facts))
+        self.writer.write(&Entry::Run { id: run.id, facts })
     }
 
     /// Exports the key-value entries with their current values, because the store has no earlier values. An idempotency
@@ -176,7 +178,7 @@ impl Export<'_> {
             for entry in kv_entries {
                 let is_complete = match &entry.content {
                     Content::Receipt(receipt) => receipt.runs.iter().all(|run| self.runs.contains(run)),
-                    Content::State(_, json) => json.is_some(),
+                    Content::State { json, .. } => json.is_some(),
                 };
                 if is_complete && entry.expires.is_none_or(|at| at > Timestamp::now()) {
                     self.writer.write(&Entry::Cell(entry))?;
@@ -207,7 +209,7 @@ impl Export<'_> {
         match blobs::get(self.bus, organization, blob).await {
             Ok(bytes) => {
                 let (_, chunks) = BlobRef::split(blob.id, organization, &bytes);
-                chunks.into_iter().try_for_each(|(chunk, bytes)| self.writer.write(&Entry::Chunk(chunk, bytes)))
+                chunks.into_iter().try_for_each(|(chunk, bytes)| self.writer.write(&Entry::Chunk { id: chunk, bytes }))
             }
             // A lost blob is only a warning. Otherwise a single loss would make every later backup fail.
             Err(error) if error.is::<blobs::Lost>() => {

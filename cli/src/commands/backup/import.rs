@@ -22,7 +22,7 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
     let mut shards = Vec::new();
     for entry in entries {
         match entry? {
-            Entry::Run(id, facts) => {
+            Entry::Run { id, facts } => {
                 let run = Run::of_history(id, &facts).context("a run has no beginning")?;
                 bytes += facts.iter().map(Fact::weight).sum::<usize>();
                 batch.runs.push(RunChange { run, facts });
@@ -36,8 +36,8 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
                 bytes += codec::length(&kv_entry);
                 batch.cells.push(kv_entry);
             }
-            Entry::Chunk(chunk, bytes) => store.write_chunks(vec![(chunk, bytes)]).await?,
-            Entry::Shard(shard, checkpoint, snapshot) => shards.push((shard, checkpoint, snapshot)),
+            Entry::Chunk { id: chunk, bytes } => store.write_chunks(vec![(chunk, bytes)]).await?,
+            Entry::Shard { shard, checkpoint, snapshot } => shards.push((shard, checkpoint, snapshot)),
             Entry::End => {}
         }
         if bytes >= BATCH_BYTES {

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 use stepwell_bus::{Service, access, callout, subjects};
-use stepwell_model::access::NATS_ACCOUNTS;
-use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Digest, Shard, check_organization_name};
+use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Digest, NATS_ACCOUNTS, Shard, check_organization_name};
 use stepwell_nats_server::{Tenants, User};
 
 use crate::files::{make_private_folder, read_or_create, write_private};

@@ -14,9 +14,9 @@ use stepwell_bus::nats::Delivery;
 use stepwell_bus::{Bus, Service, work};
 use stepwell_load_tests::sample::{self, Load};
 use stepwell_load_tests::{dev, over_http, topology};
-use stepwell_model::action::{Act, Action, Evidence, NotDone};
-use stepwell_model::command::{Claim, Claimed, Dispatch, Offer, Report, Reported};
+use stepwell_model::messages::{Act, Action, Claim, Claimed, Dispatch, Offer, Report, Reported};
 use stepwell_model::*;
+use stepwell_model::{Evidence, NotDone};
 use tokio::sync::Semaphore;
 
 const SLOTS: usize = 4096;
@@ -120,7 +120,10 @@ fn three_steps() -> Vec<Fact> {
         let kind = StepKind::Run;
         let outcome = Ok(value());
         let result = Finish { kind, attempt: 1, started_at: at, outcome, busy_micros: 2, writes: Vec::new() };
-        FactKind::Step(StepId { name: "add".into(), occurrence, undo: false }, StepFact::Finished(result))
+        FactKind::Step {
+            step: StepId { name: "add".into(), occurrence, undo: false },
+            fact: StepFact::Finished(result),
+        }
     };
     (1..=3).map(step).chain([FactKind::Ended(Ending::Completed(value()))]).map(|kind| Fact { at, kind }).collect()
 }

@@ -6,10 +6,8 @@ use std::sync::{Arc, LazyLock};
 use axum::Router;
 use axum::http::{Method, StatusCode};
 use serde_json::Value;
-use stepwell_model::action::Control;
-use stepwell_model::overview::Overview;
-use stepwell_model::query::RunFilter;
-use stepwell_model::{OrganizationSettings, Role, StartOptions};
+use stepwell_model::messages::{Control, Overview};
+use stepwell_model::{OrganizationSettings, Role, RunFilter, StartOptions};
 use stepwell_views::access::{
     Confirmation, Credentials, DeletedSecret, KeyView, NewKey, NewOrganization, OrganizationView, SecretValue,
     SecretView,

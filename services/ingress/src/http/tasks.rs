@@ -8,12 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_bus::blobs;
-use stepwell_model::action::{Action, idempotency_key};
-use stepwell_model::task::{Environment, GetQueues, PROGRESS_BYTES_MAX, ReportTask, TakeTasks, TakenTask, TaskReport};
+use stepwell_model::messages::{Action, GetQueues, ReportTask, TakeTasks, TakenTask, TaskReport};
 use stepwell_model::time::Span;
 use stepwell_model::{
-    Ask, Code, Digest, FactId, FactKind, Failure, Name, Refusal, Retry, StepFact, Timestamp, Value, check_queue_name,
-    label,
+    Ask, Code, Digest, FactId, FactKind, Failure, Name, PROGRESS_BYTES_MAX, Refusal, Retry, StepFact, TaskEnvironment,
+    Timestamp, Value, check_queue_name, idempotency_key, label,
 };
 use stepwell_views::lists;
 use stepwell_views::{Given, RefusalView, TaskView};
@@ -46,7 +45,7 @@ pub(super) struct Poll {
     #[schemars(range(max = BATCH_LENGTH_MAX))]
     max: Option<usize>,
     /// With `test`, the worker gets only the tasks of test runs.
-    environment: Option<Environment>,
+    environment: Option<TaskEnvironment>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -87,7 +86,9 @@ async fn fetch(ingress: &Ingress, tenant: &Tenant, task: &TakenTask) -> Result<G
     let spec = match task.order.clone() {
         Ok(spec) => spec,
         Err(index) => match Box::pin(ingress.page(tenant, task.id.run, index)).await?.first().map(|fact| &fact.kind) {
-            Some(FactKind::Step(_, StepFact::Asked { ask: command, .. })) if let Ask::Task(spec) = &**command => {
+            Some(FactKind::Step { fact: StepFact::Asked { ask: command, .. }, .. })
+                if let Ask::Task(spec) = &**command =>
+            {
                 spec.clone()
             }
             _ => {
@@ -174,7 +175,7 @@ impl Report<'_> {
                     Some(false) => Retry::Never,
                     _ => retry_after.map_or(Retry::AsUsual, |pause| Retry::At(Timestamp::now() + pause.0)),
                 };
-                TaskReport::Failed(Box::new(failure.with_details(stack, None)), retry)
+                TaskReport::Failed { error: Box::new(failure.with_details(stack, None)), retry }
             }
             Kind::Release => TaskReport::Released,
         })
@@ -206,7 +207,7 @@ async fn send(
     let tenant = &request.caller.tenant;
     let is_heartbeat = matches!(report, TaskReport::Heartbeat(_));
     if key.is_some() && !is_heartbeat {
-        Box::pin(ingress.submit(tenant, request.action_request_with_keys(key, Action::Task(id, report)))).await?;
+        Box::pin(ingress.submit(tenant, request.action_request_with_keys(key, Action::Task { id, report }))).await?;
         return Ok(Outcome::default());
     }
     let sending = async {

@@ -3,10 +3,9 @@
 use async_nats::header::NATS_MESSAGE_ID;
 use stepwell_bus::nats::Stored;
 use stepwell_bus::subjects;
-use stepwell_model::action::Evidence;
-use stepwell_model::command::Trigger;
+use stepwell_model::messages::Trigger;
 use stepwell_model::{
-    Code, Digest, Document, Fingerprint, Limits, Name, Refusal, Timestamp, TriggerMessage, Value, shorten,
+    Code, Digest, Document, Evidence, Fingerprint, Limits, Name, Refusal, Timestamp, TriggerMessage, Value, shorten,
 };
 
 use super::{Incoming, TriggerInfo, check_size};

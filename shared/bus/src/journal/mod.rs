@@ -45,8 +45,8 @@ pub enum Broken {
     Lost,
     #[error("the journal has a gap: record {found} comes where {expected} should")]
     Gap { expected: u64, found: u64 },
-    #[error("record {0} of the journal cannot be read: {1}")]
-    Unreadable(u64, stepwell_model::codec::DecodeError),
+    #[error("record {sequence} of the journal cannot be read: {error}")]
+    Unreadable { sequence: u64, error: stepwell_model::codec::DecodeError },
 }
 
 impl Journal {

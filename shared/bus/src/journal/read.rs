@@ -77,7 +77,7 @@ impl Journal {
                 }
                 let commit = if number == count {
                     let decoded = Commit::decode(if part.is_some() { &parts } else { &message.payload });
-                    Some(decoded.map_err(|error| Broken::Unreadable(found, error))?)
+                    Some(decoded.map_err(|error| Broken::Unreadable { sequence: found, error })?)
                 } else {
                     None
                 };

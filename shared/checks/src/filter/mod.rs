@@ -38,7 +38,10 @@ enum Operand<'a> {
     Null,
     Boolean(bool),
     /// A number as a float, and also as an exact integer if it was written as an integer.
-    Number(f64, Option<i128>),
+    Number {
+        float: f64,
+        exact: Option<i128>,
+    },
     Text(Cow<'a, str>),
     Nested(&'a str),
 }
@@ -84,7 +87,9 @@ impl Condition {
 fn binary<'a>(operator: Binary, [left, right]: [Operand<'a>; 2]) -> Operand<'a> {
     let ordering = match (&left, &right) {
         (Operand::Text(left), Operand::Text(right)) => Some(left.encode_utf16().cmp(right.encode_utf16())),
-        (Operand::Number(_, Some(left)), Operand::Number(_, Some(right))) => Some(left.cmp(right)),
+        (Operand::Number { exact: Some(left), .. }, Operand::Number { exact: Some(right), .. }) => {
+            Some(left.cmp(right))
+        }
         _ => left.number().partial_cmp(&right.number()),
     };
     let is_loosely_equal = match (left.is_nullish(), right.is_nullish()) {
@@ -100,8 +105,8 @@ fn binary<'a>(operator: Binary, [left, right]: [Operand<'a>; 2]) -> Operand<'a> 
         Binary::LessEqualThan => ordering.is_some_and(Ordering::is_le),
         Binary::GreaterThan => ordering.is_some_and(Ordering::is_gt),
         Binary::GreaterEqualThan => ordering.is_some_and(Ordering::is_ge),
-        Binary::Multiplication => return Operand::Number(left.number() * right.number(), None),
-        Binary::Remainder => return Operand::Number(left.number() % right.number(), None),
+        Binary::Multiplication => return Operand::Number { float: left.number() * right.number(), exact: None },
+        Binary::Remainder => return Operand::Number { float: left.number() % right.number(), exact: None },
         _ => unreachable!("the parser lets no other through"),
     })
 }
@@ -113,7 +118,7 @@ impl<'a> Operand<'a> {
             Some(b'{' | b'[') => Self::Nested(json),
             Some(b'"') => Self::Text(serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned)),
             Some(b't' | b'f') => Self::Boolean(json == "true"),
-            _ => json.parse().map_or(Self::Null, |number| Self::Number(number, json.parse().ok())),
+            _ => json.parse().map_or(Self::Null, |number| Self::Number { float: number, exact: json.parse().ok() }),
         }
     }
 
@@ -125,7 +130,7 @@ impl<'a> Operand<'a> {
 
     /// Returns a property or an array element. A missing property is `undefined`, as if every access used `?.`.
     fn field(self, name: &str) -> Self {
-        let count = |count: usize| Self::Number(count as f64, None);
+        let count = |count: usize| Self::Number { float: count as f64, exact: None };
         match self {
             Self::Nested(json) if json.starts_with('{') => {
                 let fields = serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap_or_default();
@@ -139,8 +144,8 @@ impl<'a> Operand<'a> {
 
     fn strictly_equals(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Number(_, Some(left)), Self::Number(_, Some(right))) => left == right,
-            (Self::Number(left, _), Self::Number(right, _)) => left == right,
+            (Self::Number { exact: Some(left), .. }, Self::Number { exact: Some(right), .. }) => left == right,
+            (Self::Number { float: left, .. }, Self::Number { float: right, .. }) => left == right,
             _ => self == other && !matches!(self, Self::Nested(_)),
         }
     }
@@ -161,7 +166,7 @@ impl<'a> Operand<'a> {
         match self {
             Self::Null => 0.0,
             Self::Boolean(value) => u8::from(*value).into(),
-            Self::Number(number, _) => *number,
+            Self::Number { float: number, .. } => *number,
             Self::Text(text) if text.trim().is_empty() => 0.0,
             Self::Text(text) => text.trim().parse().ok().filter(|number: &f64| number.is_finite()).unwrap_or(f64::NAN),
             Self::Undefined | Self::Nested(_) => f64::NAN,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use stepwell_model::access::SecretRead;
+use stepwell_model::messages::SecretRead;
 use stepwell_model::{Acceptance, Fact, Failure, Name, RunId, StateKey, StepId, Timestamp, TryId};
 
 use super::transport::TransportHandle;

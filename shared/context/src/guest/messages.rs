@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use stepwell_model::task::TaskOrder;
-use stepwell_model::{Ask, Digest, Failure, Level, Name};
+use stepwell_model::{Ask, Digest, Failure, Level, Name, TaskOrder};
 
 use crate::{Head, Owner, Request, StepOptions, Thrown};
 

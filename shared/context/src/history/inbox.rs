@@ -79,26 +79,24 @@ impl InboxBuilder {
                 let messages = if inherited { &mut self.inherited } else { &mut self.own };
                 messages.push((at, (**message).clone()));
             }
-            FactKind::Step(
+            FactKind::Step {
                 step,
-                StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
-            ) => {
+                fact: StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
+            } => {
                 *self.signals_taken.entry(step.name.clone()).or_default() += 1;
             }
-            FactKind::Step(_, StepFact::Finished(Finish { kind: StepKind::Run, .. })) => {}
-            FactKind::Step(
+            FactKind::Step { fact: StepFact::Finished(Finish { kind: StepKind::Run, .. }), .. } => {}
+            FactKind::Step {
                 step,
-                StepFact::Finished(_)
-                | StepFact::Asked { .. }
-                | StepFact::TurnAsked { .. }
-                | StepFact::TryFailed { .. },
-            ) if !self.own.is_empty() => {
+                fact:
+                    StepFact::Finished(_) | StepFact::Asked { .. } | StepFact::TurnAsked { .. } | StepFact::TryFailed { .. },
+            } if !self.own.is_empty() => {
                 self.answered_before.insert(step.clone(), self.own.len());
             }
             FactKind::Update(fact) => {
                 let (UpdateFact::Accepted(stepwell_model::Update { id, .. })
-                | UpdateFact::Rejected(id, _)
-                | UpdateFact::Finished(id, _)) = &**fact;
+                | UpdateFact::Rejected { id, .. }
+                | UpdateFact::Finished { id, .. }) = &**fact;
                 self.updates_taken.insert(*id);
             }
             FactKind::CancelSeen { .. } => self.cancels_taken_before = self.own.len(),
@@ -128,7 +126,7 @@ impl InboxBuilder {
                 }
                 _ => true,
             },
-            Arrival::Answer(step, _) => answered_before.get(step).is_none_or(|before| number >= before),
+            Arrival::Answer { step, .. } => answered_before.get(step).is_none_or(|before| number >= before),
             Arrival::Update(update) => !updates_taken.contains(&update.id),
             Arrival::Cancel(_) => *number >= cancels_taken_before,
             Arrival::Stop(_) => true,
@@ -151,7 +149,7 @@ impl RunContext {
                     self.inbox.seen += 1;
                     self.inbox.messages.push_back((at, *message));
                 }
-                FactKind::Progress(step, json) => self.commands.set_task_progress(step, json),
+                FactKind::Progress { step, json } => self.commands.set_task_progress(step, json),
                 FactKind::Paused | FactKind::Resumed => self.inbox.paused = kind == FactKind::Paused,
                 _ => {}
             }
@@ -164,7 +162,7 @@ impl RunContext {
     pub(crate) fn handle_inbox_message(&mut self, now: Timestamp) {
         // A run that is being undone still accepts answers, because an undo waits for the task that it undoes.
         let is_accepted = |(_, message): &(_, Arrival)| {
-            !self.undos.is_unwinding() || matches!(message, Arrival::Answer(..) | Arrival::Release)
+            !self.undos.is_unwinding() || matches!(message, Arrival::Answer { .. } | Arrival::Release)
         };
         let Some((at, message)) = self.inbox.messages.pop_front().filter(is_accepted) else {
             return;
@@ -177,7 +175,7 @@ impl RunContext {
                     self.inbox.signals.entry(signal.name).or_default().push_back(signal.body);
                 }
             },
-            Arrival::Answer(step, answer) => self.handle_answer(&step, answer, at, now),
+            Arrival::Answer { step, answer } => self.handle_answer(&step, answer, at, now),
             Arrival::Update(update) => self.deliveries.push(Delivery::Validate(update), Timestamp(0)),
             Arrival::Cancel(reason) => self.cancel(reason, now),
             Arrival::Stop(ending) => self.end(ending, now),

@@ -17,10 +17,12 @@ impl RunContext {
             inbox.apply(at, &kind, inherited);
             match kind {
                 FactKind::Accepted(earlier) => self.run.take_over_from(*earlier),
-                FactKind::Step(step, StepFact::Asked { .. }) if inherited => self.calls.inherit_wait_start(step, at),
-                FactKind::Step(step, StepFact::Undone { keys }) => self.keys.replay_undone(step, keys),
-                FactKind::Step(_, StepFact::EffectBegun(effect)) => self.requests.replay(effect.number),
-                FactKind::Step(_, StepFact::EffectRefused { .. }) => {}
+                FactKind::Step { step, fact: StepFact::Asked { .. } } if inherited => {
+                    self.calls.inherit_wait_start(step, at)
+                }
+                FactKind::Step { step, fact: StepFact::Undone { keys } } => self.keys.replay_undone(step, keys),
+                FactKind::Step { fact: StepFact::EffectBegun(effect), .. } => self.requests.replay(effect.number),
+                FactKind::Step { fact: StepFact::EffectRefused { .. }, .. } => {}
                 // A reset sees the clock that its inherited steps saw.
                 FactKind::Claimed(holder) if inherited || first_claimed.is_none() => {
                     first_claimed = Some(at);
@@ -40,13 +42,13 @@ impl RunContext {
                         self.cancels.replay(index, calls, reason.clone());
                     }
                 }
-                FactKind::Progress(step, json) => self.commands.set_task_progress(step, json),
+                FactKind::Progress { step, json } => self.commands.set_task_progress(step, json),
                 FactKind::Pinned(pins) => self.calls.pin(pins),
                 FactKind::Undoable => self.undos.replay_undoable(),
                 FactKind::Unwinding { ending, calls } => self.undos.start_unwinding(ending, calls),
                 FactKind::Computed(cpu) => self.usage.add_cpu(cpu),
                 FactKind::SecretRead(name) => self.secrets.replay_read(name),
-                FactKind::Step(step, fact) => {
+                FactKind::Step { step, fact } => {
                     if !inherited && !step.undo && shows_attempt(&fact) && !self.calls.has_recorded_attempt(&step) {
                         self.usage.add_step();
                     }

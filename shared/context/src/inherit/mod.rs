@@ -124,12 +124,16 @@ fn release_requirement(plan: &Plan) -> Option<Fact> {
 /// again with new keys.
 fn undone_steps(plan: &Plan) -> Vec<Fact> {
     let earlier = step_facts(plan.earlier).filter(|(.., fact)| matches!(fact, StepFact::Undone { .. }));
-    let mut facts: Vec<Fact> =
-        earlier.map(|(_, at, step, fact)| Fact { at, kind: FactKind::Step(step.clone(), fact.clone()) }).collect();
+    let mut facts: Vec<Fact> = earlier
+        .map(|(_, at, step, fact)| Fact { at, kind: FactKind::Step { step: step.clone(), fact: fact.clone() } })
+        .collect();
     for step in &plan.undone {
         // This limit is enough for any real step, and small enough for the keys to fit in one message.
         let keys = plan.effects.of(step).entries().filter_map(|effect| effect.key).take(1000).collect();
-        facts.push(Fact { at: plan.ended_at(), kind: FactKind::Step(step.clone(), StepFact::Undone { keys }) });
+        facts.push(Fact {
+            at: plan.ended_at(),
+            kind: FactKind::Step { step: step.clone(), fact: StepFact::Undone { keys } },
+        });
     }
     facts
 }
@@ -142,11 +146,11 @@ fn inherited_results(plan: &Plan) -> Vec<Fact> {
     let mut facts = Vec::from_iter(first_claim.map(original));
     for (index, fact) in plan.earlier.iter().enumerate() {
         match fact.kind.unwrapped() {
-            FactKind::Step(step, StepFact::Finished(_)) if plan.inherits_result(step) => {
+            FactKind::Step { step, fact: StepFact::Finished(_) } if plan.inherits_result(step) => {
                 facts.extend(plan.effects_of_inherited(step).map(|effect| effect_fact(step, effect, fact.at)));
                 facts.push(original(fact));
             }
-            FactKind::Update(update) if index < plan.cutoff && !matches!(**update, UpdateFact::Rejected(..)) => {
+            FactKind::Update(update) if index < plan.cutoff && !matches!(**update, UpdateFact::Rejected { .. }) => {
                 facts.push(original(fact));
             }
             FactKind::SecretRead(_) => facts.push(original(fact)),
@@ -166,7 +170,7 @@ fn effects_without_results(plan: &Plan) -> Vec<Fact> {
 }
 
 fn effect_fact(step: &StepId, effect: SideEffect, at: Timestamp) -> Fact {
-    Fact { at, kind: FactKind::Step(step.clone(), StepFact::EffectBegun(effect)) }
+    Fact { at, kind: FactKind::Step { step: step.clone(), fact: StepFact::EffectBegun(effect) } }
 }
 
 /// Returns the start of each sleep or wait that had not completed, so that it ends at its original time.
@@ -186,7 +190,7 @@ fn open_waits(plan: &Plan) -> Vec<Fact> {
             && ends.get(step).is_none_or(|error| *error == Some(Code::Cancelled))
             && seen.insert(step)
         {
-            facts.push(Fact { at, kind: FactKind::Step(step.clone(), fact.clone()) });
+            facts.push(Fact { at, kind: FactKind::Step { step: step.clone(), fact: fact.clone() } });
         }
     }
     facts

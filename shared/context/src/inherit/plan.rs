@@ -41,7 +41,8 @@ impl<'a> Plan<'a> {
         }
         let mut plan =
             Self { earlier, effects, inheritance, cutoff: 0, undone, results, inherited: HashSet::default() };
-        plan.undone.retain(|step| !matches!(&inheritance.keeps, Keeps::Resolved(resolved, _) if resolved == step));
+        plan.undone
+            .retain(|step| !matches!(&inheritance.keeps, Keeps::Resolved { step: resolved, .. } if resolved == step));
         plan.cutoff = plan.find_cutoff();
         plan.inherited = plan.find_inherited();
         plan
@@ -60,7 +61,7 @@ impl<'a> Plan<'a> {
     }
 
     fn is_resolved(&self, step: &StepId) -> bool {
-        matches!(&self.inheritance.keeps, Keeps::Resolved(resolved, _) if *resolved == step.of_step())
+        matches!(&self.inheritance.keeps, Keeps::Resolved { step: resolved, .. } if *resolved == step.of_step())
     }
 
     fn find_cutoff(&self) -> usize {
@@ -71,7 +72,7 @@ impl<'a> Plan<'a> {
                 let mut facts = step_facts(self.earlier).filter(|(.., fact)| !matches!(fact, StepFact::Undone { .. }));
                 facts.find(|(_, _, step, _)| *step == chosen).map_or(self.earlier.len(), |(index, ..)| index)
             }
-            Keeps::Results(None) | Keeps::UpToFailure | Keeps::Resolved(..) => self.earlier.len(),
+            Keeps::Results(None) | Keeps::UpToFailure | Keeps::Resolved { .. } => self.earlier.len(),
         }
     }
 

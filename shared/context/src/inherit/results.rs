@@ -7,7 +7,7 @@ use stepwell_model::{Arrival, Fact, FactKind, Finish, Keeps, Outcome, StepFact, 
 /// Returns the step events of a history, each with its index and its time.
 pub(super) fn step_facts(history: &[Fact]) -> impl DoubleEndedIterator<Item = (usize, Timestamp, &StepId, &StepFact)> {
     history.iter().enumerate().filter_map(|(index, fact)| match fact.kind.unwrapped() {
-        FactKind::Step(step, step_fact) => Some((index, fact.at, step, step_fact)),
+        FactKind::Step { step, fact: step_fact } => Some((index, fact.at, step, step_fact)),
         _ => None,
     })
 }
@@ -18,19 +18,19 @@ pub(super) fn with_pending_results(history: &[Fact], scope: &Keeps) -> Vec<Fact>
     let mut history = history.to_vec();
     let mut unfinished = BTreeMap::<StepId, Unfinished>::new();
     let resolved = match scope {
-        Keeps::Resolved(step, output) => Some((step, Ok(Some(Value::Inline(output.clone()))))),
+        Keeps::Resolved { step, output } => Some((step, Ok(Some(Value::Inline(output.clone()))))),
         _ => None,
     };
     for Fact { at, kind } in &mut history {
         let kind = if let FactKind::Kept(original) = kind { &mut **original } else { kind };
         match kind {
-            FactKind::Step(step, StepFact::Finished(result)) => {
+            FactKind::Step { step, fact: StepFact::Finished(result) } => {
                 unfinished.remove(step);
                 if let Some((_, outcome)) = resolved.as_ref().filter(|(resolved, _)| *resolved == step) {
                     result.outcome = outcome.clone();
                 }
             }
-            FactKind::Step(step, fact) => {
+            FactKind::Step { step, fact } => {
                 let started = Unfinished { kind: StepKind::Run, started_at: *at, result: None };
                 let entry = unfinished.entry(step.clone()).or_insert(started);
                 match fact {
@@ -40,7 +40,7 @@ pub(super) fn with_pending_results(history: &[Fact], scope: &Keeps) -> Vec<Fact>
                 }
             }
             FactKind::Arrived(arrival) => {
-                if let Arrival::Answer(step, answer) = &**arrival
+                if let Arrival::Answer { step, answer } = &**arrival
                     && let Some(entry) = unfinished.get_mut(step)
                 {
                     entry.result = answer.outcome().filter(Result::is_ok).map(|outcome| (*at, outcome));
@@ -78,6 +78,6 @@ impl Unfinished {
             busy_micros: 0,
             writes: Vec::new(),
         };
-        Some(Fact { at, kind: FactKind::Step(step, StepFact::Finished(result)) })
+        Some(Fact { at, kind: FactKind::Step { step, fact: StepFact::Finished(result) } })
     }
 }

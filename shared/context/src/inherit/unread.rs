@@ -156,10 +156,10 @@ fn read_or_unread(history: &[Fact]) -> Vec<SortedSignal<'_>> {
                 let list = if matches!(kind, FactKind::Kept(_)) { &mut signals } else { &mut own };
                 list.push(SortedSignal { at: *at, signal, outcome: SignalOutcome::Unread });
             }
-            FactKind::Step(
+            FactKind::Step {
                 step,
-                StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
-            ) => *reads.entry(&step.name).or_default() += 1,
+                fact: StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
+            } => *reads.entry(&step.name).or_default() += 1,
             _ => {}
         }
     }

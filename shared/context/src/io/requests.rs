@@ -165,7 +165,7 @@ impl RunContext {
             }
         }
         self.record_attempt_starts();
-        self.record(FactKind::Step(step.clone(), StepFact::EffectBegun(effect.clone())), now);
+        self.record(FactKind::Step { step: step.clone(), fact: StepFact::EffectBegun(effect.clone()) }, now);
         Some(Box::new((target, effect)))
     }
 

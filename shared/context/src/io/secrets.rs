@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stepwell_model::access::SecretRead;
+use stepwell_model::messages::SecretRead;
 use stepwell_model::{FactKind, Name, Timestamp, check_secret_name};
 
 use crate::io::masks::Masks;

@@ -72,10 +72,10 @@ impl RunContext {
     pub(crate) fn replay_update(&mut self, index: usize, at: Timestamp, fact: UpdateFact) {
         match fact {
             UpdateFact::Accepted(update) => self.deliveries.replay(index, Delivery::Update(update), at),
-            UpdateFact::Finished(id, _) => {
+            UpdateFact::Finished { id, .. } => {
                 self.handlers.answered.insert(id);
             }
-            UpdateFact::Rejected(..) => {}
+            UpdateFact::Rejected { .. } => {}
         }
     }
 
@@ -93,7 +93,7 @@ impl RunContext {
                 self.deliveries.push(Delivery::Update(update), now);
             }
             (Some(Reading::Validator(update)), Err(failure)) => {
-                self.record(FactKind::Update(Box::new(UpdateFact::Rejected(update.id, failure))), now);
+                self.record(FactKind::Update(Box::new(UpdateFact::Rejected { id: update.id, error: failure })), now);
             }
             (Some(Reading::Query), answer) => {
                 let answer = answer.and_then(|json| self.run.check_size(|| "the query's answer".to_owned(), json));
@@ -119,7 +119,7 @@ impl RunContext {
             if ending.is_some() {
                 self.phase.reopen();
             }
-            self.record(FactKind::Update(Box::new(UpdateFact::Finished(id, outcome))), now);
+            self.record(FactKind::Update(Box::new(UpdateFact::Finished { id, outcome })), now);
             if let Some(ending) = ending {
                 self.release(ending, now);
             }

@@ -287,8 +287,10 @@ impl RunContext {
         let started_at = step.started_at;
         let error = Box::new(error);
         let busy_micros = std::mem::take(&mut step.busy_micros);
-        let fact =
-            FactKind::Step(step.id.clone(), StepFact::TryFailed { attempt, started_at, error, retry_at, busy_micros });
+        let fact = FactKind::Step {
+            step: step.id.clone(),
+            fact: StepFact::TryFailed { attempt, started_at, error, retry_at, busy_micros },
+        };
         self.record(fact, now);
         self.set_timer(call, retry_at, Timer::Retry(call));
     }
@@ -371,7 +373,10 @@ impl RunContext {
         }
         for call in calls.into_iter().rev() {
             let Step { id, started_at, progress, .. } = &self.steps[call];
-            self.record(FactKind::Step(id.clone(), StepFact::TryStarted { attempt: progress.attempt }), *started_at);
+            self.record(
+                FactKind::Step { step: id.clone(), fact: StepFact::TryStarted { attempt: progress.attempt } },
+                *started_at,
+            );
         }
     }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
-use stepwell_model::action::{NotDone, Wanted};
-use stepwell_model::{Answer, Ask, Code, FactKind, Failure, MIB, StepFact, StepId, StepKind, Timestamp, Value};
+use stepwell_model::{
+    Answer, Ask, Code, FactKind, Failure, MIB, NotDone, StepFact, StepId, StepKind, Timestamp, Value, Wanted,
+};
 
 use crate::steps::open::Step;
 use crate::steps::progress::Recorded;
@@ -229,8 +230,10 @@ impl RunContext {
         if command.preparation != Preparation::default() && !self.phase.is_released() {
             self.outbox.prepare_next_event(command.preparation.clone());
         }
-        let fact =
-            FactKind::Step(id.clone(), StepFact::Asked { ask: Box::new(command.step_command.clone()), evidence: None });
+        let fact = FactKind::Step {
+            step: id.clone(),
+            fact: StepFact::Asked { ask: Box::new(command.step_command.clone()), evidence: None },
+        };
         self.record(fact, now);
     }
 

@@ -289,7 +289,7 @@ impl RunContext {
         }
         let writes = if outcome.is_ok() { writes } else { Vec::new() };
         let result = Finish { kind, attempt, started_at, outcome, busy_micros, writes };
-        self.record(FactKind::Step(id, StepFact::Finished(result)), now);
+        self.record(FactKind::Step { step: id, fact: StepFact::Finished(result) }, now);
         self.steps.has_finished_step = true;
     }
 

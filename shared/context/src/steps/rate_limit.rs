@@ -72,7 +72,7 @@ impl RunContext {
                 state.request();
                 let id = step.id.clone();
                 self.commands.await_slot(id.clone(), call);
-                self.record(FactKind::Step(id, StepFact::TurnAsked { key, spacing }), now);
+                self.record(FactKind::Step { step: id, fact: StepFact::TurnAsked { key, spacing } }, now);
             }
         }
     }

@@ -1,8 +1,9 @@
 //! The attempts of a step that a worker executes. They start, fail and are retried by the same rules as a code step.
 
-use stepwell_model::task::TaskOrder;
 use stepwell_model::time::format_duration;
-use stepwell_model::{Answer, Ask, Code, FactKind, Failure, Retry, StepFact, StepKind, Timestamp, WaitingOn};
+use stepwell_model::{
+    Answer, Ask, Code, FactKind, Failure, Retry, StepFact, StepKind, TaskOrder, Timestamp, WaitingOn,
+};
 
 use crate::io::repeats::outcome_unknown;
 use crate::steps::open::Step;
@@ -81,7 +82,7 @@ impl RunContext {
             ..step.task.as_ref().expect("it is a task").spec.clone()
         };
         let issued = StepFact::Asked { ask: Box::new(Ask::Task(Box::new(spec))), evidence: None };
-        self.record(FactKind::Step(step.id.clone(), issued), now);
+        self.record(FactKind::Step { step: step.id.clone(), fact: issued }, now);
         self.steps[call].progress.task_sent_at = Some(now);
         self.waits.add(WaitingOn::Task, call);
     }
@@ -92,7 +93,7 @@ impl RunContext {
         let Step { id, options, progress, stopped, withdrawn, .. } = &self.steps[call];
         let (worker, timed_out) = match answer {
             Answer::Outcome(outcome) => return self.finish(call, outcome, now),
-            Answer::Threw(failure, retry) => {
+            Answer::Threw { error: failure, retry } => {
                 return self.attempt_failed(call, Thrown { failure: *failure, retry }, now);
             }
             Answer::Lost { worker, timed_out } => (worker, timed_out),

@@ -12,7 +12,7 @@ impl RunContext {
         let is_about_to_end = step.kind.waits_on().is_none() && step.awaits_scheduler();
         if step.progress.task_sent_at.is_some() {
             step.withdrawn = true;
-            let fact = FactKind::Step(step.id.clone(), StepFact::Withdrawn);
+            let fact = FactKind::Step { step: step.id.clone(), fact: StepFact::Withdrawn };
             return self.record(fact, now);
         } else if is_about_to_end || self.attempts.calls().any(|(_, running)| running == call) {
             step.withdrawn = true;

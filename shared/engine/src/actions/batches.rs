@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stepwell_model::command::{AdvanceBatch, GetBatches};
+use stepwell_model::messages::{AdvanceBatch, GetBatches};
 use stepwell_model::{BatchJob, BatchOrder, BatchStatus, Code, Event, Name, Refusal, RunId, label};
 
 use crate::Decider;

@@ -1,8 +1,7 @@
 //! Applies a filter or a schema. The engine checks an inline value itself, and asks the command's sender to check a
 //! value that is passed by reference.
 
-use stepwell_model::action::{NotDone, Wanted};
-use stepwell_model::{Check, Examination, Value};
+use stepwell_model::{Check, Examination, NotDone, Value, Wanted};
 
 use crate::actions::lookups::{found, look_up};
 use crate::runs::start::Cause;

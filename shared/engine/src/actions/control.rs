@@ -1,7 +1,7 @@
 //! An operator's actions on a run: cancel, terminate, pause, resume and release.
 
-use stepwell_model::action::{Control, NotDone, Target};
-use stepwell_model::{Code, Ending, FactKind, Failure, RunId};
+use stepwell_model::messages::Control;
+use stepwell_model::{Code, Ending, FactKind, Failure, NotDone, RunId, Target};
 
 use crate::Decider;
 use crate::runs::ending::{Stop, cancelled};

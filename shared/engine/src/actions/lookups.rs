@@ -1,6 +1,6 @@
 //! Asks a command's sender for stored data, and reads the result that it sends back.
 
-use stepwell_model::action::{Evidence, NotDone, Wanted};
+use stepwell_model::{Evidence, NotDone, Wanted};
 
 /// Returns a rejection that asks the sender to look up `more`. It also asks again for everything in `lookup_result`,
 /// because all of a lookup result must be read at one journal position.

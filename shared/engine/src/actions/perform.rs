@@ -1,7 +1,7 @@
 //! Carries out a caller's action exactly once, however often it is requested.
 
-use stepwell_model::action::{Act, Acted, Action, Evidence, Idempotency, NotDone, Wanted};
-use stepwell_model::{Arrival, Digest, Event, Name, Receipt, RunId, Topic};
+use stepwell_model::messages::{Act, Acted, Action, Idempotency};
+use stepwell_model::{Arrival, Digest, Event, Evidence, Name, NotDone, Receipt, RunId, Topic, Wanted};
 
 use crate::Decider;
 use crate::actions::lookups::{found, look_up};
@@ -76,7 +76,7 @@ impl Decider<'_> {
                     None => self.replay_letter(id, to, body, &cause),
                 }
             }
-            Action::Workflow(name, change) => {
+            Action::Workflow { workflow: name, change } => {
                 self.change_workflow(&organization, &name, change)?;
                 let listening = self.workflow(&organization, &name)?.controls.listening;
                 Ok(Receipt {
@@ -84,16 +84,18 @@ impl Decider<'_> {
                     ..Receipt::default()
                 })
             }
-            Action::Signal(target, signal) => self.send(&target, Arrival::Signal(signal), &cause).map(acted_on),
-            Action::Update(target, update) => {
+            Action::Signal { target, signal } => self.send(&target, Arrival::Signal(signal), &cause).map(acted_on),
+            Action::Update { target, update } => {
                 let index = self.state.find(&cause.organization, &target).map_or(0, |run| run.length);
                 Ok(Receipt { place: index, ..acted_on(self.send(&target, Arrival::Update(update), &cause)?) })
             }
-            Action::Control(target, control, reason) => Ok(acted_on(self.control(&target, control, reason, &cause)?)),
+            Action::Control { target, control, reason } => {
+                Ok(acted_on(self.control(&target, control, reason, &cause)?))
+            }
             Action::Decide { approval, decision, comment } => {
                 Ok(acted_on(self.decide_approval(approval, decision, comment, &cause)?))
             }
-            Action::Task(lease, report) => {
+            Action::Task { id: lease, report } => {
                 Ok(self.report_task(&organization, lease, report).map(|_| Receipt::default())?)
             }
             Action::Redo(redo) => self.reset_or_rerun(id, *redo, &cause),

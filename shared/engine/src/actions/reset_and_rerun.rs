@@ -1,9 +1,9 @@
 //! Resets and reruns. The runs that they make are called derived runs.
 
-use stepwell_model::action::{Evidence, NotDone, Redo, Standing};
+use stepwell_model::messages::Redo;
 use stepwell_model::{
-    Acceptance, Code, Document, Ending, Event, Inheritance, Keeps, LineKeys, Name, Origin, Receipt, Redos, Refusal,
-    RunId, Terms, Version, VersionChoice,
+    Acceptance, Code, Document, Ending, Event, Evidence, Inheritance, Keeps, LineKeys, Name, NotDone, Origin, Receipt,
+    Redos, Refusal, RunId, Standing, Terms, Version, VersionChoice,
 };
 
 use crate::runs::chain::Successor;
@@ -169,7 +169,7 @@ fn check_reset(old: RunId, summary: &Standing, redos: Redos, scope: &Keeps, rese
         return already("has been re-run as", later, or_resend);
     }
     match &summary.undo_in_doubt {
-        Some(change) if !matches!(scope, Keeps::Resolved(..)) => {
+        Some(change) if !matches!(scope, Keeps::Resolved { .. }) => {
             let message = format!(
                 "a step of run {old} may or may not have been undone: {change}. If the undo has worked, pass `resend` \
                  to run the step again. If it has not, name the step and give its `output`"

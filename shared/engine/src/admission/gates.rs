@@ -1,9 +1,8 @@
 //! Puts runs into the admission queues that apply to them, and admits them when there is room.
 
-use stepwell_model::action::NotDone;
 use stepwell_model::{
-    Code, Definition, Document, Event, Fact, FactKind, Gate, Holdup, LineKeys, Name, Phase, Refusal, Run, RunId,
-    Template, Timestamp, WaitingFor, WhenFull,
+    Code, Definition, Document, Event, Fact, FactKind, Gate, Holdup, LineKeys, Name, NotDone, Phase, Refusal, Run,
+    RunId, Template, Timestamp, WaitingFor, WhenFull,
 };
 
 use crate::admission::queues::{AdmissionQueueId, AdmissionState};

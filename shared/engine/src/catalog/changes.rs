@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stepwell_model::action::Deploy;
-use stepwell_model::{
-    Code, Controls, Event, Listening, Name, PINS_BYTES_MAX, Position, Refusal, Version, WorkflowOrder,
-};
+use stepwell_model::messages::{Deploy, WorkflowOrder};
+use stepwell_model::{Code, Controls, Event, Listening, Name, PINS_BYTES_MAX, Position, Refusal, Version};
 
 use crate::Decider;
 use crate::catalog::{Workflow, topics_of};
@@ -130,7 +128,7 @@ impl Decider<'_> {
                     controls.webhook_unconfirmed = false;
                 });
             }
-            WorkflowOrder::Pin(step, json) => {
+            WorkflowOrder::Pin { step, output: json } => {
                 let mut pins = workflow.pins.clone();
                 pins.remove(&step);
                 pins.extend(json.map(|json| (step, json)));

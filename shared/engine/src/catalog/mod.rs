@@ -9,10 +9,8 @@ pub(crate) mod version_expiry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use stepwell_ambient::HashMap;
-use stepwell_model::command::GetWorkflows;
-use stepwell_model::{
-    Controls, Deployed, Listening, Memo, Name, Position, Program, Published, Shard, Timestamp, Topic, Version,
-};
+use stepwell_model::messages::{Deployed, GetWorkflows};
+use stepwell_model::{Controls, Listening, Memo, Name, Position, Program, Published, Shard, Timestamp, Topic, Version};
 
 use crate::catalog::version_expiry::Key;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::access::RevokeKey;
+use stepwell_model::messages::RevokeKey;
 use stepwell_model::{ApiKey, Code, Digest, Event, Name, Refusal, Role, Shard};
 
 use crate::{Decider, State};

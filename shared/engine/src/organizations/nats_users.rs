@@ -1,8 +1,8 @@
 //! Creates organizations, and sets their NATS credentials.
 
 use stepwell_ambient::HashMap;
-use stepwell_model::access::{CreateOrganization, NATS_ACCOUNTS, NatsUser, SetNatsPassword};
-use stepwell_model::{ApiKey, Code, Digest, Event, Name, Position, Refusal};
+use stepwell_model::messages::{CreateOrganization, SetNatsPassword};
+use stepwell_model::{ApiKey, Code, Digest, Event, NATS_ACCOUNTS, Name, NatsUser, Position, Refusal};
 
 use crate::Decider;
 

@@ -1,7 +1,7 @@
 //! Confirms credentials that were restored from a backup.
 
-use stepwell_model::access::{ConfirmCredential, Credential, NatsUser};
-use stepwell_model::{ApiKey, Event};
+use stepwell_model::messages::{ConfirmCredential, Credential};
+use stepwell_model::{ApiKey, Event, NatsUser};
 
 use crate::Decider;
 

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use stepwell_ambient::HashMap;
-use stepwell_model::access::{GetSecretValues, ReadSecret, Secret, SecretRead, SecretValues, SetSecret};
-use stepwell_model::{Code, Event, MIB, Name, Phase, Position, Refusal, Timestamp};
+use stepwell_model::messages::{GetSecretValues, ReadSecret, SecretRead, SecretValues, SetSecret};
+use stepwell_model::{Code, Event, MIB, Name, Phase, Position, Refusal, Secret, Timestamp};
 
 use crate::{Decider, State};
 

@@ -1,7 +1,7 @@
 //! An organization's settings.
 
 use stepwell_ambient::HashMap;
-use stepwell_model::command::SetOrganization;
+use stepwell_model::messages::SetOrganization;
 use stepwell_model::{
     Code, DEFAULT_POOL, Event, Name, OrganizationSettings, Plan, Position, Refusal, STANDARD_PLAN, check_pool_name,
 };
@@ -57,7 +57,7 @@ impl Decider<'_> {
         } else if self.state.organizations.set.get(&organization).is_some_and(|(_, changed_in)| *changed_in > seen) {
             return Err(Refusal::changed_meanwhile(format_args!("{organization:?}")));
         }
-        self.emit(Event::OrganizationSet(organization.clone(), settings));
+        self.emit(Event::OrganizationSet { organization: organization.clone(), settings });
         self.requeue(&organization, &[]);
         Ok(())
     }

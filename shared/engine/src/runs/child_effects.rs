@@ -1,9 +1,8 @@
 //! Tracks the side effects of child runs. They count towards the step that awaits the child, and a parent that runs
 //! that step again does not repeat them.
 
-use stepwell_model::action::NotDone;
 use stepwell_model::{
-    Awaited, Awaiter, Cancel, EffectsReport, Ending, Inheritance, Keeps, Launch, Redos, Refusal, RunId,
+    Awaited, Awaiter, Cancel, EffectsReport, Ending, Inheritance, Keeps, Launch, NotDone, Redos, Refusal, RunId,
 };
 
 use crate::Decider;

@@ -1,9 +1,9 @@
 //! Starts child runs, and reports how a run ended to the steps that await it.
 
-use stepwell_model::action::{Evidence, NotDone, Standing, Wanted};
 use stepwell_model::{
-    Answer, Awaited, Awaiter, Code, Digest, EffectsReport, Ending, FactKind, Failure, Inheritance, Launch, Outcome,
-    Pending, Receipt, Redos, Refusal, ReusePolicy, Run, RunId, StepId, Value, label,
+    Answer, Awaited, Awaiter, Code, Digest, EffectsReport, Ending, Evidence, FactKind, Failure, Inheritance, Launch,
+    NotDone, Outcome, Pending, Receipt, Redos, Refusal, ReusePolicy, Run, RunId, Standing, StepId, Value, Wanted,
+    label,
 };
 
 use crate::Decider;

@@ -1,6 +1,6 @@
 //! Grants a run to an executor, and takes it back from an executor that has stopped.
 
-use stepwell_model::command::{Claim, Claimed, Dispatch, Grant};
+use stepwell_model::messages::{Claim, Claimed, Dispatch, Grant};
 use stepwell_model::{Code, Ending, FactKind, Failure, Phase, RunId};
 
 use crate::Decider;

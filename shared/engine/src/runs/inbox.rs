@@ -1,10 +1,9 @@
 //! Delivers inbox messages, which reach a run from outside. A message waits in the history until the run's holder
 //! passes it to the code.
 
-use stepwell_model::action::{NotDone, Target, Wanted};
 use stepwell_model::{
-    Answer, Arrival, Awaited, Code, Decision, Fact, FactId, FactKind, Name, Phase, Refusal, RunId, StepId, Timestamp,
-    Verdict,
+    Answer, Arrival, Awaited, Code, Decision, Fact, FactId, FactKind, Name, NotDone, Phase, Refusal, RunId, StepId,
+    Target, Timestamp, Verdict, Wanted,
 };
 
 use crate::Decider;
@@ -65,7 +64,7 @@ impl Decider<'_> {
     }
 
     pub(crate) fn answer(&mut self, id: RunId, step: StepId, answer: Answer) {
-        self.deliver(id, Arrival::Answer(step, answer));
+        self.deliver(id, Arrival::Answer { step, answer });
     }
 
     pub(crate) fn decide_approval(

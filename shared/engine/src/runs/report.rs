@@ -1,6 +1,6 @@
 //! Accepts history events from a run's holder, in order and without gaps.
 
-use stepwell_model::command::{Report, Reported};
+use stepwell_model::messages::{Report, Reported};
 use stepwell_model::{Answer, Awaited, Ending, Event, Fact, FactKind, Phase, RunId, StateKey, StateWrite, StepFact};
 
 use crate::Decider;
@@ -69,7 +69,7 @@ impl Decider<'_> {
     /// Handles one reported event. Events collect in `buffered` until an event needs the scheduler to act.
     fn take_fact(&mut self, id: RunId, mut fact: Fact, buffered: &mut Vec<Fact>) {
         match &mut fact.kind {
-            FactKind::Step(step, StepFact::Asked { ask: command, evidence }) => {
+            FactKind::Step { step, fact: StepFact::Asked { ask: command, evidence } } => {
                 let step = step.clone();
                 let full_command = (**command).clone();
                 let evidence = *evidence.take().unwrap_or_default();
@@ -80,7 +80,7 @@ impl Decider<'_> {
                 self.extend(id, std::mem::take(buffered));
                 self.handle_step_command(id, step, full_command, evidence);
             }
-            FactKind::Step(step, StepFact::TurnAsked { key, spacing }) => {
+            FactKind::Step { step, fact: StepFact::TurnAsked { key, spacing } } => {
                 let step = step.clone();
                 let spacing = *spacing;
                 let run = self.run(id);
@@ -96,14 +96,14 @@ impl Decider<'_> {
                 self.cancel_children(id);
                 self.cancel_tasks(id, None);
             }
-            FactKind::Step(step, StepFact::Withdrawn) => {
+            FactKind::Step { step, fact: StepFact::Withdrawn } => {
                 let step = step.clone();
                 buffered.push(fact);
                 self.extend(id, std::mem::take(buffered));
                 self.cancel_tasks(id, Some(&step));
             }
             // The run has stopped waiting for a child that has not ended.
-            FactKind::Step(step, StepFact::Finished(_))
+            FactKind::Step { step, fact: StepFact::Finished(_) }
                 if let Some(&Awaited::Child { run: child, own: true, .. }) =
                     self.run(id).ties().pending_for(step).map(|pending| &pending.what) =>
             {
@@ -111,13 +111,13 @@ impl Decider<'_> {
                 self.extend(id, std::mem::take(buffered));
                 self.stop(vec![(child, Stop::Cancel(abandoned_by(id)))]);
             }
-            FactKind::Step(_, StepFact::Finished(finish)) => {
+            FactKind::Step { fact: StepFact::Finished(finish), .. } => {
                 for StateWrite { key, change } in std::mem::take(&mut finish.writes) {
                     let Some(run) = self.state.open_run(id) else { break };
-                    self.emit(Event::State(
-                        StateKey::new(&run.organization, &run.workflow, run.is_test(), key),
+                    self.emit(Event::State {
+                        key: StateKey::new(&run.organization, &run.workflow, run.is_test(), key),
                         change,
-                    ));
+                    });
                 }
                 buffered.push(fact);
             }

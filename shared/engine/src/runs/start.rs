@@ -1,11 +1,10 @@
 //! Starts a run, subject to the policies of its workflow id.
 
-use stepwell_model::action::{Evidence, NotDone, Wanted};
 use stepwell_model::time::Span;
 use stepwell_model::{
-    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, FLOW_ACTIVE_MAX, Fact, FactKind, Failure, Launch,
-    LineKeys, Lineage, Memo, Name, Origin, Receipt, Refusal, ReusePolicy, RunId, Source, Status, TEST_PREFIX, Terms,
-    Timestamp, Topic, Trace, Value, for_tests, label,
+    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, Evidence, FLOW_ACTIVE_MAX, Fact, FactKind, Failure,
+    Launch, LineKeys, Lineage, Memo, Name, NotDone, Origin, Receipt, Refusal, ReusePolicy, RunId, Source, Status,
+    TEST_PREFIX, Terms, Timestamp, Topic, Trace, Value, Wanted, for_tests, label,
 };
 
 use crate::Decider;

@@ -1,9 +1,8 @@
 //! Carries out step commands, which are what a step asks the scheduler to do.
 
-use stepwell_model::action::{Evidence, NotDone, Target, start_key};
 use stepwell_model::{
-    Answer, Arrival, Ask, Awaited, Code, FactKind, Failure, LOOK_BACK, Launch, Name, Origin, Pattern, Pending, Refusal,
-    RunId, StepId, Timestamp, for_tests, trigger_of,
+    Answer, Arrival, Ask, Awaited, Code, Evidence, FactKind, Failure, LOOK_BACK, Launch, Name, NotDone, Origin,
+    Pattern, Pending, Refusal, RunId, StepId, Target, Timestamp, for_tests, start_key, trigger_of,
 };
 
 use crate::Decider;
@@ -111,6 +110,6 @@ impl Decider<'_> {
             Some((at, _)) => self.mark_matched(*at),
             None => self.register(id, Pending { step: step.clone(), until, what: Awaited::Event(pattern) }),
         }
-        earlier.map(|(at, body)| Answer::Event(at, body))
+        earlier.map(|(at, body)| Answer::Event { at, body })
     }
 }

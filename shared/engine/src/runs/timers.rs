@@ -54,7 +54,7 @@ impl Decider<'_> {
         let now = self.context.now;
         if let Some((_, deadline)) = run.deadline().filter(|(due, _)| *due <= now) {
             let ending = match deadline {
-                Deadline::Timeout(name, length) => {
+                Deadline::Timeout { name, duration: length } => {
                     let failure =
                         Failure::limit(Code::TimedOut, name, format_duration(length), "the run took too long");
                     Ending::TimedOut(Box::new(Failure { name: "TimeoutError".to_owned(), ..failure }))
@@ -85,7 +85,7 @@ impl Decider<'_> {
                 Awaited::Task(task) => crate::tasks::leases::lost(&task, true),
                 _ => Answer::Outcome(Ok(None)),
             };
-            self.deliver_at(id, Arrival::Answer(step, answer), at);
+            self.deliver_at(id, Arrival::Answer { step, answer }, at);
         }
         if self.run(id).wakes_at().is_some_and(|due| due <= now) {
             self.note(id, [FactKind::Woken]);

@@ -8,11 +8,10 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use stepwell_ambient::HashMap;
-use stepwell_model::action::{Evidence, NotDone};
+use stepwell_model::messages::{GetLeftovers, LeftoverLetter, LeftoverStep, SettleLeftovers};
 use stepwell_model::{
-    Acceptance, Code, DeadLetter, Document, Event, FactKind, GetLeftovers, Inheritance, InheritedSignals, Keeps,
-    Launch, LeftoverLetter, LeftoverStep, Leftovers, Name, NextRun, Receipt, Refusal, RunId, SettleLeftovers,
-    SignalStart, Terms, UnreadSignal, Value, WhichSignals,
+    Acceptance, Code, DeadLetter, Document, Event, Evidence, FactKind, Inheritance, InheritedSignals, Keeps, Launch,
+    Leftovers, Name, NextRun, NotDone, Receipt, Refusal, RunId, SignalStart, Terms, UnreadSignal, Value, WhichSignals,
 };
 
 use crate::Decider;

@@ -1,7 +1,7 @@
 //! Applies deploys, operators' actions and rebuilds to schedules.
 
-use stepwell_model::action::NotDone;
-use stepwell_model::{Event, Name, Rebuild, Receipt, RunId, Schedule, ScheduleId, ScheduleOrder};
+use stepwell_model::messages::ScheduleOrder;
+use stepwell_model::{Event, Name, NotDone, Rebuild, Receipt, RunId, Schedule, ScheduleId};
 
 use super::ticking::Firing;
 use crate::Decider;

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use stepwell_model::action::{Evidence, NotDone, Wanted};
-use stepwell_model::command::InformTicks;
+use stepwell_model::messages::InformTicks;
 use stepwell_model::{
-    CatchUp, Code, Document, Event, Hitch, Launch, Origin, Receipt, RunId, Schedule, ScheduleId, ScheduledRun,
-    Timestamp, Trace, Value,
+    CatchUp, Code, Document, Event, Evidence, Hitch, Launch, NotDone, Origin, Receipt, RunId, Schedule, ScheduleId,
+    ScheduledRun, Timestamp, Trace, Value, Wanted,
 };
 
 use crate::Decider;

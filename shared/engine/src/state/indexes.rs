@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use stepwell_ambient::HashMap;
-use stepwell_model::query::Cursor;
-use stepwell_model::{Awaited, FactId, Name, Pending, Phase, Run, RunId, Status, Timestamp};
+use stepwell_model::{Awaited, Cursor, FactId, Name, Pending, Phase, Run, RunId, Status, Timestamp};
 
 use crate::admission::queues::AdmissionQueues;
 use crate::triggers::event_waits::EventWaits;

@@ -12,10 +12,9 @@ pub(crate) mod workflow_ids;
 
 use std::collections::VecDeque;
 
-use stepwell_model::action::Target;
 use stepwell_model::{
     Digest, Event, Fact, FactKind, Name, OpenRuns, Pending, Phase, Position, Rebuild, Receipt, Run, RunId, Snapshot,
-    Timestamp, TriggersTaken, Version,
+    Target, Timestamp, TriggersTaken, Version,
 };
 
 use crate::actions::batches::Batches;
@@ -120,14 +119,14 @@ impl State {
             Event::Restored(restore) => self.restore = Some(restore),
             Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),
             Event::Broadcast(broadcast) => self.indexes.event_waits.retain(*broadcast),
-            Event::Unheard(at, letter) => self.unmatched_events.apply(at, letter),
+            Event::Unheard { at, dead_letter: letter } => self.unmatched_events.apply(at, letter),
             Event::Leftovers(leftovers) => self.leftovers.put(*leftovers),
             Event::LeftoversSettled { organization, run } => self.leftovers.remove(&organization, run),
-            Event::State(key, change) => {
+            Event::State { key, change } => {
                 self.indexes.counts.unrecorded_bytes += self.writes.apply(&key, change, position)
             }
             Event::Batch(job) => self.batches.put(*job),
-            Event::OrganizationSet(organization, settings) => {
+            Event::OrganizationSet { organization, settings } => {
                 self.organizations.apply(organization, settings, position)
             }
             Event::Paced { key, next, .. } => self.rate_limiters.apply(key, next),

@@ -2,10 +2,8 @@
 
 use std::ops::Bound;
 
-use stepwell_model::command::{GetApprovals, HistoryPage};
-use stepwell_model::overview::Overview;
-use stepwell_model::query::{ListRuns, Page};
-use stepwell_model::{Awaited, DEFAULT_POOL, FactId, Name, Run, RunId, Timestamp, page};
+use stepwell_model::messages::{GetApprovals, HistoryPage, ListRuns, Overview};
+use stepwell_model::{Awaited, DEFAULT_POOL, FactId, Name, Page, Run, RunId, Timestamp, page};
 
 use crate::State;
 

@@ -1,11 +1,9 @@
 //! Leases tasks to workers, and accepts their reports. The run's holder decides whether another attempt follows.
 
-use stepwell_model::task::{
-    Lease, OpenTask, QueueStand, TakeTasks, TakenTask, TakenTasks, TaskOrder, TaskReport, TaskStand,
-};
+use stepwell_model::messages::{QueueStand, TakeTasks, TakenTask, TakenTasks, TaskReport};
 use stepwell_model::{
-    Answer, Ask, Awaited, FactId, FactKind, MIB, Name, Pending, Phase, Refusal, Run, RunId, StepFact, StepId,
-    Timestamp, Value, WaitingOn,
+    Answer, Ask, Awaited, FactId, FactKind, MIB, Name, OpenTask, Pending, Phase, Refusal, Run, RunId, StepFact, StepId,
+    TaskLease, TaskOrder, TaskStand, Timestamp, Value, WaitingOn,
 };
 
 use crate::runs::ending::cancelled;
@@ -37,7 +35,9 @@ impl State {
         let ((run, pending, task), tail) = (self.leased(id)?, &self.runs.get(id.run)?.tail);
         let issued = tail.len().checked_sub((run.length - task.place) as usize).map(|index| &tail[index].kind);
         let spec = match issued {
-            Some(FactKind::Step(_, StepFact::Asked { ask: command, .. })) if let Ask::Task(spec) = &**command => {
+            Some(FactKind::Step { fact: StepFact::Asked { ask: command, .. }, .. })
+                if let Ask::Task(spec) = &**command =>
+            {
                 Ok(spec.clone())
             }
             _ => Err(task.place),
@@ -126,7 +126,7 @@ impl Decider<'_> {
         {
             let run = self.run(next.run);
             let (pending, task) = tasks_of(run).find(|(_, task)| task.place == next.place).expect("it is in its queue");
-            let lease = Lease { place: run.length, since: now, poll, worker: worker.clone(), cancelled: false };
+            let lease = TaskLease { place: run.length, since: now, poll, worker: worker.clone(), cancelled: false };
             let id = FactId { run: run.id, place: run.length };
             input_bytes += task.input_bytes;
             self.put_task(id.run, pending.step.clone(), OpenTask { lease: Some(lease), ..task.clone() });
@@ -159,11 +159,13 @@ impl Decider<'_> {
         match report {
             TaskReport::Heartbeat(None) => {}
             TaskReport::Heartbeat(Some(progress)) => {
-                self.note(id.run, [FactKind::Progress(step, progress)]);
+                self.note(id.run, [FactKind::Progress { step, json: progress }]);
                 self.enforce_limits(id.run);
             }
             TaskReport::Completed(output) => self.answer(id.run, step, Answer::Outcome(Ok(Some(output)))),
-            TaskReport::Failed(failure, retry) => self.answer(id.run, step, Answer::Threw(failure, retry)),
+            TaskReport::Failed { error: failure, retry } => {
+                self.answer(id.run, step, Answer::Threw { error: failure, retry })
+            }
             TaskReport::Released if is_cancelled => self.drop_task(id.run, step),
             TaskReport::Released => self.put_task(id.run, step, OpenTask { lease: None, ..task }),
         }

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::task::{Environment, OpenTask, QueueStand};
-use stepwell_model::{Digest, FactId, Name, Run, Timestamp};
+use stepwell_model::messages::QueueStand;
+use stepwell_model::{Digest, FactId, Name, OpenTask, Run, TaskEnvironment, Timestamp};
 
 use crate::state::indexes::set;
 
@@ -17,7 +17,7 @@ const PRESENT_FOR: Duration = Duration::from_secs(10);
 /// How long a finished poll is remembered. This is longer than a poll can wait.
 const SPENT_FOR: Duration = Duration::from_secs(45);
 
-/// An organization, and the [key](Environment::queue_key) of one of its queues.
+/// An organization, and the [key](TaskEnvironment::queue_key) of one of its queues.
 pub(crate) type TaskQueueId = (Name, Name);
 /// The sort key of a waiting task: its priority, its time, and the history event with its step command.
 type SortKey = (Reverse<i32>, Timestamp, FactId);
@@ -25,7 +25,7 @@ type SortKey = (Reverse<i32>, Timestamp, FactId);
 /// Returns a task's queue. The environment is derived from the run and not stored, so the tasks that an earlier release
 /// queued are separated by environment too.
 pub(crate) fn queue_of(run: &Run, task: &OpenTask) -> TaskQueueId {
-    (run.organization.clone(), Environment::of(run).queue_key(&task.queue))
+    (run.organization.clone(), TaskEnvironment::of(run).queue_key(&task.queue))
 }
 
 #[derive(Default)]
@@ -120,7 +120,7 @@ impl TaskQueues {
     /// Returns the statistics of each queue with its organization, starting at the organization `from`.
     pub fn stats(&self, from: Name, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
         self.all.range((from, Name::default())..).map(move |((organization, key), queue)| {
-            let (environment, name) = Environment::split_queue_key(key);
+            let (environment, name) = TaskEnvironment::split_queue_key(key);
             let stats = QueueStand {
                 name,
                 environment,

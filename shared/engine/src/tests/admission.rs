@@ -112,7 +112,10 @@ fn past_the_waiting_limits_starts_are_refused_parents_wait_and_triggers_are_park
             parent,
             &[asked("child", Ask::Child { launch: launch("w", "{}"), key: None, awaited: true, repeats: None })],
         );
-        assert_eq!(shard.arrivals(parent), [Arrival::Answer(step("child"), Answer::Again(NotDone::Later))]);
+        assert_eq!(
+            shard.arrivals(parent),
+            [Arrival::Answer { step: step("child"), answer: Answer::Again(NotDone::Later) }]
+        );
         assert_eq!(
             [1, 2].map(|number| shard.send(shard.trigger_of(number, "e"))),
             [Ok(Triggered::Started), Err(NotDone::Later)]

@@ -6,7 +6,7 @@ impl Core {
     }
 
     pub(super) fn control(&mut self, id: RunId, control: Control) {
-        self.act(Action::Control(Target::Run(id), control, None)).unwrap();
+        self.act(Action::Control { target: Target::Run(id), control, reason: None }).unwrap();
     }
 
     /// Returns the child's id.
@@ -118,7 +118,7 @@ fn a_parent_follows_its_childs_chain() {
     shard.pass(1);
     assert_eq!(shard.arrivals(parent), []);
     shard.execute(shard.next(second).unwrap(), &[COMPLETED]);
-    assert_eq!(shard.arrivals(parent), [Arrival::Answer(step("child"), Answer::Outcome(Ok(None)))]);
+    assert_eq!(shard.arrivals(parent), [Arrival::Answer { step: step("child"), answer: Answer::Outcome(Ok(None)) }]);
     assert_eq!(shard.get(parent).phase, Phase::Ready);
 }
 
@@ -141,7 +141,10 @@ fn a_call_that_could_never_end_is_refused() {
         let child = shard.call(root, "{}");
         let launch = launch("w", &format!(r#"{{"workflowId": "root", {options}}}"#));
         shard.execute(child, &[asked("call", Ask::Child { launch, key: None, awaited: true, repeats: None })]);
-        assert!(matches!(&shard.arrivals(child)[..], [Arrival::Answer(_, Answer::Outcome(Err(_)))]), "{options}");
+        assert!(
+            matches!(&shard.arrivals(child)[..], [Arrival::Answer { answer: Answer::Outcome(Err(_)), .. }]),
+            "{options}"
+        );
         assert!(shard.get(root).is_open());
     }
 }

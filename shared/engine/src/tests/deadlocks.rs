@@ -38,7 +38,9 @@ impl Core {
     /// Returns the message with which the run's call has failed.
     fn deadlock_of(&self, run: RunId) -> Option<String> {
         self.arrivals(run).into_iter().find_map(|arrival| match arrival {
-            Arrival::Answer(_, Answer::Outcome(Err(error))) if error.code == Code::Deadlock => Some(error.message),
+            Arrival::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::Deadlock => {
+                Some(error.message)
+            }
             _ => None,
         })
     }
@@ -147,7 +149,7 @@ fn a_call_that_fails_in_a_deadlock_has_the_changes_of_its_child_on_record() {
         let child = shard.call_of(parent, "b", r#"{"retry": {"initialInterval": "1s"}}"#);
         if has_paid {
             let payment = SideEffect { key: Some(Digest::of(&[b"key"])), ..SideEffect::default() };
-            shard.execute(child, &[FactKind::Step(step("pay"), StepFact::EffectBegun(payment))]);
+            shard.execute(child, &[FactKind::Step { step: step("pay"), fact: StepFact::EffectBegun(payment) }]);
         }
         shard.execute(child, &[failed(Code::StepFailed)]);
         let other = shard.launch("b", "{}");

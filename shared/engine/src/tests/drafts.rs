@@ -7,7 +7,7 @@ impl Core {
     }
 
     fn change(&mut self, change: WorkflowOrder) -> Result<Acted, NotDone> {
-        self.act(Action::Workflow("w".into(), change))
+        self.act(Action::Workflow { workflow: "w".into(), change })
     }
 
     fn open(&self) -> Vec<(&str, bool)> {
@@ -68,7 +68,7 @@ fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
     assert_eq!(refusal(shard.change(minute())), Some(Code::WorkflowLive));
     shard.change(WorkflowOrder::SetOff(true)).unwrap();
     let promised = shard.change(minute()).unwrap().receipt.runs[0];
-    shard.change(WorkflowOrder::Pin("step".into(), Some("1".into()))).unwrap();
+    shard.change(WorkflowOrder::Pin { step: "step".into(), output: Some("1".into()) }).unwrap();
     shard.fail_over(shard.commits().len());
     assert_eq!(
         [1, 2].map(|sequence| shard.send(shard.trigger_of(sequence, "e")).unwrap()),
@@ -104,6 +104,6 @@ fn a_draft_is_kept_however_long_it_is_unused() {
         shard.decide(|decider| decider.retire_versions());
         shard.pass(40 * 24 * 3600);
     }
-    let versions = shard.send(GetVersions(DEFAULT_ORGANIZATION, "w".into()));
+    let versions = shard.send(GetVersions { organization: DEFAULT_ORGANIZATION, workflow: "w".into() });
     assert_eq!(versions.into_iter().map(|(_, id)| id).collect::<Vec<_>>(), ["v3", "v1"]);
 }

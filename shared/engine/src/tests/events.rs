@@ -21,10 +21,10 @@ impl Core {
     /// Returns each answered step, with its event's body.
     fn received(&self, run: RunId) -> Vec<String> {
         let describe = |arrival| match arrival {
-            Arrival::Answer(step, Answer::Event(_, Value::Inline(body))) => {
+            Arrival::Answer { step, answer: Answer::Event { body: Value::Inline(body), .. } } => {
                 format!("{} {}", step.name, str::from_utf8(&body).unwrap())
             }
-            Arrival::Answer(step, _) => format!("{} expired", step.name),
+            Arrival::Answer { step, .. } => format!("{} expired", step.name),
             other => panic!("{other:?}"),
         };
         self.arrivals(run).into_iter().map(describe).collect()
@@ -69,7 +69,7 @@ fn an_event_wakes_the_waits_that_match_and_no_expired_one() {
     let both = ["first expired", r#"second {"id":1,"ok":true}"#];
     assert_eq!(runs.map(|run| shard.received(run)), [&both[..], &both[..1], &both]);
 
-    shard.act(Action::Control(Target::Run(runs[1]), Control::Terminate, None)).unwrap();
+    shard.act(Action::Control { target: Target::Run(runs[1]), control: Control::Terminate, reason: None }).unwrap();
     assert_eq!(shard.emit(r#"{"id":2}"#), 0);
 }
 
@@ -79,7 +79,9 @@ fn a_run_that_suspends_with_an_inbox_message_unseen_wakes_again() {
         let mut shard = Core::new();
         let run = shard.launch("w", "{}");
         shard.execute(run, &[step_done()]);
-        shard.act(Action::Signal(Target::Run(run), Signal::new("go".into(), Value::null()))).unwrap();
+        shard
+            .act(Action::Signal { target: Target::Run(run), signal: Signal::new("go".into(), Value::null()) })
+            .unwrap();
         shard.execute(run, &[asleep(None, seen)]);
         assert_eq!(shard.get(run).status(), expected);
     }
@@ -103,14 +105,14 @@ fn changes_to_state_count_once_wherever_the_store_stands() {
         {
             let mut state = State::default();
             for index in 0..made {
-                state.apply(Event::State(key.clone(), changes[index].clone()), at(index + 1));
+                state.apply(Event::State { key: key.clone(), change: changes[index].clone() }, at(index + 1));
             }
             state.forget(at(forgotten), Timestamp(0));
             let cell = stored.checked_sub(1).map(|index| Cell {
                 id: key.cell(),
                 position: at(stored),
                 expires: None,
-                content: Content::State(key.clone(), values[index].map(Into::into)),
+                content: Content::State { key: key.clone(), json: values[index].map(Into::into) },
             });
             assert_eq!(
                 state_value(cell, &state.writes.since_recorded(&key).unwrap()),

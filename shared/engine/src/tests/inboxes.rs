@@ -10,9 +10,9 @@ fn item(bytes: usize) -> Signal {
 }
 
 fn read(signal: Signal) -> FactKind {
-    let FactKind::Step(_, StepFact::Finished(finish)) = step_done() else { unreachable!() };
+    let FactKind::Step { fact: StepFact::Finished(finish), .. } = step_done() else { unreachable!() };
     let finish = Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(signal.body)), ..finish };
-    FactKind::Step(step(&signal.name), StepFact::Finished(finish))
+    FactKind::Step { step: step(&signal.name), fact: StepFact::Finished(finish) }
 }
 
 impl Core {
@@ -25,7 +25,7 @@ impl Core {
 
     /// Returns the code of the refusal.
     fn signal_cart(&mut self, signal: Signal) -> Option<Code> {
-        refusal(self.act(Action::Signal(Target::WorkflowId("cart".into()), signal)))
+        refusal(self.act(Action::Signal { target: Target::WorkflowId("cart".into()), signal }))
     }
 
     fn letters(&self) -> Vec<DeadLetter> {
@@ -56,7 +56,9 @@ fn every_sender_of_a_signal_too_many_is_refused_and_the_run_lives() {
     let sender = shard.launch("w", "{}");
     shard.execute(sender, &[asked("send", Ask::Send { target: Target::Run(run), signal: item(1) })]);
     let answer = shard.arrivals(sender).remove(0);
-    assert!(matches!(answer, Arrival::Answer(_, Answer::Outcome(Err(error))) if error.code == Code::SignalLimit));
+    assert!(
+        matches!(answer, Arrival::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::SignalLimit)
+    );
     assert_eq!((shard.get(run).status(), shard.arrivals(run).len()), (Status::Queued, 2));
 }
 
@@ -64,10 +66,12 @@ fn every_sender_of_a_signal_too_many_is_refused_and_the_run_lives() {
 fn updates_that_wait_count_towards_their_limit() {
     let (mut shard, run) = Core::with_cart(Limits { updates_per_run: 2, ..Limits::default() });
     let update = |number| Update { id: Digest::of(&[&[number]]), name: "add".into(), body: Value::null() };
-    let send = |shard: &mut Core, number| refusal(shard.act(Action::Update(Target::Run(run), update(number))));
+    let send = |shard: &mut Core, number| {
+        refusal(shard.act(Action::Update { target: Target::Run(run), update: update(number) }))
+    };
     assert_eq!([1, 2, 3].map(|number| send(&mut shard, number)), [None, None, Some(Code::SignalLimit)]);
     let why = Box::new(Failure::new(Code::UpdateRejected, "Error", ""));
-    let taken = [UpdateFact::Accepted(update(1)), UpdateFact::Rejected(update(2).id, why)];
+    let taken = [UpdateFact::Accepted(update(1)), UpdateFact::Rejected { id: update(2).id, error: why }];
     shard.execute(run, &taken.map(|fact| FactKind::Update(Box::new(fact))));
     assert_eq!([4, 5].map(|number| send(&mut shard, number)), [None, Some(Code::SignalLimit)]);
     assert!(shard.get(run).is_open());

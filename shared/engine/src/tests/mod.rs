@@ -20,8 +20,7 @@ mod workflow_ids;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use stepwell_model::action::*;
-use stepwell_model::command::*;
+use stepwell_model::messages::*;
 use stepwell_model::*;
 
 use crate::{Context, Decider, Due, State};
@@ -70,14 +69,21 @@ fn step(name: &str) -> StepId {
 fn step_done() -> FactKind {
     let kind = StepKind::Run;
     let started_at = Timestamp(0);
-    FactKind::Step(
-        step("step"),
-        StepFact::Finished(Finish { kind, attempt: 1, started_at, outcome: Ok(None), busy_micros: 0, writes: vec![] }),
-    )
+    FactKind::Step {
+        step: step("step"),
+        fact: StepFact::Finished(Finish {
+            kind,
+            attempt: 1,
+            started_at,
+            outcome: Ok(None),
+            busy_micros: 0,
+            writes: vec![],
+        }),
+    }
 }
 
 fn asked(name: &str, ask: Ask) -> FactKind {
-    FactKind::Step(step(name), StepFact::Asked { ask: Box::new(ask), evidence: None })
+    FactKind::Step { step: step(name), fact: StepFact::Asked { ask: Box::new(ask), evidence: None } }
 }
 
 fn asleep(until: Option<Timestamp>, seen: u32) -> FactKind {

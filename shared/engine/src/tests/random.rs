@@ -39,8 +39,8 @@ impl World {
                 let target = Target::Run(run.id);
                 let control = [Control::Cancel, Control::Terminate, Control::Pause, Control::Resume];
                 let action = match control.get(usize::from(detail % 6)) {
-                    Some(control) => Action::Control(target, *control, None),
-                    None => Action::Signal(target, Signal::new("go".into(), Value::null())),
+                    Some(control) => Action::Control { target, control: *control, reason: None },
+                    None => Action::Signal { target, signal: Signal::new("go".into(), Value::null()) },
                 };
                 self.send(shard.act_of(run_id(turn), action));
             }

@@ -1,4 +1,5 @@
-use stepwell_model::query::{ListRuns, Listing, RunFilter};
+use stepwell_model::RunFilter;
+use stepwell_model::messages::{ListRuns, Listing};
 
 use super::*;
 
@@ -63,7 +64,8 @@ fn a_loaded_shard_sends_old_starts_to_the_store() {
 #[test]
 fn the_runs_of_a_paused_workflow_wait_and_say_so() {
     let mut shard = Core::new();
-    let pause = shard.act_of(run_id(9), Action::Workflow("w".into(), WorkflowOrder::SetPaused(true)));
+    let pause =
+        shard.act_of(run_id(9), Action::Workflow { workflow: "w".into(), change: WorkflowOrder::SetPaused(true) });
     shard.send(pause.clone()).unwrap();
     shard.deploy(vec![version("w", "v2", &[])]).unwrap();
     for run in 1..=3 {

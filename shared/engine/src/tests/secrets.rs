@@ -1,4 +1,4 @@
-use stepwell_model::access::{GetSecretNames, GetSecretValues, ReadSecret, SecretRead, SetSecret};
+use stepwell_model::messages::{GetSecretNames, GetSecretValues, ReadSecret, SecretRead, SetSecret};
 
 use super::*;
 

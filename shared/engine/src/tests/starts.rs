@@ -27,7 +27,7 @@ fn nothing_crosses_between_organizations() {
     );
     for target in [Target::Run(run), Target::WorkflowId("a".into())] {
         assert_eq!(shard.send(GetRun { organization: other.clone(), target: target.clone(), watch: None }), None);
-        let terminate = shard.act_of(run_id(3), Action::Control(target, Control::Terminate, None));
+        let terminate = shard.act_of(run_id(3), Action::Control { target, control: Control::Terminate, reason: None });
         assert_eq!(shard.send(Act { organization: other.clone(), ..terminate }).ok(), None);
     }
 }
@@ -115,7 +115,7 @@ fn a_run_keeps_its_version_and_a_late_deploy_undoes_nothing() {
 #[test]
 fn an_idempotency_record_with_no_fingerprint_answers_any_request_with_its_key() {
     use stepwell_model::Fingerprint;
-    use stepwell_model::action::Idempotency;
+    use stepwell_model::messages::Idempotency;
 
     for (first, expected) in [(None, None), (Some("1"), Some(Code::IdempotencyKeyReused))] {
         let mut shard = Core::new();

@@ -7,7 +7,9 @@ fn bring_to(shard: &mut Core, id: RunId, status: Status) {
         Status::Queued => return,
         Status::Running => return shard.execute(id, &[step_done()]),
         Status::Sleeping => return shard.execute(id, &[asleep(None, 0)]),
-        Status::Paused => return drop(shard.act(Action::Control(Target::Run(id), Control::Pause, None))),
+        Status::Paused => {
+            return drop(shard.act(Action::Control { target: Target::Run(id), control: Control::Pause, reason: None }));
+        }
         Status::Completed => Ending::Completed(None),
         Status::Failed => Ending::Failed(error),
         Status::TimedOut => Ending::TimedOut(error),

@@ -1,7 +1,6 @@
 //! Delivers a published event: fires the triggers that listen to it, and ends the waits that it matches.
 
-use stepwell_model::action::NotDone;
-use stepwell_model::{Answer, Broadcast, Document, Event, MIB, Name, Timestamp, for_tests};
+use stepwell_model::{Answer, Broadcast, Document, Event, MIB, Name, NotDone, Timestamp, for_tests};
 
 use crate::Decider;
 use crate::runs::start::{Cause, overloaded};
@@ -62,7 +61,7 @@ impl Decider<'_> {
             self.emit(Event::Broadcast(Box::new(Broadcast { at, organization, event, body })));
         }
         for (run, step) in waits {
-            self.answer(run, step, Answer::Event(at, body.value.clone()));
+            self.answer(run, step, Answer::Event { at, body: body.value.clone() });
         }
         let mut delivery = self.fire_all(firings, cause);
         delivery.retained_at = is_retained.then_some(at);

@@ -1,8 +1,8 @@
 //! Stores events that could not be used as dead letters, and replays them.
 
-use stepwell_model::action::{NotDone, Target};
 use stepwell_model::{
-    Arrival, Code, DeadLetter, Document, Event, Name, Receipt, Refusal, RunId, Signal, UnreadSignal, Value,
+    Arrival, Code, DeadLetter, Document, Event, Name, NotDone, Receipt, Refusal, RunId, Signal, Target, UnreadSignal,
+    Value,
 };
 
 use crate::Decider;

@@ -1,8 +1,8 @@
 //! Decides which of the triggers on a topic fire, and starts or signals their runs.
 
-use stepwell_model::action::{NotDone, Wanted};
 use stepwell_model::{
-    Code, Document, Launch, Name, PassedOn, Receipt, Refusal, RunId, Signal, SignalStart, Timestamp, Value, Version,
+    Code, Document, Launch, Name, NotDone, PassedOn, Receipt, Refusal, RunId, Signal, SignalStart, Timestamp, Value,
+    Version, Wanted,
 };
 
 use crate::Decider;

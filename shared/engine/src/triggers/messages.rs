@@ -1,8 +1,7 @@
 //! Turns a trigger message into a published event, or into a dead letter, exactly once.
 
-use stepwell_model::action::NotDone;
-use stepwell_model::command::{Trigger, Triggered};
-use stepwell_model::{Event, Receipt, Timestamp, TriggerMessage};
+use stepwell_model::messages::{Trigger, Triggered};
+use stepwell_model::{Event, NotDone, Receipt, Timestamp, TriggerMessage};
 
 use crate::runs::start::Cause;
 use crate::triggers::dead_letters::is_duplicate;
@@ -68,7 +67,7 @@ impl Decider<'_> {
                 &cause,
             );
             let (event, outcome) = match retained_at {
-                Some(at) => (Event::Unheard(at, Some(letter)), Triggered::Started),
+                Some(at) => (Event::Unheard { at, dead_letter: Some(letter) }, Triggered::Started),
                 None => (Event::DeadLetter(letter), Triggered::DeadLetter),
             };
             self.emit(event);

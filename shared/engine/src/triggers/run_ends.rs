@@ -1,7 +1,6 @@
 //! Error and run-finished triggers. They fire in the commit that ends the run, so none is lost or repeated.
 
-use stepwell_model::action::Evidence;
-use stepwell_model::{ANY_WORKFLOW, Code, Document, Ending, Lineage, Name, RunId, Topic, Value};
+use stepwell_model::{ANY_WORKFLOW, Code, Document, Ending, Evidence, Lineage, Name, RunId, Topic, Value};
 
 use crate::Decider;
 use crate::runs::start::Cause;

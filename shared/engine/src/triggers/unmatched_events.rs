@@ -30,7 +30,7 @@ impl UnmatchedEvents {
 impl Decider<'_> {
     pub(crate) fn mark_matched(&mut self, at: Timestamp) {
         if self.state.unmatched_events.0.contains_key(&at) {
-            self.emit(Event::Unheard(at, None));
+            self.emit(Event::Unheard { at, dead_letter: None });
         }
     }
 
@@ -42,7 +42,7 @@ impl Decider<'_> {
         let any = !due.is_empty();
         for (at, letter) in due {
             self.emit(Event::DeadLetter(Box::new(letter)));
-            self.emit(Event::Unheard(at, None));
+            self.emit(Event::Unheard { at, dead_letter: None });
         }
         any
     }

@@ -1,8 +1,7 @@
 //! Requests to webhooks. An ingress checks their URL and signature against what it has read here.
 
-use stepwell_model::action::NotDone;
-use stepwell_model::command::OpenWebhook;
-use stepwell_model::{Document, Name, Position, Receipt, Refusal, RunId, Topic, Webhook};
+use stepwell_model::messages::OpenWebhook;
+use stepwell_model::{Document, Name, NotDone, Position, Receipt, Refusal, RunId, Topic, Webhook};
 
 use crate::runs::start::Cause;
 use crate::{Decider, State};

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use stepwell_model::task::TaskOrder;
-use stepwell_model::{StepDefaults, check_header, check_queue_name, parse_options};
+use stepwell_model::{StepDefaults, TaskOrder, check_header, check_queue_name, parse_options};
 
 use super::Reader;
 use super::definition::locate_error;

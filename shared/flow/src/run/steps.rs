@@ -7,9 +7,8 @@ use futures_util::future::{BoxFuture, Either, select};
 use serde_json::{Map, json};
 use stepwell_context::{GuestMessage, Owner, StepCall, StepOptions};
 use stepwell_model::bundle::Place;
-use stepwell_model::task::TaskOrder;
 use stepwell_model::time::{format_duration, parse_duration};
-use stepwell_model::{Ask, Code, Failure};
+use stepwell_model::{Ask, Code, Failure, TaskOrder};
 
 use super::calls::{Exit, Group, Outcome};
 use super::render::Renderer;

@@ -132,6 +132,6 @@ fn a_run_that_ends_during_a_side_effect_records_an_unknown_outcome() {
     bench.finish().unwrap();
     assert!(bench.history.iter().any(|fact| matches!(
         &fact.kind,
-        FactKind::Step(id, StepFact::Finished(stepwell_model::Finish { outcome: Err(error), .. })) if id.name == "pay" && error.code == Code::OutcomeUnknown
+        FactKind::Step { step: id, fact: StepFact::Finished(stepwell_model::Finish { outcome: Err(error), .. }) } if id.name == "pay" && error.code == Code::OutcomeUnknown
     )));
 }

@@ -62,7 +62,7 @@ fn a_retry_keeps_its_count_and_time_through_a_resume() {
     assert_eq!(wait.on, WaitingOn::Retry);
     assert!(wait.until.unwrap().since(before).as_secs() >= 10);
     assert_eq!(bench.claim(), FactKind::Suspended(wait));
-    assert_eq!(bench.history.iter().filter(|fact| matches!(fact.kind, FactKind::Step(..))).count(), 1);
+    assert_eq!(bench.history.iter().filter(|fact| matches!(fact.kind, FactKind::Step { .. })).count(), 1);
 }
 
 #[test]

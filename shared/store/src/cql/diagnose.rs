@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use scylla::cluster::Node;
-use stepwell_model::query::Finding;
+use stepwell_model::messages::Finding;
 
 use super::client::{Client, first_row};
 use super::schema::{self, REPLICAS_ADVISED};

@@ -11,8 +11,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::prepared::PreparedStatement;
-use stepwell_model::query::Cursor;
-use stepwell_model::{Name, RunId, StatusGroup, Timestamp, label};
+use stepwell_model::{Cursor, Name, RunId, StatusGroup, Timestamp, label};
 
 use super::client::concurrently;
 use super::{Cql, cursor};

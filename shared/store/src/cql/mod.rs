@@ -20,9 +20,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt as _, TryStreamExt as _};
-use stepwell_model::query::{Cursor, Finding, Listing, Page, RunFilter};
+use stepwell_model::messages::{Finding, Listing};
 use stepwell_model::{
-    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp, codec,
+    Cell, Checkpoint, ChunkId, Cursor, DeadLetter, Digest, Fact, Page, Position, Run, RunFilter, RunId, Shard,
+    SnapshotRef, Timestamp, codec,
 };
 
 pub use self::address::Address;

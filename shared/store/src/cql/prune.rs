@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use futures_util::{StreamExt as _, TryStreamExt as _};
-use stepwell_model::DeadLetter;
-use stepwell_model::query::Cursor;
+use stepwell_model::{Cursor, DeadLetter};
 
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::lists::{DEAD_LETTERS, ROWS_PER_WRITE, day};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::Result;
-use stepwell_model::query::{Cursor, Listing, Page, RunCondition, RunFilter};
-use stepwell_model::{DeadLetter, Name, Run, RunId, StatusGroup, Timestamp};
+use stepwell_model::messages::Listing;
+use stepwell_model::{Cursor, DeadLetter, Name, Page, Run, RunCondition, RunFilter, RunId, StatusGroup, Timestamp};
 
 use super::Cql;
 use super::client::{REQUESTS_PER_CALL, concurrently};

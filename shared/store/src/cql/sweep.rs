@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use futures_util::{FutureExt as _, TryStreamExt as _};
-use stepwell_model::query::Cursor;
-use stepwell_model::{ChunkId, Digest, Name, Position, Run, Timestamp, codec};
+use stepwell_model::{ChunkId, Cursor, Digest, Name, Position, Run, Timestamp, codec};
 
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::{CHUNK_REQUESTS, Cql, chunk_key, packed};

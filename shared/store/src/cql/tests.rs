@@ -38,7 +38,7 @@ fn finished(number: u32, at: Timestamp) -> RunChange {
             busy_micros: 0,
             writes: vec![],
         });
-        FactKind::Step(StepId { name: name.into(), occurrence: 1, undo: false }, fact)
+        FactKind::Step { step: StepId { name: name.into(), occurrence: 1, undo: false }, fact }
     };
     let claimed = FactKind::Claimed(Holder { executor: NodeId(1), ticket: 1, edition: Holder::EDITION });
     let rest =

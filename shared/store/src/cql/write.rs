@@ -6,8 +6,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use futures_util::FutureExt as _;
-use stepwell_model::query::Cursor;
-use stepwell_model::{Fact, Run, Timestamp, codec};
+use stepwell_model::{Cursor, Fact, Run, Timestamp, codec};
 
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::lists::{List, bucket};

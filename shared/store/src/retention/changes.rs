@@ -72,8 +72,8 @@ impl Upkeep {
             changes.add_dead_letter(letter, position);
         }
         for Cell { id, position, content, .. } in &batch.cells {
-            if let Content::State(_, None) = content {
-                changes.tasks.push((Queue::Soon, batch.checkpoint.at, Task::Cell(*id, *position)));
+            if let Content::State { json: None, .. } = content {
+                changes.tasks.push((Queue::Soon, batch.checkpoint.at, Task::Cell { id: *id, position: *position }));
             }
         }
         changes
@@ -81,7 +81,9 @@ impl Upkeep {
 
     /// Adds tasks to delete the entries that expire, for a store that does not expire them by itself.
     pub(crate) fn with_expiring(mut self, kv_entries: &[Cell]) -> Self {
-        let task = |kv_entry: &Cell| Some((Queue::Soon, kv_entry.expires?, Task::Cell(kv_entry.id, kv_entry.position)));
+        let task = |kv_entry: &Cell| {
+            Some((Queue::Soon, kv_entry.expires?, Task::Cell { id: kv_entry.id, position: kv_entry.position }))
+        };
         self.tasks.extend(kv_entries.iter().filter_map(task));
         self
     }
@@ -118,10 +120,14 @@ impl Upkeep {
     }
 
     fn add_dead_letter(&mut self, letter: &DeadLetter, position: Position) {
-        self.tasks.push((Queue::Payloads, letter.at, Task::Letter(letter.organization.clone(), letter.cursor())));
+        self.tasks.push((
+            Queue::Payloads,
+            letter.at,
+            Task::Letter { organization: letter.organization.clone(), cursor: letter.cursor() },
+        ));
         for blob in blobs([&letter.body, &letter.trigger]) {
             let reference = Reference::on_blob(&letter.organization, blob, letter.id.into());
-            self.tasks.push((Queue::Payloads, letter.at, Task::Release(reference.clone(), blob)));
+            self.tasks.push((Queue::Payloads, letter.at, Task::Release { reference: reference.clone(), blob }));
             self.references.push((reference, position));
         }
     }
@@ -129,7 +135,7 @@ impl Upkeep {
     fn add_broadcast(&mut self, Broadcast { at, organization, body, .. }: &Broadcast, position: Position) {
         for blob in blobs([&body.value]) {
             let reference = Reference::on_blob(organization, blob, Digest::of(&[&at.0.to_le_bytes()]));
-            self.tasks.push((Queue::Soon, *at + LOOK_BACK, Task::Release(reference.clone(), blob)));
+            self.tasks.push((Queue::Soon, *at + LOOK_BACK, Task::Release { reference: reference.clone(), blob }));
             self.references.push((reference, position));
         }
     }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stepwell_model::query::Cursor;
-use stepwell_model::{BlobRef, ChunkId, Digest, Name, Position, Retention, RunId, Timestamp, codec};
+use stepwell_model::{BlobRef, ChunkId, Cursor, Digest, Name, Position, Retention, RunId, Timestamp, codec};
 
 use super::Reference;
 
@@ -45,19 +44,19 @@ pub enum Task {
     Payload(RunId),
     #[serde(rename = "Run")]
     Run(RunId),
-    #[serde(rename = "Letter")]
-    Letter(Name, Cursor),
-    #[serde(rename = "Cell")]
-    Cell(Digest, Position),
+    #[serde(rename = "Letter", serialize_with = "stepwell_model::codec::pair")]
+    Letter { organization: Name, cursor: Cursor },
+    #[serde(rename = "Cell", serialize_with = "stepwell_model::codec::pair")]
+    Cell { id: Digest, position: Position },
     /// Releases a reference to a blob.
-    #[serde(rename = "Release")]
-    Release(Reference, BlobRef),
+    #[serde(rename = "Release", serialize_with = "stepwell_model::codec::pair")]
+    Release { reference: Reference, blob: BlobRef },
     /// Checks whether a chunk has a reference, because the chunk is new or has lost a reference.
     #[serde(rename = "Suspect")]
     Suspect(ChunkId),
     /// Deletes a chunk that had no reference at the given time, if it still has none.
-    #[serde(rename = "Orphan")]
-    Orphan(ChunkId, Timestamp),
+    #[serde(rename = "Orphan", serialize_with = "stepwell_model::codec::pair")]
+    Orphan { chunk: ChunkId, at: Timestamp },
     #[serde(rename = "Prune")]
     Prune(Stripe),
 }

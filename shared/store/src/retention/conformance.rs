@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use stepwell_model::action::Redo;
-use stepwell_model::query::RunFilter;
+use stepwell_model::RunFilter;
+use stepwell_model::messages::Redo;
 use stepwell_model::*;
 
 use super::{Queue, sweep};
@@ -249,8 +249,8 @@ async fn dead_letters_events_and_deleted_state_expire(url: &str) {
         trigger: Value::null(),
     }];
     let deleted = |number| {
-        let Content::State(key, _) = kv_entry(number, 1, "").content else { unreachable!() };
-        Cell { content: Content::State(key, None), ..kv_entry(number, 1, "") }
+        let Content::State { key, .. } = kv_entry(number, 1, "").content else { unreachable!() };
+        Cell { content: Content::State { key, json: None }, ..kv_entry(number, 1, "") }
     };
     let cells = vec![deleted(1), deleted(2)];
     write(store, Batch { checkpoint: checkpoint(1), dead_letters, cells, ..Batch::default() }).await;

@@ -14,8 +14,7 @@ mod conformance;
 
 use anyhow::Result;
 use bytes::Bytes;
-use stepwell_model::query::Cursor;
-use stepwell_model::{ChunkId, Digest, Fact, Name, Position, Run, Timestamp, Value, codec};
+use stepwell_model::{ChunkId, Cursor, Digest, Fact, Name, Position, Run, Timestamp, Value, codec};
 
 pub use self::changes::Upkeep;
 pub use self::cleanup::{CleanupBatch, Queue, Stripe, Task};

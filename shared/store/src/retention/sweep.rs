@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::action::Redo;
+use stepwell_model::messages::Redo;
 use stepwell_model::{ChunkId, Digest, MIB, Name, Retention, Run, RunId, Timestamp, UnreadSignal, pieces};
 
 use super::{Queue, Reference, Task, Upkeep};
@@ -70,11 +70,11 @@ impl Round<'_> {
             match task {
                 Task::Payload(id) => payloads.push(id),
                 Task::Run(id) => runs.push(id),
-                Task::Letter(organization, cursor) => letters.push((organization, cursor)),
-                Task::Cell(id, position) => kv_entries.push((id, position)),
-                Task::Release(reference, blob) => changes.release(reference, blob, None, self.now),
+                Task::Letter { organization, cursor } => letters.push((organization, cursor)),
+                Task::Cell { id, position } => kv_entries.push((id, position)),
+                Task::Release { reference, blob } => changes.release(reference, blob, None, self.now),
                 Task::Suspect(chunk) => chunks.push((chunk, None)),
-                Task::Orphan(chunk, since) => chunks.push((chunk, Some(since))),
+                Task::Orphan { chunk, at: since } => chunks.push((chunk, Some(since))),
                 Task::Prune(stripe) => stripes.push(stripe),
             }
         }
@@ -183,7 +183,7 @@ impl Round<'_> {
                 continue;
             }
             match since {
-                None => changes.tasks.push((Queue::Soon, self.now, Task::Orphan(chunk, self.now))),
+                None => changes.tasks.push((Queue::Soon, self.now, Task::Orphan { chunk, at: self.now })),
                 Some(since) => orphans.push((chunk, since)),
             }
         }

@@ -3,8 +3,10 @@
 use anyhow::Result;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, params, params_from_iter};
-use stepwell_model::query::{Cursor, Listing, Page, RunCondition, RunFilter};
-use stepwell_model::{DeadLetter, Run, RunId, Status, StatusGroup, Timestamp, label};
+use stepwell_model::messages::Listing;
+use stepwell_model::{
+    Cursor, DeadLetter, Page, Run, RunCondition, RunFilter, RunId, Status, StatusGroup, Timestamp, label,
+};
 
 use super::decode;
 

@@ -12,9 +12,10 @@ use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, params};
-use stepwell_model::query::{Finding, Listing, Page, RunFilter};
+use stepwell_model::messages::{Finding, Listing};
 use stepwell_model::{
-    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Position, Run, RunId, Shard, SnapshotRef, Timestamp, codec,
+    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Page, Position, Run, RunFilter, RunId, Shard, SnapshotRef,
+    Timestamp, codec,
 };
 
 use crate::history::HistoryPage;
@@ -227,8 +228,7 @@ impl Store for Sqlite {
 
 #[cfg(test)]
 mod tests {
-    use stepwell_model::query::RunFilter;
-    use stepwell_model::{Code, Ending, FactKind, Failure};
+    use stepwell_model::{Code, Ending, FactKind, Failure, RunFilter};
 
     use super::*;
     use crate::samples::{accepted, failed, pages, then, time, write_runs};

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
-use stepwell_model::query::Cursor;
-use stepwell_model::{ChunkId, Digest, Name, Position, Run, Timestamp, codec};
+use stepwell_model::{ChunkId, Cursor, Digest, Name, Position, Run, Timestamp, codec};
 
 use super::{Sqlite, decode};
 use crate::retention::{CleanupBatch, Queue, Reference, Stripe, Sweepable, Upkeep, without_payload};

@@ -119,8 +119,9 @@ fn a_step_whose_undo_is_unknown_counts_neither_as_done_nor_as_undone() {
         assert_eq!((world.output(second), world.paths()), (json!("paid"), "paid gateway-once paid".into()));
     });
     in_every_mode(body, |world, run| {
-        let second =
-            world.try_reset_or_rerun(run, Some(Keeps::Resolved(step_named("pay"), "1".into())), false).unwrap();
+        let second = world
+            .try_reset_or_rerun(run, Some(Keeps::Resolved { step: step_named("pay"), output: "1".into() }), false)
+            .unwrap();
         assert_eq!((world.output(second), world.paths()), (json!(1), "paid gateway-once".into()));
         assert_eq!(unknown_effects(world, second), [""; 0]);
     });
@@ -154,7 +155,9 @@ fn a_parent_takes_the_result_of_a_child_that_a_person_has_resolved() {
         let second = world.reset(run, None);
         assert_eq!(unknown_effects(world, second), ["step \"c\" POST http://x/gateway"]);
         let child = world.state.runs().find(|child| child.terms().parent == Some(second)).unwrap().id;
-        world.try_reset_or_rerun(child, Some(Keeps::Resolved(step_named("pay"), "7".into())), false).unwrap();
+        world
+            .try_reset_or_rerun(child, Some(Keeps::Resolved { step: step_named("pay"), output: "7".into() }), false)
+            .unwrap();
         let third = world.reset(second, None);
         assert_eq!((world.output(third), world.paths()), (json!(7), "gateway".into()));
         assert_eq!(unknown_effects(world, third), [""; 0]);

@@ -182,7 +182,7 @@ steps:
           default: [set: other]
 output: ${{ steps.all }}"#;
     flow(json!([{ "kind": 1 }, { "kind": 2 }, { "kind": 1 }]), text, |world, run| {
-        let asked = |fact: &&Fact| matches!(fact.kind, FactKind::Step(_, StepFact::Asked { .. }));
+        let asked = |fact: &&Fact| matches!(fact.kind, FactKind::Step { fact: StepFact::Asked { .. }, .. });
         assert_eq!(world.histories[&run].iter().filter(asked).count(), 2);
         for number in 7..10 {
             world.signal(run, "go", number);

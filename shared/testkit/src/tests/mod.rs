@@ -19,9 +19,8 @@ use serde_json::Value as Json;
 use stepwell_context::{Head, Idle, Outbound, SliceEnd, TransportApi};
 use stepwell_engine::Due;
 use stepwell_guests::describe;
-use stepwell_model::action::*;
 use stepwell_model::bundle::Bundle;
-use stepwell_model::command::*;
+use stepwell_model::messages::*;
 use stepwell_model::*;
 use stepwell_sandbox::THREAD_STACK_BYTES;
 
@@ -135,7 +134,7 @@ impl World {
     }
 
     fn control(&mut self, run: RunId, control: Control) {
-        self.act(Action::Control(Target::Run(run), control, None));
+        self.act(Action::Control { target: Target::Run(run), control, reason: None });
     }
 
     fn signal(&mut self, run: RunId, name: &str, body: impl ToString) {
@@ -163,7 +162,7 @@ impl World {
         self.engine.claim(id, self.guests.get_mut(&id));
         let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.host(id).unwrap());
         let (slice_end, mut output) = self.run_slice(id, &mut guest, Some);
-        let is_end = |fact: &Fact| matches!(fact.kind, FactKind::Step(_, StepFact::Finished(_)));
+        let is_end = |fact: &Fact| matches!(fact.kind, FactKind::Step { fact: StepFact::Finished(_), .. });
         if self.mode == Mode::Crashing
             && let Some(last) = output.facts.iter().position(is_end)
             && last + 1 < output.facts.len()
@@ -196,8 +195,8 @@ impl World {
         let mut running = Vec::new();
         for fact in self.histories[&id].iter().chain(new) {
             match &fact.kind {
-                FactKind::Step(step, StepFact::TryStarted { .. }) => running.push(step),
-                FactKind::Step(step, StepFact::Finished(_) | StepFact::TryFailed { .. }) => {
+                FactKind::Step { step, fact: StepFact::TryStarted { .. } } => running.push(step),
+                FactKind::Step { step, fact: StepFact::Finished(_) | StepFact::TryFailed { .. } } => {
                     running.retain(|other| *other != step)
                 }
                 _ => {}
@@ -251,5 +250,8 @@ impl World {
 }
 
 fn signal(run: RunId, name: &str, body: impl ToString) -> Action {
-    Action::Signal(Target::Run(run), Signal::new(name.into(), Value::Inline(body.to_string().into())))
+    Action::Signal {
+        target: Target::Run(run),
+        signal: Signal::new(name.into(), Value::Inline(body.to_string().into())),
+    }
 }

@@ -139,7 +139,7 @@ fn a_reset_keeps_the_time_at_which_each_wait_ends() {
                   step.waitForEvent('news', { timeout: '10d' }), step.approval('ok', { timeout: '5d' })])";
     let ends = |world: &World, run: RunId| {
         Vec::from_iter(world.histories[&run].iter().filter_map(|fact| match &fact.kind {
-            FactKind::Step(_, StepFact::Asked { ask, .. }) => ask.until(),
+            FactKind::Step { fact: StepFact::Asked { ask, .. }, .. } => ask.until(),
             _ => None,
         }))
     };

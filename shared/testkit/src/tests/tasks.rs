@@ -1,7 +1,7 @@
 //! Tests of tasks, in every mode of continuing from one claim to the next.
 
 use serde_json::json;
-use stepwell_model::task::*;
+use stepwell_model::messages::*;
 
 use super::*;
 
@@ -37,7 +37,7 @@ fn completed(json: &'static str) -> TaskReport {
 }
 
 fn failed() -> TaskReport {
-    TaskReport::Failed(Box::new(Failure::new(Code::StepFailed, "Error", "no")), Retry::AsUsual)
+    TaskReport::Failed { error: Box::new(Failure::new(Code::StepFailed, "Error", "no")), retry: Retry::AsUsual }
 }
 
 #[test]

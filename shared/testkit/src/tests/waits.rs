@@ -145,13 +145,15 @@ fn updates_are_validated_and_replayed_and_queries_leave_no_trace() {
         for (name, amount, total) in [("add", 2, 2), ("add", -1, 2), ("other", 1, 2), ("add", 4, 6)] {
             let update =
                 Update { id: Digest::random(), name: name.into(), body: Value::Inline(amount.to_string().into()) };
-            world.act(Action::Update(Target::Run(run), update));
+            world.act(Action::Update { target: Target::Run(run), update });
             assert_eq!(world.query(run, "total"), Ok(json!(total)));
         }
         assert!(world.query(run, "step").unwrap_err().contains("may only read"));
         assert!(world.query(run, "none").unwrap_err().ends_with("it has total, step"));
         let facts = world.histories[&run].iter().filter_map(|fact| match &fact.kind {
-            FactKind::Update(fact) if let UpdateFact::Finished(_, Ok(Some(Value::Inline(json)))) = &**fact => {
+            FactKind::Update(fact)
+                if let UpdateFact::Finished { outcome: Ok(Some(Value::Inline(json))), .. } = &**fact =>
+            {
                 Some(&json[..])
             }
             FactKind::Log(_) => Some(&b"a log"[..]),

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use stepwell_model::access::{CreateKey, GetKeys, RevokeKey};
+use stepwell_model::messages::{CreateKey, GetKeys, RevokeKey};
 use stepwell_model::{ApiKey, Code, Refusal, Role};
 use stepwell_views::access::{KeyView, NewKey};
 use stepwell_views::lists;

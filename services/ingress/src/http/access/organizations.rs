@@ -7,9 +7,10 @@ use axum::response::IntoResponse;
 use futures_util::future::try_join_all;
 use serde_json::{Map, Value};
 use stepwell_bus::{callout, triggers};
-use stepwell_model::access::{CreateOrganization, NatsUser, SetNatsPassword};
-use stepwell_model::command::{GetOrganization, GetOrganizations, SetOrganization};
-use stepwell_model::{ApiKey, Organization, OrganizationSettings, Refusal, Role, check_organization_name};
+use stepwell_model::messages::{
+    CreateOrganization, GetOrganization, GetOrganizations, SetNatsPassword, SetOrganization,
+};
+use stepwell_model::{ApiKey, NatsUser, Organization, OrganizationSettings, Refusal, Role, check_organization_name};
 use stepwell_views::access::{Credentials, NewOrganization, OrganizationView};
 use stepwell_views::lists;
 use stepwell_views::set_fields;

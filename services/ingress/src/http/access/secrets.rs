@@ -5,7 +5,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use serde_json::Value;
-use stepwell_model::access::{GetSecretNames, SetSecret};
+use stepwell_model::messages::{GetSecretNames, SetSecret};
 use stepwell_model::{Refusal, Timestamp, check_length, check_secret_name};
 use stepwell_views::access::{DeletedSecret, SecretValue, SecretView};
 use stepwell_views::lists;

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use stepwell_model::action::Act;
+use stepwell_model::messages::{Act, Deployed};
 use stepwell_model::time::Span;
-use stepwell_model::{Code, Deployed, Digest, Name, Origin, Refusal, StartOptions};
+use stepwell_model::{Code, Digest, Name, Origin, Refusal, StartOptions};
 
 use crate::http::request::api_request::ApiRequest;
 use crate::http::request::auth::Caller;

@@ -7,10 +7,10 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use bytes::Bytes;
-use stepwell_model::action::{Act, Action, idempotency_key};
-use stepwell_model::command::GetKey;
-use stepwell_model::task::TaskReport;
-use stepwell_model::{ApiKey, Digest, Document, Fingerprint, Limits, Origin, Refusal, Signal, Trace, Update, Value};
+use stepwell_model::messages::{Act, Action, GetKey, TaskReport};
+use stepwell_model::{
+    ApiKey, Digest, Document, Fingerprint, Limits, Origin, Refusal, Signal, Trace, Update, Value, idempotency_key,
+};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::auth::Caller;
@@ -126,13 +126,13 @@ impl ApiRequest {
         match action {
             Action::Start(_) => Fingerprint::of_start(&self.body),
             Action::Emit { event, body: Document { value: Value::Inline(json), .. }, .. } => Fingerprint::of_event(event, json),
-            Action::Signal(_, Signal { body: Value::Inline(json), .. })
-            | Action::Update(_, Update { body: Value::Inline(json), .. })
+            Action::Signal { signal: Signal { body: Value::Inline(json), .. }, .. }
+            | Action::Update { update: Update { body: Value::Inline(json), .. }, .. }
             | Action::Replay { body: Document { value: Value::Inline(json), .. }, .. }
             // One request can have many reports, and each report has its own idempotency record.
-            | Action::Task(_, TaskReport::Completed(Value::Inline(json))) => Fingerprint::of_json(json),
-            Action::Task(_, TaskReport::Failed(failure, _)) => Fingerprint::of_json(b"").and(failure.message.as_bytes()),
-            Action::Task(..) => Fingerprint::of_json(b""),
+            | Action::Task { report: TaskReport::Completed(Value::Inline(json)), .. } => Fingerprint::of_json(json),
+            Action::Task { report: TaskReport::Failed { error: failure, .. }, .. } => Fingerprint::of_json(b"").and(failure.message.as_bytes()),
+            Action::Task { .. } => Fingerprint::of_json(b""),
             _ => {
                 let body = if self.body.trim_ascii().is_empty() { &b"{}"[..] } else { &self.body };
                 // Some paths accept two methods, which do opposite things.

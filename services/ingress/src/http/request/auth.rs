@@ -10,7 +10,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use parking_lot::RwLock;
 use stepwell_ambient::HashMap;
-use stepwell_model::command::GetKey;
+use stepwell_model::messages::GetKey;
 use stepwell_model::{ApiKey, Code, Digest, Refusal, Role, label};
 use tokio::time::Instant;
 

@@ -3,8 +3,7 @@
 use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
-use stepwell_model::query::RunFilter;
-use stepwell_model::{Refusal, check_length, parse_options, shorten};
+use stepwell_model::{Refusal, RunFilter, check_length, parse_options, shorten};
 
 use crate::incoming::invalid;
 

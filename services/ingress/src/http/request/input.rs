@@ -8,10 +8,9 @@ use axum::http::request::Parts;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use stepwell_model::action::Target;
-use stepwell_model::query::{Cursor, Listing};
+use stepwell_model::messages::Listing;
 use stepwell_model::time::{Span, parse_duration};
-use stepwell_model::{Name, Refusal, check_length};
+use stepwell_model::{Cursor, Name, Refusal, Target, check_length};
 use tokio::time::Instant;
 
 use crate::http::response::error::ApiError;

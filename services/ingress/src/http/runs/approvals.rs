@@ -7,10 +7,9 @@ use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stepwell_model::action::{Action, Target};
-use stepwell_model::command::GetApprovals;
+use stepwell_model::messages::{Action, GetApprovals};
 use stepwell_model::{
-    Answer, Arrival, Ask, Code, Decision, FactId, FactKind, MIB, Refusal, RunId, StepFact, Timestamp, label,
+    Answer, Arrival, Ask, Code, Decision, FactId, FactKind, MIB, Refusal, RunId, StepFact, Target, Timestamp, label,
 };
 use stepwell_views::approvals::{ApprovalView, Choice, Choosable};
 use stepwell_views::lists;
@@ -43,11 +42,15 @@ async fn read(ingress: &Ingress, tenant: &Tenant, id: FactId, is_open: bool) -> 
         ingress.history(tenant, &run, id.place).await?
     };
     let (first, later) = facts.split_first().ok_or_else(|| not_found(id))?;
-    let FactKind::Step(step, StepFact::Asked { ask: command, .. }) = &first.kind else { return Err(not_found(id)) };
+    let FactKind::Step { step, fact: StepFact::Asked { ask: command, .. } } = &first.kind else {
+        return Err(not_found(id));
+    };
     let Ask::Approval { message, data, until } = &**command else { return Err(not_found(id)) };
     let mut ends = later.iter().map(|fact| &fact.kind).filter(|kind| !matches!(kind, FactKind::Registered(_)));
     let (status, verdict) = match ends.find(|kind| kind.settles() == Some(step) || matches!(kind, FactKind::Ended(_))) {
-        Some(FactKind::Arrived(arrival)) if let Arrival::Answer(_, Answer::Decided(verdict)) = &**arrival => {
+        Some(FactKind::Arrived(arrival))
+            if let Arrival::Answer { answer: Answer::Decided(verdict), .. } = &**arrival =>
+        {
             (label(verdict.decision), Some(verdict.clone()))
         }
         Some(_) => ("withdrawn".to_owned(), None),

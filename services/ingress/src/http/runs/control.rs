@@ -3,7 +3,7 @@
 use axum::extract::State;
 use serde_json::value::RawValue;
 use stepwell_context::changes_repeated_by_reset;
-use stepwell_model::action::{Action, Control};
+use stepwell_model::messages::{Action, Control};
 use stepwell_model::{
     Code, Effects, Fact, FactKind, Finish, INLINE_BYTES_MAX, Keeps, Refusal, RunId, StepFact, StepId, check_length,
 };
@@ -27,7 +27,10 @@ pub(crate) async fn control(
     let ControlRequest { reason } = parse_object(&request.body)?;
     let tenant = &request.caller.tenant;
     let action_result = ingress
-        .submit(tenant, request.action_request(Action::Control(target, control, check_remark("reason", reason)?)))
+        .submit(
+            tenant,
+            request.action_request(Action::Control { target, control, reason: check_remark("reason", reason)? }),
+        )
         .await?;
     Ok(read::render_action_result(&ingress, tenant, action_result).await?)
 }
@@ -80,7 +83,7 @@ fn from_step(
 ) -> Result<Keeps, Refusal> {
     let name = &step.name;
     let last = history.iter().rev().find_map(|fact| match fact.kind.unwrapped() {
-        FactKind::Step(other, fact) if *other == step => Some(fact),
+        FactKind::Step { step: other, fact } if *other == step => Some(fact),
         _ => None,
     });
     let missing = || format!("run {run} has no occurrence {} of a step {name:?}", step.occurrence);
@@ -111,5 +114,5 @@ fn from_step(
         )))?;
     }
     check_length("output", output.get(), INLINE_BYTES_MAX).map_err(invalid)?;
-    Ok(Keeps::Resolved(step, output.get().to_owned().into()))
+    Ok(Keeps::Resolved { step, output: output.get().to_owned().into() })
 }

@@ -7,9 +7,8 @@ use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_bus::records;
-use stepwell_model::action::{Action, Wanted};
-use stepwell_model::query::{Cursor, ListDeadLetters};
-use stepwell_model::{Code, DeadLetter, Document, MIB, Refusal, RunId, Timestamp, UnreadSignal, Value};
+use stepwell_model::messages::{Action, ListDeadLetters};
+use stepwell_model::{Code, Cursor, DeadLetter, Document, MIB, Refusal, RunId, Timestamp, UnreadSignal, Value, Wanted};
 use stepwell_views::events::{Correction, DeadLetterReason, DeadLetterView, Emitted};
 use stepwell_views::lists;
 

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_bus::subjects;
-use stepwell_model::action::{Act, Action, Evidence, Target};
-use stepwell_model::command::{GetOrganization, GetVersion, Inspect};
+use stepwell_model::messages::{Act, Action, GetOrganization, GetVersion, Inspect};
 use stepwell_model::{
-    Code, DEFAULT_POOL, Digest, FactKind, Failure, Refusal, Signal, Update, UpdateFact, Value, check_signal_name, codec,
+    Code, DEFAULT_POOL, Digest, Evidence, FactKind, Failure, Refusal, Signal, Target, Update, UpdateFact, Value,
+    check_signal_name, codec,
 };
 use tokio::time::Instant;
 
@@ -40,7 +40,7 @@ pub(crate) async fn signal(
     check_signal_name(&name).map_err(invalid)?;
     let signal = Signal::new(name.into(), Value::Inline(request.value(&ingress.limits)?));
     let action_result =
-        ingress.submit(&request.caller.tenant, request.action_request(Action::Signal(target, signal))).await?;
+        ingress.submit(&request.caller.tenant, request.action_request(Action::Signal { target, signal })).await?;
     Ok((StatusCode::ACCEPTED, read::render_action_result(&ingress, &request.caller.tenant, action_result).await?)
         .into_response())
 }
@@ -57,12 +57,18 @@ pub(crate) async fn update(
     let until = wait.until()?.unwrap_or(Instant::now() + WAIT_MAX);
     let mut update =
         Update { id: Digest::random(), name: name.into(), body: Value::Inline(request.value(&ingress.limits)?) };
-    let mut action_request = request.action_request(Action::Update(target.clone(), update.clone()));
+    let mut action_request = request.action_request(Action::Update { target: target.clone(), update: update.clone() });
     loop {
         // The idempotency key is the update's id, so that a retry of the request waits for the same result.
         update.id = action_request.key;
         let receipt = ingress
-            .submit(tenant, Act { action: Action::Update(target.clone(), update.clone()), ..action_request.clone() })
+            .submit(
+                tenant,
+                Act {
+                    action: Action::Update { target: target.clone(), update: update.clone() },
+                    ..action_request.clone()
+                },
+            )
             .await?
             .receipt;
         let mut read = receipt.place + 1;
@@ -74,10 +80,10 @@ pub(crate) async fn update(
                 let FactKind::Update(fact) = fact.kind else { continue };
                 match *fact {
                     UpdateFact::Accepted(other) if other.id == update.id => accepted = true,
-                    UpdateFact::Rejected(id, why) if id == update.id => {
+                    UpdateFact::Rejected { id, error: why } if id == update.id => {
                         Err(refusal(Code::UpdateRejected, &why).about(run.id))?
                     }
-                    UpdateFact::Finished(id, outcome) if id == update.id => {
+                    UpdateFact::Finished { id, outcome } if id == update.id => {
                         let reply = outcome.map_err(|why| refusal(Code::UpdateFailed, &why).about(run.id))?;
                         return Ok(value(Some(
                             ingress.resolve(&run.organization, &reply.unwrap_or_else(Value::null)).await?,

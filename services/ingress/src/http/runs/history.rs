@@ -8,8 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stepwell_model::action::Target;
-use stepwell_model::{Fact, MIB, Refusal};
+use stepwell_model::{Fact, MIB, Refusal, Target};
 use stepwell_views as views;
 use stepwell_views::lists;
 

@@ -10,9 +10,8 @@ use futures_util::future::try_join_all;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
-use stepwell_model::overview::GetOverview;
-use stepwell_model::query::{Listing, RunFilter};
-use stepwell_model::{Refusal, StatusGroup, label};
+use stepwell_model::messages::{GetOverview, Listing};
+use stepwell_model::{Refusal, RunFilter, StatusGroup, label};
 use tokio::time::Instant;
 
 use crate::http::request::auth::Caller;

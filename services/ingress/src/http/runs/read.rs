@@ -9,10 +9,8 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use stepwell_model::action::{Acted, Target};
-use stepwell_model::command::GetRun;
-use stepwell_model::query::Page;
-use stepwell_model::{Phase, Redos, Refusal, Run, Status};
+use stepwell_model::messages::{Acted, GetRun};
+use stepwell_model::{Page, Phase, Redos, Refusal, Run, Status, Target};
 use stepwell_views::lists;
 use stepwell_views::{RunView, raw};
 

@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use stepwell_model::action::{Act, Action, start_key};
-use stepwell_model::{Code, Document, Refusal, Role, Run, StartOptions, Timestamp, check_event_name};
+use stepwell_model::messages::{Act, Action};
+use stepwell_model::{Code, Document, Refusal, Role, Run, StartOptions, Timestamp, check_event_name, start_key};
 use stepwell_views::events::Emitted;
 use tokio::time::Instant;
 

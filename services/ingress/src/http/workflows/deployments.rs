@@ -10,9 +10,8 @@ use serde::Serialize;
 use stepwell_bus::blobs;
 use stepwell_bus::link::COMMAND_BYTES_MAX;
 use stepwell_flow::{Flow, FlowStep};
-use stepwell_model::action::{Action, Deploy};
 use stepwell_model::bundle::{Build, Bundle};
-use stepwell_model::command::{GetVersion, GetVersions};
+use stepwell_model::messages::{Action, Deploy, GetVersion, GetVersions};
 use stepwell_model::{Code, MIB, Name, Program, Refusal, Version, codec};
 use stepwell_views::deployments::{ChosenVersion, DeployRequest, Deployment, Drafts, VersionView};
 use stepwell_views::lists;
@@ -126,7 +125,10 @@ pub(crate) async fn publish(
 
 pub(crate) async fn versions(Caller { tenant, .. }: Caller, Segment(name): Segment) -> ApiResult {
     let workflow = tenant.workflow(&name).await?;
-    let versions = with_timeout(tenant.link.send(GetVersions(tenant.organization.clone(), name.into()))).await?;
+    let versions = with_timeout(
+        tenant.link.send(GetVersions { organization: tenant.organization.clone(), workflow: name.into() }),
+    )
+    .await?;
     let versions = versions.into_iter().map(|(at, id)| {
         let published = workflow.published.as_ref().is_some_and(|published| published.version.id == id);
         VersionView { draft: workflow.draft.id == id, version: id, deployed_at: at, published }

@@ -8,8 +8,8 @@ use axum::extract::{FromRequestParts, State};
 use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
-use stepwell_model::action::Action;
-use stepwell_model::{Deployed, Name, Receipt, Refusal, Role, WorkflowOrder};
+use stepwell_model::messages::{Action, Deployed, WorkflowOrder};
+use stepwell_model::{Name, Receipt, Refusal, Role};
 use stepwell_views::WorkflowView;
 use stepwell_views::lists;
 
@@ -103,7 +103,7 @@ pub(crate) async fn change_workflow(
     change: WorkflowOrder,
 ) -> Result<Receipt, Refusal> {
     Ok(ingress
-        .submit(&request.caller.tenant, request.action_request(Action::Workflow(name.into(), change)))
+        .submit(&request.caller.tenant, request.action_request(Action::Workflow { workflow: name.into(), change }))
         .await?
         .receipt)
 }

@@ -5,9 +5,8 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stepwell_model::action::Action;
-use stepwell_model::command::GetSchedules;
-use stepwell_model::{Name, Refusal, Schedule, ScheduleId, ScheduleOrder};
+use stepwell_model::messages::{Action, GetSchedules, ScheduleOrder};
+use stepwell_model::{Name, Refusal, Schedule, ScheduleId};
 use stepwell_views::ScheduleView;
 use stepwell_views::lists;
 

@@ -8,8 +8,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use stepwell_model::command::GetPins;
-use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, WorkflowOrder, check_step_name};
+use stepwell_model::messages::{GetPins, WorkflowOrder};
+use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, check_step_name};
 use stepwell_views::deployments::{ListenRequest, Listener, Pins};
 use stepwell_views::raw;
 
@@ -52,7 +52,10 @@ pub(crate) async fn stop_listening(
 }
 
 pub(crate) async fn pins(Caller { tenant, .. }: Caller, Segment(name): Segment) -> ApiResult {
-    let pins = with_timeout(tenant.link.send(GetPins(tenant.organization.clone(), name.as_str().into()))).await?;
+    let pins = with_timeout(
+        tenant.link.send(GetPins { organization: tenant.organization.clone(), workflow: name.as_str().into() }),
+    )
+    .await?;
     let pins = pins.ok_or_else(|| Refusal::no_such_workflow(&name))?;
     let outputs = pins
         .iter()
@@ -74,6 +77,6 @@ pub(crate) async fn set_pin<const PINNED: bool>(
             format!("limit pinnedBytes={PINS_BYTES_MAX} was reached by {bytes} bytes"),
         ))?;
     }
-    change_workflow(&ingress, &request, &name, WorkflowOrder::Pin(step.into(), json)).await?;
+    change_workflow(&ingress, &request, &name, WorkflowOrder::Pin { step: step.into(), output: json }).await?;
     pins(request.caller, Segment(name.into())).await
 }

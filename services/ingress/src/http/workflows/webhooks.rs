@@ -14,11 +14,10 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 use serde_json::json;
 use stepwell_ambient::HashMap;
-use stepwell_model::action::{Act, Action, idempotency_key};
-use stepwell_model::command::{GetShard, GetWebhook, OpenWebhook};
+use stepwell_model::messages::{Act, Action, GetShard, GetWebhook, OpenWebhook};
 use stepwell_model::{
     Code, Digest, Document, Fingerprint, Name, Position, Refusal, Response, Scheme, Signature, Timestamp, Topic,
-    WEBHOOK_BYTES_MAX,
+    WEBHOOK_BYTES_MAX, idempotency_key,
 };
 use stepwell_vault::Reader;
 use stepwell_views::{BriefRunView, raw};
@@ -146,7 +145,7 @@ async fn fetch_webhook(ingress: &Ingress, names: &(Name, Name), token: &str) -> 
     let shard = with_timeout(ingress.links.to(0).send(GetShard(organization.clone()))).await?.ok_or_else(not_found)?;
     let tenant = Tenant { organization: organization.clone(), link: ingress.links.to(shard) };
     let seen = tenant.committed_position().await?;
-    let open = with_timeout(tenant.link.send(GetWebhook(organization, workflow))).await?.ok_or_else(not_found)?;
+    let open = with_timeout(tenant.link.send(GetWebhook { organization, workflow })).await?.ok_or_else(not_found)?;
     let key = open.webhook.signature.as_ref().zip(open.sealed_secret.as_ref()).and_then(|(signature, encrypted)| {
         signatures::key(signature.scheme, &ingress.vault.open(&tenant.organization, &signature.secret, encrypted)?)
     });

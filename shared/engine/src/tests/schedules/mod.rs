@@ -31,7 +31,7 @@ impl Core {
     }
 
     pub(super) fn pause_workflow(&mut self, paused: bool) {
-        self.act(Action::Workflow("w".into(), WorkflowOrder::SetPaused(paused))).unwrap();
+        self.act(Action::Workflow { workflow: "w".into(), change: WorkflowOrder::SetPaused(paused) }).unwrap();
     }
 
     fn schedules(&mut self) -> Vec<Schedule> {
