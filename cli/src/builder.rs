@@ -11,7 +11,7 @@ use anyhow::Context as _;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use stepwell_compiler::Consulted;
+use stepwell_compiler::ConsultedPaths;
 use stepwell_model::bundle::{Build, Problem, Sources};
 use stepwell_model::{Limits, MIB};
 use tokio::io::AsyncWriteExt;
@@ -33,9 +33,9 @@ pub async fn build(sources: Sources, limits: Limits) -> BuildResult {
 
 /// Adds the packages that the sources import. This reads local files, so `dir` must come from this machine's user and
 /// never from a request.
-pub async fn add_packages(dir: &Path, own_files: Sources) -> (Result<Sources, Problem>, Consulted) {
+pub async fn add_packages(dir: &Path, own_files: Sources) -> (Result<Sources, Problem>, ConsultedPaths) {
     let job = async { run_in_child(Job::AddPackages { folder: std::path::absolute(dir)?, sources: own_files }).await };
-    with_time_limit(job).await.unwrap_or_else(|problem| (Err(problem), Consulted::default()))
+    with_time_limit(job).await.unwrap_or_else(|problem| (Err(problem), ConsultedPaths::default()))
 }
 
 async fn with_time_limit<T>(job: impl Future<Output = anyhow::Result<T>>) -> Result<T, Problem> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
-use stepwell_bus::journal::Lineage;
-use stepwell_bus::nats::Stored;
+use stepwell_bus::journal::GenerationOrigin;
+use stepwell_bus::nats::StoredMessage;
 use stepwell_bus::{blobs, subjects};
 use stepwell_model::{
-    Acceptance, Arrival, Commit, Digest, Ending, Event, Fact, FactKind, Finish, Phase, Position, Run, RunId, StepFact,
-    StepId, Timestamp, Value,
+    Acceptance, Commit, Digest, Ending, HistoryEvent, HistoryEventKind, InboxMessage, JournalEvent, Phase, Position,
+    Run, RunId, StepEvent, StepId, StepResult, Timestamp, Value,
 };
 
 use crate::project::CONCURRENCY_LIMIT;
@@ -42,7 +42,7 @@ pub struct Audit {
 /// One run and its history, as the journal has them.
 pub struct AuditedRun {
     pub run: Run,
-    pub facts: Vec<Fact>,
+    pub events: Vec<HistoryEvent>,
     positions: Vec<Position>,
     /// The number of commits that had been made when the run ended.
     pub ended_in: Option<u64>,
@@ -68,7 +68,7 @@ pub enum Guarantee {
 
 impl AuditedRun {
     pub fn acceptance(&self) -> &Acceptance {
-        let FactKind::Accepted(acceptance) = &self.facts[0].kind else { unreachable!("a run begins so") };
+        let HistoryEventKind::Accepted(acceptance) = &self.events[0].kind else { unreachable!("a run begins so") };
         acceptance
     }
 
@@ -79,17 +79,17 @@ impl AuditedRun {
 
     /// Returns the job that the run belongs to, which `workflows/planned.ts` sends with each request.
     pub fn job(&self) -> String {
-        let terms = self.run.terms();
+        let parameters = self.run.parameters();
         match self.input["job"].as_str() {
-            Some(job) if terms.parent.is_some() || self.input["emitted"] == true => job.to_owned(),
-            _ => terms.first_run.unwrap_or(self.run.id).to_string(),
+            Some(job) if parameters.parent.is_some() || self.input["emitted"] == true => job.to_owned(),
+            _ => parameters.first_run.unwrap_or(self.run.id).to_string(),
         }
     }
 
     /// Returns the results of the run's finished steps, including inherited results.
-    pub fn finishes(&self) -> impl Iterator<Item = (&StepId, &Finish)> {
-        self.facts.iter().filter_map(|fact| match fact.kind.unwrapped() {
-            FactKind::Step { step, fact: StepFact::Finished(finish) } => Some((step, finish)),
+    pub fn finishes(&self) -> impl Iterator<Item = (&StepId, &StepResult)> {
+        self.events.iter().filter_map(|event| match event.kind.original() {
+            HistoryEventKind::Step { step, event: StepEvent::Finished(finish) } => Some((step, finish)),
             _ => None,
         })
     }
@@ -128,9 +128,9 @@ impl Audit {
         self.losses.push((self.times.values().next_back().map_or(Duration::ZERO, |(at, _)| *at), elapsed()));
         self.runs.retain(|id, audited| {
             let surviving = audited.positions.partition_point(|position| *position <= to);
-            audited.facts.truncate(surviving);
+            audited.events.truncate(surviving);
             audited.positions.truncate(surviving);
-            let Some(run) = Run::of_history(*id, &audited.facts) else { return false };
+            let Some(run) = Run::of_history(*id, &audited.events) else { return false };
             audited.run = run;
             true
         });
@@ -138,7 +138,8 @@ impl Audit {
 
     fn check_limits(&self) -> Result<()> {
         // A child may share the concurrency slot of a run that awaits it.
-        let needs_slot = |run: &Run| run.claims > 0 && !(run.terms().parent.is_some() && run.terms().keys.exempt);
+        let needs_slot =
+            |run: &Run| run.claims > 0 && !(run.parameters().parent.is_some() && run.parameters().queue_keys.exempt);
         let started =
             |workflow| self.open().filter(move |audited| audited.run.workflow == workflow && needs_slot(&audited.run));
         ensure!(started("limited").count() <= CONCURRENCY_LIMIT, "a workflow's limit is exceeded");
@@ -161,7 +162,7 @@ fn are_distinct<T: Ord>(mut all: impl Iterator<Item = T>) -> bool {
 
 impl World {
     /// Inspects each message that a stream stores.
-    pub fn audit_message(&mut self, stream: &str, message: &Stored) {
+    pub fn audit_message(&mut self, stream: &str, message: &StoredMessage) {
         if let Some(chunk) = blobs::chunk_of(&message.subject) {
             self.audit.blobs.insert(chunk.blob, message.payload.clone());
         } else if stream == subjects::journal_stream(0) {
@@ -170,14 +171,14 @@ impl World {
         }
     }
 
-    fn audit_commit(&mut self, message: &Stored) -> Result<()> {
-        let origin = Lineage::of(&message.headers).context("a record has no lineage")?;
+    fn audit_commit(&mut self, message: &StoredMessage) -> Result<()> {
+        let origin = GenerationOrigin::of(&message.headers).context("a record has no lineage")?;
         let position = Position { sequence: message.sequence, ..origin.start };
         let Commit { at, events } = Commit::decode(&message.payload)?;
-        if let Some(Event::Rebuilt(rebuild)) = events.first()
+        if let Some(JournalEvent::Rebuilt(rebuild)) = events.first()
             && position == origin.start
         {
-            let resets = self.audit.runs.values().filter(|audited| audited.run.terms().original_run.is_some());
+            let resets = self.audit.runs.values().filter(|audited| audited.run.parameters().original_run.is_some());
             let resets = Vec::from_iter(resets.map(|audited| (audited.run.id, audited.job())));
             self.audit.roll_back(origin.after, rebuild.recorded_until);
             // If NATS loses a reset, the engine reports the lost interval, so a second reset is a person's decision.
@@ -191,14 +192,14 @@ impl World {
         self.audit.times.insert(position, (elapsed(), at));
         for event in events {
             match event {
-                Event::Run { id, index, facts } => {
-                    for (index, fact) in (index..).zip(facts) {
+                JournalEvent::Run { id, index, events: history_events } => {
+                    for (index, history_event) in (index..).zip(history_events) {
                         tracing::debug!(
                             "journal {}: {id} {index} {:.400}",
                             position.sequence,
-                            format!("{:?}", fact.kind)
+                            format!("{:?}", history_event.kind)
                         );
-                        self.audit_fact(id, index, fact, position).with_context(|| format!("run {id}"))?;
+                        self.audit_event(id, index, history_event, position).with_context(|| format!("run {id}"))?;
                     }
                 }
                 other => tracing::debug!("journal {}: {:.200}", position.sequence, format!("{other:?}")),
@@ -207,35 +208,35 @@ impl World {
         self.audit.check_limits()
     }
 
-    fn audit_fact(&mut self, id: RunId, index: u32, fact: Fact, position: Position) -> Result<()> {
-        match &fact.kind {
-            FactKind::Accepted(acceptance) if !self.audit.runs.contains_key(&id) => {
-                let run = Run::begin(id, &fact).expect("it is accepted");
+    fn audit_event(&mut self, id: RunId, index: u32, event: HistoryEvent, position: Position) -> Result<()> {
+        match &event.kind {
+            HistoryEventKind::Accepted(acceptance) if !self.audit.runs.contains_key(&id) => {
+                let run = Run::from_first_event(id, &event).expect("it is accepted");
                 let input = self.audit.json(&acceptance.source.input);
-                let audited = AuditedRun { run, facts: Vec::new(), positions: Vec::new(), ended_in: None, input };
+                let audited = AuditedRun { run, events: Vec::new(), positions: Vec::new(), ended_in: None, input };
                 self.audit.runs.insert(id, audited);
                 self.count("run");
-                if acceptance.terms.as_ref().is_some_and(|terms| terms.retries > 0) {
+                if acceptance.parameters.as_ref().is_some_and(|parameters| parameters.retries > 0) {
                     self.count("workflow retry");
                 }
             }
-            FactKind::Arrived(arrival) if **arrival == Arrival::Release => {
+            HistoryEventKind::MessageReceived(message) if **message == InboxMessage::Release => {
                 self.count("released");
                 self.ledger.permit_repeat(&self.audit.runs[&id].job());
             }
             // A restored run cannot know what the original installation has refunded.
-            FactKind::Ended(Ending::Completed(Some(output))) if !self.audit.has_lost_data => {
+            HistoryEventKind::Ended(Ending::Completed(Some(output))) if !self.audit.has_lost_data => {
                 let results = self.audit.json(output);
                 for (step, result) in results.as_object().into_iter().flatten() {
                     let is_refunded = result.as_u64().is_some_and(|charge| self.ledger.is_refunded(charge));
                     ensure!(!is_refunded, "it has completed with the result of {step}, which was refunded");
                 }
             }
-            FactKind::HolderLost => {
+            HistoryEventKind::HolderLost => {
                 self.count("holder lost");
                 ensure!(self.audit.executors_had_faults, "it was taken from an executor that could be heard");
             }
-            FactKind::Step { fact: StepFact::Finished(finish), .. } => {
+            HistoryEventKind::Step { event: StepEvent::Finished(finish), .. } => {
                 self.count(format!("step {:?}", finish.kind));
                 if let Err(error) = &finish.outcome {
                     self.count(format!("error {:?}", error.code));
@@ -244,11 +245,11 @@ impl World {
             _ => {}
         }
         let audited = self.audit.runs.get_mut(&id).context("it has facts but was never accepted")?;
-        ensure!(index as usize == audited.facts.len(), "fact {index} follows {} others", audited.facts.len());
-        ensure!(audited.run.is_open(), "{:?} comes after its end", fact.kind);
-        match (&fact.kind, &audited.run.phase) {
-            (FactKind::Claimed(_), phase) => ensure!(*phase == Phase::Ready, "it was claimed while {phase:?}"),
-            (FactKind::Step { step, .. }, phase) => {
+        ensure!(index as usize == audited.events.len(), "fact {index} follows {} others", audited.events.len());
+        ensure!(audited.run.is_open(), "{:?} comes after its end", event.kind);
+        match (&event.kind, &audited.run.phase) {
+            (HistoryEventKind::Claimed(_), phase) => ensure!(*phase == Phase::Ready, "it was claimed while {phase:?}"),
+            (HistoryEventKind::Step { step, .. }, phase) => {
                 ensure!(matches!(phase, Phase::Claimed { .. }), "{} was reported with no claim", step.name);
                 ensure!(
                     audited.finishes().all(|(done, _)| done != step),
@@ -258,9 +259,9 @@ impl World {
             }
             _ => {}
         }
-        audited.run.apply(&fact);
+        audited.run.apply(&event);
         audited.ended_in = if audited.run.is_open() { None } else { Some(self.audit.commits) };
-        audited.facts.push(fact);
+        audited.events.push(event);
         audited.positions.push(position);
         Ok(())
     }

@@ -9,7 +9,7 @@ use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::stream::{Config, RetentionPolicy, StorageType};
 use async_nats::{HeaderMap, Message, Subject};
 use bytes::Bytes;
-use stepwell_bus::nats::{ConsumerState, Delivery, Stored, StreamState, Which};
+use stepwell_bus::nats::{ConsumerState, Delivery, MessageSelector, StoredMessage, StreamState};
 use stepwell_model::Timestamp;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -44,7 +44,7 @@ pub struct Subscription {
 struct Stream {
     config: Config,
     created: Timestamp,
-    messages: BTreeMap<u64, Stored>,
+    messages: BTreeMap<u64, StoredMessage>,
     last_sequence: u64,
     /// The stream's consumer. Each work queue has only one, because a simulation has only one pool.
     consumer: Option<Consumer>,
@@ -120,13 +120,13 @@ impl Broker {
         })
     }
 
-    pub fn stored(&mut self, stream: &str, which: Which) -> Result<Option<Stored>> {
+    pub fn stored(&mut self, stream: &str, which: MessageSelector) -> Result<Option<StoredMessage>> {
         let messages = &self.named(stream)?.messages;
         Ok(match which {
-            Which::Sequence(sequence) => messages.get(&sequence).cloned(),
+            MessageSelector::Sequence(sequence) => messages.get(&sequence).cloned(),
             // Simulates a replica that lags behind.
-            Which::LastSeen(_) if random::one_in(50) => None,
-            Which::Last(subject) | Which::LastSeen(subject) => {
+            MessageSelector::LastSeen(_) if random::one_in(50) => None,
+            MessageSelector::Last(subject) | MessageSelector::LastSeen(subject) => {
                 messages.values().rfind(|message| message.subject.as_str() == subject).cloned()
             }
         })
@@ -214,7 +214,7 @@ impl World {
         let expected = headers.get(NATS_EXPECTED_LAST_SEQUENCE).and_then(|value| value.as_str().parse().ok());
         ensure!(expected.is_none_or(|expected: u64| expected == stream.last_sequence), "wrong last sequence");
         stream.last_sequence += 1;
-        let message = Stored { subject, sequence: stream.last_sequence, published: now(), headers, payload };
+        let message = StoredMessage { subject, sequence: stream.last_sequence, published: now(), headers, payload };
         stream.messages.insert(message.sequence, message.clone());
         stream.followers.retain(|(listener, _)| !listener.sender.is_closed());
         let mut followers = Vec::new();
@@ -283,7 +283,8 @@ impl World {
         let now = elapsed();
         while let Ok(Stream { messages, consumer: Some(consumer), .. }) = self.broker.named(name) {
             consumer.pulls.retain(|(_, count, until)| *count > 0 && *until > now);
-            let is_due = |message: &&Stored| consumer.delivered.get(&message.sequence).is_none_or(|due| *due <= now);
+            let is_due =
+                |message: &&StoredMessage| consumer.delivered.get(&message.sequence).is_none_or(|due| *due <= now);
             let Some(message) = messages.values().find(is_due).cloned() else { return };
             let Some((listener, count, until)) = consumer.pulls.pop_front() else { return };
             consumer.pulls.push_back((listener.clone(), count - 1, until));

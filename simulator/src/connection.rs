@@ -12,7 +12,9 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, future};
 use stepwell_bus::REQUEST_TIMEOUT;
-use stepwell_bus::nats::{Consumer, ConsumerState, Deliveries, Delivery, Messages, Nats, Stored, StreamState, Which};
+use stepwell_bus::nats::{
+    Consumer, ConsumerState, Deliveries, Delivery, MessageSelector, Messages, Nats, StoredMessage, StreamState,
+};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::broker::{Listener, PULL_EXPIRES, Subscription, reply_for};
@@ -71,7 +73,7 @@ impl Nats for Connection {
         world(|world| world.link_state(self.0) != LinkState::Disconnected)
     }
 
-    async fn apart(&self) -> Result<Arc<dyn Nats>> {
+    async fn connect_again(&self) -> Result<Arc<dyn Nats>> {
         Ok(Arc::new(*self))
     }
 
@@ -98,7 +100,7 @@ impl Nats for Connection {
         answer.context("timed out")?.context("no responders")
     }
 
-    async fn survey(&self, subject: Subject, _: Bytes) -> Result<Vec<Bytes>> {
+    async fn request_many(&self, subject: Subject, _: Bytes) -> Result<Vec<Bytes>> {
         Err(anyhow!("the simulated NATS has no system account to answer {subject}"))
     }
 
@@ -129,16 +131,16 @@ impl Nats for Connection {
         Ok(())
     }
 
-    async fn stored(&self, stream: &str, which: Which<'_>) -> Result<Option<Stored>> {
+    async fn stored(&self, stream: &str, which: MessageSelector<'_>) -> Result<Option<StoredMessage>> {
         let stream = stream.to_owned();
         let (sequence, subject, is_exact) = match which {
-            Which::Sequence(sequence) => (Some(sequence), String::new(), true),
-            Which::Last(subject) => (None, subject.to_owned(), true),
-            Which::LastSeen(subject) => (None, subject.to_owned(), false),
+            MessageSelector::Sequence(sequence) => (Some(sequence), String::new(), true),
+            MessageSelector::Last(subject) => (None, subject.to_owned(), true),
+            MessageSelector::LastSeen(subject) => (None, subject.to_owned(), false),
         };
         self.call(move |world| {
-            let last = if is_exact { Which::Last(&subject) } else { Which::LastSeen(&subject) };
-            world.broker.stored(&stream, sequence.map_or(last, Which::Sequence))
+            let last = if is_exact { MessageSelector::Last(&subject) } else { MessageSelector::LastSeen(&subject) };
+            world.broker.stored(&stream, sequence.map_or(last, MessageSelector::Sequence))
         })
         .await
     }
@@ -169,7 +171,7 @@ impl Consumer for Puller {
     }
 
     async fn fetch(&self, sequence: u64) -> Result<Option<Delivery>> {
-        let message = self.connection.stored(&self.stream, Which::Sequence(sequence)).await?;
+        let message = self.connection.stored(&self.stream, MessageSelector::Sequence(sequence)).await?;
         Ok(message.map(|message| Delivery { message, reply: reply_for(&self.stream, sequence), is_first: false }))
     }
 

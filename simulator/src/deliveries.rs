@@ -12,7 +12,7 @@ use async_nats::header::NATS_MESSAGE_ID;
 use serde_json::{Value, json};
 use stepwell_bus::nats::Nats;
 use stepwell_bus::subjects;
-use stepwell_model::{FactKind, Finish, Origin, RunId, StepFact, StepKind};
+use stepwell_model::{HistoryEventKind, Origin, RunId, StepEvent, StepKind, StepResult};
 use tokio::task::JoinSet;
 
 use crate::audit::{Audit, Guarantee};
@@ -141,9 +141,9 @@ fn signal_outcomes(audit: &Audit, letters: &[Value]) -> BTreeMap<String, SignalO
     let mut outcomes = BTreeMap::<String, SignalOutcome>::new();
     for (id, audited) in &audit.runs {
         // Inherited results are not counted, because the code read those signals in the earlier run.
-        for fact in &audited.facts {
-            if let FactKind::Step { fact: StepFact::Finished(finish), .. } = &fact.kind
-                && let Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(body)), .. } = finish
+        for event in &audited.events {
+            if let HistoryEventKind::Step { event: StepEvent::Finished(finish), .. } = &event.kind
+                && let StepResult { kind: StepKind::WaitForSignal, outcome: Ok(Some(body)), .. } = finish
                 && let Some(tag) = tag_of(&audit.json(body))
             {
                 outcomes.entry(tag).or_default().read_by.push(*id);
@@ -188,9 +188,9 @@ fn nothing_is_lost(audit: &Audit, outcomes: &BTreeMap<String, SignalOutcome>) ->
     }
     // Workflows send signals too.
     for audited in audit.runs.values() {
-        for fact in &audited.facts {
-            if let FactKind::Arrived(arrival) = &fact.kind
-                && let stepwell_model::Arrival::Signal(signal) = &**arrival
+        for event in &audited.events {
+            if let HistoryEventKind::MessageReceived(message) = &event.kind
+                && let stepwell_model::InboxMessage::Signal(signal) = &**message
                 && let Some(tag) = tag_of(&audit.json(&signal.body))
             {
                 ensure!(
@@ -208,13 +208,13 @@ fn nothing_is_lost(audit: &Audit, outcomes: &BTreeMap<String, SignalOutcome>) ->
 /// signal that an earlier run has read. If it does not, the signal can become a dead letter although it was read.
 fn is_handled_once(audit: &Audit, outcome: &SignalOutcome) -> bool {
     let earlier = |id: RunId| {
-        let previous = |id: &RunId| audit.runs.get(id)?.run.terms().previous_run;
+        let previous = |id: &RunId| audit.runs.get(id)?.run.parameters().previous_run;
         std::iter::successors(previous(&id), previous)
     };
     let repeats_a_reader = |id: RunId| {
         audit.runs[&id].run.origin == Origin::Rerun && earlier(id).any(|before| outcome.read_by.contains(&before))
     };
-    let resets = audit.runs.values().map(|audited| &audited.run).filter(|run| run.terms().original_run.is_some());
+    let resets = audit.runs.values().map(|audited| &audited.run).filter(|run| run.parameters().original_run.is_some());
     let resets_of_readers = resets.filter(|run| repeats_a_reader(run.id)).count();
     let first_reads = outcome.read_by.iter().filter(|id| !repeats_a_reader(**id)).count();
     let replayed_again = outcome.replays.min(resets_of_readers);

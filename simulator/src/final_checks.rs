@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, ensure};
-use stepwell_model::{Arrival, Code, Ending, Fact, FactKind, Origin, RunId, StepFact};
+use stepwell_model::{Code, Ending, HistoryEvent, HistoryEventKind, InboxMessage, Origin, RunId, StepEvent};
 use stepwell_store::Store;
 
 use crate::audit::{Audit, AuditedRun, Guarantee};
@@ -12,13 +12,14 @@ use crate::world::world;
 
 /// Checks that everything which callers were told has happened, and has happened only once.
 pub fn check_guarantees(audit: &Audit) -> Result<()> {
-    let facts = || audit.runs.values().flat_map(|audited| &audited.facts).map(|fact| &fact.kind);
-    let successors: BTreeSet<&RunId> =
-        facts().filter_map(|kind| if let FactKind::Followed(next) = kind { Some(next) } else { None }).collect();
+    let events = || audit.runs.values().flat_map(|audited| &audited.events).map(|event| &event.kind);
+    let successors: BTreeSet<&RunId> = events()
+        .filter_map(|kind| if let HistoryEventKind::SuccessorStarted(next) = kind { Some(next) } else { None })
+        .collect();
     let first_runs = audit.runs.values().filter(|audited| !successors.contains(&audited.run.id));
     let started = once_each("started a run", first_runs.filter_map(|audited| cause(audit, audited)))?;
-    let signals = facts().filter_map(|kind| match kind {
-        FactKind::Arrived(arrival) if let Arrival::Signal(signal) = &**arrival => {
+    let signals = events().filter_map(|kind| match kind {
+        HistoryEventKind::MessageReceived(message) if let InboxMessage::Signal(signal) = &**message => {
             Some(audit.json(&signal.body).as_str()?.to_owned())
         }
         _ => None,
@@ -104,30 +105,30 @@ pub fn check_ending(audit: &Audit, audited: &AuditedRun) -> Result<()> {
 
 /// Returns how often runs of this workflow have incremented the counter in its `state`.
 pub fn increments(audit: &Audit, workflow: &str) -> u64 {
-    let facts =
-        audit.runs.values().filter(|audited| audited.run.workflow == workflow).flat_map(|audited| &audited.facts);
-    let is_increment = |fact: &&Fact| match &fact.kind {
-        FactKind::Step { step, fact: StepFact::Finished(finish) } => {
+    let events =
+        audit.runs.values().filter(|audited| audited.run.workflow == workflow).flat_map(|audited| &audited.events);
+    let is_increment = |event: &&HistoryEvent| match &event.kind {
+        HistoryEventKind::Step { step, event: StepEvent::Finished(finish) } => {
             step.name.starts_with("count-") && finish.outcome.is_ok()
         }
         _ => false,
     };
-    facts.filter(is_increment).count() as u64
+    events.filter(is_increment).count() as u64
 }
 
 /// Checks that the store has each run exactly as the journal has it.
 pub async fn check_store(store: &dyn Store) -> Result<()> {
     let all = world(|world| {
-        Vec::from_iter(world.audit.runs.values().map(|audited| (audited.run.clone(), audited.facts.clone())))
+        Vec::from_iter(world.audit.runs.values().map(|audited| (audited.run.clone(), audited.events.clone())))
     });
     let stored = store.runs(all.iter().map(|(run, _)| run.id).collect()).await?;
-    for ((run, facts), stored) in all.into_iter().zip(stored) {
+    for ((run, events), stored) in all.into_iter().zip(stored) {
         ensure!(stored.as_ref() == Some(&run), "the store has {stored:?}, and the journal {run:?}");
         let mut history = Vec::new();
         while let page @ [_, ..] = &store.history(run.id, history.len() as u32).await?[..] {
             history.extend_from_slice(page);
         }
-        ensure!(history == facts, "the store has another history of run {}", run.id);
+        ensure!(history == events, "the store has another history of run {}", run.id);
     }
     Ok(())
 }

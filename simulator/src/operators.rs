@@ -48,7 +48,7 @@ fn choose_run(is_eligible: impl Fn(&AuditedRun) -> bool) -> Option<(RunId, Strin
 async fn perform(action: &str) {
     // A rerun of any other run would start part of a job again, which the ledger could not tell from a duplicate.
     let can_be_rerun =
-        |audited: &AuditedRun| audited.run.terms().parent.is_none() && audited.input["emitted"].is_null();
+        |audited: &AuditedRun| audited.run.parameters().parent.is_none() && audited.input["emitted"].is_null();
     let Some((run, job)) = choose_run(|audited| action != "rerun" || can_be_rerun(audited)) else { return };
     let mut body = json!({ "version": random::pick(&["same", "published"]) });
     match action {

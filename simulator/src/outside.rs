@@ -67,7 +67,8 @@ impl Host for SimulatedHost {
 
     async fn send(&self, mut request: Request) -> Result<Response, Unanswered> {
         let cause = "the connection broke".to_owned();
-        let unanswered = |may_have_left| Err(Unanswered { may_have_left, was_turned_away: false, cause });
+        let unanswered =
+            |may_have_been_sent| Err(Unanswered { may_have_been_sent, was_refused_unprocessed: false, cause });
         self.wait_until_running().await;
         let reaction = Reaction::draw();
         if reaction == Reaction::Unreachable {

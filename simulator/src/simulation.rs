@@ -181,7 +181,7 @@ async fn wait_until_idle() -> Result<bool> {
     while !is_idle() {
         // A pause carries over to the next run of a chain, which the caller does not know about.
         if let Some(run) =
-            world(|world| world.audit.open().find(|audited| audited.run.ties().paused).map(|audited| audited.run.id))
+            world(|world| world.audit.open().find(|audited| audited.run.state().paused).map(|audited| audited.run.id))
         {
             post(&format!("/v1/runs/{run}/resume"), json!({})).await;
         }

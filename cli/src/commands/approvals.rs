@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use clap::Args;
-use stepwell_model::{Code, FactId};
+use stepwell_model::{Code, HistoryEventId};
 use stepwell_views::approvals::{ApprovalView, Choice, Choosable};
 use stepwell_views::lists;
 
@@ -78,7 +78,7 @@ impl Decide {
 
 /// Returns the id of the approval that `name` refers to. `name` is an approval id, a run id or a workflow id.
 async fn resolve_approval(client: &Client, name: &str) -> anyhow::Result<String> {
-    if name.parse::<FactId>().is_ok() {
+    if name.parse::<HistoryEventId>().is_ok() {
         match client.get::<ApprovalView>(&["approvals", name], &[]).await {
             Err(error) if has_code(&error, Code::ApprovalNotFound) => {}
             found => return found.map(|_| name.to_owned()),

@@ -11,7 +11,7 @@ use anyhow::{Context as _, ensure};
 use clap::Args;
 use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service};
-use stepwell_compiler::{Consulted, Stamps};
+use stepwell_compiler::{ConsultedPaths, FileStamps};
 use stepwell_model::bundle::Problem;
 use stepwell_model::messages::{AddKey, GetKey};
 use stepwell_model::{ApiKey, DEFAULT_ORGANIZATION, Role};
@@ -49,10 +49,10 @@ pub struct Dev {
 /// The state of the project at the last poll.
 #[derive(Default)]
 struct WatchState {
-    consulted: Arc<Consulted>,
+    consulted: Arc<ConsultedPaths>,
     /// The project's own files, and the stamps of `consulted`. Both are taken before packages are read, so that no
     /// change is missed.
-    seen: Option<(project::SourcesResult, Stamps)>,
+    seen: Option<(project::SourcesResult, FileStamps)>,
     /// The sources of the last deploy, whether or not it succeeded.
     sent: Option<project::SourcesResult>,
     /// Whether the last deploy succeeded.

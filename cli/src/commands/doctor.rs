@@ -55,7 +55,7 @@ async fn check(what: &str, work: impl Future<Output = Findings>) -> Vec<Finding>
 }
 
 async fn servers(bus: &Bus) -> Findings {
-    let responses = bus.nats.survey(subjects::SERVER_SETTINGS.into(), "".into()).await?;
+    let responses = bus.nats.request_many(subjects::SERVER_SETTINGS.into(), "".into()).await?;
     let mut findings = Vec::new();
     for response in responses.iter().filter_map(|response| serde_json::from_slice::<Value>(response).ok()) {
         let [name, version] = ["name", "ver"].map(|field| response["server"][field].as_str().unwrap_or_default());

@@ -2,16 +2,16 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use stepwell_ingress::{Need, Route, routes};
+use stepwell_ingress::{RequiredAccess, Route, routes};
 use stepwell_model::Role;
-use stepwell_testbed::{Api, Ran};
+use stepwell_testbed::{Api, CommandOutput};
 
 use crate::checks::{fields, refusal, restart_from_the_store, text};
 use crate::{SERVICES, cluster, dev, pluck};
 
 /// Creates an API key. Returns a client that uses the key, and the key's id.
 async fn create_key(admin: &Api, request: Value) -> (Api, String) {
-    let (status, key) = admin.act("/v1/keys", request).await;
+    let (status, key) = admin.post_json("/v1/keys", request).await;
     assert_eq!(status, 201, "{key}");
     (Api::new(&admin.url, text(&key["apiKey"])), text(&key["id"]).to_owned())
 }
@@ -43,13 +43,13 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     for role in [Role::Worker, Role::Viewer, Role::Operator, Role::Developer, Role::Admin] {
         holders.push((role, create_key(api, json!({ "owner": "ada", "role": role })).await));
     }
-    let stranger = Api::new(&api.url, text(&api.act("/v1/orgs", json!({ "name": "other" })).await.1["apiKey"]));
+    let stranger = Api::new(&api.url, text(&api.post_json("/v1/orgs", json!({ "name": "other" })).await.1["apiKey"]));
     let run = api
         .start_with("evaluate", json!({ "input": "await step.approval('a', { timeout: 1 })", "workflowId": "mine" }))
         .await;
     api.ended(&run).await;
     let approval = text(&api.list(&run, "steps").await[0]["approvalId"]).to_owned();
-    let (_, batch) = api.act("/v1/batches", json!({ "action": "cancel", "filter": { "workflow": "nap" } })).await;
+    let (_, batch) = api.post_json("/v1/batches", json!({ "action": "cancel", "filter": { "workflow": "nap" } })).await;
     crate::secrets::set(api, "TOKEN", "value").await;
     let yearly = r#"import { workflow } from "stepwell";
         export default workflow({ name: "yearly", triggers: [{ name: "a", every: "365d" }] }, () => 1);"#;
@@ -58,7 +58,8 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     let letter = text(&api.get("/v1/dead-letters").await["deadLetters"][0]["id"]).to_owned();
 
     api.start("evaluate", json!("await step.task('t', { queue: 'q', heartbeat: '10m' })")).await;
-    let task = text(&api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0]["id"]).to_owned();
+    let task =
+        text(&api.post_json("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0]["id"]).to_owned();
 
     // Each collection has two samples: a name that exists in the organization, and a name that exists nowhere.
     let no_run = "00000000-0000-7000-8000-000000000000";
@@ -83,7 +84,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
     for route in routes() {
         let what = format!("{} {}", route.method, route.path);
         assert!(
-            route.method == Method::GET || route.path == "/mcp" || route.need != Need::Role(Role::Viewer),
+            route.method == Method::GET || route.path == "/mcp" || route.need != RequiredAccess::Role(Role::Viewer),
             "a viewer may {what}"
         );
         let has_parameter = route.path.contains('{');
@@ -97,9 +98,9 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
         );
         for (role, (holder, _)) in &holders {
             let allowed = match route.need {
-                Need::Role(least) => least <= *role,
-                Need::Tasks => *role == Role::Worker || *role >= Role::Developer,
-                Need::PlatformAdmin => false,
+                RequiredAccess::Role(least) => least <= *role,
+                RequiredAccess::Tasks => *role == Role::Worker || *role >= Role::Developer,
+                RequiredAccess::PlatformAdmin => false,
             };
             let (status, answer) = try_route(holder, &route, missing).await;
             assert!((status == 403) != allowed && status != 401 && status < 500, "{role:?} {what}: {status} {answer}");
@@ -108,9 +109,9 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
         if has_parameter && !makes.contains(&&*what) {
             let (status, answer) = try_route(&stranger, &route, own).await;
             let expected = match route.need {
-                Need::Role(_) => 404,
-                Need::Tasks => 409,
-                Need::PlatformAdmin => 403,
+                RequiredAccess::Role(_) => 404,
+                RequiredAccess::Tasks => 409,
+                RequiredAccess::PlatformAdmin => 403,
             };
             assert_eq!(status, expected, "{what}");
             assert_eq!(
@@ -130,7 +131,7 @@ async fn every_route_needs_its_role_and_shows_nothing_of_another_organization() 
                 api.get(&route.path).await["activity"].as_array().unwrap().iter().any(|it| it["finished"] != 0)
             };
             assert_eq!([finished(api).await, finished(&stranger).await], [true, false]);
-        } else if route.method == Method::GET && route.need != Need::PlatformAdmin {
+        } else if route.method == Method::GET && route.need != RequiredAccess::PlatformAdmin {
             let (list, expected) = (stranger.get(&route.path).await, usize::from(route.path == "/v1/keys"));
             assert_eq!(list.as_object().unwrap().values().find_map(Value::as_array).unwrap().len(), expected, "{what}");
         }
@@ -147,7 +148,7 @@ async fn a_revoked_key_stops_at_every_ingress_and_does_not_come_back() {
 
     let (admin, _) = create_key(&first, json!({ "owner": "ada", "role": "admin" })).await;
     let platform = json!({ "owner": "bob", "role": "admin", "platformAdmin": true });
-    assert_eq!(refusal(&admin.act("/v1/keys", platform.clone()).await), (403, "FORBIDDEN"));
+    assert_eq!(refusal(&admin.post_json("/v1/keys", platform.clone()).await), (403, "FORBIDDEN"));
     assert_eq!(refusal(&revoke(&admin, &first_id).await), (403, "FORBIDDEN"));
 
     let (successor, _) = create_key(&first, platform).await;
@@ -170,22 +171,24 @@ async fn a_revoked_key_stops_at_every_ingress_and_does_not_come_back() {
 #[tokio::test]
 async fn a_key_is_shown_once_and_names_its_owner() {
     let mut dev = dev(&[]).await;
-    let made =
-        Ran::of(dev.command(), &["keys", "create", "--owner", "ada", "--role", "admin", "--name", "laptop", "--json"])
-            .await
-            .json();
+    let made = CommandOutput::of(
+        dev.command(),
+        &["keys", "create", "--owner", "ada", "--role", "admin", "--name", "laptop", "--json"],
+    )
+    .await
+    .json();
     assert_eq!(fields(&made, &["owner", "role", "name"]), json!(["ada", "admin", "laptop"]));
     let ada = Api::new(&dev.api.url, text(&made["apiKey"]));
-    let listed = Ran::of(dev.command(), &["keys", "--json"]).await;
+    let listed = CommandOutput::of(dev.command(), &["keys", "--json"]).await;
     assert!(listed.out.contains(text(&made["id"])) && !listed.out.contains(&ada.key));
     let own_id = text(&listed.json()["keys"][0]["id"]).to_owned();
 
     let run = dev.api.start("evaluate", json!("return (await step.approval('a')).by")).await;
     assert_eq!(dev.api.reaches(&run, "held").await["originRef"], *own_id);
-    Ran::of(dev.command(), &["approve", &run, "--api-key", &ada.key]).await.succeeded();
+    CommandOutput::of(dev.command(), &["approve", &run, "--api-key", &ada.key]).await.succeeded();
     assert_eq!([&ada.output(&run).await, &ada.run("echo", Value::Null).await["originRef"]], ["ada", "ada"]);
 
-    let once = async |key| ada.act_once("/v1/keys", key, json!({ "owner": "ci", "role": "viewer" })).await.1;
+    let once = async |key| ada.post_json_with_key("/v1/keys", key, json!({ "owner": "ci", "role": "viewer" })).await.1;
     assert_eq!(once("k").await, once("k").await);
     assert_ne!(once("k").await["apiKey"], once("other").await["apiKey"]);
     for (body, cause) in [
@@ -194,11 +197,11 @@ async fn a_key_is_shown_once_and_names_its_owner() {
         (json!({ "owner": "a", "role": "root" }), "`developer`"),
         (json!({ "owner": "a", "role": "viewer", "platformAdmin": true }), "needs the role admin"),
     ] {
-        let (status, answer) = dev.api.act("/v1/keys", body).await;
+        let (status, answer) = dev.api.post_json("/v1/keys", body).await;
         assert!(status == 400 && text(&answer["error"]["message"]).contains(cause), "{answer}");
     }
 
-    Ran::of(dev.command(), &["keys", "revoke", &own_id]).await.prints("Revoked");
+    CommandOutput::of(dev.command(), &["keys", "revoke", &own_id]).await.prints("Revoked");
     let revoked = std::mem::replace(&mut dev.api, ada).key;
     restart_from_the_store(&mut dev).await;
     assert_eq!(Api::new(&dev.api.url, &revoked).read("/v1/runs").await.0, 401);

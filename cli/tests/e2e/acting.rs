@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use stepwell_testbed::{Dev, Process, Ran, Signal, until};
+use stepwell_testbed::{CommandOutput, Dev, Process, Signal, until};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -52,11 +52,11 @@ impl Cli {
     }
 
     /// Runs the CLI. Its arguments are `line` split at spaces, followed by `rest` unchanged.
-    async fn run_with(&self, line: &str, rest: &[&str]) -> Ran {
-        Ran::of(self.0.command(), &[&line.split(' ').collect::<Vec<_>>(), rest].concat()).await
+    async fn run_with(&self, line: &str, rest: &[&str]) -> CommandOutput {
+        CommandOutput::of(self.0.command(), &[&line.split(' ').collect::<Vec<_>>(), rest].concat()).await
     }
 
-    async fn run(&self, line: &str) -> Ran {
+    async fn run(&self, line: &str) -> CommandOutput {
         self.run_with(line, &[]).await
     }
 

@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use stepwell_testbed::{Ledger, Ran};
+use stepwell_testbed::{CommandOutput, Ledger};
 
 use crate::checks::{connected, fields, python, refusal, text, with_role};
 use crate::{BINARY, dev, pluck, secrets};
@@ -19,7 +19,7 @@ async fn the_official_mcp_client_runs_workflows_under_its_keys_role() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/mcp_client.py");
     for (transport, api) in [("http", &operator), ("stdio", &operator), ("http", &viewer), ("stdio", &viewer)] {
         let Some(python) = python() else { return };
-        let ran = Ran::of(connected(python, api), &[script, transport, BINARY]).await;
+        let ran = CommandOutput::of(connected(python, api), &[script, transport, BINARY]).await;
         ran.succeeded();
         let seen = ran.json();
         assert_eq!(fields(&seen["tools"], &["get_run", "run_workflow"]), json!([true, false]));
@@ -53,7 +53,7 @@ async fn a_workflow_is_a_tool_whose_calls_name_their_agent() {
          export const c = workflow({{ name: 'a-off' }}, () => 1);"
     );
     dev.api.deploy(&[("tools.ts", &source)]).await;
-    api.act("/v1/workflows/a-off/off", json!({})).await;
+    api.post_json("/v1/workflows/a-off/off", json!({})).await;
 
     let first = async |format: &str| api.get(&format!("/v1/tools?format={format}")).await["tools"][0].take();
     let name = text(&first("").await["name"]).to_owned();
@@ -64,10 +64,10 @@ async fn a_workflow_is_a_tool_whose_calls_name_their_agent() {
 
     let (path, call) =
         (format!("/v1/tools/{name}"), json!({ "input": { "n": 4 }, "agent": "helper", "conversation": "c1" }));
-    let run = api.act_once(&path, "call 1", call.clone()).await.1;
+    let run = api.post_json_with_key(&path, "call 1", call.clone()).await.1;
     assert_eq!(fields(&run, &["output", "origin", "originRef"]), json!([8, "agent", "helper/c1 (operator)"]));
-    assert_eq!(api.act_once(&path, "call 1", call).await.1["id"], run["id"]);
-    assert_eq!(refusal(&api.act(&path, json!({ "input": {} })).await), (400, "INVALID_INPUT"));
+    assert_eq!(api.post_json_with_key(&path, "call 1", call).await.1["id"], run["id"]);
+    assert_eq!(refusal(&api.post_json(&path, json!({ "input": {} })).await), (400, "INVALID_INPUT"));
 }
 
 /// Returns the response of a fake model, which looks up an order, refunds it, and then reports the tools' results. Each
@@ -122,7 +122,7 @@ async fn the_agent_example_continues_after_a_crash_without_asking_the_model_agai
     assert_eq!(shop.received("/refunds").len(), 0);
     dev.process.kill();
     dev.restart().await;
-    Ran::of(dev.command(), &["approve", &run]).await.succeeded();
+    CommandOutput::of(dev.command(), &["approve", &run]).await.succeeded();
     assert_eq!(dev.api.output(&run).await, r#"{"item":"café €"}{"id":"r1"}"#);
     assert_eq!((*asked.lock().unwrap(), shop.received("/refunds").len()), (3, 1));
 }

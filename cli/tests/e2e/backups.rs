@@ -1,7 +1,7 @@
 //! `backup` and `restore`.
 
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ledger, Ran};
+use stepwell_testbed::{Api, CommandOutput, Ledger};
 
 use crate::checks::{dev_with, text};
 use crate::{SERVICES, cluster, state};
@@ -26,7 +26,8 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     let code = "const { decision } = await step.approval('release');
         return [decision, await step.waitForSignal('note'), await step.waitForSignal('note', { timeout: 1 })]";
     let held = dev.api.start_with("evaluate", json!({ "input": code, "workflowId": "held" })).await;
-    let note = async |api: &Api| api.act_once("/v1/workflow-ids/held/signals/note", "k", json!("unread")).await.0;
+    let note =
+        async |api: &Api| api.post_json_with_key("/v1/workflow-ids/held/signals/note", "k", json!("unread")).await.0;
     assert_eq!(note(&dev.api).await, 202);
     dev.api.reaches(&held, "held").await;
     let asleep = dev.api.start("large", json!({ "bytes": 100_000, "sleep": "8s" })).await;
@@ -34,7 +35,7 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
 
     let file = dev.folder.path().join("backup");
     let file = file.to_str().unwrap();
-    assert_eq!(Ran::of(dev.command(), &["backup", file, "--json"]).await.json(), json!({ "runs": 7 }));
+    assert_eq!(CommandOutput::of(dev.command(), &["backup", file, "--json"]).await.json(), json!({ "runs": 7 }));
     let everything = async |api: &Api| {
         let mut answers = vec![api.get("/v1/dead-letters").await, api.get("/v1/approvals").await];
         for id in closed.iter().map(|run| run["id"].as_str().unwrap()) {
@@ -60,7 +61,7 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     cluster.start(&SERVICES).await;
 
     // The API key of the original system works too, once it is confirmed.
-    assert_eq!(cluster.api().act("/v1/restored-credentials/confirm", json!({ "all": true })).await.0, 200);
+    assert_eq!(cluster.api().post_json("/v1/restored-credentials/confirm", json!({ "all": true })).await.0, 200);
     let api = Api::new(&cluster.api().url, &dev.api.key);
     assert!(everything(&api).await == before);
     assert_eq!(keyed(&api).await["id"], first["id"]);
@@ -70,14 +71,14 @@ async fn a_backup_restored_into_an_empty_system_gives_the_same_runs() {
     assert_eq!(api.runs("workflow=hello").await[0]["waitingFor"], "paused");
 
     let resume = ["workflows", "resume", "--all", "--url", &api.url, "--api-key", &cluster.api().key];
-    Ran::of(cluster.command(), &resume).await.prints("live");
+    CommandOutput::of(cluster.command(), &resume).await.prints("live");
     assert_eq!(api.ended(&asleep).await["output"].as_str().unwrap().len(), 99_998);
     assert_eq!(api.ended(&fresh).await["status"], "completed");
     assert_eq!(api.output(&cut_off).await, json!(["unknown"]));
     assert_eq!(ledger.received("/a").len(), 1);
 
     let approval = format!("/v1/approvals/{}", text(&before[1]["approvals"][0]["id"]));
-    assert_eq!(api.act(&approval, json!({ "decision": "approved" })).await.0, 200);
+    assert_eq!(api.post_json(&approval, json!({ "decision": "approved" })).await.0, 200);
     assert_eq!(api.output(&held).await, json!(["approved", "unread", null]));
     assert_eq!(
         state::results(&api, "store", json!([["get", "name"], ["increment", "count"]])).await,

@@ -16,7 +16,7 @@ const CODE: &str = include_str!("batches.ts");
 
 /// Starts a batch and returns its path in the API.
 async fn start_batch(api: &Api, spec: &Value) -> String {
-    let (status, batch) = api.act("/v1/batches", spec.clone()).await;
+    let (status, batch) = api.post_json("/v1/batches", spec.clone()).await;
     assert_eq!(status, 202, "{batch}");
     format!("/v1/batches/{}", id_of(&batch))
 }
@@ -38,7 +38,7 @@ async fn wait_for_progress(api: &Api, path: &str, count: usize) {
 async fn dry_run(api: &Api, spec: &Value) -> Value {
     let mut spec = spec.clone();
     spec["dryRun"] = json!(true);
-    let (status, preview) = api.act("/v1/batches", spec).await;
+    let (status, preview) = api.post_json("/v1/batches", spec).await;
     let reasons = preview["skippedBecause"].as_object().into_iter().flatten();
     let explained: u64 = reasons.filter_map(|(_, count)| count.as_u64()).sum();
     assert!(status == 200 && preview["complete"] == true && preview["skipped"] == explained, "{preview}");
@@ -213,9 +213,9 @@ async fn a_batch_keeps_its_rate_and_can_be_stopped(api: &Api) {
     let later = api.start("paced", json!("wait")).await;
     wait_for_progress(api, &path, 10).await;
     assert!(began.elapsed() >= Duration::from_secs(1), "10 runs took {:?}", began.elapsed());
-    let (status, stopped) = api.act(&format!("{path}/stop"), json!({})).await;
+    let (status, stopped) = api.post_json(&format!("{path}/stop"), json!({})).await;
     assert_eq!((status, &stopped["status"]), (200, &json!("stopped")));
-    let (status, again) = api.act(&format!("{path}/stop"), json!({})).await;
+    let (status, again) = api.post_json(&format!("{path}/stop"), json!({})).await;
     assert_eq!((status, &again["error"]["code"]), (409, &json!("BATCH_ENDED")));
 
     // This run takes as long as the batch would need for two more pages.

@@ -1,7 +1,7 @@
 //! The causes of an error reach the API and the command line, with secrets masked.
 
 use serde_json::{Value, json};
-use stepwell_testbed::Ran;
+use stepwell_testbed::CommandOutput;
 
 use crate::checks::text;
 use crate::{dev, secrets};
@@ -29,9 +29,11 @@ async fn causes_and_unhandled_rejections_are_shown_and_masked() {
     assert_eq!(cause["errors"][1], json!({ "message": r#"{"token":"***"}"# }));
     assert!(text(&cause["errors"][0]["stack"]).contains("causes.ts:7:"), "{parent}");
 
-    let shown = Ran::of(dev.command(), &["show", text(&parent["id"])]).await;
+    let shown = CommandOutput::of(dev.command(), &["show", text(&parent["id"])]).await;
     shown.prints("Caused by: AggregateError: both");
     shown.prints("Error 1: TypeError: inner ***");
     let child = &dev.api.runs("workflow=child").await[0];
-    Ran::of(dev.command(), &["logs", text(&child["id"])]).await.prints("Unhandled rejection: Error: forgotten ***");
+    CommandOutput::of(dev.command(), &["logs", text(&child["id"])])
+        .await
+        .prints("Unhandled rejection: Error: forgotten ***");
 }

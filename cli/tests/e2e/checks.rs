@@ -100,5 +100,8 @@ pub fn connected(mut command: std::process::Command, api: &Api) -> std::process:
 }
 
 pub async fn with_role(api: &Api, role: &str) -> Api {
-    Api::new(&api.url, text(&api.act("/v1/keys", serde_json::json!({ "owner": role, "role": role })).await.1["apiKey"]))
+    Api::new(
+        &api.url,
+        text(&api.post_json("/v1/keys", serde_json::json!({ "owner": role, "role": role })).await.1["apiKey"]),
+    )
 }

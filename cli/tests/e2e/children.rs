@@ -24,7 +24,7 @@ async fn call(api: &Api, calls: Value) -> Value {
 }
 
 async fn control(api: &Api, id: &str, action: &str) {
-    let (status, answer) = api.act(&format!("/v1/runs/{id}/{action}"), json!({})).await;
+    let (status, answer) = api.post_json(&format!("/v1/runs/{id}/{action}"), json!({})).await;
     assert!(status < 300, "{answer}");
 }
 
@@ -82,7 +82,7 @@ async fn a_call_follows_the_chain_of_its_child(api: &Api) {
     let parent = api.start("calls", calls).await;
     waiting(api, "chain").await;
     for ending in ["continue", "continue", "at last"] {
-        assert_eq!(api.act("/v1/workflow-ids/chain/signals/end", json!(ending)).await.0, 202);
+        assert_eq!(api.post_json("/v1/workflow-ids/chain/signals/end", json!(ending)).await.0, 202);
     }
     assert_eq!(api.output(&parent).await, json!(["at last", parent]));
     assert_eq!(api.runs(&format!("parentRunId={parent}")).await.len(), 5);

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
-use stepwell_testbed::{Process, Ran, Signal};
+use stepwell_testbed::{CommandOutput, Process, Signal};
 
 use crate::{BINARY, dev};
 
@@ -12,16 +12,18 @@ async fn a_new_project_runs_at_once() {
     stepwell_testbed::nats_server().await;
     let folder = tempfile::tempdir().unwrap();
     let command = || stepwell_testbed::command(BINARY.as_ref(), folder.path());
-    Ran::of(command(), &["runs"]).await.fails("stepwell dev");
-    Ran::of(command(), &["check"]).await.fails("stepwell init");
-    assert!(Ran::of(command(), &["init", "my flows"]).await.ok);
-    Ran::of(command(), &["check", "my flows"]).await.prints("hello");
+    CommandOutput::of(command(), &["runs"]).await.fails("stepwell dev");
+    CommandOutput::of(command(), &["check"]).await.fails("stepwell init");
+    assert!(CommandOutput::of(command(), &["init", "my flows"]).await.ok);
+    CommandOutput::of(command(), &["check", "my flows"]).await.prints("hello");
 
     let mut dev = Process::spawn(command().args(["dev", "my flows", "--listen", "127.0.0.1:0", "--run", "hello"]));
     dev.logged(r#"{"greeting":"Hello, world!"}"#).await;
     let file = folder.path().join(".stepwell/dev.json");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    Ran::of(command(), &["dev", "--listen", "127.0.0.1:0"]).await.fails("another `stepwell dev` is using .stepwell");
+    CommandOutput::of(command(), &["dev", "--listen", "127.0.0.1:0"])
+        .await
+        .fails("another `stepwell dev` is using .stepwell");
     let flow = folder.path().join("my flows/brief.flow.yaml");
     std::fs::write(&flow, "steps: [set: 1]").unwrap();
     dev.logged("Deployed brief").await;
@@ -33,10 +35,10 @@ async fn a_new_project_runs_at_once() {
     let hello = folder.path().join("my flows/hello.ts");
     std::fs::write(&hello, "import { workflow } from 'stepwell';\nworkflow(]").unwrap();
     assert_eq!(
-        Ran::of(command(), &["init", "my flows", "--json"]).await.json(),
+        CommandOutput::of(command(), &["init", "my flows", "--json"]).await.json(),
         json!({ "written": ["stepwell.d.ts", "flow.schema.json"] })
     );
-    let checked = Ran::of(command(), &["check", "my flows", "--json"]).await;
+    let checked = CommandOutput::of(command(), &["check", "my flows", "--json"]).await;
     checked.fails("hello.ts:2:10");
     assert_eq!(checked.json()["problems"][0]["line"], 2);
 }
@@ -44,7 +46,7 @@ async fn a_new_project_runs_at_once() {
 #[tokio::test]
 async fn runs_can_be_started_and_read() {
     let dev = dev(&[]).await;
-    let stepwell = async |arguments: &[&str]| Ran::of(dev.command(), arguments).await;
+    let stepwell = async |arguments: &[&str]| CommandOutput::of(dev.command(), arguments).await;
     stepwell(&["deploy", "."]).await.prints("Deployed hello");
     stepwell(&["workflows"]).await.prints("refund.requested");
 
@@ -86,7 +88,7 @@ async fn a_shell_gets_completions_and_variables_and_only_a_terminal_gets_colour(
     let shell = async |script: &str| {
         let mut bash = stepwell_testbed::command("bash".as_ref(), dev.folder.path());
         bash.env("SW", BINARY).env("TERM", "xterm").env_remove("NO_COLOR");
-        Ran::of(bash, &["-c", script]).await
+        CommandOutput::of(bash, &["-c", script]).await
     };
     let complete = "COMP_WORDS=(stepwell appro); COMP_CWORD=1; _stepwell stepwell appro stepwell; echo ${COMPREPLY[@]}";
     shell(&format!("source <($SW completions bash); {complete}")).await.prints("approvals approve");
@@ -105,7 +107,8 @@ async fn a_shell_gets_completions_and_variables_and_only_a_terminal_gets_colour(
 async fn a_deploy_says_which_secret_a_webhook_lacks() {
     let dev = dev(&[]).await;
     dev.write(".own/hook.flow.yaml", "triggers: [webhook: { signature: { scheme: github, secret: HUB } }]\nsteps: []");
-    let warns = async || Ran::of(dev.command(), &["deploy", ".own"]).await.err.contains("stepwell secrets set HUB");
+    let warns =
+        async || CommandOutput::of(dev.command(), &["deploy", ".own"]).await.err.contains("stepwell secrets set HUB");
     assert!(warns().await);
     crate::secrets::set(&dev.api, "HUB", "key").await;
     assert!(!warns().await);
@@ -120,25 +123,29 @@ async fn settings_come_from_flags_then_variables_then_the_file() {
         command
     };
     dev.write("stepwell.toml", "\u{feff}api-key = \"wrong\"\r\n");
-    Ran::of(dev.command(), &["workflows"]).await.fails("UNAUTHENTICATED");
-    Ran::of(with_key(&dev.api.key), &["workflows"]).await.prints("hello");
-    Ran::of(with_key("wrong"), &["workflows", "--api-key", &dev.api.key]).await.prints("hello");
+    CommandOutput::of(dev.command(), &["workflows"]).await.fails("UNAUTHENTICATED");
+    CommandOutput::of(with_key(&dev.api.key), &["workflows"]).await.prints("hello");
+    CommandOutput::of(with_key("wrong"), &["workflows", "--api-key", &dev.api.key]).await.prints("hello");
 
     dev.write("other.toml", "executor-slot = 1");
-    Ran::of(dev.command(), &["workflows", "--config", "other.toml"]).await.fails("\"executor-slot\" is not a setting");
+    CommandOutput::of(dev.command(), &["workflows", "--config", "other.toml"])
+        .await
+        .fails("\"executor-slot\" is not a setting");
     dev.write("stepwell.toml", "egress_allow = [\"10.0.0.0/8\", \"nonsense\"]");
-    Ran::of(dev.command(), &["dev"]).await.fails("\"nonsense\" is not an address");
+    CommandOutput::of(dev.command(), &["dev"]).await.fails("\"nonsense\" is not an address");
     dev.write("stepwell.toml", "");
-    Ran::of(dev.command(), &["runs", "--url", "http://127.0.0.1:1"]).await.fails("no API key for that URL");
+    CommandOutput::of(dev.command(), &["runs", "--url", "http://127.0.0.1:1"]).await.fails("no API key for that URL");
     let wrong = dev.field("executorNatsUrl").replace('@', "x@");
-    Ran::of(dev.command(), &["serve", "executor", "--nats-url", &wrong]).await.fails("refused the user or password");
+    CommandOutput::of(dev.command(), &["serve", "executor", "--nats-url", &wrong])
+        .await
+        .fails("refused the user or password");
 }
 
 #[tokio::test]
 async fn test_runs_a_projects_tests_and_shows_what_fails() {
     let folder = tempfile::tempdir().unwrap();
     let stepwell = async |arguments: &[&str]| {
-        Ran::of(stepwell_testbed::command(crate::BINARY.as_ref(), folder.path()), arguments).await
+        CommandOutput::of(stepwell_testbed::command(crate::BINARY.as_ref(), folder.path()), arguments).await
     };
     let examples = stepwell(&["test", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples"), "--json"]).await;
     examples.succeeded();

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use reqwest::Method;
 use serde_json::json;
-use stepwell_testbed::{Api, Ledger, Ran};
+use stepwell_testbed::{Api, CommandOutput, Ledger};
 
 use crate::checks::{connected, fields, refusal, text, with_role};
 use crate::dev;
@@ -66,7 +66,7 @@ async fn runs_are_counted_by_state_under_a_filter() {
     assert_eq!(["queued", "held", "worked", "failed"].map(|state| &counts[state]["count"]), [0, 1, 2, 1]);
 
     for workflow in ["echo", "hello"] {
-        api.act(&format!("/v1/workflows/{workflow}/pause"), json!({})).await;
+        api.post_json(&format!("/v1/workflows/{workflow}/pause"), json!({})).await;
     }
     futures_util::future::join_all((0..21).map(async |caller| {
         for _ in 0..50 {
@@ -93,7 +93,7 @@ async fn in_a_browser(group: &str) {
     let mut node = connected(Command::new("node"), &dev.api);
     node.env("CHROMIUM", chromium).env("LINK", line.rsplit(' ').next().unwrap()).current_dir(folder);
     node.env("LEDGER", &ledger.url);
-    Ran::of(node, &["cli/tests/e2e/console.mjs", group]).await.prints("passed");
+    CommandOutput::of(node, &["cli/tests/e2e/console.mjs", group]).await.prints("passed");
     assert!(ledger.counts().values().all(|count| *count == 1), "a change was repeated");
 }
 

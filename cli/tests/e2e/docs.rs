@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
-use stepwell_testbed::Ran;
+use stepwell_testbed::CommandOutput;
 
 use crate::{BINARY, dev};
 
@@ -71,7 +71,8 @@ async fn whole_files_load_and_pass_their_tests() {
     let mut tested = 0;
     for (_, page) in pages() {
         let folder = tempfile::tempdir().unwrap();
-        let stepwell = async |name| Ran::of(stepwell_testbed::command(BINARY.as_ref(), folder.path()), &[name]).await;
+        let stepwell =
+            async |name| CommandOutput::of(stepwell_testbed::command(BINARY.as_ref(), folder.path()), &[name]).await;
         for (name, code) in blocks(&page).filter_map(|(_, code)| Some((file_name(code)?, code))) {
             std::fs::write(folder.path().join(name), code).unwrap();
             stepwell(if stepwell_compiler::is_test(name) { "test" } else { "check" }).await.succeeded();

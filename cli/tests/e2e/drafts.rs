@@ -1,13 +1,13 @@
 //! Drafts, publishing and test runs, through the command line.
 
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Dev, Ledger, Process, Ran};
+use stepwell_testbed::{Api, CommandOutput, Dev, Ledger, Process};
 
 use crate::checks::{ended_runs, fields, publish, refusal, restart_from_the_store, text, webhook_url};
 use crate::{dev, pluck};
 
-async fn cli(dev: &Dev, line: &str) -> Ran {
-    Ran::of(dev.command(), &line.split(' ').collect::<Vec<_>>()).await
+async fn cli(dev: &Dev, line: &str) -> CommandOutput {
+    CommandOutput::of(dev.command(), &line.split(' ').collect::<Vec<_>>()).await
 }
 
 /// Deploys the file as a draft and returns the draft's version. The file goes into a hidden folder, which `dev` does
@@ -52,9 +52,10 @@ async fn a_draft_is_tried_published_and_rolled_back() {
         assert_eq!(dev.api.runs(&format!("workflow=w&{query}")).await.len(), count, "{query}");
     }
     assert_eq!(cli(&dev, "runs --include-test --json").await.json()["runs"][0]["environment"], "test");
-    let (_, operator) = dev.api.act("/v1/keys", json!({ "owner": "ada", "role": "operator" })).await;
-    let trial =
-        Api::new(&dev.api.url, text(&operator["apiKey"])).act("/v1/workflows/w/runs", json!({ "test": true })).await;
+    let (_, operator) = dev.api.post_json("/v1/keys", json!({ "owner": "ada", "role": "operator" })).await;
+    let trial = Api::new(&dev.api.url, text(&operator["apiKey"]))
+        .post_json("/v1/workflows/w/runs", json!({ "test": true }))
+        .await;
     assert_eq!(refusal(&trial), (403, "FORBIDDEN"));
 }
 
@@ -91,7 +92,7 @@ async fn test_runs_use_pins_and_real_triggers_and_leave_production_alone() {
         let pinned = cli(&dev, &format!("pins {name} set charge --from {} --json", text(&heard["id"]))).await;
         assert_eq!(pinned.json()["pins"]["charge"]["body"], "1");
         cli(&dev, &format!("pins {name} set charge {{\"body\":\"pinned\"}}")).await.succeeded();
-        let (_, listening) = api.act(&format!("/v1/workflows/{name}/listen"), json!({})).await;
+        let (_, listening) = api.post_json(&format!("/v1/workflows/{name}/listen"), json!({})).await;
         assert_eq!(publish(&dev, name, input.clone()).await, "started");
         assert_eq!(api.output(text(&listening["runId"])).await, json!(["pinned", 2, "test"]));
         assert_eq!(pluck(&api.list(text(&listening["runId"]), "steps").await, &["pinned"]), json!([[true], [null]]));
@@ -113,7 +114,7 @@ async fn test_runs_use_pins_and_real_triggers_and_leave_production_alone() {
 async fn a_late_repeat_of_a_deploy_a_publish_or_a_pause_undoes_nothing() {
     let dev = dev(&[]).await;
     let project = |output| json!({ "files": { "w.flow.yaml": format!("steps: []\noutput: {output}") } });
-    let (_, first) = dev.api.act_once("/v1/deployments", "a", project(1)).await;
+    let (_, first) = dev.api.post_json_with_key("/v1/deployments", "a", project(1)).await;
     let requests = [
         ("/v1/deployments", project(1)),
         ("/v1/workflows/w/publish", json!({ "version": first["workflows"][0]["version"] })),
@@ -121,11 +122,11 @@ async fn a_late_repeat_of_a_deploy_a_publish_or_a_pause_undoes_nothing() {
     ];
     for round in 0..2 {
         for (path, body) in &requests {
-            assert_eq!(dev.api.act_once(path, "a", body.clone()).await.0, 200, "{path}");
+            assert_eq!(dev.api.post_json_with_key(path, "a", body.clone()).await.0, 200, "{path}");
         }
         if round == 0 {
-            dev.api.act("/v1/deployments", project(2)).await;
-            dev.api.act("/v1/workflows/w/resume", Value::Null).await;
+            dev.api.post_json("/v1/deployments", project(2)).await;
+            dev.api.post_json("/v1/workflows/w/resume", Value::Null).await;
         }
     }
     assert_eq!(dev.api.run("w", Value::Null).await["output"], 2);

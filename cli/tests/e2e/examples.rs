@@ -173,7 +173,7 @@ const BANK: [(&str, u16, &str); 2] = [("/balances", 200, r#"{"amount":70}"#), ("
 async fn payout(barrier: &KillBarrier, at: At) {
     let (ledger, merchant) = (service(at, &BANK).await, barrier.name());
     let input = json!({ "api": ledger.url, "merchant": merchant, "day": "2030-01-31" });
-    let again = async |api: &Api| api.act("/v1/workflows/payout/runs", json!({ "input": input })).await.1;
+    let again = async |api: &Api| api.post_json("/v1/workflows/payout/runs", json!({ "input": input })).await.1;
     let id = barrier.api.start("payout", input.clone()).await;
     assert_eq!(again(&barrier.api).await["error"]["code"], "WORKFLOW_ID_IN_USE");
 
@@ -247,7 +247,7 @@ async fn order(barrier: &KillBarrier, at: At, status: &str) {
         if status == "cancelled" {
             act(api, &id, "cancel").await;
         } else {
-            assert_eq!(api.act("/v1/events/order.packed", json!({ "order": order })).await.0, 202);
+            assert_eq!(api.post_json("/v1/events/order.packed", json!({ "order": order })).await.0, 202);
         }
     };
 
@@ -291,7 +291,7 @@ async fn refund(barrier: &KillBarrier, at: At, decision: &str) {
         let open = api.get(&format!("/v1/approvals?runId={id}")).await["approvals"].take();
         assert_eq!(pluck(open.as_array().unwrap(), &["message"]), json!([["Refund 50001 cents of charge c1?"]]));
         let path = format!("/v1/approvals/{}", id_of(&open[0]));
-        assert_eq!(api.act(&path, json!({ "decision": decision })).await.0, 200);
+        assert_eq!(api.post_json(&path, json!({ "decision": decision })).await.0, 200);
     };
 
     let waits_later = matches!(at, At::Request("/charges/c1") | At::Wait);
@@ -325,11 +325,11 @@ async fn subscription(barrier: &KillBarrier, at: At) {
     let path = format!("/v1/workflow-ids/subscription-{customer}");
     let cancel = async |api: &Api| {
         api.reaches(&id, "sleeping").await;
-        assert_eq!(api.act(&format!("{path}/signals/cancel"), Value::Null).await.0, 202);
+        assert_eq!(api.post_json(&format!("{path}/signals/cancel"), Value::Null).await.0, 202);
     };
     ledger.has_received("/invoices", 1).await;
-    assert_eq!(barrier.api.act(&format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
-    let (_, refusal) = barrier.api.act(&format!("{path}/updates/seats"), json!(0)).await;
+    assert_eq!(barrier.api.post_json(&format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
+    let (_, refusal) = barrier.api.post_json(&format!("{path}/updates/seats"), json!(0)).await;
     assert_eq!(refusal["error"]["code"], "UPDATE_REJECTED");
 
     match at {
@@ -356,13 +356,13 @@ async fn renewal(barrier: &KillBarrier, invoices: &str) {
     let input = json!({ "api": ledger.url, "customer": customer, "seats": 2, "period": "500ms", "invoices": 11 });
     let first = barrier.api.start("subscription", input).await;
     let path = format!("/v1/workflow-ids/subscription-{customer}");
-    assert_eq!(barrier.api.act(&format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
+    assert_eq!(barrier.api.post_json(&format!("{path}/updates/seats"), json!(5)).await, (200, json!(5)));
     ledger.has_received("/invoices", if invoices.starts_with("200,") { 2 } else { 1 }).await;
 
     let api = barrier.wait_for_kill().await;
     let so_far = side_effects(&ledger, "/invoices").len();
     until("another invoice is sent", async || (side_effects(&ledger, "/invoices").len() > so_far).then_some(())).await;
-    assert_eq!(api.act(&format!("{path}/signals/cancel"), Value::Null).await.0, 202);
+    assert_eq!(api.post_json(&format!("{path}/signals/cancel"), Value::Null).await.0, 202);
     let last = async || Some(api.get(&format!("{path}?wait=5s")).await).filter(|run| run["status"] == "completed");
     let last = until("the subscription ends", last).await;
 

@@ -1,7 +1,7 @@
 //! Trigger filters, input schemas, and the replay of dead letters.
 
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ran};
+use stepwell_testbed::{Api, CommandOutput};
 
 use crate::checks::{dev_with, ended_runs, fields, publish, refusal, restart_from_the_store, text};
 use crate::pluck;
@@ -36,7 +36,7 @@ async fn filters_and_schemas_see_the_whole_value_on_every_path() {
         }
         ended_runs(api, "workflow=picky", 3 * (round + 1)).await;
 
-        let refused = api.act("/v1/workflows/strict/runs", json!({ "input": body(json!("two")) })).await;
+        let refused = api.post_json("/v1/workflows/strict/runs", json!({ "input": body(json!("two")) })).await;
         assert!(
             refusal(&refused) == (400, "INVALID_INPUT") && refused.1.to_string().contains("input.lines.1"),
             "{refused:?}"
@@ -62,10 +62,10 @@ async fn a_dead_letter_is_replayed_once_and_only_to_workflows_that_missed_it() {
     }
     let ids: Vec<String> =
         dead_letters(&dev.api).await.iter().rev().map(|letter| text(&letter["id"]).to_owned()).collect();
-    let replay = async |api: &Api, id: &str, body| api.act(&format!("/v1/dead-letters/{id}/replay"), body).await;
+    let replay = async |api: &Api, id: &str, body| api.post_json(&format!("/v1/dead-letters/{id}/replay"), body).await;
     assert_eq!(refusal(&replay(&dev.api, &ids[0], json!({})).await), (400, "INVALID_INPUT"));
     assert_eq!(refusal(&replay(&dev.api, &ids[1], json!({})).await), (409, "NO_WORKFLOW_TRIGGERED"));
-    Ran::of(dev.command(), &["dead-letters", "replay", "--all"]).await.fails("3 could not be replayed");
+    CommandOutput::of(dev.command(), &["dead-letters", "replay", "--all"]).await.fails("3 could not be replayed");
 
     let corrected = replay(&dev.api, &ids[0], json!({ "input": { "lines": [1] } })).await;
     dev.api
@@ -74,7 +74,7 @@ async fn a_dead_letter_is_replayed_once_and_only_to_workflows_that_missed_it() {
             "triggers: [event: later]\nsteps: []\noutput: ${{ [input, run.trigger.event] }}",
         )])
         .await;
-    Ran::of(dev.command(), &["dead-letters", "replay", "--event", "later"]).await.prints(&ids[2]);
+    CommandOutput::of(dev.command(), &["dead-letters", "replay", "--event", "later"]).await.prints(&ids[2]);
     restart_from_the_store(&mut dev).await;
     assert_eq!(replay(&dev.api, &ids[0], json!({})).await, corrected);
     assert_eq!(dead_letters(&dev.api).await[2]["replayed"], corrected.1);

@@ -6,7 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use futures_util::future;
 use serde_json::{Value, json};
 use stepwell_model::Timestamp;
-use stepwell_testbed::{Api, Dev, Ledger, Ran};
+use stepwell_testbed::{Api, CommandOutput, Dev, Ledger};
 
 use crate::checks::{ended_runs, fields, publish, side_by_side, text, webhook_url};
 use crate::{dev, pluck, secrets};
@@ -78,7 +78,7 @@ async fn an_expense_needs_approval((dev, ledger): (&Dev, &Ledger)) {
                 api.get(&format!("/v1/approvals?runId={run}")).await["approvals"][0]["message"],
                 "Pay 200 euros to Ada?"
             );
-            Ran::of(dev.command(), &[decision, &run]).await.succeeded();
+            CommandOutput::of(dev.command(), &[decision, &run]).await.succeeded();
         }
         outputs.push(api.output(&run).await);
     }
@@ -196,7 +196,7 @@ async fn faults_are_shown((dev, _): (&Dev, &Ledger)) {
     // The folder is hidden, so that `dev` does not deploy it.
     dev.write(".faulty/a.flow.yaml", "steps:\n  - id: one\n    set: 1\n  - set: ${{ steps.on }}\n");
     for command in ["check", "deploy"] {
-        Ran::of(dev.command(), &[command, ".faulty"])
+        CommandOutput::of(dev.command(), &[command, ".faulty"])
             .await
             .fails("a.flow.yaml:4:14: there is no step `on`; did you mean `one`?\n    4 |   - set: ${{ steps.on }}");
     }
@@ -208,7 +208,7 @@ async fn faults_are_shown((dev, _): (&Dev, &Ledger)) {
         ),
         (json!({ "a.flow.yaml": nested }), "nested too deeply"),
     ] {
-        let (status, answer) = dev.api.act("/v1/deployments", json!({ "files": files })).await;
+        let (status, answer) = dev.api.post_json("/v1/deployments", json!({ "files": files })).await;
         assert!(status == 400 && text(&answer["error"]["message"]).contains(cause), "{answer}");
     }
 }

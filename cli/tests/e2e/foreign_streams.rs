@@ -2,7 +2,7 @@
 
 use async_nats::jetstream::{self, stream};
 use futures_util::TryStreamExt;
-use stepwell_testbed::{Cluster, Ran, until};
+use stepwell_testbed::{Cluster, CommandOutput, until};
 
 use crate::cluster;
 
@@ -31,9 +31,9 @@ async fn names(nats: &jetstream::Context) -> Vec<String> {
     nats.stream_names().try_collect().await.unwrap()
 }
 
-async fn serve_all(cluster: &Cluster, arguments: &[&str]) -> Ran {
+async fn serve_all(cluster: &Cluster, arguments: &[&str]) -> CommandOutput {
     let usual = ["serve", "all", "--config", "admin/all.toml", "--listen", "127.0.0.1:0"];
-    Ran::of(cluster.command(), &[&usual, arguments].concat()).await
+    CommandOutput::of(cluster.command(), &[&usual, arguments].concat()).await
 }
 
 #[tokio::test]

@@ -35,7 +35,7 @@ async fn a_key_with_another_body_is_refused() {
 
     restart_from_the_store(&mut dev).await;
     let api = &dev.api;
-    assert_eq!(refusal(&api.act_once("/v1/workflows/echo/runs", "k", json!({ "input": 3 })).await), REUSED);
+    assert_eq!(refusal(&api.post_json_with_key("/v1/workflows/echo/runs", "k", json!({ "input": 3 })).await), REUSED);
     publish(&dev, r#"{ "amount": 10 }"#).await;
     publish(&dev, r#"{"amount":9999}"#).await;
     let find_dead_letters =
@@ -43,16 +43,16 @@ async fn a_key_with_another_body_is_refused() {
     let letters = until("the other message is a dead letter", find_dead_letters).await;
     assert_eq!((letters.len(), text(&letters[0]["reason"]["code"])), (1, REUSED.1));
     let replay = format!("/v1/dead-letters/{}/replay", text(&letters[0]["id"]));
-    assert_eq!(api.act(&replay, json!({})).await.0, 202);
+    assert_eq!(api.post_json(&replay, json!({})).await.0, 202);
     assert_eq!(ended_runs(api, "workflow=paid", 2).await[0]["output"]["amount"], 9999);
-    assert_eq!(refusal(&api.act(&replay, json!({ "input": 1 })).await), REUSED);
+    assert_eq!(refusal(&api.post_json(&replay, json!({ "input": 1 })).await), REUSED);
 }
 
 async fn on_every_route(dev: &Dev) {
     let api = &dev.api;
     let source = "run.onUpdate('add', (n) => n); await step.task('t', { queue: 'q' }); await step.approval('a')";
     let open = api.start("evaluate", json!(source)).await;
-    let task = api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0]["id"].take();
+    let task = api.post_json("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0]["id"].take();
     let mut failed = Vec::new();
     for _ in 0..2 {
         failed.push(text(&api.run("evaluate", json!("throw new Error()")).await["id"]).to_owned());
@@ -78,10 +78,10 @@ async fn on_every_route(dev: &Dev) {
         ("/v1/keys".to_owned(), json!({ "owner": "a", "role": "viewer" }), json!({ "owner": "a", "role": "admin" })),
         ("/v1/orgs".to_owned(), json!({ "name": "one" }), json!({ "name": "two" })),
     ] {
-        assert_eq!(refusal(&api.act_once(&path, "", first.clone()).await), INVALID, "{path}");
-        let (status, answer) = api.act_once(&path, "k", first.clone()).await;
+        assert_eq!(refusal(&api.post_json_with_key(&path, "", first.clone()).await), INVALID, "{path}");
+        let (status, answer) = api.post_json_with_key(&path, "k", first.clone()).await;
         assert!(status < 300, "{path}: {answer}");
-        assert_eq!(refusal(&api.act_once(&path, "k", other).await), REUSED, "{path}");
+        assert_eq!(refusal(&api.post_json_with_key(&path, "k", other).await), REUSED, "{path}");
         let (status, again) =
             Api::send(api.post(&path).header("Idempotency-Key", "k").body(format!("{first:#}\n"))).await;
         assert!(status < 300, "{path}: {again}");
@@ -92,11 +92,11 @@ async fn on_every_route(dev: &Dev) {
 async fn in_a_body_and_a_step(dev: &Dev) {
     let (api, path) = (&dev.api, "/v1/workflows/echo/runs");
     let first = api.start_with("echo", json!({ "input": 1, "idempotencyKey": "b", "workflowId": null })).await;
-    assert_eq!(api.act_once(path, "b", json!({ "input": 1 })).await.1["id"], first);
+    assert_eq!(api.post_json_with_key(path, "b", json!({ "input": 1 })).await.1["id"], first);
     // The key in the body counts even beside a new key in the header, because a client may add a header to every call.
-    let other = api.act_once(path, "fresh", json!({ "input": 2, "idempotencyKey": "b" })).await;
+    let other = api.post_json_with_key(path, "fresh", json!({ "input": 2, "idempotencyKey": "b" })).await;
     assert_eq!((refusal(&other), text(&other.1["error"]["runId"])), (REUSED, &*first));
-    assert_eq!(refusal(&api.act(path, json!({ "idempotencyKey": "" })).await), INVALID);
+    assert_eq!(refusal(&api.post_json(path, json!({ "idempotencyKey": "" })).await), INVALID);
 
     let source = "const call = (input, idempotencyKey) => step.call('c', 'echo', input, { idempotencyKey }).catch((e) => e.code);
                   return [await call(1, 'b'), await call(2, 'b'), await call(3, 's'), await call(4, 's'), await call(5, '')]";

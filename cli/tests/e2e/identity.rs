@@ -17,7 +17,7 @@ async fn runs_of(api: &Api, workflow_id: &str) -> Vec<Value> {
 
 /// Ends the open `gate` run of a workflow id, and returns the run's id.
 async fn end(api: &Api, workflow_id: &str, how: &str) -> Value {
-    let (status, run) = api.act(&format!("/v1/workflow-ids/{workflow_id}/signals/end"), json!(how)).await;
+    let (status, run) = api.post_json(&format!("/v1/workflow-ids/{workflow_id}/signals/end"), json!(how)).await;
     assert_eq!(status, 202, "{run}");
     api.ended(text(&run["id"])).await["id"].take()
 }
@@ -35,7 +35,7 @@ async fn concurrent_starts_through_two_ingresses_make_one_run() {
         ("echo", "reusePolicy", "reject_duplicate", &["WORKFLOW_ID_IN_USE", "WORKFLOW_ID_REUSED"]),
     ] {
         let (path, body) = (format!("/v1/workflows/{workflow}/runs"), json!({ "workflowId": policy, option: policy }));
-        let answers = join_all((0..200).map(|number| apis[number % 2].act(&path, body.clone()))).await;
+        let answers = join_all((0..200).map(|number| apis[number % 2].post_json(&path, body.clone()))).await;
         let (created, others): (Vec<_>, Vec<_>) = answers.iter().partition(|(_, run)| run["created"] == true);
         assert_eq!(created.len(), 1, "{policy}");
         let id = &created[0].1["id"];
@@ -75,7 +75,7 @@ async fn policies_and_keys_hold_also_when_only_the_store_knows_the_run() {
     restart_from_the_store(&mut dev).await;
     side_by_side!(&dev => reuse_over_http, reuse_by_triggers, used_keys_return_their_first_responses);
 
-    assert_eq!(refusal(&dev.api.act(GATE, json!({ "workflowId": "open" })).await), (409, "WORKFLOW_ID_IN_USE"));
+    assert_eq!(refusal(&dev.api.post_json(GATE, json!({ "workflowId": "open" })).await), (409, "WORKFLOW_ID_IN_USE"));
     dev.api.start_with("gate", json!({ "workflowId": "worked" })).await;
     // After this, the latest run has failed, although an earlier run has completed.
     end(&dev.api, "worked", "fail").await;
@@ -83,7 +83,8 @@ async fn policies_and_keys_hold_also_when_only_the_store_knows_the_run() {
 }
 
 async fn conflicts_over_http(Dev { api, .. }: &Dev) {
-    let start = async |policy: &str| api.act(GATE, json!({ "workflowId": "open", "conflictPolicy": policy })).await;
+    let start =
+        async |policy: &str| api.post_json(GATE, json!({ "workflowId": "open", "conflictPolicy": policy })).await;
     let first = start("use_existing").await.1;
     assert_eq!(first["created"], true);
     let refused = start("fail").await;
@@ -92,7 +93,7 @@ async fn conflicts_over_http(Dev { api, .. }: &Dev) {
 
     // A start that is refused terminates nothing.
     let body = json!({ "workflowId": "open", "conflictPolicy": "terminate_existing" });
-    assert_eq!(refusal(&api.act("/v1/workflows/missing/runs", body).await), (404, "WORKFLOW_NOT_FOUND"));
+    assert_eq!(refusal(&api.post_json("/v1/workflows/missing/runs", body).await), (404, "WORKFLOW_NOT_FOUND"));
     api.waits_in(text(&first["id"]), "end").await;
 
     let second = start("terminate_existing").await.1;
@@ -116,7 +117,7 @@ async fn conflicts_of_triggers(dev: &Dev) {
             assert_eq!(pluck(&runs_of(&dev.api, &workflow_id).await, &["status"]), expected, "{workflow_id}");
         }
         assert_eq!(publish(dev, "plain", input.clone()).await, "started");
-        let over_http = dev.api.act("/v1/workflows/plain/runs", json!({ "input": input })).await;
+        let over_http = dev.api.post_json("/v1/workflows/plain/runs", json!({ "input": input })).await;
         assert_eq!(refusal(&over_http), (409, "WORKFLOW_ID_IN_USE"));
     }
 
@@ -131,7 +132,8 @@ async fn conflicts_of_triggers(dev: &Dev) {
 }
 
 async fn reuse_over_http(Dev { api, .. }: &Dev) {
-    let start = async |id: &str, policy: &str| api.act(GATE, json!({ "workflowId": id, "reusePolicy": policy })).await;
+    let start =
+        async |id: &str, policy: &str| api.post_json(GATE, json!({ "workflowId": id, "reusePolicy": policy })).await;
     for (id, policy) in
         [("worked", "reject_duplicate"), ("failed", "reject_duplicate"), ("worked", "allow_duplicate_failed_only")]
     {
@@ -155,18 +157,18 @@ async fn reuse_by_triggers(dev: &Dev) {
 
 async fn a_key_acts_once(Dev { api, .. }: &Dev) {
     let (start, signal) = ("/v1/workflows/pair/runs", "/v1/workflow-ids/keyed/signals/item");
-    assert_eq!(refusal(&api.act_once(signal, "k", json!("too early")).await), (404, "RUN_NOT_FOUND"));
-    let answers = join_all((0..10).map(|_| api.act_once(start, "k", json!({ "workflowId": "keyed" })))).await;
+    assert_eq!(refusal(&api.post_json_with_key(signal, "k", json!("too early")).await), (404, "RUN_NOT_FOUND"));
+    let answers = join_all((0..10).map(|_| api.post_json_with_key(start, "k", json!({ "workflowId": "keyed" })))).await;
     let id = text(&answers[0].1["id"]);
     assert!(answers.iter().all(|(status, run)| *status == 202 && run["id"] == id), "{answers:?}");
 
     // The refused signal has not used up the key. The start has not either, because its path is different.
-    let answers = join_all((0..10).map(|_| api.act_once(signal, "k", json!("first")))).await;
+    let answers = join_all((0..10).map(|_| api.post_json_with_key(signal, "k", json!("first")))).await;
     assert!(answers.iter().all(|(status, run)| *status == 202 && run["id"] == id), "{answers:?}");
-    api.act_once(signal, "other", json!("second")).await;
+    api.post_json_with_key(signal, "other", json!("second")).await;
     assert_eq!(api.output(id).await, json!(["first", "second"]));
 
-    let answers = join_all((0..10).map(|_| api.act_once("/v1/events/echo", "k", json!(1)))).await;
+    let answers = join_all((0..10).map(|_| api.post_json_with_key("/v1/events/echo", "k", json!(1)))).await;
     let runs = api.runs("workflow=echo").await;
     assert_eq!(runs.len(), 1);
     let expected = (202, json!({ "runIds": [runs[0]["id"]], "woken": 0 }));
@@ -178,10 +180,10 @@ async fn used_keys_return_their_first_responses(Dev { api, .. }: &Dev) {
         ("/v1/workflows/pair/runs", json!({ "workflowId": "keyed" })),
         ("/v1/workflow-ids/keyed/signals/item", json!("first")),
     ] {
-        let (status, run) = api.act_once(path, "k", body).await;
+        let (status, run) = api.post_json_with_key(path, "k", body).await;
         assert!(status < 300 && run["output"] == json!(["first", "second"]), "{path}: {status} {run}");
     }
-    let (_, answer) = api.act_once("/v1/events/echo", "k", json!(1)).await;
+    let (_, answer) = api.post_json_with_key("/v1/events/echo", "k", json!(1)).await;
     assert_eq!(pluck(&api.runs("workflow=echo").await, &["id"]), json!([answer["runIds"]]));
     assert_eq!(runs_of(api, "keyed").await.len(), 1);
 }
@@ -226,7 +228,7 @@ async fn bad_input_changes_nothing(api: &Api) {
         (json!({ "signal": { "body": 1 } }), "name"),
         (json!({ "signal": { "name": "" } }), "signal"),
     ] {
-        let answer = api.act_once(GATE, "bad", body).await;
+        let answer = api.post_json_with_key(GATE, "bad", body).await;
         let named = answer.1["error"]["message"].as_str().is_some_and(|message| message.contains(cause));
         assert!(refusal(&answer) == (400, "INVALID_REQUEST") && named, "{cause}: {answer:?}");
     }
@@ -252,7 +254,7 @@ async fn bad_input_changes_nothing(api: &Api) {
         assert_eq!(refusal(&answer), (status, code), "{request}: {answer:?}");
     }
     assert_eq!(api.runs("").await.len(), 0);
-    assert_eq!(api.act_once(GATE, "bad", json!({})).await.1["created"], true);
+    assert_eq!(api.post_json_with_key(GATE, "bad", json!({})).await.1["created"], true);
 }
 
 async fn a_memo_is_shown_changed_and_inherited(api: &Api) {
@@ -324,7 +326,7 @@ async fn a_cron_ticks_until_it_is_cancelled(api: &Api) {
         ticks.push(run);
     }
     assert!(ticks[0]["output"] != ticks[1]["output"] && ticks[0]["scheduledAt"] != ticks[1]["scheduledAt"]);
-    let (status, run) = api.act("/v1/workflow-ids/ticks/cancel", json!({})).await;
+    let (status, run) = api.post_json("/v1/workflow-ids/ticks/cancel", json!({})).await;
     assert!(status < 300, "{run}");
     assert_eq!(api.ended(text(&run["id"])).await["nextRunId"], Value::Null);
 

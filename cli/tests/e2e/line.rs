@@ -110,7 +110,7 @@ async fn a_backlog_does_not_keep_another_workflow_from_the_executors() {
 #[tokio::test]
 async fn an_organization_has_its_own_limit_plan_and_pool() {
     let (dev, ledger) = (dev(&[]).await, Ledger::start().await);
-    let (_, acme) = dev.api.act("/v1/orgs", json!({ "name": "acme" })).await;
+    let (_, acme) = dev.api.post_json("/v1/orgs", json!({ "name": "acme" })).await;
     let api = Api::new(&dev.api.url, text(&acme["apiKey"]));
     api.deploy(&[("line.ts", include_str!("line.ts"))]).await;
     let set = async |body| Api::send(dev.api.request(reqwest::Method::PATCH, "/v1/orgs/acme").json(&body)).await;

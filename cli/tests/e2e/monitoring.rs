@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ledger, Process, Ran, free_port, until};
+use stepwell_testbed::{Api, CommandOutput, Ledger, Process, free_port, until};
 
 use crate::{FILES, SERVICES, cluster, dev};
 
@@ -29,7 +29,7 @@ async fn the_deployment_files_pass_their_own_tools() {
     ] {
         if let Some(mut command) = tool(name) {
             command.current_dir(repository(folder));
-            Ran::of(command, arguments).await.succeeded();
+            CommandOutput::of(command, arguments).await.succeeded();
         }
     }
 }

@@ -18,7 +18,8 @@ async fn no_response_is_a_server_error_or_differs_from_the_document() {
     api.ended(&run).await;
     let approval = api.list(&run, "steps").await[0]["approvalId"].take();
     let batch =
-        api.act("/v1/batches", json!({ "action": "cancel", "filter": { "workflow": "nap" } })).await.1["id"].take();
+        api.post_json("/v1/batches", json!({ "action": "cancel", "filter": { "workflow": "nap" } })).await.1["id"]
+            .take();
     crate::checks::publish(&dev, "unheard", json!(1)).await;
 
     // The path parameters name things that exist, so that successful responses are checked too.

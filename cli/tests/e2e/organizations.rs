@@ -8,7 +8,7 @@ use async_nats::jetstream;
 use futures_util::{FutureExt, StreamExt};
 use reqwest::Method;
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ran, nats_client, until};
+use stepwell_testbed::{Api, CommandOutput, nats_client, until};
 
 use crate::checks::{refusal, restart_from_the_store, text};
 use crate::{FILES, SERVICES, cluster, dev};
@@ -21,8 +21,8 @@ async fn credentials_reach_only_their_own_organization(
     authority: Option<PathBuf>,
 ) -> String {
     let connect = async |url: &str| nats_client(url, authority.clone()).await;
-    let (_, acme) = platform.act("/v1/orgs", json!({ "name": "acme" })).await;
-    let (_, rival) = platform.act("/v1/orgs", json!({ "name": "rival" })).await;
+    let (_, acme) = platform.post_json("/v1/orgs", json!({ "name": "acme" })).await;
+    let (_, rival) = platform.post_json("/v1/orgs", json!({ "name": "rival" })).await;
     let (api, url) = (Api::new(&platform.url, text(&acme["apiKey"])), text(&acme["natsUrl"]));
     api.deploy(&FILES[..1]).await;
 
@@ -58,7 +58,7 @@ async fn credentials_reach_only_their_own_organization(
     assert_eq!(api.runs("").await.len(), 1);
     assert!(connect(&text(&rival["natsUrl"]).replace("org-rival", "org-acme")).await.is_err());
 
-    let (status, replaced) = platform.act("/v1/orgs/acme/nats-credentials", Value::Null).await;
+    let (status, replaced) = platform.post_json("/v1/orgs/acme/nats-credentials", Value::Null).await;
     assert_eq!(status, 200, "{replaced}");
     assert_ne!(nats.connection_state(), State::Connected);
     assert_eq!(rivals.statistics().connects.load(std::sync::atomic::Ordering::Relaxed), 1);
@@ -86,8 +86,11 @@ async fn a_new_organization_of_a_cluster_has_nats_to_itself_and_its_settings_on_
         .await;
 
     let orgs = async |arguments: &[&str]| {
-        Ran::of(cluster.command(), &[&["orgs", "--json", "--url", &api.url, "--api-key", &api.key], arguments].concat())
-            .await
+        CommandOutput::of(
+            cluster.command(),
+            &[&["orgs", "--json", "--url", &api.url, "--api-key", &api.key], arguments].concat(),
+        )
+        .await
     };
     orgs(&["set", "acme", "--concurrency", "5", "--pool", "own"]).await.succeeded();
     assert_eq!(
@@ -97,7 +100,7 @@ async fn a_new_organization_of_a_cluster_has_nats_to_itself_and_its_settings_on_
     orgs(&["set", "acme", "--unset", "pool"]).await.succeeded();
     assert_eq!(orgs(&[]).await.json()["orgs"][0], json!({ "name": "acme", "shard": 2, "concurrency": 5 }));
     orgs(&["create", "a.b"]).await.fails("not an organization name");
-    assert_eq!(refusal(&api.act("/v1/orgs", json!({ "name": "early" })).await), (409, "ORGANIZATION_EXISTS"));
+    assert_eq!(refusal(&api.post_json("/v1/orgs", json!({ "name": "early" })).await), (409, "ORGANIZATION_EXISTS"));
     for (body, cause) in
         [(json!({ "concurrency": 0 }), "concurrency"), (json!({ "shard": 1 }), "unknown field `shard`")]
     {
@@ -119,11 +122,11 @@ async fn an_organization_whose_stream_nats_refuses_blocks_no_other() {
         .unwrap();
     // `acme` sorts before `rival`, so it could block it. The response waits for acme's stream, so the test waits only
     // until the organization is listed.
-    let refused = dev.api.act("/v1/orgs", json!({ "name": "acme" }));
+    let refused = dev.api.post_json("/v1/orgs", json!({ "name": "acme" }));
     let listed = until("it is listed", async || (dev.api.read("/v1/orgs/acme").await.0 == 200).then_some(()));
     tokio::select! { _ = refused => {}, () = listed => {} }
 
-    let (_, rival) = dev.api.act("/v1/orgs", json!({ "name": "rival" })).await;
+    let (_, rival) = dev.api.post_json("/v1/orgs", json!({ "name": "rival" })).await;
     let api = Api::new(&dev.api.url, text(&rival["apiKey"]));
     api.deploy(&FILES[..1]).await;
     let stream = jetstream::new(nats_client(text(&rival["natsUrl"]), None).await.unwrap());

@@ -42,7 +42,7 @@ async fn what_was_published_or_rolled_back_stays_until_its_own_files_change() {
     let first = dev.api.get("/v1/workflows/child").await["version"].clone();
     dev.write("n.ts", "export default 2");
     wait_for_output(&dev, "child", 2).await;
-    assert_eq!(dev.api.act("/v1/workflows/child/publish", json!({ "version": first })).await.0, 200);
+    assert_eq!(dev.api.post_json("/v1/workflows/child/publish", json!({ "version": first })).await.0, 200);
     dev.api.deploy(&[("w.flow.YAML", "steps: []\noutput: 7")]).await;
 
     dev.write("parent.ts", &parent(1));

@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Cluster, Ran, nats_client};
+use stepwell_testbed::{Api, Cluster, CommandOutput, nats_client};
 
 use crate::checks::{connected, refusal, restart_from_the_store, text, webhook_url, with_role};
 use crate::{SERVICES, cluster, dev, pluck};
@@ -29,14 +29,14 @@ async fn restored(file: &str, options: &[&str]) -> Cluster {
 #[tokio::test]
 async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
     let mut dev = dev(&["--shards", "2"]).await;
-    let made = dev.api.act("/v1/orgs", json!({ "name": "acme" })).await.1;
+    let made = dev.api.post_json("/v1/orgs", json!({ "name": "acme" })).await.1;
     let acme = Api::new(&dev.api.url, text(&made["apiKey"]));
     acme.deploy(&[("kept.flow.yaml", HOOKED), ("replaced.flow.yaml", HOOKED)]).await;
     let hooks = [webhook_url(&acme, "kept").await, webhook_url(&acme, "replaced").await];
     let (viewer, admin) = (with_role(&acme, "viewer").await, with_role(&dev.api, "admin").await);
     let file = dev.folder.path().join("backup");
     let file = file.to_str().unwrap();
-    Ran::of(dev.command(), &["backup", file]).await.succeeded();
+    CommandOutput::of(dev.command(), &["backup", file]).await.succeeded();
     dev.process.kill();
 
     let deliver = async |cluster: &Cluster, hook: &str| {
@@ -51,7 +51,7 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
     let url = cluster.api().url;
     let [old_platform, admin, acme, viewer] = [&dev.api, &admin, &acme, &viewer].map(|api| Api::new(&url, &api.key));
     for api in [&old_platform, &acme] {
-        assert_eq!(refusal(&api.act(CONFIRM, json!({ "all": true })).await), UNCONFIRMED);
+        assert_eq!(refusal(&api.post_json(CONFIRM, json!({ "all": true })).await), UNCONFIRMED);
         let sign_in = api.http.post(format!("{url}/console/session")).json(&json!({ "apiKey": api.key }));
         assert_eq!(refusal(&Api::send(sign_in).await), UNCONFIRMED);
     }
@@ -63,7 +63,8 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
     let recovered = cluster.run("admin", &["credentials", "recover", "--json"]).await.json();
     let platform = Api::new(&url, text(&recovered["apiKey"]));
     let command = async |api: &Api, words: &[&str]| {
-        let ran = Ran::of(connected(cluster.command(), api), &[&["credentials", "--json"], words].concat()).await;
+        let ran =
+            CommandOutput::of(connected(cluster.command(), api), &[&["credentials", "--json"], words].concat()).await;
         ran.succeeded();
         ran.json()["credentials"].as_array().unwrap().clone()
     };
@@ -75,13 +76,13 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
     command(&platform, &["confirm", text(&made["keyId"]), "--organization", "acme"]).await;
     assert_eq!(refusal(&viewer.read("/v1/runs").await), UNCONFIRMED);
     assert_eq!(
-        refusal(&acme.act(CONFIRM, json!({ "organization": "default", "all": true })).await),
+        refusal(&acme.post_json(CONFIRM, json!({ "organization": "default", "all": true })).await),
         (403, "FORBIDDEN")
     );
-    assert_eq!(refusal(&acme.act(CONFIRM, json!({ "ids": ["nats", "nothing"] })).await), (404, "NOT_FOUND"));
-    assert_eq!(refusal(&acme.act(CONFIRM, json!({})).await), (400, "INVALID_REQUEST"));
+    assert_eq!(refusal(&acme.post_json(CONFIRM, json!({ "ids": ["nats", "nothing"] })).await), (404, "NOT_FOUND"));
+    assert_eq!(refusal(&acme.post_json(CONFIRM, json!({})).await), (400, "INVALID_REQUEST"));
     Api::send(acme.request(Method::DELETE, &format!("/v1/keys/{}", id_of("role", json!("viewer"))))).await;
-    acme.act("/v1/workflows/replaced/webhook-url", json!({})).await;
+    acme.post_json("/v1/workflows/replaced/webhook-url", json!({})).await;
     assert_eq!(deliver(&cluster, &webhook_url(&acme, "replaced").await).await.0, 202);
     assert_eq!(pluck(&command(&acme, &["confirm", "--all"]).await, &["id"]), json!([["webhook:kept"], ["nats"]]));
     assert_eq!([deliver(&cluster, &hooks[0]).await.0, deliver(&cluster, &hooks[1]).await.0], [202, 404]);
@@ -91,7 +92,7 @@ async fn restored_credentials_work_only_once_an_admin_has_confirmed_them() {
     // An ordinary admin cannot confirm the key of a platform admin.
     command(&cluster.api(), &["confirm", id_of("owner", json!("admin"))]).await;
     let platform_key = json!({ "ids": [id_of("platformAdmin", json!(true))] });
-    assert_eq!(refusal(&admin.act(CONFIRM, platform_key).await), (403, "FORBIDDEN"));
+    assert_eq!(refusal(&admin.post_json(CONFIRM, platform_key).await), (403, "FORBIDDEN"));
     assert!(command(&admin, &["confirm", "--all"]).await.is_empty());
     assert_eq!(command(&platform, &["confirm", "--all-organizations"]).await.len(), 1);
     old_platform.get("/v1/orgs").await;
@@ -110,17 +111,17 @@ async fn dev_does_not_trust_its_own_key_after_a_restore() {
     }
     let mut dev = dev(&[]).await;
     let (old_key, data) = (dev.api.key.clone(), dev.folder.path().join(".stepwell"));
-    Ran::of(dev.command(), &["backup", "backup"]).await.succeeded();
+    CommandOutput::of(dev.command(), &["backup", "backup"]).await.succeeded();
     dev.process.signal(stepwell_testbed::Signal::TERM);
     dev.process.exit().await;
     std::fs::remove_dir_all(&data).unwrap();
-    Ran::of(dev.command(), &["restore", "backup"]).await.succeeded();
+    CommandOutput::of(dev.command(), &["restore", "backup"]).await.succeeded();
     std::fs::write(data.join("api-key"), &old_key).unwrap();
     dev.restart().await;
     // The old key stays unconfirmed after a restart, although it was one of the initial keys.
     restart_from_the_store(&mut dev).await;
     let old = Api::new(&dev.api.url, &old_key);
     assert_eq!(refusal(&old.read("/v1/runs").await), UNCONFIRMED);
-    Ran::of(dev.command(), &["credentials", "confirm", "--all"]).await.succeeded();
+    CommandOutput::of(dev.command(), &["credentials", "confirm", "--all"]).await.succeeded();
     old.get("/v1/runs").await;
 }

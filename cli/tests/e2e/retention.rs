@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use stepwell_model::Timestamp;
-use stepwell_testbed::{Api, Dev, Ran, until};
+use stepwell_testbed::{Api, CommandOutput, Dev, until};
 
 use crate::checks::{refusal, side_by_side, text};
 use crate::{SERVICES, cluster, store_url};
@@ -72,11 +72,11 @@ async fn a_payload_expires_and_then_its_run(dev: &Dev) {
     let (rerun, reset, query) = (format!("{path}/rerun"), format!("{path}/reset"), format!("{path}/queries/any"));
     let batch = json!({ "action": "rerun", "filter": { "workflowId": "once" }, "dryRun": true });
     let (rerun, reset, query, again, batch) = tokio::join!(
-        api.act(&rerun, json!({})),
-        api.act(&reset, json!({})),
+        api.post_json(&rerun, json!({})),
+        api.post_json(&reset, json!({})),
         api.read(&query),
-        api.act("/v1/workflows/brief/runs", once.clone()),
-        api.act("/v1/batches", batch),
+        api.post_json("/v1/workflows/brief/runs", once.clone()),
+        api.post_json("/v1/batches", batch),
     );
     assert_eq!([&rerun, &reset, &query].map(refusal), [(410, "PAYLOAD_EXPIRED"); 3]);
     assert_eq!(refusal(&again), (409, "WORKFLOW_ID_REUSED"));
@@ -114,19 +114,19 @@ async fn an_open_run_inherits_from_an_expired_one_even_after_a_restore() {
     let old = dev.api.start("mended", Value::Null).await;
     dev.api.waits_in(&old, "go").await;
     let inherited_output = text(&dev.api.list(&old, "steps").await[0]["output"])[..36].to_owned();
-    assert_eq!(dev.api.act("/v1/workflows/mended/pause", json!({})).await.0, 200);
-    let new_run = dev.api.act(&format!("/v1/runs/{old}/reset"), json!({})).await.1["id"].take();
+    assert_eq!(dev.api.post_json("/v1/workflows/mended/pause", json!({})).await.0, 200);
+    let new_run = dev.api.post_json(&format!("/v1/runs/{old}/reset"), json!({})).await.1["id"].take();
     wait_until_swept(&dev.api, &dev.api.ended(&old).await).await;
     assert_eq!(dev.api.read(&format!("/v1/runs/{old}")).await.0, 404);
 
     let file = dev.folder.path().join("backup");
-    Ran::of(dev.command(), &["backup", file.to_str().unwrap()]).await.succeeded();
+    CommandOutput::of(dev.command(), &["backup", file.to_str().unwrap()]).await.succeeded();
     dev.process.kill();
     let mut cluster = cluster(1, &[]).await;
     cluster.run("recorder", &["restore", file.to_str().unwrap()]).await.succeeded();
     cluster.start(&SERVICES).await;
     let api = cluster.api();
-    assert_eq!(api.act("/v1/workflows/mended/resume", json!({})).await.0, 200);
+    assert_eq!(api.post_json("/v1/workflows/mended/resume", json!({})).await.0, 200);
     api.signal(text(&new_run), "go", json!(1)).await;
     assert_eq!(api.output(text(&new_run)).await, inherited_output);
 }
@@ -137,7 +137,7 @@ async fn the_code_of_an_unused_version_is_deleted_and_can_be_deployed_again() {
     dev.api.deploy(&[("retention.ts", &WORKFLOWS.replace("input.length", "0"))]).await;
     until("its code is deleted", async || (deleted(&dev.api, "chunk").await > 0.0).then_some(())).await;
     dev.api.deploy(&[("retention.ts", WORKFLOWS)]).await;
-    let (_, run) = dev.api.act("/v1/workflows/brief/runs?wait=30s", json!({ "input": "four" })).await;
+    let (_, run) = dev.api.post_json("/v1/workflows/brief/runs?wait=30s", json!({ "input": "four" })).await;
     assert_eq!(run["output"], 4);
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stepwell_model::Timestamp;
-use stepwell_testbed::{Api, Dev, Ran, until};
+use stepwell_testbed::{Api, CommandOutput, Dev, until};
 
 use crate::checks::{dev_with, fields, millis_between, refusal, side_by_side, text};
 use crate::{SERVICES, cluster};
@@ -87,8 +87,8 @@ async fn schedules_are_managed() {
     side_by_side!(&dev => from_the_command_line, by_hand_once, by_deploys, under_a_reuse_policy, with_a_fault, in_pages);
 }
 
-async fn stepwell(dev: &Dev, line: &str) -> Ran {
-    Ran::of(dev.command(), &line.split(' ').collect::<Vec<_>>()).await
+async fn stepwell(dev: &Dev, line: &str) -> CommandOutput {
+    CommandOutput::of(dev.command(), &line.split(' ').collect::<Vec<_>>()).await
 }
 
 async fn from_the_command_line(dev: &Dev) {
@@ -110,11 +110,14 @@ async fn from_the_command_line(dev: &Dev) {
 async fn by_hand_once(Dev { api, .. }: &Dev) {
     api.deploy(&[("yearly.ts", &source(&[r#"name: "yearly", triggers: [{ name: "s", every: "365d", input: 7 }]"#]))])
         .await;
-    let fire = async |key| api.act_once("/v1/schedules/yearly/s/fire?wait=30s", key, json!({})).await.1;
+    let fire = async |key| api.post_json_with_key("/v1/schedules/yearly/s/fire?wait=30s", key, json!({})).await.1;
     let [first, again, other] = [fire("one").await, fire("one").await, fire("other").await];
     assert_eq!((&first["output"]["input"], &first["id"]), (&json!(7), &again["id"]));
     assert_ne!(first["id"], other["id"]);
-    assert_eq!(refusal(&api.act("/v1/schedules/yearly/s/fire", json!({ "input": 1 })).await), (400, "INVALID_REQUEST"));
+    assert_eq!(
+        refusal(&api.post_json("/v1/schedules/yearly/s/fire", json!({ "input": 1 })).await),
+        (400, "INVALID_REQUEST")
+    );
 }
 
 async fn by_deploys(Dev { api, .. }: &Dev) {
@@ -148,7 +151,7 @@ async fn with_a_fault(dev: &Dev) {
         (r#"every: "0s""#, "at least 1s"),
     ] {
         let source = source(&[r#"name: "sound""#, &format!(r#"name: "faulty", triggers: [{{ {trigger} }}]"#)]);
-        let answer = dev.api.act("/v1/deployments", json!({ "files": { "faulty.ts": source } })).await;
+        let answer = dev.api.post_json("/v1/deployments", json!({ "files": { "faulty.ts": source } })).await;
         let message = text(&answer.1["error"]["message"]);
         assert!(message.contains("faulty.ts:4:") && message.contains(cause), "{message}");
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Dev, Process, Ran, Signal, free_port, until};
+use stepwell_testbed::{Api, CommandOutput, Dev, Process, Signal, free_port, until};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -51,7 +51,8 @@ struct Sdk {
 
 impl Sdk {
     async fn call_at(&self, api: &Api, operation: &str, name: &str, value: Value) -> Value {
-        let ran = Ran::of(connected(Command::new(&self.driver), api), &[operation, name, &value.to_string()]).await;
+        let ran =
+            CommandOutput::of(connected(Command::new(&self.driver), api), &[operation, name, &value.to_string()]).await;
         ran.succeeded();
         ran.json()
     }
@@ -96,7 +97,9 @@ impl Sdk {
         assert_eq!(self.call("run", "a/../b?c", Value::Null).await, json!({ "refused": "WORKFLOW_NOT_FOUND" }));
         let stranger = Api::new(&self.dev.api.url, "guess");
         assert_eq!(self.call_at(&stranger, "run", "echo", Value::Null).await, json!({ "refused": "UNAUTHENTICATED" }));
-        Ran::of(connected(Command::new(&self.driver), &stranger), &["worker", "1"]).await.fails("API key is not valid");
+        CommandOutput::of(connected(Command::new(&self.driver), &stranger), &["worker", "1"])
+            .await
+            .fails("API key is not valid");
         let newest =
             Vec::from_iter(self.dev.api.runs("workflow=evaluate").await.into_iter().map(|run| run["id"].clone()));
         assert_eq!(self.call("list", "evaluate", json!(2)).await, json!({ "ok": newest[..2] }));
@@ -180,7 +183,7 @@ impl Sdk {
         let long = self.task("hold", "input: 4500, heartbeat: '3s'").await;
         let endless = self.task("hold", "input: 600_000, heartbeat: '3s'").await;
         self.step_has(&endless, "progress", "held").await;
-        api.act(&format!("/v1/runs/{endless}/cancel"), json!({})).await;
+        api.post_json(&format!("/v1/runs/{endless}/cancel"), json!({})).await;
         worker.logged(&format!("cancelled {endless}")).await;
         assert_eq!(
             (&api.ended(&endless).await["status"], api.output(&long).await),
@@ -252,5 +255,5 @@ async fn the_python_example_writes_to_a_database() {
     assert!(text(&faulty["error"]["message"]).starts_with("each contact needs an email"), "{faulty}");
     let count =
         "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('SELECT count(*), max(name) FROM contacts'))";
-    Ran::of(reader, &["-c", count, database.to_str().unwrap()]).await.prints(r#"(2400, "O'Brien")"#);
+    CommandOutput::of(reader, &["-c", count, database.to_str().unwrap()]).await.prints(r#"(2400, "O'Brien")"#);
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use futures_util::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ledger, Ran, nats_client};
+use stepwell_testbed::{Api, CommandOutput, Ledger, nats_client};
 
 use crate::checks::{dev_with, fields, refusal, restart_from_the_store, text, webhook_url, with_role};
 use crate::{SERVICES, cluster};
@@ -41,8 +41,11 @@ fn assert_all_clean(path: &Path) -> bool {
 async fn a_planted_secret_reaches_its_step_and_nothing_else() {
     let (mut dev, ledger) = (crate::dev(&["--log", "debug"]).await, Ledger::start().await);
     dev.api.deploy(&[("secrets.ts", WORKFLOWS)]).await;
-    let stored = Ran::of(dev.command(), &["secrets", "set", "TOKEN", PLANTED, "--json"]).await;
-    assert_eq!(Ran::of(dev.command(), &["secrets", "--json"]).await.json(), json!({ "secrets": [stored.json()] }));
+    let stored = CommandOutput::of(dev.command(), &["secrets", "set", "TOKEN", PLANTED, "--json"]).await;
+    assert_eq!(
+        CommandOutput::of(dev.command(), &["secrets", "--json"]).await.json(),
+        json!({ "secrets": [stored.json()] })
+    );
     assert_clean("the answer", stored.out.as_bytes());
     let (status, refused) = set(&dev.api, "TOKEN", json!([PLANTED])).await;
     assert!(status == 400 && !assert_clean("a refusal", refused.to_string().as_bytes()));
@@ -59,7 +62,7 @@ async fn a_planted_secret_reaches_its_step_and_nothing_else() {
     }
 
     let (backup, mut unpacked) = (dev.folder.path().join("backup"), Vec::new());
-    Ran::of(dev.command(), &["backup", backup.to_str().unwrap()]).await.succeeded();
+    CommandOutput::of(dev.command(), &["backup", backup.to_str().unwrap()]).await.succeeded();
     flate2::read::GzDecoder::new(&std::fs::read(&backup).unwrap()[..]).read_to_end(&mut unpacked).unwrap();
     assert!(assert_clean("the backup", &unpacked));
     assert_clean("the log", dev.process.log().as_bytes());
@@ -75,7 +78,7 @@ async fn a_planted_secret_reaches_its_step_and_nothing_else() {
     cluster.run("recorder", &["restore", backup.to_str().unwrap()]).await.succeeded();
     cluster.start(&SERVICES).await;
     let api = cluster.api();
-    api.act("/v1/workflows/read/resume", Value::Null).await;
+    api.post_json("/v1/workflows/read/resume", Value::Null).await;
     assert!(text(&api.run("read", json!("TOKEN")).await["error"]["message"]).contains("another STEPWELL_SECRETS_KEY"));
     let scheduler = cluster.all("scheduler")[0];
     cluster.members[scheduler].process.signal(stepwell_testbed::Signal::TERM);
@@ -94,7 +97,7 @@ async fn a_secret_that_a_step_has_returned_is_masked_after_a_resume_and_a_reset(
     let dev = dev_with(WORKFLOWS).await;
     set(&dev.api, "TOKEN", PLANTED).await;
     let first = dev.api.run("returns", Value::Null).await;
-    let (_, second) = dev.api.act(&format!("/v1/runs/{}/reset?wait=30s", text(&first["id"])), json!({})).await;
+    let (_, second) = dev.api.post_json(&format!("/v1/runs/{}/reset?wait=30s", text(&first["id"])), json!({})).await;
     assert_eq!([&first["error"]["message"], &second["error"]["message"]], ["***"; 2]);
     assert_eq!(dev.api.list(text(&first["id"]), "logs").await[0]["message"], "***");
 }
@@ -115,13 +118,13 @@ async fn a_secret_that_is_not_the_organizations_fails_its_step_at_once() {
             json!(["failed", 1])
         );
     };
-    let other = Ran::of(dev.command(), &["orgs", "create", "other", "--json"]).await.json();
+    let other = CommandOutput::of(dev.command(), &["orgs", "create", "other", "--json"]).await.json();
     let other = Api::new(&dev.api.url, text(&other["apiKey"]));
     other.deploy(&[("secrets.ts", WORKFLOWS)]).await;
     is_missing(&other).await;
 
-    Ran::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.succeeded();
-    Ran::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.fails("no secret named");
+    CommandOutput::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.succeeded();
+    CommandOutput::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.fails("no secret named");
     is_missing(&dev.api).await;
     for (name, value) in [("a%20b", "x".to_owned()), ("a", String::new()), ("a", "x".repeat(16_385))] {
         assert_eq!(refusal(&set(&dev.api, name, value).await), (400, "INVALID_REQUEST"));
@@ -138,10 +141,10 @@ async fn a_viewer_reads_no_secret_wherever_it_has_gone_and_after_it_is_replaced(
     listener.flush().await.unwrap();
     set(&dev.api, "TOKEN", PLANTED).await;
     let id = dev.api.start("spreads", Value::Null).await;
-    let task = dev.api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0].take();
+    let task = dev.api.post_json("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1["tasks"][0].take();
     assert_eq!(task["input"], PLANTED);
     for (report, field) in [("heartbeat", "progress"), ("complete", "output")] {
-        dev.api.act(&format!("/v1/tasks/{}/{report}", text(&task["id"])), json!({ field: PLANTED })).await;
+        dev.api.post_json(&format!("/v1/tasks/{}/{report}", text(&task["id"])), json!({ field: PLANTED })).await;
     }
     let announced: Value = serde_json::from_slice(&announcements.next().await.unwrap().payload).unwrap();
     assert_eq!([&announced["workflowId"], &announced["error"]["message"]], ["for ***", "***"]);
@@ -149,19 +152,19 @@ async fn a_viewer_reads_no_secret_wherever_it_has_gone_and_after_it_is_replaced(
     let held = viewer.reaches(&id, "held").await;
     assert_eq!(held["memo"], json!({ "token": "***" }));
     assert_eq!(held["waitingReason"], "check *** waits for a person's approval");
-    let update = async |fails| operator.act(&format!("/v1/runs/{id}/updates/token"), json!(fails)).await.1;
+    let update = async |fails| operator.post_json(&format!("/v1/runs/{id}/updates/token"), json!(fails)).await.1;
     assert_eq!([&update(false).await, &update(true).await["error"]["message"]], ["***"; 2]);
     let hook = dev.api.http.post(webhook_url(&dev.api, "repeats").await).json(PLANTED);
     assert_eq!(Api::send(hook).await.1["error"]["message"], "***");
 
     // The secret is replaced and deleted, so the next executor and the next ingress cannot read the old value from it.
     set(&dev.api, "TOKEN", "the next value").await;
-    Ran::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.succeeded();
+    CommandOutput::of(dev.command(), &["secrets", "delete", "TOKEN"]).await.succeeded();
     restart_from_the_store(&mut dev).await;
     let (api, viewer) = (&dev.api, Api::new(&dev.api.url, &viewer.key));
     let approval = viewer.get("/v1/approvals").await["approvals"][0].take();
     assert_eq!(fields(&approval, &["name", "message", "data"]), json!(["check ***", "***", { "token": "***" }]));
-    api.act(&format!("/v1/approvals/{}", text(&approval["id"])), json!({ "decision": "approved" })).await;
+    api.post_json(&format!("/v1/approvals/{}", text(&approval["id"])), json!({ "decision": "approved" })).await;
     assert_eq!(viewer.output(&id).await, json!({ "token": "***", "isReal": true }));
     assert_eq!(viewer.get(&format!("/v1/runs/{id}/queries/token")).await, json!({ "***": "***" }));
     for run in [&*id, child] {
@@ -179,7 +182,7 @@ async fn a_viewer_reads_no_secret_wherever_it_has_gone_and_after_it_is_replaced(
     assert_eq!(api.output(&id).await["token"], PLANTED);
     assert_eq!(api.list(&id, "logs").await[0]["message"], "later ***");
     assert_eq!(api.list(child, "logs").await[0]["message"], "given ***");
-    let other = Api::new(&api.url, text(&api.act("/v1/orgs", json!({ "name": "other" })).await.1["apiKey"]));
+    let other = Api::new(&api.url, text(&api.post_json("/v1/orgs", json!({ "name": "other" })).await.1["apiKey"]));
     other.deploy(&[("secrets.ts", WORKFLOWS)]).await;
     assert_eq!(other.run("repeats", json!(PLANTED)).await["error"]["message"], PLANTED);
 }
@@ -195,7 +198,7 @@ async fn a_secret_is_masked_from_the_moment_it_is_set() {
     }
     for value in ["the first value", "the second value"] {
         set(api, "Z", value).await;
-        let (_, run) = operator.act("/v1/workflows/sets/runs?wait=30s", json!({})).await;
+        let (_, run) = operator.post_json("/v1/workflows/sets/runs?wait=30s", json!({})).await;
         assert_eq!((&run["output"], api.output(text(&run["id"])).await), (&json!("***"), json!(value)));
     }
 }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
-use stepwell_testbed::{Ran, Signal};
+use stepwell_testbed::{CommandOutput, Signal};
 
 use crate::{FILES, SERVICES, cluster, dev};
 
@@ -12,7 +12,7 @@ async fn a_wrong_setting_stops_a_service_and_says_what_to_fix() {
     let mut cluster = cluster(1, &[]).await;
     cluster.ready().await;
     let elsewhere = "elsewhere/admin/ca.pem";
-    Ran::of(cluster.command(), &["bootstrap", "elsewhere"]).await.succeeded();
+    CommandOutput::of(cluster.command(), &["bootstrap", "elsewhere"]).await.succeeded();
     let settings = std::fs::read_to_string(cluster.folder.path().join("executor/stepwell.toml")).unwrap();
     let wrong_password = settings.parse::<toml::Table>().unwrap()["nats-url"].as_str().unwrap().replace('@', "x@");
     for (settings, arguments, remedy) in [
@@ -25,7 +25,7 @@ async fn a_wrong_setting_stops_a_service_and_says_what_to_fix() {
     ] {
         cluster.run(settings, &[&["serve"], arguments].concat()).await.fails(remedy);
     }
-    Ran::of(cluster.command(), &["serve", "scheduler"]).await.fails("STEPWELL_NATS_URL");
+    CommandOutput::of(cluster.command(), &["serve", "scheduler"]).await.fails("STEPWELL_NATS_URL");
     if let Some(url) = stepwell_cql_node::test_url() {
         cluster.run("recorder", &["serve", "recorder", "--store-url", &url]).await.fails("stepwell migrate");
     }
@@ -56,12 +56,14 @@ async fn bootstrap_keeps_its_secrets_and_shares_none() {
     let read = |path: &str| std::fs::read_to_string(cluster.folder.path().join(path)).unwrap();
     let before = ["admin/default.json", "executor/ca.pem", "grafana/admin-password"].map(read);
     let server = cluster.access("default", "natsUrl").rsplit('@').next().unwrap().to_owned();
-    Ran::of(cluster.command(), &["bootstrap", ".", "--organization", "more", "--nats-servers", &server])
+    CommandOutput::of(cluster.command(), &["bootstrap", ".", "--organization", "more", "--nats-servers", &server])
         .await
         .succeeded();
     assert_eq!(["admin/default.json", "executor/ca.pem", "grafana/admin-password"].map(read), before);
     assert_ne!(cluster.access("more", "apiKey"), cluster.access("default", "apiKey"));
-    Ran::of(cluster.command(), &["bootstrap", ".", "--organization", "a.b"]).await.fails("not an organization name");
+    CommandOutput::of(cluster.command(), &["bootstrap", ".", "--organization", "a.b"])
+        .await
+        .fails("not an organization name");
 
     for service in SERVICES {
         let path = format!("{service}/stepwell.toml");
@@ -76,7 +78,7 @@ async fn bootstrap_keeps_its_secrets_and_shares_none() {
 #[tokio::test]
 async fn the_doctor_passes_dev_and_finds_a_server_that_does_not_sync() {
     let dev = dev(&[]).await;
-    Ran::of(dev.command(), &["doctor"]).await.prints("syncs every write");
+    CommandOutput::of(dev.command(), &["doctor"]).await.prints("syncs every write");
 
     let mut cluster = cluster(1, &[]).await;
     let settings = cluster.folder.path().join("nats/nats-1.conf");

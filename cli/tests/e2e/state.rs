@@ -81,7 +81,7 @@ async fn another_run_sees_only_what_is_committed(api: &Api) {
     let (slow, doomed) = (hold("slow").await, hold("doomed").await);
     let calls = json!([["get", "slow"], ["get", "doomed"], ["increment", "sum"]]);
     assert_eq!(results(api, "store", calls.clone()).await, json!([null, null, 1]));
-    api.act(&format!("/v1/runs/{doomed}/terminate"), json!({})).await;
+    api.post_json(&format!("/v1/runs/{doomed}/terminate"), json!({})).await;
     ledger.open_gate();
     assert_eq!(api.output(&slow).await, json!([null, 10]));
     assert_eq!(results(api, "store", calls).await, json!([true, null, 12]));

@@ -3,20 +3,20 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ran, until};
+use stepwell_testbed::{Api, CommandOutput, until};
 
 use crate::checks::{fields, refusal, restart_from_the_store, text, with_role};
 use crate::{dev, pluck};
 
 async fn poll(api: &Api, max: usize) -> Vec<Value> {
     let (status, answer) =
-        api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q", "worker": "w1", "max": max })).await;
+        api.post_json("/v1/tasks/poll?wait=30s", json!({ "queue": "q", "worker": "w1", "max": max })).await;
     assert_eq!(status, 200, "{answer}");
     answer["tasks"].as_array().unwrap().clone()
 }
 
 async fn report(api: &Api, task: &Value, kind: &str, body: Value) -> (u16, Value) {
-    api.act(&format!("/v1/tasks/{}/{kind}", text(&task["id"])), body).await
+    api.post_json(&format!("/v1/tasks/{}/{kind}", text(&task["id"])), body).await
 }
 
 async fn wait_for_queue_counts(api: &Api, waiting: usize, running: usize) {
@@ -37,7 +37,7 @@ async fn curl_serves_a_task_and_the_run_says_what_it_waits_for() {
         fields(&waiting, &["waitingOn", "task"]),
         json!(["task", { "queue": "q", "queueHasWorker": false, "worker": null }])
     );
-    Ran::of(dev.command(), &["show", &run]).await.prints("no worker");
+    CommandOutput::of(dev.command(), &["show", &run]).await.prints("no worker");
     let backlog = async || {
         api.metric(r#"stepwell_tasks_waiting{organization="default",queue="q"}"#).await.filter(|count| *count == 1.0)
     };
@@ -45,7 +45,7 @@ async fn curl_serves_a_task_and_the_run_says_what_it_waits_for() {
 
     let curl = async |path: &str, body: &str| {
         let (key, url) = (format!("Authorization: Bearer {}", worker.key), format!("{}/v1/tasks/{path}", api.url));
-        Ran::of(Command::new("curl"), &["-sf", "--noproxy", "*", "-H", &key, "-d", body, &url]).await.json()
+        CommandOutput::of(Command::new("curl"), &["-sf", "--noproxy", "*", "-H", &key, "-d", body, &url]).await.json()
     };
     let task = &curl("poll?wait=30s", r#"{"queue": "q"}"#).await["tasks"][0];
     assert_eq!(fields(task, &["name", "input", "attempt", "runId"]), json!(["add", [1, 2], 1, run]));
@@ -85,7 +85,9 @@ async fn a_late_or_faulty_report_changes_nothing() {
     // With an idempotency key, a repeated report succeeds too.
     for _ in 0..2 {
         assert_eq!(
-            api.act_once(&format!("/v1/tasks/{}/complete", text(&task["id"])), "k", json!({ "output": 2 })).await.0,
+            api.post_json_with_key(&format!("/v1/tasks/{}/complete", text(&task["id"])), "k", json!({ "output": 2 }))
+                .await
+                .0,
             200
         );
     }
@@ -105,7 +107,7 @@ async fn tasks_and_leases_outlast_a_restart_and_travel_in_batches() {
     tasks.extend(poll(api, 9).await);
     let complete = |task: &Value| json!({ "id": task["id"], "type": "complete", "output": task["input"] });
     let reports = Vec::from_iter([json!({ "type": "release" })].into_iter().chain(tasks.iter().map(complete)));
-    let results = api.act("/v1/tasks/reports", json!({ "reports": reports })).await.1["results"].take();
+    let results = api.post_json("/v1/tasks/reports", json!({ "reports": reports })).await.1["results"].take();
     assert_eq!((&results[0]["error"]["code"], &results[1]), (&json!("INVALID_REQUEST"), &json!({})));
     assert_eq!(api.output(&run).await, json!([1, 2, 3, 3_000_000]));
 }
@@ -117,7 +119,7 @@ async fn a_poll_with_a_key_can_be_repeated_and_ended() {
     api.start("evaluate", json!("await Promise.all([1, 2].map(() => step.task('t', { queue: 'q' })))")).await;
     wait_for_queue_counts(api, 2, 0).await;
     let again = async |key, max| {
-        api.act_once("/v1/tasks/poll", key, json!({ "queue": "q", "max": max })).await.1["tasks"].take()
+        api.post_json_with_key("/v1/tasks/poll", key, json!({ "queue": "q", "max": max })).await.1["tasks"].take()
     };
     let taken = again("a", 1).await;
     assert_eq!([again("a", 1).await, again("a", 0).await], [taken.clone(), taken.clone()]);
@@ -137,11 +139,11 @@ async fn a_test_runs_tasks_go_only_to_workers_that_ask_for_them() {
     let api = &dev.api;
     let take = async |environment: Value| {
         let poll = json!({ "queue": "q", "max": 9, "environment": environment });
-        api.act("/v1/tasks/poll", poll).await.1["tasks"].as_array().unwrap().clone()
+        api.post_json("/v1/tasks/poll", poll).await.1["tasks"].as_array().unwrap().clone()
     };
     assert!(take(Value::Null).await.is_empty() && take(json!("production")).await.is_empty());
     assert_eq!(api.waits_in(&test, "t").await["task"]["queueHasWorker"], false);
-    Ran::of(dev.command(), &["show", &test]).await.prints(r#"with the environment "test""#);
+    CommandOutput::of(dev.command(), &["show", &test]).await.prints(r#"with the environment "test""#);
     assert_eq!(
         pluck(
             api.get("/v1/tasks").await["queues"].as_array().unwrap(),
@@ -150,7 +152,7 @@ async fn a_test_runs_tasks_go_only_to_workers_that_ask_for_them() {
         json!([["q", "production", 0, true], ["q", "test", 1, false]])
     );
     for poll in [json!({ "queue": "~test~q" }), json!({ "queue": "q", "environment": "staging" })] {
-        assert_eq!(refusal(&api.act("/v1/tasks/poll", poll).await), (400, "INVALID_REQUEST"));
+        assert_eq!(refusal(&api.post_json("/v1/tasks/poll", poll).await), (400, "INVALID_REQUEST"));
     }
 
     let production = api.start("evaluate", json!(source)).await;

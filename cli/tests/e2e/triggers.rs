@@ -93,7 +93,7 @@ async fn a_redelivered_trigger_starts_one_run() {
         body: stepwell_model::Document::new("1".into()),
         trigger: stepwell_model::Value::null(),
         key: None,
-        evidence: Default::default(),
+        lookup_result: Default::default(),
         trace: None,
         fault: None,
         fingerprint: None,

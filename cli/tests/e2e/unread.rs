@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use stepwell_testbed::{Api, Ran, until};
+use stepwell_testbed::{Api, CommandOutput, until};
 
 use crate::checks::{dev_with, ended_runs, publish, refusal, restart_from_the_store, text};
 use crate::pluck;
@@ -59,11 +59,11 @@ async fn dead_letters(api: &Api, workflow_id: &str, count: usize) -> Vec<Value> 
 }
 
 async fn replay(api: &Api, letter: &Value) -> (u16, Value) {
-    api.act(&format!("/v1/dead-letters/{}/replay", text(&letter["id"])), json!({})).await
+    api.post_json(&format!("/v1/dead-letters/{}/replay", text(&letter["id"])), json!({})).await
 }
 
 async fn act(api: &Api, run: &str, verb: &str, body: Value) -> Value {
-    let (status, answer) = api.act(&format!("/v1/runs/{run}/{verb}"), body).await;
+    let (status, answer) = api.post_json(&format!("/v1/runs/{run}/{verb}"), body).await;
     assert!(status < 300, "{verb}: {answer}");
     answer
 }
@@ -101,7 +101,7 @@ async fn however_a_run_ends_its_unread_signals_start_the_next_run_or_become_dead
         let (api, id) = (&dev.api, format!("gated-{}", end.replace(' ', "-")));
         let item =
             |n: u32| json!({ "key": id["gated-".len()..], "n": n, "padding": "x".repeat(n as usize % 2 * 40_000) });
-        let pause = async |verb: &str| api.act(&format!("/v1/workflows/gated/{verb}"), json!({})).await;
+        let pause = async |verb: &str| api.post_json(&format!("/v1/workflows/gated/{verb}"), json!({})).await;
         if end == "terminate twice" {
             pause("pause").await;
         }
@@ -145,7 +145,7 @@ async fn however_a_run_ends_its_unread_signals_start_the_next_run_or_become_dead
     restart_from_the_store(&mut dev).await;
     let unreplayed = dead_letters(&dev.api, "gated-fail", 4).await.remove(0);
     assert_eq!(refusal(&replay(&dev.api, &unreplayed).await), (409, "RUN_CLOSED"));
-    Ran::of(dev.command(), &["dead-letters"]).await.prints("note");
+    CommandOutput::of(dev.command(), &["dead-letters"]).await.prints("note");
 }
 
 #[tokio::test]
@@ -206,7 +206,7 @@ async fn a_burst_past_the_limit_is_refused_and_what_was_accepted_is_read() {
     api.deploy(&[("checks.ts", WORKFLOWS)]).await;
     let first = api.start_with("obedient", json!({ "workflowId": "o", "input": [] })).await;
     act(api, &first, "pause", json!({})).await;
-    let send = async |body: Value| api.act("/v1/workflow-ids/o/signals/item", body).await;
+    let send = async |body: Value| api.post_json("/v1/workflow-ids/o/signals/item", body).await;
     let mut answers = join_all((0..30).map(|n| send(json!(n)))).await;
     assert_eq!(answers.iter().filter(|answer| refusal(answer) == (429, "SIGNAL_LIMIT")).count(), 10);
     act(api, &first, "resume", json!({})).await;
@@ -227,8 +227,9 @@ async fn the_caller_of_an_update_that_a_run_never_reads_gets_an_error() {
     let run = api.start("ping", json!(true)).await;
     api.waits_in(&run, "go").await;
     act(api, &run, "pause", json!({})).await;
-    let update =
-        async |wait: &str| api.act_once(&format!("/v1/runs/{run}/updates/noop?wait={wait}"), "k", json!(1)).await;
+    let update = async |wait: &str| {
+        api.post_json_with_key(&format!("/v1/runs/{run}/updates/noop?wait={wait}"), "k", json!(1)).await
+    };
     assert_eq!(update("10ms").await.0, 202);
     let (waiting, _) = tokio::join!(update("30s"), act(api, &run, "terminate", json!({})));
     for answer in [waiting, update("30s").await] {

@@ -81,7 +81,7 @@ async fn an_event_ends_only_the_waits_that_it_matches(Dev { api, .. }: &Dev) {
 async fn signals_follow_a_chain_that_keeps_continuing_as_new(Dev { api, .. }: &Dev) {
     api.start_with("relay", json!({ "workflowId": "relay", "input": [] })).await;
     let send = async |item: Value| {
-        let (status, answer) = api.act("/v1/workflow-ids/relay/signals/item", item).await;
+        let (status, answer) = api.post_json("/v1/workflow-ids/relay/signals/item", item).await;
         assert_eq!(status, 202, "{answer}");
     };
     let items_of = |sender: usize| (0..20).map(move |number| json!([sender, number]));
@@ -99,25 +99,28 @@ async fn a_signal_is_buffered_whatever_an_open_run_is_doing(Dev { api, .. }: &De
     let ledger = Ledger::start().await;
     let sleeping = api.start("gather", Value::Null).await;
     let running = api.start("busy", json!(format!("{}/work?do=gate", ledger.url))).await;
-    api.act("/v1/workflows/unhurried/pause", json!({})).await;
+    api.post_json("/v1/workflows/unhurried/pause", json!({})).await;
     let queued = api.start("unhurried", Value::Null).await;
     assert_eq!(api.waits_in(&sleeping, "item").await["waitingOn"], "signal");
     ledger.has_received("/work", 1).await;
 
     let runs = [(&sleeping, "sleeping"), (&running, "running"), (&queued, "queued")];
     for (id, status) in runs {
-        let (_, run) = api.act(&format!("/v1/runs/{id}/signals/other"), json!("for no wait")).await;
+        let (_, run) = api.post_json(&format!("/v1/runs/{id}/signals/other"), json!("for no wait")).await;
         assert!(run["status"] == status || status == "sleeping", "{run}");
         for item in [json!(1), Value::Null, json!({ "é": [3] }), json!("end")] {
             api.signal(id, "item", item).await;
         }
     }
     ledger.open_gate();
-    api.act("/v1/workflows/unhurried/resume", json!({})).await;
+    api.post_json("/v1/workflows/unhurried/resume", json!({})).await;
     for (id, status) in runs {
         assert_eq!(api.output(id).await, json!([1, null, { "é": [3] }]), "{status}");
         let before = api.list(id, "timeline").await;
-        assert_eq!(refusal(&api.act(&format!("/v1/runs/{id}/signals/item"), json!(4)).await), (409, "RUN_CLOSED"));
+        assert_eq!(
+            refusal(&api.post_json(&format!("/v1/runs/{id}/signals/item"), json!(4)).await),
+            (409, "RUN_CLOSED")
+        );
         assert_eq!(api.list(id, "timeline").await, before);
     }
 }
@@ -146,7 +149,7 @@ async fn large_bodies_and_numbers_arrive(Dev { api, .. }: &Dev) {
 async fn a_start_with_a_signal_finds_or_makes_the_run(Dev { api, .. }: &Dev) {
     let start = async |body: Value| {
         let options = json!({ "workflowId": "found", "signal": { "name": "item", "body": body } });
-        api.act("/v1/workflows/gather/runs", options).await.1
+        api.post_json("/v1/workflows/gather/runs", options).await.1
     };
     let answers = join_all((0..20).map(|number| start(json!(number)))).await;
     let id = text(&answers[0]["id"]);
@@ -209,10 +212,11 @@ async fn one_event_wakes_thousands_of_waits_and_survives_a_kill() {
     }
 
     // The workflow is paused so that the next process has only that commit to recover from.
-    dev.api.act("/v1/workflows/crowd/pause", json!({})).await;
+    dev.api.post_json("/v1/workflows/crowd/pause", json!({})).await;
     let (_, server) = Bus::connect_with_server(&*dev.nats_url("scheduler"), Service::Scheduler).await.unwrap();
     let journal_bytes = async || server.jetstream.get_stream("JOURNAL_0").await.unwrap().cached_info().state.bytes;
-    let emit = async |api: &Api| api.act_once("/v1/events/deep", "k", json!({ "text": "x".repeat(20) })).await;
+    let emit =
+        async |api: &Api| api.post_json_with_key("/v1/events/deep", "k", json!({ "text": "x".repeat(20) })).await;
     let (before, answer) = (journal_bytes().await, emit(&dev.api).await);
     assert_eq!(answer, (202, json!({ "runIds": [], "woken": 4000 })));
     assert!(journal_bytes().await > before + (1 << 20), "the commit is larger than one record of the journal");
@@ -221,7 +225,7 @@ async fn one_event_wakes_thousands_of_waits_and_survives_a_kill() {
 
     assert_eq!(emit(&dev.api).await, answer);
     assert_eq!(dev.api.emit("deep", json!({ "text": "another" })).await["woken"], 0);
-    dev.api.act("/v1/workflows/crowd/resume", json!({})).await;
+    dev.api.post_json("/v1/workflows/crowd/resume", json!({})).await;
     for id in &deep {
         assert_eq!(dev.api.output(id).await, 2000);
     }
@@ -267,7 +271,8 @@ async fn an_approval_is_decided_once_also_after_a_restart() {
 
     let sign = async |api: &Api, approval: &Value| {
         let decision = if approval["data"] == 2 { "rejected" } else { "approved" };
-        api.act(&path_of(approval), json!({ "decision": decision, "comment": approval["data"].to_string() })).await
+        api.post_json(&path_of(approval), json!({ "decision": decision, "comment": approval["data"].to_string() }))
+            .await
     };
     assert_eq!(sign(&dev.api, &signs[1]).await.0, 200);
     let brief = dev.api.start("approvals", json!([{ "name": "brief", "timeout": "100ms" }])).await;
@@ -277,7 +282,7 @@ async fn an_approval_is_decided_once_also_after_a_restart() {
     );
     let dropped = dev.api.start("approvals", json!([{ "name": "dropped" }])).await;
     let withdrawn = open_approvals(&dev.api, &dropped, 1).await.remove(0);
-    dev.api.act(&format!("/v1/runs/{dropped}/cancel"), json!({})).await;
+    dev.api.post_json(&format!("/v1/runs/{dropped}/cancel"), json!({})).await;
     dev.api.ended(&dropped).await;
     dev.api.reaches(&parallel, "held").await;
     restart_from_the_store(&mut dev).await;
@@ -299,10 +304,11 @@ async fn an_approval_is_decided_once_also_after_a_restart() {
     for body in
         [json!({}), json!({ "decision": "expired" }), json!({ "decision": "approved", "comment": "x".repeat(1001) })]
     {
-        assert_eq!(refusal(&api.act(&path, body).await), (400, "INVALID_REQUEST"));
+        assert_eq!(refusal(&api.post_json(&path, body).await), (400, "INVALID_REQUEST"));
     }
     let decisions = ["approved", "rejected"].repeat(5);
-    let answers = join_all(decisions.iter().map(|decision| api.act(&path, json!({ "decision": decision })))).await;
+    let answers =
+        join_all(decisions.iter().map(|decision| api.post_json(&path, json!({ "decision": decision })))).await;
     let first = answers.iter().position(|(status, _)| *status == 200).unwrap();
     assert_eq!(answers.iter().filter(|answer| refusal(answer) == (409, "APPROVAL_DECIDED")).count(), 9);
     let (run, shown) = (api.ended(&single).await, api.get(&path).await);
@@ -331,7 +337,7 @@ async fn a_query_reads_an_open_or_closed_run_and_records_nothing(Dev { api, .. }
     let id = api.start("account", Value::Null).await;
     let query = async |name: &str| api.read(&format!("/v1/runs/{id}/queries/{name}")).await;
     assert_eq!(query("total").await, (200, json!(0)));
-    api.act(&format!("/v1/runs/{id}/updates/add"), json!(5)).await;
+    api.post_json(&format!("/v1/runs/{id}/updates/add"), json!(5)).await;
     api.waits_in(&id, "close").await;
     let before = api.list(&id, "timeline").await;
     assert_eq!([query("total").await, query("total?input=3").await], [(200, json!(5)), (200, json!(15))]);
@@ -355,24 +361,24 @@ async fn a_query_reads_an_open_or_closed_run_and_records_nothing(Dev { api, .. }
 async fn an_update_is_validated_runs_steps_and_acts_once_for_a_key(Dev { api, .. }: &Dev) {
     let id = api.start("account", Value::Null).await;
     let path = |name: &str| format!("/v1/runs/{id}/updates/{name}");
-    assert_eq!(api.act(&path("add"), json!(1)).await, (200, json!(1)));
+    assert_eq!(api.post_json(&path("add"), json!(1)).await, (200, json!(1)));
     for (name, amount, code, cause) in [
         ("add", -1, "UPDATE_REJECTED", "must be positive"),
         ("add", 0, "UPDATE_REJECTED", ""),
         ("subtract", 1, "UPDATE_REJECTED", "subtract"),
         ("broken", 1, "UPDATE_FAILED", "no change"),
     ] {
-        let answer = api.act(&path(name), json!(amount)).await;
+        let answer = api.post_json(&path(name), json!(amount)).await;
         assert!(refusal(&answer) == (422, code) && text(&answer.1["error"]["message"]).contains(cause), "{answer:?}");
     }
     let add = path("add");
-    assert_eq!(join_all((0..5).map(|_| api.act_once(&add, "k", json!(10)))).await, vec![(200, json!(11)); 5]);
-    assert_eq!(api.act(&add, json!(100)).await, (200, json!(111)));
+    assert_eq!(join_all((0..5).map(|_| api.post_json_with_key(&add, "k", json!(10)))).await, vec![(200, json!(11)); 5]);
+    assert_eq!(api.post_json(&add, json!(100)).await, (200, json!(111)));
     api.signal(&id, "close", json!(0)).await;
     assert_eq!(api.output(&id).await, 111);
 
-    assert_eq!(api.act_once(&add, "k", json!(10)).await, (200, json!(11)));
-    assert_eq!(refusal(&api.act(&add, json!(1)).await), (409, "RUN_CLOSED"));
+    assert_eq!(api.post_json_with_key(&add, "k", json!(10)).await, (200, json!(11)));
+    assert_eq!(refusal(&api.post_json(&add, json!(1)).await), (409, "RUN_CLOSED"));
     let (mut steps, mut timeline) = (api.list(&id, "steps").await, api.list(&id, "timeline").await);
     steps.retain(|step| step["name"] == "book");
     timeline.retain(|event| event["type"] == "updateAccepted");
@@ -384,12 +390,12 @@ async fn a_validator_sees_what_earlier_updates_did(Dev { api, .. }: &Dev) {
     let id = api.start("stock", json!(10)).await;
     api.waits_in(&id, "close").await;
     let take = async |key: &str, wait: &str| {
-        api.act_once(&format!("/v1/runs/{id}/updates/take?wait={wait}"), key, json!(7)).await
+        api.post_json_with_key(&format!("/v1/runs/{id}/updates/take?wait={wait}"), key, json!(7)).await
     };
     // The pause makes the two updates reach the workflow's code together.
-    api.act(&format!("/v1/runs/{id}/pause"), json!({})).await;
+    api.post_json(&format!("/v1/runs/{id}/pause"), json!({})).await;
     assert_eq!([take("first", "1ms").await.0, take("second", "1ms").await.0], [202, 202]);
-    api.act(&format!("/v1/runs/{id}/resume"), json!({})).await;
+    api.post_json(&format!("/v1/runs/{id}/resume"), json!({})).await;
     assert_eq!(take("first", "30s").await, (200, json!(3)));
     let second = take("second", "30s").await;
     assert_eq!(refusal(&second), (422, "UPDATE_REJECTED"), "{second:?}");
@@ -398,7 +404,7 @@ async fn a_validator_sees_what_earlier_updates_did(Dev { api, .. }: &Dev) {
 async fn a_slow_update_can_be_awaited_again(Dev { api, .. }: &Dev) {
     let id = api.start("account", Value::Null).await;
     let slow = async |key: &str, wait: &str| {
-        api.act_once(&format!("/v1/runs/{id}/updates/slow?wait={wait}"), key, Value::Null).await
+        api.post_json_with_key(&format!("/v1/runs/{id}/updates/slow?wait={wait}"), key, Value::Null).await
     };
     let (status, run) = slow("first", "50ms").await;
     assert_eq!((status, text(&run["id"])), (202, &*id));
@@ -414,7 +420,7 @@ async fn updates_during_continue_as_new_are_each_applied_once(Dev { api, .. }: &
     api.start_with("tally", json!({ "workflowId": "tally", "input": [] })).await;
     let add = async |item: usize| {
         let (status, position) =
-            api.act_once("/v1/workflow-ids/tally/updates/add", &item.to_string(), json!(item)).await;
+            api.post_json_with_key("/v1/workflow-ids/tally/updates/add", &item.to_string(), json!(item)).await;
         assert_eq!(status, 200, "{position}");
         position.as_u64().unwrap() as usize
     };
@@ -431,7 +437,7 @@ async fn updates_during_continue_as_new_are_each_applied_once(Dev { api, .. }: &
 async fn an_update_that_causes_a_continue_as_new_gets_its_result(Dev { api, .. }: &Dev) {
     api.start_with("prompt-tally", json!({ "workflowId": "prompt", "input": [] })).await;
     for position in 1..=2 {
-        assert_eq!(api.act("/v1/workflow-ids/prompt/updates/add", json!("item")).await, (200, json!(position)));
+        assert_eq!(api.post_json("/v1/workflow-ids/prompt/updates/add", json!("item")).await, (200, json!(position)));
     }
 }
 
@@ -500,7 +506,7 @@ async fn the_end_of_a_run_is_announced(dev: &Dev) {
     assert_eq!(next().await, json!(["continued_as_new", null, null]));
     assert_eq!(next().await, json!(["completed", null, null]), "a large output is left out");
     let delayed = api.start_with("announced", json!({ "delay": "1h" })).await;
-    api.act(&format!("/v1/runs/{delayed}/terminate"), json!({})).await;
+    api.post_json(&format!("/v1/runs/{delayed}/terminate"), json!({})).await;
     assert_eq!(next().await, json!(["terminated", null, "TERMINATED"]));
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use aws_lc_rs::hmac;
 use serde_json::{Value, json};
 use stepwell_model::WEBHOOK_BYTES_MAX;
-use stepwell_testbed::{Api, Dev, Ran};
+use stepwell_testbed::{Api, CommandOutput, Dev};
 
 use crate::checks::{ended_runs, fields, refusal, side_by_side, text, webhook_url};
 use crate::{SERVICES, cluster, dev, pluck, secrets};
@@ -41,7 +41,7 @@ async fn curl_sends_forms_and_files(dev: &Dev) {
     let curl = async |arguments: &[&str]| {
         let mut command = Command::new("curl");
         command.args(["--silent", "--noproxy", "*", "--user", "name:password", &url]);
-        Ran::of(command, arguments).await.json()["output"].take()
+        CommandOutput::of(command, arguments).await.json()["output"].take()
     };
     let form = curl(&["--data-urlencode", "name=Ada & é", "-d", "n=1"]).await;
     assert_eq!(form["input"], json!({ "name": "Ada & é", "n": "1" }));
@@ -69,7 +69,7 @@ async fn python_libraries_are_understood(dev: &Dev) {
     let signed = mirror(api, "standard", "{ wait: 30s, signature: { scheme: standard, secret: STANDARD } }").await;
     let (open, events) = (mirror(api, "clouds", "{ wait: 30s }").await, format!("{}/v1/events", api.url));
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/senders.py");
-    let sent = Ran::of(python, &[script, &signed, &open, &events, &api.key]).await.json();
+    let sent = CommandOutput::of(python, &[script, &signed, &open, &events, &api.key]).await.json();
     assert_eq!(sent["signed"]["output"]["input"], json!({ "text": "é" }));
 
     let seen = |runs: &[Value]| {
@@ -127,7 +127,7 @@ async fn refusals_start_no_run(dev: &Dev) {
     let (status, run) = Api::send(from_github(api, &url, "key", "{ \"a\" :\t1.0 }\n")).await;
     assert_eq!((status, &run["output"]["input"], &run["originRef"]), (200, &json!({ "a": 1.0 }), &Value::Null));
 
-    let (_, viewer) = api.act("/v1/keys", json!({ "owner": "ada", "role": "viewer" })).await;
+    let (_, viewer) = api.post_json("/v1/keys", json!({ "owner": "ada", "role": "viewer" })).await;
     assert!(!Api::new(&api.url, text(&viewer["apiKey"])).text("/v1/workflows").await.contains("/hooks/"));
 }
 
@@ -151,7 +151,7 @@ async fn a_run_responds_early(dev: &Dev) {
     );
     assert!(headers[1].starts_with("sandbox") && !headers[1].contains("same-origin"));
 
-    let (status, run) = api.act("/v1/workflows/page/runs?wait=30s", json!({ "input": page })).await;
+    let (status, run) = api.post_json("/v1/workflows/page/runs?wait=30s", json!({ "input": page })).await;
     assert_eq!((status, &run["response"]), (202, &page));
     let (status, run) = Api::send(post("", page)).await;
     assert_eq!((status, &run["status"]), (202, &json!("queued")));
@@ -207,10 +207,10 @@ async fn a_change_to_a_webhook_applies_at_once_at_every_ingress() {
     assert_eq!(statuses(&url).await, [401, 200]);
     secrets::set(&api, "HUB", "old").await;
     assert_eq!(statuses(&url).await, [200, 401]);
-    api.act("/v1/workflows/hook/off", json!({})).await;
+    api.post_json("/v1/workflows/hook/off", json!({})).await;
     assert_eq!(statuses(&url).await, [409, 401]);
-    api.act("/v1/workflows/hook/on", json!({})).await;
-    let (_, replaced) = api.act("/v1/workflows/hook/webhook-url", json!({})).await;
+    api.post_json("/v1/workflows/hook/on", json!({})).await;
+    let (_, replaced) = api.post_json("/v1/workflows/hook/webhook-url", json!({})).await;
     assert_eq!([statuses(&url).await, statuses(text(&replaced["webhookUrl"])).await], [[404, 404], [200, 401]]);
 }
 

@@ -8,9 +8,9 @@ use async_nats::jetstream::AckKind;
 use futures_util::future::join_all;
 use stepwell_bus::blobs::Lost;
 use stepwell_bus::nats::Delivery;
-use stepwell_bus::persist;
+use stepwell_bus::retry_forever;
 use stepwell_model::messages::{Claim, Claimed, Dispatch, Grant, SecretRead};
-use stepwell_model::{Fact, FactKind, Holder, Timestamp, codec};
+use stepwell_model::{HistoryEvent, HistoryEventKind, Holder, Timestamp, codec};
 
 use crate::cache::CachedRun;
 use crate::drive::Driver;
@@ -50,8 +50,8 @@ pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Di
         let Some(permit) = executor.draining.run_until_cancelled(executor.execution.acquire(exclusive)).await else {
             return AckKind::Nak(None);
         };
-        match persist("claim a run", || {
-            link.send(Claim { pool: executor.pool.clone(), dispatch, holder, alone: exclusive, from })
+        match retry_forever("claim a run", || {
+            link.send(Claim { pool: executor.pool.clone(), dispatch, holder, exclusive, from })
         })
         .await
         {
@@ -64,11 +64,11 @@ pub(crate) async fn claim_and_execute(executor: &Arc<Executor>, mut dispatch: Di
                             Driver::new(executor, reporter, &hosted, mailbox.waker.clone(), claim, events_read);
                         driver.run(hosted, inherited, permit).await;
                     }
-                    Err(last) => _ = reporter.send(vec![Fact { at: Timestamp::now(), kind: last }]).await,
+                    Err(last) => _ = reporter.send(vec![HistoryEvent { at: Timestamp::now(), kind: last }]).await,
                 }
                 return AckKind::Ack;
             }
-            Claimed::OnlyAlone(next) => {
+            Claimed::OnlyExclusive(next) => {
                 dispatch = next;
                 exclusive = true;
             }
@@ -91,13 +91,12 @@ async fn prepare(
     reporter: &Reporter,
     grant: Grant,
     cached: Option<CachedRun>,
-) -> Result<(HostedRun, u32, Vec<Fact>), Lost> {
+) -> Result<(HostedRun, u32, Vec<HistoryEvent>), Lost> {
     let Reporter { link, run, .. } = reporter;
     let mut page = Some(grant.history);
     if let Some(CachedRun { mut hosted, claim, events_read }) = cached {
         let new_events = load::history(executor, link, *run, events_read, page.take()).await?;
-        let is_cached_here =
-            |fact: &Fact| matches!(&fact.kind, FactKind::Suspended(wait) if wait.kept_by == Some(executor.bus.node));
+        let is_cached_here = |event: &HistoryEvent| matches!(&event.kind, HistoryEventKind::Suspended(wait) if wait.cached_by == Some(executor.bus.node));
         // The cached code matches the history only if this executor suspended the run under the previous claim.
         if claim + 1 == grant.claim && new_events.iter().any(is_cached_here) {
             let events_read = events_read + new_events.len() as u32;

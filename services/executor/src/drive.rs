@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use stepwell_ambient::HashMap;
-use stepwell_bus::{persist, records};
+use stepwell_bus::{records, retry_forever};
 use stepwell_context::{DriverHandle, Handle, Idle, Outbound, Output, SliceEnd};
-use stepwell_model::{Fact, FactKind, Name, Timestamp, WaitingOn};
+use stepwell_model::{HistoryEvent, HistoryEventKind, Name, Timestamp, WaitingOn};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -86,7 +86,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    pub async fn run(mut self, hosted: HostedRun, inherited: Vec<Fact>, permit: ExecutionPermit) {
+    pub async fn run(mut self, hosted: HostedRun, inherited: Vec<HistoryEvent>, permit: ExecutionPermit) {
         self.report(inherited);
         if self.drive(hosted, permit).await.is_err() {
             tracing::debug!(run_id = %self.reporter.run, "stopped a run that this executor does not hold any more");
@@ -149,12 +149,12 @@ impl<'a> Driver<'a> {
             return Ok(());
         }
         let Reporter { link, run, .. } = &self.reporter;
-        let facts = load::history(self.executor, link, *run, self.events_read, None).await.map_err(|_| Superseded)?;
-        if facts.iter().any(|fact| matches!(fact.kind, FactKind::Ended(_) | FactKind::HolderLost)) {
+        let events = load::history(self.executor, link, *run, self.events_read, None).await.map_err(|_| Superseded)?;
+        if events.iter().any(|event| matches!(event.kind, HistoryEventKind::Ended(_) | HistoryEventKind::HolderLost)) {
             return Err(Superseded);
         }
-        self.events_read += facts.len() as u32;
-        self.context.lock().receive(facts);
+        self.events_read += events.len() as u32;
+        self.context.lock().receive(events);
         Ok(())
     }
 
@@ -163,18 +163,18 @@ impl<'a> Driver<'a> {
     async fn release(&mut self, hosted: HostedRun) -> Result<(), Superseded> {
         let mut output = self.context.lock().take_output();
         let is_soon = |until: Option<Timestamp>| until.is_none_or(|until| until < Timestamp::now() + CACHED_FOR);
-        match output.facts.last_mut().map(|last| &mut last.kind) {
+        match output.events.last_mut().map(|last| &mut last.kind) {
             _ if self.executor.draining.is_cancelled() => hosted.release_guest(),
-            Some(FactKind::Suspended(wait))
+            Some(HistoryEventKind::Suspended(wait))
                 if hosted.has_guest() && (wait.on < WaitingOn::Timer || is_soon(wait.until)) =>
             {
-                wait.kept_by = Some(self.executor.bus.node);
+                wait.cached_by = Some(self.executor.bus.node);
                 let cached = CachedRun { hosted, claim: self.claim, events_read: self.events_read };
                 self.executor.cache.put(self.reporter.run, cached);
             }
             // A worker answers soon, and a notification costs far less than a dispatch through the WORK stream.
-            Some(FactKind::Suspended(wait)) if wait.on == WaitingOn::Task => {
-                wait.kept_by = Some(self.executor.bus.node);
+            Some(HistoryEventKind::Suspended(wait)) if wait.on == WaitingOn::Task => {
+                wait.cached_by = Some(self.executor.bus.node);
                 hosted.release_guest();
             }
             _ => hosted.release_guest(),
@@ -190,7 +190,7 @@ impl<'a> Driver<'a> {
 
     /// Reports the new events, and holds the new requests back until these events and all earlier events are committed.
     async fn handle_output(&mut self, output: Output) {
-        let Output { mut facts, preparations, requests, reads, secrets, abandoned, resumed } = output;
+        let Output { mut events, preparations, requests, reads, secrets, abandoned, resumed } = output;
         for operation in &abandoned {
             self.operations.remove(operation);
         }
@@ -199,8 +199,8 @@ impl<'a> Driver<'a> {
                 has_room.notify_one();
             }
         }
-        self.reporter.prepare(&self.executor.bus, &self.organization, &mut facts, preparations).await;
-        self.report(facts);
+        self.reporter.prepare(&self.executor.bus, &self.organization, &mut events, preparations).await;
+        self.report(events);
         for (operation, name) in secrets {
             self.read_secret(operation, name);
         }
@@ -209,11 +209,11 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn report(&mut self, facts: Vec<Fact>) {
-        let mut facts = facts.into_iter();
-        while facts.len() > 0 {
+    fn report(&mut self, events: Vec<HistoryEvent>) {
+        let mut events = events.into_iter();
+        while events.len() > 0 {
             let sent_at = Instant::now();
-            let committed = self.reporter.send(stepwell_model::page(&mut facts));
+            let committed = self.reporter.send(stepwell_model::page(&mut events));
             self.commits
                 .push_back(Box::pin(committed.map(move |committed| committed.map(|()| Committed::Report { sent_at }))));
         }
@@ -276,7 +276,7 @@ impl<'a> Driver<'a> {
             let waker = self.waker.clone();
             let key = context.lock().state_key(key);
             self.spawn(operation, Arc::default(), async move {
-                let json = persist("read a workflow's state", || records::state(&bus, &link, &key)).await;
+                let json = retry_forever("read a workflow's state", || records::state(&bus, &link, &key)).await;
                 context.lock().state_arrived(operation, json);
                 waker.wake();
             });

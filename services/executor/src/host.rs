@@ -16,8 +16,8 @@ pub trait Host: Send + Sync {
 
 /// The error of a request that got no response.
 pub struct Unanswered {
-    pub may_have_left: bool,
+    pub may_have_been_sent: bool,
     /// An HTTP/2 server has said that it did not process the request, as it does when it closes a connection.
-    pub was_turned_away: bool,
+    pub was_refused_unprocessed: bool,
     pub cause: String,
 }

@@ -48,7 +48,7 @@ impl HostedRun {
                 let crash_guard = OnceCell::new();
                 let supervise = |watch: &Arc<Watch>| {
                     crash_guard.get_or_init(|| CrashGuard::install(watch));
-                    *running.lock() = Some((watch.clone(), ThreadClock::of_this_thread()));
+                    *running.lock() = Some((watch.clone(), ThreadClock::of_current_thread()));
                 };
                 let guest = match guest {
                     Some(guest) => {

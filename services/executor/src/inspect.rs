@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use stepwell_context::{Idle, Json, SliceEnd};
 use stepwell_model::messages::Inspect;
-use stepwell_model::{Code, FactKind, Failure, codec};
+use stepwell_model::{Code, Failure, HistoryEventKind, codec};
 
 use crate::executor::Executor;
 use crate::{load, stored};
@@ -35,7 +35,7 @@ async fn replay(executor: &Executor, Inspect { shard, run, code, name, argument 
     if history.is_empty() {
         return Err(Box::new(Failure::new(Code::QueryFailed, "Error", "the run has expired")));
     }
-    let is_open = history.last().is_some_and(|last| !matches!(last.kind, FactKind::Ended(_)));
+    let is_open = history.last().is_some_and(|last| !matches!(last.kind, HistoryEventKind::Ended(_)));
     let (mut hosted, _) =
         load::hosted_run(executor, &link, run, history, (code, false, None)).await.map_err(to_failure)?;
     hosted.context.lock().inspect(name, argument, is_open);

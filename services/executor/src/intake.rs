@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_nats::jetstream::AckKind;
 use futures_util::{FutureExt, StreamExt};
 use stepwell_bus::nats::Consumer;
-use stepwell_bus::{Patience, work};
+use stepwell_bus::{Backoff, work};
 
 use crate::executor::Executor;
 use crate::{claim, metrics};
@@ -16,7 +16,7 @@ const PULL_MAX: usize = 256;
 /// Pulls and starts runs until the executor starts to drain.
 pub(crate) async fn run(executor: &Arc<Executor>) {
     metrics::BUSY_SLOTS.set(0.0);
-    let mut backoff = Patience::new("take work");
+    let mut backoff = Backoff::new("take work");
     while let Some(opened) = executor.draining.run_until_cancelled(work::open(&executor.bus, &executor.pool)).await {
         let result = match opened {
             Ok(consumer) => pull_dispatches(executor, &*consumer).await,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use stepwell_bus::link::Link;
-use stepwell_bus::persist;
+use stepwell_bus::retry_forever;
 use stepwell_model::messages::{Report, Reported};
 use stepwell_model::{Holder, RunId};
 use tokio::time::Instant;
@@ -81,8 +81,9 @@ impl Lease {
         while !self.is_fresh() {
             let asked_at = Instant::now();
             // The scheduler answers a repeat of the claim's first report only if the sender is still the holder.
-            let repeat = || self.link.send(Report { run: self.run, holder: self.holder, offset: 0, facts: Vec::new() });
-            if Box::pin(persist("confirm a claim", repeat)).await == Reported::NotHolder {
+            let repeat =
+                || self.link.send(Report { run: self.run, holder: self.holder, offset: 0, events: Vec::new() });
+            if Box::pin(retry_forever("confirm a claim", repeat)).await == Reported::NotHolder {
                 self.waker.history_grew();
                 return std::future::pending().await;
             }

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use stepwell_bus::link::Links;
-use stepwell_bus::{Bus, Service, persist, subjects};
+use stepwell_bus::{Bus, Service, retry_forever, subjects};
 use stepwell_model::Name;
 use stepwell_model::messages::{GetLimits, Offer};
 use stepwell_telemetry::Flag;
@@ -65,7 +65,7 @@ pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationTo
         &bus,
         Arc::new(move || Offer { pool: pool.clone(), slots: total, free: free.available_permits() }),
     );
-    let get_limits = persist("learn the limits from the scheduler", || links.to(0).send(GetLimits));
+    let get_limits = retry_forever("learn the limits from the scheduler", || links.to(0).send(GetLimits));
     let Some(mut limits) = stop.run_until_cancelled(get_limits).await else { return Ok(()) };
     limits.egress_allow = settings.egress_allow.unwrap_or(limits.egress_allow);
     limits.sandbox_bytes = settings.sandbox_bytes.unwrap_or(limits.sandbox_bytes);

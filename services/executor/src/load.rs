@@ -5,7 +5,7 @@ use stepwell_bus::link::Link;
 use stepwell_bus::records;
 use stepwell_context::{RunContext, inheritance_due, inherited, with_inheritance};
 use stepwell_model::messages::HistoryPage;
-use stepwell_model::{Fact, FactKind, Program, RunId, StepDefaults, Timestamp, Value};
+use stepwell_model::{HistoryEvent, HistoryEventKind, Program, RunId, StepDefaults, Timestamp, Value};
 
 use crate::executor::Executor;
 use crate::hosted::HostedRun;
@@ -19,9 +19,9 @@ pub(crate) async fn history(
     run: RunId,
     from: u32,
     page: Option<HistoryPage>,
-) -> Result<Vec<Fact>, Lost> {
+) -> Result<Vec<HistoryEvent>, Lost> {
     match page {
-        Some(page) if page.index == from && page.facts.len() == (page.length - from) as usize => Ok(page.facts),
+        Some(page) if page.index == from && page.events.len() == (page.length - from) as usize => Ok(page.events),
         Some(page) => Box::pin(fetch(|| records::history(&executor.bus, link, run, from, Some(page.clone())))).await,
         None => Box::pin(fetch(|| records::history_from(&executor.bus, link, run, from))).await,
     }
@@ -33,22 +33,22 @@ pub(crate) async fn hosted_run(
     executor: &Executor,
     link: &Link,
     run: RunId,
-    mut history: Vec<Fact>,
+    mut history: Vec<HistoryEvent>,
     (code, read_only, step_defaults): (Program, bool, Option<StepDefaults>),
-) -> Result<(HostedRun, Vec<Fact>), Lost> {
+) -> Result<(HostedRun, Vec<HistoryEvent>), Lost> {
     let lacking = if inheritance_due(&history).is_some() {
         Box::pin(inherit(executor, link, &history)).await?
     } else {
         Vec::new()
     };
     history.extend_from_slice(&lacking);
-    let Some(Fact { kind: FactKind::Accepted(accepted), .. }) = history.first() else {
+    let Some(HistoryEvent { kind: HistoryEventKind::Accepted(accepted), .. }) = history.first() else {
         unreachable!("a history begins with its acceptance")
     };
     let organization = accepted.organization.clone();
     // A child that takes over from another child has a second acceptance among its inherited events.
-    let acceptances = history.iter_mut().filter(|fact| matches!(fact.kind.unwrapped(), FactKind::Accepted(_)));
-    for value in acceptances.flat_map(|fact| fact.kind.values_mut()).collect::<Vec<_>>() {
+    let acceptances = history.iter_mut().filter(|event| matches!(event.kind.original(), HistoryEventKind::Accepted(_)));
+    for value in acceptances.flat_map(|event| event.kind.values_mut()).collect::<Vec<_>>() {
         if let Value::Blob(blob) = *value {
             *value = Value::Inline(executor.values.get(&executor.bus, &organization, blob).await?);
         }
@@ -60,8 +60,8 @@ pub(crate) async fn hosted_run(
 
 /// Returns the inherited events that `own` lacks. The earlier run may have ended before it had copied its own
 /// inheritance, so this follows the chain back to a complete history.
-async fn inherit(executor: &Executor, link: &Link, own: &[Fact]) -> Result<Vec<Fact>, Lost> {
-    let mut earlier: Vec<Vec<Fact>> = Vec::new();
+async fn inherit(executor: &Executor, link: &Link, own: &[HistoryEvent]) -> Result<Vec<HistoryEvent>, Lost> {
+    let mut earlier: Vec<Vec<HistoryEvent>> = Vec::new();
     while let Some(from) = inheritance_due(earlier.last().map_or(own, Vec::as_slice)).map(|inherits| inherits.from) {
         earlier.push(history(executor, link, from, 0, None).await?);
     }

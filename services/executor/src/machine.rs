@@ -20,14 +20,14 @@ impl Host for Machine {
 
     async fn send(&self, request: Request) -> Result<Response, Unanswered> {
         self.client.execute(request).await.map(decoded).map_err(|error| {
-            let was_turned_away = was_turned_away(&error);
-            let may_have_left = !error.is_connect() && !error.is_builder() && !was_turned_away;
-            Unanswered { may_have_left, was_turned_away, cause: cause(error) }
+            let was_refused_unprocessed = was_refused_unprocessed(&error);
+            let may_have_been_sent = !error.is_connect() && !error.is_builder() && !was_refused_unprocessed;
+            Unanswered { may_have_been_sent, was_refused_unprocessed, cause: cause(error) }
         })
     }
 }
 
-fn was_turned_away(error: &(dyn std::error::Error + 'static)) -> bool {
+fn was_refused_unprocessed(error: &(dyn std::error::Error + 'static)) -> bool {
     let mut causes = std::iter::successors(Some(error), |error| error.source());
     causes.find_map(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
         let expected = if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
 use stepwell_bus::blobs::{self, Lost};
-use stepwell_bus::{Bus, persist};
-use stepwell_model::{BlobRef, Code, Ending, FactKind, Failure, Name};
+use stepwell_bus::{Bus, retry_forever};
+use stepwell_model::{BlobRef, Code, Ending, Failure, HistoryEventKind, Name};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
@@ -46,18 +46,18 @@ impl ValueCache {
 pub(crate) async fn fetch<T, F: Future<Output = anyhow::Result<T>>>(mut read: impl FnMut() -> F) -> Result<T, Lost> {
     let attempt =
         || futures_util::FutureExt::map(read(), |read| read.map(Ok).or_else(|error| error.downcast().map(Err)));
-    persist("read a run's records", attempt).await
+    retry_forever("read a run's records", attempt).await
 }
 
 /// Waits for `load`. An error is the event with which the claim must be released.
 pub(crate) async fn load_or_release<T>(
     draining: &CancellationToken,
     load: impl Future<Output = Result<T, Lost>>,
-) -> Result<T, FactKind> {
+) -> Result<T, HistoryEventKind> {
     match draining.run_until_cancelled(tokio::time::timeout(LOAD_TIMEOUT, load)).await {
         Some(Ok(Ok(loaded))) => Ok(loaded),
-        Some(Ok(Err(lost))) => Err(FactKind::Ended(Ending::Failed(Box::new(failure(&lost))))),
-        Some(Err(_)) | None => Err(FactKind::HandedBack),
+        Some(Ok(Err(lost))) => Err(HistoryEventKind::Ended(Ending::Failed(Box::new(failure(&lost))))),
+        Some(Err(_)) | None => Err(HistoryEventKind::ClaimReleased),
     }
 }
 

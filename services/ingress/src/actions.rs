@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use stepwell_bus::blobs;
-use stepwell_model::messages::{Act, Acted, Action, Idempotency, TaskReport};
-use stepwell_model::{Digest, Document, Evidence, Fingerprint, Name, NotDone, Origin, Refusal, RunId, Value, Wanted};
+use stepwell_model::messages::{Action, ActionRequest, ActionResult, Idempotency, TaskReport};
+use stepwell_model::{
+    Digest, Document, Fingerprint, LookupRequest, LookupResult, Name, Origin, Refusal, Rejection, RunId, Value,
+};
 
 use crate::reads::with_timeout;
 use crate::{Ingress, Tenant};
@@ -14,16 +16,17 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 impl Tenant {
     /// Builds an action request. `key` is the caller's idempotency key, which may have been used up to a day ago, so it
     /// needs a lookup.
-    pub fn action_request(&self, by: Name, key: Option<Digest>, action: Action) -> Act {
+    pub fn action_request(&self, by: Name, key: Option<Digest>, action: Action) -> ActionRequest {
         let id = RunId::generate();
-        let evidence = if key.is_some() { Evidence::default() } else { Evidence::of_new(id.into(), self.link.seen()) };
+        let lookup_result =
+            if key.is_some() { LookupResult::default() } else { LookupResult::of_new(id.into(), self.link.seen()) };
         let organization = self.organization.clone();
         let key = key.unwrap_or(id.into());
-        Act {
+        ActionRequest {
             organization,
             id,
             key,
-            evidence,
+            lookup_result,
             origin: Origin::Api,
             by,
             trace: None,
@@ -41,18 +44,18 @@ impl Tenant {
         keys: impl IntoIterator<Item = Digest>,
         action: Action,
         fingerprint: impl FnOnce(&Action) -> Fingerprint,
-    ) -> Act {
+    ) -> ActionRequest {
         let mut keys = keys.into_iter();
         let Some(key) = keys.next() else { return self.action_request(by, None, action) };
         let other_keys = keys.filter(|other| *other != key).collect();
-        let idempotency = Idempotency { fingerprint: Some(fingerprint(&action)), other_keys, kept_until: None };
-        Act { idempotency, ..self.action_request(by, Some(key), action) }
+        let idempotency = Idempotency { fingerprint: Some(fingerprint(&action)), other_keys, retained_until: None };
+        ActionRequest { idempotency, ..self.action_request(by, Some(key), action) }
     }
 }
 
 impl Ingress {
     /// Sends an action request until the scheduler applies or refuses it.
-    pub async fn submit(&self, tenant: &Tenant, mut action_request: Act) -> Result<Acted, Refusal> {
+    pub async fn submit(&self, tenant: &Tenant, mut action_request: ActionRequest) -> Result<ActionResult, Refusal> {
         let bus = &self.bus;
         let Tenant { organization, link } = tenant;
         let send = async {
@@ -60,21 +63,21 @@ impl Ingress {
                 blobs::offload(bus, organization, value).await;
             }
             let mut lookup_request = action_request
-                .evidence
-                .receipts
+                .lookup_result
+                .idempotency_records
                 .is_empty()
-                .then(|| Wanted { receipts: action_request.keys(), ..Wanted::default() });
+                .then(|| LookupRequest { idempotency_records: action_request.keys(), ..LookupRequest::default() });
             loop {
                 if let Some(lookup_request) = lookup_request.take() {
-                    action_request.evidence =
+                    action_request.lookup_result =
                         Box::pin(self.look_up(link.shard(), organization, &[lookup_request])).await?.remove(0);
                 }
                 match link.send(action_request.clone()).await? {
                     Ok(action_result) => return Ok(Ok(action_result)),
-                    Err(NotDone::Refused(refusal)) => return Ok(Err(refusal)),
-                    Err(NotDone::LookUp(more)) => lookup_request = Some(more),
-                    Err(NotDone::Later) => tokio::time::sleep(RETRY_DELAY).await,
-                    Err(NotDone::ByReference) => {
+                    Err(Rejection::Refused(refusal)) => return Ok(Err(refusal)),
+                    Err(Rejection::LookUp(more)) => lookup_request = Some(more),
+                    Err(Rejection::Later) => tokio::time::sleep(RETRY_DELAY).await,
+                    Err(Rejection::ByReference) => {
                         if let Action::Emit { body, trigger, .. } | Action::Replay { body, trigger, .. } =
                             &mut action_request.action
                         {
@@ -91,7 +94,7 @@ impl Ingress {
     pub async fn refer(&self, organization: &Name, body: &mut Document, trigger: &mut Value) {
         body.keep_readable();
         for value in [&mut body.value, trigger] {
-            blobs::refer(&self.bus, organization, value).await;
+            blobs::store_as_blob(&self.bus, organization, value).await;
         }
     }
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_ambient::HashMap;
-use stepwell_bus::persist;
-use stepwell_model::messages::{Act, Action, AdvanceBatch, BatchPage, Control, GetBatches, Redo};
+use stepwell_bus::retry_forever;
+use stepwell_model::messages::{Action, ActionRequest, AdvanceBatch, BatchPage, Control, GetBatches, ResetOrRerun};
 use stepwell_model::{
-    BatchAction, BatchJob, BatchOrder, Code, Cursor, Digest, Evidence, Keeps, Page, Refusal, Run, RunId, Status,
-    Target, Wanted,
+    BatchAction, BatchJob, BatchSpec, Code, Cursor, Digest, InheritanceScope, LookupRequest, LookupResult, Page,
+    Refusal, Run, RunId, Status, Target,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +23,7 @@ const PAGE_LENGTH_MAX: u32 = 250;
 const CONCURRENT_RUNS_MAX: usize = 64;
 
 /// A run that matches the filter, with either the lookup result for its idempotency key or the reason to skip it.
-pub(crate) type Candidate = (Run, Result<Evidence, &'static str>);
+pub(crate) type Candidate = (Run, Result<LookupResult, &'static str>);
 
 /// Works on each of an organization's batches that no other ingress is working on.
 pub(crate) async fn serve(ingress: Arc<Ingress>, tenant: Tenant) {
@@ -45,15 +45,15 @@ async fn work(ingress: Arc<Ingress>, tenant: Tenant, batch: RunId) {
     loop {
         let advance = AdvanceBatch { organization: tenant.organization.clone(), batch, worker: ingress.bus.node, page };
         let Ok(Some(job)) = tenant.link.send(advance).await else { return };
-        page = persist("go on with a batch", || process_page(&ingress, &tenant, &job)).await;
+        page = retry_forever("go on with a batch", || process_page(&ingress, &tenant, &job)).await;
     }
 }
 
 /// Applies the batch's action to its next page of runs. Returns `None` if the batch has been stopped.
 async fn process_page(ingress: &Ingress, tenant: &Tenant, job: &BatchJob) -> Result<Option<BatchPage>, Refusal> {
     let started_at = tokio::time::Instant::now();
-    let length = (job.order.rate / 4).clamp(1, PAGE_LENGTH_MAX);
-    let Page { items, next } = ingress.candidates(tenant, &job.order, job.id, job.cursor, length as usize).await?;
+    let length = (job.spec.rate / 4).clamp(1, PAGE_LENGTH_MAX);
+    let Page { items, next } = ingress.candidates(tenant, &job.spec, job.id, job.cursor, length as usize).await?;
     let runs = items.len() as u64;
     let acted_on = items.iter().filter(|(_, decision)| decision.is_ok()).count() as u32;
     let outcomes = stream::iter(items)
@@ -64,7 +64,7 @@ async fn process_page(ingress: &Ingress, tenant: &Tenant, job: &BatchJob) -> Res
         Err(refusal) if refusal.code == Code::BatchEnded => return Ok(None),
         skips => skips?.into_iter().flatten().next_back(),
     };
-    tokio::time::sleep_until(started_at + Duration::from_secs(acted_on.into()) / job.order.rate).await;
+    tokio::time::sleep_until(started_at + Duration::from_secs(acted_on.into()) / job.spec.rate).await;
     Ok(Some(BatchPage { from: job.cursor, next, runs, last_skip }))
 }
 
@@ -77,29 +77,29 @@ async fn process_run(
     (run, decision): Candidate,
 ) -> Result<Option<String>, Refusal> {
     let skip = |why: &str| Ok(Some(stepwell_model::shorten(format!("run {}: {why}", run.id), 400)));
-    let evidence = match decision {
-        Ok(evidence) => evidence,
+    let lookup_result = match decision {
+        Ok(lookup_result) => lookup_result,
         Err(why) => return skip(why),
     };
-    let BatchOrder { action, version, reason, resend, .. } = &job.order;
+    let BatchSpec { action, version, reason, resend, .. } = &job.spec;
     let control = |control| Action::Control { target: Target::Run(run.id), control, reason: reason.clone() };
     let action = match action {
         BatchAction::Cancel => Ok(control(Control::Cancel)),
         BatchAction::Terminate => Ok(control(Control::Terminate)),
         BatchAction::Rerun => ingress.reset_or_rerun_action(tenant, &run, *version, None, *resend).await,
         BatchAction::Reset => {
-            ingress.reset_or_rerun_action(tenant, &run, *version, Some(Keeps::UpToFailure), *resend).await
+            ingress.reset_or_rerun_action(tenant, &run, *version, Some(InheritanceScope::UpToFailure), *resend).await
         }
         BatchAction::Release => Ok(control(Control::Release)),
     };
     let submit = async {
-        let action_request = tenant.action_request(job.by.clone(), Some(key(&job.order, job.id, run.id)), action?);
-        ingress.submit(tenant, Act { evidence, batch: Some(job.id), ..action_request }).await
+        let action_request = tenant.action_request(job.by.clone(), Some(key(&job.spec, job.id, run.id)), action?);
+        ingress.submit(tenant, ActionRequest { lookup_result, batch: Some(job.id), ..action_request }).await
     };
     match submit.await {
         Ok(_) => Ok(None),
         Err(refusal)
-            if refusal.code.is_about_room()
+            if refusal.code.is_capacity_error()
                 || matches!(refusal.code, Code::ConcurrencyLimit | Code::Unavailable | Code::BatchEnded) =>
         {
             Err(refusal)
@@ -108,18 +108,18 @@ async fn process_run(
     }
 }
 
-fn key(spec: &BatchOrder, batch: RunId, run: RunId) -> Digest {
+fn key(spec: &BatchSpec, batch: RunId, run: RunId) -> Digest {
     match spec.action {
         BatchAction::Cancel | BatchAction::Terminate | BatchAction::Release => {
             Digest::from(batch).derive(&[run.0.as_bytes()])
         }
-        BatchAction::Rerun | BatchAction::Reset => Redo::mark(run),
+        BatchAction::Rerun | BatchAction::Reset => ResetOrRerun::record_key(run),
     }
 }
 
 /// Returns the reason to skip a run, if there is one. A filter can match more runs than its author meant, so a batch
 /// repeats no work that may be in progress elsewhere or may have taken effect.
-fn reason_to_skip(BatchOrder { action, filter, resend, .. }: &BatchOrder, run: &Run) -> Option<&'static str> {
+fn reason_to_skip(BatchSpec { action, filter, resend, .. }: &BatchSpec, run: &Run) -> Option<&'static str> {
     let is_unknown = run.has_unknown_effects() && !resend;
     // A reset does not resend a request whose effect is unknown, but it would fail at the same step again unless the
     // code now handles that case.
@@ -132,7 +132,7 @@ fn reason_to_skip(BatchOrder { action, filter, resend, .. }: &BatchOrder, run: &
         BatchAction::Cancel | BatchAction::Terminate => return (!run.is_open()).then_some("it has ended"),
         BatchAction::Release => return (!run.is_open() || !run.needs_release()).then_some("it needs no release"),
         _ if run.is_open() => "it is still open",
-        _ if run.ties().next_run.is_some() => "another run has taken its place",
+        _ if run.state().next_run.is_some() => "another run has taken its place",
         BatchAction::Reset if run.status() == Status::Completed => "it has completed",
         BatchAction::Reset if run.undo_in_doubt().is_some() && !resend => {
             "a step of it may or may not have been undone; reset it by itself"
@@ -142,7 +142,7 @@ fn reason_to_skip(BatchOrder { action, filter, resend, .. }: &BatchOrder, run: &
             "it has unknown effects; filter by unknownEffects to include it, or pass resend to send them again"
         }
         _ if stops_executors => "it may be what stops executors; name its errorCode in the filter to include it",
-        _ if run.ties().was_awaited && !is_named => "its parent would start it again; name its workflow to include it",
+        _ if run.state().was_awaited && !is_named => "its parent would start it again; name its workflow to include it",
         _ => return None,
     })
 }
@@ -151,7 +151,7 @@ impl Ingress {
     pub async fn candidates(
         &self,
         tenant: &Tenant,
-        spec: &BatchOrder,
+        spec: &BatchSpec,
         batch: RunId,
         cursor: Option<Cursor>,
         length: usize,
@@ -159,23 +159,24 @@ impl Ingress {
         let Page { items, next } =
             self.runs(tenant, tenant.listing(length, cursor).await?, spec.filter.clone()).await?;
         let makes_new_runs = spec.action.makes_new_runs();
-        let request_for = |run: &Run| Wanted {
-            receipts: vec![key(spec, batch, run.id)],
+        let request_for = |run: &Run| LookupRequest {
+            idempotency_records: vec![key(spec, batch, run.id)],
             runs: if makes_new_runs { vec![run.id] } else { Vec::new() },
-            ..Wanted::default()
+            ..LookupRequest::default()
         };
-        let requests: Vec<Wanted> = items.iter().map(request_for).collect();
+        let requests: Vec<LookupRequest> = items.iter().map(request_for).collect();
         let found = with_timeout(self.look_up(tenant.link.shard(), &tenant.organization, &requests)).await?;
-        let decide = |(run, evidence): (Run, Evidence)| {
-            let done = evidence.receipts.iter().any(|(_, receipt)| receipt.is_some());
+        let decide = |(run, lookup_result): (Run, LookupResult)| {
+            let done =
+                lookup_result.idempotency_records.iter().any(|(_, idempotency_record)| idempotency_record.is_some());
             let decision = if done {
                 Err("it was reset or re-run before")
             } else if let Some(reason) = reason_to_skip(spec, &run) {
                 Err(reason)
-            } else if !self.keeps_payload(&run) {
+            } else if !self.retains_payload(&run) {
                 Err("its payload has expired")
             } else {
-                Ok(evidence)
+                Ok(lookup_result)
             };
             (run, decision)
         };

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use axum::Router;
 use futures_util::future::BoxFuture;
 use stepwell_bus::link::{Link, Links};
-use stepwell_bus::{Bus, Service, persist, subjects};
+use stepwell_bus::{Bus, Service, retry_forever, subjects};
 use stepwell_model::bundle::{Build, Problem, Sources};
 use stepwell_model::messages::{AddKey, GetLimits};
 use stepwell_model::{ApiKey, Limits, Name};
@@ -36,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use callout::SigningKey;
-pub use http::{Need, Route, openapi, routes};
+pub use http::{RequiredAccess, Route, openapi, routes};
 pub use listen::listen;
 
 /// Compiles and evaluates a project, in a place where the project's code cannot harm this process.
@@ -77,7 +77,7 @@ struct Ingress {
     response_budget: budget::ResponseBudget,
     waiters: waiters::Waiters,
     polls: polls::Polls,
-    leftovers: unread_signals::Wakers,
+    unread_signals: unread_signals::Wakers,
     /// Wakes the batch workers when this ingress has started a batch.
     new_batch: tokio::sync::Notify,
     stopping: CancellationToken,
@@ -95,9 +95,9 @@ pub async fn run(
     let links = Links::new(&bus);
     let prepare = async {
         for key in &settings.first_keys {
-            persist("add the first keys", || links.to(0).send(AddKey(key.clone()))).await;
+            retry_forever("add the first keys", || links.to(0).send(AddKey(key.clone()))).await;
         }
-        persist("learn the limits from the scheduler", || links.to(0).send(GetLimits)).await
+        retry_forever("learn the limits from the scheduler", || links.to(0).send(GetLimits)).await
     };
     let Some(limits) = stop.run_until_cancelled(prepare).await else { return Ok(()) };
     let notifications = bus.nats.subscribe(subjects::notices(Service::Ingress, bus.node).into(), None).await?;
@@ -117,7 +117,7 @@ pub async fn run(
         response_budget: Default::default(),
         waiters: waiters::Waiters::new(settings.waiting_callers),
         polls: Default::default(),
-        leftovers: Default::default(),
+        unread_signals: Default::default(),
         new_batch: Default::default(),
         stopping: stop.clone(),
     });

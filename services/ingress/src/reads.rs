@@ -8,8 +8,8 @@ use stepwell_model::messages::{
     GetHistory, GetLimits, GetOpenRuns, GetRun, ListRuns, Listing, ReadHistory, ReadRun, Watch,
 };
 use stepwell_model::{
-    Acceptance, Code, Cursor, Evidence, Fact, FactKind, Memo, Name, Page, Position, Refusal, Run, RunFilter, RunId,
-    Shard, Target, Timestamp, Value, Wanted,
+    Acceptance, Code, Cursor, HistoryEvent, HistoryEventKind, LookupRequest, LookupResult, Memo, Name, Page, Position,
+    Refusal, Run, RunFilter, RunId, Shard, Target, Timestamp, Value,
 };
 use tokio::time::Instant;
 
@@ -45,7 +45,7 @@ impl Ingress {
             let id = match target {
                 Target::Run(id) => *id,
                 Target::WorkflowId(id) => {
-                    let requests = [Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() }];
+                    let requests = [LookupRequest { workflow_ids: vec![id.clone()], ..LookupRequest::default() }];
                     let mut found = self.look_up(link.shard(), organization, &requests).await?;
                     let Some((id, _)) = found.remove(0).workflow_ids.remove(0).1 else { return Ok(None) };
                     id
@@ -126,35 +126,40 @@ impl Ingress {
         }
     }
 
-    pub async fn history(&self, Tenant { link, .. }: &Tenant, run: &Run, from: u32) -> Result<Vec<Fact>, Refusal> {
+    pub async fn history(
+        &self,
+        Tenant { link, .. }: &Tenant,
+        run: &Run,
+        from: u32,
+    ) -> Result<Vec<HistoryEvent>, Refusal> {
         with_timeout(records::history_from(&self.bus, link, run.id, from)).await
     }
 
     /// Returns one page of history events, starting at the index `from`. The caller must have checked that the run
     /// belongs to the tenant.
-    pub async fn page(&self, tenant: &Tenant, run: RunId, from: u32) -> Result<Vec<Fact>, Refusal> {
+    pub async fn page(&self, tenant: &Tenant, run: RunId, from: u32) -> Result<Vec<HistoryEvent>, Refusal> {
         with_timeout(async {
             match tenant.link.send(GetHistory { run, from }).await? {
-                Some(page) if page.index == from => Ok(page.facts),
+                Some(page) if page.index == from => Ok(page.events),
                 _ => records::ask(&self.bus, ReadHistory { run, from }).await,
             }
         })
         .await
     }
 
-    pub fn keeps_payload(&self, run: &Run) -> bool {
-        self.limits.retention.keeps_payload(run.ended_at(), Timestamp::now())
+    pub fn retains_payload(&self, run: &Run) -> bool {
+        self.limits.retention.retains_payload(run.ended_at(), Timestamp::now())
     }
 
     /// Returns the run's acceptance and its initial memo. Fails if the run's payload has expired.
     pub async fn acceptance_and_memo(&self, tenant: &Tenant, run: &Run) -> Result<(Box<Acceptance>, Memo), Refusal> {
-        let mut first = self.page(tenant, run.id, 0).await?.into_iter().map(|fact| fact.kind);
-        let Some(FactKind::Accepted(acceptance)) = first.next() else { return Err(no_such_run(run.id)) };
+        let mut first = self.page(tenant, run.id, 0).await?.into_iter().map(|event| event.kind);
+        let Some(HistoryEventKind::Accepted(acceptance)) = first.next() else { return Err(no_such_run(run.id)) };
         // The payload may have been deleted while the retention period was shorter.
-        if !self.keeps_payload(run) || acceptance.source.input == Value::EXPIRED {
+        if !self.retains_payload(run) || acceptance.source.input == Value::EXPIRED {
             return Err(Refusal::payload_expired(run.id));
         }
-        let memo = if let Some(FactKind::Memo(memo)) = first.next() { memo } else { Memo::default() };
+        let memo = if let Some(HistoryEventKind::Memo(memo)) = first.next() { memo } else { Memo::default() };
         Ok((acceptance, memo))
     }
 
@@ -214,8 +219,8 @@ impl Ingress {
         &self,
         shard: Shard,
         organization: &Name,
-        requests: &[Wanted],
-    ) -> anyhow::Result<Vec<Evidence>> {
-        lookup::look_up(&self.bus, shard, organization, requests, stepwell_checks::judge).await
+        requests: &[LookupRequest],
+    ) -> anyhow::Result<Vec<LookupResult>> {
+        lookup::look_up(&self.bus, shard, organization, requests, stepwell_checks::apply_check).await
     }
 }

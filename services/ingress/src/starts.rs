@@ -1,8 +1,8 @@
 //! Submits an action that may start a run, and waits for that run's result.
 
 use bytes::Bytes;
-use stepwell_model::messages::{Act, Acted, Watch};
-use stepwell_model::{FactKind, Finish, Refusal, Run, RunId, Status, StepFact};
+use stepwell_model::messages::{ActionRequest, ActionResult, Watch};
+use stepwell_model::{HistoryEventKind, Refusal, Run, RunId, Status, StepEvent, StepResult};
 use tokio::time::Instant;
 
 use crate::waiters::Waiter;
@@ -11,14 +11,14 @@ use crate::{Ingress, Tenant};
 /// An action that the scheduler has applied, with the waiter for its run if the caller waits.
 pub(crate) struct SubmittedStart<'a> {
     id: RunId,
-    action_result: Acted,
+    action_result: ActionResult,
     waiter: Option<Waiter<'a>>,
 }
 
 impl SubmittedStart<'_> {
     /// Returns whether the action created its run, or `None` if the action has no run.
     pub fn created(&self) -> Option<bool> {
-        self.action_result.receipt.runs.first().map(|_| self.action_result.receipt.created)
+        self.action_result.idempotency_record.runs.first().map(|_| self.action_result.idempotency_record.created)
     }
 }
 
@@ -27,12 +27,12 @@ impl Ingress {
     pub async fn submit_start(
         &self,
         tenant: &Tenant,
-        action_request: Act,
+        action_request: ActionRequest,
         until: Option<Instant>,
     ) -> Result<SubmittedStart<'_>, Refusal> {
         let id = action_request.id;
         let waiter = if until.is_some() { self.waiters.add(id, Watch::Answer) } else { None };
-        let action_result = self.submit(tenant, Act { watch: waiter.is_some(), ..action_request }).await?;
+        let action_result = self.submit(tenant, ActionRequest { watch: waiter.is_some(), ..action_request }).await?;
         Ok(SubmittedStart { id, action_result, waiter })
     }
 
@@ -48,7 +48,13 @@ impl Ingress {
             }
             _ => {
                 drop(submitted.waiter);
-                Box::pin(self.watch_run(tenant, submitted.action_result.receipt.runs[0], Watch::Answer, until)).await
+                Box::pin(self.watch_run(
+                    tenant,
+                    submitted.action_result.idempotency_record.runs[0],
+                    Watch::Answer,
+                    until,
+                ))
+                .await
             }
         }
     }
@@ -62,11 +68,12 @@ impl Ingress {
 
     /// Returns the JSON of the run's first `respond` step.
     pub async fn response(&self, tenant: &Tenant, run: &Run) -> Result<Option<Bytes>, Refusal> {
-        let Some(index) = run.ties().responded else { return Ok(None) };
-        match Box::pin(self.page(tenant, run.id, index)).await?.first().map(|fact| fact.kind.unwrapped()) {
-            Some(FactKind::Step { fact: StepFact::Finished(Finish { outcome: Ok(Some(json)), .. }), .. }) => {
-                self.resolve(&run.organization, json).await.map(Some)
-            }
+        let Some(index) = run.state().responded else { return Ok(None) };
+        match Box::pin(self.page(tenant, run.id, index)).await?.first().map(|event| event.kind.original()) {
+            Some(HistoryEventKind::Step {
+                event: StepEvent::Finished(StepResult { outcome: Ok(Some(json)), .. }),
+                ..
+            }) => self.resolve(&run.organization, json).await.map(Some),
             _ => Ok(None),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future;
 use prometheus::Gauge;
-use stepwell_bus::{persist, triggers};
+use stepwell_bus::{retry_forever, triggers};
 use stepwell_model::messages::GetOrganizations;
 use stepwell_model::{Organization, Timestamp};
 use stepwell_telemetry::{Flag, gauge};
@@ -30,7 +30,7 @@ pub(crate) async fn serve(ingress: Arc<Ingress>, ready: Flag) {
         for Organization { name, shard } in listed.iter().flatten() {
             if !consumers.contains_key(name) {
                 // A stream that NATS has no room for must not delay other organizations. Its consumer keeps retrying.
-                let create = persist("set up a trigger stream", || triggers::create(&ingress.bus, name));
+                let create = retry_forever("set up a trigger stream", || triggers::create(&ingress.bus, name));
                 tokio::time::timeout(3 * POLL_INTERVAL, create).await.ok();
                 let tenant = Tenant { organization: name.clone(), link: ingress.links.to(*shard) };
                 let batches = tokio::spawn(crate::batches::serve(ingress.clone(), tenant.clone()));

@@ -9,9 +9,9 @@ use async_nats::jetstream::AckKind;
 use futures_util::{StreamExt, future};
 use prometheus::IntCounterVec;
 use stepwell_bus::nats::{Consumer, Delivery};
-use stepwell_bus::{Bus, Patience, blobs, persist, triggers};
+use stepwell_bus::{Backoff, Bus, blobs, retry_forever, triggers};
 use stepwell_model::messages::{Trigger, Triggered};
-use stepwell_model::{Name, NotDone, Timestamp, Wanted};
+use stepwell_model::{LookupRequest, Name, Rejection, Timestamp};
 use stepwell_telemetry::counter_by;
 
 use crate::incoming::message;
@@ -38,8 +38,8 @@ pub(crate) async fn consume(ingress: Arc<Ingress>, tenant: Tenant) {
     LazyLock::force(&TRIGGERS_TOTAL);
     // The consumer has its own connection, because the NATS client disconnects when it receives a message with a
     // malformed subject or malformed headers.
-    let bus = persist("connect for trigger messages", || ingress.bus.apart()).await;
-    let mut backoff = Patience::new(format!("take the trigger messages of {}", tenant.organization));
+    let bus = retry_forever("connect for trigger messages", || ingress.bus.connect_again()).await;
+    let mut backoff = Backoff::new(format!("take the trigger messages of {}", tenant.organization));
     loop {
         let Err(error) = take(&ingress, &bus, &tenant).await;
         backoff.pause(error).await;
@@ -109,7 +109,8 @@ async fn prepare(
     let mut all = Vec::with_capacity(deliveries.len());
     for delivery in deliveries {
         let trigger = message::command(&ingress.limits, organization, stream, &delivery.message).await;
-        let lookup_request = trigger.key.map(|key| Wanted { receipts: vec![key], ..Wanted::default() });
+        let lookup_request =
+            trigger.key.map(|key| LookupRequest { idempotency_records: vec![key], ..LookupRequest::default() });
         all.push(PendingTrigger { trigger, delivery, lookup_request });
     }
     let values =
@@ -122,7 +123,7 @@ struct PendingTrigger {
     trigger: Trigger,
     delivery: Delivery,
     /// The lookup to perform before the trigger is sent.
-    lookup_request: Option<Wanted>,
+    lookup_request: Option<LookupRequest>,
 }
 
 /// Sends the triggers in order, which signals rely on, and returns the triggers that must be sent again.
@@ -132,10 +133,10 @@ async fn submit(
     mut all: Vec<PendingTrigger>,
 ) -> anyhow::Result<Vec<PendingTrigger>> {
     let Tenant { organization, link } = tenant;
-    let requests: Vec<Wanted> = all.iter().filter_map(|pending| pending.lookup_request.clone()).collect();
-    let found = persist("look triggers up", || ingress.look_up(link.shard(), organization, &requests)).await;
-    for (pending, evidence) in all.iter_mut().filter(|pending| pending.lookup_request.is_some()).zip(found) {
-        pending.trigger.evidence = evidence;
+    let requests: Vec<LookupRequest> = all.iter().filter_map(|pending| pending.lookup_request.clone()).collect();
+    let found = retry_forever("look triggers up", || ingress.look_up(link.shard(), organization, &requests)).await;
+    for (pending, lookup_result) in all.iter_mut().filter(|pending| pending.lookup_request.is_some()).zip(found) {
+        pending.trigger.lookup_result = lookup_result;
         pending.lookup_request = None;
     }
     let replies = future::try_join_all(all.iter().map(|pending| link.send(pending.trigger.clone()))).await?;
@@ -149,11 +150,11 @@ async fn submit(
             Ok(Triggered::DeadLetter) => "dead_letter",
             Err(rejection) => {
                 match rejection {
-                    NotDone::LookUp(lookup_request) => pending.lookup_request = Some(lookup_request),
-                    NotDone::ByReference => {
+                    Rejection::LookUp(lookup_request) => pending.lookup_request = Some(lookup_request),
+                    Rejection::ByReference => {
                         ingress.refer(organization, &mut pending.trigger.body, &mut pending.trigger.trigger).await
                     }
-                    NotDone::Later | NotDone::Refused(_) => is_full = true,
+                    Rejection::Later | Rejection::Refused(_) => is_full = true,
                 }
                 remaining.push(pending);
                 continue;

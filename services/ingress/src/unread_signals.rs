@@ -11,12 +11,12 @@ use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
-use stepwell_bus::{blobs, persist, records};
+use stepwell_bus::{blobs, records, retry_forever};
 use stepwell_context::{SignalOutcome, SortedSignal, inheritance_due, next_input, sort_signals, with_inheritance};
-use stepwell_model::messages::{GetLeftovers, LeftoverLetter, LeftoverStep, SettleLeftovers};
+use stepwell_model::messages::{GetUnreadSignals, SettleUnreadSignals, UndeliveredSignal, UnreadSignalsStep};
 use stepwell_model::{
-    Code, Document, Evidence, Fact, FactKind, Leftovers, Name, NextRun, NotDone, PAGE_BYTES, Refusal, RunId, Timestamp,
-    Value, codec, label, pieces,
+    Code, Document, HistoryEvent, HistoryEventKind, LookupResult, Name, NextRun, PAGE_BYTES, Refusal, Rejection, RunId,
+    Timestamp, UnreadSignals, Value, codec, label, pieces,
 };
 use tokio::sync::Notify;
 
@@ -37,9 +37,9 @@ impl Wakers {
 }
 
 pub(crate) async fn serve(ingress: Arc<Ingress>, tenant: Tenant) {
-    let waker = ingress.leftovers.of(&tenant.organization);
+    let waker = ingress.unread_signals.of(&tenant.organization);
     loop {
-        persist("deal with the unread signals of ended runs", || settle_all(&ingress, &tenant)).await;
+        retry_forever("deal with the unread signals of ended runs", || settle_all(&ingress, &tenant)).await;
         tokio::time::timeout(POLL_INTERVAL, waker.notified()).await.ok();
     }
 }
@@ -50,12 +50,12 @@ async fn settle_all(ingress: &Ingress, tenant: &Tenant) -> Result<()> {
     let mut outcome = Ok(());
     loop {
         // A scheduler of an older release does not know this command.
-        let get = GetLeftovers { organization: tenant.organization.clone(), after };
+        let get = GetUnreadSignals { organization: tenant.organization.clone(), after };
         let page = tenant.link.send(get).await.unwrap_or_default();
         let Some(last) = page.last() else { return outcome };
         after = Some(last.run);
         let mut results = stream::iter(page)
-            .map(|leftovers| settle(ingress, tenant, leftovers))
+            .map(|unread_signals| settle(ingress, tenant, unread_signals))
             .buffer_unordered(CONCURRENT_RUNS_MAX);
         while let Some(result) = results.next().await {
             outcome = outcome.and(result);
@@ -63,38 +63,38 @@ async fn settle_all(ingress: &Ingress, tenant: &Tenant) -> Result<()> {
     }
 }
 
-async fn settle(ingress: &Ingress, tenant: &Tenant, mut leftovers: Leftovers) -> Result<()> {
-    let run = leftovers.run;
+async fn settle(ingress: &Ingress, tenant: &Tenant, mut unread_signals: UnreadSignals) -> Result<()> {
+    let run = unread_signals.run;
     let history = whole_history(ingress, tenant, run).await?;
     // After NATS has lost its data, the store can list a run as having unread signals although the stored history lacks
     // the run's end.
-    let has_ended = history.iter().any(|fact| fact.kind == FactKind::SignalsLeft);
+    let has_ended = history.iter().any(|event| event.kind == HistoryEventKind::SignalsLeftUnread);
     let signals = if has_ended { sort_signals(&history) } else { Vec::new() };
 
-    if leftovers.next_run == NextRun::Due {
+    if unread_signals.next_run == NextRun::Due {
         let mut next_start = None;
         if let Some((start, body)) = next_input(&signals) {
             next_start = Some((start, input_of(ingress, tenant, body).await?));
         }
-        match send(ingress, tenant, run, LeftoverStep::Begin(next_start)).await? {
-            Some(now) => leftovers = now,
+        match send(ingress, tenant, run, UnreadSignalsStep::StartNextRun(next_start)).await? {
+            Some(now) => unread_signals = now,
             None => return Ok(()),
         }
     }
 
-    let letters: Vec<_> = signals.iter().filter_map(|signal| letter(&leftovers, &history, signal)).collect();
-    let mut from = leftovers.letters as usize;
+    let letters: Vec<_> = signals.iter().filter_map(|signal| letter(&unread_signals, &history, signal)).collect();
+    let mut from = unread_signals.letters as usize;
     loop {
         let rest = letters.get(from..).unwrap_or_default();
         // The scheduler adds the workflow id and a few names to each dead letter.
-        let weight = |letter: &LeftoverLetter| codec::length(letter) + codec::length(&leftovers);
+        let weight = |letter: &UndeliveredSignal| codec::length(letter) + codec::length(&unread_signals);
         let page = pieces(rest, PAGE_BYTES, weight).next().unwrap_or_default();
         let step =
-            LeftoverStep::Letters { from: from as u32, letters: page.to_vec(), is_last: page.len() == rest.len() };
+            UnreadSignalsStep::Letters { from: from as u32, letters: page.to_vec(), is_last: page.len() == rest.len() };
         match send(ingress, tenant, run, step).await? {
             // If the next run differs, the scheduler has reverted to an earlier state, and the next round starts from
             // that state.
-            Some(now) if now.next_run == leftovers.next_run => from = now.letters as usize,
+            Some(now) if now.next_run == unread_signals.next_run => from = now.letters as usize,
             _ => return Ok(()),
         }
     }
@@ -116,7 +116,7 @@ async fn input_of(ingress: &Ingress, tenant: &Tenant, body: Value) -> Result<Doc
 }
 
 /// Returns the run's history, including the events that it had not yet inherited from earlier runs when it ended.
-async fn whole_history(ingress: &Ingress, tenant: &Tenant, run: RunId) -> Result<Vec<Fact>> {
+async fn whole_history(ingress: &Ingress, tenant: &Tenant, run: RunId) -> Result<Vec<HistoryEvent>> {
     let mut histories = Vec::new();
     let mut next = Some(run);
     while let Some(run) = next {
@@ -128,17 +128,23 @@ async fn whole_history(ingress: &Ingress, tenant: &Tenant, run: RunId) -> Result
 }
 
 /// Sends one step to the scheduler and returns the new state. Returns `None` if there is no more to do for now.
-async fn send(ingress: &Ingress, tenant: &Tenant, run: RunId, step: LeftoverStep) -> Result<Option<Leftovers>> {
+async fn send(
+    ingress: &Ingress,
+    tenant: &Tenant,
+    run: RunId,
+    step: UnreadSignalsStep,
+) -> Result<Option<UnreadSignals>> {
     let Tenant { organization, link } = tenant;
-    let mut settle = SettleLeftovers { organization: organization.clone(), run, evidence: Evidence::default(), step };
+    let mut settle =
+        SettleUnreadSignals { organization: organization.clone(), run, lookup_result: LookupResult::default(), step };
     let mut previous_request = None;
     loop {
         match link.send(settle.clone()).await? {
-            Ok(leftovers) => return Ok(leftovers),
+            Ok(unread_signals) => return Ok(unread_signals),
             // A repeated lookup request means that the store is behind, so an immediate retry would not help.
-            Err(NotDone::LookUp(request)) if previous_request.as_ref() != Some(&request) => {
+            Err(Rejection::LookUp(request)) if previous_request.as_ref() != Some(&request) => {
                 let requests = std::slice::from_ref(&request);
-                settle.evidence = ingress.look_up(link.shard(), organization, requests).await?.remove(0);
+                settle.lookup_result = ingress.look_up(link.shard(), organization, requests).await?.remove(0);
                 previous_request = Some(request);
             }
             Err(_) => return Ok(None),
@@ -147,12 +153,16 @@ async fn send(ingress: &Ingress, tenant: &Tenant, run: RunId, step: LeftoverStep
 }
 
 /// Returns the dead letter for a signal, or `None` if the signal was read or was passed to the next run.
-fn letter(leftovers: &Leftovers, history: &[Fact], sorted: &SortedSignal) -> Option<LeftoverLetter> {
-    let run = leftovers.run;
+fn letter(
+    unread_signals: &UnreadSignals,
+    history: &[HistoryEvent],
+    sorted: &SortedSignal,
+) -> Option<UndeliveredSignal> {
+    let run = unread_signals.run;
     let signal = sorted.signal;
-    let why = match (sorted.outcome, &leftovers.next_run) {
+    let why = match (sorted.outcome, &unread_signals.next_run) {
         (SignalOutcome::NextRun { .. }, NextRun::Refused(reason)) => {
-            return Some(LeftoverLetter { signal: signal.clone(), reason: reason.clone(), goes_with_reset: false });
+            return Some(UndeliveredSignal { signal: signal.clone(), reason: reason.clone(), goes_with_reset: false });
         }
         (SignalOutcome::Read | SignalOutcome::NextRun { .. }, _) => return None,
         (SignalOutcome::Unread, _) => "",
@@ -161,9 +171,9 @@ fn letter(leftovers: &Leftovers, history: &[Fact], sorted: &SortedSignal) -> Opt
             "; it was the input of a run that may have changed something, so no further run is started for it"
         }
     };
-    let FactKind::Ended(ending) = &history.last()?.kind else { return None };
+    let HistoryEventKind::Ended(ending) = &history.last()?.kind else { return None };
     let message =
         format!("run {run} ended as {} without reading the signal {:?}{why}", label(ending.status()), signal.name);
     let reason = Refusal::new(Code::SignalUnread, message).about(run);
-    Some(LeftoverLetter { signal: signal.clone(), reason, goes_with_reset: true })
+    Some(UndeliveredSignal { signal: signal.clone(), reason, goes_with_reset: true })
 }

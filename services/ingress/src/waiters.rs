@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use stepwell_ambient::HashMap;
-use stepwell_model::messages::{Tidings, Watch};
+use stepwell_model::messages::{IngressNotification, Watch};
 use stepwell_model::{Run, RunId, codec};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
@@ -57,18 +57,20 @@ impl Drop for Waiter<'_> {
 pub(crate) async fn listen(ingress: Arc<Ingress>, mut notifications: stepwell_bus::nats::Messages) {
     while let Some(message) = notifications.next().await {
         let all = codec::decode::<Vec<bytes::Bytes>>(&message.payload).unwrap_or_default();
-        for tidings in all.iter().filter_map(|tidings| codec::decode::<Tidings<Box<Run>>>(tidings).ok()) {
-            let run = match tidings {
-                Tidings::Run(run) => run,
-                Tidings::Leftovers(organization) => {
-                    ingress.leftovers.of(&organization).notify_one();
+        for notification in
+            all.iter().filter_map(|notification| codec::decode::<IngressNotification<Box<Run>>>(notification).ok())
+        {
+            let run = match notification {
+                IngressNotification::Run(run) => run,
+                IngressNotification::UnreadSignals(organization) => {
+                    ingress.unread_signals.of(&organization).notify_one();
                     continue;
                 }
-                Tidings::SecretsChanged { shard, position } => {
+                IngressNotification::SecretsChanged { shard, position } => {
                     ingress.links.to(shard).note_secrets_changed(position);
                     continue;
                 }
-                Tidings::Tasks { organization, queue } => {
+                IngressNotification::Tasks { organization, queue } => {
                     ingress.polls.wake(&(organization, queue));
                     continue;
                 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use stepwell_model::{Checkpoint, Position, RunId, Shard, Snapshot, codec};
-use stepwell_store::{Batch, RunChange, Store, Upkeep};
+use stepwell_store::{Batch, RetentionChanges, RunChange, Store};
 
 use crate::Recorder;
 use crate::snapshots::Writer;
@@ -30,9 +30,9 @@ async fn adopt(
 ) -> Result<bool> {
     let Some(position) = parts.last().map(|(position, _)| position.next()) else { return Ok(false) };
     let mut run_ids = Vec::<RunId>::new();
-    let mut upkeep = Upkeep::default();
+    let mut upkeep = RetentionChanges::default();
     for (position, changes) in parts {
-        upkeep.adopt(&changes, position, checkpoint.at);
+        upkeep.add_snapshot(&changes, position, checkpoint.at);
         run_ids.extend(changes.open_runs.keys().chain(&changes.closed_runs));
     }
     run_ids.sort();
@@ -46,21 +46,21 @@ async fn adopt(
         };
         // History events are written before their run's record. If the record did not take them in, they would mix with
         // the events of the next journal generation.
-        let mut facts = Vec::new();
+        let mut events = Vec::new();
         while let page @ [_, ..] = &store.history(*id, run.length).await?[..] {
-            for fact in page {
-                run.apply(fact);
+            for event in page {
+                run.apply(event);
             }
-            facts.extend_from_slice(page);
+            events.extend_from_slice(page);
         }
-        corrections.note_run(&run);
-        if !facts.is_empty() {
-            runs.push(RunChange { run, facts });
+        corrections.apply_run(&run);
+        if !events.is_empty() {
+            runs.push(RunChange { run, events });
         }
     }
     Writer::new(store, shard, position, false).finish(&codec::encode(&corrections)).await?;
     let checkpoint = Checkpoint { position, ..checkpoint };
-    store.write(Arc::new(Batch { shard, checkpoint, upkeep, runs, ..Batch::default() })).await?;
+    store.write(Arc::new(Batch { shard, checkpoint, retention_changes: upkeep, runs, ..Batch::default() })).await?;
     Ok(true)
 }
 
@@ -82,16 +82,16 @@ mod tests {
             workflow_id: None,
             origin: Origin::Api,
             origin_ref: "key".into(),
-            source: Source { input: Value::null(), trigger: None, seed: Digest::random() },
+            source: RunInput { input: Value::null(), trigger: None, seed: Digest::random() },
             trace: None,
-            terms: None,
+            parameters: None,
         };
-        let kinds = [FactKind::Accepted(Box::new(acceptance)), FactKind::Paused];
-        let facts = Vec::from(kinds.map(|kind| Fact { at: Timestamp::now(), kind }));
+        let kinds = [HistoryEventKind::Accepted(Box::new(acceptance)), HistoryEventKind::Paused];
+        let events = Vec::from(kinds.map(|kind| HistoryEvent { at: Timestamp::now(), kind }));
         let id = RunId::generate();
         let unwritten = RunId::generate();
-        let [before, after] = [1, 2].map(|length| Run::of_history(id, &facts[..length]).unwrap());
-        let runs = vec![RunChange { run: after.clone(), facts }];
+        let [before, after] = [1, 2].map(|length| Run::of_history(id, &events[..length]).unwrap());
+        let runs = vec![RunChange { run: after.clone(), events }];
         store.write(Arc::new(Batch { runs, ..Batch::default() })).await.unwrap();
         // CQL has no transactions, so an interrupted write can leave the record behind its history.
         let database = rusqlite::Connection::open(&path).unwrap();
@@ -99,8 +99,8 @@ mod tests {
 
         let mut changes = Snapshot::default();
         let position = Position::default().next();
-        changes.note_run(&after);
-        changes.note_run(&Run { id: unwritten, ..after.clone() });
+        changes.apply_run(&after);
+        changes.apply_run(&Run { id: unwritten, ..after.clone() });
         assert!(adopt(&*store, 0, Checkpoint::default(), vec![(position, changes)]).await.unwrap());
 
         assert_eq!(store.runs(vec![id]).await.unwrap(), [Some(after.clone())]);

@@ -3,14 +3,14 @@
 use async_nats::jetstream::AckKind;
 use futures_util::StreamExt;
 use stepwell_bus::nats::Delivery;
-use stepwell_bus::{Patience, blobs};
+use stepwell_bus::{Backoff, blobs};
 
 use crate::{Recorder, retry_store};
 
 const CHUNKS_PER_WRITE: usize = 32;
 
 pub(crate) async fn run(recorder: &Recorder) -> anyhow::Result<()> {
-    let mut backoff = Patience::new("move large values to the store");
+    let mut backoff = Backoff::new("move large values to the store");
     loop {
         let Err(error) = move_chunks(recorder).await;
         backoff.pause(error).await;

@@ -42,12 +42,12 @@ impl Expiry {
         self.0.borrow().as_ref().map(|limits| limits.retention)
     }
 
-    pub fn keeps_run(&self, run: &Run) -> bool {
-        self.retention().is_none_or(|retention| retention.keeps_run(run.ended_at(), Timestamp::now()))
+    pub fn retains_run(&self, run: &Run) -> bool {
+        self.retention().is_none_or(|retention| retention.retains_run(run.ended_at(), Timestamp::now()))
     }
 
-    pub fn keeps_letter(&self, letter: &DeadLetter) -> bool {
-        self.retention().is_none_or(|retention| retention.keeps_payload(Some(letter.at), Timestamp::now()))
+    pub fn retains_letter(&self, letter: &DeadLetter) -> bool {
+        self.retention().is_none_or(|retention| retention.retains_payload(Some(letter.at), Timestamp::now()))
     }
 }
 

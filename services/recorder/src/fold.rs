@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use anyhow::{Context as _, ensure};
 use stepwell_ambient::HashMap;
-use stepwell_model::{Checkpoint, Commit, Event, Fact, Position, Run, RunId, Shard, Snapshot};
+use stepwell_model::{Checkpoint, Commit, HistoryEvent, JournalEvent, Position, Run, RunId, Shard, Snapshot};
 use stepwell_store::{Batch, RunChange};
 
 use crate::key_value::KvWrites;
@@ -19,36 +19,36 @@ pub(crate) async fn fold(
     let mut changes = Snapshot::default();
     // Runs are listed in the order of their first journal event, which for new runs is the order of the store's
     // indexes.
-    let mut histories: Vec<(RunId, u32, Vec<Fact>)> = Vec::new();
+    let mut histories: Vec<(RunId, u32, Vec<HistoryEvent>)> = Vec::new();
     let mut index_of_run = HashMap::<RunId, usize>::default();
     let mut entries = KvWrites::default();
     for (position, commit) in commits {
         batch.checkpoint = Checkpoint { position, at: commit.at };
         for event in commit.events {
-            batch.upkeep.note(&event, position, commit.at);
+            batch.retention_changes.add_journal_event(&event, position, commit.at);
             match event {
-                Event::Run { id, index, facts } => match index_of_run.entry(id) {
-                    Entry::Occupied(entry) => histories[*entry.get()].2.extend(facts),
+                JournalEvent::Run { id, index, events } => match index_of_run.entry(id) {
+                    Entry::Occupied(entry) => histories[*entry.get()].2.extend(events),
                     Entry::Vacant(entry) => {
                         entry.insert(histories.len());
-                        histories.push((id, index, facts));
+                        histories.push((id, index, events));
                     }
                 },
-                Event::DeadLetter(letter) => batch.dead_letters.push(*letter),
-                Event::Receipt { key, at, lasting, receipt } => {
-                    entries.add_idempotency_record(key, position, (!lasting).then_some(at), receipt)
+                JournalEvent::DeadLetter(letter) => batch.dead_letters.push(*letter),
+                JournalEvent::IdempotencyRecord { key, at, lasting, idempotency_record } => {
+                    entries.add_idempotency_record(key, position, (!lasting).then_some(at), idempotency_record)
                 }
-                Event::State { key, change } => entries.add_state_change(key, position, change),
-                other => changes.note(&other),
+                JournalEvent::State { key, change } => entries.add_state_change(key, position, change),
+                other => changes.apply(&other),
             }
         }
     }
 
-    batch.cells = entries.finish(recorder).await;
+    batch.kv_entries = entries.finish(recorder).await;
     let existing_ids: Vec<RunId> = histories.iter().filter(|(_, index, _)| *index > 0).map(|(id, ..)| *id).collect();
     let mut existing_runs = retry_store(|| recorder.store.runs(existing_ids.clone())).await.into_iter();
-    for (id, index, facts) in histories {
-        let run = if index == 0 { Run::begin(id, &facts[0]) } else { existing_runs.next().flatten() };
+    for (id, index, events) in histories {
+        let run = if index == 0 { Run::from_first_event(id, &events[0]) } else { existing_runs.next().flatten() };
         let mut run = run.with_context(|| format!("the store lacks run {id}, which the journal goes on with"))?;
         ensure!(
             run.length >= index,
@@ -56,13 +56,13 @@ pub(crate) async fn fold(
             run.length
         );
         // An interrupted write may have stored some of these history events already.
-        let facts: Vec<Fact> = facts.into_iter().skip((run.length - index) as usize).collect();
-        for fact in &facts {
-            run.apply(fact);
+        let events: Vec<HistoryEvent> = events.into_iter().skip((run.length - index) as usize).collect();
+        for history_event in &events {
+            run.apply(history_event);
         }
-        changes.note_run(&run);
-        if !facts.is_empty() {
-            batch.runs.push(RunChange { run, facts });
+        changes.apply_run(&run);
+        if !events.is_empty() {
+            batch.runs.push(RunChange { run, events });
         }
     }
     Ok((batch, changes))

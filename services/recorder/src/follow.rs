@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use prometheus::Histogram;
-use stepwell_bus::journal::{Broken, Journal, Reader, Standing};
-use stepwell_bus::persist;
+use stepwell_bus::journal::{Journal, JournalContinuity, JournalError, Reader};
+use stepwell_bus::retry_forever;
 use stepwell_model::messages::Progress;
 use stepwell_model::{Checkpoint, Commit, Position, Snapshot};
 use stepwell_telemetry::seconds_histogram;
@@ -45,11 +45,11 @@ pub(crate) async fn run(recorder: &Recorder, assignment: &ShardAssignment) -> an
     loop {
         let mut checkpoint = retry_store(|| recorder.store.checkpoint(shard)).await;
         let journal = Journal::open(&recorder.bus, shard).await;
-        let continuity = journal.standing(checkpoint.position).await;
-        if !matches!(continuity, Ok(Standing::Continues { .. })) && is_overtaken(checkpoint).await {
+        let continuity = journal.continuity(checkpoint.position).await;
+        if !matches!(continuity, Ok(JournalContinuity::Continues { .. })) && is_overtaken(checkpoint).await {
             continue;
         }
-        let Standing::Continues { lineage: origin, read, .. } = continuity? else {
+        let JournalContinuity::Continues { origin, read, .. } = continuity? else {
             if !sole && !has_waited {
                 has_waited = true;
                 tokio::time::sleep(LEASE_EXPIRY_WAIT).await;
@@ -68,14 +68,14 @@ pub(crate) async fn run(recorder: &Recorder, assignment: &ShardAssignment) -> an
             let (commits, bytes, broken) = gather(&mut reader, assignment).await;
             if !commits.is_empty() {
                 checkpoint = match write(recorder, assignment, &mut lease, commits).await {
-                    Err(error) if error.is::<Broken>() => break Broken::Lost,
-                    Err(_) if is_overtaken(checkpoint).await => break Broken::Taken,
+                    Err(error) if error.is::<JournalError>() => break JournalError::Lost,
+                    Err(_) if is_overtaken(checkpoint).await => break JournalError::Taken,
                     written => written?,
                 };
                 publish_progress(checkpoint, false);
                 let journal = journal.clone();
                 trimmer.recorded(checkpoint.position, bytes, move |sequence| async move {
-                    persist("trim the journal", || journal.trim(sequence)).await;
+                    retry_forever("trim the journal", || journal.trim(sequence)).await;
                 });
             }
             if let Some(broken) = broken {
@@ -83,17 +83,20 @@ pub(crate) async fn run(recorder: &Recorder, assignment: &ShardAssignment) -> an
             }
         };
         match broken {
-            Broken::Gap { .. } if is_overtaken(checkpoint).await => {}
-            Broken::Gap { .. } => anyhow::bail!("{broken}; the store lacks what it once had, so check its URL"),
-            Broken::Unreadable { .. } => return Err(broken.into()),
-            Broken::Lost | Broken::Taken => tokio::time::sleep(LOST_JOURNAL_RETRY_DELAY).await,
+            JournalError::Gap { .. } if is_overtaken(checkpoint).await => {}
+            JournalError::Gap { .. } => anyhow::bail!("{broken}; the store lacks what it once had, so check its URL"),
+            JournalError::Unreadable { .. } => return Err(broken.into()),
+            JournalError::Lost | JournalError::Taken => tokio::time::sleep(LOST_JOURNAL_RETRY_DELAY).await,
         }
     }
 }
 
 /// Reads the commits for one write. Returns the commits, their size in bytes, and the error if the journal broke off.
 /// Commits that were read before the error are returned too.
-async fn gather(reader: &mut Reader, assignment: &ShardAssignment) -> (Vec<(Position, Commit)>, usize, Option<Broken>) {
+async fn gather(
+    reader: &mut Reader,
+    assignment: &ShardAssignment,
+) -> (Vec<(Position, Commit)>, usize, Option<JournalError>) {
     let mut commits = Vec::new();
     let mut bytes = 0;
     let mut deadline =

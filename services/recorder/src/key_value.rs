@@ -6,8 +6,8 @@ use anyhow::Result;
 use stepwell_ambient::HashMap;
 use stepwell_model::messages::Listing;
 use stepwell_model::{
-    Cell, Change, Content, Digest, Evidence, Name, Position, Receipt, RunFilter, StateKey, Timestamp, Wanted,
-    state_value,
+    Digest, IdempotencyRecord, KvEntry, KvValue, LookupRequest, LookupResult, Name, Position, RunFilter, StateChange,
+    StateKey, Timestamp, state_value,
 };
 
 use crate::{Recorder, retry_store};
@@ -18,38 +18,45 @@ const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 /// Collects the key-value entries of one write to the store.
 #[derive(Default)]
 pub(crate) struct KvWrites {
-    entries: Vec<Cell>,
-    changes: HashMap<Digest, (StateKey, Vec<(Position, Change)>)>,
+    entries: Vec<KvEntry>,
+    changes: HashMap<Digest, (StateKey, Vec<(Position, StateChange)>)>,
 }
 
 impl KvWrites {
     /// Adds an idempotency record. Without `at`, the record lasts as long as the run that it refers to.
-    pub fn add_idempotency_record(&mut self, id: Digest, position: Position, at: Option<Timestamp>, receipt: Receipt) {
-        self.entries.push(Cell {
+    pub fn add_idempotency_record(
+        &mut self,
+        id: Digest,
+        position: Position,
+        at: Option<Timestamp>,
+        idempotency_record: IdempotencyRecord,
+    ) {
+        self.entries.push(KvEntry {
             id,
             position,
-            expires: at.map(|at| (at + IDEMPOTENCY_WINDOW).max(receipt.kept_until.unwrap_or_default())),
-            content: Content::Receipt(receipt),
+            expires: at.map(|at| (at + IDEMPOTENCY_WINDOW).max(idempotency_record.retained_until.unwrap_or_default())),
+            value: KvValue::IdempotencyRecord(idempotency_record),
         });
     }
 
-    pub fn add_state_change(&mut self, key: StateKey, position: Position, change: Change) {
-        self.changes.entry(key.cell()).or_insert_with(|| (key, Vec::new())).1.push((position, change));
+    pub fn add_state_change(&mut self, key: StateKey, position: Position, change: StateChange) {
+        self.changes.entry(key.entry_id()).or_insert_with(|| (key, Vec::new())).1.push((position, change));
     }
 
     /// Returns the entries to write. Each entry stores the position of its last change, so repeating a write does not
     /// apply a change twice.
-    pub async fn finish(mut self, recorder: &Recorder) -> Vec<Cell> {
+    pub async fn finish(mut self, recorder: &Recorder) -> Vec<KvEntry> {
         let (ids, changes): (Vec<Digest>, Vec<_>) = self.changes.into_iter().unzip();
-        let before = if ids.is_empty() { Vec::new() } else { retry_store(|| recorder.store.cells(ids.clone())).await };
+        let before =
+            if ids.is_empty() { Vec::new() } else { retry_store(|| recorder.store.kv_entries(ids.clone())).await };
         for ((id, (key, changes)), before) in ids.into_iter().zip(changes).zip(before) {
             let position = changes.last().expect("a key is here for a change").0;
             if before.as_ref().is_none_or(|before| before.position < position) {
-                self.entries.push(Cell {
+                self.entries.push(KvEntry {
                     id,
                     position,
                     expires: None,
-                    content: Content::State { key, json: state_value(before, &changes) },
+                    value: KvValue::State { key, json: state_value(before, &changes) },
                 });
             }
         }
@@ -62,9 +69,9 @@ impl KvWrites {
 pub(crate) async fn look_up(
     Recorder { store, expiry, .. }: &Recorder,
     organization: &Name,
-    requests: Vec<Wanted>,
+    requests: Vec<LookupRequest>,
     checked: Position,
-) -> Result<Vec<Evidence>> {
+) -> Result<Vec<LookupResult>> {
     let find_latest_run = async |workflow_id: String| {
         let listing = Listing { organization: organization.clone(), limit: 1, cursor: None, fresh_to: (0, checked) };
         let page = store
@@ -73,33 +80,34 @@ pub(crate) async fn look_up(
                 RunFilter { workflow_id: Some(workflow_id), include_test: Some(true), ..RunFilter::default() },
             )
             .await?;
-        anyhow::Ok(page.items.first().filter(|run| expiry.keeps_run(run)).map(|run| (run.id, run.status())))
+        anyhow::Ok(page.items.first().filter(|run| expiry.retains_run(run)).map(|run| (run.id, run.status())))
     };
     let ids: Vec<String> = requests.iter().flat_map(|request| request.workflow_ids.clone()).collect();
     let mut latest_runs = Vec::new();
     for group in ids.chunks(8) {
         latest_runs.extend(futures_util::future::try_join_all(group.iter().cloned().map(&find_latest_run)).await?);
     }
-    let entries = store.cells(requests.iter().flat_map(|request| request.receipts.clone()).collect()).await?;
+    let entries =
+        store.kv_entries(requests.iter().flat_map(|request| request.idempotency_records.clone()).collect()).await?;
     let runs = store.runs(requests.iter().flat_map(|request| request.runs.clone()).collect()).await?;
 
-    let mut receipts = entries.into_iter().map(|entry| {
+    let mut idempotency_records = entries.into_iter().map(|entry| {
         let entry = entry.filter(|entry| entry.expires.is_none_or(|at| at > Timestamp::now()))?;
-        match entry.content {
-            Content::Receipt(receipt) => Some(receipt),
-            Content::State { .. } => None,
+        match entry.value {
+            KvValue::IdempotencyRecord(idempotency_record) => Some(idempotency_record),
+            KvValue::State { .. } => None,
         }
     });
     let mut runs = runs
         .into_iter()
-        .map(|run| Some(run.filter(|run| run.organization == *organization && expiry.keeps_run(run))?.standing()));
+        .map(|run| Some(run.filter(|run| run.organization == *organization && expiry.retains_run(run))?.summary()));
     let mut latest_runs = latest_runs.into_iter();
-    let evidence = requests.into_iter().map(|request| Evidence {
-        checked,
-        receipts: request.receipts.into_iter().zip(&mut receipts).collect(),
+    let lookup_result = requests.into_iter().map(|request| LookupResult {
+        position: checked,
+        idempotency_records: request.idempotency_records.into_iter().zip(&mut idempotency_records).collect(),
         workflow_ids: request.workflow_ids.into_iter().zip(&mut latest_runs).collect(),
         runs: request.runs.into_iter().zip(&mut runs).collect(),
-        judgements: request.judgements,
+        check_results: request.check_results,
     });
-    Ok(evidence.collect())
+    Ok(lookup_result.collect())
 }

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use stepwell_bus::journal::{Broken, Journal};
-use stepwell_bus::persist;
+use stepwell_bus::journal::{Journal, JournalError};
+use stepwell_bus::retry_forever;
 use tokio::time::Instant;
 
 const VALID_FOR: Duration = Duration::from_secs(1);
@@ -28,10 +28,10 @@ impl Lease {
     }
 
     /// Renews the lease if it has expired. Call this just before each write of commits up to `sequence`.
-    pub async fn check(&mut self, sequence: u64) -> Result<(), Broken> {
+    pub async fn check(&mut self, sequence: u64) -> Result<(), JournalError> {
         if self.renewed.is_some_and(|renewed| renewed.elapsed() >= VALID_FOR) {
             let requested_at = Instant::now();
-            persist("find the journal's end", || self.journal.reaches(sequence)).await?;
+            retry_forever("find the journal's end", || self.journal.end_if_reaches(sequence)).await?;
             self.renewed = Some(requested_at);
         }
         Ok(())

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use futures_util::future;
 use prometheus::IntCounter;
-use stepwell_bus::{Bus, persist};
+use stepwell_bus::{Bus, retry_forever};
 use stepwell_model::Shard;
 use stepwell_store::Store;
 use stepwell_telemetry::{Flag, counter};
@@ -73,5 +73,5 @@ pub async fn run(
 
 /// Calls the store until it succeeds.
 async fn retry_store<T, F: Future<Output = anyhow::Result<T>>>(mut call: impl FnMut() -> F) -> T {
-    persist("use the store", || futures_util::TryFutureExt::inspect_err(call(), |_| STORE_ERRORS.inc())).await
+    retry_forever("use the store", || futures_util::TryFutureExt::inspect_err(call(), |_| STORE_ERRORS.inc())).await
 }

@@ -9,8 +9,8 @@ use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::records::QUERY_TIMEOUT;
 use stepwell_bus::{Service, subjects};
 use stepwell_model::messages::{
-    Diagnose, ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, LookUp, Progress, Query, Question,
-    ReadCell, ReadChunk, ReadHistory, ReadProgress, ReadRun,
+    Diagnose, ListDeadLetters, ListKvEntries, ListRuns, ListSnapshots, Listing, LookUp, Progress, Query,
+    QueryWithAnswer, ReadChunk, ReadHistory, ReadKvEntry, ReadProgress, ReadRun,
 };
 use stepwell_model::{DeadLetter, Page, Position, Run, Shard, codec};
 use stepwell_telemetry::Flag;
@@ -51,7 +51,7 @@ pub(crate) async fn serve(recorder: &Arc<Recorder>, ready: &Flag) -> Result<()> 
     Ok(())
 }
 
-fn encode<Q: Question>(answer: Q::Answer) -> Bytes {
+fn encode<Q: QueryWithAnswer>(answer: Q::Answer) -> Bytes {
     codec::encode(&Ok::<_, ()>(answer))
 }
 
@@ -67,28 +67,28 @@ async fn answer(recorder: &Recorder, query: Query) -> Result<Bytes> {
         Query::Diagnose(_) => encode::<Diagnose>(store.diagnose().await?),
         Query::ReadRun(ReadRun(id)) => {
             let run = store.runs(vec![id]).await?.pop().flatten();
-            encode::<ReadRun>(run.filter(|run| expiry.keeps_run(run)).map(Run::shown))
+            encode::<ReadRun>(run.filter(|run| expiry.retains_run(run)).map(Run::for_ingress))
         }
         Query::ReadHistory(ReadHistory { run, from }) => encode::<ReadHistory>(store.history(run, from).await?),
         Query::ReadChunk(ReadChunk(chunk)) => encode::<ReadChunk>(store.chunk(chunk).await?),
-        Query::LookUp(LookUp { shard, organization, wanted: requests }) => {
+        Query::LookUp(LookUp { shard, organization, requests }) => {
             let checked = progress(recorder, shard, Position::default()).await?.checkpoint.position;
             encode::<LookUp>(key_value::look_up(recorder, &organization, requests, checked).await?)
         }
-        Query::ReadCell(ReadCell(id)) => encode::<ReadCell>(store.cells(vec![id]).await?.pop().flatten()),
-        Query::ListCells(ListCells(after)) => {
-            let entries = store.list_cells(after, KV_ENTRIES_PER_PAGE).await?;
+        Query::ReadKvEntry(ReadKvEntry(id)) => encode::<ReadKvEntry>(store.kv_entries(vec![id]).await?.pop().flatten()),
+        Query::ListKvEntries(ListKvEntries(after)) => {
+            let entries = store.list_kv_entries(after, KV_ENTRIES_PER_PAGE).await?;
             let first_page = stepwell_model::pieces(&entries, BATCH_BYTES, codec::length).next().unwrap_or_default();
-            encode::<ListCells>(first_page.to_vec())
+            encode::<ListKvEntries>(first_page.to_vec())
         }
         Query::ListRuns(ListRuns { listing, filter }) => {
             let Page { items, next } = store.list_runs(wait_until_fresh(recorder, listing).await?, filter).await?;
-            let items = items.into_iter().filter(|run| expiry.keeps_run(run)).map(Run::listed).collect();
+            let items = items.into_iter().filter(|run| expiry.retains_run(run)).map(Run::for_list).collect();
             encode::<ListRuns>(Page { items, next }.fitting(Run::cursor))
         }
         Query::ListDeadLetters(ListDeadLetters(listing)) => {
             let mut page = store.list_dead_letters(wait_until_fresh(recorder, listing).await?).await?;
-            page.items.retain(|letter| expiry.keeps_letter(letter));
+            page.items.retain(|letter| expiry.retains_letter(letter));
             encode::<ListDeadLetters>(page.fitting(DeadLetter::cursor))
         }
     })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stepwell_model::{Checkpoint, Event, Restore, Shard, Snapshot};
+use stepwell_model::{Checkpoint, JournalEvent, Restore, Shard, Snapshot};
 use stepwell_store::{Batch, Store};
 
 use crate::snapshots::save_whole_snapshot;
@@ -18,9 +18,9 @@ pub async fn restore_shard(
 ) -> anyhow::Result<()> {
     let checkpoint = Checkpoint { position: checkpoint.position.restored(), ..checkpoint };
     let mut batch = Batch { shard, checkpoint, ..Batch::default() };
-    batch.upkeep.adopt(&snapshot, checkpoint.position, checkpoint.at);
+    batch.retention_changes.add_snapshot(&snapshot, checkpoint.position, checkpoint.at);
     pause_workflows(&mut snapshot);
-    snapshot.note(&Event::Restored(Restore { original_stopped, settled_at: None }));
+    snapshot.apply(&JournalEvent::Restored(Restore { original_stopped, settled_at: None }));
     save_whole_snapshot(store, shard, checkpoint.position, snapshot).await?;
     store.write(Arc::new(batch)).await
 }
@@ -30,11 +30,11 @@ pub async fn restore_shard(
 fn pause_workflows(snapshot: &mut Snapshot) {
     let mut pauses = Vec::new();
     for event in snapshot.settings() {
-        if let Event::VersionPublished { organization, workflow, .. } = event.clone() {
-            pauses.push(Event::WorkflowPaused { organization, workflow, paused: true });
+        if let JournalEvent::VersionPublished { organization, workflow, .. } = event.clone() {
+            pauses.push(JournalEvent::WorkflowPaused { organization, workflow, paused: true });
         }
     }
     for pause in &pauses {
-        snapshot.note(pause);
+        snapshot.apply(pause);
     }
 }

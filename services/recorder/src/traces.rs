@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use reqwest::Url;
 use serde_json::{Value, json};
-use stepwell_model::{Fact, FactKind, Failure, Finish, Run, SpanId, StepFact, Timestamp, Trace, TryId, label};
+use stepwell_model::{
+    AttemptId, Failure, HistoryEvent, HistoryEventKind, Run, SpanId, StepEvent, StepResult, Timestamp, Trace, label,
+};
 use stepwell_store::Batch;
 use tokio::sync::mpsc;
 
@@ -39,7 +41,7 @@ impl Exporter {
     pub fn export(&self, batch: &Batch) {
         for change in &batch.runs {
             let Some(trace) = change.run.trace.filter(|trace| trace.sampled) else { continue };
-            for span in change.facts.iter().filter_map(|fact| span(trace, &change.run, fact)) {
+            for span in change.events.iter().filter_map(|event| span(trace, &change.run, event)) {
                 self.0.try_send(span).ok();
             }
         }
@@ -47,7 +49,7 @@ impl Exporter {
 }
 
 /// Returns the span that this history event ends, if it ends a run or a step attempt.
-fn span(trace: Trace, run: &Run, fact: &Fact) -> Option<Value> {
+fn span(trace: Trace, run: &Run, event: &HistoryEvent) -> Option<Value> {
     let root = SpanId::of_run(run.id);
     let describe = |name: &str, id: SpanId, parent: SpanId, start_time: Timestamp, error: Option<&Failure>, detail| {
         let nanos = |time: Timestamp| format!("{}000", time.0);
@@ -58,26 +60,27 @@ fn span(trace: Trace, run: &Run, fact: &Fact) -> Option<Value> {
             "name": name,
             "kind": 1,
             "startTimeUnixNano": nanos(start_time),
-            "endTimeUnixNano": nanos(fact.at),
+            "endTimeUnixNano": nanos(event.at),
             "attributes": attributes([("stepwell.run.id", run.id.to_string()), ("stepwell.workflow", run.workflow.to_string()), detail]),
             // Only the error code is sent, because a message may contain users' data.
             "status": error.map_or(json!({}), |error| json!({ "code": 2, "message": label(error.code) })),
         })
     };
-    let (step, attempt, start_time, error) = match &fact.kind {
-        FactKind::Ended(_) => {
+    let (step, attempt, start_time, error) = match &event.kind {
+        HistoryEventKind::Ended(_) => {
             let status = ("stepwell.run.status", label(run.status()));
             return Some(describe(&run.workflow, root, trace.parent, run.started_at, run.error(), status));
         }
-        FactKind::Step { step, fact: StepFact::TryFailed { attempt, started_at, error, .. } } => {
+        HistoryEventKind::Step { step, event: StepEvent::AttemptFailed { attempt, started_at, error, .. } } => {
             (step, attempt, started_at, Some(error))
         }
-        FactKind::Step { step, fact: StepFact::Finished(Finish { attempt, started_at, outcome, .. }) } => {
-            (step, attempt, started_at, outcome.as_ref().err())
-        }
+        HistoryEventKind::Step {
+            step,
+            event: StepEvent::Finished(StepResult { attempt, started_at, outcome, .. }),
+        } => (step, attempt, started_at, outcome.as_ref().err()),
         _ => return None,
     };
-    let id = SpanId::of_try(run.id, &TryId { step: step.clone(), attempt: *attempt });
+    let id = SpanId::of_attempt(run.id, &AttemptId { step: step.clone(), attempt: *attempt });
     Some(describe(
         &step.name,
         id,

@@ -22,7 +22,7 @@ pub struct Ready {
 
 impl Ready {
     pub fn of(run: &Run) -> Self {
-        let rank = (run.claims > 0, run.terms().options.priority.unwrap_or(0), Reverse(run.due_since()));
+        let rank = (run.claims > 0, run.parameters().options.priority.unwrap_or(0), Reverse(run.due_since()));
         let organization = run.organization.clone();
         let workflow = run.workflow.clone();
         Self { rank, run: run.id, claim: run.claims + 1, since: Instant::now(), organization, workflow }

@@ -1,7 +1,7 @@
 //! Works out what the leader must do about a journal event, such as dispatch a run or notify another service.
 
 use stepwell_engine::State;
-use stepwell_model::{Awaited, Event, FactKind, Name, NodeId, RunId, TaskEnvironment};
+use stepwell_model::{Awaited, HistoryEventKind, JournalEvent, Name, NodeId, RunId, TaskEnvironment};
 
 use crate::watchers::holder;
 
@@ -13,7 +13,7 @@ pub enum Change {
     /// A task queue has a new task.
     Task { organization: Name, queue: Name },
     /// A run of an organization has ended with unread signals.
-    Leftovers(Name),
+    UnreadSignals(Name),
     Run {
         id: RunId,
         /// Whether the run may need an executor now, and has no dispatch.
@@ -47,28 +47,30 @@ impl Change {
 
     /// Returns the change that `event` causes. `state` is the state before the event. `reported` is the run whose
     /// holder sent the report that is being decided, if there is such a run.
-    pub fn of(event: &Event, state: &State, reported: Option<RunId>) -> Option<Self> {
-        let (id, facts) = match event {
-            Event::Run { id, facts, .. } => (*id, facts),
-            Event::OrganizationSet { organization, .. } => return Some(Self::Organization(organization.clone())),
-            Event::Leftovers(unread) if unread.letters == 0 => {
-                return Some(Self::Leftovers(unread.organization.clone()));
+    pub fn of(event: &JournalEvent, state: &State, reported: Option<RunId>) -> Option<Self> {
+        let (id, events) = match event {
+            JournalEvent::Run { id, events, .. } => (*id, events),
+            JournalEvent::OrganizationSet { organization, .. } => {
+                return Some(Self::Organization(organization.clone()));
             }
-            Event::SecretSet(secret) => return Some(Self::Secret(secret.organization.clone())),
+            JournalEvent::UnreadSignals(unread) if unread.letters == 0 => {
+                return Some(Self::UnreadSignals(unread.organization.clone()));
+            }
+            JournalEvent::SecretSet(secret) => return Some(Self::Secret(secret.organization.clone())),
             _ => return None,
         };
         let mut readied = false;
         let mut ended = false;
         let mut notify_holder = false;
-        for fact in facts {
-            match fact.kind {
-                FactKind::Accepted(_)
-                | FactKind::Admitted
-                | FactKind::Woken
-                | FactKind::HandedBack
-                | FactKind::HolderLost => readied = true,
+        for history_event in events {
+            match history_event.kind {
+                HistoryEventKind::Accepted(_)
+                | HistoryEventKind::Admitted
+                | HistoryEventKind::Woken
+                | HistoryEventKind::ClaimReleased
+                | HistoryEventKind::HolderLost => readied = true,
                 // This history event is always the only entry of its journal event, so returning early skips nothing.
-                FactKind::Registered(ref pending)
+                HistoryEventKind::Registered(ref pending)
                     if let Awaited::Task(task) = &pending.what
                         && task.lease.is_none() =>
                 {
@@ -78,12 +80,12 @@ impl Change {
                         queue: TaskEnvironment::of(run).queue_key(&task.queue),
                     });
                 }
-                FactKind::Resumed => {
+                HistoryEventKind::Resumed => {
                     readied = true;
                     notify_holder = true;
                 }
-                FactKind::Arrived(_) | FactKind::Paused => notify_holder = true,
-                FactKind::Ended(_) => {
+                HistoryEventKind::MessageReceived(_) | HistoryEventKind::Paused => notify_holder = true,
+                HistoryEventKind::Ended(_) => {
                     ended = true;
                     if reported != Some(id) {
                         notify_holder = true;

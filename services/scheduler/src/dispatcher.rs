@@ -7,9 +7,9 @@
 use std::time::Duration;
 
 use stepwell_ambient::HashMap;
-use stepwell_bus::{Bus, persist, subjects, work};
+use stepwell_bus::{Bus, retry_forever, subjects, work};
 use stepwell_engine::State;
-use stepwell_model::messages::{Dispatch, Notice};
+use stepwell_model::messages::{Dispatch, ExecutorNotification};
 use stepwell_model::{DEFAULT_POOL, Name, Run, RunId, Shard, Timestamp, codec};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -101,10 +101,10 @@ impl Dispatcher {
         for ready in runs {
             let pool = state.pool_of(&ready.organization);
             let Some(run) = run_if_still_ready(&ready, state) else { continue };
-            match run.kept_by.filter(|executor| liveness.reserve_slot(*executor, &pool)) {
+            match run.cached_by.filter(|executor| liveness.reserve_slot(*executor, &pool)) {
                 Some(_) if self.published.contains_key(&ready.run) => {}
                 Some(executor) => {
-                    notifications.notify_executor(executor, Notice::Resume(dispatch(self.shard, &ready)));
+                    notifications.notify_executor(executor, ExecutorNotification::Resume(dispatch(self.shard, &ready)));
                     self.published.insert(ready.run, Published { ready, at: Instant::now(), pool: None });
                 }
                 None => self.pool(pool).backlog.push(ready),
@@ -184,6 +184,6 @@ fn dispatch(shard: Shard, ready: &Ready) -> Dispatch {
 
 async fn inspect(bus: &Bus, pool: &str) -> StreamStatus {
     let inspected_at = Instant::now();
-    let consumer = persist("set up the work queue", || work::create(bus, pool)).await.state();
+    let consumer = retry_forever("set up the work queue", || work::create(bus, pool)).await.state();
     StreamStatus { created: consumer.created, empty_at: (consumer.undelivered == 0).then_some(inspected_at) }
 }

@@ -7,12 +7,14 @@ use async_nats::{Message, Subject};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::{FutureExt, StreamExt};
-use stepwell_bus::journal::{Journal, Lineage, records_of};
+use stepwell_bus::journal::{GenerationOrigin, Journal, records_of};
 use stepwell_bus::link::{Answers, BATCH_BYTES, Batch};
 use stepwell_bus::{Bus, Service, subjects};
-use stepwell_engine::{Context, Decider, Due, State};
-use stepwell_model::messages::{Command, Progress};
-use stepwell_model::{CommitBuffer, Digest, Event, Limits, NodeId, Phase, Position, RunId, Shard, Timestamp, codec};
+use stepwell_engine::{Decider, DecisionContext, Due, State};
+use stepwell_model::messages::{Progress, SchedulerCommand};
+use stepwell_model::{
+    CommitBuffer, Digest, JournalEvent, Limits, NodeId, Phase, Position, RunId, Shard, Timestamp, codec,
+};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -39,7 +41,7 @@ struct Leader {
     bus: Bus,
     shard: Shard,
     journal: Journal,
-    origin: Lineage,
+    origin: GenerationOrigin,
     lease: Lease,
     vault: stepwell_vault::Vault,
     maskers: crate::secrets::Maskers,
@@ -155,7 +157,7 @@ impl Leader {
     }
 
     async fn resign(&mut self, append: Option<Append>) -> anyhow::Result<()> {
-        self.commit(Event::Lease(None));
+        self.commit(JournalEvent::Lease(None));
         if let Some(in_flight) = append {
             self.synced(in_flight.await?).await?;
         }
@@ -180,7 +182,7 @@ impl Leader {
     /// because everything that the answers depend on is synced, and the lease shows that it is current.
     async fn flush(&mut self) -> anyhow::Result<Option<Append>> {
         if self.pending_commit.bytes() == 0 && self.lease.has_expired() {
-            self.commit(Event::Lease(Some(self.bus.node)));
+            self.commit(JournalEvent::Lease(Some(self.bus.node)));
         }
         let append = self.append();
         if append.is_none() {
@@ -255,7 +257,7 @@ impl Leader {
             if reply_bytes >= BATCH_BYTES || self.pending_commit.bytes() >= COMMIT_BYTES {
                 break;
             }
-            let command = codec::decode::<Command>(command).ok();
+            let command = codec::decode::<SchedulerCommand>(command).ok();
             let command = command.filter(|command| !from_executor || command.is_open_to_executors());
             let reply = command.map(|command| self.execute(command, batch.sender)).unwrap_or_default();
             reply_bytes += reply.len();
@@ -264,10 +266,10 @@ impl Leader {
         self.pending_effects.answers.push((inbox, replies));
     }
 
-    fn execute(&mut self, command: Command, sender: NodeId) -> Bytes {
+    fn execute(&mut self, command: SchedulerCommand, sender: NodeId) -> Bytes {
         let watched = self.watchers.before(&command, sender, &self.state);
-        let report = if let Command::Report(report) = &command { Some(report) } else { None };
-        if report.and_then(|report| report.facts.last()).is_some_and(|last| last.kind.releases()) {
+        let report = if let SchedulerCommand::Report(report) = &command { Some(report) } else { None };
+        if report.and_then(|report| report.events.last()).is_some_and(|last| last.kind.ends_claim()) {
             self.liveness.released(sender);
         }
         let reported = report.map(|report| report.run);
@@ -287,7 +289,7 @@ impl Leader {
         self.decide(silent_after, None, |decider| decider.tick(due))
     }
 
-    fn commit(&mut self, event: Event) {
+    fn commit(&mut self, event: JournalEvent) {
         self.decide(liveness::SILENT_AFTER, None, |decider| decider.emit(event));
     }
 
@@ -300,15 +302,15 @@ impl Leader {
         work: impl FnOnce(&mut Decider) -> T,
     ) -> T {
         let mut changes = std::mem::take(&mut self.changes);
-        let context = Context {
+        let context = DecisionContext {
             now: Timestamp::now(),
             position: self.next,
             limits: &self.limits,
             is_silent: &|executor| self.liveness.silence(executor) >= silent_after,
             random: &Digest::random,
-            holds_starts: self.throttle.holds_starts(self.state.counts().unrecorded_bytes, Instant::now()),
+            delays_starts: self.throttle.holds_starts(self.state.counts().unrecorded_bytes, Instant::now()),
         };
-        let journal = &mut |event: &Event, state: &State| {
+        let journal = &mut |event: &JournalEvent, state: &State| {
             self.pending_commit.push(event);
             METRICS.count(event, state);
             changes.extend(Change::of(event, state, reported));
@@ -340,7 +342,7 @@ impl Leader {
                 self.watchers.secrets_changed(self.shard, self.next, notifications);
             }
             Change::Task { organization, queue } => self.watchers.has_tasks((organization, queue), notifications),
-            Change::Leftovers(organization) => self.watchers.has_leftovers(organization, notifications),
+            Change::UnreadSignals(organization) => self.watchers.has_unread_signals(organization, notifications),
             Change::Run { id, readied, ended, holder_to_notify } => {
                 let Some(run) = state.run(id) else { return };
                 let wants_executor = state.wants_executor(run);
@@ -351,7 +353,7 @@ impl Leader {
                     ready.push(Ready::of(run));
                 }
                 if let Some(executor) = holder_to_notify
-                    && !matches!(run.phase, Phase::Ready | Phase::InLine(_) | Phase::Waiting(_))
+                    && !matches!(run.phase, Phase::Ready | Phase::Queued(_) | Phase::Waiting(_))
                 {
                     self.watchers.notify_holder(executor, id, notifications);
                 }
@@ -391,7 +393,7 @@ impl Leader {
         }
         // The store expires data by the time of the last commit, and a sole leader makes no commits to renew its lease.
         if self.pending_commit.bytes() == 0 && self.lease.age() >= self.limits.retention.grace() / 4 {
-            self.commit(Event::Lease(Some(self.bus.node)));
+            self.commit(JournalEvent::Lease(Some(self.bus.node)));
         }
         self.stamps.forget_old();
         self.dispatcher.find_lost(&self.state);

@@ -20,7 +20,7 @@ mod watchers;
 
 use futures_util::future;
 use stepwell_bus::Bus;
-use stepwell_bus::journal::Broken;
+use stepwell_bus::journal::JournalError;
 use stepwell_model::{Limits, Shard};
 use stepwell_telemetry::{Flag, Readiness};
 use tokio_util::sync::CancellationToken;
@@ -67,9 +67,9 @@ async fn serve(bus: Bus, shard: Shard, settings: Settings, ready: Flag, stop: Ca
         ready.set(false);
         // A deposed leader's state includes events that never reached the journal, so the shard is reloaded from the
         // store.
-        match ended.map_err(anyhow::Error::downcast::<Broken>) {
+        match ended.map_err(anyhow::Error::downcast::<JournalError>) {
             Ok(()) => return Ok(()),
-            Err(Ok(unreadable @ Broken::Unreadable { .. })) => return Err(unreadable.into()),
+            Err(Ok(unreadable @ JournalError::Unreadable { .. })) => return Err(unreadable.into()),
             Err(Ok(broken)) => tracing::warn!(shard, "loading the shard again: {broken}"),
             Err(Err(error)) => return Err(error),
         }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use prometheus::{GaugeVec, Histogram, IntCounter, IntCounterVec};
 use stepwell_engine::State;
-use stepwell_model::{Code, Event, Fact, FactKind, Finish, RunId, Shard, StepFact, label};
+use stepwell_model::{Code, HistoryEvent, HistoryEventKind, JournalEvent, RunId, Shard, StepEvent, StepResult, label};
 use stepwell_telemetry::{counter, counter_by, gauge_by, seconds_histogram};
 use tokio::time::Instant;
 
@@ -24,10 +24,10 @@ type Reading = fn(&Observation) -> f64;
 /// The name, help text and reading of each gauge that only a shard's leader can report.
 const GAUGES: [(&str, &str, Reading); 9] = [
     ("line_runs", "Runs that a limit or a paused workflow holds back", |observed| {
-        observed.state.counts().in_line as f64
+        observed.state.counts().in_admission_queue as f64
     }),
     ("line_oldest_seconds", "The age of the oldest of those", |observed| {
-        observed.state.oldest_in_line().map_or(0.0, |since| stepwell_model::Timestamp::now().since(since).as_secs_f64())
+        observed.state.oldest_queued().map_or(0.0, |since| stepwell_model::Timestamp::now().since(since).as_secs_f64())
     }),
     ("ready_runs", "Runs that wait for an executor", |observed| observed.dispatcher.backlog().0 as f64),
     ("ready_oldest_seconds", "How long the oldest of those has waited", |observed| {
@@ -95,15 +95,15 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 
 impl Metrics {
     /// Counts a journal event. `state` is the state before the event.
-    pub fn count(&self, event: &Event, state: &State) {
+    pub fn count(&self, event: &JournalEvent, state: &State) {
         match event {
-            Event::Run { id, facts, .. } => {
-                for fact in facts {
-                    self.count_fact(*id, &fact.kind);
+            JournalEvent::Run { id, events, .. } => {
+                for history_event in events {
+                    self.count_event(*id, &history_event.kind);
                 }
-                self.count_unknown_effects(*id, facts, state);
+                self.count_unknown_effects(*id, events, state);
             }
-            Event::DeadLetter(letter) => {
+            JournalEvent::DeadLetter(letter) => {
                 tracing::warn!(event = ?letter.event, "an event could not be used; see `stepwell dead-letters`");
                 self.dead_letters.inc();
             }
@@ -111,32 +111,34 @@ impl Metrics {
         }
     }
 
-    fn count_unknown_effects(&self, run_id: RunId, facts: &[Fact], state: &State) {
+    fn count_unknown_effects(&self, run_id: RunId, events: &[HistoryEvent], state: &State) {
         let Some(run) = state.run(run_id) else { return };
-        let count = run.new_unknown_effects(facts);
+        let count = run.new_unknown_effects(events);
         if count > 0 {
             tracing::warn!(%run_id, count, "a change may or may not have taken effect; see the run's unknownEffects");
             self.unknown_effects.inc_by(count as u64);
         }
     }
 
-    fn count_fact(&self, run_id: RunId, fact: &FactKind) {
+    fn count_event(&self, run_id: RunId, event: &HistoryEventKind) {
         let step = |outcome| self.steps.with_label_values(&[outcome]).inc();
-        match fact {
-            FactKind::Accepted(_) => self.accepted.inc(),
-            FactKind::HolderLost => {
+        match event {
+            HistoryEventKind::Accepted(_) => self.accepted.inc(),
+            HistoryEventKind::HolderLost => {
                 tracing::warn!(%run_id, "the executor of a run went silent");
                 self.restarts.inc();
             }
-            FactKind::Step { fact: StepFact::TryFailed { .. }, .. } => step("retried"),
-            FactKind::Step { fact: StepFact::Finished(Finish { outcome: Ok(_), .. }), .. } => step("completed"),
-            FactKind::Step { fact: StepFact::Finished(Finish { outcome: Err(error), .. }), .. } => {
+            HistoryEventKind::Step { event: StepEvent::AttemptFailed { .. }, .. } => step("retried"),
+            HistoryEventKind::Step { event: StepEvent::Finished(StepResult { outcome: Ok(_), .. }), .. } => {
+                step("completed")
+            }
+            HistoryEventKind::Step { event: StepEvent::Finished(StepResult { outcome: Err(error), .. }), .. } => {
                 step("failed");
                 if error.code == Code::OutcomeUnknown {
                     self.unknown_outcomes.inc();
                 }
             }
-            FactKind::Ended(ending) => {
+            HistoryEventKind::Ended(ending) => {
                 let status = label(ending.status());
                 tracing::debug!(%run_id, status, "a run ended");
                 self.runs.with_label_values(&[status]).inc();
@@ -150,7 +152,7 @@ impl Metrics {
         let shard = shard.to_string();
         let counts = observed.state.counts();
         self.leader.with_label_values(&[&shard]).set(1.0);
-        let open_counts = [counts.queued + counts.in_line, counts.running, counts.sleeping, counts.held];
+        let open_counts = [counts.queued + counts.in_admission_queue, counts.running, counts.sleeping, counts.held];
         for (status, count) in OPEN_STATUSES.into_iter().zip(open_counts) {
             self.open_runs.with_label_values(&[&shard, status]).set(count as f64);
         }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use stepwell_ambient::HashMap;
 use stepwell_bus::link::BATCH_BYTES;
 use stepwell_bus::{Bus, Service, subjects};
-use stepwell_model::messages::{Notice, Tidings};
+use stepwell_model::messages::{ExecutorNotification, IngressNotification};
 use stepwell_model::{NodeId, Run, codec};
 use stepwell_vault::{Masker, Reader};
 
@@ -18,11 +18,11 @@ pub struct Notifications {
 }
 
 impl Notifications {
-    pub fn notify_ingress(&mut self, ingress: NodeId, tidings: Tidings<&Run>) {
-        self.to_ingresses.entry(ingress).or_default().push(codec::encode(&tidings));
+    pub fn notify_ingress(&mut self, ingress: NodeId, notification: IngressNotification<&Run>) {
+        self.to_ingresses.entry(ingress).or_default().push(codec::encode(&notification));
     }
 
-    pub fn notify_executor(&mut self, executor: NodeId, notification: Notice) {
+    pub fn notify_executor(&mut self, executor: NodeId, notification: ExecutorNotification) {
         self.to_executors.entry(executor).or_default().push(codec::encode(&notification));
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex};
 
 use prometheus::GaugeVec;
-use stepwell_model::messages::QueueStand;
+use stepwell_model::messages::QueueStats;
 use stepwell_model::{Name, Shard, TaskEnvironment, Timestamp};
 use stepwell_telemetry::gauge_by;
 
@@ -12,7 +12,7 @@ use stepwell_telemetry::gauge_by;
 /// with the most waiting tasks are reported.
 const QUEUES_MAX: usize = 200;
 
-type Reading = fn(&QueueStand) -> f64;
+type Reading = fn(&QueueStats) -> f64;
 
 const READINGS: [(&str, &str, Reading); 4] = [
     ("tasks_waiting", "Tasks that wait for a worker", |queue| queue.waiting as f64),
@@ -28,7 +28,7 @@ static GAUGES: LazyLock<[GaugeVec; 4]> =
 static SHOWN: Mutex<BTreeMap<Shard, BTreeSet<[Name; 2]>>> = Mutex::new(BTreeMap::new());
 
 /// Sets the gauges of `queues`, and removes the gauges of any other queue that the shard reported before.
-pub fn show<'a>(shard: Shard, queues: impl Iterator<Item = (&'a Name, QueueStand)>) {
+pub fn show<'a>(shard: Shard, queues: impl Iterator<Item = (&'a Name, QueueStats)>) {
     // A test run that waits for a worker must not raise an alert or add production workers.
     let queues = queues.filter(|(_, queue)| queue.environment == TaskEnvironment::Production);
     let mut queues = Vec::from_iter(queues);

@@ -8,9 +8,9 @@ use stepwell_vault::{Masker, Vault};
 
 /// Decrypts the secret in a reply to `ReadSecret`. Any other reply is returned unchanged.
 pub(crate) fn decrypt_reply(vault: &Vault, reply: Reply) -> Reply {
-    let Reply::ReadSecret(SecretRead::Sealed(secret)) = reply else { return reply };
-    let Secret { organization, name, sealed: ciphertext, .. } = *secret;
-    let value = ciphertext.and_then(|ciphertext| vault.open(&organization, &name, &ciphertext));
+    let Reply::ReadSecret(SecretRead::Encrypted(secret)) = reply else { return reply };
+    let Secret { organization, name, encrypted: ciphertext, .. } = *secret;
+    let value = ciphertext.and_then(|ciphertext| vault.decrypt(&organization, &name, &ciphertext));
     Reply::ReadSecret(value.map_or(SecretRead::Unreadable, SecretRead::Value))
 }
 

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use stepwell_ambient::HashMap;
-use stepwell_bus::link::Stamp;
+use stepwell_bus::link::BatchStamp;
 use stepwell_model::{Digest, Position};
 use tokio::time::Instant;
 
@@ -24,7 +24,7 @@ impl Stamps {
         Self { term, latest: HashMap::default() }
     }
 
-    pub fn admit(&mut self, Stamp { link, number, term }: Stamp) -> bool {
+    pub fn admit(&mut self, BatchStamp { link, number, term }: BatchStamp) -> bool {
         let is_new = term == self.term && self.latest.get(&link).is_none_or(|(latest, _)| number > *latest);
         if is_new {
             self.latest.insert(link, (number, Instant::now()));
@@ -45,6 +45,6 @@ fn late_batches_duplicates_and_batches_for_another_leader_are_rejected() {
     let one = Digest::random();
     let other = Digest::random();
     let batches = [(one, 4, earlier), (one, 6, term), (one, 5, term), (one, 6, term), (other, 1, term), (one, 7, term)];
-    let accepted = batches.map(|(link, number, term)| stamps.admit(Stamp { link, number, term }));
+    let accepted = batches.map(|(link, number, term)| stamps.admit(BatchStamp { link, number, term }));
     assert_eq!(accepted, [false, true, false, false, true, true]);
 }

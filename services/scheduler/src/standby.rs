@@ -1,11 +1,11 @@
 //! Loads a shard from the store, follows its journal, and becomes the leader when the shard has none.
 
 use futures_util::StreamExt;
-use stepwell_bus::journal::{Broken, Journal, Lineage, Standing};
-use stepwell_bus::{Bus, Patience, persist, records, snapshots, subjects};
+use stepwell_bus::journal::{GenerationOrigin, Journal, JournalContinuity, JournalError};
+use stepwell_bus::{Backoff, Bus, records, retry_forever, snapshots, subjects};
 use stepwell_engine::State;
 use stepwell_model::messages::{ListSnapshots, Progress, ReadProgress};
-use stepwell_model::{Checkpoint, CommitBuffer, Event, Position, Rebuild, Shard, SnapshotRef, Timestamp, codec};
+use stepwell_model::{Checkpoint, CommitBuffer, JournalEvent, Position, Rebuild, Shard, SnapshotRef, Timestamp, codec};
 use stepwell_telemetry::Flag;
 use tokio::time::Instant;
 
@@ -15,7 +15,7 @@ use crate::lease::TAKE_OVER_AFTER;
 pub(crate) struct Leadership {
     pub shard: Shard,
     pub journal: Journal,
-    pub origin: Lineage,
+    pub origin: GenerationOrigin,
     pub state: State,
     /// The position of the commit that won the leadership.
     pub position: Position,
@@ -51,7 +51,7 @@ pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &F
                 position = record.position;
                 last_record_at = Instant::now();
                 let events = record.commit.map_or_else(Vec::new, |commit| commit.events);
-                vacant = events.last() == Some(&Event::Lease(None));
+                vacant = events.last() == Some(&JournalEvent::Lease(None));
                 for event in events {
                     state.apply(event, position);
                 }
@@ -60,8 +60,8 @@ pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &F
             () = take_over, if position >= end => {
                 let won_at = Instant::now();
                 end = position.next();
-                match append(&journal, end, origin, &[Event::Lease(Some(bus.node))]).await {
-                    Err(Broken::Taken) => continue,
+                match append(&journal, end, origin, &[JournalEvent::Lease(Some(bus.node))]).await {
+                    Err(JournalError::Taken) => continue,
                     other => other?,
                 }
                 if !sole {
@@ -74,30 +74,31 @@ pub(crate) async fn wait_for_lead(bus: &Bus, shard: Shard, sole: bool, ready: &F
 }
 
 struct Start {
-    origin: Lineage,
+    origin: GenerationOrigin,
     read: Position,
     end: Position,
 }
 
 async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)> {
-    let mut backoff = Patience::new(format!("load shard {shard}"));
+    let mut backoff = Backoff::new(format!("load shard {shard}"));
     loop {
-        let list_snapshots = || persist("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard)));
+        let list_snapshots =
+            || retry_forever("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard)));
         let (checkpoint, parts) = list_snapshots().await;
         let journal = Journal::open(bus, shard).await;
-        let continuity = journal.standing(checkpoint.position).await;
+        let continuity = journal.continuity(checkpoint.position).await;
         // The store may have advanced while NATS was unreachable.
         if continuity.is_err() && list_snapshots().await.0 != checkpoint {
             continue;
         }
         let attempt = match continuity? {
-            Standing::Continues { lineage: origin, read, end } => {
+            JournalContinuity::Continues { origin, read, end } => {
                 match read_state(bus, &parts, checkpoint.position).await {
                     Ok(state) => return Ok((journal, state, Start { origin, read, end })),
                     Err(error) => Err(error),
                 }
             }
-            Standing::Lost(origin) => start_generation(bus, shard, &journal, origin, checkpoint).await,
+            JournalContinuity::Lost(origin) => start_generation(bus, shard, &journal, origin, checkpoint).await,
         };
         if let Err(error) = attempt {
             backoff.pause(error).await;
@@ -124,7 +125,7 @@ async fn start_generation(
     bus: &Bus,
     shard: Shard,
     journal: &Journal,
-    origin: Lineage,
+    origin: GenerationOrigin,
     checkpoint: Checkpoint,
 ) -> anyhow::Result<()> {
     // Until the recorder confirms the loss, it may still be storing commits that it read earlier.
@@ -136,7 +137,8 @@ async fn start_generation(
     let recorded_until = checkpoint.at;
     let at = Timestamp::now();
     let restored = checkpoint.position.is_restored();
-    let events = [Event::Rebuilt(Rebuild { recorded_until, at, restored, settled: false }), Event::Lease(None)];
+    let events =
+        [JournalEvent::Rebuilt(Rebuild { recorded_until, at, restored, settled: false }), JournalEvent::Lease(None)];
     append(journal, origin.start, origin, &events).await?;
     if restored {
         tracing::info!(shard, "going on from a backup made at {recorded_until}; its workflows are paused");
@@ -149,7 +151,12 @@ async fn start_generation(
     Ok(())
 }
 
-async fn append(journal: &Journal, position: Position, origin: Lineage, events: &[Event]) -> Result<(), Broken> {
+async fn append(
+    journal: &Journal,
+    position: Position,
+    origin: GenerationOrigin,
+    events: &[JournalEvent],
+) -> Result<(), JournalError> {
     let mut commit = CommitBuffer::default();
     for event in events {
         commit.push(event);

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_engine::State;
-use stepwell_model::messages::{Act, Command, GetRun, Notice, Tidings, Watch};
+use stepwell_model::messages::{
+    ActionRequest, ExecutorNotification, GetRun, IngressNotification, SchedulerCommand, Watch,
+};
 use stepwell_model::{Name, NodeId, Phase, Position, Run, RunId, Shard, Timestamp};
 use tokio::time::Instant;
 
@@ -33,7 +35,7 @@ pub fn holder(run: &Run) -> Option<NodeId> {
 impl Watchers {
     /// Plans to notify the current holders, because the previous leader may have had notifications pending for them.
     pub fn new(state: &State) -> Self {
-        let held = state.active_runs().filter(|run| run.ties.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
+        let held = state.active_runs().filter(|run| run.state.is_some()).filter_map(|run| Some((holder(run)?, run.id)));
         Self {
             ingresses: HashMap::default(),
             holders_behind: held.collect(),
@@ -44,24 +46,24 @@ impl Watchers {
 
     /// Notes what the command's sender waits for, and returns the run that it wants to watch. For a start, that is the
     /// run which the command may create. Call this before the command is decided.
-    pub fn before(&mut self, command: &Command, sender: NodeId, state: &State) -> Option<(RunId, Watch)> {
+    pub fn before(&mut self, command: &SchedulerCommand, sender: NodeId, state: &State) -> Option<(RunId, Watch)> {
         match command {
-            Command::Act(Act { id, watch: true, .. }) => Some((*id, Watch::Answer)),
-            Command::GetRun(GetRun { organization, target, watch: Some(watch) }) => {
+            SchedulerCommand::ActionRequest(ActionRequest { id, watch: true, .. }) => Some((*id, Watch::Answer)),
+            SchedulerCommand::GetRun(GetRun { organization, target, watch: Some(watch) }) => {
                 Some((state.find(organization, target)?.id, *watch))
             }
-            Command::TakeTasks(take) => {
+            SchedulerCommand::TakeTasks(take) => {
                 let pollers = self.pollers.entry((take.organization.clone(), take.queue.clone()));
                 let (ingresses, polled_at) = pollers.or_insert_with(|| (HashSet::default(), Instant::now()));
                 ingresses.insert(sender);
                 *polled_at = Instant::now();
                 None
             }
-            Command::GetLeftovers(get) => {
+            SchedulerCommand::GetUnreadSignals(get) => {
                 self.settlers.insert(get.organization.clone(), sender);
                 None
             }
-            Command::GetHistory(get) => {
+            SchedulerCommand::GetHistory(get) => {
                 self.holders_behind.remove(&(sender, get.run));
                 None
             }
@@ -81,9 +83,10 @@ impl Watchers {
         for (ingress, _) in watchers.extract_if(.., |(_, watch)| watch.is_due(run)) {
             // A closed run, which is the usual case, has nothing to add or leave out, so it is sent without a copy.
             if run.is_open() {
-                notifications.notify_ingress(ingress, Tidings::Run(&state.shown(run, Timestamp::now())))
+                notifications
+                    .notify_ingress(ingress, IngressNotification::Run(&state.run_for_ingress(run, Timestamp::now())))
             } else {
-                notifications.notify_ingress(ingress, Tidings::Run(run))
+                notifications.notify_ingress(ingress, IngressNotification::Run(run))
             }
         }
         if watchers.is_empty() {
@@ -96,28 +99,30 @@ impl Watchers {
     pub fn secrets_changed(&self, shard: Shard, position: Position, notifications: &mut Notifications) {
         let waiting: HashSet<NodeId> = self.ingresses.values().flatten().map(|(ingress, _)| *ingress).collect();
         for ingress in waiting {
-            notifications.notify_ingress(ingress, Tidings::SecretsChanged { shard, position });
+            notifications.notify_ingress(ingress, IngressNotification::SecretsChanged { shard, position });
         }
     }
 
     pub fn has_tasks(&mut self, queue: (Name, Name), notifications: &mut Notifications) {
         for ingress in self.pollers.remove(&queue).into_iter().flat_map(|(ingresses, _)| ingresses) {
-            notifications
-                .notify_ingress(ingress, Tidings::Tasks { organization: queue.0.clone(), queue: queue.1.clone() });
+            notifications.notify_ingress(
+                ingress,
+                IngressNotification::Tasks { organization: queue.0.clone(), queue: queue.1.clone() },
+            );
         }
     }
 
     /// Notifies one ingress, which is enough. It needs no further notification until it has requested the signals
     /// again.
-    pub fn has_leftovers(&mut self, organization: Name, notifications: &mut Notifications) {
+    pub fn has_unread_signals(&mut self, organization: Name, notifications: &mut Notifications) {
         if let Some(ingress) = self.settlers.remove(&organization) {
-            notifications.notify_ingress(ingress, Tidings::Leftovers(organization));
+            notifications.notify_ingress(ingress, IngressNotification::UnreadSignals(organization));
         }
     }
 
     pub fn notify_holder(&mut self, executor: NodeId, run: RunId, notifications: &mut Notifications) {
         self.holders_behind.insert((executor, run));
-        notifications.notify_executor(executor, Notice::News(run));
+        notifications.notify_executor(executor, ExecutorNotification::HistoryExtended(run));
     }
 
     /// Repeats the pending notifications to holders. An executor that has lost its run is notified one last time,
@@ -125,7 +130,7 @@ impl Watchers {
     pub fn remind(&mut self, state: &State, notifications: &mut Notifications) {
         self.pollers.retain(|_, (_, polled_at)| polled_at.elapsed() < POLLER_GONE_AFTER);
         self.holders_behind.retain(|&(executor, run)| {
-            notifications.notify_executor(executor, Notice::News(run));
+            notifications.notify_executor(executor, ExecutorNotification::HistoryExtended(run));
             state.run(run).and_then(holder) == Some(executor)
         });
     }

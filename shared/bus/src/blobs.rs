@@ -10,9 +10,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_model::messages::ReadChunk;
 use stepwell_model::{BlobRef, ChunkId, Digest, INLINE_BYTES_MAX, Name, Value};
 
-use crate::nats::{Consumer, Which};
+use crate::nats::{Consumer, MessageSelector};
 use crate::subjects::{BLOBS, BLOBS_STREAM, CODE, CODE_STREAM};
-use crate::{Bus, persist, pull, records};
+use crate::{Bus, pull, records, retry_forever};
 
 /// Past this backlog, writers wait for the recorder.
 const BYTES_MAX: i64 = 1 << 30;
@@ -63,7 +63,7 @@ async fn put(bus: &Bus, prefix: &str, organization: &Name, id: Digest, bytes: &B
     let put_chunk = |(chunk, bytes): (ChunkId, Bytes)| async move {
         let _transfer = bus.transfers.acquire().await;
         let publish = || bus.nats.store(subject(prefix, &chunk).into(), HeaderMap::new(), bytes.clone());
-        persist("store a large value", publish).await;
+        retry_forever("store a large value", publish).await;
     };
     stream::iter(chunks).for_each_concurrent(CHUNKS_AT_ONCE, put_chunk).await;
     blob
@@ -77,11 +77,11 @@ pub async fn put_code(bus: &Bus, organization: &Name, bytes: &Bytes) -> BlobRef 
 /// Stores `value` as a blob and replaces it with a reference, if it is too large to send in a message.
 pub async fn offload(bus: &Bus, organization: &Name, value: &mut Value) {
     if value.inline_bytes() > INLINE_BYTES_MAX {
-        refer(bus, organization, value).await;
+        store_as_blob(bus, organization, value).await;
     }
 }
 
-pub async fn refer(bus: &Bus, organization: &Name, value: &mut Value) {
+pub async fn store_as_blob(bus: &Bus, organization: &Name, value: &mut Value) {
     if let Value::Inline(bytes) = value {
         *value = Value::Blob(Box::pin(put(bus, BLOBS, organization, Digest::random(), bytes)).await);
     }
@@ -146,12 +146,12 @@ async fn get_chunk(bus: &Bus, chunk: ChunkId) -> anyhow::Result<Bytes> {
         drop(transfer);
         tokio::time::sleep(Duration::from_millis(pause)).await;
     }
-    match bus.nats.stored(BLOBS_STREAM, Which::Last(&subject(BLOBS, &chunk))).await? {
+    match bus.nats.stored(BLOBS_STREAM, MessageSelector::Last(&subject(BLOBS, &chunk))).await? {
         Some(message) => Ok(message.payload),
         None => Ok(records::ask(bus, ReadChunk(chunk.clone())).await?.ok_or(Lost(chunk.blob))?),
     }
 }
 
 async fn in_stream(bus: &Bus, stream: &str, subject: String) -> anyhow::Result<Option<Bytes>> {
-    Ok(bus.nats.stored(stream, Which::LastSeen(&subject)).await?.map(|message| message.payload))
+    Ok(bus.nats.stored(stream, MessageSelector::LastSeen(&subject)).await?.map(|message| message.payload))
 }

@@ -40,7 +40,7 @@ struct Client {
 /// Closes the account's connections on every server that answers. NATS checks a password only when a client connects.
 pub async fn disconnect(bus: &Bus, number: u32) -> anyhow::Result<()> {
     let request = json!({ "acc": account(number), "limit": 65_536 }).to_string();
-    let answers = bus.nats.survey(subjects::CONNECTIONS.into(), request.into()).await?;
+    let answers = bus.nats.request_many(subjects::CONNECTIONS.into(), request.into()).await?;
     anyhow::ensure!(!answers.is_empty(), "no NATS server listed its connections");
     for answer in answers {
         let ConnectionList { server, data } =

@@ -10,7 +10,7 @@ use stepwell_model::NodeId;
 use tokio::sync::Semaphore;
 
 use crate::nats::Nats;
-use crate::{Patience, REQUEST_TIMEOUT, Server, Service};
+use crate::{Backoff, REQUEST_TIMEOUT, Server, Service};
 
 /// The settings for connecting to NATS.
 #[derive(Clone, Default)]
@@ -71,7 +71,7 @@ impl Bus {
         }
 
         let endpoint = format!("{}:{}", addresses[0].host(), addresses[0].port());
-        let mut backoff = Patience::new(format!("connect to NATS at {endpoint}"));
+        let mut backoff = Backoff::new(format!("connect to NATS at {endpoint}"));
         let client = loop {
             match options(&connection, &addresses[0], service).connect(&addresses).await {
                 Ok(client) => break client,
@@ -96,8 +96,8 @@ impl Bus {
         Ok((Self { replicas, servers: addresses.into(), ..Self::over(Arc::new(server.clone()), service) }, server))
     }
 
-    pub async fn apart(&self) -> anyhow::Result<Self> {
-        Ok(Self { nats: self.nats.apart().await?, ..self.clone() })
+    pub async fn connect_again(&self) -> anyhow::Result<Self> {
+        Ok(Self { nats: self.nats.connect_again().await?, ..self.clone() })
     }
 
     pub fn is_connected(&self) -> bool {

@@ -28,12 +28,12 @@ pub use server::Server;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Exponential backoff for an operation that must eventually succeed. It logs a warning when failures continue.
-pub struct Patience {
+pub struct Backoff {
     what: String,
     failures: u32,
 }
 
-impl Patience {
+impl Backoff {
     pub fn new(what: impl Into<String>) -> Self {
         Self { what: what.into(), failures: 0 }
     }
@@ -49,13 +49,16 @@ impl Patience {
 }
 
 /// Repeats `attempt` with backoff until it succeeds. `what` names the operation in warnings.
-pub async fn persist<T, E: Display, F: Future<Output = Result<T, E>>>(what: &str, mut attempt: impl FnMut() -> F) -> T {
+pub async fn retry_forever<T, E: Display, F: Future<Output = Result<T, E>>>(
+    what: &str,
+    mut attempt: impl FnMut() -> F,
+) -> T {
     let mut backoff = None;
     loop {
         let message = match attempt().await {
             Ok(value) => return value,
             Err(error) => format!("{error:#}"),
         };
-        backoff.get_or_insert_with(|| Patience::new(what)).pause(message).await;
+        backoff.get_or_insert_with(|| Backoff::new(what)).pause(message).await;
     }
 }

@@ -12,11 +12,11 @@ use anyhow::Context as _;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use stepwell_model::messages::{Command, Offer, Request};
+use stepwell_model::messages::{CommandWithReply, Offer, SchedulerCommand};
 use stepwell_model::{Digest, NodeId, Position, Shard, codec};
 use tokio::sync::{Notify, oneshot};
 
-use crate::{Bus, Patience, REQUEST_TIMEOUT, subjects};
+use crate::{Backoff, Bus, REQUEST_TIMEOUT, subjects};
 
 /// An idle link sends an empty batch this often, which is how the scheduler knows that an executor is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -27,14 +27,14 @@ pub const COMMAND_BYTES_MAX: usize = 384 * 1024;
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
     pub sender: NodeId,
-    pub stamp: Stamp,
+    pub stamp: BatchStamp,
     pub commands: Vec<Bytes>,
     pub offer: Option<Offer>,
 }
 
 /// Lets the scheduler recognize a late batch, whose sender has already acted on the answer to a repeat of that batch.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct BatchStamp {
     pub link: Digest,
     /// The number of batches that the link has sent, including repeats.
     pub number: u64,
@@ -84,8 +84,8 @@ impl Link {
     }
 
     /// Queues the command at once. Dropping the future withdraws the command, unless it has already been sent.
-    pub fn send<R: Request>(&self, request: R) -> impl Future<Output = anyhow::Result<R::Reply>> + use<R> {
-        let command = codec::encode(&Into::<Command>::into(request));
+    pub fn send<R: CommandWithReply>(&self, request: R) -> impl Future<Output = anyhow::Result<R::Reply>> + use<R> {
+        let command = codec::encode(&Into::<SchedulerCommand>::into(request));
         let (reply, replied) = oneshot::channel();
         let bytes = command.len();
         if bytes <= COMMAND_BYTES_MAX {
@@ -158,7 +158,7 @@ async fn send_batches(bus: Bus, shard: Shard, shared: Weak<Shared>) {
     let subject = async_nats::Subject::from(subjects::commands(shard, bus.service.name()));
     let mut backoff = None;
     let mut sent = Vec::new();
-    let mut stamp = Stamp { link: Digest::random(), number: 0, term: Position::default() };
+    let mut stamp = BatchStamp { link: Digest::random(), number: 0, term: Position::default() };
     while let Some(shared) = shared.upgrade() {
         let mut bytes = 0;
         {
@@ -200,7 +200,7 @@ async fn send_batches(bus: Bus, shard: Shard, shared: Weak<Shared>) {
         if let Some(error) = failure {
             shared.queue.lock().retain(|queued| !queued.reply.is_closed());
             backoff
-                .get_or_insert_with(|| Patience::new(format!("reach the scheduler of shard {shard}")))
+                .get_or_insert_with(|| Backoff::new(format!("reach the scheduler of shard {shard}")))
                 .pause(error)
                 .await;
             continue;

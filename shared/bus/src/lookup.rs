@@ -2,7 +2,7 @@
 
 use futures_util::future::OptionFuture;
 use stepwell_model::messages::LookUp;
-use stepwell_model::{Check, Evidence, Examination, Judgement, Name, Shard, Wanted, codec};
+use stepwell_model::{Check, CheckRequest, CheckResult, LookupRequest, LookupResult, Name, Shard, codec};
 
 use crate::records::ask;
 use crate::{Bus, blobs};
@@ -16,17 +16,21 @@ pub async fn look_up(
     bus: &Bus,
     shard: Shard,
     organization: &Name,
-    requests: &[Wanted],
+    requests: &[LookupRequest],
     apply_check: ApplyCheck,
-) -> anyhow::Result<Vec<Evidence>> {
+) -> anyhow::Result<Vec<LookupResult>> {
     // Requests are batched by the largest size that their answers could have.
-    let weight = |request: &Wanted| codec::length(request) + 400 * request.receipts.len() + 50_000 * request.runs.len();
+    let weight = |request: &LookupRequest| {
+        codec::length(request) + 400 * request.idempotency_records.len() + 50_000 * request.runs.len()
+    };
     let queries = stepwell_model::pieces(requests, crate::link::BATCH_BYTES, weight)
-        .map(|batch| ask(bus, LookUp { shard, organization: organization.clone(), wanted: batch.to_vec() }));
+        .map(|batch| ask(bus, LookUp { shard, organization: organization.clone(), requests: batch.to_vec() }));
     let mut results = futures_util::future::try_join_all(queries).await?.concat();
-    for (evidence, request) in results.iter_mut().zip(requests) {
-        if let Some(check_request) = &request.examination {
-            evidence.judgements.extend(Box::pin(run_checks(bus, organization, check_request, apply_check)).await?);
+    for (lookup_result, request) in results.iter_mut().zip(requests) {
+        if let Some(check_request) = &request.checks {
+            lookup_result
+                .check_results
+                .extend(Box::pin(run_checks(bus, organization, check_request, apply_check)).await?);
         }
     }
     Ok(results)
@@ -35,10 +39,10 @@ pub async fn look_up(
 async fn run_checks(
     bus: &Bus,
     organization: &Name,
-    check_request: &Examination,
+    check_request: &CheckRequest,
     apply_check: ApplyCheck,
-) -> anyhow::Result<Vec<Judgement>> {
-    let Examination { checks, input, trigger } = check_request.clone();
+) -> anyhow::Result<Vec<CheckResult>> {
+    let CheckRequest { checks, input, trigger } = check_request.clone();
     let read = async {
         let trigger = OptionFuture::from(trigger.as_ref().map(|value| blobs::resolve(bus, organization, value))).await;
         anyhow::Ok((blobs::resolve(bus, organization, &input).await?, trigger.transpose()?))

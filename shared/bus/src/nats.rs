@@ -22,7 +22,7 @@ pub trait Nats: Send + Sync {
     fn is_connected(&self) -> bool;
 
     /// Opens another connection as the same user, so that a failure of one connection does not affect the other.
-    async fn apart(&self) -> Result<Arc<dyn Nats>>;
+    async fn connect_again(&self) -> Result<Arc<dyn Nats>>;
 
     async fn publish(&self, subject: Subject, payload: Bytes) -> Result<()>;
 
@@ -39,7 +39,7 @@ pub trait Nats: Send + Sync {
     ) -> Result<Bytes>;
 
     /// Sends a request that has an unknown number of responders, and returns the answers that arrive within a second.
-    async fn survey(&self, subject: Subject, payload: Bytes) -> Result<Vec<Bytes>>;
+    async fn request_many(&self, subject: Subject, payload: Bytes) -> Result<Vec<Bytes>>;
 
     /// Returns once every published message has been sent.
     async fn flush(&self) -> Result<()>;
@@ -57,7 +57,7 @@ pub trait Nats: Send + Sync {
     /// Publishes a message and returns once a stream has it on disk. After an error, it may have been stored anyway.
     async fn store(&self, subject: Subject, headers: HeaderMap, payload: Bytes) -> Result<()>;
 
-    async fn stored(&self, stream: &str, which: Which<'_>) -> Result<Option<Stored>>;
+    async fn stored(&self, stream: &str, which: MessageSelector<'_>) -> Result<Option<StoredMessage>>;
 
     /// Streams the messages after the sequence `after` as they arrive. Some messages may be missing after a reconnect.
     async fn follow(&self, stream: &str, after: u64) -> Result<Deliveries>;
@@ -105,7 +105,7 @@ pub struct ConsumerState {
 
 /// Selects one message of a stream.
 #[derive(Clone, Copy)]
-pub enum Which<'a> {
+pub enum MessageSelector<'a> {
     Sequence(u64),
     /// The last message on this subject, read from the stream's leader.
     Last(&'a str),
@@ -114,7 +114,7 @@ pub enum Which<'a> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct StoredMessage {
     pub subject: Subject,
     pub sequence: u64,
     pub published: Timestamp,
@@ -124,7 +124,7 @@ pub struct Stored {
 
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    pub message: Stored,
+    pub message: StoredMessage,
     /// The subject to which acknowledgements are sent.
     pub reply: Subject,
     /// Whether this is the consumer's first delivery.

@@ -13,7 +13,7 @@ use serde_json::json;
 use stepwell_model::Shard;
 
 use crate::subjects::{self, BLOBS_STREAM, CODE_STREAM, WORK_STREAM};
-use crate::{Server, persist};
+use crate::{Server, retry_forever};
 
 const REMEDY: &str = "give Stepwell a NATS account of its own, or remove that stream";
 /// No other program's stream may listen below these subjects. Any stream may store the announcements of finished runs.
@@ -111,7 +111,7 @@ fn is_reserved(subject: &str) -> bool {
 
 /// Returns the settings of each named stream that exists.
 async fn settings_of_all(server: &Server, names: &[String]) -> Vec<Settings> {
-    let read_settings = |name| persist("look at the streams of NATS", move || settings_of(server, name));
+    let read_settings = |name| retry_forever("look at the streams of NATS", move || settings_of(server, name));
     future::join_all(names.iter().map(String::as_str).map(read_settings)).await.into_iter().flatten().collect()
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use stepwell_model::messages::{GetHistory, GetState, HistoryPage, Query, Question, ReadCell, ReadHistory};
-use stepwell_model::{Change, Digest, Fact, RunId, StateKey, codec, state_value};
+use stepwell_model::messages::{GetHistory, GetState, HistoryPage, Query, QueryWithAnswer, ReadHistory, ReadKvEntry};
+use stepwell_model::{Digest, HistoryEvent, RunId, StateChange, StateKey, codec, state_value};
 
 use crate::link::Link;
 use crate::{Bus, subjects};
@@ -13,7 +13,7 @@ use crate::{Bus, subjects};
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Sends a query to a recorder and returns its answer.
-pub async fn ask<Q: Question>(bus: &Bus, query: Q) -> anyhow::Result<Q::Answer> {
+pub async fn ask<Q: QueryWithAnswer>(bus: &Bus, query: Q) -> anyhow::Result<Q::Answer> {
     let payload = codec::encode(&Into::<Query>::into(query));
     // Each query has its own inbox. On its shared inbox, the client remembers every request that was never answered.
     let inbox = format!("{}.{}", bus.service.inbox_prefix(), Digest::random());
@@ -28,14 +28,14 @@ pub async fn ask<Q: Question>(bus: &Bus, query: Q) -> anyhow::Result<Q::Answer> 
 pub async fn state(bus: &Bus, link: &Link, key: &StateKey) -> anyhow::Result<Option<bytes::Bytes>> {
     let changes = link.send(GetState(key.clone())).await?.context("the store is far behind")?;
     let entry = match changes.first() {
-        Some((_, Change::Set(_))) => None,
-        _ => ask(bus, ReadCell(key.cell())).await?,
+        Some((_, StateChange::Set(_))) => None,
+        _ => ask(bus, ReadKvEntry(key.entry_id())).await?,
     };
     Ok(state_value(entry, &changes))
 }
 
 /// Returns a run's history from the index `from` to its end.
-pub async fn history_from(bus: &Bus, link: &Link, run: RunId, from: u32) -> anyhow::Result<Vec<Fact>> {
+pub async fn history_from(bus: &Bus, link: &Link, run: RunId, from: u32) -> anyhow::Result<Vec<HistoryEvent>> {
     history(bus, link, run, from, link.send(GetHistory { run, from }).await?).await
 }
 
@@ -48,27 +48,27 @@ pub async fn history(
     run: RunId,
     from: u32,
     mut page: Option<HistoryPage>,
-) -> anyhow::Result<Vec<Fact>> {
-    let mut facts = Vec::new();
-    let next = |facts: &Vec<Fact>| from + facts.len() as u32;
+) -> anyhow::Result<Vec<HistoryEvent>> {
+    let mut events = Vec::new();
+    let next = |events: &Vec<HistoryEvent>| from + events.len() as u32;
     let length = page.as_ref().map(|page| page.length);
     loop {
         let recorded = page.as_ref().map(|page| page.index);
-        while recorded.is_none_or(|recorded| next(&facts) < recorded) {
-            let stored = ask(bus, ReadHistory { run, from: next(&facts) }).await?;
+        while recorded.is_none_or(|recorded| next(&events) < recorded) {
+            let stored = ask(bus, ReadHistory { run, from: next(&events) }).await?;
             if stored.is_empty() {
                 let known = recorded.or(length).unwrap_or(0);
-                anyhow::ensure!(next(&facts) >= known, "the store lacks the history of {run} from {}", next(&facts));
-                return Ok(facts);
+                anyhow::ensure!(next(&events) >= known, "the store lacks the history of {run} from {}", next(&events));
+                return Ok(events);
             }
-            facts.extend(stored);
+            events.extend(stored);
         }
-        let HistoryPage { index, facts: tail, .. } = page.take().expect("without a page the loop returns");
-        let overlap = (next(&facts) - index) as usize;
-        facts.extend(tail.into_iter().skip(overlap));
-        if length.is_some_and(|length| next(&facts) >= length) {
-            return Ok(facts);
+        let HistoryPage { index, events: tail, .. } = page.take().expect("without a page the loop returns");
+        let overlap = (next(&events) - index) as usize;
+        events.extend(tail.into_iter().skip(overlap));
+        if length.is_some_and(|length| next(&events) >= length) {
+            return Ok(events);
         }
-        page = link.send(GetHistory { run, from: next(&facts) }).await?;
+        page = link.send(GetHistory { run, from: next(&events) }).await?;
     }
 }

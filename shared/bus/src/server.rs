@@ -18,7 +18,9 @@ use serde_json::json;
 use stepwell_model::Timestamp;
 use tokio::time::{Instant, timeout_at};
 
-use crate::nats::{Consumer, ConsumerState, Deliveries, Delivery, Messages, Nats, Stored, StreamState, Which};
+use crate::nats::{
+    Consumer, ConsumerState, Deliveries, Delivery, MessageSelector, Messages, Nats, StoredMessage, StreamState,
+};
 use crate::{Bus, Connection, Service, ownership};
 
 const PULL_EXPIRES: Duration = Duration::from_secs(1);
@@ -39,7 +41,7 @@ impl Nats for Server {
         self.client.connection_state() == async_nats::connection::State::Connected
     }
 
-    async fn apart(&self) -> Result<Arc<dyn Nats>> {
+    async fn connect_again(&self) -> Result<Arc<dyn Nats>> {
         Ok(Bus::connect(Connection::clone(&self.connection), self.service).await?.nats)
     }
 
@@ -68,7 +70,7 @@ impl Nats for Server {
         Ok(self.client.send_request(subject, request).await.map_err(|error| anyhow!("{}", error.kind()))?.payload)
     }
 
-    async fn survey(&self, subject: Subject, payload: Bytes) -> Result<Vec<Bytes>> {
+    async fn request_many(&self, subject: Subject, payload: Bytes) -> Result<Vec<Bytes>> {
         let inbox = self.client.new_inbox();
         let answers = self.client.subscribe(inbox.clone()).await?;
         self.client.publish_with_reply(subject, inbox, payload).await?;
@@ -107,18 +109,18 @@ impl Nats for Server {
         Ok(())
     }
 
-    async fn stored(&self, stream: &str, which: Which<'_>) -> Result<Option<Stored>> {
+    async fn stored(&self, stream: &str, which: MessageSelector<'_>) -> Result<Option<StoredMessage>> {
         let request = match which {
-            Which::Sequence(sequence) => json!({ "seq": sequence }),
-            Which::Last(subject) => json!({ "last_by_subj": subject }),
-            Which::LastSeen(subject) => {
+            MessageSelector::Sequence(sequence) => json!({ "seq": sequence }),
+            MessageSelector::Last(subject) => json!({ "last_by_subj": subject }),
+            MessageSelector::LastSeen(subject) => {
                 let found = self.jetstream.get_stream_no_info(stream).await?.direct_get_last_for_subject(subject).await;
                 if found.as_ref().is_err_and(|error| error.kind() == DirectGetErrorKind::NotFound) {
                     return Ok(None);
                 }
                 let StreamMessage { subject, sequence, headers, payload, time } = found?;
                 let published = Timestamp::from_nanos(time.unix_timestamp_nanos());
-                return Ok(Some(Stored { subject, sequence, published, headers, payload }));
+                return Ok(Some(StoredMessage { subject, sequence, published, headers, payload }));
             }
         };
         match self.jetstream.request(format!("STREAM.MSG.GET.{stream}"), &request).await? {
@@ -158,7 +160,9 @@ struct Found {
 
 /// Decodes a raw message and skips malformed headers. NATS stores any bytes as headers, and the client library fails on
 /// headers that are not well formed.
-fn decode_leniently(RawMessage { subject, sequence, payload, headers: block, time }: RawMessage) -> Result<Stored> {
+fn decode_leniently(
+    RawMessage { subject, sequence, payload, headers: block, time }: RawMessage,
+) -> Result<StoredMessage> {
     let block = BASE64_STANDARD.decode(block.unwrap_or_default())?;
     let mut headers = HeaderMap::new();
     for (name, value) in String::from_utf8_lossy(&block).lines().skip(1).filter_map(|line| line.split_once(':')) {
@@ -168,7 +172,7 @@ fn decode_leniently(RawMessage { subject, sequence, payload, headers: block, tim
     }
     let published = Timestamp::from_nanos(time.unix_timestamp_nanos());
     let payload = BASE64_STANDARD.decode(payload)?.into();
-    Ok(Stored { subject: subject.into(), sequence, published, headers, payload })
+    Ok(StoredMessage { subject: subject.into(), sequence, published, headers, payload })
 }
 
 /// Returns a stream's state, or fails if the stream is not the engine's. Every use of a stream starts here, so a stream
@@ -193,7 +197,7 @@ fn delivery(message: jetstream::Message) -> Result<Delivery> {
     let is_first = info.consumer_sequence == 1;
     let published = Timestamp::from_nanos(info.published.unix_timestamp_nanos());
     let async_nats::Message { subject, reply, payload, headers, .. } = message.message;
-    let message = Stored { subject, sequence, published, headers: headers.unwrap_or_default(), payload };
+    let message = StoredMessage { subject, sequence, published, headers: headers.unwrap_or_default(), payload };
     Ok(Delivery { message, reply: reply.context("the delivery has no reply subject")?, is_first })
 }
 
@@ -214,7 +218,7 @@ impl Consumer for Puller {
         let Info { stream_name, name, .. } = self.consumer.cached_info();
         // NATS identifies the acknowledged message by its sequence alone, so the other numbers are placeholders.
         let reply = format!("$JS.ACK.{stream_name}.{name}.1.{sequence}.1.0.0").into();
-        let message = self.server.stored(stream_name, Which::Sequence(sequence)).await?;
+        let message = self.server.stored(stream_name, MessageSelector::Sequence(sequence)).await?;
         Ok(message.map(|message| Delivery { message, reply, is_first: false }))
     }
 

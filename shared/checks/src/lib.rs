@@ -35,14 +35,14 @@ fn compile_cached(check: &Check) -> Result<Arc<Compiled>, String> {
 /// Checks that the filters and the input schema of a workflow compile, and that the inputs of its schedules fit the
 /// schema. A deploy calls this function first, because deeply nested text can overflow the stack here and must be
 /// rejected before it reaches any other process.
-pub fn vet(definition: &Definition) -> Result<(), String> {
+pub fn validate_definition(definition: &Definition) -> Result<(), String> {
     for filter in definition.triggers.iter().filter_map(|rule| rule.filter.as_ref()) {
         compile_cached(filter).map_err(|reason| format!("triggers: {reason}"))?;
     }
     let Some(schema) = &definition.input_schema else { return Ok(()) };
     compile_cached(schema).map_err(|reason| format!("inputSchema: {reason}"))?;
     for rule in &definition.schedules {
-        judge(schema, &rule.input, None)
+        apply_check(schema, &rule.input, None)
             .map_err(|reason| format!("triggers: for the schedule {:?}, {reason}", rule.name))?;
     }
     Ok(())
@@ -50,7 +50,7 @@ pub fn vet(definition: &Definition) -> Result<(), String> {
 
 /// Applies a filter or a schema to `input` and `trigger`, which are JSON text. The error is empty if a filter does not
 /// match, and otherwise says what is wrong.
-pub fn judge(check: &Check, input: &[u8], trigger: Option<&[u8]>) -> Result<(), String> {
+pub fn apply_check(check: &Check, input: &[u8], trigger: Option<&[u8]>) -> Result<(), String> {
     match &*compile_cached(check)? {
         Compiled::Filter(condition) => {
             if condition.matches(input, trigger) {
@@ -76,10 +76,10 @@ fn fuzzed_checks_and_inputs_do_not_panic() {
     let schema = r##"{"type": "object", "required": ["name"], "$defs": {"n": {"minimum": 1}},
         "properties": {"amount": {"$ref": "#/$defs/n"}, "name": {"pattern": "^[A-Z]"}, "tags": {"maxItems": 3}}}"##;
     // In production a filter is first parsed by the deploy's own process, which has a large stack.
-    let filters = move || fuzz_text(&[filter], |text| judge(&Check::Filter(text.into()), input, None).is_ok());
+    let filters = move || fuzz_text(&[filter], |text| apply_check(&Check::Filter(text.into()), input, None).is_ok());
     std::thread::Builder::new().stack_size(1 << 30).spawn(filters).unwrap().join().unwrap();
-    fuzz_text(&[schema], |text| judge(&Check::Schema(text.into()), input, None).is_ok());
+    fuzz_text(&[schema], |text| apply_check(&Check::Schema(text.into()), input, None).is_ok());
     for check in [Check::Filter(filter.into()), Check::Schema(schema.into())] {
-        fuzz(&[input], |input| judge(&check, input, Some(input)).is_ok());
+        fuzz(&[input], |input| apply_check(&check, input, Some(input)).is_ok());
     }
 }

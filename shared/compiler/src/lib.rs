@@ -18,7 +18,7 @@ use stepwell_model::bundle::{Bundle, Problem, Sources, is_flow};
 pub use limits::{MAX_BUNDLED_BYTES, MAX_BYTES, MAX_FILES};
 pub use misnamed::misnamed_files;
 pub use packages::gather::add_packages;
-pub use packages::watch::{Consulted, Stamps};
+pub use packages::watch::{ConsultedPaths, FileStamps};
 pub use project::{is_test, read_own_files, read_own_files_with_tests};
 
 use crate::packages::links::{self, Link};

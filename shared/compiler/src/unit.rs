@@ -12,7 +12,7 @@ use oxc::syntax::module_record::{ExportLocalName, ModuleRecord};
 use oxc::transformer::{Module, TransformOptions, Transformer};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stepwell_model::bundle::Place;
+use stepwell_model::bundle::SourceLocation;
 
 use crate::linkage::{Import, Linkage, TextAtOffset};
 use crate::locations;
@@ -31,7 +31,7 @@ pub struct Unit {
 pub enum Outcome {
     Compiled {
         code: String,
-        source_map: Vec<(Place, Place)>,
+        source_map: Vec<(SourceLocation, SourceLocation)>,
     },
     /// A package's CommonJS file that still has to be wrapped. `globals` holds the imports that follow the wrapper.
     CommonJs {

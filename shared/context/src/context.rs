@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stepwell_model::{Effects, Fact, FactKind, Limits, RunId, StepDefaults, Timestamp};
+use stepwell_model::{Effects, HistoryEvent, HistoryEventKind, Limits, RunId, StepDefaults, Timestamp};
 
 use crate::history::deliveries::Deliveries;
 use crate::history::inbox::Inbox;
@@ -65,13 +65,13 @@ impl RunContext {
     /// inherits, and the values of its acceptance must be inline.
     pub fn new(
         id: RunId,
-        history: Vec<Fact>,
+        history: Vec<HistoryEvent>,
         limits: Arc<Limits>,
         read_only: bool,
         step_defaults: Option<StepDefaults>,
     ) -> Self {
-        let mut facts = history.into_iter();
-        let Some(Fact { at, kind: FactKind::Accepted(acceptance) }) = facts.next() else {
+        let mut events = history.into_iter();
+        let Some(HistoryEvent { at, kind: HistoryEventKind::Accepted(acceptance) }) = events.next() else {
             unreachable!("a history begins with its acceptance")
         };
         let mut context = Self {
@@ -98,7 +98,7 @@ impl RunContext {
             outbox: Outbox::default(),
             effects: Effects::default(),
         };
-        context.read_history(facts);
+        context.read_history(events);
         context
     }
 
@@ -139,10 +139,10 @@ impl RunContext {
     }
 
     /// Adds an event to the history, unless the claim has already recorded its last event.
-    pub(crate) fn record(&mut self, kind: FactKind, at: Timestamp) {
+    pub(crate) fn record(&mut self, kind: HistoryEventKind, at: Timestamp) {
         if !self.phase.is_released() {
             self.effects.apply(&kind);
-            self.outbox.add_event(Fact { at, kind });
+            self.outbox.add_event(HistoryEvent { at, kind });
         }
     }
 }

@@ -31,7 +31,7 @@ pub use guest::owner::{Owner, outside_step};
 pub use history::deliveries::HistorySize;
 pub use history::outbox::Output;
 pub use inherit::unread::{SignalOutcome, SortedSignal, next_input, sort_signals, with_inheritance};
-pub use inherit::{changes_repeated_by_reset, inheritance_due, inherited};
+pub use inherit::{effects_repeated_by_reset, inheritance_due, inherited};
 pub use io::http::{Head, Outbound, Redirect, Request};
 pub use run::usage::CpuAllowance;
 pub use steps::commands::Preparation;

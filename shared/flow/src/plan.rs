@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use stepwell_model::bundle::Place;
+use stepwell_model::bundle::SourceLocation;
 use stepwell_model::{Definition, Name, Rate};
 
 /// The index in a run's scope of a variable or of a step's result.
@@ -34,7 +34,7 @@ pub struct Flow {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub id: Name,
-    pub place: Place,
+    pub place: SourceLocation,
     pub slot: Slot,
     pub condition: Option<SnippetId>,
     /// The timeout of any step but a work step, whose timeout is in its attempt options.
@@ -58,7 +58,7 @@ pub(crate) enum Action {
     #[serde(rename = "Approval")]
     Approval { message: Option<Template>, data: Option<Template>, on_reject: Option<Vec<Step>> },
     #[serde(rename = "WaitForEvent")]
-    WaitForEvent { event: Template, wanted: Vec<(String, Template)> },
+    WaitForEvent { event: Template, fields: Vec<(String, Template)> },
     #[serde(rename = "WaitForSignal")]
     WaitForSignal(Name),
     #[serde(rename = "Call")]
@@ -104,7 +104,7 @@ pub(crate) struct AttemptOptions {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub step: Name,
-    pub place: Place,
+    pub place: SourceLocation,
     pub secrets: Vec<Name>,
     pub job: Job,
 }
@@ -174,7 +174,7 @@ pub(crate) enum Piece {
 pub(crate) struct Snippet {
     /// The start of the snippet's source, for error messages.
     pub text: String,
-    pub place: Place,
+    pub place: SourceLocation,
     /// The slots whose values are the arguments of the snippet's function.
     pub reads: Vec<Slot>,
     /// The slot and the field names, if the snippet only names a field. Such a field is read without JavaScript, and so

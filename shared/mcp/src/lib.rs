@@ -16,7 +16,7 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
 /// The header that gives a run the origin `mcp`.
-pub const MARK: &str = "stepwell-mcp";
+pub const ORIGIN_HEADER: &str = "stepwell-mcp";
 
 const INSTRUCTIONS: &str = "Stepwell runs durable workflows. A run may take long or wait for a person: if its state is \
     queued, running or held, it goes on by itself, so read it again with get_run and do not start it again.";
@@ -68,7 +68,7 @@ pub async fn serve_stdio(api: impl Api) -> anyhow::Result<()> {
 }
 
 /// Handles one MCP request over HTTP. The server stores no session, so any ingress can handle any request.
-pub async fn answer_http(api: impl Api, request: Request<Body>) -> Response<Body> {
+pub async fn handle_http(api: impl Api, request: Request<Body>) -> Response<Body> {
     // The host check is disabled because it protects only servers that require no key. The body limit is disabled
     // because the ingress has already applied its own.
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);

@@ -66,7 +66,7 @@ fn request(path: &str, query: &[(&str, Option<&str>)], body: Option<Value>) -> R
     let request = Request::builder()
         .method(if body.is_some() { Method::POST } else { Method::GET })
         .uri(format!("/v1/{path}?{}", Vec::from_iter(parameters).join("&")))
-        .header(crate::MARK, "1");
+        .header(crate::ORIGIN_HEADER, "1");
     request.body(body.map(|json| json.to_string()).unwrap_or_default()).map_err(|error| error.to_string())
 }
 

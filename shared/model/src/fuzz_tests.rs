@@ -36,7 +36,7 @@ fn stored_formats() {
     fuzz(&[stored("commit")], |bytes| Commit::decode(bytes).is_ok());
     fuzz(&[stored("snapshot")], decodes::<Snapshot>);
     fuzz(&[stored("runs")], decodes::<Vec<Run>>);
-    fuzz(&[stored("cells")], decodes::<Vec<Cell>>);
+    fuzz(&[stored("cells")], decodes::<Vec<KvEntry>>);
     fuzz(&[stored("bundle")], decodes::<Bundle>);
     assert!(codec::decode::<serde::de::IgnoredAny>(&[&[codec::FORMAT][..], &[0x91; 100_000]].concat()).is_err());
 }

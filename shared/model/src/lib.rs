@@ -21,42 +21,46 @@ pub use options::run::{ConflictPolicy, RetryPolicy, ReusePolicy, RunOptions};
 pub use options::run_filter::{Environment, RunCondition, RunFilter};
 pub(crate) use options::triggers::{Rules, TriggerOptions};
 pub use options::webhook::{Scheme, Signature, WEBHOOK_BYTES_MAX, Webhook};
-pub use records::batch::{BatchAction, BatchJob, BatchOrder, BatchStatus, VersionChoice};
+pub use records::batch::{BatchAction, BatchJob, BatchSpec, BatchStatus, VersionChoice};
 pub use records::bundle;
 pub use records::catalog::{
     Controls, Definition, Listening, Organization, OrganizationSettings, Program, Published, StepDefaults, TriggerRule,
     Version,
 };
-pub use records::check::{Check, Examination, Judgement};
+pub use records::check::{Check, CheckRequest, CheckResult};
 pub use records::credentials::{ApiKey, NATS_ACCOUNTS, NatsUser, Role, Secret};
-pub use records::effects::{Changes, EffectStatus, Effects, EffectsReport, NeedsRelease, SideEffect, StepEffects};
+pub use records::effects::{EffectStatus, Effects, EffectsReport, HasEffects, NeedsRelease, SideEffect, StepEffects};
 pub use records::history::event::{
-    Acceptance, Ending, Fact, FactKind, Finish, Holder, Level, LogLine, Origin, Outcome, RequestRecord, Source,
-    StepFact, StepKind, TryId, UpdateFact, Wait, WaitingOn,
+    Acceptance, AttemptId, Ending, HistoryEvent, HistoryEventKind, Holder, Level, LogLine, Origin, Outcome,
+    RequestRecord, RunInput, StepEvent, StepKind, StepResult, UpdateEvent, Wait, WaitingOn,
 };
-pub use records::history::event_id::FactId;
-pub use records::history::inbox::{Answer, Arrival, Decision, Update, Verdict};
+pub use records::history::event_id::HistoryEventId;
+pub use records::history::inbox::{Answer, ApprovalResult, Decision, InboxMessage, Update};
 pub use records::history::pending::{Awaited, Awaiter, Pending};
-pub use records::history::step_command::Ask;
+pub use records::history::step_command::StepCommand;
 pub use records::history::weight::{PAGE_BYTES, page};
-pub use records::journal::{Broadcast, Commit, CommitBuffer, DeadLetter, Event, Rebuild, Restore, TriggerMessage};
-pub use records::key_value::{Cell, Change, Content, Receipt, Redos, StateKey, StateWrite, state_value};
-pub use records::lookup::{Evidence, NotDone, Standing, Target, Wanted};
+pub use records::journal::{
+    Broadcast, Commit, CommitBuffer, DeadLetter, JournalEvent, Rebuild, Restore, TriggerMessage,
+};
+pub use records::key_value::{
+    DerivedRuns, IdempotencyRecord, KvEntry, KvValue, StateChange, StateKey, StateWrite, state_value,
+};
+pub use records::lookup::{LookupRequest, LookupResult, Rejection, RunSummary, Target};
 pub use records::retention::{DAY, Retention, Usage, VersionUse};
-pub use records::run::admission::{Gate, Holdup, LineKeys, WaitingFor};
-pub use records::run::inheritance::{Inheritance, Keeps};
+pub use records::run::admission::{AdmissionGate, BlockedReason, QueueKeys, WaitingFor};
+pub use records::run::inheritance::{Inheritance, InheritanceScope};
 pub use records::run::memo::{MEMO_BYTES_MAX, Memo, check_memo, merge_memo};
-pub use records::run::parameters::{FLOW_ACTIVE_MAX, Launch, Terms};
-pub use records::run::record::{Deadline, HistorySize, Phase, Run, Spent};
-pub use records::run::state::{Cancel, LOOK_BACK, Ties};
+pub use records::run::parameters::{FLOW_ACTIVE_MAX, StartParameters, StartSpec};
+pub use records::run::record::{Deadline, HistorySize, Phase, Run, TimeSpent};
+pub use records::run::state::{CancelState, LOOK_BACK, RunState};
 pub use records::run::status::{Status, StatusGroup};
-pub use records::schedule::{CatchUp, Hitch, Rhythm, Schedule, ScheduleId, ScheduleRule, ScheduledRun, Skip};
+pub use records::schedule::{BlockedTick, Cadence, CatchUp, Schedule, ScheduleId, ScheduleRule, ScheduledRun, Skip};
 pub use records::signals::{
-    InboxCounts, InboxSize, InheritedSignals, Leftovers, NextRun, PassedOn, Signal, SignalStart, UnreadSignal,
+    InboxCounts, InboxSize, InheritedSignals, NextRun, PassedOn, Signal, SignalStart, UnreadSignal, UnreadSignals,
     WhichSignals,
 };
 pub use records::snapshot::{Merger, OpenRuns, SNAPSHOTS_OWNER, Snapshot, SnapshotRef, TriggersTaken, snapshots_for};
-pub use records::task::{OpenTask, PROGRESS_BYTES_MAX, TaskEnvironment, TaskLease, TaskOrder, TaskStand};
+pub use records::task::{OpenTask, PROGRESS_BYTES_MAX, TaskEnvironment, TaskLease, TaskSpec, TaskState};
 pub use records::ticks::Ticks;
 pub use values::causes::{Cause, Causes};
 pub(crate) use values::cron::Calendar;
@@ -75,7 +79,7 @@ pub use values::page::{Cursor, Page};
 pub use values::secret_forms::{MASK, secret_forms};
 pub use values::test_runs::{PINS_BYTES_MAX, TEST_PREFIX, for_tests};
 pub use values::time::Timestamp;
-pub use values::topic::{ANY_WORKFLOW, Lineage, Topic};
+pub use values::topic::{ANY_WORKFLOW, Topic, TriggerAncestry};
 pub use values::trace::{SpanId, Trace};
 pub use values::value::{BlobRef, ChunkId, INLINE_BYTES_MAX, Value, pieces, shorten, trigger_of};
 pub use values::{content, time};

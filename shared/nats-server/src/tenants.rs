@@ -12,11 +12,11 @@ pub struct Tenants {
     /// The accounts for the users that the auth callout admits.
     pub accounts: Vec<String>,
     /// The configured users that each get an account of their own.
-    pub apart: Vec<String>,
+    pub isolated_users: Vec<String>,
     /// The subjects on which all of these accounts can send to the main account. A user's permissions narrow them.
-    pub sends: String,
+    pub send_subject: String,
     /// The subjects on which all of these accounts can receive from the main account. A user's permissions narrow them.
-    pub hears: String,
+    pub receive_subject: String,
 }
 
 impl Tenants {
@@ -26,12 +26,12 @@ impl Tenants {
         // These users bypass the auth callout, so they can connect while that service is down.
         let known: Vec<Value> = users.iter().map(|user| user["user"].clone()).collect();
         let isolated: Vec<Value> =
-            users.extract_if(.., |user| self.apart.iter().any(|name| user["user"] == *name)).collect();
-        main["exports"] = json!([{ "service": self.sends }, { "stream": self.hears }]);
+            users.extract_if(.., |user| self.isolated_users.iter().any(|name| user["user"] == *name)).collect();
+        main["exports"] = json!([{ "service": self.send_subject }, { "stream": self.receive_subject }]);
 
         let imports = json!([
-            { "service": { "account": MAIN_ACCOUNT, "subject": self.sends } },
-            { "stream": { "account": MAIN_ACCOUNT, "subject": self.hears } },
+            { "service": { "account": MAIN_ACCOUNT, "subject": self.send_subject } },
+            { "stream": { "account": MAIN_ACCOUNT, "subject": self.receive_subject } },
         ]);
         for name in &self.accounts {
             settings["accounts"][name] = json!({ "imports": imports });

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rquickjs::{Ctx, Object, Result};
 use stepwell_context::StepCall;
 use stepwell_model::{
-    Acceptance, Ask, Pattern, Signal, Target, Timestamp, Value, check_signal_name, check_workflow_id,
+    Acceptance, Pattern, Signal, StepCommand, Target, Timestamp, Value, check_signal_name, check_workflow_id,
 };
 
 use crate::arguments::Text;
@@ -18,11 +18,11 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
     let or_null = |json| json_bytes(json).unwrap_or(Bytes::from_static(b"null"));
     native!(host, sandbox as inner, "callSleep", move |ctx: Ctx<'js>, name: Text<'js>, time: f64, relative: bool| {
         inner.call_command(&ctx, &name, |_, now| {
-            Ok(Ask::Sleep { until: if relative { now + duration(time) } else { Timestamp::from_millis(time) } })
+            Ok(StepCommand::Sleep { until: if relative { now + duration(time) } else { Timestamp::from_millis(time) } })
         })
     });
     native!(host, sandbox as inner, "callWaitForSignal", move |ctx: Ctx<'js>, name: Text<'js>, timeout: Maybe<f64>| {
-        inner.call_command(&ctx, &name, |_, now| Ok(Ask::Signal { until: after(now, timeout) }))
+        inner.call_command(&ctx, &name, |_, now| Ok(StepCommand::Signal { until: after(now, timeout) }))
     });
     native!(
         host,
@@ -30,7 +30,10 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         "callWaitForEvent",
         move |ctx: Ctx<'js>, name: Text<'js>, event: Text<'js>, match_json: Text<'js>, timeout: Maybe<f64>| {
             inner.call_command(&ctx, &name, |_, now| {
-                Ok(Ask::Event { pattern: Pattern::new(&event.get(), &match_json.get())?, until: after(now, timeout) })
+                Ok(StepCommand::Event {
+                    pattern: Pattern::new(&event.get(), &match_json.get())?,
+                    until: after(now, timeout),
+                })
             })
         }
     );
@@ -44,7 +47,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
               data: Maybe<Text<'js>>,
               timeout: Maybe<f64>| {
             inner.call_command(&ctx, &name, |_, now| {
-                Ask::approval(
+                StepCommand::approval(
                     message.0.flatten().map(|message| message.get().into_owned()),
                     json_bytes(data),
                     after(now, timeout),
@@ -58,7 +61,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         "callChild",
         move |ctx: Ctx<'js>, name: Text<'js>, workflow: Text<'js>, options: Text<'js>, awaited: bool| {
             inner.call_command(&ctx, &name, |run, now| {
-                Ask::child(&run.organization, &workflow.get(), &options.get().into_owned().into(), awaited, now)
+                StepCommand::child(&run.organization, &workflow.get(), &options.get().into_owned().into(), awaited, now)
             })
         }
     );
@@ -67,7 +70,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         sandbox as inner,
         "callEmit",
         move |ctx: Ctx<'js>, name: Text<'js>, event: Text<'js>, body: Maybe<Text<'js>>| {
-            inner.call_command(&ctx, &name, |_, _| Ask::emit(&event.get(), json_bytes(body)))
+            inner.call_command(&ctx, &name, |_, _| StepCommand::emit(&event.get(), json_bytes(body)))
         }
     );
     native!(
@@ -89,7 +92,7 @@ pub(crate) fn install<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
                 } else {
                     Target::WorkflowId(id.into_owned())
                 };
-                Ok(Ask::Send { target, signal: Signal::new(name.into(), Value::Inline(or_null(body))) })
+                Ok(StepCommand::Send { target, signal: Signal::new(name.into(), Value::Inline(or_null(body))) })
             })
         }
     );
@@ -107,7 +110,7 @@ impl Inner {
         &self,
         ctx: &Ctx,
         name: &Text,
-        make: impl FnOnce(&Acceptance, Timestamp) -> std::result::Result<Ask, String>,
+        make: impl FnOnce(&Acceptance, Timestamp) -> std::result::Result<StepCommand, String>,
     ) -> Result<u32> {
         self.call(ctx, "a step", |run, owner, now| {
             let command = make(run.acceptance(), run.start_of_wait(&name.get(), now))

@@ -87,7 +87,8 @@ fn evaluate(
     let exported: Vec<Exported> = serde_json::from_str(&json)
         .map_err(|_| problem_at(program, "", "its workflows cannot be listed".to_owned()))?;
     let parse = |Exported { options, site }| {
-        let definition = Definition::parse(&options).and_then(|parsed| stepwell_checks::vet(&parsed).map(|()| parsed));
+        let definition = Definition::parse(&options)
+            .and_then(|parsed| stepwell_checks::validate_definition(&parsed).map(|()| parsed));
         Ok((definition.map_err(|message| problem_at(program, &site, message))?, site))
     };
     exported.into_iter().map(parse).collect()

@@ -21,7 +21,7 @@ const GRACE_ALLOCATIONS: u64 = 32;
 /// A handle by which another thread can observe and stop a running sandbox.
 #[derive(Default)]
 pub struct Watch {
-    pulse: AtomicU64,
+    heartbeat_count: AtomicU64,
     killed: AtomicBool,
     out_of_memory: AtomicBool,
     /// The number of allocations that a killed sandbox may still make.
@@ -34,7 +34,7 @@ pub struct Watch {
 impl Watch {
     /// Returns a counter that grows as long as the sandbox checks its limits. Some native functions never check them.
     pub fn pulse(&self) -> u64 {
-        self.pulse.load(Relaxed)
+        self.heartbeat_count.load(Relaxed)
     }
 
     /// Makes the sandbox stop as soon as it can. It cannot be used again.
@@ -78,7 +78,7 @@ impl Watch {
     }
 
     pub(crate) fn record_heartbeat(&self) {
-        self.pulse.fetch_add(1, Relaxed);
+        self.heartbeat_count.fetch_add(1, Relaxed);
     }
 
     /// Kills the sandbox. Code can catch the out-of-memory error, but what QuickJS was doing at that moment is lost.

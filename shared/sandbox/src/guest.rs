@@ -18,7 +18,8 @@ const ENDED_ATTEMPT_TIME: Duration = Duration::from_secs(1);
 
 impl Guest for Sandbox {
     fn attach(&mut self, run: WorkflowHandle) {
-        let task_timeout = run.lock().acceptance().terms.as_ref().and_then(|terms| terms.options.task_timeout);
+        let task_timeout =
+            run.lock().acceptance().parameters.as_ref().and_then(|parameters| parameters.options.task_timeout);
         let mut session = Session::new(Some(run));
         session.meter.task_timeout = task_timeout.map(|span| span.0);
         *self.inner.session.lock() = session;

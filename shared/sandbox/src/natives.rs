@@ -9,7 +9,7 @@ use rquickjs::function::{Func, Opt};
 use rquickjs::{Ctx, Exception, Object, Result, TypedArray};
 use stepwell_context::{GuestMessage, Handle, Operation, Owner, StepCall, StepOptions, WorkflowApi, outside_step};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Change, Definition, Level, TaskOrder, Timestamp, parse_options};
+use stepwell_model::{Definition, Level, StateChange, TaskSpec, Timestamp, parse_options};
 
 use crate::arguments::Text;
 use crate::loader;
@@ -66,7 +66,7 @@ fn install_steps<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<()> {
             let defaults = StepOptions::with_defaults(run.step_defaults());
             let options = StepOptions {
                 retries: own.retries.or(defaults.retries),
-                retries_after_change: own.retries.is_some(),
+                retries_after_effect: own.retries.is_some(),
                 backoff: own.backoff.or(defaults.backoff),
                 timeout: own.timeout.or(defaults.timeout),
                 idempotent: own.idempotent.unwrap_or(defaults.idempotent),
@@ -136,10 +136,10 @@ impl OwnOptions {
     }
 }
 
-fn task_spec(object: &Object) -> Result<TaskOrder> {
+fn task_spec(object: &Object) -> Result<TaskSpec> {
     let queue = object.get::<_, Text>("queue")?;
     let heartbeat = object.get::<_, Option<f64>>("heartbeat")?;
-    let spec = TaskOrder::new(&queue.get(), json_bytes(Opt(Some(object.get("input")?))), heartbeat.map(duration));
+    let spec = TaskSpec::new(&queue.get(), json_bytes(Opt(Some(object.get("input")?))), heartbeat.map(duration));
     spec.map_err(|why| Exception::throw_type(object.ctx(), &why))
 }
 
@@ -167,10 +167,11 @@ fn install_operations<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<(
         })
     });
     native!(host, sandbox as inner, "setState", move |ctx: Ctx<'js>, key: Text<'js>, json: Maybe<Text<'js>>| {
-        inner.call(&ctx, "state", |run, owner, _| run.write_state(owner, &key.get(), Change::Set(json_bytes(json))))
+        inner
+            .call(&ctx, "state", |run, owner, _| run.write_state(owner, &key.get(), StateChange::Set(json_bytes(json))))
     });
     native!(host, sandbox as inner, "addToState", move |ctx: Ctx<'js>, key: Text<'js>, delta: f64| {
-        inner.call(&ctx, "state", |run, owner, _| run.write_state(owner, &key.get(), Change::Add(delta)))
+        inner.call(&ctx, "state", |run, owner, _| run.write_state(owner, &key.get(), StateChange::Add(delta)))
     });
     Ok(())
 }
@@ -180,7 +181,7 @@ fn install_environment<'js>(host: &Object<'js>, sandbox: &Arc<Inner>) -> Result<
         inner.with_run(|run, owner, now| run.clock(owner, now)).unwrap_or_else(Timestamp::now).millis() as f64
     });
     native!(host, sandbox as inner, "beganOnFirstRelease", move || {
-        inner.with_run(|run, _, _| run.began_on_first_release()) == Some(true)
+        inner.with_run(|run, _, _| run.started_on_first_release()) == Some(true)
     });
     native!(host, sandbox as inner, "random", move || {
         let mut bytes = [0; 8];

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use stepwell_model::bundle::{Bundle, Module, Place};
+use stepwell_model::bundle::{Bundle, Module, SourceLocation};
 
 use crate::loader::{BUILT_IN, USER};
 use crate::web;
@@ -49,7 +49,7 @@ impl Program {
 
     /// Returns the innermost location in the user's source that a QuickJS stack trace names. While a package loads,
     /// none of the user's code is on the stack, so the result is then the import that led to the package.
-    pub(crate) fn origin(&self, trace: &str) -> Option<(String, Place)> {
+    pub(crate) fn origin(&self, trace: &str) -> Option<(String, SourceLocation)> {
         let mut frames = trace.lines().filter_map(|line| self.frame(line));
         match frames.clone().find(|frame| is_user_file(frame.file)) {
             Some(frame) => Some((frame.file.to_owned(), frame.location)),
@@ -58,7 +58,7 @@ impl Program {
     }
 
     /// Returns the location of an import in the user's source that leads to a package's file.
-    fn import_of(&self, package_file: &str) -> Option<(String, Place)> {
+    fn import_of(&self, package_file: &str) -> Option<(String, SourceLocation)> {
         let modules = &self.bundle.modules;
         let mut seen = HashSet::new();
         for (file, module) in modules.iter().filter(|(path, _)| is_user_file(path)) {
@@ -84,7 +84,8 @@ impl Program {
             .find_map(|(end, _)| Some((&rest[..end], self.bundle.modules.get(&rest[..end])?)))?;
         let (line, rest) = rest[file.len() + 1..].split_once(':')?;
         let (column, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
-        let location = module.source_place(Place { line: line.parse().ok()?, column: column.parse().ok()? })?;
+        let location =
+            module.source_location(SourceLocation { line: line.parse().ok()?, column: column.parse().ok()? })?;
         Some(Frame { before, file, location, after })
     }
 }
@@ -93,16 +94,17 @@ fn is_user_file(path: &str) -> bool {
     !path.starts_with(Bundle::PACKAGES)
 }
 
-fn location_of_import(module: &Module, specifier: &str) -> Option<Place> {
+fn location_of_import(module: &Module, specifier: &str) -> Option<SourceLocation> {
     let quoted = format!("{specifier:?}");
     let imports = module.code.lines().zip(1..).filter(|(text, _)| text.contains("import") || text.contains(" from "));
-    let mut locations = imports.filter_map(|(text, line)| Some(Place { line, column: text.find(&quoted)? as u32 + 1 }));
-    module.source_place(locations.next()?)
+    let mut locations =
+        imports.filter_map(|(text, line)| Some(SourceLocation { line, column: text.find(&quoted)? as u32 + 1 }));
+    module.source_location(locations.next()?)
 }
 
 struct Frame<'a> {
     before: &'a str,
     file: &'a str,
-    location: Place,
+    location: SourceLocation,
     after: &'a str,
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 pub struct ThreadClock(libc::clockid_t);
 
 impl ThreadClock {
-    pub fn of_this_thread() -> Self {
+    pub fn of_current_thread() -> Self {
         #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
         let mut clock = libc::CLOCK_MONOTONIC;
         #[cfg(target_os = "linux")]

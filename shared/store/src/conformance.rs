@@ -50,7 +50,8 @@ fn checkpoint(generation: u32, sequence: u64) -> Checkpoint {
 }
 
 fn lines(run: &Run, count: u32) -> RunChange {
-    let line = |index| FactKind::Log(LogLine { source: None, level: Level::Info, message: format!("{index:8000}") });
+    let line =
+        |index| HistoryEventKind::Log(LogLine { source: None, level: Level::Info, message: format!("{index:8000}") });
     then(run, (run.length..run.length + count).map(line).collect())
 }
 
@@ -101,21 +102,25 @@ async fn a_late_write_undoes_nothing(url: &str) {
 async fn a_kv_entry_keeps_its_latest_value(url: &str) {
     let store = fresh(url).await;
     let expires = Some(Timestamp::now() + std::time::Duration::from_secs(600));
-    let receipt = Cell { expires, content: Content::Receipt(Receipt::of(id(1), true)), ..kv_entry(99, 1, "") };
+    let idempotency_record = KvEntry {
+        expires,
+        value: KvValue::IdempotencyRecord(IdempotencyRecord::of(id(1), true)),
+        ..kv_entry(99, 1, "")
+    };
     for cells in [
         (0..20).map(|number| kv_entry(number, 5, "5")).collect(),
-        vec![kv_entry(1, 9, "9"), receipt.clone()],
+        vec![kv_entry(1, 9, "9"), idempotency_record.clone()],
         vec![kv_entry(1, 7, "7")],
     ] {
-        write(&*store, Batch { cells, ..Batch::default() }).await;
+        write(&*store, Batch { kv_entries: cells, ..Batch::default() }).await;
     }
     assert_eq!(
-        store.cells([1, 50, 99].map(digest).into()).await.unwrap(),
-        [Some(kv_entry(1, 9, "9")), None, Some(receipt)]
+        store.kv_entries([1, 50, 99].map(digest).into()).await.unwrap(),
+        [Some(kv_entry(1, 9, "9")), None, Some(idempotency_record)]
     );
 
     let mut listed: Vec<Digest> = Vec::new();
-    while let page @ [_, ..] = &store.list_cells(listed.last().copied(), 6).await.unwrap()[..] {
+    while let page @ [_, ..] = &store.list_kv_entries(listed.last().copied(), 6).await.unwrap()[..] {
         listed.extend(page.iter().map(|kv_entry| kv_entry.id));
     }
     let mut expected: Vec<Digest> = (0..20).chain([99]).map(digest).collect();
@@ -132,21 +137,21 @@ async fn a_history_is_read_from_any_index(url: &str) {
     let (shorter_early, shorter_late) = (lines(&first.run, 5), lines(&first.run, 2));
     let inside = lines(&lines(&first.run, 7).run, 2);
     let across = lines(&lines(&first.run, 57).run, 6);
-    let (id, whole) = (first.run.id, [&first.facts[..], &long.facts, &last.facts].concat());
+    let (id, whole) = (first.run.id, [&first.events[..], &long.events, &last.events].concat());
     for change in [first, shorter_early, long, last, shorter_late, inside, across] {
         write_runs(&*store, vec![change]).await;
     }
     for from in [0, 1, 3, 6, 7, 8, 9, 10, 12, 18, 58, 61, 64, 70, 71] {
-        let mut facts = Vec::new();
+        let mut events = Vec::new();
         loop {
-            let page = store.history(id, (from + facts.len()) as u32).await.unwrap();
-            assert!(page.iter().map(Fact::weight).sum::<usize>() < 3 * PAGE_BYTES);
+            let page = store.history(id, (from + events.len()) as u32).await.unwrap();
+            assert!(page.iter().map(HistoryEvent::weight).sum::<usize>() < 3 * PAGE_BYTES);
             if page.is_empty() {
                 break;
             }
-            facts.extend(page);
+            events.extend(page);
         }
-        assert!(facts == whole[from..], "from {from}");
+        assert!(events == whole[from..], "from {from}");
     }
     assert_eq!(store.history(id, u32::MAX).await.unwrap(), []);
     assert_eq!(store.history(RunId::generate(), 0).await.unwrap(), []);
@@ -166,19 +171,21 @@ async fn lists_filter_and_page(url: &str) {
     // Pairs share a time, and the times span days.
     let run = |number| accepted(number, if number % 5 == 0 { "rare" } else { "usual" }, time(number / 2 * 10_000));
     let mut runs = write_runs(&*store, (0..40).map(run).collect()).await;
-    let terminated = FactKind::Ended(Ending::Terminated(Box::new(Failure::new(Code::InvalidJson, "Error", ""))));
-    let asleep = FactKind::Suspended(Wait {
+    let terminated =
+        HistoryEventKind::Ended(Ending::Terminated(Box::new(Failure::new(Code::InvalidJson, "Error", ""))));
+    let asleep = HistoryEventKind::Suspended(Wait {
         on: WaitingOn::Timer,
         step: "nap".into(),
         until: None,
         seen: 0,
         signals: false,
         only_updates: false,
-        kept_by: None,
+        cached_by: None,
     });
-    let unknown = FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "Error", ""))));
-    let later = [FactKind::Ended(Ending::Completed(None)), failed(), asleep, terminated, unknown].into_iter().cycle();
-    let changes = runs.iter().zip(later).take(35).map(|(run, fact)| then(run, vec![fact])).collect();
+    let unknown = HistoryEventKind::Ended(Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "Error", ""))));
+    let later =
+        [HistoryEventKind::Ended(Ending::Completed(None)), failed(), asleep, terminated, unknown].into_iter().cycle();
+    let changes = runs.iter().zip(later).take(35).map(|(run, event)| then(run, vec![event])).collect();
     runs.splice(..35, write_runs(&*store, changes).await);
 
     let all = RunFilter::default;
@@ -195,7 +202,7 @@ async fn lists_filter_and_page(url: &str) {
         (RunFilter { workflow_id: Some("x".repeat(70_000)), ..all() }, &|_| false),
         (RunFilter { workflow: Some("x".repeat(70_000).into()), ..all() }, &|_| false),
         (all(), &|_| true),
-        (RunFilter { parent_run_id: Some(id(1)), ..all() }, &|run| run.terms.is_some()),
+        (RunFilter { parent_run_id: Some(id(1)), ..all() }, &|run| run.parameters.is_some()),
         (RunFilter { parent_run_id: Some(id(2)), ..all() }, &|_| false),
         (RunFilter { status: Some(Status::Completed), ..all() }, &|run| run.status() == Status::Completed),
         (RunFilter { status: Some(Status::Queued), ..all() }, &|run| run.status() == Status::Queued),

@@ -4,15 +4,15 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use stepwell_model::{Fact, PAGE_BYTES, RunId, codec};
+use stepwell_model::{HistoryEvent, PAGE_BYTES, RunId, codec};
 
 use crate::RunChange;
 
 impl RunChange {
     /// Splits the new events into pieces of about one page, and returns each piece with its range of history indexes.
-    pub(crate) fn pieces(&self) -> impl Iterator<Item = (Range<u32>, &[Fact])> {
-        let mut next = self.run.length - self.facts.len() as u32;
-        stepwell_model::pieces(&self.facts, PAGE_BYTES, Fact::weight).map(move |piece| {
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = (Range<u32>, &[HistoryEvent])> {
+        let mut next = self.run.length - self.events.len() as u32;
+        stepwell_model::pieces(&self.events, PAGE_BYTES, HistoryEvent::weight).map(move |piece| {
             let first = next;
             next += piece.len() as u32;
             (first..next, piece)
@@ -24,14 +24,14 @@ impl RunChange {
 pub struct HistoryPage {
     run: RunId,
     from: u32,
-    facts: Vec<Fact>,
+    events: Vec<HistoryEvent>,
     bytes: usize,
     at_gap: bool,
 }
 
 impl HistoryPage {
     pub fn new(run: RunId, from: u32) -> Self {
-        Self { run, from, facts: Vec::new(), bytes: 0, at_gap: false }
+        Self { run, from, events: Vec::new(), bytes: 0, at_gap: false }
     }
 
     pub fn is_full(&self) -> bool {
@@ -43,19 +43,19 @@ impl HistoryPage {
         self.at_gap = overlap.is_none();
         // A later piece that fills the gap ends no earlier than this piece, so it also has all of this piece's events.
         let Some(overlap) = overlap else { return Ok(()) };
-        for fact in codec::decode::<Vec<Fact>>(piece)?.into_iter().skip(overlap as usize) {
-            self.bytes += fact.weight();
-            self.facts.push(fact);
+        for event in codec::decode::<Vec<HistoryEvent>>(piece)?.into_iter().skip(overlap as usize) {
+            self.bytes += event.weight();
+            self.events.push(event);
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Vec<Fact>> {
+    pub fn finish(self) -> Result<Vec<HistoryEvent>> {
         ensure!(!self.at_gap, "{} lacks its fact {}", self.run, self.next());
-        Ok(self.facts)
+        Ok(self.events)
     }
 
     fn next(&self) -> u32 {
-        self.from + self.facts.len() as u32
+        self.from + self.events.len() as u32
     }
 }

@@ -18,10 +18,11 @@ use anyhow::Result;
 use bytes::Bytes;
 use stepwell_model::messages::{Finding, Listing};
 use stepwell_model::{
-    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Page, Position, Run, RunFilter, RunId, Shard, SnapshotRef,
+    Checkpoint, ChunkId, DeadLetter, Digest, HistoryEvent, KvEntry, Page, Position, Run, RunFilter, RunId, Shard,
+    SnapshotRef,
 };
 
-pub use crate::retention::{Swept, Upkeep, sweep};
+pub use crate::retention::{RetentionChanges, Swept, sweep};
 
 /// A database of records: SQLite on a single machine, or ScyllaDB in a cluster.
 ///
@@ -39,13 +40,13 @@ pub trait Store: retention::Sweepable {
     async fn runs(&self, ids: Vec<RunId>) -> Result<Vec<Option<Run>>>;
 
     /// Returns about one [`stepwell_model::page`] of history events from the index `from`, or no events at the end.
-    async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>>;
+    async fn history(&self, run: RunId, from: u32) -> Result<Vec<HistoryEvent>>;
 
     /// Returns the key-value entries with these ids. An entry that has expired may be left out.
-    async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>>;
+    async fn kv_entries(&self, ids: Vec<Digest>) -> Result<Vec<Option<KvEntry>>>;
 
     /// Returns up to `limit` key-value entries, in an order that the store chooses.
-    async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>>;
+    async fn list_kv_entries(&self, after: Option<Digest>, limit: usize) -> Result<Vec<KvEntry>>;
 
     /// Returns up to `listing.limit` runs, newest first. Open runs need no index, because the scheduler lists them.
     async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Page<Run>>;
@@ -79,22 +80,22 @@ pub struct Batch {
     pub checkpoint: Checkpoint,
     pub runs: Vec<RunChange>,
     pub dead_letters: Vec<DeadLetter>,
-    pub cells: Vec<Cell>,
+    pub kv_entries: Vec<KvEntry>,
     /// The references and cleanup tasks that cannot be derived from the other fields.
-    pub upkeep: Upkeep,
+    pub retention_changes: RetentionChanges,
 }
 
 pub struct RunChange {
     /// The run's record, with the new history events applied.
     pub run: Run,
     /// The new events, which are the end of the run's history.
-    pub facts: Vec<Fact>,
+    pub events: Vec<HistoryEvent>,
 }
 
 impl RunChange {
     /// Returns whether the change includes the first event of the run's history.
     fn is_first(&self) -> bool {
-        self.facts.len() == self.run.length as usize
+        self.events.len() == self.run.length as usize
     }
 }
 

@@ -28,35 +28,37 @@ pub fn accepted(number: u32, workflow: &str, at: Timestamp) -> RunChange {
         workflow_id: Some(format!("id'\0{}", number % 3)),
         origin: if number.is_multiple_of(5) { Origin::Trigger } else { Origin::Api },
         origin_ref: "key".into(),
-        source: Source { input: Value::null(), trigger: None, seed: Digest::random() },
+        source: RunInput { input: Value::null(), trigger: None, seed: Digest::random() },
         trace: None,
-        terms: number.is_multiple_of(7).then(|| Box::new(Terms { parent: Some(id(1)), ..Terms::default() })),
+        parameters: number
+            .is_multiple_of(7)
+            .then(|| Box::new(StartParameters { parent: Some(id(1)), ..StartParameters::default() })),
     };
-    let first = Fact { at, kind: FactKind::Accepted(Box::new(acceptance)) };
-    then(&Run::begin(id(number), &first).unwrap(), vec![first.kind])
+    let first = HistoryEvent { at, kind: HistoryEventKind::Accepted(Box::new(acceptance)) };
+    then(&Run::from_first_event(id(number), &first).unwrap(), vec![first.kind])
 }
 
-pub fn then(run: &Run, kinds: Vec<FactKind>) -> RunChange {
-    let facts: Vec<Fact> = kinds.into_iter().map(|kind| Fact { at: run.started_at, kind }).collect();
+pub fn then(run: &Run, kinds: Vec<HistoryEventKind>) -> RunChange {
+    let events: Vec<HistoryEvent> = kinds.into_iter().map(|kind| HistoryEvent { at: run.started_at, kind }).collect();
     let mut run = run.clone();
-    for fact in &facts {
-        run.apply(fact);
+    for event in &events {
+        run.apply(event);
     }
-    RunChange { run, facts }
+    RunChange { run, events }
 }
 
-pub fn kv_entry(number: u32, sequence: u64, json: &'static str) -> Cell {
+pub fn kv_entry(number: u32, sequence: u64, json: &'static str) -> KvEntry {
     let key = StateKey { organization: DEFAULT_ORGANIZATION, workflow: "w".into(), key: number.to_string() };
-    Cell {
+    KvEntry {
         id: digest(number),
         position: Position { generation: 0, sequence },
         expires: None,
-        content: Content::State { key, json: Some(json.into()) },
+        value: KvValue::State { key, json: Some(json.into()) },
     }
 }
 
-pub fn failed() -> FactKind {
-    FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::StepFailed, "Error", ""))))
+pub fn failed() -> HistoryEventKind {
+    HistoryEventKind::Ended(Ending::Failed(Box::new(Failure::new(Code::StepFailed, "Error", ""))))
 }
 
 /// Writes the batch twice, as a recorder does after a crash.

@@ -8,12 +8,14 @@ use stepwell_context::{
     Action as GuestAction, AttachedGuest, DriverHandle, Guest, Idle, Output, RunContext, SliceEnd, inheritance_due,
     inherited,
 };
-use stepwell_engine::{Context, Decider, State};
+use stepwell_engine::{Decider, DecisionContext, State};
 use stepwell_guests::Program;
 use stepwell_model::bundle::Build;
-use stepwell_model::messages::{Act, Acted, Action, Claim, Deploy, Dispatch, GetState, Report, Reported, Request};
+use stepwell_model::messages::{
+    Action, ActionRequest, ActionResult, Claim, CommandWithReply, Deploy, Dispatch, GetState, Report, Reported,
+};
 use stepwell_model::*;
-use stepwell_model::{Evidence, NotDone};
+use stepwell_model::{LookupResult, Rejection};
 
 pub(crate) const HOLDER: Holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
 
@@ -52,7 +54,7 @@ pub(crate) struct HostedRun {
 pub(crate) struct Engine {
     pub state: State,
     pub limits: Arc<Limits>,
-    pub histories: BTreeMap<RunId, Vec<Fact>>,
+    pub histories: BTreeMap<RunId, Vec<HistoryEvent>>,
     /// The deployed programs, by version.
     loaded: BTreeMap<Name, LoadedProgram>,
     /// A guest that can be reused, by version.
@@ -82,30 +84,36 @@ impl Engine {
         let now = Timestamp::now();
         let position = Position::default();
         let limits = &*self.limits;
-        let context =
-            Context { now, position, limits, is_silent: &|_| true, random: &Digest::random, holds_starts: false };
-        let journal = &mut |event: &Event, _: &State| {
-            if let Event::Run { id, facts, .. } = event {
-                self.histories.entry(*id).or_default().extend(facts.clone());
+        let context = DecisionContext {
+            now,
+            position,
+            limits,
+            is_silent: &|_| true,
+            random: &Digest::random,
+            delays_starts: false,
+        };
+        let journal = &mut |event: &JournalEvent, _: &State| {
+            if let JournalEvent::Run { id, events, .. } = event {
+                self.histories.entry(*id).or_default().extend(events.clone());
             }
         };
         work(&mut Decider { state: &mut self.state, context, journal })
     }
 
-    pub fn send<R: Request>(&mut self, request: R) -> R::Reply {
+    pub fn send<R: CommandWithReply>(&mut self, request: R) -> R::Reply {
         let reply = self.decide(|decider| decider.decide(request.into()));
         codec::decode(&codec::encode(&reply)).expect("a reply is of its request's type")
     }
 
     /// Submits an action. Nothing leaves the scheduler's state here, so every lookup in the store finds nothing.
-    pub fn submit(&mut self, action: Action) -> Result<Acted, NotDone> {
+    pub fn submit(&mut self, action: Action) -> Result<ActionResult, Rejection> {
         let id = RunId::generate();
-        let mut action_request = Act {
+        let mut action_request = ActionRequest {
             origin: Origin::Api,
             organization: DEFAULT_ORGANIZATION,
             id,
             key: id.into(),
-            evidence: Evidence::of_new(id.into(), Position::default()),
+            lookup_result: LookupResult::of_new(id.into(), Position::default()),
             by: "test".into(),
             trace: None,
             batch: None,
@@ -115,11 +123,12 @@ impl Engine {
         };
         loop {
             match self.send(action_request.clone()) {
-                Err(NotDone::LookUp(lookup)) if lookup.examination.is_none() => {
-                    action_request.evidence.receipts = lookup.receipts.into_iter().map(|key| (key, None)).collect();
-                    action_request.evidence.workflow_ids =
+                Err(Rejection::LookUp(lookup)) if lookup.checks.is_none() => {
+                    action_request.lookup_result.idempotency_records =
+                        lookup.idempotency_records.into_iter().map(|key| (key, None)).collect();
+                    action_request.lookup_result.workflow_ids =
                         lookup.workflow_ids.into_iter().map(|id| (id, None)).collect();
-                    action_request.evidence.runs = lookup.runs.into_iter().map(|id| (id, None)).collect();
+                    action_request.lookup_result.runs = lookup.runs.into_iter().map(|id| (id, None)).collect();
                 }
                 reply => return reply,
             }
@@ -132,7 +141,7 @@ impl Engine {
 
     /// Returns the last run of the chain that continues from this run.
     pub fn last(&self, mut id: RunId) -> RunId {
-        while let Some(next) = self.run(id).ties().next_run {
+        while let Some(next) = self.run(id).state().next_run {
             id = next;
         }
         id
@@ -142,7 +151,7 @@ impl Engine {
     pub fn runnable<'a>(&self, mut guests: impl Iterator<Item = (&'a RunId, &'a HostedRun)>) -> Option<RunId> {
         let busy = guests.find(|(id, guest)| {
             let has_messages =
-                || self.histories[id][guest.events_received..].iter().any(|fact| !fact.kind.is_reportable());
+                || self.histories[id][guest.events_received..].iter().any(|event| !event.kind.is_reportable());
             matches!(self.run(**id).phase, Phase::Claimed { .. })
                 && (guest.due.is_some_and(|due| due <= Timestamp::now()) || has_messages())
         });
@@ -154,7 +163,7 @@ impl Engine {
     pub fn claim(&mut self, id: RunId, cached: Option<&mut HostedRun>) {
         if self.run(id).phase == Phase::Ready {
             let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims + 1 };
-            self.send(Claim { pool: DEFAULT_POOL, dispatch, holder: HOLDER, alone: true, from: 0 });
+            self.send(Claim { pool: DEFAULT_POOL, dispatch, holder: HOLDER, exclusive: true, from: 0 });
             if let Some(Inheritance { from, .. }) = inheritance_due(&self.histories[&id]) {
                 self.report(id, inherited(&self.histories[&id], &self.histories[from], Timestamp::now()));
             }
@@ -205,9 +214,18 @@ impl Engine {
             hosted.context.lock().take_output_so_far()
         };
         for (index, preparation) in output.preparations.drain(..) {
-            if let FactKind::Step { fact: StepFact::Asked { evidence, .. }, .. } = &mut output.facts[index].kind {
-                let receipts = preparation.wanted.into_iter().flat_map(|lookup| lookup.receipts).map(|key| (key, None));
-                *evidence = Some(Box::new(Evidence { receipts: receipts.collect(), ..Evidence::default() }));
+            if let HistoryEventKind::Step { event: StepEvent::CommandIssued { lookup_result, .. }, .. } =
+                &mut output.events[index].kind
+            {
+                let idempotency_records = preparation
+                    .lookup_request
+                    .into_iter()
+                    .flat_map(|lookup| lookup.idempotency_records)
+                    .map(|key| (key, None));
+                *lookup_result = Some(Box::new(LookupResult {
+                    idempotency_records: idempotency_records.collect(),
+                    ..LookupResult::default()
+                }));
             }
         }
         let has_io = !(output.requests.is_empty() && output.reads.is_empty() && output.secrets.is_empty());
@@ -220,11 +238,11 @@ impl Engine {
         (end, output)
     }
 
-    pub fn report(&mut self, run: RunId, facts: Vec<Fact>) {
+    pub fn report(&mut self, run: RunId, events: Vec<HistoryEvent>) {
         if let Phase::Claimed { reported: offset, .. } = self.run(run).phase
-            && !facts.is_empty()
+            && !events.is_empty()
         {
-            assert_ne!(self.send(Report { run, holder: HOLDER, offset, facts }), Reported::Invalid);
+            assert_ne!(self.send(Report { run, holder: HOLDER, offset, events }), Reported::Invalid);
         }
     }
 

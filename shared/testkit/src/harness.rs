@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use stepwell_context::{Action, DriverHandle, GuestMessage, Head, Idle, Outbound, Output, SliceEnd, Thrown};
 use stepwell_engine::Due;
 use stepwell_model::messages::{GetQueues, ReportTask, SecretRead, TakeTasks, TaskReport};
-use stepwell_model::{DEFAULT_ORGANIZATION, Digest, EffectStatus, FactKind, Name, RunId, Timestamp, TryId, Value};
+use stepwell_model::{
+    AttemptId, DEFAULT_ORGANIZATION, Digest, EffectStatus, HistoryEventKind, Name, RunId, Timestamp, Value,
+};
 
 use crate::TIME_MAX;
 use crate::engine::{Engine, HostedRun};
@@ -64,7 +66,7 @@ impl Harness {
             // The clock advances slightly, so that what happens later has a later time.
             (Timestamp::now() + Duration::from_micros(1)).stop_clock();
             let timers_fired = self.engine.decide(|decider| decider.tick(Due::Timers));
-            let had_unread_signals = self.engine.settle_leftovers();
+            let had_unread_signals = self.engine.settle_unread_signals();
             let has_more = timers_fired || had_unread_signals;
             let outcome =
                 match self.engine.runnable(self.active.iter().map(|(id, active_run)| (id, &active_run.hosted))) {
@@ -100,21 +102,21 @@ impl Harness {
         };
         let (end, mut output) = self.run_slice(id, &mut active_run)?;
         let is_released = end == SliceEnd::Idle(Idle::Released);
-        if let Some(last) = output.facts.last_mut()
-            && let FactKind::Ended(ending) = &last.kind
+        if let Some(last) = output.events.last_mut()
+            && let HistoryEventKind::Ended(ending) = &last.kind
         {
             active_run.trace.ending = Some(ending.clone());
             // The claim is released instead, so that the replay ends the run and the two endings can be compared.
             if active_run.is_releasing {
-                last.kind = FactKind::HandedBack;
+                last.kind = HistoryEventKind::ClaimReleased;
             }
         }
-        for fact in &output.facts {
-            if let FactKind::Log(log_line) = &fact.kind {
+        for event in &output.events {
+            if let HistoryEventKind::Log(log_line) = &event.kind {
                 self.script.log(format!("{}: {}", self.engine.run(id).workflow, log_line.message));
             }
         }
-        self.engine.report(id, std::mem::take(&mut output.facts));
+        self.engine.report(id, std::mem::take(&mut output.events));
         self.serve(&active_run.hosted.context, output)?;
         if is_released {
             self.release(id, active_run)
@@ -182,7 +184,8 @@ impl Harness {
             return Ok(());
         }
         // A replay that only collects the undos stops as soon as it knows them all, so it cannot be compared.
-        let is_undoing = self.engine.histories[&id].iter().any(|fact| matches!(fact.kind, FactKind::Unwinding { .. }));
+        let is_undoing =
+            self.engine.histories[&id].iter().any(|event| matches!(event.kind, HistoryEventKind::Unwinding { .. }));
         if is_undoing || !run.is_open() {
             self.earlier.remove(&id);
         } else {
@@ -197,7 +200,7 @@ impl Harness {
         let now = Timestamp::now();
         for Outbound { operation, request } in requests {
             let mut context = transport.lock();
-            if !context.may_leave(operation) {
+            if !context.may_send(operation) {
                 continue;
             }
             match self.script.mock_fetch(&request)? {
@@ -239,11 +242,11 @@ impl Harness {
                 count: queue.waiting,
             };
             for task in self.engine.send(take).tasks {
-                let spec = task.order.expect("no recorder takes a task's spec away");
+                let spec = task.spec.expect("no recorder takes a task's spec away");
                 if !self.mocked_steps.contains(&task.step.name) {
                     return Err(format!("no worker has the task {:?}; mock it with t.mockStep", task.step.name));
                 }
-                let id = TryId { step: task.step, attempt: spec.attempt };
+                let id = AttemptId { step: task.step, attempt: spec.attempt };
                 let input = text_of(&spec.input).parse().ok();
                 let report = match self.script.mock_step(&id, input)? {
                     Ok(json) => TaskReport::Completed(json.map_or_else(Value::null, Value::Inline)),

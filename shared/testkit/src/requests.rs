@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use stepwell_model::messages::{Action, Control, GetApprovals, GetRun};
 use stepwell_model::*;
-use stepwell_model::{NotDone, Target};
+use stepwell_model::{Rejection, Target};
 use stepwell_views::{RunView, raw};
 
 use crate::harness::{Harness, text_of};
@@ -71,7 +71,7 @@ impl Harness {
                 let text = Bytes::from(options);
                 let options: StartOptions = parse_options(str::from_utf8(&text).unwrap_or_default())?;
                 let launch = options.launch(workflow, &text, Timestamp::now())?;
-                let launch = Launch { input: Document::new(input.into()), ..launch };
+                let launch = StartSpec { input: Document::new(input.into()), ..launch };
                 Ok(json!(self.submit_and_settle(Action::Start(Box::new(launch)))?.runs[0]).to_string())
             }
             TestRequest::Emit { event, body } => {
@@ -96,12 +96,12 @@ impl Harness {
         }
     }
 
-    fn submit_and_settle(&mut self, action: Action) -> Result<Receipt, String> {
+    fn submit_and_settle(&mut self, action: Action) -> Result<IdempotencyRecord, String> {
         let result = self.engine.submit(action).map_err(|rejection| match rejection {
-            NotDone::Refused(refusal) => format!("{}: {refusal}", label(refusal.code)),
+            Rejection::Refused(refusal) => format!("{}: {refusal}", label(refusal.code)),
             _ => "a test cannot send so large a value to so many runs".to_owned(),
         })?;
-        self.settle().map(|()| result.receipt)
+        self.settle().map(|()| result.idempotency_record)
     }
 
     fn on_run(&mut self, first: RunId, request: RunRequest) -> Answered {
@@ -152,7 +152,7 @@ impl Harness {
     fn result(&mut self, mut id: RunId) -> Answered {
         loop {
             let run = self.engine.run(id);
-            match (run.status(), run.ties().next_run, run.error().cloned()) {
+            match (run.status(), run.state().next_run, run.error().cloned()) {
                 (Status::Completed, ..) => return Ok(json_of(self.engine.run(id).output())),
                 (_, Some(next), _) => id = next,
                 (status, _, Some(error)) => {
@@ -164,19 +164,19 @@ impl Harness {
                     ));
                 }
                 _ if self.advance(Timestamp::MAX)? => {}
-                _ => return Err(format!("the run will never end by itself: {}", self.holdup(id))),
+                _ => return Err(format!("the run will never end by itself: {}", self.blocked_reason(id))),
             }
         }
     }
 
-    fn holdup(&self, id: RunId) -> String {
+    fn blocked_reason(&self, id: RunId) -> String {
         match &self.engine.run(id).phase {
             Phase::Waiting(wait) => format!("in step {:?}, it waits on: {}", wait.step, label(wait.on)),
             _ => format!("it is {}", label(self.engine.run(id).status())),
         }
     }
 
-    fn approval(&mut self, id: RunId, step: Option<Name>) -> Result<FactId, String> {
+    fn approval(&mut self, id: RunId, step: Option<Name>) -> Result<HistoryEventId, String> {
         let get = GetApprovals {
             organization: DEFAULT_ORGANIZATION,
             run: Some(id),
@@ -185,23 +185,23 @@ impl Harness {
             limit: usize::MAX,
         };
         let mut open = self.engine.send(get).into_iter().map(|(_, approval)| approval).rev();
-        let is_for_step = |approval: &FactId| match &self.engine.histories[&id][approval.place as usize].kind {
-            FactKind::Step { step: asking, .. } => step.as_ref().is_none_or(|name| *name == asking.name),
+        let is_for_step = |approval: &HistoryEventId| match &self.engine.histories[&id][approval.index as usize].kind {
+            HistoryEventKind::Step { step: asking, .. } => step.as_ref().is_none_or(|name| *name == asking.name),
             _ => false,
         };
-        open.find(is_for_step).ok_or_else(|| format!("the run has no such open approval: {}", self.holdup(id)))
+        open.find(is_for_step).ok_or_else(|| format!("the run has no such open approval: {}", self.blocked_reason(id)))
     }
 
     fn update(&mut self, id: RunId, update: Update) -> Answered {
         let update_id = update.id;
         self.submit_and_settle(Action::Update { target: Target::Run(id), update })?;
         loop {
-            let answer = self.engine.histories[&id].iter().rev().find_map(|fact| match &fact.kind {
-                FactKind::Update(fact) => match &**fact {
-                    UpdateFact::Finished { id, outcome: Ok(value) } if *id == update_id => {
+            let answer = self.engine.histories[&id].iter().rev().find_map(|event| match &event.kind {
+                HistoryEventKind::Update(event) => match &**event {
+                    UpdateEvent::Finished { id, outcome: Ok(value) } if *id == update_id => {
                         Some(Ok(json_of(value.as_ref())))
                     }
-                    UpdateFact::Finished { id, outcome: Err(why) } | UpdateFact::Rejected { id, error: why }
+                    UpdateEvent::Finished { id, outcome: Err(why) } | UpdateEvent::Rejected { id, error: why }
                         if *id == update_id =>
                     {
                         Some(Err(why.message.clone()))
@@ -213,7 +213,7 @@ impl Harness {
             match answer {
                 Some(answer) => return answer,
                 None if self.engine.run(id).is_open() && self.advance(Timestamp::MAX)? => {}
-                None => return Err(format!("the update will never be answered: {}", self.holdup(id))),
+                None => return Err(format!("the update will never be answered: {}", self.blocked_reason(id))),
             }
         }
     }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stepwell_context::{Request, Thrown};
-use stepwell_model::{Failure, Limits, TryId};
+use stepwell_model::{AttemptId, Failure, Limits};
 use stepwell_sandbox::{Program, Script};
 
 use crate::requests::TestRequest;
@@ -78,7 +78,7 @@ impl TestScript {
     /// Calls the mock of a step. Only a task has an `input`.
     pub fn mock_step(
         &mut self,
-        TryId { step, attempt }: &TryId,
+        AttemptId { step, attempt }: &AttemptId,
         input: Option<Value>,
     ) -> Result<Result<Option<Bytes>, Thrown>, String> {
         let step = json!({ "name": step.name, "occurrence": step.occurrence, "attempt": attempt, "input": input });

@@ -30,7 +30,7 @@ impl Vault {
     }
 
     /// Encrypts a secret. Returns a nonce, followed by the ciphertext and its authentication tag.
-    pub fn seal(&self, organization: &str, name: &str, value: &str) -> Vec<u8> {
+    pub fn encrypt(&self, organization: &str, name: &str, value: &str) -> Vec<u8> {
         let mut bytes = value.as_bytes().to_vec();
         let nonce = self.cipher(organization, name).seal_in_place_append_tag(Aad::empty(), &mut bytes);
         [&nonce.expect("a value is far below the cipher's limit").as_ref()[..], &bytes].concat()
@@ -38,7 +38,7 @@ impl Vault {
 
     /// Decrypts a secret. Returns `None` if it was encrypted for another key, organization or name, or has been
     /// modified.
-    pub fn open(&self, organization: &str, name: &str, encrypted: &[u8]) -> Option<String> {
+    pub fn decrypt(&self, organization: &str, name: &str, encrypted: &[u8]) -> Option<String> {
         let (nonce, rest) = encrypted.split_first_chunk::<NONCE_LEN>()?;
         let mut bytes = rest.to_vec();
         let value = self.cipher(organization, name).open_in_place(Nonce::from(nonce), Aad::empty(), &mut bytes).ok()?;
@@ -70,15 +70,15 @@ mod tests {
     #[test]
     fn a_value_decrypts_only_with_its_own_key_organization_and_name() {
         let [vault, other] = [(); 2].map(|()| Vault::generate_key().parse::<Vault>().unwrap());
-        let mut encrypted = vault.seal("ab", "c", "välue");
-        assert_eq!(vault.open("ab", "c", &encrypted).as_deref(), Some("välue"));
-        assert_ne!(vault.seal("ab", "c", "välue"), encrypted);
+        let mut encrypted = vault.encrypt("ab", "c", "välue");
+        assert_eq!(vault.decrypt("ab", "c", &encrypted).as_deref(), Some("välue"));
+        assert_ne!(vault.encrypt("ab", "c", "välue"), encrypted);
         for (vault, organization, name) in
             [(&other, "ab", "c"), (&vault, "x", "c"), (&vault, "ab", "x"), (&vault, "a", "bc")]
         {
-            assert_eq!(vault.open(organization, name, &encrypted), None, "{organization} {name}");
+            assert_eq!(vault.decrypt(organization, name, &encrypted), None, "{organization} {name}");
         }
         encrypted[NONCE_LEN] ^= 1;
-        assert_eq!([vault.open("ab", "c", &encrypted), vault.open("ab", "c", &[0])], [None, None]);
+        assert_eq!([vault.decrypt("ab", "c", &encrypted), vault.decrypt("ab", "c", &[0])], [None, None]);
     }
 }

@@ -41,7 +41,7 @@ impl Masker {
         let by_name = values.chunk_by(|left, right| left.name == right.name);
         let mut ranked: Vec<(usize, &&Secret)> = by_name.flat_map(|values| values.iter().rev().enumerate()).collect();
         ranked.sort_by_key(|(age, _)| *age);
-        let decrypt = |secret: &Secret| vault.open(&secret.organization, &secret.name, secret.sealed.as_ref()?);
+        let decrypt = |secret: &Secret| vault.decrypt(&secret.organization, &secret.name, secret.encrypted.as_ref()?);
         Self::new(ranked.into_iter().filter_map(|(_, secret)| decrypt(secret)))
     }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use stepwell_model::{Name, RunId, Timestamp, Verdict};
+use stepwell_model::{ApprovalResult, Name, RunId, Timestamp};
 
 use crate::json::null_as_some;
 
@@ -26,7 +26,7 @@ pub struct ApprovalView {
     pub requested_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     #[serde(flatten)]
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<ApprovalResult>,
 }
 
 #[serde_with::skip_serializing_none]

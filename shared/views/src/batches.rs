@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use stepwell_model::{
-    BatchAction, BatchJob, BatchOrder, BatchStatus, Name, RunFilter, RunId, Timestamp, VersionChoice,
-};
+use stepwell_model::{BatchAction, BatchJob, BatchSpec, BatchStatus, Name, RunFilter, RunId, Timestamp, VersionChoice};
 
 use crate::{Extensible, set_fields};
 
@@ -56,7 +54,7 @@ pub struct BatchView {
 
 impl From<BatchJob> for BatchView {
     fn from(job: BatchJob) -> Self {
-        let BatchOrder { action, filter, version, rate, reason, resend } = job.order;
+        let BatchSpec { action, filter, version, rate, reason, resend } = job.spec;
         Self {
             id: job.id,
             action: action.into(),

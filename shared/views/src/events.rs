@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use stepwell_model::{Code, Name, Receipt, RunId, Timestamp};
+use stepwell_model::{Code, IdempotencyRecord, Name, RunId, Timestamp};
 
 use crate::Extensible;
 
@@ -16,9 +16,9 @@ pub struct Emitted {
     pub woken: u32,
 }
 
-impl From<&Receipt> for Emitted {
-    fn from(receipt: &Receipt) -> Self {
-        Self { run_ids: receipt.runs.to_vec(), woken: receipt.woken }
+impl From<&IdempotencyRecord> for Emitted {
+    fn from(idempotency_record: &IdempotencyRecord) -> Self {
+        Self { run_ids: idempotency_record.runs.to_vec(), woken: idempotency_record.woken }
     }
 }
 

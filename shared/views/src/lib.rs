@@ -29,6 +29,6 @@ pub use requests::{RequestView, requests};
 pub use run::{BriefRunView, RunView, Timing, UnknownEffect};
 pub use schedule::{RuleView, ScheduleView};
 pub use steps::{Recovery, StepEffect, StepStatus, StepView, steps};
-pub use task::{Given, TaskView};
+pub use task::{FetchedTask, TaskView};
 pub use timeline::{LogView, Source, TimelineEvent, log_line, timeline_event};
 pub use workflow::{SignatureView, TriggerView, WatchedWorkflow, WebhookView, WorkflowView};

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stepwell_model::messages::QueueStand;
+use stepwell_model::messages::QueueStats;
 
 use crate::access::{KeyView, OrganizationView, RestoredCredential, SecretView};
 use crate::approvals::ApprovalView;
@@ -60,7 +60,7 @@ lists! {
     Keys { keys: KeyView }
     Logs<'a> { logs: LogView<'a>, next_cursor }
     Organizations { orgs: OrganizationView }
-    Queues { queues: QueueStand }
+    Queues { queues: QueueStats }
     RestoredCredentials { credentials: RestoredCredential }
     Runs<'a> { runs: RunView<'a>, next_cursor }
     Schedules<'a> { schedules: ScheduleView<'a> }

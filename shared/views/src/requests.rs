@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use stepwell_ambient::HashMap;
-use stepwell_model::{EffectStatus, Fact, FactKind, RequestRecord, SideEffect, StepFact, StepId, Timestamp};
+use stepwell_model::{
+    EffectStatus, HistoryEvent, HistoryEventKind, RequestRecord, SideEffect, StepEvent, StepId, Timestamp,
+};
 
 use crate::timeline::Source;
 
@@ -35,24 +37,24 @@ pub struct RequestView<'a> {
 }
 
 /// Returns a run's outbound requests in the order in which they started.
-pub fn requests(history: &[Fact]) -> Vec<RequestView<'_>> {
+pub fn requests(history: &[HistoryEvent]) -> Vec<RequestView<'_>> {
     let mut requests = Vec::<RequestView>::new();
     // This maps the number of each request in flight to its index in `requests`.
     let mut in_flight = HashMap::<u32, usize>::default();
     let mut attempts = HashMap::<&StepId, u32>::default();
-    for Fact { at, kind } in history {
+    for HistoryEvent { at, kind } in history {
         let (number, view) = match kind {
-            FactKind::Step { step, fact: StepFact::TryStarted { attempt } } => {
+            HistoryEventKind::Step { step, event: StepEvent::AttemptStarted { attempt } } => {
                 attempts.insert(step, *attempt);
                 continue;
             }
             // Earlier releases did not number effect intents, so their requests are shown only once they end.
-            FactKind::Step { step, fact: StepFact::EffectBegun(effect) } if effect.number > 0 => (
+            HistoryEventKind::Step { step, event: StepEvent::EffectIntent(effect) } if effect.number > 0 => (
                 effect.number,
                 RequestView::of_effect_intent(*at, Source::of(step, attempts.get(step).copied()), effect),
             ),
-            FactKind::Request(record) => (record.number, RequestView::of_record(*at, record)),
-            FactKind::HolderLost | FactKind::Ended(_) => {
+            HistoryEventKind::Request(record) => (record.number, RequestView::of_record(*at, record)),
+            HistoryEventKind::HolderLost | HistoryEventKind::Ended(_) => {
                 for (_, index) in in_flight.drain() {
                     requests[index].mark_interrupted();
                 }
@@ -105,7 +107,7 @@ impl<'a> RequestView<'a> {
             duration_ms: has_ended.then(|| at.rounded_millis_since(record.started_at)),
             request_bytes: Some(record.request_bytes),
             response_bytes: has_ended.then_some(record.response_bytes),
-            source: Source::of_try(&record.source),
+            source: Source::of_attempt(&record.source),
         }
     }
 

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_model::{
-    Cancel, Decision, Limits, Origin, Phase, Redos, Run, RunId, Status, StatusGroup, StepKind, TaskStand, Timestamp,
-    WaitingFor, WaitingOn,
+    CancelState, Decision, DerivedRuns, Limits, Origin, Phase, Run, RunId, Status, StatusGroup, StepKind, TaskState,
+    Timestamp, WaitingFor, WaitingOn,
 };
 
 use crate::json::null_as_some;
@@ -48,7 +48,7 @@ pub struct RunView<'a> {
     pub priority: Option<i32>,
     pub waiting_on: Option<Extensible<WaitingOn>>,
     pub waiting_step: Option<Cow<'a, str>>,
-    pub task: Option<Cow<'a, TaskStand>>,
+    pub task: Option<Cow<'a, TaskState>>,
     pub sleeping_until: Option<Timestamp>,
     pub scheduled_at: Option<Timestamp>,
     pub cron: Option<Cow<'a, str>>,
@@ -154,34 +154,36 @@ pub struct Timing {
 }
 
 impl<'a> RunView<'a> {
-    pub fn with_redos(self, redos: Redos) -> Self {
-        Self { reset_run_id: redos.reset, rerun_run_id: redos.rerun, ..self }
+    pub fn with_derived_runs(self, derived_runs: DerivedRuns) -> Self {
+        Self { reset_run_id: derived_runs.reset, rerun_run_id: derived_runs.rerun, ..self }
     }
 
     /// Returns the view of a run without `output` and `response`, which the caller may have to fetch first.
     pub fn of(run: &'a Run, limits: &Limits) -> Self {
-        let terms = run.terms();
-        let ties = run.ties();
+        let parameters = run.parameters();
+        let run_state = run.state();
         let size = run.size;
         let wait = if let Phase::Waiting(wait) = &run.phase { Some(wait) } else { None };
         let finished_at = if let Phase::Ended { at, .. } = run.phase { Some(at) } else { None };
         let end = finished_at.unwrap_or_else(Timestamp::now);
         let queued_until = run.first_started_at.unwrap_or(end);
         // The duration of an awaited child counts from its acceptance, because its parent has waited since then.
-        let duration = end.rounded_millis_since(if ties.was_awaited { run.started_at } else { queued_until });
+        let duration = end.rounded_millis_since(if run_state.was_awaited { run.started_at } else { queued_until });
         let spent = run.spent_until(end);
         let millis = |micros: u64| micros.saturating_add(500) / 1000;
         let waits_ms = millis(spent.waiting).min(duration);
         let steps_ms = millis(spent.in_steps).min(duration - waits_ms);
         let in_line_ms = queued_until.rounded_millis_since(run.due_since());
-        let memo =
-            ties.memo.iter().filter_map(|(name, json)| Some((name.as_str().into(), Cow::Borrowed(raw(json).ok()?))));
-        let waiting_key = match run.holdup.map(|holdup| holdup.reason) {
-            Some(WaitingFor::Workflow) => Some(terms.keys.concurrency.as_str()),
-            Some(WaitingFor::Throttle) => Some(terms.keys.throttle.as_str()),
+        let memo = run_state
+            .memo
+            .iter()
+            .filter_map(|(name, json)| Some((name.as_str().into(), Cow::Borrowed(raw(json).ok()?))));
+        let waiting_key = match run.blocked_reason.map(|blocked_reason| blocked_reason.reason) {
+            Some(WaitingFor::Workflow) => Some(parameters.queue_keys.concurrency.as_str()),
+            Some(WaitingFor::Throttle) => Some(parameters.queue_keys.throttle.as_str()),
             _ => None,
         };
-        let has_unread_signals = ties.unread_signals > 0 && ties.next_run.is_none();
+        let has_unread_signals = run_state.unread_signals > 0 && run_state.next_run.is_none();
         let mut view = Self {
             id: run.id,
             workflow: Cow::Borrowed(&run.workflow),
@@ -190,44 +192,44 @@ impl<'a> RunView<'a> {
             state: run.status().group().into(),
             output: None,
             response: None,
-            environment: terms.environment().into(),
+            environment: parameters.environment().into(),
             error: run.error().map(ErrorView::from),
             workflow_id: run.workflow_id.as_deref().map(Cow::Borrowed),
             created: None,
             origin: run.origin.into(),
             origin_ref: Cow::Borrowed(&run.origin_ref),
-            memo: (!ties.memo.is_empty()).then(|| memo.collect()),
+            memo: (!run_state.memo.is_empty()).then(|| memo.collect()),
             waiting_reason: None,
-            waiting_for: run.holdup.map(|holdup| holdup.reason.into()),
-            waiting_limit: run.holdup.and_then(|holdup| holdup.limit),
+            waiting_for: run.blocked_reason.map(|blocked_reason| blocked_reason.reason.into()),
+            waiting_limit: run.blocked_reason.and_then(|blocked_reason| blocked_reason.limit),
             waiting_key: waiting_key.filter(|key| !key.is_empty()).map(Cow::Borrowed),
-            line_position: run.holdup.and_then(|holdup| holdup.position),
-            priority: terms.options.priority,
+            line_position: run.blocked_reason.and_then(|blocked_reason| blocked_reason.position),
+            priority: parameters.options.priority,
             waiting_on: wait.map(|wait| wait.on.into()),
             waiting_step: wait.map(|wait| wait.step.as_str().into()),
             task: run.task.as_deref().map(Cow::Borrowed),
             sleeping_until: wait.and_then(|wait| wait.until),
-            scheduled_at: terms.not_before,
-            cron: terms.options.cron.as_ref().map(|cron| cron.expression.as_str().into()),
-            decision: ties.decision.map(Extensible::from),
-            cancel_requested: (ties.cancel != Cancel::NotAsked).then_some(true),
-            failed_undos: (ties.failed_undos > 0).then_some(ties.failed_undos),
+            scheduled_at: parameters.not_before,
+            cron: parameters.options.cron.as_ref().map(|cron| cron.expression.as_str().into()),
+            decision: run_state.decision.map(Extensible::from),
+            cancel_requested: (run_state.cancel != CancelState::NotRequested).then_some(true),
+            failed_undos: (run_state.failed_undos > 0).then_some(run_state.failed_undos),
             unknown_effects: Some(UnknownEffect::all_of(run)).filter(|effects| !effects.is_empty()),
             needs_release: (run.is_open() && run.needs_release()).then_some(true),
-            unread_signals: has_unread_signals.then_some(ties.unread_signals),
-            attempt: terms.retries + 1,
-            first_run_id: terms.first_run.unwrap_or(run.id),
-            original_run_id: terms.original_run.unwrap_or(run.id),
-            previous_run_id: terms.previous_run,
-            next_run_id: ties.next_run,
+            unread_signals: has_unread_signals.then_some(run_state.unread_signals),
+            attempt: parameters.retries + 1,
+            first_run_id: parameters.first_run.unwrap_or(run.id),
+            original_run_id: parameters.original_run.unwrap_or(run.id),
+            previous_run_id: parameters.previous_run,
+            next_run_id: run_state.next_run,
             reset_run_id: None,
             rerun_run_id: None,
-            parent_run_id: terms.parent,
+            parent_run_id: parameters.parent,
             restarts: run.restarts,
             history_length: size.events,
             history_bytes: size.bytes,
             continue_as_new_suggested: limits
-                .suggests_continuing(size.events, size.bytes, ties.signals, ties.updates)
+                .suggests_continuing(size.events, size.bytes, run_state.signals, run_state.updates)
                 .then_some(true),
             started_at: run.started_at,
             first_started_at: run.first_started_at,

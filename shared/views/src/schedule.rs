@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stepwell_model::time::Span;
-use stepwell_model::{CatchUp, Rhythm, Schedule, ScheduleRule, ScheduledRun, Skip, Timestamp};
+use stepwell_model::{Cadence, CatchUp, Schedule, ScheduleRule, ScheduledRun, Skip, Timestamp};
 
 use crate::Extensible;
 
@@ -25,9 +25,9 @@ pub struct RuleView<'a> {
 
 impl<'a> From<&'a ScheduleRule> for RuleView<'a> {
     fn from(rule: &'a ScheduleRule) -> Self {
-        let (cron, timezone, every) = match &rule.rhythm {
-            Rhythm::Cron(cron) => (Some(Cow::Borrowed(&*cron.expression)), Some(Cow::Borrowed(&*cron.timezone)), None),
-            Rhythm::Every(span) => (None, None, Some(*span)),
+        let (cron, timezone, every) = match &rule.cadence {
+            Cadence::Cron(cron) => (Some(Cow::Borrowed(&*cron.expression)), Some(Cow::Borrowed(&*cron.timezone)), None),
+            Cadence::Every(span) => (None, None, Some(*span)),
         };
         Self { name: Cow::Borrowed(&rule.name), cron, timezone, every, catch_up: rule.catch_up.into() }
     }
@@ -57,7 +57,7 @@ impl<'a> From<&'a Schedule> for ScheduleView<'a> {
             workflow: Cow::Borrowed(&schedule.workflow),
             rule: (&schedule.rule).into(),
             status: if schedule.paused { "paused" } else { "live" }.into(),
-            held_up_by: restored.or(schedule.hitch.as_ref().map(|hitch| &*hitch.reason)).map(Cow::Borrowed),
+            held_up_by: restored.or(schedule.blocked.as_ref().map(|hitch| &*hitch.reason)).map(Cow::Borrowed),
             next_times: schedule.ticks().all().take(if schedule.is_ticking() { NEXT_TIMES_SHOWN } else { 0 }).collect(),
             last_run: schedule.last_run,
             skipped: schedule.skipped,

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stepwell_ambient::HashMap;
 use stepwell_model::{
-    Answer, Arrival, Ask, Awaited, Code, EffectStatus, Effects, Fact, FactId, FactKind, Finish, RunId, StepEffects,
-    StepFact, StepId, StepKind, Timestamp, Value,
+    Answer, Awaited, Code, EffectStatus, Effects, HistoryEvent, HistoryEventId, HistoryEventKind, InboxMessage, RunId,
+    StepCommand, StepEffects, StepEvent, StepId, StepKind, StepResult, Timestamp, Value,
 };
 
 use crate::json::null_as_some;
@@ -88,37 +88,39 @@ impl StepEffect {
         } else if effects.unknown().next().is_some() {
             Some(Self::Unknown)
         } else {
-            effects.changes().any(|effect| effect.status == EffectStatus::Applied).then_some(Self::Applied)
+            effects.side_effects().any(|effect| effect.status == EffectStatus::Applied).then_some(Self::Applied)
         }
     }
 }
 
 /// Returns a run's steps in the order in which they started.
-pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
+pub fn steps(run: RunId, history: &[HistoryEvent]) -> Vec<StepView<'_>> {
     let mut steps = Vec::<StepView>::new();
     let mut indexes = HashMap::<&StepId, usize>::default();
     let mut run_attempt = 1;
     let mut ended = false;
     let mut pins = None;
-    for Fact { at, kind } in history {
-        match kind.unwrapped() {
-            FactKind::Step { fact: StepFact::Undone { .. } | StepFact::EffectBegun(_), .. } => {}
-            FactKind::Step { step: id, fact } => {
+    for HistoryEvent { at, kind } in history {
+        match kind.original() {
+            HistoryEventKind::Step { event: StepEvent::Undone { .. } | StepEvent::EffectIntent(_), .. } => {}
+            HistoryEventKind::Step { step: id, event } => {
                 let index = *indexes.entry(id).or_insert_with(|| {
                     steps.push(StepView::new(id, *at, run_attempt));
                     steps.len() - 1
                 });
-                steps[index].apply(*at, fact, run_attempt);
-                if let (FactKind::Kept(_), StepFact::Finished(_)) = (kind, fact) {
+                steps[index].apply(*at, event, run_attempt);
+                if let (HistoryEventKind::Inherited(_), StepEvent::Finished(_)) = (kind, event) {
                     steps[index].recovery.get_or_insert(Recovery::Replayed.into());
                 }
             }
-            FactKind::Registered(pending)
+            HistoryEventKind::Registered(pending)
                 if let Some(step) = indexes.get(&pending.step).map(|index| &mut steps[*index]) =>
             {
                 match pending.what {
                     Awaited::Child { run, .. } => step.child_run_id = Some(run),
-                    Awaited::Approval { place, .. } => step.approval_id = Some(FactId { run, place }.to_string()),
+                    Awaited::Approval { index: place, .. } => {
+                        step.approval_id = Some(HistoryEventId { run, index: place }.to_string())
+                    }
                     Awaited::Task(ref task) => {
                         step.queue = Some(task.queue.as_str().into());
                         step.worker = task.lease.as_ref().map(|lease| lease.worker.as_str().into());
@@ -128,19 +130,21 @@ pub fn steps(run: RunId, history: &[Fact]) -> Vec<StepView<'_>> {
                     Awaited::Event(_) => {}
                 }
             }
-            FactKind::Arrived(arrival) if let Arrival::Answer { step, answer: Answer::Turn(slot_at) } = &**arrival => {
+            HistoryEventKind::MessageReceived(message)
+                if let InboxMessage::Answer { step, answer: Answer::RateSlot(slot_at) } = &**message =>
+            {
                 if let Some(&index) = indexes.get(step) {
                     steps[index].next_try_at = Some(*slot_at);
                 }
             }
-            FactKind::Progress { step, json } => {
+            HistoryEventKind::Progress { step, json } => {
                 if let Some(&index) = indexes.get(step) {
                     steps[index].progress = crate::raw(json).ok().map(Cow::Borrowed);
                 }
             }
-            FactKind::Pinned(pinned) => pins = Some(pinned),
-            FactKind::HolderLost => run_attempt += 1,
-            FactKind::Ended(_) => ended = true,
+            HistoryEventKind::Pinned(pinned) => pins = Some(pinned),
+            HistoryEventKind::HolderLost => run_attempt += 1,
+            HistoryEventKind::Ended(_) => ended = true,
             _ => {}
         }
     }
@@ -194,10 +198,10 @@ impl<'a> StepView<'a> {
         }
     }
 
-    fn apply(&mut self, at: Timestamp, fact: &'a StepFact, run_attempt: u32) {
-        match fact {
-            StepFact::TryStarted { attempt } => self.record_attempt(*attempt, at, run_attempt),
-            StepFact::TryFailed { attempt, started_at, error, retry_at, .. } => {
+    fn apply(&mut self, at: Timestamp, event: &'a StepEvent, run_attempt: u32) {
+        match event {
+            StepEvent::AttemptStarted { attempt } => self.record_attempt(*attempt, at, run_attempt),
+            StepEvent::AttemptFailed { attempt, started_at, error, retry_at, .. } => {
                 self.record_attempt(*attempt, *started_at, run_attempt);
                 self.status = StepStatus::Retrying.into();
                 self.next_try_at = Some(*retry_at);
@@ -206,9 +210,9 @@ impl<'a> StepView<'a> {
                     self.recovery = Some(Recovery::Rerun.into());
                 }
             }
-            StepFact::Asked { ask: command, .. } => {
+            StepEvent::CommandIssued { command, .. } => {
                 self.kind = command.kind().into();
-                self.attempts = if let Ask::Task(spec) = &**command { spec.attempt } else { 1 };
+                self.attempts = if let StepCommand::Task(spec) = &**command { spec.attempt } else { 1 };
                 self.sleeping_until = command.until();
                 self.next_try_at = None;
                 self.status = match command.kind() {
@@ -218,7 +222,7 @@ impl<'a> StepView<'a> {
                 }
                 .into();
             }
-            StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => {
+            StepEvent::Finished(StepResult { kind, attempt, started_at, outcome, .. }) => {
                 self.record_attempt(*attempt, *started_at, run_attempt);
                 self.kind = (*kind).into();
                 self.finished_at = Some(at);
@@ -239,7 +243,7 @@ impl<'a> StepView<'a> {
                     self.run_attempt = run_attempt;
                 }
             }
-            StepFact::TurnAsked { .. } if self.attempts == 0 => self.status = StepStatus::Waiting.into(),
+            StepEvent::RateSlotRequested { .. } if self.attempts == 0 => self.status = StepStatus::Waiting.into(),
             _ => {}
         }
     }

@@ -5,13 +5,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use stepwell_model::messages::TakenTask;
-use stepwell_model::{Refusal, RunId, SpanId, TaskOrder, Timestamp, TryId};
+use stepwell_model::{AttemptId, Refusal, RunId, SpanId, TaskSpec, Timestamp};
 
 use crate::raw;
 
 /// A task's spec together with its fetched input.
-pub struct Given {
-    pub order: Box<TaskOrder>,
+pub struct FetchedTask {
+    pub spec: Box<TaskSpec>,
     pub input: Bytes,
 }
 
@@ -42,7 +42,7 @@ pub struct TaskView<'a> {
 }
 
 impl<'a> TaskView<'a> {
-    pub fn of(task: &'a TakenTask, Given { order: spec, input }: &'a Given) -> Result<Self, Refusal> {
+    pub fn of(task: &'a TakenTask, FetchedTask { spec, input }: &'a FetchedTask) -> Result<Self, Refusal> {
         Ok(Self {
             id: task.id.to_string(),
             name: &task.step.name,
@@ -58,7 +58,10 @@ impl<'a> TaskView<'a> {
             workflow_id: task.workflow_id.as_deref(),
             environment: if task.test { "test" } else { "production" },
             traceparent: task.trace.map(|trace| {
-                trace.header(SpanId::of_try(task.id.run, &TryId { step: task.step.clone(), attempt: spec.attempt }))
+                trace.header(SpanId::of_attempt(
+                    task.id.run,
+                    &AttemptId { step: task.step.clone(), attempt: spec.attempt },
+                ))
             }),
         })
     }

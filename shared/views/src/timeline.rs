@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stepwell_model::{
-    Answer, Arrival, Ask, Awaited, Decision, Ending, Fact, FactKind, Finish, Level, RunId, StepFact, StepId, StepKind,
-    Timestamp, TryId, UpdateFact, WaitingOn,
+    Answer, AttemptId, Awaited, Decision, Ending, HistoryEvent, HistoryEventKind, InboxMessage, Level, RunId,
+    StepCommand, StepEvent, StepId, StepKind, StepResult, Timestamp, UpdateEvent, WaitingOn,
 };
 
 use crate::{ErrorView, Extensible};
@@ -31,7 +31,7 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub(crate) fn of_try(id: &'a TryId) -> Self {
+    pub(crate) fn of_attempt(id: &'a AttemptId) -> Self {
         Self::of(&id.step, Some(id.attempt))
     }
 }
@@ -61,72 +61,76 @@ pub struct TimelineEvent<'a> {
 }
 
 /// Returns the timeline entry for a history event, or `None` if the timeline does not show the event.
-pub fn timeline_event(Fact { at, kind }: &Fact) -> Option<TimelineEvent<'_>> {
+pub fn timeline_event(HistoryEvent { at, kind }: &HistoryEvent) -> Option<TimelineEvent<'_>> {
     let entry = |r#type| TimelineEvent { at: *at, r#type: Cow::Borrowed(r#type), ..TimelineEvent::default() };
     let with_error = |r#type, error| TimelineEvent { error: Option::map(error, ErrorView::from), ..entry(r#type) };
     let of_step = |r#type, step| TimelineEvent { source: Source::of(step, None), ..entry(r#type) };
     Some(match kind {
-        FactKind::Accepted(_) => entry("accepted"),
-        FactKind::Claimed(holder) => TimelineEvent { executor: Some(holder.executor.to_string()), ..entry("claimed") },
-        FactKind::Woken => entry("woken"),
-        FactKind::HolderLost => entry("restarted"),
-        FactKind::HandedBack => entry("handedBack"),
-        FactKind::Lined(_) => entry("lined"),
-        FactKind::Admitted => entry("admitted"),
-        FactKind::Paused => entry("paused"),
-        FactKind::Resumed => entry("resumed"),
-        FactKind::Followed(next) => TimelineEvent { run_id: Some(*next), ..entry("followed") },
-        FactKind::Suspended(wait) => {
+        HistoryEventKind::Accepted(_) => entry("accepted"),
+        HistoryEventKind::Claimed(holder) => {
+            TimelineEvent { executor: Some(holder.executor.to_string()), ..entry("claimed") }
+        }
+        HistoryEventKind::Woken => entry("woken"),
+        HistoryEventKind::HolderLost => entry("restarted"),
+        HistoryEventKind::ClaimReleased => entry("handedBack"),
+        HistoryEventKind::Queued(_) => entry("lined"),
+        HistoryEventKind::Admitted => entry("admitted"),
+        HistoryEventKind::Paused => entry("paused"),
+        HistoryEventKind::Resumed => entry("resumed"),
+        HistoryEventKind::SuccessorStarted(next) => TimelineEvent { run_id: Some(*next), ..entry("followed") },
+        HistoryEventKind::Suspended(wait) => {
             TimelineEvent { waiting_on: Some(wait.on.into()), until: wait.until, ..entry("suspended") }
         }
-        FactKind::Unwinding { ending, .. } => with_error("undoing", ending.error()),
-        FactKind::Ended(ending) => with_error(ending_type(ending), ending.error()),
-        FactKind::Step { step, fact } => return step_entry(*at, step, fact),
-        FactKind::Kept(inherited) if let FactKind::Step { step, fact: StepFact::Finished(_) } = &**inherited => {
+        HistoryEventKind::Unwinding { ending, .. } => with_error("undoing", ending.error()),
+        HistoryEventKind::Ended(ending) => with_error(ending_type(ending), ending.error()),
+        HistoryEventKind::Step { step, event } => return step_entry(*at, step, event),
+        HistoryEventKind::Inherited(inherited)
+            if let HistoryEventKind::Step { step, event: StepEvent::Finished(_) } = &**inherited =>
+        {
             of_step("stepKept", step)
         }
-        FactKind::NeedsRelease(_) => entry("restored"),
-        FactKind::Registered(pending) if let Awaited::Child { run, effects, .. } = &pending.what => {
+        HistoryEventKind::NeedsRelease(_) => entry("restored"),
+        HistoryEventKind::Registered(pending) if let Awaited::Child { run, effects, .. } = &pending.what => {
             // A child run with side effects is registered again when it ends. The timeline shows it only once.
-            if effects.as_ref().is_some_and(|report| report.changed) {
+            if effects.as_ref().is_some_and(|report| report.has_effects) {
                 return None;
             }
             TimelineEvent { run_id: Some(*run), ..of_step("childAwaited", &pending.step) }
         }
-        FactKind::Registered(pending) if let Awaited::Task(task) = &pending.what => {
+        HistoryEventKind::Registered(pending) if let Awaited::Task(task) = &pending.what => {
             let lease = task.lease.as_ref().filter(|lease| !lease.cancelled)?;
             TimelineEvent { by: Some(Cow::Borrowed(&lease.worker)), ..of_step("taskTaken", &pending.step) }
         }
-        FactKind::Arrived(arrival) => match &**arrival {
-            Arrival::Signal(signal) => {
+        HistoryEventKind::MessageReceived(message) => match &**message {
+            InboxMessage::Signal(signal) => {
                 TimelineEvent { name: Some(Cow::Borrowed(&signal.name)), ..entry("signalReceived") }
             }
-            Arrival::Answer { step, answer: Answer::Turn(at) } => {
+            InboxMessage::Answer { step, answer: Answer::RateSlot(at) } => {
                 TimelineEvent { until: Some(*at), ..of_step("stepRateLimited", step) }
             }
-            Arrival::Release => entry("released"),
-            Arrival::Cancel(reason) => with_error("cancelRequested", Some(&**reason)),
-            Arrival::Answer { step, answer: Answer::Decided(result) } => TimelineEvent {
+            InboxMessage::Release => entry("released"),
+            InboxMessage::Cancel(reason) => with_error("cancelRequested", Some(&**reason)),
+            InboxMessage::Answer { step, answer: Answer::Decided(result) } => TimelineEvent {
                 decision: Some(result.decision.into()),
                 by: result.by.as_deref().map(Cow::Borrowed),
                 ..of_step("approvalDecided", step)
             },
             _ => return None,
         },
-        FactKind::Update(fact) => match &**fact {
-            UpdateFact::Accepted(update) => TimelineEvent {
+        HistoryEventKind::Update(event) => match &**event {
+            UpdateEvent::Accepted(update) => TimelineEvent {
                 name: Some(Cow::Borrowed(&update.name)),
                 update_id: Some(update.id.to_string()),
                 ..entry("updateAccepted")
             },
-            UpdateFact::Finished { id, outcome } => {
+            UpdateEvent::Finished { id, outcome } => {
                 let r#type = if outcome.is_ok() { "updateCompleted" } else { "updateFailed" };
                 TimelineEvent {
                     update_id: Some(id.to_string()),
                     ..with_error(r#type, outcome.as_ref().err().map(|error| &**error))
                 }
             }
-            UpdateFact::Rejected { .. } => return None,
+            UpdateEvent::Rejected { .. } => return None,
         },
         _ => return None,
     })
@@ -143,18 +147,18 @@ fn ending_type(ending: &Ending) -> &'static str {
     }
 }
 
-fn step_entry<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option<TimelineEvent<'a>> {
+fn step_entry<'a>(at: Timestamp, step: &'a StepId, event: &'a StepEvent) -> Option<TimelineEvent<'a>> {
     let entry = |r#type, attempt| TimelineEvent {
         at,
         r#type: Cow::Borrowed(r#type),
         source: Source::of(step, attempt),
         ..TimelineEvent::default()
     };
-    Some(match fact {
-        StepFact::TryStarted { attempt } => entry("stepStarted", Some(*attempt)),
-        StepFact::Asked { ask: command, .. } => {
+    Some(match event {
+        StepEvent::AttemptStarted { attempt } => entry("stepStarted", Some(*attempt)),
+        StepEvent::CommandIssued { command, .. } => {
             let kind = command.kind();
-            let r#type = if matches!(**command, Ask::Sleep { .. }) { "stepSleeping" } else { "stepWaiting" };
+            let r#type = if matches!(**command, StepCommand::Sleep { .. }) { "stepSleeping" } else { "stepWaiting" };
             TimelineEvent {
                 kind: Some(kind.into()),
                 waiting_on: Some(kind.waits_on()?.into()),
@@ -162,22 +166,22 @@ fn step_entry<'a>(at: Timestamp, step: &'a StepId, fact: &'a StepFact) -> Option
                 ..entry(r#type, None)
             }
         }
-        StepFact::TryFailed { attempt, error, retry_at, .. } => TimelineEvent {
+        StepEvent::AttemptFailed { attempt, error, retry_at, .. } => TimelineEvent {
             until: Some(*retry_at),
             error: Some((&**error).into()),
             ..entry("stepRetrying", Some(*attempt))
         },
-        StepFact::Finished(Finish { kind, attempt, started_at, outcome, .. }) => TimelineEvent {
+        StepEvent::Finished(StepResult { kind, attempt, started_at, outcome, .. }) => TimelineEvent {
             kind: Some((*kind).into()),
             duration_ms: Some(at.rounded_millis_since(*started_at)),
             error: outcome.as_ref().err().map(|error| (&**error).into()),
             ..entry(if outcome.is_ok() { "stepCompleted" } else { "stepFailed" }, Some(*attempt))
         },
-        StepFact::TurnAsked { .. }
-        | StepFact::EffectBegun { .. }
-        | StepFact::EffectRefused { .. }
-        | StepFact::Withdrawn
-        | StepFact::Undone { .. } => return None,
+        StepEvent::RateSlotRequested { .. }
+        | StepEvent::EffectIntent { .. }
+        | StepEvent::EffectRefused { .. }
+        | StepEvent::Withdrawn
+        | StepEvent::Undone { .. } => return None,
     })
 }
 
@@ -193,8 +197,8 @@ pub struct LogView<'a> {
 }
 
 /// Returns the log line that a history event holds, or `None` for any other kind of event.
-pub fn log_line(fact: &Fact) -> Option<LogView<'_>> {
-    let FactKind::Log(line) = &fact.kind else { return None };
-    let source = line.source.as_ref().map(Source::of_try).unwrap_or_default();
-    Some(LogView { at: fact.at, level: line.level.into(), message: Cow::Borrowed(&line.message), source })
+pub fn log_line(event: &HistoryEvent) -> Option<LogView<'_>> {
+    let HistoryEventKind::Log(line) = &event.kind else { return None };
+    let source = line.source.as_ref().map(Source::of_attempt).unwrap_or_default();
+    Some(LogView { at: event.at, level: line.level.into(), message: Cow::Borrowed(&line.message), source })
 }

@@ -3,7 +3,7 @@
 //! Names and times are quoted unchanged. Masking can then find a secret in a name, and the console can find a time and
 //! show it in the reader's time zone.
 
-use stepwell_model::{Status, TaskStand, Timestamp, WaitingFor, WaitingOn};
+use stepwell_model::{Status, TaskState, Timestamp, WaitingFor, WaitingOn};
 
 use crate::{Extensible, RunView};
 
@@ -59,7 +59,7 @@ fn step_reason(run: &RunView) -> Option<String> {
     Some(format!("{step} {wait}"))
 }
 
-fn task_wait(task: &TaskStand, is_test: bool) -> String {
+fn task_wait(task: &TaskState, is_test: bool) -> String {
     let queue = &task.queue;
     match &task.worker {
         Some(worker) => format!("is with the worker {worker}"),

@@ -50,12 +50,12 @@ impl Api {
     }
 
     /// Sends a POST, and returns the status and the body even if the request is refused.
-    pub async fn act(&self, path: &str, body: Value) -> (u16, Value) {
+    pub async fn post_json(&self, path: &str, body: Value) -> (u16, Value) {
         Self::send(self.post(path).json(&body)).await
     }
 
     /// Sends a POST with an `Idempotency-Key`, and returns the status and the body even if the request is refused.
-    pub async fn act_once(&self, path: &str, key: &str, body: Value) -> (u16, Value) {
+    pub async fn post_json_with_key(&self, path: &str, key: &str, body: Value) -> (u16, Value) {
         Self::send(self.post(path).header("Idempotency-Key", key).json(&body)).await
     }
 
@@ -72,19 +72,19 @@ impl Api {
 
     /// Works like [`Self::start`], but `options` is the whole body of the request.
     pub async fn start_with(&self, workflow: &str, options: Value) -> String {
-        let (status, run) = self.act(&format!("/v1/workflows/{workflow}/runs"), options).await;
+        let (status, run) = self.post_json(&format!("/v1/workflows/{workflow}/runs"), options).await;
         assert_eq!(status, 202, "{run}");
         run["id"].as_str().expect("a run has an id").to_owned()
     }
 
     pub async fn signal(&self, id: &str, name: &str, body: Value) {
-        let (status, answer) = self.act(&format!("/v1/runs/{id}/signals/{name}"), body).await;
+        let (status, answer) = self.post_json(&format!("/v1/runs/{id}/signals/{name}"), body).await;
         assert_eq!(status, 202, "{answer}");
     }
 
     /// Publishes an event, and returns the response, which has `runIds` and `woken`.
     pub async fn emit(&self, event: &str, body: Value) -> Value {
-        let (status, answer) = self.act(&format!("/v1/events/{event}"), body).await;
+        let (status, answer) = self.post_json(&format!("/v1/events/{event}"), body).await;
         assert_eq!(status, 202, "{answer}");
         answer
     }

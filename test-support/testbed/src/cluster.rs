@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::machine::{Machine, is_isolated};
-use crate::{Api, Process, Ran, until};
+use crate::{Api, CommandOutput, Process, until};
 
 #[derive(Clone, Default)]
 pub struct ClusterOptions {
@@ -89,7 +89,7 @@ impl Cluster {
             .args(["bootstrap", "."])
             .args(options.arguments)
             .envs(options.store_url.map(|url| ("STEPWELL_STORE_URL", url)));
-        Ran::of(bootstrap, &["--nats-servers", &servers.join(",")]).await.succeeded();
+        CommandOutput::of(bootstrap, &["--nats-servers", &servers.join(",")]).await.succeeded();
 
         let nats = crate::nats_server().await;
         for (number, ([.., monitor], machine)) in (1..).zip(ports.into_iter().zip(machines)) {
@@ -237,9 +237,9 @@ impl Cluster {
     }
 
     /// Runs `stepwell` with the settings of `admin` or of a service.
-    pub async fn run(&self, settings: &str, arguments: &[&str]) -> Ran {
+    pub async fn run(&self, settings: &str, arguments: &[&str]) -> CommandOutput {
         let mut command = self.command();
         command.env("STEPWELL_CONFIG", format!("{settings}/stepwell.toml"));
-        Ran::of(command, arguments).await
+        CommandOutput::of(command, arguments).await
     }
 }

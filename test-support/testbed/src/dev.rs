@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Api, Process, Ran, command};
+use crate::{Api, CommandOutput, Process, command};
 
 #[derive(Clone, Default)]
 pub struct DevOptions {
@@ -128,7 +128,7 @@ async fn launch(options: &DevOptions, folder: &Path) -> (Process, Value, Api) {
     crate::nats_server().await;
     let mut command = command(&options.binary, folder);
     if let Some(url) = &options.store_url {
-        Ran::of(crate::command(&options.binary, folder), &["migrate", "--store-url", url]).await.succeeded();
+        CommandOutput::of(crate::command(&options.binary, folder), &["migrate", "--store-url", url]).await.succeeded();
         command.env("STEPWELL_STORE_URL", url);
     }
     command.arg("dev").args(&options.arguments);

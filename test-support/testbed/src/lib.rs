@@ -18,7 +18,7 @@ pub use api::Api;
 pub use cluster::{Cluster, ClusterOptions, Member, free_port};
 pub use dev::{Dev, DevOptions};
 pub use ledger::{Ledger, Received};
-pub use process::{Process, Ran};
+pub use process::{CommandOutput, Process};
 pub use rustix::process::Signal;
 
 /// This timeout is far longer than anything should take, even on a busy machine.

@@ -66,7 +66,7 @@ impl Machine {
 
     /// Connects or disconnects the machine. While it is disconnected, its packets are dropped and neither side is
     /// notified.
-    pub fn plug(&self, plugged: bool) {
+    pub fn set_connected(&self, plugged: bool) {
         system(&format!("ip link set dev {} {}", self.name, if plugged { "master hub" } else { "nomaster" }));
     }
 

@@ -79,13 +79,13 @@ impl Drop for Process {
 }
 
 /// The result and the output of a command that has ended.
-pub struct Ran {
+pub struct CommandOutput {
     pub ok: bool,
     pub out: String,
     pub err: String,
 }
 
-impl Ran {
+impl CommandOutput {
     pub async fn of(command: Command, arguments: &[&str]) -> Self {
         let output = tokio::process::Command::from(command).args(arguments).kill_on_drop(true).output();
         let output =

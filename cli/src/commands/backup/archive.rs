@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
-use stepwell_model::{Cell, Checkpoint, ChunkId, DeadLetter, Fact, RunId, Shard, Snapshot, codec};
+use stepwell_model::{Checkpoint, ChunkId, DeadLetter, HistoryEvent, KvEntry, RunId, Shard, Snapshot, codec};
 use tempfile::NamedTempFile;
 
 use crate::files;
@@ -20,7 +20,7 @@ const HEADING: &[u8] = b"stepwell backup 1\n";
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
     #[serde(rename = "Run")]
-    Run { id: RunId, facts: Vec<Fact> },
+    Run { id: RunId, events: Vec<HistoryEvent> },
     #[serde(rename = "Chunk")]
     Chunk { id: ChunkId, bytes: Bytes },
     #[serde(rename = "DeadLetter")]
@@ -28,7 +28,7 @@ pub enum Entry {
     #[serde(rename = "Shard")]
     Shard { shard: Shard, checkpoint: Checkpoint, snapshot: Snapshot },
     #[serde(rename = "Cell")]
-    Cell(Cell),
+    Cell(KvEntry),
     #[serde(rename = "End")]
     End,
 }

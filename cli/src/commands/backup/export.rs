@@ -9,11 +9,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use stepwell_bus::link::{Link, Links};
 use stepwell_bus::{Bus, blobs, records, snapshots, triggers};
 use stepwell_model::messages::{
-    GetLimits, GetOrganizations, ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, ReadRun,
+    GetLimits, GetOrganizations, ListDeadLetters, ListKvEntries, ListRuns, ListSnapshots, Listing, ReadRun,
 };
 use stepwell_model::{
-    BlobRef, Checkpoint, Content, Event, Fact, LOOK_BACK, Name, Program, Run, RunFilter, RunId, Snapshot, Timestamp,
-    Value,
+    BlobRef, Checkpoint, HistoryEvent, JournalEvent, KvValue, LOOK_BACK, Name, Program, Run, RunFilter, RunId,
+    Snapshot, Timestamp, Value,
 };
 
 use super::archive::{Entry, Writer};
@@ -64,7 +64,7 @@ impl Export<'_> {
         let (checkpoint, snapshot) =
             self.await_recorded(link, &organizations).await.with_context(|| format!("cannot back up shard {shard}"))?;
         for event in snapshot.settings() {
-            if let Event::VersionAdded { organization, version, .. } = event {
+            if let JournalEvent::VersionAdded { organization, version, .. } = event {
                 let Program::Script(code) = version.code;
                 self.value(organization, &Value::Blob(code)).await?;
             }
@@ -79,9 +79,9 @@ impl Export<'_> {
         }
         while let Some(id) = self.inherited_from.pop() {
             if !self.runs.contains(&id) {
-                let facts = records::history(self.bus, link, id, 0, None).await?;
-                if let Some(run) = Run::of_history(id, &facts).filter(|run| !run.is_open()) {
-                    self.run(&run, facts).await?;
+                let events = records::history(self.bus, link, id, 0, None).await?;
+                if let Some(run) = Run::of_history(id, &events).filter(|run| !run.is_open()) {
+                    self.run(&run, events).await?;
                 }
             }
         }
@@ -146,25 +146,25 @@ impl Export<'_> {
         let bus = self.bus;
         let read = async |run| anyhow::Ok((run, records::history(bus, link, Run::cursor(run).id, 0, None).await?));
         let mut histories = stream::iter(runs).map(read).buffered(HISTORIES_AT_ONCE);
-        while let Some((run, mut facts)) = histories.try_next().await? {
-            if facts.len() < run.length as usize {
+        while let Some((run, mut events)) = histories.try_next().await? {
+            if events.len() < run.length as usize {
                 let has_expired = !run.is_open() && records::ask(bus, ReadRun(run.id)).await?.is_none();
                 ensure!(has_expired, "the store lacks part of run {}", run.id);
                 continue;
             }
-            facts.truncate(run.length as usize);
-            self.run(run, facts).await?;
+            events.truncate(run.length as usize);
+            self.run(run, events).await?;
         }
         Ok(())
     }
 
-    async fn run(&mut self, run: &Run, facts: Vec<Fact>) -> anyhow::Result<()> {
-        for value in facts.iter().flat_map(|fact| fact.kind.values()) {
+    async fn run(&mut self, run: &Run, events: Vec<HistoryEvent>) -> anyhow::Result<()> {
+        for value in events.iter().flat_map(|event| event.kind.values()) {
             self.value(&run.organization, value).await?;
         }
         self.inherited_from.extend(run.inherits_from());
         self.runs.insert(run.id);
-        self.writer.write(&Entry::Run { id: run.id, facts })
+        self.writer.write(&Entry::Run { id: run.id, events })
     }
 
     /// Exports the key-value entries with their current values, because the store has no earlier values. An idempotency
@@ -172,13 +172,15 @@ impl Export<'_> {
     async fn kv_entries(&mut self) -> anyhow::Result<()> {
         let mut after = None;
         loop {
-            let kv_entries = records::ask(self.bus, ListCells(after)).await?;
+            let kv_entries = records::ask(self.bus, ListKvEntries(after)).await?;
             let Some(last) = kv_entries.last() else { return Ok(()) };
             after = Some(last.id);
             for entry in kv_entries {
-                let is_complete = match &entry.content {
-                    Content::Receipt(receipt) => receipt.runs.iter().all(|run| self.runs.contains(run)),
-                    Content::State { json, .. } => json.is_some(),
+                let is_complete = match &entry.value {
+                    KvValue::IdempotencyRecord(idempotency_record) => {
+                        idempotency_record.runs.iter().all(|run| self.runs.contains(run))
+                    }
+                    KvValue::State { json, .. } => json.is_some(),
                 };
                 if is_complete && entry.expires.is_none_or(|at| at > Timestamp::now()) {
                     self.writer.write(&Entry::Cell(entry))?;

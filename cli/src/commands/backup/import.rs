@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
-use stepwell_model::{Checkpoint, Fact, MIB, Run, codec};
+use stepwell_model::{Checkpoint, HistoryEvent, MIB, Run, codec};
 use stepwell_store::{Batch, RunChange, Store};
 
 use super::archive::{Entry, Reader};
@@ -22,10 +22,10 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
     let mut shards = Vec::new();
     for entry in entries {
         match entry? {
-            Entry::Run { id, facts } => {
-                let run = Run::of_history(id, &facts).context("a run has no beginning")?;
-                bytes += facts.iter().map(Fact::weight).sum::<usize>();
-                batch.runs.push(RunChange { run, facts });
+            Entry::Run { id, events } => {
+                let run = Run::of_history(id, &events).context("a run has no beginning")?;
+                bytes += events.iter().map(HistoryEvent::weight).sum::<usize>();
+                batch.runs.push(RunChange { run, events });
                 runs += 1;
             }
             Entry::DeadLetter(letter) => {
@@ -34,7 +34,7 @@ pub async fn import(store: &dyn Store, entries: Reader, original_stopped: bool) 
             }
             Entry::Cell(kv_entry) => {
                 bytes += codec::length(&kv_entry);
-                batch.cells.push(kv_entry);
+                batch.kv_entries.push(kv_entry);
             }
             Entry::Chunk { id: chunk, bytes } => store.write_chunks(vec![(chunk, bytes)]).await?,
             Entry::Shard { shard, checkpoint, snapshot } => shards.push((shard, checkpoint, snapshot)),

@@ -53,9 +53,9 @@ pub fn nats_tenants<'a>(organizations: impl Iterator<Item = &'a str>, keys: &Key
     Ok(Tenants {
         issuer: keys.signing_key()?.public(),
         accounts: (0..NATS_ACCOUNTS).map(callout::account).collect(),
-        apart: organizations.filter(|name| *name != DEFAULT_ORGANIZATION).map(publisher).collect(),
-        sends: format!("{}.>", subjects::TRIGGERS),
-        hears: format!("{}.>", subjects::FINISHED),
+        isolated_users: organizations.filter(|name| *name != DEFAULT_ORGANIZATION).map(publisher).collect(),
+        send_subject: format!("{}.>", subjects::TRIGGERS),
+        receive_subject: format!("{}.>", subjects::FINISHED),
     })
 }
 

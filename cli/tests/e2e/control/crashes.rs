@@ -70,7 +70,8 @@ async fn cancels_and_pauses_outlive_an_executor_and_a_run_that_stops_three_execu
     poison.assert_sent("a b b b");
 
     for (filter, count) in [(json!({ "status": "failed" }), 0), (json!({ "errorCode": "WORKER_STOPPED" }), 1)] {
-        let (_, preview) = api.act("/v1/batches", json!({ "action": "reset", "filter": filter, "dryRun": true })).await;
+        let (_, preview) =
+            api.post_json("/v1/batches", json!({ "action": "reset", "filter": filter, "dryRun": true })).await;
         assert_eq!(pluck(&[preview], &["count", "skipped"]), json!([[count, 1 - count]]));
     }
 }

@@ -151,7 +151,7 @@ async fn only_one_of_two_concurrent_resets_succeeds(api: &Api) {
     let mut plan = Plan::start(api, json!([{ "name": "pay", "do": "422,200", "key": "none" }])).await;
     plan.ends("failed").await;
     let path = format!("/v1/runs/{}/reset", plan.id);
-    let mut answers = future::join_all([api.act(&path, json!({})), api.act(&path, json!({}))]).await;
+    let mut answers = future::join_all([api.post_json(&path, json!({})), api.post_json(&path, json!({}))]).await;
     answers.sort_by_key(|(status, _)| *status);
     let (new, (status, refusal)) = (id_of(&answers[0].1), &answers[1]);
     assert_eq!(json!([status, refusal["error"]["code"]]), json!([409, "ALREADY_RESET"]));
@@ -174,7 +174,7 @@ async fn a_child_and_its_parent_are_both_reset(api: &Api) {
         }
         parent.reset_or_rerun("reset", json!({})).await;
         assert_eq!(parent.ends("completed").await["output"], json!([["pay done"]]));
-        let (_, refusal) = api.act(&format!("/v1/runs/{child}/reset"), json!({})).await;
+        let (_, refusal) = api.post_json(&format!("/v1/runs/{child}/reset"), json!({})).await;
         assert_eq!(refusal["error"]["code"], "ALREADY_RESET");
         parent.assert_sent("pay pay");
     }

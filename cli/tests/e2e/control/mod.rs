@@ -26,7 +26,7 @@ pub fn body(request: &Received) -> Value {
 
 /// Starts a run and returns its id. `body` holds the input and the start options.
 pub async fn start(api: &Api, workflow: &str, body: Value) -> String {
-    id_of(&api.act(&format!("/v1/workflows/{workflow}/runs"), body).await.1)
+    id_of(&api.post_json(&format!("/v1/workflows/{workflow}/runs"), body).await.1)
 }
 
 /// Performs the action and returns the run. For a rerun or a reset, it returns the new run.
@@ -35,7 +35,7 @@ pub async fn act(api: &Api, id: &str, action: &str) -> Value {
 }
 
 async fn act_with(api: &Api, id: &str, action: &str, body: Value) -> Value {
-    let (status, run) = api.act(&format!("/v1/runs/{id}/{action}"), body).await;
+    let (status, run) = api.post_json(&format!("/v1/runs/{id}/{action}"), body).await;
     assert!(matches!(status, 200 | 202), "{action} gave {status}: {run}");
     run
 }
@@ -71,7 +71,7 @@ impl<'a> Plan<'a> {
 
     /// Attempts the action, and returns the status and the error code of the response.
     async fn refusal(&self, action: &str, body: Value) -> Value {
-        let (status, answer) = self.api.act(&format!("/v1/runs/{}/{action}", self.id), body).await;
+        let (status, answer) = self.api.post_json(&format!("/v1/runs/{}/{action}", self.id), body).await;
         json!([status, answer["error"]["code"]])
     }
 

@@ -27,7 +27,7 @@ async fn rerun_repeats_everything_with_new_keys(api: &Api) {
     let old = plan.reset_or_rerun("rerun", json!({})).await;
     assert_eq!(api.get(&format!("/v1/runs/{old}")).await["rerunRunId"], plan.id);
     for action in ["rerun", "reset"] {
-        let (status, answer) = api.act(&format!("/v1/runs/{old}/{action}"), json!({ "resend": true })).await;
+        let (status, answer) = api.post_json(&format!("/v1/runs/{old}/{action}"), json!({ "resend": true })).await;
         assert_eq!((status, &answer["error"]["code"]), (409, &json!("WORKFLOW_ID_IN_USE")), "{action}");
     }
     let run = plan.ends("timed_out").await;
@@ -169,7 +169,7 @@ async fn reset_gives_no_step_of_a_flow_the_result_of_another(api: &Api) {
     let deploy = async |steps| api.deploy(&[("moved.flow.yaml", &format!("steps: [{steps}]"))]).await;
     deploy("set: 1, fail: broken").await;
     let reset = async |run: &Value| {
-        api.act(&format!("/v1/runs/{}/reset?wait=30s", id_of(run)), json!({ "version": "published" })).await.1
+        api.post_json(&format!("/v1/runs/{}/reset?wait=30s", id_of(run)), json!({ "version": "published" })).await.1
     };
     let old = api.run("moved", Value::Null).await;
     deploy("set: 2, set: 1").await;

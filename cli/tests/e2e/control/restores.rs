@@ -1,6 +1,6 @@
 //! Runs restored from a backup, which the original system may have continued since.
 
-use stepwell_testbed::{Cluster, Ran};
+use stepwell_testbed::{Cluster, CommandOutput};
 
 use super::*;
 use crate::batches::batch;
@@ -11,7 +11,9 @@ async fn restored(file: &str, options: &[&str]) -> Cluster {
     let mut cluster = cluster(1, &[]).await;
     cluster.run("recorder", &[&["restore", file], options].concat()).await.succeeded();
     cluster.start(&SERVICES).await;
-    Ran::of(connected(cluster.command(), &cluster.api()), &["workflows", "resume", "--all"]).await.succeeded();
+    CommandOutput::of(connected(cluster.command(), &cluster.api()), &["workflows", "resume", "--all"])
+        .await
+        .succeeded();
     cluster
 }
 
@@ -27,7 +29,7 @@ async fn a_restored_run_has_no_unkeyed_side_effect_until_it_is_released() {
     }
     let file = dev.folder.path().join("backup");
     let file = file.to_str().unwrap();
-    Ran::of(dev.command(), &["backup", file]).await.succeeded();
+    CommandOutput::of(dev.command(), &["backup", file]).await.succeeded();
     dev.api.signal(&plans[0].0, "go", json!(1)).await;
     dev.api.output(&plans[0].0).await;
     dev.process.kill();
@@ -46,7 +48,7 @@ async fn a_restored_run_has_no_unkeyed_side_effect_until_it_is_released() {
     assert_eq!(paid.keys("keyed")[0], paid.keys("keyed")[1]);
 
     single.assert_sent("keyed");
-    Ran::of(connected(cluster.command(), api), &["release", &single.id]).await.succeeded();
+    CommandOutput::of(connected(cluster.command(), api), &["release", &single.id]).await.succeeded();
     single.ends("completed").await;
     single.assert_sent("keyed pay");
 

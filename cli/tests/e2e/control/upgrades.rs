@@ -68,7 +68,7 @@ async fn runs_that_the_last_release_left_open_finish_and_repeat_no_side_effect()
 
     let api = &cluster.api();
     for (id, ledger, status, sent) in open {
-        api.act(&format!("/v1/runs/{id}/signals/go"), json!(1)).await;
+        api.post_json(&format!("/v1/runs/{id}/signals/go"), json!(1)).await;
         let plan = Plan { api, ledger, id };
         plan.ends(status).await;
         plan.assert_sent(sent);
@@ -79,8 +79,8 @@ async fn runs_that_the_last_release_left_open_finish_and_repeat_no_side_effect()
         plan.ends(status).await;
         plan.assert_sent(sent);
     }
-    let polled = api.act("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1;
-    api.act(&format!("/v1/tasks/{}/complete", id_of(&polled["tasks"][0])), json!({ "output": 3 })).await;
+    let polled = api.post_json("/v1/tasks/poll?wait=30s", json!({ "queue": "q" })).await.1;
+    api.post_json(&format!("/v1/tasks/{}/complete", id_of(&polled["tasks"][0])), json!({ "output": 3 })).await;
     assert_eq!(api.output(&task).await, 3);
 }
 

@@ -14,7 +14,7 @@ const STARTS: usize = 5;
 const SETTLE: Duration = Duration::from_secs(5);
 
 async fn one_run(api: &Api) -> anyhow::Result<()> {
-    let (_, run) = api.act("/v1/workflows/steps3/runs?wait=30s", json!({ "input": { "n": 1 } })).await;
+    let (_, run) = api.post_json("/v1/workflows/steps3/runs?wait=30s", json!({ "input": { "n": 1 } })).await;
     ensure!(run["output"] == 4, "{run}");
     Ok(())
 }

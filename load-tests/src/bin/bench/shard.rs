@@ -14,9 +14,9 @@ use stepwell_bus::nats::Delivery;
 use stepwell_bus::{Bus, Service, work};
 use stepwell_load_tests::sample::{self, Load};
 use stepwell_load_tests::{dev, over_http, topology};
-use stepwell_model::messages::{Act, Action, Claim, Claimed, Dispatch, Offer, Report, Reported};
+use stepwell_model::messages::{Action, ActionRequest, Claim, Claimed, Dispatch, Offer, Report, Reported};
 use stepwell_model::*;
-use stepwell_model::{Evidence, NotDone};
+use stepwell_model::{LookupResult, Rejection};
 use tokio::sync::Semaphore;
 
 const SLOTS: usize = 4096;
@@ -70,13 +70,13 @@ pub async fn ceiling(data: &Path, load: &Load) -> anyhow::Result<()> {
 
 async fn start(link: &Link, load: &Load, number: u64) -> anyhow::Result<()> {
     let id = RunId::generate();
-    let mut spec = Launch::new("steps3".into(), Document::new(load.input(number).into()));
+    let mut spec = StartSpec::new("steps3".into(), Document::new(load.input(number).into()));
     spec.workflow_id = Some(format!("run-{number}"));
-    let request = Act {
+    let request = ActionRequest {
         organization: DEFAULT_ORGANIZATION,
         id,
         key: id.into(),
-        evidence: Evidence::of_new(id.into(), link.seen()),
+        lookup_result: LookupResult::of_new(id.into(), link.seen()),
         origin: Origin::Api,
         by: Name::default(),
         trace: None,
@@ -88,7 +88,7 @@ async fn start(link: &Link, load: &Load, number: u64) -> anyhow::Result<()> {
     loop {
         match link.send(request.clone()).await? {
             Ok(_) => return Ok(()),
-            Err(NotDone::Later) => tokio::time::sleep(Duration::from_millis(100)).await,
+            Err(Rejection::Later) => tokio::time::sleep(Duration::from_millis(100)).await,
             Err(rejection) => bail!("a start was not done: {rejection:?}"),
         }
     }
@@ -101,9 +101,9 @@ async fn execute(bus: &Bus, free_slots: &Semaphore) -> anyhow::Result<()> {
     let handle_dispatch = async |Delivery { message, reply, .. }| {
         let dispatch: Dispatch = codec::decode(&message.payload)?;
         let holder = Holder { executor: bus.node, ticket: message.sequence, edition: Holder::EDITION };
-        let claim = Claim { pool: DEFAULT_POOL, dispatch, holder, alone: false, from: 0 };
+        let claim = Claim { pool: DEFAULT_POOL, dispatch, holder, exclusive: false, from: 0 };
         if let Claimed::Granted(_) = link.send(claim).await? {
-            let reported = link.send(Report { run: dispatch.run, holder, offset: 0, facts: three_steps() }).await?;
+            let reported = link.send(Report { run: dispatch.run, holder, offset: 0, events: three_steps() }).await?;
             ensure!(reported == Reported::Committed, "a report was refused");
             free_slots.add_permits(1);
         }
@@ -113,17 +113,21 @@ async fn execute(bus: &Bus, free_slots: &Semaphore) -> anyhow::Result<()> {
     pulls.try_flatten().try_for_each_concurrent(None, handle_dispatch).await.context("cannot take work")
 }
 
-fn three_steps() -> Vec<Fact> {
+fn three_steps() -> Vec<HistoryEvent> {
     let at = Timestamp::now();
     let value = || Some(Value::Inline("1000003".into()));
     let step = |occurrence| {
         let kind = StepKind::Run;
         let outcome = Ok(value());
-        let result = Finish { kind, attempt: 1, started_at: at, outcome, busy_micros: 2, writes: Vec::new() };
-        FactKind::Step {
+        let result = StepResult { kind, attempt: 1, started_at: at, outcome, busy_micros: 2, writes: Vec::new() };
+        HistoryEventKind::Step {
             step: StepId { name: "add".into(), occurrence, undo: false },
-            fact: StepFact::Finished(result),
+            event: StepEvent::Finished(result),
         }
     };
-    (1..=3).map(step).chain([FactKind::Ended(Ending::Completed(value()))]).map(|kind| Fact { at, kind }).collect()
+    (1..=3)
+        .map(step)
+        .chain([HistoryEventKind::Ended(Ending::Completed(value()))])
+        .map(|kind| HistoryEvent { at, kind })
+        .collect()
 }

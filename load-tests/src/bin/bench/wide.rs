@@ -8,7 +8,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use stepwell_load_tests::over_http;
 use stepwell_load_tests::sample::{Load, mebibytes, median};
-use stepwell_testbed::{Api, Dev, Ran};
+use stepwell_testbed::{Api, CommandOutput, Dev};
 
 use crate::waits::{WORKFLOWS, post, waiting};
 
@@ -54,7 +54,7 @@ async fn packages(dev: &Dev) -> anyhow::Result<()> {
     std::os::unix::fs::symlink(anyhow::Context::context(zod, "run `npm ci`")?, project.join("node_modules/zod"))?;
     std::fs::write(project.join("packaged.ts"), PACKAGED)?;
     let deploy = async |_| {
-        Ran::of(dev.command(), &["deploy", ".packaged"]).await.succeeded();
+        CommandOutput::of(dev.command(), &["deploy", ".packaged"]).await.succeeded();
         Ok(())
     };
     report("a deploy that imports zod", median(3, deploy).await?);
@@ -76,7 +76,8 @@ async fn computing(api: &Api) -> anyhow::Result<()> {
         api.deploy(&[("computes.ts", &format!("import {{ workflow }} from 'stepwell'; export default {workflow};"))])
             .await;
         let ours = api.run("computes", Value::Null).await["output"].take();
-        let node = Ran::of(Command::new("node"), &["--print", &format!("JSON.stringify(({timed})())")]).await.json();
+        let node =
+            CommandOutput::of(Command::new("node"), &["--print", &format!("JSON.stringify(({timed})())")]).await.json();
         ensure!(ours[0] == node[0], "{what} gives {ours} here and {node} in Node");
         report(&format!("{what}, which takes {} ms in Node", node[1]), ours[1].as_f64().unwrap_or_default());
     }
@@ -107,7 +108,7 @@ async fn cold_resume(dev: &mut Dev) -> anyhow::Result<()> {
 async fn commands(dev: &Dev) -> anyhow::Result<()> {
     for arguments in [&["--version"][..], &["runs"], &["run", "leaf", "--input", "7"], &["check"]] {
         let run = async |_| {
-            Ran::of(dev.command(), arguments).await.succeeded();
+            CommandOutput::of(dev.command(), arguments).await.succeeded();
             Ok(())
         };
         report(&format!("stepwell {}", arguments.join(" ")), median(11, run).await?);

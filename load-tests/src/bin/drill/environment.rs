@@ -53,7 +53,7 @@ impl Environment {
             Fault::Freeze(target) => members[target].process.signal(Signal::STOP),
             Fault::CutOff(target) => {
                 if let Some(machine) = &members[target].machine {
-                    machine.plug(false);
+                    machine.set_connected(false);
                 }
             }
             Fault::KillStore => {
@@ -72,7 +72,7 @@ impl Environment {
             Fault::Freeze(target) => members[target].process.signal(Signal::CONT),
             Fault::CutOff(target) => {
                 if let Some(machine) = &members[target].machine {
-                    machine.plug(true);
+                    machine.set_connected(true);
                 }
             }
             Fault::KillStore => {

@@ -41,7 +41,8 @@ async fn with_healthy_runs(dev: &Dev, trouble: impl Future<Output = Result<()>>)
     let healthy = async {
         loop {
             let sent = Instant::now();
-            let (_, run) = dev.api.act("/v1/workflows/steps3/runs?wait=30s", json!({ "input": { "n": 0 } })).await;
+            let (_, run) =
+                dev.api.post_json("/v1/workflows/steps3/runs?wait=30s", json!({ "input": { "n": 0 } })).await;
             ensure!(run["output"] == 3 && run["restarts"] == 0, "a healthy run gave {run}");
             latencies.push(sent.elapsed());
             memory = memory.max(dev.resident_bytes() / 1_000_000);

@@ -73,7 +73,7 @@ async fn offer(dev: &Dev, over_nats: bool, rate: f64) -> (f64, Vec<Duration>) {
             published.expect("NATS is up").await.expect("NATS has room");
             return None;
         }
-        let (status, _) = dev.api.act("/v1/workflows/heavy/runs", json!({ "input": { "n": 0 } })).await;
+        let (status, _) = dev.api.post_json("/v1/workflows/heavy/runs", json!({ "input": { "n": 0 } })).await;
         assert!(matches!(status, 202 | 429), "a start got {status}");
         (status == 429).then(|| sent.elapsed())
     };
@@ -95,7 +95,7 @@ pub async fn timers(data: &Path) -> Result<()> {
     while completed(api).await < (TIMERS + others.len() as u64) as f64 {
         ensure!(Timestamp::now().since(due) < Duration::from_secs(300), "they do not all end");
         let sent = Instant::now();
-        let (_, run) = api.act("/v1/workflows/steps3/runs?wait=30s", json!({ "input": { "n": 0 } })).await;
+        let (_, run) = api.post_json("/v1/workflows/steps3/runs?wait=30s", json!({ "input": { "n": 0 } })).await;
         ensure!(run["output"] == 3, "another run gave {run}");
         others.push(sent.elapsed());
         sleep(Duration::from_millis(50)).await;

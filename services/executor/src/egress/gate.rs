@@ -59,7 +59,7 @@ pub(super) async fn send(
         attempts += 1;
         match result {
             Err(_) if gate.was_blocked.load(Relaxed) => {}
-            Err(unanswered) if unanswered.was_turned_away && attempts < ATTEMPTS_MAX => {}
+            Err(unanswered) if unanswered.was_refused_unprocessed && attempts < ATTEMPTS_MAX => {}
             result => return result,
         }
     }

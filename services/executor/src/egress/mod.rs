@@ -66,7 +66,7 @@ impl Egress {
         let Exchange { operation, context, lease, .. } = &exchange;
         let permit = request_slots.acquire().await;
         lease.until_fresh().await;
-        if !context.lock().may_leave(*operation) {
+        if !context.lock().may_send(*operation) {
             return;
         }
         let mut effect = EffectStatus::None;
@@ -93,7 +93,7 @@ impl Egress {
         effect: &mut EffectStatus,
     ) -> Result<(Head, Response), String> {
         let mode = request.redirect;
-        let mut has_side_effect = request.changes_something();
+        let mut has_side_effect = request.has_side_effect();
         let mut body = request.body.take();
         let mut request = build(request, body.is_some())?;
         let mut effect_urls = Vec::new();
@@ -107,7 +107,7 @@ impl Egress {
                 self.host.send(read).await
             };
             let response = sent.map_err(|unanswered| {
-                if has_side_effect && unanswered.may_have_left {
+                if has_side_effect && unanswered.may_have_been_sent {
                     *effect = EffectStatus::Unknown;
                 }
                 unanswered.cause
@@ -116,7 +116,7 @@ impl Egress {
             let effect_before = *effect;
             if has_side_effect {
                 let has_retry_after = response.headers().contains_key(header::RETRY_AFTER);
-                *effect = effect_before.max(EffectStatus::of_answer(status, has_retry_after));
+                *effect = effect_before.max(EffectStatus::of_response(status, has_retry_after));
             }
             let location = match (redirect::location(&response), mode) {
                 (None, _) | (_, Redirect::Manual) => return Ok((head(&response, redirects > 0), response)),

@@ -23,7 +23,7 @@ use stepwell_model::{Code, Refusal};
 
 pub use openapi::openapi;
 pub(crate) use request::auth::Keys;
-pub use request::auth::Need;
+pub use request::auth::RequiredAccess;
 pub(crate) use request::bodies::BodyBudget;
 pub use route::Route;
 pub use routes::routes;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use stepwell_model::label;
 use stepwell_views::ErrorResponse;
 
-use super::request::auth::Need;
+use super::request::auth::RequiredAccess;
 use super::route::{Part, Route};
 use super::routes::routes;
 
@@ -52,9 +52,9 @@ fn operation(Route { id, summary, method, path, need, parts, .. }: &Route, gener
         parameters.push(json!({ "$ref": "#/components/parameters/IdempotencyKey" }));
     }
     let key = match need {
-        Need::Role(role) => format!("The key needs at least the role {}.", label(role)),
-        Need::Tasks => "The key needs the role worker, or at least developer.".to_owned(),
-        Need::PlatformAdmin => "The key must be that of a platform admin.".to_owned(),
+        RequiredAccess::Role(role) => format!("The key needs at least the role {}.", label(role)),
+        RequiredAccess::Tasks => "The key needs the role worker, or at least developer.".to_owned(),
+        RequiredAccess::PlatformAdmin => "The key must be that of a platform admin.".to_owned(),
     };
     let refused = json!({ "$ref": "#/components/responses/Refused" });
     let mut operation = json!({

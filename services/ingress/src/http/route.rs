@@ -9,7 +9,7 @@ use axum::routing::{MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::request::api_request::check_idempotency_key;
-use super::request::auth::{Need, authorize};
+use super::request::auth::{RequiredAccess, authorize};
 use super::request::input::IngressState;
 use super::response::error::ApiResult;
 use super::response::masking::{self, ResponseContent};
@@ -18,7 +18,7 @@ use crate::Ingress;
 pub struct Route {
     pub method: Method,
     pub path: String,
-    pub need: Need,
+    pub need: RequiredAccess,
     pub(super) handler: MethodRouter<Arc<Ingress>>,
     pub(super) id: String,
     pub(super) summary: &'static str,
@@ -45,7 +45,7 @@ impl Part {
 /// Wraps a handler so that the caller's key is checked before it, and secrets are masked after it.
 pub(super) fn guarded<T: 'static>(
     method: Method,
-    need: Need,
+    need: RequiredAccess,
     content: ResponseContent,
     handler: impl Handler<T, Arc<Ingress>>,
 ) -> MethodRouter<Arc<Ingress>> {

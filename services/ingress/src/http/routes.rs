@@ -21,7 +21,7 @@ use stepwell_views::{RunView, ScheduleView, WorkflowView, lists};
 
 use super::access::{keys, organizations, restored_credentials, secrets};
 use super::agents::{mcp, tools};
-use super::request::auth::Need;
+use super::request::auth::RequiredAccess;
 use super::request::input::WaitParameter as Wait;
 use super::response::masking::ResponseContent;
 use super::route::{Part, Route, guarded};
@@ -31,12 +31,12 @@ use super::tasks::{Kind, Outcome, Report};
 use super::workflows::{deployments, manage, schedules, testing};
 use crate::Ingress;
 
-const VIEWER: Need = Need::Role(Role::Viewer);
-const OPERATOR: Need = Need::Role(Role::Operator);
-const DEVELOPER: Need = Need::Role(Role::Developer);
-const ADMIN: Need = Need::Role(Role::Admin);
-const WORKER: Need = Need::Tasks;
-const PLATFORM_ADMIN: Need = Need::PlatformAdmin;
+const VIEWER: RequiredAccess = RequiredAccess::Role(Role::Viewer);
+const OPERATOR: RequiredAccess = RequiredAccess::Role(Role::Operator);
+const DEVELOPER: RequiredAccess = RequiredAccess::Role(Role::Developer);
+const ADMIN: RequiredAccess = RequiredAccess::Role(Role::Admin);
+const WORKER: RequiredAccess = RequiredAccess::Tasks;
+const PLATFORM_ADMIN: RequiredAccess = RequiredAccess::PlatformAdmin;
 
 const QUERY: Part = Part::Query;
 const BODY: Part = Part::Body;

@@ -11,11 +11,11 @@ use stepwell_bus::blobs;
 use stepwell_model::messages::{Action, GetQueues, ReportTask, TakeTasks, TakenTask, TaskReport};
 use stepwell_model::time::Span;
 use stepwell_model::{
-    Ask, Code, Digest, FactId, FactKind, Failure, Name, PROGRESS_BYTES_MAX, Refusal, Retry, StepFact, TaskEnvironment,
-    Timestamp, Value, check_queue_name, idempotency_key, label,
+    Code, Digest, Failure, HistoryEventId, HistoryEventKind, Name, PROGRESS_BYTES_MAX, Refusal, Retry, StepCommand,
+    StepEvent, TaskEnvironment, Timestamp, Value, check_queue_name, idempotency_key, label,
 };
 use stepwell_views::lists;
-use stepwell_views::{Given, RefusalView, TaskView};
+use stepwell_views::{FetchedTask, RefusalView, TaskView};
 use tokio::time::Instant;
 
 use super::request::api_request::ApiRequest;
@@ -75,31 +75,33 @@ pub(super) async fn poll(
     let taken = ingress.poll(tenant, take, poll.is_some(), wait.until()?.unwrap_or_else(Instant::now)).await?;
 
     let fetches = Vec::from_iter(taken.tasks.iter().map(|task| fetch(&ingress, tenant, task)));
-    let inputs: Vec<Given> = stream::iter(fetches).buffered(32).try_collect().await?;
+    let inputs: Vec<FetchedTask> = stream::iter(fetches).buffered(32).try_collect().await?;
     let tasks = taken.tasks.iter().zip(&inputs).map(|(task, input)| TaskView::of(task, input));
     let response = Json(Tasks { tasks: tasks.collect::<Result<_, _>>()? }).into_response();
     taken.deliver();
     Ok(response)
 }
 
-async fn fetch(ingress: &Ingress, tenant: &Tenant, task: &TakenTask) -> Result<Given, Refusal> {
-    let spec = match task.order.clone() {
+async fn fetch(ingress: &Ingress, tenant: &Tenant, task: &TakenTask) -> Result<FetchedTask, Refusal> {
+    let spec = match task.spec.clone() {
         Ok(spec) => spec,
-        Err(index) => match Box::pin(ingress.page(tenant, task.id.run, index)).await?.first().map(|fact| &fact.kind) {
-            Some(FactKind::Step { fact: StepFact::Asked { ask: command, .. }, .. })
-                if let Ask::Task(spec) = &**command =>
-            {
-                spec.clone()
+        Err(index) => {
+            match Box::pin(ingress.page(tenant, task.id.run, index)).await?.first().map(|event| &event.kind) {
+                Some(HistoryEventKind::Step { event: StepEvent::CommandIssued { command, .. }, .. })
+                    if let StepCommand::Task(spec) = &**command =>
+                {
+                    spec.clone()
+                }
+                _ => {
+                    return Err(Refusal::new(
+                        Code::Unavailable,
+                        format!("the order of the task {} is not to be had", task.id),
+                    ));
+                }
             }
-            _ => {
-                return Err(Refusal::new(
-                    Code::Unavailable,
-                    format!("the order of the task {} is not to be had", task.id),
-                ));
-            }
-        },
+        }
     };
-    Ok(Given { input: ingress.resolve(&tenant.organization, &spec.input).await?, order: spec })
+    Ok(FetchedTask { input: ingress.resolve(&tenant.organization, &spec.input).await?, spec })
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -202,7 +204,7 @@ async fn send(
     mut report: TaskReport,
     key: Option<Digest>,
 ) -> Result<Outcome, Refusal> {
-    let id: FactId =
+    let id: HistoryEventId =
         id.parse().map_err(|()| Refusal::new(Code::NotFound, format!("{id:?} is not the id of a task")))?;
     let tenant = &request.caller.tenant;
     let is_heartbeat = matches!(report, TaskReport::Heartbeat(_));

@@ -1,16 +1,21 @@
 //! Converts a trigger message from NATS into a scheduler command.
 
 use async_nats::header::NATS_MESSAGE_ID;
-use stepwell_bus::nats::Stored;
+use stepwell_bus::nats::StoredMessage;
 use stepwell_bus::subjects;
 use stepwell_model::messages::Trigger;
 use stepwell_model::{
-    Code, Digest, Document, Evidence, Fingerprint, Limits, Name, Refusal, Timestamp, TriggerMessage, Value, shorten,
+    Code, Digest, Document, Fingerprint, Limits, LookupResult, Name, Refusal, Timestamp, TriggerMessage, Value, shorten,
 };
 
 use super::{Incoming, TriggerInfo, check_size};
 
-pub(crate) async fn command(limits: &Limits, organization: &Name, stream: Timestamp, message: &Stored) -> Trigger {
+pub(crate) async fn command(
+    limits: &Limits,
+    organization: &Name,
+    stream: Timestamp,
+    message: &StoredMessage,
+) -> Trigger {
     let event = message.subject.strip_prefix(&subjects::triggers(organization)).unwrap_or_default();
     let event = Name::from(shorten(event.to_owned(), 256));
     let headers = message.headers.iter();
@@ -45,7 +50,7 @@ pub(crate) async fn command(limits: &Limits, organization: &Name, stream: Timest
         event,
         body,
         key,
-        evidence: Evidence::default(),
+        lookup_result: LookupResult::default(),
         trace,
         fault: read.err(),
     }

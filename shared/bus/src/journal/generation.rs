@@ -7,7 +7,7 @@ const HEADER: &str = "Stepwell-Lineage";
 
 /// Identifies a generation of the journal. Every record carries this value in a header.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Lineage {
+pub struct GenerationOrigin {
     /// The position of the generation's first record.
     pub start: Position,
     /// The position of the state from which the generation started.
@@ -16,14 +16,14 @@ pub struct Lineage {
 
 /// Whether the journal continues from the store's checkpoint.
 #[derive(Debug, PartialEq)]
-pub enum Standing {
+pub enum JournalContinuity {
     /// The journal continues with the records after `read`. It currently ends at `end`.
-    Continues { lineage: Lineage, read: Position, end: Position },
+    Continues { origin: GenerationOrigin, read: Position, end: Position },
     /// The journal does not continue from the checkpoint, so a scheduler must start this new generation.
-    Lost(Lineage),
+    Lost(GenerationOrigin),
 }
 
-impl Lineage {
+impl GenerationOrigin {
     const FIRST: Self =
         Self { start: Position { generation: 0, sequence: 1 }, after: Position { generation: 0, sequence: 0 } };
 
@@ -41,19 +41,19 @@ impl Lineage {
     }
 }
 
-impl Standing {
+impl JournalContinuity {
     /// Compares the store's checkpoint with `last`, the generation origin and sequence of the journal's last record.
-    pub(super) fn of(recorded: Position, last: Option<(Lineage, u64)>) -> anyhow::Result<Self> {
-        let (origin, sequence) = last.unwrap_or((Lineage::FIRST, 0));
+    pub(super) fn of(recorded: Position, last: Option<(GenerationOrigin, u64)>) -> anyhow::Result<Self> {
+        let (origin, sequence) = last.unwrap_or((GenerationOrigin::FIRST, 0));
         let end = Position { sequence, ..origin.start };
         if origin.after == recorded {
             let read = Position { sequence: origin.start.sequence - 1, ..origin.start };
-            Ok(Self::Continues { lineage: origin, read, end })
+            Ok(Self::Continues { origin, read, end })
         } else if recorded > end || recorded.is_restored() {
             let start = Position { generation: recorded.generation.max(end.generation) + 1, sequence: sequence + 1 };
-            Ok(Self::Lost(Lineage { start, after: recorded }))
+            Ok(Self::Lost(GenerationOrigin { start, after: recorded }))
         } else if recorded >= origin.start {
-            Ok(Self::Continues { lineage: origin, read: recorded, end })
+            Ok(Self::Continues { origin, read: recorded, end })
         } else {
             anyhow::bail!(
                 "the journal in NATS belongs to another store, or to a later state of this one; check the store's URL"
@@ -69,9 +69,9 @@ mod tests {
     #[test]
     fn where_a_reader_continues() {
         let at = |generation, sequence| Position { generation, sequence };
-        let (first, second) = (Lineage::FIRST, Lineage { start: at(1, 4), after: at(0, 9) });
-        let continues = |origin, read, end| Some(Standing::Continues { lineage: origin, read, end });
-        let lost = |start, after| Some(Standing::Lost(Lineage { start, after }));
+        let (first, second) = (GenerationOrigin::FIRST, GenerationOrigin { start: at(1, 4), after: at(0, 9) });
+        let continues = |origin, read, end| Some(JournalContinuity::Continues { origin, read, end });
+        let lost = |start, after| Some(JournalContinuity::Lost(GenerationOrigin { start, after }));
         for (case, recorded, last, expected) in [
             ("new", at(0, 0), None, continues(first, at(0, 0), at(0, 0))),
             ("nothing recorded", at(0, 0), Some((first, 5)), continues(first, at(0, 0), at(0, 5))),
@@ -86,7 +86,7 @@ mod tests {
             ("restored under an old journal", at(1, 0), Some((second, 20)), lost(at(2, 21), at(1, 0))),
             ("an empty store", at(0, 0), Some((second, 20)), None),
         ] {
-            assert_eq!(Standing::of(recorded, last).ok(), expected, "{case}");
+            assert_eq!(JournalContinuity::of(recorded, last).ok(), expected, "{case}");
         }
     }
 }

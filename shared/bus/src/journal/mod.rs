@@ -10,12 +10,12 @@ use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use bytes::Bytes;
 use stepwell_model::{Digest, Position, Shard};
 
-pub use generation::{Lineage, Standing};
+pub use generation::{GenerationOrigin, JournalContinuity};
 pub use read::{Reader, Record};
 
-use crate::nats::{Stored, StreamState, Which};
+use crate::nats::{MessageSelector, StoredMessage, StreamState};
 use crate::subjects::{JOURNAL, journal_stream};
-use crate::{Bus, Patience, persist};
+use crate::{Backoff, Bus, retry_forever};
 
 const WRITER_HEADER: &str = "Stepwell-Writer";
 /// Each record of a multi-record commit has this header: the part's number from 1, a space, and the number of parts.
@@ -38,7 +38,7 @@ pub struct Journal {
 
 /// The reason why a writer or a reader cannot continue from its position.
 #[derive(Debug, thiserror::Error)]
-pub enum Broken {
+pub enum JournalError {
     #[error("another scheduler has written to the journal")]
     Taken,
     #[error("NATS has lost the journal, or the end of it")]
@@ -52,41 +52,41 @@ pub enum Broken {
 impl Journal {
     /// Opens the shard's journal, and creates its stream if the stream does not exist.
     pub async fn open(bus: &Bus, shard: Shard) -> Self {
-        let StreamState { subject, .. } = persist("open the journal", || stream(bus, shard)).await;
+        let StreamState { subject, .. } = retry_forever("open the journal", || stream(bus, shard)).await;
         Self { bus: bus.clone(), shard, subject }
     }
 
     /// Returns whether the journal continues from a store that has recorded it up to `recorded`.
-    pub async fn standing(&self, recorded: Position) -> anyhow::Result<Standing> {
-        let last = persist("find the journal's end", || self.last_record()).await;
+    pub async fn continuity(&self, recorded: Position) -> anyhow::Result<JournalContinuity> {
+        let last = retry_forever("find the journal's end", || self.last_record()).await;
         let last = match last {
             Some(record) => {
-                let origin =
-                    Lineage::of(&record.headers).context("the journal ends with a record that is not Stepwell's")?;
+                let origin = GenerationOrigin::of(&record.headers)
+                    .context("the journal ends with a record that is not Stepwell's")?;
                 Some((origin, record.sequence))
             }
             None => None,
         };
-        Standing::of(recorded, last)
+        JournalContinuity::of(recorded, last)
     }
 
     /// Reads the last record from the stream's leader, which cannot be behind.
-    async fn last_record(&self) -> anyhow::Result<Option<Stored>> {
+    async fn last_record(&self) -> anyhow::Result<Option<StoredMessage>> {
         let StreamState { subject, .. } = stream(&self.bus, self.shard).await?;
-        self.bus.nats.stored(&journal_stream(self.shard), Which::Last(&subject)).await
+        self.bus.nats.stored(&journal_stream(self.shard), MessageSelector::Last(&subject)).await
     }
 
     /// Returns the last sequence, or [`Broken::Lost`] if the stream was replaced or ends before `sequence`.
-    pub async fn reaches(&self, sequence: u64) -> anyhow::Result<Result<u64, Broken>> {
+    pub async fn end_if_reaches(&self, sequence: u64) -> anyhow::Result<Result<u64, JournalError>> {
         let same = stream(&self.bus, self.shard).await?.subject == self.subject;
         let end = self.last_record().await?.map_or(0, |record| record.sequence);
-        Ok(if same && end >= sequence { Ok(end) } else { Err(Broken::Lost) })
+        Ok(if same && end >= sequence { Ok(end) } else { Err(JournalError::Lost) })
     }
 
     /// Appends `commit` in the records that start at `sequence`, and returns once they are synced to disk.
     ///
     /// Only one append may be in flight, because a second append could be stored after another writer's record.
-    pub async fn append(&self, sequence: u64, origin: Lineage, commit: Bytes) -> Result<(), Broken> {
+    pub async fn append(&self, sequence: u64, origin: GenerationOrigin, commit: Bytes) -> Result<(), JournalError> {
         let count = records_of(&commit);
         for (index, part) in commit.chunks(RECORD_BYTES).enumerate() {
             let mut headers = HeaderMap::new();
@@ -99,7 +99,7 @@ impl Journal {
         Ok(())
     }
 
-    async fn append_record(&self, sequence: u64, mut headers: HeaderMap, payload: Bytes) -> Result<(), Broken> {
+    async fn append_record(&self, sequence: u64, mut headers: HeaderMap, payload: Bytes) -> Result<(), JournalError> {
         let writer = self.bus.node.to_string();
         headers.insert(WRITER_HEADER, writer.as_str());
         headers.insert(NATS_EXPECTED_LAST_SEQUENCE, (sequence - 1).to_string());
@@ -115,23 +115,24 @@ impl Journal {
             {
                 return outcome;
             }
-            backoff.get_or_insert_with(|| Patience::new("append to the journal")).pause(error).await;
+            backoff.get_or_insert_with(|| Backoff::new("append to the journal")).pause(error).await;
         }
     }
 
     /// Finds the outcome of an append that was not acknowledged, because the record may have been stored anyway.
     /// Returns `None` if its sequence is still free.
-    async fn append_outcome(&self, sequence: u64, writer: &str) -> anyhow::Result<Option<Result<(), Broken>>> {
-        match self.reaches(sequence - 1).await? {
+    async fn append_outcome(&self, sequence: u64, writer: &str) -> anyhow::Result<Option<Result<(), JournalError>>> {
+        match self.end_if_reaches(sequence - 1).await? {
             Err(lost) => Ok(Some(Err(lost))),
             Ok(end) if end < sequence => Ok(None),
             Ok(_) => {
                 // If the record has been trimmed, other writers have long since continued the journal.
-                let found = self.bus.nats.stored(&journal_stream(self.shard), Which::Sequence(sequence)).await?;
+                let found =
+                    self.bus.nats.stored(&journal_stream(self.shard), MessageSelector::Sequence(sequence)).await?;
                 let ours = found.is_some_and(|record| {
                     record.headers.get(WRITER_HEADER).is_some_and(|header| header.as_str() == writer)
                 });
-                Ok(Some(if ours { Ok(()) } else { Err(Broken::Taken) }))
+                Ok(Some(if ours { Ok(()) } else { Err(JournalError::Taken) }))
             }
         }
     }

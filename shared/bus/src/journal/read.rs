@@ -7,9 +7,9 @@ use stepwell_model::{Commit, Position};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Broken, Journal, Lineage, PART_HEADER};
+use super::{GenerationOrigin, Journal, JournalError, PART_HEADER};
 use crate::nats::{Deliveries, Delivery};
-use crate::persist;
+use crate::retry_forever;
 use crate::subjects::journal_stream;
 
 /// After this long without a delivery, a reader checks whether the journal has advanced without it.
@@ -23,20 +23,20 @@ pub struct Record {
 }
 
 pub struct Reader {
-    records: mpsc::Receiver<Result<Record, Broken>>,
+    records: mpsc::Receiver<Result<Record, JournalError>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Reader {
     /// Returns the next record. The future can be cancelled without losing a record.
-    pub async fn next(&mut self) -> Result<Record, Broken> {
-        self.records.recv().await.unwrap_or(Err(Broken::Lost))
+    pub async fn next(&mut self) -> Result<Record, JournalError> {
+        self.records.recv().await.unwrap_or(Err(JournalError::Lost))
     }
 }
 
 impl Journal {
     /// Returns a reader of every commit after `position`, in order. It stops at the first commit that it cannot read.
-    pub fn read_after(&self, position: Position, origin: Lineage) -> Reader {
+    pub fn read_after(&self, position: Position, origin: GenerationOrigin) -> Reader {
         let (sender, records) = mpsc::channel(32);
         let journal = self.clone();
         let follow = async move {
@@ -49,19 +49,19 @@ impl Journal {
     async fn follow(
         &self,
         mut last: Position,
-        origin: Lineage,
-        records: &mpsc::Sender<Result<Record, Broken>>,
-    ) -> Result<std::convert::Infallible, Broken> {
+        origin: GenerationOrigin,
+        records: &mpsc::Sender<Result<Record, JournalError>>,
+    ) -> Result<std::convert::Infallible, JournalError> {
         let mut parts = Vec::new();
         loop {
-            let mut messages = persist("read the journal", || self.subscribe(last.sequence)).await?;
+            let mut messages = retry_forever("read the journal", || self.subscribe(last.sequence)).await?;
             while let Some(Delivery { message, is_first, .. }) = self.next(&mut messages, last.sequence).await {
                 let position = last.next();
                 let found = message.sequence;
-                if message.subject != self.subject || Lineage::of(&message.headers) != Some(origin) {
-                    return Err(Broken::Lost);
+                if message.subject != self.subject || GenerationOrigin::of(&message.headers) != Some(origin) {
+                    return Err(JournalError::Lost);
                 } else if found > position.sequence && is_first {
-                    return Err(Broken::Gap { expected: position.sequence, found });
+                    return Err(JournalError::Gap { expected: position.sequence, found });
                 } else if found != position.sequence {
                     // Deliveries were lost in a reconnect.
                     break;
@@ -77,7 +77,7 @@ impl Journal {
                 }
                 let commit = if number == count {
                     let decoded = Commit::decode(if part.is_some() { &parts } else { &message.payload });
-                    Some(decoded.map_err(|error| Broken::Unreadable { sequence: found, error })?)
+                    Some(decoded.map_err(|error| JournalError::Unreadable { sequence: found, error })?)
                 } else {
                     None
                 };
@@ -92,7 +92,7 @@ impl Journal {
     async fn next(&self, messages: &mut Deliveries, after: u64) -> Option<Delivery> {
         let is_behind = async {
             tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
-            while self.reaches(after).await.ok().is_none_or(|end| end.is_ok_and(|end| end == after)) {
+            while self.end_if_reaches(after).await.ok().is_none_or(|end| end.is_ok_and(|end| end == after)) {
                 tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
             }
         };
@@ -103,8 +103,8 @@ impl Journal {
         }
     }
 
-    async fn subscribe(&self, after: u64) -> anyhow::Result<Result<Deliveries, Broken>> {
-        if let Err(lost) = self.reaches(after).await? {
+    async fn subscribe(&self, after: u64) -> anyhow::Result<Result<Deliveries, JournalError>> {
+        if let Err(lost) = self.end_if_reaches(after).await? {
             return Ok(Err(lost));
         }
         self.bus.nats.follow(&journal_stream(self.shard), after).await.map(Ok)

@@ -1,4 +1,4 @@
-use stepwell_model::bundle::{Bundle, Place, Sources};
+use stepwell_model::bundle::{Bundle, SourceLocation, Sources};
 
 use crate::{MAX_BUNDLED_BYTES, MAX_BYTES, MAX_FILES, compile};
 
@@ -257,8 +257,9 @@ fn generated_locations_map_to_the_source() {
     let module = &main_bundle(text, &[]).modules["main.ts"];
     for (word, line, column) in [("first", 6, 7), ("second", 6, 30)] {
         let mut lines = module.code.lines().zip(1..);
-        let generated = lines.find_map(|(text, line)| Some(Place { line, column: text.find(word)? as u32 + 1 }));
-        assert_eq!(module.source_place(generated.unwrap()), Some(Place { line, column }), "{word}");
+        let generated =
+            lines.find_map(|(text, line)| Some(SourceLocation { line, column: text.find(word)? as u32 + 1 }));
+        assert_eq!(module.source_location(generated.unwrap()), Some(SourceLocation { line, column }), "{word}");
     }
 }
 

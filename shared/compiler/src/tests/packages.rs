@@ -196,7 +196,7 @@ fn a_packages_code_keeps_its_source_locations_and_loses_its_comments() {
     let bundle = bundle(&folder("import 'p'", &[("node_modules/p/index.js", text)]));
     let module = &bundle.modules["node_modules/unnamed@0/index.js"];
     assert_eq!(module.code, "\n\n\n\nexport const          a = 1; \nexport const b = 2;");
-    assert_eq!(module.places, []);
+    assert_eq!(module.source_map, []);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use stepwell_model::messages::SecretRead;
-use stepwell_model::{Acceptance, Fact, Failure, Name, RunId, StateKey, StepId, Timestamp, TryId};
+use stepwell_model::{Acceptance, AttemptId, Failure, HistoryEvent, Name, RunId, StateKey, StepId, Timestamp};
 
 use super::transport::TransportHandle;
 use super::workflow::WorkflowHandle;
@@ -56,8 +56,8 @@ impl DriverApi<'_> {
     }
 
     /// Passes on the next events of the history. They may include events that the driver itself has reported.
-    pub fn receive(&mut self, facts: impl IntoIterator<Item = Fact>) {
-        self.0.receive(facts);
+    pub fn receive(&mut self, events: impl IntoIterator<Item = HistoryEvent>) {
+        self.0.receive(events);
     }
 
     pub fn take_output(&mut self) -> Output {
@@ -128,7 +128,7 @@ impl DriverApi<'_> {
     }
 
     /// Returns the id of an attempt, which must be running.
-    pub fn attempt_id(&self, attempt: Handle) -> TryId {
+    pub fn attempt_id(&self, attempt: Handle) -> AttemptId {
         self.0.attempt_id(&self.0.attempts[attempt])
     }
 

@@ -22,7 +22,7 @@ impl TransportHandle {
 
 impl TransportApi<'_> {
     /// Notes that the request is about to be sent. The transport must not send it if this returns false.
-    pub fn may_leave(&mut self, operation: Handle) -> bool {
+    pub fn may_send(&mut self, operation: Handle) -> bool {
         self.0.may_leave(operation)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
-use stepwell_model::{Acceptance, Change, Memo, Rate, StepDefaults, Timestamp};
+use stepwell_model::{Acceptance, Memo, Rate, StateChange, StepDefaults, Timestamp};
 
 use crate::{Call, GuestMessage, Handle, HistorySize, Operation, Owner, RateLimit, RunContext, StepCall};
 
@@ -69,7 +69,7 @@ impl WorkflowApi<'_> {
     }
 
     /// Writes a key of `state`. The write commits with the attempt's result, or not at all.
-    pub fn write_state(&mut self, owner: Owner, key: &str, change: Change) -> Result<(), String> {
+    pub fn write_state(&mut self, owner: Owner, key: &str, change: StateChange) -> Result<(), String> {
         self.0.write_state(owner, key, change)
     }
 
@@ -97,7 +97,7 @@ impl WorkflowApi<'_> {
 
     /// Returns whether the run started on 0.1.0. If so, the code must get the answers that 0.1.0 returned, even wrong
     /// answers, or a replay could take another path.
-    pub fn began_on_first_release(&self) -> bool {
+    pub fn started_on_first_release(&self) -> bool {
         self.0.run.began_on_first_release()
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use stepwell_model::{Ask, Digest, Failure, Level, Name, TaskOrder};
+use stepwell_model::{Digest, Failure, Level, Name, StepCommand, TaskSpec};
 
 use crate::{Head, Owner, Request, StepOptions, Thrown};
 
@@ -52,9 +52,9 @@ pub enum StepCall {
     /// The guest runs the step's attempts itself, each on [`Action::Execute`].
     Run { options: StepOptions },
     /// A worker takes the step's attempts from a task queue.
-    Task { spec: TaskOrder, options: StepOptions },
+    Task { spec: TaskSpec, options: StepOptions },
     /// The step waits, or has the scheduler do something.
-    Command(Ask),
+    Command(StepCommand),
     /// The step answers the run's caller with this JSON of a [`stepwell_model::Response`].
     Respond(Bytes),
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
-    Arrival, Digest, Fact, FactKind, Finish, Name, StepFact, StepId, StepKind, Timestamp, UpdateFact, Value,
+    Digest, HistoryEvent, HistoryEventKind, InboxMessage, Name, StepEvent, StepId, StepKind, StepResult, Timestamp,
+    UpdateEvent, Value,
 };
 
 use crate::history::deliveries::Delivery;
@@ -12,7 +13,7 @@ use crate::{Call, RunContext};
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    messages: VecDeque<(Timestamp, Arrival)>,
+    messages: VecDeque<(Timestamp, InboxMessage)>,
     /// The number of inbox messages in the part of the history that has been read.
     seen: u32,
     paused: bool,
@@ -61,8 +62,8 @@ impl Inbox {
 #[derive(Default)]
 pub(crate) struct InboxBuilder {
     /// The messages from an earlier run. They come before the run's own messages.
-    inherited: Vec<(Timestamp, Arrival)>,
-    own: Vec<(Timestamp, Arrival)>,
+    inherited: Vec<(Timestamp, InboxMessage)>,
+    own: Vec<(Timestamp, InboxMessage)>,
     /// The number of consumed signals of each name. They are consumed in order, so a count identifies them.
     signals_taken: HashMap<Name, usize>,
     /// For each step, the length of `own` when the step last issued a command or ended.
@@ -73,34 +74,37 @@ pub(crate) struct InboxBuilder {
 }
 
 impl InboxBuilder {
-    pub fn apply(&mut self, at: Timestamp, kind: &FactKind, inherited: bool) {
+    pub fn apply(&mut self, at: Timestamp, kind: &HistoryEventKind, inherited: bool) {
         match kind {
-            FactKind::Arrived(message) => {
+            HistoryEventKind::MessageReceived(message) => {
                 let messages = if inherited { &mut self.inherited } else { &mut self.own };
                 messages.push((at, (**message).clone()));
             }
-            FactKind::Step {
+            HistoryEventKind::Step {
                 step,
-                fact: StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
+                event: StepEvent::Finished(StepResult { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
             } => {
                 *self.signals_taken.entry(step.name.clone()).or_default() += 1;
             }
-            FactKind::Step { fact: StepFact::Finished(Finish { kind: StepKind::Run, .. }), .. } => {}
-            FactKind::Step {
+            HistoryEventKind::Step { event: StepEvent::Finished(StepResult { kind: StepKind::Run, .. }), .. } => {}
+            HistoryEventKind::Step {
                 step,
-                fact:
-                    StepFact::Finished(_) | StepFact::Asked { .. } | StepFact::TurnAsked { .. } | StepFact::TryFailed { .. },
+                event:
+                    StepEvent::Finished(_)
+                    | StepEvent::CommandIssued { .. }
+                    | StepEvent::RateSlotRequested { .. }
+                    | StepEvent::AttemptFailed { .. },
             } if !self.own.is_empty() => {
                 self.answered_before.insert(step.clone(), self.own.len());
             }
-            FactKind::Update(fact) => {
-                let (UpdateFact::Accepted(stepwell_model::Update { id, .. })
-                | UpdateFact::Rejected { id, .. }
-                | UpdateFact::Finished { id, .. }) = &**fact;
+            HistoryEventKind::Update(event) => {
+                let (UpdateEvent::Accepted(stepwell_model::Update { id, .. })
+                | UpdateEvent::Rejected { id, .. }
+                | UpdateEvent::Finished { id, .. }) = &**event;
                 self.updates_taken.insert(*id);
             }
-            FactKind::CancelSeen { .. } => self.cancels_taken_before = self.own.len(),
-            FactKind::Paused | FactKind::Resumed => self.paused = *kind == FactKind::Paused,
+            HistoryEventKind::CancelSeen { .. } => self.cancels_taken_before = self.own.len(),
+            HistoryEventKind::Paused | HistoryEventKind::Resumed => self.paused = *kind == HistoryEventKind::Paused,
             _ => {}
         }
     }
@@ -114,24 +118,24 @@ impl InboxBuilder {
         }
     }
 
-    fn unused(self) -> impl Iterator<Item = (Timestamp, Arrival)> {
+    fn unused(self) -> impl Iterator<Item = (Timestamp, InboxMessage)> {
         let Self { inherited, own, mut signals_taken, answered_before, updates_taken, cancels_taken_before, .. } = self;
         let inherited = inherited.into_iter().map(|message| (0, message));
         let all = inherited.chain(own.into_iter().enumerate());
-        let is_unused = move |(number, (_, message)): &(usize, (Timestamp, Arrival))| match message {
-            Arrival::Signal(signal) => match signals_taken.get_mut(&signal.name) {
+        let is_unused = move |(number, (_, message)): &(usize, (Timestamp, InboxMessage))| match message {
+            InboxMessage::Signal(signal) => match signals_taken.get_mut(&signal.name) {
                 Some(remaining) if *remaining > 0 => {
                     *remaining -= 1;
                     false
                 }
                 _ => true,
             },
-            Arrival::Answer { step, .. } => answered_before.get(step).is_none_or(|before| number >= before),
-            Arrival::Update(update) => !updates_taken.contains(&update.id),
-            Arrival::Cancel(_) => *number >= cancels_taken_before,
-            Arrival::Stop(_) => true,
+            InboxMessage::Answer { step, .. } => answered_before.get(step).is_none_or(|before| number >= before),
+            InboxMessage::Update(update) => !updates_taken.contains(&update.id),
+            InboxMessage::Cancel(_) => *number >= cancels_taken_before,
+            InboxMessage::Stop(_) => true,
             // The record of side effects has already applied the release.
-            Arrival::Release => false,
+            InboxMessage::Release => false,
         };
         all.filter(is_unused).map(|(_, message)| message)
     }
@@ -139,18 +143,20 @@ impl InboxBuilder {
 
 impl RunContext {
     /// Applies the next events of the history. They may include events that this claim has reported.
-    pub(crate) fn receive(&mut self, facts: impl IntoIterator<Item = Fact>) {
-        for Fact { at, kind } in facts {
+    pub(crate) fn receive(&mut self, events: impl IntoIterator<Item = HistoryEvent>) {
+        for HistoryEvent { at, kind } in events {
             if !kind.is_reportable() {
                 self.effects.apply(&kind);
             }
             match kind {
-                FactKind::Arrived(message) => {
+                HistoryEventKind::MessageReceived(message) => {
                     self.inbox.seen += 1;
                     self.inbox.messages.push_back((at, *message));
                 }
-                FactKind::Progress { step, json } => self.commands.set_task_progress(step, json),
-                FactKind::Paused | FactKind::Resumed => self.inbox.paused = kind == FactKind::Paused,
+                HistoryEventKind::Progress { step, json } => self.commands.set_task_progress(step, json),
+                HistoryEventKind::Paused | HistoryEventKind::Resumed => {
+                    self.inbox.paused = kind == HistoryEventKind::Paused
+                }
                 _ => {}
             }
         }
@@ -161,25 +167,25 @@ impl RunContext {
 
     pub(crate) fn handle_inbox_message(&mut self, now: Timestamp) {
         // A run that is being undone still accepts answers, because an undo waits for the task that it undoes.
-        let is_accepted = |(_, message): &(_, Arrival)| {
-            !self.undos.is_unwinding() || matches!(message, Arrival::Answer { .. } | Arrival::Release)
+        let is_accepted = |(_, message): &(_, InboxMessage)| {
+            !self.undos.is_unwinding() || matches!(message, InboxMessage::Answer { .. } | InboxMessage::Release)
         };
         let Some((at, message)) = self.inbox.messages.pop_front().filter(is_accepted) else {
             return;
         };
         match message {
-            Arrival::Signal(signal) => match self.inbox.waits.get(&signal.name).and_then(BTreeSet::first) {
+            InboxMessage::Signal(signal) => match self.inbox.waits.get(&signal.name).and_then(BTreeSet::first) {
                 Some(&call) => self.finish(call, Ok(Some(signal.body)), now),
                 None => {
                     self.inbox.signal_bytes += signal.body.inline_bytes();
                     self.inbox.signals.entry(signal.name).or_default().push_back(signal.body);
                 }
             },
-            Arrival::Answer { step, answer } => self.handle_answer(&step, answer, at, now),
-            Arrival::Update(update) => self.deliveries.push(Delivery::Validate(update), Timestamp(0)),
-            Arrival::Cancel(reason) => self.cancel(reason, now),
-            Arrival::Stop(ending) => self.end(ending, now),
-            Arrival::Release => self.release_steps(now),
+            InboxMessage::Answer { step, answer } => self.handle_answer(&step, answer, at, now),
+            InboxMessage::Update(update) => self.deliveries.push(Delivery::Validate(update), Timestamp(0)),
+            InboxMessage::Cancel(reason) => self.cancel(reason, now),
+            InboxMessage::Stop(ending) => self.end(ending, now),
+            InboxMessage::Release => self.release_steps(now),
         }
     }
 

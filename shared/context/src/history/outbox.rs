@@ -1,14 +1,14 @@
 //! Holds what the run has produced until its driver takes it.
 
-use stepwell_model::{Fact, FactKind, Name};
+use stepwell_model::{HistoryEvent, HistoryEventKind, Name};
 
 use crate::{Handle, Outbound, Preparation};
 
 /// The new history events of a run, and the I/O that the driver must do for it.
 #[derive(Debug, Default)]
 pub struct Output {
-    pub facts: Vec<Fact>,
-    /// What must be done to the step commands at these indexes in `facts` before they are reported.
+    pub events: Vec<HistoryEvent>,
+    /// What must be done to the step commands at these indexes in `events` before they are reported.
     pub preparations: Vec<(usize, Preparation)>,
     /// A request may be sent only once the events of this output, and all earlier events, are committed.
     pub requests: Vec<Outbound>,
@@ -29,27 +29,27 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub fn add_event(&mut self, fact: Fact) {
-        self.event_bytes += fact.weight();
-        self.output.facts.push(fact);
+    pub fn add_event(&mut self, event: HistoryEvent) {
+        self.event_bytes += event.weight();
+        self.output.events.push(event);
     }
 
     /// Attaches a preparation to the event that is added next.
     pub fn prepare_next_event(&mut self, preparation: Preparation) {
-        self.output.preparations.push((self.output.facts.len(), preparation));
+        self.output.preparations.push((self.output.events.len(), preparation));
     }
 
     /// Inserts an event before the claim's last event. Returns false, and inserts nothing, if that event is not in the
     /// outbox.
-    pub fn insert_before_release(&mut self, kind: FactKind) -> bool {
-        let Some(last) = self.output.facts.pop_if(|last| last.kind.releases()) else { return false };
-        self.output.facts.extend([Fact { at: last.at, kind }, last]);
+    pub fn insert_before_release(&mut self, kind: HistoryEventKind) -> bool {
+        let Some(last) = self.output.events.pop_if(|last| last.kind.ends_claim()) else { return false };
+        self.output.events.extend([HistoryEvent { at: last.at, kind }, last]);
         true
     }
 
     /// Removes and returns the event that ends the run, if it is in the outbox.
-    pub fn take_back_ending(&mut self) -> Option<FactKind> {
-        self.output.facts.pop_if(|last| matches!(last.kind, FactKind::Ended(_))).map(|last| last.kind)
+    pub fn take_back_ending(&mut self) -> Option<HistoryEventKind> {
+        self.output.events.pop_if(|last| matches!(last.kind, HistoryEventKind::Ended(_))).map(|last| last.kind)
     }
 
     pub fn add_request(&mut self, request: Outbound) {
@@ -89,8 +89,8 @@ impl Outbox {
     /// Takes everything but the claim's last event.
     pub fn take_before_release(&mut self) -> Output {
         let mut output = self.take();
-        if let Some(last) = output.facts.pop_if(|last| last.kind.releases()) {
-            self.output.facts.push(last);
+        if let Some(last) = output.events.pop_if(|last| last.kind.ends_claim()) {
+            self.output.events.push(last);
         }
         output
     }

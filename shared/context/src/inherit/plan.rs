@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
-    Code, EffectStatus, Effects, Fact, FactKind, Failure, Finish, Inheritance, Keeps, SideEffect, StepFact, StepId,
-    Timestamp,
+    Code, EffectStatus, Effects, Failure, HistoryEvent, HistoryEventKind, Inheritance, InheritanceScope, SideEffect,
+    StepEvent, StepId, StepResult, Timestamp,
 };
 
-use super::results::step_facts;
+use super::results::step_events;
 
 /// The decision on what a new run inherits from the history `earlier`.
 pub(super) struct Plan<'a> {
-    pub earlier: &'a [Fact],
+    pub earlier: &'a [HistoryEvent],
     pub effects: &'a Effects,
     pub inheritance: &'a Inheritance,
     /// No result at or after this index in the earlier history is inherited.
@@ -20,15 +20,15 @@ pub(super) struct Plan<'a> {
     /// The steps that the earlier run has undone, or that a person has declared to be undone.
     pub undone: BTreeSet<StepId>,
     /// The result of each step, with its index in the earlier history.
-    results: HashMap<&'a StepId, (usize, &'a Finish)>,
+    results: HashMap<&'a StepId, (usize, &'a StepResult)>,
     inherited: HashSet<&'a StepId>,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(earlier: &'a [Fact], effects: &'a Effects, inheritance: &'a Inheritance) -> Self {
+    pub fn new(earlier: &'a [HistoryEvent], effects: &'a Effects, inheritance: &'a Inheritance) -> Self {
         let mut results = HashMap::default();
-        for (index, _, step, fact) in step_facts(earlier) {
-            if let StepFact::Finished(result) = fact {
+        for (index, _, step, event) in step_events(earlier) {
+            if let StepEvent::Finished(result) = event {
                 results.insert(step, (index, result));
             }
         }
@@ -41,8 +41,9 @@ impl<'a> Plan<'a> {
         }
         let mut plan =
             Self { earlier, effects, inheritance, cutoff: 0, undone, results, inherited: HashSet::default() };
-        plan.undone
-            .retain(|step| !matches!(&inheritance.keeps, Keeps::Resolved { step: resolved, .. } if resolved == step));
+        plan.undone.retain(
+            |step| !matches!(&inheritance.scope, InheritanceScope::Resolved { step: resolved, .. } if resolved == step),
+        );
         plan.cutoff = plan.find_cutoff();
         plan.inherited = plan.find_inherited();
         plan
@@ -53,7 +54,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn ending_error(&self) -> Option<&'a Failure> {
-        if let FactKind::Ended(ending) = &self.earlier.last()?.kind { ending.error() } else { None }
+        if let HistoryEventKind::Ended(ending) = &self.earlier.last()?.kind { ending.error() } else { None }
     }
 
     pub fn ended_at(&self) -> Timestamp {
@@ -61,18 +62,21 @@ impl<'a> Plan<'a> {
     }
 
     fn is_resolved(&self, step: &StepId) -> bool {
-        matches!(&self.inheritance.keeps, Keeps::Resolved { step: resolved, .. } if *resolved == step.of_step())
+        matches!(&self.inheritance.scope, InheritanceScope::Resolved { step: resolved, .. } if *resolved == step.of_step())
     }
 
     fn find_cutoff(&self) -> usize {
-        match &self.inheritance.keeps {
-            Keeps::UnreadSignals | Keeps::Keys => 0,
-            Keeps::Changes => self.index_after_last_effect(),
-            Keeps::Results(Some(chosen)) => {
-                let mut facts = step_facts(self.earlier).filter(|(.., fact)| !matches!(fact, StepFact::Undone { .. }));
-                facts.find(|(_, _, step, _)| *step == chosen).map_or(self.earlier.len(), |(index, ..)| index)
+        match &self.inheritance.scope {
+            InheritanceScope::UnreadSignals | InheritanceScope::Keys => 0,
+            InheritanceScope::UpToLastEffect => self.index_after_last_effect(),
+            InheritanceScope::Results(Some(chosen)) => {
+                let mut events =
+                    step_events(self.earlier).filter(|(.., event)| !matches!(event, StepEvent::Undone { .. }));
+                events.find(|(_, _, step, _)| *step == chosen).map_or(self.earlier.len(), |(index, ..)| index)
             }
-            Keeps::Results(None) | Keeps::UpToFailure | Keeps::Resolved { .. } => self.earlier.len(),
+            InheritanceScope::Results(None) | InheritanceScope::UpToFailure | InheritanceScope::Resolved { .. } => {
+                self.earlier.len()
+            }
         }
     }
 
@@ -82,17 +86,18 @@ impl<'a> Plan<'a> {
     fn index_after_last_effect(&self) -> usize {
         let mut cutoff = 0;
         let mut seen = HashSet::default();
-        for (index, _, step, fact) in step_facts(self.earlier) {
-            if step.undo || self.undone.contains(step) || matches!(fact, StepFact::Undone { .. }) {
+        for (index, _, step, event) in step_events(self.earlier) {
+            if step.undo || self.undone.contains(step) || matches!(event, StepEvent::Undone { .. }) {
                 continue;
             }
-            let has_effect = self.effects.of(step).changes().any(|effect| !effect.idempotent);
+            let has_effect = self.effects.of(step).side_effects().any(|effect| !effect.idempotent);
             // Earlier releases inherited a result without the record of its side effects.
-            let was_inherited = matches!(self.earlier[index].kind, FactKind::Kept(_));
+            let was_inherited = matches!(self.earlier[index].kind, HistoryEventKind::Inherited(_));
             if seen.insert(step) && has_effect {
                 cutoff = index;
             }
-            if matches!(fact, StepFact::Finished(Finish { outcome: Ok(_), .. })) && (has_effect || was_inherited) {
+            if matches!(event, StepEvent::Finished(StepResult { outcome: Ok(_), .. })) && (has_effect || was_inherited)
+            {
                 cutoff = index + 1;
             }
         }
@@ -100,7 +105,7 @@ impl<'a> Plan<'a> {
     }
 
     fn find_inherited(&self) -> HashSet<&'a StepId> {
-        let has_chosen_step = matches!(self.inheritance.keeps, Keeps::Results(Some(_)));
+        let has_chosen_step = matches!(self.inheritance.scope, InheritanceScope::Results(Some(_)));
         let to_run_again = if has_chosen_step { HashSet::default() } else { self.failures_that_ended_the_run() };
         let mut inherited = HashSet::default();
         for (&step, (index, result)) in &self.results {
@@ -126,8 +131,8 @@ impl<'a> Plan<'a> {
         let mut latest_start = Timestamp(0);
         let mut is_last_failure = true;
         let mut found_quoted = false;
-        for (_, at, step, fact) in step_facts(self.earlier).rev().filter(|(_, _, step, _)| !step.undo) {
-            let StepFact::Finished(Finish { started_at, outcome, .. }) = fact else { continue };
+        for (_, at, step, event) in step_events(self.earlier).rev().filter(|(_, _, step, _)| !step.undo) {
+            let StepEvent::Finished(StepResult { started_at, outcome, .. }) = event else { continue };
             if let Err(error) = outcome {
                 let is_quoted = !found_quoted && !error.message.is_empty() && ending.message.contains(&error.message);
                 let is_unknown = self.effects.of(step).unknown().any(|effect| !effect.is_repeatable());
@@ -148,7 +153,7 @@ impl<'a> Plan<'a> {
     pub fn effects_of_inherited(&self, step: &StepId) -> impl Iterator<Item = SideEffect> {
         let is_resolved = self.is_resolved(step);
         let effects = self.effects.of(step);
-        effects.changes().chain(effects.unchanged_child()).map(move |effect| SideEffect {
+        effects.side_effects().chain(effects.unchanged_child()).map(move |effect| SideEffect {
             status: if is_resolved { EffectStatus::Applied } else { effect.status },
             number: 0,
             error: None,
@@ -159,7 +164,7 @@ impl<'a> Plan<'a> {
     /// Returns the side effects to pass on to a step or an undo that may run again.
     pub fn effects_to_pass_on(&self, step: &StepId) -> Vec<SideEffect> {
         let effects = self.effects.of(step);
-        let is_empty = effects.changes().chain(effects.unchanged_child()).next().is_none();
+        let is_empty = effects.side_effects().chain(effects.unchanged_child()).next().is_none();
         if is_empty || self.undone.contains(&step.of_step()) || self.is_resolved(step) {
             return Vec::new();
         }
@@ -171,12 +176,14 @@ impl<'a> Plan<'a> {
             let mut effect = SideEffect { number: 0, ..effect.clone() };
             if let Some(child) = &mut effect.child {
                 child.resend = resend;
-                child.keeps = match error {
-                    _ if effects.unchanged_child().is_some() && !resend => Keeps::Keys,
-                    None if effects.is_completed() && resend => Keeps::Keys,
+                child.scope = match error {
+                    _ if effects.unchanged_child().is_some() && !resend => InheritanceScope::Keys,
+                    None if effects.is_completed() && resend => InheritanceScope::Keys,
                     // The reset has interrupted the child, so the child continues from where it was.
-                    None if !effects.is_completed() && self.inheritance.keeps.has_results() => Keeps::UpToFailure,
-                    _ => Keeps::Changes,
+                    None if !effects.is_completed() && self.inheritance.scope.has_results() => {
+                        InheritanceScope::UpToFailure
+                    }
+                    _ => InheritanceScope::UpToLastEffect,
                 };
             } else if passed_on.is_empty() && error.is_some() {
                 effect.error = error.cloned();

@@ -2,45 +2,50 @@
 
 use std::collections::BTreeMap;
 
-use stepwell_model::{Arrival, Fact, FactKind, Finish, Keeps, Outcome, StepFact, StepId, StepKind, Timestamp, Value};
+use stepwell_model::{
+    HistoryEvent, HistoryEventKind, InboxMessage, InheritanceScope, Outcome, StepEvent, StepId, StepKind, StepResult,
+    Timestamp, Value,
+};
 
 /// Returns the step events of a history, each with its index and its time.
-pub(super) fn step_facts(history: &[Fact]) -> impl DoubleEndedIterator<Item = (usize, Timestamp, &StepId, &StepFact)> {
-    history.iter().enumerate().filter_map(|(index, fact)| match fact.kind.unwrapped() {
-        FactKind::Step { step, fact: step_fact } => Some((index, fact.at, step, step_fact)),
+pub(super) fn step_events(
+    history: &[HistoryEvent],
+) -> impl DoubleEndedIterator<Item = (usize, Timestamp, &StepId, &StepEvent)> {
+    history.iter().enumerate().filter_map(|(index, event)| match event.kind.original() {
+        HistoryEventKind::Step { step, event: step_event } => Some((index, event.at, step, step_event)),
         _ => None,
     })
 }
 
 /// Returns the history with two more kinds of result. The first is an answer that had reached the run but not yet its
 /// code, such as a finished task or an event. The second is the output that a person has supplied for a step.
-pub(super) fn with_pending_results(history: &[Fact], scope: &Keeps) -> Vec<Fact> {
+pub(super) fn with_pending_results(history: &[HistoryEvent], scope: &InheritanceScope) -> Vec<HistoryEvent> {
     let mut history = history.to_vec();
     let mut unfinished = BTreeMap::<StepId, Unfinished>::new();
     let resolved = match scope {
-        Keeps::Resolved { step, output } => Some((step, Ok(Some(Value::Inline(output.clone()))))),
+        InheritanceScope::Resolved { step, output } => Some((step, Ok(Some(Value::Inline(output.clone()))))),
         _ => None,
     };
-    for Fact { at, kind } in &mut history {
-        let kind = if let FactKind::Kept(original) = kind { &mut **original } else { kind };
+    for HistoryEvent { at, kind } in &mut history {
+        let kind = if let HistoryEventKind::Inherited(original) = kind { &mut **original } else { kind };
         match kind {
-            FactKind::Step { step, fact: StepFact::Finished(result) } => {
+            HistoryEventKind::Step { step, event: StepEvent::Finished(result) } => {
                 unfinished.remove(step);
                 if let Some((_, outcome)) = resolved.as_ref().filter(|(resolved, _)| *resolved == step) {
                     result.outcome = outcome.clone();
                 }
             }
-            FactKind::Step { step, fact } => {
+            HistoryEventKind::Step { step, event } => {
                 let started = Unfinished { kind: StepKind::Run, started_at: *at, result: None };
                 let entry = unfinished.entry(step.clone()).or_insert(started);
-                match fact {
-                    StepFact::Asked { ask: command, .. } => entry.kind = command.kind(),
-                    StepFact::EffectBegun(effect) => entry.kind = effect.kind.unwrap_or(entry.kind),
+                match event {
+                    StepEvent::CommandIssued { command, .. } => entry.kind = command.kind(),
+                    StepEvent::EffectIntent(effect) => entry.kind = effect.kind.unwrap_or(entry.kind),
                     _ => {}
                 }
             }
-            FactKind::Arrived(arrival) => {
-                if let Arrival::Answer { step, answer } = &**arrival
+            HistoryEventKind::MessageReceived(message) => {
+                if let InboxMessage::Answer { step, answer } = &**message
                     && let Some(entry) = unfinished.get_mut(step)
                 {
                     entry.result = answer.outcome().filter(Result::is_ok).map(|outcome| (*at, outcome));
@@ -55,9 +60,10 @@ pub(super) fn with_pending_results(history: &[Fact], scope: &Keeps) -> Vec<Fact>
         entry.result = Some((entry.started_at, outcome));
     }
 
-    let mut results: Vec<Fact> = unfinished.into_iter().filter_map(|(step, entry)| entry.into_fact(step)).collect();
-    results.sort_by_key(|fact| fact.at);
-    let end = history.pop_if(|last| matches!(last.kind, FactKind::Ended(_)));
+    let mut results: Vec<HistoryEvent> =
+        unfinished.into_iter().filter_map(|(step, entry)| entry.into_event(step)).collect();
+    results.sort_by_key(|event| event.at);
+    let end = history.pop_if(|last| matches!(last.kind, HistoryEventKind::Ended(_)));
     history.into_iter().chain(results).chain(end).collect()
 }
 
@@ -68,9 +74,9 @@ struct Unfinished {
 }
 
 impl Unfinished {
-    fn into_fact(self, step: StepId) -> Option<Fact> {
+    fn into_event(self, step: StepId) -> Option<HistoryEvent> {
         let (at, outcome) = self.result?;
-        let result = Finish {
+        let result = StepResult {
             kind: self.kind,
             attempt: 1,
             started_at: self.started_at,
@@ -78,6 +84,6 @@ impl Unfinished {
             busy_micros: 0,
             writes: Vec::new(),
         };
-        Some(Fact { at, kind: FactKind::Step { step, fact: StepFact::Finished(result) } })
+        Some(HistoryEvent { at, kind: HistoryEventKind::Step { step, event: StepEvent::Finished(result) } })
     }
 }

@@ -6,8 +6,8 @@
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::{
-    Acceptance, Arrival, Code, Effects, Ending, Fact, FactKind, Finish, Keeps, Name, PassedOn, Signal, SignalStart,
-    StepFact, StepKind, Timestamp, Value, WhichSignals,
+    Acceptance, Code, Effects, Ending, HistoryEvent, HistoryEventKind, InboxMessage, InheritanceScope, Name, PassedOn,
+    Signal, SignalStart, StepEvent, StepKind, StepResult, Timestamp, Value, WhichSignals,
 };
 
 use crate::inherit::inherited;
@@ -38,7 +38,7 @@ pub struct SortedSignal<'a> {
 
 /// Returns the first of `histories` with all that it inherits. Each history belongs to a run that ended before it had
 /// copied everything from the next history in the list, except the last history, which is complete.
-pub fn with_inheritance(histories: Vec<Vec<Fact>>, now: Timestamp) -> Vec<Fact> {
+pub fn with_inheritance(histories: Vec<Vec<HistoryEvent>>, now: Timestamp) -> Vec<HistoryEvent> {
     let whole = histories.into_iter().rev().reduce(|before, mut later| {
         let lacking = inherited(&later, &before, now);
         // The inherited events go before the run's end, so that its last event still says how it ended.
@@ -50,7 +50,7 @@ pub fn with_inheritance(histories: Vec<Vec<Fact>>, now: Timestamp) -> Vec<Fact> 
 
 /// Returns all signals of a run that has ended, in the order of its inbox. The history must have all that the run
 /// inherits.
-pub fn sort_signals(history: &[Fact]) -> Vec<SortedSignal<'_>> {
+pub fn sort_signals(history: &[HistoryEvent]) -> Vec<SortedSignal<'_>> {
     let mut signals = read_or_unread(history);
     let mut never_read = HashSet::default();
     if !was_stopped_from_outside(history) {
@@ -65,7 +65,7 @@ pub fn sort_signals(history: &[Fact]) -> Vec<SortedSignal<'_>> {
     // The input of a run that had no side effect can safely be the input of another run.
     let harmless_input = acceptance(history)
         .filter(|accepted| {
-            let is_first_run = accepted.terms.as_ref().is_none_or(|terms| terms.previous_run.is_none());
+            let is_first_run = accepted.parameters.as_ref().is_none_or(|parameters| parameters.previous_run.is_none());
             is_first_run && !may_have_had_effects(history)
         })
         .map(|accepted| &accepted.source.input);
@@ -92,16 +92,23 @@ pub fn next_input(signals: &[SortedSignal]) -> Option<(Box<SignalStart>, Value)>
 }
 
 /// Returns the signals that the run with `history` copies from `earlier`.
-pub(crate) fn inherited_signals(history: &[Fact], earlier: &[Fact], scope: &Keeps) -> Vec<Fact> {
+pub(crate) fn inherited_signals(
+    history: &[HistoryEvent],
+    earlier: &[HistoryEvent],
+    scope: &InheritanceScope,
+) -> Vec<HistoryEvent> {
     let own = acceptance(history);
-    let which = own.and_then(|own| own.terms.as_ref()).map(|terms| terms.inherited_signals.which).unwrap_or_default();
-    let earlier_has = |predicate: fn(&FactKind) -> bool| earlier.iter().any(|fact| predicate(&fact.kind));
-    let were_left_unread = earlier_has(|kind| *kind == FactKind::SignalsLeft);
+    let which = own
+        .and_then(|own| own.parameters.as_ref())
+        .map(|parameters| parameters.inherited_signals.which)
+        .unwrap_or_default();
+    let earlier_has = |predicate: fn(&HistoryEventKind) -> bool| earlier.iter().any(|event| predicate(&event.kind));
+    let were_left_unread = earlier_has(|kind| *kind == HistoryEventKind::SignalsLeftUnread);
     // A terminated run is followed only by a reset that replaces it.
-    let followed_the_chain = earlier_has(|kind| matches!(kind, FactKind::Followed(_)))
-        && !earlier_has(|kind| matches!(kind, FactKind::Ended(Ending::Terminated(_))));
+    let followed_the_chain = earlier_has(|kind| matches!(kind, HistoryEventKind::SuccessorStarted(_)))
+        && !earlier_has(|kind| matches!(kind, HistoryEventKind::Ended(Ending::Terminated(_))));
 
-    let mut facts = Vec::new();
+    let mut events = Vec::new();
     for SortedSignal { at, signal, outcome } in sort_signals(earlier) {
         let is_for_next_run = matches!(outcome, SignalOutcome::NextRun { .. });
         let is_copied = if which == WhichSignals::FromTriggers {
@@ -130,35 +137,36 @@ pub(crate) fn inherited_signals(history: &[Fact], earlier: &[Fact], scope: &Keep
         if which == WhichSignals::FromTriggers
             && let Some(start) = &mut signal.start
         {
-            start.passed_on = if facts.is_empty() { PassedOn::First } else { PassedOn::Later };
+            start.passed_on = if events.is_empty() { PassedOn::First } else { PassedOn::Later };
             if own.is_some_and(|own| own.source.input == signal.body) {
                 start.was_input = true;
             }
         }
-        facts.push(Fact { at, kind: FactKind::Arrived(Box::new(Arrival::Signal(signal))) });
+        events
+            .push(HistoryEvent { at, kind: HistoryEventKind::MessageReceived(Box::new(InboxMessage::Signal(signal))) });
     }
-    facts
+    events
 }
 
-fn acceptance(history: &[Fact]) -> Option<&Acceptance> {
-    if let FactKind::Accepted(acceptance) = &history.first()?.kind { Some(acceptance) } else { None }
+fn acceptance(history: &[HistoryEvent]) -> Option<&Acceptance> {
+    if let HistoryEventKind::Accepted(acceptance) = &history.first()?.kind { Some(acceptance) } else { None }
 }
 
 /// Returns each signal as read or unread, with the inherited signals first. Signals of one name are read in order, so a
 /// count says which of them were read.
-fn read_or_unread(history: &[Fact]) -> Vec<SortedSignal<'_>> {
+fn read_or_unread(history: &[HistoryEvent]) -> Vec<SortedSignal<'_>> {
     let mut signals = Vec::new();
     let mut own = Vec::new();
     let mut reads = HashMap::<&Name, usize>::default();
-    for Fact { at, kind } in history {
-        match kind.unwrapped() {
-            FactKind::Arrived(arrival) if let Arrival::Signal(signal) = &**arrival => {
-                let list = if matches!(kind, FactKind::Kept(_)) { &mut signals } else { &mut own };
+    for HistoryEvent { at, kind } in history {
+        match kind.original() {
+            HistoryEventKind::MessageReceived(message) if let InboxMessage::Signal(signal) = &**message => {
+                let list = if matches!(kind, HistoryEventKind::Inherited(_)) { &mut signals } else { &mut own };
                 list.push(SortedSignal { at: *at, signal, outcome: SignalOutcome::Unread });
             }
-            FactKind::Step {
+            HistoryEventKind::Step {
                 step,
-                fact: StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
+                event: StepEvent::Finished(StepResult { kind: StepKind::WaitForSignal, outcome: Ok(Some(_)), .. }),
             } => *reads.entry(&step.name).or_default() += 1,
             _ => {}
         }
@@ -175,23 +183,23 @@ fn read_or_unread(history: &[Fact]) -> Vec<SortedSignal<'_>> {
 
 /// Returns whether the run was cancelled or terminated. Such an end says nothing about whether the workflow reads its
 /// signals.
-fn was_stopped_from_outside(history: &[Fact]) -> bool {
-    let was_claimed = history.iter().any(|fact| matches!(fact.kind, FactKind::Claimed(_)));
-    history.iter().any(|fact| match &fact.kind {
-        FactKind::Arrived(arrival) => matches!(**arrival, Arrival::Cancel(_)),
-        FactKind::Ended(Ending::Cancelled(_)) => !was_claimed,
-        FactKind::Ended(Ending::Terminated(failure)) => failure.code == Code::Terminated,
+fn was_stopped_from_outside(history: &[HistoryEvent]) -> bool {
+    let was_claimed = history.iter().any(|event| matches!(event.kind, HistoryEventKind::Claimed(_)));
+    history.iter().any(|event| match &event.kind {
+        HistoryEventKind::MessageReceived(message) => matches!(**message, InboxMessage::Cancel(_)),
+        HistoryEventKind::Ended(Ending::Cancelled(_)) => !was_claimed,
+        HistoryEventKind::Ended(Ending::Terminated(failure)) => failure.code == Code::Terminated,
         _ => false,
     })
 }
 
-fn may_have_had_effects(history: &[Fact]) -> bool {
+fn may_have_had_effects(history: &[HistoryEvent]) -> bool {
     let effects = Effects::of_history(history);
-    let lost_progress = |fact: &Fact| match &fact.kind {
-        FactKind::Ended(Ending::Failed(failure)) => failure.code == Code::ProgressUnknown,
+    let lost_progress = |event: &HistoryEvent| match &event.kind {
+        HistoryEventKind::Ended(Ending::Failed(failure)) => failure.code == Code::ProgressUnknown,
         _ => false,
     };
-    effects.steps().any(|(_, step)| step.changes().next().is_some())
+    effects.steps().any(|(_, step)| step.side_effects().next().is_some())
         || effects.needs_release().is_some()
         || history.iter().any(lost_progress)
 }

@@ -44,12 +44,12 @@ impl Head {
     /// Returns what this response says about the side effect of its request.
     pub fn effect(&self) -> EffectStatus {
         let has_retry_after = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("retry-after"));
-        EffectStatus::of_answer(self.status, has_retry_after)
+        EffectStatus::of_response(self.status, has_retry_after)
     }
 }
 
 impl Request {
-    pub fn changes_something(&self) -> bool {
+    pub fn has_side_effect(&self) -> bool {
         !matches!(self.method.as_str(), "GET" | "HEAD" | "OPTIONS")
     }
 

@@ -1,7 +1,7 @@
 //! The reads of `state` and of secrets that the driver has yet to answer.
 
 use stepwell_ambient::HashMap;
-use stepwell_model::Change;
+use stepwell_model::StateChange;
 
 use crate::{Handle, IoResult, RunContext};
 
@@ -11,15 +11,15 @@ pub(crate) struct Reads(HashMap<Handle, Read>);
 struct Read {
     attempt: Handle,
     /// What the attempt had itself written to the key when it read it.
-    own_change: Option<Change>,
+    own_change: Option<StateChange>,
 }
 
 impl Reads {
-    pub fn add(&mut self, operation: Handle, attempt: Handle, own_change: Option<Change>) {
+    pub fn add(&mut self, operation: Handle, attempt: Handle, own_change: Option<StateChange>) {
         self.0.insert(operation, Read { attempt, own_change });
     }
 
-    pub fn take_own_change(&mut self, operation: Handle) -> Option<Change> {
+    pub fn take_own_change(&mut self, operation: Handle) -> Option<StateChange> {
         self.0.get_mut(&operation)?.own_change.take()
     }
 

@@ -39,7 +39,7 @@ impl Target {
 
 impl RepeatGuard {
     pub fn new(earlier: &StepEffects) -> Self {
-        let unsent_keys = earlier.changes().filter(|effect| !effect.idempotent).filter_map(|effect| effect.key);
+        let unsent_keys = earlier.side_effects().filter(|effect| !effect.idempotent).filter_map(|effect| effect.key);
         Self { unsent_keys: unsent_keys.collect(), unconfirmed: Vec::new() }
     }
 
@@ -152,7 +152,7 @@ impl RunContext {
             let why = format!("{when} while a worker may have had its task");
             return Some(outcome_unknown(&step.id, Some(StepKind::Task), &why));
         }
-        let effect = self.effects.of(&step.id).changes().next()?;
+        let effect = self.effects.of(&step.id).side_effects().next()?;
         Some(Failure::new(Code::Cancelled, "CancelledError", format!("{when}, and {}", effect.describe())))
     }
 }

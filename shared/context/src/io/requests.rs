@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
-use stepwell_model::{EffectStatus, FactKind, RequestRecord, Retry, SideEffect, SpanId, StepFact, Timestamp, shorten};
+use stepwell_model::{
+    EffectStatus, HistoryEventKind, RequestRecord, Retry, SideEffect, SpanId, StepEvent, Timestamp, shorten,
+};
 
 use crate::io::repeats::{Target, outcome_unknown};
 use crate::run::keys::hash_of_key;
@@ -71,7 +73,7 @@ impl RunContext {
         mut request: Request,
         now: Timestamp,
     ) -> Result<Handle, String> {
-        if self.run.is_read_only() && request.changes_something() {
+        if self.run.is_read_only() && request.has_side_effect() {
             self.attempts.forbid_retry(owner);
             return Err(format!("the workflow is declared readOnly, so it cannot send a {} request", request.method));
         }
@@ -84,7 +86,7 @@ impl RunContext {
         if let Some(trace) = self.run.acceptance().trace
             && request.headers.iter().all(|(name, _)| name != "traceparent")
         {
-            request.headers.push(("traceparent".to_owned(), trace.header(SpanId::of_try(self.run.id(), &source))));
+            request.headers.push(("traceparent".to_owned(), trace.header(SpanId::of_attempt(self.run.id(), &source))));
         }
         let record = RequestRecord {
             source,
@@ -100,14 +102,14 @@ impl RunContext {
             is_start: false,
         };
         let mut side_effect = None;
-        if request.changes_something() {
+        if request.has_side_effect() {
             side_effect = self.record_effect_intent(owner, &request, &record, now);
             if side_effect.is_none() {
                 return Ok(operation);
             }
         } else if record.number <= RECORDED_READS_MAX {
             self.record_attempt_starts();
-            self.record(FactKind::Request(Box::new(RequestRecord { is_start: true, ..record.clone() })), now);
+            self.record(HistoryEventKind::Request(Box::new(RequestRecord { is_start: true, ..record.clone() })), now);
         }
         self.requests.count += 1;
         let exchange = Exchange {
@@ -165,7 +167,7 @@ impl RunContext {
             }
         }
         self.record_attempt_starts();
-        self.record(FactKind::Step { step: step.clone(), fact: StepFact::EffectBegun(effect.clone()) }, now);
+        self.record(HistoryEventKind::Step { step: step.clone(), event: StepEvent::EffectIntent(effect.clone()) }, now);
         Some(Box::new((target, effect)))
     }
 
@@ -339,7 +341,7 @@ impl RunContext {
         record.effect = exchange.side_effect.as_ref().map(|side_effect| side_effect.1.status);
         if record.effect.is_some() || record.number <= RECORDED_READS_MAX {
             record.error = error.map(|error| shorten(self.secrets.mask(error.to_owned()), TEXT_BYTES_MAX));
-            self.record(FactKind::Request(record), now);
+            self.record(HistoryEventKind::Request(record), now);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use stepwell_model::messages::SecretRead;
-use stepwell_model::{FactKind, Name, Timestamp, check_secret_name};
+use stepwell_model::{HistoryEventKind, Name, Timestamp, check_secret_name};
 
 use crate::io::masks::Masks;
 use crate::{Handle, IoResult, Owner, RunContext};
@@ -53,14 +53,14 @@ impl RunContext {
             SecretRead::Value(value) => {
                 self.secrets.hide(&value);
                 if self.secrets.names.insert(name.into()) {
-                    self.record(FactKind::SecretRead(name.into()), now);
+                    self.record(HistoryEventKind::SecretRead(name.into()), now);
                 }
                 IoResult::Value(value.into())
             }
             SecretRead::Missing => IoResult::Failed(format!(
                 "there is no secret named {name:?}; set it with `stepwell secrets set {name}`"
             )),
-            SecretRead::Unreadable | SecretRead::Sealed(_) => IoResult::Failed(format!(
+            SecretRead::Unreadable | SecretRead::Encrypted(_) => IoResult::Failed(format!(
                 "the secret {name:?} was stored under another STEPWELL_SECRETS_KEY; use that key, or set the secret again"
             )),
             // This error is never recorded, since the scheduler accepts no report from an executor that is not the

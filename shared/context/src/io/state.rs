@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use stepwell_model::{Change, StateWrite, check_length};
+use stepwell_model::{StateChange, StateWrite, check_length};
 
 use crate::{Handle, IoResult, Owner, RunContext, outside_step};
 
@@ -13,7 +13,7 @@ const WRITTEN_BYTES_MAX: usize = 128 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Writes {
-    changes: BTreeMap<String, Change>,
+    changes: BTreeMap<String, StateChange>,
     bytes: usize,
 }
 
@@ -28,7 +28,7 @@ impl RunContext {
         check_length("a key of state", key, KEY_BYTES_MAX)?;
         let (owner, operation) = self.attempts.start_operation(owner, "state", "")?;
         let own = self.attempts[owner].writes.changes.get(key).cloned();
-        let is_known = matches!(own, Some(Change::Set(_)));
+        let is_known = matches!(own, Some(StateChange::Set(_)));
         self.reads.add(operation, owner, own);
         if is_known {
             self.state_arrived(operation, None)
@@ -44,7 +44,7 @@ impl RunContext {
         self.answer_read(operation, json.map_or(IoResult::Done, IoResult::Value));
     }
 
-    pub(crate) fn write_state(&mut self, owner: Owner, key: &str, change: Change) -> Result<(), String> {
+    pub(crate) fn write_state(&mut self, owner: Owner, key: &str, change: StateChange) -> Result<(), String> {
         check_length("a key of state", key, KEY_BYTES_MAX)?;
         let Owner::Attempt(handle) = owner else { return Err(outside_step("state", "")) };
         let running = self.attempts.get_mut(handle).filter(|running| !running.has_returned());

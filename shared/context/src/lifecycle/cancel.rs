@@ -1,7 +1,7 @@
 //! Cancellation. Every step that the code is waiting for throws, and later steps work as usual, so that the code can
 //! clean up.
 
-use stepwell_model::{FactKind, Failure, StepKind, Timestamp};
+use stepwell_model::{Failure, HistoryEventKind, StepKind, Timestamp};
 
 use crate::{Call, RunContext};
 
@@ -46,7 +46,7 @@ impl Cancels {
 
 impl RunContext {
     pub(crate) fn cancel(&mut self, reason: Box<Failure>, now: Timestamp) {
-        self.record(FactKind::CancelSeen { calls: self.calls.count() }, now);
+        self.record(HistoryEventKind::CancelSeen { calls: self.calls.count() }, now);
         self.cancels.0.push(SeenCancel { index: None, calls: self.calls.count(), reason: reason.clone() });
         let steps = self.halt_steps();
         if steps.is_empty() {

@@ -1,7 +1,7 @@
 //! How a claim ends: the run suspends, its claim is released for another executor, or the run ends.
 
 use bytes::Bytes;
-use stepwell_model::{Code, Ending, FactKind, Failure, Timestamp, Value, Wait, WaitingOn};
+use stepwell_model::{Code, Ending, Failure, HistoryEventKind, Timestamp, Value, Wait, WaitingOn};
 
 use crate::guest::owner::in_workflow;
 use crate::{Handle, Owner, RunContext};
@@ -15,16 +15,16 @@ impl RunContext {
         let step_wait = self.waits.first_untimed().or_else(|| self.timers.first_wait());
         let step_wait = step_wait.map(|(on, call)| (on, self.steps[call].id.name.clone()));
         let last = match step_wait.or_else(|| Some((WaitingOn::Signal, self.handlers.first_update()?.clone()))) {
-            _ if self.steps.has_startable() || self.commands.expects_answers() => FactKind::HandedBack,
+            _ if self.steps.has_startable() || self.commands.expects_answers() => HistoryEventKind::ClaimReleased,
             Some((on, step)) => {
                 let signals = self.inbox.wants_signals() || self.handlers.takes_updates();
-                FactKind::Suspended(Wait {
+                HistoryEventKind::Suspended(Wait {
                     on,
                     step,
                     until: self.timers.next(),
                     seen: self.inbox.seen(),
                     signals,
-                    kept_by: None,
+                    cached_by: None,
                     only_updates: signals && !self.inbox.wants_signals(),
                 })
             }
@@ -74,7 +74,7 @@ impl RunContext {
         while let Some((handle, _)) = self.attempts.oldest() {
             self.abandon_attempt(handle, now);
         }
-        self.release(FactKind::Ended(ending), now);
+        self.release(HistoryEventKind::Ended(ending), now);
     }
 
     pub(crate) fn crash(&mut self, failure: Failure, now: Timestamp) {
@@ -86,7 +86,7 @@ impl RunContext {
             if let Ending::Failed(error) | Ending::TimedOut(error) | Ending::Cancelled(error) = &mut ending {
                 error.message += &format!(" (and not all undos could be run: {})", failure.message);
             }
-            return self.release(FactKind::Ended(ending), now);
+            return self.release(HistoryEventKind::Ended(ending), now);
         }
         self.fail(failure.clone(), now);
         while let Some((handle, call)) = self.attempts.oldest() {
@@ -96,7 +96,7 @@ impl RunContext {
                 self.finish(call, Err(Box::new(failure.clone())), now);
             }
         }
-        self.release(FactKind::HandedBack, now);
+        self.release(HistoryEventKind::ClaimReleased, now);
     }
 
     /// Stops an attempt because its run is ending. A step that may have had a side effect is recorded as failed.
@@ -108,7 +108,7 @@ impl RunContext {
     }
 
     /// Records the last event of a claim that cannot be resumed.
-    pub(crate) fn release(&mut self, last: FactKind, now: Timestamp) {
+    pub(crate) fn release(&mut self, last: HistoryEventKind, now: Timestamp) {
         self.record(last, now);
         self.phase.close();
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use stepwell_model::{Code, Effects, Ending, FactKind, INLINE_BYTES_MAX, Outcome, StepId, StepKind, Timestamp, Value};
+use stepwell_model::{
+    Code, Effects, Ending, HistoryEventKind, INLINE_BYTES_MAX, Outcome, StepId, StepKind, Timestamp, Value,
+};
 
 use crate::history::deliveries::{Delivery, inline};
 use crate::steps::open::Step;
@@ -93,7 +95,7 @@ impl Undos {
             _ if !options.undo => return,
             Ok(result) => result.clone(),
             // A failed step is undone if it had a side effect or may have had one, whatever its error is.
-            Err(error) if error.code == Code::OutcomeUnknown || effects.of(id).changes().next().is_some() => None,
+            Err(error) if error.code == Code::OutcomeUnknown || effects.of(id).side_effects().next().is_some() => None,
             Err(_) => return,
         };
         if index.is_none() && result.as_ref().is_some_and(|value| value.inline_bytes() > INLINE_BYTES_MAX) {
@@ -102,7 +104,7 @@ impl Undos {
         }
         self.bytes += result.as_ref().map_or(0, Value::inline_bytes);
         // A step may be safe to repeat although its undo is not, so the undo does not get those options.
-        let options = StepOptions { undo: false, idempotent: false, retries_after_change: false, ..options };
+        let options = StepOptions { undo: false, idempotent: false, retries_after_effect: false, ..options };
         let id = id.of_undo();
         self.due.insert((index.is_none(), index.unwrap_or(self.due.len())), Undo { of, id, options, result });
     }
@@ -114,13 +116,13 @@ impl RunContext {
         self.undos.calls = call + 1;
         if !self.undos.is_recorded {
             self.undos.is_recorded = true;
-            self.record(FactKind::Undoable, now);
+            self.record(HistoryEventKind::Undoable, now);
         }
     }
 
     pub(crate) fn unwind(&mut self, ending: Ending, now: Timestamp) {
         self.record_attempt_starts();
-        self.record(FactKind::Unwinding { ending: ending.clone(), calls: self.undos.calls }, now);
+        self.record(HistoryEventKind::Unwinding { ending: ending.clone(), calls: self.undos.calls }, now);
         let reason = Box::new(ending.error().expect("only a run that has not worked is undone").clone());
         let waits_for_results = !matches!(ending, Ending::TimedOut(_));
         self.undos.start_unwinding(ending, self.undos.calls);
@@ -161,13 +163,13 @@ impl RunContext {
     pub(crate) fn next_undo(&mut self, now: Timestamp) -> bool {
         let Some(Unwinding { ending, .. }) = &self.undos.unwinding else { return false };
         if self.undos.lacks_results {
-            self.release(FactKind::HandedBack, now);
+            self.release(HistoryEventKind::ClaimReleased, now);
             return true;
         }
         let is_pending = |undo: &Undo| !self.calls.has_recorded_result(&undo.id);
         match std::iter::from_fn(|| self.undos.due.pop_last()).map(|(_, undo)| undo).find(is_pending) {
             Some(undo) => self.deliveries.push(Delivery::Undo(undo), now),
-            None => self.release(FactKind::Ended(ending.clone()), now),
+            None => self.release(HistoryEventKind::Ended(ending.clone()), now),
         }
         true
     }

@@ -1,7 +1,9 @@
 //! Updates, which are part of a run's history, and queries, which only replay it.
 
 use stepwell_ambient::HashSet;
-use stepwell_model::{Code, Digest, FactKind, Failure, Name, Timestamp, Update, UpdateFact, check_signal_name};
+use stepwell_model::{
+    Code, Digest, Failure, HistoryEventKind, Name, Timestamp, Update, UpdateEvent, check_signal_name,
+};
 
 use crate::guest::owner::in_workflow;
 use crate::history::deliveries::{Delivery, inline};
@@ -69,13 +71,13 @@ impl RunContext {
         Ok(())
     }
 
-    pub(crate) fn replay_update(&mut self, index: usize, at: Timestamp, fact: UpdateFact) {
-        match fact {
-            UpdateFact::Accepted(update) => self.deliveries.replay(index, Delivery::Update(update), at),
-            UpdateFact::Finished { id, .. } => {
+    pub(crate) fn replay_update(&mut self, index: usize, at: Timestamp, event: UpdateEvent) {
+        match event {
+            UpdateEvent::Accepted(update) => self.deliveries.replay(index, Delivery::Update(update), at),
+            UpdateEvent::Finished { id, .. } => {
                 self.handlers.answered.insert(id);
             }
-            UpdateFact::Rejected { .. } => {}
+            UpdateEvent::Rejected { .. } => {}
         }
     }
 
@@ -89,11 +91,14 @@ impl RunContext {
     pub(crate) fn reader_answered(&mut self, answer: Json, now: Timestamp) {
         match (self.handlers.reading.take(), answer) {
             (Some(Reading::Validator(update)), Ok(_)) => {
-                self.record(FactKind::Update(Box::new(UpdateFact::Accepted(update.clone()))), now);
+                self.record(HistoryEventKind::Update(Box::new(UpdateEvent::Accepted(update.clone()))), now);
                 self.deliveries.push(Delivery::Update(update), now);
             }
             (Some(Reading::Validator(update)), Err(failure)) => {
-                self.record(FactKind::Update(Box::new(UpdateFact::Rejected { id: update.id, error: failure })), now);
+                self.record(
+                    HistoryEventKind::Update(Box::new(UpdateEvent::Rejected { id: update.id, error: failure })),
+                    now,
+                );
             }
             (Some(Reading::Query), answer) => {
                 let answer = answer.and_then(|json| self.run.check_size(|| "the query's answer".to_owned(), json));
@@ -119,7 +124,7 @@ impl RunContext {
             if ending.is_some() {
                 self.phase.reopen();
             }
-            self.record(FactKind::Update(Box::new(UpdateFact::Finished { id, outcome })), now);
+            self.record(HistoryEventKind::Update(Box::new(UpdateEvent::Finished { id, outcome })), now);
             if let Some(ending) = ending {
                 self.release(ending, now);
             }
@@ -143,7 +148,7 @@ impl RunContext {
 mod tests {
     use std::time::Duration;
 
-    use stepwell_model::{Acceptance, Fact, Origin, Plan, RunId, Source, Terms, Value};
+    use stepwell_model::{Acceptance, HistoryEvent, Origin, Plan, RunId, RunInput, StartParameters, Value};
 
     use super::*;
     use crate::{DriverHandle, GuestMessage};
@@ -159,22 +164,31 @@ mod tests {
             workflow_id: None,
             origin: Origin::Api,
             origin_ref: "key".into(),
-            source: Source { input: Value::null(), trigger: None, seed: Digest::random() },
+            source: RunInput { input: Value::null(), trigger: None, seed: Digest::random() },
             trace: None,
-            terms: Some(Box::new(Terms { plan: Plan::built_in().remove("free").map(Box::new), ..Terms::default() })),
+            parameters: Some(Box::new(StartParameters {
+                plan: Plan::built_in().remove("free").map(Box::new),
+                ..StartParameters::default()
+            })),
         };
-        let history = vec![Fact { at: now, kind: FactKind::Accepted(Box::new(acceptance)) }];
+        let history = vec![HistoryEvent { at: now, kind: HistoryEventKind::Accepted(Box::new(acceptance)) }];
         let driver = DriverHandle::new(RunContext::new(RunId::generate(), history, Default::default(), false, None));
         let workflow = driver.for_workflow();
 
         workflow.lock().send(GuestMessage::Completed { output: None }, now);
-        let mut facts = driver.lock().take_output_so_far().facts;
+        let mut events = driver.lock().take_output_so_far().events;
         workflow.lock().send(GuestMessage::UpdateEnded { id: update, answer: Ok(None) }, now);
-        facts.extend(driver.lock().take_output_so_far().facts);
+        events.extend(driver.lock().take_output_so_far().events);
         driver.context().record_cpu(Duration::from_secs(1));
-        facts.extend(driver.lock().take_output().facts);
+        events.extend(driver.lock().take_output().events);
 
-        let kinds = Vec::from_iter(facts.into_iter().map(|fact| fact.kind));
-        assert!(matches!(kinds[..], [FactKind::Update(_), FactKind::Computed(_), FactKind::Ended(_)]), "{kinds:?}");
+        let kinds = Vec::from_iter(events.into_iter().map(|event| event.kind));
+        assert!(
+            matches!(
+                kinds[..],
+                [HistoryEventKind::Update(_), HistoryEventKind::CpuTimeUsed(_), HistoryEventKind::Ended(_)]
+            ),
+            "{kinds:?}"
+        );
     }
 }

@@ -85,7 +85,7 @@ impl RunInfo {
     }
 
     pub fn plan(&self) -> Option<&Plan> {
-        self.acceptance.terms.as_ref()?.plan.as_deref()
+        self.acceptance.parameters.as_ref()?.plan.as_deref()
     }
 
     pub fn dispatch_cpu(&self) -> Duration {
@@ -121,7 +121,7 @@ impl RunInfo {
     pub fn description(&self) -> String {
         let accepted = &self.acceptance;
         let defaults = Default::default();
-        let terms = accepted.terms.as_deref().unwrap_or(&defaults);
+        let parameters = accepted.parameters.as_deref().unwrap_or(&defaults);
         let description = Description {
             id: self.id,
             workflow: &accepted.workflow,
@@ -132,11 +132,11 @@ impl RunInfo {
             } else {
                 None
             },
-            first_run_id: terms.first_run.unwrap_or(self.id),
-            original_run_id: terms.original_run.unwrap_or(self.id),
-            parent_run_id: terms.parent,
-            attempt: terms.retries + 1,
-            environment: terms.environment(),
+            first_run_id: parameters.first_run.unwrap_or(self.id),
+            original_run_id: parameters.original_run.unwrap_or(self.id),
+            parent_run_id: parameters.parent,
+            attempt: parameters.retries + 1,
+            environment: parameters.environment(),
         };
         serde_json::to_string(&description).expect("it is plain data")
     }

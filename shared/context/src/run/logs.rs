@@ -1,7 +1,7 @@
 //! Records each line of `console` output once, up to a limit.
 
 use stepwell_ambient::HashSet;
-use stepwell_model::{FactKind, Failure, Level, LogLine, Timestamp, shorten};
+use stepwell_model::{Failure, HistoryEventKind, Level, LogLine, Timestamp, shorten};
 
 use crate::{Owner, RunContext};
 
@@ -70,10 +70,10 @@ impl RunContext {
             return;
         }
         self.logs.spend(&line);
-        self.record(FactKind::Log(line), now);
+        self.record(HistoryEventKind::Log(line), now);
         if self.logs.is_spent() {
             let message = format!("a run keeps {LINES_MAX} lines or {BYTES_MAX} bytes of logs; the rest are dropped");
-            self.record(FactKind::Log(LogLine { source: None, level: Level::Warn, message }), now);
+            self.record(HistoryEventKind::Log(LogLine { source: None, level: Level::Warn, message }), now);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Changes that the code makes to its run's memo, each recorded once.
 
-use stepwell_model::{FactKind, Memo, Timestamp, check_memo, merge_memo};
+use stepwell_model::{HistoryEventKind, Memo, Timestamp, check_memo, merge_memo};
 
 use crate::guest::owner::in_workflow;
 use crate::{Owner, RunContext};
@@ -31,7 +31,7 @@ impl RunContext {
         if self.memo.pending_repeats > 0 {
             self.memo.pending_repeats -= 1;
         } else {
-            self.record(FactKind::Memo(change), now);
+            self.record(HistoryEventKind::Memo(change), now);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stepwell_model::time::format_duration;
-use stepwell_model::{Code, FactKind, Failure};
+use stepwell_model::{Code, Failure, HistoryEventKind};
 
 use crate::RunContext;
 
@@ -61,7 +61,7 @@ impl RunContext {
     /// Records what the claim has cost, after it has been released. Only a plan that limits the total needs this.
     pub(crate) fn record_cpu(&mut self, cpu: Duration) {
         let is_limited = self.run.plan().is_some_and(|plan| plan.cpu_per_run.is_some());
-        if is_limited && self.outbox.insert_before_release(FactKind::Computed(cpu)) {
+        if is_limited && self.outbox.insert_before_release(HistoryEventKind::CpuTimeUsed(cpu)) {
             self.usage.add_cpu(cpu);
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use stepwell_ambient::HashSet;
 use stepwell_model::time::format_duration;
-use stepwell_model::{Code, EffectStatus, FactKind, Failure, Retry, StepFact, Timestamp, TryId, shorten};
+use stepwell_model::{AttemptId, Code, EffectStatus, Failure, HistoryEventKind, Retry, StepEvent, Timestamp, shorten};
 
 use crate::history::deliveries::Delivery;
 use crate::io::repeats::{RepeatGuard, outcome_unknown};
@@ -264,7 +264,7 @@ impl RunContext {
             )),
             _ if failure.code == Code::OutcomeUnknown => {}
             _ => {
-                let mut effects = self.effects.of(&step.id).changes();
+                let mut effects = self.effects.of(&step.id).side_effects();
                 let unknown = effects.find(|effect| effect.status == EffectStatus::Unknown && !effect.idempotent);
                 if let Some(effect) = unknown {
                     failure.message.push_str(&format!(
@@ -287,11 +287,11 @@ impl RunContext {
         let started_at = step.started_at;
         let error = Box::new(error);
         let busy_micros = std::mem::take(&mut step.busy_micros);
-        let fact = FactKind::Step {
+        let event = HistoryEventKind::Step {
             step: step.id.clone(),
-            fact: StepFact::TryFailed { attempt, started_at, error, retry_at, busy_micros },
+            event: StepEvent::AttemptFailed { attempt, started_at, error, retry_at, busy_micros },
         };
-        self.record(fact, now);
+        self.record(event, now);
         self.set_timer(call, retry_at, Timer::Retry(call));
     }
 
@@ -374,15 +374,18 @@ impl RunContext {
         for call in calls.into_iter().rev() {
             let Step { id, started_at, progress, .. } = &self.steps[call];
             self.record(
-                FactKind::Step { step: id.clone(), fact: StepFact::TryStarted { attempt: progress.attempt } },
+                HistoryEventKind::Step {
+                    step: id.clone(),
+                    event: StepEvent::AttemptStarted { attempt: progress.attempt },
+                },
                 *started_at,
             );
         }
     }
 
-    pub(crate) fn attempt_id(&self, running: &Attempt) -> TryId {
+    pub(crate) fn attempt_id(&self, running: &Attempt) -> AttemptId {
         let step = &self.steps[running.call];
-        TryId { step: step.id.clone(), attempt: step.progress.attempt }
+        AttemptId { step: step.id.clone(), attempt: step.progress.attempt }
     }
 
     pub(crate) fn answer(&mut self, owner: Handle, operation: Handle, result: IoResult) {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
-use stepwell_model::{Finish, Memo, Name, StepFact, StepId, StepKind, Timestamp};
+use stepwell_model::{Memo, Name, StepEvent, StepId, StepKind, StepResult, Timestamp};
 
 use crate::Call;
 use crate::steps::progress::Recorded;
@@ -85,22 +85,22 @@ impl Calls {
     }
 
     /// Adds a history event to the record of its step.
-    pub fn replay(&mut self, index: usize, at: Timestamp, step: StepId, fact: StepFact) {
-        match fact {
-            StepFact::Finished(Finish { kind, attempt, outcome, .. }) => {
+    pub fn replay(&mut self, index: usize, at: Timestamp, step: StepId, event: StepEvent) {
+        match event {
+            StepEvent::Finished(StepResult { kind, attempt, outcome, .. }) => {
                 self.recorded.insert(step, Recorded::Finished { kind, index, at, attempts: attempt, outcome });
             }
-            StepFact::Asked { ask: command, .. } if command.kind() != StepKind::Task => {
+            StepEvent::CommandIssued { command, .. } if command.kind() != StepKind::Task => {
                 let first =
                     Recorded::Command { kind: command.kind(), started_at: at, until: command.until(), times: 0 };
                 if let Recorded::Command { times, .. } = self.recorded.entry(step).or_insert(first) {
                     *times += 1;
                 }
             }
-            fact => {
+            event => {
                 let entry = self.recorded.entry(step).or_insert_with(|| Recorded::Unfinished(Box::default()));
                 if let Recorded::Unfinished(progress) = entry {
-                    progress.replay(at, &fact);
+                    progress.replay(at, &event);
                 }
             }
         }

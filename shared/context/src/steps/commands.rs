@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
 use stepwell_model::{
-    Answer, Ask, Code, FactKind, Failure, MIB, NotDone, StepFact, StepId, StepKind, Timestamp, Value, Wanted,
+    Answer, Code, Failure, HistoryEventKind, LookupRequest, MIB, Rejection, StepCommand, StepEvent, StepId, StepKind,
+    Timestamp, Value,
 };
 
 use crate::steps::open::Step;
@@ -20,7 +21,7 @@ const BACKOFF_MAX: Duration = Duration::from_secs(30);
 
 pub(crate) struct PendingCommand {
     /// The step command, which is held in case it must be sent again.
-    step_command: Ask,
+    step_command: StepCommand,
     times_sent: u32,
     /// The scheduler has the command, and will answer.
     is_in_flight: bool,
@@ -37,7 +38,7 @@ impl PendingCommand {
 /// What the scheduler has asked the driver to add to a step command, or to change in it, before it is sent.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Preparation {
-    pub wanted: Option<Wanted>,
+    pub lookup_request: Option<LookupRequest>,
     pub by_reference: bool,
 }
 
@@ -131,11 +132,13 @@ impl RunContext {
         &mut self,
         owner: Owner,
         name: &str,
-        mut step_command: Ask,
+        mut step_command: StepCommand,
         now: Timestamp,
     ) -> Result<Call, String> {
         let kind = step_command.kind();
-        if self.run.is_read_only() && matches!(step_command, Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. }) {
+        if self.run.is_read_only()
+            && matches!(step_command, StepCommand::Child { .. } | StepCommand::Emit { .. } | StepCommand::Send { .. })
+        {
             return Err("the workflow is declared readOnly, so it cannot start or signal other runs".to_owned());
         }
         let bytes = self.run.memory_for_step(step_command.values().map(Value::inline_bytes))?;
@@ -149,18 +152,18 @@ impl RunContext {
             Some(Recorded::Command { started_at, until, times, .. }) => (started_at, until, times),
             _ => (now, step_command.until(), 0),
         };
-        if kind.reaches_outside() && times == 0 {
+        if kind.is_side_effect() && times == 0 {
             let step = Step::new(id.clone(), kind, now);
             if let Some(failure) = self.refusal_to_start(&step) {
                 self.finish_at_once(call, step, Err(Box::new(failure)), now);
                 return Ok(call);
             }
         }
-        if let Ask::Child { awaited: true, repeats, .. } = &mut step_command {
+        if let StepCommand::Child { awaited: true, repeats, .. } = &mut step_command {
             *repeats = self.effects.of(&id).child().cloned().map(Box::new);
         }
-        let lookup_request = if let Ask::Child { key: Some(key), .. } = step_command {
-            Some(Wanted { receipts: vec![key], ..Wanted::default() })
+        let lookup_request = if let StepCommand::Child { key: Some(key), .. } = step_command {
+            Some(LookupRequest { idempotency_records: vec![key], ..LookupRequest::default() })
         } else {
             None
         };
@@ -169,7 +172,7 @@ impl RunContext {
             times_sent: times,
             is_in_flight: false,
             bytes,
-            preparation: Preparation { wanted: lookup_request, by_reference: false },
+            preparation: Preparation { lookup_request, by_reference: false },
         };
         let ends_locally = matches!(kind, StepKind::Sleep | StepKind::WaitForSignal);
         self.commands.set_in_flight(kind, &mut command, times > 0 && !ends_locally);
@@ -216,7 +219,7 @@ impl RunContext {
     }
 
     pub(crate) fn send_command(&mut self, call: Call, now: Timestamp) {
-        if self.effects.needs_release().is_some() && self.steps[call].kind.reaches_outside() {
+        if self.effects.needs_release().is_some() && self.steps[call].kind.is_side_effect() {
             return self.waits.hold_until_release(call);
         }
         let Step { id, kind, command: Some(command), .. } = &mut self.steps[call] else {
@@ -230,16 +233,16 @@ impl RunContext {
         if command.preparation != Preparation::default() && !self.phase.is_released() {
             self.outbox.prepare_next_event(command.preparation.clone());
         }
-        let fact = FactKind::Step {
+        let event = HistoryEventKind::Step {
             step: id.clone(),
-            fact: StepFact::Asked { ask: Box::new(command.step_command.clone()), evidence: None },
+            event: StepEvent::CommandIssued { command: Box::new(command.step_command.clone()), lookup_result: None },
         };
-        self.record(fact, now);
+        self.record(event, now);
     }
 
     pub(crate) fn handle_answer(&mut self, id: &StepId, answer: Answer, at: Timestamp, now: Timestamp) {
         let call = match (&answer, self.commands.by_step.get(id)) {
-            (Answer::Turn(at), _) => return self.slot_granted(id, *at),
+            (Answer::RateSlot(at), _) => return self.slot_granted(id, *at),
             (_, Some(call)) if self.steps[*call].task.is_some() => return self.task_answered(*call, answer, now),
             (_, Some(call)) => *call,
             (_, None) => return,
@@ -247,7 +250,7 @@ impl RunContext {
         if let Some(outcome) = answer.outcome() {
             return self.finish(call, outcome, now);
         }
-        let Answer::Again(rejection) = answer else { unreachable!("the other answers were taken above") };
+        let Answer::Rejected(rejection) = answer else { unreachable!("the other answers were taken above") };
         let Some(Step { kind, stopped, withdrawn, command: Some(command), .. }) = self.steps.get_mut(call) else {
             return;
         };
@@ -255,9 +258,9 @@ impl RunContext {
         match rejection {
             _ if *stopped => return self.cancel_step(call, now),
             _ if *withdrawn => return self.withdraw(call, now),
-            NotDone::LookUp(lookup_request) => command.preparation.wanted = Some(lookup_request),
-            NotDone::ByReference => command.preparation.by_reference = true,
-            NotDone::Later | NotDone::Refused(_) => {
+            Rejection::LookUp(lookup_request) => command.preparation.lookup_request = Some(lookup_request),
+            Rejection::ByReference => command.preparation.by_reference = true,
+            Rejection::Later | Rejection::Refused(_) => {
                 let delay = (Duration::from_millis(100) * 2_u32.pow(command.times_sent.min(10))).min(BACKOFF_MAX);
                 // The delay counts from the time of the answer, since a replay handles the answer again.
                 return self.set_timer(call, at + delay, Timer::Retry(call));

@@ -6,8 +6,8 @@ use std::ops::{Index, IndexMut};
 use bytes::Bytes;
 use stepwell_ambient::HashMap;
 use stepwell_model::{
-    Code, FactKind, Failure, Finish, Outcome, Response, StateWrite, StepFact, StepId, StepKind, Timestamp, Value,
-    WaitingOn, check_step_name, label,
+    Code, Failure, HistoryEventKind, Outcome, Response, StateWrite, StepEvent, StepId, StepKind, StepResult, Timestamp,
+    Value, WaitingOn, check_step_name, label,
 };
 
 use crate::guest::owner::in_workflow;
@@ -288,8 +288,8 @@ impl RunContext {
             self.deliveries.push(Delivery::Result { call, kind, attempts: attempt, outcome: delivered }, now);
         }
         let writes = if outcome.is_ok() { writes } else { Vec::new() };
-        let result = Finish { kind, attempt, started_at, outcome, busy_micros, writes };
-        self.record(FactKind::Step { step: id, fact: StepFact::Finished(result) }, now);
+        let result = StepResult { kind, attempt, started_at, outcome, busy_micros, writes };
+        self.record(HistoryEventKind::Step { step: id, event: StepEvent::Finished(result) }, now);
         self.steps.has_finished_step = true;
     }
 

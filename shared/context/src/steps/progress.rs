@@ -1,6 +1,6 @@
 //! How far a step has come, according to the history.
 
-use stepwell_model::{Ask, Code, Failure, Outcome, StepFact, StepKind, Timestamp};
+use stepwell_model::{Code, Failure, Outcome, StepCommand, StepEvent, StepKind, Timestamp};
 
 use crate::steps::rate_limit::RateLimitState;
 
@@ -55,27 +55,27 @@ impl Progress {
         }
     }
 
-    pub fn replay(&mut self, at: Timestamp, fact: &StepFact) {
-        if matches!(fact, StepFact::TurnAsked { .. }) {
+    pub fn replay(&mut self, at: Timestamp, event: &StepEvent) {
+        if matches!(event, StepEvent::RateSlotRequested { .. }) {
             self.rate_limit.request();
         } else {
             self.rate_limit = RateLimitState::default();
         }
-        match *fact {
+        match *event {
             // The backoff before the attempt is over.
-            StepFact::TurnAsked { .. } => self.retry_at = None,
-            StepFact::TryStarted { attempt } => {
+            StepEvent::RateSlotRequested { .. } => self.retry_at = None,
+            StepEvent::AttemptStarted { attempt } => {
                 self.attempt = attempt;
                 self.retry_at = None;
                 self.interrupted = Some(at);
             }
-            StepFact::Asked { ask: ref command, .. } if let Ask::Task(task) = &**command => {
+            StepEvent::CommandIssued { ref command, .. } if let StepCommand::Task(task) = &**command => {
                 self.attempt = task.attempt;
                 self.retry_at = None;
                 self.interrupted = None;
                 self.task_sent_at = Some(at);
             }
-            StepFact::TryFailed { attempt, retry_at, ref error, .. } => {
+            StepEvent::AttemptFailed { attempt, retry_at, ref error, .. } => {
                 self.attempt = attempt;
                 self.retry_at = Some(retry_at);
                 self.interrupted = None;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use stepwell_model::{Digest, FactKind, Rate, StepFact, StepId, Timestamp};
+use stepwell_model::{Digest, HistoryEventKind, Rate, StepEvent, StepId, Timestamp};
 
 use crate::steps::timers::Timer;
 use crate::{Call, RunContext};
@@ -72,7 +72,10 @@ impl RunContext {
                 state.request();
                 let id = step.id.clone();
                 self.commands.await_slot(id.clone(), call);
-                self.record(FactKind::Step { step: id, fact: StepFact::TurnAsked { key, spacing } }, now);
+                self.record(
+                    HistoryEventKind::Step { step: id, event: StepEvent::RateSlotRequested { key, spacing } },
+                    now,
+                );
             }
         }
     }

@@ -19,7 +19,7 @@ pub struct StepOptions {
     pub timeout: Option<Duration>,
     pub idempotent: bool,
     /// The step sets `retries` itself, and so accepts that a retry repeats the side effects that have happened.
-    pub retries_after_change: bool,
+    pub retries_after_effect: bool,
     pub undo: bool,
     pub rate_limit: Option<RateLimit>,
 }
@@ -66,7 +66,7 @@ impl StepOptions {
         match retry {
             Retry::Never | Retry::Fatal => RetryDecision::GiveUp,
             _ if failures >= self.retries.unwrap_or(RETRIES) => RetryDecision::GiveUp,
-            _ if has_unkeyed_effect && !self.retries_after_change => RetryDecision::Withheld,
+            _ if has_unkeyed_effect && !self.retries_after_effect => RetryDecision::Withheld,
             Retry::At(time) => RetryDecision::RetryAt(time),
             Retry::AsUsual => RetryDecision::RetryAt(now + delay),
         }
@@ -84,7 +84,7 @@ mod tests {
         let after = |seconds| RetryAt(now + Duration::from_secs(seconds));
         let unset = StepOptions::default();
         let by_default = StepOptions { retries: Some(2), backoff: Some(Duration::from_secs(1)), ..unset };
-        let two_retries = StepOptions { retries_after_change: true, ..by_default };
+        let two_retries = StepOptions { retries_after_effect: true, ..by_default };
         let endless = StepOptions { retries: Some(u32::MAX), ..unset };
         for (case, options, retry, failures, has_effect, expected) in [
             ("first pause", unset, Retry::AsUsual, 0, false, after(10)),

@@ -2,7 +2,7 @@
 
 use stepwell_model::time::format_duration;
 use stepwell_model::{
-    Answer, Ask, Code, FactKind, Failure, Retry, StepFact, StepKind, TaskOrder, Timestamp, WaitingOn,
+    Answer, Code, Failure, HistoryEventKind, Retry, StepCommand, StepEvent, StepKind, TaskSpec, Timestamp, WaitingOn,
 };
 
 use crate::io::repeats::outcome_unknown;
@@ -14,7 +14,7 @@ use crate::{Call, Owner, RunContext, StepOptions, Thrown};
 const STOPS_IN_A_ROW_MAX: u32 = 3;
 
 pub(crate) struct Task {
-    spec: TaskOrder,
+    spec: TaskSpec,
     /// The memory that is reserved for the task.
     bytes: usize,
 }
@@ -24,7 +24,7 @@ impl RunContext {
         &mut self,
         owner: Owner,
         name: &str,
-        spec: TaskOrder,
+        spec: TaskSpec,
         options: StepOptions,
         now: Timestamp,
     ) -> Result<Call, String> {
@@ -73,7 +73,7 @@ impl RunContext {
         let attempt = step.progress.attempt;
         let timeout = step.options.timeout();
         let progress = self.commands.task_progress(&step.id);
-        let spec = TaskOrder {
+        let spec = TaskSpec {
             attempt,
             timeout,
             idempotency_key,
@@ -81,8 +81,9 @@ impl RunContext {
             idempotent: step.options.idempotent,
             ..step.task.as_ref().expect("it is a task").spec.clone()
         };
-        let issued = StepFact::Asked { ask: Box::new(Ask::Task(Box::new(spec))), evidence: None };
-        self.record(FactKind::Step { step: step.id.clone(), fact: issued }, now);
+        let issued =
+            StepEvent::CommandIssued { command: Box::new(StepCommand::Task(Box::new(spec))), lookup_result: None };
+        self.record(HistoryEventKind::Step { step: step.id.clone(), event: issued }, now);
         self.steps[call].progress.task_sent_at = Some(now);
         self.waits.add(WaitingOn::Task, call);
     }
@@ -93,10 +94,10 @@ impl RunContext {
         let Step { id, options, progress, stopped, withdrawn, .. } = &self.steps[call];
         let (worker, timed_out) = match answer {
             Answer::Outcome(outcome) => return self.finish(call, outcome, now),
-            Answer::Threw { error: failure, retry } => {
+            Answer::TaskFailed { error: failure, retry } => {
                 return self.attempt_failed(call, Thrown { failure: *failure, retry }, now);
             }
-            Answer::Lost { worker, timed_out } => (worker, timed_out),
+            Answer::TaskLost { worker, timed_out } => (worker, timed_out),
             other => unreachable!("no task is answered with {other:?}"),
         };
         let why = if timed_out {

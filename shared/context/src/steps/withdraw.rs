@@ -1,6 +1,6 @@
 //! Abandons one step while the run continues, as a flow does when another branch fails or a timeout passes.
 
-use stepwell_model::{Code, FactKind, Failure, StepFact, Timestamp};
+use stepwell_model::{Code, Failure, HistoryEventKind, StepEvent, Timestamp};
 
 use crate::{Call, RunContext};
 
@@ -12,8 +12,8 @@ impl RunContext {
         let is_about_to_end = step.kind.waits_on().is_none() && step.awaits_scheduler();
         if step.progress.task_sent_at.is_some() {
             step.withdrawn = true;
-            let fact = FactKind::Step { step: step.id.clone(), fact: StepFact::Withdrawn };
-            return self.record(fact, now);
+            let event = HistoryEventKind::Step { step: step.id.clone(), event: StepEvent::Withdrawn };
+            return self.record(event, now);
         } else if is_about_to_end || self.attempts.calls().any(|(_, running)| running == call) {
             step.withdrawn = true;
             return;

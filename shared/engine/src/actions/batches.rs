@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stepwell_model::messages::{AdvanceBatch, GetBatches};
-use stepwell_model::{BatchJob, BatchOrder, BatchStatus, Code, Event, Name, Refusal, RunId, label};
+use stepwell_model::{BatchJob, BatchSpec, BatchStatus, Code, JournalEvent, Name, Refusal, RunId, label};
 
 use crate::Decider;
 use crate::runs::start::Cause;
@@ -36,21 +36,21 @@ impl Batches {
 }
 
 impl Decider<'_> {
-    pub(crate) fn start_batch(&mut self, id: RunId, mut spec: BatchOrder, cause: &Cause) -> Result<RunId, Refusal> {
+    pub(crate) fn start_batch(&mut self, id: RunId, mut spec: BatchSpec, cause: &Cause) -> Result<RunId, Refusal> {
         let organization = cause.organization.clone();
         let by = cause.origin_ref.clone();
         let now = self.context.now;
         if self.state.batches.of(&organization).count() >= RETAINED_MAX {
             let oldest = self.state.batches.of(&organization).find(|job| job.status != BatchStatus::Running);
             let full = || Refusal::new(Code::Overloaded, format!("limit runningBatches={RETAINED_MAX} was reached"));
-            self.emit(Event::BatchDropped(oldest.ok_or_else(full)?.id));
+            self.emit(JournalEvent::BatchDropped(oldest.ok_or_else(full)?.id));
         }
         spec.filter.until = Some(spec.filter.until.map_or(now, |until| until.min(now)));
 
         self.change_batch(BatchJob {
             id,
             organization,
-            order: spec,
+            spec,
             by,
             status: BatchStatus::Running,
             started_at: now,
@@ -81,7 +81,7 @@ impl Decider<'_> {
     /// that it handled during the unknown period.
     pub(crate) fn stop_repeating_batches(&mut self, why: &str) {
         let mut running = Vec::from_iter(self.state.batches.0.values().cloned());
-        running.retain(|job| job.status == BatchStatus::Running && job.order.action.makes_new_runs());
+        running.retain(|job| job.status == BatchStatus::Running && job.spec.action.makes_new_runs());
         for job in running {
             let last_skip = Some(format!("the batch was stopped, since {why}"));
             self.change_batch(BatchJob { status: BatchStatus::Stopped, last_skip, ..job });
@@ -114,6 +114,6 @@ impl Decider<'_> {
     }
 
     fn change_batch(&mut self, job: BatchJob) {
-        self.emit(Event::Batch(Box::new(BatchJob { changed_at: self.context.now, ..job })));
+        self.emit(JournalEvent::Batch(Box::new(BatchJob { changed_at: self.context.now, ..job })));
     }
 }

@@ -1,14 +1,16 @@
 //! Carries out a caller's action exactly once, however often it is requested.
 
-use stepwell_model::messages::{Act, Acted, Action, Idempotency};
-use stepwell_model::{Arrival, Digest, Event, Evidence, Name, NotDone, Receipt, RunId, Topic, Wanted};
+use stepwell_model::messages::{Action, ActionRequest, ActionResult, Idempotency};
+use stepwell_model::{
+    Digest, IdempotencyRecord, InboxMessage, JournalEvent, LookupRequest, LookupResult, Name, Rejection, RunId, Topic,
+};
 
 use crate::Decider;
 use crate::actions::lookups::{found, look_up};
 use crate::runs::start::Cause;
 
 impl Decider<'_> {
-    pub(crate) fn handle_action(&mut self, mut request: Act) -> Result<Acted, NotDone> {
+    pub(crate) fn handle_action(&mut self, mut request: ActionRequest) -> Result<ActionResult, Rejection> {
         let key = request.key;
         let id = request.id;
         let batch = request.batch;
@@ -16,17 +18,17 @@ impl Decider<'_> {
         if let Action::Webhook { workflow, seen, .. } = &request.action {
             self.check_webhook(&request.organization, workflow, *seen)?;
         }
-        let mut earlier = self.earlier_receipt(key, Some(id), &request.evidence)?;
-        let Idempotency { fingerprint, other_keys, kept_until } = std::mem::take(&mut request.idempotency);
+        let mut earlier = self.earlier_idempotency_record(key, Some(id), &request.lookup_result)?;
+        let Idempotency { fingerprint, other_keys, retained_until } = std::mem::take(&mut request.idempotency);
         for other in &other_keys {
             if earlier.is_none() {
-                earlier = self.earlier_receipt(*other, None, &request.evidence)?;
+                earlier = self.earlier_idempotency_record(*other, None, &request.lookup_result)?;
             }
         }
-        let receipt = match earlier {
-            Some(receipt) => {
-                receipt.check_repeat(fingerprint)?;
-                receipt
+        let idempotency_record = match earlier {
+            Some(idempotency_record) => {
+                idempotency_record.check_repeat(fingerprint)?;
+                idempotency_record
             }
             None => {
                 if let Some(batch) = batch {
@@ -35,35 +37,38 @@ impl Decider<'_> {
                 // A dead letter can be replayed only once, so this record must last as long as the dead letter is
                 // retained.
                 let lasting = matches!(request.action, Action::Replay { .. });
-                let receipt = Receipt { fingerprint, kept_until, ..self.perform(request)? };
-                self.leave_receipt(key, &receipt, lasting);
+                let idempotency_record = IdempotencyRecord { fingerprint, retained_until, ..self.perform(request)? };
+                self.write_idempotency_record(key, &idempotency_record, lasting);
                 for other in other_keys {
-                    self.leave_receipt(other, &receipt, false);
+                    self.write_idempotency_record(other, &idempotency_record, false);
                 }
                 if let Some(batch) = batch {
                     self.count_in_batch(batch);
                 }
-                receipt
+                idempotency_record
             }
         };
-        let run =
-            receipt.runs.first().and_then(|id| self.state.run(*id)).map(|run| self.state.shown(run, self.context.now));
-        Ok(Acted { receipt, run })
+        let run = idempotency_record
+            .runs
+            .first()
+            .and_then(|id| self.state.run(*id))
+            .map(|run| self.state.run_for_ingress(run, self.context.now));
+        Ok(ActionResult { idempotency_record, run })
     }
 
-    fn perform(&mut self, request: Act) -> Result<Receipt, NotDone> {
-        let Act { organization, id, evidence, origin, by, trace, action, .. } = request;
-        let cause = Cause { trace, ..Cause::new(&organization, origin, by, evidence) };
+    fn perform(&mut self, request: ActionRequest) -> Result<IdempotencyRecord, Rejection> {
+        let ActionRequest { organization, id, lookup_result, origin, by, trace, action, .. } = request;
+        let cause = Cause { trace, ..Cause::new(&organization, origin, by, lookup_result) };
         let of_topic = |topic: &Name, trigger, cause: Cause| Cause {
             trace,
-            ..Cause::of_topic(&organization, topic, trigger, cause.evidence)
+            ..Cause::of_topic(&organization, topic, trigger, cause.lookup_result)
         };
-        let acted_on = |run| Receipt::of(run, false);
+        let acted_on = |run| IdempotencyRecord::of(run, false);
         match action {
             Action::Start(launch) => self.launch(id, *launch, &cause),
-            Action::Deploy(deploy) => Ok(self.deploy(organization, deploy).map(|()| Receipt::default())?),
+            Action::Deploy(deploy) => Ok(self.deploy(organization, deploy).map(|()| IdempotencyRecord::default())?),
             Action::Emit { event, body, trigger } => {
-                Ok(self.broadcast(&event, body, &of_topic(&event, trigger, cause), false)?.receipt)
+                Ok(self.broadcast(&event, body, &of_topic(&event, trigger, cause), false)?.idempotency_record)
             }
             Action::Webhook { workflow, body, trigger, .. } => {
                 self.handle_webhook(id, &workflow, &body, of_topic(&Topic::Webhook(&workflow).name(), trigger, cause))
@@ -79,15 +84,15 @@ impl Decider<'_> {
             Action::Workflow { workflow: name, change } => {
                 self.change_workflow(&organization, &name, change)?;
                 let listening = self.workflow(&organization, &name)?.controls.listening;
-                Ok(Receipt {
+                Ok(IdempotencyRecord {
                     runs: listening.map(|listening| listening.run_id).into_iter().collect(),
-                    ..Receipt::default()
+                    ..IdempotencyRecord::default()
                 })
             }
-            Action::Signal { target, signal } => self.send(&target, Arrival::Signal(signal), &cause).map(acted_on),
+            Action::Signal { target, signal } => self.send(&target, InboxMessage::Signal(signal), &cause).map(acted_on),
             Action::Update { target, update } => {
                 let index = self.state.find(&cause.organization, &target).map_or(0, |run| run.length);
-                Ok(Receipt { place: index, ..acted_on(self.send(&target, Arrival::Update(update), &cause)?) })
+                Ok(IdempotencyRecord { index, ..acted_on(self.send(&target, InboxMessage::Update(update), &cause)?) })
             }
             Action::Control { target, control, reason } => {
                 Ok(acted_on(self.control(&target, control, reason, &cause)?))
@@ -96,11 +101,11 @@ impl Decider<'_> {
                 Ok(acted_on(self.decide_approval(approval, decision, comment, &cause)?))
             }
             Action::Task { id: lease, report } => {
-                Ok(self.report_task(&organization, lease, report).map(|_| Receipt::default())?)
+                Ok(self.report_task(&organization, lease, report).map(|_| IdempotencyRecord::default())?)
             }
-            Action::Redo(redo) => self.reset_or_rerun(id, *redo, &cause),
-            Action::StartBatch(spec) => Ok(Receipt::of(self.start_batch(id, *spec, &cause)?, true)),
-            Action::Schedule { workflow, name, order: change } => {
+            Action::ResetOrRerun(redo) => self.reset_or_rerun(id, *redo, &cause),
+            Action::StartBatch(spec) => Ok(IdempotencyRecord::of(self.start_batch(id, *spec, &cause)?, true)),
+            Action::Schedule { workflow, name, change } => {
                 self.apply_schedule_change(id, (workflow, name), change, cause)
             }
             Action::StopBatch(batch) => Ok(acted_on(self.stop_batch(&cause.organization, batch)?)),
@@ -109,33 +114,47 @@ impl Decider<'_> {
 
     /// Returns the idempotency record for `key`, if there is one. Asks for a lookup if memory and `lookup_result`
     /// together cannot tell. `id` is the id of the run that the action would start.
-    pub(crate) fn earlier_receipt(
+    pub(crate) fn earlier_idempotency_record(
         &self,
         key: Digest,
         id: Option<RunId>,
-        evidence: &Evidence,
-    ) -> Result<Option<Receipt>, NotDone> {
+        lookup_result: &LookupResult,
+    ) -> Result<Option<IdempotencyRecord>, Rejection> {
         let as_run = id.filter(|id| Digest::from(*id) == key);
         let is_there =
-            |id: &RunId| self.state.run(*id).is_some() || found(&evidence.runs, id).is_some_and(Option::is_some);
-        let stored = found(&evidence.receipts, &key);
-        if let Some(receipt) = self.state.receipts.get(&key).or(stored.and_then(Option::as_ref)) {
-            Ok(Some(receipt.clone()))
+            |id: &RunId| self.state.run(*id).is_some() || found(&lookup_result.runs, id).is_some_and(Option::is_some);
+        let stored = found(&lookup_result.idempotency_records, &key);
+        if let Some(idempotency_record) = self.state.idempotency_records.get(&key).or(stored.and_then(Option::as_ref)) {
+            Ok(Some(idempotency_record.clone()))
         } else if let Some(id) = as_run.filter(is_there) {
-            Ok(Some(Receipt::of(id, true)))
-        } else if stored.is_some() && self.state.receipts.is_lookup_current(evidence.checked) {
+            Ok(Some(IdempotencyRecord::of(id, true)))
+        } else if stored.is_some() && self.state.idempotency_records.is_lookup_current(lookup_result.position) {
             Ok(None)
         } else {
             Err(look_up(
-                evidence,
-                Wanted { receipts: vec![key], runs: as_run.into_iter().collect(), ..Wanted::default() },
+                lookup_result,
+                LookupRequest {
+                    idempotency_records: vec![key],
+                    runs: as_run.into_iter().collect(),
+                    ..LookupRequest::default()
+                },
             ))
         }
     }
 
-    pub(crate) fn leave_receipt(&mut self, key: Digest, receipt: &Receipt, lasting: bool) {
-        if self.state.receipts.get(&key).is_none() {
-            self.emit(Event::Receipt { key, at: self.context.now, lasting, receipt: receipt.clone() });
+    pub(crate) fn write_idempotency_record(
+        &mut self,
+        key: Digest,
+        idempotency_record: &IdempotencyRecord,
+        lasting: bool,
+    ) {
+        if self.state.idempotency_records.get(&key).is_none() {
+            self.emit(JournalEvent::IdempotencyRecord {
+                key,
+                at: self.context.now,
+                lasting,
+                idempotency_record: idempotency_record.clone(),
+            });
         }
     }
 }

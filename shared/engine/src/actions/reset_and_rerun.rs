@@ -1,9 +1,10 @@
 //! Resets and reruns. The runs that they make are called derived runs.
 
-use stepwell_model::messages::Redo;
+use stepwell_model::messages::ResetOrRerun;
 use stepwell_model::{
-    Acceptance, Code, Document, Ending, Event, Evidence, Inheritance, Keeps, LineKeys, Name, NotDone, Origin, Receipt,
-    Redos, Refusal, RunId, Standing, Terms, Version, VersionChoice,
+    Acceptance, Code, DerivedRuns, Document, Ending, IdempotencyRecord, Inheritance, InheritanceScope, JournalEvent,
+    LookupResult, Name, Origin, QueueKeys, Refusal, Rejection, RunId, RunSummary, StartParameters, Version,
+    VersionChoice,
 };
 
 use crate::runs::chain::Successor;
@@ -13,11 +14,11 @@ use crate::{Decider, State};
 
 impl State {
     /// Returns the runs that were derived from `run`, or `None` if only the store can tell.
-    pub(crate) fn recent_redos(&self, run: RunId) -> Option<Redos> {
-        match self.receipts.get(&Redo::mark(run)) {
-            Some(receipt) => Some(receipt.redos.unwrap_or_default()),
+    pub(crate) fn recent_derived_runs(&self, run: RunId) -> Option<DerivedRuns> {
+        match self.idempotency_records.get(&ResetOrRerun::record_key(run)) {
+            Some(idempotency_record) => Some(idempotency_record.derived_runs.unwrap_or_default()),
             // The end of this run is not in the store yet, so neither is any idempotency record that came after it.
-            None => self.run(run).filter(|run| !run.is_open()).map(|_| Redos::default()),
+            None => self.run(run).filter(|run| !run.is_open()).map(|_| DerivedRuns::default()),
         }
     }
 }
@@ -25,20 +26,25 @@ impl State {
 impl Decider<'_> {
     /// Resets or reruns a run. A reset replaces a run that is still open. A rerun executes beside it, and is refused if
     /// the two would share a workflow id.
-    pub(crate) fn reset_or_rerun(&mut self, id: RunId, request: Redo, cause: &Cause) -> Result<Receipt, NotDone> {
-        let Redo { run: old, mut acceptance, memo, version, keeps: scope, ended_at, resend } = request;
+    pub(crate) fn reset_or_rerun(
+        &mut self,
+        id: RunId,
+        request: ResetOrRerun,
+        cause: &Cause,
+    ) -> Result<IdempotencyRecord, Rejection> {
+        let ResetOrRerun { run: old, mut acceptance, memo, version, scope, ended_at, resend } = request;
         // The sender has checked this too, but the store may have deleted what it read before its command got here.
         if self.state.open_run(old).is_none()
-            && !self.context.limits.retention.keeps_payload(Some(ended_at), self.context.now)
+            && !self.context.limits.retention.retains_payload(Some(ended_at), self.context.now)
         {
             return Err(Refusal::payload_expired(old).into());
         }
         // An ingress of an earlier release has only this way to ask for a resend.
-        let resend = resend || scope == Some(Keeps::Results(None));
-        let mut redos = self.redos_of(old, &cause.evidence)?;
-        let summary = self.run_summary(old, &cause.evidence)?;
+        let resend = resend || scope == Some(InheritanceScope::Results(None));
+        let mut derived_runs = self.derived_runs_of(old, &cause.lookup_result)?;
+        let summary = self.run_summary(old, &cause.lookup_result)?;
         match &scope {
-            Some(scope) => check_reset(old, &summary, redos, scope, resend)?,
+            Some(scope) => check_reset(old, &summary, derived_runs, scope, resend)?,
             None => check_rerun(old, &summary, resend)?,
         }
         let replaces = scope.is_some() && self.state.open_run(old).is_some();
@@ -60,71 +66,89 @@ impl Decider<'_> {
             let message = format!("the version {} of run {old} is gone; use the published one", acceptance.version);
             return Err(Refusal::new(Code::WorkflowNotFound, message).about(old).into());
         }
-        let earlier = *acceptance.terms.take().unwrap_or_default();
+        let earlier = *acceptance.parameters.take().unwrap_or_default();
         let declared = &current.definition;
         let input = acceptance.source.input.clone();
         // An input that is passed by reference cannot be read here, so the old run's keys are the fallback.
         let keys = self
             .render_queue_keys(declared, &Document { value: input, outline: None }, cause)
-            .unwrap_or(earlier.keys.clone());
-        let keys = if earlier.test || (replaces && earlier.keys.unlined) {
-            LineKeys::UNLINED
+            .unwrap_or(earlier.queue_keys.clone());
+        let keys = if earlier.test || (replaces && earlier.queue_keys.skips_queues) {
+            QueueKeys::SKIPS_QUEUES
         } else {
-            LineKeys { exempt: replaces && earlier.keys.exempt, ..keys }
+            QueueKeys { exempt: replaces && earlier.queue_keys.exempt, ..keys }
         };
         self.check_queues(&acceptance.workflow, &keys, replaces.then_some(old), cause)?;
-        let mut terms =
-            Terms { given: earlier.given, keys, test: earlier.test, lineage: earlier.lineage, ..Terms::default() };
+        let mut parameters = StartParameters {
+            given_options: earlier.given_options,
+            queue_keys: keys,
+            test: earlier.test,
+            ancestry: earlier.ancestry,
+            ..StartParameters::default()
+        };
         // A cron schedule continues in the old run's successor, and must not continue twice.
         if !replaces {
-            terms.given.cron = None;
+            parameters.given_options.cron = None;
         }
         match scope {
             None => {
                 acceptance.source.seed = (self.context.random)();
-                redos.rerun = Some(id);
+                derived_runs.rerun = Some(id);
             }
             Some(scope) => {
-                redos.reset = Some(id);
-                terms.has_continued = earlier.has_continued;
+                derived_runs.reset = Some(id);
+                parameters.has_continued = earlier.has_continued;
                 // A start that is still delayed stays delayed until the same time.
-                terms.not_before = earlier.not_before.filter(|at| *at > self.context.now && earlier.retries == 0);
-                terms.first_run = Some(earlier.first_run.unwrap_or(old));
-                terms.original_run = Some(earlier.original_run.unwrap_or(old));
-                terms.previous_run = Some(old);
-                terms.retries = earlier.retries;
-                terms.parent = earlier.parent;
-                terms.inherits = Some(Inheritance { from: old, keeps: scope, resend });
+                parameters.not_before = earlier.not_before.filter(|at| *at > self.context.now && earlier.retries == 0);
+                parameters.first_run = Some(earlier.first_run.unwrap_or(old));
+                parameters.original_run = Some(earlier.original_run.unwrap_or(old));
+                parameters.previous_run = Some(old);
+                parameters.retries = earlier.retries;
+                parameters.parent = earlier.parent;
+                parameters.inherits = Some(Inheritance { from: old, scope, resend });
                 if !replaces {
-                    terms.inherited_signals.which = self.signals_for_reset(id, old, &acceptance, &cause.evidence)?;
+                    parameters.inherited_signals.which =
+                        self.signals_for_reset(id, old, &acceptance, &cause.lookup_result)?;
                 }
             }
         }
         let acceptance =
             Acceptance { origin: Origin::Rerun, origin_ref: old.to_string().into(), trace: cause.trace, ..acceptance };
         if replaces {
-            let successor = Box::new(Successor { id, acceptance, terms, memo });
+            let successor = Box::new(Successor { id, acceptance, parameters, memo });
             self.stop(vec![(old, Stop::End(replaced_by(id, "is a reset of it"), Some(successor)))]);
         } else {
-            self.accept(id, acceptance, terms, memo);
+            self.accept(id, acceptance, parameters, memo);
         }
-        if redos.reset == Some(id) && !resend {
+        if derived_runs.reset == Some(id) && !resend {
             self.hold_reset_of_restored(id, ended_at);
         }
-        self.record_derived_runs(old, redos);
-        Ok(Receipt::of(id, true))
+        self.record_derived_runs(old, derived_runs);
+        Ok(IdempotencyRecord::of(id, true))
     }
 
-    pub(crate) fn redos_of(&self, run: RunId, evidence: &Evidence) -> Result<Redos, NotDone> {
-        let Some(receipt) = self.earlier_receipt(Redo::mark(run), None, evidence)? else { return Ok(Redos::default()) };
+    pub(crate) fn derived_runs_of(&self, run: RunId, lookup_result: &LookupResult) -> Result<DerivedRuns, Rejection> {
+        let Some(idempotency_record) =
+            self.earlier_idempotency_record(ResetOrRerun::record_key(run), None, lookup_result)?
+        else {
+            return Ok(DerivedRuns::default());
+        };
         // Earlier releases did not record whether it was a reset or a rerun. A reset is assumed, as it allows less.
-        Ok(receipt.redos.unwrap_or(Redos { reset: receipt.runs.first().copied(), rerun: None }))
+        Ok(idempotency_record
+            .derived_runs
+            .unwrap_or(DerivedRuns { reset: idempotency_record.runs.first().copied(), rerun: None }))
     }
 
-    pub(crate) fn record_derived_runs(&mut self, run: RunId, redos: Redos) {
-        let runs = redos.reset.into_iter().chain(redos.rerun).collect();
-        let receipt = Receipt { runs, created: true, redos: Some(redos), ..Receipt::default() };
-        self.emit(Event::Receipt { key: Redo::mark(run), at: self.context.now, lasting: true, receipt });
+    pub(crate) fn record_derived_runs(&mut self, run: RunId, derived_runs: DerivedRuns) {
+        let runs = derived_runs.reset.into_iter().chain(derived_runs.rerun).collect();
+        let idempotency_record =
+            IdempotencyRecord { runs, created: true, derived_runs: Some(derived_runs), ..IdempotencyRecord::default() };
+        self.emit(JournalEvent::IdempotencyRecord {
+            key: ResetOrRerun::record_key(run),
+            at: self.context.now,
+            lasting: true,
+            idempotency_record,
+        });
     }
 
     /// Refuses to give the results of the run `old`, which is on `old_version`, to a flow whose steps have other names.
@@ -150,14 +174,20 @@ impl Decider<'_> {
 
 /// Checks that a run may be reset. Only the latest run of a piece of work may, because only that run has the record of
 /// all the work's side effects.
-fn check_reset(old: RunId, summary: &Standing, redos: Redos, scope: &Keeps, resend: bool) -> Result<(), Refusal> {
+fn check_reset(
+    old: RunId,
+    summary: &RunSummary,
+    derived_runs: DerivedRuns,
+    scope: &InheritanceScope,
+    resend: bool,
+) -> Result<(), Refusal> {
     let already = |how: &str, later: RunId, remedy: &str| {
         Err(Refusal::new(Code::AlreadyReset, format!("run {old} {how} run {later}; {remedy}")).about(later))
     };
     let or_resend = "reset that run instead, or pass `resend` to repeat what it has changed";
     let has_continued = matches!(summary.ending, Some(Ending::ContinuedAsNew(_)));
     let next = if summary.is_taken_over { summary.next } else { None };
-    if let Some(later) = redos.reset {
+    if let Some(later) = derived_runs.reset {
         return already("has already been reset as", later, "reset that run instead");
     } else if !has_continued && let Some(later) = next {
         return already("has already been retried or reset as", later, "reset that run instead");
@@ -165,11 +195,11 @@ fn check_reset(old: RunId, summary: &Standing, redos: Redos, scope: &Keeps, rese
         return Ok(());
     } else if let Some(later) = next {
         return already("has continued as", later, or_resend);
-    } else if let Some(later) = redos.rerun {
+    } else if let Some(later) = derived_runs.rerun {
         return already("has been re-run as", later, or_resend);
     }
     match &summary.undo_in_doubt {
-        Some(change) if !matches!(scope, Keeps::Resolved { .. }) => {
+        Some(change) if !matches!(scope, InheritanceScope::Resolved { .. }) => {
             let message = format!(
                 "a step of run {old} may or may not have been undone: {change}. If the undo has worked, pass `resend` \
                  to run the step again. If it has not, name the step and give its `output`"
@@ -180,7 +210,7 @@ fn check_reset(old: RunId, summary: &Standing, redos: Redos, scope: &Keeps, rese
     }
 }
 
-fn check_rerun(old: RunId, summary: &Standing, resend: bool) -> Result<(), Refusal> {
+fn check_rerun(old: RunId, summary: &RunSummary, resend: bool) -> Result<(), Refusal> {
     match &summary.unknown_effect {
         Some(change) if !resend => {
             let message = format!(

@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::{Answer, Awaited, Awaiter, Code, Gate, Phase, Refusal, Run, RunId};
+use stepwell_model::{AdmissionGate, Answer, Awaited, Awaiter, Code, Phase, Refusal, Run, RunId};
 
 use crate::admission::queues::{AdmissionQueueId, AdmissionState};
 use crate::runs::ending::{Stop, cancelled};
@@ -44,14 +44,17 @@ impl State {
             }
             Node::Run(id) => {
                 let run = self.open_run(*id)?;
-                if AdmissionState::of(run).gate == Some(Gate::Workflow) {
-                    return Some(Waits { on: vec![Node::Queue(AdmissionQueueId::of(run, Gate::Workflow))], needed: 1 });
+                if AdmissionState::of(run).gate == Some(AdmissionGate::Workflow) {
+                    return Some(Waits {
+                        on: vec![Node::Queue(AdmissionQueueId::of(run, AdmissionGate::Workflow))],
+                        needed: 1,
+                    });
                 }
                 let Phase::Waiting(wait) = &run.phase else { return None };
-                if wait.until.is_some() || (wait.signals && !wait.only_updates) || run.ties().pending.is_empty() {
+                if wait.until.is_some() || (wait.signals && !wait.only_updates) || run.state().pending.is_empty() {
                     return None;
                 }
-                let children = run.ties().pending.iter().map(|pending| match pending.what {
+                let children = run.state().pending.iter().map(|pending| match pending.what {
                     Awaited::Child { run, .. } => Some(Node::Run(run)),
                     _ => None,
                 });
@@ -122,7 +125,7 @@ fn cycle_through(root: &Node, stuck: &HashMap<Node, Waits>) -> Option<Vec<RunId>
 }
 
 fn is_queued(run: &Run) -> bool {
-    run.phase == Phase::InLine(Gate::Workflow)
+    run.phase == Phase::Queued(AdmissionGate::Workflow)
 }
 
 impl Decider<'_> {
@@ -149,7 +152,7 @@ impl Decider<'_> {
         cycle.rotate_left((first + length - 1) % length);
         let caller = cycle[0];
         let child = cycle[1];
-        let call = self.run(caller).ties().pending.iter().find_map(|pending| match pending.what {
+        let call = self.run(caller).state().pending.iter().find_map(|pending| match pending.what {
             Awaited::Child { run, own, .. } if run == child => Some((pending.step.clone(), own)),
             _ => None,
         });
@@ -173,7 +176,7 @@ impl Decider<'_> {
             let run = self.run(*id);
             let next = self.run(*next);
             parts.push(if is_queued(run) {
-                let limit = self.state.limit(&AdmissionQueueId::of(run, Gate::Workflow)).unwrap_or_default();
+                let limit = self.state.limit(&AdmissionQueueId::of(run, AdmissionGate::Workflow)).unwrap_or_default();
                 format!("waits for a place under concurrency={limit} that is held by {}", name(next))
             } else {
                 format!("calls {}", name(next))
@@ -193,7 +196,7 @@ impl Decider<'_> {
     pub(crate) fn may_close_cycle(&self, caller: RunId, queue: &AdmissionQueueId) -> bool {
         let has_limited_slot = |run: &Run| {
             AdmissionState::of(run).has_workflow_slot
-                && self.state.limit(&AdmissionQueueId::of(run, Gate::Workflow)).is_some()
+                && self.state.limit(&AdmissionQueueId::of(run, AdmissionGate::Workflow)).is_some()
         };
         self.state.waits_of(&Node::Queue(queue.clone())).is_some() && self.is_or_is_awaited_by(caller, has_limited_slot)
     }

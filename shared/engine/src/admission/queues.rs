@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use stepwell_ambient::HashMap;
-use stepwell_model::{Gate, Name, Phase, Run, RunId, Timestamp, WaitingOn};
+use stepwell_model::{AdmissionGate, Name, Phase, Run, RunId, Timestamp, WaitingOn};
 
 /// Identifies an admission queue. The queue for an organization's own limit has no workflow and no key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct AdmissionQueueId {
     pub organization: Name,
     pub workflow: Name,
-    pub gate: Gate,
+    pub gate: AdmissionGate,
     pub key: Name,
 }
 
@@ -27,7 +27,7 @@ pub(crate) struct AdmissionState {
     pub has_workflow_slot: bool,
     pub has_organization_slot: bool,
     /// The gate at which the run is queued. A paused run leaves its queue, and later returns to the same position.
-    pub gate: Option<Gate>,
+    pub gate: Option<AdmissionGate>,
     /// Whether the run is suspended while one of its steps awaits another run.
     pub is_calling: bool,
 }
@@ -51,15 +51,15 @@ pub(crate) struct AdmissionQueues {
 
 impl AdmissionState {
     pub fn of(run: &Run) -> Self {
-        let paused = run.ties().paused;
+        let paused = run.state().paused;
         let is_past_first_gate =
-            !matches!(run.phase, Phase::Delayed(_) | Phase::InLine(Gate::Workflow) | Phase::Ended { .. });
+            !matches!(run.phase, Phase::Delayed(_) | Phase::Queued(AdmissionGate::Workflow) | Phase::Ended { .. });
         Self {
-            has_workflow_slot: is_past_first_gate && !run.terms().keys.exempt,
+            has_workflow_slot: is_past_first_gate && !run.parameters().queue_keys.exempt,
             has_organization_slot: !run.is_test()
                 && (matches!(run.phase, Phase::Claimed { .. }) || (run.phase == Phase::Ready && !paused)),
             gate: match &run.phase {
-                Phase::InLine(gate) if !paused => Some(*gate),
+                Phase::Queued(gate) if !paused => Some(*gate),
                 _ => None,
             },
             is_calling: matches!(&run.phase, Phase::Waiting(wait) if wait.on == WaitingOn::Run),
@@ -68,26 +68,26 @@ impl AdmissionState {
 }
 
 impl AdmissionQueueId {
-    pub fn new(organization: &Name, workflow: &Name, gate: Gate, key: &Name) -> Self {
+    pub fn new(organization: &Name, workflow: &Name, gate: AdmissionGate, key: &Name) -> Self {
         let (workflow, key) = match gate {
-            Gate::Workflow | Gate::Throttle => (workflow.clone(), key.clone()),
-            Gate::Paused => (workflow.clone(), Name::default()),
-            Gate::Organization => (Name::default(), Name::default()),
+            AdmissionGate::Workflow | AdmissionGate::Throttle => (workflow.clone(), key.clone()),
+            AdmissionGate::Paused => (workflow.clone(), Name::default()),
+            AdmissionGate::Organization => (Name::default(), Name::default()),
         };
         Self { organization: organization.clone(), workflow, gate, key }
     }
 
-    pub fn of(run: &Run, gate: Gate) -> Self {
-        let keys = &run.terms().keys;
-        let key = if gate == Gate::Throttle { &keys.throttle } else { &keys.concurrency };
+    pub fn of(run: &Run, gate: AdmissionGate) -> Self {
+        let keys = &run.parameters().queue_keys;
+        let key = if gate == AdmissionGate::Throttle { &keys.throttle } else { &keys.concurrency };
         Self::new(&run.organization, &run.workflow, gate, key)
     }
 }
 
-fn entry(run: &Run, gate: Gate) -> (AdmissionQueueId, SortKey) {
+fn entry(run: &Run, gate: AdmissionGate) -> (AdmissionQueueId, SortKey) {
     (
         AdmissionQueueId::of(run, gate),
-        (run.claims == 0, Reverse(run.terms().options.priority.unwrap_or(0)), run.due_since(), run.id),
+        (run.claims == 0, Reverse(run.parameters().options.priority.unwrap_or(0)), run.due_since(), run.id),
     )
 }
 
@@ -122,24 +122,24 @@ impl AdmissionQueues {
             }
         }
         if before.has_workflow_slot != current.has_workflow_slot {
-            let key = (run.organization.clone(), run.workflow.clone(), run.terms().keys.concurrency.clone());
+            let key = (run.organization.clone(), run.workflow.clone(), run.parameters().queue_keys.concurrency.clone());
             count(&mut self.workflow_slots, key, current.has_workflow_slot);
-            self.mark_dirty(run, Gate::Workflow);
+            self.mark_dirty(run, AdmissionGate::Workflow);
         }
         if before.has_organization_slot != current.has_organization_slot {
             count(&mut self.organization_slots, run.organization.clone(), current.has_organization_slot);
-            self.mark_dirty(run, Gate::Organization);
+            self.mark_dirty(run, AdmissionGate::Organization);
         }
         let is_calling_holder = |admission: AdmissionState| admission.is_calling && admission.has_workflow_slot;
         if is_calling_holder(before) != is_calling_holder(current) {
-            let queue = AdmissionQueueId::of(run, Gate::Workflow);
+            let queue = AdmissionQueueId::of(run, AdmissionGate::Workflow);
             let holders = self.calling_holders.entry(queue.clone()).or_default();
             crate::state::indexes::set(holders, run.id, is_calling_holder(current));
             if holders.is_empty() {
                 self.calling_holders.remove(&queue);
             }
         }
-        let is_awaited_in_queue = current.gate == Some(Gate::Workflow) && !run.ties().awaiters.is_empty();
+        let is_awaited_in_queue = current.gate == Some(AdmissionGate::Workflow) && !run.state().awaiters.is_empty();
         if (current.is_calling || is_awaited_in_queue) && !self.waiting.is_empty() {
             self.maybe_stuck.insert(run.id);
         }
@@ -149,7 +149,7 @@ impl AdmissionQueues {
         self.calling_holders.get(queue)
     }
 
-    fn mark_dirty(&mut self, run: &Run, gate: Gate) {
+    fn mark_dirty(&mut self, run: &Run, gate: AdmissionGate) {
         if !self.waiting.is_empty() {
             self.dirty.insert(AdmissionQueueId::of(run, gate));
         }
@@ -172,7 +172,7 @@ impl AdmissionQueues {
 
     pub fn slots_taken(&self, queue: &AdmissionQueueId) -> u32 {
         let count = match queue.gate {
-            Gate::Organization => self.organization_slots.get(&queue.organization),
+            AdmissionGate::Organization => self.organization_slots.get(&queue.organization),
             _ => self.workflow_slots.get(&(queue.organization.clone(), queue.workflow.clone(), queue.key.clone())),
         };
         count.copied().unwrap_or(0)
@@ -183,7 +183,7 @@ impl AdmissionQueues {
     }
 
     fn start_of(&self, organization: &Name, workflow: &Name) -> usize {
-        self.rank(AdmissionQueueId::new(organization, workflow, Gate::Workflow, &Name::default()))
+        self.rank(AdmissionQueueId::new(organization, workflow, AdmissionGate::Workflow, &Name::default()))
     }
 
     pub fn first(&self, queue: &AdmissionQueueId) -> Option<RunId> {
@@ -194,7 +194,7 @@ impl AdmissionQueues {
         self.rank(AdmissionQueueId { key: after(&queue.key), ..queue.clone() }) - self.rank(queue.clone())
     }
 
-    pub fn position(&self, run: &Run, gate: Gate) -> u32 {
+    pub fn position(&self, run: &Run, gate: AdmissionGate) -> u32 {
         let entry = entry(run, gate);
         (self.waiting.rank(&entry) - self.rank(entry.0) + 1) as u32
     }

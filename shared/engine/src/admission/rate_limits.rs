@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use stepwell_ambient::HashMap;
-use stepwell_model::{Digest, Event, Timestamp};
+use stepwell_model::{Digest, JournalEvent, Timestamp};
 
 use crate::Decider;
 use crate::admission::queues::AdmissionQueueId;
@@ -49,7 +49,7 @@ impl Decider<'_> {
         let at = self.context.now;
         let free = self.state.rate_limiters.next(key);
         let slot = if free + SLACK >= at { free } else { at };
-        self.emit(Event::Paced { key, at, next: slot + spacing });
+        self.emit(JournalEvent::RateSlotTaken { key, at, next: slot + spacing });
         slot
     }
 }

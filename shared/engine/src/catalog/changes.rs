@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stepwell_model::messages::{Deploy, WorkflowOrder};
-use stepwell_model::{Code, Controls, Event, Listening, Name, PINS_BYTES_MAX, Position, Refusal, Version};
+use stepwell_model::messages::{Deploy, WorkflowChange};
+use stepwell_model::{Code, Controls, JournalEvent, Listening, Name, PINS_BYTES_MAX, Position, Refusal, Version};
 
 use crate::Decider;
 use crate::catalog::{Workflow, topics_of};
@@ -63,7 +63,7 @@ impl Decider<'_> {
         if self.state.catalog.version(organization, workflow, &version.id).is_none() {
             let organization = organization.clone();
             let version = Box::new(version.clone());
-            self.emit(Event::VersionAdded { organization, version, at: self.context.now });
+            self.emit(JournalEvent::VersionAdded { organization, version, at: self.context.now });
         }
         let token = version.definition.webhook.as_ref().map(|_| (self.context.random)());
         self.set_controls(organization, workflow, |controls| {
@@ -83,7 +83,7 @@ impl Decider<'_> {
             let workflow = workflow.clone();
             let version = version.id.clone();
             let at = self.context.now;
-            self.change_catalog(Event::VersionPublished { organization, workflow, version, at });
+            self.change_catalog(JournalEvent::VersionPublished { organization, workflow, version, at });
         }
         changes_limits
     }
@@ -92,43 +92,47 @@ impl Decider<'_> {
         &mut self,
         organization: &Name,
         name: &Name,
-        change: WorkflowOrder,
+        change: WorkflowChange,
     ) -> Result<(), Refusal> {
         let workflow = self.workflow(organization, name)?;
         let invalid = |why| Refusal::new(Code::InvalidRequest, why);
         match change {
-            WorkflowOrder::SetOff(off) => self.set_controls(organization, name, |controls| controls.off = off),
-            WorkflowOrder::SetPaused(paused) if paused == workflow.paused => {}
-            WorkflowOrder::SetPaused(paused) => {
+            WorkflowChange::SetOff(off) => self.set_controls(organization, name, |controls| controls.off = off),
+            WorkflowChange::SetPaused(paused) if paused == workflow.paused => {}
+            WorkflowChange::SetPaused(paused) => {
                 let workflow = name.clone();
-                self.change_catalog(Event::WorkflowPaused { organization: organization.clone(), workflow, paused });
+                self.change_catalog(JournalEvent::WorkflowPaused {
+                    organization: organization.clone(),
+                    workflow,
+                    paused,
+                });
                 self.requeue(organization, paused.then(|| name.clone()).as_slice());
             }
-            WorkflowOrder::Listen(Some(_)) if workflow.is_live() => {
+            WorkflowChange::Listen(Some(_)) if workflow.is_live() => {
                 let message =
                     format!("{name:?} is live, so its triggers start production runs; turn it off or pause it");
                 return Err(Refusal::new(Code::WorkflowLive, message));
             }
-            WorkflowOrder::Listen(Some(_)) if workflow.draft().definition.triggers.is_empty() => {
+            WorkflowChange::Listen(Some(_)) if workflow.draft().definition.triggers.is_empty() => {
                 return Err(invalid(format!(
                     "the draft of {name:?} has no event, webhook, error or runFinished trigger"
                 )));
             }
-            WorkflowOrder::Listen(time) => {
+            WorkflowChange::Listen(time) => {
                 let listening = time.map(|time| Listening { run_id: self.new_id(), until: self.context.now + time });
                 self.set_controls(organization, name, |controls| controls.listening = listening);
             }
-            WorkflowOrder::ReplaceWebhookUrl if workflow.controls.webhook_token.is_none() => {
+            WorkflowChange::ReplaceWebhookUrl if workflow.controls.webhook_token.is_none() => {
                 return Err(invalid(format!("{name:?} has no webhook")));
             }
-            WorkflowOrder::ReplaceWebhookUrl => {
+            WorkflowChange::ReplaceWebhookUrl => {
                 let token = (self.context.random)();
                 self.set_controls(organization, name, |controls| {
                     controls.webhook_token = Some(token);
                     controls.webhook_unconfirmed = false;
                 });
             }
-            WorkflowOrder::Pin { step, output: json } => {
+            WorkflowChange::Pin { step, output: json } => {
                 let mut pins = workflow.pins.clone();
                 pins.remove(&step);
                 pins.extend(json.map(|json| (step, json)));
@@ -137,7 +141,11 @@ impl Decider<'_> {
                     let message = format!("limit pinnedBytes={PINS_BYTES_MAX} was reached by {bytes} bytes in all");
                     return Err(Refusal::new(Code::PayloadTooLarge, message));
                 }
-                self.emit(Event::OutputsPinned { organization: organization.clone(), workflow: name.clone(), pins });
+                self.emit(JournalEvent::OutputsPinned {
+                    organization: organization.clone(),
+                    workflow: name.clone(),
+                    pins,
+                });
             }
         }
         Ok(())
@@ -148,14 +156,18 @@ impl Decider<'_> {
         let mut controls = before.clone();
         change(&mut controls);
         if controls != *before {
-            self.emit(Event::WorkflowSet { organization: organization.clone(), workflow: workflow.clone(), controls });
+            self.emit(JournalEvent::WorkflowSet {
+                organization: organization.clone(),
+                workflow: workflow.clone(),
+                controls,
+            });
         }
     }
 
     /// Refuses a change if the workflow has changed since `seen`, so that a late command cannot undo a newer one.
     pub(crate) fn check_unchanged(&self, organization: &str, workflow: &str, seen: Position) -> Result<(), Refusal> {
         match self.state.catalog.workflow(organization, workflow) {
-            Some(found) if found.changed_in > seen => Err(Refusal::changed_meanwhile(format_args!("{workflow:?}"))),
+            Some(found) if found.changed_in > seen => Err(Refusal::concurrent_change(format_args!("{workflow:?}"))),
             _ => Ok(()),
         }
     }

@@ -199,7 +199,7 @@ impl Catalog {
         }
         for topic in topics_of(&version) {
             found.listeners.entry(topic.clone()).or_default().insert(name.clone());
-            if Topic::of(topic).is_about_an_end() {
+            if Topic::of(topic).is_run_end() {
                 found.has_watched_ends = true;
             }
         }

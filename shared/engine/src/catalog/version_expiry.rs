@@ -1,7 +1,7 @@
 //! Drops the versions that are neither published nor a draft, once all their runs have expired.
 
 use stepwell_ambient::HashMap;
-use stepwell_model::{Acceptance, Event, Name, Run, Timestamp, Usage, VersionUse};
+use stepwell_model::{Acceptance, JournalEvent, Name, Run, Timestamp, Usage, VersionUse};
 
 use crate::{Decider, State};
 
@@ -23,8 +23,8 @@ fn key_of(run: &Run) -> Key {
     (run.organization.clone(), run.workflow.clone(), run.version.clone())
 }
 
-fn event((organization, workflow, version): Key, usage: Usage) -> Event {
-    Event::VersionUse(VersionUse { organization, workflow, version, usage })
+fn event((organization, workflow, version): Key, usage: Usage) -> JournalEvent {
+    JournalEvent::VersionUse(VersionUse { organization, workflow, version, usage })
 }
 
 impl Uses {
@@ -71,9 +71,9 @@ impl Decider<'_> {
             self.state.catalog.superseded().filter(|(key, _)| uses.runs.get(key).is_none_or(|runs| *runs == 0));
         let changes = unused.filter_map(|(key, code)| match uses.idle_since.get(&key) {
             None => Some(event(key, Usage::Idle(now))),
-            Some(since) => (!retention.keeps_run(Some(*since), now)).then(|| event(key, Usage::Dropped(code))),
+            Some(since) => (!retention.retains_run(Some(*since), now)).then(|| event(key, Usage::Dropped(code))),
         });
-        let changes: Vec<Event> = changes.take(CHANGES_MAX).collect();
+        let changes: Vec<JournalEvent> = changes.take(CHANGES_MAX).collect();
         for change in changes {
             self.emit(change);
         }

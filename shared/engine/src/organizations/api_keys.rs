@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use stepwell_ambient::{HashMap, HashSet};
 use stepwell_model::messages::RevokeKey;
-use stepwell_model::{ApiKey, Code, Digest, Event, Name, Refusal, Role, Shard};
+use stepwell_model::{ApiKey, Code, Digest, JournalEvent, Name, Refusal, Role, Shard};
 
 use crate::{Decider, State};
 
@@ -58,10 +58,10 @@ impl State {
 impl Decider<'_> {
     pub(crate) fn add_key(&mut self, key: ApiKey) {
         if let Some(organization) = self.state.catalog.assign_shard(&key.organization, self.context.limits.shards) {
-            self.emit(Event::OrganizationAdded(organization));
+            self.emit(JournalEvent::OrganizationAdded(organization));
         }
         if !self.state.keys.is_known(key.hash) {
-            self.emit(Event::KeyAdded(Box::new(ApiKey { created_at: Some(self.context.now), ..key })));
+            self.emit(JournalEvent::KeyAdded(Box::new(ApiKey { created_at: Some(self.context.now), ..key })));
         }
     }
 
@@ -102,7 +102,7 @@ impl Decider<'_> {
             let message = format!("{id} is the organization's last admin key; create another first");
             return Err(Refusal::new(Code::LastAdminKey, message));
         }
-        self.emit(Event::KeyRevoked(key.hash));
+        self.emit(JournalEvent::KeyRevoked(key.hash));
         Ok(key)
     }
 }

@@ -2,7 +2,7 @@
 
 use stepwell_ambient::HashMap;
 use stepwell_model::messages::{CreateOrganization, SetNatsPassword};
-use stepwell_model::{ApiKey, Code, Digest, Event, NATS_ACCOUNTS, Name, NatsUser, Position, Refusal};
+use stepwell_model::{ApiKey, Code, Digest, JournalEvent, NATS_ACCOUNTS, Name, NatsUser, Position, Refusal};
 
 use crate::Decider;
 
@@ -43,7 +43,7 @@ impl Decider<'_> {
             ));
         }
         let user = self.state.nats_users.with_password(name.clone(), password_hash)?;
-        self.emit(Event::NatsUserSet(user));
+        self.emit(JournalEvent::NatsUserSet(user));
         self.create_key(first_key)
     }
 
@@ -58,7 +58,7 @@ impl Decider<'_> {
                 let message = "the credentials were replaced at the same moment; try again";
                 return Err(Refusal::new(Code::ConcurrentChange, message));
             }
-            _ => self.emit(Event::NatsUserSet(user.clone())),
+            _ => self.emit(JournalEvent::NatsUserSet(user.clone())),
         }
         Ok(user)
     }

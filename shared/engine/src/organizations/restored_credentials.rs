@@ -1,7 +1,7 @@
 //! Confirms credentials that were restored from a backup.
 
 use stepwell_model::messages::{ConfirmCredential, Credential};
-use stepwell_model::{ApiKey, Event, NatsUser};
+use stepwell_model::{ApiKey, JournalEvent, NatsUser};
 
 use crate::Decider;
 
@@ -13,7 +13,7 @@ impl Decider<'_> {
             Credential::ApiKey(hash) => {
                 let key = self.state.keys.valid(hash).filter(|key| key.unconfirmed && key.organization == organization);
                 if let Some(key) = key.cloned() {
-                    self.emit(Event::KeyAdded(Box::new(ApiKey { unconfirmed: false, ..key })));
+                    self.emit(JournalEvent::KeyAdded(Box::new(ApiKey { unconfirmed: false, ..key })));
                 }
             }
             Credential::WebhookUrl(workflow) => {
@@ -23,7 +23,7 @@ impl Decider<'_> {
             }
             Credential::NatsPassword => {
                 if let Some(user) = self.state.nats_users.get(&organization).filter(|user| user.unconfirmed).cloned() {
-                    self.emit(Event::NatsUserSet(NatsUser { unconfirmed: false, ..user }));
+                    self.emit(JournalEvent::NatsUserSet(NatsUser { unconfirmed: false, ..user }));
                 }
             }
         }

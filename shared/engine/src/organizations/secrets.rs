@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use stepwell_ambient::HashMap;
 use stepwell_model::messages::{GetSecretValues, ReadSecret, SecretRead, SecretValues, SetSecret};
-use stepwell_model::{Code, Event, MIB, Name, Phase, Position, Refusal, Secret, Timestamp};
+use stepwell_model::{Code, JournalEvent, MIB, Name, Phase, Position, Refusal, Secret, Timestamp};
 
 use crate::{Decider, State};
 
@@ -32,7 +32,7 @@ struct OrganizationSecrets {
 }
 
 fn size(secret: &Secret) -> usize {
-    secret.sealed.as_ref().map_or(0, |sealed| sealed.len())
+    secret.encrypted.as_ref().map_or(0, |sealed| sealed.len())
 }
 
 impl Secrets {
@@ -42,7 +42,9 @@ impl Secrets {
 
     pub fn names(&self, organization: &str) -> Vec<(Name, Timestamp)> {
         let all = self.organizations.get(organization).into_iter().flat_map(|own| own.current.values());
-        all.filter(|(secret, _)| secret.sealed.is_some()).map(|(secret, _)| (secret.name.clone(), secret.at)).collect()
+        all.filter(|(secret, _)| secret.encrypted.is_some())
+            .map(|(secret, _)| (secret.name.clone(), secret.at))
+            .collect()
     }
 
     pub fn apply(&mut self, secret: Secret, position: Position) {
@@ -55,7 +57,7 @@ impl Secrets {
     pub fn apply_retired(&mut self, secret: Secret) {
         let retired = &mut self.organizations.entry(secret.organization.clone()).or_default().retired;
         let key = (secret.name.clone(), secret.at);
-        if secret.sealed.is_some() {
+        if secret.encrypted.is_some() {
             retired.insert(key, secret);
         } else {
             retired.remove(&key);
@@ -91,7 +93,7 @@ impl State {
     /// Returns the current and former values, encrypted, and ordered by name and time.
     pub fn secret_values(&self, organization: &str) -> Vec<&Secret> {
         let Some(own) = self.secrets.organizations.get(organization) else { return Vec::new() };
-        let current = own.current.values().map(|(secret, _)| secret).filter(|secret| secret.sealed.is_some());
+        let current = own.current.values().map(|(secret, _)| secret).filter(|secret| secret.encrypted.is_some());
         let mut values: Vec<&Secret> = current.chain(own.retired.values()).collect();
         values.sort_by_key(|secret| (&secret.name, secret.at));
         values
@@ -114,7 +116,7 @@ impl State {
             .filter(|run| matches!(run.phase, Phase::Claimed { holder: current, .. } if current == *holder));
         let Some(run) = held else { return SecretRead::NotHolder };
         match self.secrets.get(&run.organization, name) {
-            Some((secret, _)) if secret.sealed.is_some() => SecretRead::Sealed(Box::new(secret.clone())),
+            Some((secret, _)) if secret.encrypted.is_some() => SecretRead::Encrypted(Box::new(secret.clone())),
             _ => SecretRead::Missing,
         }
     }
@@ -123,15 +125,15 @@ impl State {
 impl Decider<'_> {
     /// Sets or deletes a secret, and returns the time of the change.
     pub(crate) fn set_secret(&mut self, change: SetSecret) -> Result<Timestamp, Refusal> {
-        let SetSecret { organization, name, sealed, seen } = change;
+        let SetSecret { organization, name, encrypted: sealed, seen } = change;
         let secrets = &self.state.secrets;
         let exists = match secrets.get(&organization, &name) {
             Some((current, changed_in)) if *changed_in > seen => {
-                let changed = || Refusal::changed_meanwhile(format_args!("the secret {name:?}"));
-                let is_repeat = current.sealed == sealed;
+                let changed = || Refusal::concurrent_change(format_args!("the secret {name:?}"));
+                let is_repeat = current.encrypted == sealed;
                 return if is_repeat { Ok(current.at) } else { Err(changed()) };
             }
-            current => current.is_some_and(|(current, _)| current.sealed.is_some()),
+            current => current.is_some_and(|(current, _)| current.encrypted.is_some()),
         };
         if !exists && sealed.is_none() {
             return Err(Refusal::new(Code::SecretNotFound, format!("there is no secret named {name:?}")));
@@ -144,13 +146,13 @@ impl Decider<'_> {
             // The time distinguishes the values of a secret, so it must increase even if the clock does not.
             at = at.max(Timestamp(previous.at.0 + 1));
             if exists {
-                self.emit(Event::SecretRetired(Box::new(previous)));
+                self.emit(JournalEvent::SecretRetired(Box::new(previous)));
             }
         }
         while let Some(surplus) = self.state.secrets.surplus(&organization).cloned() {
-            self.emit(Event::SecretRetired(Box::new(Secret { sealed: None, ..surplus })));
+            self.emit(JournalEvent::SecretRetired(Box::new(Secret { encrypted: None, ..surplus })));
         }
-        self.emit(Event::SecretSet(Box::new(Secret { organization, name, sealed, at })));
+        self.emit(JournalEvent::SecretSet(Box::new(Secret { organization, name, encrypted: sealed, at })));
         Ok(at)
     }
 }

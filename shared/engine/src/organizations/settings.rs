@@ -3,7 +3,8 @@
 use stepwell_ambient::HashMap;
 use stepwell_model::messages::SetOrganization;
 use stepwell_model::{
-    Code, DEFAULT_POOL, Event, Name, OrganizationSettings, Plan, Position, Refusal, STANDARD_PLAN, check_pool_name,
+    Code, DEFAULT_POOL, JournalEvent, Name, OrganizationSettings, Plan, Position, Refusal, STANDARD_PLAN,
+    check_pool_name,
 };
 
 use crate::{Decider, State};
@@ -55,9 +56,9 @@ impl Decider<'_> {
         if *self.state.organizations.get(&organization) == settings {
             return Ok(());
         } else if self.state.organizations.set.get(&organization).is_some_and(|(_, changed_in)| *changed_in > seen) {
-            return Err(Refusal::changed_meanwhile(format_args!("{organization:?}")));
+            return Err(Refusal::concurrent_change(format_args!("{organization:?}")));
         }
-        self.emit(Event::OrganizationSet { organization: organization.clone(), settings });
+        self.emit(JournalEvent::OrganizationSet { organization: organization.clone(), settings });
         self.requeue(&organization, &[]);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Decides what happens to open runs when a shard has been rebuilt from the store and part of its past is unknown.
 
 use stepwell_model::{
-    Code, Ending, Event, FactKind, Failure, NeedsRelease, Phase, Rebuild, Restore, Run, RunId, Timestamp,
+    Code, Ending, Failure, HistoryEventKind, JournalEvent, NeedsRelease, Phase, Rebuild, Restore, Run, RunId, Timestamp,
 };
 
 use crate::Decider;
@@ -30,7 +30,7 @@ impl Decider<'_> {
             for id in open {
                 self.settle_restored(id, restore);
             }
-            self.emit(Event::Restored(Restore { settled_at: Some(self.context.now), ..restore }));
+            self.emit(JournalEvent::Restored(Restore { settled_at: Some(self.context.now), ..restore }));
         } else {
             self.settle_after_data_loss(open, rebuild, &unknown);
         }
@@ -38,7 +38,7 @@ impl Decider<'_> {
         for organization in Vec::from_iter(self.state.indexes.organizations.keys().cloned()) {
             self.requeue(&organization, &[]);
         }
-        self.emit(Event::Rebuilt(Rebuild { settled: true, ..rebuild }));
+        self.emit(JournalEvent::Rebuilt(Rebuild { settled: true, ..rebuild }));
     }
 
     fn settle_restored(&mut self, id: RunId, restore: Restore) {
@@ -46,11 +46,11 @@ impl Decider<'_> {
         let may_have_gone_on = !restore.original_stopped && !self.state.version_of(run).definition.read_only;
         let is_claimed = matches!(run.phase, Phase::Claimed { .. });
         if may_have_gone_on && !run.needs_release() {
-            self.note(id, [FactKind::NeedsRelease(NeedsRelease { same_keys: true })]);
+            self.record(id, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: true })]);
         }
         // The run's executor belongs to the original installation, so its requests in flight are unknown here.
         if is_claimed {
-            self.note(id, [FactKind::HolderLost]);
+            self.record(id, [HistoryEventKind::HolderLost]);
         }
     }
 
@@ -70,7 +70,7 @@ impl Decider<'_> {
         let message = format!("{unknown}; this run may have changed something in that time");
         let failed = Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "ProgressUnknown", message)));
         for id in handed_back {
-            self.note(id, [FactKind::HandedBack]);
+            self.record(id, [HistoryEventKind::ClaimReleased]);
         }
         for id in doubtful {
             self.end(id, failed.clone());
@@ -82,7 +82,7 @@ impl Decider<'_> {
 fn slept_until(run: &Run, time: Timestamp) -> bool {
     let only_time = match &run.phase {
         Phase::Delayed(_) => true,
-        Phase::Waiting(wait) => !wait.signals && run.ties().pending.is_empty(),
+        Phase::Waiting(wait) => !wait.signals && run.state().pending.is_empty(),
         _ => false,
     };
     only_time && run.wakes_at() > Some(time)

@@ -1,7 +1,7 @@
 //! After a restore, a run may have continued in the original installation. So its side effects wait until a person
 //! releases the run.
 
-use stepwell_model::{Arrival, Code, FactKind, NeedsRelease, Refusal, RunId, Timestamp};
+use stepwell_model::{Code, HistoryEventKind, InboxMessage, NeedsRelease, Refusal, RunId, Timestamp};
 
 use crate::Decider;
 
@@ -11,7 +11,7 @@ impl Decider<'_> {
             let message = format!("run {id} needs no release: it was not restored, or has been released already");
             return Err(Refusal::new(Code::NothingToRelease, message).about(id));
         }
-        self.deliver(id, Arrival::Release);
+        self.deliver(id, InboxMessage::Release);
         Ok(())
     }
 
@@ -20,7 +20,7 @@ impl Decider<'_> {
     pub(crate) fn hold_reset_of_restored(&mut self, reset: RunId, old_run_ended_at: Timestamp) {
         let restore = self.state.restore.filter(|restore| !restore.original_stopped);
         if restore.and_then(|restore| restore.settled_at).is_some_and(|restored_at| old_run_ended_at < restored_at) {
-            self.note(reset, [FactKind::NeedsRelease(NeedsRelease { same_keys: true })]);
+            self.record(reset, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: true })]);
         }
     }
 
@@ -28,7 +28,7 @@ impl Decider<'_> {
     /// installation may have started the same work, but with other idempotency keys.
     pub(crate) fn pass_on_need_of_release(&mut self, ended: RunId, started: RunId) {
         if self.run(ended).needs_release() && self.run(started).claims == 0 {
-            self.note(started, [FactKind::NeedsRelease(NeedsRelease { same_keys: false })]);
+            self.record(started, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: false })]);
         }
     }
 }

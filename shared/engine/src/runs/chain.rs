@@ -1,7 +1,8 @@
 //! Decides which run follows another, through continue-as-new, a workflow retry or a tick of its cron.
 
 use stepwell_model::{
-    Acceptance, Cancel, Changes, Ending, Inheritance, Keeps, Memo, Run, RunId, Source, Terms, Timestamp,
+    Acceptance, CancelState, Ending, HasEffects, Inheritance, InheritanceScope, Memo, Run, RunId, RunInput,
+    StartParameters, Timestamp,
 };
 
 use crate::Decider;
@@ -10,7 +11,7 @@ use crate::Decider;
 pub(crate) struct Successor {
     pub id: RunId,
     pub acceptance: Acceptance,
-    pub terms: Terms,
+    pub parameters: StartParameters,
     pub memo: Memo,
 }
 
@@ -18,17 +19,17 @@ impl Decider<'_> {
     /// Returns when the workflow's retry policy would start the next attempt, without regard to side effects.
     fn retry_time(&self, run: &Run, ending: &Ending) -> Option<Timestamp> {
         let (Ending::Failed(error) | Ending::TimedOut(error)) = ending else { return None };
-        if error.code.leaves_doubt() || run.ties().cancel != Cancel::NotAsked {
+        if error.code.may_leave_unrecorded_effect() || run.state().cancel != CancelState::NotRequested {
             return None;
         }
-        let pause = run.terms().options.retry?.pause_after(run.terms().retries + 1)?;
+        let pause = run.parameters().options.retry?.backoff_after(run.parameters().retries + 1)?;
         Some(self.context.now + pause).filter(|at| is_in_time(run, *at))
     }
 
     /// Adds to the run's error why it is not retried, if a retry could repeat a side effect.
     pub(crate) fn explain_withheld_retry(&self, run: &Run, mut ending: Ending) -> Ending {
         if self.retry_time(run, &ending).is_some()
-            && let Some(change) = run.change_against_retry()
+            && let Some(change) = run.effect_against_retry()
             && let Ending::Failed(error) | Ending::TimedOut(error) = &mut ending
         {
             error.message += &format!(
@@ -40,36 +41,36 @@ impl Decider<'_> {
     }
 
     pub(crate) fn next_in_chain(&self, run: &Run, ending: &Ending) -> Option<Box<Successor>> {
-        let terms = run.terms();
-        let ties = run.ties();
+        let parameters = run.parameters();
+        let state = run.state();
         let now = self.context.now;
-        let chain_began = terms.chain_began.unwrap_or(run.started_at);
+        let chain_began = parameters.chain_started_at.unwrap_or(run.started_at);
         let continues = matches!(ending, Ending::ContinuedAsNew(_));
         let was_stopped = matches!(ending, Ending::Cancelled(_) | Ending::Terminated(_));
-        if was_stopped || (ties.cancel != Cancel::NotAsked && !continues) {
+        if was_stopped || (state.cancel != CancelState::NotRequested && !continues) {
             return None;
         }
         let retry_at = match self.retry_time(run, ending) {
-            Some(at) if run.change_against_retry().is_none() => Some(at),
+            Some(at) if run.effect_against_retry().is_none() => Some(at),
             _ => None,
         };
-        let with_new_seed = |source: Source| Source { seed: (self.context.random)(), ..source };
+        let with_new_seed = |source: RunInput| RunInput { seed: (self.context.random)(), ..source };
         let (source, not_before) = match (ending, retry_at) {
             (Ending::ContinuedAsNew(input), _) => {
-                (Source { input: input.clone(), trigger: None, seed: (self.context.random)() }, None)
+                (RunInput { input: input.clone(), trigger: None, seed: (self.context.random)() }, None)
             }
-            (_, Some(_)) => (ties.source.clone()?, retry_at),
+            (_, Some(_)) => (state.source.clone()?, retry_at),
             (_, None) => {
-                let tick = terms.options.cron.as_ref()?.after(now).ok().filter(|at| is_in_time(run, *at))?;
-                (with_new_seed(ties.source.clone()?), Some(tick))
+                let tick = parameters.options.cron.as_ref()?.after(now).ok().filter(|at| is_in_time(run, *at))?;
+                (with_new_seed(state.source.clone()?), Some(tick))
             }
         };
         let retried = retry_at.is_some();
-        let published = self.current_version(&run.organization, &run.workflow, terms.test).ok();
-        let inherits = ties.inheriting
-            || ties.unread_signals > 0
-            || (retried && (ties.has_undone || run.changes != Changes::None));
-        let scope = if retried { Keeps::Changes } else { Keeps::UnreadSignals };
+        let published = self.current_version(&run.organization, &run.workflow, parameters.test).ok();
+        let inherits = state.inheriting
+            || state.unread_signals > 0
+            || (retried && (state.has_undone || run.has_effects != HasEffects::None));
+        let scope = if retried { InheritanceScope::UpToLastEffect } else { InheritanceScope::UnreadSignals };
         let version = match published {
             Some(published) if !retried => &published.id,
             _ => &run.version,
@@ -83,30 +84,33 @@ impl Decider<'_> {
             origin_ref: run.origin_ref.clone(),
             source,
             trace: run.trace,
-            terms: None,
+            parameters: None,
         };
-        let terms = Terms {
-            given: terms.given.clone(),
-            first_run: Some(terms.first_run.unwrap_or(run.id)),
+        let parameters = StartParameters {
+            given_options: parameters.given_options.clone(),
+            first_run: Some(parameters.first_run.unwrap_or(run.id)),
             previous_run: Some(run.id),
-            chain_began: Some(chain_began),
-            retries: if retried { terms.retries + 1 } else { 0 },
+            chain_started_at: Some(chain_began),
+            retries: if retried { parameters.retries + 1 } else { 0 },
             not_before,
-            parent: terms.parent,
+            parent: parameters.parent,
             continues,
-            has_continued: continues || (retried && terms.has_continued),
-            keys: terms.keys.clone(),
-            test: terms.test,
-            lineage: terms.lineage.clone(),
-            inherits: inherits.then_some(Inheritance { from: run.id, keeps: scope, resend: false }),
-            ..Terms::default()
+            has_continued: continues || (retried && parameters.has_continued),
+            queue_keys: parameters.queue_keys.clone(),
+            test: parameters.test,
+            ancestry: parameters.ancestry.clone(),
+            inherits: inherits.then_some(Inheritance { from: run.id, scope, resend: false }),
+            ..StartParameters::default()
         };
-        Some(Box::new(Successor { id: self.new_id(), acceptance, terms, memo: ties.memo.clone() }))
+        Some(Box::new(Successor { id: self.new_id(), acceptance, parameters, memo: state.memo.clone() }))
     }
 }
 
 /// Returns whether `at` is within the chain's `executionTimeout`.
 fn is_in_time(run: &Run, at: Timestamp) -> bool {
-    let terms = run.terms();
-    terms.options.execution_timeout.is_none_or(|span| at < terms.chain_began.unwrap_or(run.started_at) + span.0)
+    let parameters = run.parameters();
+    parameters
+        .options
+        .execution_timeout
+        .is_none_or(|span| at < parameters.chain_started_at.unwrap_or(run.started_at) + span.0)
 }

@@ -2,7 +2,8 @@
 //! that step again does not repeat them.
 
 use stepwell_model::{
-    Awaited, Awaiter, Cancel, EffectsReport, Ending, Inheritance, Keeps, Launch, NotDone, Redos, Refusal, RunId,
+    Awaited, Awaiter, CancelState, DerivedRuns, EffectsReport, Ending, Inheritance, InheritanceScope, Refusal,
+    Rejection, RunId, StartSpec,
 };
 
 use crate::Decider;
@@ -31,13 +32,13 @@ impl Decider<'_> {
     pub(crate) fn plan_repeat(
         &self,
         mut earlier: Inheritance,
-        launch: &Launch,
+        launch: &StartSpec,
         cause: &Cause,
-    ) -> Result<Repeat, NotDone> {
+    ) -> Result<Repeat, Rejection> {
         let summary = loop {
-            let summary = match self.run_summary(earlier.from, &cause.evidence) {
+            let summary = match self.run_summary(earlier.from, &cause.lookup_result) {
                 // The earlier child's record has expired, and no side effect on it would have stopped the new child.
-                Err(NotDone::Refused(_)) if earlier.is_of_unchanged_child() || earlier.resend => {
+                Err(Rejection::Refused(_)) if earlier.is_of_unchanged_child() || earlier.resend => {
                     return Ok(Repeat::StartFresh);
                 }
                 summary => summary?,
@@ -48,35 +49,35 @@ impl Decider<'_> {
                 earlier.from = next;
                 continue;
             }
-            let redos = match summary.ending {
-                Some(_) => self.redos_of(earlier.from, &cause.evidence)?,
-                None => Redos::default(),
+            let derived_runs = match summary.ending {
+                Some(_) => self.derived_runs_of(earlier.from, &cause.lookup_result)?,
+                None => DerivedRuns::default(),
             };
-            let Some(later) = redos.reset.or(redos.rerun) else { break summary };
+            let Some(later) = derived_runs.reset.or(derived_runs.rerun) else { break summary };
             // The parent has not been told what the later run has done.
             if earlier.is_of_unchanged_child() {
-                earlier.keeps = Keeps::Changes;
+                earlier.scope = InheritanceScope::UpToLastEffect;
             }
             earlier.from = later;
         };
         if summary.workflow != launch.workflow {
             return Ok(Repeat::StartFresh);
         }
-        let from_the_top = earlier.keeps == Keeps::Keys;
+        let from_the_top = earlier.scope == InheritanceScope::Keys;
         if summary.ending.is_some() && (earlier.is_of_unchanged_child() || (from_the_top && summary.has_continued)) {
             return Ok(Repeat::Replace(earlier.from));
         }
         match summary.ending {
             None => {
-                let ties = self.run(earlier.from).ties();
+                let state = self.run(earlier.from).state();
                 // A child that is still cleaning up must finish that first, or its undos would race with the new child.
-                let is_stopping = ties.cancel != Cancel::NotAsked || ties.ending_decided;
-                return if is_stopping { Err(NotDone::Later) } else { Ok(Repeat::Await(earlier.from)) };
+                let is_stopping = state.cancel != CancelState::NotRequested || state.ending_decided;
+                return if is_stopping { Err(Rejection::Later) } else { Ok(Repeat::Await(earlier.from)) };
             }
             Some(Ending::Completed(_)) if !from_the_top => return Ok(Repeat::Await(earlier.from)),
             Some(_) => {}
         }
-        if summary.has_continued && !self.context.limits.retention.keeps_payload(summary.ended_at, self.context.now) {
+        if summary.has_continued && !self.context.limits.retention.retains_payload(summary.ended_at, self.context.now) {
             return Err(Refusal::payload_expired(earlier.from).into());
         }
         let current = self.current_version(&cause.organization, &launch.workflow, launch.test)?;
@@ -95,7 +96,7 @@ impl Decider<'_> {
     /// their outcomes.
     pub(crate) fn note_effects_of_open_children(&mut self, parent: RunId) {
         let mut calls = Vec::new();
-        for pending in &self.run(parent).ties().pending {
+        for pending in &self.run(parent).state().pending {
             if let Awaited::Child { run: child, own: true, .. } = pending.what {
                 calls.push((Awaiter { run: parent, step: pending.step.clone() }, child));
             }
@@ -114,7 +115,7 @@ impl Decider<'_> {
         let mut report = self.effects_of_open_child(child);
         // A child whose code has started may still cause side effects while it cleans up.
         if self.run(child).claims > 0 {
-            report.changed = true;
+            report.has_effects = true;
         }
         self.report_effects(awaiter, child, true, report);
     }

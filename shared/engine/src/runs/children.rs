@@ -1,9 +1,9 @@
 //! Starts child runs, and reports how a run ended to the steps that await it.
 
 use stepwell_model::{
-    Answer, Awaited, Awaiter, Code, Digest, EffectsReport, Ending, Evidence, FactKind, Failure, Inheritance, Launch,
-    NotDone, Outcome, Pending, Receipt, Redos, Refusal, ReusePolicy, Run, RunId, Standing, StepId, Value, Wanted,
-    label,
+    Answer, Awaited, Awaiter, Code, DerivedRuns, Digest, EffectsReport, Ending, Failure, HistoryEventKind,
+    IdempotencyRecord, Inheritance, LookupRequest, LookupResult, Outcome, Pending, Refusal, Rejection, ReusePolicy,
+    Run, RunId, RunSummary, StartSpec, StepId, Value, label,
 };
 
 use crate::Decider;
@@ -15,7 +15,7 @@ const AWAITERS_MAX: usize = 10_000;
 
 /// The parameters of a `step.call` or a `step.start`.
 pub(crate) struct ChildRequest {
-    pub launch: Launch,
+    pub launch: StartSpec,
     pub key: Option<Digest>,
     pub awaited: bool,
     pub repeats: Option<Box<Inheritance>>,
@@ -29,17 +29,18 @@ impl Decider<'_> {
         step: &StepId,
         ChildRequest { mut launch, key, awaited, repeats }: ChildRequest,
         mut cause: Cause,
-    ) -> Result<Option<Answer>, NotDone> {
+    ) -> Result<Option<Answer>, Rejection> {
         let refuse = |message: &str| Err(Refusal::new(Code::InvalidRequest, message).into());
         let earlier = match key {
-            Some(key) => self.earlier_receipt(key, None, &cause.evidence)?,
+            Some(key) => self.earlier_idempotency_record(key, None, &cause.lookup_result)?,
             None => None,
         };
         let fingerprint = launch.fingerprint;
-        if let Some(receipt) = &earlier {
-            receipt.check_repeat(fingerprint)?;
+        if let Some(idempotency_record) = &earlier {
+            idempotency_record.check_repeat(fingerprint)?;
         }
-        let mut existing = earlier.and_then(|receipt| receipt.runs.first().copied()).map(|child| (child, false));
+        let mut existing =
+            earlier.and_then(|idempotency_record| idempotency_record.runs.first().copied()).map(|child| (child, false));
         let mut replaced = None;
         if existing.is_none()
             && let Some(inheritance) = repeats
@@ -69,16 +70,20 @@ impl Decider<'_> {
                 );
             }
             None => {
-                let receipt = Receipt { fingerprint, ..self.launch(self.new_id(), launch, cause)? };
+                let idempotency_record =
+                    IdempotencyRecord { fingerprint, ..self.launch(self.new_id(), launch, cause)? };
                 if let Some(key) = key {
-                    self.leave_receipt(key, &receipt, false);
+                    self.write_idempotency_record(key, &idempotency_record, false);
                 }
-                if receipt.created
+                if idempotency_record.created
                     && let Some(replaced) = replaced
                 {
-                    self.record_derived_runs(replaced, Redos { reset: Some(receipt.runs[0]), rerun: None });
+                    self.record_derived_runs(
+                        replaced,
+                        DerivedRuns { reset: Some(idempotency_record.runs[0]), rerun: None },
+                    );
                 }
-                (receipt.runs[0], receipt.created)
+                (idempotency_record.runs[0], idempotency_record.created)
             }
         };
         if !awaited {
@@ -86,7 +91,7 @@ impl Decider<'_> {
         }
         let awaiter = Awaiter { run: parent, step: step.clone() };
         loop {
-            let Standing { ending, next, effects, .. } = self.run_summary(child, &cause.evidence)?;
+            let RunSummary { ending, next, effects, .. } = self.run_summary(child, &cause.lookup_result)?;
             let Some(ending) = ending else { break };
             match next {
                 Some(next) if successor_takes_over(&ending) => child = next,
@@ -98,7 +103,7 @@ impl Decider<'_> {
         }
         if !own && self.waits_for(child, parent) {
             return refuse(&format!("run {child} is this run or waits for it, so the wait could never end"));
-        } else if self.run(child).ties().awaiters.len() >= AWAITERS_MAX {
+        } else if self.run(child).state().awaiters.len() >= AWAITERS_MAX {
             return refuse(&format!("limit awaitersPerRun={AWAITERS_MAX} was reached by run {child}"));
         }
         self.await_run(awaiter, child, own);
@@ -106,24 +111,24 @@ impl Decider<'_> {
     }
 
     /// Returns a run's summary from the scheduler's memory, or else asks for a lookup of the stored record.
-    pub(crate) fn run_summary(&self, id: RunId, evidence: &Evidence) -> Result<Standing, NotDone> {
+    pub(crate) fn run_summary(&self, id: RunId, lookup_result: &LookupResult) -> Result<RunSummary, Rejection> {
         if let Some(run) = self.state.run(id) {
-            return Ok(run.standing());
+            return Ok(run.summary());
         }
         // A lookup result can predate the expiry of a run, whose output is then about to be deleted.
-        let is_retained = |run: &Standing| self.context.limits.retention.keeps_run(run.ended_at, self.context.now);
-        match found(&evidence.runs, &id).map(|run| run.clone().filter(is_retained)) {
+        let is_retained = |run: &RunSummary| self.context.limits.retention.retains_run(run.ended_at, self.context.now);
+        match found(&lookup_result.runs, &id).map(|run| run.clone().filter(is_retained)) {
             Some(Some(summary)) if summary.ending.is_some() => Ok(summary),
-            Some(None) if self.state.receipts.is_lookup_current(evidence.checked) => {
+            Some(None) if self.state.idempotency_records.is_lookup_current(lookup_result.position) => {
                 Err(Refusal::new(Code::RunNotFound, format!("the record of run {id} is gone")).into())
             }
-            _ => Err(look_up(evidence, Wanted { runs: vec![id], ..Wanted::default() })),
+            _ => Err(look_up(lookup_result, LookupRequest { runs: vec![id], ..LookupRequest::default() })),
         }
     }
 
     pub(crate) fn await_run(&mut self, awaiter: Awaiter, child: RunId, own: bool) {
         self.register_child(&awaiter, child, own, EffectsReport::default());
-        self.note(child, [FactKind::AwaitedBy(awaiter)]);
+        self.record(child, [HistoryEventKind::AwaitedBy(awaiter)]);
     }
 
     pub(crate) fn register_child(&mut self, awaiter: &Awaiter, child: RunId, own: bool, report: EffectsReport) {
@@ -154,8 +159,8 @@ impl Decider<'_> {
 
     /// Returns the steps that still await the run, each with whether that step started the run as its own child.
     pub(crate) fn awaiters<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = (Awaiter, bool)> + 'a {
-        run.ties().awaiters.iter().filter_map(|awaiter| {
-            match self.state.open_run(awaiter.run)?.ties().pending_for(&awaiter.step)?.what {
+        run.state().awaiters.iter().filter_map(|awaiter| {
+            match self.state.open_run(awaiter.run)?.state().pending_for(&awaiter.step)?.what {
                 Awaited::Child { own, .. } => Some((awaiter.clone(), own)),
                 _ => None,
             }
@@ -165,7 +170,7 @@ impl Decider<'_> {
 
 /// Returns the runs that `parent` started and still awaits.
 pub(crate) fn own_children(parent: &Run) -> Vec<RunId> {
-    let children = parent.ties().pending.iter().filter_map(|pending| match pending.what {
+    let children = parent.state().pending.iter().filter_map(|pending| match pending.what {
         Awaited::Child { run, own: true, .. } => Some(run),
         _ => None,
     });
@@ -186,7 +191,7 @@ pub(crate) fn outcome(child: RunId, ending: &Ending) -> Outcome {
     let properties =
         serde_json::json!({ "runId": child, "status": status, "code": cause.code, "errorName": cause.name });
     // A code that says the outcome is unknown must reach every ancestor, so that none is retried automatically.
-    let code = if cause.code.leaves_doubt() { cause.code } else { Code::ChildFailed };
+    let code = if cause.code.may_leave_unrecorded_effect() { cause.code } else { Code::ChildFailed };
     let failure = Failure::new(code, "ChildFailedError", message).with_causes_of(cause);
     Err(Box::new(failure.with_details(None, Some(properties.to_string()))))
 }

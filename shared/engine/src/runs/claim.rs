@@ -1,7 +1,7 @@
 //! Grants a run to an executor, and takes it back from an executor that has stopped.
 
 use stepwell_model::messages::{Claim, Claimed, Dispatch, Grant};
-use stepwell_model::{Code, Ending, FactKind, Failure, Phase, RunId};
+use stepwell_model::{Code, Ending, Failure, HistoryEventKind, Phase, RunId};
 
 use crate::Decider;
 use crate::state::queries;
@@ -32,18 +32,18 @@ impl Decider<'_> {
         let run = self.run(id);
         if !self.state.wants_executor(run) || !is_of_pool {
             Claimed::Gone
-        } else if run.stops_in_a_row >= LOST_HOLDERS_BEFORE_EXCLUSIVE && !claim.alone {
-            Claimed::OnlyAlone(Dispatch { claim: run.claims + 1, ..claim.dispatch })
+        } else if run.holders_lost_in_a_row >= LOST_HOLDERS_BEFORE_EXCLUSIVE && !claim.exclusive {
+            Claimed::OnlyExclusive(Dispatch { claim: run.claims + 1, ..claim.dispatch })
         } else {
-            self.note(id, [FactKind::Claimed(claim.holder)]);
+            self.record(id, [HistoryEventKind::Claimed(claim.holder)]);
             self.grant(id, claim.from)
         }
     }
 
     fn limit_dispatches(&mut self, id: RunId) {
         let run = self.run(id);
-        let limit = run.terms().plan.as_ref().and_then(|plan| plan.dispatches_per_run);
-        if let Some(limit) = limit.filter(|limit| run.resumes >= *limit && run.is_open() && !run.ties().ending_decided)
+        let limit = run.parameters().plan.as_ref().and_then(|plan| plan.dispatches_per_run);
+        if let Some(limit) = limit.filter(|limit| run.resumes >= *limit && run.is_open() && !run.state().ending_decided)
         {
             let failure =
                 Failure::limit(Code::PlanLimit, "dispatchesPerRun", limit, "the run has waited too often for its plan");
@@ -65,8 +65,8 @@ impl Decider<'_> {
     }
 
     pub(crate) fn lose_holder(&mut self, id: RunId) {
-        self.note(id, [FactKind::HolderLost]);
-        if self.run(id).stops_in_a_row > LOST_HOLDERS_BEFORE_EXCLUSIVE {
+        self.record(id, [HistoryEventKind::HolderLost]);
+        if self.run(id).holders_lost_in_a_row > LOST_HOLDERS_BEFORE_EXCLUSIVE {
             let message = "the executor of this run stopped three times in a row with no step finished in between, \
                            the last time with nothing else running";
             self.end(id, Ending::Failed(Box::new(Failure::new(Code::WorkerStopped, "WorkerStopped", message))));

@@ -1,6 +1,8 @@
 //! Ends a run, and handles the consequences for its children, its parents and its chain.
 
-use stepwell_model::{Answer, Arrival, Awaited, Cancel, Code, Ending, FactKind, Failure, Pending, RunId};
+use stepwell_model::{
+    Answer, Awaited, CancelState, Code, Ending, Failure, HistoryEventKind, InboxMessage, Pending, RunId,
+};
 
 use crate::Decider;
 use crate::runs::chain::Successor;
@@ -27,7 +29,11 @@ impl Decider<'_> {
     }
 
     pub(crate) fn end_after_undos(&mut self, id: RunId, ending: Ending) {
-        if self.run(id).ties().undoable { self.interrupt(id, Arrival::Stop(ending)) } else { self.end(id, ending) }
+        if self.run(id).state().undoable {
+            self.interrupt(id, InboxMessage::Stop(ending))
+        } else {
+            self.end(id, ending)
+        }
     }
 
     /// Cancels the children that `parent` started and awaits. For any other run that it awaits, only the wait fails,
@@ -35,7 +41,7 @@ impl Decider<'_> {
     pub(crate) fn cancel_children(&mut self, parent: RunId) {
         let why = abandoned_by(parent);
         let is_shared = |pending: &&Pending| matches!(pending.what, Awaited::Child { own: false, .. });
-        let shared: Vec<Pending> = self.run(parent).ties().pending.iter().filter(is_shared).cloned().collect();
+        let shared: Vec<Pending> = self.run(parent).state().pending.iter().filter(is_shared).cloned().collect();
         for pending in shared {
             self.answer(parent, pending.step, Answer::Outcome(Err(why.clone())));
         }
@@ -46,29 +52,29 @@ impl Decider<'_> {
     pub(crate) fn stop(&mut self, mut work_list: Vec<(RunId, Stop)>) {
         while let Some((id, stop)) = work_list.pop() {
             let Some(run) = self.state.open_run(id) else { continue };
-            let keeps_results = run.terms().inherits.as_ref().is_some_and(|inherits| inherits.keeps.has_results());
+            let keeps_results = run.parameters().inherits.as_ref().is_some_and(|inherits| inherits.scope.has_results());
             match stop {
                 Stop::End(ending, successor) => self.finish_run(id, ending, successor, &mut work_list),
                 // No code has run, so there is nothing to clean up.
                 Stop::Cancel(why) if run.claims == 0 && !keeps_results => {
                     work_list.push((id, Stop::End(Ending::Cancelled(why), None)));
                 }
-                Stop::Cancel(why) => self.interrupt(id, Arrival::Cancel(why)),
+                Stop::Cancel(why) => self.interrupt(id, InboxMessage::Cancel(why)),
             }
         }
     }
 
     /// Delivers a message that stops the run. A paused run is resumed, or the message would have no effect until
     /// someone resumed it.
-    fn interrupt(&mut self, id: RunId, arrival: Arrival) {
-        let ties = self.run(id).ties();
-        let paused = ties.paused;
-        let is_repeat = ties.cancel == Cancel::Asked && matches!(arrival, Arrival::Cancel(_));
+    fn interrupt(&mut self, id: RunId, message: InboxMessage) {
+        let state = self.run(id).state();
+        let paused = state.paused;
+        let is_repeat = state.cancel == CancelState::Requested && matches!(message, InboxMessage::Cancel(_));
         if paused {
-            self.note(id, [FactKind::Resumed]);
+            self.record(id, [HistoryEventKind::Resumed]);
         }
         if !is_repeat {
-            self.deliver(id, arrival);
+            self.deliver(id, message);
         }
     }
 
@@ -82,8 +88,8 @@ impl Decider<'_> {
         self.note_effects_of_open_children(id);
         let run = self.run(id);
         let ending = self.explain_withheld_retry(run, ending);
-        let paused = run.ties().paused && chosen_successor.is_none();
-        let cancel = run.ties().cancel;
+        let paused = run.state().paused && chosen_successor.is_none();
+        let cancel = run.state().cancel;
         let mut successor = chosen_successor.or_else(|| self.next_in_chain(run, &ending));
         let awaiters = Vec::from_iter(self.awaiters(run));
         for child in own_children(run) {
@@ -94,7 +100,7 @@ impl Decider<'_> {
                     work_list.push((child, Stop::End(Ending::Terminated(Box::new(failure)), None)));
                 }
                 // A second cancellation would cut the child's cleanup short.
-                _ if self.state.run(child).is_some_and(|child| child.ties().cancel != Cancel::NotAsked) => {}
+                _ if self.state.run(child).is_some_and(|child| child.state().cancel != CancelState::NotRequested) => {}
                 _ => work_list.push((child, Stop::Cancel(cancelled(why)))),
             }
         }
@@ -103,19 +109,23 @@ impl Decider<'_> {
         let successor_to_await = if successor_takes_over(&ending) { next } else { None };
         let outcome = (!awaiters.is_empty()).then(|| outcome(id, &ending));
         let continued = matches!(ending, Ending::ContinuedAsNew(_));
-        let retried = successor.as_ref().is_some_and(|successor| successor.terms.retries > run.terms().retries);
-        self.hand_signals_over(id, successor.as_mut().map(|successor| &mut successor.terms));
-        self.note(id, next.map(FactKind::Followed).into_iter().chain([FactKind::Ended(ending)]));
+        let retried =
+            successor.as_ref().is_some_and(|successor| successor.parameters.retries > run.parameters().retries);
+        self.hand_signals_over(id, successor.as_mut().map(|successor| &mut successor.parameters));
+        self.record(
+            id,
+            next.map(HistoryEventKind::SuccessorStarted).into_iter().chain([HistoryEventKind::Ended(ending)]),
+        );
         if let Some(successor) = successor {
-            let Successor { id: next, acceptance, terms, memo } = *successor;
-            self.accept(next, acceptance, terms, memo);
+            let Successor { id: next, acceptance, parameters, memo } = *successor;
+            self.accept(next, acceptance, parameters, memo);
             if paused {
-                self.note(next, [FactKind::Paused]);
+                self.record(next, [HistoryEventKind::Paused]);
             }
             if continued {
                 self.pass_on_need_of_release(id, next);
             }
-            if continued && cancel == Cancel::Asked {
+            if continued && cancel == CancelState::Requested {
                 work_list
                     .push((next, Stop::Cancel(cancelled(format!("run {id} was cancelled as it continued as new")))));
             }

@@ -2,8 +2,8 @@
 //! passes it to the code.
 
 use stepwell_model::{
-    Answer, Arrival, Awaited, Code, Decision, Fact, FactId, FactKind, Name, NotDone, Phase, Refusal, RunId, StepId,
-    Target, Timestamp, Verdict, Wanted,
+    Answer, ApprovalResult, Awaited, Code, Decision, HistoryEvent, HistoryEventId, HistoryEventKind, InboxMessage,
+    LookupRequest, Name, Phase, Refusal, Rejection, RunId, StepId, Target, Timestamp,
 };
 
 use crate::Decider;
@@ -15,20 +15,21 @@ impl Decider<'_> {
     pub(crate) fn open_target(
         &self,
         target: &Target,
-        Cause { organization, evidence, .. }: &Cause,
-    ) -> Result<RunId, NotDone> {
-        let needs_lookup = |request| look_up(evidence, request);
+        Cause { organization, lookup_result, .. }: &Cause,
+    ) -> Result<RunId, Rejection> {
+        let needs_lookup = |request| look_up(lookup_result, request);
         let closed = match (self.state.find(organization, target), target) {
             (Some(run), _) if run.is_open() => return Ok(run.id),
             (Some(run), _) => Some(run.id),
             (None, Target::Run(id)) => {
-                let stored = found(&evidence.runs, id)
-                    .ok_or_else(|| needs_lookup(Wanted { runs: vec![*id], ..Wanted::default() }))?;
+                let stored = found(&lookup_result.runs, id)
+                    .ok_or_else(|| needs_lookup(LookupRequest { runs: vec![*id], ..LookupRequest::default() }))?;
                 stored.as_ref().map(|_| *id)
             }
             (None, Target::WorkflowId(id)) => {
-                let missing = || needs_lookup(Wanted { workflow_ids: vec![id.clone()], ..Wanted::default() });
-                found(&evidence.workflow_ids, id).ok_or_else(missing)?.map(|(run, _)| run)
+                let missing =
+                    || needs_lookup(LookupRequest { workflow_ids: vec![id.clone()], ..LookupRequest::default() });
+                found(&lookup_result.workflow_ids, id).ok_or_else(missing)?.map(|(run, _)| run)
             }
         };
         Err(closed.map_or_else(|| Refusal::no_such_run(target), Refusal::closed).into())
@@ -39,50 +40,55 @@ impl Decider<'_> {
         run.filter(|run| run.is_open()).map(|run| run.id)
     }
 
-    pub(crate) fn send(&mut self, target: &Target, arrival: Arrival, cause: &Cause) -> Result<RunId, NotDone> {
+    pub(crate) fn send(&mut self, target: &Target, message: InboxMessage, cause: &Cause) -> Result<RunId, Rejection> {
         let run = self.open_target(target, cause)?;
         self.check_memory()?;
-        match &arrival {
-            Arrival::Signal(signal) => self.check_room_for_signal(run, signal)?,
-            Arrival::Update(update) => self.check_room_for_update(run, update)?,
+        match &message {
+            InboxMessage::Signal(signal) => self.check_room_for_signal(run, signal)?,
+            InboxMessage::Update(update) => self.check_room_for_update(run, update)?,
             _ => {}
         }
-        self.deliver(run, arrival);
+        self.deliver(run, message);
         Ok(run)
     }
 
-    pub(crate) fn deliver(&mut self, id: RunId, arrival: Arrival) {
-        self.deliver_at(id, arrival, self.context.now);
+    pub(crate) fn deliver(&mut self, id: RunId, message: InboxMessage) {
+        self.deliver_at(id, message, self.context.now);
     }
 
-    pub(crate) fn deliver_at(&mut self, id: RunId, arrival: Arrival, at: Timestamp) {
+    pub(crate) fn deliver_at(&mut self, id: RunId, message: InboxMessage, at: Timestamp) {
         let Some(run) = self.state.open_run(id) else { return };
         let wakes =
-            matches!(&run.phase, Phase::Waiting(wait) if wait.signals || !matches!(arrival, Arrival::Signal(_)));
-        let woken = wakes.then_some(Fact { at: self.context.now, kind: FactKind::Woken });
-        self.extend(id, [Fact { at, kind: FactKind::Arrived(Box::new(arrival)) }].into_iter().chain(woken).collect());
+            matches!(&run.phase, Phase::Waiting(wait) if wait.signals || !matches!(message, InboxMessage::Signal(_)));
+        let woken = wakes.then_some(HistoryEvent { at: self.context.now, kind: HistoryEventKind::Woken });
+        self.extend(
+            id,
+            [HistoryEvent { at, kind: HistoryEventKind::MessageReceived(Box::new(message)) }]
+                .into_iter()
+                .chain(woken)
+                .collect(),
+        );
     }
 
     pub(crate) fn answer(&mut self, id: RunId, step: StepId, answer: Answer) {
-        self.deliver(id, Arrival::Answer { step, answer });
+        self.deliver(id, InboxMessage::Answer { step, answer });
     }
 
     pub(crate) fn decide_approval(
         &mut self,
-        id: FactId,
+        id: HistoryEventId,
         decision: Decision,
         comment: Option<String>,
         cause: &Cause,
     ) -> Result<RunId, Refusal> {
         let run = self.state.find(&cause.organization, &Target::Run(id.run));
-        let mut pending = run.into_iter().flat_map(|run| &run.ties().pending);
-        let open =
-            pending.find(|pending| matches!(pending.what, Awaited::Approval { place: index, .. } if index == id.place));
+        let mut pending = run.into_iter().flat_map(|run| &run.state().pending);
+        let open = pending.find(|pending| matches!(pending.what, Awaited::Approval { index, .. } if index == id.index));
         let step = open
             .ok_or_else(|| Refusal::new(Code::ApprovalNotFound, format!("there is no approval {id}")))?
             .step
             .clone();
-        let result = Verdict { decision, by: Some(cause.origin_ref.clone()), comment, at: self.context.now };
+        let result = ApprovalResult { decision, by: Some(cause.origin_ref.clone()), comment, at: self.context.now };
         self.answer(id.run, step, Answer::Decided(result));
         Ok(id.run)
     }

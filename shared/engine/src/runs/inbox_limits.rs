@@ -13,7 +13,7 @@ impl Decider<'_> {
         let run = self.run(id);
         let limit = self.context.limits.signals_per_run;
         // The unread signals include inherited ones. Otherwise a chain that reads slowly would collect ever more.
-        if run.ties().signals >= limit || run.unread_signals().count >= limit {
+        if run.state().signals >= limit || run.unread_signals().count >= limit {
             return Err(no_room(run, "signalsPerRun", limit.into()));
         }
         self.check_room_in_history(run, InboxSize::of(&signal.name, &signal.body))
@@ -22,7 +22,7 @@ impl Decider<'_> {
     pub(crate) fn check_room_for_update(&self, id: RunId, update: &Update) -> Result<(), Refusal> {
         let run = self.run(id);
         let limit = self.context.limits.updates_per_run;
-        if run.ties().updates + run.ties().inbox.updates.count >= limit {
+        if run.state().updates + run.state().inbox.updates.count >= limit {
             return Err(no_room(run, "updatesPerRun", limit.into()));
         }
         self.check_room_in_history(run, InboxSize::of(&update.name, &update.body))
@@ -31,7 +31,7 @@ impl Decider<'_> {
     /// Checks the history limits. A message counts twice: once when it arrives, and once when the code receives it.
     fn check_room_in_history(&self, run: &Run, new: InboxSize) -> Result<(), Refusal> {
         let limits = self.context.limits;
-        let to_read = run.unread_signals().plus(run.ties().inbox.updates).plus(new);
+        let to_read = run.unread_signals().plus(run.state().inbox.updates).plus(new);
         let to_come = to_read.plus(run.signals_to_copy()).plus(new);
         for (name, limit, expected, own) in [
             (

@@ -1,13 +1,16 @@
 //! Accepts history events from a run's holder, in order and without gaps.
 
 use stepwell_model::messages::{Report, Reported};
-use stepwell_model::{Answer, Awaited, Ending, Event, Fact, FactKind, Phase, RunId, StateKey, StateWrite, StepFact};
+use stepwell_model::{
+    Answer, Awaited, Ending, HistoryEvent, HistoryEventKind, JournalEvent, Phase, RunId, StateKey, StateWrite,
+    StepEvent,
+};
 
 use crate::Decider;
 use crate::runs::ending::{Stop, abandoned_by};
 
 impl Decider<'_> {
-    pub(crate) fn report(&mut self, Report { run: id, holder, offset, mut facts }: Report) -> Reported {
+    pub(crate) fn report(&mut self, Report { run: id, holder, offset, mut events }: Report) -> Reported {
         let reported = match self.state.run(id).map(|run| &run.phase) {
             Some(Phase::Claimed { holder: current, reported }) if *current == holder => *reported,
             _ => return Reported::NotHolder,
@@ -15,47 +18,49 @@ impl Decider<'_> {
         if offset < reported {
             return Reported::Committed;
         }
-        let Some((_, others)) = facts.split_last() else { return Reported::Invalid };
-        let in_order = offset == reported && !others.iter().any(|fact| fact.kind.releases());
-        if !in_order || !facts.iter().all(|fact| fact.kind.is_reportable()) {
+        let Some((_, others)) = events.split_last() else { return Reported::Invalid };
+        let in_order = offset == reported && !others.iter().any(|event| event.kind.ends_claim());
+        if !in_order || !events.iter().all(|event| event.kind.is_reportable()) {
             return Reported::Invalid;
         }
 
-        let release = facts.pop_if(|last| last.kind.releases()).map(|last| last.kind);
-        let mut buffered = Vec::with_capacity(facts.len() + 1);
-        for fact in facts {
-            self.take_fact(id, fact, &mut buffered);
+        let release = events.pop_if(|last| last.kind.ends_claim()).map(|last| last.kind);
+        let mut buffered = Vec::with_capacity(events.len() + 1);
+        for event in events {
+            self.take_event(id, event, &mut buffered);
         }
         let run = self.run(id);
         let is_within_limits = || {
             let mut size = run.size;
-            for fact in &buffered {
-                size.add(fact);
+            for event in &buffered {
+                size.add(event);
             }
             self.exceeded_limit(size).is_none()
         };
         match release {
             _ if !run.is_open() => return Reported::NotHolder,
             // The end of most runs has no consequences, and one journal event is cheaper than two.
-            Some(FactKind::Ended(ending @ Ending::Completed(_))) if run.ties.is_none() && is_within_limits() => {
-                buffered.push(Fact { at: self.context.now, kind: FactKind::Ended(ending) });
+            Some(HistoryEventKind::Ended(ending @ Ending::Completed(_)))
+                if run.state.is_none() && is_within_limits() =>
+            {
+                buffered.push(HistoryEvent { at: self.context.now, kind: HistoryEventKind::Ended(ending) });
                 self.extend(id, buffered);
                 self.react_to_end(id);
             }
-            Some(FactKind::Ended(ending)) => {
+            Some(HistoryEventKind::Ended(ending)) => {
                 self.extend(id, buffered);
                 if !self.enforce_limits(id) {
                     self.end(id, ending);
                 }
             }
             release => {
-                let unseen = matches!(&release, Some(FactKind::Suspended(wait)) if wait.seen < run.ties().arrivals);
+                let unseen = matches!(&release, Some(HistoryEventKind::Suspended(wait)) if wait.seen < run.state().inbox_messages);
                 // A run's own times all come from the scheduler's clock, so that they can be compared.
                 if let Some(kind) = release {
-                    buffered.push(Fact { at: self.context.now, kind });
+                    buffered.push(HistoryEvent { at: self.context.now, kind });
                 }
                 if unseen {
-                    buffered.push(Fact { at: self.context.now, kind: FactKind::Woken });
+                    buffered.push(HistoryEvent { at: self.context.now, kind: HistoryEventKind::Woken });
                 }
                 self.extend(id, buffered);
                 if self.enforce_limits(id) {
@@ -67,61 +72,61 @@ impl Decider<'_> {
     }
 
     /// Handles one reported event. Events collect in `buffered` until an event needs the scheduler to act.
-    fn take_fact(&mut self, id: RunId, mut fact: Fact, buffered: &mut Vec<Fact>) {
-        match &mut fact.kind {
-            FactKind::Step { step, fact: StepFact::Asked { ask: command, evidence } } => {
+    fn take_event(&mut self, id: RunId, mut event: HistoryEvent, buffered: &mut Vec<HistoryEvent>) {
+        match &mut event.kind {
+            HistoryEventKind::Step { step, event: StepEvent::CommandIssued { command, lookup_result } } => {
                 let step = step.clone();
                 let full_command = (**command).clone();
-                let evidence = *evidence.take().unwrap_or_default();
+                let lookup_result = *lookup_result.take().unwrap_or_default();
                 if let Some(document) = command.document_mut() {
                     document.outline = None;
                 }
-                buffered.push(fact);
+                buffered.push(event);
                 self.extend(id, std::mem::take(buffered));
-                self.handle_step_command(id, step, full_command, evidence);
+                self.handle_step_command(id, step, full_command, lookup_result);
             }
-            FactKind::Step { step, fact: StepFact::TurnAsked { key, spacing } } => {
+            HistoryEventKind::Step { step, event: StepEvent::RateSlotRequested { key, spacing } } => {
                 let step = step.clone();
                 let spacing = *spacing;
                 let run = self.run(id);
-                let key = key.derive(&[run.organization.as_bytes()]).kept_apart(run.is_test());
-                buffered.push(fact);
+                let key = key.derive(&[run.organization.as_bytes()]).in_environment(run.is_test());
+                buffered.push(event);
                 self.extend(id, std::mem::take(buffered));
                 let slot = self.reserve_rate_slot(key, spacing);
-                self.answer(id, step, Answer::Turn(slot));
+                self.answer(id, step, Answer::RateSlot(slot));
             }
-            FactKind::CancelSeen { .. } | FactKind::Unwinding { .. } => {
-                buffered.push(fact);
+            HistoryEventKind::CancelSeen { .. } | HistoryEventKind::Unwinding { .. } => {
+                buffered.push(event);
                 self.extend(id, std::mem::take(buffered));
                 self.cancel_children(id);
                 self.cancel_tasks(id, None);
             }
-            FactKind::Step { step, fact: StepFact::Withdrawn } => {
+            HistoryEventKind::Step { step, event: StepEvent::Withdrawn } => {
                 let step = step.clone();
-                buffered.push(fact);
+                buffered.push(event);
                 self.extend(id, std::mem::take(buffered));
                 self.cancel_tasks(id, Some(&step));
             }
             // The run has stopped waiting for a child that has not ended.
-            FactKind::Step { step, fact: StepFact::Finished(_) }
+            HistoryEventKind::Step { step, event: StepEvent::Finished(_) }
                 if let Some(&Awaited::Child { run: child, own: true, .. }) =
-                    self.run(id).ties().pending_for(step).map(|pending| &pending.what) =>
+                    self.run(id).state().pending_for(step).map(|pending| &pending.what) =>
             {
-                buffered.push(fact);
+                buffered.push(event);
                 self.extend(id, std::mem::take(buffered));
                 self.stop(vec![(child, Stop::Cancel(abandoned_by(id)))]);
             }
-            FactKind::Step { fact: StepFact::Finished(finish), .. } => {
+            HistoryEventKind::Step { event: StepEvent::Finished(finish), .. } => {
                 for StateWrite { key, change } in std::mem::take(&mut finish.writes) {
                     let Some(run) = self.state.open_run(id) else { break };
-                    self.emit(Event::State {
+                    self.emit(JournalEvent::State {
                         key: StateKey::new(&run.organization, &run.workflow, run.is_test(), key),
                         change,
                     });
                 }
-                buffered.push(fact);
+                buffered.push(event);
             }
-            _ => buffered.push(fact),
+            _ => buffered.push(event),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use stepwell_model::time::Span;
 use stepwell_model::{
-    Acceptance, Arrival, Code, ConflictPolicy, Ending, Event, Evidence, FLOW_ACTIVE_MAX, Fact, FactKind, Failure,
-    Launch, LineKeys, Lineage, Memo, Name, NotDone, Origin, Receipt, Refusal, ReusePolicy, RunId, Source, Status,
-    TEST_PREFIX, Terms, Timestamp, Topic, Trace, Value, Wanted, for_tests, label,
+    Acceptance, Code, ConflictPolicy, Ending, FLOW_ACTIVE_MAX, Failure, HistoryEvent, HistoryEventKind,
+    IdempotencyRecord, InboxMessage, JournalEvent, LookupRequest, LookupResult, Memo, Name, Origin, QueueKeys, Refusal,
+    Rejection, ReusePolicy, RunId, RunInput, StartParameters, StartSpec, Status, TEST_PREFIX, Timestamp, Topic, Trace,
+    TriggerAncestry, Value, for_tests, label,
 };
 
 use crate::Decider;
@@ -21,15 +22,15 @@ pub(crate) struct Cause {
     pub trigger: Option<Value>,
     pub parent: Option<RunId>,
     pub awaited_by: Option<RunId>,
-    pub ancestry: Lineage,
+    pub ancestry: TriggerAncestry,
     /// Whether the run is queued even if its queue is full, because there is no caller to refuse.
     pub queues_when_full: bool,
-    pub evidence: Evidence,
+    pub lookup_result: LookupResult,
     pub takes_over: Option<crate::runs::child_effects::Takeover>,
 }
 
 impl Cause {
-    pub fn new(organization: &Name, origin: Origin, origin_ref: Name, evidence: Evidence) -> Self {
+    pub fn new(organization: &Name, origin: Origin, origin_ref: Name, lookup_result: LookupResult) -> Self {
         Self {
             organization: organization.clone(),
             origin,
@@ -38,22 +39,22 @@ impl Cause {
             trigger: None,
             parent: None,
             awaited_by: None,
-            ancestry: Lineage::default(),
+            ancestry: TriggerAncestry::default(),
             queues_when_full: false,
-            evidence,
+            lookup_result,
             takes_over: None,
         }
     }
 
-    pub fn of_topic(organization: &Name, topic: &str, trigger: Value, evidence: Evidence) -> Self {
-        let cause = Self::new(organization, Origin::Trigger, Topic::of(topic).origin_ref(), evidence);
+    pub fn of_topic(organization: &Name, topic: &str, trigger: Value, lookup_result: LookupResult) -> Self {
+        let cause = Self::new(organization, Origin::Trigger, Topic::of(topic).origin_ref(), lookup_result);
         Self { trigger: Some(trigger), queues_when_full: true, ..cause }
     }
 }
 
 /// What a start will do.
 pub(crate) enum StartPlan {
-    NewRun { workflow_id: Option<String>, instead_of: Option<RunId>, keys: LineKeys },
+    NewRun { workflow_id: Option<String>, instead_of: Option<RunId>, keys: QueueKeys },
     Use(RunId),
 }
 
@@ -64,7 +65,12 @@ pub(crate) fn in_use(workflow_id: &str, open: RunId) -> Refusal {
 
 impl Decider<'_> {
     /// Plans a start and carries it out. `id` is the id for the new run, if one starts.
-    pub(crate) fn launch(&mut self, id: RunId, launch: Launch, cause: &Cause) -> Result<Receipt, NotDone> {
+    pub(crate) fn launch(
+        &mut self,
+        id: RunId,
+        launch: StartSpec,
+        cause: &Cause,
+    ) -> Result<IdempotencyRecord, Rejection> {
         let plan = self.plan(&launch, cause)?;
         if matches!(plan, StartPlan::NewRun { .. }) {
             self.check_room(cause)?;
@@ -73,12 +79,12 @@ impl Decider<'_> {
     }
 
     /// Decides what a start will do, without changing anything.
-    pub(crate) fn plan(&self, launch: &Launch, cause: &Cause) -> Result<StartPlan, NotDone> {
-        let Cause { organization, evidence, .. } = cause;
+    pub(crate) fn plan(&self, launch: &StartSpec, cause: &Cause) -> Result<StartPlan, Rejection> {
+        let Cause { organization, lookup_result, .. } = cause;
         let declared = &self.current_version(organization, &launch.workflow, launch.test)?.definition;
         let plan_new_run = |workflow_id, instead_of| {
-            let keys = if launch.test || launch.unlined {
-                LineKeys::UNLINED
+            let keys = if launch.test || launch.skips_queues {
+                QueueKeys::SKIPS_QUEUES
             } else {
                 self.render_queue_keys(declared, &launch.input, cause)?
             };
@@ -92,7 +98,7 @@ impl Decider<'_> {
         let check_input =
             || match declared.input_schema.as_ref().map(|schema| judge(schema, &launch.input.value, cause)) {
                 Some(check_result) => {
-                    Ok::<_, NotDone>(check_result?.map_err(|why| Refusal::new(Code::InvalidInput, why))?)
+                    Ok::<_, Rejection>(check_result?.map_err(|why| Refusal::new(Code::InvalidInput, why))?)
                 }
                 None => Ok(()),
             };
@@ -128,11 +134,11 @@ impl Decider<'_> {
             },
             _ if reuse == ReusePolicy::AllowDuplicate => None,
             Some((run, Some(status))) => Some((run, status)),
-            None => match found(&evidence.workflow_ids, &workflow_id) {
-                Some(stored) if self.state.workflow_ids.closed.is_lookup_current(evidence.checked) => *stored,
+            None => match found(&lookup_result.workflow_ids, &workflow_id) {
+                Some(stored) if self.state.workflow_ids.closed.is_lookup_current(lookup_result.position) => *stored,
                 _ => {
-                    let request = Wanted { workflow_ids: vec![workflow_id.clone()], ..Wanted::default() };
-                    return Err(look_up(evidence, request));
+                    let request = LookupRequest { workflow_ids: vec![workflow_id.clone()], ..LookupRequest::default() };
+                    return Err(look_up(lookup_result, request));
                 }
             },
         };
@@ -149,17 +155,23 @@ impl Decider<'_> {
         }
     }
 
-    pub(crate) fn plan_to_use(&self, open: RunId, launch: &Launch) -> Result<StartPlan, NotDone> {
+    pub(crate) fn plan_to_use(&self, open: RunId, launch: &StartSpec) -> Result<StartPlan, Rejection> {
         if let Some(signal) = &launch.signal {
             self.check_room_for_signal(open, signal)?;
         }
         Ok(StartPlan::Use(open))
     }
 
-    pub(crate) fn execute_plan(&mut self, id: RunId, plan: StartPlan, launch: Launch, cause: &Cause) -> Receipt {
-        let Launch { workflow, input, options, memo, delay, signal, test, .. } = launch;
-        let receipt = match plan {
-            StartPlan::Use(open) => Receipt::of(open, false),
+    pub(crate) fn execute_plan(
+        &mut self,
+        id: RunId,
+        plan: StartPlan,
+        launch: StartSpec,
+        cause: &Cause,
+    ) -> IdempotencyRecord {
+        let StartSpec { workflow, input, options, memo, delay, signal, test, .. } = launch;
+        let idempotency_record = match plan {
+            StartPlan::Use(open) => IdempotencyRecord::of(open, false),
             StartPlan::NewRun { workflow_id, instead_of, keys } => {
                 if let Some(open) = instead_of {
                     self.end(open, replaced_by(id, "was started with its workflow id"));
@@ -169,21 +181,21 @@ impl Decider<'_> {
                     cron.after(earliest.unwrap_or(self.context.now)).unwrap_or(Timestamp::MAX)
                 };
                 let not_before = options.cron.as_deref().map(tick).or(earliest);
-                let mut terms = Terms {
-                    given: options.lasting(&Default::default()),
+                let mut parameters = StartParameters {
+                    given_options: options.lasting(&Default::default()),
                     not_before,
                     parent: cause.parent,
-                    keys,
+                    queue_keys: keys,
                     test,
-                    lineage: cause.ancestry.clone(),
-                    ..Terms::default()
+                    ancestry: cause.ancestry.clone(),
+                    ..StartParameters::default()
                 };
                 if let Some(takeover) = &cause.takes_over {
-                    terms.previous_run = Some(takeover.inheritance.from);
-                    terms.inherits = Some(takeover.inheritance.clone());
-                    terms.has_continued = takeover.has_continued;
+                    parameters.previous_run = Some(takeover.inheritance.from);
+                    parameters.inherits = Some(takeover.inheritance.clone());
+                    parameters.has_continued = takeover.has_continued;
                     // The signals that the earlier child left unread have been passed on or are dead letters.
-                    terms.inherited_signals.which = stepwell_model::WhichSignals::Read;
+                    parameters.inherited_signals.which = stepwell_model::WhichSignals::Read;
                 }
                 let acceptance = Acceptance {
                     organization: cause.organization.clone(),
@@ -196,50 +208,64 @@ impl Decider<'_> {
                     workflow_id,
                     origin: cause.origin,
                     origin_ref: cause.origin_ref.clone(),
-                    source: Source {
+                    source: RunInput {
                         input: input.value,
                         trigger: cause.trigger.clone(),
                         seed: (self.context.random)(),
                     },
                     trace: cause.trace,
-                    terms: None,
+                    parameters: None,
                 };
-                self.accept(id, acceptance, terms, memo);
-                Receipt::of(id, true)
+                self.accept(id, acceptance, parameters, memo);
+                IdempotencyRecord::of(id, true)
             }
         };
         if let Some(mut signal) = signal {
             if let Some(start) = &mut signal.start {
-                start.was_input = receipt.created;
+                start.was_input = idempotency_record.created;
             }
-            self.deliver(receipt.runs[0], Arrival::Signal(signal));
+            self.deliver(idempotency_record.runs[0], InboxMessage::Signal(signal));
         }
-        receipt
+        idempotency_record
     }
 
     /// Writes the first events of a new run, after adding what its version declares to the start parameters.
-    pub(crate) fn accept(&mut self, id: RunId, mut acceptance: Acceptance, mut terms: Terms, memo: Memo) {
+    pub(crate) fn accept(
+        &mut self,
+        id: RunId,
+        mut acceptance: Acceptance,
+        mut parameters: StartParameters,
+        memo: Memo,
+    ) {
         self.use_version(&acceptance);
-        self.adopt_leftovers(&acceptance, &mut terms);
+        self.adopt_unread_signals(&acceptance, &mut parameters);
         let version = self.state.catalog.version(&acceptance.organization, &acceptance.workflow, &acceptance.version);
         let declared = &version.expect("a run begins on a known version").definition;
-        terms.options = terms.given.lasting(&declared.options);
-        terms.listens = declared.listens;
-        terms.plan = self.plan_of(&acceptance.organization);
+        parameters.options = parameters.given_options.lasting(&declared.options);
+        parameters.listens = declared.listens;
+        parameters.plan = self.plan_of(&acceptance.organization);
         if declared.is_flow {
-            terms.options.active_timeout = terms.options.active_timeout.map(|span| Span(span.0.min(FLOW_ACTIVE_MAX)));
+            parameters.options.active_timeout =
+                parameters.options.active_timeout.map(|span| Span(span.0.min(FLOW_ACTIVE_MAX)));
         }
-        let workflow =
-            if terms.test { self.state.catalog.workflow(&acceptance.organization, &acceptance.workflow) } else { None };
+        let workflow = if parameters.test {
+            self.state.catalog.workflow(&acceptance.organization, &acceptance.workflow)
+        } else {
+            None
+        };
         let pins = workflow.map(|workflow| workflow.pins.clone()).filter(|pins| !pins.is_empty());
-        let is_due = terms.not_before.is_none();
-        let continues = terms.continues;
-        acceptance.terms = (terms != Terms::default()).then(|| Box::new(terms));
-        let kinds = [FactKind::Accepted(Box::new(acceptance))]
+        let is_due = parameters.not_before.is_none();
+        let continues = parameters.continues;
+        acceptance.parameters = (parameters != StartParameters::default()).then(|| Box::new(parameters));
+        let kinds = [HistoryEventKind::Accepted(Box::new(acceptance))]
             .into_iter()
-            .chain((!memo.is_empty()).then_some(FactKind::Memo(memo)))
-            .chain(pins.map(FactKind::Pinned));
-        self.emit(Event::Run { id, index: 0, facts: kinds.map(|kind| Fact { at: self.context.now, kind }).collect() });
+            .chain((!memo.is_empty()).then_some(HistoryEventKind::Memo(memo)))
+            .chain(pins.map(HistoryEventKind::Pinned));
+        self.emit(JournalEvent::Run {
+            id,
+            index: 0,
+            events: kinds.map(|kind| HistoryEvent { at: self.context.now, kind }).collect(),
+        });
         // The clock advances so that the runs which one decision starts stay in order.
         self.context.now.0 += 1;
         if is_due {
@@ -249,7 +275,7 @@ impl Decider<'_> {
     }
 
     /// Checks that the shard has capacity for a new run.
-    pub(crate) fn check_room(&self, cause: &Cause) -> Result<(), NotDone> {
+    pub(crate) fn check_room(&self, cause: &Cause) -> Result<(), Rejection> {
         let limit = self.context.limits.queued_runs;
         if self.state.counts().queued >= limit {
             return Err(overloaded(format!("maxQueuedRuns={limit} was reached: runs wait for executors")));
@@ -260,11 +286,11 @@ impl Decider<'_> {
         }
         self.check_memory()?;
         // Delaying a child would only add to its parent's history.
-        if self.context.holds_starts && cause.parent.is_none() { Err(NotDone::Later) } else { Ok(()) }
+        if self.context.delays_starts && cause.parent.is_none() { Err(Rejection::Later) } else { Ok(()) }
     }
 
     /// Refuses new input from outside while too much data waits for the store.
-    pub(crate) fn check_memory(&self) -> Result<(), NotDone> {
+    pub(crate) fn check_memory(&self) -> Result<(), Rejection> {
         let limit = self.context.limits.unrecorded_bytes;
         if self.state.counts().unrecorded_bytes >= limit {
             return Err(overloaded(format!("maxUnrecordedBytes={limit} was reached: the store is behind")));
@@ -273,7 +299,7 @@ impl Decider<'_> {
     }
 }
 
-pub(crate) fn overloaded(limit: String) -> NotDone {
+pub(crate) fn overloaded(limit: String) -> Rejection {
     Refusal::new(Code::Overloaded, format!("limit {limit}; try again later")).into()
 }
 

@@ -1,8 +1,9 @@
 //! Carries out step commands, which are what a step asks the scheduler to do.
 
 use stepwell_model::{
-    Answer, Arrival, Ask, Awaited, Code, Evidence, FactKind, Failure, LOOK_BACK, Launch, Name, NotDone, Origin,
-    Pattern, Pending, Refusal, RunId, StepId, Target, Timestamp, for_tests, start_key, trigger_of,
+    Answer, Awaited, Code, Failure, HistoryEventKind, InboxMessage, LOOK_BACK, LookupResult, Name, Origin, Pattern,
+    Pending, Refusal, Rejection, RunId, StartSpec, StepCommand, StepId, Target, Timestamp, for_tests, start_key,
+    trigger_of,
 };
 
 use crate::Decider;
@@ -22,61 +23,67 @@ pub(crate) fn refused(refusal: Refusal) -> Box<Failure> {
 
 impl Decider<'_> {
     /// Carries out a step command, which must be the last event in the run's history.
-    pub(crate) fn handle_step_command(&mut self, id: RunId, step: StepId, command: Ask, evidence: Evidence) {
+    pub(crate) fn handle_step_command(
+        &mut self,
+        id: RunId,
+        step: StepId,
+        command: StepCommand,
+        lookup_result: LookupResult,
+    ) {
         let Some(run) = self.state.open_run(id) else { return };
         let organization = run.organization.clone();
         let test = run.is_test();
         let index = run.length - 1;
-        let ancestry = run.terms().lineage.clone();
+        let ancestry = run.parameters().ancestry.clone();
         let cause = Cause {
             trace: run.trace,
             parent: Some(id),
-            awaited_by: matches!(command, Ask::Child { awaited: true, .. }).then_some(id),
+            awaited_by: matches!(command, StepCommand::Child { awaited: true, .. }).then_some(id),
             ancestry: if ancestry.workflows.is_empty() { ancestry } else { ancestry.through(&run.workflow) },
-            ..Cause::new(&organization, Origin::Workflow, id.to_string().into(), evidence)
+            ..Cause::new(&organization, Origin::Workflow, id.to_string().into(), lookup_result)
         };
         let done = || Some(Answer::Outcome(Ok(None)));
         let answer = match command {
-            Ask::Sleep { .. } | Ask::Signal { .. } => Ok(None),
-            Ask::Task(spec) => {
+            StepCommand::Sleep { .. } | StepCommand::Signal { .. } => Ok(None),
+            StepCommand::Task(spec) => {
                 self.queue_task(id, step.clone(), *spec, index);
                 Ok(None)
             }
-            Ask::Approval { until, .. } => {
-                let what = Awaited::Approval { since: self.context.now, place: index };
+            StepCommand::Approval { until, .. } => {
+                let what = Awaited::Approval { since: self.context.now, index };
                 self.register(id, Pending { step: step.clone(), until, what });
                 Ok(None)
             }
-            Ask::Event { pattern, until } => Ok(self.await_event(id, &step, pattern, until)),
+            StepCommand::Event { pattern, until } => Ok(self.await_event(id, &step, pattern, until)),
             // The empty key is refused here and not where the step is called, so that a run in which it was once
             // accepted still replays.
-            Ask::Child { launch, key, .. } if key == Some(start_key(&organization, &launch.workflow, b"")) => {
+            StepCommand::Child { launch, key, .. } if key == Some(start_key(&organization, &launch.workflow, b"")) => {
                 Err(Refusal::empty_key().into())
             }
-            Ask::Child { launch, key, awaited, repeats } => {
-                let key = key.map(|key| key.kept_apart(test));
+            StepCommand::Child { launch, key, awaited, repeats } => {
+                let key = key.map(|key| key.in_environment(test));
                 self.start_child(
                     id,
                     &step,
-                    ChildRequest { launch: Launch { test, ..*launch }, key, awaited, repeats },
+                    ChildRequest { launch: StartSpec { test, ..*launch }, key, awaited, repeats },
                     cause,
                 )
             }
-            Ask::Emit { event, body } => {
-                let Cause { trace, ancestry, evidence, .. } = cause;
+            StepCommand::Emit { event, body } => {
+                let Cause { trace, ancestry, lookup_result, .. } = cause;
                 let trigger = trigger_of(&event);
-                let cause = Cause { trace, ancestry, ..Cause::of_topic(&organization, &event, trigger, evidence) };
+                let cause = Cause { trace, ancestry, ..Cause::of_topic(&organization, &event, trigger, lookup_result) };
                 self.broadcast(&event, body, &cause, test).map(|_| done())
             }
-            Ask::Send { target, signal } => (self.reachable_target(target, test, &organization))
-                .and_then(|target| self.send(&target, Arrival::Signal(signal), &cause))
+            StepCommand::Send { target, signal } => (self.reachable_target(target, test, &organization))
+                .and_then(|target| self.send(&target, InboxMessage::Signal(signal), &cause))
                 .map(|_| done()),
         };
         let answer = answer.unwrap_or_else(|rejection| {
             Some(match rejection {
-                NotDone::Refused(refusal) if refusal.code.is_about_room() => Answer::Again(NotDone::Later),
-                NotDone::Refused(refusal) => Answer::Outcome(Err(refused(refusal))),
-                other => Answer::Again(other),
+                Rejection::Refused(refusal) if refusal.code.is_capacity_error() => Answer::Rejected(Rejection::Later),
+                Rejection::Refused(refusal) => Answer::Outcome(Err(refused(refusal))),
+                other => Answer::Rejected(other),
             })
         });
         if let Some(answer) = answer {
@@ -85,7 +92,7 @@ impl Decider<'_> {
     }
 
     /// Returns the target to use for a signal. A test run can reach only other test runs.
-    fn reachable_target(&self, target: Target, test: bool, organization: &Name) -> Result<Target, NotDone> {
+    fn reachable_target(&self, target: Target, test: bool, organization: &Name) -> Result<Target, Rejection> {
         match target {
             Target::WorkflowId(id) if test => Ok(Target::WorkflowId(for_tests(&id))),
             _ if test && self.state.find(organization, &target).is_some_and(|run| !run.is_test()) => {
@@ -96,15 +103,16 @@ impl Decider<'_> {
     }
 
     pub(crate) fn register(&mut self, id: RunId, pending: Pending) {
-        self.note(id, [FactKind::Registered(Box::new(pending))]);
+        self.record(id, [HistoryEventKind::Registered(Box::new(pending))]);
     }
 
     fn await_event(&mut self, id: RunId, step: &StepId, pattern: Pattern, until: Option<Timestamp>) -> Option<Answer> {
         let run = &self.state.runs.get(id).expect("it is reporting").run;
         let after = run.started_at.max(Timestamp(self.context.now.0 - LOOK_BACK.as_micros() as i64));
         let of_tests = run.is_test().then(|| Pattern { event: test_event_name(&pattern.event), ..pattern.clone() });
-        let mut look_back =
-            |pattern| self.state.indexes.event_waits.look_back(&run.organization, pattern, after, &run.ties().heard);
+        let mut look_back = |pattern| {
+            self.state.indexes.event_waits.look_back(&run.organization, pattern, after, &run.state().received_events)
+        };
         let earlier = look_back(&pattern).or_else(|| look_back(of_tests.as_ref()?));
         match &earlier {
             Some((at, _)) => self.mark_matched(*at),

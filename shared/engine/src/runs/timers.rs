@@ -2,7 +2,8 @@
 
 use stepwell_model::time::format_duration;
 use stepwell_model::{
-    Answer, Arrival, Awaited, Code, Deadline, Decision, Ending, FactKind, Failure, Pending, Phase, Run, RunId, Verdict,
+    Answer, ApprovalResult, Awaited, Code, Deadline, Decision, Ending, Failure, HistoryEventKind, InboxMessage,
+    Pending, Phase, Run, RunId,
 };
 
 use crate::Decider;
@@ -67,7 +68,7 @@ impl Decider<'_> {
             return self.end_after_undos(id, ending);
         }
         let mut expired: Vec<Pending> = run
-            .ties()
+            .state()
             .pending
             .iter()
             .filter(|pending| pending.until.is_some_and(|until| until <= now))
@@ -80,15 +81,15 @@ impl Decider<'_> {
             let at = until.unwrap_or(now);
             let answer = match what {
                 Awaited::Approval { .. } => {
-                    Answer::Decided(Verdict { decision: Decision::Expired, by: None, comment: None, at })
+                    Answer::Decided(ApprovalResult { decision: Decision::Expired, by: None, comment: None, at })
                 }
                 Awaited::Task(task) => crate::tasks::leases::lost(&task, true),
                 _ => Answer::Outcome(Ok(None)),
             };
-            self.deliver_at(id, Arrival::Answer { step, answer }, at);
+            self.deliver_at(id, InboxMessage::Answer { step, answer }, at);
         }
         if self.run(id).wakes_at().is_some_and(|due| due <= now) {
-            self.note(id, [FactKind::Woken]);
+            self.record(id, [HistoryEventKind::Woken]);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Applies deploys, operators' actions and rebuilds to schedules.
 
-use stepwell_model::messages::ScheduleOrder;
-use stepwell_model::{Event, Name, NotDone, Rebuild, Receipt, RunId, Schedule, ScheduleId};
+use stepwell_model::messages::ScheduleChange;
+use stepwell_model::{IdempotencyRecord, JournalEvent, Name, Rebuild, Rejection, RunId, Schedule, ScheduleId};
 
 use super::ticking::Firing;
 use crate::Decider;
@@ -9,15 +9,15 @@ use crate::runs::start::Cause;
 
 impl Decider<'_> {
     /// Emits a change to the catalog, and updates the schedules that it affects.
-    pub(crate) fn change_catalog(&mut self, event: Event) {
+    pub(crate) fn change_catalog(&mut self, event: JournalEvent) {
         match &event {
-            Event::VersionPublished { organization, workflow, .. } => {
+            JournalEvent::VersionPublished { organization, workflow, .. } => {
                 let organization = organization.clone();
                 let workflow = workflow.clone();
                 self.emit(event);
                 self.declare_schedules(&organization, &workflow);
             }
-            Event::WorkflowPaused { organization, workflow, paused: false } => {
+            JournalEvent::WorkflowPaused { organization, workflow, paused: false } => {
                 let organization = organization.clone();
                 let workflow = workflow.clone();
                 self.emit(event);
@@ -50,7 +50,7 @@ impl Decider<'_> {
             }
         }
         for removed in before {
-            self.emit(Event::ScheduleDropped(removed.id()));
+            self.emit(JournalEvent::ScheduleDropped(removed.id()));
         }
     }
 
@@ -84,36 +84,37 @@ impl Decider<'_> {
         &mut self,
         run: RunId,
         (workflow, name): (Name, Name),
-        change: ScheduleOrder,
-        Cause { organization, trace, evidence, .. }: Cause,
-    ) -> Result<Receipt, NotDone> {
+        change: ScheduleChange,
+        Cause { organization, trace, lookup_result, .. }: Cause,
+    ) -> Result<IdempotencyRecord, Rejection> {
         let id = ScheduleId { organization, workflow, name };
         let now = self.context.now;
         let mut schedule = self.state.indexes.schedules.all.get(&id).ok_or_else(|| id.not_found())?.clone();
-        let mut receipt = Receipt::default();
+        let mut idempotency_record = IdempotencyRecord::default();
         match change {
-            ScheduleOrder::Pause if !schedule.paused => {
+            ScheduleChange::Pause if !schedule.paused => {
                 schedule.skip_until(now, "the schedule was paused first");
                 schedule.paused = true;
             }
-            ScheduleOrder::Resume if schedule.paused => {
+            ScheduleChange::Resume if schedule.paused => {
                 if schedule.next <= now {
                     schedule.next = schedule.ticks().after(now);
                 }
                 schedule.paused = false;
             }
-            ScheduleOrder::Pause | ScheduleOrder::Resume => {}
-            ScheduleOrder::Fire => {
-                receipt = self.fire(&mut schedule, Firing { run, scheduled_at: now, manual: true, trace, evidence })?;
+            ScheduleChange::Pause | ScheduleChange::Resume => {}
+            ScheduleChange::Fire => {
+                idempotency_record =
+                    self.fire(&mut schedule, Firing { run, scheduled_at: now, manual: true, trace, lookup_result })?;
             }
         }
         self.change_schedule(schedule);
-        Ok(receipt)
+        Ok(idempotency_record)
     }
 
     fn change_schedule(&mut self, schedule: Schedule) {
         if self.state.indexes.schedules.all.get(&schedule.id()) != Some(&schedule) {
-            self.emit(Event::Schedule(Box::new(schedule)));
+            self.emit(JournalEvent::Schedule(Box::new(schedule)));
         }
     }
 }

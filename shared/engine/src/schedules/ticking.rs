@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use stepwell_model::messages::InformTicks;
+use stepwell_model::messages::ProvideTickLookups;
 use stepwell_model::{
-    CatchUp, Code, Document, Event, Evidence, Hitch, Launch, NotDone, Origin, Receipt, RunId, Schedule, ScheduleId,
-    ScheduledRun, Timestamp, Trace, Value, Wanted,
+    BlockedTick, CatchUp, Code, Document, IdempotencyRecord, JournalEvent, LookupRequest, LookupResult, Origin,
+    Rejection, RunId, Schedule, ScheduleId, ScheduledRun, StartSpec, Timestamp, Trace, Value,
 };
 
 use crate::Decider;
@@ -28,7 +28,7 @@ pub(super) struct Firing {
     pub scheduled_at: Timestamp,
     pub manual: bool,
     pub trace: Option<Trace>,
-    pub evidence: Evidence,
+    pub lookup_result: LookupResult,
 }
 
 impl Decider<'_> {
@@ -37,12 +37,15 @@ impl Decider<'_> {
         let timers = self.state.indexes.schedules.timers.iter().take_while(|(due, _)| *due <= self.context.now);
         let due: Vec<ScheduleId> = timers.map(|(_, id)| id.clone()).take(SCHEDULES_MAX).collect();
         for id in &due {
-            self.handle_tick(id, Evidence::default());
+            self.handle_tick(id, LookupResult::default());
         }
         !due.is_empty()
     }
 
-    pub(crate) fn inform_ticks(&mut self, InformTicks { organization, evidence }: InformTicks) -> Wanted {
+    pub(crate) fn provide_tick_lookups(
+        &mut self,
+        ProvideTickLookups { organization, lookup_result }: ProvideTickLookups,
+    ) -> LookupRequest {
         let first = ScheduleId { organization, ..ScheduleId::default() };
         let waiting = |decider: &Self| -> Vec<(ScheduleId, String)> {
             let schedules = &decider.state.indexes.schedules;
@@ -54,14 +57,17 @@ impl Decider<'_> {
                 .collect()
         };
         for (id, workflow_id) in waiting(self) {
-            if found(&evidence.workflow_ids, &workflow_id).is_some() {
-                self.handle_tick(&id, evidence.clone());
+            if found(&lookup_result.workflow_ids, &workflow_id).is_some() {
+                self.handle_tick(&id, lookup_result.clone());
             }
         }
-        Wanted { workflow_ids: waiting(self).into_iter().map(|(_, id)| id).collect(), ..Wanted::default() }
+        LookupRequest {
+            workflow_ids: waiting(self).into_iter().map(|(_, id)| id).collect(),
+            ..LookupRequest::default()
+        }
     }
 
-    fn handle_tick(&mut self, id: &ScheduleId, evidence: Evidence) {
+    fn handle_tick(&mut self, id: &ScheduleId, lookup_result: LookupResult) {
         let schedules = &self.state.indexes.schedules;
         let now = self.context.now;
         let mut schedule = schedules.all[id].clone();
@@ -70,10 +76,10 @@ impl Decider<'_> {
         if !schedules.may_tick(id, &schedule) || schedule.next > now {
             return;
         }
-        let tries = schedule.hitch.as_ref().map_or(0, |hitch| hitch.tries);
+        let tries = schedule.blocked.as_ref().map_or(0, |hitch| hitch.attempts);
         skip_missed(&mut schedule, now);
         let tick = schedule.next;
-        let due = schedule.hitch.as_ref().map_or(tick, |hitch| hitch.retry_at);
+        let due = schedule.blocked.as_ref().map_or(tick, |hitch| hitch.retry_at);
         if self.state.catalog.workflow(&id.organization, &id.workflow).is_some_and(|workflow| workflow.controls.off) {
             schedule.skip_until(now, "the workflow was off");
         } else if schedule.rule.catch_up == CatchUp::None && now.since(due) > GRACE {
@@ -81,44 +87,44 @@ impl Decider<'_> {
         } else if schedules.queued.contains_key(id) {
             schedule.skip_until(tick, "an earlier run was still queued");
         } else {
-            self.run_tick(&mut schedule, tries, evidence);
+            self.run_tick(&mut schedule, tries, lookup_result);
         }
-        self.emit(Event::Schedule(Box::new(schedule)));
+        self.emit(JournalEvent::Schedule(Box::new(schedule)));
     }
 
     /// Starts the run of the next tick, skips the tick, or backs off. `attempts` counts the blocked attempts in a row.
-    fn run_tick(&mut self, schedule: &mut Schedule, tries: u32, evidence: Evidence) {
+    fn run_tick(&mut self, schedule: &mut Schedule, tries: u32, lookup_result: LookupResult) {
         let tick = schedule.next;
-        let firing = Firing { run: self.new_id(), scheduled_at: tick, manual: false, trace: None, evidence };
+        let firing = Firing { run: self.new_id(), scheduled_at: tick, manual: false, trace: None, lookup_result };
         let rejection = match self.fire(schedule, firing) {
-            Ok(Receipt { created: true, .. }) => {
+            Ok(IdempotencyRecord { created: true, .. }) => {
                 schedule.next = schedule.ticks().after(tick);
-                schedule.hitch = None;
+                schedule.blocked = None;
                 return;
             }
-            Ok(Receipt { runs, .. }) => {
+            Ok(IdempotencyRecord { runs, .. }) => {
                 in_use(self.run(runs[0]).workflow_id.as_deref().unwrap_or_default(), runs[0]).into()
             }
             Err(rejection) => rejection,
         };
         let (reason, look_up) = match rejection {
-            NotDone::Refused(refusal) if refusal.code == Code::Overloaded => (refusal.message, None),
+            Rejection::Refused(refusal) if refusal.code == Code::Overloaded => (refusal.message, None),
             // Otherwise a declared workflow id would let only the first of the missed ticks run.
-            NotDone::Refused(refusal)
+            Rejection::Refused(refusal)
                 if refusal.code == Code::WorkflowIdInUse
                     && schedule.rule.catch_up == CatchUp::All
                     && refusal.run.is_some_and(|open| self.is_run_of(open, schedule)) =>
             {
                 (refusal.message, None)
             }
-            NotDone::Refused(refusal) => return schedule.skip_until(tick, &refusal.message),
-            NotDone::LookUp(mut request) => {
+            Rejection::Refused(refusal) => return schedule.skip_until(tick, &refusal.message),
+            Rejection::LookUp(mut request) => {
                 ("the reusePolicy needs an answer from the store".to_owned(), request.workflow_ids.pop())
             }
-            NotDone::Later | NotDone::ByReference => ("the store is behind".to_owned(), None),
+            Rejection::Later | Rejection::ByReference => ("the store is behind".to_owned(), None),
         };
         let retry_at = self.context.now + FIRST_BACKOFF * (1 << tries.min(DOUBLINGS_MAX));
-        schedule.hitch = Some(Hitch { reason, tries: tries.saturating_add(1), retry_at, look_up });
+        schedule.blocked = Some(BlockedTick { reason, attempts: tries.saturating_add(1), retry_at, look_up });
     }
 
     fn is_run_of(&self, id: RunId, schedule: &Schedule) -> bool {
@@ -126,24 +132,24 @@ impl Decider<'_> {
         run.origin == Origin::Schedule && run.workflow == schedule.workflow && run.origin_ref == schedule.rule.name
     }
 
-    pub(super) fn fire(&mut self, schedule: &mut Schedule, firing: Firing) -> Result<Receipt, NotDone> {
-        let Firing { run, scheduled_at, manual, trace, evidence } = firing;
+    pub(super) fn fire(&mut self, schedule: &mut Schedule, firing: Firing) -> Result<IdempotencyRecord, Rejection> {
+        let Firing { run, scheduled_at, manual, trace, lookup_result } = firing;
         let rule = &schedule.rule;
         let trigger = serde_json::json!({ "schedule": rule.name, "scheduledAt": scheduled_at, "manual": manual });
-        let cause = Cause::new(&schedule.organization, Origin::Schedule, rule.name.clone(), evidence);
+        let cause = Cause::new(&schedule.organization, Origin::Schedule, rule.name.clone(), lookup_result);
         let cause = Cause { trace, trigger: Some(Value::Inline(trigger.to_string().into())), ..cause };
-        let launch = Launch::new(schedule.workflow.clone(), Document::new(rule.input.clone()));
-        let receipt = self.launch(run, launch, &cause)?;
-        if receipt.created {
+        let launch = StartSpec::new(schedule.workflow.clone(), Document::new(rule.input.clone()));
+        let idempotency_record = self.launch(run, launch, &cause)?;
+        if idempotency_record.created {
             schedule.last_run = Some(ScheduledRun { id: run, scheduled_at });
         }
-        Ok(receipt)
+        Ok(idempotency_record)
     }
 }
 
 /// Advances the schedule to the oldest due tick that may run.
 fn skip_missed(schedule: &mut Schedule, now: Timestamp) {
-    let (tick, reason) = match (schedule.rule.catch_up, &schedule.hitch) {
+    let (tick, reason) = match (schedule.rule.catch_up, &schedule.blocked) {
         (CatchUp::All, _) if schedule.next <= schedule.owed_until => return,
         (CatchUp::All, _) => {
             schedule.owed_until = now;

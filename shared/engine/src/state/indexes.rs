@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use stepwell_ambient::HashMap;
-use stepwell_model::{Awaited, Cursor, FactId, Name, Pending, Phase, Run, RunId, Status, Timestamp};
+use stepwell_model::{Awaited, Cursor, HistoryEventId, Name, Pending, Phase, Run, RunId, Status, Timestamp};
 
 use crate::admission::queues::AdmissionQueues;
 use crate::triggers::event_waits::EventWaits;
@@ -24,7 +24,7 @@ pub(crate) struct Indexes {
 pub(crate) struct OpenRuns {
     /// All open runs, in the order in which they are listed.
     pub all: BTreeSet<Cursor>,
-    pub approvals: BTreeSet<(Timestamp, FactId)>,
+    pub approvals: BTreeSet<(Timestamp, HistoryEventId)>,
     /// The number of runs that may still wait for an event.
     pub listeners: usize,
     pub queued: usize,
@@ -35,7 +35,7 @@ pub(crate) struct OpenRuns {
 pub struct Counts {
     /// The number of runs that wait only for their first executor.
     pub queued: usize,
-    pub in_line: usize,
+    pub in_admission_queue: usize,
     pub running: usize,
     /// The number of sleeping runs. It includes delayed runs, because they need no executor yet.
     pub sleeping: usize,
@@ -61,7 +61,7 @@ impl Indexes {
     pub fn open(&mut self, run: &Run, present: bool) {
         let open = self.organizations.entry(run.organization.clone()).or_default();
         set(&mut open.all, run.cursor(), present);
-        if run.terms().listens {
+        if run.parameters().listens {
             count(&mut open.listeners, present);
         }
     }
@@ -75,7 +75,9 @@ impl Indexes {
         }
         let counted = match status {
             Status::Queued if run.phase == Phase::Ready => &mut self.counts.queued,
-            Status::Queued | Status::Running if matches!(run.phase, Phase::InLine(_)) => &mut self.counts.in_line,
+            Status::Queued | Status::Running if matches!(run.phase, Phase::Queued(_)) => {
+                &mut self.counts.in_admission_queue
+            }
             Status::Running => &mut self.counts.running,
             Status::Queued | Status::Sleeping => &mut self.counts.sleeping,
             Status::Held | Status::Paused => &mut self.counts.held,
@@ -92,9 +94,9 @@ impl Indexes {
             Awaited::Event(ref pattern) => {
                 self.event_waits.set_waiting(&run.organization, pattern, run.id, step, present)
             }
-            Awaited::Approval { since, place: index } => {
+            Awaited::Approval { since, index } => {
                 let open = self.organizations.entry(run.organization.clone()).or_default();
-                set(&mut open.approvals, (since, FactId { run: run.id, place: index }), present);
+                set(&mut open.approvals, (since, HistoryEventId { run: run.id, index }), present);
             }
             Awaited::Task(ref task) => self.task_queues.index(run, task, present),
             Awaited::Child { .. } => {}

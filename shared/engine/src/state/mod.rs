@@ -13,8 +13,8 @@ pub(crate) mod workflow_ids;
 use std::collections::VecDeque;
 
 use stepwell_model::{
-    Digest, Event, Fact, FactKind, Name, OpenRuns, Pending, Phase, Position, Rebuild, Receipt, Run, RunId, Snapshot,
-    Target, Timestamp, TriggersTaken, Version,
+    Digest, HistoryEvent, HistoryEventKind, IdempotencyRecord, JournalEvent, Name, OpenRuns, Pending, Phase, Position,
+    Rebuild, Run, RunId, Snapshot, Target, Timestamp, TriggersTaken, Version,
 };
 
 use crate::actions::batches::Batches;
@@ -34,7 +34,7 @@ pub struct State {
     pub(crate) secrets: crate::organizations::secrets::Secrets,
     pub(crate) runs: crate::state::runs::Runs,
     pub(crate) workflow_ids: crate::state::workflow_ids::WorkflowIds,
-    pub(crate) receipts: Recent<Digest, Receipt>,
+    pub(crate) idempotency_records: Recent<Digest, IdempotencyRecord>,
     pub(crate) triggers_taken: TriggersTaken,
     pub(crate) indexes: Indexes,
     pub(crate) writes: Writes,
@@ -42,7 +42,7 @@ pub struct State {
     pub(crate) rate_limiters: crate::admission::rate_limits::RateLimiters,
     pub(crate) organizations: crate::organizations::settings::Organizations,
     pub(crate) unmatched_events: crate::triggers::unmatched_events::UnmatchedEvents,
-    pub(crate) leftovers: crate::runs::unread_signals::AllLeftovers,
+    pub(crate) unread_signals: crate::runs::unread_signals::AllUnreadSignals,
     pub(crate) rebuild: Option<Rebuild>,
     /// The latest restore. It is separate from `rebuild`, which is replaced if NATS later loses its data.
     pub(crate) restore: Option<stepwell_model::Restore>,
@@ -53,7 +53,7 @@ pub struct State {
 impl State {
     /// Returns an empty state, into which the caller loads a whole snapshot as of `position`.
     pub fn after(position: Position) -> Self {
-        let mut state = Self { receipts: Recent::after(position), ..Self::default() };
+        let mut state = Self { idempotency_records: Recent::after(position), ..Self::default() };
         state.workflow_ids.closed = Recent::after(position);
         state
     }
@@ -73,13 +73,13 @@ impl State {
         for broadcast in snapshot.broadcasts.into_values() {
             self.indexes.event_waits.retain(broadcast);
         }
-        for (at, letter) in snapshot.unheard {
+        for (at, letter) in snapshot.unmatched_events {
             self.unmatched_events.apply(at, letter);
         }
         for job in snapshot.batches.into_values().flatten() {
             self.batches.put(job);
         }
-        for (key, (_, next)) in snapshot.paces {
+        for (key, (_, next)) in snapshot.rate_slots {
             self.rate_limiters.apply(key, next);
         }
         for schedule in snapshot.schedules.into_values().flatten() {
@@ -88,52 +88,56 @@ impl State {
     }
 
     /// Applies a journal event. `position` is the position of the commit that holds the event.
-    pub fn apply(&mut self, event: Event, position: Position) {
+    pub fn apply(&mut self, event: JournalEvent, position: Position) {
         match event {
-            Event::Run { id, index, facts } => self.apply_facts(id, index, facts, position),
-            Event::VersionAdded { organization, version, at } => self.catalog.apply_version(organization, *version, at),
-            Event::WorkflowSet { organization, workflow, controls } => {
+            JournalEvent::Run { id, index, events } => self.apply_events(id, index, events, position),
+            JournalEvent::VersionAdded { organization, version, at } => {
+                self.catalog.apply_version(organization, *version, at)
+            }
+            JournalEvent::WorkflowSet { organization, workflow, controls } => {
                 self.catalog.apply_controls(organization, workflow, controls, position);
             }
-            Event::OutputsPinned { organization, workflow, pins } => {
+            JournalEvent::OutputsPinned { organization, workflow, pins } => {
                 self.catalog.changed(&organization, &workflow, position).pins = pins;
             }
-            Event::VersionPublished { organization, workflow, version, at } => {
+            JournalEvent::VersionPublished { organization, workflow, version, at } => {
                 self.catalog.apply_publish(organization, workflow, version, at, position);
             }
-            Event::VersionUse(change) => self.apply_use(change),
-            Event::KeyAdded(key) => self.keys.apply_added(*key),
-            Event::KeyRevoked(hash) => self.keys.apply_revoked(hash),
-            Event::NatsUserSet(user) => self.nats_users.apply(user, position),
-            Event::SecretSet(secret) => self.secrets.apply(*secret, position),
-            Event::SecretRetired(secret) => self.secrets.apply_retired(*secret),
-            Event::TriggerTaken { organization, message } => {
+            JournalEvent::VersionUse(change) => self.apply_use(change),
+            JournalEvent::KeyAdded(key) => self.keys.apply_added(*key),
+            JournalEvent::KeyRevoked(hash) => self.keys.apply_revoked(hash),
+            JournalEvent::NatsUserSet(user) => self.nats_users.apply(user, position),
+            JournalEvent::SecretSet(secret) => self.secrets.apply(*secret, position),
+            JournalEvent::SecretRetired(secret) => self.secrets.apply_retired(*secret),
+            JournalEvent::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization, message.stream)).or_default();
                 taken.insert(message.sequence..=message.sequence);
             }
-            Event::OrganizationAdded(organization) => self.catalog.apply_organization(organization),
-            Event::WorkflowPaused { organization, workflow, paused } => {
+            JournalEvent::OrganizationAdded(organization) => self.catalog.apply_organization(organization),
+            JournalEvent::WorkflowPaused { organization, workflow, paused } => {
                 self.catalog.changed(&organization, &workflow, position).paused = paused;
             }
-            Event::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
-            Event::Restored(restore) => self.restore = Some(restore),
-            Event::Receipt { key, at, receipt, .. } => self.receipts.remember(key, receipt, at, position),
-            Event::Broadcast(broadcast) => self.indexes.event_waits.retain(*broadcast),
-            Event::Unheard { at, dead_letter: letter } => self.unmatched_events.apply(at, letter),
-            Event::Leftovers(leftovers) => self.leftovers.put(*leftovers),
-            Event::LeftoversSettled { organization, run } => self.leftovers.remove(&organization, run),
-            Event::State { key, change } => {
+            JournalEvent::Rebuilt(rebuild) => self.rebuild = Some(rebuild),
+            JournalEvent::Restored(restore) => self.restore = Some(restore),
+            JournalEvent::IdempotencyRecord { key, at, idempotency_record, .. } => {
+                self.idempotency_records.remember(key, idempotency_record, at, position)
+            }
+            JournalEvent::Broadcast(broadcast) => self.indexes.event_waits.retain(*broadcast),
+            JournalEvent::UnmatchedEvent { at, dead_letter: letter } => self.unmatched_events.apply(at, letter),
+            JournalEvent::UnreadSignals(unread_signals) => self.unread_signals.put(*unread_signals),
+            JournalEvent::UnreadSignalsSettled { organization, run } => self.unread_signals.remove(&organization, run),
+            JournalEvent::State { key, change } => {
                 self.indexes.counts.unrecorded_bytes += self.writes.apply(&key, change, position)
             }
-            Event::Batch(job) => self.batches.put(*job),
-            Event::OrganizationSet { organization, settings } => {
+            JournalEvent::Batch(job) => self.batches.put(*job),
+            JournalEvent::OrganizationSet { organization, settings } => {
                 self.organizations.apply(organization, settings, position)
             }
-            Event::Paced { key, next, .. } => self.rate_limiters.apply(key, next),
-            Event::BatchDropped(id) => self.batches.remove(id),
-            Event::Schedule(schedule) => self.indexes.schedules.put(*schedule),
-            Event::ScheduleDropped(id) => self.indexes.schedules.remove(&id),
-            Event::Lease(_) | Event::DeadLetter(_) => {}
+            JournalEvent::RateSlotTaken { key, next, .. } => self.rate_limiters.apply(key, next),
+            JournalEvent::BatchDropped(id) => self.batches.remove(id),
+            JournalEvent::Schedule(schedule) => self.indexes.schedules.put(*schedule),
+            JournalEvent::ScheduleDropped(id) => self.indexes.schedules.remove(&id),
+            JournalEvent::Lease(_) | JournalEvent::DeadLetter(_) => {}
         }
     }
 
@@ -143,18 +147,18 @@ impl State {
         self.indexes.open(run, true);
         self.indexes.phase(run, true);
         self.indexes.admission.update(run, AdmissionState::default(), AdmissionState::of(run));
-        for pending in &run.ties().pending {
+        for pending in &run.state().pending {
             self.indexes.pending(run, pending, true);
         }
     }
 
-    fn apply_facts(&mut self, id: RunId, index: u32, facts: Vec<Fact>, position: Position) {
+    fn apply_events(&mut self, id: RunId, index: u32, events: Vec<HistoryEvent>, position: Position) {
         if index == 0
-            && let Some(first) = facts.first()
+            && let Some(first) = events.first()
         {
             // A run serves as its own idempotency record, which saves most starts a journal event and a row.
-            self.receipts.remember(id.into(), Receipt::of(id, true), first.at, position);
-            let run = Run::begin(id, first).expect("a history begins with its acceptance");
+            self.idempotency_records.remember(id.into(), IdempotencyRecord::of(id, true), first.at, position);
+            let run = Run::from_first_event(id, first).expect("a history begins with its acceptance");
             self.index(&run);
             self.runs.insert(run);
         }
@@ -166,29 +170,32 @@ impl State {
 
         indexes.phase(run, false);
         let mut bytes = 0;
-        for fact in &facts {
+        for event in &events {
             // The tasks of a run that is paused or needs a release are in no queue.
-            let moves_all = match &fact.kind {
-                FactKind::Ended(_) | FactKind::Paused | FactKind::Resumed | FactKind::NeedsRelease(_) => true,
-                FactKind::Arrived(arrival) => **arrival == stepwell_model::Arrival::Release,
+            let moves_all = match &event.kind {
+                HistoryEventKind::Ended(_)
+                | HistoryEventKind::Paused
+                | HistoryEventKind::Resumed
+                | HistoryEventKind::NeedsRelease(_) => true,
+                HistoryEventKind::MessageReceived(message) => **message == stepwell_model::InboxMessage::Release,
                 _ => false,
             };
-            let is_over = |pending: &&Pending| moves_all || fact.kind.settles() == Some(&pending.step);
-            for pending in run.ties().pending.iter().filter(is_over) {
+            let is_over = |pending: &&Pending| moves_all || event.kind.settles() == Some(&pending.step);
+            for pending in run.state().pending.iter().filter(is_over) {
                 indexes.pending(run, pending, false);
             }
-            if let FactKind::Registered(pending) = &fact.kind {
+            if let HistoryEventKind::Registered(pending) = &event.kind {
                 indexes.pending(run, pending, true);
             }
             let before = AdmissionState::of(run);
-            run.apply(fact);
+            run.apply(event);
             if moves_all {
-                for pending in &run.ties().pending {
+                for pending in &run.state().pending {
                     indexes.pending(run, pending, true);
                 }
             }
             indexes.admission.update(run, before, AdmissionState::of(run));
-            bytes += fact.weight();
+            bytes += event.weight();
         }
         indexes.phase(run, true);
         indexes.counts.unrecorded_bytes += bytes;
@@ -196,13 +203,13 @@ impl State {
             indexes.open(run, false);
             self.workflow_ids.ended(run, at, position);
         }
-        self.unrecorded.push_back((position, id, facts.len(), bytes));
-        hot.tail.extend(facts);
+        self.unrecorded.push_back((position, id, events.len(), bytes));
+        hot.tail.extend(events);
     }
 
     /// Drops what the store has, now that it holds the journal up to `recorded`.
     pub fn forget(&mut self, recorded: Position, now: Timestamp) {
-        self.receipts.forget(recorded, now);
+        self.idempotency_records.forget(recorded, now);
         self.workflow_ids.closed.forget(recorded, now);
         self.runs.drop_read_copies();
         self.indexes.event_waits.forget(now);
@@ -212,9 +219,9 @@ impl State {
         self.indexes.admission.dirty.clear();
         self.indexes.admission.maybe_stuck.clear();
         self.indexes.counts.unrecorded_bytes -= self.writes.forget(recorded);
-        while let Some((_, id, facts, bytes)) = self.unrecorded.pop_front_if(|(position, ..)| *position <= recorded) {
+        while let Some((_, id, events, bytes)) = self.unrecorded.pop_front_if(|(position, ..)| *position <= recorded) {
             let hot = self.runs.get_mut(id).expect("a run stays until its tail is gone");
-            hot.tail.drain(..facts);
+            hot.tail.drain(..events);
             self.indexes.counts.unrecorded_bytes -= bytes;
             if hot.tail.is_empty()
                 && let Some(ended) = self.runs.pack_or_remove(id)
@@ -254,16 +261,20 @@ impl State {
 
     /// Returns whether the run should be dispatched to an executor now.
     pub fn wants_executor(&self, run: &Run) -> bool {
-        run.phase == Phase::Ready && !run.ties().paused
+        run.phase == Phase::Ready && !run.state().paused
     }
 
     /// Returns a copy of the run for an ingress, with the reason why the run waits.
-    pub fn shown(&self, run: &Run, now: Timestamp) -> Box<Run> {
-        Box::new(Run { holdup: self.holdup(run), task: self.task_state(run, now), ..run.clone().shown() })
+    pub fn run_for_ingress(&self, run: &Run, now: Timestamp) -> Box<Run> {
+        Box::new(Run {
+            blocked_reason: self.blocked_reason(run),
+            task: self.task_state(run, now),
+            ..run.clone().for_ingress()
+        })
     }
 
     /// Returns the time at which the run that has been queued longest became due.
-    pub fn oldest_in_line(&self) -> Option<Timestamp> {
+    pub fn oldest_queued(&self) -> Option<Timestamp> {
         self.indexes.admission.oldest()
     }
 

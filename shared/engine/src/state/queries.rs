@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use stepwell_model::messages::{GetApprovals, HistoryPage, ListRuns, Overview};
-use stepwell_model::{Awaited, DEFAULT_POOL, FactId, Name, Page, Run, RunId, Timestamp, page};
+use stepwell_model::{Awaited, DEFAULT_POOL, HistoryEventId, Name, Page, Run, RunId, Timestamp, page};
 
 use crate::State;
 
@@ -19,7 +19,7 @@ pub(crate) fn open_runs(state: &State, ListRuns { listing, filter }: &ListRuns, 
     for (scanned, cursor) in newest_first.take_while(|cursor| filter.since <= Some(cursor.at)).enumerate() {
         let run = state.run(cursor.id).expect("the index has only open runs");
         if filter.matches(run) {
-            items.push(*state.shown(run, now));
+            items.push(*state.run_for_ingress(run, now));
         }
         if items.len() > limit {
             break;
@@ -35,20 +35,20 @@ pub(crate) fn history(state: &State, run: RunId, from: u32) -> Option<HistoryPag
     let length = hot.run.length;
     let recorded = hot.run.length - hot.tail.len() as u32;
     let index = from.clamp(recorded, length);
-    Some(HistoryPage { length, index, facts: page(&mut hot.tail.range((index - recorded) as usize..).cloned()) })
+    Some(HistoryPage { length, index, events: page(&mut hot.tail.range((index - recorded) as usize..).cloned()) })
 }
 
-pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, FactId)> {
+pub(crate) fn approvals(state: &State, get: &GetApprovals) -> Vec<(Timestamp, HistoryEventId)> {
     let Some(open) = state.indexes.organizations.get(&get.organization) else { return Vec::new() };
     let of_run = get.run.map(|run| {
-        let pending = state.run(run).into_iter().flat_map(|run| &run.ties().pending);
+        let pending = state.run(run).into_iter().flat_map(|run| &run.state().pending);
         let approvals = pending.filter_map(|pending| match pending.what {
-            Awaited::Approval { since, place: index } => Some((since, FactId { run, place: index })),
+            Awaited::Approval { since, index } => Some((since, HistoryEventId { run, index })),
             _ => None,
         });
         approvals.filter(|approval| open.approvals.contains(approval)).collect()
     });
-    let is_listed = |(_, id): &&(Timestamp, FactId)| {
+    let is_listed = |(_, id): &&(Timestamp, HistoryEventId)| {
         get.include_test || get.run.is_some() || state.run(id.run).is_some_and(|run| !run.is_test())
     };
     let older = (Bound::Unbounded, get.before.map_or(Bound::Unbounded, Bound::Excluded));

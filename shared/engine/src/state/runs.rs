@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, OnceLock};
 
 use stepwell_ambient::HashMap;
-use stepwell_model::{Fact, Phase, Run, RunId, codec};
+use stepwell_model::{HistoryEvent, Phase, Run, RunId, codec};
 
 /// A run in decoded form.
 pub(crate) struct HotRun {
     pub run: Run,
     /// The newest events of the run's history, which are not known to be in the store.
-    pub tail: VecDeque<Fact>,
+    pub tail: VecDeque<HistoryEvent>,
 }
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Slot {
     }
 
     fn packed(run: &Run) -> Option<Self> {
-        let is_dormant = matches!(run.phase, Phase::Delayed(_) | Phase::InLine(_) | Phase::Waiting(_));
+        let is_dormant = matches!(run.phase, Phase::Delayed(_) | Phase::Queued(_) | Phase::Waiting(_));
         is_dormant.then(|| Self { packed: codec::encode(run)[..].into(), unpacked: OnceLock::new() })
     }
 

@@ -1,9 +1,9 @@
 //! Leases tasks to workers, and accepts their reports. The run's holder decides whether another attempt follows.
 
-use stepwell_model::messages::{QueueStand, TakeTasks, TakenTask, TakenTasks, TaskReport};
+use stepwell_model::messages::{QueueStats, TakeTasks, TakenTask, TakenTasks, TaskReport};
 use stepwell_model::{
-    Answer, Ask, Awaited, FactId, FactKind, MIB, Name, OpenTask, Pending, Phase, Refusal, Run, RunId, StepFact, StepId,
-    TaskLease, TaskOrder, TaskStand, Timestamp, Value, WaitingOn,
+    Answer, Awaited, HistoryEventId, HistoryEventKind, MIB, Name, OpenTask, Pending, Phase, Refusal, Run, RunId,
+    StepCommand, StepEvent, StepId, TaskLease, TaskSpec, TaskState, Timestamp, Value, WaitingOn,
 };
 
 use crate::runs::ending::cancelled;
@@ -17,30 +17,30 @@ const INPUT_BYTES_MAX: u64 = 16 * MIB as u64;
 const LISTED_QUEUES_MAX: usize = 1000;
 
 fn tasks_of(run: &Run) -> impl Iterator<Item = (&Pending, &OpenTask)> {
-    run.ties()
+    run.state()
         .pending
         .iter()
         .filter_map(|pending| if let Awaited::Task(task) = &pending.what { Some((pending, &**task)) } else { None })
 }
 
 impl State {
-    fn leased(&self, id: FactId) -> Option<(&Run, &Pending, &OpenTask)> {
+    fn leased(&self, id: HistoryEventId) -> Option<(&Run, &Pending, &OpenTask)> {
         let run = self.open_run(id.run)?;
         let (pending, task) =
-            tasks_of(run).find(|(_, task)| task.lease.as_ref().is_some_and(|lease| lease.place == id.place))?;
+            tasks_of(run).find(|(_, task)| task.lease.as_ref().is_some_and(|lease| lease.index == id.index))?;
         Some((run, pending, task))
     }
 
-    fn taken(&self, id: FactId) -> Option<TakenTask> {
+    fn taken(&self, id: HistoryEventId) -> Option<TakenTask> {
         let ((run, pending, task), tail) = (self.leased(id)?, &self.runs.get(id.run)?.tail);
-        let issued = tail.len().checked_sub((run.length - task.place) as usize).map(|index| &tail[index].kind);
+        let issued = tail.len().checked_sub((run.length - task.index) as usize).map(|index| &tail[index].kind);
         let spec = match issued {
-            Some(FactKind::Step { fact: StepFact::Asked { ask: command, .. }, .. })
-                if let Ask::Task(spec) = &**command =>
+            Some(HistoryEventKind::Step { event: StepEvent::CommandIssued { command, .. }, .. })
+                if let StepCommand::Task(spec) = &**command =>
             {
                 Ok(spec.clone())
             }
-            _ => Err(task.place),
+            _ => Err(task.index),
         };
         let step = pending.step.clone();
         let workflow = run.workflow.clone();
@@ -53,25 +53,25 @@ impl State {
             test: run.is_test(),
             trace: run.trace,
             deadline: pending.until?,
-            order: spec,
+            spec,
         })
     }
 
-    pub(crate) fn task_state(&self, run: &Run, now: Timestamp) -> Option<Box<TaskStand>> {
+    pub(crate) fn task_state(&self, run: &Run, now: Timestamp) -> Option<Box<TaskState>> {
         let Phase::Waiting(wait) = &run.phase else { return None };
         let (_, task) =
             tasks_of(run).find(|(pending, _)| wait.on == WaitingOn::Task && pending.step.name == wait.step)?;
         let queue_has_worker = self.indexes.task_queues.has_worker(&queue_of(run, task), now);
         let worker = task.lease.as_ref().map(|lease| lease.worker.clone());
-        Some(Box::new(TaskStand { queue: task.queue.clone(), queue_has_worker, worker }))
+        Some(Box::new(TaskState { queue: task.queue.clone(), queue_has_worker, worker }))
     }
 
     /// Returns the task queues of all organizations, each with its organization.
-    pub fn all_queues(&self, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
+    pub fn all_queues(&self, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStats)> {
         self.indexes.task_queues.stats(Name::default(), now)
     }
 
-    pub(crate) fn queues(&self, organization: &Name, now: Timestamp) -> Vec<QueueStand> {
+    pub(crate) fn queues(&self, organization: &Name, now: Timestamp) -> Vec<QueueStats> {
         let own =
             self.indexes.task_queues.stats(organization.clone(), now).take_while(|(owner, _)| *owner == organization);
         own.map(|(_, stats)| stats).take(LISTED_QUEUES_MAX).collect()
@@ -80,16 +80,16 @@ impl State {
 
 impl Decider<'_> {
     /// Puts a task into its queue. `index` is the index of the task's step command in the history.
-    pub(crate) fn queue_task(&mut self, id: RunId, step: StepId, spec: TaskOrder, index: u32) {
+    pub(crate) fn queue_task(&mut self, id: RunId, step: StepId, spec: TaskSpec, index: u32) {
         let input_bytes =
             if let Value::Blob(blob) = spec.input { blob.bytes } else { spec.input.inline_bytes() as u64 };
-        let TaskOrder { queue, heartbeat, timeout, idempotent, .. } = spec;
+        let TaskSpec { queue, heartbeat, timeout, idempotent, .. } = spec;
         self.put_task(
             id,
             step,
             OpenTask {
                 queue,
-                place: index,
+                index,
                 since: self.context.now,
                 input_bytes,
                 heartbeat,
@@ -125,9 +125,9 @@ impl Decider<'_> {
             && let Some(next) = first(self.state)
         {
             let run = self.run(next.run);
-            let (pending, task) = tasks_of(run).find(|(_, task)| task.place == next.place).expect("it is in its queue");
-            let lease = TaskLease { place: run.length, since: now, poll, worker: worker.clone(), cancelled: false };
-            let id = FactId { run: run.id, place: run.length };
+            let (pending, task) = tasks_of(run).find(|(_, task)| task.index == next.index).expect("it is in its queue");
+            let lease = TaskLease { index: run.length, since: now, poll, worker: worker.clone(), cancelled: false };
+            let id = HistoryEventId { run: run.id, index: run.length };
             input_bytes += task.input_bytes;
             self.put_task(id.run, pending.step.clone(), OpenTask { lease: Some(lease), ..task.clone() });
             let taken = tasks.push_mut(self.state.taken(id).expect("it was just leased"));
@@ -146,7 +146,12 @@ impl Decider<'_> {
     }
 
     /// Handles a worker's report, and returns whether the worker is asked to stop.
-    pub(crate) fn report_task(&mut self, organization: &Name, id: FactId, report: TaskReport) -> Result<bool, Refusal> {
+    pub(crate) fn report_task(
+        &mut self,
+        organization: &Name,
+        id: HistoryEventId,
+        report: TaskReport,
+    ) -> Result<bool, Refusal> {
         let held = self.state.leased(id).filter(|(run, ..)| run.organization == *organization);
         let (run, pending, task) = held.ok_or_else(|| Refusal::lease_expired(id))?;
         let queue = queue_of(run, task);
@@ -159,12 +164,12 @@ impl Decider<'_> {
         match report {
             TaskReport::Heartbeat(None) => {}
             TaskReport::Heartbeat(Some(progress)) => {
-                self.note(id.run, [FactKind::Progress { step, json: progress }]);
+                self.record(id.run, [HistoryEventKind::Progress { step, json: progress }]);
                 self.enforce_limits(id.run);
             }
             TaskReport::Completed(output) => self.answer(id.run, step, Answer::Outcome(Ok(Some(output)))),
             TaskReport::Failed { error: failure, retry } => {
-                self.answer(id.run, step, Answer::Threw { error: failure, retry })
+                self.answer(id.run, step, Answer::TaskFailed { error: failure, retry })
             }
             TaskReport::Released if is_cancelled => self.drop_task(id.run, step),
             TaskReport::Released => self.put_task(id.run, step, OpenTask { lease: None, ..task }),
@@ -181,7 +186,7 @@ impl Decider<'_> {
                 None => self.drop_task(id, step),
                 Some(lease) if !lease.cancelled => {
                     lease.cancelled = true;
-                    let lease = FactId { run: id, place: lease.place };
+                    let lease = HistoryEventId { run: id, index: lease.index };
                     self.put_task(id, step, task);
                     self.state.indexes.task_queues.heard_of(lease, self.context.now);
                 }
@@ -213,5 +218,5 @@ impl Decider<'_> {
 }
 
 pub(crate) fn lost(task: &OpenTask, timed_out: bool) -> Answer {
-    Answer::Lost { worker: task.lease.as_ref().map(|lease| lease.worker.clone()).unwrap_or_default(), timed_out }
+    Answer::TaskLost { worker: task.lease.as_ref().map(|lease| lease.worker.clone()).unwrap_or_default(), timed_out }
 }

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::messages::QueueStand;
-use stepwell_model::{Digest, FactId, Name, OpenTask, Run, TaskEnvironment, Timestamp};
+use stepwell_model::messages::QueueStats;
+use stepwell_model::{Digest, HistoryEventId, Name, OpenTask, Run, TaskEnvironment, Timestamp};
 
 use crate::state::indexes::set;
 
@@ -20,7 +20,7 @@ const SPENT_FOR: Duration = Duration::from_secs(45);
 /// An organization, and the [key](TaskEnvironment::queue_key) of one of its queues.
 pub(crate) type TaskQueueId = (Name, Name);
 /// The sort key of a waiting task: its priority, its time, and the history event with its step command.
-type SortKey = (Reverse<i32>, Timestamp, FactId);
+type SortKey = (Reverse<i32>, Timestamp, HistoryEventId);
 
 /// Returns a task's queue. The environment is derived from the run and not stored, so the tasks that an earlier release
 /// queued are separated by environment too.
@@ -32,8 +32,8 @@ pub(crate) fn queue_of(run: &Run, task: &OpenTask) -> TaskQueueId {
 pub(crate) struct TaskQueues {
     all: BTreeMap<TaskQueueId, Queue>,
     /// For each lease, when its worker was last heard from and how long the worker may be silent.
-    leases: HashMap<FactId, (Timestamp, Duration)>,
-    by_poll: BTreeSet<(Digest, FactId)>,
+    leases: HashMap<HistoryEventId, (Timestamp, Duration)>,
+    by_poll: BTreeSet<(Digest, HistoryEventId)>,
     spent_polls: HashSet<Digest>,
     spent_by_time: VecDeque<(Timestamp, Digest)>,
 }
@@ -57,7 +57,7 @@ impl TaskQueues {
         let queue = self.all.entry(queue_of(run, task)).or_default();
         match &task.lease {
             Some(lease) => {
-                let id = FactId { run: run.id, place: lease.place };
+                let id = HistoryEventId { run: run.id, index: lease.index };
                 queue.running = if present { queue.running + 1 } else { queue.running - 1 };
                 set(&mut self.by_poll, (lease.poll, id), present);
                 if present {
@@ -66,11 +66,11 @@ impl TaskQueues {
                     self.leases.remove(&id)
                 };
             }
-            None if run.ties().paused || run.holds_back(task) => {}
+            None if run.state().paused || run.holds_back(task) => {}
             None => {
                 let sort_keys = queue.waiting.entry(run.workflow.clone()).or_default();
-                let priority = Reverse(run.terms().options.priority.unwrap_or(0));
-                set(sort_keys, (priority, task.since, FactId { run: run.id, place: task.place }), present);
+                let priority = Reverse(run.parameters().options.priority.unwrap_or(0));
+                set(sort_keys, (priority, task.since, HistoryEventId { run: run.id, index: task.index }), present);
                 if sort_keys.is_empty() {
                     queue.waiting.remove(&run.workflow);
                 }
@@ -78,7 +78,7 @@ impl TaskQueues {
         }
     }
 
-    pub fn first(&self, queue: &TaskQueueId, is_paused: impl Fn(&Name) -> bool) -> Option<FactId> {
+    pub fn first(&self, queue: &TaskQueueId, is_paused: impl Fn(&Name) -> bool) -> Option<HistoryEventId> {
         let workflows = self.all.get(queue)?.waiting.iter().filter(|(workflow, _)| !is_paused(workflow));
         workflows.filter_map(|(_, sort_keys)| sort_keys.first()).min().map(|(.., command)| *command)
     }
@@ -87,12 +87,12 @@ impl TaskQueues {
         self.all.entry(queue).or_default().heard_at = Some(now);
     }
 
-    pub fn heard_of(&mut self, lease: FactId, now: Timestamp) {
+    pub fn heard_of(&mut self, lease: HistoryEventId, now: Timestamp) {
         self.leases.entry(lease).and_modify(|(heard_at, _)| *heard_at = now);
     }
 
-    pub fn of_poll(&self, poll: Digest) -> Vec<FactId> {
-        let first = (poll, FactId { run: stepwell_model::RunId::from_bytes([0; 16]), place: 0 });
+    pub fn of_poll(&self, poll: Digest) -> Vec<HistoryEventId> {
+        let first = (poll, HistoryEventId { run: stepwell_model::RunId::from_bytes([0; 16]), index: 0 });
         self.by_poll.range(first..).take_while(|(other, _)| *other == poll).map(|(_, id)| *id).collect()
     }
 
@@ -107,7 +107,7 @@ impl TaskQueues {
     }
 
     /// Returns the leases whose workers have been silent too long. Silence counts from `hearing_since` at the earliest.
-    pub fn silent(&self, hearing_since: Timestamp, now: Timestamp) -> BTreeSet<FactId> {
+    pub fn silent(&self, hearing_since: Timestamp, now: Timestamp) -> BTreeSet<HistoryEventId> {
         let is_silent =
             |(heard_at, allowed): &(Timestamp, Duration)| now.since(hearing_since.max(*heard_at)) > *allowed;
         self.leases.iter().filter(|(_, lease)| is_silent(lease)).map(|(id, _)| *id).collect()
@@ -118,10 +118,10 @@ impl TaskQueues {
     }
 
     /// Returns the statistics of each queue with its organization, starting at the organization `from`.
-    pub fn stats(&self, from: Name, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStand)> {
+    pub fn stats(&self, from: Name, now: Timestamp) -> impl Iterator<Item = (&Name, QueueStats)> {
         self.all.range((from, Name::default())..).map(move |((organization, key), queue)| {
             let (environment, name) = TaskEnvironment::split_queue_key(key);
-            let stats = QueueStand {
+            let stats = QueueStats {
                 name,
                 environment,
                 waiting: queue.waiting.values().map(BTreeSet::len).sum(),

@@ -27,8 +27,11 @@ impl Core {
         self.decide(|decider| decider.settle());
     }
 
-    fn holdup(&self, id: RunId) -> Option<(WaitingFor, u32)> {
-        self.state.shown(self.get(id), self.now).holdup.map(|holdup| (holdup.reason, holdup.position.unwrap_or(0)))
+    fn blocked_reason(&self, id: RunId) -> Option<(WaitingFor, u32)> {
+        self.state
+            .run_for_ingress(self.get(id), self.now)
+            .blocked_reason
+            .map(|blocked_reason| (blocked_reason.reason, blocked_reason.position.unwrap_or(0)))
     }
 }
 
@@ -38,7 +41,7 @@ fn a_queue_goes_by_priority_and_then_by_arrival_for_each_key() {
     let runs = [("a", 0), ("a", 0), ("a", -1), ("a", 0), ("a", 5), ("b", 0), ("b", 0)].map(|(key, priority)| {
         shard.launch("w", &format!(r#"{{"input": {{"key": "{key}"}}, "priority": {priority}}}"#))
     });
-    let positions = |shard: &Core| runs.map(|run| shard.holdup(run).map_or(0, |(_, position)| position));
+    let positions = |shard: &Core| runs.map(|run| shard.blocked_reason(run).map_or(0, |(_, position)| position));
     assert_eq!(positions(&shard), [0, 2, 4, 3, 1, 0, 1]);
     shard.execute(runs[0], &[asleep(None, 0)]);
     shard.control(runs[1], Control::Cancel);
@@ -58,7 +61,10 @@ fn a_sleeper_frees_its_organizations_slot_and_regains_it_first() {
     let later = shard.launch("w", r#"{"priority": 9}"#);
     shard.pass(1);
     let waits = |position| Some((WaitingFor::Organization, position));
-    assert_eq!([second, sleeper, later, urgent].map(|run| shard.holdup(run)), [None, waits(1), waits(2), waits(3)]);
+    assert_eq!(
+        [second, sleeper, later, urgent].map(|run| shard.blocked_reason(run)),
+        [None, waits(1), waits(2), waits(3)]
+    );
 }
 
 #[test]
@@ -67,14 +73,16 @@ fn a_throttled_run_that_holds_a_slot_wakes_after_a_failover() {
     let runs = [(); 3].map(|()| shard.launch("w", "{}"));
     shard.execute(runs[0], &[COMPLETED]);
     assert_eq!(
-        [runs[1], runs[2]].map(|run| shard.holdup(run)),
+        [runs[1], runs[2]].map(|run| shard.blocked_reason(run)),
         [Some((WaitingFor::Throttle, 1)), Some((WaitingFor::Workflow, 1))]
     );
     shard.take_over();
     shard.pass(9);
-    assert!(shard.holdup(runs[1]).is_some() && shard.state.next_timer() < Some(shard.now + Duration::from_secs(2)));
+    assert!(
+        shard.blocked_reason(runs[1]).is_some() && shard.state.next_timer() < Some(shard.now + Duration::from_secs(2))
+    );
     shard.pass(2);
-    assert_eq!(shard.holdup(runs[1]), None);
+    assert_eq!(shard.blocked_reason(runs[1]), None);
 }
 
 #[test]
@@ -105,20 +113,23 @@ fn past_the_waiting_limits_starts_are_refused_parents_wait_and_triggers_are_park
         for _ in 0..3 {
             shard.launch("w", "{}");
         }
-        let Err(NotDone::Refused(refusal)) = shard.act(Action::Start(launch("w", "{}"))) else { panic!() };
+        let Err(Rejection::Refused(refusal)) = shard.act(Action::Start(launch("w", "{}"))) else { panic!() };
         assert!(refusal.code == Code::RunsWaitingLimit && refusal.message.contains(name), "{refusal:?}");
         let parent = shard.launch("free", "{}");
         shard.execute(
             parent,
-            &[asked("child", Ask::Child { launch: launch("w", "{}"), key: None, awaited: true, repeats: None })],
+            &[asked(
+                "child",
+                StepCommand::Child { launch: launch("w", "{}"), key: None, awaited: true, repeats: None },
+            )],
         );
         assert_eq!(
             shard.arrivals(parent),
-            [Arrival::Answer { step: step("child"), answer: Answer::Again(NotDone::Later) }]
+            [InboxMessage::Answer { step: step("child"), answer: Answer::Rejected(Rejection::Later) }]
         );
         assert_eq!(
             [1, 2].map(|number| shard.send(shard.trigger_of(number, "e"))),
-            [Ok(Triggered::Started), Err(NotDone::Later)]
+            [Ok(Triggered::Started), Err(Rejection::Later)]
         );
     }
 }
@@ -139,7 +150,7 @@ fn a_plan_limits_a_runs_life_and_its_dispatches() {
         pool: DEFAULT_POOL,
         dispatch,
         holder: Holder { executor: NodeId(1), ticket: 1, edition: Holder::EDITION },
-        alone: false,
+        exclusive: false,
         from: 0,
     };
     assert_eq!(shard.send(claim), Claimed::Gone);
@@ -173,9 +184,9 @@ fn only_an_organizations_own_pool_gets_its_runs() {
 fn slots(shard: &Core) -> BTreeMap<Option<Name>, u32> {
     let mut slots = BTreeMap::new();
     for run in shard.state.runs().filter(|run| run.is_open()) {
-        let has_slot = !matches!(run.phase, Phase::Delayed(_) | Phase::InLine(Gate::Workflow));
+        let has_slot = !matches!(run.phase, Phase::Delayed(_) | Phase::Queued(AdmissionGate::Workflow));
         let active = matches!(run.phase, Phase::Claimed { .. }) || shard.state.wants_executor(run);
-        *slots.entry(Some(run.terms().keys.concurrency.clone())).or_default() += u32::from(has_slot);
+        *slots.entry(Some(run.parameters().queue_keys.concurrency.clone())).or_default() += u32::from(has_slot);
         *slots.entry(None).or_default() += u32::from(active);
     }
     slots
@@ -206,9 +217,9 @@ proptest! {
                     shard.launch("w", &format!(r#"{{"input": {{"key": {}}}, "priority": {}{more}}}"#, detail % 2, detail % 3));
                 }
                 (4..=7, _, Some(run)) => {
-                    let nap = asleep(Some(shard.now + Duration::from_secs(2)), run.ties().arrivals);
-                    let facts = [step_done(), nap, FactKind::HandedBack, COMPLETED, failed(Code::StepFailed), continued()];
-                    shard.execute(run.id, &facts[detail as usize % 6..][..1]);
+                    let nap = asleep(Some(shard.now + Duration::from_secs(2)), run.state().inbox_messages);
+                    let events = [step_done(), nap, HistoryEventKind::ClaimReleased, COMPLETED, failed(Code::StepFailed), continued()];
+                    shard.execute(run.id, &events[detail as usize % 6..][..1]);
                 }
                 (8 | 9, Some(run), _) => shard.control(run.id, [Control::Cancel, Control::Terminate, Control::Pause, Control::Resume][detail as usize % 4]),
                 (10, ..) => {
@@ -234,22 +245,22 @@ proptest! {
                 prop_assert!(*count <= limits[usize::from(key.is_none())].max(before.get(key).copied().unwrap_or(0)), "{key:?}");
             }
             let mut queues = BTreeMap::<_, Vec<&Run>>::new();
-            for run in shard.state.runs().filter(|run| !run.ties().paused) {
+            for run in shard.state.runs().filter(|run| !run.state().paused) {
                 prop_assert!(!paused || run.phase != Phase::Ready);
-                if let Phase::InLine(gate) = run.phase {
-                    queues.entry((gate, (gate == Gate::Workflow).then(|| run.terms().keys.concurrency.clone()))).or_default().push(run);
+                if let Phase::Queued(gate) = run.phase {
+                    queues.entry((gate, (gate == AdmissionGate::Workflow).then(|| run.parameters().queue_keys.concurrency.clone()))).or_default().push(run);
                 }
             }
             for ((gate, key), mut runs) in queues {
                 let is_held = match gate {
-                    Gate::Workflow => paused || now[&key] >= limits[0],
-                    Gate::Throttle => paused || shard.state.next_timer().is_some_and(|due| due <= shard.now + Duration::from_secs(3)),
-                    Gate::Paused => paused,
-                    Gate::Organization => now[&None] >= limits[1],
+                    AdmissionGate::Workflow => paused || now[&key] >= limits[0],
+                    AdmissionGate::Throttle => paused || shard.state.next_timer().is_some_and(|due| due <= shard.now + Duration::from_secs(3)),
+                    AdmissionGate::Paused => paused,
+                    AdmissionGate::Organization => now[&None] >= limits[1],
                 };
                 prop_assert!(is_held, "{gate:?} has room");
-                runs.sort_by_key(|run| (run.claims == 0, -run.terms().options.priority.unwrap_or(0), run.due_since(), run.id));
-                let positions = runs.iter().map(|run| shard.holdup(run.id).unwrap().1);
+                runs.sort_by_key(|run| (run.claims == 0, -run.parameters().options.priority.unwrap_or(0), run.due_since(), run.id));
+                let positions = runs.iter().map(|run| shard.blocked_reason(run.id).unwrap().1);
                 prop_assert!(positions.eq(1..=runs.len() as u32));
             }
         }

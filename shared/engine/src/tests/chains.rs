@@ -2,7 +2,7 @@ use super::*;
 
 impl Core {
     pub(super) fn next(&self, id: RunId) -> Option<RunId> {
-        self.get(id).ties().next_run
+        self.get(id).state().next_run
     }
 
     pub(super) fn control(&mut self, id: RunId, control: Control) {
@@ -14,11 +14,14 @@ impl Core {
         self.execute(
             parent,
             &[
-                asked("child", Ask::Child { launch: launch("w", options), key: None, awaited: true, repeats: None }),
+                asked(
+                    "child",
+                    StepCommand::Child { launch: launch("w", options), key: None, awaited: true, repeats: None },
+                ),
                 asleep(None, 0),
             ],
         );
-        let Awaited::Child { run, .. } = self.get(parent).ties().pending[0].what else { panic!() };
+        let Awaited::Child { run, .. } = self.get(parent).state().pending[0].what else { panic!() };
         run
     }
 }
@@ -44,7 +47,7 @@ fn retries_wait_longer_each_time_and_stop_at_their_limits() {
             found.push(shard.now.0 / 1_000_000);
             let link = shard.get(run);
             assert_eq!(
-                (link.terms().first_run, link.terms().retries as usize, &*link.version),
+                (link.parameters().first_run, link.parameters().retries as usize, &*link.version),
                 (Some(first), found.len(), "v1")
             );
             shard.execute(run, &[failed(ending)]);
@@ -83,7 +86,11 @@ fn a_cron_goes_on_after_any_end_but_a_stop() {
     let mut run = shard.launch("w", r#"{"cron": "* * * * *", "workflowId": "a"}"#);
     for (minute, ending) in [(1, COMPLETED), (2, failed(Code::StepFailed))] {
         assert_eq!(
-            shard.state.shown(shard.get(run), Timestamp(0)).holdup.map(|holdup| holdup.reason),
+            shard
+                .state
+                .run_for_ingress(shard.get(run), Timestamp(0))
+                .blocked_reason
+                .map(|blocked_reason| blocked_reason.reason),
             Some(WaitingFor::Delay)
         );
         assert_eq!(shard.state.next_timer(), Some(Timestamp(minute * 60_000_000)));
@@ -118,7 +125,10 @@ fn a_parent_follows_its_childs_chain() {
     shard.pass(1);
     assert_eq!(shard.arrivals(parent), []);
     shard.execute(shard.next(second).unwrap(), &[COMPLETED]);
-    assert_eq!(shard.arrivals(parent), [Arrival::Answer { step: step("child"), answer: Answer::Outcome(Ok(None)) }]);
+    assert_eq!(
+        shard.arrivals(parent),
+        [InboxMessage::Answer { step: step("child"), answer: Answer::Outcome(Ok(None)) }]
+    );
     assert_eq!(shard.get(parent).phase, Phase::Ready);
 }
 
@@ -140,9 +150,9 @@ fn a_call_that_could_never_end_is_refused() {
         let root = shard.launch("w", r#"{"workflowId": "root"}"#);
         let child = shard.call(root, "{}");
         let launch = launch("w", &format!(r#"{{"workflowId": "root", {options}}}"#));
-        shard.execute(child, &[asked("call", Ask::Child { launch, key: None, awaited: true, repeats: None })]);
+        shard.execute(child, &[asked("call", StepCommand::Child { launch, key: None, awaited: true, repeats: None })]);
         assert!(
-            matches!(&shard.arrivals(child)[..], [Arrival::Answer { answer: Answer::Outcome(Err(_)), .. }]),
+            matches!(&shard.arrivals(child)[..], [InboxMessage::Answer { answer: Answer::Outcome(Err(_)), .. }]),
             "{options}"
         );
         assert!(shard.get(root).is_open());

@@ -26,17 +26,17 @@ fn reports_are_taken_once_and_in_order() {
     let mut shard = Core::new();
     shard.start(1);
     shard.claim(1, 1, 1, false);
-    for (case, offset, facts, expected, length) in [
+    for (case, offset, events, expected, length) in [
         ("first", 0, vec![step_done()], Reported::Committed, 3),
         ("again", 0, vec![step_done()], Reported::Committed, 3),
         ("gap", 2, vec![step_done()], Reported::Invalid, 3),
         ("empty", 1, vec![], Reported::Invalid, 3),
-        ("the scheduler's own", 1, vec![FactKind::Woken], Reported::Invalid, 3),
+        ("the scheduler's own", 1, vec![HistoryEventKind::Woken], Reported::Invalid, 3),
         ("after the end", 1, vec![COMPLETED, step_done()], Reported::Invalid, 3),
         ("last", 1, vec![step_done(), COMPLETED], Reported::Committed, 5),
-        ("late", 3, vec![FactKind::HandedBack], Reported::NotHolder, 5),
+        ("late", 3, vec![HistoryEventKind::ClaimReleased], Reported::NotHolder, 5),
     ] {
-        assert_eq!((shard.report(1, (1, 1), offset, &facts), shard.run(1).length), (expected, length), "{case}");
+        assert_eq!((shard.report(1, (1, 1), offset, &events), shard.run(1).length), (expected, length), "{case}");
     }
     assert_eq!(shard.run(1).status(), Status::Completed);
 }
@@ -49,8 +49,11 @@ fn the_third_stop_in_a_row_fails_a_run_and_happens_in_exclusive_execution() {
         shard.start(1);
         shard.claim(1, 1, 1, false);
         shard.claim(1, 1, 2, false);
-        assert_eq!(shard.claim(1, 1, 3, false), Claimed::OnlyAlone(Dispatch { shard: 0, run: run_id(1), claim: 3 }));
-        assert!(matches!(shard.claim(1, 3, 3, false), Claimed::OnlyAlone(_)));
+        assert_eq!(
+            shard.claim(1, 1, 3, false),
+            Claimed::OnlyExclusive(Dispatch { shard: 0, run: run_id(1), claim: 3 })
+        );
+        assert!(matches!(shard.claim(1, 3, 3, false), Claimed::OnlyExclusive(_)));
         granted(shard.claim(1, 3, 3, true));
         if finishes_a_step {
             shard.report(1, (3, 3), 0, &[step_done()]);
@@ -76,7 +79,7 @@ fn a_sleeping_run_wakes_at_its_time_with_what_is_not_recorded() {
     shard.tick(Due::Timers);
     assert_eq!(shard.claim(1, 1, 1, false), Claimed::Gone, "the first dispatch");
     let history = granted(shard.claim(1, 2, 1, false)).history;
-    assert_eq!((history.index, history.facts.len(), history.length, shard.run(1).restarts), (4, 2, 6, 0));
+    assert_eq!((history.index, history.events.len(), history.length, shard.run(1).restarts), (4, 2, 6, 0));
 }
 
 #[test]

@@ -18,16 +18,18 @@ impl Core {
 
     /// Suspends the run in a call, with `change` applied to its wait. Returns the child, if there is one.
     fn call_with(&mut self, caller: RunId, workflow: &str, options: &str, change: fn(&mut Wait)) -> Option<RunId> {
-        let ask = Ask::Child { launch: launch(workflow, options), key: None, awaited: true, repeats: None };
+        let ask = StepCommand::Child { launch: launch(workflow, options), key: None, awaited: true, repeats: None };
         self.execute(caller, &[asked("call", ask)]);
-        let child = self.get(caller).ties().pending.iter().find_map(|pending| match pending.what {
+        let child = self.get(caller).state().pending.iter().find_map(|pending| match pending.what {
             Awaited::Child { run, .. } => Some(run),
             _ => None,
         });
-        let FactKind::Suspended(mut wait) = asleep(None, self.get(caller).ties().arrivals) else { unreachable!() };
+        let HistoryEventKind::Suspended(mut wait) = asleep(None, self.get(caller).state().inbox_messages) else {
+            unreachable!()
+        };
         wait.on = WaitingOn::Run;
         change(&mut wait);
-        self.execute(caller, &[FactKind::Suspended(wait)]);
+        self.execute(caller, &[HistoryEventKind::Suspended(wait)]);
         child
     }
 
@@ -37,8 +39,8 @@ impl Core {
 
     /// Returns the message with which the run's call has failed.
     fn deadlock_of(&self, run: RunId) -> Option<String> {
-        self.arrivals(run).into_iter().find_map(|arrival| match arrival {
-            Arrival::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::Deadlock => {
+        self.arrivals(run).into_iter().find_map(|message| match message {
+            InboxMessage::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::Deadlock => {
                 Some(error.message)
             }
             _ => None,
@@ -149,7 +151,10 @@ fn a_call_that_fails_in_a_deadlock_has_the_changes_of_its_child_on_record() {
         let child = shard.call_of(parent, "b", r#"{"retry": {"initialInterval": "1s"}}"#);
         if has_paid {
             let payment = SideEffect { key: Some(Digest::of(&[b"key"])), ..SideEffect::default() };
-            shard.execute(child, &[FactKind::Step { step: step("pay"), fact: StepFact::EffectBegun(payment) }]);
+            shard.execute(
+                child,
+                &[HistoryEventKind::Step { step: step("pay"), event: StepEvent::EffectIntent(payment) }],
+            );
         }
         shard.execute(child, &[failed(Code::StepFailed)]);
         let other = shard.launch("b", "{}");
@@ -157,7 +162,7 @@ fn a_call_that_fails_in_a_deadlock_has_the_changes_of_its_child_on_record() {
         shard.pass(2);
         assert_eq!(shard.deadlocked([parent]), [true]);
         let effects = Effects::of_history(&shard.history(parent));
-        assert_eq!(effects.of(&step("call")).changes().next().is_some(), has_paid);
+        assert_eq!(effects.of(&step("call")).side_effects().next().is_some(), has_paid);
     }
 }
 

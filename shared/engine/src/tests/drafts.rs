@@ -6,7 +6,7 @@ impl Core {
         self.act(Action::Deploy(deploy)).unwrap();
     }
 
-    fn change(&mut self, change: WorkflowOrder) -> Result<Acted, NotDone> {
+    fn change(&mut self, change: WorkflowChange) -> Result<ActionResult, Rejection> {
         self.act(Action::Workflow { workflow: "w".into(), change })
     }
 
@@ -44,16 +44,16 @@ fn a_test_run_reaches_only_test_runs() {
     let [production, other, test] =
         [r#"{"workflowId": "id"}"#, r#"{"workflowId": "id", "test": true}"#, r#"{"test": true}"#]
             .map(|options| shard.launch("w", options));
-    let wait = asked("wait", Ask::Event { pattern: Pattern::new("e", "{}").unwrap(), until: None });
+    let wait = asked("wait", StepCommand::Event { pattern: Pattern::new("e", "{}").unwrap(), until: None });
     for run in [production, other] {
         shard.execute(run, std::slice::from_ref(&wait));
     }
-    let signal = |target| Ask::Send { target, signal: Signal::new("go".into(), Value::null()) };
+    let signal = |target| StepCommand::Send { target, signal: Signal::new("go".into(), Value::null()) };
     let asks = [
-        Ask::emit("e", None).unwrap(),
+        StepCommand::emit("e", None).unwrap(),
         signal(Target::WorkflowId("id".into())),
         signal(Target::Run(production)),
-        Ask::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None },
+        StepCommand::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None },
     ];
     shard.execute(test, &asks.map(|ask| asked("ask", ask)));
     assert_eq!([production, other].map(|run| shard.arrivals(run).len()), [0, 2]);
@@ -63,12 +63,12 @@ fn a_test_run_reaches_only_test_runs() {
 #[test]
 fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
     let mut shard = Core::new();
-    let minute = || WorkflowOrder::Listen(Some(Duration::from_secs(60)));
+    let minute = || WorkflowChange::Listen(Some(Duration::from_secs(60)));
     shard.draft(version("w", "v2", &["e"]));
     assert_eq!(refusal(shard.change(minute())), Some(Code::WorkflowLive));
-    shard.change(WorkflowOrder::SetOff(true)).unwrap();
-    let promised = shard.change(minute()).unwrap().receipt.runs[0];
-    shard.change(WorkflowOrder::Pin { step: "step".into(), output: Some("1".into()) }).unwrap();
+    shard.change(WorkflowChange::SetOff(true)).unwrap();
+    let promised = shard.change(minute()).unwrap().idempotency_record.runs[0];
+    shard.change(WorkflowChange::Pin { step: "step".into(), output: Some("1".into()) }).unwrap();
     shard.fail_over(shard.commits().len());
     assert_eq!(
         [1, 2].map(|sequence| shard.send(shard.trigger_of(sequence, "e")).unwrap()),
@@ -85,9 +85,9 @@ fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
 fn a_workflow_that_is_off_skips_its_ticks() {
     let mut shard = Core::default();
     shard.deploy(vec![declared(r#"{"name": "w", "triggers": [{"every": "10s", "catchUp": "all"}]}"#)]).unwrap();
-    shard.change(WorkflowOrder::SetOff(true)).unwrap();
+    shard.change(WorkflowChange::SetOff(true)).unwrap();
     shard.pass(35);
-    shard.change(WorkflowOrder::SetOff(false)).unwrap();
+    shard.change(WorkflowChange::SetOff(false)).unwrap();
     shard.pass(1);
     assert_eq!(shard.open().len(), 0);
     shard.pass(5);

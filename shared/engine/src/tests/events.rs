@@ -1,7 +1,7 @@
 use super::*;
 
-fn waiting(name: &str, fields: &str, until: Option<Timestamp>) -> FactKind {
-    asked(name, Ask::Event { pattern: Pattern::new("paid", fields).unwrap(), until })
+fn waiting(name: &str, fields: &str, until: Option<Timestamp>) -> HistoryEventKind {
+    asked(name, StepCommand::Event { pattern: Pattern::new("paid", fields).unwrap(), until })
 }
 
 impl Core {
@@ -15,16 +15,16 @@ impl Core {
     fn emit(&mut self, body: &'static str) -> u32 {
         self.pass(1);
         let action = Action::Emit { event: "paid".into(), body: Document::new(body.into()), trigger: Value::null() };
-        self.act(action).unwrap().receipt.woken
+        self.act(action).unwrap().idempotency_record.woken
     }
 
     /// Returns each answered step, with its event's body.
     fn received(&self, run: RunId) -> Vec<String> {
-        let describe = |arrival| match arrival {
-            Arrival::Answer { step, answer: Answer::Event { body: Value::Inline(body), .. } } => {
+        let describe = |message| match message {
+            InboxMessage::Answer { step, answer: Answer::Event { body: Value::Inline(body), .. } } => {
                 format!("{} {}", step.name, str::from_utf8(&body).unwrap())
             }
-            Arrival::Answer { step, .. } => format!("{} expired", step.name),
+            InboxMessage::Answer { step, .. } => format!("{} expired", step.name),
             other => panic!("{other:?}"),
         };
         self.arrivals(run).into_iter().map(describe).collect()
@@ -91,12 +91,12 @@ fn a_run_that_suspends_with_an_inbox_message_unseen_wakes_again() {
 fn changes_to_state_count_once_wherever_the_store_stands() {
     let key = StateKey { organization: DEFAULT_ORGANIZATION, workflow: "w".into(), key: "count".into() };
     let changes = [
-        Change::Add(1.0),
-        Change::Add(2.0),
-        Change::Set(Some("10".into())),
-        Change::Add(5.0),
-        Change::Set(None),
-        Change::Add(0.5),
+        StateChange::Add(1.0),
+        StateChange::Add(2.0),
+        StateChange::Set(Some("10".into())),
+        StateChange::Add(5.0),
+        StateChange::Set(None),
+        StateChange::Add(0.5),
     ];
     let values = [Some("1"), Some("3"), Some("10"), Some("15"), None, Some("0.5")];
     let at = |count: usize| Position::default().plus(count);
@@ -105,14 +105,14 @@ fn changes_to_state_count_once_wherever_the_store_stands() {
         {
             let mut state = State::default();
             for index in 0..made {
-                state.apply(Event::State { key: key.clone(), change: changes[index].clone() }, at(index + 1));
+                state.apply(JournalEvent::State { key: key.clone(), change: changes[index].clone() }, at(index + 1));
             }
             state.forget(at(forgotten), Timestamp(0));
-            let cell = stored.checked_sub(1).map(|index| Cell {
-                id: key.cell(),
+            let cell = stored.checked_sub(1).map(|index| KvEntry {
+                id: key.entry_id(),
                 position: at(stored),
                 expires: None,
-                content: Content::State { key: key.clone(), json: values[index].map(Into::into) },
+                value: KvValue::State { key: key.clone(), json: values[index].map(Into::into) },
             });
             assert_eq!(
                 state_value(cell, &state.writes.since_recorded(&key).unwrap()),
@@ -135,7 +135,8 @@ fn a_message_that_no_run_looks_back_on_becomes_a_dead_letter_even_after_a_failov
     for (seconds, expected) in [(59, &[][..]), (2, &["typo"]), (60, &["typo"])] {
         shard.pass(seconds);
         let events = shard.commits().into_iter().flat_map(|commit| commit.events);
-        let letters = events.filter_map(|event| if let Event::DeadLetter(it) = event { Some(it.event) } else { None });
+        let letters =
+            events.filter_map(|event| if let JournalEvent::DeadLetter(it) = event { Some(it.event) } else { None });
         assert_eq!(Vec::from_iter(letters), expected);
     }
 }

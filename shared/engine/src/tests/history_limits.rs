@@ -7,7 +7,7 @@ fn lived(limits: Limits, completes: bool) -> Run {
     let mut shard = Core { limits, ..Core::new() };
     let run = shard.launch("w", "{}");
     let mut done = step_done();
-    if let FactKind::Step { fact: StepFact::Finished(finish), .. } = &mut done {
+    if let HistoryEventKind::Step { event: StepEvent::Finished(finish), .. } = &mut done {
         finish.outcome = Ok(Some(Value::Blob(BlobRef { id: Digest::of(&[]), bytes: 70_000 })));
     }
     shard.execute(run, &Vec::from_iter([done.clone(), done].into_iter().chain(completes.then_some(COMPLETED))));

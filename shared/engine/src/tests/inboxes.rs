@@ -9,10 +9,10 @@ fn item(bytes: usize) -> Signal {
     Signal::new("item".into(), Value::Inline(vec![b'1'; bytes].into()))
 }
 
-fn read(signal: Signal) -> FactKind {
-    let FactKind::Step { fact: StepFact::Finished(finish), .. } = step_done() else { unreachable!() };
-    let finish = Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(signal.body)), ..finish };
-    FactKind::Step { step: step(&signal.name), fact: StepFact::Finished(finish) }
+fn read(signal: Signal) -> HistoryEventKind {
+    let HistoryEventKind::Step { event: StepEvent::Finished(finish), .. } = step_done() else { unreachable!() };
+    let finish = StepResult { kind: StepKind::WaitForSignal, outcome: Ok(Some(signal.body)), ..finish };
+    HistoryEventKind::Step { step: step(&signal.name), event: StepEvent::Finished(finish) }
 }
 
 impl Core {
@@ -30,16 +30,18 @@ impl Core {
 
     fn letters(&self) -> Vec<DeadLetter> {
         let events = self.commits().into_iter().flat_map(|commit| commit.events);
-        events.filter_map(|event| if let Event::DeadLetter(letter) = event { Some(*letter) } else { None }).collect()
+        events
+            .filter_map(|event| if let JournalEvent::DeadLetter(letter) = event { Some(*letter) } else { None })
+            .collect()
     }
 
-    fn leftovers(&mut self) -> Vec<Leftovers> {
-        self.send(GetLeftovers { organization: DEFAULT_ORGANIZATION, after: None })
+    fn unread_signals(&mut self) -> Vec<UnreadSignals> {
+        self.send(GetUnreadSignals { organization: DEFAULT_ORGANIZATION, after: None })
     }
 
-    fn settle_leftovers(&mut self, run: RunId, step: LeftoverStep) {
-        let evidence = Evidence::default();
-        self.send(SettleLeftovers { organization: DEFAULT_ORGANIZATION, run, evidence, step }).unwrap();
+    fn settle_unread_signals(&mut self, run: RunId, step: UnreadSignalsStep) {
+        let lookup_result = LookupResult::default();
+        self.send(SettleUnreadSignals { organization: DEFAULT_ORGANIZATION, run, lookup_result, step }).unwrap();
     }
 }
 
@@ -54,10 +56,10 @@ fn every_sender_of_a_signal_too_many_is_refused_and_the_run_lives() {
     assert_eq!(Vec::from_iter(shard.letters().iter().map(|letter| letter.reason.code)), [Code::SignalLimit]);
 
     let sender = shard.launch("w", "{}");
-    shard.execute(sender, &[asked("send", Ask::Send { target: Target::Run(run), signal: item(1) })]);
+    shard.execute(sender, &[asked("send", StepCommand::Send { target: Target::Run(run), signal: item(1) })]);
     let answer = shard.arrivals(sender).remove(0);
     assert!(
-        matches!(answer, Arrival::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::SignalLimit)
+        matches!(answer, InboxMessage::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::SignalLimit)
     );
     assert_eq!((shard.get(run).status(), shard.arrivals(run).len()), (Status::Queued, 2));
 }
@@ -71,8 +73,8 @@ fn updates_that_wait_count_towards_their_limit() {
     };
     assert_eq!([1, 2, 3].map(|number| send(&mut shard, number)), [None, None, Some(Code::SignalLimit)]);
     let why = Box::new(Failure::new(Code::UpdateRejected, "Error", ""));
-    let taken = [UpdateFact::Accepted(update(1)), UpdateFact::Rejected { id: update(2).id, error: why }];
-    shard.execute(run, &taken.map(|fact| FactKind::Update(Box::new(fact))));
+    let taken = [UpdateEvent::Accepted(update(1)), UpdateEvent::Rejected { id: update(2).id, error: why }];
+    shard.execute(run, &taken.map(|event| HistoryEventKind::Update(Box::new(event))));
     assert_eq!([4, 5].map(|number| send(&mut shard, number)), [None, Some(Code::SignalLimit)]);
     assert!(shard.get(run).is_open());
 }
@@ -88,11 +90,13 @@ fn a_run_has_room_to_read_all_that_it_was_sent_and_so_has_the_next() {
         assert!(count > 10 && shard.signal_cart(signal.clone()) == Some(Code::SignalLimit));
         if continues {
             shard.execute(run, &[continued()]);
-            run = shard.get(run).ties().next_run.unwrap();
+            run = shard.get(run).state().next_run.unwrap();
             // These signals arrive before the new run has copied anything.
             let more = fill(&mut shard);
-            let inherited = FactKind::Kept(Box::new(FactKind::Arrived(Box::new(Arrival::Signal(signal.clone())))));
-            shard.execute(run, &[vec![inherited; count], vec![FactKind::Inherited]].concat());
+            let inherited = HistoryEventKind::Inherited(Box::new(HistoryEventKind::MessageReceived(Box::new(
+                InboxMessage::Signal(signal.clone()),
+            ))));
+            shard.execute(run, &[vec![inherited; count], vec![HistoryEventKind::InheritanceCompleted]].concat());
             count += more;
         }
         assert_eq!(shard.signal_cart(Signal::new("stop".into(), Value::null())), None);
@@ -105,16 +109,19 @@ fn a_run_has_room_to_read_all_that_it_was_sent_and_so_has_the_next() {
 fn whatever_starts_the_next_run_it_alone_inherits_the_unread_signals() {
     let (mut shard, old) = Core::with_cart(Limits::default());
     shard.send(shard.trigger_of(1, "item")).unwrap();
-    let Arrival::Signal(signal) = shard.arrivals(old).remove(0) else { unreachable!() };
+    let InboxMessage::Signal(signal) = shard.arrivals(old).remove(0) else { unreachable!() };
     shard.control(old, Control::Terminate);
     shard.fail_over(shard.journal.len());
-    assert_eq!(shard.leftovers()[0].next_run, NextRun::Due);
+    assert_eq!(shard.unread_signals()[0].next_run, NextRun::Due);
 
     let next = shard.launch("cart", "{}");
     assert_eq!(shard.get(next).inherits_from(), Some(old));
-    shard.execute(next, &[FactKind::Inherited, COMPLETED]);
+    shard.execute(next, &[HistoryEventKind::InheritanceCompleted, COMPLETED]);
     // A late ingress does not start a second run.
-    shard.settle_leftovers(old, LeftoverStep::Begin(Some((signal.start.unwrap(), Document::new("1".into())))));
+    shard.settle_unread_signals(
+        old,
+        UnreadSignalsStep::StartNextRun(Some((signal.start.unwrap(), Document::new("1".into())))),
+    );
     let last = shard.launch("cart", "{}");
     assert_eq!(shard.get(last).inherits_from(), None);
 }
@@ -127,10 +134,10 @@ fn each_page_of_dead_letters_is_taken_once_through_repeats_and_failovers() {
     for from in [0, 0, 1, 0, 1] {
         let signal = item(from as usize + 1);
         let reason = Refusal::new(Code::SignalUnread, "");
-        let letters = vec![LeftoverLetter { signal, reason, goes_with_reset: true }];
-        shard.settle_leftovers(run, LeftoverStep::Letters { from, letters, is_last: from == 1 });
+        let letters = vec![UndeliveredSignal { signal, reason, goes_with_reset: true }];
+        shard.settle_unread_signals(run, UnreadSignalsStep::Letters { from, letters, is_last: from == 1 });
         shard.fail_over(shard.journal.len());
     }
     assert_eq!(Vec::from_iter(shard.letters().iter().map(|letter| letter.body.inline_bytes())), [1, 2]);
-    assert_eq!(shard.leftovers(), []);
+    assert_eq!(shard.unread_signals(), []);
 }

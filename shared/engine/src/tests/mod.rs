@@ -23,7 +23,7 @@ use std::time::Duration;
 use stepwell_model::messages::*;
 use stepwell_model::*;
 
-use crate::{Context, Decider, Due, State};
+use crate::{Decider, DecisionContext, Due, State};
 
 #[derive(Default)]
 struct Core {
@@ -66,12 +66,12 @@ fn step(name: &str) -> StepId {
     StepId { name: name.into(), occurrence: 1, undo: false }
 }
 
-fn step_done() -> FactKind {
+fn step_done() -> HistoryEventKind {
     let kind = StepKind::Run;
     let started_at = Timestamp(0);
-    FactKind::Step {
+    HistoryEventKind::Step {
         step: step("step"),
-        fact: StepFact::Finished(Finish {
+        event: StepEvent::Finished(StepResult {
             kind,
             attempt: 1,
             started_at,
@@ -82,42 +82,45 @@ fn step_done() -> FactKind {
     }
 }
 
-fn asked(name: &str, ask: Ask) -> FactKind {
-    FactKind::Step { step: step(name), fact: StepFact::Asked { ask: Box::new(ask), evidence: None } }
+fn asked(name: &str, ask: StepCommand) -> HistoryEventKind {
+    HistoryEventKind::Step {
+        step: step(name),
+        event: StepEvent::CommandIssued { command: Box::new(ask), lookup_result: None },
+    }
 }
 
-fn asleep(until: Option<Timestamp>, seen: u32) -> FactKind {
-    FactKind::Suspended(Wait {
+fn asleep(until: Option<Timestamp>, seen: u32) -> HistoryEventKind {
+    HistoryEventKind::Suspended(Wait {
         on: WaitingOn::Timer,
         step: "nap".into(),
         until,
         seen,
         signals: false,
-        kept_by: None,
+        cached_by: None,
         only_updates: false,
     })
 }
 
-fn continued() -> FactKind {
-    FactKind::Ended(Ending::ContinuedAsNew(Value::null()))
+fn continued() -> HistoryEventKind {
+    HistoryEventKind::Ended(Ending::ContinuedAsNew(Value::null()))
 }
 
-fn failed(code: Code) -> FactKind {
-    FactKind::Ended(Ending::Failed(Box::new(Failure::new(code, "Error", ""))))
+fn failed(code: Code) -> HistoryEventKind {
+    HistoryEventKind::Ended(Ending::Failed(Box::new(Failure::new(code, "Error", ""))))
 }
 
 /// Returns a start with these JSON options.
-fn launch(workflow: &str, options: &str) -> Box<Launch> {
+fn launch(workflow: &str, options: &str) -> Box<StartSpec> {
     let text = options.as_bytes().to_vec().into();
     let options: StartOptions = parse_options(str::from_utf8(std::ops::Deref::deref(&text)).unwrap()).unwrap();
     Box::new(options.launch(workflow.into(), &text, Timestamp(0)).unwrap())
 }
 
-fn refusal<T>(reply: Result<T, NotDone>) -> Option<Code> {
-    if let Err(NotDone::Refused(refusal)) = reply { Some(refusal.code) } else { None }
+fn refusal<T>(reply: Result<T, Rejection>) -> Option<Code> {
+    if let Err(Rejection::Refused(refusal)) = reply { Some(refusal.code) } else { None }
 }
 
-const COMPLETED: FactKind = FactKind::Ended(Ending::Completed(None));
+const COMPLETED: HistoryEventKind = HistoryEventKind::Ended(Ending::Completed(None));
 
 impl Core {
     /// Returns a shard with the workflow `w`, which triggers on the event `e`.
@@ -130,13 +133,13 @@ impl Core {
     /// Runs `work` as one commit.
     fn decide<T>(&mut self, work: impl FnOnce(&mut Decider) -> T) -> T {
         let mut buffer = CommitBuffer::default();
-        let context = Context {
+        let context = DecisionContext {
             now: self.now,
             position: self.position.next(),
             limits: &self.limits,
             is_silent: &|executor| self.silent.contains(&executor),
             random: &Digest::random,
-            holds_starts: self.holds_starts,
+            delays_starts: self.holds_starts,
         };
         let result =
             work(&mut Decider { state: &mut self.state, context, journal: &mut |event, _| buffer.push(event) });
@@ -147,22 +150,22 @@ impl Core {
         result
     }
 
-    fn send<R: Request>(&mut self, request: R) -> R::Reply {
+    fn send<R: CommandWithReply>(&mut self, request: R) -> R::Reply {
         codec::decode(&codec::encode(&self.decide(|decider| decider.decide(request.into())))).unwrap()
     }
 
     /// Sends an action as an ingress does, and repeats it with any lookup results that the engine asks for.
-    fn submit(&mut self, mut action_request: Act) -> Result<Acted, NotDone> {
+    fn submit(&mut self, mut action_request: ActionRequest) -> Result<ActionResult, Rejection> {
         loop {
             match self.send(action_request.clone()) {
-                Err(NotDone::LookUp(lookup_request)) => action_request.evidence = self.look_up(lookup_request),
+                Err(Rejection::LookUp(lookup_request)) => action_request.lookup_result = self.look_up(lookup_request),
                 reply => return reply,
             }
         }
     }
 
     /// Answers a lookup request as the recorder would.
-    fn look_up(&self, lookup_request: Wanted) -> Evidence {
+    fn look_up(&self, lookup_request: LookupRequest) -> LookupResult {
         let mut store = State::default();
         let events = self.commits().into_iter().take(self.recorded).flat_map(|commit| commit.events);
         for event in events {
@@ -171,12 +174,16 @@ impl Core {
         let latest = |id: &String| {
             store.find(&DEFAULT_ORGANIZATION, &Target::WorkflowId(id.clone())).map(|run| (run.id, run.status()))
         };
-        Evidence {
-            checked: Position::default().plus(self.recorded),
-            receipts: lookup_request.receipts.into_iter().map(|key| (key, store.receipts.get(&key).cloned())).collect(),
+        LookupResult {
+            position: Position::default().plus(self.recorded),
+            idempotency_records: lookup_request
+                .idempotency_records
+                .into_iter()
+                .map(|key| (key, store.idempotency_records.get(&key).cloned()))
+                .collect(),
             workflow_ids: lookup_request.workflow_ids.iter().map(|id| (id.clone(), latest(id))).collect(),
-            judgements: lookup_request.judgements,
-            runs: lookup_request.runs.into_iter().map(|id| (id, store.run(id).map(Run::standing))).collect(),
+            check_results: lookup_request.check_results,
+            runs: lookup_request.runs.into_iter().map(|id| (id, store.run(id).map(Run::summary))).collect(),
         }
     }
 
@@ -189,7 +196,7 @@ impl Core {
         self.tick(Due::Timers);
     }
 
-    fn commit(&mut self, event: Event) {
+    fn commit(&mut self, event: JournalEvent) {
         self.decide(|decider| decider.emit(event));
     }
 
@@ -203,20 +210,20 @@ impl Core {
     fn deploy(&mut self, versions: Vec<Version>) -> Result<(), Refusal> {
         let deploy = Deploy { as_draft: true, as_published: true, versions, seen: self.position };
         self.act(Action::Deploy(deploy)).map(drop).map_err(|rejection| match rejection {
-            NotDone::Refused(refusal) => refusal,
+            Rejection::Refused(refusal) => refusal,
             other => panic!("{other:?}"),
         })
     }
 
-    fn act_of(&self, id: RunId, action: Action) -> Act {
+    fn act_of(&self, id: RunId, action: Action) -> ActionRequest {
         let organization = DEFAULT_ORGANIZATION;
-        let evidence = Evidence::of_new(id.into(), self.position);
-        Act {
+        let lookup_result = LookupResult::of_new(id.into(), self.position);
+        ActionRequest {
             origin: Origin::Api,
             organization,
             id,
             key: id.into(),
-            evidence,
+            lookup_result,
             by: "key".into(),
             trace: None,
             batch: None,
@@ -226,11 +233,11 @@ impl Core {
         }
     }
 
-    fn act(&mut self, action: Action) -> Result<Acted, NotDone> {
+    fn act(&mut self, action: Action) -> Result<ActionResult, Rejection> {
         self.submit(self.act_of(RunId::generate(), action))
     }
 
-    fn start_of(&self, run: u8) -> Act {
+    fn start_of(&self, run: u8) -> ActionRequest {
         self.act_of(run_id(run), Action::Start(launch("w", "{}")))
     }
 
@@ -243,7 +250,7 @@ impl Core {
             body: Document::new("null".into()),
             trigger: Value::null(),
             key: None,
-            evidence: Evidence::default(),
+            lookup_result: LookupResult::default(),
             trace: None,
             fault: None,
             fingerprint: None,
@@ -251,47 +258,49 @@ impl Core {
     }
 
     fn start(&mut self, run: u8) {
-        assert!(self.send(self.start_of(run)).unwrap().receipt.created);
+        assert!(self.send(self.start_of(run)).unwrap().idempotency_record.created);
     }
 
     /// Starts a run and advances the clock by a microsecond, as a real decision does. Otherwise runs of the same
     /// instant would be queued in the order of their random ids.
     fn launch(&mut self, workflow: &str, options: &str) -> RunId {
-        let run = self.act(Action::Start(launch(workflow, options))).unwrap().receipt.runs[0];
+        let run = self.act(Action::Start(launch(workflow, options))).unwrap().idempotency_record.runs[0];
         self.now.0 += 1;
         run
     }
 
     /// Claims the run unless it is already claimed, and reports the given events.
-    fn execute(&mut self, id: RunId, facts: &[FactKind]) {
+    fn execute(&mut self, id: RunId, events: &[HistoryEventKind]) {
         let dispatch = Dispatch { shard: 0, run: id, claim: self.get(id).claims + 1 };
         let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
-        self.send(Claim { pool: DEFAULT_POOL, dispatch, holder, alone: false, from: 0 });
+        self.send(Claim { pool: DEFAULT_POOL, dispatch, holder, exclusive: false, from: 0 });
         let Phase::Claimed { reported, .. } = self.get(id).phase else { panic!("not claimed: {:?}", self.get(id)) };
-        self.send(self.report_of(id, holder, reported, facts));
+        self.send(self.report_of(id, holder, reported, events));
     }
 
     fn get(&self, id: RunId) -> &Run {
         self.state.run(id).unwrap()
     }
 
-    fn history(&self, run: RunId) -> Vec<Fact> {
+    fn history(&self, run: RunId) -> Vec<HistoryEvent> {
         let mut history = Vec::new();
         for event in self.commits().into_iter().flat_map(|commit| commit.events) {
-            if let Event::Run { id, facts, .. } = event
+            if let JournalEvent::Run { id, events, .. } = event
                 && id == run
             {
-                history.extend(facts);
+                history.extend(events);
             }
         }
         history
     }
 
     /// Returns all the inbox messages that the run has received.
-    fn arrivals(&self, run: RunId) -> Vec<Arrival> {
+    fn arrivals(&self, run: RunId) -> Vec<InboxMessage> {
         self.history(run)
             .into_iter()
-            .filter_map(|fact| if let FactKind::Arrived(arrival) = fact.kind { Some(*arrival) } else { None })
+            .filter_map(
+                |event| if let HistoryEventKind::MessageReceived(message) = event.kind { Some(*message) } else { None },
+            )
             .collect()
     }
 
@@ -301,27 +310,27 @@ impl Core {
             pool: DEFAULT_POOL,
             dispatch: Dispatch { shard: 0, run: run_id(run), claim },
             holder,
-            alone,
+            exclusive: alone,
             from: 0,
         })
     }
 
-    fn report_of(&self, run: RunId, holder: Holder, offset: u32, facts: &[FactKind]) -> Report {
+    fn report_of(&self, run: RunId, holder: Holder, offset: u32, events: &[HistoryEventKind]) -> Report {
         Report {
             run,
             holder,
             offset,
-            facts: facts.iter().map(|kind| Fact { at: self.now, kind: kind.clone() }).collect(),
+            events: events.iter().map(|kind| HistoryEvent { at: self.now, kind: kind.clone() }).collect(),
         }
     }
 
     /// Reports as the holder that [`Self::claim`] makes from the same claim and executor numbers.
-    fn report(&mut self, run: u8, (claim, executor): (u32, u64), offset: u32, facts: &[FactKind]) -> Reported {
+    fn report(&mut self, run: u8, (claim, executor): (u32, u64), offset: u32, events: &[HistoryEventKind]) -> Reported {
         self.send(self.report_of(
             run_id(run),
             Holder { executor: NodeId(executor), ticket: claim.into(), edition: Holder::EDITION },
             offset,
-            facts,
+            events,
         ))
     }
 
@@ -348,8 +357,8 @@ fn changes(commits: &[Commit], stretch: std::ops::Range<usize>, stored: usize) -
     }
     for event in commits[stretch].iter().flat_map(|commit| &commit.events) {
         match event {
-            Event::Run { id, .. } => changes.note_run(records.run(*id).unwrap()),
-            other => changes.note(other),
+            JournalEvent::Run { id, .. } => changes.apply_run(records.run(*id).unwrap()),
+            other => changes.apply(other),
         }
     }
     changes

@@ -10,11 +10,11 @@ use super::*;
 #[derive(Default)]
 struct World {
     shard: Core,
-    sent: Vec<Command>,
+    sent: Vec<SchedulerCommand>,
 }
 
 impl World {
-    fn send(&mut self, command: impl Into<Command>) {
+    fn send(&mut self, command: impl Into<SchedulerCommand>) {
         let command = command.into();
         self.sent.push(command.clone());
         self.shard.decide(|decider| decider.decide(command));
@@ -51,26 +51,26 @@ impl World {
                     pool: DEFAULT_POOL,
                     dispatch,
                     holder: Holder { executor, ticket: turn.into(), edition: Holder::EDITION },
-                    alone: detail > 127,
+                    exclusive: detail > 127,
                     from: 0,
                 });
             }
             (4 | 5 | 12, Some(run @ Run { id, phase: Phase::Claimed { reported, holder }, .. })) => {
                 let until = Some(shard.now + Duration::from_secs(1));
                 let name = &turn.to_string();
-                let facts = [
+                let events = [
                     step_done(),
-                    asleep(until, run.ties().arrivals),
-                    FactKind::HandedBack,
+                    asleep(until, run.state().inbox_messages),
+                    HistoryEventKind::ClaimReleased,
                     COMPLETED,
                     failed(Code::StepFailed),
                     continued(),
-                    FactKind::CancelSeen { calls: 0 },
-                    asked(name, Ask::Event { pattern: Pattern::new("e", "{}").unwrap(), until }),
-                    asked(name, Ask::Approval { message: None, data: None, until }),
-                    asked(name, Ask::Child { launch, key: None, awaited: true, repeats: None }),
+                    HistoryEventKind::CancelSeen { calls: 0 },
+                    asked(name, StepCommand::Event { pattern: Pattern::new("e", "{}").unwrap(), until }),
+                    asked(name, StepCommand::Approval { message: None, data: None, until }),
+                    asked(name, StepCommand::Child { launch, key: None, awaited: true, repeats: None }),
                 ];
-                self.send(shard.report_of(id, holder, reported, &facts[usize::from(detail % 12).min(9)..][..1]));
+                self.send(shard.report_of(id, holder, reported, &events[usize::from(detail % 12).min(9)..][..1]));
             }
             (6 | 7, _) if !self.sent.is_empty() => self.send(self.sent[pick % self.sent.len()].clone()),
             (8, _) => self.shard.silent = HashSet::from([executor]),
@@ -98,14 +98,14 @@ proptest! {
             let ids: Vec<_> = open.values().filter_map(|run| run.workflow_id.as_ref()).collect();
             prop_assert_eq!(ids.len(), ids.iter().collect::<BTreeSet<_>>().len());
             let counts = state.counts();
-            prop_assert_eq!(counts.queued + counts.in_line + counts.running + counts.sleeping + counts.held, open.len());
+            prop_assert_eq!(counts.queued + counts.in_admission_queue + counts.running + counts.sleeping + counts.held, open.len());
             let timed = open.values().filter(|run| run.wakes_at().is_some() || run.deadline().is_some());
             prop_assert_eq!(state.indexes.timers.len(), timed.count());
             // No parent waits for a run that will not report to it.
-            for (parent, pending) in open.values().flat_map(|run| run.ties().pending.iter().map(|pending| (run.id, pending))) {
+            for (parent, pending) in open.values().flat_map(|run| run.state().pending.iter().map(|pending| (run.id, pending))) {
                 if let Awaited::Child { run, .. } = pending.what {
                     let awaiter = Awaiter { run: parent, step: pending.step.clone() };
-                    prop_assert!(open.get(&run).is_some_and(|child| child.ties().awaiters.contains(&awaiter)));
+                    prop_assert!(open.get(&run).is_some_and(|child| child.state().awaiters.contains(&awaiter)));
                 }
             }
         }
@@ -114,7 +114,7 @@ proptest! {
         let mut replayed = State::default();
         let mut triggers = BTreeSet::new();
         for event in world.shard.commits().into_iter().flat_map(|commit| commit.events) {
-            if let Event::TriggerTaken { message, .. } = &event {
+            if let JournalEvent::TriggerTaken { message, .. } = &event {
                 prop_assert!(triggers.insert(message.sequence));
             }
             replayed.apply(event, Position::default());

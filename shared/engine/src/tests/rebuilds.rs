@@ -8,7 +8,7 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
     use Status::*;
     let asleep = |until| Some(asleep(Some(Timestamp(until)), 0));
     let mut signalled = asleep(200);
-    if let Some(FactKind::Suspended(wait)) = &mut signalled {
+    if let Some(HistoryEventKind::Suspended(wait)) = &mut signalled {
         wait.signals = true;
     }
     // Each case has the workflow, whether the run was claimed, its last event, and its status after a loss of data and
@@ -32,7 +32,7 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
                 shard.claim(1, 1, 1, false);
                 shard.report(1, (1, 1), 0, last.as_slice());
             }
-            shard.commit(Event::Rebuilt(Rebuild {
+            shard.commit(JournalEvent::Rebuilt(Rebuild {
                 recorded_until: Timestamp(0),
                 at: Timestamp(100),
                 restored,
@@ -57,7 +57,7 @@ fn a_loaded_shard_sends_old_starts_to_the_store() {
     shard.complete(1);
     let commits = shard.commits();
     shard.state = load([changes(&commits, 0..commits.len(), commits.len())].into_iter(), shard.position);
-    assert!(matches!(shard.send(start), Err(NotDone::LookUp(_))));
+    assert!(matches!(shard.send(start), Err(Rejection::LookUp(_))));
     shard.start(2);
 }
 
@@ -65,7 +65,7 @@ fn a_loaded_shard_sends_old_starts_to_the_store() {
 fn the_runs_of_a_paused_workflow_wait_and_say_so() {
     let mut shard = Core::new();
     let pause =
-        shard.act_of(run_id(9), Action::Workflow { workflow: "w".into(), change: WorkflowOrder::SetPaused(true) });
+        shard.act_of(run_id(9), Action::Workflow { workflow: "w".into(), change: WorkflowChange::SetPaused(true) });
     shard.send(pause.clone()).unwrap();
     shard.deploy(vec![version("w", "v2", &[])]).unwrap();
     for run in 1..=3 {
@@ -77,7 +77,11 @@ fn the_runs_of_a_paused_workflow_wait_and_say_so() {
         Listing { organization: DEFAULT_ORGANIZATION, limit: 2, cursor: None, fresh_to: Default::default() };
     for expected in [&[3, 2][..], &[1]] {
         let page = shard.send(GetOpenRuns(ListRuns { listing: listing.clone(), filter: RunFilter::default() }));
-        let listed: Vec<_> = page.items.iter().map(|run| (run.id, run.holdup.map(|holdup| holdup.reason))).collect();
+        let listed: Vec<_> = page
+            .items
+            .iter()
+            .map(|run| (run.id, run.blocked_reason.map(|blocked_reason| blocked_reason.reason)))
+            .collect();
         assert_eq!(listed, expected.iter().map(|run| (run_id(*run), Some(WaitingFor::Paused))).collect::<Vec<_>>());
         listing.cursor = page.next;
     }
@@ -111,7 +115,7 @@ fn a_trigger_stream_that_went_back_loses_no_message_and_repeats_none() {
     let rebuild = |shard: &mut Core, until| {
         let rebuild =
             Rebuild { recorded_until: Timestamp(until), at: Timestamp(until + 1), restored: false, settled: true };
-        shard.commit(Event::Rebuilt(rebuild));
+        shard.commit(JournalEvent::Rebuilt(rebuild));
     };
     assert_eq!(send(&mut shard, 10), Triggered::Started);
     rebuild(&mut shard, 20);

@@ -20,19 +20,22 @@ impl Core {
         !had_it
     }
 
-    fn rerun_of_first(&mut self, ended_at: Timestamp) -> Result<Acted, NotDone> {
-        let first =
-            |event| if let Event::Run { id, mut facts, .. } = event { Some((id, facts.remove(0))) } else { None };
+    fn rerun_of_first(&mut self, ended_at: Timestamp) -> Result<ActionResult, Rejection> {
+        let first = |event| {
+            if let JournalEvent::Run { id, mut events, .. } = event { Some((id, events.remove(0))) } else { None }
+        };
         let found = self.commits().into_iter().flat_map(|commit| commit.events).find_map(first);
-        let Some((run, Fact { kind: FactKind::Accepted(acceptance), .. })) = found else { panic!("no run began") };
+        let Some((run, HistoryEvent { kind: HistoryEventKind::Accepted(acceptance), .. })) = found else {
+            panic!("no run began")
+        };
         let memo = Memo::default();
         let version = VersionChoice::default();
-        self.act(Action::Redo(Box::new(Redo {
+        self.act(Action::ResetOrRerun(Box::new(ResetOrRerun {
             run,
             acceptance: *acceptance,
             memo,
             version,
-            keeps: None,
+            scope: None,
             ended_at,
             resend: false,
         })))
@@ -50,7 +53,7 @@ fn a_version_goes_when_it_is_not_published_and_its_last_run_has_expired() {
     let ended_at = shard.now;
     assert!(!shard.retires_after(0) && !shard.retires_after(13));
 
-    let second = shard.rerun_of_first(ended_at).unwrap().receipt.runs[0];
+    let second = shard.rerun_of_first(ended_at).unwrap().idempotency_record.runs[0];
     shard.execute(second, &[COMPLETED]);
     assert!(!shard.retires_after(0) && !shard.retires_after(34));
     assert!(shard.retires_after(1));

@@ -9,7 +9,7 @@ impl Core {
     }
 
     /// Ends every ready run, until none is left. Returns their workflows, sorted by name within each wave.
-    fn end_all(&mut self, ending: &FactKind) -> String {
+    fn end_all(&mut self, ending: &HistoryEventKind) -> String {
         let mut waves = Vec::new();
         loop {
             let ready = self.state.runs().filter(|run| self.state.wants_executor(run));
@@ -43,8 +43,8 @@ fn the_end_of_a_run_starts_each_watcher_once_and_never_in_a_cycle() {
 
 #[test]
 fn a_cycle_through_a_child_or_an_event_is_cut_too() {
-    let child = Ask::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None };
-    for ask in [child, Ask::emit("e", None).unwrap()] {
+    let child = StepCommand::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None };
+    for ask in [child, StepCommand::emit("e", None).unwrap()] {
         let mut shard = Core::watching(&[("mend", r#""triggers": [{"error": "w"}]"#)]);
         let first = shard.launch("w", "{}");
         shard.execute(first, &[failed(Code::StepFailed)]);

@@ -3,7 +3,7 @@ use stepwell_model::messages::{GetSecretNames, GetSecretValues, ReadSecret, Secr
 use super::*;
 
 fn change(sealed: Option<&'static str>, seen: Position) -> SetSecret {
-    SetSecret { organization: DEFAULT_ORGANIZATION, name: "name".into(), sealed: sealed.map(Into::into), seen }
+    SetSecret { organization: DEFAULT_ORGANIZATION, name: "name".into(), encrypted: sealed.map(Into::into), seen }
 }
 
 #[test]
@@ -19,7 +19,7 @@ fn only_the_current_holder_reads_a_secret() {
     });
     let read = |shard: &mut Core, holder| shard.send(ReadSecret { run: run_id(1), holder, name: "name".into() });
     assert_eq!(read(&mut shard, holders[0]), SecretRead::NotHolder);
-    assert!(matches!(read(&mut shard, holders[1]), SecretRead::Sealed(_)));
+    assert!(matches!(read(&mut shard, holders[1]), SecretRead::Encrypted(_)));
     shard.report(1, (1, 2), 0, &[COMPLETED]);
     assert_eq!(read(&mut shard, holders[1]), SecretRead::NotHolder);
 }
@@ -41,7 +41,11 @@ fn a_secret_that_is_replaced_often_forgets_only_its_own_oldest_values() {
         for number in 0..count {
             let sealed = Some(vec![number; 16 * 1024].into());
             shard
-                .send(SetSecret { name: name.into(), sealed, ..change(None, Position::default().plus(10_000)) })
+                .send(SetSecret {
+                    name: name.into(),
+                    encrypted: sealed,
+                    ..change(None, Position::default().plus(10_000))
+                })
                 .unwrap();
         }
     }
@@ -49,7 +53,7 @@ fn a_secret_that_is_replaced_often_forgets_only_its_own_oldest_values() {
     let stretches = [0..100, 100..commits.len()].map(|stretch| changes(&commits, stretch, commits.len()));
     for state in [&shard.state, &load(stretches.into_iter(), shard.position)] {
         let values = state.secret_values(&DEFAULT_ORGANIZATION);
-        let numbers = Vec::from_iter(values.iter().map(|secret| secret.sealed.as_ref().unwrap()[0]));
+        let numbers = Vec::from_iter(values.iter().map(|secret| secret.encrypted.as_ref().unwrap()[0]));
         // 128 former values fill the 2 MiB, and each secret has its present one.
         assert_eq!(numbers, Vec::from_iter((72..200).chain(0..2)));
     }

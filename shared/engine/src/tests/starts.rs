@@ -4,14 +4,14 @@ use super::*;
 fn a_repeated_start_is_known_however_late_it_comes() {
     for key in [Digest::from(run_id(1)), Digest::of(&[b"the caller's"])] {
         let mut shard = Core::new();
-        let start = Act { key, ..shard.start_of(1) };
-        let first = shard.submit(start.clone()).unwrap().receipt;
-        assert_eq!(shard.send(start.clone()).unwrap().receipt, first);
+        let start = ActionRequest { key, ..shard.start_of(1) };
+        let first = shard.submit(start.clone()).unwrap().idempotency_record;
+        assert_eq!(shard.send(start.clone()).unwrap().idempotency_record, first);
 
         shard.complete(1);
         shard.record();
-        assert!(matches!(shard.send(start.clone()), Err(NotDone::LookUp(_))));
-        assert_eq!(shard.submit(start).unwrap(), Acted { receipt: first, run: None });
+        assert!(matches!(shard.send(start.clone()), Err(Rejection::LookUp(_))));
+        assert_eq!(shard.submit(start).unwrap(), ActionResult { idempotency_record: first, run: None });
         shard.start(2);
     }
 }
@@ -22,13 +22,13 @@ fn nothing_crosses_between_organizations() {
     let run = shard.launch("w", r#"{"workflowId": "a"}"#);
     let other = Name::from("other");
     assert_eq!(
-        refusal(shard.send(Act { organization: other.clone(), ..shard.start_of(2) })),
+        refusal(shard.send(ActionRequest { organization: other.clone(), ..shard.start_of(2) })),
         Some(Code::WorkflowNotFound)
     );
     for target in [Target::Run(run), Target::WorkflowId("a".into())] {
         assert_eq!(shard.send(GetRun { organization: other.clone(), target: target.clone(), watch: None }), None);
         let terminate = shard.act_of(run_id(3), Action::Control { target, control: Control::Terminate, reason: None });
-        assert_eq!(shard.send(Act { organization: other.clone(), ..terminate }).ok(), None);
+        assert_eq!(shard.send(ActionRequest { organization: other.clone(), ..terminate }).ok(), None);
     }
 }
 
@@ -39,7 +39,7 @@ fn overload_refuses_starts_and_holds_triggers_back() {
         let mut shard = Core { limits, ..Core::new() };
         shard.start(1);
         assert_eq!(refusal(shard.send(shard.start_of(2))), Some(Code::Overloaded));
-        assert_eq!(shard.send(shard.trigger_of(1, "e")), Err(NotDone::Later));
+        assert_eq!(shard.send(shard.trigger_of(1, "e")), Err(Rejection::Later));
         shard.complete(1);
         shard.record();
         assert_eq!(shard.send(shard.trigger_of(1, "e")), Ok(Triggered::Started));
@@ -51,8 +51,8 @@ fn a_slow_store_makes_new_starts_wait_but_not_repeats() {
     let mut shard = Core::new();
     shard.start(1);
     shard.holds_starts = true;
-    assert_eq!([2, 1].map(|run| shard.send(shard.start_of(run)).err()), [Some(NotDone::Later), None]);
-    assert_eq!(shard.send(shard.trigger_of(1, "e")), Err(NotDone::Later));
+    assert_eq!([2, 1].map(|run| shard.send(shard.start_of(run)).err()), [Some(Rejection::Later), None]);
+    assert_eq!(shard.send(shard.trigger_of(1, "e")), Err(Rejection::Later));
 }
 
 #[test]
@@ -78,17 +78,18 @@ fn what_becomes_of_a_trigger() {
     let fault = Some(Refusal::new(Code::InvalidJson, ""));
     let large = Document::new(vec![b'1'; INLINE_BYTES_MAX].into());
     let keyed = |sequence, key: Option<Digest>, found| {
-        let evidence = Evidence { receipts: vec![(key.unwrap(), found)], ..Evidence::default() };
-        Trigger { key, evidence, ..shard.trigger_of(sequence, "e") }
+        let lookup_result =
+            LookupResult { idempotency_records: vec![(key.unwrap(), found)], ..LookupResult::default() };
+        Trigger { key, lookup_result, ..shard.trigger_of(sequence, "e") }
     };
     for (case, trigger, expected) in [
         ("new id", keyed(1, key, None), Ok(Triggered::Started)),
         ("same id", keyed(2, key, None), Ok(Triggered::Repeated)),
-        ("old id", keyed(3, Some(Digest::random()), Some(Receipt::default())), Ok(Triggered::Repeated)),
+        ("old id", keyed(3, Some(Digest::random()), Some(IdempotencyRecord::default())), Ok(Triggered::Repeated)),
         ("unheard", shard.trigger_of(4, "typo"), Ok(Triggered::DeadLetter)),
         ("faulty", Trigger { fault, ..shard.trigger_of(5, "e") }, Ok(Triggered::DeadLetter)),
         ("dead letter again", shard.trigger_of(5, "e"), Ok(Triggered::Repeated)),
-        ("many copies", Trigger { body: large, ..shard.trigger_of(6, "many") }, Err(NotDone::ByReference)),
+        ("many copies", Trigger { body: large, ..shard.trigger_of(6, "many") }, Err(Rejection::ByReference)),
     ] {
         assert_eq!(shard.send(trigger), expected, "{case}");
     }
@@ -123,7 +124,7 @@ fn an_idempotency_record_with_no_fingerprint_answers_any_request_with_its_key() 
         let mut start = |run, body: Option<&str>| {
             let fingerprint = body.map(|json| Fingerprint::of_json(json.as_bytes()));
             let idempotency = Idempotency { fingerprint, ..Idempotency::default() };
-            refusal(shard.submit(Act { key, idempotency, ..shard.start_of(run) }))
+            refusal(shard.submit(ActionRequest { key, idempotency, ..shard.start_of(run) }))
         };
         assert_eq!([start(1, first), start(2, Some("2"))], [None, expected]);
         assert_eq!(shard.state.counts().queued, 1);

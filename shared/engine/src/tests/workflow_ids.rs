@@ -16,7 +16,7 @@ fn bring_to(shard: &mut Core, id: RunId, status: Status) {
         Status::Cancelled => Ending::Cancelled(error),
         _ => Ending::Terminated(error),
     };
-    shard.execute(id, &[FactKind::Ended(ending)]);
+    shard.execute(id, &[HistoryEventKind::Ended(ending)]);
 }
 
 #[test]
@@ -36,8 +36,10 @@ fn each_policy_with_each_earlier_status() {
                     let options =
                         format!(r#"{{"workflowId": "a", "conflictPolicy": "{conflict}", "reusePolicy": "{reuse}"}}"#);
                     let found = match shard.act(Action::Start(launch("w", &options))) {
-                        Ok(Acted { receipt, .. }) => Ok((receipt.created, receipt.runs == [first])),
-                        Err(NotDone::Refused(refusal)) => Err((refusal.code, refusal.run)),
+                        Ok(ActionResult { idempotency_record, .. }) => {
+                            Ok((idempotency_record.created, idempotency_record.runs == [first]))
+                        }
+                        Err(Rejection::Refused(refusal)) => Err((refusal.code, refusal.run)),
                         Err(other) => panic!("{other:?}"),
                     };
                     let expected = match (status.group().is_open(), conflict, reuse, status) {
@@ -61,10 +63,15 @@ fn each_policy_with_each_earlier_status() {
 fn a_lookup_from_before_a_run_was_forgotten_is_not_believed() {
     let mut shard = Core::new();
     let options = r#"{"workflowId": "a", "reusePolicy": "reject_duplicate"}"#;
-    let lookup_request =
-        Wanted { workflow_ids: vec!["a".into()], receipts: vec![run_id(9).into()], ..Wanted::default() };
-    let slow =
-        Act { evidence: shard.look_up(lookup_request), ..shard.act_of(run_id(9), Action::Start(launch("w", options))) };
+    let lookup_request = LookupRequest {
+        workflow_ids: vec!["a".into()],
+        idempotency_records: vec![run_id(9).into()],
+        ..LookupRequest::default()
+    };
+    let slow = ActionRequest {
+        lookup_result: shard.look_up(lookup_request),
+        ..shard.act_of(run_id(9), Action::Start(launch("w", options)))
+    };
     let first = shard.launch("w", options);
     shard.execute(first, &[COMPLETED]);
     shard.record();
@@ -94,5 +101,5 @@ fn a_declared_id_holds_for_triggers_too() {
         assert_eq!(shard.send(trigger), Ok(expected), "{sequence}");
     }
     let cart = shard.state.find(&DEFAULT_ORGANIZATION, &Target::WorkflowId("cart-1".into())).unwrap();
-    assert_eq!((shard.state.counts().queued, cart.ties().signals), (2, 3));
+    assert_eq!((shard.state.counts().queued, cart.state().signals), (2, 3));
 }

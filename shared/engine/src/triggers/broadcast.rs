@@ -1,6 +1,6 @@
 //! Delivers a published event: fires the triggers that listen to it, and ends the waits that it matches.
 
-use stepwell_model::{Answer, Broadcast, Document, Event, MIB, Name, NotDone, Timestamp, for_tests};
+use stepwell_model::{Answer, Broadcast, Document, JournalEvent, MIB, Name, Rejection, Timestamp, for_tests};
 
 use crate::Decider;
 use crate::runs::start::{Cause, overloaded};
@@ -27,7 +27,7 @@ impl Decider<'_> {
         body: Document,
         cause: &Cause,
         test: bool,
-    ) -> Result<DeliveryResult, NotDone> {
+    ) -> Result<DeliveryResult, Rejection> {
         let organization = &cause.organization;
         let listening = &self.state.indexes.event_waits;
         let firings = self.firings(event, &body, cause, |_| !test)?;
@@ -42,7 +42,7 @@ impl Decider<'_> {
         let copied_to_waits = if bytes > SHORT_BYTES { waits.len() * bytes } else { 0 };
         let copied = firings.list.len() * (bytes + trigger_bytes) + copied_to_waits;
         if copied > COPIED_BYTES_MAX {
-            return Err(NotDone::ByReference);
+            return Err(Rejection::ByReference);
         } else if is_retained && listening.retained_bytes >= RETAINED_BYTES_MAX {
             return Err(overloaded(format!(
                 "lookBackBytes={RETAINED_BYTES_MAX} was reached by the last minute's events"
@@ -58,14 +58,14 @@ impl Decider<'_> {
             let event = if test { test_event_name(event) } else { event.clone() };
             let organization = organization.clone();
             let body = body.clone();
-            self.emit(Event::Broadcast(Box::new(Broadcast { at, organization, event, body })));
+            self.emit(JournalEvent::Broadcast(Box::new(Broadcast { at, organization, event, body })));
         }
         for (run, step) in waits {
             self.answer(run, step, Answer::Event { at, body: body.value.clone() });
         }
         let mut delivery = self.fire_all(firings, cause);
         delivery.retained_at = is_retained.then_some(at);
-        delivery.receipt.woken = woken;
+        delivery.idempotency_record.woken = woken;
         self.store_refusals(event, &body.value, &delivery, cause);
         Ok(delivery)
     }

@@ -1,8 +1,8 @@
 //! Stores events that could not be used as dead letters, and replays them.
 
 use stepwell_model::{
-    Arrival, Code, DeadLetter, Document, Event, Name, NotDone, Receipt, Refusal, RunId, Signal, Target, UnreadSignal,
-    Value,
+    Code, DeadLetter, Document, IdempotencyRecord, InboxMessage, JournalEvent, Name, Refusal, Rejection, RunId, Signal,
+    Target, UnreadSignal, Value,
 };
 
 use crate::Decider;
@@ -23,7 +23,7 @@ impl Decider<'_> {
         reason: Refusal,
         cause: &Cause,
     ) {
-        self.emit(Event::DeadLetter(self.new_dead_letter(event, body, to, reason, cause)));
+        self.emit(JournalEvent::DeadLetter(self.new_dead_letter(event, body, to, reason, cause)));
     }
 
     pub(crate) fn new_dead_letter(
@@ -71,18 +71,21 @@ impl Decider<'_> {
         unread: UnreadSignal,
         body: Document,
         cause: &Cause,
-    ) -> Result<Receipt, NotDone> {
-        let record_key = UnreadSignal::mark(unread.run);
-        let first =
-            if unread.goes_with_reset { self.earlier_receipt(record_key, None, &cause.evidence)? } else { None };
-        if let Some(reset) = first.as_ref().filter(|receipt| receipt.created) {
+    ) -> Result<IdempotencyRecord, Rejection> {
+        let record_key = UnreadSignal::record_key(unread.run);
+        let first = if unread.goes_with_reset {
+            self.earlier_idempotency_record(record_key, None, &cause.lookup_result)?
+        } else {
+            None
+        };
+        if let Some(reset) = first.as_ref().filter(|idempotency_record| idempotency_record.created) {
             return Ok(reset.clone());
         }
-        let receipt = if unread.starts {
+        let idempotency_record = if unread.starts {
             self.replay_letter(id, (event, workflow), body, cause)?
         } else if let Some(workflow_id) = unread.workflow_id {
-            let signal = Arrival::Signal(Signal::new(unread.name, body.value));
-            Receipt::of(self.send(&Target::WorkflowId(workflow_id), signal, cause)?, false)
+            let signal = InboxMessage::Signal(Signal::new(unread.name, body.value));
+            IdempotencyRecord::of(self.send(&Target::WorkflowId(workflow_id), signal, cause)?, false)
         } else {
             let message = format!(
                 "run {} has ended and has no workflow id; reset it, and the new run gets the signal",
@@ -91,9 +94,9 @@ impl Decider<'_> {
             return Err(Refusal::new(Code::RunClosed, message).about(unread.run).into());
         };
         if unread.goes_with_reset && first.is_none() {
-            self.leave_receipt(record_key, &Receipt::default(), true);
+            self.write_idempotency_record(record_key, &IdempotencyRecord::default(), true);
         }
-        Ok(receipt)
+        Ok(idempotency_record)
     }
 
     pub(crate) fn replay_letter(
@@ -102,7 +105,7 @@ impl Decider<'_> {
         (event, workflow): (&Name, Option<&Name>),
         body: Document,
         cause: &Cause,
-    ) -> Result<Receipt, NotDone> {
+    ) -> Result<IdempotencyRecord, Rejection> {
         if let Some(workflow) = workflow {
             return self.fire_one(id, (event, workflow), &body, cause);
         }
@@ -111,6 +114,6 @@ impl Decider<'_> {
         if firings.list.is_empty() && !firings.filtered && waits.is_empty() {
             return Err(self.no_listener_refusal(&cause.organization, event).into());
         }
-        Ok(self.broadcast(event, body, cause, false)?.receipt)
+        Ok(self.broadcast(event, body, cause, false)?.idempotency_record)
     }
 }

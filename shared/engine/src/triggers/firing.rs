@@ -1,8 +1,8 @@
 //! Decides which of the triggers on a topic fire, and starts or signals their runs.
 
 use stepwell_model::{
-    Code, Document, Launch, Name, NotDone, PassedOn, Receipt, Refusal, RunId, Signal, SignalStart, Timestamp, Value,
-    Version, Wanted,
+    Code, Document, IdempotencyRecord, LookupRequest, Name, PassedOn, Refusal, Rejection, RunId, Signal, SignalStart,
+    StartSpec, Timestamp, Value, Version,
 };
 
 use crate::Decider;
@@ -11,7 +11,7 @@ use crate::runs::start::{Cause, StartPlan};
 
 /// A trigger rule that has matched an event, with the start or the signal that follows from it.
 pub(crate) struct Firing {
-    pub launch: Launch,
+    pub launch: StartSpec,
     /// Whether the rule may start a run. If not, it only signals an open run.
     starts: bool,
     /// The id for the new run, if it has already been chosen.
@@ -28,7 +28,7 @@ pub(crate) struct Firings {
 /// The result of delivering an event.
 #[derive(Default)]
 pub(crate) struct DeliveryResult {
-    pub receipt: Receipt,
+    pub idempotency_record: IdempotencyRecord,
     /// Whether the event started a run or was delivered as a signal.
     pub delivered: bool,
     /// The time under which the event is retained, if a run may still look back on it.
@@ -40,17 +40,17 @@ pub(crate) struct DeliveryResult {
 
 /// Returns the successful results, or else all their lookup requests merged, so that the sender is asked only once.
 /// Other rejections are dropped.
-fn merge_lookups<T>(results: impl Iterator<Item = Result<T, NotDone>>) -> Result<Vec<T>, NotDone> {
-    let mut request = None::<Wanted>;
+fn merge_lookups<T>(results: impl Iterator<Item = Result<T, Rejection>>) -> Result<Vec<T>, Rejection> {
+    let mut request = None::<LookupRequest>;
     let mut values = Vec::new();
     for result in results {
         match result {
             Ok(value) => values.push(value),
-            Err(NotDone::LookUp(more)) => request = Some(request.unwrap_or_default().and(more)),
+            Err(Rejection::LookUp(more)) => request = Some(request.unwrap_or_default().and(more)),
             Err(_) => {}
         }
     }
-    request.map_or(Ok(values), |request| Err(NotDone::LookUp(request)))
+    request.map_or(Ok(values), |request| Err(Rejection::LookUp(request)))
 }
 
 impl Decider<'_> {
@@ -62,7 +62,7 @@ impl Decider<'_> {
         body: &Document,
         cause: &Cause,
         may_fire: impl Fn(&Name) -> bool,
-    ) -> Result<Firings, NotDone> {
+    ) -> Result<Firings, Rejection> {
         let catalog = &self.state.catalog;
         let organization = &cause.organization;
         let published =
@@ -76,7 +76,7 @@ impl Decider<'_> {
     }
 
     /// Checks that [`Self::fire_all`] will have all the lookup results and the capacity that it needs.
-    pub(crate) fn prepare_firings(&self, firings: &Firings, cause: &Cause) -> Result<(), NotDone> {
+    pub(crate) fn prepare_firings(&self, firings: &Firings, cause: &Cause) -> Result<(), Rejection> {
         let plans = merge_lookups(firings.list.iter().map(|firing| self.plan_firing(firing, cause)))?;
         let starts_a_run = plans.iter().any(|plan| matches!(plan, StartPlan::NewRun { .. }));
         if starts_a_run { self.check_room(cause) } else { self.check_memory() }
@@ -97,14 +97,14 @@ impl Decider<'_> {
                         delivery.delivered = true;
                     }
                     let id = id.unwrap_or_else(|| self.new_id());
-                    let Receipt { runs, created, .. } = self.execute_plan(id, plan, launch, cause);
-                    delivery.receipt.runs.extend(runs);
+                    let IdempotencyRecord { runs, created, .. } = self.execute_plan(id, plan, launch, cause);
+                    delivery.idempotency_record.runs.extend(runs);
                     if created {
-                        delivery.receipt.created = true;
+                        delivery.idempotency_record.created = true;
                     }
                 }
-                Err(NotDone::Refused(_)) if delivery.refusals.iter().any(|(other, _)| *other == launch.workflow) => {}
-                Err(NotDone::Refused(refusal)) => delivery.refusals.push((launch.workflow, refusal)),
+                Err(Rejection::Refused(_)) if delivery.refusals.iter().any(|(other, _)| *other == launch.workflow) => {}
+                Err(Rejection::Refused(refusal)) => delivery.refusals.push((launch.workflow, refusal)),
                 Err(other) => unreachable!("{other:?} was ruled out before anything was done"),
             }
         }
@@ -119,7 +119,7 @@ impl Decider<'_> {
         (topic, workflow): (&Name, &Name),
         body: &Document,
         cause: &Cause,
-    ) -> Result<Receipt, NotDone> {
+    ) -> Result<IdempotencyRecord, Rejection> {
         let mut firings = self.firings(topic, body, cause, |name| name == workflow)?;
         match firings.list.first_mut() {
             Some(first) => {
@@ -133,10 +133,10 @@ impl Decider<'_> {
             }
         }
         self.prepare_firings(&firings, cause)?;
-        Ok(self.fire_all(firings, cause).receipt)
+        Ok(self.fire_all(firings, cause).idempotency_record)
     }
 
-    fn plan_firing(&self, Firing { launch, starts, .. }: &Firing, cause: &Cause) -> Result<StartPlan, NotDone> {
+    fn plan_firing(&self, Firing { launch, starts, .. }: &Firing, cause: &Cause) -> Result<StartPlan, Rejection> {
         if *starts {
             return self.plan(launch, cause);
         }
@@ -157,7 +157,7 @@ fn firing(
     topic: &Name,
     body: &Document,
     cause: &Cause,
-) -> Result<Option<Firing>, NotDone> {
+) -> Result<Option<Firing>, Rejection> {
     let test = test_run.is_some();
     for rule in version.definition.triggers.iter().filter(|rule| rule.event == *topic) {
         let starts = rule.start || rule.signal.is_none();
@@ -173,7 +173,8 @@ fn firing(
                 })
             });
             let signal = rule.signal.clone().map(|name| Signal { name, body: body.value.clone(), start });
-            let mut launch = Launch { signal, test, ..Launch::new(version.definition.name.clone(), body.clone()) };
+            let mut launch =
+                StartSpec { signal, test, ..StartSpec::new(version.definition.name.clone(), body.clone()) };
             launch.options.conflict = test.then_some(stepwell_model::ConflictPolicy::TerminateExisting);
             return Ok(Some(Firing { launch, starts, id: test_run }));
         }

@@ -1,7 +1,7 @@
 //! Turns a trigger message into a published event, or into a dead letter, exactly once.
 
 use stepwell_model::messages::{Trigger, Triggered};
-use stepwell_model::{Event, NotDone, Receipt, Timestamp, TriggerMessage};
+use stepwell_model::{IdempotencyRecord, JournalEvent, Rejection, Timestamp, TriggerMessage};
 
 use crate::runs::start::Cause;
 use crate::triggers::dead_letters::is_duplicate;
@@ -9,16 +9,17 @@ use crate::triggers::firing::DeliveryResult;
 use crate::{Decider, State};
 
 impl Decider<'_> {
-    pub(crate) fn handle_trigger(&mut self, trigger: Trigger) -> Result<Triggered, NotDone> {
+    pub(crate) fn handle_trigger(&mut self, trigger: Trigger) -> Result<Triggered, Rejection> {
         let message = TriggerMessage { stream: sequence_series(self.state, &trigger), ..trigger.message };
-        let Trigger { organization, event, body, trigger, key, evidence, trace, mut fault, fingerprint, .. } = trigger;
+        let Trigger { organization, event, body, trigger, key, lookup_result, trace, mut fault, fingerprint, .. } =
+            trigger;
         let taken = self.state.triggers_taken.get(&(organization.clone(), message.stream));
         if taken.is_some_and(|taken| taken.contains(&message.sequence)) {
             return Ok(Triggered::Repeated);
         }
-        let consumed = Event::TriggerTaken { organization: organization.clone(), message };
+        let consumed = JournalEvent::TriggerTaken { organization: organization.clone(), message };
         if let Some(key) = key
-            && let Some(earlier) = self.earlier_receipt(key, None, &evidence)?
+            && let Some(earlier) = self.earlier_idempotency_record(key, None, &lookup_result)?
         {
             match earlier.check_repeat(fingerprint) {
                 Ok(()) => {
@@ -30,7 +31,7 @@ impl Decider<'_> {
             }
         }
 
-        let cause = Cause { trace, ..Cause::of_topic(&organization, &event, trigger, evidence) };
+        let cause = Cause { trace, ..Cause::of_topic(&organization, &event, trigger, lookup_result) };
         if let Some(fault) = fault {
             self.emit(consumed);
             self.store_dead_letter(&event, &body.value, None, fault, &cause);
@@ -38,21 +39,21 @@ impl Decider<'_> {
         }
         let delivery = self.broadcast(&event, body.clone(), &cause, false).map_err(|rejection| match rejection {
             // The message stays in its stream.
-            NotDone::Refused(_) => NotDone::Later,
+            Rejection::Refused(_) => Rejection::Later,
             other => other,
         })?;
         self.emit(consumed);
-        let DeliveryResult { receipt, delivered, retained_at, filtered, refusals } = delivery;
-        let reached = !receipt.runs.is_empty() || receipt.woken > 0;
+        let DeliveryResult { idempotency_record, delivered, retained_at, filtered, refusals } = delivery;
+        let reached = !idempotency_record.runs.is_empty() || idempotency_record.woken > 0;
         let has_dead_letter = !refusals.iter().all(|(_, refusal)| is_duplicate(refusal));
         if (reached || retained_at.is_some())
             && let Some(key) = key
         {
-            self.leave_receipt(key, &Receipt { fingerprint, ..receipt.clone() }, false);
+            self.write_idempotency_record(key, &IdempotencyRecord { fingerprint, ..idempotency_record.clone() }, false);
         }
         Ok(if has_dead_letter {
             Triggered::DeadLetter
-        } else if delivered || receipt.woken > 0 {
+        } else if delivered || idempotency_record.woken > 0 {
             Triggered::Started
         } else if reached || !refusals.is_empty() {
             Triggered::Repeated
@@ -67,8 +68,8 @@ impl Decider<'_> {
                 &cause,
             );
             let (event, outcome) = match retained_at {
-                Some(at) => (Event::Unheard { at, dead_letter: Some(letter) }, Triggered::Started),
-                None => (Event::DeadLetter(letter), Triggered::DeadLetter),
+                Some(at) => (JournalEvent::UnmatchedEvent { at, dead_letter: Some(letter) }, Triggered::Started),
+                None => (JournalEvent::DeadLetter(letter), Triggered::DeadLetter),
             };
             self.emit(event);
             outcome

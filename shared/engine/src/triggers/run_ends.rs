@@ -1,6 +1,6 @@
 //! Error and run-finished triggers. They fire in the commit that ends the run, so none is lost or repeated.
 
-use stepwell_model::{ANY_WORKFLOW, Code, Document, Ending, Evidence, Lineage, Name, RunId, Topic, Value};
+use stepwell_model::{ANY_WORKFLOW, Code, Document, Ending, LookupResult, Name, RunId, Topic, TriggerAncestry, Value};
 
 use crate::Decider;
 use crate::runs::start::Cause;
@@ -20,7 +20,8 @@ impl Decider<'_> {
         let organization = run.organization.clone();
         let workflow = run.workflow.clone();
         let trace = run.trace;
-        let Lineage { workflows, caught_by_any } = run.terms().lineage.clone().through(&workflow);
+        let TriggerAncestry { workflows, matched_any_workflow: caught_by_any } =
+            run.parameters().ancestry.clone().through(&workflow);
 
         // A workflow gets one run for an end, however many of its triggers match.
         let mut excluded = workflows.clone();
@@ -29,19 +30,21 @@ impl Decider<'_> {
         for topic in topics.flatten() {
             let ((kind, watched), name) = (topic.parts(), topic.name());
             let trigger = Value::Inline(serde_json::json!({ kind: workflow }).to_string().into());
-            let ancestry =
-                Lineage { workflows: workflows.clone(), caught_by_any: caught_by_any || watched == ANY_WORKFLOW };
+            let ancestry = TriggerAncestry {
+                workflows: workflows.clone(),
+                matched_any_workflow: caught_by_any || watched == ANY_WORKFLOW,
+            };
             let cause =
-                Cause { trace, ancestry, ..Cause::of_topic(&organization, &name, trigger, Evidence::default()) };
+                Cause { trace, ancestry, ..Cause::of_topic(&organization, &name, trigger, LookupResult::default()) };
             let firings = self.firings(&name, &body, &cause, |other: &Name| !excluded.contains(other));
             let mut firings = firings.expect("values that are here need no evidence");
             for firing in &mut firings.list {
-                firing.launch.unlined = true;
+                firing.launch.skips_queues = true;
             }
             excluded.extend(firings.list.iter().map(|firing| firing.launch.workflow.clone()));
             let delivery = self.fire_all(firings, &cause);
-            if delivery.receipt.created {
-                for started in &delivery.receipt.runs {
+            if delivery.idempotency_record.created {
+                for started in &delivery.idempotency_record.runs {
                     self.pass_on_need_of_release(id, *started);
                 }
             }

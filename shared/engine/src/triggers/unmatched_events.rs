@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use stepwell_model::{DeadLetter, Event, LOOK_BACK, Timestamp};
+use stepwell_model::{DeadLetter, JournalEvent, LOOK_BACK, Timestamp};
 
 use crate::Decider;
 
@@ -30,7 +30,7 @@ impl UnmatchedEvents {
 impl Decider<'_> {
     pub(crate) fn mark_matched(&mut self, at: Timestamp) {
         if self.state.unmatched_events.0.contains_key(&at) {
-            self.emit(Event::Unheard { at, dead_letter: None });
+            self.emit(JournalEvent::UnmatchedEvent { at, dead_letter: None });
         }
     }
 
@@ -41,8 +41,8 @@ impl Decider<'_> {
         let due = Vec::from_iter(due.map(|(at, letter)| (*at, DeadLetter { at: now, ..DeadLetter::clone(letter) })));
         let any = !due.is_empty();
         for (at, letter) in due {
-            self.emit(Event::DeadLetter(Box::new(letter)));
-            self.emit(Event::Unheard { at, dead_letter: None });
+            self.emit(JournalEvent::DeadLetter(Box::new(letter)));
+            self.emit(JournalEvent::UnmatchedEvent { at, dead_letter: None });
         }
         any
     }

@@ -1,7 +1,7 @@
 //! Requests to webhooks. An ingress checks their URL and signature against what it has read here.
 
 use stepwell_model::messages::OpenWebhook;
-use stepwell_model::{Document, Name, NotDone, Position, Receipt, Refusal, RunId, Topic, Webhook};
+use stepwell_model::{Document, IdempotencyRecord, Name, Position, Refusal, Rejection, RunId, Topic, Webhook};
 
 use crate::runs::start::Cause;
 use crate::{Decider, State};
@@ -22,7 +22,7 @@ impl State {
             token: controls.webhook_token?,
             unconfirmed: controls.webhook_unconfirmed,
             webhook,
-            sealed_secret: secret.and_then(|(secret, _)| secret.sealed.clone()),
+            encrypted_secret: secret.and_then(|(secret, _)| secret.encrypted.clone()),
         })
     }
 }
@@ -32,12 +32,12 @@ impl Decider<'_> {
     pub(crate) fn check_webhook(&self, organization: &Name, workflow: &Name, seen: Position) -> Result<(), Refusal> {
         // An ingress that has outlived the restore may still remember the URL.
         if self.state.catalog.workflow(organization, workflow).is_some_and(|found| found.controls.webhook_unconfirmed) {
-            return Err(Refusal::changed_meanwhile("the webhook's URL"));
+            return Err(Refusal::concurrent_change("the webhook's URL"));
         }
         let signature =
             self.state.declared_webhook(organization, workflow).and_then(|webhook| webhook.signature.as_ref());
         match signature.and_then(|signature| self.state.secrets.get(organization, &signature.secret)) {
-            Some((_, changed_in)) if *changed_in > seen => Err(Refusal::changed_meanwhile("the webhook's secret")),
+            Some((_, changed_in)) if *changed_in > seen => Err(Refusal::concurrent_change("the webhook's secret")),
             _ => self.check_unchanged(organization, workflow, seen),
         }
     }
@@ -48,7 +48,7 @@ impl Decider<'_> {
         workflow: &Name,
         body: &Document,
         cause: Cause,
-    ) -> Result<Receipt, NotDone> {
+    ) -> Result<IdempotencyRecord, Rejection> {
         // A webhook's caller is refused when the queue is full, like the caller of any other HTTP start.
         self.fire_one(
             id,

@@ -40,7 +40,7 @@ pub(super) fn read<'a>(
         }
     }
     let mut definition = Definition::parse(&options.to_string()).map_err(|why| locate_error(root, &why))?;
-    stepwell_checks::vet(&definition).map_err(|why| locate_error(root, &why))?;
+    stepwell_checks::validate_definition(&definition).map_err(|why| locate_error(root, &why))?;
     if definition.options.active_timeout.get_or_insert(Span(ACTIVE_TIMEOUT)).0 > FLOW_ACTIVE_MAX {
         return Err(locate_error(root, "activeTimeout: a flow's can be at most 1h"));
     }

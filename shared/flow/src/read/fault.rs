@@ -1,6 +1,6 @@
 //! Errors in a flow's file, and their positions.
 
-use stepwell_model::bundle::{Place, Problem};
+use stepwell_model::bundle::{Problem, SourceLocation};
 
 /// An error in a flow's file.
 pub(super) struct Fault {
@@ -42,10 +42,13 @@ impl<'a> File<'a> {
         Self { path, text, line_starts }
     }
 
-    pub fn place(&self, at: usize) -> Place {
+    pub fn place(&self, at: usize) -> SourceLocation {
         let at = self.text.floor_char_boundary(at);
         let line = self.line_starts.partition_point(|start| *start <= at);
-        Place { line: line as u32, column: self.text[self.line_starts[line - 1]..at].chars().count() as u32 + 1 }
+        SourceLocation {
+            line: line as u32,
+            column: self.text[self.line_starts[line - 1]..at].chars().count() as u32 + 1,
+        }
     }
 
     pub fn problem(&self, Fault { at, message }: Fault) -> Problem {

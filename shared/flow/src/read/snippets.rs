@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stepwell_model::bundle::{Module, Place};
+use stepwell_model::bundle::{Module, SourceLocation};
 use stepwell_model::{check_secret_name, shorten};
 
 use super::Reader;
@@ -26,7 +26,7 @@ const GLOBALS: &str = "AbortController AbortSignal AggregateError Array ArrayBuf
 pub(super) struct Functions {
     code: String,
     lines: u32,
-    places: Vec<(Place, Place)>,
+    places: Vec<(SourceLocation, SourceLocation)>,
 }
 
 impl Functions {
@@ -36,18 +36,18 @@ impl Functions {
     }
 
     /// Appends `text`. Each line maps to the source location that `source` returns for the line's offset in `text`.
-    fn write(&mut self, text: &str, source: impl Fn(usize) -> Place) {
+    fn write(&mut self, text: &str, source: impl Fn(usize) -> SourceLocation) {
         let mut offset = 0;
         for line in text.trim_end_matches('\n').split('\n') {
             self.lines += 1;
-            self.places.push((Place { line: self.lines, column: 1 }, source(offset)));
+            self.places.push((SourceLocation { line: self.lines, column: 1 }, source(offset)));
             self.code.extend([line, "\n"]);
             offset += line.len() + 1;
         }
     }
 
     pub fn finish(self) -> Module {
-        Module { code: self.code + "];", imports: BTreeMap::new(), places: self.places }
+        Module { code: self.code + "];", imports: BTreeMap::new(), source_map: self.places }
     }
 }
 

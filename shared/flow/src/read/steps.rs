@@ -159,7 +159,7 @@ impl Reader<'_> {
             }
             "waitForEvent" => Action::WaitForEvent {
                 event: self.checked(fields.require("event")?, check_event_name)?,
-                wanted: self.named_templates(fields.take("match"))?,
+                fields: self.named_templates(fields.take("match"))?,
             },
             "waitForSignal" => {
                 let name = fields.take("name").map(Node::text).transpose()?.unwrap_or(id);

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use stepwell_model::bundle::Place;
+use stepwell_model::bundle::SourceLocation;
 
 use super::*;
 
@@ -14,7 +14,7 @@ fn flow(text: &str) -> Flow {
 fn refused(marked: &str, cause: &str) {
     let text = marked.replace('§', "");
     let problems = compile("w.flow.yaml", &text).err().unwrap_or_else(|| panic!("not refused: {marked}"));
-    let place: Option<Place> = marked.find('§').map(|at| File::new("", marked).place(at));
+    let place: Option<SourceLocation> = marked.find('§').map(|at| File::new("", marked).place(at));
     assert!(
         problems[0].message.contains(cause) && place.is_none_or(|place| problems[0].place == Some(place)),
         "{marked}\n{}",

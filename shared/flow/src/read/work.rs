@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stepwell_model::{StepDefaults, TaskOrder, check_header, check_queue_name, parse_options};
+use stepwell_model::{StepDefaults, TaskSpec, check_header, check_queue_name, parse_options};
 
 use super::Reader;
 use super::definition::locate_error;
@@ -63,7 +63,7 @@ impl Reader<'_> {
         let input = self.optional(fields.take("input"))?;
         let heartbeat = fields.take("heartbeat").map(|node| {
             let time = duration(node)?;
-            TaskOrder::new("any", None, Some(time)).map(|_| time).map_err(|why| node.fault(why))
+            TaskSpec::new("any", None, Some(time)).map(|_| time).map_err(|why| node.fault(why))
         });
         Ok(Job::Task { name, queue, input, heartbeat: heartbeat.transpose()? })
     }

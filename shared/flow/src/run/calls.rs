@@ -28,8 +28,8 @@ impl Exit {
     /// side effect may have happened without being recorded.
     pub fn then(self, later: Self) -> Self {
         match (&self, &later) {
-            (Self::Failed(first), _) if first.code.leaves_doubt() => self,
-            (_, Self::Failed(failure)) if failure.code.leaves_doubt() => later,
+            (Self::Failed(first), _) if first.code.may_leave_unrecorded_effect() => self,
+            (_, Self::Failed(failure)) if failure.code.may_leave_unrecorded_effect() => later,
             (Self::Halted, _) => later,
             _ => self,
         }
@@ -96,7 +96,7 @@ impl Machine {
         }
         match result.map_err(|_| Exit::Halted)? {
             Ok(json) => Ok(json.map(Json::new)),
-            Err(failure) if group.is_halted() && !failure.code.leaves_doubt() => Err(Exit::Halted),
+            Err(failure) if group.is_halted() && !failure.code.may_leave_unrecorded_effect() => Err(Exit::Halted),
             Err(failure) => Err(Exit::Failed(failure)),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use stepwell_context::{Call, Owner, StepCall};
 use stepwell_model::time::parse_duration;
-use stepwell_model::{Ask, Pattern, Timestamp};
+use stepwell_model::{Pattern, StepCommand, Timestamp};
 
 use super::calls::{Exit, Group, Outcome};
 use super::{Machine, Scope};
@@ -45,12 +45,14 @@ impl Machine {
         let until = timeout.map(|timeout| now + timeout);
         let json = |template| Ok::<Option<Bytes>, String>(render.optional(template)?.map(|value| value.text().clone()));
         let command = match &step.action {
-            Action::Delay(time) => Ask::Sleep { until: now + parse_duration(&render.text(time)?)? },
-            Action::DelayUntil(time) => Ask::Sleep { until: render.text(time)?.parse()? },
-            Action::Approval { message, data, .. } => {
-                Ask::approval(message.as_ref().map(|message| render.text(message)).transpose()?, json(data)?, until)?
-            }
-            Action::WaitForEvent { event, wanted } => {
+            Action::Delay(time) => StepCommand::Sleep { until: now + parse_duration(&render.text(time)?)? },
+            Action::DelayUntil(time) => StepCommand::Sleep { until: render.text(time)?.parse()? },
+            Action::Approval { message, data, .. } => StepCommand::approval(
+                message.as_ref().map(|message| render.text(message)).transpose()?,
+                json(data)?,
+                until,
+            )?,
+            Action::WaitForEvent { event, fields: wanted } => {
                 let mut fields = Joiner::new(b'{', self.value_bytes);
                 for (path, template) in wanted {
                     // If the field were left out, the pattern would match an event that is meant for any other run.
@@ -58,25 +60,25 @@ impl Machine {
                         render.value(template)?.ok_or_else(|| format!("the match for {path:?} has no value"))?;
                     fields.add(Some(path), Some(&value))?;
                 }
-                Ask::Event { pattern: Pattern::new(&render.text(event)?, &fields.finish().plain())?, until }
+                StepCommand::Event { pattern: Pattern::new(&render.text(event)?, &fields.finish().plain())?, until }
             }
-            Action::WaitForSignal(_) => Ask::Signal { until },
+            Action::WaitForSignal(_) => StepCommand::Signal { until },
             Action::Call { workflow, options, awaited, queues } => {
                 let workflow = render.text(workflow)?;
                 let options = render.value(options)?.expect("an object has a value");
-                let mut command = Ask::child(
+                let mut command = StepCommand::child(
                     &self.context.lock().acceptance().organization,
                     &workflow,
                     options.text(),
                     *awaited,
                     now,
                 )?;
-                if let Ask::Child { launch, .. } = &mut command {
-                    launch.unlined = !queues;
+                if let StepCommand::Child { launch, .. } = &mut command {
+                    launch.skips_queues = !queues;
                 }
                 command
             }
-            Action::Emit { event, body } => Ask::emit(&render.text(event)?, json(body)?)?,
+            Action::Emit { event, body } => StepCommand::emit(&render.text(event)?, json(body)?)?,
             Action::Respond { status, headers, body } => {
                 let headers: std::collections::BTreeMap<_, _> = render.headers(headers)?.into_iter().collect();
                 let mut response = Joiner::new(b'{', self.value_bytes);

@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, Either, select};
 use serde_json::{Map, json};
 use stepwell_context::{GuestMessage, Owner, StepCall, StepOptions};
-use stepwell_model::bundle::Place;
+use stepwell_model::bundle::SourceLocation;
 use stepwell_model::time::{format_duration, parse_duration};
-use stepwell_model::{Ask, Code, Failure, TaskOrder};
+use stepwell_model::{Code, Failure, StepCommand, TaskSpec};
 
 use super::calls::{Exit, Group, Outcome};
 use super::render::Renderer;
@@ -95,7 +95,7 @@ impl Machine {
                 idempotent: attempts.idempotent,
                 // An `http` step is a single request, so its retries cannot be meant for a failure that comes after the
                 // request has succeeded.
-                retries_after_change: !attempts.retries_by_default
+                retries_after_effect: !attempts.retries_by_default
                     && !matches!(self.flow.works[work].job, Job::Http(_)),
                 undo: undo.is_some(),
                 rate_limit: attempts.rate_limit.as_ref().map(|rate| context.rate_limit(rate, &step.id)),
@@ -117,12 +117,12 @@ impl Machine {
     }
 
     /// Returns the name and the spec, if the job is a task.
-    fn task<'a>(&self, job: &'a Job, scope: &mut Scope) -> Result<Option<(&'a str, TaskOrder)>, String> {
+    fn task<'a>(&self, job: &'a Job, scope: &mut Scope) -> Result<Option<(&'a str, TaskSpec)>, String> {
         let Job::Task { name, queue, input, heartbeat } = job else { return Ok(None) };
         self.set_next_step_key(name, scope);
         let render = self.render(scope);
         let input = render.optional(input)?.map(|input| input.text().clone());
-        Ok(Some((name, TaskOrder::new(&render.text(queue)?, input, *heartbeat)?)))
+        Ok(Some((name, TaskSpec::new(&render.text(queue)?, input, *heartbeat)?)))
     }
 
     /// Sets `idempotencyKey` in the scope to the key of the step that is about to be called.
@@ -162,7 +162,7 @@ impl Machine {
         let name = format!("{}: timeout", step.id);
         let timer = self.call(|context, now| {
             let until = context.start_of_wait(&name, now) + timeout;
-            context.call_step(Owner::Workflow, &name, StepCall::Command(Ask::Sleep { until }), now)
+            context.call_step(Owner::Workflow, &name, StepCall::Command(StepCommand::Sleep { until }), now)
         });
         let timer = timer.map_err(|why| self.fault(step, why))?;
         let inner = group.inner();
@@ -216,7 +216,7 @@ impl Machine {
     }
 
     /// Gives the failure a stack trace that points to a location in the flow's file.
-    pub(super) fn with_location(&self, Place { line, column }: Place, failure: Failure) -> Failure {
+    pub(super) fn with_location(&self, SourceLocation { line, column }: SourceLocation, failure: Failure) -> Failure {
         let stack = format!("{}: {}\n    at {}:{line}:{column}", failure.name, failure.message, self.flow.file);
         Failure { stack: Some(stack), ..failure }
     }

@@ -3,20 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Acceptance, BatchOrder, Cancel, Decision, Digest, Document, Evidence, FactId, Fingerprint, Keeps, Launch, Memo,
-    Name, Position, Receipt, Run, RunId, Schedule, Signal, Target, Timestamp, Trace, Update, Value, VersionChoice,
-    Webhook,
+    Acceptance, BatchSpec, Decision, Digest, Document, Fingerprint, HistoryEventId, IdempotencyRecord,
+    InheritanceScope, LookupResult, Memo, Name, Position, Run, RunId, Signal, StartSpec, Target, Timestamp, Trace,
+    Update, Value, VersionChoice,
 };
 
 /// Asks the scheduler to carry out an action exactly once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Act {
+pub struct ActionRequest {
     pub organization: Name,
     /// The id to give to the run or the batch that the action creates.
     pub id: RunId,
     /// The idempotency key. A repeat with this key gets the first result. If the caller gave no key, this is `id`.
     pub key: Digest,
-    pub evidence: Evidence,
+    pub lookup_result: LookupResult,
     pub origin: crate::Origin,
     /// The caller's name.
     pub by: Name,
@@ -39,7 +39,7 @@ pub struct Idempotency {
     /// by a CloudEvent's id.
     pub other_keys: Vec<Digest>,
     /// When the keys expire, if they must be honoured for longer than the usual day.
-    pub kept_until: Option<Timestamp>,
+    pub retained_until: Option<Timestamp>,
 }
 
 impl Idempotency {
@@ -48,7 +48,7 @@ impl Idempotency {
     }
 }
 
-impl Act {
+impl ActionRequest {
     pub fn keys(&self) -> Vec<Digest> {
         [&[self.key][..], &self.idempotency.other_keys].concat()
     }
@@ -68,7 +68,7 @@ pub struct Deploy {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     #[serde(rename = "Start")]
-    Start(Box<Launch>),
+    Start(Box<StartSpec>),
     #[serde(rename = "Deploy")]
     Deploy(Deploy),
     #[serde(rename = "Emit")]
@@ -80,23 +80,23 @@ pub enum Action {
     #[serde(rename = "Control")]
     Control { target: Target, control: Control, reason: Option<String> },
     #[serde(rename = "Decide")]
-    Decide { approval: FactId, decision: Decision, comment: Option<String> },
+    Decide { approval: HistoryEventId, decision: Decision, comment: Option<String> },
     #[serde(rename = "Redo")]
-    Redo(Box<Redo>),
+    ResetOrRerun(Box<ResetOrRerun>),
     #[serde(rename = "StartBatch")]
-    StartBatch(Box<BatchOrder>),
+    StartBatch(Box<BatchSpec>),
     #[serde(rename = "StopBatch")]
     StopBatch(RunId),
     #[serde(rename = "Schedule")]
-    Schedule { workflow: Name, name: Name, order: crate::messages::ScheduleOrder },
+    Schedule { workflow: Name, name: Name, change: crate::messages::ScheduleChange },
     #[serde(rename = "Workflow")]
-    Workflow { workflow: Name, change: crate::messages::WorkflowOrder },
+    Workflow { workflow: Name, change: crate::messages::WorkflowChange },
     /// A webhook request. `seen` is the position at which the sender read the URL and the signing secret that it
     /// checked the request against.
     #[serde(rename = "Webhook")]
     Webhook { workflow: Name, body: Document, trigger: Value, seen: Position },
     #[serde(rename = "Task")]
-    Task { id: FactId, report: crate::messages::TaskReport },
+    Task { id: HistoryEventId, report: crate::messages::TaskReport },
     /// Replays a dead letter. The request's idempotency key is `DeadLetter::replay_key`.
     #[serde(rename = "Replay")]
     Replay {
@@ -125,13 +125,13 @@ pub enum Control {
 
 /// A request to reset or rerun a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Redo {
+pub struct ResetOrRerun {
     pub run: RunId,
     pub acceptance: Acceptance,
     pub memo: Memo,
     pub version: VersionChoice,
     /// What a reset inherits from the run, or `None` for a rerun.
-    pub keeps: Option<Keeps>,
+    pub scope: Option<InheritanceScope>,
     /// When the run ended, or was last seen open.
     pub ended_at: Timestamp,
     /// Whether the user accepts that side effects may be repeated.
@@ -139,18 +139,18 @@ pub struct Redo {
     pub resend: bool,
 }
 
-impl Redo {
+impl ResetOrRerun {
     /// Returns the key of the idempotency record that names the runs derived from `run`. That record is retained for as
     /// long as the run.
-    pub fn mark(run: RunId) -> Digest {
+    pub fn record_key(run: RunId) -> Digest {
         Digest::from(run).derive(&[b"done again"])
     }
 }
 
 /// The result of an action that was carried out, either now or by an earlier request with the same key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Acted {
-    pub receipt: Receipt,
+pub struct ActionResult {
+    pub idempotency_record: IdempotencyRecord,
     /// The first run that the idempotency record names, if the scheduler has that run.
     pub run: Option<Box<Run>>,
 }

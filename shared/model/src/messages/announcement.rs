@@ -45,7 +45,7 @@ impl Run {
             workflow_id: self.workflow_id.as_deref(),
             status: self.status(),
             finished_at,
-            next_run_id: self.ties().next_run,
+            next_run_id: self.state().next_run,
             output,
             error: self.error().map(|error| AnnouncedError {
                 code: error.code,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, Name, NodeId, RunId, page};
+use crate::{Cursor, Name, NodeId, RunId};
 
 /// Asks for an organization's batches, newest first.
 #[derive(Clone, Debug, Serialize, Deserialize)]

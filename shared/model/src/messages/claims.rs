@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fact, Holder, Name, Program, RunId, Shard};
+use crate::{HistoryEvent, Holder, Name, Program, RunId, Shard};
 
 /// A message on the WORK stream, which says that a run needs an executor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Claim {
     pub dispatch: Dispatch,
     pub holder: Holder,
     /// Whether the executor offers exclusive execution, which means that it runs nothing else.
-    pub alone: bool,
+    pub exclusive: bool,
     /// The executor has already read the history up to this index.
     pub from: u32,
 }
@@ -34,7 +34,7 @@ pub enum Claimed {
     StillHeld,
     /// The run may be what crashes executors. The executor must claim this dispatch for exclusive execution.
     #[serde(rename = "OnlyAlone")]
-    OnlyAlone(Dispatch),
+    OnlyExclusive(Dispatch),
     /// The dispatch is out of date.
     #[serde(rename = "Gone")]
     Gone,
@@ -58,7 +58,7 @@ pub struct HistoryPage {
     pub length: u32,
     /// The index of the first of `events`. Earlier history events are in the store, or were not requested.
     pub index: u32,
-    pub facts: Vec<Fact>,
+    pub events: Vec<HistoryEvent>,
 }
 
 /// The history events that a claim's holder asks the scheduler to append to a run's history.
@@ -69,7 +69,7 @@ pub struct Report {
     pub holder: Holder,
     /// The number of history events that were reported earlier under this claim.
     pub offset: u32,
-    pub facts: Vec<Fact>,
+    pub events: Vec<HistoryEvent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,20 +4,21 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::messages::{
-    Act, Acted, AddKey, AdvanceBatch, Claim, Claimed, ConfirmCredential, CreateKey, CreateOrganization, Deployed,
-    GetApprovals, GetBatches, GetHistory, GetKey, GetKeys, GetLeftovers, GetNatsUser, GetOpenRuns, GetOrganization,
-    GetOrganizations, GetOverview, GetPins, GetQueues, GetRedos, GetRun, GetSchedules, GetSecretNames, GetSecretValues,
-    GetShard, GetState, GetVersion, GetVersions, GetWebhook, GetWorkflows, HistoryPage, InformTicks, OpenWebhook,
-    Overview, QueueStand, ReadSecret, Report, ReportTask, Reported, RevokeKey, SecretRead, SecretValues,
-    SetNatsPassword, SetOrganization, SetSecret, SettleLeftovers, TakeTasks, TakenTasks, Trigger, Triggered,
+    ActionRequest, ActionResult, AddKey, AdvanceBatch, Claim, Claimed, ConfirmCredential, CreateKey,
+    CreateOrganization, Deployed, GetApprovals, GetBatches, GetDerivedRuns, GetHistory, GetKey, GetKeys, GetNatsUser,
+    GetOpenRuns, GetOrganization, GetOrganizations, GetOverview, GetPins, GetQueues, GetRun, GetSchedules,
+    GetSecretNames, GetSecretValues, GetShard, GetState, GetUnreadSignals, GetVersion, GetVersions, GetWebhook,
+    GetWorkflows, HistoryPage, OpenWebhook, Overview, ProvideTickLookups, QueueStats, ReadSecret, Report, ReportTask,
+    Reported, RevokeKey, SecretRead, SecretValues, SetNatsPassword, SetOrganization, SetSecret, SettleUnreadSignals,
+    TakeTasks, TakenTasks, Trigger, Triggered,
 };
 use crate::{
-    ApiKey, BatchJob, Change, FactId, Leftovers, Limits, Name, NatsUser, NotDone, Organization, Page, Position,
-    Rebuild, Refusal, Run, Shard, Timestamp, Version, Wanted,
+    ApiKey, BatchJob, HistoryEventId, Limits, LookupRequest, Name, NatsUser, Organization, Page, Position, Rebuild,
+    Refusal, Rejection, Run, Shard, StateChange, Timestamp, UnreadSignals, Version,
 };
 
 /// A command with the type of its reply.
-pub trait Request: Into<Command> {
+pub trait CommandWithReply: Into<SchedulerCommand> {
     type Reply: DeserializeOwned;
 }
 
@@ -25,7 +26,7 @@ pub trait Request: Into<Command> {
 macro_rules! commands {
     ($($tag:literal: $name:ident -> $reply:ty,)*) => {
         #[derive(Clone, Debug, Serialize, Deserialize)]
-        pub enum Command { $(#[serde(rename = $tag)] $name($name),)* }
+        pub enum SchedulerCommand { $(#[serde(rename = $tag)] $name($name),)* }
 
         /// A reply is encoded without its variant, because the sender knows which command it sent.
         #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -34,17 +35,17 @@ macro_rules! commands {
         pub enum Reply { $($name($reply),)* }
 
         $(
-            impl From<$name> for Command {
+            impl From<$name> for SchedulerCommand {
                 fn from(request: $name) -> Self { Self::$name(request) }
             }
-            impl Request for $name { type Reply = $reply; }
+            impl CommandWithReply for $name { type Reply = $reply; }
         )*
     };
 }
 
 commands! {
-    "Act": Act -> Result<Acted, NotDone>,
-    "Trigger": Trigger -> Result<Triggered, NotDone>,
+    "Act": ActionRequest -> Result<ActionResult, Rejection>,
+    "Trigger": Trigger -> Result<Triggered, Rejection>,
     "SetOrganization": SetOrganization -> Result<(), Refusal>,
     "GetOrganization": GetOrganization -> crate::OrganizationSettings,
     "AddKey": AddKey -> (),
@@ -64,17 +65,17 @@ commands! {
     "GetRun": GetRun -> Option<Box<Run>>,
     "GetHistory": GetHistory -> Option<HistoryPage>,
     "GetVersion": GetVersion -> Option<Version>,
-    "GetState": GetState -> Option<Vec<(Position, Change)>>,
-    "GetApprovals": GetApprovals -> Vec<(Timestamp, FactId)>,
+    "GetState": GetState -> Option<Vec<(Position, StateChange)>>,
+    "GetApprovals": GetApprovals -> Vec<(Timestamp, HistoryEventId)>,
     "GetBatches": GetBatches -> Vec<BatchJob>,
     "AdvanceBatch": AdvanceBatch -> Option<Box<BatchJob>>,
     "GetSchedules": GetSchedules -> Vec<crate::Schedule>,
-    "InformTicks": InformTicks -> Wanted,
-    "GetLeftovers": GetLeftovers -> Vec<Leftovers>,
-    "SettleLeftovers": SettleLeftovers -> Result<Option<Leftovers>, NotDone>,
+    "InformTicks": ProvideTickLookups -> LookupRequest,
+    "GetLeftovers": GetUnreadSignals -> Vec<UnreadSignals>,
+    "SettleLeftovers": SettleUnreadSignals -> Result<Option<UnreadSignals>, Rejection>,
     "TakeTasks": TakeTasks -> TakenTasks,
     "ReportTask": ReportTask -> Result<bool, Refusal>,
-    "GetQueues": GetQueues -> Vec<QueueStand>,
+    "GetQueues": GetQueues -> Vec<QueueStats>,
     "GetOverview": GetOverview -> Overview,
     "GetOpenRuns": GetOpenRuns -> Page<Run>,
     "GetKey": GetKey -> Option<(ApiKey, Shard)>,
@@ -86,10 +87,10 @@ commands! {
     "GetShard": GetShard -> Option<Shard>,
     "GetLimits": GetLimits -> Limits,
     "GetRebuild": GetRebuild -> Option<Rebuild>,
-    "GetRedos": GetRedos -> Vec<Option<crate::Redos>>,
+    "GetRedos": GetDerivedRuns -> Vec<Option<crate::DerivedRuns>>,
 }
 
-impl Command {
+impl SchedulerCommand {
     /// Returns whether an executor may send this command. Executors run users' code, so they may act only through the
     /// runs that they hold.
     pub fn is_open_to_executors(&self) -> bool {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{ApiKey, Code, Digest, Holder, Name, Position, Refusal, RunId, Secret, Timestamp, Value};
+use crate::{ApiKey, Code, Digest, Holder, Name, Position, Refusal, RunId, Secret, Timestamp};
 
 /// Asks shard 0 to create an API key. Unlike `AddKey`, this command enforces the limit on the number of keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,7 +67,7 @@ pub struct SetSecret {
     pub organization: Name,
     pub name: Name,
     /// The encrypted value, or `None` to delete the secret.
-    pub sealed: Option<Bytes>,
+    pub encrypted: Option<Bytes>,
     /// The shard's position as the sender knew it, so that a late copy of the command cannot undo a newer change.
     pub seen: Position,
 }
@@ -105,7 +105,7 @@ pub struct ReadSecret {
 pub enum SecretRead {
     /// The engine returns this variant, because it has no key. The scheduler decrypts the secret before it replies.
     #[serde(rename = "Sealed")]
-    Sealed(Box<Secret>),
+    Encrypted(Box<Secret>),
     #[serde(rename = "Value")]
     Value(String),
     #[serde(rename = "Missing")]

@@ -17,24 +17,24 @@ mod triggers;
 mod unread_signals;
 mod workflows;
 
-pub use action::{Act, Acted, Action, Control, Deploy, Idempotency, Redo};
+pub use action::{Action, ActionRequest, ActionResult, Control, Deploy, Idempotency, ResetOrRerun};
 pub use batches::{AdvanceBatch, BatchPage, GetBatches};
 pub use claims::{Claim, Claimed, Dispatch, GetHistory, Grant, HistoryPage, Inspect, Offer, Report, Reported};
-pub use command::{Command, GetLimits, GetRebuild, Reply, Request};
+pub use command::{CommandWithReply, GetLimits, GetRebuild, Reply, SchedulerCommand};
 pub use credentials::{
     AddKey, ConfirmCredential, CreateKey, CreateOrganization, Credential, GetKey, GetKeys, GetNatsUser, GetSecretNames,
     GetSecretValues, ReadSecret, RevokeKey, SecretRead, SecretValues, SetNatsPassword, SetSecret,
 };
-pub use notifications::{Notice, Tidings, Watch};
+pub use notifications::{ExecutorNotification, IngressNotification, Watch};
 pub use organizations::{GetOrganization, GetOrganizations, GetShard, SetOrganization};
 pub use overview::{Activity, Executor, GetOverview, Overview};
 pub use query::{
-    Diagnose, Finding, ListCells, ListDeadLetters, ListRuns, ListSnapshots, Listing, LookUp, Progress, Query, Question,
-    ReadCell, ReadChunk, ReadHistory, ReadProgress, ReadRun,
+    Diagnose, Finding, ListDeadLetters, ListKvEntries, ListRuns, ListSnapshots, Listing, LookUp, Progress, Query,
+    QueryWithAnswer, ReadChunk, ReadHistory, ReadKvEntry, ReadProgress, ReadRun,
 };
-pub use runs::{GetApprovals, GetOpenRuns, GetRedos, GetRun, GetState};
-pub use schedules::{GetSchedules, InformTicks, ScheduleOrder};
-pub use tasks::{GetQueues, QueueStand, ReportTask, TakeTasks, TakenTask, TakenTasks, TaskReport};
+pub use runs::{GetApprovals, GetDerivedRuns, GetOpenRuns, GetRun, GetState};
+pub use schedules::{GetSchedules, ProvideTickLookups, ScheduleChange};
+pub use tasks::{GetQueues, QueueStats, ReportTask, TakeTasks, TakenTask, TakenTasks, TaskReport};
 pub use triggers::{GetWebhook, OpenWebhook, Trigger, Triggered};
-pub use unread_signals::{GetLeftovers, LeftoverLetter, LeftoverStep, SettleLeftovers};
-pub use workflows::{Deployed, GetPins, GetVersion, GetVersions, GetWorkflows, WorkflowOrder};
+pub use unread_signals::{GetUnreadSignals, SettleUnreadSignals, UndeliveredSignal, UnreadSignalsStep};
+pub use workflows::{Deployed, GetPins, GetVersion, GetVersions, GetWorkflows, WorkflowChange};

@@ -5,12 +5,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Cell, Checkpoint, ChunkId, Cursor, DeadLetter, Digest, Evidence, Fact, Name, NodeId, Page, Position, Run,
-    RunFilter, RunId, Shard, SnapshotRef, Timestamp, Wanted,
+    Checkpoint, ChunkId, Cursor, DeadLetter, Digest, HistoryEvent, KvEntry, LookupRequest, LookupResult, Name, NodeId,
+    Page, Position, Run, RunFilter, RunId, Shard, SnapshotRef, Timestamp,
 };
 
 /// A query with the type of its answer.
-pub trait Question: Into<Query> {
+pub trait QueryWithAnswer: Into<Query> {
     type Answer: Serialize + DeserializeOwned;
 }
 
@@ -24,7 +24,7 @@ macro_rules! queries {
             impl From<$name> for Query {
                 fn from(question: $name) -> Self { Self::$name(question) }
             }
-            impl Question for $name { type Answer = $answer; }
+            impl QueryWithAnswer for $name { type Answer = $answer; }
         )*
     };
 }
@@ -34,18 +34,18 @@ queries! {
     "ListSnapshots": ListSnapshots -> (Checkpoint, Vec<SnapshotRef>),
     "Diagnose": Diagnose -> Vec<Finding>,
     "ReadRun": ReadRun -> Option<Run>,
-    "ReadHistory": ReadHistory -> Vec<Fact>,
+    "ReadHistory": ReadHistory -> Vec<HistoryEvent>,
     "ReadChunk": ReadChunk -> Option<Bytes>,
-    "LookUp": LookUp -> Vec<Evidence>,
-    "ReadCell": ReadCell -> Option<Cell>,
-    "ListCells": ListCells -> Vec<Cell>,
+    "LookUp": LookUp -> Vec<LookupResult>,
+    "ReadCell": ReadKvEntry -> Option<KvEntry>,
+    "ListCells": ListKvEntries -> Vec<KvEntry>,
     "ListRuns": ListRuns -> Page<Run>,
     "ListDeadLetters": ListDeadLetters -> Page<DeadLetter>,
 }
 
 impl Query {
     pub fn is_open_to_executors(&self) -> bool {
-        matches!(self, Self::ReadHistory(_) | Self::ReadChunk(_) | Self::ReadCell(_) | Self::LookUp(_))
+        matches!(self, Self::ReadHistory(_) | Self::ReadChunk(_) | Self::ReadKvEntry(_) | Self::LookUp(_))
     }
 }
 
@@ -96,15 +96,15 @@ pub struct ReadChunk(pub ChunkId);
 pub struct LookUp {
     pub shard: Shard,
     pub organization: Name,
-    pub wanted: Vec<Wanted>,
+    pub requests: Vec<LookupRequest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ReadCell(pub Digest);
+pub struct ReadKvEntry(pub Digest);
 
 /// Asks for the next key-value entries after this id, in the store's own order. The answer is empty at the end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ListCells(pub Option<Digest>);
+pub struct ListKvEntries(pub Option<Digest>);
 
 /// Asks for a page of runs. The runs in the answer have no outputs.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::messages::{ListRuns, Watch};
-use crate::{FactId, Name, RunId, StateKey, Target, Timestamp};
+use crate::{HistoryEventId, Name, RunId, StateKey, Target, Timestamp};
 
 /// Asks for a run's record. The reply is `None` for a run that is closed and already in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct GetApprovals {
     pub organization: Name,
     pub run: Option<RunId>,
     pub include_test: bool,
-    pub before: Option<(Timestamp, FactId)>,
+    pub before: Option<(Timestamp, HistoryEventId)>,
     pub limit: usize,
 }
 
@@ -33,6 +33,6 @@ pub struct GetOpenRuns(pub ListRuns);
 /// Asks for the resets and reruns that were derived from each of these runs. The reply has `None` for a run that must
 /// be looked up in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GetRedos {
+pub struct GetDerivedRuns {
     pub runs: Vec<RunId>,
 }

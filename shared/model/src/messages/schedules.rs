@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Evidence, Name};
+use crate::{LookupResult, Name};
 
 /// What an operator can do to a schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ScheduleOrder {
+pub enum ScheduleChange {
     #[serde(rename = "Pause")]
     Pause,
     #[serde(rename = "Resume")]
@@ -22,7 +22,7 @@ pub struct GetSchedules(pub crate::ScheduleId);
 /// Supplies a lookup result to the schedule ticks that a reuse policy blocks. The reply has the lookups that blocked
 /// ticks still need.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct InformTicks {
+pub struct ProvideTickLookups {
     pub organization: Name,
-    pub evidence: Evidence,
+    pub lookup_result: LookupResult,
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, FactId, Failure, Name, Retry, StepId, TaskEnvironment, TaskOrder, Timestamp, Trace, Value};
+use crate::{Digest, Failure, HistoryEventId, Name, Retry, StepId, TaskEnvironment, TaskSpec, Timestamp, Trace, Value};
 
 /// Polls a task queue for a worker. A repeat of a poll gets the tasks that the poll already has and no others, so a
 /// lost reply loses no task.
@@ -28,7 +28,7 @@ pub struct TakenTasks {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TakenTask {
-    pub id: FactId,
+    pub id: HistoryEventId,
     pub step: StepId,
     pub workflow: Name,
     pub workflow_id: Option<String>,
@@ -36,13 +36,13 @@ pub struct TakenTask {
     pub trace: Option<Trace>,
     pub deadline: Timestamp,
     /// The task's spec, or the spec's index in the history if only the store has the spec.
-    pub order: Result<Box<TaskOrder>, u32>,
+    pub spec: Result<Box<TaskSpec>, u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReportTask {
     pub organization: Name,
-    pub id: FactId,
+    pub id: HistoryEventId,
     pub report: TaskReport,
 }
 
@@ -66,7 +66,7 @@ pub struct GetQueues(pub Name);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Queue")]
-pub struct QueueStand {
+pub struct QueueStats {
     pub name: Name,
     pub waiting: usize,
     pub running: usize,

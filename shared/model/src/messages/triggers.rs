@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeadLetter, Digest, Document, Evidence, Name, Refusal, Timestamp, Trace, TriggerMessage, Value};
+use crate::{Digest, Document, LookupResult, Name, Refusal, Timestamp, Trace, TriggerMessage, Value};
 
 /// Delivers a message from an organization's trigger stream to the scheduler.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct Trigger {
     pub trigger: Value,
     /// The digest of the message id, if the message has an id.
     pub key: Option<Digest>,
-    pub evidence: Evidence,
+    pub lookup_result: LookupResult,
     pub trace: Option<Trace>,
     /// What the ingress found wrong with the message.
     pub fault: Option<Refusal>,
@@ -53,7 +53,7 @@ pub struct OpenWebhook {
     pub token: Digest,
     pub webhook: crate::Webhook,
     /// The encrypted signing secret, if that secret is set.
-    pub sealed_secret: Option<bytes::Bytes>,
+    pub encrypted_secret: Option<bytes::Bytes>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,
 }

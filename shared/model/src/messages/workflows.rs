@@ -15,7 +15,7 @@ pub struct Deployed {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum WorkflowOrder {
+pub enum WorkflowChange {
     #[serde(rename = "SetOff")]
     SetOff(bool),
     #[serde(rename = "SetPaused")]

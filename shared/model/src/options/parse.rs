@@ -7,12 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::bundle::is_flow;
 use crate::time::Span;
 use crate::{
-    Check, ConflictPolicy, Cron, Definition, Document, Launch, Memo, Name, Rate, RetryPolicy, ReusePolicy, Rules,
-    RunOptions, Signal, Template, Timestamp, Topic, TriggerRule, Value, check_length, check_memo, check_signal_name,
-    check_workflow_id, check_workflow_name, idempotency_key,
+    Check, ConflictPolicy, Cron, Definition, Document, Memo, Name, Rate, RetryPolicy, ReusePolicy, Rules, RunOptions,
+    Signal, StartSpec, Template, Timestamp, Topic, TriggerRule, Value, check_length, check_memo, check_signal_name,
+    check_workflow_id, check_workflow_name,
 };
 
 const TRIGGERS_MAX: usize = 20;
@@ -105,7 +104,7 @@ struct SignalOptions<'a> {
 
 impl StartOptions<'_> {
     /// Validates the options and converts them to a `StartSpec`. `text` must be the buffer that they were parsed from.
-    pub fn launch(self, workflow: Name, text: &Bytes, now: Timestamp) -> Result<Launch, String> {
+    pub fn launch(self, workflow: Name, text: &Bytes, now: Timestamp) -> Result<StartSpec, String> {
         let json = |raw: Option<&RawValue>| raw.map_or("null".into(), |raw| text.slice_ref(raw.get().as_bytes()));
         let mut options = self.run_options()?;
         if let Some(id) = &self.workflow_id {
@@ -122,7 +121,7 @@ impl StartOptions<'_> {
         if let Some(signal) = &signal {
             check_signal_name(&signal.name)?;
         }
-        Ok(Launch {
+        Ok(StartSpec {
             workflow,
             input: Document::new(json(self.input)),
             workflow_id: self.workflow_id,
@@ -131,7 +130,7 @@ impl StartOptions<'_> {
             delay: self.delay,
             signal,
             test: self.test,
-            unlined: false,
+            skips_queues: false,
             fingerprint: None,
         })
     }
@@ -169,7 +168,7 @@ impl Definition {
         let allows_reuse = declared.reuse_policy.is_none_or(|policy| policy == ReusePolicy::AllowDuplicate);
         for TriggerRule { event, signal, start, .. } in &triggers {
             // Such a policy needs a lookup in the store, and the end of a run has no sender that could make the lookup.
-            if Topic::of(event).is_about_an_end() && !allows_reuse {
+            if Topic::of(event).is_run_end() && !allows_reuse {
                 return Err("a workflow with an error or runFinished trigger cannot have a reusePolicy".into());
             }
             match signal {

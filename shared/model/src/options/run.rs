@@ -76,7 +76,7 @@ pub struct RetryPolicy {
 
 impl RetryPolicy {
     /// Returns the backoff after `attempt`, or `None` if no further attempt is allowed.
-    pub fn pause_after(&self, attempt: u32) -> Option<Duration> {
+    pub fn backoff_after(&self, attempt: u32) -> Option<Duration> {
         let first = self.initial_interval.map_or(Duration::from_secs(1), |span| span.0);
         let longest = self.maximum_interval.map_or(first.saturating_mul(100), |span| span.0);
         let seconds = first.as_secs_f64() * self.backoff_coefficient.unwrap_or(2.0).powf(f64::from(attempt - 1));
@@ -99,7 +99,7 @@ mod tests {
             maximum_attempts: Some(4),
         };
         let pauses = |policy: RetryPolicy, attempts: [u32; 4]| {
-            attempts.map(|attempt| policy.pause_after(attempt).map(|pause| pause.as_secs()))
+            attempts.map(|attempt| policy.backoff_after(attempt).map(|pause| pause.as_secs()))
         };
         assert_eq!(pauses(own, [1, 2, 3, 4]), [Some(2), Some(6), Some(10), None]);
         assert_eq!(pauses(RetryPolicy::default(), [1, 3, 8, u32::MAX]), [1, 4, 100, 100].map(Some));

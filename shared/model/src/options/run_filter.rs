@@ -7,7 +7,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Name, NeedsRelease, Origin, Run, RunId, Status, StatusGroup, Timestamp, Version};
+use crate::{Code, Name, Origin, Run, RunId, Status, StatusGroup, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -67,7 +67,7 @@ impl RunCondition<'_> {
             Self::WorkflowId(id) => run.workflow_id.as_deref() == Some(id),
             Self::Version(version) => run.version == version,
             Self::ErrorCode(code) => run.error().is_some_and(|error| error.code == code),
-            Self::Parent(parent) => run.terms().parent == Some(parent),
+            Self::Parent(parent) => run.parameters().parent == Some(parent),
             Self::StartedSince(time) => run.started_at >= time,
             Self::StartedBefore(time) => run.started_at < time,
             Self::IsTest(wanted) => run.is_test() == wanted,

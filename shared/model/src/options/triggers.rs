@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use crate::time::Span;
 use crate::{
-    ANY_WORKFLOW, CatchUp, Check, Cron, Definition, Digest, Name, Rhythm, ScheduleRule, Timestamp, Topic, TriggerRule,
-    Webhook, check_event_name, check_length, check_schedule_name, check_secret_name, check_workflow_name, codec,
+    ANY_WORKFLOW, Cadence, CatchUp, Check, Cron, Digest, Name, ScheduleRule, Timestamp, Topic, TriggerRule, Webhook,
+    check_event_name, check_length, check_schedule_name, check_secret_name, check_workflow_name, codec,
 };
 
 const INTERVAL_MIN: Duration = Duration::from_secs(1);
@@ -148,13 +148,13 @@ impl TriggerOptions {
     }
 
     fn schedule(&self) -> Result<ScheduleRule, String> {
-        let (kind, rhythm) = match self.every {
+        let (kind, cadence) = match self.every {
             Some(span) if span.0 < INTERVAL_MIN => return Err("every must be at least 1s".to_owned()),
-            Some(span) => ("every", Rhythm::Every(span)),
+            Some(span) => ("every", Cadence::Every(span)),
             // With no year field, an expression that has one tick has more for ever, so the current time is not needed.
             None => {
                 let expression = self.cron.as_deref().unwrap_or_default();
-                ("cron", Rhythm::Cron(Cron::new(expression, self.timezone.as_deref(), Timestamp(0))?))
+                ("cron", Cadence::Cron(Cron::new(expression, self.timezone.as_deref(), Timestamp(0))?))
             }
         };
         let input = self.input.as_deref().map_or("null", RawValue::get);
@@ -163,11 +163,11 @@ impl TriggerOptions {
         }
         // The default name comes from the schedule's content and not from its index, so that the schedule keeps its
         // identity when other triggers change.
-        let content = || Digest::of(&[&codec::encode_for_hash(&rhythm), input.as_bytes()]);
+        let content = || Digest::of(&[&codec::encode_for_hash(&cadence), input.as_bytes()]);
         let derived = || format!("{kind}-{:.6}", content().to_string());
         let name = self.name.clone().unwrap_or_else(|| derived().into());
         check_schedule_name(&name)?;
-        Ok(ScheduleRule { name, rhythm, input: input.to_owned().into(), catch_up: self.catch_up.unwrap_or_default() })
+        Ok(ScheduleRule { name, cadence, input: input.to_owned().into(), catch_up: self.catch_up.unwrap_or_default() })
     }
 }
 

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cancel, Cursor, Name, NodeId, Published, RunFilter, RunId, Timestamp};
+use crate::{Cursor, Name, NodeId, RunFilter, RunId, Timestamp};
 
 /// What a batch does, and to which runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BatchOrder {
+pub struct BatchSpec {
     pub action: BatchAction,
     pub filter: RunFilter,
     pub version: VersionChoice,
@@ -49,7 +49,7 @@ pub struct BatchJob {
     pub id: RunId,
     pub organization: Name,
     /// What the batch does. The filter ends at `started_at`, so that the batch does not match runs that it has created.
-    pub order: BatchOrder,
+    pub spec: BatchSpec,
     pub by: Name,
     pub status: BatchStatus,
     pub started_at: Timestamp,

@@ -38,12 +38,12 @@ pub struct Module {
     pub imports: BTreeMap<String, String>,
     /// Sorted pairs of a location in `code` and the source location that it came from. The list is empty if `code` has
     /// the same lines as the source.
-    pub places: Vec<(Place, Place)>,
+    pub source_map: Vec<(SourceLocation, SourceLocation)>,
 }
 
 /// A line and a column, both counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Place {
+pub struct SourceLocation {
     pub line: u32,
     pub column: u32,
 }
@@ -56,12 +56,12 @@ impl Bundle {
 }
 
 impl Module {
-    pub fn source_place(&self, generated: Place) -> Option<Place> {
-        if self.places.is_empty() {
+    pub fn source_location(&self, generated: SourceLocation) -> Option<SourceLocation> {
+        if self.source_map.is_empty() {
             return Some(generated);
         }
-        let after = self.places.partition_point(|(location, _)| *location <= generated);
-        Some(self.places.get(after.checked_sub(1)?)?.1)
+        let after = self.source_map.partition_point(|(location, _)| *location <= generated);
+        Some(self.source_map.get(after.checked_sub(1)?)?.1)
     }
 }
 
@@ -77,7 +77,7 @@ pub struct Build {
 pub struct Problem {
     pub file: String,
     #[serde(flatten)]
-    pub place: Option<Place>,
+    pub place: Option<SourceLocation>,
     pub message: String,
     /// The text of the line that has the problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -85,7 +85,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(file: impl ToString, place: Option<Place>, message: impl ToString) -> Self {
+    pub fn new(file: impl ToString, place: Option<SourceLocation>, message: impl ToString) -> Self {
         Self { file: file.to_string(), place, message: message.to_string(), text: None }
     }
 }
@@ -108,10 +108,10 @@ pub fn flow_stem(path: &str) -> Option<&str> {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.place {
-            Some(Place { line, column }) => write!(f, "{}:{line}:{column}: {}", self.file, self.message),
+            Some(SourceLocation { line, column }) => write!(f, "{}:{line}:{column}: {}", self.file, self.message),
             None => write!(f, "{}: {}", self.file, self.message),
         }?;
-        let Some((text, Place { line, column })) = self.text.as_ref().zip(self.place) else { return Ok(()) };
+        let Some((text, SourceLocation { line, column })) = self.text.as_ref().zip(self.place) else { return Ok(()) };
         // Only the text around the column is shown, because one line of JSON can be a whole file.
         let cut = (column as usize).saturating_sub(80);
         let shown: String = text.chars().skip(cut).take(140).map(|c| if c.is_control() { ' ' } else { c }).collect();

@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::is_flow;
 use crate::{BlobRef, Check, Digest, Name, RunId, RunOptions, Template, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -31,11 +31,11 @@ impl Check {
 
 /// Checks that the sender of a command must make for the scheduler, because the value travels by reference.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Examination {
+pub struct CheckRequest {
     pub checks: Vec<Check>,
     pub input: Value,
     pub trigger: Option<Value>,
 }
 
 /// A check's id and its result. An error says why the value does not pass.
-pub type Judgement = (Digest, Result<(), String>);
+pub type CheckResult = (Digest, Result<(), String>);

@@ -101,6 +101,6 @@ pub struct Secret {
     pub organization: Name,
     pub name: Name,
     /// The encrypted value, or `None` once the secret is deleted.
-    pub sealed: Option<Bytes>,
+    pub encrypted: Option<Bytes>,
     pub at: Timestamp,
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::bundle::{Bundle, FlowFile, Module, Place};
+use crate::bundle::{Bundle, FlowFile, Module, SourceLocation};
 use crate::time::Span;
 use crate::*;
-use crate::{Cursor, NotDone, RunFilter, Target, Wanted};
+use crate::{Cursor, LookupRequest, Rejection, RunFilter, Target};
 
 const SAMPLES: &str = include_str!("../../../../schemas/samples/format-1.txt");
 
@@ -67,33 +67,37 @@ fn blob() -> BlobRef {
     BlobRef { id: Digest::of(&[b"blob"]), bytes: 70_000 }
 }
 
-fn history() -> Vec<Fact> {
+fn history() -> Vec<HistoryEvent> {
     let key = Some(Digest::of(&[b"key"]));
     let step = StepId { name: "step".into(), occurrence: 2, undo: false };
     let error =
         Failure::new(Code::StepFailed, "Error", "message").with_details(Some("stack".into()), Some("{}".into()));
     let error = Box::new(error);
-    let source = TryId { step: step.clone(), attempt: 3 };
+    let source = AttemptId { step: step.clone(), attempt: 3 };
     let other = RunId::from_bytes([2; 16]);
     let signal = Signal::new("signal".into(), Value::null());
-    let terms = Terms {
+    let parameters = StartParameters {
         has_continued: false,
-        given: options(),
+        given_options: options(),
         options: options(),
         first_run: Some(other),
         original_run: None,
         previous_run: Some(RunId::from_bytes([3; 16])),
-        chain_began: Some(Timestamp(4)),
+        chain_started_at: Some(Timestamp(4)),
         retries: 5,
         not_before: Some(Timestamp(6)),
         parent: Some(RunId::from_bytes([7; 16])),
-        inherits: Some(Inheritance { from: other, keeps: Keeps::Results(Some(step.clone())), resend: false }),
+        inherits: Some(Inheritance {
+            from: other,
+            scope: InheritanceScope::Results(Some(step.clone())),
+            resend: false,
+        }),
         listens: true,
         continues: false,
-        keys: LineKeys { concurrency: "a".into(), throttle: "b".into(), exempt: true, unlined: true },
+        queue_keys: QueueKeys { concurrency: "a".into(), throttle: "b".into(), exempt: true, skips_queues: true },
         plan: Plan::built_in().remove("free").map(Box::new),
         test: true,
-        lineage: Lineage { workflows: vec!["earlier".into()], caught_by_any: true },
+        ancestry: TriggerAncestry { workflows: vec!["earlier".into()], matched_any_workflow: true },
         inherited_signals: InheritedSignals::default(),
     };
     let acceptance = Acceptance {
@@ -103,9 +107,9 @@ fn history() -> Vec<Fact> {
         workflow_id: Some("id".into()),
         origin: Origin::Trigger,
         origin_ref: "event".into(),
-        source: Source { input: Value::Blob(blob()), trigger: Some(Value::null()), seed: Digest::of(&[b"seed"]) },
+        source: RunInput { input: Value::Blob(blob()), trigger: Some(Value::null()), seed: Digest::of(&[b"seed"]) },
         trace: Trace::parse("00-0123456789abcdef00000000000000a1-00f0000000000007-01"),
-        terms: Some(Box::new(terms)),
+        parameters: Some(Box::new(parameters)),
     };
     let request = RequestRecord {
         source: source.clone(),
@@ -122,31 +126,31 @@ fn history() -> Vec<Fact> {
     };
     let pattern = Pattern::new("event", r#"{"a.b": 1}"#).unwrap();
     let memo = Memo::from([("a".to_owned(), "1".into())]);
-    let launch = Launch {
+    let launch = StartSpec {
         workflow_id: Some("child".into()),
         options: options(),
         memo: memo.clone(),
         delay: Some(Span(Duration::from_secs(1))),
         signal: Some(signal.clone()),
-        ..Launch::new("workflow".into(), Document::new("1".into()))
+        ..StartSpec::new("workflow".into(), Document::new("1".into()))
     };
     let commands = [
-        Ask::Sleep { until: AT },
-        Ask::Signal { until: None },
-        Ask::Event { pattern: pattern.clone(), until: Some(AT) },
-        Ask::Approval { message: Some("message".into()), data: Some(Value::null()), until: None },
-        Ask::Child { launch: Box::new(launch), key, awaited: true, repeats: None },
-        Ask::Emit { event: "event".into(), body: Document::new("2".into()) },
-        Ask::Send { target: Target::WorkflowId("id".into()), signal: signal.clone() },
+        StepCommand::Sleep { until: AT },
+        StepCommand::Signal { until: None },
+        StepCommand::Event { pattern: pattern.clone(), until: Some(AT) },
+        StepCommand::Approval { message: Some("message".into()), data: Some(Value::null()), until: None },
+        StepCommand::Child { launch: Box::new(launch), key, awaited: true, repeats: None },
+        StepCommand::Emit { event: "event".into(), body: Document::new("2".into()) },
+        StepCommand::Send { target: Target::WorkflowId("id".into()), signal: signal.clone() },
     ];
     let finish = |kind, outcome| {
-        StepFact::Finished(Finish { kind, attempt: 2, started_at: AT, outcome, busy_micros: 3, writes: vec![] })
+        StepEvent::Finished(StepResult { kind, attempt: 2, started_at: AT, outcome, busy_micros: 3, writes: vec![] })
     };
     let steps = [
-        StepFact::TryStarted { attempt: 1 },
-        StepFact::EffectBegun(SideEffect { key, ..SideEffect::default() }),
-        StepFact::EffectRefused { key: None },
-        StepFact::TryFailed {
+        StepEvent::AttemptStarted { attempt: 1 },
+        StepEvent::EffectIntent(SideEffect { key, ..SideEffect::default() }),
+        StepEvent::EffectRefused { key: None },
+        StepEvent::AttemptFailed {
             attempt: 1,
             started_at: AT,
             error: error.clone(),
@@ -155,43 +159,43 @@ fn history() -> Vec<Fact> {
         },
         finish(StepKind::Sleep, Ok(None)),
         finish(StepKind::Undo, Err(error.clone())),
-        StepFact::Undone { keys: key.into_iter().collect() },
+        StepEvent::Undone { keys: key.into_iter().collect() },
     ];
     let update = Update { id: Digest::of(&[b"update"]), name: "update".into(), body: Value::null() };
-    let checks = Examination { checks: vec![Check::Filter("input".into())], input: Value::null(), trigger: None };
-    let lookup_request = Wanted {
-        examination: Some(Box::new(checks)),
-        judgements: vec![(update.id, Err("why".into()))],
-        receipts: key.into_iter().collect(),
+    let checks = CheckRequest { checks: vec![Check::Filter("input".into())], input: Value::null(), trigger: None };
+    let lookup_request = LookupRequest {
+        checks: Some(Box::new(checks)),
+        check_results: vec![(update.id, Err("why".into()))],
+        idempotency_records: key.into_iter().collect(),
         workflow_ids: vec!["id".into()],
         runs: vec![other],
     };
     let answers = [
         Answer::Outcome(Ok(None)),
         Answer::Event { at: AT, body: Value::null() },
-        Answer::Decided(Verdict {
+        Answer::Decided(ApprovalResult {
             decision: Decision::Rejected,
             by: Some("key".into()),
             comment: Some("no".into()),
             at: AT,
         }),
-        Answer::Again(NotDone::LookUp(lookup_request)),
+        Answer::Rejected(Rejection::LookUp(lookup_request)),
     ];
     let messages = [
-        Arrival::Signal(signal),
-        Arrival::Update(update.clone()),
-        Arrival::Cancel(error.clone()),
-        Arrival::Stop(Ending::TimedOut(error.clone())),
+        InboxMessage::Signal(signal),
+        InboxMessage::Update(update.clone()),
+        InboxMessage::Cancel(error.clone()),
+        InboxMessage::Stop(Ending::TimedOut(error.clone())),
     ];
     let awaited = [
         Awaited::Event(pattern),
         Awaited::Child { run: other, own: true, effects: None },
-        Awaited::Approval { since: AT, place: 1 },
+        Awaited::Approval { since: AT, index: 1 },
     ];
     let updates = [
-        UpdateFact::Rejected { id: update.id, error: error.clone() },
-        UpdateFact::Finished { id: update.id, outcome: Ok(None) },
-        UpdateFact::Accepted(update),
+        UpdateEvent::Rejected { id: update.id, error: error.clone() },
+        UpdateEvent::Finished { id: update.id, outcome: Ok(None) },
+        UpdateEvent::Accepted(update),
     ];
     let wait = Wait {
         only_updates: false,
@@ -200,17 +204,17 @@ fn history() -> Vec<Fact> {
         until: Some(AT),
         seen: 1,
         signals: true,
-        kept_by: Some(NodeId(2)),
+        cached_by: Some(NodeId(2)),
     };
     let heartbeat = Duration::from_secs(1);
     let timeout = Duration::from_secs(2);
-    let spec = TaskOrder::new("queue", None, Some(heartbeat)).unwrap();
-    let spec = TaskOrder { timeout, attempt: 3, idempotency_key: "key".into(), progress: Some("4".into()), ..spec };
-    let lease = Some(TaskLease { place: 2, since: AT, poll: other.into(), worker: "worker".into(), cancelled: true });
+    let spec = TaskSpec::new("queue", None, Some(heartbeat)).unwrap();
+    let spec = TaskSpec { timeout, attempt: 3, idempotency_key: "key".into(), progress: Some("4".into()), ..spec };
+    let lease = Some(TaskLease { index: 2, since: AT, poll: other.into(), worker: "worker".into(), cancelled: true });
     let open = OpenTask {
         idempotent: false,
         queue: "queue".into(),
-        place: 1,
+        index: 1,
         since: Timestamp(3),
         input_bytes: 4,
         heartbeat,
@@ -218,52 +222,58 @@ fn history() -> Vec<Fact> {
         lease,
     };
     let others = [
-        FactKind::Claimed(Holder { executor: NodeId(6), ticket: 7, edition: 0 }),
-        FactKind::Log(LogLine { source: Some(source), level: Level::Warn, message: "line".into() }),
-        FactKind::Request(Box::new(request)),
-        FactKind::Suspended(wait),
-        FactKind::Woken,
-        FactKind::HolderLost,
-        FactKind::HandedBack,
-        FactKind::AwaitedBy(Awaiter { run: other, step: step.clone() }),
-        FactKind::Resumed,
-        FactKind::Paused,
-        FactKind::CancelSeen { calls: 1 },
-        FactKind::Undoable,
-        FactKind::Admitted,
-        FactKind::Lined(Gate::Throttle),
-        FactKind::Computed(Duration::from_secs(1)),
-        FactKind::Step {
+        HistoryEventKind::Claimed(Holder { executor: NodeId(6), ticket: 7, edition: 0 }),
+        HistoryEventKind::Log(LogLine { source: Some(source), level: Level::Warn, message: "line".into() }),
+        HistoryEventKind::Request(Box::new(request)),
+        HistoryEventKind::Suspended(wait),
+        HistoryEventKind::Woken,
+        HistoryEventKind::HolderLost,
+        HistoryEventKind::ClaimReleased,
+        HistoryEventKind::AwaitedBy(Awaiter { run: other, step: step.clone() }),
+        HistoryEventKind::Resumed,
+        HistoryEventKind::Paused,
+        HistoryEventKind::CancelSeen { calls: 1 },
+        HistoryEventKind::Undoable,
+        HistoryEventKind::Admitted,
+        HistoryEventKind::Queued(AdmissionGate::Throttle),
+        HistoryEventKind::CpuTimeUsed(Duration::from_secs(1)),
+        HistoryEventKind::Step {
             step: step.clone(),
-            fact: StepFact::TurnAsked { key: other.into(), spacing: Duration::from_secs(1) },
+            event: StepEvent::RateSlotRequested { key: other.into(), spacing: Duration::from_secs(1) },
         },
-        FactKind::Arrived(Box::new(Arrival::Answer { step: step.clone(), answer: Answer::Turn(AT) })),
-        FactKind::Unwinding { ending: Ending::Cancelled(error.clone()), calls: 2 },
-        FactKind::Kept(Box::new(FactKind::Woken)),
-        FactKind::Inherited,
-        FactKind::Step {
+        HistoryEventKind::MessageReceived(Box::new(InboxMessage::Answer {
             step: step.clone(),
-            fact: StepFact::Asked { ask: Box::new(Ask::Task(Box::new(spec))), evidence: None },
+            answer: Answer::RateSlot(AT),
+        })),
+        HistoryEventKind::Unwinding { ending: Ending::Cancelled(error.clone()), calls: 2 },
+        HistoryEventKind::Inherited(Box::new(HistoryEventKind::Woken)),
+        HistoryEventKind::InheritanceCompleted,
+        HistoryEventKind::Step {
+            step: step.clone(),
+            event: StepEvent::CommandIssued {
+                command: Box::new(StepCommand::Task(Box::new(spec))),
+                lookup_result: None,
+            },
         },
-        FactKind::Registered(Box::new(Pending {
+        HistoryEventKind::Registered(Box::new(Pending {
             step: step.clone(),
             until: None,
             what: Awaited::Task(Box::new(open)),
         })),
-        FactKind::Progress { step: step.clone(), json: "1".into() },
-        FactKind::Step { step: step.clone(), fact: StepFact::Withdrawn },
-        FactKind::Arrived(Box::new(Arrival::Answer {
+        HistoryEventKind::Progress { step: step.clone(), json: "1".into() },
+        HistoryEventKind::Step { step: step.clone(), event: StepEvent::Withdrawn },
+        HistoryEventKind::MessageReceived(Box::new(InboxMessage::Answer {
             step: step.clone(),
-            answer: Answer::Threw { error: error.clone(), retry: Retry::At(AT) },
+            answer: Answer::TaskFailed { error: error.clone(), retry: Retry::At(AT) },
         })),
-        FactKind::Arrived(Box::new(Arrival::Answer {
+        HistoryEventKind::MessageReceived(Box::new(InboxMessage::Answer {
             step: step.clone(),
-            answer: Answer::Lost { worker: "worker".into(), timed_out: true },
+            answer: Answer::TaskLost { worker: "worker".into(), timed_out: true },
         })),
-        FactKind::Pinned(memo.clone()),
-        FactKind::Step { step: step.clone(), fact: finish(StepKind::Respond, Ok(None)) },
-        FactKind::Memo(memo),
-        FactKind::Followed(other),
+        HistoryEventKind::Pinned(memo.clone()),
+        HistoryEventKind::Step { step: step.clone(), event: finish(StepKind::Respond, Ok(None)) },
+        HistoryEventKind::Memo(memo),
+        HistoryEventKind::SuccessorStarted(other),
     ];
     let endings = [
         Ending::Completed(Some(Value::null())),
@@ -272,23 +282,29 @@ fn history() -> Vec<Fact> {
         Ending::Terminated(error.clone()),
         Ending::Failed(error),
     ];
-    let issued = commands.map(|command| StepFact::Asked { ask: Box::new(command), evidence: None });
-    let kinds = [FactKind::Accepted(Box::new(acceptance))]
-        .into_iter()
-        .chain(issued.into_iter().chain(steps).map(|fact| FactKind::Step { step: step.clone(), fact }))
-        .chain(
-            answers
-                .map(|answer| Arrival::Answer { step: step.clone(), answer })
-                .into_iter()
-                .chain(messages)
-                .map(Box::new)
-                .map(FactKind::Arrived),
-        )
-        .chain(
-            awaited.map(|what| FactKind::Registered(Box::new(Pending { step: step.clone(), until: Some(AT), what }))),
-        )
-        .chain(updates.map(Box::new).map(FactKind::Update));
-    kinds.chain(others).chain(endings.map(FactKind::Ended)).map(|kind| Fact { at: AT, kind }).collect()
+    let issued = commands.map(|command| StepEvent::CommandIssued { command: Box::new(command), lookup_result: None });
+    let kinds =
+        [HistoryEventKind::Accepted(Box::new(acceptance))]
+            .into_iter()
+            .chain(
+                issued
+                    .into_iter()
+                    .chain(steps)
+                    .map(|history_event| HistoryEventKind::Step { step: step.clone(), event: history_event }),
+            )
+            .chain(
+                answers
+                    .map(|answer| InboxMessage::Answer { step: step.clone(), answer })
+                    .into_iter()
+                    .chain(messages)
+                    .map(Box::new)
+                    .map(HistoryEventKind::MessageReceived),
+            )
+            .chain(awaited.map(|what| {
+                HistoryEventKind::Registered(Box::new(Pending { step: step.clone(), until: Some(AT), what }))
+            }))
+            .chain(updates.map(Box::new).map(HistoryEventKind::Update));
+    kinds.chain(others).chain(endings.map(HistoryEventKind::Ended)).map(|kind| HistoryEvent { at: AT, kind }).collect()
 }
 
 fn options() -> RunOptions {
@@ -315,22 +331,22 @@ fn state_key() -> StateKey {
     StateKey { organization: "organization".into(), workflow: "workflow".into(), key: "key".into() }
 }
 
-fn rule(rhythm: Rhythm) -> ScheduleRule {
-    ScheduleRule { name: "schedule".into(), rhythm, input: "1".into(), catch_up: CatchUp::All }
+fn rule(cadence: Cadence) -> ScheduleRule {
+    ScheduleRule { name: "schedule".into(), cadence, input: "1".into(), catch_up: CatchUp::All }
 }
 
 fn schedule() -> Schedule {
-    let rule = rule(Rhythm::Every(time::Span(Duration::from_secs(1))));
+    let rule = rule(Cadence::Every(time::Span(Duration::from_secs(1))));
     let mut schedule = Schedule::new("organization".into(), "workflow".into(), rule, AT);
     schedule.skip_until(schedule.next, "reason");
     Schedule {
-        hitch: Some(Hitch { reason: "reason".into(), tries: 1, retry_at: AT, look_up: Some("id".into()) }),
+        blocked: Some(BlockedTick { reason: "reason".into(), attempts: 1, retry_at: AT, look_up: Some("id".into()) }),
         last_run: Some(ScheduledRun { id: RunId::from_bytes([1; 16]), scheduled_at: AT }),
         ..schedule
     }
 }
 
-fn events() -> Vec<Event> {
+fn events() -> Vec<JournalEvent> {
     let id = RunId::from_bytes([1; 16]);
     let organization = Name::from("organization");
     let workflow = Name::from("workflow");
@@ -351,7 +367,7 @@ fn events() -> Vec<Event> {
         listens: false,
         concurrency: parse_options(r#"{"limit": 1, "key": "k", "whenFull": "refuse"}"#).ok(),
         throttle: parse_options(r#"{"limit": 2, "period": "3s"}"#).ok(),
-        schedules: vec![rule(Rhythm::Cron(*options().cron.unwrap()))],
+        schedules: vec![rule(Cadence::Cron(*options().cron.unwrap()))],
         description: Some("description".into()),
         input_schema: Some(Check::Schema("{}".into())),
         webhook: parse_options(r#"{"signature": {"scheme": "stripe", "secret": "SECRET"}, "wait": "1s"}"#).ok(),
@@ -369,7 +385,7 @@ fn events() -> Vec<Event> {
     let job = BatchJob {
         id,
         organization: organization.clone(),
-        order: BatchOrder {
+        spec: BatchSpec {
             action: BatchAction::Reset,
             filter,
             version: VersionChoice::Published,
@@ -401,26 +417,29 @@ fn events() -> Vec<Event> {
         ..Controls::default()
     };
     vec![
-        Event::Lease(Some(NodeId(1))),
-        Event::Rebuilt(Rebuild { recorded_until: Timestamp(1), at: AT, restored: true, settled: false }),
-        Event::OrganizationAdded(Organization { name: organization.clone(), shard: 2 }),
-        Event::KeyAdded(Box::new(ApiKey::new(ApiKey::hash("secret"), organization.clone(), Role::Admin))),
-        Event::VersionAdded { organization: organization.clone(), version: Box::new(version), at: AT },
-        Event::WorkflowSet { organization: organization.clone(), workflow: workflow.clone(), controls },
-        Event::OutputsPinned {
+        JournalEvent::Lease(Some(NodeId(1))),
+        JournalEvent::Rebuilt(Rebuild { recorded_until: Timestamp(1), at: AT, restored: true, settled: false }),
+        JournalEvent::OrganizationAdded(Organization { name: organization.clone(), shard: 2 }),
+        JournalEvent::KeyAdded(Box::new(ApiKey::new(ApiKey::hash("secret"), organization.clone(), Role::Admin))),
+        JournalEvent::VersionAdded { organization: organization.clone(), version: Box::new(version), at: AT },
+        JournalEvent::WorkflowSet { organization: organization.clone(), workflow: workflow.clone(), controls },
+        JournalEvent::OutputsPinned {
             organization: organization.clone(),
             workflow: workflow.clone(),
             pins: [("step".into(), "1".into())].into(),
         },
-        Event::VersionPublished {
+        JournalEvent::VersionPublished {
             organization: organization.clone(),
             workflow: workflow.clone(),
             version: "version".into(),
             at: AT,
         },
-        Event::WorkflowPaused { organization: organization.clone(), workflow, paused: true },
-        Event::TriggerTaken { organization: organization.clone(), message: TriggerMessage { stream: AT, sequence: 3 } },
-        Event::DeadLetter(Box::new(DeadLetter {
+        JournalEvent::WorkflowPaused { organization: organization.clone(), workflow, paused: true },
+        JournalEvent::TriggerTaken {
+            organization: organization.clone(),
+            message: TriggerMessage { stream: AT, sequence: 3 },
+        },
+        JournalEvent::DeadLetter(Box::new(DeadLetter {
             signal: None,
             id,
             organization,
@@ -431,59 +450,65 @@ fn events() -> Vec<Event> {
             trigger,
             workflow: Some("workflow".into()),
         })),
-        Event::Receipt {
+        JournalEvent::IdempotencyRecord {
             key: id.into(),
             at: AT,
             lasting: true,
-            receipt: Receipt { runs: vec![id], created: true, woken: 1, place: 2, ..Receipt::default() },
+            idempotency_record: IdempotencyRecord {
+                runs: vec![id],
+                created: true,
+                woken: 1,
+                index: 2,
+                ..IdempotencyRecord::default()
+            },
         },
-        Event::Broadcast(Box::new(broadcast)),
-        Event::State { key: state_key(), change: Change::Add(1.5) },
-        Event::State { key: state_key(), change: Change::Set(Some("1".into())) },
-        Event::Paced { key: id.into(), at: Timestamp(1), next: AT },
-        Event::OrganizationSet {
+        JournalEvent::Broadcast(Box::new(broadcast)),
+        JournalEvent::State { key: state_key(), change: StateChange::Add(1.5) },
+        JournalEvent::State { key: state_key(), change: StateChange::Set(Some("1".into())) },
+        JournalEvent::RateSlotTaken { key: id.into(), at: Timestamp(1), next: AT },
+        JournalEvent::OrganizationSet {
             organization: "organization".into(),
             settings: parse_options(r#"{"concurrency": 1, "plan": "pro", "pool": "own"}"#).unwrap(),
         },
-        Event::Schedule(Box::new(schedule())),
-        Event::ScheduleDropped(ScheduleId::default()),
-        Event::VersionUse(VersionUse {
+        JournalEvent::Schedule(Box::new(schedule())),
+        JournalEvent::ScheduleDropped(ScheduleId::default()),
+        JournalEvent::VersionUse(VersionUse {
             organization: "organization".into(),
             workflow: "workflow".into(),
             version: "version".into(),
             usage: Usage::Idle(AT),
         }),
-        Event::KeyRevoked(Digest::of(&[b"revoked"])),
-        Event::NatsUserSet(NatsUser {
+        JournalEvent::KeyRevoked(Digest::of(&[b"revoked"])),
+        JournalEvent::NatsUserSet(NatsUser {
             unconfirmed: false,
             organization: "organization".into(),
             account: 1,
             password_hash: id.into(),
         }),
-        Event::SecretSet(Box::new(Secret {
+        JournalEvent::SecretSet(Box::new(Secret {
             organization: "organization".into(),
             name: "SECRET".into(),
-            sealed: Some("sealed".into()),
+            encrypted: Some("sealed".into()),
             at: AT,
         })),
-        Event::Batch(Box::new(job)),
-        Event::BatchDropped(RunId::from_bytes([2; 16])),
-        Event::Run { id, index: 0, facts: history() },
+        JournalEvent::Batch(Box::new(job)),
+        JournalEvent::BatchDropped(RunId::from_bytes([2; 16])),
+        JournalEvent::Run { id, index: 0, events: history() },
     ]
 }
 
 #[test]
 fn format_1_is_read() {
     let history = history();
-    let mut run = Run::begin(RunId::from_bytes([1; 16]), &history[0]).unwrap();
-    let records = history.iter().map(|fact| {
-        run.apply(fact);
+    let mut run = Run::from_first_event(RunId::from_bytes([1; 16]), &history[0]).unwrap();
+    let records = history.iter().map(|event| {
+        run.apply(event);
         // The sizes are fixed here, because the way history events are weighed may change.
         let mut record = Run { size: HistorySize { events: 1, bytes: 2, blob_bytes: 3 }, ..run.clone() };
         // The release that wrote the samples kept no summary of effects, and no counts of the inbox.
-        record.changes = Changes::Untracked;
+        record.has_effects = HasEffects::Untracked;
         record.effects = None;
-        record.ties_mut().inbox = InboxCounts::default();
+        record.state_mut().inbox = InboxCounts::default();
         record
     });
     let records: Vec<Run> = records.collect();
@@ -493,22 +518,26 @@ fn format_1_is_read() {
 
     let mut snapshot = Snapshot::default();
     for journal_event in &events() {
-        snapshot.note(journal_event);
+        snapshot.apply(journal_event);
     }
-    snapshot.note_run(open);
-    snapshot.note_run(closed);
+    snapshot.apply_run(open);
+    snapshot.apply_run(closed);
     check("snapshot", snapshot);
 
     let position = Position { generation: 1, sequence: 2 };
     let reference = SnapshotRef { position, whole: true, blob: blob(), pages: Vec::new() };
     check("positions", (Checkpoint { position, at: AT }, reference));
-    let entry = |value| Cell { id: state_key().cell(), position, expires: Some(AT), content: value };
+    let entry = |value| KvEntry { id: state_key().entry_id(), position, expires: Some(AT), value };
     check(
         "cells",
-        [Content::State { key: state_key(), json: Some("1".into()) }, Content::Receipt(Receipt::default())].map(entry),
+        [
+            KvValue::State { key: state_key(), json: Some("1".into()) },
+            KvValue::IdempotencyRecord(IdempotencyRecord::default()),
+        ]
+        .map(entry),
     );
-    let source_map = vec![(Place { line: 1, column: 2 }, Place { line: 3, column: 4 })];
-    let module = Module { code: "code".into(), imports: [("./b".into(), "b.ts".into())].into(), places: source_map };
+    let source_map = vec![(SourceLocation { line: 1, column: 2 }, SourceLocation { line: 3, column: 4 })];
+    let module = Module { code: "code".into(), imports: [("./b".into(), "b.ts".into())].into(), source_map };
     check(
         "bundle",
         Bundle {

@@ -5,13 +5,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ApiKey, BatchJob, Change, Digest, Document, Fact, Leftovers, Name, NodeId, Organization, Receipt, Refusal, Run,
-    RunId, Schedule, StateKey, Timestamp, Value, Version, VersionUse, codec,
+    ApiKey, BatchJob, Digest, Document, HistoryEvent, IdempotencyRecord, Name, NodeId, Organization, Refusal, RunId,
+    StateChange, StateKey, Timestamp, Value, Version, codec,
 };
 
 /// A change to the scheduler's state, as the journal records it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Event {
+pub enum JournalEvent {
     /// A scheduler takes or renews its lease as the shard's leader, which fences the previous leader. `None` means that
     /// the leader steps down.
     #[serde(rename = "Lease")]
@@ -25,7 +25,7 @@ pub enum Event {
     WorkflowPaused { organization: Name, workflow: Name, paused: bool },
     /// Appends events to one run's history. `index` is the index of the first of them.
     #[serde(rename = "Run")]
-    Run { id: RunId, index: u32, facts: Vec<Fact> },
+    Run { id: RunId, index: u32, events: Vec<HistoryEvent> },
     #[serde(rename = "VersionAdded")]
     VersionAdded { organization: Name, version: Box<Version>, at: Timestamp },
     #[serde(rename = "VersionPublished")]
@@ -48,12 +48,12 @@ pub enum Event {
     DeadLetter(Box<DeadLetter>),
     /// An action was carried out, so a repeat of its request does nothing.
     #[serde(rename = "Receipt")]
-    Receipt {
+    IdempotencyRecord {
         key: Digest,
         at: Timestamp,
         /// Whether the record is exempt from the usual expiry after a day.
         lasting: bool,
-        receipt: Receipt,
+        idempotency_record: IdempotencyRecord,
     },
     /// A published event is retained, so that a wait that starts shortly afterwards can still match it.
     #[serde(rename = "Broadcast")]
@@ -61,21 +61,21 @@ pub enum Event {
     /// Sets the dead letter that the broadcast of this time becomes unless a later wait matches the broadcast. `None`
     /// means that the broadcast is settled.
     #[serde(rename = "Unheard", serialize_with = "crate::codec::pair")]
-    Unheard { at: Timestamp, dead_letter: Option<Box<DeadLetter>> },
+    UnmatchedEvent { at: Timestamp, dead_letter: Option<Box<DeadLetter>> },
     #[serde(rename = "Leftovers")]
-    Leftovers(Box<crate::Leftovers>),
+    UnreadSignals(Box<crate::UnreadSignals>),
     /// Each signal that the run left unread has now gone to the next run or become a dead letter.
     #[serde(rename = "LeftoversSettled")]
-    LeftoversSettled { organization: Name, run: RunId },
+    UnreadSignalsSettled { organization: Name, run: RunId },
     #[serde(rename = "State", serialize_with = "crate::codec::pair")]
-    State { key: StateKey, change: Change },
+    State { key: StateKey, change: StateChange },
     #[serde(rename = "Batch")]
     Batch(Box<BatchJob>),
     #[serde(rename = "BatchDropped")]
     BatchDropped(RunId),
     /// A slot of the rate limit with this key was taken. The next slot is not before `next`.
     #[serde(rename = "Paced")]
-    Paced { key: Digest, at: Timestamp, next: Timestamp },
+    RateSlotTaken { key: Digest, at: Timestamp, next: Timestamp },
     #[serde(rename = "Schedule")]
     Schedule(Box<crate::Schedule>),
     #[serde(rename = "ScheduleDropped")]
@@ -156,7 +156,7 @@ pub struct DeadLetter {
 
 impl DeadLetter {
     /// Returns the key of the idempotency record for the replay of this dead letter.
-    pub fn mark(id: RunId) -> Digest {
+    pub fn replay_key(id: RunId) -> Digest {
         Digest::from(id).derive(&[b"replayed"])
     }
 }
@@ -166,7 +166,7 @@ impl DeadLetter {
 pub struct Commit {
     /// The commit's time. No event in the commit was decided later.
     pub at: Timestamp,
-    pub events: Vec<Event>,
+    pub events: Vec<JournalEvent>,
 }
 
 impl Commit {
@@ -175,7 +175,7 @@ impl Commit {
         let at = Timestamp::deserialize(&mut reader)?;
         let mut events = Vec::new();
         while !reader.is_at_end() {
-            events.push(Event::deserialize(&mut reader)?);
+            events.push(JournalEvent::deserialize(&mut reader)?);
         }
         Ok(Self { at, events })
     }
@@ -186,7 +186,7 @@ impl Commit {
 pub struct CommitBuffer(Vec<u8>);
 
 impl CommitBuffer {
-    pub fn push(&mut self, event: &Event) {
+    pub fn push(&mut self, event: &JournalEvent) {
         codec::append(&mut self.0, event);
     }
 

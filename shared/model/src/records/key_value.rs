@@ -8,18 +8,18 @@ use crate::{Digest, Fingerprint, Name, Position, RunId, Timestamp};
 
 /// A key-value entry. If two entries have the same id, the entry with the later position wins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cell {
+pub struct KvEntry {
     pub id: Digest,
     pub position: Position,
     /// The time from which the store may delete the entry.
     pub expires: Option<Timestamp>,
-    pub content: Content,
+    pub value: KvValue,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Content {
+pub enum KvValue {
     #[serde(rename = "Receipt")]
-    Receipt(Receipt),
+    IdempotencyRecord(IdempotencyRecord),
     /// A value of `state`. A deleted value keeps its entry, whose position stops a repeated write from bringing the
     /// value back.
     #[serde(rename = "State", serialize_with = "crate::codec::pair")]
@@ -28,34 +28,34 @@ pub enum Content {
 
 /// The stored result of an action, with which the scheduler answers a repeat of the request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct IdempotencyRecord {
     /// The runs that the action started or acted on.
     pub runs: Vec<RunId>,
     pub created: bool,
     /// The number of waits that a published event ended.
     pub woken: u32,
     /// The index at which an update arrived in its run's history.
-    pub place: u32,
+    pub index: u32,
     /// The request's fingerprint, if the caller gave an idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<Fingerprint>,
     /// When the record expires, if it must be retained for longer than the usual day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kept_until: Option<Timestamp>,
+    pub retained_until: Option<Timestamp>,
     /// The runs that were derived from a run. Only the record under `ResetOrRerun::record_key` has this field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub redos: Option<Redos>,
+    pub derived_runs: Option<DerivedRuns>,
 }
 
 /// The runs that a reset or a rerun has created from a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Redos {
+pub struct DerivedRuns {
     pub reset: Option<RunId>,
     /// The latest rerun, if there are several.
     pub rerun: Option<RunId>,
 }
 
-impl Receipt {
+impl IdempotencyRecord {
     pub fn of(run: RunId, created: bool) -> Self {
         Self { runs: vec![run], created, ..Self::default() }
     }
@@ -69,7 +69,7 @@ pub struct StateKey {
 }
 
 impl StateKey {
-    pub fn cell(&self) -> Digest {
+    pub fn entry_id(&self) -> Digest {
         Digest::of(&[b"state", self.organization.as_bytes(), self.workflow.as_bytes(), self.key.as_bytes()])
     }
 }
@@ -77,11 +77,11 @@ impl StateKey {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateWrite {
     pub key: String,
-    pub change: Change,
+    pub change: StateChange,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Change {
+pub enum StateChange {
     /// Sets the key to this JSON text. `None` deletes the key.
     #[serde(rename = "Set")]
     Set(Option<Bytes>),
@@ -90,7 +90,7 @@ pub enum Change {
     Add(f64),
 }
 
-impl Change {
+impl StateChange {
     pub fn applied_to(&self, json: Option<Bytes>) -> Option<Bytes> {
         match self {
             Self::Set(json) => json.clone(),
@@ -116,9 +116,9 @@ impl Change {
 }
 
 /// Returns the current value of a key. `changes` are the changes that its stored entry may lack, oldest first.
-pub fn state_value(entry: Option<Cell>, changes: &[(Position, Change)]) -> Option<Bytes> {
+pub fn state_value(entry: Option<KvEntry>, changes: &[(Position, StateChange)]) -> Option<Bytes> {
     let (stored_at, stored) = match entry {
-        Some(Cell { position, content: Content::State { json, .. }, .. }) => (Some(position), json),
+        Some(KvEntry { position, value: KvValue::State { json, .. }, .. }) => (Some(position), json),
         _ => (None, None),
     };
     let newer = changes.iter().filter(|(position, _)| Some(*position) > stored_at);

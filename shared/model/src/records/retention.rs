@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Ending, FactKind, Name, Phase, Program, Refusal, Run, RunId, Timestamp, Value};
+use crate::{Code, Ending, HistoryEventKind, Name, Phase, Program, Refusal, Run, RunId, Timestamp, Value};
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -29,11 +29,11 @@ impl Retention {
         (self.payloads / 10).clamp(Duration::from_secs(2), DAY / 24)
     }
 
-    pub fn keeps_run(&self, ended: Option<Timestamp>, now: Timestamp) -> bool {
+    pub fn retains_run(&self, ended: Option<Timestamp>, now: Timestamp) -> bool {
         ended.is_none_or(|ended| now < ended + self.runs)
     }
 
-    pub fn keeps_payload(&self, ended: Option<Timestamp>, now: Timestamp) -> bool {
+    pub fn retains_payload(&self, ended: Option<Timestamp>, now: Timestamp) -> bool {
         ended.is_none_or(|ended| now < ended + self.payloads)
     }
 }
@@ -66,8 +66,8 @@ impl Run {
 
     /// Returns the earlier run whose history a replay of this run still needs.
     pub fn inherits_from(&self) -> Option<RunId> {
-        let inherits = self.terms().inherits.as_ref()?;
-        if self.ties().inheriting { Some(inherits.from) } else { None }
+        let inherits = self.parameters().inherits.as_ref()?;
+        if self.state().inheriting { Some(inherits.from) } else { None }
     }
 }
 
@@ -76,7 +76,7 @@ impl Value {
     pub const EXPIRED: Self = Self::Inline(bytes::Bytes::new());
 }
 
-impl FactKind {
+impl HistoryEventKind {
     /// Returns whether the event's values are a payload: either the run's own, or the copy of the next run's payload.
     pub fn has_payload(&self) -> bool {
         matches!(self, Self::Accepted(_) | Self::Ended(Ending::ContinuedAsNew(_)))

@@ -15,14 +15,14 @@ const REASON_BYTES_MAX: usize = 400;
 pub struct ScheduleRule {
     /// The schedule's name, which is unique within its workflow.
     pub name: Name,
-    pub rhythm: Rhythm,
+    pub cadence: Cadence,
     /// The input of each run, as JSON text.
     pub input: Bytes,
     pub catch_up: CatchUp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Rhythm {
+pub enum Cadence {
     #[serde(rename = "Cron")]
     Cron(Cron),
     #[serde(rename = "Every")]
@@ -66,7 +66,7 @@ pub struct Schedule {
     pub paused: bool,
     /// The schedule came from a backup, and does not tick until its workflow is resumed.
     pub restored: bool,
-    pub hitch: Option<Hitch>,
+    pub blocked: Option<BlockedTick>,
     pub last_run: Option<ScheduledRun>,
     pub skipped: u64,
     /// The most recent skips, newest first.
@@ -75,9 +75,9 @@ pub struct Schedule {
 
 /// Why the next tick has not run although it is due.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hitch {
+pub struct BlockedTick {
     pub reason: String,
-    pub tries: u32,
+    pub attempts: u32,
     pub retry_at: Timestamp,
     /// A workflow id whose earlier runs must be looked up in the store.
     pub look_up: Option<String>,
@@ -104,7 +104,7 @@ pub struct Skip {
 impl Schedule {
     /// Creates a schedule whose first tick is the earliest tick after `now`.
     pub fn new(organization: Name, workflow: Name, rule: ScheduleRule, now: Timestamp) -> Self {
-        let next = Ticks::new(&rule.rhythm, now).after(now);
+        let next = Ticks::new(&rule.cadence, now).after(now);
         Self {
             organization,
             workflow,
@@ -113,7 +113,7 @@ impl Schedule {
             owed_until: Timestamp::default(),
             paused: false,
             restored: false,
-            hitch: None,
+            blocked: None,
             last_run: None,
             skipped: 0,
             skips: Vec::new(),
@@ -129,7 +129,7 @@ impl Schedule {
     }
 
     pub fn ticks(&self) -> Ticks {
-        Ticks::new(&self.rule.rhythm, self.next)
+        Ticks::new(&self.rule.cadence, self.next)
     }
 
     pub fn is_ticking(&self) -> bool {
@@ -149,6 +149,6 @@ impl Schedule {
         self.skips.truncate(SKIPS_MAX);
         self.next = ticks.after(time);
         self.skipped += count;
-        self.hitch = None;
+        self.blocked = None;
     }
 }

@@ -6,7 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Arrival, Digest, FactKind, Finish, Name, Run, RunId, StepFact, StepKind, UpdateFact, Value};
+use crate::{
+    Digest, HistoryEventKind, InboxMessage, Name, Run, RunId, StepEvent, StepKind, StepResult, UpdateEvent, Value,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Signal {
@@ -131,13 +133,13 @@ pub enum WhichSignals {
 }
 
 impl Run {
-    pub(crate) fn count_inbox(&mut self, kind: &FactKind) {
-        let is_copy = matches!(kind, FactKind::Kept(_));
-        match kind.unwrapped() {
-            FactKind::Arrived(arrival) => {
-                let inbox = &mut self.ties_mut().inbox;
-                match &**arrival {
-                    Arrival::Signal(signal) => {
+    pub(crate) fn count_inbox(&mut self, kind: &HistoryEventKind) {
+        let is_copy = matches!(kind, HistoryEventKind::Inherited(_));
+        match kind.original() {
+            HistoryEventKind::MessageReceived(message) => {
+                let inbox = &mut self.state_mut().inbox;
+                match &**message {
+                    InboxMessage::Signal(signal) => {
                         let size = InboxSize::of(&signal.name, &signal.body);
                         inbox.signals = inbox.signals.plus(size);
                         if is_copy {
@@ -148,28 +150,28 @@ impl Run {
                             inbox.trigger_bytes += crate::codec::length(start) as u64;
                         }
                     }
-                    Arrival::Update(update) => {
+                    InboxMessage::Update(update) => {
                         inbox.updates = inbox.updates.plus(InboxSize::of(&update.name, &update.body));
                     }
                     _ => {}
                 }
             }
-            FactKind::Step {
+            HistoryEventKind::Step {
                 step,
-                fact: StepFact::Finished(Finish { kind: StepKind::WaitForSignal, outcome: Ok(Some(body)), .. }),
+                event: StepEvent::Finished(StepResult { kind: StepKind::WaitForSignal, outcome: Ok(Some(body)), .. }),
             } => {
-                let inbox = &mut self.ties_mut().inbox;
+                let inbox = &mut self.state_mut().inbox;
                 inbox.trigger_bytes -= inbox.trigger_bytes / u64::from(inbox.signals.count.max(1));
                 inbox.signals = inbox.signals.minus(InboxSize::of(&step.name, body));
             }
-            FactKind::Update(fact) if !is_copy => {
-                let taken = match &**fact {
-                    UpdateFact::Accepted(update) => InboxSize::of(&update.name, &update.body),
+            HistoryEventKind::Update(event) if !is_copy => {
+                let taken = match &**event {
+                    UpdateEvent::Accepted(update) => InboxSize::of(&update.name, &update.body),
                     // A rejection does not repeat the body, so its bytes are released when no update waits.
-                    UpdateFact::Rejected { .. } => InboxSize { count: 1, ..InboxSize::default() },
-                    UpdateFact::Finished { .. } => return,
+                    UpdateEvent::Rejected { .. } => InboxSize { count: 1, ..InboxSize::default() },
+                    UpdateEvent::Finished { .. } => return,
                 };
-                let updates = &mut self.ties_mut().inbox.updates;
+                let updates = &mut self.state_mut().inbox.updates;
                 *updates = if updates.count > 1 { updates.minus(taken) } else { InboxSize::default() };
             }
             _ => {}
@@ -178,8 +180,8 @@ impl Run {
 
     /// Returns the size of the signals that the run inherits and has yet to copy into its history.
     pub fn signals_to_copy(&self) -> InboxSize {
-        if self.ties().inheriting {
-            self.terms().inherited_signals.size.minus(self.ties().inbox.copied)
+        if self.state().inheriting {
+            self.parameters().inherited_signals.size.minus(self.state().inbox.copied)
         } else {
             InboxSize::default()
         }
@@ -187,25 +189,25 @@ impl Run {
 
     /// Returns the size of the signals that the run's code has yet to read, whether or not they have been copied.
     pub fn unread_signals(&self) -> InboxSize {
-        let ties = self.ties();
-        InboxSize { count: ties.unread_signals, ..ties.inbox.signals }.plus(self.signals_to_copy())
+        let state = self.state();
+        InboxSize { count: state.unread_signals, ..state.inbox.signals }.plus(self.signals_to_copy())
     }
 
     /// Returns the room that the unread signals would take in the history of a run that inherits them.
     pub fn signals_to_hand_over(&self) -> InboxSize {
-        self.unread_signals().plus(InboxSize { bytes: self.ties().inbox.trigger_bytes, ..InboxSize::default() })
+        self.unread_signals().plus(InboxSize { bytes: self.state().inbox.trigger_bytes, ..InboxSize::default() })
     }
 }
 
 /// Records that a run has ended with signals that may be unread, and that have not all been settled yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Leftovers {
+pub struct UnreadSignals {
     pub organization: Name,
     pub run: RunId,
     pub workflow: Name,
     pub workflow_id: Option<String>,
     /// The next run gets this ancestry too, so that error and run-finished triggers cannot loop through that run.
-    pub lineage: crate::Lineage,
+    pub ancestry: crate::TriggerAncestry,
     pub size: InboxSize,
     pub next_run: NextRun,
     /// The number of signals that have become dead letters so far.
@@ -242,7 +244,7 @@ pub struct UnreadSignal {
 impl UnreadSignal {
     /// Returns the key of the idempotency record that says which came first: a reset of the run, or a replay of one of
     /// its dead letters. The record of a reset has `created` set.
-    pub fn mark(run: RunId) -> Digest {
+    pub fn record_key(run: RunId) -> Digest {
         Digest::from(run).derive(&[b"unread signals"])
     }
 }

@@ -10,7 +10,9 @@ use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Serialize};
 use stepwell_ambient::{HashMap, HashSet};
 
-use crate::{BatchJob, BlobRef, Broadcast, Event, LOOK_BACK, Name, Position, Run, RunId, Timestamp, Usage, VersionUse};
+use crate::{
+    BatchJob, BlobRef, Broadcast, JournalEvent, LOOK_BACK, Name, Position, Run, RunId, Timestamp, Usage, VersionUse,
+};
 
 /// The owner of snapshots' chunks. No organization can have this name.
 pub const SNAPSHOTS_OWNER: Name = Name::new_inline("~snapshots");
@@ -43,7 +45,7 @@ impl SnapshotRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The latest journal event about each thing that is not a run, in an order in which the events can be applied.
-    settings: BTreeMap<(u8, Name, Name, Name), Event>,
+    settings: BTreeMap<(u8, Name, Name, Name), JournalEvent>,
     pub open_runs: OpenRuns,
     pub closed_runs: Vec<RunId>,
     pub triggers_taken: TriggersTaken,
@@ -52,13 +54,13 @@ pub struct Snapshot {
     pub batches: BTreeMap<RunId, Option<BatchJob>>,
     /// For each rate limit's key, when a slot was last taken and when the next slot is free.
     #[serde(default)]
-    pub paces: HashMap<crate::Digest, (Timestamp, Timestamp)>,
+    pub rate_slots: HashMap<crate::Digest, (Timestamp, Timestamp)>,
     /// The schedules by id. `None` marks a schedule that was dropped.
     #[serde(default)]
     pub schedules: BTreeMap<crate::ScheduleId, Option<Box<crate::Schedule>>>,
     /// The dead letters that unmatched broadcasts will become, by broadcast time. `None` marks a settled broadcast.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub unheard: BTreeMap<Timestamp, Option<Box<crate::DeadLetter>>>,
+    pub unmatched_events: BTreeMap<Timestamp, Option<Box<crate::DeadLetter>>>,
 }
 
 pub type OpenRuns = BTreeMap<RunId, Box<Run>>;
@@ -69,21 +71,21 @@ pub type TriggersTaken = BTreeMap<(Name, Timestamp), RangeInclusiveSet<u64>>;
 
 impl Snapshot {
     /// Applies a journal event. Events about runs are ignored, because runs are added by `apply_run`.
-    pub fn note(&mut self, event: &Event) {
+    pub fn apply(&mut self, event: &JournalEvent) {
         let none = Name::default;
         let key = match event {
-            Event::OrganizationAdded(organization) => (0, organization.name.clone(), none(), none()),
-            Event::KeyAdded(key) => (1, key.hash.to_string().into(), none(), none()),
-            Event::KeyRevoked(hash) => (20, hash.to_string().into(), none(), none()),
-            Event::NatsUserSet(user) => (21, user.organization.clone(), none(), none()),
-            Event::SecretSet(secret) => (22, secret.organization.clone(), secret.name.clone(), none()),
-            Event::SecretRetired(secret) => {
+            JournalEvent::OrganizationAdded(organization) => (0, organization.name.clone(), none(), none()),
+            JournalEvent::KeyAdded(key) => (1, key.hash.to_string().into(), none(), none()),
+            JournalEvent::KeyRevoked(hash) => (20, hash.to_string().into(), none(), none()),
+            JournalEvent::NatsUserSet(user) => (21, user.organization.clone(), none(), none()),
+            JournalEvent::SecretSet(secret) => (22, secret.organization.clone(), secret.name.clone(), none()),
+            JournalEvent::SecretRetired(secret) => {
                 (23, secret.organization.clone(), secret.name.clone(), secret.at.0.to_string().into())
             }
-            Event::VersionAdded { organization, version, .. } => {
+            JournalEvent::VersionAdded { organization, version, .. } => {
                 (2, organization.clone(), version.definition.name.clone(), version.id.clone())
             }
-            Event::VersionUse(VersionUse { organization, workflow, version, usage }) => {
+            JournalEvent::VersionUse(VersionUse { organization, workflow, version, usage }) => {
                 let key = |rank| (rank, organization.clone(), workflow.clone(), version.clone());
                 // This event also replaces the event that added the version, and a merge leaves both entries out.
                 if let Usage::Dropped(_) = usage {
@@ -91,64 +93,72 @@ impl Snapshot {
                 }
                 key(20)
             }
-            Event::VersionPublished { organization, workflow, .. } => {
+            JournalEvent::VersionPublished { organization, workflow, .. } => {
                 (3, organization.clone(), workflow.clone(), none())
             }
-            Event::WorkflowPaused { organization, workflow, .. } => (4, organization.clone(), workflow.clone(), none()),
-            Event::OrganizationSet { organization, .. } => (6, organization.clone(), none(), none()),
-            Event::WorkflowSet { organization, workflow, .. } => (7, organization.clone(), workflow.clone(), none()),
-            Event::OutputsPinned { organization, workflow, .. } => (8, organization.clone(), workflow.clone(), none()),
-            Event::Leftovers(leftovers) => {
-                (40, leftovers.organization.clone(), leftovers.run.to_string().into(), none())
+            JournalEvent::WorkflowPaused { organization, workflow, .. } => {
+                (4, organization.clone(), workflow.clone(), none())
             }
-            Event::LeftoversSettled { organization, run } => (40, organization.clone(), run.to_string().into(), none()),
-            Event::Rebuilt(_) => (5, none(), none(), none()),
-            Event::Restored(_) => (9, none(), none(), none()),
-            Event::TriggerTaken { organization, message } => {
+            JournalEvent::OrganizationSet { organization, .. } => (6, organization.clone(), none(), none()),
+            JournalEvent::WorkflowSet { organization, workflow, .. } => {
+                (7, organization.clone(), workflow.clone(), none())
+            }
+            JournalEvent::OutputsPinned { organization, workflow, .. } => {
+                (8, organization.clone(), workflow.clone(), none())
+            }
+            JournalEvent::UnreadSignals(unread_signals) => {
+                (40, unread_signals.organization.clone(), unread_signals.run.to_string().into(), none())
+            }
+            JournalEvent::UnreadSignalsSettled { organization, run } => {
+                (40, organization.clone(), run.to_string().into(), none())
+            }
+            JournalEvent::Rebuilt(_) => (5, none(), none(), none()),
+            JournalEvent::Restored(_) => (9, none(), none(), none()),
+            JournalEvent::TriggerTaken { organization, message } => {
                 let taken = self.triggers_taken.entry((organization.clone(), message.stream)).or_default();
                 taken.insert(message.sequence..=message.sequence);
                 return;
             }
-            Event::Broadcast(broadcast) => {
+            JournalEvent::Broadcast(broadcast) => {
                 self.broadcasts.insert(broadcast.at, (**broadcast).clone());
                 return;
             }
-            Event::Unheard { at, dead_letter: letter } => {
-                self.unheard.insert(*at, letter.clone());
+            JournalEvent::UnmatchedEvent { at, dead_letter: letter } => {
+                self.unmatched_events.insert(*at, letter.clone());
                 return;
             }
-            Event::Batch(job) => {
+            JournalEvent::Batch(job) => {
                 self.batches.insert(job.id, Some((**job).clone()));
                 return;
             }
-            Event::Paced { key, at, next } => {
-                self.paces.insert(*key, (*at, *next));
+            JournalEvent::RateSlotTaken { key, at, next } => {
+                self.rate_slots.insert(*key, (*at, *next));
                 return;
             }
-            Event::BatchDropped(id) => {
+            JournalEvent::BatchDropped(id) => {
                 self.batches.insert(*id, None);
                 return;
             }
-            Event::Schedule(schedule) => {
+            JournalEvent::Schedule(schedule) => {
                 self.schedules.insert(schedule.id(), Some(schedule.clone()));
                 return;
             }
-            Event::ScheduleDropped(id) => {
+            JournalEvent::ScheduleDropped(id) => {
                 self.schedules.insert(id.clone(), None);
                 return;
             }
-            Event::Run { .. }
-            | Event::DeadLetter(_)
-            | Event::Lease(_)
-            | Event::Receipt { .. }
-            | Event::State { .. } => {
+            JournalEvent::Run { .. }
+            | JournalEvent::DeadLetter(_)
+            | JournalEvent::Lease(_)
+            | JournalEvent::IdempotencyRecord { .. }
+            | JournalEvent::State { .. } => {
                 return;
             }
         };
         self.settings.insert(key, event.clone());
     }
 
-    pub fn note_run(&mut self, run: &Run) {
+    pub fn apply_run(&mut self, run: &Run) {
         if run.is_open() {
             self.open_runs.insert(run.id, Box::new(run.clone()));
         } else {
@@ -160,23 +170,22 @@ impl Snapshot {
     fn merge(&mut self, later: Self) {
         for (key, event) in later.settings {
             match event {
-                Event::VersionUse(VersionUse { usage: Usage::Dropped(_), .. }) | Event::LeftoversSettled { .. } => {
-                    self.settings.remove(&key)
-                }
-                Event::SecretRetired(secret) if secret.sealed.is_none() => self.settings.remove(&key),
+                JournalEvent::VersionUse(VersionUse { usage: Usage::Dropped(_), .. })
+                | JournalEvent::UnreadSignalsSettled { .. } => self.settings.remove(&key),
+                JournalEvent::SecretRetired(secret) if secret.encrypted.is_none() => self.settings.remove(&key),
                 event => self.settings.insert(key, event),
             };
         }
-        if let Some(now) = later.paces.values().map(|(at, _)| *at).max() {
-            self.paces.extend(later.paces);
-            self.paces.retain(|_, (_, next)| *next > now);
+        if let Some(now) = later.rate_slots.values().map(|(at, _)| *at).max() {
+            self.rate_slots.extend(later.rate_slots);
+            self.rate_slots.retain(|_, (_, next)| *next > now);
         }
         self.batches.extend(later.batches);
         self.batches.retain(|_, job| job.is_some());
         self.schedules.extend(later.schedules);
         self.schedules.retain(|_, schedule| schedule.is_some());
-        self.unheard.extend(later.unheard);
-        self.unheard.retain(|_, letter| letter.is_some());
+        self.unmatched_events.extend(later.unmatched_events);
+        self.unmatched_events.retain(|_, letter| letter.is_some());
         self.broadcasts.extend(later.broadcasts);
         if let Some((&newest, _)) = self.broadcasts.last_key_value() {
             self.broadcasts = self.broadcasts.split_off(&Timestamp(newest.0 - LOOK_BACK.as_micros() as i64));
@@ -186,7 +195,7 @@ impl Snapshot {
         }
     }
 
-    pub fn settings(&self) -> impl Iterator<Item = &Event> {
+    pub fn settings(&self) -> impl Iterator<Item = &JournalEvent> {
         self.settings.values()
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Digest, Name, Refusal, Run, TEST_PREFIX, Timestamp, Value, for_tests, idempotency_key};
+use crate::{Code, Digest, Name, Refusal, Run, TEST_PREFIX, Timestamp, Value, for_tests};
 
 pub const PROGRESS_BYTES_MAX: usize = 16 * 1024;
 const HEARTBEAT_DEFAULT: Duration = Duration::from_secs(30);
@@ -46,7 +46,7 @@ impl TaskEnvironment {
 
 /// What a worker receives for one attempt at a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TaskOrder {
+pub struct TaskSpec {
     pub queue: Name,
     pub input: Value,
     /// How long the worker may be silent.
@@ -62,7 +62,7 @@ pub struct TaskOrder {
     pub idempotent: bool,
 }
 
-impl TaskOrder {
+impl TaskSpec {
     /// Creates the spec of a task. The run context later fills in the fields that belong to an attempt.
     pub fn new(queue: &str, input: Option<Bytes>, heartbeat: Option<Duration>) -> Result<Self, String> {
         crate::check_queue_name(queue)?;
@@ -88,7 +88,7 @@ impl TaskOrder {
 pub struct OpenTask {
     pub queue: Name,
     /// The index of the task's spec in the history.
-    pub place: u32,
+    pub index: u32,
     pub since: Timestamp,
     pub input_bytes: u64,
     pub heartbeat: Duration,
@@ -102,7 +102,7 @@ pub struct OpenTask {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskLease {
     /// The index of the history event that first recorded the lease.
-    pub place: u32,
+    pub index: u32,
     pub since: Timestamp,
     pub poll: Digest,
     pub worker: Name,
@@ -113,7 +113,7 @@ pub struct TaskLease {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "AwaitedTask")]
-pub struct TaskStand {
+pub struct TaskState {
     pub queue: Name,
     pub queue_has_worker: bool,
     /// The worker that has taken the task.

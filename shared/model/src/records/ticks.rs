@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use crate::{Calendar, Rhythm, Timestamp};
+use crate::{Cadence, Calendar, Timestamp};
 
 /// Counting stops here, because a cron expression's ticks can only be counted one by one.
 const COUNTED_MAX: usize = 1000;
@@ -10,10 +10,10 @@ const COUNTED_MAX: usize = 1000;
 /// The ticks of a cadence, starting at `first`. The times passed to its methods must not be before `first`.
 pub struct Ticks {
     first: Timestamp,
-    source: Pace,
+    source: TickSource,
 }
 
-enum Pace {
+enum TickSource {
     Micros(i64),
     /// The calendar is `None` if this release cannot parse what another release accepted, such as a time zone that no
     /// longer exists.
@@ -21,10 +21,10 @@ enum Pace {
 }
 
 impl Ticks {
-    pub fn new(rhythm: &Rhythm, first: Timestamp) -> Self {
-        let source = match rhythm {
-            Rhythm::Every(span) => Pace::Micros((Timestamp(0) + span.0).0),
-            Rhythm::Cron(cron) => Pace::Calendar(cron.calendar().ok().map(Box::new)),
+    pub fn new(cadence: &Cadence, first: Timestamp) -> Self {
+        let source = match cadence {
+            Cadence::Every(span) => TickSource::Micros((Timestamp(0) + span.0).0),
+            Cadence::Cron(cron) => TickSource::Calendar(cron.calendar().ok().map(Box::new)),
         };
         Self { first, source }
     }
@@ -32,8 +32,8 @@ impl Ticks {
     /// Returns the first tick after `time`, or [`Timestamp::MAX`] if there is no such tick.
     pub fn after(&self, time: Timestamp) -> Timestamp {
         let next = match &self.source {
-            Pace::Micros(micros) => Some(Timestamp(self.latest(time).0 + micros)),
-            Pace::Calendar(calendar) => calendar.as_ref().and_then(|calendar| calendar.after(time)),
+            TickSource::Micros(micros) => Some(Timestamp(self.latest(time).0 + micros)),
+            TickSource::Calendar(calendar) => calendar.as_ref().and_then(|calendar| calendar.after(time)),
         };
         next.map_or(Timestamp::MAX, |next| next.min(Timestamp::MAX))
     }
@@ -41,8 +41,8 @@ impl Ticks {
     /// Returns the latest tick at or before `time`.
     pub fn latest(&self, time: Timestamp) -> Timestamp {
         let latest = match &self.source {
-            Pace::Micros(micros) => Some(Timestamp(time.0 - (time.0 - self.first.0) % micros)),
-            Pace::Calendar(calendar) => calendar.as_ref().and_then(|calendar| calendar.at_or_before(time)),
+            TickSource::Micros(micros) => Some(Timestamp(time.0 - (time.0 - self.first.0) % micros)),
+            TickSource::Calendar(calendar) => calendar.as_ref().and_then(|calendar| calendar.at_or_before(time)),
         };
         latest.map_or(self.first, |latest| latest.max(self.first))
     }
@@ -55,7 +55,7 @@ impl Ticks {
 
     /// Returns the number of ticks at or before `time`, and whether that number is exact.
     pub fn count(&self, time: Timestamp) -> (u64, bool) {
-        if let Pace::Micros(micros) = self.source {
+        if let TickSource::Micros(micros) = self.source {
             return (((time.0 - self.first.0) / micros + 1) as u64, true);
         }
         let count = self.all().take_while(|tick| *tick <= time).take(COUNTED_MAX + 1).count();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, label, shorten};
+use crate::{Failure, shorten};
 
 /// The limit on the total number of causes of one failure. The sandbox's `js/causes.js` has the same limit.
 const COUNT_MAX: usize = 16;

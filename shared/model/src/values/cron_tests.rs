@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use crate::{Cron, Rhythm, Ticks, Timestamp};
+use crate::{Cadence, Cron, Ticks, Timestamp};
 
 fn ticks_after(expression: &str, zone: &str, time: Timestamp) -> Ticks {
     let cron = Cron::new(expression, Some(zone), time).unwrap();
     let first = cron.after(time).unwrap();
-    Ticks::new(&Rhythm::Cron(cron), first)
+    Ticks::new(&Cadence::Cron(cron), first)
 }
 
 #[test]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Digest, INLINE_BYTES_MAX, Name, Value, check_event_name, check_length, pieces, shorten};
+use crate::{Digest, INLINE_BYTES_MAX, Name, Value, check_event_name, check_length, shorten};
 
 const DEPTH_MAX: usize = 8;
 const PATH_BYTES_MAX: usize = 128;

@@ -88,12 +88,12 @@ pub enum Code {
 
 impl Code {
     /// Returns whether the same request would be accepted once there is capacity.
-    pub fn is_about_room(self) -> bool {
+    pub fn is_capacity_error(self) -> bool {
         matches!(self, Self::Overloaded | Self::RunsWaitingLimit)
     }
 
     /// Returns whether a failure with this code may have left a side effect that is not recorded.
-    pub fn leaves_doubt(self) -> bool {
+    pub fn may_leave_unrecorded_effect(self) -> bool {
         matches!(self, Self::OutcomeUnknown | Self::ProgressUnknown | Self::WorkerStopped)
     }
 }
@@ -186,7 +186,7 @@ impl Refusal {
         Self::new(Code::VersionNotFound, message)
     }
 
-    pub fn changed_meanwhile(what: impl Display) -> Self {
+    pub fn concurrent_change(what: impl Display) -> Self {
         Self::new(Code::ConcurrentChange, format!("{what} was changed at the same moment; try again"))
     }
 

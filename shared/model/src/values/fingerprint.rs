@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Code, Digest, JsonTokens, Receipt, Refusal, json_string};
+use crate::{Code, Digest, IdempotencyRecord, JsonTokens, Refusal, json_string};
 
 /// The members of objects that are nested deeper than this stay in their written order, so that no body can overflow
 /// the stack.
@@ -116,7 +116,7 @@ fn write_text(text: &[u8], out: &mut Vec<u8>) {
     out.extend(text);
 }
 
-impl Receipt {
+impl IdempotencyRecord {
     /// Refuses a request that has this record's key but different content. A record without a fingerprint, such as a
     /// record from an earlier release, accepts every request with its key as a repeat.
     pub fn check_repeat(&self, request: Option<Fingerprint>) -> Result<(), Refusal> {

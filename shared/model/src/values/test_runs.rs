@@ -1,6 +1,6 @@
 //! Test runs use their own names for everything that runs share, so that they never affect production.
 
-use crate::{Acceptance, Digest, Name, Run, StateKey, Terms};
+use crate::{Acceptance, Digest, Name, Run, StartParameters, StateKey};
 
 /// The prefix of the workflow ids of test runs.
 pub const TEST_PREFIX: &str = "~test~";
@@ -13,7 +13,7 @@ pub fn for_tests(name: &str) -> String {
 
 impl Digest {
     /// Returns the key for a test run or a production run, so that the two environments never share a key.
-    pub fn kept_apart(self, test: bool) -> Self {
+    pub fn in_environment(self, test: bool) -> Self {
         if test { self.derive(&[b"test"]) } else { self }
     }
 }
@@ -25,7 +25,7 @@ impl StateKey {
     }
 }
 
-impl Terms {
+impl StartParameters {
     pub fn environment(&self) -> &'static str {
         if self.test { "test" } else { "production" }
     }
@@ -33,12 +33,12 @@ impl Terms {
 
 impl Acceptance {
     pub fn is_test(&self) -> bool {
-        self.terms.as_ref().is_some_and(|terms| terms.test)
+        self.parameters.as_ref().is_some_and(|parameters| parameters.test)
     }
 }
 
 impl Run {
     pub fn is_test(&self) -> bool {
-        self.terms().test
+        self.parameters().test
     }
 }

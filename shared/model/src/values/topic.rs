@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Name, Webhook};
+use crate::Name;
 
 /// The name that a trigger uses to match every workflow.
 pub const ANY_WORKFLOW: &str = "*";
@@ -54,7 +54,7 @@ impl<'a> Topic<'a> {
         }
     }
 
-    pub fn is_about_an_end(self) -> bool {
+    pub fn is_run_end(self) -> bool {
         matches!(self, Self::Error(_) | Self::RunFinished(_))
     }
 }
@@ -62,15 +62,15 @@ impl<'a> Topic<'a> {
 /// The ended runs that led to a run through triggers, including by way of child runs and events. The ancestry keeps
 /// error and run-finished triggers from looping.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lineage {
+pub struct TriggerAncestry {
     /// The workflows of the runs along the way, starting with the first run that ended. The end of a later run starts
     /// none of these workflows.
     pub workflows: Vec<Name>,
     /// Whether one of the triggers along the way matched every workflow.
-    pub caught_by_any: bool,
+    pub matched_any_workflow: bool,
 }
 
-impl Lineage {
+impl TriggerAncestry {
     pub fn through(mut self, workflow: &Name) -> Self {
         if !self.workflows.contains(workflow) {
             self.workflows.push(workflow.clone());

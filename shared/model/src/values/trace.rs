@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, RunId, TryId};
+use crate::{AttemptId, Digest, RunId};
 
 /// The span under which a run was started.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ impl SpanId {
         Self::derive(run, &[])
     }
 
-    pub fn of_try(run: RunId, TryId { step, attempt }: &TryId) -> Self {
+    pub fn of_attempt(run: RunId, AttemptId { step, attempt }: &AttemptId) -> Self {
         Self::derive(
             run,
             &[step.name.as_bytes(), &[step.undo.into()], &step.occurrence.to_le_bytes(), &attempt.to_le_bytes()],

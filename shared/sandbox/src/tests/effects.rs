@@ -130,8 +130,8 @@ fn a_run_that_ends_during_a_side_effect_records_an_unknown_outcome() {
     let body = format!("{HELPERS} await Promise.race([step.run('pay', () => post()), step.run('read', get)])");
     let mut bench = Bench::new(&body).answering(&[Hang]);
     bench.finish().unwrap();
-    assert!(bench.history.iter().any(|fact| matches!(
-        &fact.kind,
-        FactKind::Step { step: id, fact: StepFact::Finished(stepwell_model::Finish { outcome: Err(error), .. }) } if id.name == "pay" && error.code == Code::OutcomeUnknown
+    assert!(bench.history.iter().any(|event| matches!(
+        &event.kind,
+        HistoryEventKind::Step { step: id, event: StepEvent::Finished(stepwell_model::StepResult { outcome: Err(error), .. }) } if id.name == "pay" && error.code == Code::OutcomeUnknown
     )));
 }

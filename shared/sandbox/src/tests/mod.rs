@@ -38,7 +38,7 @@ struct Bench {
     program: Arc<Program>,
     limits: Limits,
     sandbox: Option<Box<Sandbox>>,
-    history: Vec<Fact>,
+    history: Vec<HistoryEvent>,
     script: VecDeque<Reply>,
     requests: Vec<Request>,
 }
@@ -88,8 +88,9 @@ impl Bench {
 
     /// Extends the history as if an executor of release 0.1.0 had started the run.
     fn started_on_first_release(mut self) -> Self {
-        let claimed = FactKind::Claimed(Holder { executor: NodeId(2), ticket: 7, edition: 0 });
-        self.history.extend([claimed, FactKind::HandedBack].map(|kind| Fact { at: Timestamp::now(), kind }));
+        let claimed = HistoryEventKind::Claimed(Holder { executor: NodeId(2), ticket: 7, edition: 0 });
+        self.history
+            .extend([claimed, HistoryEventKind::ClaimReleased].map(|kind| HistoryEvent { at: Timestamp::now(), kind }));
         self
     }
 
@@ -107,17 +108,18 @@ impl Bench {
             workflow_id: None,
             origin: Origin::Api,
             origin_ref: "key".into(),
-            source: Source { input, trigger: None, seed: Digest::random() },
+            source: RunInput { input, trigger: None, seed: Digest::random() },
             trace: None,
-            terms: None,
+            parameters: None,
         };
-        self.history = vec![Fact { at: Timestamp::now(), kind: FactKind::Accepted(Box::new(acceptance)) }];
+        self.history =
+            vec![HistoryEvent { at: Timestamp::now(), kind: HistoryEventKind::Accepted(Box::new(acceptance)) }];
     }
 
     /// Executes one claim, until the run is released or the executor dies. Returns the last history event.
-    fn claim(&mut self) -> FactKind {
+    fn claim(&mut self) -> HistoryEventKind {
         let holder = Holder { executor: NodeId(1), ticket: 0, edition: Holder::EDITION };
-        self.history.push(Fact { at: Timestamp::now(), kind: FactKind::Claimed(holder) });
+        self.history.push(HistoryEvent { at: Timestamp::now(), kind: HistoryEventKind::Claimed(holder) });
         let limits = Arc::new(self.limits.clone());
         let context = DriverHandle::new(RunContext::new(
             RunId::from_bytes([1; 16]),
@@ -140,12 +142,12 @@ impl Bench {
         loop {
             let end = guest.run_slice();
             let output = context.lock().take_output();
-            self.history.extend(output.facts);
+            self.history.extend(output.events);
             let quiet = output.requests.is_empty();
             for Outbound { operation, request } in output.requests {
                 let mut context = transport.lock();
                 let now = Timestamp::now();
-                if !context.may_leave(operation) {
+                if !context.may_send(operation) {
                     continue;
                 }
                 self.requests.push(request);
@@ -159,7 +161,9 @@ impl Bench {
                     Reply::Unreachable => context.request_failed(operation, "refused".into(), EffectStatus::None, now),
                     Reply::Lost => context.request_failed(operation, "reset".into(), EffectStatus::Unknown, now),
                     Reply::Hang => {}
-                    Reply::Crash => return self.history.push(Fact { at: now, kind: FactKind::HolderLost }),
+                    Reply::Crash => {
+                        return self.history.push(HistoryEvent { at: now, kind: HistoryEventKind::HolderLost });
+                    }
                 }
             }
             match end {
@@ -173,12 +177,12 @@ impl Bench {
     fn finish(&mut self) -> Result<Json, Failure> {
         loop {
             match self.claim() {
-                FactKind::Ended(Ending::Completed(Some(Value::Inline(json)))) => {
+                HistoryEventKind::Ended(Ending::Completed(Some(Value::Inline(json)))) => {
                     return Ok(serde_json::from_slice(&json).unwrap());
                 }
-                FactKind::Ended(Ending::Completed(_)) => return Ok(Json::Null),
-                FactKind::Ended(Ending::Failed(failure)) => return Err(*failure),
-                FactKind::Suspended(wait) => std::thread::sleep(wait.until.unwrap().since(Timestamp::now())),
+                HistoryEventKind::Ended(Ending::Completed(_)) => return Ok(Json::Null),
+                HistoryEventKind::Ended(Ending::Failed(failure)) => return Err(*failure),
+                HistoryEventKind::Suspended(wait) => std::thread::sleep(wait.until.unwrap().since(Timestamp::now())),
                 _ => {}
             }
         }
@@ -187,7 +191,7 @@ impl Bench {
     fn logs(&self) -> Vec<&LogLine> {
         self.history
             .iter()
-            .filter_map(|fact| if let FactKind::Log(line) = &fact.kind { Some(line) } else { None })
+            .filter_map(|event| if let HistoryEventKind::Log(line) = &event.kind { Some(line) } else { None })
             .collect()
     }
 

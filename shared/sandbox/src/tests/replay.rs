@@ -58,11 +58,11 @@ fn finished_steps_do_not_run_again_and_keys_hold() {
 fn a_retry_keeps_its_count_and_time_through_a_resume() {
     let mut bench = Bench::new("await step.run('s', () => { throw new Error('no') })");
     let before = Timestamp::now();
-    let FactKind::Suspended(wait) = bench.claim() else { panic!() };
+    let HistoryEventKind::Suspended(wait) = bench.claim() else { panic!() };
     assert_eq!(wait.on, WaitingOn::Retry);
     assert!(wait.until.unwrap().since(before).as_secs() >= 10);
-    assert_eq!(bench.claim(), FactKind::Suspended(wait));
-    assert_eq!(bench.history.iter().filter(|fact| matches!(fact.kind, FactKind::Step { .. })).count(), 1);
+    assert_eq!(bench.claim(), HistoryEventKind::Suspended(wait));
+    assert_eq!(bench.history.iter().filter(|event| matches!(event.kind, HistoryEventKind::Step { .. })).count(), 1);
 }
 
 #[test]

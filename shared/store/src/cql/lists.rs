@@ -15,7 +15,7 @@ use stepwell_model::{Cursor, Name, RunId, StatusGroup, Timestamp, label};
 
 use super::client::concurrently;
 use super::{Cql, cursor};
-use crate::retention::{Queue, Stripe, Task};
+use crate::retention::{CleanupTask, Queue, Stripe};
 
 const BUCKET_MICROS: i64 = 600_000_000;
 const BUCKETS_PER_DAY: i64 = 144;
@@ -125,7 +125,7 @@ impl Cql {
         let closed = Timestamp::now() + STRIPE_OPEN;
         let prune = Stripe { organization: organization.into(), list: name.into(), bucket, number: stripe, closed };
         tokio::try_join!(
-            self.put_cleanup_tasks(vec![(Queue::Runs, closed, Task::Prune(prune))]),
+            self.put_cleanup_tasks(vec![(Queue::Runs, closed, CleanupTask::PruneStripe(prune))]),
             self.client.write(&self.statements.put_day, (organization, name, day(bucket))),
             self.client.write(&self.statements.put_stripe, (organization, name, day(bucket), bucket, stripe)),
         )?;

@@ -22,8 +22,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use stepwell_model::messages::{Finding, Listing};
 use stepwell_model::{
-    Cell, Checkpoint, ChunkId, Cursor, DeadLetter, Digest, Fact, Page, Position, Run, RunFilter, RunId, Shard,
-    SnapshotRef, Timestamp, codec,
+    Checkpoint, ChunkId, Cursor, DeadLetter, Digest, HistoryEvent, KvEntry, Page, Position, Run, RunFilter, RunId,
+    Shard, SnapshotRef, Timestamp, codec,
 };
 
 pub use self::address::Address;
@@ -32,7 +32,7 @@ use self::lists::OpenStripes;
 pub use self::schema::migrate;
 use self::statements::Statements;
 use crate::history::HistoryPage;
-use crate::{Batch, Store, Upkeep};
+use crate::{Batch, RetentionChanges, Store};
 
 /// The number of concurrent requests for chunks. It is low because each chunk is half a megabyte.
 const CHUNK_REQUESTS: usize = 8;
@@ -86,29 +86,29 @@ impl Store for Cql {
         concurrently(REQUESTS_PER_CALL, ids.into_iter().map(|id| self.run(id))).await
     }
 
-    async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>> {
+    async fn history(&self, run: RunId, from: u32) -> Result<Vec<HistoryEvent>> {
         let mut pieces =
             self.client.rows::<(i64, Vec<u8>)>(&self.statements.pieces, (*run.0.as_bytes(), i64::from(from)));
         let mut page = HistoryPage::new(run, from);
         while !page.is_full()
-            && let Some((first, facts)) = pieces.try_next().await?
+            && let Some((first, events)) = pieces.try_next().await?
         {
-            page.add(first.try_into()?, &facts)?;
+            page.add(first.try_into()?, &events)?;
         }
         page.finish()
     }
 
-    async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>> {
+    async fn kv_entries(&self, ids: Vec<Digest>) -> Result<Vec<Option<KvEntry>>> {
         let kv_entry = |id: Digest| self.client.record(&self.statements.kv_entry, (*id.as_bytes(),));
         concurrently(REQUESTS_PER_CALL, ids.into_iter().map(kv_entry)).await
     }
 
-    async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>> {
+    async fn list_kv_entries(&self, after: Option<Digest>, limit: usize) -> Result<Vec<KvEntry>> {
         let rows = match after {
             None => self.client.rows::<(Vec<u8>,)>(&self.statements.first_kv_entries, (limit as i32,)),
             Some(id) => self.client.rows(&self.statements.next_kv_entries, (*id.as_bytes(), limit as i32)),
         };
-        rows.map(|row| Ok(codec::decode::<Cell>(&row?.0)?)).try_collect().await
+        rows.map(|row| Ok(codec::decode::<KvEntry>(&row?.0)?)).try_collect().await
     }
 
     async fn list_runs(&self, listing: Listing, filter: RunFilter) -> Result<Page<Run>> {
@@ -121,7 +121,7 @@ impl Store for Cql {
 
     async fn write_chunks(&self, chunks: Vec<(ChunkId, Bytes)>) -> Result<()> {
         let now = Timestamp::now();
-        self.put_cleanup_tasks(Upkeep::of_chunks(&chunks, now).tasks).await?;
+        self.put_cleanup_tasks(RetentionChanges::of_chunks(&chunks, now).tasks).await?;
         let writes = chunks.iter().map(|(chunk, bytes)| {
             let (organization, digest, index) = chunk_key(chunk);
             self.client.write(&self.statements.put_chunk, (organization, digest, index, bytes, now.0))

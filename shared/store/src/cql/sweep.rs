@@ -9,7 +9,9 @@ use stepwell_model::{ChunkId, Cursor, Digest, Name, Position, Run, Timestamp, co
 
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::{CHUNK_REQUESTS, Cql, chunk_key, packed};
-use crate::retention::{CleanupBatch, Queue, Reference, Stripe, Sweepable, Task, Upkeep, without_payload};
+use crate::retention::{
+    CleanupBatch, CleanupTask, Queue, Reference, RetentionChanges, Stripe, Sweepable, without_payload,
+};
 
 /// A partition holds one minute of cleanup batches, which is few enough that a reader can skip all their tombstones.
 const MINUTE_MICROS: i64 = 60_000_000;
@@ -44,7 +46,7 @@ impl Cql {
 
     /// Writes the tasks and then the rows for their minutes. In this order, a reader never treats a minute as finished
     /// before its tasks are stored.
-    pub(super) async fn put_cleanup_tasks(&self, tasks: Vec<(Queue, Timestamp, Task)>) -> Result<()> {
+    pub(super) async fn put_cleanup_tasks(&self, tasks: Vec<(Queue, Timestamp, CleanupTask)>) -> Result<()> {
         let mut puts = Vec::new();
         let mut minutes = BTreeSet::new();
         for batch in CleanupBatch::group_tasks(tasks) {
@@ -62,11 +64,11 @@ impl Cql {
     async fn delete_payload(&self, run: &Run) -> Result<()> {
         let id = *run.id.0.as_bytes();
         let mut pieces = self.client.rows::<(i64, i64, Vec<u8>)>(&self.statements.all_pieces, (id,));
-        while let Some((reach, first, facts)) = pieces.try_next().await? {
+        while let Some((reach, first, events)) = pieces.try_next().await? {
             if (first == 0 || reach == i64::from(run.length))
-                && let Some(facts) = without_payload(&facts)?
+                && let Some(events) = without_payload(&events)?
             {
-                self.client.write(&self.statements.put_piece, (id, reach, first, facts, reach + 1)).await?;
+                self.client.write(&self.statements.put_piece, (id, reach, first, events, reach + 1)).await?;
             }
         }
         Ok(())
@@ -117,7 +119,10 @@ impl Sweepable for Cql {
         run_all(Vec::from_iter(keys.map(|key| self.client.write(&self.statements.delete_cleanup_batch, key)))).await
     }
 
-    async fn apply_retention_changes(&self, Upkeep { references, releases, tasks }: Upkeep) -> Result<()> {
+    async fn apply_retention_changes(
+        &self,
+        RetentionChanges { references, releases, tasks }: RetentionChanges,
+    ) -> Result<()> {
         tokio::try_join!(self.put_references(references), self.put_cleanup_tasks(tasks))?;
         self.release(releases).await
     }

@@ -30,7 +30,7 @@ fn finished(number: u32, at: Timestamp) -> RunChange {
     let first = accepted(number, "w", at);
     let step = |name: &str| {
         let outcome = Ok(Some(Value::null()));
-        let fact = StepFact::Finished(Finish {
+        let event = StepEvent::Finished(StepResult {
             kind: StepKind::Run,
             attempt: 1,
             started_at: at,
@@ -38,12 +38,14 @@ fn finished(number: u32, at: Timestamp) -> RunChange {
             busy_micros: 0,
             writes: vec![],
         });
-        FactKind::Step { step: StepId { name: name.into(), occurrence: 1, undo: false }, fact }
+        HistoryEventKind::Step { step: StepId { name: name.into(), occurrence: 1, undo: false }, event }
     };
-    let claimed = FactKind::Claimed(Holder { executor: NodeId(1), ticket: 1, edition: Holder::EDITION });
-    let rest =
-        then(&first.run, vec![claimed, step("a"), step("b"), step("c"), FactKind::Ended(Ending::Completed(None))]);
-    RunChange { run: rest.run, facts: [first.facts, rest.facts].concat() }
+    let claimed = HistoryEventKind::Claimed(Holder { executor: NodeId(1), ticket: 1, edition: Holder::EDITION });
+    let rest = then(
+        &first.run,
+        vec![claimed, step("a"), step("b"), step("c"), HistoryEventKind::Ended(Ending::Completed(None))],
+    );
+    RunChange { run: rest.run, events: [first.events, rest.events].concat() }
 }
 
 #[tokio::test]

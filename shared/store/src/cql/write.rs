@@ -6,21 +6,21 @@ use std::ops::Range;
 
 use anyhow::Result;
 use futures_util::FutureExt as _;
-use stepwell_model::{Cursor, Fact, Run, Timestamp, codec};
+use stepwell_model::{Cursor, HistoryEvent, Run, Timestamp, codec};
 
 use super::client::{REQUESTS_PER_CALL, concurrently};
 use super::lists::{List, bucket};
 use super::{Cql, packed};
-use crate::{Batch, Upkeep};
+use crate::{Batch, RetentionChanges};
 
-type Piece<'a> = (Range<u32>, &'a [Fact]);
+type Piece<'a> = (Range<u32>, &'a [HistoryEvent]);
 
 impl Cql {
     pub(super) async fn write_batch(&self, batch: &Batch) -> Result<()> {
         let Self { client, statements, .. } = self;
         let mut prerequisites = Vec::new();
         let mut records = Vec::new();
-        let Upkeep { references, releases, tasks } = Upkeep::of_batch(batch);
+        let RetentionChanges { references, releases, tasks } = RetentionChanges::of_batch(batch);
         prerequisites.extend([self.put_references(references).boxed(), self.put_cleanup_tasks(tasks).boxed()]);
         for ((list, bucket), entries) in list_entries(batch) {
             prerequisites.push(self.append(list, bucket, entries).boxed());
@@ -35,7 +35,7 @@ impl Cql {
             }
             records.push(self.write_run(run, change.pieces().collect()));
         }
-        for kv_entry in &batch.cells {
+        for kv_entry in &batch.kv_entries {
             // A time to live of 0 means that the row never expires.
             let ttl_seconds = kv_entry.expires.map_or(0, |at| at.since(Timestamp::now()).as_secs() as i32 + 60);
             let values = (*kv_entry.id.as_bytes(), codec::encode(kv_entry), packed(kv_entry.position)?, ttl_seconds);
@@ -57,14 +57,14 @@ impl Cql {
     async fn write_run(&self, run: &Run, mut pieces: Vec<Piece<'_>>) -> Result<()> {
         let id = *run.id.0.as_bytes();
         let columns =
-            |(indexes, facts): Piece| (i64::from(indexes.end), i64::from(indexes.start), codec::encode(facts));
+            |(indexes, events): Piece| (i64::from(indexes.end), i64::from(indexes.start), codec::encode(events));
         let last = pieces.pop().unwrap_or((run.length..run.length, &[]));
         for piece in pieces {
-            let (reach, first, facts) = columns(piece);
-            self.client.write(&self.statements.put_piece, (id, reach, first, facts, reach)).await?;
+            let (reach, first, events) = columns(piece);
+            self.client.write(&self.statements.put_piece, (id, reach, first, events, reach)).await?;
         }
-        let (reach, first, facts) = columns(last);
-        self.client.write(&self.statements.put_run, (id, reach, first, facts, codec::encode(run), reach)).await
+        let (reach, first, events) = columns(last);
+        self.client.write(&self.statements.put_run, (id, reach, first, events, codec::encode(run), reach)).await
     }
 }
 
@@ -77,7 +77,7 @@ fn list_entries(batch: &Batch) -> HashMap<(List, i64), Vec<Cursor>> {
         if change.is_first() {
             add(List::all_runs(&run.organization), run.cursor());
             add(List::of_workflow(&run.organization, &run.workflow), run.cursor());
-            if let Some(parent) = run.terms().parent {
+            if let Some(parent) = run.parameters().parent {
                 add(List::of_parent(&run.organization, parent), run.cursor());
             }
         }

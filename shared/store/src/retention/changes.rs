@@ -2,22 +2,22 @@
 
 use bytes::Bytes;
 use stepwell_model::{
-    BlobRef, Broadcast, Cell, ChunkId, Content, DeadLetter, Digest, Event, FactKind, LOOK_BACK, Name, Position,
-    Program, SNAPSHOTS_OWNER, Snapshot, Timestamp, Usage, VersionUse,
+    BlobRef, Broadcast, ChunkId, DeadLetter, Digest, HistoryEventKind, JournalEvent, KvEntry, KvValue, LOOK_BACK, Name,
+    Position, Program, SNAPSHOTS_OWNER, Snapshot, Timestamp, Usage, VersionUse,
 };
 
 use super::references::blobs;
-use super::{Queue, Reference, Task};
+use super::{CleanupTask, Queue, Reference};
 use crate::{Batch, RunChange};
 
 /// The references to add and to release, and the cleanup tasks to queue.
 #[derive(Clone, Default)]
-pub struct Upkeep {
+pub struct RetentionChanges {
     pub(crate) references: Vec<(Reference, Position)>,
     /// The references to release. A release with a position ends only a reference from before that position, because a
     /// workflow version can be added again. A release without a position is permanent.
     pub(crate) releases: Vec<(Reference, Option<Position>)>,
-    pub(crate) tasks: Vec<(Queue, Timestamp, Task)>,
+    pub(crate) tasks: Vec<(Queue, Timestamp, CleanupTask)>,
 }
 
 fn code_reference(
@@ -29,33 +29,33 @@ fn code_reference(
     (Reference::on_blob(organization, code, Digest::of(&[workflow.as_bytes(), version.as_bytes()])), code)
 }
 
-impl Upkeep {
+impl RetentionChanges {
     /// Collects the changes for a journal event. These cover the blobs and runs that only a shard's state refers to.
-    pub fn note(&mut self, event: &Event, position: Position, at: Timestamp) {
+    pub fn add_journal_event(&mut self, event: &JournalEvent, position: Position, at: Timestamp) {
         match event {
-            Event::VersionAdded { organization, version, .. } => {
+            JournalEvent::VersionAdded { organization, version, .. } => {
                 let (reference, _) = code_reference(organization, &version.definition.name, &version.id, version.code);
                 self.references.push((reference, position));
             }
-            Event::VersionUse(VersionUse { organization, workflow, version, usage: Usage::Dropped(code) }) => {
+            JournalEvent::VersionUse(VersionUse { organization, workflow, version, usage: Usage::Dropped(code) }) => {
                 let (reference, code) = code_reference(organization, workflow, version, *code);
                 self.release(reference, code, Some(position), at);
             }
-            Event::Broadcast(broadcast) => self.add_broadcast(broadcast, position),
-            Event::Leftovers(unread) => {
-                self.references.push((Reference::of_leftovers(&unread.organization, unread.run), position));
+            JournalEvent::Broadcast(broadcast) => self.add_broadcast(broadcast, position),
+            JournalEvent::UnreadSignals(unread) => {
+                self.references.push((Reference::of_unread_signals(&unread.organization, unread.run), position));
             }
-            Event::LeftoversSettled { organization, run } => {
-                self.releases.push((Reference::of_leftovers(organization, *run), None));
+            JournalEvent::UnreadSignalsSettled { organization, run } => {
+                self.releases.push((Reference::of_unread_signals(organization, *run), None));
             }
             _ => {}
         }
     }
 
     /// Collects the changes for a snapshot that arrives without its journal events.
-    pub fn adopt(&mut self, snapshot: &Snapshot, position: Position, at: Timestamp) {
+    pub fn add_snapshot(&mut self, snapshot: &Snapshot, position: Position, at: Timestamp) {
         for event in snapshot.settings() {
-            self.note(event, position, at);
+            self.add_journal_event(event, position, at);
         }
         for broadcast in snapshot.broadcasts.values() {
             self.add_broadcast(broadcast, position);
@@ -63,7 +63,7 @@ impl Upkeep {
     }
 
     pub(crate) fn of_batch(batch: &Batch) -> Self {
-        let mut changes = batch.upkeep.clone();
+        let mut changes = batch.retention_changes.clone();
         let position = batch.checkpoint.position;
         for change in &batch.runs {
             changes.add_run(change, position);
@@ -71,18 +71,26 @@ impl Upkeep {
         for letter in &batch.dead_letters {
             changes.add_dead_letter(letter, position);
         }
-        for Cell { id, position, content, .. } in &batch.cells {
-            if let Content::State { json: None, .. } = content {
-                changes.tasks.push((Queue::Soon, batch.checkpoint.at, Task::Cell { id: *id, position: *position }));
+        for KvEntry { id, position, value: content, .. } in &batch.kv_entries {
+            if let KvValue::State { json: None, .. } = content {
+                changes.tasks.push((
+                    Queue::Soon,
+                    batch.checkpoint.at,
+                    CleanupTask::DeleteKvEntry { id: *id, position: *position },
+                ));
             }
         }
         changes
     }
 
     /// Adds tasks to delete the entries that expire, for a store that does not expire them by itself.
-    pub(crate) fn with_expiring(mut self, kv_entries: &[Cell]) -> Self {
-        let task = |kv_entry: &Cell| {
-            Some((Queue::Soon, kv_entry.expires?, Task::Cell { id: kv_entry.id, position: kv_entry.position }))
+    pub(crate) fn with_expiring(mut self, kv_entries: &[KvEntry]) -> Self {
+        let task = |kv_entry: &KvEntry| {
+            Some((
+                Queue::Soon,
+                kv_entry.expires?,
+                CleanupTask::DeleteKvEntry { id: kv_entry.id, position: kv_entry.position },
+            ))
         };
         self.tasks.extend(kv_entries.iter().filter_map(task));
         self
@@ -91,31 +99,39 @@ impl Upkeep {
     /// Returns tasks to check new chunks later, because it is possible that nothing ever refers to them.
     pub(crate) fn of_chunks(chunks: &[(ChunkId, Bytes)], written: Timestamp) -> Self {
         let values = chunks.iter().filter(|(chunk, _)| chunk.organization != SNAPSHOTS_OWNER);
-        let tasks = values.map(|(chunk, _)| (Queue::Soon, written, Task::Suspect(chunk.clone()))).collect();
+        let tasks = values.map(|(chunk, _)| (Queue::Soon, written, CleanupTask::CheckChunk(chunk.clone()))).collect();
         Self { tasks, ..Self::default() }
     }
 
     pub(super) fn release(&mut self, reference: Reference, blob: BlobRef, position: Option<Position>, at: Timestamp) {
-        self.tasks.extend(blob.chunks(&reference.organization).map(|chunk| (Queue::Soon, at, Task::Suspect(chunk))));
+        self.tasks.extend(
+            blob.chunks(&reference.organization).map(|chunk| (Queue::Soon, at, CleanupTask::CheckChunk(chunk))),
+        );
         self.releases.push((reference, position));
     }
 
     fn add_run(&mut self, change: &RunChange, position: Position) {
-        let RunChange { run, facts } = change;
+        let RunChange { run, events } = change;
         self.references.extend(
-            facts.iter().flat_map(|fact| Reference::of_fact(run, fact)).map(|(reference, _)| (reference, position)),
+            events
+                .iter()
+                .flat_map(|event| Reference::of_history_event(run, event))
+                .map(|(reference, _)| (reference, position)),
         );
         if change.is_first() {
             if let Some(earlier) = run.inherits_from() {
                 self.references.push((Reference::on_run(run, earlier), position));
             }
-        } else if let Some(inherits) = &run.terms().inherits
-            && facts.iter().any(|fact| fact.kind == FactKind::Inherited)
+        } else if let Some(inherits) = &run.parameters().inherits
+            && events.iter().any(|event| event.kind == HistoryEventKind::InheritanceCompleted)
         {
             self.releases.push((Reference::on_run(run, inherits.from), None));
         }
         if let Some(at) = run.ended_at() {
-            self.tasks.extend([(Queue::Payloads, at, Task::Payload(run.id)), (Queue::Runs, at, Task::Run(run.id))]);
+            self.tasks.extend([
+                (Queue::Payloads, at, CleanupTask::DeletePayload(run.id)),
+                (Queue::Runs, at, CleanupTask::DeleteRun(run.id)),
+            ]);
         }
     }
 
@@ -123,11 +139,15 @@ impl Upkeep {
         self.tasks.push((
             Queue::Payloads,
             letter.at,
-            Task::Letter { organization: letter.organization.clone(), cursor: letter.cursor() },
+            CleanupTask::DeleteDeadLetter { organization: letter.organization.clone(), cursor: letter.cursor() },
         ));
         for blob in blobs([&letter.body, &letter.trigger]) {
             let reference = Reference::on_blob(&letter.organization, blob, letter.id.into());
-            self.tasks.push((Queue::Payloads, letter.at, Task::Release { reference: reference.clone(), blob }));
+            self.tasks.push((
+                Queue::Payloads,
+                letter.at,
+                CleanupTask::ReleaseReference { reference: reference.clone(), blob },
+            ));
             self.references.push((reference, position));
         }
     }
@@ -135,7 +155,11 @@ impl Upkeep {
     fn add_broadcast(&mut self, Broadcast { at, organization, body, .. }: &Broadcast, position: Position) {
         for blob in blobs([&body.value]) {
             let reference = Reference::on_blob(organization, blob, Digest::of(&[&at.0.to_le_bytes()]));
-            self.tasks.push((Queue::Soon, *at + LOOK_BACK, Task::Release { reference: reference.clone(), blob }));
+            self.tasks.push((
+                Queue::Soon,
+                *at + LOOK_BACK,
+                CleanupTask::ReleaseReference { reference: reference.clone(), blob },
+            ));
             self.references.push((reference, position));
         }
     }

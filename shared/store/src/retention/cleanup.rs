@@ -39,26 +39,26 @@ impl Queue {
 
 /// Something that the sweep must delete or check when the task is due.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Task {
+pub enum CleanupTask {
     #[serde(rename = "Payload")]
-    Payload(RunId),
+    DeletePayload(RunId),
     #[serde(rename = "Run")]
-    Run(RunId),
+    DeleteRun(RunId),
     #[serde(rename = "Letter", serialize_with = "stepwell_model::codec::pair")]
-    Letter { organization: Name, cursor: Cursor },
+    DeleteDeadLetter { organization: Name, cursor: Cursor },
     #[serde(rename = "Cell", serialize_with = "stepwell_model::codec::pair")]
-    Cell { id: Digest, position: Position },
+    DeleteKvEntry { id: Digest, position: Position },
     /// Releases a reference to a blob.
     #[serde(rename = "Release", serialize_with = "stepwell_model::codec::pair")]
-    Release { reference: Reference, blob: BlobRef },
+    ReleaseReference { reference: Reference, blob: BlobRef },
     /// Checks whether a chunk has a reference, because the chunk is new or has lost a reference.
     #[serde(rename = "Suspect")]
-    Suspect(ChunkId),
+    CheckChunk(ChunkId),
     /// Deletes a chunk that had no reference at the given time, if it still has none.
     #[serde(rename = "Orphan", serialize_with = "stepwell_model::codec::pair")]
-    Orphan { chunk: ChunkId, at: Timestamp },
+    DeleteOrphanChunk { chunk: ChunkId, at: Timestamp },
     #[serde(rename = "Prune")]
-    Prune(Stripe),
+    PruneStripe(Stripe),
 }
 
 /// A partition of a list, in a store that cannot delete a record's entries along with it.
@@ -79,18 +79,18 @@ pub struct CleanupBatch {
     pub at: Timestamp,
     /// The digest of the tasks. A repeated write has the same digest, so it adds no row.
     pub id: Digest,
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<CleanupTask>,
 }
 
 impl CleanupBatch {
     /// Groups tasks into batches by queue and time.
-    pub fn group_tasks(mut tasks: Vec<(Queue, Timestamp, Task)>) -> Vec<Self> {
+    pub fn group_tasks(mut tasks: Vec<(Queue, Timestamp, CleanupTask)>) -> Vec<Self> {
         tasks.sort_by_key(|(queue, at, _)| (*queue, *at));
-        let span = |(queue, at, _): &(Queue, Timestamp, Task)| (*queue, at.0 / SPAN_MICROS);
+        let span = |(queue, at, _): &(Queue, Timestamp, CleanupTask)| (*queue, at.0 / SPAN_MICROS);
         let groups = tasks.chunk_by(|left, right| span(left) == span(right));
-        let batch = |timed_tasks: &[(Queue, Timestamp, Task)]| {
+        let batch = |timed_tasks: &[(Queue, Timestamp, CleanupTask)]| {
             let (queue, at, _) = timed_tasks[timed_tasks.len() - 1];
-            let tasks: Vec<Task> = timed_tasks.iter().map(|(.., task)| task.clone()).collect();
+            let tasks: Vec<CleanupTask> = timed_tasks.iter().map(|(.., task)| task.clone()).collect();
             Self { queue, at, id: Digest::of(&[&codec::encode(&tasks)]), tasks }
         };
         groups.flat_map(|group| group.chunks(TASKS_PER_BATCH)).map(batch).collect()

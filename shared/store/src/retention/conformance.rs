@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use stepwell_model::RunFilter;
-use stepwell_model::messages::Redo;
+use stepwell_model::messages::ResetOrRerun;
 use stepwell_model::*;
 
 use super::{Queue, sweep};
@@ -62,17 +62,17 @@ async fn chunks<const N: usize>(store: &dyn Store, blobs: [BlobRef; N]) -> [usiz
 }
 
 fn started(number: u32, change: impl FnOnce(&mut Acceptance)) -> RunChange {
-    let mut facts = accepted(number, "w", at(0)).facts;
-    let FactKind::Accepted(acceptance) = &mut facts[0].kind else { unreachable!() };
+    let mut events = accepted(number, "w", at(0)).events;
+    let HistoryEventKind::Accepted(acceptance) = &mut events[0].kind else { unreachable!() };
     change(acceptance);
-    RunChange { run: Run::of_history(id(number), &facts).unwrap(), facts }
+    RunChange { run: Run::of_history(id(number), &events).unwrap(), events }
 }
 
 fn ended(run: &Run, seconds: u64, ending: Ending) -> RunChange {
     let mut run = run.clone();
-    let fact = Fact { at: at(seconds), kind: FactKind::Ended(ending) };
-    run.apply(&fact);
-    RunChange { run, facts: vec![fact] }
+    let event = HistoryEvent { at: at(seconds), kind: HistoryEventKind::Ended(ending) };
+    run.apply(&event);
+    RunChange { run, events: vec![event] }
 }
 
 async fn runs_exist<const N: usize>(store: &dyn Store, numbers: [u32; N]) -> Vec<bool> {
@@ -88,12 +88,15 @@ async fn a_payload_expires_before_the_rest_of_its_run(url: &str) {
     let secret = || Value::Inline("\"secret\"".into());
     let with_secrets = |run: &mut Acceptance| (run.source.input, run.source.trigger) = (secret(), Some(secret()));
     let runs = write_runs(store, vec![started(1, with_secrets), started(2, with_secrets)]).await;
-    let reset_record =
-        Cell { id: Redo::mark(id(1)), content: Content::Receipt(Receipt::default()), ..kv_entry(0, 1, "") };
+    let reset_record = KvEntry {
+        id: ResetOrRerun::record_key(id(1)),
+        value: KvValue::IdempotencyRecord(IdempotencyRecord::default()),
+        ..kv_entry(0, 1, "")
+    };
     let end = ended(&runs[0], 50, Ending::ContinuedAsNew(secret()));
-    write(store, Batch { runs: vec![end], cells: vec![reset_record.clone()], ..Batch::default() }).await;
+    write(store, Batch { runs: vec![end], kv_entries: vec![reset_record.clone()], ..Batch::default() }).await;
     let values = async |number| -> Vec<Value> {
-        store.history(id(number), 0).await.unwrap().iter().flat_map(|fact| fact.kind.values().cloned()).collect()
+        store.history(id(number), 0).await.unwrap().iter().flat_map(|event| event.kind.values().cloned()).collect()
     };
 
     sweep_at(store, 159).await;
@@ -102,10 +105,10 @@ async fn a_payload_expires_before_the_rest_of_its_run(url: &str) {
     assert_eq!(values(1).await, [Value::EXPIRED; 3]);
     sweep_at(store, 1059).await;
     assert_eq!(runs_exist(store, [1, 2]).await, [true, true]);
-    assert_eq!(store.cells(vec![reset_record.id]).await.unwrap(), [Some(reset_record.clone())]);
+    assert_eq!(store.kv_entries(vec![reset_record.id]).await.unwrap(), [Some(reset_record.clone())]);
     sweep_at(store, 1060).await;
     assert_eq!(store.history(id(1), 0).await.unwrap(), []);
-    assert_eq!(store.cells(vec![reset_record.id]).await.unwrap(), [None]);
+    assert_eq!(store.kv_entries(vec![reset_record.id]).await.unwrap(), [None]);
 
     sweep_all_stages(store, 5000).await;
     assert_eq!(values(2).await, [secret(), secret()]);
@@ -142,8 +145,10 @@ async fn a_blob_is_deleted_after_its_last_reference(url: &str) {
 async fn a_run_is_retained_until_its_successor_has_inherited(url: &str) {
     let store = &*fresh(url).await;
     let inheriting_from = |from| {
-        let inherits = Some(Inheritance { from: id(from), keeps: Keeps::UnreadSignals, resend: false });
-        move |run: &mut Acceptance| run.terms = Some(Box::new(Terms { inherits, ..Terms::default() }))
+        let inherits = Some(Inheritance { from: id(from), scope: InheritanceScope::UnreadSignals, resend: false });
+        move |run: &mut Acceptance| {
+            run.parameters = Some(Box::new(StartParameters { inherits, ..StartParameters::default() }))
+        }
     };
     // The second run ends before it has inherited, so the third run needs both earlier runs.
     let runs =
@@ -156,17 +161,17 @@ async fn a_run_is_retained_until_its_successor_has_inherited(url: &str) {
         sweep_all_stages(store, seconds).await;
     }
     assert_eq!((runs_exist(store, [1, 2, 3]).await, chunks(store, [result]).await), (vec![true; 3], [2]));
-    write_runs(store, vec![then(&runs[2], vec![FactKind::Inherited])]).await;
+    write_runs(store, vec![then(&runs[2], vec![HistoryEventKind::InheritanceCompleted])]).await;
     for seconds in [4000, 5000] {
         sweep_all_stages(store, seconds).await;
     }
     assert_eq!((runs_exist(store, [1, 2, 3]).await, chunks(store, [result]).await), (vec![false, false, true], [0]));
 }
 
-async fn write_events(store: &dyn Store, sequence: u64, events: &[Event]) {
+async fn write_events(store: &dyn Store, sequence: u64, events: &[JournalEvent]) {
     let mut batch = Batch { checkpoint: checkpoint(sequence), ..Batch::default() };
     for event in events {
-        batch.upkeep.note(event, batch.checkpoint.position, at(0));
+        batch.retention_changes.add_journal_event(event, batch.checkpoint.position, at(0));
     }
     write(store, batch).await;
 }
@@ -178,7 +183,7 @@ async fn code_stays_while_any_version_has_it(url: &str) {
     let organization = || DEFAULT_ORGANIZATION;
     let added = |name: &str| {
         let definition = Definition { name: name.into(), ..Definition::default() };
-        Event::VersionAdded {
+        JournalEvent::VersionAdded {
             at: time(0),
             organization: organization(),
             version: Box::new(Version { id: "v".into(), code, definition }),
@@ -186,7 +191,12 @@ async fn code_stays_while_any_version_has_it(url: &str) {
     };
     let dropped = |name: &str| {
         let (workflow, version) = (name.into(), "v".into());
-        Event::VersionUse(VersionUse { organization: organization(), workflow, version, usage: Usage::Dropped(code) })
+        JournalEvent::VersionUse(VersionUse {
+            organization: organization(),
+            workflow,
+            version,
+            usage: Usage::Dropped(code),
+        })
     };
     let steps = [
         (vec![added("a"), added("b")], 2),
@@ -249,19 +259,20 @@ async fn dead_letters_events_and_deleted_state_expire(url: &str) {
         trigger: Value::null(),
     }];
     let deleted = |number| {
-        let Content::State { key, .. } = kv_entry(number, 1, "").content else { unreachable!() };
-        Cell { content: Content::State { key, json: None }, ..kv_entry(number, 1, "") }
+        let KvValue::State { key, .. } = kv_entry(number, 1, "").value else { unreachable!() };
+        KvEntry { value: KvValue::State { key, json: None }, ..kv_entry(number, 1, "") }
     };
     let cells = vec![deleted(1), deleted(2)];
-    write(store, Batch { checkpoint: checkpoint(1), dead_letters, cells, ..Batch::default() }).await;
-    write(store, Batch { checkpoint: checkpoint(2), cells: vec![kv_entry(2, 2, "again")], ..Batch::default() }).await;
+    write(store, Batch { checkpoint: checkpoint(1), dead_letters, kv_entries: cells, ..Batch::default() }).await;
+    write(store, Batch { checkpoint: checkpoint(2), kv_entries: vec![kv_entry(2, 2, "again")], ..Batch::default() })
+        .await;
     let body = Document { value: Value::Blob(event), outline: None };
     let broadcast = Broadcast { at: at(300), organization: DEFAULT_ORGANIZATION, event: "e".into(), body };
-    write_events(store, 3, &[Event::Broadcast(Box::new(broadcast))]).await;
+    write_events(store, 3, &[JournalEvent::Broadcast(Box::new(broadcast))]).await;
     let letters = async || store.list_dead_letters(listing("default", 9, None)).await.unwrap().items.len();
 
     sweep_all_stages(store, 330).await;
-    assert_eq!(store.cells([1, 2].map(digest).into()).await.unwrap(), [None, Some(kv_entry(2, 2, "again"))]);
+    assert_eq!(store.kv_entries([1, 2].map(digest).into()).await.unwrap(), [None, Some(kv_entry(2, 2, "again"))]);
     assert_eq!(chunks(store, blobs).await, [2, 2]);
     sweep_all_stages(store, 370).await;
     assert_eq!((letters().await, chunks(store, blobs).await), (1, [2, 0]));
@@ -274,10 +285,14 @@ async fn dead_letters_events_and_deleted_state_expire(url: &str) {
 async fn sqlite_deletes_an_expired_idempotency_record() {
     let folder = tempfile::tempdir().unwrap();
     let store = &*fresh(&format!("sqlite://{}", folder.path().join("records").display())).await;
-    let receipt = Cell { expires: Some(at(50)), content: Content::Receipt(Receipt::default()), ..kv_entry(1, 1, "") };
-    write(store, Batch { cells: vec![receipt.clone()], ..Batch::default() }).await;
-    for (seconds, left) in [(59, Some(receipt.clone())), (60, None)] {
+    let idempotency_record = KvEntry {
+        expires: Some(at(50)),
+        value: KvValue::IdempotencyRecord(IdempotencyRecord::default()),
+        ..kv_entry(1, 1, "")
+    };
+    write(store, Batch { kv_entries: vec![idempotency_record.clone()], ..Batch::default() }).await;
+    for (seconds, left) in [(59, Some(idempotency_record.clone())), (60, None)] {
         sweep_at(store, seconds).await;
-        assert_eq!(store.cells(vec![receipt.id]).await.unwrap(), [left]);
+        assert_eq!(store.kv_entries(vec![idempotency_record.id]).await.unwrap(), [left]);
     }
 }

@@ -14,10 +14,10 @@ mod conformance;
 
 use anyhow::Result;
 use bytes::Bytes;
-use stepwell_model::{ChunkId, Cursor, Digest, Fact, Name, Position, Run, Timestamp, Value, codec};
+use stepwell_model::{ChunkId, Cursor, Digest, HistoryEvent, Name, Position, Run, Timestamp, Value, codec};
 
-pub use self::changes::Upkeep;
-pub use self::cleanup::{CleanupBatch, Queue, Stripe, Task};
+pub use self::changes::RetentionChanges;
+pub use self::cleanup::{CleanupBatch, CleanupTask, Queue, Stripe};
 pub use self::references::Reference;
 pub use self::sweep::{Swept, sweep};
 
@@ -30,7 +30,7 @@ pub trait Sweepable: Send + Sync {
     async fn finish_cleanup_batches(&self, cleanup_batches: Vec<CleanupBatch>) -> Result<()>;
 
     /// Applies the changes. New references and cleanup tasks are durable before any reference is released.
-    async fn apply_retention_changes(&self, changes: Upkeep) -> Result<()>;
+    async fn apply_retention_changes(&self, changes: RetentionChanges) -> Result<()>;
 
     async fn are_referenced(&self, targets: Vec<(Name, Digest)>) -> Result<Vec<bool>>;
 
@@ -54,13 +54,13 @@ pub trait Sweepable: Send + Sync {
 
 /// Returns a piece of history with its payloads marked as expired, or `None` if it has no payload to remove.
 pub fn without_payload(piece: &[u8]) -> Result<Option<Bytes>> {
-    let mut facts = codec::decode::<Vec<Fact>>(piece)?;
+    let mut events = codec::decode::<Vec<HistoryEvent>>(piece)?;
     let mut changed = false;
-    for value in facts.iter_mut().filter(|fact| fact.kind.has_payload()).flat_map(|fact| fact.kind.values_mut()) {
+    for value in events.iter_mut().filter(|event| event.kind.has_payload()).flat_map(|event| event.kind.values_mut()) {
         if *value != Value::EXPIRED {
             *value = Value::EXPIRED;
             changed = true;
         }
     }
-    Ok(changed.then(|| codec::encode(&facts)))
+    Ok(changed.then(|| codec::encode(&events)))
 }

@@ -3,10 +3,10 @@
 
 use anyhow::Result;
 use stepwell_ambient::{HashMap, HashSet};
-use stepwell_model::messages::Redo;
+use stepwell_model::messages::ResetOrRerun;
 use stepwell_model::{ChunkId, Digest, MIB, Name, Retention, Run, RunId, Timestamp, UnreadSignal, pieces};
 
-use super::{Queue, Reference, Task, Upkeep};
+use super::{CleanupTask, Queue, Reference, RetentionChanges};
 use crate::Store;
 
 const BATCHES_PER_ROUND: usize = 32;
@@ -33,7 +33,7 @@ pub async fn sweep(store: &dyn Store, retention: Retention, now: Timestamp) -> R
         let until = Timestamp(now.0.saturating_sub(queue.delay(&retention).as_micros().try_into()?));
         let cleanup_batches = store.cleanup_batches(queue, until, BATCHES_PER_ROUND).await?;
         if !cleanup_batches.is_empty() {
-            let tasks: Vec<Task> = cleanup_batches.iter().flat_map(|batch| batch.tasks.clone()).collect();
+            let tasks: Vec<CleanupTask> = cleanup_batches.iter().flat_map(|batch| batch.tasks.clone()).collect();
             for group in tasks.chunks(ROWS_PER_CALL) {
                 round.perform(group).await?;
             }
@@ -58,24 +58,24 @@ fn split_by_size(runs: &[Run]) -> Vec<Vec<Run>> {
 }
 
 impl Round<'_> {
-    async fn perform(&mut self, tasks: &[Task]) -> Result<()> {
+    async fn perform(&mut self, tasks: &[CleanupTask]) -> Result<()> {
         let mut payloads = Vec::new();
         let mut runs = Vec::new();
         let mut letters = Vec::new();
         let mut kv_entries = Vec::new();
         let mut chunks = Vec::new();
         let mut stripes = Vec::new();
-        let mut changes = Upkeep::default();
+        let mut changes = RetentionChanges::default();
         for task in tasks.iter().cloned() {
             match task {
-                Task::Payload(id) => payloads.push(id),
-                Task::Run(id) => runs.push(id),
-                Task::Letter { organization, cursor } => letters.push((organization, cursor)),
-                Task::Cell { id, position } => kv_entries.push((id, position)),
-                Task::Release { reference, blob } => changes.release(reference, blob, None, self.now),
-                Task::Suspect(chunk) => chunks.push((chunk, None)),
-                Task::Orphan { chunk, at: since } => chunks.push((chunk, Some(since))),
-                Task::Prune(stripe) => stripes.push(stripe),
+                CleanupTask::DeletePayload(id) => payloads.push(id),
+                CleanupTask::DeleteRun(id) => runs.push(id),
+                CleanupTask::DeleteDeadLetter { organization, cursor } => letters.push((organization, cursor)),
+                CleanupTask::DeleteKvEntry { id, position } => kv_entries.push((id, position)),
+                CleanupTask::ReleaseReference { reference, blob } => changes.release(reference, blob, None, self.now),
+                CleanupTask::CheckChunk(chunk) => chunks.push((chunk, None)),
+                CleanupTask::DeleteOrphanChunk { chunk, at: since } => chunks.push((chunk, Some(since))),
+                CleanupTask::PruneStripe(stripe) => stripes.push(stripe),
             }
         }
         self.sweep_payloads(payloads).await?;
@@ -85,14 +85,14 @@ impl Round<'_> {
         self.store.delete_kv_entries(kv_entries).await?;
         for stripe in stripes {
             if self.store.prune(&stripe).await? {
-                changes.tasks.push(self.postpone(Task::Prune(stripe)));
+                changes.tasks.push(self.postpone(CleanupTask::PruneStripe(stripe)));
             }
         }
         self.store.apply_retention_changes(changes).await
     }
 
     /// Schedules a task again, for a record that is still needed and may be needed for a long time.
-    fn postpone(&self, task: Task) -> (Queue, Timestamp, Task) {
+    fn postpone(&self, task: CleanupTask) -> (Queue, Timestamp, CleanupTask) {
         (Queue::Soon, self.now + self.retention.runs / 10, task)
     }
 
@@ -106,7 +106,7 @@ impl Round<'_> {
     }
 
     async fn sweep_payloads(&mut self, ids: Vec<RunId>) -> Result<()> {
-        let (runs, _) = self.ended_runs(ids, |run| self.retention.keeps_payload(run.ended_at(), self.now)).await?;
+        let (runs, _) = self.ended_runs(ids, |run| self.retention.retains_payload(run.ended_at(), self.now)).await?;
         self.release_blobs(&runs, true).await?;
         for group in split_by_size(&runs) {
             self.store.delete_payloads(group).await?;
@@ -117,17 +117,17 @@ impl Round<'_> {
 
     async fn sweep_runs(&mut self, ids: Vec<RunId>) -> Result<()> {
         let (expired, retained) =
-            self.ended_runs(ids, |run| self.retention.keeps_run(run.ended_at(), self.now)).await?;
-        let mut changes = Upkeep::default();
+            self.ended_runs(ids, |run| self.retention.retains_run(run.ended_at(), self.now)).await?;
+        let mut changes = RetentionChanges::default();
         let mut runs = Vec::new();
         // The retention period may have grown since a run's task was postponed.
-        changes.tasks.extend(retained.iter().map(|run| self.postpone(Task::Run(run.id))));
+        changes.tasks.extend(retained.iter().map(|run| self.postpone(CleanupTask::DeleteRun(run.id))));
         let targets = expired.iter().map(|run| (run.organization.clone(), run.id.into())).collect();
         for (referenced, run) in self.store.are_referenced(targets).await?.into_iter().zip(expired) {
             if referenced {
-                changes.tasks.push(self.postpone(Task::Run(run.id)));
+                changes.tasks.push(self.postpone(CleanupTask::DeleteRun(run.id)));
             } else {
-                if let Some(inherits) = &run.terms().inherits {
+                if let Some(inherits) = &run.parameters().inherits {
                     changes.releases.push((Reference::on_run(&run, inherits.from), None));
                 }
                 runs.push(run);
@@ -136,8 +136,11 @@ impl Round<'_> {
         self.store.apply_retention_changes(changes).await?;
         self.release_blobs(&runs, false).await?;
         for group in split_by_size(&runs) {
-            let ids = group.iter().flat_map(|run| [Redo::mark(run.id), UnreadSignal::mark(run.id)]).collect();
-            let records = self.store.cells(ids).await?;
+            let ids = group
+                .iter()
+                .flat_map(|run| [ResetOrRerun::record_key(run.id), UnreadSignal::record_key(run.id)])
+                .collect();
+            let records = self.store.kv_entries(ids).await?;
             let deletions = records.into_iter().flatten().map(|record| (record.id, record.position)).collect();
             self.store.delete_kv_entries(deletions).await?;
             self.store.delete_runs(group).await?;
@@ -149,15 +152,15 @@ impl Round<'_> {
     /// Releases the runs' references to blobs. This must happen before their history events are deleted, because only
     /// the events say which blobs a run refers to.
     async fn release_blobs(&self, runs: &[Run], only_payloads: bool) -> Result<()> {
-        let mut changes = Upkeep::default();
+        let mut changes = RetentionChanges::default();
         for run in runs.iter().filter(|run| run.size.blob_bytes > 0) {
             let mut read = 0;
             while read < run.length
-                && let facts @ [_, ..] = &self.store.history(run.id, read).await?[..]
+                && let events @ [_, ..] = &self.store.history(run.id, read).await?[..]
             {
-                read += facts.len() as u32;
-                for fact in facts.iter().filter(|fact| !only_payloads || fact.kind.has_payload()) {
-                    for (reference, blob) in Reference::of_fact(run, fact) {
+                read += events.len() as u32;
+                for event in events.iter().filter(|event| !only_payloads || event.kind.has_payload()) {
+                    for (reference, blob) in Reference::of_history_event(run, event) {
                         changes.release(reference, blob, None, self.now);
                     }
                 }
@@ -171,7 +174,11 @@ impl Round<'_> {
 
     /// Deletes each chunk that is found without a reference for the second time. One check is not enough: after an
     /// outage the time jumps forward, and the commands that waited for a scheduler arrive a moment later.
-    async fn sweep_chunks(&mut self, chunks: Vec<(ChunkId, Option<Timestamp>)>, changes: &mut Upkeep) -> Result<()> {
+    async fn sweep_chunks(
+        &mut self,
+        chunks: Vec<(ChunkId, Option<Timestamp>)>,
+        changes: &mut RetentionChanges,
+    ) -> Result<()> {
         let blob = |chunk: &ChunkId| (chunk.organization.clone(), chunk.blob);
         let blobs = Vec::from_iter(chunks.iter().map(|(chunk, _)| blob(chunk)).collect::<HashSet<_>>());
         let referenced: HashMap<(Name, Digest), bool> =
@@ -183,7 +190,9 @@ impl Round<'_> {
                 continue;
             }
             match since {
-                None => changes.tasks.push((Queue::Soon, self.now, Task::Orphan { chunk, at: self.now })),
+                None => {
+                    changes.tasks.push((Queue::Soon, self.now, CleanupTask::DeleteOrphanChunk { chunk, at: self.now }))
+                }
                 Some(since) => orphans.push((chunk, since)),
             }
         }

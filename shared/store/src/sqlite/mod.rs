@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stepwell_model::messages::{Finding, Listing};
 use stepwell_model::{
-    Cell, Checkpoint, ChunkId, DeadLetter, Digest, Fact, Page, Position, Run, RunFilter, RunId, Shard, SnapshotRef,
-    Timestamp, codec,
+    Checkpoint, ChunkId, DeadLetter, Digest, HistoryEvent, KvEntry, Page, Position, Run, RunFilter, RunId, Shard,
+    SnapshotRef, Timestamp, codec,
 };
 
 use crate::history::HistoryPage;
@@ -140,7 +140,7 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn history(&self, run: RunId, from: u32) -> Result<Vec<Fact>> {
+    async fn history(&self, run: RunId, from: u32) -> Result<Vec<HistoryEvent>> {
         self.read(move |connection| {
             let mut select = connection
                 .prepare_cached("SELECT first, facts FROM history WHERE run = ? AND reach > ? ORDER BY reach, first")?;
@@ -166,7 +166,7 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn cells(&self, ids: Vec<Digest>) -> Result<Vec<Option<Cell>>> {
+    async fn kv_entries(&self, ids: Vec<Digest>) -> Result<Vec<Option<KvEntry>>> {
         self.read(move |connection| {
             let mut select = connection.prepare_cached("SELECT record FROM cells WHERE id = ?")?;
             ids.iter().map(|id| select.query_and_then([id.as_bytes()], decode)?.next().transpose()).collect()
@@ -174,7 +174,7 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn list_cells(&self, after: Option<Digest>, limit: usize) -> Result<Vec<Cell>> {
+    async fn list_kv_entries(&self, after: Option<Digest>, limit: usize) -> Result<Vec<KvEntry>> {
         self.read(move |connection| {
             let mut select = connection.prepare_cached("SELECT record FROM cells WHERE id > ? ORDER BY id LIMIT ?")?;
             let after = after.as_ref().map_or(&[][..], |id| id.as_bytes());
@@ -228,7 +228,7 @@ impl Store for Sqlite {
 
 #[cfg(test)]
 mod tests {
-    use stepwell_model::{Code, Ending, FactKind, Failure, RunFilter};
+    use stepwell_model::{Code, Ending, Failure, HistoryEventKind, RunFilter};
 
     use super::*;
     use crate::samples::{accepted, failed, pages, then, time, write_runs};
@@ -238,7 +238,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (newer, older) = (folder.path().join("newer"), folder.path().join("older"));
         let store = crate::open(&format!("sqlite://{}", newer.display())).await.unwrap();
-        let unknown = FactKind::Ended(Ending::Failed(Box::new(Failure::new(Code::OutcomeUnknown, "Error", ""))));
+        let unknown =
+            HistoryEventKind::Ended(Ending::Failed(Box::new(Failure::new(Code::OutcomeUnknown, "Error", ""))));
         let ended = |number, ending| then(&accepted(number, "w", time(number)).run, vec![ending]);
         let runs = write_runs(&*store, vec![ended(1, unknown), ended(2, failed())]).await;
 

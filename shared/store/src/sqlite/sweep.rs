@@ -5,9 +5,12 @@ use rusqlite::{Connection, params};
 use stepwell_model::{ChunkId, Cursor, Digest, Name, Position, Run, Timestamp, codec};
 
 use super::{Sqlite, decode};
-use crate::retention::{CleanupBatch, Queue, Reference, Stripe, Sweepable, Upkeep, without_payload};
+use crate::retention::{CleanupBatch, Queue, Reference, RetentionChanges, Stripe, Sweepable, without_payload};
 
-pub fn apply_retention_changes(connection: &Connection, Upkeep { references, releases, tasks }: Upkeep) -> Result<()> {
+pub fn apply_retention_changes(
+    connection: &Connection,
+    RetentionChanges { references, releases, tasks }: RetentionChanges,
+) -> Result<()> {
     let mut put_reference = connection.prepare_cached(
         "INSERT INTO holds VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET generation = excluded.generation,
          sequence = excluded.sequence WHERE (excluded.generation, excluded.sequence) > (generation, sequence)",
@@ -80,7 +83,7 @@ impl Sweepable for Sqlite {
         .await
     }
 
-    async fn apply_retention_changes(&self, changes: Upkeep) -> Result<()> {
+    async fn apply_retention_changes(&self, changes: RetentionChanges) -> Result<()> {
         if changes.references.is_empty() && changes.releases.is_empty() && changes.tasks.is_empty() {
             return Ok(());
         }
@@ -103,7 +106,8 @@ impl Sweepable for Sqlite {
             let pieces: Vec<(i64, _)> =
                 select.query_and_then(params![run.id.0.as_bytes(), run.length], rewritten)?.collect::<Result<_>>()?;
             let sql = "UPDATE history SET facts = ? WHERE rowid = ?";
-            let update = |(row, facts): (i64, Option<bytes::Bytes>)| Some(execute(connection, sql, (&facts?[..], row)));
+            let update =
+                |(row, events): (i64, Option<bytes::Bytes>)| Some(execute(connection, sql, (&events?[..], row)));
             pieces.into_iter().filter_map(update).sum()
         })
         .await

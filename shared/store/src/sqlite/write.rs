@@ -6,7 +6,7 @@ use rusqlite::{Connection, params};
 use stepwell_model::{ChunkId, Position, Shard, SnapshotRef, Timestamp, codec, label};
 
 use super::sweep::apply_retention_changes;
-use crate::{Batch, Upkeep};
+use crate::{Batch, RetentionChanges};
 
 pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     let Position { generation, sequence } = batch.checkpoint.position;
@@ -16,13 +16,13 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
     if later.exists(params![batch.shard, generation, sequence as i64])? {
         return Ok(());
     }
-    apply_retention_changes(connection, Upkeep::of_batch(batch).with_expiring(&batch.cells))?;
+    apply_retention_changes(connection, RetentionChanges::of_batch(batch).with_expiring(&batch.kv_entries))?;
     let mut put_run = connection.prepare_cached(
         "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
          status = excluded.status, state = excluded.state, error_code = excluded.error_code, length = excluded.length,
          record = excluded.record, unknown_effects = excluded.unknown_effects WHERE excluded.length > length",
     )?;
-    let mut put_facts = connection.prepare_cached("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?)")?;
+    let mut put_events = connection.prepare_cached("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?)")?;
     for change in &batch.runs {
         let run = &change.run;
         let id = run.id.0.as_bytes();
@@ -33,7 +33,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
             run.workflow.as_str(),
             run.version.as_str(),
             run.workflow_id,
-            run.terms().parent.map(|parent| *parent.0.as_bytes()),
+            run.parameters().parent.map(|parent| *parent.0.as_bytes()),
             label(run.origin),
             label(run.status()),
             label(run.status().group()),
@@ -43,8 +43,8 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
             &codec::encode(run)[..],
             run.has_unknown_effects(),
         ])?;
-        for (indexes, facts) in change.pieces() {
-            put_facts.execute(params![id, indexes.end, indexes.start, &codec::encode(facts)[..]])?;
+        for (indexes, events) in change.pieces() {
+            put_events.execute(params![id, indexes.end, indexes.start, &codec::encode(events)[..]])?;
         }
     }
     let mut put_kv_entry = connection.prepare_cached(
@@ -52,7 +52,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
          generation = excluded.generation, sequence = excluded.sequence, expires = excluded.expires,
          record = excluded.record WHERE (excluded.generation, excluded.sequence) > (generation, sequence)",
     )?;
-    for kv_entry in &batch.cells {
+    for kv_entry in &batch.kv_entries {
         let Position { generation, sequence } = kv_entry.position;
         let expires = kv_entry.expires.map(|at| at.0);
         put_kv_entry.execute(params![
@@ -75,7 +75,7 @@ pub fn batch(connection: &Connection, batch: &Batch) -> Result<()> {
 
 pub fn chunks(connection: &Connection, chunks: &[(ChunkId, Bytes)]) -> Result<()> {
     let now = Timestamp::now();
-    apply_retention_changes(connection, Upkeep::of_chunks(chunks, now))?;
+    apply_retention_changes(connection, RetentionChanges::of_chunks(chunks, now))?;
     let mut put = connection.prepare_cached(
         "INSERT INTO chunks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET written = max(written, excluded.written)",
     )?;

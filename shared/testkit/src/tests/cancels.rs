@@ -85,7 +85,7 @@ fn undos_run_newest_first_however_the_run_stops() {
                 world.settle();
             }
             assert_eq!(world.paths(), format!("a plain b {more}undo-refused-b undo-a-a"), "{rest}");
-            assert_eq!((world.run(run).status(), world.run(run).ties().failed_undos), (status, 1), "{rest}");
+            assert_eq!((world.run(run).status(), world.run(run).state().failed_undos), (status, 1), "{rest}");
         });
     }
 }

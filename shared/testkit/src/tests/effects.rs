@@ -80,7 +80,7 @@ fn a_workflow_retry_repeats_an_unknown_side_effect_only_under_its_key() {
 fn a_workflow_retry_does_not_start_signal_or_emit_again() {
     let body = r#"await step.start('s', 'child', "await step.run('pay', () => post('paid'))"); throw new Error()"#;
     with_options(RETRY, body, |world, run| {
-        assert_eq!((world.run(world.last(run)).terms().retries, world.paths()), (2, "paid".into()));
+        assert_eq!((world.run(world.last(run)).parameters().retries, world.paths()), (2, "paid".into()));
     });
 }
 
@@ -111,7 +111,7 @@ fn a_step_whose_undo_is_unknown_counts_neither_as_done_nor_as_undone() {
     with_options(RETRY, body, |world, run| {
         assert_eq!(unknown_effects(world, run), ["the undo of step \"pay\" POST http://x/gateway-once"]);
         assert_eq!(
-            world.try_reset_or_rerun(run, Some(Keeps::UpToFailure), false).unwrap_err().code,
+            world.try_reset_or_rerun(run, Some(InheritanceScope::UpToFailure), false).unwrap_err().code,
             Code::WouldRepeatChange
         );
         assert_eq!((world.last(run), world.paths()), (run, "paid gateway-once".into()));
@@ -120,7 +120,11 @@ fn a_step_whose_undo_is_unknown_counts_neither_as_done_nor_as_undone() {
     });
     in_every_mode(body, |world, run| {
         let second = world
-            .try_reset_or_rerun(run, Some(Keeps::Resolved { step: step_named("pay"), output: "1".into() }), false)
+            .try_reset_or_rerun(
+                run,
+                Some(InheritanceScope::Resolved { step: step_named("pay"), output: "1".into() }),
+                false,
+            )
             .unwrap();
         assert_eq!((world.output(second), world.paths()), (json!(1), "paid gateway-once".into()));
         assert_eq!(unknown_effects(world, second), [""; 0]);
@@ -154,9 +158,13 @@ fn a_parent_takes_the_result_of_a_child_that_a_person_has_resolved() {
     in_every_mode(body, |world, run| {
         let second = world.reset(run, None);
         assert_eq!(unknown_effects(world, second), ["step \"c\" POST http://x/gateway"]);
-        let child = world.state.runs().find(|child| child.terms().parent == Some(second)).unwrap().id;
+        let child = world.state.runs().find(|child| child.parameters().parent == Some(second)).unwrap().id;
         world
-            .try_reset_or_rerun(child, Some(Keeps::Resolved { step: step_named("pay"), output: "7".into() }), false)
+            .try_reset_or_rerun(
+                child,
+                Some(InheritanceScope::Resolved { step: step_named("pay"), output: "7".into() }),
+                false,
+            )
             .unwrap();
         let third = world.reset(second, None);
         assert_eq!((world.output(third), world.paths()), (json!(7), "gateway".into()));
@@ -182,7 +190,7 @@ fn a_reset_from_an_earlier_step_stops_at_a_side_effect_that_has_happened() {
     in_every_mode(body, |world, run| {
         let second = world.reset(run, Some("read"));
         assert!(world.run(second).error().unwrap().message.contains("POST http://x/paid has taken effect"));
-        world.try_reset_or_rerun(second, Some(Keeps::Results(Some(step_named("read")))), true).unwrap();
+        world.try_reset_or_rerun(second, Some(InheritanceScope::Results(Some(step_named("read")))), true).unwrap();
         assert_eq!(world.paths(), "paid paid");
     });
 }
@@ -232,7 +240,12 @@ impl World {
         self.guests.clear();
         let now = Timestamp::now();
         self.decide(|decider| {
-            decider.emit(Event::Rebuilt(Rebuild { recorded_until: now, at: now, restored: true, settled: false }));
+            decider.emit(JournalEvent::Rebuilt(Rebuild {
+                recorded_until: now,
+                at: now,
+                restored: true,
+                settled: false,
+            }));
             decider.settle();
         });
     }

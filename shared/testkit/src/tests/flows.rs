@@ -182,7 +182,9 @@ steps:
           default: [set: other]
 output: ${{ steps.all }}"#;
     flow(json!([{ "kind": 1 }, { "kind": 2 }, { "kind": 1 }]), text, |world, run| {
-        let asked = |fact: &&Fact| matches!(fact.kind, FactKind::Step { fact: StepFact::Asked { .. }, .. });
+        let asked = |event: &&HistoryEvent| {
+            matches!(event.kind, HistoryEventKind::Step { event: StepEvent::CommandIssued { .. }, .. })
+        };
         assert_eq!(world.histories[&run].iter().filter(asked).count(), 2);
         for number in 7..10 {
             world.signal(run, "go", number);
@@ -253,7 +255,7 @@ output: ${{ [steps.both.error.message, steps.slow.error.code, steps.quick, steps
             statuses.collect::<std::collections::BTreeSet<_>>(),
             ["cancelled", "completed"].map(String::from).into()
         );
-        assert!(world.run(run).ties().pending.is_empty() && world.run(run).wakes_at().is_none());
+        assert!(world.run(run).state().pending.is_empty() && world.run(run).wakes_at().is_none());
         world.signal(run, "go", 2);
         assert_eq!((world.output(run), world.paths().as_str()), (json!(["first", "STEP_TIMEOUT", 1, 2]), ""));
     });

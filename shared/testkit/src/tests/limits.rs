@@ -7,7 +7,7 @@ impl World {
     fn under_plan(&mut self, plan: &str, input: impl ToString) -> RunId {
         self.limits =
             Arc::new(Limits { plans: [(STANDARD_PLAN, parse_options(plan).unwrap())].into(), ..Limits::default() });
-        self.act(Action::Start(Box::new(Launch::new("w".into(), Document::new(input.to_string().into())))))
+        self.act(Action::Start(Box::new(StartSpec::new("w".into(), Document::new(input.to_string().into())))))
     }
 
     fn message(&self, run: RunId) -> &str {

@@ -124,7 +124,7 @@ impl World {
 
     /// Submits an action without letting the runs react to it.
     fn submit_only(&mut self, action: Action) -> RunId {
-        self.submit(action).unwrap().receipt.runs.first().copied().unwrap_or_else(RunId::generate)
+        self.submit(action).unwrap().idempotency_record.runs.first().copied().unwrap_or_else(RunId::generate)
     }
 
     fn act(&mut self, action: Action) -> RunId {
@@ -144,7 +144,7 @@ impl World {
     fn settle(&mut self) {
         loop {
             self.decide(|decider| decider.tick(Due::Timers));
-            self.settle_leftovers();
+            self.settle_unread_signals();
             if let Some(id) = self.runnable(self.guests.iter()) {
                 self.execute(id);
                 continue;
@@ -162,27 +162,28 @@ impl World {
         self.engine.claim(id, self.guests.get_mut(&id));
         let mut guest = self.guests.remove(&id).unwrap_or_else(|| self.host(id).unwrap());
         let (slice_end, mut output) = self.run_slice(id, &mut guest, Some);
-        let is_end = |fact: &Fact| matches!(fact.kind, FactKind::Step { fact: StepFact::Finished(_), .. });
+        let is_end =
+            |event: &HistoryEvent| matches!(event.kind, HistoryEventKind::Step { event: StepEvent::Finished(_), .. });
         if self.mode == Mode::Crashing
-            && let Some(last) = output.facts.iter().position(is_end)
-            && last + 1 < output.facts.len()
-            && !self.has_other_attempts(id, &output.facts[..=last])
+            && let Some(last) = output.events.iter().position(is_end)
+            && last + 1 < output.events.len()
+            && !self.has_other_attempts(id, &output.events[..=last])
         {
-            self.report(id, output.facts.drain(..=last).collect());
+            self.report(id, output.events.drain(..=last).collect());
             // Another holder takes over the claim and releases it, so that only this run loses its holder.
             let dispatch = Dispatch { shard: 0, run: id, claim: self.run(id).claims };
             self.send(Claim {
                 pool: DEFAULT_POOL,
                 dispatch,
                 holder: Holder { ticket: 1, ..HOLDER },
-                alone: true,
+                exclusive: true,
                 from: 0,
             });
-            let facts = vec![Fact { at: Timestamp::now(), kind: FactKind::HandedBack }];
-            self.send(Report { run: id, holder: Holder { ticket: 1, ..HOLDER }, offset: 0, facts });
+            let events = vec![HistoryEvent { at: Timestamp::now(), kind: HistoryEventKind::ClaimReleased }];
+            self.send(Report { run: id, holder: Holder { ticket: 1, ..HOLDER }, offset: 0, events });
             return;
         }
-        self.report(id, output.facts);
+        self.report(id, output.events);
         self.serve(&mut guest.context.for_transport().lock(), output.requests);
         self.read_state(&guest.context, output.reads);
         let is_cached = self.mode == Mode::Cached && guest.context.lock().is_resumable();
@@ -191,12 +192,12 @@ impl World {
         }
     }
 
-    fn has_other_attempts(&self, id: RunId, new: &[Fact]) -> bool {
+    fn has_other_attempts(&self, id: RunId, new: &[HistoryEvent]) -> bool {
         let mut running = Vec::new();
-        for fact in self.histories[&id].iter().chain(new) {
-            match &fact.kind {
-                FactKind::Step { step, fact: StepFact::TryStarted { .. } } => running.push(step),
-                FactKind::Step { step, fact: StepFact::Finished(_) | StepFact::TryFailed { .. } } => {
+        for event in self.histories[&id].iter().chain(new) {
+            match &event.kind {
+                HistoryEventKind::Step { step, event: StepEvent::AttemptStarted { .. } } => running.push(step),
+                HistoryEventKind::Step { step, event: StepEvent::Finished(_) | StepEvent::AttemptFailed { .. } } => {
                     running.retain(|other| *other != step)
                 }
                 _ => {}
@@ -207,7 +208,7 @@ impl World {
 
     fn serve(&mut self, context: &mut TransportApi, requests: Vec<Outbound>) {
         for Outbound { operation, request } in requests {
-            if !context.may_leave(operation) {
+            if !context.may_send(operation) {
                 continue;
             }
             let key = request.headers.iter().find(|(name, _)| name == "idempotency-key").map(|(_, key)| key.clone());

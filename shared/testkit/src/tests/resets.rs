@@ -10,36 +10,37 @@ impl World {
     pub(super) fn try_reset_or_rerun(
         &mut self,
         run: RunId,
-        scope: Option<Keeps>,
+        scope: Option<InheritanceScope>,
         resend: bool,
     ) -> Result<RunId, Refusal> {
-        let FactKind::Accepted(acceptance) = self.histories[&run][0].kind.clone() else { panic!() };
-        let request = Redo {
+        let HistoryEventKind::Accepted(acceptance) = self.histories[&run][0].kind.clone() else { panic!() };
+        let request = ResetOrRerun {
             run,
             acceptance: *acceptance,
             memo: Memo::new(),
             version: VersionChoice::Published,
-            keeps: scope,
+            scope,
             ended_at: Timestamp::now(),
             resend,
         };
-        let acted = match self.submit(Action::Redo(Box::new(request))) {
-            Err(NotDone::Refused(refusal)) => return Err(refusal),
+        let acted = match self.submit(Action::ResetOrRerun(Box::new(request))) {
+            Err(Rejection::Refused(refusal)) => return Err(refusal),
             acted => acted.unwrap(),
         };
         self.settle();
-        Ok(acted.receipt.runs[0])
+        Ok(acted.idempotency_record.runs[0])
     }
 
     #[track_caller]
     pub(super) fn reset(&mut self, run: RunId, step: Option<&str>) -> RunId {
-        let scope = step.map_or(Keeps::UpToFailure, |name| Keeps::Results(Some(step_named(name))));
+        let scope =
+            step.map_or(InheritanceScope::UpToFailure, |name| InheritanceScope::Results(Some(step_named(name))));
         self.try_reset_or_rerun(run, Some(scope), false).unwrap()
     }
 
     #[track_caller]
     pub(super) fn resend(&mut self, run: RunId) -> RunId {
-        self.try_reset_or_rerun(run, Some(Keeps::UpToFailure), true).unwrap()
+        self.try_reset_or_rerun(run, Some(InheritanceScope::UpToFailure), true).unwrap()
     }
 
     /// Returns how many requests were sent to the path, and how many distinct keys they had.
@@ -123,13 +124,16 @@ fn a_run_is_reset_only_once_and_only_the_last_of_its_attempts() {
     let retry = r#"{"retry": {"initialInterval": "1ms", "maximumAttempts": 2}}"#;
     with_options(retry, "await step.run('pay', () => post('refused'))", |world, first| {
         let second = world.last(first);
-        let refusal = world.try_reset_or_rerun(first, Some(Keeps::UpToFailure), true).unwrap_err();
+        let refusal = world.try_reset_or_rerun(first, Some(InheritanceScope::UpToFailure), true).unwrap_err();
         assert_eq!((refusal.code, refusal.run), (Code::AlreadyReset, Some(second)));
         let third = world.reset(second, None);
-        let refusal = world.try_reset_or_rerun(second, Some(Keeps::UpToFailure), false).unwrap_err();
+        let refusal = world.try_reset_or_rerun(second, Some(InheritanceScope::UpToFailure), false).unwrap_err();
         assert_eq!((refusal.code, refusal.run), (Code::AlreadyReset, Some(third)));
         let rerun = world.try_reset_or_rerun(third, None, false).unwrap();
-        assert_eq!(world.try_reset_or_rerun(third, Some(Keeps::UpToFailure), false).unwrap_err().run, Some(rerun));
+        assert_eq!(
+            world.try_reset_or_rerun(third, Some(InheritanceScope::UpToFailure), false).unwrap_err().run,
+            Some(rerun)
+        );
     });
 }
 
@@ -138,8 +142,8 @@ fn a_reset_keeps_the_time_at_which_each_wait_ends() {
     let body = "await Promise.all([step.sleep('nap', '30d'), step.waitForSignal('go', { timeout: '20d' }),
                   step.waitForEvent('news', { timeout: '10d' }), step.approval('ok', { timeout: '5d' })])";
     let ends = |world: &World, run: RunId| {
-        Vec::from_iter(world.histories[&run].iter().filter_map(|fact| match &fact.kind {
-            FactKind::Step { fact: StepFact::Asked { ask, .. }, .. } => ask.until(),
+        Vec::from_iter(world.histories[&run].iter().filter_map(|event| match &event.kind {
+            HistoryEventKind::Step { event: StepEvent::CommandIssued { command: ask, .. }, .. } => ask.until(),
             _ => None,
         }))
     };

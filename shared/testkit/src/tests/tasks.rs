@@ -49,8 +49,8 @@ fn a_retry_has_the_same_key_and_the_last_progress() {
         assert_eq!(world.take(9), []);
         world.advance_seconds(11);
         let second = world.take(9).remove(0);
-        let [before, after] = [&first, &second].map(|task| task.order.clone().unwrap());
-        assert_eq!(*after, TaskOrder { attempt: 2, progress: Some("7".into()), ..*before });
+        let [before, after] = [&first, &second].map(|task| task.spec.clone().unwrap());
+        assert_eq!(*after, TaskSpec { attempt: 2, progress: Some("7".into()), ..*before });
         assert_eq!(world.report_task(&first, completed("1")), Err(Code::LeaseExpired));
         world.report_task(&second, failed()).unwrap();
         assert_eq!(world.code(run), Some(Code::StepFailed));
@@ -75,7 +75,7 @@ fn silence_leaves_the_outcome_unknown_unless_the_task_is_idempotent() {
     });
     in_every_mode("await step.task('t', { queue: 'q', idempotent: true, retries: 0 })", |world, run| {
         for attempt in 1..=3 {
-            assert_eq!(world.take(9).remove(0).order.unwrap().attempt, attempt);
+            assert_eq!(world.take(9).remove(0).spec.unwrap().attempt, attempt);
             world.advance_seconds(31);
         }
         assert_eq!(world.code(run), Some(Code::WorkerStopped));
@@ -127,7 +127,7 @@ fn a_repeated_poll_gets_its_own_tasks_and_a_released_one_goes_to_the_next() {
             (vec![], Err(Code::LeaseExpired))
         );
         for task in world.take(9) {
-            let spec = task.order.clone().unwrap();
+            let spec = task.spec.clone().unwrap();
             assert_eq!(spec.attempt, 1);
             world.report_task(&task, TaskReport::Completed(spec.input)).unwrap();
         }
@@ -160,7 +160,7 @@ fn a_flow_has_tasks() {
         |world, run| {
             let task = world.take(9).remove(0);
             assert_eq!(task.step.name, "resize");
-            world.report_task(&task, TaskReport::Completed(task.order.clone().unwrap().input)).unwrap();
+            world.report_task(&task, TaskReport::Completed(task.spec.clone().unwrap().input)).unwrap();
             assert_eq!(world.output(run), json!({ "n": 5 }));
         },
     );

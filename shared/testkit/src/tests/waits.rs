@@ -57,7 +57,7 @@ fn unread_signals_and_the_memo_follow_a_continue_as_new() {
             (Status::ContinuedAsNew, json!([1, 2, 3, 4]))
         );
         let memo = [("1", "true"), ("3", "false"), ("4", "false")].map(|(name, json)| (name.to_owned(), json.into()));
-        assert_eq!(world.run(world.last(run)).ties().memo, memo.into());
+        assert_eq!(world.run(world.last(run)).state().memo, memo.into());
     });
 }
 
@@ -67,7 +67,7 @@ fn continuing_is_suggested_at_the_same_point_on_every_replay() {
                 await step.sleep('last', 1);
                 return run.historyLength";
     in_every_mode(body, |world, run| {
-        let warnings = world.histories[&run].iter().filter(|fact| matches!(fact.kind, FactKind::Log(_)));
+        let warnings = world.histories[&run].iter().filter(|event| matches!(event.kind, HistoryEventKind::Log(_)));
         assert_eq!((world.output(run), warnings.count()), (json!(41), 1));
     });
 }
@@ -150,17 +150,17 @@ fn updates_are_validated_and_replayed_and_queries_leave_no_trace() {
         }
         assert!(world.query(run, "step").unwrap_err().contains("may only read"));
         assert!(world.query(run, "none").unwrap_err().ends_with("it has total, step"));
-        let facts = world.histories[&run].iter().filter_map(|fact| match &fact.kind {
-            FactKind::Update(fact)
-                if let UpdateFact::Finished { outcome: Ok(Some(Value::Inline(json))), .. } = &**fact =>
+        let events = world.histories[&run].iter().filter_map(|event| match &event.kind {
+            HistoryEventKind::Update(event)
+                if let UpdateEvent::Finished { outcome: Ok(Some(Value::Inline(json))), .. } = &**event =>
             {
                 Some(&json[..])
             }
-            FactKind::Log(_) => Some(&b"a log"[..]),
+            HistoryEventKind::Log(_) => Some(&b"a log"[..]),
             _ => None,
         });
         assert_eq!(
-            (facts.collect::<Vec<_>>(), world.paths(), world.output(run)),
+            (events.collect::<Vec<_>>(), world.paths(), world.output(run)),
             (vec![&b"2"[..], b"6"], "2 4".into(), json!(6))
         );
     });

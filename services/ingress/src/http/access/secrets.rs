@@ -29,7 +29,7 @@ pub(crate) async fn set(State(ingress): IngressState, Segment(name): Segment, re
         parsed.ok_or_else(|| invalid("the body must be an object whose one field, `value`, is a string"))?;
     check_length("a secret's value", &value, VALUE_BYTES_MAX).map_err(invalid)?;
     let tenant = &request.caller.tenant;
-    let at = store(tenant, &name, Some(ingress.vault.seal(&tenant.organization, &name, &value))).await?;
+    let at = store(tenant, &name, Some(ingress.vault.encrypt(&tenant.organization, &name, &value))).await?;
     Ok(Json(describe(&name, at)).into_response())
 }
 
@@ -48,7 +48,7 @@ async fn store(tenant: &Tenant, name: &str, encrypted: Option<Vec<u8>>) -> Resul
     with_timeout(tenant.link.send(SetSecret {
         organization,
         name: name.into(),
-        sealed: encrypted.map(Into::into),
+        encrypted: encrypted.map(Into::into),
         seen,
     }))
     .await?

@@ -47,5 +47,5 @@ pub(crate) async fn serve(
         .ok_or_else(|| crate::incoming::invalid("MCP needs an API key"))?;
     let api = OwnRoutes { router: routes.with_state(ingress), authorization };
     let http_request = Request::from_parts(request.parts, Body::from(request.body));
-    Ok(stepwell_mcp::answer_http(api, http_request).await.into_response())
+    Ok(stepwell_mcp::handle_http(api, http_request).await.into_response())
 }

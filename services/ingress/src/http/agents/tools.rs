@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use stepwell_model::messages::{Act, Deployed};
+use stepwell_model::messages::{ActionRequest, Deployed};
 use stepwell_model::time::Span;
 use stepwell_model::{Code, Digest, Name, Origin, Refusal, StartOptions};
 
@@ -150,7 +150,7 @@ pub(crate) async fn call(
     let conversation = conversation.map(|id| format!("/{id}")).unwrap_or_default();
     let by = format!("{}{conversation} ({})", agent.as_deref().unwrap_or("agent"), key.actor()).into();
     let action_request =
-        Act { origin: Origin::Agent, by, ..start::start_request(&ingress, &request, &workflow, options)? };
+        ActionRequest { origin: Origin::Agent, by, ..start::start_request(&ingress, &request, &workflow, options)? };
     start::submit_and_respond(&ingress, request, action_request, wait_until(wait.as_deref(), Some(Span(WAIT_MAX)))?)
         .await
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use stepwell_model::{ApiKey, Code, Refusal, Role, Timestamp};
 use stepwell_views::access::ConsoleTicket;
 
-use crate::http::request::auth::{Need, authenticate, authorize};
+use crate::http::request::auth::{RequiredAccess, authenticate, authorize};
 use crate::http::request::input::{IngressState, parse_object};
 use crate::http::request::sessions::{SESSION, TICKET, TOKEN_HEADER, cookie, token_of};
 use crate::http::response::error::ApiResult;
@@ -58,6 +58,6 @@ pub(crate) async fn sign_out(State(ingress): IngressState, headers: HeaderMap) -
 pub(crate) async fn ticket(State(ingress): IngressState, mut headers: HeaderMap) -> ApiResult {
     // The session token is removed, because a session could otherwise extend itself with a new ticket.
     headers.remove(TOKEN_HEADER);
-    let key = authorize(&headers, &ingress, Need::Role(Role::Viewer)).await?.key;
+    let key = authorize(&headers, &ingress, RequiredAccess::Role(Role::Viewer)).await?.key;
     Ok(Json(ConsoleTicket { ticket: TICKET.issue(&ingress.vault, key.hash, Timestamp::now()) }).into_response())
 }

@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use bytes::Bytes;
-use stepwell_model::messages::{Act, Action, GetKey, TaskReport};
+use stepwell_model::messages::{Action, ActionRequest, GetKey, TaskReport};
 use stepwell_model::{
     ApiKey, Digest, Document, Fingerprint, Limits, Origin, Refusal, Signal, Trace, Update, Value, idempotency_key,
 };
@@ -102,13 +102,13 @@ impl ApiRequest {
     }
 
     /// Builds an action request that is applied only once for the request's `Idempotency-Key`.
-    pub fn action_request(&self, action: Action) -> Act {
+    pub fn action_request(&self, action: Action) -> ActionRequest {
         self.action_request_with_keys(self.key(), action)
     }
 
-    pub fn action_request_with_keys(&self, keys: impl IntoIterator<Item = Digest>, action: Action) -> Act {
+    pub fn action_request_with_keys(&self, keys: impl IntoIterator<Item = Digest>, action: Action) -> ActionRequest {
         let trace = self.header("traceparent").and_then(|header| Trace::parse(str::from_utf8(header).ok()?));
-        let origin = match self.header(stepwell_mcp::MARK) {
+        let origin = match self.header(stepwell_mcp::ORIGIN_HEADER) {
             _ if self.caller.in_console => Origin::Dashboard,
             Some(_) => Origin::Mcp,
             None => Origin::Api,
@@ -117,7 +117,7 @@ impl ApiRequest {
             self.caller
                 .tenant
                 .idempotent_action_request(self.caller.key.actor(), keys, action, |action| self.fingerprint(action));
-        Act { trace, origin, ..action_request }
+        ActionRequest { trace, origin, ..action_request }
     }
 
     /// Returns the request's fingerprint. The fingerprint covers only what the caller sent, because an action can also

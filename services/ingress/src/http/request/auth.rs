@@ -28,7 +28,7 @@ pub(crate) struct Keys(RwLock<HashMap<Digest, (Caller, Instant)>>);
 
 /// The minimum permission that a route requires of a key.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Need {
+pub enum RequiredAccess {
     Role(Role),
     /// The worker role, or at least the developer role. Tasks contain inputs, which otherwise only developers may read.
     Tasks,
@@ -51,7 +51,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     }
 }
 
-pub(crate) async fn authorize(headers: &HeaderMap, ingress: &Ingress, need: Need) -> Result<Caller, Refusal> {
+pub(crate) async fn authorize(headers: &HeaderMap, ingress: &Ingress, need: RequiredAccess) -> Result<Caller, Refusal> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let secret = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
     let Some(hash) = secret.map(ApiKey::hash).or_else(|| sessions::key_of(headers, ingress)) else {
@@ -59,13 +59,15 @@ pub(crate) async fn authorize(headers: &HeaderMap, ingress: &Ingress, need: Need
     };
     let caller = Caller { in_console: secret.is_none(), ..authenticate(ingress, hash).await? };
     let message = match need {
-        Need::Role(role) if caller.key.role < role => {
+        RequiredAccess::Role(role) if caller.key.role < role => {
             format!("this needs a key with the role {}; yours has {}", label(role), label(caller.key.role))
         }
-        Need::Tasks if matches!(caller.key.role, Role::Viewer | Role::Operator) => {
+        RequiredAccess::Tasks if matches!(caller.key.role, Role::Viewer | Role::Operator) => {
             format!("this needs a key with the role worker or developer; yours has {}", label(caller.key.role))
         }
-        Need::PlatformAdmin if !caller.key.platform_admin => "this needs the key of a platform admin".to_owned(),
+        RequiredAccess::PlatformAdmin if !caller.key.platform_admin => {
+            "this needs the key of a platform admin".to_owned()
+        }
         _ => return Ok(caller),
     };
     Err(Refusal::new(Code::Forbidden, message))

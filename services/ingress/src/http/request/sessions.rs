@@ -29,11 +29,11 @@ pub(crate) const TICKET: Pass = Pass { purpose: "console ticket", lifetime: Dura
 impl Pass {
     pub fn issue(&self, vault: &stepwell_vault::Vault, key: Digest, now: Timestamp) -> String {
         // No organization has an empty name, so no user's secret can be decrypted as a pass.
-        BASE64.encode(vault.seal("", self.purpose, &format!("{key} {}", (now + self.lifetime).0)))
+        BASE64.encode(vault.encrypt("", self.purpose, &format!("{key} {}", (now + self.lifetime).0)))
     }
 
     pub fn check(&self, vault: &stepwell_vault::Vault, text: &str, now: Timestamp) -> Option<Digest> {
-        let decrypted = vault.open("", self.purpose, &BASE64.decode(text).ok()?)?;
+        let decrypted = vault.decrypt("", self.purpose, &BASE64.decode(text).ok()?)?;
         let (key, until) = decrypted.split_once(' ')?;
         let expires_at = Timestamp(until.parse().ok()?);
         if now < expires_at { key.parse().ok() } else { None }

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_model::messages::{Action, GetApprovals};
 use stepwell_model::{
-    Answer, Arrival, Ask, Code, Decision, FactId, FactKind, MIB, Refusal, RunId, StepFact, Target, Timestamp, label,
+    Answer, Code, Decision, HistoryEventId, HistoryEventKind, InboxMessage, MIB, Refusal, RunId, StepCommand,
+    StepEvent, Target, Timestamp, label,
 };
 use stepwell_views::approvals::{ApprovalView, Choice, Choosable};
 use stepwell_views::lists;
@@ -31,31 +32,33 @@ fn not_found(id: impl std::fmt::Display) -> Refusal {
 }
 
 /// Reads an approval from its run's history. If the approval is known to be open, one page of the history is enough.
-async fn read(ingress: &Ingress, tenant: &Tenant, id: FactId, is_open: bool) -> Result<ApprovalView, Refusal> {
+async fn read(ingress: &Ingress, tenant: &Tenant, id: HistoryEventId, is_open: bool) -> Result<ApprovalView, Refusal> {
     let run = ingress.run(tenant, &Target::Run(id.run), None).await;
     let run = run.map_err(|refusal| if refusal.code == Code::RunNotFound { not_found(id) } else { refusal })?;
-    let facts = if id.place >= run.length {
+    let events = if id.index >= run.length {
         Vec::new()
     } else if is_open {
-        ingress.page(tenant, run.id, id.place).await?
+        ingress.page(tenant, run.id, id.index).await?
     } else {
-        ingress.history(tenant, &run, id.place).await?
+        ingress.history(tenant, &run, id.index).await?
     };
-    let (first, later) = facts.split_first().ok_or_else(|| not_found(id))?;
-    let FactKind::Step { step, fact: StepFact::Asked { ask: command, .. } } = &first.kind else {
+    let (first, later) = events.split_first().ok_or_else(|| not_found(id))?;
+    let HistoryEventKind::Step { step, event: StepEvent::CommandIssued { command, .. } } = &first.kind else {
         return Err(not_found(id));
     };
-    let Ask::Approval { message, data, until } = &**command else { return Err(not_found(id)) };
-    let mut ends = later.iter().map(|fact| &fact.kind).filter(|kind| !matches!(kind, FactKind::Registered(_)));
-    let (status, verdict) = match ends.find(|kind| kind.settles() == Some(step) || matches!(kind, FactKind::Ended(_))) {
-        Some(FactKind::Arrived(arrival))
-            if let Arrival::Answer { answer: Answer::Decided(verdict), .. } = &**arrival =>
-        {
-            (label(verdict.decision), Some(verdict.clone()))
-        }
-        Some(_) => ("withdrawn".to_owned(), None),
-        None => ("open".to_owned(), None),
-    };
+    let StepCommand::Approval { message, data, until } = &**command else { return Err(not_found(id)) };
+    let mut ends =
+        later.iter().map(|event| &event.kind).filter(|kind| !matches!(kind, HistoryEventKind::Registered(_)));
+    let (status, verdict) =
+        match ends.find(|kind| kind.settles() == Some(step) || matches!(kind, HistoryEventKind::Ended(_))) {
+            Some(HistoryEventKind::MessageReceived(inbox_message))
+                if let InboxMessage::Answer { answer: Answer::Decided(verdict), .. } = &**inbox_message =>
+            {
+                (label(verdict.decision), Some(verdict.clone()))
+            }
+            Some(_) => ("withdrawn".to_owned(), None),
+            None => ("open".to_owned(), None),
+        };
     let data = match data {
         Some(data) => Some(raw(&ingress.resolve(&run.organization, data).await?)?.to_owned()),
         None => None,
@@ -103,7 +106,7 @@ pub(crate) async fn list(
     };
     let open = with_timeout(tenant.link.send(get)).await?;
 
-    let ids: Vec<FactId> = open.iter().take(limit).map(|(_, id)| *id).collect();
+    let ids: Vec<HistoryEventId> = open.iter().take(limit).map(|(_, id)| *id).collect();
     let mut views = stream::iter(ids).map(|id| read(&ingress, &tenant, id, true)).buffered(16).boxed();
     let mut approvals = Vec::new();
     let mut bytes = 0;

@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use stepwell_model::messages::{Action, GetBatches};
-use stepwell_model::{BatchJob, BatchOrder, Code, Refusal, RunFilter, RunId};
+use stepwell_model::{BatchJob, BatchSpec, Code, Refusal, RunFilter, RunId};
 use stepwell_views::batches::{BatchPreview, BatchRequest, BatchView};
 use stepwell_views::lists;
 use tokio::time::Instant;
@@ -40,7 +40,7 @@ pub(crate) async fn start(State(ingress): IngressState, request: ApiRequest) -> 
     } else if resend && !makes_new_runs {
         Err(invalid("resend has a meaning only for rerun and reset"))?;
     }
-    let spec = BatchOrder {
+    let spec = BatchSpec {
         action,
         filter,
         version: version.unwrap_or_default(),
@@ -51,12 +51,16 @@ pub(crate) async fn start(State(ingress): IngressState, request: ApiRequest) -> 
     if dry_run {
         return Ok(Json(preview(&ingress, tenant, &spec).await?).into_response());
     }
-    let id = ingress.submit(tenant, request.action_request(Action::StartBatch(Box::new(spec)))).await?.receipt.runs[0];
+    let id = ingress
+        .submit(tenant, request.action_request(Action::StartBatch(Box::new(spec))))
+        .await?
+        .idempotency_record
+        .runs[0];
     ingress.new_batch.notify_waiters();
     Ok((StatusCode::ACCEPTED, Json(find(tenant, &id.to_string()).await?)).into_response())
 }
 
-async fn preview(ingress: &Ingress, tenant: &Tenant, spec: &BatchOrder) -> Result<BatchPreview, Refusal> {
+async fn preview(ingress: &Ingress, tenant: &Tenant, spec: &BatchSpec) -> Result<BatchPreview, Refusal> {
     let started_at = Instant::now();
     let batch = RunId::generate();
     let mut count = 0;

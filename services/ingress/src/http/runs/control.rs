@@ -2,10 +2,11 @@
 
 use axum::extract::State;
 use serde_json::value::RawValue;
-use stepwell_context::changes_repeated_by_reset;
+use stepwell_context::effects_repeated_by_reset;
 use stepwell_model::messages::{Action, Control};
 use stepwell_model::{
-    Code, Effects, Fact, FactKind, Finish, INLINE_BYTES_MAX, Keeps, Refusal, RunId, StepFact, StepId, check_length,
+    Code, Effects, HistoryEvent, HistoryEventKind, INLINE_BYTES_MAX, InheritanceScope, Refusal, RunId, StepEvent,
+    StepId, StepResult, check_length,
 };
 use stepwell_views::control::{ControlRequest, RerunRequest, ResetRequest};
 
@@ -67,7 +68,7 @@ pub(crate) async fn reset(
         None if occurrence.is_some() || output.is_some() => {
             Err(invalid("occurrence and output have a meaning only with step"))?
         }
-        None => Keeps::UpToFailure,
+        None => InheritanceScope::UpToFailure,
     };
     let action_request =
         request.action_request(ingress.reset_or_rerun_action(tenant, &run, version, Some(scope), resend).await?);
@@ -76,22 +77,22 @@ pub(crate) async fn reset(
 
 fn from_step(
     run: RunId,
-    history: &[Fact],
+    history: &[HistoryEvent],
     step: StepId,
     output: Option<Box<RawValue>>,
     resend: bool,
-) -> Result<Keeps, Refusal> {
+) -> Result<InheritanceScope, Refusal> {
     let name = &step.name;
-    let last = history.iter().rev().find_map(|fact| match fact.kind.unwrapped() {
-        FactKind::Step { step: other, fact } if *other == step => Some(fact),
+    let last = history.iter().rev().find_map(|event| match event.kind.original() {
+        HistoryEventKind::Step { step: other, event } if *other == step => Some(event),
         _ => None,
     });
     let missing = || format!("run {run} has no occurrence {} of a step {name:?}", step.occurrence);
     let last = last.ok_or_else(|| Refusal::new(Code::StepNotFound, missing()))?;
     let Some(output) = output else {
-        let repeated = changes_repeated_by_reset(history, run, &step, LISTED_EFFECTS_MAX);
+        let repeated = effects_repeated_by_reset(history, run, &step, LISTED_EFFECTS_MAX);
         if resend || repeated.is_empty() {
-            return Ok(Keeps::Results(Some(step)));
+            return Ok(InheritanceScope::Results(Some(step)));
         }
         let message = format!(
             "a reset from step {name:?} would make changes again that have no Idempotency-Key: {}. Pass `resend` to \
@@ -103,8 +104,8 @@ fn from_step(
     let effects = Effects::of_history(history);
     let is_in_doubt = effects.undo_in_doubt(&step).is_some();
     let can_have_worked = match last {
-        StepFact::Finished(Finish { outcome, .. }) => outcome.is_err() || is_in_doubt,
-        _ => effects.of(&step).changes().next().is_some(),
+        StepEvent::Finished(StepResult { outcome, .. }) => outcome.is_err() || is_in_doubt,
+        _ => effects.of(&step).side_effects().next().is_some(),
     };
     if effects.of(&step).is_undone() {
         Err(invalid(format!("step {name:?} was undone, so it must run again")))?;
@@ -114,5 +115,5 @@ fn from_step(
         )))?;
     }
     check_length("output", output.get(), INLINE_BYTES_MAX).map_err(invalid)?;
-    Ok(Keeps::Resolved { step, output: output.get().to_owned().into() })
+    Ok(InheritanceScope::Resolved { step, output: output.get().to_owned().into() })
 }

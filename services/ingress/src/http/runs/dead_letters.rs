@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_bus::records;
 use stepwell_model::messages::{Action, ListDeadLetters};
-use stepwell_model::{Code, Cursor, DeadLetter, Document, MIB, Refusal, RunId, Timestamp, UnreadSignal, Value, Wanted};
+use stepwell_model::{
+    Code, Cursor, DeadLetter, Document, LookupRequest, MIB, Refusal, RunId, Timestamp, UnreadSignal, Value,
+};
 use stepwell_views::events::{Correction, DeadLetterReason, DeadLetterView, Emitted};
 use stepwell_views::lists;
 
@@ -41,18 +43,26 @@ pub(crate) async fn list(
     let mut letters = Vec::new();
     let mut bytes = 0;
     let requests = page.items.iter().map(|letter| {
-        let of_reset =
-            letter.signal.iter().filter(|signal| signal.goes_with_reset).map(|signal| UnreadSignal::mark(signal.run));
-        Wanted { receipts: [DeadLetter::mark(letter.id)].into_iter().chain(of_reset).collect(), ..Wanted::default() }
+        let of_reset = letter
+            .signal
+            .iter()
+            .filter(|signal| signal.goes_with_reset)
+            .map(|signal| UnreadSignal::record_key(signal.run));
+        LookupRequest {
+            idempotency_records: [DeadLetter::replay_key(letter.id)].into_iter().chain(of_reset).collect(),
+            ..LookupRequest::default()
+        }
     });
     let replays =
         with_timeout(ingress.look_up(tenant.link.shard(), &tenant.organization, &requests.collect::<Vec<_>>())).await?;
     for (letter, replay) in page.items.iter().zip(replays) {
         let body = ingress.resolve_unless_lost(&letter.organization, &letter.body).await?;
         let text = body.as_ref().and_then(|body| str::from_utf8(body).ok()).map(str::to_owned);
-        let receipt = |index: usize| replay.receipts.get(index).and_then(|(_, receipt)| receipt.as_ref());
+        let idempotency_record = |index: usize| {
+            replay.idempotency_records.get(index).and_then(|(_, idempotency_record)| idempotency_record.as_ref())
+        };
         // A signal that a reset has carried over counts as replayed to the new run.
-        let replayed = receipt(0).or(receipt(1).filter(|reset| reset.created));
+        let replayed = idempotency_record(0).or(idempotency_record(1).filter(|reset| reset.created));
         letters.push(DeadLetterView {
             id: letter.id,
             at: letter.at,
@@ -90,7 +100,7 @@ pub(crate) async fn replay(State(ingress): IngressState, Segment(id): Segment, r
     // The values are copied, because the dead letter's own values may expire in the meantime.
     let body = Document::new(json);
     let trigger = Value::Inline(ingress.resolve(&organization, &trigger).await?);
-    let keys = [DeadLetter::mark(id)].into_iter().chain(request.key());
+    let keys = [DeadLetter::replay_key(id)].into_iter().chain(request.key());
     let mut action_request =
         request.action_request_with_keys(keys, Action::Replay { event, workflow, body, trigger, signal });
     let action_result = match ingress.submit(tenant, action_request.clone()).await {
@@ -106,7 +116,7 @@ pub(crate) async fn replay(State(ingress): IngressState, Segment(id): Segment, r
         }
         action_result => action_result?,
     };
-    Ok((StatusCode::ACCEPTED, Json(Emitted::from(&action_result.receipt))).into_response())
+    Ok((StatusCode::ACCEPTED, Json(Emitted::from(&action_result.idempotency_record))).into_response())
 }
 
 /// Finds a dead letter by listing the millisecond in which it was stored, which its id contains.

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stepwell_bus::subjects;
-use stepwell_model::messages::{Act, Action, GetOrganization, GetVersion, Inspect};
+use stepwell_model::messages::{Action, ActionRequest, GetOrganization, GetVersion, Inspect};
 use stepwell_model::{
-    Code, DEFAULT_POOL, Digest, Evidence, FactKind, Failure, Refusal, Signal, Target, Update, UpdateFact, Value,
-    check_signal_name, codec,
+    Code, DEFAULT_POOL, Digest, Failure, HistoryEventKind, LookupResult, Refusal, Signal, Target, Update, UpdateEvent,
+    Value, check_signal_name, codec,
 };
 use tokio::time::Instant;
 
@@ -61,29 +61,29 @@ pub(crate) async fn update(
     loop {
         // The idempotency key is the update's id, so that a retry of the request waits for the same result.
         update.id = action_request.key;
-        let receipt = ingress
+        let idempotency_record = ingress
             .submit(
                 tenant,
-                Act {
+                ActionRequest {
                     action: Action::Update { target: target.clone(), update: update.clone() },
                     ..action_request.clone()
                 },
             )
             .await?
-            .receipt;
-        let mut read = receipt.place + 1;
+            .idempotency_record;
+        let mut read = idempotency_record.index + 1;
         let mut accepted = false;
         let run = loop {
-            let run = ingress.await_new_events(tenant, receipt.runs[0], read, until).await?;
-            for fact in ingress.history(tenant, &run, read).await? {
+            let run = ingress.await_new_events(tenant, idempotency_record.runs[0], read, until).await?;
+            for event in ingress.history(tenant, &run, read).await? {
                 read += 1;
-                let FactKind::Update(fact) = fact.kind else { continue };
-                match *fact {
-                    UpdateFact::Accepted(other) if other.id == update.id => accepted = true,
-                    UpdateFact::Rejected { id, error: why } if id == update.id => {
+                let HistoryEventKind::Update(event) = event.kind else { continue };
+                match *event {
+                    UpdateEvent::Accepted(other) if other.id == update.id => accepted = true,
+                    UpdateEvent::Rejected { id, error: why } if id == update.id => {
                         Err(refusal(Code::UpdateRejected, &why).about(run.id))?
                     }
-                    UpdateFact::Finished { id, outcome } if id == update.id => {
+                    UpdateEvent::Finished { id, outcome } if id == update.id => {
                         let reply = outcome.map_err(|why| refusal(Code::UpdateFailed, &why).about(run.id))?;
                         return Ok(value(Some(
                             ingress.resolve(&run.organization, &reply.unwrap_or_else(Value::null)).await?,
@@ -99,13 +99,13 @@ pub(crate) async fn update(
             }
         };
         // An update that arrived while the run was handing over to its successor is sent to that successor.
-        if accepted || run.ties().next_run.is_none() || matches!(target, Target::Run(_)) {
+        if accepted || run.state().next_run.is_none() || matches!(target, Target::Run(_)) {
             let when = if accepted { "before the update's handler had returned" } else { "before it took the update" };
             let closed = Refusal::closed(run.id);
             Err(Refusal { message: format!("{} {when}", closed.message), ..closed })?;
         }
         action_request.key = action_request.key.derive(&[b"next run"]);
-        action_request.evidence = Evidence::default();
+        action_request.lookup_result = LookupResult::default();
     }
 }
 

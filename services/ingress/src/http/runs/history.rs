@@ -8,7 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stepwell_model::{Fact, MIB, Refusal, Target};
+use stepwell_model::{HistoryEvent, MIB, Refusal, Target};
 use stepwell_views as views;
 use stepwell_views::lists;
 
@@ -74,17 +74,17 @@ pub(crate) async fn steps(
 }
 
 /// Returns the history events from the cursor onwards, and the cursor for later events unless the run has ended.
-async fn facts(
+async fn events(
     ingress: &Ingress,
     tenant: &Tenant,
     target: &Target,
     from: HistoryCursor,
-) -> Result<(Vec<Fact>, Option<String>), Refusal> {
+) -> Result<(Vec<HistoryEvent>, Option<String>), Refusal> {
     let run = ingress.run(tenant, target, None).await?;
     let from = from.cursor.min(run.length);
-    let facts = ingress.history(tenant, &run, from).await?;
-    let next = run.is_open().then(|| (from as usize + facts.len()).to_string());
-    Ok((facts, next))
+    let events = ingress.history(tenant, &run, from).await?;
+    let next = run.is_open().then(|| (from as usize + events.len()).to_string());
+    Ok((events, next))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -101,8 +101,9 @@ pub(crate) async fn timeline(
     RunTarget(target): RunTarget,
     Parameters(from): Parameters<HistoryCursor>,
 ) -> ApiResult {
-    let (facts, next_cursor) = facts(&ingress, &tenant, &target, from).await?;
-    Ok(Json(Timeline { events: facts.iter().filter_map(views::timeline_event).collect(), next_cursor }).into_response())
+    let (history_events, next_cursor) = events(&ingress, &tenant, &target, from).await?;
+    Ok(Json(Timeline { events: history_events.iter().filter_map(views::timeline_event).collect(), next_cursor })
+        .into_response())
 }
 
 pub(crate) async fn logs(
@@ -111,8 +112,8 @@ pub(crate) async fn logs(
     RunTarget(target): RunTarget,
     Parameters(from): Parameters<HistoryCursor>,
 ) -> ApiResult {
-    let (facts, next_cursor) = facts(&ingress, &tenant, &target, from).await?;
-    Ok(Json(lists::Logs { logs: facts.iter().filter_map(views::log_line).collect(), next_cursor }).into_response())
+    let (events, next_cursor) = events(&ingress, &tenant, &target, from).await?;
+    Ok(Json(lists::Logs { logs: events.iter().filter_map(views::log_line).collect(), next_cursor }).into_response())
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -129,8 +130,8 @@ pub(crate) async fn egress(
     RunTarget(target): RunTarget,
     Parameters(from): Parameters<HistoryCursor>,
 ) -> ApiResult {
-    let (facts, next_cursor) = facts(&ingress, &tenant, &target, from).await?;
-    Ok(Json(Requests { requests: views::requests(&facts), next_cursor }).into_response())
+    let (events, next_cursor) = events(&ingress, &tenant, &target, from).await?;
+    Ok(Json(Requests { requests: views::requests(&events), next_cursor }).into_response())
 }
 
 pub(crate) async fn payload(

@@ -9,8 +9,8 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use stepwell_model::messages::{Acted, GetRun};
-use stepwell_model::{Page, Phase, Redos, Refusal, Run, Status, Target};
+use stepwell_model::messages::{ActionResult, GetRun};
+use stepwell_model::{DerivedRuns, Page, Phase, Refusal, Run, Status, Target};
 use stepwell_views::lists;
 use stepwell_views::{RunView, raw};
 
@@ -38,13 +38,13 @@ pub(crate) async fn get(
                 run = ingress.await_end(&tenant, id, until).await?;
                 // A cron chain never ends, so a run that has completed ends the wait.
                 let has_time = until.is_some_and(|until| tokio::time::Instant::now() < until);
-                next = if run.status() != Status::Completed && has_time { run.ties().next_run } else { None };
+                next = if run.status() != Status::Completed && has_time { run.state().next_run } else { None };
             }
             run
         }
     };
-    let redos = ingress.redos(&tenant, &[&run]).await?.remove(0);
-    let json = json_with_redos(&ingress, &tenant, &run, None, redos).await?;
+    let derived_runs = ingress.derived_runs(&tenant, &[&run]).await?.remove(0);
+    let json = json_with_derived_runs(&ingress, &tenant, &run, None, derived_runs).await?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
@@ -54,15 +54,15 @@ pub(crate) async fn json(
     run: &Run,
     created: Option<bool>,
 ) -> Result<String, Refusal> {
-    json_with_redos(ingress, tenant, run, created, Redos::default()).await
+    json_with_derived_runs(ingress, tenant, run, created, DerivedRuns::default()).await
 }
 
-async fn json_with_redos(
+async fn json_with_derived_runs(
     ingress: &Ingress,
     tenant: &Tenant,
     run: &Run,
     created: Option<bool>,
-    redos: Redos,
+    derived_runs: DerivedRuns,
 ) -> Result<String, Refusal> {
     let output = ingress.output(run).await?;
     let response = ingress.response(tenant, run).await?;
@@ -71,7 +71,7 @@ async fn json_with_redos(
         output: raw_output?.map(Cow::Borrowed),
         response: response?.map(Cow::Borrowed),
         created,
-        ..RunView::of(run, &ingress.limits).with_redos(redos)
+        ..RunView::of(run, &ingress.limits).with_derived_runs(derived_runs)
     };
     let mut json = Vec::with_capacity(1024 + output.as_ref().map_or(0, bytes::Bytes::len));
     serde_json::to_writer(&mut json, &view).expect("a view is plain data");
@@ -91,12 +91,18 @@ pub(crate) async fn render(
 pub(crate) async fn render_action_result(
     ingress: &Ingress,
     tenant: &Tenant,
-    action_result: Acted,
+    action_result: ActionResult,
 ) -> Result<Response, Refusal> {
     match action_result.run {
         Some(run) => render(ingress, tenant, &run, None).await,
         None => {
-            render(ingress, tenant, &*ingress.await_end(tenant, action_result.receipt.runs[0], None).await?, None).await
+            render(
+                ingress,
+                tenant,
+                &*ingress.await_end(tenant, action_result.idempotency_record.runs[0], None).await?,
+                None,
+            )
+            .await
         }
     }
 }
@@ -125,8 +131,12 @@ pub(crate) async fn list(
     if from_store {
         add_scheduler_details(&tenant, &mut page).await?;
     }
-    let redos = ingress.redos(&tenant, &Vec::from_iter(&page.items)).await?;
-    let runs = page.items.iter().zip(redos).map(|(run, redos)| RunView::of(run, &ingress.limits).with_redos(redos));
+    let derived_runs = ingress.derived_runs(&tenant, &Vec::from_iter(&page.items)).await?;
+    let runs = page
+        .items
+        .iter()
+        .zip(derived_runs)
+        .map(|(run, derived_runs)| RunView::of(run, &ingress.limits).with_derived_runs(derived_runs));
     let next_cursor = page.next.map(|cursor| cursor.to_string());
     Ok(Json(lists::Runs { runs: runs.collect(), next_cursor }).into_response())
 }
@@ -138,7 +148,7 @@ async fn add_scheduler_details(tenant: &Tenant, page: &mut Page<Run>) -> Result<
         .iter_mut()
         .filter(|run| match &run.phase {
             Phase::Waiting(wait) => wait.on == stepwell_model::WaitingOn::Task,
-            phase => matches!(phase, Phase::Ready | Phase::InLine(_) | Phase::Delayed(_)),
+            phase => matches!(phase, Phase::Ready | Phase::Queued(_) | Phase::Delayed(_)),
         })
         .map(|run| {
             let reply = tenant.link.send(GetRun {
@@ -148,10 +158,10 @@ async fn add_scheduler_details(tenant: &Tenant, page: &mut Page<Run>) -> Result<
             });
             async {
                 let current = reply.await?;
-                run.holdup = None;
+                run.blocked_reason = None;
                 run.task = None;
                 if let Some(current) = current {
-                    run.holdup = current.holdup;
+                    run.blocked_reason = current.blocked_reason;
                     run.task = current.task;
                 }
                 anyhow::Ok(())

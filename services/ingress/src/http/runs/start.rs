@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use stepwell_model::messages::{Act, Action};
+use stepwell_model::messages::{Action, ActionRequest};
 use stepwell_model::{Code, Document, Refusal, Role, Run, StartOptions, Timestamp, check_event_name, start_key};
 use stepwell_views::events::Emitted;
 use tokio::time::Instant;
@@ -32,7 +32,7 @@ pub(crate) fn start_request(
     request: &ApiRequest,
     workflow: &str,
     options: StartOptions,
-) -> Result<Act, Refusal> {
+) -> Result<ActionRequest, Refusal> {
     if options.test && request.caller.key.role < Role::Developer {
         Err(Refusal::new(Code::Forbidden, "a test run executes the draft, so it needs a key with the role developer"))?;
     }
@@ -40,7 +40,7 @@ pub(crate) fn start_request(
         return Err(Refusal::empty_key());
     }
     let raw_keys = [request.header("idempotency-key"), options.idempotency_key.as_deref().map(str::as_bytes)];
-    let scoped = |key| start_key(&request.caller.tenant.organization, workflow, key).kept_apart(options.test);
+    let scoped = |key| start_key(&request.caller.tenant.organization, workflow, key).in_environment(options.test);
     let keys = raw_keys.map(|key| key.map(scoped)).into_iter().flatten();
     let spec = options.launch(workflow.into(), &request.body, Timestamp::now()).map_err(invalid)?;
     check_size("the input", spec.input.value.inline_bytes(), &ingress.limits)?;
@@ -51,7 +51,7 @@ pub(crate) fn start_request(
 pub(crate) async fn submit_and_respond(
     ingress: &Ingress,
     request: ApiRequest,
-    action_request: Act,
+    action_request: ActionRequest,
     until: Option<Instant>,
 ) -> ApiResult {
     let tenant = request.caller.tenant.clone();
@@ -88,6 +88,6 @@ pub(crate) async fn emit(State(ingress): IngressState, Segment(name): Segment, r
         Action::Emit { event: event.into(), body: Document::new(incoming.input.clone()), trigger: trigger.value() };
     let keys = [incoming.key(&request.caller.tenant.organization, event), request.key()];
     let action_request = request.action_request_with_keys(keys.into_iter().flatten(), action);
-    let receipt = ingress.submit(&request.caller.tenant, action_request).await?.receipt;
-    Ok((StatusCode::ACCEPTED, Json(Emitted::from(&receipt))).into_response())
+    let idempotency_record = ingress.submit(&request.caller.tenant, action_request).await?.idempotency_record;
+    Ok((StatusCode::ACCEPTED, Json(Emitted::from(&idempotency_record))).into_response())
 }

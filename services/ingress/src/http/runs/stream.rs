@@ -10,7 +10,7 @@ use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
-use stepwell_model::{Digest, Fact, Refusal, Run};
+use stepwell_model::{Digest, HistoryEvent, Refusal, Run};
 use stepwell_views as views;
 use tokio::time::Instant;
 
@@ -60,11 +60,11 @@ impl Follower {
         let reader = masking::reader(authenticate(ingress, *key).await?.key.role);
         // The history is read one page at a time, so that a slow client holds little memory. Events beyond the length
         // of `run` are left for later, so that they match the run that is sent with them.
-        let facts = if *read < run.length { ingress.page(tenant, run.id, *read).await? } else { Vec::new() };
+        let history_events = if *read < run.length { ingress.page(tenant, run.id, *read).await? } else { Vec::new() };
         let mut events = Vec::new();
-        for fact in facts.iter().take((run.length - *read) as usize) {
+        for event in history_events.iter().take((run.length - *read) as usize) {
             *read += 1;
-            if let Some((kind, json)) = to_server_sent_event(fact) {
+            if let Some((kind, json)) = to_server_sent_event(event) {
                 events.push((kind, *read, json));
             }
         }
@@ -73,7 +73,7 @@ impl Follower {
             let json = read::json(ingress, tenant, run, None).await?.replace(['\r', '\n'], "");
             events.push(("run", *read, json));
         }
-        if facts.is_empty() && events.is_empty() {
+        if history_events.is_empty() && events.is_empty() {
             return Ok(None);
         }
         let masker = ingress.masker(tenant).await?;
@@ -88,9 +88,9 @@ impl Follower {
 }
 
 /// Returns the type and the JSON of the server-sent event for a history event.
-fn to_server_sent_event(fact: &Fact) -> Option<(&'static str, String)> {
-    match views::log_line(fact) {
+fn to_server_sent_event(event: &HistoryEvent) -> Option<(&'static str, String)> {
+    match views::log_line(event) {
         Some(line) => Some(("log", serde_json::to_string(&line).ok()?)),
-        None => Some(("timeline", serde_json::to_string(&views::timeline_event(fact)?).ok()?)),
+        None => Some(("timeline", serde_json::to_string(&views::timeline_event(event)?).ok()?)),
     }
 }

@@ -8,8 +8,8 @@ use axum::extract::{FromRequestParts, State};
 use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
-use stepwell_model::messages::{Action, Deployed, WorkflowOrder};
-use stepwell_model::{Name, Receipt, Refusal, Role};
+use stepwell_model::messages::{Action, Deployed, WorkflowChange};
+use stepwell_model::{IdempotencyRecord, Name, Refusal, Role};
 use stepwell_views::WorkflowView;
 use stepwell_views::lists;
 
@@ -72,7 +72,7 @@ pub(crate) async fn set_paused<const PAUSED: bool>(
     Segment(name): Segment,
     request: ApiRequest,
 ) -> ApiResult {
-    change_workflow(&ingress, &request, &name, WorkflowOrder::SetPaused(PAUSED)).await?;
+    change_workflow(&ingress, &request, &name, WorkflowChange::SetPaused(PAUSED)).await?;
     presenter.show(&name).await
 }
 
@@ -82,7 +82,7 @@ pub(crate) async fn set_off<const OFF: bool>(
     Segment(name): Segment,
     request: ApiRequest,
 ) -> ApiResult {
-    change_workflow(&ingress, &request, &name, WorkflowOrder::SetOff(OFF)).await?;
+    change_workflow(&ingress, &request, &name, WorkflowChange::SetOff(OFF)).await?;
     presenter.show(&name).await
 }
 
@@ -92,7 +92,7 @@ pub(crate) async fn replace_webhook_url(
     Segment(name): Segment,
     request: ApiRequest,
 ) -> ApiResult {
-    change_workflow(&ingress, &request, &name, WorkflowOrder::ReplaceWebhookUrl).await?;
+    change_workflow(&ingress, &request, &name, WorkflowChange::ReplaceWebhookUrl).await?;
     presenter.show(&name).await
 }
 
@@ -100,10 +100,10 @@ pub(crate) async fn change_workflow(
     ingress: &Ingress,
     request: &ApiRequest,
     name: &str,
-    change: WorkflowOrder,
-) -> Result<Receipt, Refusal> {
+    change: WorkflowChange,
+) -> Result<IdempotencyRecord, Refusal> {
     Ok(ingress
         .submit(&request.caller.tenant, request.action_request(Action::Workflow { workflow: name.into(), change }))
         .await?
-        .receipt)
+        .idempotency_record)
 }

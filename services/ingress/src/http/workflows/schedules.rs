@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stepwell_model::messages::{Action, GetSchedules, ScheduleOrder};
+use stepwell_model::messages::{Action, GetSchedules, ScheduleChange};
 use stepwell_model::{Name, Refusal, Schedule, ScheduleId};
 use stepwell_views::ScheduleView;
 use stepwell_views::lists;
@@ -49,8 +49,8 @@ pub(crate) async fn set_paused<const PAUSED: bool>(
     let NoFields {} = parse_object(&request.body)?;
     let tenant = &request.caller.tenant;
     let id = id_of(tenant, workflow.clone(), name.clone());
-    let change = if PAUSED { ScheduleOrder::Pause } else { ScheduleOrder::Resume };
-    ingress.submit(tenant, request.action_request(Action::Schedule { workflow, name, order: change })).await?;
+    let change = if PAUSED { ScheduleChange::Pause } else { ScheduleChange::Resume };
+    ingress.submit(tenant, request.action_request(Action::Schedule { workflow, name, change })).await?;
     show(tenant, id).await
 }
 
@@ -61,7 +61,7 @@ pub(crate) async fn fire(
     request: ApiRequest,
 ) -> ApiResult {
     let NoFields {} = parse_object(&request.body)?;
-    let action_request = request.action_request(Action::Schedule { workflow, name, order: ScheduleOrder::Fire });
+    let action_request = request.action_request(Action::Schedule { workflow, name, change: ScheduleChange::Fire });
     start::submit_and_respond(&ingress, request, action_request, wait.until()?).await
 }
 

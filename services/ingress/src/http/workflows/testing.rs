@@ -8,7 +8,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use stepwell_model::messages::{GetPins, WorkflowOrder};
+use stepwell_model::messages::{GetPins, WorkflowChange};
 use stepwell_model::{Code, PINS_BYTES_MAX, Refusal, check_step_name};
 use stepwell_views::deployments::{ListenRequest, Listener, Pins};
 use stepwell_views::raw;
@@ -36,7 +36,7 @@ pub(crate) async fn listen(
     }
     // The run id comes from the idempotency record, because the trigger may already have arrived.
     let run =
-        change_workflow(&ingress, &request, &name, WorkflowOrder::Listen(Some(time))).await?.runs.first().copied();
+        change_workflow(&ingress, &request, &name, WorkflowChange::Listen(Some(time))).await?.runs.first().copied();
     let workflow = request.caller.tenant.workflow(&name).await?;
     Ok(Json(Listener { run_id: run, workflow: presenter.view(&workflow) }).into_response())
 }
@@ -47,7 +47,7 @@ pub(crate) async fn stop_listening(
     Segment(name): Segment,
     request: ApiRequest,
 ) -> ApiResult {
-    change_workflow(&ingress, &request, &name, WorkflowOrder::Listen(None)).await?;
+    change_workflow(&ingress, &request, &name, WorkflowChange::Listen(None)).await?;
     presenter.show(&name).await
 }
 
@@ -77,6 +77,6 @@ pub(crate) async fn set_pin<const PINNED: bool>(
             format!("limit pinnedBytes={PINS_BYTES_MAX} was reached by {bytes} bytes"),
         ))?;
     }
-    change_workflow(&ingress, &request, &name, WorkflowOrder::Pin { step: step.into(), output: json }).await?;
+    change_workflow(&ingress, &request, &name, WorkflowChange::Pin { step: step.into(), output: json }).await?;
     pins(request.caller, Segment(name.into())).await
 }

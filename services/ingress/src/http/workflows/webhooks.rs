@@ -14,7 +14,7 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 use serde_json::json;
 use stepwell_ambient::HashMap;
-use stepwell_model::messages::{Act, Action, GetShard, GetWebhook, OpenWebhook};
+use stepwell_model::messages::{Action, ActionRequest, GetShard, GetWebhook, OpenWebhook};
 use stepwell_model::{
     Code, Digest, Document, Fingerprint, Name, Position, Refusal, Response, Scheme, Signature, Timestamp, Topic,
     WEBHOOK_BYTES_MAX, idempotency_key,
@@ -146,8 +146,8 @@ async fn fetch_webhook(ingress: &Ingress, names: &(Name, Name), token: &str) -> 
     let tenant = Tenant { organization: organization.clone(), link: ingress.links.to(shard) };
     let seen = tenant.committed_position().await?;
     let open = with_timeout(tenant.link.send(GetWebhook { organization, workflow })).await?.ok_or_else(not_found)?;
-    let key = open.webhook.signature.as_ref().zip(open.sealed_secret.as_ref()).and_then(|(signature, encrypted)| {
-        signatures::key(signature.scheme, &ingress.vault.open(&tenant.organization, &signature.secret, encrypted)?)
+    let key = open.webhook.signature.as_ref().zip(open.encrypted_secret.as_ref()).and_then(|(signature, encrypted)| {
+        signatures::key(signature.scheme, &ingress.vault.decrypt(&tenant.organization, &signature.secret, encrypted)?)
     });
     let cached = Arc::new(CachedWebhook { tenant, open, key, seen });
     // An unconfirmed webhook is not cached, so that it works as soon as it is confirmed.
@@ -167,7 +167,7 @@ async fn prepare(
     parts: &Parts,
     headers: &Headers,
     body: &Bytes,
-) -> Result<(Act, Option<tokio::time::Instant>), Refusal> {
+) -> Result<(ActionRequest, Option<tokio::time::Instant>), Refusal> {
     let delivery = cached.verify(headers, body)?;
     check_idempotency_key(&parts.headers)?;
     let mut query = incoming::fields(parts.uri.query().unwrap_or_default().as_bytes(), None)?;
@@ -214,9 +214,9 @@ async fn prepare(
     // GitHub does not sign a timestamp, so a recorded request stays valid. Only its idempotency record prevents it from
     // starting another run.
     if scheme == Some(Scheme::Github) {
-        action_request.idempotency.kept_until = Some(Timestamp::now() + ingress.limits.retention.runs);
+        action_request.idempotency.retained_until = Some(Timestamp::now() + ingress.limits.retention.runs);
     }
-    Ok((Act { trace, ..action_request }, until))
+    Ok((ActionRequest { trace, ..action_request }, until))
 }
 
 /// Builds the HTTP response that a `respond` step describes.

@@ -33,10 +33,10 @@ fn a_pause_outlasts_deploys_and_its_ticks_never_run() {
     for (every, expected) in [("10s", [10, 50]), ("12s", [10, 51])] {
         let mut shard = Core::scheduled(r#""every": "10s", "catchUp": "all""#);
         shard.live_until(second(15));
-        shard.act(schedule_action("s", ScheduleOrder::Pause)).unwrap();
+        shard.act(schedule_action("s", ScheduleChange::Pause)).unwrap();
         shard.declare(&format!(r#""triggers": [{{"name": "s", "every": "{every}", "catchUp": "all"}}]"#));
         shard.live_until(second(45));
-        shard.act(schedule_action("s", ScheduleOrder::Resume)).unwrap();
+        shard.act(schedule_action("s", ScheduleChange::Resume)).unwrap();
         shard.live_until(second(55));
         assert_eq!((shard.ran(), shard.schedule().skipped), (expected.to_vec(), 0));
     }
@@ -45,18 +45,18 @@ fn a_pause_outlasts_deploys_and_its_ticks_never_run() {
 #[test]
 fn late_copies_of_changes_do_nothing() {
     let mut shard = Core::scheduled(r#""every": "100s""#);
-    let [pause, fire] = [ScheduleOrder::Pause, ScheduleOrder::Fire]
+    let [pause, fire] = [ScheduleChange::Pause, ScheduleChange::Fire]
         .map(|what| shard.act_of(RunId::generate(), schedule_action("s", what)));
     shard.submit(pause.clone()).unwrap();
-    let fired = shard.submit(fire.clone()).unwrap().receipt;
-    shard.act(schedule_action("s", ScheduleOrder::Resume)).unwrap();
+    let fired = shard.submit(fire.clone()).unwrap().idempotency_record;
+    shard.act(schedule_action("s", ScheduleChange::Resume)).unwrap();
     shard.work();
     shard.record();
     shard.submit(pause).unwrap();
-    assert_eq!(shard.submit(fire).unwrap().receipt, fired);
+    assert_eq!(shard.submit(fire).unwrap().idempotency_record, fired);
     shard.live_until(second(100));
     assert_eq!((shard.ran(), &shard.accepted()[0].1["manual"]), (vec![0, 100], &true.into()));
-    assert_eq!(refusal(shard.act(schedule_action("other", ScheduleOrder::Fire))), Some(Code::ScheduleNotFound));
+    assert_eq!(refusal(shard.act(schedule_action("other", ScheduleChange::Fire))), Some(Code::ScheduleNotFound));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn no_tick_of_an_unknown_interval_runs_and_none_until_a_restored_workflow_is_res
             shard.live_until(second(15));
             shard.pause_workflow(restored);
             shard.now = second(55);
-            shard.commit(Event::Rebuilt(Rebuild {
+            shard.commit(JournalEvent::Rebuilt(Rebuild {
                 recorded_until: second(15),
                 at: shard.now,
                 restored,

@@ -12,8 +12,8 @@ fn second(second: u64) -> Timestamp {
     Timestamp(0) + Duration::from_secs(second)
 }
 
-fn schedule_action(name: &str, change: ScheduleOrder) -> Action {
-    Action::Schedule { workflow: "w".into(), name: name.into(), order: change }
+fn schedule_action(name: &str, change: ScheduleChange) -> Action {
+    Action::Schedule { workflow: "w".into(), name: name.into(), change }
 }
 
 impl Core {
@@ -31,7 +31,7 @@ impl Core {
     }
 
     pub(super) fn pause_workflow(&mut self, paused: bool) {
-        self.act(Action::Workflow { workflow: "w".into(), change: WorkflowOrder::SetPaused(paused) }).unwrap();
+        self.act(Action::Workflow { workflow: "w".into(), change: WorkflowChange::SetPaused(paused) }).unwrap();
     }
 
     fn schedules(&mut self) -> Vec<Schedule> {
@@ -85,13 +85,15 @@ impl Core {
     /// Returns each run that was accepted, with its `run.trigger`.
     fn accepted(&self) -> Vec<(Acceptance, serde_json::Value)> {
         let events = self.commits().into_iter().flat_map(|commit| commit.events);
-        let facts = events.flat_map(|event| if let Event::Run { facts, .. } = event { facts } else { vec![] });
-        let with_trigger = |fact: Fact| {
-            let FactKind::Accepted(acceptance) = fact.kind else { return None };
+        let history_events = events.flat_map(|event| {
+            if let JournalEvent::Run { events: history_events, .. } = event { history_events } else { vec![] }
+        });
+        let with_trigger = |history_event: HistoryEvent| {
+            let HistoryEventKind::Accepted(acceptance) = history_event.kind else { return None };
             let Some(Value::Inline(json)) = acceptance.source.trigger.clone() else { return None };
             Some((*acceptance, serde_json::from_slice(&json).unwrap()))
         };
-        facts.filter_map(with_trigger).collect()
+        history_events.filter_map(with_trigger).collect()
     }
 
     /// Returns the seconds at which runs were scheduled, in the order of their starts.

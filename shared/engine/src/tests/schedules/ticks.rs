@@ -39,12 +39,12 @@ fn missed_ticks_follow_the_policy_and_the_next_is_on_time() {
         ("none", 4, &[6, 9, 12], 1),
         ("none", 10, &[12], 3),
     ] {
-        for rhythm in [r#""every": "3d""#, r#""cron": "0 0 */3 * *""#] {
-            let mut shard = Core::scheduled(&format!(r#"{rhythm}, "catchUp": "{catch_up}""#));
+        for cadence in [r#""every": "3d""#, r#""cron": "0 0 */3 * *""#] {
+            let mut shard = Core::scheduled(&format!(r#"{cadence}, "catchUp": "{catch_up}""#));
             shard.down_until(second(back * DAY));
             shard.live_until(second(12 * DAY));
             let expected: Vec<_> = days.iter().map(|day| day * DAY).collect();
-            assert_eq!((shard.ran(), shard.schedule().skipped), (expected, skipped), "{rhythm} {catch_up} {back}");
+            assert_eq!((shard.ran(), shard.schedule().skipped), (expected, skipped), "{cadence} {catch_up} {back}");
         }
     }
 }
@@ -52,8 +52,8 @@ fn missed_ticks_follow_the_policy_and_the_next_is_on_time() {
 #[test]
 fn a_century_of_missed_seconds_is_not_walked_through() {
     let back = 36_500 * DAY;
-    for (rhythm, counted) in [(r#""every": "1s""#, (back - 1, true)), (r#""cron": "* * * * * *""#, (1000, false))] {
-        let mut shard = Core::scheduled(rhythm);
+    for (cadence, counted) in [(r#""every": "1s""#, (back - 1, true)), (r#""cron": "* * * * * *""#, (1000, false))] {
+        let mut shard = Core::scheduled(cadence);
         shard.down_until(second(back));
         let Skip { first, last, ticks, exact, .. } = shard.schedule().skips[0];
         assert_eq!((shard.ran(), first, last, (ticks, exact)), (vec![back], second(1), second(back - 1), counted));
@@ -62,8 +62,8 @@ fn a_century_of_missed_seconds_is_not_walked_through() {
 
 #[test]
 fn all_runs_the_last_thousand_in_order_and_one_is_queued_at_a_time() {
-    for rhythm in [r#""every": "1s""#, r#""cron": "* * * * * *""#] {
-        let mut shard = Core::scheduled(&format!(r#"{rhythm}, "catchUp": "all""#));
+    for cadence in [r#""every": "1s""#, r#""cron": "* * * * * *""#] {
+        let mut shard = Core::scheduled(&format!(r#"{cadence}, "catchUp": "all""#));
         shard.pass(1500);
         assert_eq!((shard.ran(), shard.state.next_timer()), (vec![501], None));
         shard.down_until(second(1510));
@@ -130,12 +130,12 @@ fn a_tick_that_meets_overload_is_tried_again_without_spinning() {
             shard.holds_starts = store_is_behind;
             shard.limits.queued_runs = usize::from(store_is_behind);
             shard.live_until(second(160));
-            let tries = shard.schedule().hitch.unwrap().tries;
+            let tries = shard.schedule().blocked.unwrap().attempts;
             assert!(shard.ran().is_empty() && (10..25).contains(&tries), "{tries}");
             shard.holds_starts = false;
             shard.limits.queued_runs = 1;
             shard.live_until(second(165));
-            assert_eq!((shard.ran(), shard.schedule().hitch), (vec![100], None), "{catch_up}");
+            assert_eq!((shard.ran(), shard.schedule().blocked), (vec![100], None), "{catch_up}");
         }
     }
 }
@@ -144,8 +144,8 @@ fn a_tick_that_meets_overload_is_tried_again_without_spinning() {
 fn a_reuse_policy_is_decided_on_a_lookup_from_the_store() {
     let mut shard = Core::default();
     shard.declare(r#""workflowId": "one", "reusePolicy": "reject_duplicate", "triggers": [{"every": "100s"}]"#);
-    let inform = |evidence| InformTicks { organization: DEFAULT_ORGANIZATION, evidence };
-    let mut earlier = Evidence::default();
+    let inform = |lookup_result| ProvideTickLookups { organization: DEFAULT_ORGANIZATION, lookup_result };
+    let mut earlier = LookupResult::default();
     for tick in [100, 200] {
         shard.live_until(second(tick));
         // The second lookup result says that no run has had the id, which is out of date.
@@ -153,7 +153,7 @@ fn a_reuse_policy_is_decided_on_a_lookup_from_the_store() {
         assert_eq!(lookup_request.workflow_ids, ["one"]);
         earlier = shard.look_up(lookup_request);
         for _ in 0..2 {
-            assert_eq!(shard.send(inform(earlier.clone())), Wanted::default());
+            assert_eq!(shard.send(inform(earlier.clone())), LookupRequest::default());
         }
         shard.work();
         shard.record();

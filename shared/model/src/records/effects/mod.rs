@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use side_effect::{EffectStatus, SideEffect};
 pub use step::StepEffects;
-pub use summary::{Changes, EffectsReport};
+pub use summary::{EffectsReport, HasEffects};
 
-use crate::{Arrival, Ask, Awaited, FactKind, StepFact, StepId, StepKind};
+use crate::{Awaited, HistoryEventKind, InboxMessage, StepCommand, StepEvent, StepId, StepKind};
 
 /// The side effects of a run, by step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,50 +40,51 @@ pub struct NeedsRelease {
 }
 
 impl Effects {
-    pub fn of_history<'a>(history: impl IntoIterator<Item = &'a crate::Fact>) -> Self {
+    pub fn of_history<'a>(history: impl IntoIterator<Item = &'a crate::HistoryEvent>) -> Self {
         let mut effects = Self::default();
-        for fact in history {
-            effects.apply(&fact.kind);
+        for event in history {
+            effects.apply(&event.kind);
         }
         effects
     }
 
-    pub fn apply(&mut self, fact: &FactKind) {
-        match fact.unwrapped() {
+    pub fn apply(&mut self, event: &HistoryEventKind) {
+        match event.original() {
             // A wait that was inherited in a reset records only when the wait started.
-            FactKind::Step { fact: StepFact::Asked { .. }, .. } if matches!(fact, FactKind::Kept(_)) => {}
-            FactKind::Step { step, fact } => self.apply_step_fact(step, fact),
-            FactKind::Request(record) => {
+            HistoryEventKind::Step { event: StepEvent::CommandIssued { .. }, .. }
+                if matches!(event, HistoryEventKind::Inherited(_)) => {}
+            HistoryEventKind::Step { step, event } => self.apply_step_event(step, event),
+            HistoryEventKind::Request(record) => {
                 if let Some(status) = record.effect
                     && let Some(step) = self.steps.get_mut(&record.source.step)
                 {
                     step.request_ended(record.number, status, record.status);
                 }
             }
-            FactKind::Registered(pending) => match &pending.what {
+            HistoryEventKind::Registered(pending) => match &pending.what {
                 Awaited::Task(task) => self.entry(&pending.step).task_changed(task),
                 Awaited::Child { run, own, effects } => {
                     self.entry(&pending.step).child_changed(*run, *own, effects.as_deref());
                 }
                 Awaited::Event(_) | Awaited::Approval { .. } => {}
             },
-            FactKind::Arrived(arrival) => match &**arrival {
-                Arrival::Answer { step, answer } => {
+            HistoryEventKind::MessageReceived(message) => match &**message {
+                InboxMessage::Answer { step, answer } => {
                     if let Some(step) = self.steps.get_mut(step) {
                         step.answered(answer);
                     }
                 }
-                Arrival::Release => self.needs_release = None,
+                InboxMessage::Release => self.needs_release = None,
                 _ => {}
             },
-            FactKind::NeedsRelease(needs_release) => self.needs_release = Some(*needs_release),
+            HistoryEventKind::NeedsRelease(needs_release) => self.needs_release = Some(*needs_release),
             // No executor is left to receive the responses to the requests that were in flight.
-            FactKind::HolderLost | FactKind::Inherited => {
+            HistoryEventKind::HolderLost | HistoryEventKind::InheritanceCompleted => {
                 for step in self.steps.values_mut() {
                     step.lose_requests();
                 }
             }
-            FactKind::Ended(_) => {
+            HistoryEventKind::Ended(_) => {
                 for step in self.steps.values_mut() {
                     step.run_ended();
                 }
@@ -92,17 +93,17 @@ impl Effects {
         }
     }
 
-    fn apply_step_fact(&mut self, id: &StepId, fact: &StepFact) {
-        match fact {
-            StepFact::EffectBegun(effect) => self.entry(id).add(effect.clone()),
-            StepFact::Asked { ask: command, .. } => match **command {
-                Ask::Child { awaited: true, .. } => self.entry(id).child_called(),
-                Ask::Child { .. } | Ask::Emit { .. } | Ask::Send { .. } => {
+    fn apply_step_event(&mut self, id: &StepId, event: &StepEvent) {
+        match event {
+            StepEvent::EffectIntent(effect) => self.entry(id).add(effect.clone()),
+            StepEvent::CommandIssued { command, .. } => match **command {
+                StepCommand::Child { awaited: true, .. } => self.entry(id).child_called(),
+                StepCommand::Child { .. } | StepCommand::Emit { .. } | StepCommand::Send { .. } => {
                     self.entry(id).add(SideEffect::of(command.kind()))
                 }
                 _ => {}
             },
-            StepFact::Finished(result) => {
+            StepEvent::Finished(result) => {
                 if result.has_unknown_outcome() {
                     // An unknown outcome needs an entry, even if the step recorded no side effect.
                     self.entry(id);
@@ -115,9 +116,9 @@ impl Effects {
                     self.entry(&id.of_step()).mark_undone();
                 }
             }
-            StepFact::EffectRefused { .. } | StepFact::TryFailed { .. } => {
+            StepEvent::EffectRefused { .. } | StepEvent::AttemptFailed { .. } => {
                 if let Some(step) = self.steps.get_mut(id) {
-                    step.settle_unnumbered(fact);
+                    step.settle_unnumbered(event);
                 }
             }
             _ => {}
@@ -144,6 +145,6 @@ impl Effects {
     /// Returns a side effect that the step's undo has had or may have had, if the undo is not known to have succeeded.
     /// The step then counts neither as done nor as undone.
     pub fn undo_in_doubt(&self, step: &StepId) -> Option<&SideEffect> {
-        self.of(&step.of_undo()).changes().next()
+        self.of(&step.of_undo()).side_effects().next()
     }
 }

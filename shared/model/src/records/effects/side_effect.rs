@@ -49,7 +49,7 @@ pub enum EffectStatus {
 
 impl EffectStatus {
     /// Returns what the HTTP response to a request with a side effect says about that effect.
-    pub fn of_answer(status: u16, has_retry_after: bool) -> Self {
+    pub fn of_response(status: u16, has_retry_after: bool) -> Self {
         match status {
             200..=299 | 301..=303 => Self::Applied,
             400..=499 | 501 | 505 => Self::None,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{EffectStatus, EffectsReport, SideEffect};
-use crate::{Answer, Code, Digest, Finish, Inheritance, Keeps, OpenTask, RunId, StepFact, StepKind};
+use crate::{Answer, Code, Digest, Inheritance, InheritanceScope, OpenTask, RunId, StepEvent, StepKind, StepResult};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StepEffects {
@@ -32,7 +32,7 @@ enum End {
     Undone,
 }
 
-impl Finish {
+impl StepResult {
     /// Returns whether the step failed because its outcome is unknown. A child run reports its unknown side effects
     /// individually, so an error that comes from a child does not count.
     pub(super) fn has_unknown_outcome(&self) -> bool {
@@ -59,19 +59,19 @@ impl StepEffects {
     }
 
     /// Returns the side effects that were applied or may have been. A step that was undone has none.
-    pub fn changes(&self) -> impl Iterator<Item = &SideEffect> {
+    pub fn side_effects(&self) -> impl Iterator<Item = &SideEffect> {
         self.entries().filter(|effect| effect.status != EffectStatus::None && !self.is_undone())
     }
 
     /// Returns a side effect that running the step again would duplicate.
     pub fn unrepeatable(&self) -> Option<&SideEffect> {
-        self.changes().find(|effect| !effect.is_repeatable())
+        self.side_effects().find(|effect| !effect.is_repeatable())
     }
 
     /// Returns the side effects that a user has to investigate. A side effect with a key counts only once no attempt is
     /// left to repeat it.
     pub fn unknown(&self) -> impl Iterator<Item = &SideEffect> {
-        self.changes().filter(|effect| {
+        self.side_effects().filter(|effect| {
             effect.status == EffectStatus::Unknown && !effect.idempotent && (effect.key.is_none() || self.end.is_some())
         })
     }
@@ -165,8 +165,8 @@ impl StepEffects {
 
     /// Settles the requests of earlier releases, which did not number requests. Those releases recorded each refusal,
     /// and every other request counts as applied once its attempt has ended.
-    pub(super) fn settle_unnumbered(&mut self, fact: &StepFact) {
-        let StepFact::EffectRefused { key } = fact else {
+    pub(super) fn settle_unnumbered(&mut self, event: &StepEvent) {
+        let StepEvent::EffectRefused { key } = event else {
             return self.settle_all(EffectStatus::Applied, |effect| effect.kind.is_none());
         };
         if let Some(index) = self.in_flight.iter().position(|effect| effect.key == *key) {
@@ -197,10 +197,14 @@ impl StepEffects {
         }
         if own {
             let changed_before = self.child.as_ref().is_some_and(|child| child.status == EffectStatus::Applied);
-            let changed = changed_before || report.is_none_or(|report| report.changed);
+            let changed = changed_before || report.is_none_or(|report| report.has_effects);
             self.child = Some(SideEffect {
                 status: if changed { EffectStatus::Applied } else { EffectStatus::InFlight },
-                child: Some(Box::new(Inheritance { from: run, keeps: Keeps::Changes, resend: false })),
+                child: Some(Box::new(Inheritance {
+                    from: run,
+                    scope: InheritanceScope::UpToLastEffect,
+                    resend: false,
+                })),
                 ..SideEffect::of(StepKind::Call)
             });
         }
@@ -209,9 +213,9 @@ impl StepEffects {
     pub(super) fn answered(&mut self, answer: &Answer) {
         let status = match answer {
             Answer::Outcome(Ok(_)) => EffectStatus::Applied,
-            Answer::Outcome(Err(_)) | Answer::Threw { .. } | Answer::Again(_) => EffectStatus::None,
-            Answer::Lost { .. } => EffectStatus::Unknown,
-            Answer::Turn(_) | Answer::Event { .. } | Answer::Decided(_) => return,
+            Answer::Outcome(Err(_)) | Answer::TaskFailed { .. } | Answer::Rejected(_) => EffectStatus::None,
+            Answer::TaskLost { .. } => EffectStatus::Unknown,
+            Answer::RateSlot(_) | Answer::Event { .. } | Answer::Decided(_) => return,
         };
         self.settle_all(status, |effect| effect.kind.is_some());
         if let Answer::Outcome(outcome) = answer {
@@ -226,7 +230,7 @@ impl StepEffects {
         }
     }
 
-    pub(super) fn finished(&mut self, result: &Finish) {
+    pub(super) fn finished(&mut self, result: &StepResult) {
         if !result.has_unknown_outcome() {
             self.settle_all(EffectStatus::Applied, |effect| effect.kind.is_none());
         }
@@ -238,7 +242,7 @@ impl StepEffects {
         if result.has_unknown_outcome() && self.unknown.is_empty() {
             let kind = if result.kind == StepKind::Task { Some(StepKind::Task) } else { None };
             let unnamed = SideEffect { kind, ..SideEffect::default() };
-            let example = self.unknown().chain(self.changes()).next().cloned().unwrap_or(unnamed);
+            let example = self.unknown().chain(self.side_effects()).next().cloned().unwrap_or(unnamed);
             if let Some(key) = example.key {
                 self.keyed.remove(&key);
             }
@@ -269,7 +273,7 @@ impl StepEffects {
             let is_completed = self.is_completed();
             self.applied.take_if(|effect| is_completed || effect.idempotent);
         }
-        self.changes().next().is_some()
+        self.side_effects().next().is_some()
     }
 
     /// Makes room in a summary. Forgetting a key is safe, because it can only make a later repeat look unknown.

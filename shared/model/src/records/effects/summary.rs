@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{EffectStatus, Effects, SideEffect};
-use crate::{Answer, Arrival, Code, Fact, FactKind, Run, StepFact, StepId, StepKind};
+use crate::{Answer, Code, HistoryEvent, HistoryEventKind, InboxMessage, Run, StepEvent, StepId, StepKind};
 
 /// The summary is limited because a run's record must fit in one message.
 const SUMMARY_BYTES_MAX: usize = 128 * 1024;
@@ -13,7 +13,7 @@ const REPORTED_MAX: usize = 10;
 
 /// Whether a run has started any side effect at all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Changes {
+pub enum HasEffects {
     /// The run started under a release that did not track side effects.
     #[default]
     #[serde(rename = "Untracked")]
@@ -27,28 +27,28 @@ pub enum Changes {
 /// What a child run reports about its side effects to the step that awaits it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EffectsReport {
-    pub changed: bool,
+    pub has_effects: bool,
     /// The first few of the child's side effects whose outcome is unknown.
     pub unknown: Vec<SideEffect>,
 }
 
-impl FactKind {
+impl HistoryEventKind {
     /// Returns the step whose side effects this history event can change, if the event is about a single step.
     fn effect_step(&self) -> Option<&StepId> {
-        match self.unwrapped() {
+        match self.original() {
             Self::Step { step, .. } => Some(step),
             Self::Request(record) => Some(&record.source.step),
             Self::Registered(pending) => Some(&pending.step),
-            Self::Arrived(arrival) if let Arrival::Answer { step, .. } = &**arrival => Some(step),
+            Self::MessageReceived(message) if let InboxMessage::Answer { step, .. } = &**message => Some(step),
             _ => None,
         }
     }
 
     fn starts_side_effect(&self) -> bool {
-        match self.unwrapped() {
-            Self::Step { fact: StepFact::EffectBegun(_), .. } | Self::NeedsRelease(_) => true,
-            Self::Step { fact: StepFact::Asked { ask: command, .. }, .. } => command.kind().reaches_outside(),
-            Self::Step { fact: StepFact::Finished(result), .. } => result.has_unknown_outcome(),
+        match self.original() {
+            Self::Step { event: StepEvent::EffectIntent(_), .. } | Self::NeedsRelease(_) => true,
+            Self::Step { event: StepEvent::CommandIssued { command, .. }, .. } => command.kind().is_side_effect(),
+            Self::Step { event: StepEvent::Finished(result), .. } => result.has_unknown_outcome(),
             _ => false,
         }
     }
@@ -56,22 +56,22 @@ impl FactKind {
 
 impl StepKind {
     /// Returns whether a step of this kind is itself a side effect, which the scheduler or a worker carries out.
-    pub fn reaches_outside(self) -> bool {
+    pub fn is_side_effect(self) -> bool {
         matches!(self, Self::Call | Self::Start | Self::Emit | Self::Signal | Self::Task)
     }
 }
 
 impl Effects {
     /// Applies a history event to a summary. An empty summary is `None`.
-    pub fn summarize(summary: &mut Option<Box<Self>>, fact: &FactKind) {
-        if summary.is_none() && !fact.starts_side_effect() && !matches!(fact, FactKind::Registered(_)) {
+    pub fn summarize(summary: &mut Option<Box<Self>>, event: &HistoryEventKind) {
+        if summary.is_none() && !event.starts_side_effect() && !matches!(event, HistoryEventKind::Registered(_)) {
             return;
         }
         let effects = summary.get_or_insert_default();
-        if effects.has_room_for(fact) {
-            effects.apply(fact);
+        if effects.has_room_for(event) {
+            effects.apply(event);
         }
-        match fact.effect_step() {
+        match event.effect_step() {
             Some(step) if !step.undo => effects.summarize_step(step),
             _ => effects.steps.retain(|step, effects| effects.summarize(step.undo)),
         }
@@ -90,9 +90,11 @@ impl Effects {
 
     /// Returns whether the summary has room for this history event. A side effect that does not fit is only counted in
     /// `unlisted`, until the outcome of its request is known.
-    fn has_room_for(&mut self, fact: &FactKind) -> bool {
-        match fact.unwrapped() {
-            FactKind::Step { fact: StepFact::EffectBegun(effect), .. } if self.weight() >= SUMMARY_BYTES_MAX => {
+    fn has_room_for(&mut self, event: &HistoryEventKind) -> bool {
+        match event.original() {
+            HistoryEventKind::Step { event: StepEvent::EffectIntent(effect), .. }
+                if self.weight() >= SUMMARY_BYTES_MAX =>
+            {
                 for step in self.steps.values_mut() {
                     step.forget_answered_keys();
                 }
@@ -102,7 +104,9 @@ impl Effects {
                 }
                 has_room
             }
-            FactKind::Request(record) if record.effect.is_some_and(|status| status != EffectStatus::Unknown) => {
+            HistoryEventKind::Request(record)
+                if record.effect.is_some_and(|status| status != EffectStatus::Unknown) =>
+            {
                 if !self.of(&record.source.step).is_in_flight(record.number) {
                     self.unlisted = self.unlisted.saturating_sub(1);
                 }
@@ -127,11 +131,11 @@ fn describe(step: &StepId, effect: &SideEffect) -> String {
 }
 
 impl Run {
-    pub(crate) fn apply_effects(&mut self, fact: &FactKind) {
-        if self.changes == Changes::None && fact.starts_side_effect() {
-            self.changes = Changes::Some;
+    pub(crate) fn apply_effects(&mut self, event: &HistoryEventKind) {
+        if self.has_effects == HasEffects::None && event.starts_side_effect() {
+            self.has_effects = HasEffects::Some;
         }
-        Effects::summarize(&mut self.effects, fact);
+        Effects::summarize(&mut self.effects, event);
     }
 
     fn effect_steps(&self) -> impl Iterator<Item = (&StepId, &super::StepEffects)> {
@@ -144,15 +148,17 @@ impl Run {
 
     /// Returns how many unknown side effects these history events would add to the run. The side effects of a child run
     /// are counted for the child, and not here.
-    pub fn new_unknown_effects(&self, facts: &[Fact]) -> usize {
-        let may_leave_unknown = |fact: &Fact| match &fact.kind {
-            FactKind::Request(record) => record.effect == Some(EffectStatus::Unknown),
-            FactKind::Step { fact: StepFact::Finished(result), .. } => result.outcome.is_err(),
-            FactKind::Arrived(arrival) => matches!(**arrival, Arrival::Answer { answer: Answer::Lost { .. }, .. }),
-            FactKind::HolderLost | FactKind::Ended(_) => self.effects.is_some(),
+    pub fn new_unknown_effects(&self, events: &[HistoryEvent]) -> usize {
+        let may_leave_unknown = |event: &HistoryEvent| match &event.kind {
+            HistoryEventKind::Request(record) => record.effect == Some(EffectStatus::Unknown),
+            HistoryEventKind::Step { event: StepEvent::Finished(result), .. } => result.outcome.is_err(),
+            HistoryEventKind::MessageReceived(message) => {
+                matches!(**message, InboxMessage::Answer { answer: Answer::TaskLost { .. }, .. })
+            }
+            HistoryEventKind::HolderLost | HistoryEventKind::Ended(_) => self.effects.is_some(),
             _ => false,
         };
-        if !facts.iter().any(may_leave_unknown) {
+        if !events.iter().any(may_leave_unknown) {
             return 0;
         }
         let count = |summary: &Option<Box<Effects>>| {
@@ -161,9 +167,9 @@ impl Run {
         };
         let mut summary = self.effects.clone();
         let mut added = 0;
-        for fact in facts {
+        for event in events {
             let before = count(&summary);
-            Effects::summarize(&mut summary, &fact.kind);
+            Effects::summarize(&mut summary, &event.kind);
             added += count(&summary).saturating_sub(before);
         }
         added
@@ -173,7 +179,9 @@ impl Run {
     pub fn has_unnamed_effects(&self) -> bool {
         let by_error = match self.error().map(|error| error.code) {
             Some(Code::ProgressUnknown) => true,
-            Some(Code::OutcomeUnknown) => self.changes == Changes::Untracked && self.unknown_effects().next().is_none(),
+            Some(Code::OutcomeUnknown) => {
+                self.has_effects == HasEffects::Untracked && self.unknown_effects().next().is_none()
+            }
             _ => false,
         };
         by_error || (!self.is_open() && self.effects.as_ref().is_some_and(|effects| effects.unlisted > 0))
@@ -194,12 +202,12 @@ impl Run {
     /// Describes a side effect of an undo that is not known to have succeeded, which is a reason to refuse a reset.
     pub fn undo_in_doubt(&self) -> Option<String> {
         let mut undos = self.effect_steps().filter(|(step, _)| step.undo);
-        undos.find_map(|(step, effects)| Some(describe(step, effects.changes().next()?)))
+        undos.find_map(|(step, effects)| Some(describe(step, effects.side_effects().next()?)))
     }
 
     /// Describes a side effect that a retry of the workflow could neither repeat safely nor skip by inheriting its
     /// result.
-    pub fn change_against_retry(&self) -> Option<String> {
+    pub fn effect_against_retry(&self) -> Option<String> {
         let unrepeatable =
             self.effect_steps().find_map(|(step, effects)| Some(describe(step, effects.unrepeatable()?)));
         let has_unlisted = self.effects.as_ref().is_some_and(|effects| effects.unlisted > 0);
@@ -214,17 +222,17 @@ impl Run {
     /// Returns the report for the run's parent. A run that is still open is about to be stopped, so its side effects in
     /// flight count as unknown.
     pub fn effects_report(&self) -> EffectsReport {
-        let in_flight = self.effect_steps().flat_map(|(_, effects)| effects.changes());
+        let in_flight = self.effect_steps().flat_map(|(_, effects)| effects.side_effects());
         let in_flight = in_flight.filter(|effect| effect.status == EffectStatus::InFlight && !effect.is_repeatable());
         let unknown = self.unknown_effects().map(|(_, effect)| effect).chain(in_flight).take(REPORTED_MAX);
         let unknown = unknown.map(|effect| SideEffect { status: EffectStatus::Unknown, error: None, ..effect.clone() });
-        EffectsReport { changed: self.changes != Changes::None, unknown: unknown.collect() }
+        EffectsReport { has_effects: self.has_effects != HasEffects::None, unknown: unknown.collect() }
     }
 }
 
 impl EffectsReport {
     pub fn merge(&mut self, other: Self) {
-        self.changed |= other.changed;
+        self.has_effects |= other.has_effects;
         self.unknown.extend(other.unknown);
         self.unknown.truncate(REPORTED_MAX);
     }

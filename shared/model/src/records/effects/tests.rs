@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Code, Digest, Ending, Failure, Finish, RequestRecord, Timestamp, TryId};
+use crate::{AttemptId, Code, Digest, Ending, Failure, RequestRecord, StepResult, Timestamp};
 
 use EffectStatus::{Applied, Unknown};
 
@@ -7,18 +7,18 @@ fn step(occurrence: u32) -> StepId {
     StepId { name: "pay".into(), occurrence, undo: false }
 }
 
-fn intent(step: &StepId, number: u32, key: Option<&str>) -> FactKind {
+fn intent(step: &StepId, number: u32, key: Option<&str>) -> HistoryEventKind {
     let key = key.map(|key| Digest::of(&[key.as_bytes()]));
     let request = Some(format!("POST http://shop.test/{number}"));
-    FactKind::Step {
+    HistoryEventKind::Step {
         step: step.clone(),
-        fact: StepFact::EffectBegun(SideEffect { key, request, number, ..SideEffect::default() }),
+        event: StepEvent::EffectIntent(SideEffect { key, request, number, ..SideEffect::default() }),
     }
 }
 
-fn ended(step: &StepId, number: u32, effect: EffectStatus) -> FactKind {
-    FactKind::Request(Box::new(RequestRecord {
-        source: TryId { step: step.clone(), attempt: 1 },
+fn ended(step: &StepId, number: u32, effect: EffectStatus) -> HistoryEventKind {
+    HistoryEventKind::Request(Box::new(RequestRecord {
+        source: AttemptId { step: step.clone(), attempt: 1 },
         method: "POST".into(),
         url: String::new(),
         started_at: Timestamp(0),
@@ -32,19 +32,19 @@ fn ended(step: &StepId, number: u32, effect: EffectStatus) -> FactKind {
     }))
 }
 
-fn finished(step: &StepId, error: Option<Code>) -> FactKind {
+fn finished(step: &StepId, error: Option<Code>) -> HistoryEventKind {
     let outcome = error.map_or(Ok(None), |code| Err(Box::new(Failure::new(code, "Error", ""))));
     let kind = if step.undo { StepKind::Undo } else { StepKind::Run };
-    let result = Finish { kind, attempt: 1, started_at: Timestamp(0), outcome, busy_micros: 0, writes: Vec::new() };
-    FactKind::Step { step: step.clone(), fact: StepFact::Finished(result) }
+    let result = StepResult { kind, attempt: 1, started_at: Timestamp(0), outcome, busy_micros: 0, writes: Vec::new() };
+    HistoryEventKind::Step { step: step.clone(), event: StepEvent::Finished(result) }
 }
 
-fn fold(facts: &[FactKind]) -> (Effects, Option<Box<Effects>>) {
+fn fold(events: &[HistoryEventKind]) -> (Effects, Option<Box<Effects>>) {
     let mut whole = Effects::default();
     let mut summary = None;
-    for fact in facts {
-        whole.apply(fact);
-        Effects::summarize(&mut summary, fact);
+    for event in events {
+        whole.apply(event);
+        Effects::summarize(&mut summary, event);
     }
     (whole, summary)
 }
@@ -58,7 +58,7 @@ fn the_http_status_decides_the_status_of_a_side_effect() {
         (&[304, 307, 500, 502, 503, 504, 599], false, Unknown),
     ] {
         for status in statuses {
-            assert_eq!(EffectStatus::of_answer(*status, has_retry_after), expected, "{status}");
+            assert_eq!(EffectStatus::of_response(*status, has_retry_after), expected, "{status}");
         }
     }
 }
@@ -71,15 +71,15 @@ fn the_record_and_its_summary_agree() {
     let ok = finished(pay, None);
     let failed = finished(pay, Some(Code::StepFailed));
     let refused_by_an_earlier_release =
-        FactKind::Step { step: pay.clone(), fact: StepFact::EffectRefused { key: None } };
-    let run_ended = FactKind::Ended(Ending::Completed(None));
+        HistoryEventKind::Step { step: pay.clone(), event: StepEvent::EffectRefused { key: None } };
+    let run_ended = HistoryEventKind::Ended(Ending::Completed(None));
     // Each row has a name, the history events, the number of unknown effects, and whether the step can run again.
     #[rustfmt::skip]
     let table = [
         ("applied", vec![intent(pay, 1, None), ended(pay, 1, Applied), ok.clone()], 0, false),
         ("refused", vec![intent(pay, 1, None), ended(pay, 1, EffectStatus::None), failed.clone()], 0, true),
         ("in flight", vec![intent(pay, 1, None)], 0, false),
-        ("cut off", vec![intent(pay, 1, None), intent(pay, 2, None), ended(pay, 1, Applied), FactKind::HolderLost], 1, false),
+        ("cut off", vec![intent(pay, 1, None), intent(pay, 2, None), ended(pay, 1, Applied), HistoryEventKind::HolderLost], 1, false),
         ("unknown, and dealt with", vec![intent(pay, 1, None), ended(pay, 1, Unknown), ok.clone()], 1, false),
         ("keyed, and still retried", vec![intent(pay, 1, key), ended(pay, 1, Unknown)], 0, true),
         ("keyed, and given up", vec![intent(pay, 1, key), ended(pay, 1, Unknown), failed.clone()], 1, true),
@@ -92,8 +92,8 @@ fn the_record_and_its_summary_agree() {
         ("applied under an earlier release", vec![intent(pay, 0, None), failed.clone()], 0, false),
         ("refused under an earlier release", vec![intent(pay, 0, None), refused_by_an_earlier_release, failed], 0, true),
     ];
-    for (case, facts, unknown, can_run_again) in table {
-        let (whole, summary) = fold(&facts);
+    for (case, events, unknown, can_run_again) in table {
+        let (whole, summary) = fold(&events);
         assert_eq!(
             (whole.unknown().count(), whole.of(pay).unrepeatable().is_none()),
             (unknown, can_run_again),
@@ -112,7 +112,7 @@ fn a_summary_stays_small_and_still_knows_that_something_is_unknown() {
     let pay = &step(1);
     let numbers = 1..=5000;
     let intents = Vec::from_iter(numbers.clone().map(|number| intent(pay, number, None)));
-    let (_, summary) = fold(&[&intents[..], &[FactKind::HolderLost]].concat());
+    let (_, summary) = fold(&[&intents[..], &[HistoryEventKind::HolderLost]].concat());
     assert!(crate::codec::length(&summary) < 200_000);
     assert!(summary.is_some_and(|summary| summary.unknown().count() + summary.unlisted as usize == 5000));
 

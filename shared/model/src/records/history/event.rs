@@ -3,21 +3,20 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::messages::{Claimed, Progress, Request, SecretRead, Trigger};
 use crate::{
-    Arrival, Ask, Awaiter, Digest, Event, Evidence, Failure, Memo, Name, NeedsRelease, NodeId, Pending, Retry, Run,
-    RunId, Schedule, Signal, StateWrite, StepId, Terms, Timestamp, Update, Value,
+    Awaiter, Digest, Failure, InboxMessage, LookupResult, Memo, Name, NodeId, Pending, RunId, StartParameters,
+    StateWrite, StepCommand, StepId, Timestamp, Update, Value,
 };
 
 /// One entry in a run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fact {
+pub struct HistoryEvent {
     pub at: Timestamp,
-    pub kind: FactKind,
+    pub kind: HistoryEventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum FactKind {
+pub enum HistoryEventKind {
     // The scheduler writes the following events.
     #[serde(rename = "Accepted")]
     Accepted(Box<Acceptance>),
@@ -30,7 +29,7 @@ pub enum FactKind {
     HolderLost,
     /// A message has reached the run's inbox. The code receives the message when the holder records a result for it.
     #[serde(rename = "Arrived")]
-    Arrived(Box<Arrival>),
+    MessageReceived(Box<InboxMessage>),
     /// The scheduler will answer a step. This entry replaces any earlier entry for the same step.
     #[serde(rename = "Registered")]
     Registered(Box<Pending>),
@@ -42,12 +41,12 @@ pub enum FactKind {
     Resumed,
     /// The run is about to end, and the run with this id is its successor.
     #[serde(rename = "Followed")]
-    Followed(RunId),
+    SuccessorStarted(RunId),
     /// The run is about to end, and its unread signals will start the next run or become dead letters.
     #[serde(rename = "SignalsLeft")]
-    SignalsLeft,
+    SignalsLeftUnread,
     #[serde(rename = "Lined")]
-    Lined(crate::Gate),
+    Queued(crate::AdmissionGate),
     /// The run has passed the last admission gate.
     #[serde(rename = "Admitted")]
     Admitted,
@@ -63,13 +62,13 @@ pub enum FactKind {
 
     // The claim's holder reports the following events.
     #[serde(rename = "Step", serialize_with = "crate::codec::pair")]
-    Step { step: StepId, fact: StepFact },
+    Step { step: StepId, event: StepEvent },
     #[serde(rename = "Log")]
     Log(LogLine),
     #[serde(rename = "Request")]
     Request(Box<RequestRecord>),
     #[serde(rename = "Update")]
-    Update(Box<UpdateFact>),
+    Update(Box<UpdateEvent>),
     /// The cancellation has reached the code. Any unfinished step among the first `calls` step calls will throw.
     #[serde(rename = "CancelSeen")]
     CancelSeen { calls: u32 },
@@ -81,13 +80,13 @@ pub enum FactKind {
     Unwinding { ending: Ending, calls: u32 },
     /// A history event that was copied from an earlier run.
     #[serde(rename = "Kept")]
-    Kept(Box<FactKind>),
+    Inherited(Box<HistoryEventKind>),
     /// The run has copied everything that it inherits.
     #[serde(rename = "Inherited")]
-    Inherited,
+    InheritanceCompleted,
     /// The CPU time used under this claim. It is recorded only if the run has a limit on CPU time.
     #[serde(rename = "Computed")]
-    Computed(std::time::Duration),
+    CpuTimeUsed(std::time::Duration),
     /// The code has read the secret with this name, so later holders must mask that secret too.
     #[serde(rename = "SecretRead")]
     SecretRead(Name),
@@ -95,7 +94,7 @@ pub enum FactKind {
     Suspended(Wait),
     /// The holder released its claim between steps.
     #[serde(rename = "HandedBack")]
-    HandedBack,
+    ClaimReleased,
 
     // Either the scheduler or the holder writes the following events.
     /// Sets fields of the memo. A null value removes its field.
@@ -114,21 +113,21 @@ pub struct Acceptance {
     pub workflow_id: Option<String>,
     pub origin: Origin,
     pub origin_ref: Name,
-    pub source: Source,
+    pub source: RunInput,
     pub trace: Option<crate::Trace>,
     /// The start parameters, or `None` if they are all defaults, as they are for most runs.
-    pub terms: Option<Box<Terms>>,
+    pub parameters: Option<Box<StartParameters>>,
 }
 
 impl Acceptance {
     pub fn has_continued(&self) -> bool {
-        self.terms.as_ref().is_some_and(|terms| terms.has_continued)
+        self.parameters.as_ref().is_some_and(|parameters| parameters.has_continued)
     }
 }
 
 /// The values that a run's code starts with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct RunInput {
     pub input: Value,
     /// What code sees as `run.trigger`.
     pub trigger: Option<Value>,
@@ -168,28 +167,28 @@ impl Holder {
 
 /// A history event about one step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum StepFact {
+pub enum StepEvent {
     /// An attempt has started. This event is left out if the attempt ends before anything could have seen it running.
     #[serde(rename = "TryStarted")]
-    TryStarted { attempt: u32 },
+    AttemptStarted { attempt: u32 },
     /// The intent to have a side effect, which is committed before the request is sent. As an inherited event, it
     /// records a side effect of an earlier run.
     #[serde(rename = "EffectBegun")]
-    EffectBegun(crate::SideEffect),
+    EffectIntent(crate::SideEffect),
     /// A request was never sent, or got an error status. Only histories from earlier releases have this event.
     #[serde(rename = "EffectRefused")]
     EffectRefused { key: Option<Digest> },
     #[serde(rename = "TryFailed")]
-    TryFailed { attempt: u32, started_at: Timestamp, error: Box<Failure>, retry_at: Timestamp, busy_micros: u64 },
+    AttemptFailed { attempt: u32, started_at: Timestamp, error: Box<Failure>, retry_at: Timestamp, busy_micros: u64 },
     /// The step has issued its command, for the first time or again. `lookup_result` is for the scheduler, and is not
     /// stored.
     #[serde(rename = "Asked")]
-    Asked { ask: Box<Ask>, evidence: Option<Box<Evidence>> },
+    CommandIssued { command: Box<StepCommand>, lookup_result: Option<Box<LookupResult>> },
     /// The next attempt is under a rate limit, and needs a rate-limit slot from the scheduler.
     #[serde(rename = "TurnAsked")]
-    TurnAsked { key: Digest, spacing: std::time::Duration },
+    RateSlotRequested { key: Digest, spacing: std::time::Duration },
     #[serde(rename = "Finished")]
-    Finished(Finish),
+    Finished(StepResult),
     /// The step's task must be cancelled, while the run continues.
     #[serde(rename = "Withdrawn")]
     Withdrawn,
@@ -201,7 +200,7 @@ pub enum StepFact {
 
 /// The result of a step. The code receives results in the order in which the history has them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Finish {
+pub struct StepResult {
     pub kind: StepKind,
     pub attempt: u32,
     pub started_at: Timestamp,
@@ -235,7 +234,7 @@ pub enum StepKind {
 pub type Outcome = Result<Option<Value>, Box<Failure>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum UpdateFact {
+pub enum UpdateEvent {
     /// The update was accepted. Its handler starts at this point in the order of results.
     #[serde(rename = "Accepted")]
     Accepted(Update),
@@ -247,7 +246,7 @@ pub enum UpdateFact {
 
 /// Identifies one attempt at a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TryId {
+pub struct AttemptId {
     pub step: StepId,
     pub attempt: u32,
 }
@@ -255,7 +254,7 @@ pub struct TryId {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogLine {
     /// The attempt that logged the line, or `None` for code outside steps.
-    pub source: Option<TryId>,
+    pub source: Option<AttemptId>,
     pub level: Level,
     pub message: String,
 }
@@ -272,7 +271,7 @@ pub enum Level {
 /// The record of an HTTP request that a step has sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RequestRecord {
-    pub source: TryId,
+    pub source: AttemptId,
     pub method: Name,
     pub url: String,
     pub started_at: Timestamp,
@@ -305,7 +304,7 @@ pub struct Wait {
     /// Whether a signal should wake the run.
     pub signals: bool,
     /// The executor that is asked first to resume the run, because it may have the run in its cache.
-    pub kept_by: Option<NodeId>,
+    pub cached_by: Option<NodeId>,
     /// Whether `signals` is set only because the code has an update handler, while no step waits for a signal.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_updates: bool,
@@ -354,7 +353,7 @@ impl Ending {
     }
 }
 
-impl FactKind {
+impl HistoryEventKind {
     /// Returns whether a claim's holder may report this event.
     pub fn is_reportable(&self) -> bool {
         !matches!(
@@ -363,14 +362,14 @@ impl FactKind {
                 | Self::Claimed(_)
                 | Self::Woken
                 | Self::HolderLost
-                | Self::Arrived(_)
+                | Self::MessageReceived(_)
                 | Self::Registered(_)
                 | Self::AwaitedBy(_)
                 | Self::Paused
                 | Self::Resumed
-                | Self::Followed(_)
-                | Self::SignalsLeft
-                | Self::Lined(_)
+                | Self::SuccessorStarted(_)
+                | Self::SignalsLeftUnread
+                | Self::Queued(_)
                 | Self::Admitted
                 | Self::Pinned(_)
                 | Self::Progress { .. }
@@ -379,12 +378,12 @@ impl FactKind {
     }
 
     /// Returns whether reporting this event ends the holder's claim.
-    pub fn releases(&self) -> bool {
-        matches!(self, Self::Suspended(_) | Self::HandedBack | Self::Ended(_))
+    pub fn ends_claim(&self) -> bool {
+        matches!(self, Self::Suspended(_) | Self::ClaimReleased | Self::Ended(_))
     }
 
     /// Returns the original event if this event is inherited, and otherwise the event itself.
-    pub fn unwrapped(&self) -> &Self {
-        if let Self::Kept(kind) = self { kind } else { self }
+    pub fn original(&self) -> &Self {
+        if let Self::Inherited(kind) = self { kind } else { self }
     }
 }

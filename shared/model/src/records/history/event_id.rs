@@ -9,22 +9,22 @@ use crate::RunId;
 
 /// Identifies one event in a run's history. It also serves as the id of an approval or of a task's lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct FactId {
+pub struct HistoryEventId {
     pub run: RunId,
-    pub place: u32,
+    pub index: u32,
 }
 
-impl fmt::Display for FactId {
+impl fmt::Display for HistoryEventId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_{}", self.run, self.place)
+        write!(f, "{}_{}", self.run, self.index)
     }
 }
 
-impl FromStr for FactId {
+impl FromStr for HistoryEventId {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let (run, index) = text.split_once('_').ok_or(())?;
-        Ok(Self { run: run.parse().map_err(drop)?, place: index.parse().map_err(drop)? })
+        Ok(Self { run: run.parse().map_err(drop)?, index: index.parse().map_err(drop)? })
     }
 }

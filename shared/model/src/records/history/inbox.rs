@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cancel, Digest, Event, Failure, Name, NotDone, Outcome, Retry, Signal, StepId, Timestamp, Value};
+use crate::{Digest, Failure, Name, Outcome, Rejection, Retry, Signal, StepId, Timestamp, Value};
 
 /// A message that reaches a run from outside. The scheduler appends it to the run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Arrival {
+pub enum InboxMessage {
     #[serde(rename = "Signal")]
     Signal(Signal),
     #[serde(rename = "Update")]
@@ -40,19 +40,19 @@ pub enum Answer {
     #[serde(rename = "Event", serialize_with = "crate::codec::pair")]
     Event { at: Timestamp, body: Value },
     #[serde(rename = "Decided")]
-    Decided(Verdict),
+    Decided(ApprovalResult),
     /// The rate limit lets the attempt start at this time.
     #[serde(rename = "Turn")]
-    Turn(Timestamp),
+    RateSlot(Timestamp),
     /// Nothing was done, and the step must issue its command again.
     #[serde(rename = "Again")]
-    Again(NotDone),
+    Rejected(Rejection),
     /// A task's worker reports that the attempt has failed.
     #[serde(rename = "Threw", serialize_with = "crate::codec::pair")]
-    Threw { error: Box<Failure>, retry: Retry },
+    TaskFailed { error: Box<Failure>, retry: Retry },
     /// The outcome of a task's attempt is unknown, because its worker went silent or the attempt timed out.
     #[serde(rename = "Lost")]
-    Lost { worker: Name, timed_out: bool },
+    TaskLost { worker: Name, timed_out: bool },
 }
 
 impl Answer {
@@ -65,14 +65,14 @@ impl Answer {
                 let json = serde_json::to_vec(result).expect("an approval's result is plain data");
                 Some(Ok(Some(Value::Inline(json.into()))))
             }
-            Self::Turn(_) | Self::Again(_) | Self::Threw { .. } | Self::Lost { .. } => None,
+            Self::RateSlot(_) | Self::Rejected(_) | Self::TaskFailed { .. } | Self::TaskLost { .. } => None,
         }
     }
 }
 
 /// The result of an approval, as `step.approval` returns it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Verdict {
+pub struct ApprovalResult {
     pub decision: Decision,
     pub by: Option<Name>,
     pub comment: Option<String>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, OpenTask, Pattern, RunId, StepId, Timestamp};
+use crate::{OpenTask, Pattern, RunId, StepId, Timestamp};
 
 /// A step that the scheduler has yet to answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub enum Awaited {
     Event(Pattern),
     /// An approval. `index` is the index of the step's command in the history.
     #[serde(rename = "Approval")]
-    Approval { since: Timestamp, place: u32 },
+    Approval { since: Timestamp, index: u32 },
     /// A child run. `own` is false if this run did not start the child, which is then not stopped along with this run.
     #[serde(rename = "Child")]
     Child {

@@ -4,14 +4,14 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Document, Event, Launch, Name, Pattern, Signal, StartOptions, StepKind, Target, TaskOrder, Timestamp,
-    Value, WaitingOn, check_event_name, check_length, check_workflow_name, parse_options, start_key,
+    Digest, Document, Name, Pattern, Signal, StartOptions, StartSpec, StepKind, Target, TaskSpec, Timestamp, Value,
+    WaitingOn, check_event_name, check_length, check_workflow_name, parse_options, start_key,
 };
 
 /// The command that a step issues when it runs no code of its own. The claim's holder completes sleeps and signal waits
 /// by itself, and the scheduler answers all other commands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ask {
+pub enum StepCommand {
     #[serde(rename = "Sleep")]
     Sleep { until: Timestamp },
     /// Waits for the signal that has the step's name.
@@ -23,7 +23,7 @@ pub enum Ask {
     Approval { message: Option<String>, data: Option<Value>, until: Option<Timestamp> },
     #[serde(rename = "Child")]
     Child {
-        launch: Box<Launch>,
+        launch: Box<StartSpec>,
         key: Option<Digest>,
         awaited: bool,
         /// Set if an earlier run made the same call. The new child then inherits from the earlier run's child.
@@ -36,13 +36,13 @@ pub enum Ask {
     Send { target: Target, signal: Signal },
     /// One attempt at a task.
     #[serde(rename = "Task")]
-    Task(Box<TaskOrder>),
+    Task(Box<TaskSpec>),
 }
 
 const MESSAGE_BYTES_MAX: usize = 4096;
 
 /// The constructors take values as JSON text. Their errors say which argument of the step is wrong.
-impl Ask {
+impl StepCommand {
     pub fn approval(message: Option<String>, data: Option<Bytes>, until: Option<Timestamp>) -> Result<Self, String> {
         let message = message.filter(|message| !message.is_empty());
         if let Some(message) = &message {
@@ -66,7 +66,7 @@ impl Ask {
         }
         let key = parsed.idempotency_key.as_ref().map(|key| start_key(organization, workflow, key.as_bytes()));
         let fingerprint = key.map(|_| crate::Fingerprint::of_start(options));
-        let launch = Launch { fingerprint, ..parsed.launch(workflow.into(), options, now)? };
+        let launch = StartSpec { fingerprint, ..parsed.launch(workflow.into(), options, now)? };
         Ok(Self::Child { launch: Box::new(launch), key, awaited, repeats: None })
     }
 

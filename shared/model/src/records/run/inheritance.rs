@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Changes, RunId, StepId};
+use crate::{RunId, StepId};
 
 /// What a run inherits from an earlier run's history. The first holder copies it, because the scheduler does not have
 /// that history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Inheritance {
     pub from: RunId,
-    pub keeps: Keeps,
+    pub scope: InheritanceScope,
     /// Whether a user has allowed the steps that run again to repeat their side effects.
     #[serde(default)]
     pub resend: bool,
@@ -18,25 +18,25 @@ pub struct Inheritance {
 
 impl Inheritance {
     pub fn resends(&self) -> bool {
-        self.resend || self.keeps == Keeps::Results(None)
+        self.resend || self.scope == InheritanceScope::Results(None)
     }
 
     /// Returns whether `from` is a child run that reported no side effect to its parent. For any other child, the scope
     /// is `Keys` only if a user has asked for a resend.
     pub fn is_of_unchanged_child(&self) -> bool {
-        self.keeps == Keeps::Keys && !self.resend
+        self.scope == InheritanceScope::Keys && !self.resend
     }
 }
 
 /// Which results a run inherits. Every scope except `UnreadSignals` also inherits the record of side effects, and which
 /// steps were undone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Keeps {
+pub enum InheritanceScope {
     #[serde(rename = "UnreadSignals")]
     UnreadSignals,
     /// A retry inherits the results up to the last side effect, so that no side effect happens twice.
     #[serde(rename = "Undos")]
-    Changes,
+    UpToLastEffect,
     /// A reset inherits the results before this step. `None` is how earlier releases stored a resend.
     #[serde(rename = "Results")]
     Results(Option<StepId>),
@@ -51,7 +51,7 @@ pub enum Keeps {
     Keys,
 }
 
-impl Keeps {
+impl InheritanceScope {
     /// Returns whether this is the scope of a reset, which reads the earlier run's signals again.
     pub fn has_results(&self) -> bool {
         matches!(self, Self::Results(_) | Self::UpToFailure | Self::Resolved { .. })

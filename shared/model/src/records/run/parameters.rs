@@ -12,7 +12,7 @@ pub const FLOW_ACTIVE_MAX: Duration = Duration::from_secs(3600);
 
 /// The start of a run, as a caller or a parent run requests it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Launch {
+pub struct StartSpec {
     pub workflow: Name,
     pub input: Document,
     pub workflow_id: Option<String>,
@@ -24,13 +24,13 @@ pub struct Launch {
     /// Whether to start a test run.
     pub test: bool,
     /// Whether the run skips the admission queues.
-    pub unlined: bool,
+    pub skips_queues: bool,
     /// The fingerprint of a step's start options, if they have an idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<crate::Fingerprint>,
 }
 
-impl Launch {
+impl StartSpec {
     pub fn new(workflow: Name, input: Document) -> Self {
         Self {
             workflow,
@@ -41,7 +41,7 @@ impl Launch {
             delay: None,
             signal: None,
             test: false,
-            unlined: false,
+            skips_queues: false,
             fingerprint: None,
         }
     }
@@ -49,15 +49,15 @@ impl Launch {
 
 /// The parameters that are fixed when a run is accepted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct StartParameters {
     /// The options as the start gave them, so that a later run in the chain gets the defaults of its own version.
-    pub given: RunOptions,
+    pub given_options: RunOptions,
     pub options: RunOptions,
     /// The first run of the chain. This field and the next three are unset where they would refer to the run itself.
     pub first_run: Option<RunId>,
     pub original_run: Option<RunId>,
     pub previous_run: Option<RunId>,
-    pub chain_began: Option<Timestamp>,
+    pub chain_started_at: Option<Timestamp>,
     /// The number of retries before this run, which is one less than the run's `attempt`.
     pub retries: u32,
     pub not_before: Option<Timestamp>,
@@ -69,13 +69,13 @@ pub struct Terms {
     #[serde(default)]
     pub continues: bool,
     #[serde(default)]
-    pub keys: crate::LineKeys,
+    pub queue_keys: crate::QueueKeys,
     /// The organization's plan, unless that plan has no limits.
     #[serde(default)]
     pub plan: Option<Box<crate::Plan>>,
     /// Whether this is a test run, which executes a draft and is isolated from production.
     pub test: bool,
-    pub lineage: crate::Lineage,
+    pub ancestry: crate::TriggerAncestry,
     #[serde(default, skip_serializing_if = "crate::InheritedSignals::is_default")]
     pub inherited_signals: crate::InheritedSignals,
     /// Whether the run's input comes from a continue-as-new, either directly or through retries and resets.

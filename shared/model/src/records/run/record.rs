@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::messages::Claimed;
 use crate::{
-    Ending, Fact, FactKind, Failure, Finish, Holder, Name, NodeId, Origin, RunId, StepFact, Terms, Ties, Timestamp,
-    Value, Wait,
+    Ending, Failure, HistoryEvent, HistoryEventKind, Holder, Name, NodeId, Origin, RunId, RunState, StartParameters,
+    StepEvent, StepResult, Timestamp, Value, Wait,
 };
 
 /// The current state of a run, derived from its history by [`Run::apply`].
@@ -28,27 +27,27 @@ pub struct Run {
     pub claims: u32,
     pub restarts: u32,
     /// The number of holders that were lost since a step last finished.
-    pub stops_in_a_row: u32,
+    pub holders_lost_in_a_row: u32,
     /// The number of events in the run's history.
     pub length: u32,
     pub size: HistorySize,
-    pub spent: Spent,
+    pub spent: TimeSpent,
     pub trace: Option<crate::Trace>,
     /// The executor that is asked first to resume the run.
-    pub kept_by: Option<NodeId>,
+    pub cached_by: Option<NodeId>,
     /// The start parameters, or `None` if they are all defaults. Most runs have neither this field nor the next.
-    pub terms: Option<Box<Terms>>,
-    pub ties: Option<Box<Ties>>,
+    pub parameters: Option<Box<StartParameters>>,
+    pub state: Option<Box<RunState>>,
     /// Why the run is blocked. This is set only in the scheduler's replies, where a ready run without a reason waits
     /// for a free executor.
-    pub holdup: Option<crate::Holdup>,
+    pub blocked_reason: Option<crate::BlockedReason>,
     /// The number of times that the run was woken after a wait.
     #[serde(default)]
     pub resumes: u32,
     /// The state of the task that the run waits for. This is set only in the scheduler's replies.
-    pub task: Option<Box<crate::TaskStand>>,
+    pub task: Option<Box<crate::TaskState>>,
     #[serde(default)]
-    pub changes: crate::Changes,
+    pub has_effects: crate::HasEffects,
     /// The side effects that no step's result accounts for. Most runs have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effects: Option<Box<crate::Effects>>,
@@ -61,7 +60,7 @@ pub enum Phase {
     #[serde(rename = "Delayed")]
     Delayed(Timestamp),
     #[serde(rename = "InLine")]
-    InLine(crate::Gate),
+    Queued(crate::AdmissionGate),
     /// The run waits for an executor.
     #[serde(rename = "Ready")]
     Ready,
@@ -86,19 +85,19 @@ pub struct HistorySize {
 }
 
 impl HistorySize {
-    pub fn add(&mut self, fact: &Fact) {
-        if matches!(fact.kind, FactKind::Log(_) | FactKind::Request(_)) {
+    pub fn add(&mut self, event: &HistoryEvent) {
+        if matches!(event.kind, HistoryEventKind::Log(_) | HistoryEventKind::Request(_)) {
             return;
         }
         // A step counts as one event however many history events its requests took. A wait counts as its step.
         if matches!(
-            fact.kind.unwrapped(),
-            FactKind::Step { fact: StepFact::Finished(_) | StepFact::TryFailed { .. }, .. }
+            event.kind.original(),
+            HistoryEventKind::Step { event: StepEvent::Finished(_) | StepEvent::AttemptFailed { .. }, .. }
         ) {
             self.events += 1;
         }
-        self.bytes += fact.weight() as u64;
-        for value in fact.kind.values() {
+        self.bytes += event.weight() as u64;
+        for value in event.kind.values() {
             if let Value::Blob(blob) = value {
                 self.blob_bytes += blob.bytes;
             }
@@ -117,7 +116,7 @@ pub enum Deadline {
 
 /// How a run has spent its time up to `until`, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Spent {
+pub struct TimeSpent {
     pub until: Timestamp,
     pub on_executors: u64,
     /// The part of `on_executors` during which a step was running.
@@ -127,9 +126,9 @@ pub struct Spent {
 
 impl Run {
     /// Returns the record before any history event is applied, or `None` if `first` is not an acceptance.
-    pub fn begin(id: RunId, first: &Fact) -> Option<Self> {
-        let FactKind::Accepted(acceptance) = &first.kind else { return None };
-        let terms = acceptance.terms.as_deref();
+    pub fn from_first_event(id: RunId, first: &HistoryEvent) -> Option<Self> {
+        let HistoryEventKind::Accepted(acceptance) = &first.kind else { return None };
+        let parameters = acceptance.parameters.as_deref();
         let mut run = Self {
             id,
             organization: acceptance.organization.clone(),
@@ -138,95 +137,96 @@ impl Run {
             workflow_id: acceptance.workflow_id.clone(),
             origin: acceptance.origin,
             origin_ref: acceptance.origin_ref.clone(),
-            phase: terms.and_then(|terms| terms.not_before).map_or(Phase::Ready, Phase::Delayed),
+            phase: parameters.and_then(|parameters| parameters.not_before).map_or(Phase::Ready, Phase::Delayed),
             started_at: first.at,
             first_started_at: None,
             claimed_at: None,
             claims: 0,
             restarts: 0,
-            stops_in_a_row: 0,
+            holders_lost_in_a_row: 0,
             length: 0,
             size: HistorySize::default(),
-            spent: Spent { until: first.at, ..Spent::default() },
+            spent: TimeSpent { until: first.at, ..TimeSpent::default() },
             trace: acceptance.trace,
-            kept_by: None,
-            terms: acceptance.terms.clone(),
-            ties: None,
-            holdup: None,
+            cached_by: None,
+            parameters: acceptance.parameters.clone(),
+            state: None,
+            blocked_reason: None,
             resumes: 0,
             task: None,
-            changes: crate::Changes::None,
+            has_effects: crate::HasEffects::None,
             effects: None,
         };
-        if let Some(inherits) = terms.and_then(|terms| terms.inherits.as_ref()) {
-            run.ties_mut().inheriting = true;
+        if let Some(inherits) = parameters.and_then(|parameters| parameters.inherits.as_ref()) {
+            run.state_mut().inheriting = true;
             // The earlier run's side effects count as this run's own, even if this run ends before it has copied them.
-            if inherits.keeps != crate::Keeps::UnreadSignals {
-                run.changes = crate::Changes::Some;
+            if inherits.scope != crate::InheritanceScope::UnreadSignals {
+                run.has_effects = crate::HasEffects::Some;
             }
         }
-        if terms.is_some_and(|terms| terms.options.retry.is_some() || terms.options.cron.is_some()) {
-            run.ties_mut().source = Some(acceptance.source.clone());
+        if parameters.is_some_and(|parameters| parameters.options.retry.is_some() || parameters.options.cron.is_some())
+        {
+            run.state_mut().source = Some(acceptance.source.clone());
         }
         Some(run)
     }
 
-    pub fn of_history(id: RunId, history: &[Fact]) -> Option<Self> {
-        let mut run = Self::begin(id, history.first()?)?;
-        for fact in history {
-            run.apply(fact);
+    pub fn of_history(id: RunId, history: &[HistoryEvent]) -> Option<Self> {
+        let mut run = Self::from_first_event(id, history.first()?)?;
+        for event in history {
+            run.apply(event);
         }
         Some(run)
     }
 
-    pub fn apply(&mut self, fact: &Fact) {
+    pub fn apply(&mut self, event: &HistoryEvent) {
         self.length += 1;
-        self.size.add(fact);
+        self.size.add(event);
         // Only these events have a time from the scheduler's clock, and only they change what the time is spent on.
-        if fact.kind.releases() || !fact.kind.is_reportable() {
-            self.spent = self.spent_until(fact.at);
+        if event.kind.ends_claim() || !event.kind.is_reportable() {
+            self.spent = self.spent_until(event.at);
         }
         if let Phase::Claimed { reported, .. } = &mut self.phase
-            && fact.kind.is_reportable()
+            && event.kind.is_reportable()
         {
             *reported += 1;
         }
-        self.tie(fact);
-        self.apply_effects(&fact.kind);
-        match &fact.kind {
-            FactKind::Claimed(holder) => {
+        self.apply_to_state(event);
+        self.apply_effects(&event.kind);
+        match &event.kind {
+            HistoryEventKind::Claimed(holder) => {
                 self.phase = Phase::Claimed { holder: *holder, reported: 0 };
-                self.kept_by = None;
+                self.cached_by = None;
                 self.claims += 1;
-                self.claimed_at = Some(fact.at);
-                self.first_started_at.get_or_insert(fact.at);
+                self.claimed_at = Some(event.at);
+                self.first_started_at.get_or_insert(event.at);
             }
-            FactKind::HolderLost => {
+            HistoryEventKind::HolderLost => {
                 self.phase = Phase::Ready;
                 self.restarts += 1;
-                self.stops_in_a_row += 1;
+                self.holders_lost_in_a_row += 1;
             }
-            FactKind::Woken => {
+            HistoryEventKind::Woken => {
                 self.phase = Phase::Ready;
                 if self.claims > 0 {
                     self.resumes += 1;
                 }
             }
-            FactKind::HandedBack | FactKind::Admitted => self.phase = Phase::Ready,
-            FactKind::Lined(gate) => self.phase = Phase::InLine(*gate),
-            FactKind::Suspended(wait) => {
+            HistoryEventKind::ClaimReleased | HistoryEventKind::Admitted => self.phase = Phase::Ready,
+            HistoryEventKind::Queued(gate) => self.phase = Phase::Queued(*gate),
+            HistoryEventKind::Suspended(wait) => {
                 self.phase = Phase::Waiting(wait.clone());
-                self.kept_by = wait.kept_by;
+                self.cached_by = wait.cached_by;
             }
-            FactKind::Ended(Ending::ContinuedAsNew(_)) => {
-                self.phase = Phase::Ended { at: fact.at, ending: Ending::ContinuedAsNew(Value::null()) };
+            HistoryEventKind::Ended(Ending::ContinuedAsNew(_)) => {
+                self.phase = Phase::Ended { at: event.at, ending: Ending::ContinuedAsNew(Value::null()) };
             }
-            FactKind::Ended(ending) => self.phase = Phase::Ended { at: fact.at, ending: ending.clone() },
-            FactKind::Step { fact: StepFact::Finished(Finish { busy_micros, .. }), .. } => {
-                self.stops_in_a_row = 0;
+            HistoryEventKind::Ended(ending) => self.phase = Phase::Ended { at: event.at, ending: ending.clone() },
+            HistoryEventKind::Step { event: StepEvent::Finished(StepResult { busy_micros, .. }), .. } => {
+                self.holders_lost_in_a_row = 0;
                 self.spent.in_steps = self.spent.in_steps.saturating_add(*busy_micros);
             }
-            FactKind::Step { fact: StepFact::TryFailed { busy_micros, .. }, .. } => {
+            HistoryEventKind::Step { event: StepEvent::AttemptFailed { busy_micros, .. }, .. } => {
                 self.spent.in_steps = self.spent.in_steps.saturating_add(*busy_micros);
             }
             _ => {}
@@ -234,50 +234,54 @@ impl Run {
     }
 
     /// Returns the time that the run will have spent by `time` if its phase does not change.
-    pub fn spent_until(&self, time: Timestamp) -> Spent {
+    pub fn spent_until(&self, time: Timestamp) -> TimeSpent {
         let mut spent = self.spent;
         let micros = time.since(spent.until).as_micros() as u64;
         match self.phase {
             Phase::Claimed { .. } => spent.on_executors += micros,
             Phase::Waiting(_) => spent.waiting += micros,
-            Phase::InLine(_) if self.claims > 0 => spent.waiting += micros,
-            Phase::Ready if self.claims > 0 && self.ties().paused => spent.waiting += micros,
+            Phase::Queued(_) if self.claims > 0 => spent.waiting += micros,
+            Phase::Ready if self.claims > 0 && self.state().paused => spent.waiting += micros,
             _ => {}
         }
-        Spent { until: spent.until.max(time), ..spent }
+        TimeSpent { until: spent.until.max(time), ..spent }
     }
 
-    pub fn terms(&self) -> &Terms {
-        static NONE: std::sync::LazyLock<Terms> = std::sync::LazyLock::new(Terms::default);
-        self.terms.as_deref().unwrap_or_else(|| &NONE)
+    pub fn parameters(&self) -> &StartParameters {
+        static NONE: std::sync::LazyLock<StartParameters> = std::sync::LazyLock::new(StartParameters::default);
+        self.parameters.as_deref().unwrap_or_else(|| &NONE)
     }
 
     /// Returns the earliest time at which the run was allowed to start.
     pub fn due_since(&self) -> Timestamp {
-        self.terms().not_before.unwrap_or(self.started_at)
+        self.parameters().not_before.unwrap_or(self.started_at)
     }
 
     /// Returns the run's earliest deadline, and the limit that sets it.
     pub fn deadline(&self) -> Option<(Timestamp, Deadline)> {
-        let terms = self.terms.as_deref()?;
-        if self.ties().ending_decided {
+        let parameters = self.parameters.as_deref()?;
+        if self.state().ending_decided {
             return None;
         }
-        let options = &terms.options;
+        let options = &parameters.options;
         // The active timeout counts as if all the run's time on executors had been one unbroken stretch.
         let active_since = match self.phase {
             Phase::Claimed { .. } => Some(Timestamp(self.spent.until.0 - self.spent.on_executors as i64)),
             _ => None,
         };
         let timeouts = [
-            (Some(terms.chain_began.unwrap_or(self.started_at)), "executionTimeout", options.execution_timeout),
+            (
+                Some(parameters.chain_started_at.unwrap_or(self.started_at)),
+                "executionTimeout",
+                options.execution_timeout,
+            ),
             (Some(self.due_since()), "runTimeout", options.run_timeout),
             (active_since, "activeTimeout", options.active_timeout),
         ];
         let timeouts = timeouts
             .into_iter()
             .filter_map(|(since, name, span)| Some((since? + span?.0, Deadline::Timeout { name, duration: span?.0 })));
-        let lifetime = terms
+        let lifetime = parameters
             .plan
             .as_ref()
             .and_then(|plan| Some((self.due_since() + plan.lifetime()?, Deadline::Lifetime(plan.run_lifetime_hours?))));
@@ -291,12 +295,12 @@ impl Run {
             Phase::Waiting(wait) => wait.until,
             _ => None,
         };
-        let pending = self.ties.iter().flat_map(|ties| &ties.pending);
+        let pending = self.state.iter().flat_map(|state| &state.pending);
         pending.filter_map(|pending| pending.until).chain(own).min()
     }
 
     /// Returns the record as it is sent to an ingress, small enough for a message.
-    pub fn shown(mut self) -> Self {
+    pub fn for_ingress(mut self) -> Self {
         if let (Some(until), Phase::Waiting(wait)) = (self.wakes_at(), &mut self.phase) {
             wait.until = Some(until);
         }
@@ -305,16 +309,16 @@ impl Run {
         {
             wait.on = crate::WaitingOn::Release;
         }
-        self.untie();
+        self.drop_scheduler_state();
         self
     }
 
     /// Returns the record as lists show it, without its output.
-    pub fn listed(mut self) -> Self {
+    pub fn for_list(mut self) -> Self {
         if let Phase::Ended { ending: Ending::Completed(output), .. } = &mut self.phase {
             *output = None;
         }
-        self.shown()
+        self.for_ingress()
     }
 
     pub fn is_open(&self) -> bool {

@@ -70,8 +70,8 @@ impl Run {
     pub fn status(&self) -> Status {
         match &self.phase {
             Phase::Ended { ending, .. } => ending.status(),
-            _ if self.ties().paused => Status::Paused,
-            Phase::Delayed(_) | Phase::InLine(_) | Phase::Ready if self.claims == 0 => Status::Queued,
+            _ if self.state().paused => Status::Paused,
+            Phase::Delayed(_) | Phase::Queued(_) | Phase::Ready if self.claims == 0 => Status::Queued,
             Phase::Waiting(wait) if wait.on == WaitingOn::Person || self.waits_for_release() => Status::Held,
             Phase::Waiting(_) => Status::Sleeping,
             _ => Status::Running,
@@ -82,6 +82,6 @@ impl Run {
     pub fn waits_for_release(&self) -> bool {
         let Phase::Waiting(wait) = &self.phase else { return false };
         let is_held_task = |pending: &Pending| matches!(&pending.what, Awaited::Task(task) if self.holds_back(task));
-        self.needs_release() && (wait.on == WaitingOn::Release || self.ties().pending.iter().any(is_held_task))
+        self.needs_release() && (wait.on == WaitingOn::Release || self.state().pending.iter().any(is_held_task))
     }
 }
