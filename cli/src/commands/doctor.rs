@@ -28,7 +28,7 @@ pub async fn execute(settings: &AdminSettings, json: bool) -> anyhow::Result<()>
     let (servers, streams, store, shards, executors) = tokio::join!(
         check("NATS's servers", servers(&bus)),
         check("NATS's streams", streams(&bus, &server)),
-        check("the store, through a recorder", records::ask(&bus, Diagnose)),
+        check("the store, through a recorder", records::query_recorder(&bus, Diagnose)),
         shards(&bus, &links),
         check("the executors", executors(&links)),
     );
@@ -114,7 +114,8 @@ async fn one_shard(bus: &Bus, links: &Links, shard: Shard) -> Findings {
     let link = links.to(shard);
     let rebuild = link.send(GetRebuild).await?;
     let mut findings = vec![finding(true, format!("shard {shard} has a leader"), "")];
-    let checkpoint = records::ask(bus, ReadProgress(shard)).await.context("no recorder works on it")?.checkpoint;
+    let checkpoint =
+        records::query_recorder(bus, ReadProgress(shard)).await.context("no recorder works on it")?.checkpoint;
     let lag = if checkpoint.position >= link.seen() { Duration::ZERO } else { Timestamp::now().since(checkpoint.at) };
     // After an idle period the last recorded commit is old even though only a few commits are missing, so a small gap
     // passes too.

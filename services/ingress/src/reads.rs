@@ -51,7 +51,7 @@ impl Ingress {
                     id
                 }
             };
-            Ok(records::ask(&self.bus, ReadRun(id)).await?.map(Box::new))
+            Ok(records::query_recorder(&self.bus, ReadRun(id)).await?.map(Box::new))
         };
         let missing = || Refusal::no_such_run(target);
         with_timeout(read).await?.filter(|run| run.organization == *organization).ok_or_else(missing)
@@ -141,7 +141,7 @@ impl Ingress {
         with_timeout(async {
             match tenant.link.send(GetHistory { run, from }).await? {
                 Some(page) if page.index == from => Ok(page.events),
-                _ => records::ask(&self.bus, ReadHistory { run, from }).await,
+                _ => records::query_recorder(&self.bus, ReadHistory { run, from }).await,
             }
         })
         .await
@@ -172,7 +172,7 @@ impl Ingress {
         if filter.is_for_open_runs() {
             with_timeout(tenant.link.send(GetOpenRuns(ListRuns { listing, filter }))).await
         } else {
-            with_timeout(records::ask(&self.bus, ListRuns { listing, filter })).await
+            with_timeout(records::query_recorder(&self.bus, ListRuns { listing, filter })).await
         }
     }
 

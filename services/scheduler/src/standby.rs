@@ -83,7 +83,7 @@ async fn load(bus: &Bus, shard: Shard) -> anyhow::Result<(Journal, State, Start)
     let mut backoff = Backoff::new(format!("load shard {shard}"));
     loop {
         let list_snapshots =
-            || retry_forever("get a snapshot from the recorder", || records::ask(bus, ListSnapshots(shard)));
+            || retry_forever("get a snapshot from the recorder", || records::query_recorder(bus, ListSnapshots(shard)));
         let (checkpoint, parts) = list_snapshots().await;
         let journal = Journal::open(bus, shard).await;
         let continuity = journal.continuity(checkpoint.position).await;
@@ -129,7 +129,7 @@ async fn start_generation(
     checkpoint: Checkpoint,
 ) -> anyhow::Result<()> {
     // Until the recorder confirms the loss, it may still be storing commits that it read earlier.
-    let progress = records::ask(bus, ReadProgress(shard)).await?;
+    let progress = records::query_recorder(bus, ReadProgress(shard)).await?;
     anyhow::ensure!(
         progress.journal_lost && progress.checkpoint == checkpoint,
         "the recorder is not done with the lost journal"

@@ -139,7 +139,7 @@ async fn get_chunk(bus: &Bus, chunk: ChunkId) -> anyhow::Result<Bytes> {
         let streamed = in_stream(bus, BLOBS_STREAM, subject(BLOBS, &chunk)).await;
         if let Ok(Some(bytes)) = streamed {
             return Ok(bytes);
-        } else if let Some(bytes) = records::ask(bus, ReadChunk(chunk.clone())).await? {
+        } else if let Some(bytes) = records::query_recorder(bus, ReadChunk(chunk.clone())).await? {
             return Ok(bytes);
         }
         streamed?;
@@ -148,7 +148,7 @@ async fn get_chunk(bus: &Bus, chunk: ChunkId) -> anyhow::Result<Bytes> {
     }
     match bus.nats.stored(BLOBS_STREAM, MessageSelector::Last(&subject(BLOBS, &chunk))).await? {
         Some(message) => Ok(message.payload),
-        None => Ok(records::ask(bus, ReadChunk(chunk.clone())).await?.ok_or(Lost(chunk.blob))?),
+        None => Ok(records::query_recorder(bus, ReadChunk(chunk.clone())).await?.ok_or(Lost(chunk.blob))?),
     }
 }
 

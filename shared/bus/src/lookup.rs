@@ -4,7 +4,7 @@ use futures_util::future::OptionFuture;
 use stepwell_model::messages::LookUp;
 use stepwell_model::{Check, CheckRequest, CheckResult, LookupRequest, LookupResult, Name, Shard, codec};
 
-use crate::records::ask;
+use crate::records::query_recorder;
 use crate::{Bus, blobs};
 
 /// Applies a trigger filter or an input schema to JSON text. The caller supplies it, so that this crate needs no
@@ -23,8 +23,9 @@ pub async fn look_up(
     let weight = |request: &LookupRequest| {
         codec::length(request) + 400 * request.idempotency_records.len() + 50_000 * request.runs.len()
     };
-    let queries = stepwell_model::pieces(requests, crate::link::BATCH_BYTES, weight)
-        .map(|batch| ask(bus, LookUp { shard, organization: organization.clone(), requests: batch.to_vec() }));
+    let queries = stepwell_model::pieces(requests, crate::link::BATCH_BYTES, weight).map(|batch| {
+        query_recorder(bus, LookUp { shard, organization: organization.clone(), requests: batch.to_vec() })
+    });
     let mut results = futures_util::future::try_join_all(queries).await?.concat();
     for (lookup_result, request) in results.iter_mut().zip(requests) {
         if let Some(check_request) = &request.checks {

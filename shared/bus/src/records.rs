@@ -13,7 +13,7 @@ use crate::{Bus, subjects};
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Sends a query to a recorder and returns its answer.
-pub async fn ask<Q: QueryWithAnswer>(bus: &Bus, query: Q) -> anyhow::Result<Q::Answer> {
+pub async fn query_recorder<Q: QueryWithAnswer>(bus: &Bus, query: Q) -> anyhow::Result<Q::Answer> {
     let payload = codec::encode(&Into::<Query>::into(query));
     // Each query has its own inbox. On its shared inbox, the client remembers every request that was never answered.
     let inbox = format!("{}.{}", bus.service.inbox_prefix(), Digest::random());
@@ -29,7 +29,7 @@ pub async fn state(bus: &Bus, link: &Link, key: &StateKey) -> anyhow::Result<Opt
     let changes = link.send(GetState(key.clone())).await?.context("the store is far behind")?;
     let entry = match changes.first() {
         Some((_, StateChange::Set(_))) => None,
-        _ => ask(bus, ReadKvEntry(key.entry_id())).await?,
+        _ => query_recorder(bus, ReadKvEntry(key.entry_id())).await?,
     };
     Ok(state_value(entry, &changes))
 }
@@ -55,7 +55,7 @@ pub async fn history(
     loop {
         let recorded = page.as_ref().map(|page| page.index);
         while recorded.is_none_or(|recorded| next(&events) < recorded) {
-            let stored = ask(bus, ReadHistory { run, from: next(&events) }).await?;
+            let stored = query_recorder(bus, ReadHistory { run, from: next(&events) }).await?;
             if stored.is_empty() {
                 let known = recorded.or(length).unwrap_or(0);
                 anyhow::ensure!(next(&events) >= known, "the store lacks the history of {run} from {}", next(&events));

@@ -11,8 +11,9 @@ use crate::{Bus, blobs, records};
 const BLOBS_AT_ONCE: usize = 4;
 
 pub async fn read(bus: &Bus, blob: BlobRef) -> Result<Snapshot> {
-    let read_chunk =
-        |chunk| async { records::ask(bus, ReadChunk(chunk)).await?.context("the store lacks part of a snapshot") };
+    let read_chunk = |chunk| async {
+        records::query_recorder(bus, ReadChunk(chunk)).await?.context("the store lacks part of a snapshot")
+    };
     let bytes = blobs::assemble(blob, blob.chunks(&SNAPSHOTS_OWNER), read_chunk).await?;
     Ok(stepwell_ambient::blocking(move || codec::decode(&bytes)).await??)
 }

@@ -42,7 +42,7 @@ impl Flow {
             FlowStep {
                 id: step.id.to_string(),
                 kind,
-                line: step.place.line,
+                line: step.location.line,
                 condition: step.condition.map(|id| self.code(id)),
                 detail: detail.map(|text| shorten(text, TEXT_BYTES_MAX)),
                 branches: branches.map(|(label, steps)| FlowBranch { label, steps: self.outline_of(steps) }).collect(),

@@ -34,7 +34,7 @@ pub struct Flow {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub id: Name,
-    pub place: SourceLocation,
+    pub location: SourceLocation,
     pub slot: Slot,
     pub condition: Option<SnippetId>,
     /// The timeout of any step but a work step, whose timeout is in its attempt options.
@@ -104,7 +104,7 @@ pub(crate) struct AttemptOptions {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub step: Name,
-    pub place: SourceLocation,
+    pub location: SourceLocation,
     pub secrets: Vec<Name>,
     pub job: Job,
 }
@@ -174,7 +174,7 @@ pub(crate) enum Piece {
 pub(crate) struct Snippet {
     /// The start of the snippet's source, for error messages.
     pub text: String,
-    pub place: SourceLocation,
+    pub location: SourceLocation,
     /// The slots whose values are the arguments of the snippet's function.
     pub reads: Vec<Slot>,
     /// The slot and the field names, if the snippet only names a field. Such a field is read without JavaScript, and so

@@ -57,7 +57,7 @@ impl<'a> From<&'a Schedule> for ScheduleView<'a> {
             workflow: Cow::Borrowed(&schedule.workflow),
             rule: (&schedule.rule).into(),
             status: if schedule.paused { "paused" } else { "live" }.into(),
-            held_up_by: restored.or(schedule.blocked.as_ref().map(|hitch| &*hitch.reason)).map(Cow::Borrowed),
+            held_up_by: restored.or(schedule.blocked.as_ref().map(|blocked| &*blocked.reason)).map(Cow::Borrowed),
             next_times: schedule.ticks().all().take(if schedule.is_ticking() { NEXT_TIMES_SHOWN } else { 0 }).collect(),
             last_run: schedule.last_run,
             skipped: schedule.skipped,

@@ -118,8 +118,8 @@ pub fn steps(run: RunId, history: &[HistoryEvent]) -> Vec<StepView<'_>> {
             {
                 match pending.what {
                     Awaited::Child { run, .. } => step.child_run_id = Some(run),
-                    Awaited::Approval { index: place, .. } => {
-                        step.approval_id = Some(HistoryEventId { run, index: place }.to_string())
+                    Awaited::Approval { index, .. } => {
+                        step.approval_id = Some(HistoryEventId { run, index }.to_string())
                     }
                     Awaited::Task(ref task) => {
                         step.queue = Some(task.queue.as_str().into());

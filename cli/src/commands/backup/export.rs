@@ -109,7 +109,7 @@ impl Export<'_> {
             .context("its scheduler does not answer")??;
         let committed = link.seen();
         loop {
-            let (checkpoint, parts) = records::ask(self.bus, ListSnapshots(link.shard())).await?;
+            let (checkpoint, parts) = records::query_recorder(self.bus, ListSnapshots(link.shard())).await?;
             if checkpoint.position >= committed {
                 return Ok((checkpoint, snapshots::Reader::new(self.bus, &parts).finish().await?));
             }
@@ -131,7 +131,8 @@ impl Export<'_> {
         let filter =
             RunFilter { until: Some(Timestamp(checkpoint.at.0 + 1)), include_test: Some(true), ..RunFilter::default() };
         loop {
-            let page = records::ask(self.bus, ListRuns { listing: listing.clone(), filter: filter.clone() }).await?;
+            let page = records::query_recorder(self.bus, ListRuns { listing: listing.clone(), filter: filter.clone() })
+                .await?;
             self.histories(
                 link,
                 page.items.iter().filter(|run| !run.is_open() && !snapshot.open_runs.contains_key(&run.id)),
@@ -148,7 +149,7 @@ impl Export<'_> {
         let mut histories = stream::iter(runs).map(read).buffered(HISTORIES_AT_ONCE);
         while let Some((run, mut events)) = histories.try_next().await? {
             if events.len() < run.length as usize {
-                let has_expired = !run.is_open() && records::ask(bus, ReadRun(run.id)).await?.is_none();
+                let has_expired = !run.is_open() && records::query_recorder(bus, ReadRun(run.id)).await?.is_none();
                 ensure!(has_expired, "the store lacks part of run {}", run.id);
                 continue;
             }
@@ -172,7 +173,7 @@ impl Export<'_> {
     async fn kv_entries(&mut self) -> anyhow::Result<()> {
         let mut after = None;
         loop {
-            let kv_entries = records::ask(self.bus, ListKvEntries(after)).await?;
+            let kv_entries = records::query_recorder(self.bus, ListKvEntries(after)).await?;
             let Some(last) = kv_entries.last() else { return Ok(()) };
             after = Some(last.id);
             for entry in kv_entries {
@@ -191,7 +192,7 @@ impl Export<'_> {
 
     async fn dead_letters(&mut self, mut listing: Listing, checkpoint: Checkpoint) -> anyhow::Result<()> {
         loop {
-            let page = records::ask(self.bus, ListDeadLetters(listing.clone())).await?;
+            let page = records::query_recorder(self.bus, ListDeadLetters(listing.clone())).await?;
             for letter in page.items.into_iter().filter(|letter| letter.at <= checkpoint.at) {
                 for value in [&letter.body, &letter.trigger] {
                     self.value(&letter.organization, value).await?;

@@ -7,19 +7,19 @@ use crate::actions::lookups::{found, look_up};
 use crate::runs::start::Cause;
 
 /// Checks a value. The outer error asks the sender to do the check, and the inner error says why the value fails.
-pub(crate) fn judge(check: &Check, input: &Value, cause: &Cause) -> Result<Result<(), String>, Rejection> {
+pub(crate) fn check_input(check: &Check, input: &Value, cause: &Cause) -> Result<Result<(), String>, Rejection> {
     let trigger = if matches!(check, Check::Filter(_)) { cause.trigger.as_ref() } else { None };
     match (input, trigger) {
-        (Value::Inline(input), None) => Ok(stepwell_checks::apply_check(check, input, None)),
+        (Value::Inline(input), None) => Ok(stepwell_checks::check_input(check, input, None)),
         (Value::Inline(input), Some(Value::Inline(trigger))) => {
-            Ok(stepwell_checks::apply_check(check, input, Some(trigger)))
+            Ok(stepwell_checks::check_input(check, input, Some(trigger)))
         }
         _ => found(&cause.lookup_result.check_results, &check.id()).cloned().ok_or_else(|| {
-            let examination =
+            let check_request =
                 CheckRequest { checks: vec![check.clone()], input: input.clone(), trigger: cause.trigger.clone() };
             look_up(
                 &cause.lookup_result,
-                LookupRequest { checks: Some(Box::new(examination)), ..LookupRequest::default() },
+                LookupRequest { checks: Some(Box::new(check_request)), ..LookupRequest::default() },
             )
         }),
     }

@@ -32,7 +32,7 @@ struct OrganizationSecrets {
 }
 
 fn size(secret: &Secret) -> usize {
-    secret.encrypted.as_ref().map_or(0, |sealed| sealed.len())
+    secret.encrypted.as_ref().map_or(0, |encrypted| encrypted.len())
 }
 
 impl Secrets {
@@ -125,17 +125,17 @@ impl State {
 impl Decider<'_> {
     /// Sets or deletes a secret, and returns the time of the change.
     pub(crate) fn set_secret(&mut self, change: SetSecret) -> Result<Timestamp, Refusal> {
-        let SetSecret { organization, name, encrypted: sealed, seen } = change;
+        let SetSecret { organization, name, encrypted, seen } = change;
         let secrets = &self.state.secrets;
         let exists = match secrets.get(&organization, &name) {
             Some((current, changed_in)) if *changed_in > seen => {
                 let changed = || Refusal::concurrent_change(format_args!("the secret {name:?}"));
-                let is_repeat = current.encrypted == sealed;
+                let is_repeat = current.encrypted == encrypted;
                 return if is_repeat { Ok(current.at) } else { Err(changed()) };
             }
             current => current.is_some_and(|(current, _)| current.encrypted.is_some()),
         };
-        if !exists && sealed.is_none() {
+        if !exists && encrypted.is_none() {
             return Err(Refusal::new(Code::SecretNotFound, format!("there is no secret named {name:?}")));
         } else if !exists && secrets.names(&organization).len() >= PER_ORGANIZATION_MAX {
             let message = format!("limit secretsPerOrganization={PER_ORGANIZATION_MAX} was reached; delete some");
@@ -152,7 +152,7 @@ impl Decider<'_> {
         while let Some(surplus) = self.state.secrets.surplus(&organization).cloned() {
             self.emit(JournalEvent::SecretRetired(Box::new(Secret { encrypted: None, ..surplus })));
         }
-        self.emit(JournalEvent::SecretSet(Box::new(Secret { organization, name, encrypted: sealed, at })));
+        self.emit(JournalEvent::SecretSet(Box::new(Secret { organization, name, encrypted, at })));
         Ok(at)
     }
 }

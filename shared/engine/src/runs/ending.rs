@@ -52,11 +52,12 @@ impl Decider<'_> {
     pub(crate) fn stop(&mut self, mut work_list: Vec<(RunId, Stop)>) {
         while let Some((id, stop)) = work_list.pop() {
             let Some(run) = self.state.open_run(id) else { continue };
-            let keeps_results = run.parameters().inherits.as_ref().is_some_and(|inherits| inherits.scope.has_results());
+            let inherits_results =
+                run.parameters().inherits.as_ref().is_some_and(|inherits| inherits.scope.has_results());
             match stop {
                 Stop::End(ending, successor) => self.finish_run(id, ending, successor, &mut work_list),
                 // No code has run, so there is nothing to clean up.
-                Stop::Cancel(why) if run.claims == 0 && !keeps_results => {
+                Stop::Cancel(why) if run.claims == 0 && !inherits_results => {
                     work_list.push((id, Stop::End(Ending::Cancelled(why), None)));
                 }
                 Stop::Cancel(why) => self.interrupt(id, InboxMessage::Cancel(why)),

@@ -9,7 +9,7 @@ use stepwell_model::{
 };
 
 use crate::Decider;
-use crate::actions::checks::judge;
+use crate::actions::checks::check_input;
 use crate::actions::lookups::{found, look_up};
 use crate::admission::queues::AdmissionState;
 
@@ -96,7 +96,7 @@ impl Decider<'_> {
         };
         // The input is checked only if a run starts, because a signal for an open run is not an input.
         let check_input =
-            || match declared.input_schema.as_ref().map(|schema| judge(schema, &launch.input.value, cause)) {
+            || match declared.input_schema.as_ref().map(|schema| check_input(schema, &launch.input.value, cause)) {
                 Some(check_result) => {
                     Ok::<_, Rejection>(check_result?.map_err(|why| Refusal::new(Code::InvalidInput, why))?)
                 }

@@ -28,7 +28,7 @@ impl Schedules {
     pub fn put(&mut self, schedule: Schedule) {
         let id = schedule.id();
         self.remove(&id);
-        if let Some(workflow_id) = schedule.blocked.as_ref().and_then(|hitch| hitch.look_up.clone()) {
+        if let Some(workflow_id) = schedule.blocked.as_ref().and_then(|blocked| blocked.look_up.clone()) {
             self.awaiting_lookup.insert(id.clone(), workflow_id);
         }
         self.all.insert(id.clone(), schedule);
@@ -60,7 +60,7 @@ impl Schedules {
 
     fn timer(&mut self, id: &ScheduleId, present: bool) {
         if let Some(schedule) = self.all.get(id).filter(|schedule| self.may_tick(id, schedule)) {
-            let due = schedule.blocked.as_ref().map_or(schedule.next, |hitch| hitch.retry_at);
+            let due = schedule.blocked.as_ref().map_or(schedule.next, |blocked| blocked.retry_at);
             set(&mut self.timers, (due, id.clone()), present);
         }
     }

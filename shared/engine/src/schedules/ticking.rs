@@ -76,10 +76,10 @@ impl Decider<'_> {
         if !schedules.may_tick(id, &schedule) || schedule.next > now {
             return;
         }
-        let tries = schedule.blocked.as_ref().map_or(0, |hitch| hitch.attempts);
+        let attempts = schedule.blocked.as_ref().map_or(0, |blocked| blocked.attempts);
         skip_missed(&mut schedule, now);
         let tick = schedule.next;
-        let due = schedule.blocked.as_ref().map_or(tick, |hitch| hitch.retry_at);
+        let due = schedule.blocked.as_ref().map_or(tick, |blocked| blocked.retry_at);
         if self.state.catalog.workflow(&id.organization, &id.workflow).is_some_and(|workflow| workflow.controls.off) {
             schedule.skip_until(now, "the workflow was off");
         } else if schedule.rule.catch_up == CatchUp::None && now.since(due) > GRACE {
@@ -87,13 +87,13 @@ impl Decider<'_> {
         } else if schedules.queued.contains_key(id) {
             schedule.skip_until(tick, "an earlier run was still queued");
         } else {
-            self.run_tick(&mut schedule, tries, lookup_result);
+            self.run_tick(&mut schedule, attempts, lookup_result);
         }
         self.emit(JournalEvent::Schedule(Box::new(schedule)));
     }
 
     /// Starts the run of the next tick, skips the tick, or backs off. `attempts` counts the blocked attempts in a row.
-    fn run_tick(&mut self, schedule: &mut Schedule, tries: u32, lookup_result: LookupResult) {
+    fn run_tick(&mut self, schedule: &mut Schedule, attempts: u32, lookup_result: LookupResult) {
         let tick = schedule.next;
         let firing = Firing { run: self.new_id(), scheduled_at: tick, manual: false, trace: None, lookup_result };
         let rejection = match self.fire(schedule, firing) {
@@ -123,8 +123,8 @@ impl Decider<'_> {
             }
             Rejection::Later | Rejection::ByReference => ("the store is behind".to_owned(), None),
         };
-        let retry_at = self.context.now + FIRST_BACKOFF * (1 << tries.min(DOUBLINGS_MAX));
-        schedule.blocked = Some(BlockedTick { reason, attempts: tries.saturating_add(1), retry_at, look_up });
+        let retry_at = self.context.now + FIRST_BACKOFF * (1 << attempts.min(DOUBLINGS_MAX));
+        schedule.blocked = Some(BlockedTick { reason, attempts: attempts.saturating_add(1), retry_at, look_up });
     }
 
     fn is_run_of(&self, id: RunId, schedule: &Schedule) -> bool {
@@ -155,7 +155,7 @@ fn skip_missed(schedule: &mut Schedule, now: Timestamp) {
             schedule.owed_until = now;
             (schedule.ticks().oldest_of_last(OWED_MAX, now), format!("limit missedTicks={OWED_MAX} was reached"))
         }
-        (_, Some(hitch)) => (schedule.ticks().latest(now), format!("held up until a later tick: {}", hitch.reason)),
+        (_, Some(blocked)) => (schedule.ticks().latest(now), format!("held up until a later tick: {}", blocked.reason)),
         (_, None) => (schedule.ticks().latest(now), "missed, and a later tick was due".to_owned()),
     };
     schedule.skip_until(tick.just_before(), &reason);

@@ -136,12 +136,12 @@ impl Decider<'_> {
         let more = first(self.state).is_some();
         let queues = &mut self.state.indexes.task_queues;
         for task in &tasks {
-            queues.heard_of(task.id, now);
+            queues.lease_renewed(task.id, now);
         }
         if count == 0 || !tasks.is_empty() {
             queues.spend(poll, now);
         }
-        queues.heard_on(queue, now);
+        queues.worker_seen(queue, now);
         TakenTasks { tasks, more }
     }
 
@@ -159,8 +159,8 @@ impl Decider<'_> {
         let task = task.clone();
         let now = self.context.now;
         let is_cancelled = task.lease.as_ref().is_some_and(|lease| lease.cancelled);
-        self.state.indexes.task_queues.heard_on(queue, now);
-        self.state.indexes.task_queues.heard_of(id, now);
+        self.state.indexes.task_queues.worker_seen(queue, now);
+        self.state.indexes.task_queues.lease_renewed(id, now);
         match report {
             TaskReport::Heartbeat(None) => {}
             TaskReport::Heartbeat(Some(progress)) => {
@@ -188,7 +188,7 @@ impl Decider<'_> {
                     lease.cancelled = true;
                     let lease = HistoryEventId { run: id, index: lease.index };
                     self.put_task(id, step, task);
-                    self.state.indexes.task_queues.heard_of(lease, self.context.now);
+                    self.state.indexes.task_queues.lease_renewed(lease, self.context.now);
                 }
                 Some(_) => {}
             }
@@ -201,12 +201,12 @@ impl Decider<'_> {
 
     /// Ends the attempts whose workers have missed their heartbeats. The scheduler has been able to receive heartbeats
     /// without a break since `hearing_since`.
-    pub fn lose_silent_workers(&mut self, hearing_since: Timestamp) {
+    pub fn lose_silent_workers(&mut self, listening_since: Timestamp) {
         for id in self
             .state
             .indexes
             .task_queues
-            .silent(hearing_since, self.context.now)
+            .silent(listening_since, self.context.now)
             .into_iter()
             .take(crate::runs::timers::RUNS_MAX)
         {

@@ -43,12 +43,12 @@ struct Queue {
     /// The waiting tasks, grouped by workflow so that the tasks of a paused workflow can be skipped.
     waiting: BTreeMap<Name, BTreeSet<SortKey>>,
     running: usize,
-    heard_at: Option<Timestamp>,
+    seen_at: Option<Timestamp>,
 }
 
 impl Queue {
     fn has_worker(&self, now: Timestamp) -> bool {
-        self.running > 0 || self.heard_at.is_some_and(|at| now.since(at) < PRESENT_FOR)
+        self.running > 0 || self.seen_at.is_some_and(|at| now.since(at) < PRESENT_FOR)
     }
 }
 
@@ -83,12 +83,12 @@ impl TaskQueues {
         workflows.filter_map(|(_, sort_keys)| sort_keys.first()).min().map(|(.., command)| *command)
     }
 
-    pub fn heard_on(&mut self, queue: TaskQueueId, now: Timestamp) {
-        self.all.entry(queue).or_default().heard_at = Some(now);
+    pub fn worker_seen(&mut self, queue: TaskQueueId, now: Timestamp) {
+        self.all.entry(queue).or_default().seen_at = Some(now);
     }
 
-    pub fn heard_of(&mut self, lease: HistoryEventId, now: Timestamp) {
-        self.leases.entry(lease).and_modify(|(heard_at, _)| *heard_at = now);
+    pub fn lease_renewed(&mut self, lease: HistoryEventId, now: Timestamp) {
+        self.leases.entry(lease).and_modify(|(seen_at, _)| *seen_at = now);
     }
 
     pub fn of_poll(&self, poll: Digest) -> Vec<HistoryEventId> {
@@ -107,9 +107,9 @@ impl TaskQueues {
     }
 
     /// Returns the leases whose workers have been silent too long. Silence counts from `hearing_since` at the earliest.
-    pub fn silent(&self, hearing_since: Timestamp, now: Timestamp) -> BTreeSet<HistoryEventId> {
+    pub fn silent(&self, listening_since: Timestamp, now: Timestamp) -> BTreeSet<HistoryEventId> {
         let is_silent =
-            |(heard_at, allowed): &(Timestamp, Duration)| now.since(hearing_since.max(*heard_at)) > *allowed;
+            |(seen_at, allowed): &(Timestamp, Duration)| now.since(listening_since.max(*seen_at)) > *allowed;
         self.leases.iter().filter(|(_, lease)| is_silent(lease)).map(|(id, _)| *id).collect()
     }
 

@@ -118,13 +118,13 @@ fn past_the_waiting_limits_starts_are_refused_parents_wait_and_triggers_are_park
         let parent = shard.launch("free", "{}");
         shard.execute(
             parent,
-            &[asked(
+            &[command_issued(
                 "child",
                 StepCommand::Child { launch: launch("w", "{}"), key: None, awaited: true, repeats: None },
             )],
         );
         assert_eq!(
-            shard.arrivals(parent),
+            shard.inbox(parent),
             [InboxMessage::Answer { step: step("child"), answer: Answer::Rejected(Rejection::Later) }]
         );
         assert_eq!(

@@ -14,7 +14,7 @@ impl Core {
         self.execute(
             parent,
             &[
-                asked(
+                command_issued(
                     "child",
                     StepCommand::Child { launch: launch("w", options), key: None, awaited: true, repeats: None },
                 ),
@@ -123,12 +123,9 @@ fn a_parent_follows_its_childs_chain() {
     let second = shard.next(first).unwrap();
     shard.execute(second, &[failed(Code::StepFailed)]);
     shard.pass(1);
-    assert_eq!(shard.arrivals(parent), []);
+    assert_eq!(shard.inbox(parent), []);
     shard.execute(shard.next(second).unwrap(), &[COMPLETED]);
-    assert_eq!(
-        shard.arrivals(parent),
-        [InboxMessage::Answer { step: step("child"), answer: Answer::Outcome(Ok(None)) }]
-    );
+    assert_eq!(shard.inbox(parent), [InboxMessage::Answer { step: step("child"), answer: Answer::Outcome(Ok(None)) }]);
     assert_eq!(shard.get(parent).phase, Phase::Ready);
 }
 
@@ -150,9 +147,12 @@ fn a_call_that_could_never_end_is_refused() {
         let root = shard.launch("w", r#"{"workflowId": "root"}"#);
         let child = shard.call(root, "{}");
         let launch = launch("w", &format!(r#"{{"workflowId": "root", {options}}}"#));
-        shard.execute(child, &[asked("call", StepCommand::Child { launch, key: None, awaited: true, repeats: None })]);
+        shard.execute(
+            child,
+            &[command_issued("call", StepCommand::Child { launch, key: None, awaited: true, repeats: None })],
+        );
         assert!(
-            matches!(&shard.arrivals(child)[..], [InboxMessage::Answer { answer: Answer::Outcome(Err(_)), .. }]),
+            matches!(&shard.inbox(child)[..], [InboxMessage::Answer { answer: Answer::Outcome(Err(_)), .. }]),
             "{options}"
         );
         assert!(shard.get(root).is_open());

@@ -18,8 +18,8 @@ impl Core {
 
     /// Suspends the run in a call, with `change` applied to its wait. Returns the child, if there is one.
     fn call_with(&mut self, caller: RunId, workflow: &str, options: &str, change: fn(&mut Wait)) -> Option<RunId> {
-        let ask = StepCommand::Child { launch: launch(workflow, options), key: None, awaited: true, repeats: None };
-        self.execute(caller, &[asked("call", ask)]);
+        let command = StepCommand::Child { launch: launch(workflow, options), key: None, awaited: true, repeats: None };
+        self.execute(caller, &[command_issued("call", command)]);
         let child = self.get(caller).state().pending.iter().find_map(|pending| match pending.what {
             Awaited::Child { run, .. } => Some(run),
             _ => None,
@@ -39,7 +39,7 @@ impl Core {
 
     /// Returns the message with which the run's call has failed.
     fn deadlock_of(&self, run: RunId) -> Option<String> {
-        self.arrivals(run).into_iter().find_map(|message| match message {
+        self.inbox(run).into_iter().find_map(|message| match message {
             InboxMessage::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::Deadlock => {
                 Some(error.message)
             }

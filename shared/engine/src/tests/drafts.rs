@@ -44,19 +44,19 @@ fn a_test_run_reaches_only_test_runs() {
     let [production, other, test] =
         [r#"{"workflowId": "id"}"#, r#"{"workflowId": "id", "test": true}"#, r#"{"test": true}"#]
             .map(|options| shard.launch("w", options));
-    let wait = asked("wait", StepCommand::Event { pattern: Pattern::new("e", "{}").unwrap(), until: None });
+    let wait = command_issued("wait", StepCommand::Event { pattern: Pattern::new("e", "{}").unwrap(), until: None });
     for run in [production, other] {
         shard.execute(run, std::slice::from_ref(&wait));
     }
     let signal = |target| StepCommand::Send { target, signal: Signal::new("go".into(), Value::null()) };
-    let asks = [
+    let commands = [
         StepCommand::emit("e", None).unwrap(),
         signal(Target::WorkflowId("id".into())),
         signal(Target::Run(production)),
         StepCommand::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None },
     ];
-    shard.execute(test, &asks.map(|ask| asked("ask", ask)));
-    assert_eq!([production, other].map(|run| shard.arrivals(run).len()), [0, 2]);
+    shard.execute(test, &commands.map(|command| command_issued("ask", command)));
+    assert_eq!([production, other].map(|run| shard.inbox(run).len()), [0, 2]);
     assert_eq!(shard.open(), [("v1", false), ("v2", true), ("v2", true), ("v2", true)]);
 }
 

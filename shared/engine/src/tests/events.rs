@@ -1,7 +1,7 @@
 use super::*;
 
 fn waiting(name: &str, fields: &str, until: Option<Timestamp>) -> HistoryEventKind {
-    asked(name, StepCommand::Event { pattern: Pattern::new("paid", fields).unwrap(), until })
+    command_issued(name, StepCommand::Event { pattern: Pattern::new("paid", fields).unwrap(), until })
 }
 
 impl Core {
@@ -27,7 +27,7 @@ impl Core {
             InboxMessage::Answer { step, .. } => format!("{} expired", step.name),
             other => panic!("{other:?}"),
         };
-        self.arrivals(run).into_iter().map(describe).collect()
+        self.inbox(run).into_iter().map(describe).collect()
     }
 }
 
@@ -108,14 +108,14 @@ fn changes_to_state_count_once_wherever_the_store_stands() {
                 state.apply(JournalEvent::State { key: key.clone(), change: changes[index].clone() }, at(index + 1));
             }
             state.forget(at(forgotten), Timestamp(0));
-            let cell = stored.checked_sub(1).map(|index| KvEntry {
+            let entry = stored.checked_sub(1).map(|index| KvEntry {
                 id: key.entry_id(),
                 position: at(stored),
                 expires: None,
                 value: KvValue::State { key: key.clone(), json: values[index].map(Into::into) },
             });
             assert_eq!(
-                state_value(cell, &state.writes.since_recorded(&key).unwrap()),
+                state_value(entry, &state.writes.since_recorded(&key).unwrap()),
                 values[made - 1].map(Into::into)
             );
         }

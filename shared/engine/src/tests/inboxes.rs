@@ -56,12 +56,12 @@ fn every_sender_of_a_signal_too_many_is_refused_and_the_run_lives() {
     assert_eq!(Vec::from_iter(shard.letters().iter().map(|letter| letter.reason.code)), [Code::SignalLimit]);
 
     let sender = shard.launch("w", "{}");
-    shard.execute(sender, &[asked("send", StepCommand::Send { target: Target::Run(run), signal: item(1) })]);
-    let answer = shard.arrivals(sender).remove(0);
+    shard.execute(sender, &[command_issued("send", StepCommand::Send { target: Target::Run(run), signal: item(1) })]);
+    let answer = shard.inbox(sender).remove(0);
     assert!(
         matches!(answer, InboxMessage::Answer { answer: Answer::Outcome(Err(error)), .. } if error.code == Code::SignalLimit)
     );
-    assert_eq!((shard.get(run).status(), shard.arrivals(run).len()), (Status::Queued, 2));
+    assert_eq!((shard.get(run).status(), shard.inbox(run).len()), (Status::Queued, 2));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_run_has_room_to_read_all_that_it_was_sent_and_so_has_the_next() {
 fn whatever_starts_the_next_run_it_alone_inherits_the_unread_signals() {
     let (mut shard, old) = Core::with_cart(Limits::default());
     shard.send(shard.trigger_of(1, "item")).unwrap();
-    let InboxMessage::Signal(signal) = shard.arrivals(old).remove(0) else { unreachable!() };
+    let InboxMessage::Signal(signal) = shard.inbox(old).remove(0) else { unreachable!() };
     shard.control(old, Control::Terminate);
     shard.fail_over(shard.journal.len());
     assert_eq!(shard.unread_signals()[0].next_run, NextRun::Due);

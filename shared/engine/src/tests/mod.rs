@@ -82,10 +82,10 @@ fn step_done() -> HistoryEventKind {
     }
 }
 
-fn asked(name: &str, ask: StepCommand) -> HistoryEventKind {
+fn command_issued(name: &str, command: StepCommand) -> HistoryEventKind {
     HistoryEventKind::Step {
         step: step(name),
-        event: StepEvent::CommandIssued { command: Box::new(ask), lookup_result: None },
+        event: StepEvent::CommandIssued { command: Box::new(command), lookup_result: None },
     }
 }
 
@@ -215,7 +215,7 @@ impl Core {
         })
     }
 
-    fn act_of(&self, id: RunId, action: Action) -> ActionRequest {
+    fn request_for(&self, id: RunId, action: Action) -> ActionRequest {
         let organization = DEFAULT_ORGANIZATION;
         let lookup_result = LookupResult::of_new(id.into(), self.position);
         ActionRequest {
@@ -234,11 +234,11 @@ impl Core {
     }
 
     fn act(&mut self, action: Action) -> Result<ActionResult, Rejection> {
-        self.submit(self.act_of(RunId::generate(), action))
+        self.submit(self.request_for(RunId::generate(), action))
     }
 
     fn start_of(&self, run: u8) -> ActionRequest {
-        self.act_of(run_id(run), Action::Start(launch("w", "{}")))
+        self.request_for(run_id(run), Action::Start(launch("w", "{}")))
     }
 
     fn trigger_of(&self, sequence: u8, event: &str) -> Trigger {
@@ -295,7 +295,7 @@ impl Core {
     }
 
     /// Returns all the inbox messages that the run has received.
-    fn arrivals(&self, run: RunId) -> Vec<InboxMessage> {
+    fn inbox(&self, run: RunId) -> Vec<InboxMessage> {
         self.history(run)
             .into_iter()
             .filter_map(
@@ -304,13 +304,13 @@ impl Core {
             .collect()
     }
 
-    fn claim(&mut self, run: u8, claim: u32, executor: u64, alone: bool) -> Claimed {
+    fn claim(&mut self, run: u8, claim: u32, executor: u64, exclusive: bool) -> Claimed {
         let holder = Holder { executor: NodeId(executor), ticket: claim.into(), edition: Holder::EDITION };
         self.send(Claim {
             pool: DEFAULT_POOL,
             dispatch: Dispatch { shard: 0, run: run_id(run), claim },
             holder,
-            exclusive: alone,
+            exclusive,
             from: 0,
         })
     }

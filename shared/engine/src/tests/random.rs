@@ -20,7 +20,7 @@ impl World {
         self.shard.decide(|decider| decider.decide(command));
     }
 
-    fn play(&mut self, turn: u8, (action, pick, detail): (u8, usize, u8)) {
+    fn play(&mut self, move_number: u8, (action, pick, detail): (u8, usize, u8)) {
         let shard = &self.shard;
         let open: BTreeMap<_, _> =
             shard.state.runs().filter(|run| run.is_open()).map(|run| (run.id, run.clone())).collect();
@@ -33,7 +33,7 @@ impl World {
         ];
         let launch = launch("listener", &format!(r#"{{"workflowId": "id{}"{}}}"#, detail % 7, more[pick % 4]));
         match (action, open.values().cycle().nth(pick).cloned()) {
-            (0, _) => self.send(shard.act_of(run_id(turn), Action::Start(launch))),
+            (0, _) => self.send(shard.request_for(run_id(move_number), Action::Start(launch))),
             (1, _) => self.send(shard.trigger_of(detail % 16, "e")),
             (11, Some(run)) => {
                 let target = Target::Run(run.id);
@@ -42,7 +42,7 @@ impl World {
                     Some(control) => Action::Control { target, control: *control, reason: None },
                     None => Action::Signal { target, signal: Signal::new("go".into(), Value::null()) },
                 };
-                self.send(shard.act_of(run_id(turn), action));
+                self.send(shard.request_for(run_id(move_number), action));
             }
             (2 | 3, Some(run)) => {
                 let dispatch =
@@ -50,14 +50,14 @@ impl World {
                 self.send(Claim {
                     pool: DEFAULT_POOL,
                     dispatch,
-                    holder: Holder { executor, ticket: turn.into(), edition: Holder::EDITION },
+                    holder: Holder { executor, ticket: move_number.into(), edition: Holder::EDITION },
                     exclusive: detail > 127,
                     from: 0,
                 });
             }
             (4 | 5 | 12, Some(run @ Run { id, phase: Phase::Claimed { reported, holder }, .. })) => {
                 let until = Some(shard.now + Duration::from_secs(1));
-                let name = &turn.to_string();
+                let name = &move_number.to_string();
                 let events = [
                     step_done(),
                     asleep(until, run.state().inbox_messages),
@@ -66,9 +66,9 @@ impl World {
                     failed(Code::StepFailed),
                     continued(),
                     HistoryEventKind::CancelSeen { calls: 0 },
-                    asked(name, StepCommand::Event { pattern: Pattern::new("e", "{}").unwrap(), until }),
-                    asked(name, StepCommand::Approval { message: None, data: None, until }),
-                    asked(name, StepCommand::Child { launch, key: None, awaited: true, repeats: None }),
+                    command_issued(name, StepCommand::Event { pattern: Pattern::new("e", "{}").unwrap(), until }),
+                    command_issued(name, StepCommand::Approval { message: None, data: None, until }),
+                    command_issued(name, StepCommand::Child { launch, key: None, awaited: true, repeats: None }),
                 ];
                 self.send(shard.report_of(id, holder, reported, &events[usize::from(detail % 12).min(9)..][..1]));
             }
@@ -91,8 +91,8 @@ proptest! {
     fn the_invariants_hold(moves in prop::collection::vec((0..13_u8, 0..250_usize, any::<u8>()), 0..250), cuts: (prop::sample::Index, prop::sample::Index)) {
         let mut world = World { shard: Core::new(), sent: Vec::new() };
         world.shard.deploy(vec![version("listener", "v1", &[])]).unwrap();
-        for (turn, action) in moves.into_iter().enumerate() {
-            world.play(turn as u8, action);
+        for (move_number, action) in moves.into_iter().enumerate() {
+            world.play(move_number as u8, action);
             let state = &world.shard.state;
             let open = open_runs(&world.shard.state);
             let ids: Vec<_> = open.values().filter_map(|run| run.workflow_id.as_ref()).collect();

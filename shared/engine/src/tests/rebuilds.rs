@@ -27,7 +27,7 @@ fn after_a_rebuild_only_runs_that_cannot_have_changed_anything_go_on() {
         for (restored, expected) in [(false, lost), (true, restored)] {
             let mut shard = Core::new();
             shard.deploy(vec![version("reader", "v1", &[])]).unwrap();
-            shard.send(shard.act_of(run_id(1), Action::Start(launch(workflow, "{}")))).unwrap();
+            shard.send(shard.request_for(run_id(1), Action::Start(launch(workflow, "{}")))).unwrap();
             if claimed {
                 shard.claim(1, 1, 1, false);
                 shard.report(1, (1, 1), 0, last.as_slice());
@@ -64,8 +64,8 @@ fn a_loaded_shard_sends_old_starts_to_the_store() {
 #[test]
 fn the_runs_of_a_paused_workflow_wait_and_say_so() {
     let mut shard = Core::new();
-    let pause =
-        shard.act_of(run_id(9), Action::Workflow { workflow: "w".into(), change: WorkflowChange::SetPaused(true) });
+    let pause = shard
+        .request_for(run_id(9), Action::Workflow { workflow: "w".into(), change: WorkflowChange::SetPaused(true) });
     shard.send(pause.clone()).unwrap();
     shard.deploy(vec![version("w", "v2", &[])]).unwrap();
     for run in 1..=3 {

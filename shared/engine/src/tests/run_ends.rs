@@ -44,12 +44,12 @@ fn the_end_of_a_run_starts_each_watcher_once_and_never_in_a_cycle() {
 #[test]
 fn a_cycle_through_a_child_or_an_event_is_cut_too() {
     let child = StepCommand::Child { launch: launch("w", "{}"), key: None, awaited: false, repeats: None };
-    for ask in [child, StepCommand::emit("e", None).unwrap()] {
+    for command in [child, StepCommand::emit("e", None).unwrap()] {
         let mut shard = Core::watching(&[("mend", r#""triggers": [{"error": "w"}]"#)]);
         let first = shard.launch("w", "{}");
         shard.execute(first, &[failed(Code::StepFailed)]);
         let mend = shard.state.runs().find(|run| run.is_open()).unwrap().id;
-        shard.execute(mend, &[asked("again", ask), COMPLETED]);
+        shard.execute(mend, &[command_issued("again", command), COMPLETED]);
         assert_eq!(shard.end_all(&failed(Code::StepFailed)), "w");
     }
 }

@@ -2,8 +2,8 @@ use stepwell_model::messages::{GetSecretNames, GetSecretValues, ReadSecret, Secr
 
 use super::*;
 
-fn change(sealed: Option<&'static str>, seen: Position) -> SetSecret {
-    SetSecret { organization: DEFAULT_ORGANIZATION, name: "name".into(), encrypted: sealed.map(Into::into), seen }
+fn change(encrypted: Option<&'static str>, seen: Position) -> SetSecret {
+    SetSecret { organization: DEFAULT_ORGANIZATION, name: "name".into(), encrypted: encrypted.map(Into::into), seen }
 }
 
 #[test]
@@ -39,13 +39,9 @@ fn a_secret_that_is_replaced_often_forgets_only_its_own_oldest_values() {
     let mut shard = Core::new();
     for (name, count) in [("rare", 2), ("often", 200)] {
         for number in 0..count {
-            let sealed = Some(vec![number; 16 * 1024].into());
+            let encrypted = Some(vec![number; 16 * 1024].into());
             shard
-                .send(SetSecret {
-                    name: name.into(),
-                    encrypted: sealed,
-                    ..change(None, Position::default().plus(10_000))
-                })
+                .send(SetSecret { name: name.into(), encrypted, ..change(None, Position::default().plus(10_000)) })
                 .unwrap();
         }
     }

@@ -27,7 +27,8 @@ fn nothing_crosses_between_organizations() {
     );
     for target in [Target::Run(run), Target::WorkflowId("a".into())] {
         assert_eq!(shard.send(GetRun { organization: other.clone(), target: target.clone(), watch: None }), None);
-        let terminate = shard.act_of(run_id(3), Action::Control { target, control: Control::Terminate, reason: None });
+        let terminate =
+            shard.request_for(run_id(3), Action::Control { target, control: Control::Terminate, reason: None });
         assert_eq!(shard.send(ActionRequest { organization: other.clone(), ..terminate }).ok(), None);
     }
 }

@@ -70,7 +70,7 @@ fn a_lookup_from_before_a_run_was_forgotten_is_not_believed() {
     };
     let slow = ActionRequest {
         lookup_result: shard.look_up(lookup_request),
-        ..shard.act_of(run_id(9), Action::Start(launch("w", options)))
+        ..shard.request_for(run_id(9), Action::Start(launch("w", options)))
     };
     let first = shard.launch("w", options);
     shard.execute(first, &[COMPLETED]);

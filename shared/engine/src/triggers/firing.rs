@@ -6,7 +6,7 @@ use stepwell_model::{
 };
 
 use crate::Decider;
-use crate::actions::checks::judge;
+use crate::actions::checks::check_input;
 use crate::runs::start::{Cause, StartPlan};
 
 /// A trigger rule that has matched an event, with the start or the signal that follows from it.
@@ -161,7 +161,7 @@ fn firing(
     let test = test_run.is_some();
     for rule in version.definition.triggers.iter().filter(|rule| rule.event == *topic) {
         let starts = rule.start || rule.signal.is_none();
-        let check_result = rule.filter.as_ref().map(|filter| judge(filter, &body.value, cause)).transpose()?;
+        let check_result = rule.filter.as_ref().map(|filter| check_input(filter, &body.value, cause)).transpose()?;
         if (starts || !test) && check_result.is_none_or(|check_result| check_result.is_ok()) {
             let start = rule.start.then(|| {
                 Box::new(SignalStart {

@@ -42,7 +42,7 @@ impl<'a> File<'a> {
         Self { path, text, line_starts }
     }
 
-    pub fn place(&self, at: usize) -> SourceLocation {
+    pub fn location(&self, at: usize) -> SourceLocation {
         let at = self.text.floor_char_boundary(at);
         let line = self.line_starts.partition_point(|start| *start <= at);
         SourceLocation {
@@ -52,9 +52,9 @@ impl<'a> File<'a> {
     }
 
     pub fn problem(&self, Fault { at, message }: Fault) -> Problem {
-        let place = self.place(at);
-        let text = self.text.lines().nth(place.line as usize - 1).map(str::to_owned);
-        Problem { text, ..Problem::new(self.path, Some(place), message) }
+        let location = self.location(at);
+        let text = self.text.lines().nth(location.line as usize - 1).map(str::to_owned);
+        Problem { text, ..Problem::new(self.path, Some(location), message) }
     }
 }
 

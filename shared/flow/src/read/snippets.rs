@@ -26,13 +26,13 @@ const GLOBALS: &str = "AbortController AbortSignal AggregateError Array ArrayBuf
 pub(super) struct Functions {
     code: String,
     lines: u32,
-    places: Vec<(SourceLocation, SourceLocation)>,
+    source_map: Vec<(SourceLocation, SourceLocation)>,
 }
 
 impl Functions {
     pub fn new() -> Self {
         let code = format!("import {{ {ERRORS} }} from 'stepwell'; export const snippets = [\n");
-        Self { code, lines: 1, places: Vec::new() }
+        Self { code, lines: 1, source_map: Vec::new() }
     }
 
     /// Appends `text`. Each line maps to the source location that `source` returns for the line's offset in `text`.
@@ -40,14 +40,14 @@ impl Functions {
         let mut offset = 0;
         for line in text.trim_end_matches('\n').split('\n') {
             self.lines += 1;
-            self.places.push((SourceLocation { line: self.lines, column: 1 }, source(offset)));
+            self.source_map.push((SourceLocation { line: self.lines, column: 1 }, source(offset)));
             self.code.extend([line, "\n"]);
             offset += line.len() + 1;
         }
     }
 
     pub fn finish(self) -> Module {
-        Module { code: self.code + "];", imports: BTreeMap::new(), source_map: self.places }
+        Module { code: self.code + "];", imports: BTreeMap::new(), source_map: self.source_map }
     }
 }
 
@@ -201,13 +201,13 @@ impl Reader<'_> {
             names => Some((*inputs.variables.get(&names[0])?, names[1..].to_vec())),
         });
 
-        let place = self.file.place(at(text.len() - text.trim_start().len()));
+        let location = self.file.location(at(text.len() - text.trim_start().len()));
         let (before, after) = role.frame();
-        self.functions.write(&format!("{}{before}", inputs.prologue()), |_| place);
-        self.functions.write(text, |offset| self.file.place(at(offset)));
-        self.functions.write(&format!("{}}},", after.trim_start()), |_| place);
+        self.functions.write(&format!("{}{before}", inputs.prologue()), |_| location);
+        self.functions.write(text, |offset| self.file.location(at(offset)));
+        self.functions.write(&format!("{}}},", after.trim_start()), |_| location);
         let text = shorten(text.trim().to_owned(), 200);
-        self.snippets.push(Snippet { text, place, reads, path, mutates: script.mutates });
+        self.snippets.push(Snippet { text, location, reads, path, mutates: script.mutates });
         Ok(self.snippets.len() - 1)
     }
 

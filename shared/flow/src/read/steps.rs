@@ -82,7 +82,7 @@ impl Reader<'_> {
             name
         });
         let slot = self.names.declare(&id, fields.at)?;
-        let place = self.file.place(fields.at);
+        let location = self.file.location(fields.at);
         fields.take("description");
         let condition = self.condition(fields.take("if"))?;
 
@@ -102,7 +102,7 @@ impl Reader<'_> {
         self.names.mark_complete(&id);
         let on_error = fields.take("onError").map(|node| self.on_error(node)).transpose()?.flatten();
         fields.finish(kind)?;
-        Ok(Step { id: id.into(), place, slot, condition, timeout, action, on_error })
+        Ok(Step { id: id.into(), location, slot, condition, timeout, action, on_error })
     }
 
     fn on_error(&mut self, node: &Node) -> Result<Option<(Slot, Vec<Step>)>, Fault> {

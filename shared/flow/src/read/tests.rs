@@ -14,9 +14,9 @@ fn flow(text: &str) -> Flow {
 fn refused(marked: &str, cause: &str) {
     let text = marked.replace('§', "");
     let problems = compile("w.flow.yaml", &text).err().unwrap_or_else(|| panic!("not refused: {marked}"));
-    let place: Option<SourceLocation> = marked.find('§').map(|at| File::new("", marked).place(at));
+    let location: Option<SourceLocation> = marked.find('§').map(|at| File::new("", marked).location(at));
     assert!(
-        problems[0].message.contains(cause) && place.is_none_or(|place| problems[0].place == Some(place)),
+        problems[0].message.contains(cause) && location.is_none_or(|location| problems[0].location == Some(location)),
         "{marked}\n{}",
         problems[0]
     );

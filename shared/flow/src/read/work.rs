@@ -51,7 +51,7 @@ impl Reader<'_> {
             _ => Job::Fail(self.checked(value.get("message").map_or(value, |entry| &entry.value), |_| Ok(()))?),
         };
         let secrets = self.secrets.take().into_iter().flatten().collect();
-        self.works.push(Work { step: id.into(), place: self.file.place(fields.at), secrets, job });
+        self.works.push(Work { step: id.into(), location: self.file.location(fields.at), secrets, job });
         Ok(self.works.len() - 1)
     }
 

@@ -31,7 +31,7 @@ impl Machine {
                     failure.message = format!("step {:?}: {}", work.step, failure.message);
                 }
                 failure.message = context.mask(failure.message);
-                let thrown = Thrown { failure: self.with_location(work.place, failure), retry };
+                let thrown = Thrown { failure: self.with_location(work.location, failure), retry };
                 context.send(GuestMessage::AttemptThrew { handle, thrown }, now);
             }
         });

@@ -70,7 +70,7 @@ impl Machine {
                             pass,
                             format!("step {:?} would go on", step.id),
                         );
-                        return Err(Exit::Failed(Box::new(self.with_location(step.place, failure))));
+                        return Err(Exit::Failed(Box::new(self.with_location(step.location, failure))));
                     }
                     result = self.steps(steps, scope, group, needs_result).await?;
                     if is_true(until, scope)? == Some(true) {

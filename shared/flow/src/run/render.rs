@@ -19,7 +19,7 @@ impl<'a> Renderer<'a> {
     pub fn evaluation(self, snippet: SnippetId) -> Evaluation<'a> {
         let compiled = &self.machine.flow.snippets[snippet];
         let arguments = compiled.reads.iter().map(|slot| self.scope[*slot].as_ref()).collect();
-        Evaluation { snippet, line: compiled.place.line, arguments, mutates: compiled.mutates, owner: self.owner }
+        Evaluation { snippet, line: compiled.location.line, arguments, mutates: compiled.mutates, owner: self.owner }
     }
 
     fn expression(self, id: SnippetId) -> Result<Option<Json>, String> {
@@ -37,7 +37,7 @@ impl<'a> Renderer<'a> {
 
     pub fn error_message(self, id: SnippetId, what: &str) -> String {
         let snippet = &self.machine.flow.snippets[id];
-        format!("`{}` on line {} {what}", snippet.text, snippet.place.line)
+        format!("`{}` on line {} {what}", snippet.text, snippet.location.line)
     }
 
     pub fn is_true(self, condition: SnippetId) -> Result<bool, String> {

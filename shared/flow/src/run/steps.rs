@@ -174,7 +174,7 @@ impl Machine {
                 let message =
                     format!("step {:?} took longer than its timeout of {}", step.id, format_duration(timeout));
                 let timed_out = Exit::Failed(Box::new(
-                    self.with_location(step.place, Failure::new(Code::StepTimeout, "TimeoutError", message)),
+                    self.with_location(step.location, Failure::new(Code::StepTimeout, "TimeoutError", message)),
                 ));
                 match work.await {
                     Ok(_) => Err(timed_out),
@@ -211,7 +211,7 @@ impl Machine {
     /// Returns the failure of a step that the flow's own source has caused, such as an expression that throws.
     pub(super) fn fault(&self, step: &Step, why: String) -> Exit {
         Exit::Failed(Box::new(
-            self.with_location(step.place, expression_error(format!("step {:?}: {why}", step.id)).failure),
+            self.with_location(step.location, expression_error(format!("step {:?}: {why}", step.id)).failure),
         ))
     }
 

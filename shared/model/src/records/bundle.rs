@@ -77,7 +77,7 @@ pub struct Build {
 pub struct Problem {
     pub file: String,
     #[serde(flatten)]
-    pub place: Option<SourceLocation>,
+    pub location: Option<SourceLocation>,
     pub message: String,
     /// The text of the line that has the problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -85,8 +85,8 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(file: impl ToString, place: Option<SourceLocation>, message: impl ToString) -> Self {
-        Self { file: file.to_string(), place, message: message.to_string(), text: None }
+    pub fn new(file: impl ToString, location: Option<SourceLocation>, message: impl ToString) -> Self {
+        Self { file: file.to_string(), location, message: message.to_string(), text: None }
     }
 }
 
@@ -107,11 +107,13 @@ pub fn flow_stem(path: &str) -> Option<&str> {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.place {
+        match self.location {
             Some(SourceLocation { line, column }) => write!(f, "{}:{line}:{column}: {}", self.file, self.message),
             None => write!(f, "{}: {}", self.file, self.message),
         }?;
-        let Some((text, SourceLocation { line, column })) = self.text.as_ref().zip(self.place) else { return Ok(()) };
+        let Some((text, SourceLocation { line, column })) = self.text.as_ref().zip(self.location) else {
+            return Ok(());
+        };
         // Only the text around the column is shown, because one line of JSON can be a whole file.
         let cut = (column as usize).saturating_sub(80);
         let shown: String = text.chars().skip(cut).take(140).map(|c| if c.is_control() { ' ' } else { c }).collect();

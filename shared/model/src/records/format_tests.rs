@@ -557,3 +557,29 @@ fn format_1_is_read() {
 fn a_newer_format_is_refused() {
     assert!(matches!(Commit::decode(&[codec::FORMAT + 1, 0]), Err(codec::DecodeError::UnknownFormat(_))));
 }
+
+/// Without a tag of its own, a variant is stored under its Rust name, and renaming it would make old data unreadable.
+#[test]
+fn every_variant_has_a_tag() {
+    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut checked = 0;
+    for file in walkdir::WalkDir::new(source).into_iter().map(Result::unwrap) {
+        if !file.file_type().is_file() {
+            continue;
+        }
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        for item in text.split("\n}\n").flat_map(|items| items.split("\n#[derive(").skip(1)) {
+            let Some((attributes, variants)) = item.split_once(" enum ") else { continue };
+            // The variants of an enum with `rename_all` are labels of the API, which the OpenAPI document fixes.
+            if !attributes.contains("Deserialize") || attributes.contains("rename_all") {
+                continue;
+            }
+            let starts_variant =
+                |line: &&str| line.strip_prefix("    ").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+            let count = variants.lines().filter(starts_variant).count();
+            assert_eq!(variants.matches("\n    #[serde(rename = ").count(), count, "enum {variants}");
+            checked += count;
+        }
+    }
+    assert!(checked > 100);
+}

@@ -39,7 +39,7 @@ pub(crate) async fn list(
     Parameters(paging): Parameters<Paging>,
 ) -> ApiResult {
     let listing = tenant.requested_listing(paging.limit, paging.cursor.as_deref()).await?;
-    let mut page = with_timeout(records::ask(&ingress.bus, ListDeadLetters(listing))).await?;
+    let mut page = with_timeout(records::query_recorder(&ingress.bus, ListDeadLetters(listing))).await?;
     let mut letters = Vec::new();
     let mut bytes = 0;
     let requests = page.items.iter().map(|letter| {
@@ -125,7 +125,9 @@ async fn find(ingress: &Ingress, tenant: &Tenant, id: &str) -> Result<DeadLetter
     let id: RunId = id.parse().map_err(|_| missing())?;
     let mut cursor = Some(Cursor { at: Timestamp(id.time().0 + 1000), id });
     while cursor.is_some_and(|cursor| cursor.at >= id.time()) {
-        let page = with_timeout(records::ask(&ingress.bus, ListDeadLetters(tenant.listing(50, cursor).await?))).await?;
+        let page =
+            with_timeout(records::query_recorder(&ingress.bus, ListDeadLetters(tenant.listing(50, cursor).await?)))
+                .await?;
         cursor = page.next;
         if let Some(letter) = page.items.into_iter().find(|letter| letter.id == id) {
             return Ok(letter);

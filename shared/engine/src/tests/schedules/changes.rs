@@ -46,7 +46,7 @@ fn a_pause_outlasts_deploys_and_its_ticks_never_run() {
 fn late_copies_of_changes_do_nothing() {
     let mut shard = Core::scheduled(r#""every": "100s""#);
     let [pause, fire] = [ScheduleChange::Pause, ScheduleChange::Fire]
-        .map(|what| shard.act_of(RunId::generate(), schedule_action("s", what)));
+        .map(|what| shard.request_for(RunId::generate(), schedule_action("s", what)));
     shard.submit(pause.clone()).unwrap();
     let fired = shard.submit(fire.clone()).unwrap().idempotency_record;
     shard.act(schedule_action("s", ScheduleChange::Resume)).unwrap();

@@ -130,8 +130,8 @@ fn a_tick_that_meets_overload_is_tried_again_without_spinning() {
             shard.holds_starts = store_is_behind;
             shard.limits.queued_runs = usize::from(store_is_behind);
             shard.live_until(second(160));
-            let tries = shard.schedule().blocked.unwrap().attempts;
-            assert!(shard.ran().is_empty() && (10..25).contains(&tries), "{tries}");
+            let attempts = shard.schedule().blocked.unwrap().attempts;
+            assert!(shard.ran().is_empty() && (10..25).contains(&attempts), "{attempts}");
             shard.holds_starts = false;
             shard.limits.queued_runs = 1;
             shard.live_until(second(165));

@@ -8,7 +8,7 @@ use crate::checks::{fields, refusal, side_by_side, text};
 
 async fn dev(arguments: &[&str]) -> Dev {
     let dev = crate::dev(arguments).await;
-    dev.api.deploy(&[("line.ts", include_str!("line.ts"))]).await;
+    dev.api.deploy(&[("concurrency.ts", include_str!("concurrency.ts"))]).await;
     dev
 }
 
@@ -112,7 +112,7 @@ async fn an_organization_has_its_own_limit_plan_and_pool() {
     let (dev, ledger) = (dev(&[]).await, Ledger::start().await);
     let (_, acme) = dev.api.post_json("/v1/orgs", json!({ "name": "acme" })).await;
     let api = Api::new(&dev.api.url, text(&acme["apiKey"]));
-    api.deploy(&[("line.ts", include_str!("line.ts"))]).await;
+    api.deploy(&[("concurrency.ts", include_str!("concurrency.ts"))]).await;
     let set = async |body| Api::send(dev.api.request(reqwest::Method::PATCH, "/v1/orgs/acme").json(&body)).await;
     assert_eq!(refusal(&set(json!({ "plan": "gold" })).await), (400, "INVALID_REQUEST"));
     assert_eq!(set(json!({ "concurrency": 1, "plan": "free", "pool": "own" })).await.0, 200);
