@@ -10,9 +10,9 @@ use crate::runs::start::Cause;
 pub(crate) fn check_input(check: &Check, input: &Value, cause: &Cause) -> Result<Result<(), String>, Rejection> {
     let trigger = if matches!(check, Check::Filter(_)) { cause.trigger.as_ref() } else { None };
     match (input, trigger) {
-        (Value::Inline(input), None) => Ok(stepwell_checks::check_input(check, input, None)),
+        (Value::Inline(input), None) => Ok(stepwell_checks::apply_check(check, input, None)),
         (Value::Inline(input), Some(Value::Inline(trigger))) => {
-            Ok(stepwell_checks::check_input(check, input, Some(trigger)))
+            Ok(stepwell_checks::apply_check(check, input, Some(trigger)))
         }
         _ => found(&cause.lookup_result.check_results, &check.id()).cloned().ok_or_else(|| {
             let check_request =

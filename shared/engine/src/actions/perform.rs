@@ -103,7 +103,7 @@ impl Decider<'_> {
             Action::Task { id: lease, report } => {
                 Ok(self.report_task(&organization, lease, report).map(|_| IdempotencyRecord::default())?)
             }
-            Action::ResetOrRerun(request) => self.reset_or_rerun(id, *request, &cause),
+            Action::ResetOrRerun(reset_or_rerun) => self.reset_or_rerun(id, *reset_or_rerun, &cause),
             Action::StartBatch(spec) => Ok(IdempotencyRecord::of(self.start_batch(id, *spec, &cause)?, true)),
             Action::Schedule { workflow, name, change } => {
                 self.apply_schedule_change(id, (workflow, name), change, cause)

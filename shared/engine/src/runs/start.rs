@@ -95,20 +95,21 @@ impl Decider<'_> {
             Ok(StartPlan::NewRun { workflow_id, instead_of, keys })
         };
         // The input is checked only if a run starts, because a signal for an open run is not an input.
-        let check_input =
+        let check_schema =
             || match declared.input_schema.as_ref().map(|schema| check_input(schema, &launch.input.value, cause)) {
                 Some(check_result) => {
                     Ok::<_, Rejection>(check_result?.map_err(|why| Refusal::new(Code::InvalidInput, why))?)
                 }
                 None => Ok(()),
             };
-        let plan_new_run = |workflow_id, instead_of| check_input().and_then(|()| plan_new_run(workflow_id, instead_of));
+        let plan_new_run =
+            |workflow_id, instead_of| check_schema().and_then(|()| plan_new_run(workflow_id, instead_of));
         let workflow_id = match (&launch.workflow_id, &declared.workflow_id) {
             (Some(explicit), _) => explicit.clone(),
             (None, Some(template)) => match template.render(&launch.input) {
                 Ok(id) => id,
                 // If the input also fails the schema, that error is likely to be clearer.
-                Err(why) => return check_input().and(Err(Refusal::new(Code::InvalidRequest, why).into())),
+                Err(why) => return check_schema().and(Err(Refusal::new(Code::InvalidRequest, why).into())),
             },
             (None, None) => return plan_new_run(None, None),
         };

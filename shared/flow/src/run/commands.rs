@@ -52,9 +52,9 @@ impl Machine {
                 json(data)?,
                 until,
             )?,
-            Action::WaitForEvent { event, fields } => {
+            Action::WaitForEvent { event, fields: templates } => {
                 let mut fields = Joiner::new(b'{', self.value_bytes);
-                for (path, template) in fields {
+                for (path, template) in templates {
                     // If the field were left out, the pattern would match an event that is meant for any other run.
                     let value =
                         render.value(template)?.ok_or_else(|| format!("the match for {path:?} has no value"))?;
