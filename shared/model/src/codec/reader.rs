@@ -5,7 +5,7 @@
 //! the struct has, in order, and skips the rest.
 
 use rmp::{Marker, decode};
-use serde::de::value::BorrowedBytesDeserializer;
+use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, Deserialize as _, DeserializeSeed, IgnoredAny, Visitor};
 
 use super::DEPTH_MAX;
@@ -65,13 +65,9 @@ impl<'de> Reader<'de> {
         decode::read_int(&mut self.input).map_err(|_| expected("an integer"))
     }
 
-    fn string_bytes(&mut self) -> Result<&'de [u8]> {
-        let length = decode::read_str_len(&mut self.input).map_err(|_| expected("a string"))?;
-        self.take(length)
-    }
-
     fn string(&mut self) -> Result<&'de str> {
-        str::from_utf8(self.string_bytes()?).map_err(|_| expected("UTF-8"))
+        let length = decode::read_str_len(&mut self.input).map_err(|_| expected("a string"))?;
+        str::from_utf8(self.take(length)?).map_err(|_| expected("UTF-8"))
     }
 
     fn binary(&mut self) -> Result<&'de [u8]> {
@@ -292,7 +288,7 @@ impl<'de> de::EnumAccess<'de> for Variant<'_, 'de> {
     type Variant = Self;
 
     fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self)> {
-        let tag = BorrowedBytesDeserializer::new(self.reader.string_bytes()?);
+        let tag = BorrowedStrDeserializer::new(self.reader.string()?);
         Ok((seed.deserialize(tag)?, self))
     }
 }

@@ -554,6 +554,12 @@ fn format_1_is_read() {
 }
 
 #[test]
+fn limits_with_networks_are_read_across_releases() {
+    let egress_allow = vec!["10.0.0.0/8".parse().unwrap(), "::1/128".parse().unwrap()];
+    check_across_releases(Limits { egress_allow, ..Limits::default() });
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     assert!(matches!(Commit::decode(&[codec::FORMAT + 1, 0]), Err(codec::DecodeError::UnknownFormat(_))));
 }
