@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use stepwell_bus::link::Links;
 use stepwell_bus::{Bus, Service, retry_forever, subjects};
@@ -56,7 +57,19 @@ pub struct Settings {
 }
 
 /// Runs an executor until `stop` is cancelled, and then until its claims are released or the drain timeout passes.
-pub async fn run(bus: Bus, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
+///
+/// The future is boxed so that its code is compiled with this crate. Otherwise it would be compiled with the caller,
+/// which the release profile optimizes less.
+pub fn run(
+    bus: Bus,
+    settings: Settings,
+    ready: Flag,
+    stop: CancellationToken,
+) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(serve(bus, settings, ready, stop))
+}
+
+async fn serve(bus: Bus, settings: Settings, ready: Flag, stop: CancellationToken) -> anyhow::Result<()> {
     let slots = Arc::new(Semaphore::new(settings.slots));
     let free = slots.clone();
     let pool = settings.pool.clone();

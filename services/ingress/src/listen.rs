@@ -7,6 +7,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::serve::Listener;
+use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -28,7 +29,14 @@ const IDLE_TIME: Duration = Duration::from_secs(75);
 pub(crate) const STALL_TIME: Duration = Duration::from_secs(20);
 
 /// Serves connections until `stop` is cancelled, and then gives open requests `DRAIN_TIME` to finish.
-pub async fn listen(mut listener: TcpListener, routes: Router, stop: CancellationToken) {
+///
+/// The future is boxed so that its code is compiled with this crate. Otherwise it would be compiled with the caller,
+/// which the release profile optimizes less.
+pub fn listen(listener: TcpListener, routes: Router, stop: CancellationToken) -> BoxFuture<'static, ()> {
+    Box::pin(accept_connections(listener, routes, stop))
+}
+
+async fn accept_connections(mut listener: TcpListener, routes: Router, stop: CancellationToken) {
     let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
     let connections = TaskTracker::new();
     let mut accept = async || (permits.clone().acquire_owned().await, Listener::accept(&mut listener).await.0);

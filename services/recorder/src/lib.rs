@@ -20,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future;
+use futures_util::future::BoxFuture;
 use prometheus::IntCounter;
 use stepwell_bus::{Bus, retry_forever};
 use stepwell_model::Shard;
@@ -52,7 +53,20 @@ static STORE_ERRORS: LazyLock<IntCounter> =
     LazyLock::new(|| counter("store_errors_total", "Calls to the store that failed"));
 
 /// Runs the recorder until `stop` is cancelled, or until it finds a journal that it cannot use.
-pub async fn run(
+///
+/// The future is boxed so that its code is compiled with this crate. Otherwise it would be compiled with the caller,
+/// which the release profile optimizes less.
+pub fn run(
+    bus: Bus,
+    store: Arc<dyn Store>,
+    settings: Settings,
+    ready: Flag,
+    stop: CancellationToken,
+) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(serve(bus, store, settings, ready, stop))
+}
+
+async fn serve(
     bus: Bus,
     store: Arc<dyn Store>,
     settings: Settings,

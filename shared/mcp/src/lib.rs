@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::{Request, Response};
+use futures_util::future::BoxFuture;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -21,15 +22,16 @@ pub const ORIGIN_HEADER: &str = "stepwell-mcp";
 const INSTRUCTIONS: &str = "Stepwell runs durable workflows. A run may take long or wait for a person: if its state is \
     queued, running or held, it goes on by itself, so read it again with get_run and do not start it again.";
 
-pub trait Api: Clone + Send + Sync + 'static {
+pub trait Api: Send + Sync + 'static {
     /// Sends a request that has a path but no host. Returns the body of a successful response, or else an error
     /// message.
-    fn call(&self, request: Request<String>) -> impl Future<Output = Result<String, String>> + Send;
+    fn call(&self, request: Request<String>) -> BoxFuture<'_, Result<String, String>>;
 }
 
-struct Server<A>(A);
+/// The server is not generic, and its futures are boxed. Otherwise each caller would compile the MCP library again.
+struct Server(Arc<dyn Api>);
 
-impl<A: Api> ServerHandler for Server<A> {
+impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("stepwell", env!("CARGO_PKG_VERSION")))
@@ -62,18 +64,20 @@ impl<A: Api> ServerHandler for Server<A> {
 }
 
 /// Serves MCP on standard input and output, until standard input ends.
-pub async fn serve_stdio(api: impl Api) -> anyhow::Result<()> {
-    Server(api).serve(rmcp::transport::stdio()).await?.waiting().await?;
-    Ok(())
+pub fn serve_stdio(api: Arc<dyn Api>) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(async {
+        Server(api).serve(rmcp::transport::stdio()).await?.waiting().await?;
+        Ok(())
+    })
 }
 
 /// Handles one MCP request over HTTP. The server stores no session, so any ingress can handle any request.
-pub async fn handle_http(api: impl Api, request: Request<Body>) -> Response<Body> {
+pub fn handle_http(api: Arc<dyn Api>, request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
     // The host check is disabled because it protects only servers that require no key. The body limit is disabled
     // because the ingress has already applied its own.
     let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
     let config = config.disable_allowed_hosts().with_max_request_body_bytes(usize::MAX);
     let service =
         StreamableHttpService::new(move || Ok(Server(api.clone())), Arc::new(NeverSessionManager::default()), config);
-    service.handle(request).await.map(Body::new)
+    Box::pin(async move { service.handle(request).await.map(Body::new) })
 }
