@@ -244,8 +244,8 @@ impl World {
             }
             _ => {}
         }
-        let audited = self.audit.runs.get_mut(&id).context("it has facts but was never accepted")?;
-        ensure!(index as usize == audited.events.len(), "fact {index} follows {} others", audited.events.len());
+        let audited = self.audit.runs.get_mut(&id).context("it has history events but was never accepted")?;
+        ensure!(index as usize == audited.events.len(), "event {index} follows {} others", audited.events.len());
         ensure!(audited.run.is_open(), "{:?} comes after its end", event.kind);
         match (&event.kind, &audited.run.phase) {
             (HistoryEventKind::Claimed(_), phase) => ensure!(*phase == Phase::Ready, "it was claimed while {phase:?}"),

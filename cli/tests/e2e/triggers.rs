@@ -98,7 +98,7 @@ async fn a_redelivered_trigger_starts_one_run() {
         fault: None,
         fingerprint: None,
     };
-    assert_eq!(stepwell_bus::link::Links::new(&bus).to(0).send(trigger).await.unwrap(), Ok(Triggered::Started));
+    assert_eq!(stepwell_bus::link::Links::new(&bus).to(0).send(trigger).await.unwrap(), Ok(Triggered::Delivered));
     finished(&dev.api, "echo", 1).await;
     dev.process.kill();
     dev.restart().await;

@@ -81,7 +81,7 @@ impl Ingress {
                         if let Action::Emit { body, trigger, .. } | Action::Replay { body, trigger, .. } =
                             &mut action_request.action
                         {
-                            self.refer(organization, body, trigger).await;
+                            self.replace_with_blobs(organization, body, trigger).await;
                         }
                     }
                 }
@@ -91,7 +91,7 @@ impl Ingress {
     }
 
     /// Replaces an event's values with blob references, so that many runs can share them.
-    pub async fn refer(&self, organization: &Name, body: &mut Document, trigger: &mut Value) {
+    pub async fn replace_with_blobs(&self, organization: &Name, body: &mut Document, trigger: &mut Value) {
         body.keep_readable();
         for value in [&mut body.value, trigger] {
             blobs::store_as_blob(&self.bus, organization, value).await;

@@ -47,22 +47,22 @@ pub(crate) async fn consume(ingress: Arc<Ingress>, tenant: Tenant) {
 }
 
 async fn take(ingress: &Ingress, bus: &Bus, tenant: &Tenant) -> anyhow::Result<Infallible> {
-    let (consumer, stream) = triggers::create(bus, &tenant.organization).await?;
-    let lost = oldest(bus, tenant, &*consumer).await?;
+    let (consumer, stream_created_at) = triggers::create(bus, &tenant.organization).await?;
+    let lost = fetch_unacknowledged(bus, tenant, &*consumer).await?;
     if !lost.is_empty() {
-        process(ingress, tenant, stream, lost).await?;
+        process(ingress, tenant, stream_created_at, lost).await?;
     }
     loop {
         let mut chunks = consumer.pull(PULL_MAX).await?.ready_chunks(PULL_MAX);
         while let Some(messages) = chunks.next().await {
-            process(ingress, tenant, stream, messages.into_iter().collect::<anyhow::Result<_>>()?).await?;
+            process(ingress, tenant, stream_created_at, messages.into_iter().collect::<anyhow::Result<_>>()?).await?;
         }
     }
 }
 
 /// Fetches the messages that were delivered but not acknowledged. They were lost with the previous pull, and one of
 /// them may have caused that pull to fail.
-async fn oldest(bus: &Bus, tenant: &Tenant, consumer: &dyn Consumer) -> anyhow::Result<Vec<Delivery>> {
+async fn fetch_unacknowledged(bus: &Bus, tenant: &Tenant, consumer: &dyn Consumer) -> anyhow::Result<Vec<Delivery>> {
     let mut found = Vec::new();
     let mut bytes = 0;
     let first = triggers::backlog(bus, &tenant.organization).await?.oldest.map_or(u64::MAX, |(first, _)| first);
@@ -81,16 +81,19 @@ async fn oldest(bus: &Bus, tenant: &Tenant, consumer: &dyn Consumer) -> anyhow::
 async fn process(
     ingress: &Ingress,
     tenant: &Tenant,
-    stream: Timestamp,
+    stream_created_at: Timestamp,
     mut messages: Vec<Delivery>,
 ) -> anyhow::Result<()> {
     let organization = &tenant.organization;
     // A stream that was lost and recreated reuses sequence numbers. Its messages must not be mistaken for redeliveries.
-    anyhow::ensure!(triggers::backlog(&ingress.bus, organization).await?.created == stream, "the stream is new");
+    anyhow::ensure!(
+        triggers::backlog(&ingress.bus, organization).await?.created == stream_created_at,
+        "the stream is new"
+    );
     while !messages.is_empty() {
         // The store deletes large values that nothing refers to, so the values of a message that waits for a long time
         // are uploaded again.
-        let mut remaining = prepare(ingress, organization, stream, messages).await;
+        let mut remaining = prepare(ingress, organization, stream_created_at, messages).await;
         let stale_at = Timestamp::now() + ingress.limits.retention.grace();
         while !remaining.is_empty() && Timestamp::now() < stale_at {
             remaining = submit(ingress, tenant, remaining).await?;
@@ -103,12 +106,12 @@ async fn process(
 async fn prepare(
     ingress: &Ingress,
     organization: &Name,
-    stream: Timestamp,
+    stream_created_at: Timestamp,
     deliveries: Vec<Delivery>,
 ) -> Vec<PendingTrigger> {
     let mut all = Vec::with_capacity(deliveries.len());
     for delivery in deliveries {
-        let trigger = message::command(&ingress.limits, organization, stream, &delivery.message).await;
+        let trigger = message::command(&ingress.limits, organization, stream_created_at, &delivery.message).await;
         let lookup_request =
             trigger.key.map(|key| LookupRequest { idempotency_records: vec![key], ..LookupRequest::default() });
         all.push(PendingTrigger { trigger, delivery, lookup_request });
@@ -144,7 +147,7 @@ async fn submit(
     let mut is_full = false;
     for (mut pending, reply) in all.into_iter().zip(replies) {
         let outcome = match reply {
-            Ok(Triggered::Started) => "started",
+            Ok(Triggered::Delivered) => "started",
             Ok(Triggered::Repeated) => "duplicate",
             Ok(Triggered::Filtered) => "filtered",
             Ok(Triggered::DeadLetter) => "dead_letter",
@@ -152,7 +155,9 @@ async fn submit(
                 match rejection {
                     Rejection::LookUp(lookup_request) => pending.lookup_request = Some(lookup_request),
                     Rejection::ByReference => {
-                        ingress.refer(organization, &mut pending.trigger.body, &mut pending.trigger.trigger).await
+                        ingress
+                            .replace_with_blobs(organization, &mut pending.trigger.body, &mut pending.trigger.trigger)
+                            .await
                     }
                     Rejection::Later | Rejection::Refused(_) => is_full = true,
                 }

@@ -52,7 +52,7 @@ pub(crate) async fn fold(
         let mut run = run.with_context(|| format!("the store lacks run {id}, which the journal goes on with"))?;
         ensure!(
             run.length >= index,
-            "the store has {} facts of run {id}, and the journal goes on at {index}",
+            "the store has {} history events of run {id}, and the journal goes on at {index}",
             run.length
         );
         // An interrupted write may have stored some of these history events already.

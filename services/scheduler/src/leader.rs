@@ -52,7 +52,7 @@ struct Leader {
     /// The position that `pending_commit` will get.
     next: Position,
     pending_commit: CommitBuffer,
-    pending_effects: Effects,
+    outbox: Outbox,
     /// A buffer that is empty between decisions, and is stored here to reuse its allocation.
     changes: Vec<Change>,
     throttle: StartThrottle,
@@ -65,14 +65,14 @@ struct Leader {
 
 /// The messages that may be sent once a commit is synced.
 #[derive(Default)]
-struct Effects {
+struct Outbox {
     answers: Vec<(Subject, Vec<Bytes>)>,
     ready: Vec<Ready>,
     notifications: Notifications,
 }
 
 /// An append in flight. It resolves to the effects that waited for it, its start time, and its last position.
-type Append = BoxFuture<'static, anyhow::Result<(Effects, Instant, Position)>>;
+type Append = BoxFuture<'static, anyhow::Result<(Outbox, Instant, Position)>>;
 
 /// Leads the shard until `stop` is cancelled. Fails if this scheduler loses the leadership.
 pub(crate) async fn lead(
@@ -93,9 +93,9 @@ pub(crate) async fn lead(
         limits: settings.limits.clone(),
         dispatcher: Dispatcher::start(bus, shard),
         liveness: Liveness::expecting(&state),
-        pending_effects: Effects {
+        outbox: Outbox {
             ready: state.active_runs().filter(|run| state.wants_executor(run)).map(Ready::of).collect(),
-            ..Effects::default()
+            ..Outbox::default()
         },
         changes: Vec::new(),
         throttle: StartThrottle::default(),
@@ -157,7 +157,7 @@ impl Leader {
     }
 
     async fn resign(&mut self, append: Option<Append>) -> anyhow::Result<()> {
-        self.commit(JournalEvent::Lease(None));
+        self.add_to_pending_commit(JournalEvent::Lease(None));
         if let Some(in_flight) = append {
             self.synced(in_flight.await?).await?;
         }
@@ -175,19 +175,19 @@ impl Leader {
     }
 
     fn has_room(&self) -> bool {
-        self.pending_commit.bytes() < COMMIT_BYTES && self.pending_effects.answers.len() < BATCHES_PER_COMMIT
+        self.pending_commit.bytes() < COMMIT_BYTES && self.outbox.answers.len() < BATCHES_PER_COMMIT
     }
 
     /// Starts the next append, or performs the pending effects immediately if there is nothing to append. That is safe
     /// because everything that the answers depend on is synced, and the lease shows that it is current.
     async fn flush(&mut self) -> anyhow::Result<Option<Append>> {
         if self.pending_commit.bytes() == 0 && self.lease.has_expired() {
-            self.commit(JournalEvent::Lease(Some(self.bus.node)));
+            self.add_to_pending_commit(JournalEvent::Lease(Some(self.bus.node)));
         }
         let append = self.append();
         if append.is_none() {
-            let effects = std::mem::take(&mut self.pending_effects);
-            self.perform_effects(effects).await?;
+            let outbox = std::mem::take(&mut self.outbox);
+            self.send_outbox(outbox).await?;
         }
         Ok(append)
     }
@@ -195,7 +195,7 @@ impl Leader {
     /// Starts to append the pending commit. Returns `None` if the commit is empty.
     fn append(&mut self) -> Option<Append> {
         let commit = std::mem::take(&mut self.pending_commit).finish(Timestamp::now())?;
-        let effects = std::mem::take(&mut self.pending_effects);
+        let outbox = std::mem::take(&mut self.outbox);
         let journal = self.journal.clone();
         let origin = self.origin;
         let position = self.next;
@@ -204,27 +204,27 @@ impl Leader {
         self.next = end.next();
         Some(Box::pin(async move {
             journal.append(position.sequence, origin, commit).await?;
-            Ok((effects, started_at, end))
+            Ok((outbox, started_at, end))
         }))
     }
 
-    async fn synced(&mut self, (effects, started_at, end): (Effects, Instant, Position)) -> anyhow::Result<()> {
+    async fn synced(&mut self, (outbox, started_at, end): (Outbox, Instant, Position)) -> anyhow::Result<()> {
         METRICS.commit_seconds.observe(started_at.elapsed().as_secs_f64());
         self.committed = end;
         self.lease.renew(started_at);
         self.throttle.committed(self.committed, Instant::now());
-        self.perform_effects(effects).await
+        self.send_outbox(outbox).await
     }
 
-    async fn perform_effects(&mut self, mut effects: Effects) -> anyhow::Result<()> {
-        for (inbox, replies) in effects.answers {
+    async fn send_outbox(&mut self, mut outbox: Outbox) -> anyhow::Result<()> {
+        for (inbox, replies) in outbox.answers {
             let secrets_changed_in = self.state.secrets_changed_in();
             let answers = Answers { committed: self.committed, term: self.stamps.term, replies, secrets_changed_in };
             self.bus.nats.publish(inbox, codec::encode(&answers)).await?;
         }
-        self.dispatcher.offer(effects.ready, &self.state, &mut self.liveness, &mut effects.notifications);
+        self.dispatcher.offer(outbox.ready, &self.state, &mut self.liveness, &mut outbox.notifications);
         self.dispatcher.publish(&self.state, &self.liveness).await?;
-        effects.notifications.send(&self.bus).await
+        outbox.notifications.send(&self.bus).await
     }
 
     fn receive(&mut self, message: Message) {
@@ -248,7 +248,7 @@ impl Leader {
             }
         }
         if !self.stamps.admit(batch.stamp) {
-            self.pending_effects.answers.push((inbox, Vec::new()));
+            self.outbox.answers.push((inbox, Vec::new()));
             return;
         }
         let mut replies = Vec::with_capacity(batch.commands.len());
@@ -263,7 +263,7 @@ impl Leader {
             reply_bytes += reply.len();
             replies.push(reply);
         }
-        self.pending_effects.answers.push((inbox, replies));
+        self.outbox.answers.push((inbox, replies));
     }
 
     fn execute(&mut self, command: SchedulerCommand, sender: NodeId) -> Bytes {
@@ -289,7 +289,7 @@ impl Leader {
         self.decide(silent_after, None, |decider| decider.tick(due))
     }
 
-    fn commit(&mut self, event: JournalEvent) {
+    fn add_to_pending_commit(&mut self, event: JournalEvent) {
         self.decide(liveness::SILENT_AFTER, None, |decider| decider.emit(event));
     }
 
@@ -327,7 +327,7 @@ impl Leader {
 
     fn follow_up(&mut self, change: Change) {
         let state = &self.state;
-        let Effects { ready, notifications, .. } = &mut self.pending_effects;
+        let Outbox { ready, notifications, .. } = &mut self.outbox;
         match change {
             Change::Organization(organization) => {
                 for run in
@@ -376,7 +376,7 @@ impl Leader {
                 .nats
                 .publish(subjects::commands(self.shard, Service::Scheduler.name()).into(), Bytes::new())
                 .await?;
-            self.watchers.remind(&self.state, &mut self.pending_effects.notifications);
+            self.watchers.remind(&self.state, &mut self.outbox.notifications);
         }
         while self.liveness.any_given_up() && self.has_room() {
             if !self.tick(Due::SilentHolders, liveness::GIVEN_UP_AFTER) {
@@ -393,7 +393,7 @@ impl Leader {
         }
         // The store expires data by the time of the last commit, and a sole leader makes no commits to renew its lease.
         if self.pending_commit.bytes() == 0 && self.lease.age() >= self.limits.retention.grace() / 4 {
-            self.commit(JournalEvent::Lease(Some(self.bus.node)));
+            self.add_to_pending_commit(JournalEvent::Lease(Some(self.bus.node)));
         }
         self.stamps.forget_old();
         self.dispatcher.find_lost(&self.state);

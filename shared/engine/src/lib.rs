@@ -171,7 +171,7 @@ impl Decider<'_> {
     }
 
     /// Appends events with the current time to a run's history.
-    fn record(&mut self, id: RunId, kinds: impl IntoIterator<Item = HistoryEventKind>) {
+    fn append_history(&mut self, id: RunId, kinds: impl IntoIterator<Item = HistoryEventKind>) {
         self.extend(id, kinds.into_iter().map(|kind| HistoryEvent { at: self.context.now, kind }).collect());
     }
 

@@ -163,7 +163,7 @@ async fn a_gap_in_a_history_is_an_error(url: &str) {
     let beyond = lines(&lines(&first.run, 1).run, 1);
     write_runs(&*store, vec![first]).await;
     write_runs(&*store, vec![beyond]).await;
-    assert!(store.history(id(1), 0).await.unwrap_err().to_string().ends_with("lacks its fact 1"));
+    assert!(store.history(id(1), 0).await.unwrap_err().to_string().ends_with("lacks its history event 1"));
 }
 
 async fn lists_filter_and_page(url: &str) {

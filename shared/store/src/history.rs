@@ -51,7 +51,7 @@ impl HistoryPage {
     }
 
     pub fn finish(self) -> Result<Vec<HistoryEvent>> {
-        ensure!(!self.at_gap, "{} lacks its fact {}", self.run, self.next());
+        ensure!(!self.at_gap, "{} lacks its history event {}", self.run, self.next());
         Ok(self.events)
     }
 

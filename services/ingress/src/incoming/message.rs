@@ -13,7 +13,7 @@ use super::{Incoming, TriggerInfo, check_size};
 pub(crate) async fn command(
     limits: &Limits,
     organization: &Name,
-    stream: Timestamp,
+    stream_created_at: Timestamp,
     message: &StoredMessage,
 ) -> Trigger {
     let event = message.subject.strip_prefix(&subjects::triggers(organization)).unwrap_or_default();
@@ -45,7 +45,7 @@ pub(crate) async fn command(
         fingerprint,
         organization: organization.clone(),
         published_at: message.published,
-        message: TriggerMessage { stream, sequence: message.sequence },
+        message: TriggerMessage { stream: stream_created_at, sequence: message.sequence },
         trigger,
         event,
         body,

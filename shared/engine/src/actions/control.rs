@@ -25,8 +25,8 @@ impl Decider<'_> {
                 let failure = Failure::new(Code::Terminated, "Terminated", message("terminated"));
                 self.end(id, Ending::Terminated(Box::new(failure)));
             }
-            Control::Pause if !paused => self.record(id, [HistoryEventKind::Paused]),
-            Control::Resume if paused => self.record(id, [HistoryEventKind::Resumed]),
+            Control::Pause if !paused => self.append_history(id, [HistoryEventKind::Paused]),
+            Control::Resume if paused => self.append_history(id, [HistoryEventKind::Resumed]),
             Control::Pause | Control::Resume => {}
             Control::Release => self.release(id)?,
         }

@@ -35,7 +35,7 @@ impl State {
 impl Decider<'_> {
     /// Returns the organization's plan, or `None` if the plan has no limits. A plan that has been removed from the
     /// settings counts as the standard plan.
-    pub(crate) fn plan_of(&self, organization: &str) -> Option<Box<Plan>> {
+    pub(crate) fn organization_plan(&self, organization: &str) -> Option<Box<Plan>> {
         let plans = &self.context.limits.plans;
         let name = self.state.organizations.get(organization).plan.as_ref();
         let plan = name.and_then(|name| plans.get(name)).or_else(|| plans.get(&STANDARD_PLAN))?;

@@ -46,11 +46,11 @@ impl Decider<'_> {
         let may_have_gone_on = !restore.original_stopped && !self.state.version_of(run).definition.read_only;
         let is_claimed = matches!(run.phase, Phase::Claimed { .. });
         if may_have_gone_on && !run.needs_release() {
-            self.record(id, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: true })]);
+            self.append_history(id, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: true })]);
         }
         // The run's executor belongs to the original installation, so its requests in flight are unknown here.
         if is_claimed {
-            self.record(id, [HistoryEventKind::HolderLost]);
+            self.append_history(id, [HistoryEventKind::HolderLost]);
         }
     }
 
@@ -70,7 +70,7 @@ impl Decider<'_> {
         let message = format!("{unknown}; this run may have changed something in that time");
         let failed = Ending::Failed(Box::new(Failure::new(Code::ProgressUnknown, "ProgressUnknown", message)));
         for id in handed_back {
-            self.record(id, [HistoryEventKind::ClaimReleased]);
+            self.append_history(id, [HistoryEventKind::ClaimReleased]);
         }
         for id in doubtful {
             self.end(id, failed.clone());

@@ -20,7 +20,7 @@ impl Decider<'_> {
     pub(crate) fn hold_reset_of_restored(&mut self, reset: RunId, old_run_ended_at: Timestamp) {
         let restore = self.state.restore.filter(|restore| !restore.original_stopped);
         if restore.and_then(|restore| restore.settled_at).is_some_and(|restored_at| old_run_ended_at < restored_at) {
-            self.record(reset, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: true })]);
+            self.append_history(reset, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: true })]);
         }
     }
 
@@ -28,7 +28,7 @@ impl Decider<'_> {
     /// installation may have started the same work, but with other idempotency keys.
     pub(crate) fn pass_on_need_of_release(&mut self, ended: RunId, started: RunId) {
         if self.run(ended).needs_release() && self.run(started).claims == 0 {
-            self.record(started, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: false })]);
+            self.append_history(started, [HistoryEventKind::NeedsRelease(NeedsRelease { same_keys: false })]);
         }
     }
 }

@@ -63,7 +63,7 @@ impl Decider<'_> {
             None if awaited && launch.options.cron.is_some() => {
                 return refuse("a run with a cron never ends; use step.start");
             }
-            None if matches!(self.plan(&launch, cause)?, StartPlan::NewRun { instead_of: Some(open), .. } if self.waits_for(open, parent)) =>
+            None if matches!(self.plan_start(&launch, cause)?, StartPlan::NewRun { instead_of: Some(open), .. } if self.waits_for(open, parent)) =>
             {
                 return refuse(
                     "the start would terminate the run that asks for it; use run.continueAsNew, or another id",
@@ -128,7 +128,7 @@ impl Decider<'_> {
 
     pub(crate) fn await_run(&mut self, awaiter: Awaiter, child: RunId, own: bool) {
         self.register_child(&awaiter, child, own, EffectsReport::default());
-        self.record(child, [HistoryEventKind::AwaitedBy(awaiter)]);
+        self.append_history(child, [HistoryEventKind::AwaitedBy(awaiter)]);
     }
 
     pub(crate) fn register_child(&mut self, awaiter: &Awaiter, child: RunId, own: bool, report: EffectsReport) {

@@ -35,7 +35,7 @@ impl Decider<'_> {
         } else if run.holders_lost_in_a_row >= LOST_HOLDERS_BEFORE_EXCLUSIVE && !claim.exclusive {
             Claimed::OnlyExclusive(Dispatch { claim: run.claims + 1, ..claim.dispatch })
         } else {
-            self.record(id, [HistoryEventKind::Claimed(claim.holder)]);
+            self.append_history(id, [HistoryEventKind::Claimed(claim.holder)]);
             self.grant(id, claim.from)
         }
     }
@@ -65,7 +65,7 @@ impl Decider<'_> {
     }
 
     pub(crate) fn lose_holder(&mut self, id: RunId) {
-        self.record(id, [HistoryEventKind::HolderLost]);
+        self.append_history(id, [HistoryEventKind::HolderLost]);
         if self.run(id).holders_lost_in_a_row > LOST_HOLDERS_BEFORE_EXCLUSIVE {
             let message = "the executor of this run stopped three times in a row with no step finished in between, \
                            the last time with nothing else running";

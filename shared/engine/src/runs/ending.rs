@@ -72,7 +72,7 @@ impl Decider<'_> {
         let paused = state.paused;
         let is_repeat = state.cancel == CancelState::Requested && matches!(message, InboxMessage::Cancel(_));
         if paused {
-            self.record(id, [HistoryEventKind::Resumed]);
+            self.append_history(id, [HistoryEventKind::Resumed]);
         }
         if !is_repeat {
             self.deliver(id, message);
@@ -113,7 +113,7 @@ impl Decider<'_> {
         let retried =
             successor.as_ref().is_some_and(|successor| successor.parameters.retries > run.parameters().retries);
         self.hand_signals_over(id, successor.as_mut().map(|successor| &mut successor.parameters));
-        self.record(
+        self.append_history(
             id,
             next.map(HistoryEventKind::SuccessorStarted).into_iter().chain([HistoryEventKind::Ended(ending)]),
         );
@@ -121,7 +121,7 @@ impl Decider<'_> {
             let Successor { id: next, acceptance, parameters, memo } = *successor;
             self.accept(next, acceptance, parameters, memo);
             if paused {
-                self.record(next, [HistoryEventKind::Paused]);
+                self.append_history(next, [HistoryEventKind::Paused]);
             }
             if continued {
                 self.pass_on_need_of_release(id, next);

@@ -71,7 +71,7 @@ impl Decider<'_> {
         launch: StartSpec,
         cause: &Cause,
     ) -> Result<IdempotencyRecord, Rejection> {
-        let plan = self.plan(&launch, cause)?;
+        let plan = self.plan_start(&launch, cause)?;
         if matches!(plan, StartPlan::NewRun { .. }) {
             self.check_room(cause)?;
         }
@@ -79,7 +79,7 @@ impl Decider<'_> {
     }
 
     /// Decides what a start will do, without changing anything.
-    pub(crate) fn plan(&self, launch: &StartSpec, cause: &Cause) -> Result<StartPlan, Rejection> {
+    pub(crate) fn plan_start(&self, launch: &StartSpec, cause: &Cause) -> Result<StartPlan, Rejection> {
         let Cause { organization, lookup_result, .. } = cause;
         let declared = &self.current_version(organization, &launch.workflow, launch.test)?.definition;
         let plan_new_run = |workflow_id, instead_of| {
@@ -244,7 +244,7 @@ impl Decider<'_> {
         let declared = &version.expect("a run begins on a known version").definition;
         parameters.options = parameters.given_options.lasting(&declared.options);
         parameters.listens = declared.listens;
-        parameters.plan = self.plan_of(&acceptance.organization);
+        parameters.plan = self.organization_plan(&acceptance.organization);
         if declared.is_flow {
             parameters.options.active_timeout =
                 parameters.options.active_timeout.map(|span| Span(span.0.min(FLOW_ACTIVE_MAX)));

@@ -103,7 +103,7 @@ impl Decider<'_> {
     }
 
     pub(crate) fn register(&mut self, id: RunId, pending: Pending) {
-        self.record(id, [HistoryEventKind::Registered(Box::new(pending))]);
+        self.append_history(id, [HistoryEventKind::Registered(Box::new(pending))]);
     }
 
     fn await_event(&mut self, id: RunId, step: &StepId, pattern: Pattern, until: Option<Timestamp>) -> Option<Answer> {

@@ -89,7 +89,7 @@ impl Decider<'_> {
             self.deliver_at(id, InboxMessage::Answer { step, answer }, at);
         }
         if self.run(id).wakes_at().is_some_and(|due| due <= now) {
-            self.record(id, [HistoryEventKind::Woken]);
+            self.append_history(id, [HistoryEventKind::Woken]);
         }
     }
 }

@@ -99,7 +99,7 @@ impl Decider<'_> {
             next_run: if may_start { NextRun::Due } else { NextRun::Settled },
             letters: 0,
         };
-        self.record(id, [HistoryEventKind::SignalsLeftUnread]);
+        self.append_history(id, [HistoryEventKind::SignalsLeftUnread]);
         self.emit(JournalEvent::UnreadSignals(Box::new(unread_signals)));
     }
 

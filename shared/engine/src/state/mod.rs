@@ -166,7 +166,7 @@ impl State {
         let Some(hot) = self.runs.get_mut(id).filter(|hot| hot.run.length <= index) else { return };
         let run = &mut hot.run;
         let indexes = &mut self.indexes;
-        assert!(run.is_open() && run.length == index, "facts at {index} do not follow on {run:?}");
+        assert!(run.is_open() && run.length == index, "history events at {index} do not follow on {run:?}");
 
         indexes.phase(run, false);
         let mut bytes = 0;

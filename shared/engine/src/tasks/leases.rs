@@ -164,7 +164,7 @@ impl Decider<'_> {
         match report {
             TaskReport::Heartbeat(None) => {}
             TaskReport::Heartbeat(Some(progress)) => {
-                self.record(id.run, [HistoryEventKind::Progress { step, json: progress }]);
+                self.append_history(id.run, [HistoryEventKind::Progress { step, json: progress }]);
                 self.enforce_limits(id.run);
             }
             TaskReport::Completed(output) => self.answer(id.run, step, Answer::Outcome(Ok(Some(output)))),

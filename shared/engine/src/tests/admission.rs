@@ -129,7 +129,7 @@ fn past_the_waiting_limits_starts_are_refused_parents_wait_and_triggers_are_park
         );
         assert_eq!(
             [1, 2].map(|number| shard.send(shard.trigger_of(number, "e"))),
-            [Ok(Triggered::Started), Err(Rejection::Later)]
+            [Ok(Triggered::Delivered), Err(Rejection::Later)]
         );
     }
 }

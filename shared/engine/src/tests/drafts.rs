@@ -72,7 +72,7 @@ fn listening_takes_one_trigger_while_the_workflow_is_not_live() {
     shard.fail_over(shard.commits().len());
     assert_eq!(
         [1, 2].map(|sequence| shard.send(shard.trigger_of(sequence, "e")).unwrap()),
-        [Triggered::Started, Triggered::DeadLetter]
+        [Triggered::Delivered, Triggered::DeadLetter]
     );
     assert_eq!((shard.open(), shard.get(promised).length), (vec![("v2", true)], 2));
 

@@ -128,7 +128,7 @@ fn a_message_that_no_run_looks_back_on_becomes_a_dead_letter_even_after_a_failov
     let run = shard.launch("listener", "{}");
     for (sequence, event) in [(1, "paid"), (2, "typo")] {
         shard.pass(1);
-        assert_eq!(shard.send(shard.trigger_of(sequence, event)), Ok(Triggered::Started));
+        assert_eq!(shard.send(shard.trigger_of(sequence, event)), Ok(Triggered::Delivered));
     }
     shard.execute(run, &[waiting("a", "{}", None)]);
     shard.fail_over(shard.commits().len());

@@ -117,15 +117,15 @@ fn a_trigger_stream_that_went_back_loses_no_message_and_repeats_none() {
             Rebuild { recorded_until: Timestamp(until), at: Timestamp(until + 1), restored: false, settled: true };
         shard.commit(JournalEvent::Rebuilt(rebuild));
     };
-    assert_eq!(send(&mut shard, 10), Triggered::Started);
+    assert_eq!(send(&mut shard, 10), Triggered::Delivered);
     rebuild(&mut shard, 20);
     assert_eq!(
         [10, 30, 30].map(|at| send(&mut shard, at)),
-        [Triggered::Repeated, Triggered::Started, Triggered::Repeated]
+        [Triggered::Repeated, Triggered::Delivered, Triggered::Repeated]
     );
     rebuild(&mut shard, 40);
     assert_eq!(
         [10, 30, 50].map(|at| send(&mut shard, at)),
-        [Triggered::Repeated, Triggered::Repeated, Triggered::Started]
+        [Triggered::Repeated, Triggered::Repeated, Triggered::Delivered]
     );
 }

@@ -43,7 +43,7 @@ fn overload_refuses_starts_and_holds_triggers_back() {
         assert_eq!(shard.send(shard.trigger_of(1, "e")), Err(Rejection::Later));
         shard.complete(1);
         shard.record();
-        assert_eq!(shard.send(shard.trigger_of(1, "e")), Ok(Triggered::Started));
+        assert_eq!(shard.send(shard.trigger_of(1, "e")), Ok(Triggered::Delivered));
     }
 }
 
@@ -60,7 +60,7 @@ fn a_slow_store_makes_new_starts_wait_but_not_repeats() {
 fn a_trigger_starts_each_listener_once() {
     let mut shard = Core::new();
     shard.deploy(vec![version("x", "v1", &["e", "e"]), version("y", "v1", &["f"])]).unwrap();
-    assert_eq!(shard.send(shard.trigger_of(7, "e")), Ok(Triggered::Started));
+    assert_eq!(shard.send(shard.trigger_of(7, "e")), Ok(Triggered::Delivered));
     shard.record();
     assert_eq!(shard.send(shard.trigger_of(7, "e")), Ok(Triggered::Repeated));
     let mut workflows: Vec<_> = shard.state.runs().map(|run| run.workflow.as_str()).collect();
@@ -68,7 +68,7 @@ fn a_trigger_starts_each_listener_once() {
     assert_eq!(workflows, ["w", "x"]);
 
     let message = TriggerMessage { stream: Timestamp(2), sequence: 7 };
-    assert_eq!(shard.send(Trigger { message, ..shard.trigger_of(7, "f") }), Ok(Triggered::Started), "a new stream");
+    assert_eq!(shard.send(Trigger { message, ..shard.trigger_of(7, "f") }), Ok(Triggered::Delivered), "a new stream");
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn what_becomes_of_a_trigger() {
         Trigger { key, lookup_result, ..shard.trigger_of(sequence, "e") }
     };
     for (case, trigger, expected) in [
-        ("new id", keyed(1, key, None), Ok(Triggered::Started)),
+        ("new id", keyed(1, key, None), Ok(Triggered::Delivered)),
         ("same id", keyed(2, key, None), Ok(Triggered::Repeated)),
         ("old id", keyed(3, Some(Digest::random()), Some(IdempotencyRecord::default())), Ok(Triggered::Repeated)),
         ("unheard", shard.trigger_of(4, "typo"), Ok(Triggered::DeadLetter)),

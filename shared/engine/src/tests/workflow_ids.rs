@@ -86,13 +86,13 @@ fn a_declared_id_holds_for_triggers_too() {
                    "triggers": [{"event": "add", "signal": "item", "start": true}, {"event": "buy", "signal": "buy"}]}"#;
     shard.deploy(vec![declared(pay), declared(cart)]).unwrap();
     for (sequence, (event, body, expected)) in [
-        ("due", r#"{"id": 1}"#, Triggered::Started),
+        ("due", r#"{"id": 1}"#, Triggered::Delivered),
         ("due", r#"{"id": 1}"#, Triggered::Repeated),
         ("due", r#"{}"#, Triggered::DeadLetter),
         ("buy", r#"{"id": 1}"#, Triggered::DeadLetter),
-        ("add", r#"{"id": 1}"#, Triggered::Started),
-        ("add", r#"{"id": 1}"#, Triggered::Started),
-        ("buy", r#"{"id": 1}"#, Triggered::Started),
+        ("add", r#"{"id": 1}"#, Triggered::Delivered),
+        ("add", r#"{"id": 1}"#, Triggered::Delivered),
+        ("buy", r#"{"id": 1}"#, Triggered::Delivered),
     ]
     .into_iter()
     .enumerate()

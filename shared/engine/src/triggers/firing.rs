@@ -138,7 +138,7 @@ impl Decider<'_> {
 
     fn plan_firing(&self, Firing { launch, starts, .. }: &Firing, cause: &Cause) -> Result<StartPlan, Rejection> {
         if *starts {
-            return self.plan(launch, cause);
+            return self.plan_start(launch, cause);
         }
         let declared =
             self.current_version(&cause.organization, &launch.workflow, false)?.definition.workflow_id.as_ref();

@@ -54,7 +54,7 @@ impl Decider<'_> {
         Ok(if has_dead_letter {
             Triggered::DeadLetter
         } else if delivered || idempotency_record.woken > 0 {
-            Triggered::Started
+            Triggered::Delivered
         } else if reached || !refusals.is_empty() {
             Triggered::Repeated
         } else if filtered {
@@ -68,7 +68,7 @@ impl Decider<'_> {
                 &cause,
             );
             let (event, outcome) = match retained_at {
-                Some(at) => (JournalEvent::UnmatchedEvent { at, dead_letter: Some(letter) }, Triggered::Started),
+                Some(at) => (JournalEvent::UnmatchedEvent { at, dead_letter: Some(letter) }, Triggered::Delivered),
                 None => (JournalEvent::DeadLetter(letter), Triggered::DeadLetter),
             };
             self.emit(event);

@@ -13,6 +13,7 @@ pub struct Trigger {
     pub published_at: Timestamp,
     pub event: Name,
     pub body: Document,
+    /// What the code of a run that this message starts sees as `run.trigger`.
     pub trigger: Value,
     /// The digest of the message id, if the message has an id.
     pub key: Option<Digest>,
@@ -27,9 +28,9 @@ pub struct Trigger {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Triggered {
-    /// The message started a run or reached a run.
+    /// The message started a run, reached a run, or is retained for a wait that may still look back at it.
     #[serde(rename = "Started")]
-    Started,
+    Delivered,
     /// The message, or the workflow id that it leads to, is a duplicate.
     #[serde(rename = "Repeated")]
     Repeated,

@@ -32,8 +32,10 @@ impl fmt::Display for Target {
 /// Why the scheduler did not carry out a command. Nothing has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rejection {
+    /// The command is wrong or not allowed, and the caller gets this error. The other variants ask for a repeat.
     #[serde(rename = "Refused")]
     Refused(Refusal),
+    /// The sender must make this lookup, and repeat the command with the result.
     #[serde(rename = "LookUp")]
     LookUp(LookupRequest),
     /// So many runs need a copy of a value that the sender must send the value by reference.

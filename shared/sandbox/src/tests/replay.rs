@@ -25,7 +25,7 @@ fn a_crash_at_any_point_changes_nothing_that_was_recorded() {
     for length in 2..whole.len() {
         bench.history = whole[..length].to_vec();
         let output = bench.finish().unwrap();
-        assert_eq!(output, json!(bench.messages()), "after {length} facts");
+        assert_eq!(output, json!(bench.messages()), "after {length} events");
     }
 }
 
