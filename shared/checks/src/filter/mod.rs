@@ -18,9 +18,18 @@ pub(crate) enum Condition {
     Trigger,
     Field(Box<Self>, String),
     Not(Box<Self>),
-    Logical(Logical, Box<[Self; 2]>),
-    Binary(Binary, Box<[Self; 2]>),
-    Search(Search, Box<[Self; 2]>),
+    Logical {
+        operator: Logical,
+        operands: Box<[Self; 2]>,
+    },
+    Binary {
+        operator: Binary,
+        operands: Box<[Self; 2]>,
+    },
+    Search {
+        method: Search,
+        operands: Box<[Self; 2]>,
+    },
     LowerCase(Box<Self>),
 }
 
@@ -60,14 +69,14 @@ impl Condition {
             Self::Trigger => Operand::of(roots[1]),
             Self::Field(object, name) => object.evaluate(roots).field(name),
             Self::Not(inner) => Operand::Boolean(!inner.evaluate(roots).is_truthy()),
-            Self::Logical(operator, sides) => match (operator, sides[0].evaluate(roots)) {
+            Self::Logical { operator, operands } => match (operator, operands[0].evaluate(roots)) {
                 (Logical::And, left) if !left.is_truthy() => left,
                 (Logical::Or, left) if left.is_truthy() => left,
                 (Logical::Coalesce, left) if !left.is_nullish() => left,
-                _ => sides[1].evaluate(roots),
+                _ => operands[1].evaluate(roots),
             },
-            Self::Binary(operator, sides) => binary(*operator, both(sides)),
-            Self::Search(search, sides) => Operand::Boolean(match (search, both(sides)) {
+            Self::Binary { operator, operands } => binary(*operator, both(operands)),
+            Self::Search { method: search, operands } => Operand::Boolean(match (search, both(operands)) {
                 (Search::Includes, [list @ Operand::Nested(_), needle]) => {
                     list.items().any(|item| item.strictly_equals(&needle))
                 }

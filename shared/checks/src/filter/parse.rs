@@ -48,10 +48,10 @@ impl Reader<'_> {
                 Condition::Not(Box::new(inner.read(&not.argument)?))
             }
             Expression::LogicalExpression(logical) => {
-                Condition::Logical(logical.operator, pair(&logical.left, &logical.right)?)
+                Condition::Logical { operator: logical.operator, operands: pair(&logical.left, &logical.right)? }
             }
             Expression::BinaryExpression(binary) if is_supported(binary.operator) => {
-                Condition::Binary(binary.operator, pair(&binary.left, &binary.right)?)
+                Condition::Binary { operator: binary.operator, operands: pair(&binary.left, &binary.right)? }
             }
             Expression::CallExpression(call) => inner.call(call)?,
             Expression::ChainExpression(chain) => match &chain.expression {
@@ -108,7 +108,10 @@ impl Reader<'_> {
             (Some("endsWith"), Some([argument])) => (Search::EndsWith, *argument),
             _ => return Err(self.unsupported(call.span)),
         };
-        Ok(Condition::Search(search, Box::new([self.read(member.object())?, self.read(argument)?])))
+        Ok(Condition::Search {
+            method: search,
+            operands: Box::new([self.read(member.object())?, self.read(argument)?]),
+        })
     }
 
     fn unsupported(self, span: Span) -> String {

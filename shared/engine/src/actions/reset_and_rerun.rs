@@ -116,7 +116,10 @@ impl Decider<'_> {
             Acceptance { origin: Origin::Rerun, origin_ref: old.to_string().into(), trace: cause.trace, ..acceptance };
         if replaces {
             let successor = Box::new(Successor { id, acceptance, parameters, memo });
-            self.stop(vec![(old, Stop::End(replaced_by(id, "is a reset of it"), Some(successor)))]);
+            self.stop(vec![(
+                old,
+                Stop::End { ending: replaced_by(id, "is a reset of it"), successor: Some(successor) },
+            )]);
         } else {
             self.accept(id, acceptance, parameters, memo);
         }

@@ -11,7 +11,7 @@ use crate::runs::children::{outcome, own_children, successor_takes_over};
 /// A pending request to stop a run. A work list of these replaces recursion, because awaited runs can be nested without
 /// limit.
 pub(crate) enum Stop {
-    End(Ending, Option<Box<Successor>>),
+    End { ending: Ending, successor: Option<Box<Successor>> },
     Cancel(Box<Failure>),
 }
 
@@ -25,7 +25,7 @@ pub(crate) fn abandoned_by(parent: RunId) -> Box<Failure> {
 
 impl Decider<'_> {
     pub(crate) fn end(&mut self, id: RunId, ending: Ending) {
-        self.stop(vec![(id, Stop::End(ending, None))]);
+        self.stop(vec![(id, Stop::End { ending, successor: None })]);
     }
 
     pub(crate) fn end_after_undos(&mut self, id: RunId, ending: Ending) {
@@ -55,10 +55,10 @@ impl Decider<'_> {
             let inherits_results =
                 run.parameters().inherits.as_ref().is_some_and(|inherits| inherits.scope.has_results());
             match stop {
-                Stop::End(ending, successor) => self.finish_run(id, ending, successor, &mut work_list),
+                Stop::End { ending, successor } => self.finish_run(id, ending, successor, &mut work_list),
                 // No code has run, so there is nothing to clean up.
                 Stop::Cancel(why) if run.claims == 0 && !inherits_results => {
-                    work_list.push((id, Stop::End(Ending::Cancelled(why), None)));
+                    work_list.push((id, Stop::End { ending: Ending::Cancelled(why), successor: None }));
                 }
                 Stop::Cancel(why) => self.interrupt(id, InboxMessage::Cancel(why)),
             }
@@ -98,7 +98,8 @@ impl Decider<'_> {
             match ending {
                 Ending::Terminated(_) => {
                     let failure = Failure::new(Code::Terminated, "Terminated", why);
-                    work_list.push((child, Stop::End(Ending::Terminated(Box::new(failure)), None)));
+                    work_list
+                        .push((child, Stop::End { ending: Ending::Terminated(Box::new(failure)), successor: None }));
                 }
                 // A second cancellation would cut the child's cleanup short.
                 _ if self.state.run(child).is_some_and(|child| child.state().cancel != CancelState::NotRequested) => {}

@@ -104,8 +104,8 @@ fn changes_to_state_count_once_wherever_the_store_stands() {
         for (forgotten, stored) in (0..=made).flat_map(|stored| (0..=stored).map(move |forgotten| (forgotten, stored)))
         {
             let mut state = State::default();
-            for index in 0..made {
-                state.apply(JournalEvent::State { key: key.clone(), change: changes[index].clone() }, at(index + 1));
+            for (index, change) in changes[..made].iter().enumerate() {
+                state.apply(JournalEvent::State { key: key.clone(), change: change.clone() }, at(index + 1));
             }
             state.forget(at(forgotten), Timestamp(0));
             let entry = stored.checked_sub(1).map(|index| KvEntry {

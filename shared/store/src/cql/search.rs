@@ -17,7 +17,7 @@ pub const CANDIDATES_MAX: usize = 2000;
 const NAME_BYTES_MAX: usize = 32 * 1024;
 
 enum CandidateSource<'a> {
-    WorkflowId(&'a Name, &'a str),
+    WorkflowId { organization: &'a Name, workflow_id: &'a str },
     Lists(Vec<List>),
 }
 
@@ -53,7 +53,7 @@ impl<'a> CandidateSource<'a> {
             RunCondition::WorkflowId(name) | RunCondition::Workflow(name) if name.len() > NAME_BYTES_MAX => {
                 (Breadth::Nothing, Self::Lists(Vec::new()))
             }
-            RunCondition::WorkflowId(id) => (Breadth::WorkflowId, Self::WorkflowId(organization, id)),
+            RunCondition::WorkflowId(id) => (Breadth::WorkflowId, Self::WorkflowId { organization, workflow_id: id }),
             RunCondition::Parent(parent) => {
                 (Breadth::Children, Self::Lists(vec![List::of_parent(organization, parent)]))
             }
@@ -133,7 +133,7 @@ impl Cql {
     ) -> Result<Vec<Cursor>> {
         let entries: BTreeSet<Cursor> = match source {
             _ if range.is_empty() => BTreeSet::new(),
-            CandidateSource::WorkflowId(organization, id) => {
+            CandidateSource::WorkflowId { organization, workflow_id: id } => {
                 let values = (organization.as_str(), *id, range.end.at.0, *range.end.id.0.as_bytes(), count as i32);
                 self.entries(&self.statements.workflow_ids, values, count).await?
             }
