@@ -21,6 +21,13 @@ impl<W: Write> Writer<W> {
         Ok(encode::write_str(&mut self.0, variant)?)
     }
 
+    /// MessagePack writes a number below 128 as that one byte. This is the hottest write, so it bypasses `rmp`.
+    #[inline]
+    fn field_number(&mut self, number: u8) -> Written {
+        assert!(number < 128, "a struct has too many fields");
+        self.0.write_all(&[number]).map_err(ser::Error::custom)
+    }
+
     fn begin_fields(&mut self, count: usize, is_numbered: bool) -> Result<Fields<'_, W>, Error> {
         if is_numbered {
             encode::write_map_len(&mut self.0, count as u32)?;
@@ -201,9 +208,10 @@ macro_rules! fields {
             type Ok = ();
             type Error = Error;
 
+            #[inline]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, _: &'static str, value: &T) -> Written {
                 if self.is_numbered {
-                    encode::write_pfix(&mut self.writer.0, self.next_number).map_err(<Error as ser::Error>::custom)?;
+                    self.writer.field_number(self.next_number)?;
                 }
                 self.next_number += 1;
                 value.serialize(&mut *self.writer)
