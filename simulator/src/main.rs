@@ -92,7 +92,7 @@ fn explore(seeds: Range<u64>, threads: usize, failures_max: usize) -> (Tally, Ve
                 break;
             }
             let mut outcome = simulation::run(seed);
-            if seeds.end - seeds.start > 1 && seed % REPEAT_EVERY == 0 && simulation::run(seed) != outcome {
+            if seeds.end - seeds.start > 1 && seed.is_multiple_of(REPEAT_EVERY) && simulation::run(seed) != outcome {
                 outcome.failure = Some("it went another way the second time".to_owned());
             }
             if let Some(failure) = outcome.failure {
